@@ -1,0 +1,50 @@
+"""leafcal: calibrated batch scoring for tree models on Spark.
+
+The names in `__all__` are the whole public interface; the modules below are internal. Each name is
+imported on first use, so an executor loads neither Spark's driver side nor a training library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from calibration.api import calibrate, evaluate, load, register, score, train
+    from calibration.errors import InputError
+    from calibration.estimator import CalibratedForestClassifier
+    from calibration.ml import CalibratedForest, CalibratedForestModel
+    from calibration.model import Model
+    from calibration.report import Report
+
+__version__ = "1.0.0"
+__all__ = [
+    "CalibratedForest",
+    "CalibratedForestClassifier",
+    "CalibratedForestModel",
+    "InputError",
+    "Model",
+    "Report",
+    "calibrate",
+    "evaluate",
+    "load",
+    "register",
+    "score",
+    "train",
+]
+_HOMES = {
+    "CalibratedForest": "ml",
+    "CalibratedForestClassifier": "estimator",
+    "CalibratedForestModel": "ml",
+    "InputError": "errors",
+    "Model": "model",
+    "Report": "report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'calibration' has no attribute {name!r}")
+    return getattr(import_module(f"calibration.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

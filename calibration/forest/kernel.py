@@ -1,0 +1,102 @@
+"""The compiled loops: sweep the tops of all trees over a block of rows, and walk what is left.
+
+Each compiles on first use, for one layout of its arguments. There is no disk cache: it never hits
+from a zip, and fails where the home folder is read-only. Indexes are unsigned, which spares
+numba's test for negative ones. `values` is features x rows, in whole blocks.
+"""
+
+import numpy as np
+from numba import njit, uint64
+
+from calibration.forest.plan import BLOCK, FAN_OUT, Plan
+from calibration.forest.vectors import add_pair, choose, count_below, fill_range
+
+# Nothing here allocates, and without reference counts numba has far less to compile.
+_compiled = njit(nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
+
+
+@_compiled
+def sweep(
+    plan: Plan,
+    values: np.ndarray,
+    n_rows: int,
+    ranks: np.ndarray,
+    lanes: np.ndarray,
+    table: np.ndarray,
+    sums: np.ndarray,
+    exits: np.ndarray,
+) -> None:
+    """Add each row's exits' rows of `table` to `sums`; or, where `exits` has room, list them."""
+    _, searches, levels, ranges, sets, keys, tables, steps, first_exit, _ = plan
+    for start in range(0, n_rows, BLOCK):
+        block = uint64(start)
+        level = in_range = in_set = 0
+        for feature in range(len(searches)):
+            search = searches[feature]
+            for row in range(BLOCK):
+                ranks[row] = 0
+            while level < search.end_level:
+                first_key = levels[level]
+                for row in range(uint64(BLOCK)):
+                    node = uint64(ranks[row] * FAN_OUT)
+                    value = values[feature, block + row]
+                    ranks[row] = node + count_below((keys, first_key + node, value))
+                level += 1
+            missing = search.missing
+            for row in range(uint64(BLOCK)):
+                value = values[feature, block + row]
+                ranks[row] = ranks[row] if value == value else missing
+            while in_range < search.end_range:
+                own = ranges[in_range]
+                fill_range((lanes, own.lane, ranks, own.first_rank, missing, own.missing))
+                in_range += 1
+            while in_set < search.end_set:
+                lane, answers = sets[in_set].lane, sets[in_set].table
+                for row in range(uint64(BLOCK)):
+                    lanes[lane + row] = tables[answers + ranks[row]]
+                in_set += 1
+
+        for index in range(len(steps)):
+            s = steps[index]
+            choose((lanes, s.out, s.left, s.right, s.lane, s.mask, s.cut, s.left_exits))
+
+        for tree in range(len(first_exit)):
+            lane, first = uint64((1 + tree) * BLOCK), first_exit[tree]
+            if exits.size:
+                for row in range(uint64(BLOCK)):
+                    exits[tree, block + row] = first + lanes[lane + row]
+            else:
+                for row in range(uint64(BLOCK)):
+                    add_pair((sums, block + row, table, first + lanes[lane + row]))
+
+
+@_compiled
+def walk(
+    splits: np.ndarray,
+    borders: np.ndarray,
+    values: np.ndarray,
+    n_rows: int,
+    nodes: np.ndarray,
+    active: np.ndarray,
+) -> None:
+    """Move `nodes` (trees x rows) down to leaves, a level at a time, dropping finished rows."""
+    for tree in range(len(nodes)):
+        n_active = uint64(0)
+        for row in range(uint64(n_rows)):
+            active[n_active] = row
+            n_active += uint64(nodes[tree, row] >= 0)
+        while n_active:
+            unfinished = uint64(0)
+            for index in range(n_active):
+                row = active[index]
+                split = splits[uint64(nodes[tree, row])]
+                value = values[split.feature, row]
+                right = value > split.border
+                for border in range(split.more_borders, split.end_border):
+                    right ^= value > borders[border]
+                right |= (value != value) & (split.missing_right != 0)
+                node = split.left + (split.right - split.left) * right
+                nodes[tree, row] = node
+                active[unfinished] = row
+                unfinished += uint64(node >= 0)
+            n_active = unfinished

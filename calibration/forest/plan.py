@@ -1,0 +1,201 @@
+"""A forest laid out for the sweep. docs/architecture.md explains the method.
+
+The sweep works on *lanes*: rows of one byte for each table row of a block. Lane 0 holds zeros.
+Then come a lane for each tree's result, scratch lanes, and the lanes that describe the features.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from calibration import limits
+from calibration.forest.arrays import Forest
+
+BLOCK = 512  # rows swept at once; a tree's lanes then stay in the first-level cache
+FAN_OUT = 16  # keys compared at once in the search for a value's rank
+EXITS = 256  # what a byte can number; a larger tree is swept at its top and walked from there
+_SCRATCH = 32  # with the larger child swept first, 256 exits need 9 lanes and one to write to
+_TABLE_BYTES = 2**30
+
+_SEARCH = np.dtype([(name, "u4") for name in ("missing", "end_level", "end_range", "end_set")])
+_RANGE = np.dtype([("lane", "u4"), ("first_rank", "i4"), ("missing", "i4")])
+_SET = np.dtype([("lane", "u4"), ("table", "u4")])
+_STEP = np.dtype(
+    [(name, "u4") for name in ("out", "left", "right", "lane")]
+    + [(name, "u1") for name in ("mask", "cut", "left_exits")],
+    align=True,
+)
+
+
+class Plan(NamedTuple):
+    """The sweep's tables. A lane is named by its first byte's place among all lanes."""
+
+    n_lanes: int
+    searches: np.ndarray  # per used feature: NaN's rank, and where its part of the next three ends
+    levels: np.ndarray  # where each level of a search tree starts in `keys`
+    ranges: np.ndarray  # lanes that hold 255 consecutive ranks, for splits with one border
+    sets: np.ndarray  # lanes that hold the answers, a bit each, of 8 splits with more borders
+    keys: np.ndarray
+    tables: np.ndarray  # for each set lane, its byte by rank
+    steps: np.ndarray  # the splits, children first
+    first_exit: np.ndarray  # where each tree starts in `exit_node`
+    exit_node: np.ndarray  # the node at which each exit leaves the swept top of its tree
+
+
+def plan(forest: Forest) -> Plan:
+    """Lay out a valid forest."""
+    order = _Order(forest)
+    steps = np.zeros(len(order.splits), dtype=_STEP)
+    for name, column in zip(("out", "left", "right"), order.lanes, strict=True):
+        steps[name] = np.array(column, dtype=np.uint32) * BLOCK
+    steps["left_exits"] = order.left_exits
+    lanes = _FeatureLanes(forest, first=1 + forest.n_trees + _SCRATCH)
+    splits = np.array(order.splits, dtype=np.int64)
+    for feature in forest.used_features():
+        own = np.flatnonzero(forest.feature[splits] == feature)
+        steps["lane"][own], steps["mask"][own], steps["cut"][own] = lanes.add(splits[own])
+    return Plan(
+        n_lanes=lanes.count,
+        searches=np.array(lanes.searches, dtype=_SEARCH),
+        levels=np.cumsum([0, *map(len, lanes.levels)], dtype=np.uint32),
+        ranges=np.array(lanes.ranges, dtype=_RANGE),
+        sets=np.array(lanes.sets, dtype=_SET),
+        keys=aligned(np.concatenate([np.empty(0), *lanes.levels])),
+        tables=np.frombuffer(lanes.tables, dtype=np.uint8).copy(),
+        steps=steps,
+        first_exit=np.array(order.first_exit, dtype=np.uint32),
+        exit_node=np.array(order.exit_node, dtype=np.int32),
+    )
+
+
+def aligned(values: np.ndarray) -> np.ndarray:
+    """A flat copy that starts on a cache line, so that no vector load straddles two."""
+    spare = np.empty(values.nbytes + 64, dtype=np.uint8)
+    start = -spare.ctypes.data % 64
+    copy = spare[start : start + values.nbytes].view(values.dtype)
+    copy[:] = values.ravel()
+    return copy
+
+
+class _Order:
+    """The order in which splits are swept, and the lanes that each reads and writes.
+
+    A step numbers the exits below its split from zero: left's exit, or right's plus the number of
+    exits on the left. Every exit itself is thus the lane of zeros, and all steps are alike.
+    """
+
+    def __init__(self, forest: Forest) -> None:
+        self.splits: list[int] = []
+        self.lanes: tuple[list[int], list[int], list[int]] = ([], [], [])
+        self.left_exits: list[int] = []
+        self.first_exit: list[int] = []
+        self.exit_node: list[int] = []
+        self._forest = forest
+        for tree, root in enumerate(forest.roots.tolist()):
+            self._children = self._top(root)
+            self._exits: dict[int, int] = {}
+            self.first_exit.append(len(self.exit_node))
+            self._number_exits(root)
+            self._sweep(root, out=1 + tree, free=1 + forest.n_trees)
+
+    def _top(self, root: int) -> dict[int, tuple[int, int]]:
+        """The splits nearest the root, as many as a byte allows, with their children."""
+        top: dict[int, tuple[int, int]] = {}
+        waiting = deque([root])
+        while waiting and len(top) < EXITS - 1:
+            if (node := waiting.popleft()) >= 0:
+                top[node] = (self._forest.left.item(node), self._forest.right.item(node))
+                waiting.extend(top[node])
+        return top
+
+    def _number_exits(self, node: int) -> int:
+        if node in self._children:
+            left, right = self._children[node]
+            self._exits[node] = self._number_exits(left) + self._number_exits(right)
+        else:
+            self._exits[node] = 1
+            self.exit_node.append(node)
+        return self._exits[node]
+
+    def _sweep(self, node: int, out: int, free: int) -> int:
+        """Add the steps below and at a node, and give the lane that holds its result."""
+        if node not in self._children:
+            return 0
+        left, right = self._children[node]
+        if self._exits[left] >= self._exits[right]:
+            read = (self._sweep(left, free, free), self._sweep(right, free + 1, free + 1))
+        else:
+            read = (self._sweep(right, free, free), self._sweep(left, free + 1, free + 1))[::-1]
+        for column, lane in zip(self.lanes, (out, *read), strict=True):
+            column.append(lane)
+        self.splits.append(node)
+        self.left_exits.append(self._exits[left])
+        return out
+
+
+class _FeatureLanes:
+    """The lanes that answer every swept split as `(lane & mask) > cut`."""
+
+    def __init__(self, forest: Forest, first: int) -> None:
+        self.count = first
+        self.searches: list[tuple[int, int, int, int]] = []
+        self.levels: list[np.ndarray] = []
+        self.ranges: list[tuple[int, int, int]] = []
+        self.sets: list[tuple[int, int]] = []
+        self.tables = bytearray()
+        self._forest = forest
+        self._start = forest.border_start()
+
+    def add(self, splits: np.ndarray) -> np.ndarray:
+        """Add one feature, and give the lane, mask and cut of each of its splits."""
+        single = self._forest.border_count[splits] == 1
+        thresholds = self._forest.borders[self._start[splits[single]]]
+        keys = np.unique(np.concatenate([thresholds, *map(self._borders, splits[~single])]))
+        tests = np.empty((3, len(splits)), dtype=np.int64)
+        tests[:, single] = self._add_ranges(splits[single], np.searchsorted(keys, thresholds))
+        tests[:, ~single] = self._add_sets(splits[~single], keys)
+        self.levels += _search_tree(keys)
+        self.searches.append((len(keys) + 1, len(self.levels), len(self.ranges), len(self.sets)))
+        return tests
+
+    def _borders(self, split: int) -> np.ndarray:
+        return self._forest.borders[self._start[split] : self._start[split + 1]]
+
+    def _new_lane(self) -> int:
+        self.count += 1
+        return (self.count - 1) * BLOCK
+
+    def _add_ranges(self, splits: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        window, cut = np.divmod(ranks, 255)
+        kinds, kind = np.unique(
+            2 * window + self._forest.missing_right[splits], return_inverse=True
+        )
+        lane = (self.count + kind) * BLOCK
+        self.ranges += [(self._new_lane(), 255 * (k // 2), 255 * (k % 2)) for k in kinds.tolist()]
+        return np.array([lane, np.full(len(splits), 255), cut])
+
+    def _add_sets(self, splits: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        tests: dict[tuple[bytes, int], tuple[int, int, int]] = {}
+        found = []
+        for split in splits:
+            borders, missing = self._borders(split), int(self._forest.missing_right[split])
+            if (question := (borders.tobytes(), missing)) not in tests:
+                if (bit := len(tests) % 8) == 0:
+                    self.sets.append((self._new_lane(), len(self.tables)))
+                    self.tables += bytes(len(keys) + 2)
+                    limits.check(
+                        len(self.tables), _TABLE_BYTES, "bytes of category splits", "Use fewer."
+                    )
+                right = np.r_[0, np.searchsorted(borders, keys, side="right") % 2, missing]
+                np.frombuffer(self.tables, np.uint8)[-len(right) :] |= right.astype("u1") << bit
+                tests[question] = (self.sets[-1][0], 1 << bit, 0)
+            found.append(tests[question])
+        return np.array(found, dtype=np.int64).reshape(-1, 3).T
+
+
+def _search_tree(keys: np.ndarray) -> list[np.ndarray]:
+    """Sorted keys as the levels of a B-tree, root first, each padded to whole nodes."""
+    padded = np.concatenate([keys, np.full(FAN_OUT - len(keys) % FAN_OUT, np.inf)])
+    above = keys[FAN_OUT - 1 :: FAN_OUT]
+    return [*_search_tree(above), padded] if len(above) else [padded]

@@ -1,0 +1,22 @@
+"""Stated limits, set above real use. docs/reference.md lists them for users."""
+
+from calibration.errors import InputError
+
+FEATURES = 2_000
+CATEGORIES = 10_000
+TREES = 10_000
+LEAVES = 10_000_000
+MODEL_BYTES = 512 * 2**20
+SAMPLE_ROWS = 20_000_000
+SAMPLE_VALUES = 500_000_000
+BINS = 1_000
+SEGMENTS = 1_000
+SETTINGS_BYTES = 2**20
+SETTINGS_DEPTH = 10
+SETTINGS_VALUES = 20_000
+
+
+def check(count: float, limit: int, what: str, way_out: str) -> None:
+    """Refuse a count that is past its limit."""
+    if count > limit:
+        raise InputError(f"Too many {what}: {count:,}, and the limit is {limit:,}.\n{way_out}")

@@ -1,0 +1,63 @@
+"""Column names, matched as Spark matches them: letter case does not count."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from calibration.errors import InputError, listed, shown, suggestion
+
+OneOrMany: TypeAlias = str | Sequence[str] | None
+
+
+def as_list(names: OneOrMany) -> list[str]:
+    """Read an argument that takes a name or a list of names."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+
+
+def folded(name: str) -> str:
+    """The form in which two names are compared."""
+    return str(name).strip().casefold()
+
+
+def find_all(columns: Iterable[str], names: Iterable[str], role: str) -> list[str]:
+    """Give the table's own spelling of each name, or say which are missing.
+
+    >>> find_all(["ID", "Age"], ["age"], "feature")
+    ['Age']
+    """
+    present = list(columns)
+    spellings: dict[str, list[str]] = {}
+    for column in present:
+        spellings.setdefault(folded(column), []).append(column)
+    wanted = list(names)
+    if missing := [name for name in wanted if folded(name) not in spellings]:
+        raise InputError(
+            f"The table has no {role} column {listed(missing)}.\n"
+            + suggestion(missing[0], map(str, present))
+        )
+    for name in wanted:
+        if len(twins := spellings[folded(name)]) > 1:
+            raise InputError(
+                f"The {role} column {shown(name)} stands more than once, as {listed(twins)}.\n"
+                "Rename all but one: letter case does not tell columns apart."
+            )
+    return [spellings[folded(name)][0] for name in wanted]
+
+
+def find(columns: Iterable[str], name: str, role: str) -> str:
+    """Give the table's own spelling of one name."""
+    return find_all(columns, [name], role)[0]
+
+
+def has(columns: Iterable[str], name: str) -> bool:
+    """Whether the table has this column, in any letter case."""
+    return folded(name) in map(folded, columns)
+
+
+def refuse_clashes(kept: Sequence[str], added: Iterable[str]) -> None:
+    """Refuse to add a column over one of the user's."""
+    taken = {folded(name) for name in added}
+    if clashes := [name for name in kept if folded(name) in taken]:
+        raise InputError(
+            f"The table already has a column {listed(clashes)}, which scoring would add.\n"
+            "Choose a prefix for the added columns, such as --prefix new_ (prefix= in Python)."
+        )

@@ -1,0 +1,48 @@
+"""How people write values. Patterns here mean the same to Python, Arrow and Spark."""
+
+import re
+from decimal import Decimal
+
+import numpy as np
+
+# Compared in lower case. In a column of categories only a blank is missing: NA may be a region.
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "\\n")
+NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
+# What a reader takes for a number though no parser does: 1,5 or $1,200 or 12 %.
+NUMBER_LIKE = NUMBER + "|[-+\u2212(]?[$€£]? ?[-+]?[0-9][0-9.,' \u00a0\u202f]*[%$€£)]?"
+ZERO_PADDED = r"0[0-9]+"
+ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9]{2}:[0-9]{2}.*)?"
+LOCAL_DATE = r"(?:[0-9]{1,2}[./-]){2}[0-9]{4}(?: .*)?|[0-9]{4}(?:[./][0-9]{1,2}){2}(?: .*)?"
+
+
+def spell(value: object) -> str:
+    """The one spelling of a value, whatever type it arrived in.
+
+    >>> [spell(value) for value in (1, 1.0, Decimal("1.50"), True, " TRUE ", " Paris ", "007")]
+    ['1', '1', '1.5', 'true', 'true', 'Paris', '007']
+    """
+    if isinstance(value, float | np.floating | Decimal):
+        whole = abs(float(value)) < 1e19 and value == int(value)
+        return str(int(value)) if whole else repr(float(value))
+    text = str(value).strip()
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def as_number(text: str) -> Decimal | None:
+    """The number that a text spells, exactly, or None."""
+    return Decimal(text) if len(text) < 20 and re.fullmatch(NUMBER, text.lower()) else None
+
+
+def mostly_numbers(numbers: int, words: int, distinct_numbers: int) -> bool:
+    """Whether a column is numbers with stray text, rather than categories such as 1, 2 and 3+."""
+    return numbers > words and (words == 1 or 20 * words <= numbers or distinct_numbers > 30)
+
+
+def stray_text_message(column: str, count: str, example: str) -> str:
+    """What to say about text among numbers, wherever it is found."""
+    return (
+        f"Column {column} must hold numbers, but holds text in {count}, such as {example}.\n"
+        "Correct those values, or leave them blank if they are missing. For a CSV file, "
+        "input.missing names\nmore words for a missing number. At training, --category makes "
+        "the column categories and --drop leaves it out."
+    )
