@@ -1,0 +1,47 @@
+"""`isotonic`: the best rising step function of the score (Zadrozny and Elkan 2002)."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from calibration.calibrators.outputs import Evidence, Outputs, UnfitError
+from calibration.logits import inside
+
+
+@dataclass(frozen=True)
+class Isotonic:
+    """Straight lines join the steps, and the end steps go on to 0 and to 1."""
+
+    scores: tuple[float, ...]
+    rates: tuple[float, ...]
+    kind: Literal["isotonic"] = "isotonic"
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.scores) == len(self.rates):
+            raise ValueError("an isotonic calibrator needs one rate for each score")
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        from scipy.optimize import isotonic_regression  # executors need no scipy
+
+        scores, tie = np.unique(evidence.score, return_inverse=True)
+        weight = np.bincount(tie, evidence.weight)
+        positive = np.bincount(tie, evidence.weight * evidence.label)
+        steps = isotonic_regression(positive / weight, weights=weight)
+        first, last = steps.blocks[:-1], steps.blocks[1:] - 1
+        if len(first) < 2:
+            raise UnfitError("higher scores are not positive more often in these rows")
+
+        # An end step with one class only is no proof of certainty: grant it half a row of the other.
+        rates = steps.x[first]
+        doubt = 0.5 / (steps.weights / evidence.weight.min() + 1)
+        if rates[0] <= 0:
+            rates[0] = min(doubt[0], rates[1] / 2)
+        if rates[-1] >= 1:
+            rates[-1] = 1 - min(doubt[-1], (1 - rates[-2]) / 2)
+        corners, step = np.unique(np.concatenate([first, last]), return_index=True)
+        return cls(tuple(scores[corners].tolist()), tuple(np.tile(rates, 2)[step].tolist()))
+
+    def apply(self, outputs: Outputs) -> np.ndarray:
+        return inside(np.interp(outputs.score, self.scores, self.rates))

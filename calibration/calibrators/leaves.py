@@ -1,0 +1,55 @@
+"""`leaf_lr` and `blend`: last stages over a regression on the leaves (He et al. 2014).
+
+The regression's weights live beside the forest's leaves, and the kernel adds them up.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from calibration.calibrators import logistic
+from calibration.calibrators.outputs import Evidence, Outputs
+from calibration.logits import inside, logit, sigmoid
+
+
+@dataclass(frozen=True)
+class LeafRegression:
+    """Platt on the leaf regression's logit."""
+
+    slope: float
+    intercept: float
+    kind: Literal["leaf_lr"] = "leaf_lr"
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        (slope,), intercept = logistic.fit_rising(
+            [evidence.leaf_logit], evidence.label, evidence.weight
+        )
+        return cls(slope, intercept)
+
+    def apply(self, outputs: Outputs) -> np.ndarray:
+        return inside(sigmoid(self.slope * outputs.leaf_logit + self.intercept))
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A logistic regression on two logits: the forest's and the leaf regression's."""
+
+    score_slope: float
+    leaf_slope: float
+    intercept: float
+    padding: float
+    kind: Literal["blend"] = "blend"
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        padding = evidence.padding()
+        (score_slope, leaf_slope), intercept = logistic.fit_rising(
+            [logit(evidence.score, padding), evidence.leaf_logit], evidence.label, evidence.weight
+        )
+        return cls(score_slope, leaf_slope, intercept, padding)
+
+    def apply(self, outputs: Outputs) -> np.ndarray:
+        own = self.score_slope * logit(outputs.score, self.padding)
+        return inside(sigmoid(own + self.leaf_slope * outputs.leaf_logit + self.intercept))

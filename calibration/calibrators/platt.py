@@ -1,0 +1,31 @@
+"""`platt`: a logistic regression on the score's logit (Platt 1999)."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from calibration.calibrators import logistic
+from calibration.calibrators.outputs import Evidence, Outputs
+from calibration.logits import inside, logit, sigmoid
+
+
+@dataclass(frozen=True)
+class Platt:
+    """On the logit, slope 1 changes nothing; a fit on the score itself would harm a good one."""
+
+    slope: float
+    intercept: float
+    padding: float
+    kind: Literal["platt"] = "platt"
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        padding = evidence.padding()
+        (slope,), intercept = logistic.fit_rising(
+            [logit(evidence.score, padding)], evidence.label, evidence.weight
+        )
+        return cls(slope, intercept, padding)
+
+    def apply(self, outputs: Outputs) -> np.ndarray:
+        return inside(sigmoid(self.slope * logit(outputs.score, self.padding) + self.intercept))

@@ -1,0 +1,45 @@
+"""`none` and `shift`: the score as it is, or with a constant added to its logit."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from calibration.calibrators import logistic
+from calibration.calibrators.outputs import Evidence, Outputs
+from calibration.logits import inside, logit, sigmoid
+
+
+@dataclass(frozen=True)
+class Uncalibrated:
+    """The score, corrected only for a thinned sample."""
+
+    correction: float
+    kind: Literal["none"] = "none"
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        return cls(evidence.correction)
+
+    def apply(self, outputs: Outputs) -> np.ndarray:
+        if not self.correction:
+            return outputs.score.copy()
+        return inside(sigmoid(logit(outputs.score) + self.correction))
+
+
+@dataclass(frozen=True)
+class Shift:
+    """One number that makes the mean probability the observed rate. It needs few labels."""
+
+    intercept: float
+    padding: float
+    kind: Literal["shift"] = "shift"
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        padding = evidence.padding()
+        offset = logit(evidence.score, padding)
+        return cls(logistic.fit([], evidence.label, evidence.weight, offset)[1], padding)
+
+    def apply(self, outputs: Outputs) -> np.ndarray:
+        return inside(sigmoid(logit(outputs.score, self.padding) + self.intercept))

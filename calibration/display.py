@@ -1,0 +1,95 @@
+"""Results as a few lines and tables, for a terminal or a notebook."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from calibration.errors import counted
+
+
+@dataclass(frozen=True)
+class Page:
+    """A title over paragraphs and tables."""
+
+    title: str
+    parts: Sequence[str | pd.DataFrame]
+
+    def text(self) -> str:
+        parts = [part if isinstance(part, str) else part.to_string() for part in self.parts]
+        return "\n\n".join([self.title, *parts])
+
+    def html(self) -> str:
+        parts = [
+            f"<p>{escape(part)}</p>".replace("\n", "<br>")
+            if isinstance(part, str)
+            else part.to_html(border=0)
+            for part in self.parts
+        ]
+        # These classes keep a notebook from reading users' dollar signs as mathematics.
+        head = f'<div class="tex2jax_ignore mathjax_ignore"><h4>{escape(self.title)}</h4>'
+        return f"{head}{''.join(parts)}</div>"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a command prints: `page` on a terminal, and `data` as JSON otherwise."""
+
+    data: dict[str, Any]
+    page: Page
+
+
+def figure(value: float | None) -> str:
+    """A metric as people read it.
+
+    >>> [figure(value) for value in (0.123456, 0.0001234, 1234.5, None)]
+    ['0.1235', '0.000123', '1,234.5', 'undefined']
+    """
+    if value is None or value != value:
+        return "undefined"
+    if abs(value) >= 100:
+        return f"{value:,.1f}"
+    return f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:.4f}"
+
+
+def figures(columns: Mapping[str, Mapping[str, float | None]]) -> pd.DataFrame:
+    """Metrics down the side, columns along the top."""
+    return pd.DataFrame(
+        {name: {key: figure(value) for key, value in own.items()} for name, own in columns.items()}
+    )
+
+
+def exclusions(excluded: Mapping[str, int]) -> str:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in excluded.items())
+    return f"Left out: {reasons or 'none'}."
+
+
+def model_page(model: Mapping[str, Any]) -> Page:
+    """Lay out what `Model.describe` gives."""
+    forest, calibrator, sample = model["forest"], model["calibrator"], model["sample"]
+    size = f", {counted(forest['trees'], 'tree')}, {forest['leaves']:,} leaves"
+    lines = [
+        f"Forest: {forest['kind']}{size if forest['trees'] else ''}.",
+        f"Calibrator: {calibrator['kind']} (asked for {calibrator['requested']}).",
+        f"Label: {model['label']} = {model['positive']}. Id: {', '.join(model['id']) or 'none'}.",
+        f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}, "
+        f"{sample['positives']:,} positive. {exclusions(sample['excluded'])}",
+    ]
+    if model["parent"]:
+        lines.append(f"Parent: {model['parent']}.")
+    for kind, title in (("number", "Numbers"), ("category", "Categories"), ("time", "Times")):
+        if own := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
+            more = f" and {len(own) - 40} more" if len(own) > 40 else ""
+            lines.append(f"{title} ({len(own)}): {', '.join(own[:40])}{more}.")
+    parts: list[str | pd.DataFrame] = ["\n".join(lines)]
+    if calibrator["candidates"]:
+        losses = {
+            f"{kind} (chosen)" if kind == calibrator["kind"] else kind: loss
+            for kind, loss in calibrator["candidates"].items()
+        }
+        parts.append(figures({"out-of-fold log loss": losses}))
+    if model["out_of_fold"]:
+        parts.append(figures(model["out_of_fold"]).rename_axis(columns="out of fold"))
+    return Page(f"leafcal model {model['model_id']}", [*parts, *model["notes"]])

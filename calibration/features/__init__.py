@@ -1,0 +1,16 @@
+"""Features: their names, kinds and categories, and columns of any source as numbers."""
+
+from calibration.features.columns import Column, Table, as_arrow, column_names, take_columns
+from calibration.features.feature import Feature, StrayTextError
+from calibration.features.infer import infer
+
+__all__ = [
+    "Column",
+    "Feature",
+    "StrayTextError",
+    "Table",
+    "as_arrow",
+    "column_names",
+    "infer",
+    "take_columns",
+]

@@ -1,0 +1,77 @@
+"""Columns of pandas and Arrow as Arrow arrays, so that one piece of code reads them all."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calibration import names
+from calibration.errors import InputError
+from calibration.spelling import spell
+
+Table: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch
+Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
+Family = Literal["number", "text", "time", "empty", "other"]
+
+
+def column_names(table: Table) -> list[str]:
+    """A table's column names as text: pandas allows any label."""
+    if isinstance(table, pd.DataFrame):
+        return [str(name) for name in table.columns]
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return list(table.schema.names)
+    raise InputError(
+        f"Expected a pandas DataFrame or an Arrow table, but got {type(table).__name__}.\n"
+        "For a Spark DataFrame, use calibration.score(table, model)."
+    )
+
+
+def take_columns(table: Table, wanted: Iterable[str], role: str) -> list[Column]:
+    """The named columns, found in any letter case."""
+    present = column_names(table)
+    place = {name: index for index, name in enumerate(present)}
+    places = [place[name] for name in names.find_all(present, wanted, role)]
+    if isinstance(table, pd.DataFrame):
+        return [table[table.columns[index]] for index in places]
+    return [table.column(index) for index in places]
+
+
+def as_arrow(column: Column) -> pa.Array:
+    """One Arrow array. A pandas column that mixes types becomes text."""
+    if isinstance(column, pd.Series):
+        if isinstance(column.dtype, pd.SparseDtype):
+            column = column.sparse.to_dense()
+        try:
+            column = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            column = pa.array(
+                column.astype(object).map(spell, na_action="ignore"), pa.string(), from_pandas=True
+            )
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def family(kind: pa.DataType) -> Family:
+    """What a type can be read as."""
+    types = pa.types
+    if types.is_dictionary(kind):
+        return family(kind.value_type)
+    if types.is_null(kind):
+        return "empty"
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return "text"
+    if types.is_date(kind) or types.is_timestamp(kind):
+        return "time"
+    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    return "number" if any(test(kind) for test in numeric) else "other"
+
+
+def plain_text(array: pa.Array) -> pa.Array:
+    """Text trimmed and in lower case, as the patterns of `spelling` expect it."""
+    return pc.utf8_lower(pc.utf8_trim_whitespace(array.cast(pa.large_string())))
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    """Which values match a pattern whole."""
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")

@@ -1,0 +1,148 @@
+"""One feature, and how any column becomes its numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calibration.errors import InputError, counted, shown
+from calibration.features.columns import Column, Family, as_arrow, family, matches, plain_text
+from calibration.spelling import (
+    MISSING_WORDS,
+    NUMBER,
+    NUMBER_LIKE,
+    as_number,
+    spell,
+    stray_text_message,
+)
+
+MICROSECONDS_A_DAY = 86_400_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNSEEN = -1.0
+_KIND_WORDS = {"number": "numbers", "category": "categories", "time": "dates or timestamps"}
+
+
+class StrayTextError(InputError):
+    """Text in a column of numbers. Spark can then count it over the whole table."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column that the forest reads.
+
+    A `number` is itself, with true as 1. A `time` is days since 1970 in UTC; one with no zone is
+    read as UTC. A `category` is its place in `categories`, and missing where it has none.
+    """
+
+    name: str
+    kind: Literal["number", "category", "time"]
+    categories: tuple[str, ...] = ()
+
+    def check(self, held: Family, type_name: object) -> None:
+        """Refuse a column whose type cannot hold this feature."""
+        if held == "other" or (self.kind, held) in (("number", "time"), ("time", "number")):
+            raise InputError(
+                f"Feature {shown(self.name)} must hold {_KIND_WORDS[self.kind]}, but its type "
+                f"here is {type_name}.\nCast the column to the type that the model was trained on."
+            )
+
+    def read(self, column: Column) -> np.ndarray:
+        """Check a column's type, and give its numbers with NaN where a value is missing."""
+        if isinstance(column, pd.Series) and self.kind == "number" and _is_numpy_number(column):
+            return np.asarray(column)
+        array = as_arrow(column)
+        if array.null_count < len(array):
+            self.check(family(array.type), array.type)
+        return self.encode(array)[0]
+
+    def encode(self, array: pa.Array) -> tuple[np.ndarray, int]:
+        """Give the numbers, and how many of the missing ones are categories new to the model.
+
+        A time that is already a number of days passes unchanged.
+        """
+        if array.null_count == len(array):
+            return np.full(len(array), np.nan), 0
+        if self.kind == "category":
+            codes = _by_distinct_value(array, self._code)
+            unseen = codes == _UNSEEN
+            codes[unseen] = np.nan
+            return codes, int(np.count_nonzero(unseen))
+        if pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        if family(array.type) == "time":
+            return _days(array), 0
+        if family(array.type) == "text":
+            is_time = self.kind == "time"
+            return (_by_distinct_value(array, self._day) if is_time else self._parse(array)), 0
+        if pa.types.is_decimal(array.type):
+            # Through text a decimal rounds as it does in Spark; Arrow's own cast can be a bit off.
+            array = array.cast(pa.string()).cast(pa.float64())
+        elif pa.types.is_boolean(array.type):
+            array = array.cast(pa.uint8())
+        return array.to_numpy(zero_copy_only=False), 0
+
+    @cached_property
+    def _codes(self) -> dict[object, int]:
+        """Each category's code by its exact text, its tidied text and, if unique, its value."""
+        numbered = list(enumerate(self.categories))
+        by_value: dict[object, list[int]] = {}
+        for code, text in numbered:
+            by_value.setdefault(as_number(text.strip()), []).append(code)
+        unique = {key: own[0] for key, own in by_value.items() if key is not None and len(own) == 1}
+        return unique | {spell(t): c for c, t in numbered} | {t: c for c, t in numbered}
+
+    def _code(self, value: object) -> float:
+        if isinstance(value, str) and value in self._codes:
+            return self._codes[value]
+        if not (text := spell(value)) or value != value:
+            return np.nan
+        return self._codes.get(text, self._codes.get(as_number(text), _UNSEEN))
+
+    def _day(self, text: str) -> float:
+        if text.strip().lower() in MISSING_WORDS:
+            return np.nan
+        try:
+            time = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+        except ValueError:
+            raise InputError(
+                f"Feature {shown(self.name)} must hold dates or timestamps, but holds "
+                f"{shown(text)}.\nWrite them as 2024-01-31 or 2024-01-31 09:30:00, or give a CSV "
+                "file's pattern as input.options.dateFormat."
+            ) from None
+        since = (time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH
+        return float(since // timedelta(microseconds=1)) / MICROSECONDS_A_DAY
+
+    def _parse(self, array: pa.Array) -> np.ndarray:
+        text = plain_text(array)
+        text = pc.if_else(pc.is_in(text, pa.array(MISSING_WORDS)), None, text)
+        for word, digit in (("true", "1"), ("false", "0")):
+            text = pc.if_else(pc.equal(text, word), digit, text)
+        if len(stray := array.filter(pc.invert(matches(text, NUMBER)))):
+            stray = stray.filter(pc.invert(matches(plain_text(stray), NUMBER_LIKE))) or stray
+            raise StrayTextError(
+                stray_text_message(shown(self.name), counted(len(stray)), shown(stray[0].as_py()))
+            )
+        return np.asarray(pc.utf8_ltrim(text, "+").cast(pa.float64()))
+
+
+def _is_numpy_number(column: pd.Series) -> bool:
+    return isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"
+
+
+def _by_distinct_value(array: pa.Array, number: Callable[[Any], float]) -> np.ndarray:
+    encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
+    values = [*encoded.dictionary.to_pylist(), None]
+    numbers = np.array([np.nan if value is None else number(value) for value in values], float)
+    return numbers.take(np.asarray(encoded.indices.cast(pa.int32()).fill_null(len(values) - 1)))
+
+
+def _days(array: pa.Array) -> np.ndarray:
+    zone = array.type.tz if pa.types.is_timestamp(array.type) else None
+    microseconds = array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+    return np.asarray(microseconds.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY)

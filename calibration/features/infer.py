@@ -1,0 +1,83 @@
+"""Decide at training what kind of feature a column is, from its values and not its source."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calibration import limits
+from calibration.errors import InputError, shown
+from calibration.features.columns import family, matches, plain_text
+from calibration.features.feature import Feature
+from calibration.spelling import (
+    ISO_TIME,
+    LOCAL_DATE,
+    MISSING_WORDS,
+    NUMBER_LIKE,
+    ZERO_PADDED,
+    mostly_numbers,
+    spell,
+)
+
+
+def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
+    """The feature that a column makes, or an error that says why it makes none."""
+    held = family(array.type)
+    if held == "other":
+        raise cannot_be_feature(name, array.type)
+    if held == "empty":
+        return Feature(name, "number")
+    if as_category or pa.types.is_dictionary(array.type):
+        return _categories(name, array)
+    if held != "text":
+        return Feature(name, "time" if held == "time" else "number")
+
+    text = plain_text(array).drop_null()
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_WORDS))))
+    distinct = text.unique()
+    if _all_match(distinct, "true|false"):
+        return Feature(name, "number")
+    if _all_match(distinct, ISO_TIME):
+        return Feature(name, "time")
+    if _all_match(distinct, LOCAL_DATE):
+        raise InputError(
+            f"Column {shown(name)} holds dates such as {shown(distinct[0])}, whose order of day "
+            "and month leafcal will not guess.\nWrite them as 2024-01-31, give a CSV file's "
+            "pattern as input.options.dateFormat, or leave the column out with --drop."
+        )
+    numbers = text.filter(matches(text, NUMBER_LIKE))
+    are_codes = pc.any(matches(distinct, ZERO_PADDED)).as_py()
+    words = len(text) - len(numbers)
+    if not are_codes and mostly_numbers(len(numbers), words, len(numbers.unique())):
+        return Feature(name, "number")  # reading it names any stray text
+
+    feature = _categories(name, array)
+    if len(distinct) >= 20 and len(distinct) > 0.9 * len(text) and 2 * len(text) > len(array):
+        raise InputError(
+            f"Column {shown(name)} is text that is nearly unique ({len(distinct):,} values in "
+            f"{len(text):,} rows), so it cannot be a feature.\n"
+            "Name it with --id if it identifies the row, or leave it out with --drop."
+        )
+    return feature
+
+
+def cannot_be_feature(name: str, type_name: object) -> InputError:
+    """The error for a nested or binary column."""
+    return InputError(
+        f"Column {shown(name)} has the type {type_name}, which cannot be a feature.\n"
+        "Turn it into columns of numbers or text, or leave it out with --drop."
+    )
+
+
+def _all_match(distinct: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(matches(distinct, pattern), min_count=0).as_py())
+
+
+def _categories(name: str, array: pa.Array) -> Feature:
+    values = array.unique().to_pylist()
+    categories = {spell(value) for value in values if value is not None and value == value} - {""}
+    limits.check(
+        len(categories),
+        limits.CATEGORIES,
+        f"categories in column {shown(name)}",
+        "Name it with --id if it identifies the row, group its values, or use --drop.",
+    )
+    return Feature(name, "category", tuple(sorted(categories)))

@@ -1,0 +1,135 @@
+"""Labels as people type them: which values are positive, which negative, and which absent."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from calibration.errors import InputError, counted, shown
+from calibration.sketch import SEPARATOR
+from calibration.spelling import MISSING_WORDS, as_number, spell
+
+# What a label join puts where a row found no label. No file of labels holds these.
+UNLABELLED = "\ue000unlabelled"
+ASSUMED_NEGATIVE = "\ue000negative"
+
+_YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
+    ("false", "f", "no", "n"), "0"
+)
+_log = logging.getLogger("leafcal")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The columns that say what happened to a row, how much it counts, and who it is."""
+
+    label: str
+    positive: str | None = None
+    weight: str | None = None
+    ids: tuple[str, ...] = ()
+    # A model's positive value, for a label column that is not the model's own. Used if present.
+    positive_hint: str | None = None
+    # A column of another system's scores: a row that has none cannot be calibrated on.
+    score_column: str | None = None
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What each distinct value of a label column means."""
+
+    positive: str
+    is_positive: Mapping[object, bool]
+    left_out: Mapping[object, str]
+
+
+def meaning(value: object) -> str | None:
+    """The form in which labels are compared, or None where the label is missing.
+
+    >>> [meaning(value) for value in (" Yes", True, 1.0, "1.0", "NO", "Churn", "NA", None)]
+    ['1', '1', '1', '1', '0', 'churn', None, None]
+    """
+    text = _spelled(value).casefold()
+    # "None" is a fair name for a class, so here only a real null is missing.
+    if value is None or (text in MISSING_WORDS and text != "none"):
+        return None
+    return _YES_OR_NO.get(text, text)
+
+
+def _spelled(value: object) -> str:
+    number = as_number(spell(value))
+    return spell(value if number is None else number)
+
+
+def classify(counts: Iterable[tuple[object, int]], target: Target) -> Classes:
+    """Read a label column from its distinct values and their numbers of rows."""
+    is_positive: dict[object, bool] = {}
+    left_out: dict[object, str] = {}
+    groups: dict[str, dict[object, int]] = {}
+    for value, rows in counts:
+        if value == UNLABELLED:
+            left_out[value] = "unlabelled"
+        elif value == ASSUMED_NEGATIVE:
+            is_positive[value] = False
+        elif (key := meaning(value)) is None:
+            left_out[value] = "null_label"
+        else:
+            group = groups.setdefault(key, {})
+            group[value] = group.get(value, 0) + rows
+    if not groups and (is_positive or "unlabelled" in left_out.values()):
+        raise InputError(
+            f"No row found a label in {shown(target.label)} of the label table.\n"
+            "Check that --on (or --id) names keys that both tables spell alike."
+        )
+    positive = _positive(groups, target)
+    for key, group in groups.items():
+        is_positive |= dict.fromkeys(group, key == meaning(positive))
+    return Classes(positive, is_positive, left_out)
+
+
+def _positive(groups: Mapping[str, Mapping[object, int]], target: Target) -> str:
+    names = {key: min(map(_spelled, group)) for key, group in groups.items()}
+    sizes = sorted((-sum(group.values()), names[key]) for key, group in groups.items())
+    seen = ", ".join(f"{shown(name)} ({counted(-size)})" for size, name in sizes[:6])
+    holds = f"Label column {shown(target.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
+    if len(groups) > 2:
+        raise InputError(
+            f"{holds}\nA label must have two classes, not {len(groups):,}. Recode the values, "
+            "leave some out with --where, or point --label at another column."
+        )
+    if target.positive is not None:
+        if meaning(target.positive) is None or (
+            len(groups) == 2 and meaning(target.positive) not in groups
+        ):
+            raise InputError(
+                f"{holds}\nThe positive value {shown(target.positive)} is not among them. "
+                "Give the right one with --positive (positive= in Python)."
+            )
+        return names.get(str(meaning(target.positive)), target.positive)
+    if target.positive_hint is not None and meaning(target.positive_hint) in groups:
+        return target.positive_hint
+    if set(groups) <= {"0", "1"}:
+        return names.get("1", "1")
+    raise InputError(
+        f"{holds}\nSay which value is the event with --positive (positive= in Python)."
+    )
+
+
+def refuse_weights(column: str, rows: int, example: float) -> InputError:
+    """The error for weights that are negative or infinite."""
+    return InputError(
+        f"Weight column {shown(column)} is negative or infinite in {counted(rows)}, "
+        f"such as {example:g}.\nCorrect those rows, or leave them out with --where."
+    )
+
+
+def refuse_repeated_keys(keys: Iterable[str], count: int, example: str) -> InputError:
+    """The error for a label table in which a key stands twice."""
+    return InputError(
+        f"A key of ({', '.join(keys)}) stands twice or more among the labels: {counted(count, 'key')}, "
+        f"such as {shown(example.replace(SEPARATOR, ', '))}.\nA join would multiply rows. Add the column that tells them "
+        "apart, such as the month, with another --on."
+    )
+
+
+def note_keyless(rows: int) -> None:
+    if rows:
+        _log.warning("Left out %s of the label table with a null key", counted(rows))

@@ -1,0 +1,60 @@
+"""What a model remembers of its training. Every field is part of the saved format."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The rows behind a model. A rate is the share of a class's rows that the sample kept."""
+
+    table_rows: int
+    excluded: dict[str, int]
+    rows: int
+    positives: int
+    positive_rate: float
+    negative_rate: float
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What the training rows looked like, for a later feed to be compared with.
+
+    `probability_shares` has one entry more than `probability_edges`, which are its inner edges.
+    """
+
+    null_share: dict[str, float]
+    unseen_share: dict[str, float]
+    probability_edges: tuple[float, ...]
+    probability_shares: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.probability_shares) != len(self.probability_edges) + 1:
+            raise ValueError("the baseline's shares do not match its edges")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How the calibrator was chosen. Losses and metrics are out of fold."""
+
+    requested: str
+    params: dict[str, Any]
+    candidates: dict[str, float]
+    metrics: dict[str, dict[str, float | None]]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    label: str
+    positive: str
+    ids: tuple[str, ...]
+    weight: str | None
+    seed: int
+    parent: str | None
+    forest: str
+    forest_params: dict[str, Any]
+    sampling: Sampling
+    choice: Choice
+    baseline: Baseline
+    id_sketch: tuple[int, ...]

@@ -1,0 +1,20 @@
+"""A small sketch of the training ids, by which `evaluate` notices rows that a model has seen.
+
+It holds the smallest hashes, which are a fair sample of the ids and reveal none directly.
+"""
+
+import heapq
+from collections.abc import Iterable
+from zlib import crc32
+
+SIZE = 256
+SEPARATOR = "\x1f"  # between the parts of an id of several columns
+
+
+def id_hash(text: str) -> int:
+    """63 bits from two checksums that Spark also computes, and cheaply."""
+    return crc32(text.encode()) << 31 | crc32(text[::-1].encode()) >> 1
+
+
+def sketch(ids: Iterable[str], earlier: Iterable[int] = ()) -> tuple[int, ...]:
+    return tuple(heapq.nsmallest(SIZE, {*map(id_hash, filter(None, ids)), *earlier}))

@@ -1,0 +1,96 @@
+"""Read, and atomically write, one file at a path or URI.
+
+A bare path or a `file:` URI is on this machine. Any other URI goes through Hadoop where a classic
+Spark session runs, so that the cluster's schemes and credentials work, and else through pyarrow.
+"""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol, TypeAlias
+from urllib.parse import unquote
+
+from calibration import limits
+from calibration.errors import InputError, first_line
+from calibration.storage import hadoop
+from calibration.storage.arrow import ArrowFiles
+
+Location: TypeAlias = str | os.PathLike[str]
+
+
+class _Files(Protocol):
+    """A file system. Every failure is an OSError."""
+
+    def exists(self, path: str) -> bool: ...
+    def is_folder(self, path: str) -> bool: ...
+    def read(self, path: str, most: int) -> bytes: ...
+    def create(self, path: str, data: bytes) -> None: ...
+    def replace(self, source: str, target: str) -> None: ...
+    def delete(self, path: str) -> None: ...
+
+
+def is_remote(location: Location) -> bool:
+    return bool(re.match(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(location)))
+
+
+def local_path(location: Location) -> str:
+    """The absolute path of a location that is not remote."""
+    text = os.fspath(location)
+    if text.startswith("file:"):
+        text = unquote(re.sub(r"^file:(//(localhost)?)?", "", text))
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def join(folder: Location, name: str) -> str:
+    return f"{os.fspath(folder).rstrip('/')}/{name}"
+
+
+def exists(location: Location) -> bool:
+    with _files(location, "reach") as (files, path):
+        return files.exists(path)
+
+
+def is_folder(location: Location) -> bool:
+    with _files(location, "reach") as (files, path):
+        return files.is_folder(path)
+
+
+def read(location: Location, what: str, limit: int) -> bytes:
+    """Read a whole file of at most `limit` bytes. `what` names it in messages."""
+    with _files(location, f"read the {what}") as (files, path):
+        if not files.exists(path):
+            raise InputError(f"The {what} {location} does not exist.\nCheck the path.")
+        data = files.read(path, limit + 1)
+    limits.check(len(data), limit, f"bytes in the {what} {location}", "Check the path.")
+    return data
+
+
+def write(location: Location, data: bytes) -> None:
+    """Write beside the target and rename, so that a reader never sees half a file."""
+    with _files(location, "write") as (files, path):
+        if files.is_folder(path):
+            raise InputError(f"{location} is a folder.\nGive the path of a file.")
+        aside = f"{path.rpartition('/')[0]}/.leafcal-{uuid.uuid4().hex}"
+        try:
+            files.create(aside, data)
+            files.replace(aside, path)
+        except BaseException:
+            with suppress(OSError):
+                files.delete(aside)
+            raise
+
+
+@contextmanager
+def _files(location: Location, action: str) -> Iterator[tuple[_Files, str]]:
+    text = os.fspath(location)
+    try:
+        if not is_remote(text):
+            yield ArrowFiles.of(local_path(text))
+        elif hadoop.is_available():
+            yield hadoop.HadoopFiles(text), text
+        else:
+            yield ArrowFiles.of(text)
+    except OSError as error:
+        raise InputError(f"Cannot {action} {location}: {first_line(error)}") from error

@@ -1,0 +1,47 @@
+"""Files through pyarrow: this machine's, and URIs where no classic Spark session runs."""
+
+import os
+from typing import Self
+
+from pyarrow import ArrowException, fs
+
+
+class ArrowFiles:
+    def __init__(self, system: fs.FileSystem) -> None:
+        self._system = system
+        self._local = isinstance(system, fs.LocalFileSystem)
+
+    @classmethod
+    def of(cls, location: str) -> tuple[Self, str]:
+        """The file system of a URI or an absolute path, and the path within it."""
+        if os.path.isabs(location):
+            return cls(fs.LocalFileSystem()), location
+        try:
+            system, path = fs.FileSystem.from_uri(location)
+        except ArrowException as error:
+            raise OSError(str(error)) from error
+        return cls(system), path
+
+    def exists(self, path: str) -> bool:
+        return bool(self._system.get_file_info(path).type != fs.FileType.NotFound)
+
+    def is_folder(self, path: str) -> bool:
+        return bool(self._system.get_file_info(path).type == fs.FileType.Directory)
+
+    def read(self, path: str, most: int) -> bytes:
+        with self._system.open_input_file(path) as file:
+            return bytes(file.read(min(most, file.size())))
+
+    def create(self, path: str, data: bytes) -> None:
+        self._system.create_dir(path.rpartition("/")[0] or "/")
+        with self._system.open_output_stream(path, compression=None) as file:
+            file.write(data)
+        if self._local:
+            with open(path, "rb+") as written:
+                os.fsync(written.fileno())
+
+    def replace(self, source: str, target: str) -> None:
+        self._system.move(source, target)
+
+    def delete(self, path: str) -> None:
+        self._system.delete_file(path)
