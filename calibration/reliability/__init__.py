@@ -1,0 +1,1 @@
+"""Totals that merge, and every bin and metric derived from them."""

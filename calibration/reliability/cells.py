@@ -1,0 +1,78 @@
+"""The fine cells of the prediction over which totals are kept.
+
+A cell's number never falls as the prediction rises. The formula is written once, over a few
+operations that numpy and Spark both round exactly alike, so the two agree to the last row.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# Cells on each side of 0.5. Near even odds a cell is 1/4096 of a logit wide.
+FINE = 2**16
+# A further scan cuts a crowded cell into at most this many. Three fit in a 64-bit number.
+PARTS = 2**15
+MOST_CUTS = 3
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The operations, beyond Python's operators, that the formulas need."""
+
+    sqrt: Callable[[Any], Any]
+    floor: Callable[[Any], Any]  # gives 64-bit integers
+    where: Callable[[Any, Any, Any], Any]
+
+
+NUMPY = Arithmetic(np.sqrt, lambda x: np.floor(x).astype(np.int64), np.where)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """How one scan cuts the predictions.
+
+    Cells never straddle an edge of `uniform_bins` equal bins. Each of `cuts` lists cells to be cut
+    again, into equal parts, as (column, cell, low, scale).
+    """
+
+    uniform_bins: int = 1
+    resolution: int = FINE
+    cuts: tuple[pd.DataFrame, ...] = ()
+
+
+def tail(prediction: Any, math: Arithmetic) -> Any:
+    """The distance to the nearer of 0 and 1. Summing this keeps rare events' precision."""
+    return math.where(prediction > 0.5, 1.0 - prediction, prediction)
+
+
+def uniform_bin(prediction: Any, n_bins: int, math: Arithmetic) -> Any:
+    """Number equal bins as scikit-learn does: an edge of `linspace` belongs to the lower bin.
+
+    >>> uniform_bin(np.array([0.0, 0.1, 0.1000001, 1.0]), 10, NUMPY).tolist()
+    [0, 0, 1, 9]
+    """
+    edge = math.floor(prediction * n_bins + 0.5)
+    above = (prediction > edge * (1.0 / n_bins)) & (edge < n_bins)
+    return math.where(above | (edge == 0), edge, edge - 1)
+
+
+def cell(prediction: Any, grid: Grid, math: Arithmetic) -> Any:
+    """The cell of a prediction in [0, 1], before any cut.
+
+    The 16th root of the odds is close to their logarithm over any range that matters, but it is
+    bounded, and square roots are exact and far quicker than the JVM's logarithm.
+    """
+    near = tail(prediction, math)
+    root = math.sqrt(math.sqrt(math.sqrt(math.sqrt(near / (1.0 - near)))))
+    step = math.floor(root * grid.resolution)
+    across = math.where(prediction > 0.5, 2 * grid.resolution + 1 - step, step)
+    return across + uniform_bin(prediction, grid.uniform_bins, math)
+
+
+def cut(number: Any, prediction: Any, low: Any, scale: Any, math: Arithmetic) -> Any:
+    """A cell's number after a cut. `scale` is 0 for a cell that stays whole."""
+    part = math.floor((prediction - low) * scale)
+    return number * PARTS + math.where(part < 0, 0, math.where(part < PARTS, part, PARTS - 1))

@@ -1,0 +1,215 @@
+"""Ask an engine for a table's totals, sort out the rows that cannot count, and cut finer if needed."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from calibration import labels, limits
+from calibration.errors import InputError, counted, shown
+from calibration.labels import Target
+from calibration.reliability import cells
+from calibration.reliability.cells import Grid
+from calibration.reliability.totals import Curve
+from calibration.spelling import spell
+
+AUC_TOLERANCE = 1e-4
+MOST_TOTALS = 6_000_000
+_log = logging.getLogger("leafcal")
+
+
+class Fault(IntEnum):
+    """Why a row has no cell. The first that applies stands in the cell's place."""
+
+    OUT_OF_RANGE = -1
+    BAD_WEIGHT = -2
+    NULL_PREDICTION = -3
+    NULL_WEIGHT = -4
+    ZERO_WEIGHT = -5
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to evaluate. `columns` maps the report's name for each prediction to the table's."""
+
+    columns: dict[str, str]
+    target: Target
+    by: tuple[tuple[str, ...], ...] = ()
+    id_sketch: tuple[int, ...] = ()
+
+    @property
+    def segment_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for group in self.by for name in group))
+
+
+@dataclass(frozen=True)
+class Scanned:
+    """An engine's answer.
+
+    `totals` has the keys `column` and `by` (places in the question), `segment0`... (the values of
+    the `by` columns), `label` (as the table holds it) and `cell` (or a `Fault`). `trained_ids` is
+    how many of the sketch's ids were met.
+    """
+
+    totals: pd.DataFrame
+    trained_ids: int
+
+
+class Scanner(Protocol):
+    def __call__(self, grid: Grid) -> Scanned | None:
+        """Scan the table once. None means that there were more than `MOST_TOTALS`."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The whole table, where `by` is None, or one segment, with a curve for each column."""
+
+    by: str | None
+    value: str | None
+    curves: dict[str, Curve]
+
+
+@dataclass(frozen=True)
+class Measured:
+    groups: list[Group]
+    positive: str
+    excluded: dict[str, int]
+    assumed_negative: int
+    trained_ids: int
+
+    @property
+    def auc_doubt(self) -> float:
+        return max(c.auc_doubt().sum() for group in self.groups for c in group.curves.values())
+
+
+def measure(scan: Scanner, question: Question, grid: Grid) -> Measured:
+    """Scan once, and again only while distinct predictions in one cell leave AUC in doubt."""
+    while (scanned := scan(grid)) is None:
+        if grid.resolution < cells.FINE // 16:
+            raise InputError(
+                "There are too many segments, columns or label values for one report.\n"
+                "Check --label, or evaluate fewer --by and --probability columns at a time."
+            )
+        _log.info("Too many totals for the driver: scanning again with wider cells")
+        grid = replace(grid, resolution=grid.resolution // 8)
+    measured = _sort_out(scanned, question)
+    while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
+        if measured.auc_doubt <= AUC_TOLERANCE:
+            break
+        _log.info("Close predictions leave AUC in doubt: scanning again with finer cells")
+        grid = replace(grid, cuts=(*grid.cuts, _cuts(measured.groups)))
+        if (scanned := scan(grid)) is None:
+            break
+        measured = _sort_out(scanned, question)
+    return measured
+
+
+def check_segments(names: Iterable[str], count: int) -> None:
+    way_out = "Segment by a coarser column, or group its values first."
+    limits.check(count, limits.SEGMENTS, f"segments of {shown(','.join(names))}", way_out)
+
+
+def _sort_out(scanned: Scanned, question: Question) -> Measured:
+    totals = scanned.totals
+    # Every row stands once for each column and each `by`; count it where it stands first.
+    first = ((totals["column"] == 0) & (totals["by"] == 0)).to_numpy()
+    code, values = pd.factorize(totals["label"])
+    rows = np.bincount(code[first] + 1, totals["rows"][first], len(values) + 1).astype(int)
+    seen = [(None, int(rows[0])), *zip(values.tolist(), rows[1:].tolist(), strict=True)]
+    classes = labels.classify(seen, question.target)
+    _refuse_faults(totals[totals["by"] == 0], question)
+
+    excluded: dict[str, int] = {}
+    for value, count in seen:
+        if count and (reason := classes.left_out.get(value)):
+            excluded[reason] = excluded.get(reason, 0) + count
+    labelled = np.array([value in classes.is_positive for value, _ in seen])[code + 1]
+    faulty = totals[first & labelled & (totals["cell"] < 0)]
+    for fault, count in faulty.groupby("cell")["rows"].sum().items():
+        excluded[Fault(fault).name.lower()] = int(count)
+
+    positive = np.array([classes.is_positive.get(value, False) for value, _ in seen])[code + 1]
+    used = totals.assign(positive=positive)[labelled & (totals["cell"] >= 0)]
+    if used.empty:
+        reasons = "".join(f", {count:,} {reason}" for reason, count in excluded.items())
+        raise InputError(
+            f"There is no row to evaluate: the table has {counted(int(rows.sum()))}{reasons}.\n"
+            "Check the input, --where and the labels."
+        )
+    assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
+    return Measured(
+        _groups(used, question), classes.positive, excluded, assumed, scanned.trained_ids
+    )
+
+
+def _refuse_faults(totals: pd.DataFrame, question: Question) -> None:
+    for place, name in enumerate(question.columns):
+        outside = totals[(totals["cell"] == Fault.OUT_OF_RANGE) & (totals["column"] == place)]
+        if len(outside):
+            high = outside["high"].max()
+            example = float(high if high > 1 else outside["low"].min())
+            raise InputError(
+                f"Column {shown(name)} is outside [0, 1] in {counted(outside['rows'].sum())}, such "
+                f"as {example}.\nEvaluate a column of probabilities, or make one from these scores "
+                "with calibrate --score-column."
+            )
+    bad = totals[(totals["cell"] == Fault.BAD_WEIGHT) & (totals["column"] == 0)]
+    if len(bad):
+        raise labels.refuse_weights(
+            str(question.target.weight), bad["rows"].sum(), bad["low"].min()
+        )
+
+
+def _groups(totals: pd.DataFrame, question: Question) -> list[Group]:
+    def curves(own: pd.DataFrame) -> dict[str, Curve]:
+        return {name: Curve(own[own["column"] == n]) for n, name in enumerate(question.columns)}
+
+    groups = [Group(None, None, curves(totals[totals["by"] == 0]))]
+    for place, names in enumerate(question.by):
+        own = totals[totals["by"] == place]
+        keys = [f"segment{question.segment_columns.index(name)}" for name in names]
+        spelled = pd.DataFrame({key: _map_distinct(own[key], spell) for key in keys})
+        segments = spelled.groupby(keys, dropna=False).indices
+        check_segments(names, len(segments))
+        found = [
+            Group(",".join(names), _segment_value(spelled.iloc[rows[0]]), curves(own.iloc[rows]))
+            for rows in segments.values()
+        ]
+        groups += sorted(found, key=lambda group: (group.value is None, group.value))
+    return groups
+
+
+def _map_distinct(values: pd.Series, function: Callable[[object], str]) -> np.ndarray:
+    code, distinct = pd.factorize(values)
+    return np.array([*map(function, distinct.tolist()), None], dtype=object)[code]
+
+
+def _segment_value(parts: pd.Series) -> str | None:
+    if parts.isna().all() and len(parts) == 1:
+        return None
+    return ",".join(parts.fillna(""))
+
+
+def _cuts(groups: list[Group]) -> pd.DataFrame:
+    """Cut crowded cells so that the doubt falls to a quarter of the tolerance with few new cells."""
+    found = []
+    for place, (name, whole) in enumerate(groups[0].curves.items()):
+        parts = np.zeros(len(whole.cell))
+        for curve in (group.curves[name] for group in groups):
+            if (doubt := curve.auc_doubt()).sum() > AUC_TOLERANCE:
+                wanted = np.sqrt(doubt) * np.sqrt(doubt).sum() / (AUC_TOLERANCE / 4)
+                np.maximum.at(parts, np.searchsorted(whole.cell, curve.cell), wanted)
+        crowded = parts > 1
+        # A cell of few rows cannot become many cells, however finely it is cut.
+        parts = np.where(whole.rows.sum(axis=0) <= 64, cells.PARTS, np.ceil(parts))
+        width = np.maximum(whole.high - whole.low, 1e-300)
+        scale = np.minimum(parts, cells.PARTS) / width
+        table = pd.DataFrame(
+            {"column": place, "cell": whole.cell, "low": whole.low, "scale": scale}
+        )
+        found.append(table[crowded])
+    return pd.concat(found, ignore_index=True)

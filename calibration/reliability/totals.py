@@ -1,0 +1,80 @@
+"""Totals per cell and label: sums that add up across partitions, days and segments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calibration.reliability import cells
+
+SUMS = (
+    *("rows", "weight", "tail", "tail_squared", "weight_squared", "variance"),
+    *("after", "after_squared"),
+)
+
+
+def terms(prediction: Any, weight: Any, after: Any, math: cells.Arithmetic) -> dict[str, Any]:
+    """What one row adds to each sum but `rows`.
+
+    `after` is the row's last prediction where it has several, to be drawn against its first.
+    """
+    near = cells.tail(prediction, math)
+    paired = (
+        {} if after is None else {"after": weight * after, "after_squared": weight * after * after}
+    )
+    return paired | {
+        "weight": weight,
+        "tail": weight * near,
+        "tail_squared": weight * near * near,
+        "weight_squared": weight * weight,
+        "variance": weight * weight * near * (1.0 - near),
+    }
+
+
+def merge(totals: pd.DataFrame, keys: Sequence[str] = ("cell", "positive")) -> pd.DataFrame:
+    """Add up totals that share their keys. `low` and `high` are the extreme predictions."""
+    how = {name: "sum" for name in SUMS if name in totals} | {"low": "min", "high": "max"}
+    return totals.groupby(list(keys), sort=True, dropna=False).agg(how).reset_index()
+
+
+def of_rows(
+    prediction: np.ndarray, weight: np.ndarray, after: np.ndarray | None = None, **keys: Any
+) -> pd.DataFrame:
+    """The totals of rows in memory, by the given keys."""
+    own = terms(prediction, weight, after, cells.NUMPY) | {"low": prediction, "high": prediction}
+    return merge(pd.DataFrame(keys | own).assign(rows=1), list(keys))
+
+
+class Curve:
+    """One group's totals as arrays over its cells, in rising order. All figures start here.
+
+    Arrays of shape (2, cells) hold the negative rows' total and then the positive rows'.
+    """
+
+    def __init__(self, totals: pd.DataFrame) -> None:
+        self.cell, place = np.unique(totals["cell"].to_numpy(), return_inverse=True)
+        slot = place + len(self.cell) * totals["positive"].to_numpy(dtype=np.int64)
+
+        def by_label(name: str) -> np.ndarray:
+            summed = np.bincount(slot, totals[name].to_numpy(dtype=float), 2 * len(self.cell))
+            return summed.reshape(2, -1)
+
+        self.rows, self.weight = by_label("rows"), by_label("weight")
+        self.tail, self.tail_squared = by_label("tail"), by_label("tail_squared")
+        self.weight_squared, self.variance = by_label("weight_squared"), by_label("variance")
+        self.after = [by_label(name).sum(axis=0) for name in SUMS[-2:] if name in totals]
+        self.low, self.high = np.full(len(self.cell), np.inf), np.full(len(self.cell), -np.inf)
+        np.minimum.at(self.low, place, totals["low"].to_numpy())
+        np.maximum.at(self.high, place, totals["high"].to_numpy())
+        self.is_upper = self.high > 0.5
+        self.mass = self.weight.sum(axis=0)
+        # The sum of weighted predictions.
+        self.expected = np.where(self.is_upper, self.weight - self.tail, self.tail).sum(axis=0)
+
+    def auc_doubt(self) -> np.ndarray:
+        """How far each cell could move AUC, as its distinct predictions count as ties."""
+        pairs = self.weight.sum(axis=1).prod()
+        if not pairs:
+            return np.zeros(len(self.cell))
+        return np.where(self.high > self.low, 0.5 * self.weight.prod(axis=0) / pairs, 0.0)

@@ -1,0 +1,54 @@
+"""The report's answer in plain words."""
+
+from collections.abc import Sequence
+
+from calibration.errors import counted
+from calibration.report.findings import Finding, Grade
+
+_HEADLINES = {
+    Grade.GOOD: "Yes: “{}” can be taken as a probability.",
+    Grade.UNSURE: "Too few rows to tell: no fault shows in “{}”, but a sizeable one could hide.",
+    Grade.CLOSE: "Nearly: “{}” is off by more than chance, but by little.",
+    Grade.OFF: "No: “{}” cannot be taken as a probability.",
+}
+
+
+def percent(share: float | None) -> str:
+    """
+    >>> percent(0.2213), percent(0.00214), percent(0.0)
+    ('22.1%', '0.21%', '0%')
+    """
+    value = 100 * (share or 0.0)
+    return (
+        f"{value:.1f}%"
+        if value >= 1
+        else f"{float(f'{value:.2g}'):f}".rstrip("0").rstrip(".") + "%"
+    )
+
+
+def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]) -> list[str]:
+    """A headline, and the sentences that bear it out. `segments` come worst first."""
+    figures = whole.metrics
+    gap, noise = (percent(figures[name]).removesuffix("%") for name in ("ece", "ece_noise"))
+    off = [name for name, own in segments if own.grade == Grade.OFF]
+    headline = _HEADLINES[whole.grade].format(column)
+    if off and whole.grade != Grade.OFF:
+        headline = f"Not for every group: “{column}” holds overall, but not in {counted(len(off), 'segment')}."
+    lines = [
+        headline,
+        f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on average, "
+        f"and {percent(figures['base_rate'])} were positive. Bin by bin it misses the observed rate "
+        f"by {gap} percentage points on average; a perfect model would miss by {noise} through "
+        "chance alone.",
+    ]
+    if whole.positives in (0, whole.rows):
+        lines.append("The labels hold one class only, so nothing can be said about ranking.")
+    if off:
+        lines.append(
+            f"{len(off)} of {len(segments)} segments are not calibrated; the worst is {off[0]}."
+        )
+    elif segments:
+        lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
+    if unsure := sum(own.grade == Grade.UNSURE for _, own in segments):
+        lines.append(f"In {counted(unsure, 'segment')} the rows are too few to tell.")
+    return lines
