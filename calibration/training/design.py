@@ -1,0 +1,99 @@
+"""A sample as numbers: the matrix that a forest reads, in a fixed order, and its folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calibration.calibrators.outputs import Evidence
+from calibration.features import Feature
+from calibration.forest.arrays import Forest
+from calibration.sample import Sample, hash_text
+from calibration.training.libraries.base import Rows
+
+
+@dataclass(frozen=True)
+class Design:
+    """`rows` carries the user's weights, for fitting; `weight` stands for the population."""
+
+    features: tuple[Feature, ...]
+    rows: Rows
+    weight: np.ndarray
+    correction: float
+    unseen: np.ndarray  # for each feature, the population's share of categories new to it
+    draw: np.ndarray  # a random number for each row, shared by the rows of an id
+
+    @classmethod
+    def of(
+        cls, sample: Sample, features: Sequence[Feature], seed: int, *, keep_order: bool = False
+    ) -> Self:
+        """Unless `keep_order`, sort rows by id and content, so that partitioning leaves no trace."""
+        n_rows = len(sample.label)
+        matrix, unseen = np.empty((n_rows, len(features))), np.zeros(len(features))
+        content = pd.util.hash_array(sample.weight) + sample.label
+        for place, feature in enumerate(features):
+            values, new = feature.encode(sample.columns[feature.name])
+            matrix[:, place] = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one zero
+            unseen[place] = new / n_rows
+            content = pd.util.hash_array(content + pd.util.hash_array(matrix[:, place]))
+        order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
+        keys = np.arange(n_rows).astype(str).astype(object)
+        if sample.ids is not None:
+            keys = np.where(sample.ids[order] == "", " " + keys, sample.ids[order])
+        own = sample.weight[order]
+        return cls(
+            features=tuple(features),
+            rows=Rows(
+                matrix[order],
+                sample.label[order].astype(np.int8),
+                own / own.mean() if np.ptp(own) else None,
+            ),
+            weight=_unit_mean(sample.population_weight()[order]),
+            correction=sample.correction,
+            unseen=unseen,
+            draw=hash_text(keys, f"fold {seed}"),
+        )
+
+    @property
+    def label(self) -> np.ndarray:
+        return np.asarray(self.rows.label == 1)
+
+    @property
+    def rarer(self) -> int:
+        """The number of rows in the smaller class."""
+        return int(min(self.label.sum(), (~self.label).sum()))
+
+    def columns(self, forest: Forest, rows: np.ndarray | slice) -> list[np.ndarray]:
+        """Some rows as a `Runner` of this forest takes them."""
+        return [self.rows.matrix[rows, place] for place in forest.used_features()]
+
+    def evidence(self, score: np.ndarray, leaf_logit: np.ndarray | None = None) -> Evidence:
+        leaves = np.zeros(len(score)) if leaf_logit is None else leaf_logit
+        return Evidence(score, leaves, self.label, self.weight, self.correction)
+
+    def folds(self, wanted: int) -> list[np.ndarray]:
+        """Masks of held-out rows. Ids stay whole, and each fold has both classes; else none."""
+        _, group = np.unique(self.draw, return_inverse=True)
+        rare = self.label if 2 * self.label.sum() <= len(self.label) else ~self.label
+        holds_rare = np.bincount(group, rare) > 0
+        count = min(wanted, int(holds_rare.sum()))
+        # Dealing the groups round, those with the rarer class first, keeps the classes' shares.
+        fold = np.argsort(np.argsort(~holds_rare, kind="stable"))[group] % count
+        masks = [fold == number for number in range(count)]
+        return masks if count > 1 and not any(rare[mask].all() for mask in masks) else []
+
+
+def _unit_mean(weight: np.ndarray) -> np.ndarray:
+    return np.asarray(weight / weight.mean())
+
+
+def _order(ids: np.ndarray | None, content: np.ndarray) -> np.ndarray:
+    if ids is None:
+        return np.argsort(content)
+    text = pa.array(ids, pa.large_string())
+    keys = pa.table({"length": pc.utf8_length(text), "id": text, "content": content})
+    return np.asarray(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))

@@ -1,0 +1,152 @@
+"""From a sample to a model: `train` grows a forest, and `calibrate` keeps one."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from calibration import artifact, drift
+from calibration.calibrators import ON_LEAVES
+from calibration.calibrators.shift import Uncalibrated
+from calibration.features import Feature
+from calibration.forest.arrays import Forest
+from calibration.labels import Target
+from calibration.logits import row_losses
+from calibration.model import Model
+from calibration.record import Baseline, Choice, Record
+from calibration.reliability import metrics
+from calibration.sample import Sample
+from calibration.scorer import ScoreColumn, Scorer
+from calibration.sketch import sketch
+from calibration.training import choosing, exactness, growing, leaf_regression
+from calibration.training.design import Design
+from calibration.training.libraries.base import Recipe
+from calibration.training.options import CalibratorOptions
+
+_RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
+_log = logging.getLogger("leafcal")
+
+
+@dataclass(frozen=True)
+class Job:
+    """What `train` and `calibrate` share."""
+
+    sample: Sample
+    target: Target
+    calibrator: str
+    options: CalibratorOptions
+    seed: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A forest or score column, where it came from, and the ids that it has seen before."""
+
+    source: Forest | ScoreColumn
+    kind: str
+    params: dict[str, Any]
+    parent: str | None = None
+    id_sketch: tuple[int, ...] = ()
+
+
+def train(job: Job, recipe: Recipe, features: Sequence[Feature], *, keep_order: bool) -> Model:
+    design = Design.of(job.sample, features, job.seed, keep_order=keep_order)
+    # The libraries refuse infinity, and a tree treats it as any other largest value.
+    np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
+    folds = design.folds(job.options.n_folds(len(design.label)))
+    grown = growing.grow(recipe, design, folds)
+    origin = Origin(grown.forest, grown.kind, grown.params)
+    return _finish(job, design, origin, folds, grown.fold_forests, grown.score if folds else None)
+
+
+def calibrate(job: Job, design: Design, origin: Origin) -> Model:
+    raw = Scorer(design.features, origin.source, None, Uncalibrated(0.0))
+    score, _ = _predict(raw, design)
+    folds = design.folds(job.options.n_folds(len(design.label)))
+    forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []
+    return _finish(job, design, origin, folds, forests, score)
+
+
+def _finish(
+    job: Job,
+    design: Design,
+    origin: Origin,
+    folds: list[np.ndarray],
+    fold_forests: list[Forest],
+    score: np.ndarray | None,
+) -> Model:
+    """Choose and fit the calibrator on `score`, which is out of sample, and write the record."""
+    params: dict[str, Any] = job.options.model_dump(exclude_defaults=True)
+    if score is None:
+        note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
+        chosen = choosing.Chosen(Uncalibrated(design.correction), {}, None, [note])
+    else:
+        kinds, notes = choosing.candidates(
+            job.calibrator, design.rarer, has_folds=bool(folds), has_leaves=bool(fold_forests)
+        )
+        leaf_logit = None
+        if set(kinds) & set(ON_LEAVES):
+            params["C"], leaf_logit = leaf_regression.cross_fit(
+                fold_forests, design, folds, job.options
+            )
+        evidence = design.evidence(score, leaf_logit)
+        chosen = choosing.choose(kinds, evidence, folds, rescale=job.options.rescale)
+        chosen = replace(chosen, notes=notes + chosen.notes)
+    for note in chosen.notes:
+        _log.warning("%s", note)
+
+    scorer = Scorer(design.features, origin.source, None, chosen.calibrator)
+    if chosen.calibrator.kind in ON_LEAVES:
+        weights = leaf_regression.fit(scorer.forest, design, params["C"], job.options)
+        scorer = replace(scorer, leaf_weight=weights)
+    held_out = {"score": score, "probability": chosen.probability}
+    figures = {name: _figures(own, design) for name, own in held_out.items() if own is not None}
+    record = Record(
+        label=job.target.label,
+        positive=job.sample.positive,
+        ids=job.target.ids,
+        weight=job.target.weight,
+        seed=job.seed,
+        parent=origin.parent,
+        forest=origin.kind,
+        forest_params=origin.params,
+        sampling=job.sample.sampling,
+        choice=Choice(job.calibrator, params, chosen.losses, figures, tuple(chosen.notes)),
+        baseline=_baseline(scorer, design, chosen.probability),
+        id_sketch=sketch(() if job.sample.ids is None else job.sample.ids, origin.id_sketch),
+    )
+    return Model(artifact.to_bytes(scorer, record))
+
+
+def _predict(scorer: Scorer, design: Design) -> tuple[np.ndarray, np.ndarray]:
+    values = [design.rows.matrix[:, design.features.index(feature)] for feature in scorer.used]
+    return scorer.predict(values, len(design.label))
+
+
+def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
+    figures = metrics.of_rows(prediction, design.label, design.weight)
+    return {name: figures[name] for name in _RECORDED_METRICS}
+
+
+def _baseline(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) -> Baseline:
+    _, probability = _predict(scorer, design)
+    edges = drift.decile_edges(probability)
+    if out_of_fold is not None:
+        seen, unseen = (
+            design.weight @ row_losses(p, design.label) for p in (probability, out_of_fold)
+        )
+        # A model that has memorised its rows is surer of them than it will be of new ones.
+        if seen < 0.8 * unseen:
+            probability = out_of_fold
+    share = design.weight / design.weight.sum()
+    in_bins = np.bincount(np.searchsorted(edges, probability), share, len(edges) + 1)
+    nulls = [share[np.isnan(column)].sum() for column in design.rows.matrix.T] - design.unseen
+    names = [feature.name for feature in design.features]
+    return Baseline(
+        null_share=dict(zip(names, nulls.clip(0, 1).round(12).tolist(), strict=True)),
+        unseen_share=dict(zip(names, design.unseen.tolist(), strict=True)),
+        probability_edges=edges,
+        probability_shares=tuple(in_bins.tolist()),
+    )

@@ -1,0 +1,153 @@
+"""Grow a forest on each fold, choose its shape and number of trees, and grow the final one."""
+
+import json
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from calibration import limits
+from calibration.calibrators import logistic
+from calibration.errors import InputError, first_line
+from calibration.forest.arrays import Forest
+from calibration.forest.runner import Runner
+from calibration.logits import logit, sigmoid
+from calibration.training import exactness, libraries
+from calibration.training.design import Design
+from calibration.training.libraries.base import Converted, Recipe, Rows
+
+_ROUNDS_WITHOUT_FOLDS = 30
+_PARTNER_GAIN = 0.001
+_NOT_RECORDED = ("n_jobs", "verbose", "verbosity", "feature_types")
+_log = logging.getLogger("leafcal")
+
+
+@dataclass(frozen=True)
+class Grown:
+    """The final forest, each fold's forest, and each row's score from the fold that left it out."""
+
+    kind: str
+    params: dict[str, Any]
+    forest: Forest
+    fold_forests: list[Forest]
+    score: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Trial:
+    estimator: Any
+    forests: list[Forest]
+    rounds: list[int]
+    score: np.ndarray
+
+
+def recipe(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> Recipe:
+    """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
+    if isinstance(forest, str):
+        found = libraries.of_kind(forest).recipe(forest, params, seed, n_rows)
+    elif hasattr(forest, "get_params"):
+        estimator = clone(forest)
+        if params:
+            raise InputError(
+                "Give forest_params with a kind of forest; an estimator is used as it is."
+            )
+        found = libraries.of_estimator(forest).own_recipe(estimator, seed)
+    else:
+        raise libraries.unsupported(forest)
+    if isinstance(trees := found.estimators[0].get_params()["n_estimators"], int):
+        limits.check(trees, limits.TREES, "trees", "Ask for fewer.")
+    return found
+
+
+def grow(own: Recipe, design: Design, folds: list[np.ndarray]) -> Grown:
+    trials = [
+        _cross_fit(own, estimator, design, folds, shape)
+        for shape, estimator in enumerate(own.estimators if folds else own.estimators[:1])
+    ]
+    chosen = _best_team(trials, design) if len(trials) > 1 else trials
+    finals = [_final(own, trial, design, len(folds)) for trial in chosen]
+    params, *partner = (settings for _, settings in finals)
+    return Grown(
+        kind=own.kind,
+        params=params | {"averaged_with": partner[0]} if partner else params,
+        forest=Forest.mean([forest for forest, _ in finals]),
+        fold_forests=[Forest.mean(team) for team in zip(*(t.forests for t in chosen), strict=True)],
+        score=sigmoid(_mean_logit(chosen)) if partner else chosen[0].score,
+    )
+
+
+def _best_team(trials: list[_Trial], design: Design) -> list[_Trial]:
+    """The best shape, and a second one if their mean earns the cost of scoring both."""
+
+    def loss(team: list[_Trial]) -> float:
+        cost = 1 + _PARTNER_GAIN * (len(team) - 1)
+        return cost * logistic.rescaled_loss(_mean_logit(team), design.label, design.weight)
+
+    (best,) = min(([trial] for trial in trials), key=loss)
+    return min([[best], *([best, other] for other in trials if other is not best)], key=loss)
+
+
+def _mean_logit(team: list[_Trial]) -> np.ndarray:
+    return np.mean([logit(trial.score) for trial in team], axis=0)
+
+
+def _final(
+    own: Recipe, trial: _Trial, design: Design, n_folds: int
+) -> tuple[Forest, dict[str, Any]]:
+    estimator = clone(trial.estimator)
+    if own.patience:
+        # The final forest sees more rows than a fold's did, and can use a few more rounds.
+        rounds = np.mean(trial.rounds) * (1 + 0.5 / n_folds) if n_folds else _ROUNDS_WITHOUT_FOLDS
+        estimator.set_params(n_estimators=min(round(rounds), estimator.n_estimators or 100))
+    _log.info("Fitting the final %s forest", own.kind)
+    converted, _ = _fit(own, estimator, design, design.rows, None)
+    exactness.check(converted, design.rows.matrix)
+    return converted.forest, _settings(estimator)
+
+
+def _cross_fit(
+    own: Recipe, estimator: Any, design: Design, folds: list[np.ndarray], shape: int
+) -> _Trial:
+    trial = _Trial(estimator, [], [], np.full(len(design.label), np.nan))
+    which = f", shape {shape + 1} of {len(own.estimators)}" if len(own.estimators) > 1 else ""
+    for number, held in enumerate(folds, 1):
+        _log.info("Fitting %s%s, fold %d of %d", own.kind, which, number, len(folds))
+        stop = (design.rows.take(held), own.patience) if own.patience else None
+        converted, rounds = _fit(own, clone(estimator), design, design.rows.take(~held), stop)
+        forest = converted.forest
+        forest.validate(converted.n_features)
+        sums = Runner(forest).sums(design.columns(forest, held), int(held.sum()))
+        trial.score[held] = forest.score(sums[:, 0])
+        trial.forests.append(forest)
+        trial.rounds.append(rounds or 0)
+    return trial
+
+
+def _fit(
+    own: Recipe, estimator: Any, design: Design, rows: Rows, stop: tuple[Rows, int] | None
+) -> tuple[Converted, int | None]:
+    library = libraries.of_kind(own.kind)
+    categorical = [n for n, feature in enumerate(design.features) if feature.kind == "category"]
+    try:
+        rounds = library.fit(estimator, rows, categorical, stop)
+    except Exception as error:
+        # Each library has its own error classes, and all of them mean a bad setting here.
+        if isinstance(error, MemoryError):
+            raise
+        raise InputError(
+            f"{own.kind} could not be fitted: {first_line(error)}\nCheck the forest's settings."
+        ) from error
+    return library.convert(estimator), rounds
+
+
+def _settings(estimator: Any) -> dict[str, Any]:
+    """The plain settings, as JSON holds them, without those that cannot change the trees."""
+    plain = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in estimator.get_params().items()
+        if name not in _NOT_RECORDED and value is not None
+    }
+    text = json.dumps(plain, default=lambda value: type(value).__name__, skipkeys=True)
+    return dict(json.loads(text, parse_constant=str))

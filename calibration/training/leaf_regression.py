@@ -1,0 +1,129 @@
+"""A logistic regression on one-hot leaves, cross-fitted, with its penalty searched."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from calibration.calibrators import logistic
+from calibration.forest.arrays import Forest
+from calibration.forest.runner import Runner
+from calibration.logits import row_losses, sigmoid
+from calibration.sample import quotas
+from calibration.training.design import Design
+from calibration.training.options import CalibratorOptions
+
+# Rows x trees in one regression. A given C belongs to a number of rows, so it gets far more room.
+_CELLS_SEARCHED = 4_000_000
+_CELLS_GIVEN = 50_000_000
+_STEP = 4.0
+_log = logging.getLogger("leafcal")
+
+
+class _Regression:
+    """The regression on one forest's leaves, refitted from its last solution as C grows."""
+
+    def __init__(
+        self, forest: Forest, design: Design, rows: np.ndarray, options: CalibratorOptions
+    ) -> None:
+        self._forest, self._design = forest, design
+        cells = _CELLS_SEARCHED if options.C is None else _CELLS_GIVEN
+        rows, self._correction = _bounded(design, rows, max(cells // forest.n_trees, 2000))
+        leaves = Runner(forest).leaves(design.columns(forest, rows), len(rows))
+        starts = np.arange(0, leaves.size + 1, forest.n_trees, dtype=np.int32)
+        # Columns come from the trees, not the data: a leaf that no row reached gets weight 0.
+        self._one_hot = sparse.csr_array(
+            (np.ones(leaves.size), leaves.ravel(), starts), (len(rows), forest.n_leaves)
+        )
+        self._label = design.rows.label[rows]
+        self._weight = None if design.rows.weight is None else design.rows.weight[rows]
+        self._model = LogisticRegression(
+            fit_intercept=options.fit_intercept, warm_start=True, max_iter=options.max_iter
+        )
+
+    def weights(self, c: float, tolerance: float) -> np.ndarray:
+        """A weight for each leaf. Each row reaches one leaf a tree, so they share the intercept."""
+        self._model.set_params(C=c, tol=tolerance).fit(self._one_hot, self._label, self._weight)
+        intercept = self._model.intercept_[0] + self._correction
+        return np.asarray(self._model.coef_[0] + intercept / self._forest.n_trees)
+
+    def logits(self, weights: np.ndarray, held: np.ndarray) -> np.ndarray:
+        columns = self._design.columns(self._forest, held)
+        return Runner(self._forest, weights).sums(columns, int(held.sum()))[:, 1]
+
+
+def cross_fit(
+    forests: Sequence[Forest], design: Design, folds: list[np.ndarray], options: CalibratorOptions
+) -> tuple[float, np.ndarray]:
+    """C, and each row's logit from the fold that left it out.
+
+    Unless it is given, C rises until the held-out loss no longer falls.
+    """
+    regressions = [
+        _Regression(forest, design, np.flatnonzero(~held), options)
+        for forest, held in zip(forests, folds, strict=True)
+    ]
+
+    def out_of_fold(c: float) -> np.ndarray:
+        _log.info("Fitting the leaf regression with C = %.2g", c)
+        with _quiet(), ThreadPoolExecutor(os.cpu_count()) as pool:
+            # At scikit-learn's default tolerance a warm start takes no step at all.
+            weights = list(pool.map(lambda own: own.weights(c, 1e-5), regressions))
+        logits = np.empty(len(design.label))
+        for regression, own, held in zip(regressions, weights, folds, strict=True):
+            logits[held] = regression.logits(own, held)
+        return logits
+
+    if options.C is not None:
+        return options.C, out_of_fold(options.C)
+    c = 0.05 / float(np.mean([forest.n_trees for forest in forests]))
+    best = (np.inf, c, np.empty(0))
+    while c < 100:
+        logits = out_of_fold(c)
+        loss = (
+            logistic.rescaled_loss(logits, design.label, design.weight)
+            if options.rescale
+            else (
+                float(design.weight @ row_losses(sigmoid(logits + design.correction), design.label))
+            )
+        )
+        if loss >= best[0]:
+            break
+        best, c = (loss, c, logits), c * _STEP
+    return best[1:]
+
+
+def fit(forest: Forest, design: Design, c: float, options: CalibratorOptions) -> np.ndarray:
+    """The final forest's leaf weights."""
+    _log.info("Fitting the final leaf regression")
+    regression = _Regression(forest, design, np.arange(len(design.label)), options)
+    with _quiet():
+        return regression.weights(c, options.tol or (1e-6 if options.C is None else 1e-10))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """One BLAS thread makes the fit repeatable. Held-out loss judges one that stops short."""
+    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
+
+
+def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, float]:
+    """At most `most` of the rows, sparing a rare class, and the logit that this takes off."""
+    if len(rows) <= most:
+        return rows, 0.0
+    drawn = rows[np.argsort(design.draw[rows] << np.uint64(32), kind="stable")]
+    classes = {positive: drawn[design.label[drawn] == positive] for positive in (False, True)}
+    quota = quotas({positive: len(own) for positive, own in classes.items()}, most)
+    rate = {positive: quota[positive] / len(own) for positive, own in classes.items()}
+    kept = np.concatenate([own[: quota[positive]] for positive, own in classes.items()])
+    return np.sort(kept), float(np.log(rate[False] / rate[True]))

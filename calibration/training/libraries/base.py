@@ -1,0 +1,86 @@
+"""The interface that each library's module fills in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from calibration.errors import InputError, shown, suggestion
+from calibration.forest.arrays import Forest
+
+MOST_ROUNDS = 1000
+PATIENCE = 40
+
+
+class Rows(NamedTuple):
+    """A matrix of rows x features, with NaN for a missing value, and labels of 0 and 1."""
+
+    matrix: np.ndarray
+    label: np.ndarray
+    weight: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        weight = None if self.weight is None else self.weight[rows]
+        return Rows(self.matrix[rows], self.label[rows], weight)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Unfitted estimators to choose among. With `patience`, each stops early on held-out rows."""
+
+    kind: str
+    estimators: Sequence[Any]
+    patience: int | None = None
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A fitted model in the neutral form, and the library's own answers to check it by.
+
+    `categories` holds, by feature, the values behind the codes, where the model knows them.
+    `name_form` is what the library does to a column's name before it stores it.
+    """
+
+    kind: str
+    forest: Forest
+    score: Callable[[np.ndarray], np.ndarray]
+    leaves: Callable[[np.ndarray], np.ndarray]
+    n_features: int
+    names: Sequence[str] | None
+    categories: Mapping[int, Sequence[object]]
+    name_form: Callable[[str], str] = str
+    tolerance: float = 1e-9
+    takes_missing: bool = True
+
+
+class Library(Protocol):
+    def recipe(self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Recipe:
+        """leafcal's defaults for a sample of this size, under the user's settings."""
+
+    def own_recipe(self, estimator: Any, seed: int) -> Recipe:
+        """A user's estimator, as it is."""
+
+    def fit(
+        self, estimator: Any, rows: Rows, categorical: Sequence[int], stop: tuple[Rows, int] | None
+    ) -> int | None:
+        """Fit in place. Given rows to stop on and a patience, give the best number of rounds."""
+
+    def convert(self, model: Any) -> Converted:
+        """Read a fitted estimator or booster."""
+
+
+def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) -> dict[str, Any]:
+    """Put each setting under its one name. `known` maps every name and alias to that name."""
+    found: dict[str, Any] = {}
+    for name, value in params.items():
+        if name not in known:
+            raise InputError(
+                f"Unknown setting forest.params.{name} for {kind}.\n{suggestion(name, known)}"
+            )
+        if found.setdefault(known[name], value) != value:
+            raise InputError(
+                f"The setting {shown(known[name])} is given twice, under two of its names.\n"
+                "Keep one of them."
+            )
+    return found

@@ -1,0 +1,158 @@
+"""LightGBM."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import lightgbm
+from lightgbm.basic import _ConfigAliases
+
+from calibration.errors import InputError
+from calibration.forest import from_lightgbm
+from calibration.training.libraries import unsupported
+from calibration.training.libraries.base import (
+    MOST_ROUNDS,
+    PATIENCE,
+    Converted,
+    Recipe,
+    Rows,
+    canonical,
+)
+
+_DEFAULTS = {
+    "learning_rate": 0.05,
+    "num_leaves": 31,
+    "subsample": 0.8,
+    "subsample_freq": 1,
+    "colsample_bytree": 0.6,
+    "reg_lambda": 5.0,
+    "verbosity": -1,
+    # With these two, the trees do not depend on the number of threads.
+    "deterministic": True,
+    "force_col_wise": True,
+}
+# No one shape suits every table, so the folds choose: see docs/calibration.md.
+_SHAPES: list[dict[str, Any]] = [
+    {},
+    {"num_leaves": 6, "learning_rate": 0.08, "colsample_bytree": 0.5},
+    {
+        "extra_trees": True,
+        "learning_rate": 0.08,
+        "colsample_bytree": 0.8,
+        "reg_lambda": 2.0,
+        "min_child_samples": 10,
+    },
+    {
+        "num_leaves": 63,
+        "subsample": 1.0,
+        "colsample_bytree": 0.7,
+        "reg_lambda": 0.1,
+        "min_child_samples": 10,
+    },
+]
+_LARGE = 200_000  # rows, beyond which there is time for two shapes only, and larger steps
+_LARGE_SHAPES = [_SHAPES[1] | {"learning_rate": 0.2}, _SHAPES[3] | {"learning_rate": 0.1}]
+_SHAPELESS = {"verbosity", "n_jobs", "random_state"}
+
+
+def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Recipe:
+    given = canonical(params, _names(), kind)
+    patience = given.pop("early_stopping_round", None)
+    if patience is None and "n_estimators" not in given and given.get("boosting_type") != "dart":
+        patience = PATIENCE
+    base = _DEFAULTS | {"random_state": seed, "min_child_samples": min(20, n_rows // 20 + 1)}
+    if patience:
+        base["n_estimators"] = MOST_ROUNDS
+    if any(given.get(name) for name in ("is_unbalance", "scale_pos_weight", "class_weight")):
+        base["metric"] = "auc"  # class weights worsen log loss from the first round on
+    if given.get("force_row_wise"):
+        del base["force_col_wise"]
+    if "goss" in (given.get("boosting_type"), given.get("data_sample_strategy")):
+        base |= {"subsample": 1.0, "subsample_freq": 0}
+    shapes = _LARGE_SHAPES if n_rows > _LARGE else _SHAPES
+    if not given.keys() <= _SHAPELESS:
+        shapes = [{}]
+    estimators = [lightgbm.LGBMClassifier(**base | shape | given) for shape in shapes]
+    return Recipe(kind, estimators, patience or None)
+
+
+def _names() -> dict[str, str]:
+    """Each name that LightGBM knows, mapped to the one that its estimator takes."""
+    own = lightgbm.LGBMClassifier().get_params()
+    known = {name: name for name in own}
+    for name, aliases in _ConfigAliases._get_all_param_aliases().items():
+        group = [name, *aliases]
+        known |= dict.fromkeys(group, next((alias for alias in group if alias in own), name))
+    return known
+
+
+def own_recipe(estimator: Any, seed: int) -> Recipe:
+    if not isinstance(estimator, lightgbm.LGBMClassifier):
+        raise unsupported(estimator)
+    params = estimator.get_params()
+    if not {"verbose", "verbosity"} & params.keys():
+        estimator.set_params(verbosity=-1)  # LightGBM would write to stdout, where results go
+    stopping = [name for name in params if _names().get(name) == "early_stopping_round"]
+    estimator.set_params(**dict.fromkeys(stopping))
+    return Recipe("lightgbm", [estimator], (params[stopping[0]] or None) if stopping else None)
+
+
+def fit(
+    estimator: Any, rows: Rows, categorical: Sequence[int], stop: tuple[Rows, int] | None
+) -> int | None:
+    options: dict[str, Any] = {}
+    if stop:
+        held, patience = stop
+        if "eval_X" in inspect.signature(estimator.fit).parameters:  # from LightGBM 4.7
+            options = {"eval_X": held.matrix, "eval_y": held.label}
+        else:
+            options = {"eval_set": [(held.matrix, held.label)]}
+        options["eval_sample_weight"] = [held.weight]
+        options["callbacks"] = [lightgbm.early_stopping(patience, True, verbose=False)]
+    estimator.fit(
+        rows.matrix, rows.label, rows.weight, categorical_feature=list(categorical), **options
+    )
+    return (estimator.best_iteration_ or estimator.n_iter_) if stop else None
+
+
+def load(data: bytes) -> lightgbm.Booster:
+    text = data.decode().replace("\r\n", "\n")
+    # LightGBM ends the whole process on some damaged files; its own sizes show the damage first.
+    sizes = re.search(r"^tree_sizes=(.*)\n\n", text, re.MULTILINE)
+    end = sizes.end() + sum(map(int, sizes[1].split())) if sizes else 0
+    if not text.encode().startswith(b"end of trees", len(text[:end].encode())):
+        raise ValueError("its trees are cut short or were edited")
+    return lightgbm.Booster(model_str=text)
+
+
+def convert(model: Any) -> Converted:
+    booster = model if isinstance(model, lightgbm.Booster) else model.booster_
+    text = booster.model_to_string()
+    names = booster.feature_name()
+    return Converted(
+        kind="lightgbm",
+        forest=from_lightgbm.convert(text),
+        score=booster.predict,
+        leaves=lambda matrix: booster.predict(matrix, pred_leaf=True),
+        n_features=len(names),
+        names=None if names == [f"Column_{n}" for n in range(len(names))] else names,
+        categories=_categories(booster.pandas_categorical or [], text),
+        name_form=lambda name: name.replace(" ", "_"),
+    )
+
+
+def _categories(lists: list[list[object]], text: str) -> dict[int, list[object]]:
+    """LightGBM keeps a list for each category column of pandas, but not which column that was."""
+    if not lists:
+        return {}
+    marked = re.search(r"^\[categorical_feature: ([0-9,]+)\]$", text, re.MULTILINE)
+    places = sorted(map(int, marked[1].split(","))) if marked else []
+    if len(places) != len(lists):
+        raise InputError(
+            f"This LightGBM model lists the categories of {len(lists)} pandas columns but treats "
+            f"{len(places)} features as categorical, so leafcal cannot tell which is which.\n"
+            "Train it with just its category columns in categorical_feature, or calibrate a "
+            "column of its scores with --score-column."
+        )
+    return dict(zip(places, lists, strict=True))

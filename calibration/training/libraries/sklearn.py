@@ -1,0 +1,87 @@
+"""scikit-learn's ExtraTrees, random forest and AdaBoost. They split categories by their codes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import AdaBoostClassifier, ExtraTreesClassifier, RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from calibration.forest import from_sklearn
+from calibration.forest.plan import EXITS
+from calibration.training.libraries import unsupported
+from calibration.training.libraries.base import Converted, Recipe, Rows, canonical
+
+_CLASSES = {
+    "extra_trees": ExtraTreesClassifier,
+    "random_forest": RandomForestClassifier,
+    "adaboost": AdaBoostClassifier,
+}
+
+
+def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Recipe:
+    if kind == "adaboost":
+        estimator = AdaBoostClassifier(DecisionTreeClassifier(max_depth=3), learning_rate=0.5)
+        params = {name: value for name, value in params.items() if name != "verbose"}
+    else:
+        estimator = _CLASSES[kind](
+            max_leaf_nodes=EXITS,
+            min_samples_leaf=min(5, n_rows // 50 + 1),
+            max_features=0.5 if kind == "extra_trees" else "sqrt",
+            n_jobs=-1,
+        )
+    estimator.set_params(n_estimators=100, random_state=seed)
+    known = {name: name for name in estimator.get_params()}
+    return Recipe(kind, [estimator.set_params(**canonical(params, known, kind))])
+
+
+def own_recipe(estimator: Any, seed: int) -> Recipe:
+    kind = _kind(estimator)
+    if estimator.random_state is None:
+        estimator.set_params(random_state=seed)
+    return Recipe(kind, [estimator])
+
+
+def _kind(estimator: Any) -> str:
+    member = getattr(estimator, "estimator", None)
+    if not isinstance(member, DecisionTreeClassifier | None):
+        raise unsupported(member)
+    for kind, own in _CLASSES.items():
+        if isinstance(estimator, own):
+            return kind
+    raise unsupported(estimator)
+
+
+def fit(
+    estimator: Any, rows: Rows, categorical: Sequence[int], stop: tuple[Rows, int] | None
+) -> int | None:
+    matrix = rows.matrix
+    if isinstance(estimator, AdaBoostClassifier):
+        # Below every value, so that each split sends missing values left, as the converter does.
+        lowest = np.fmin.reduce(matrix, axis=0, initial=0.0)
+        matrix = np.where(np.isnan(matrix), 2 * lowest - 1, matrix)
+    estimator.fit(matrix, rows.label, sample_weight=rows.weight)
+    return None
+
+
+def convert(model: Any) -> Converted:
+    kind = _kind(model)
+    if getattr(model, "n_outputs_", 1) != 1:
+        raise unsupported(model)
+    boosted = kind == "adaboost"
+    names = getattr(model, "feature_names_in_", None)
+    return Converted(
+        kind=kind,
+        forest=(from_sklearn.convert_adaboost if boosted else from_sklearn.convert_bagged)(model),
+        score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
+        leaves=lambda matrix: np.column_stack([tree.apply(matrix) for tree in model.estimators_]),
+        n_features=model.n_features_in_,
+        names=None if names is None else list(names),
+        categories={},
+        takes_missing=not boosted,
+    )
+
+
+def _named(matrix: np.ndarray, names: np.ndarray | None) -> Any:
+    return matrix if names is None else pd.DataFrame(matrix, columns=names)

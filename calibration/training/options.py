@@ -1,0 +1,44 @@
+"""The calibrator's settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from calibration.calibrators import BY_KIND
+from calibration.errors import InputError, shown, suggestion
+
+
+class CalibratorOptions(BaseModel):
+    """`calibrator.params.*`. All but `folds` belong to the regression on the leaves."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    folds: int | None = Field(None, ge=2, le=20)
+    C: float | None = Field(None, gt=0)
+    fit_intercept: bool = True
+    rescale: bool = True
+    tol: float | None = Field(None, gt=0)
+    max_iter: int = Field(1000, ge=1)
+
+    def n_folds(self, n_rows: int) -> int:
+        return self.folds or (5 if n_rows <= 50_000 else 3)
+
+
+def calibrator_options(kind: str, params: Mapping[str, Any]) -> CalibratorOptions:
+    """Refuse an unknown calibrator or setting."""
+    if kind not in (kinds := ["auto", *BY_KIND]):
+        raise InputError(f"Unknown calibrator {shown(kind)}.\n{suggestion(str(kind), kinds)}")
+    known = CalibratorOptions.model_fields
+    if unknown := [name for name in params if name not in known]:
+        raise InputError(
+            f"Unknown setting calibrator.params.{unknown[0]}.\n{suggestion(str(unknown[0]), known)}"
+        )
+    try:
+        return CalibratorOptions(**params)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(
+            f"Setting calibrator.params.{fault['loc'][0]} is {shown(fault['input'])}.\n"
+            f"{fault['msg']}."
+        ) from None
