@@ -1,0 +1,220 @@
+"""The public functions. Each takes a Spark DataFrame, classic or Connect, or a pandas one."""
+
+import warnings
+from collections.abc import Mapping
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from calibration import limits, names, storage
+from calibration.batches import added_columns
+from calibration.errors import InputError
+from calibration.labelling import Labelling, engine_of
+from calibration.model import Model
+from calibration.names import OneOrMany
+from calibration.sample import MAX_ROWS
+from calibration.scorer import Scorer
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from calibration.report import Report
+
+Frame = TypeVar("Frame")
+
+
+def train(
+    table: Frame,
+    label: str,
+    *,
+    positive: object = None,
+    weight: str | None = None,
+    id: OneOrMany = None,
+    drop: OneOrMany = None,
+    category: OneOrMany = None,
+    label_input: Frame | None = None,
+    on: OneOrMany = None,
+    unlabelled: Literal["exclude", "negative"] = "exclude",
+    forest: Any = "lightgbm",
+    forest_params: Mapping[str, Any] | None = None,
+    calibrator: str = "auto",
+    calibrator_params: Mapping[str, Any] | None = None,
+    max_rows: int = MAX_ROWS,
+    seed: int = 0,
+) -> Model:
+    """Fit a forest and its calibrator on the driver, from a sample of at most `max_rows` rows.
+
+    Every column is a feature but the label, the weight, the ids, the join's keys and `drop`.
+
+    Args:
+        table: The rows to learn from.
+        label: The column that says what happened: 1/0, true/false, yes/no, or any two values.
+        positive: The label's value for the event, where the values do not make it plain.
+        weight: A column of row weights. Rows of weight 0 or null are left out and counted.
+        id: The columns that identify a row or customer. Rows of one id stay in one fold.
+        drop: Columns that are not features.
+        category: Features to read as categories though they hold numbers.
+        label_input: A table of labels that arrived later, joined on `on` or else on `id`.
+        on: The join's keys, each `column` or `column=label_table_column`.
+        unlabelled: Whether rows that find no label are left out or count as negative.
+        forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost` or `xgboost`; or an unfitted
+            estimator of one of these, which is used as it is.
+        forest_params: The library's own settings, laid over leafcal's defaults.
+        calibrator: `auto`, `leaf_lr`, `platt`, `blend`, `beta`, `shift`, `isotonic` or `none`.
+        calibrator_params: `folds`; and `C`, `fit_intercept`, `rescale`, `tol` and `max_iter` for
+            the regression on the leaves.
+        max_rows: The sample's size. A rare class is kept whole, and corrected for.
+        seed: Decides the sample, the folds and the forest.
+
+    >>> model = calibration.train(last_year, label="churned", id="customer_id", calibrator="platt")
+    >>> model.describe()["calibrator"]["kind"]
+    'platt'
+    """
+    from calibration.learning import Learning
+
+    labelling = Labelling(label, positive, weight, id, label_input, on, unlabelled)
+    learning = Learning(labelling, drop, calibrator, calibrator_params, max_rows, seed)
+    return learning.train(table, forest, forest_params, category)
+
+
+def calibrate(
+    table: Frame,
+    label: str | None = None,
+    *,
+    forest: Any = None,
+    forest_file: str | PathLike[str] | None = None,
+    score_column: str | None = None,
+    positive: object = None,
+    weight: str | None = None,
+    id: OneOrMany = None,
+    drop: OneOrMany = None,
+    label_input: Frame | None = None,
+    on: OneOrMany = None,
+    unlabelled: Literal["exclude", "negative"] = "exclude",
+    calibrator: str = "auto",
+    calibrator_params: Mapping[str, Any] | None = None,
+    max_rows: int = MAX_ROWS,
+    seed: int = 0,
+) -> Model:
+    """Keep a forest, and fit a new calibrator on rows that it has not seen.
+
+    Give exactly one of the first three arguments below. The others are those of `train`.
+
+    Args:
+        forest: A leafcal model, which supplies the label, ids and positive value; or a fitted
+            estimator or booster.
+        forest_file: The path or URI of a LightGBM or XGBoost model file.
+        score_column: A column of any other system's scores, on any scale. The new model scores
+            tables that hold this column.
+
+    >>> fresh = calibration.calibrate(this_year, forest=model, calibrator="shift")
+    >>> fresh.describe()["parent"] == model.model_id
+    True
+    """
+    from calibration.learning import Learning
+    from calibration.training import adopting
+
+    if sum(own is not None for own in (forest, forest_file, score_column)) != 1:
+        raise InputError("Give exactly one of forest, forest_file and score_column.")
+    labelling = Labelling(label, positive, weight, id, label_input, on, unlabelled)
+    learning = Learning(labelling, drop, calibrator, calibrator_params, max_rows, seed)
+    return learning.calibrate(table, adopting.of(forest_file or forest, score_column))
+
+
+def score(table: Frame, model: Model, *, prefix: str = "", leaves: bool = False) -> Frame:
+    """Add `score` and `probability`, and with `leaves` each tree's leaf, to a table's columns.
+
+    On Spark this is lazy, runs the model once for each row, and changes no setting of the session.
+    `prefix` goes before each added name, so that several models can stand side by side.
+
+    >>> calibration.score(this_year, model, prefix="churn_").columns[-2:].tolist()
+    ['churn_score', 'churn_probability']
+    """
+    engine = engine_of(table)
+    _require_model(model).check_leaves(leaves)
+    names.refuse_clashes(
+        engine.column_names(table), [prefix + own for own in added_columns(leaves)]
+    )
+    scored: Frame = engine.score(table, model, prefix, leaves)
+    return scored
+
+
+def evaluate(
+    table: Frame,
+    label: str | None = None,
+    *,
+    model: Model | None = None,
+    probability: OneOrMany = None,
+    positive: object = None,
+    weight: str | None = None,
+    id: OneOrMany = None,
+    label_input: Frame | None = None,
+    on: OneOrMany = None,
+    unlabelled: Literal["exclude", "negative"] = "exclude",
+    by: OneOrMany = None,
+    bins: int = 20,
+    binning: Literal["uniform", "quantile", "logit"] = "uniform",
+    gate: OneOrMany = None,
+) -> "Report":
+    """Measure how well predictions can be taken as probabilities. No row comes to the driver.
+
+    With neither `model` nor `probability`, it takes the column `probability`, and `score` where
+    that is present. The label arguments are those of `train`.
+
+    Args:
+        model: Scores the table first, and supplies the label, ids and positive value.
+        probability: The columns to evaluate, from any system. Values must lie in [0, 1].
+        by: Segmentations, each a column or several joined by commas.
+        bins: The number of reliability bins.
+        binning: Bins of equal width, of equal weight, or of equal width in log odds.
+        gate: Rules such as `ece<0.03`. A failed one raises nothing: see `Report.passed`.
+
+    >>> report = calibration.evaluate(this_year, model=model, by="plan", gate="auc>0.6")
+    >>> report.passed, report.metrics["rows"] == len(this_year)
+    (True, True)
+    """
+    from calibration.evaluation import Evaluation
+
+    if model is not None:
+        _require_model(model)
+    labelling = Labelling(label, positive, weight, id, label_input, on, unlabelled)
+    report = Evaluation(labelling, model, probability, by, bins, binning, gate).run(table)
+    for warning in report.metrics["warnings"]:
+        warnings.warn(warning, stacklevel=2)
+    return report
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """Open a saved model from a path or URI. Nothing in the file is run.
+
+    >>> model.save("churn.model")
+    >>> calibration.load("churn.model").features == model.features
+    True
+    """
+    data = storage.read(path, "model", limits.MODEL_BYTES)
+    try:
+        return Model(data)
+    except InputError as error:
+        raise InputError(f"Cannot open the model {path}.\n{error}") from None
+
+
+def register(spark: "SparkSession", name: str, model: Model) -> None:
+    """Make a model a SQL function that takes a struct of its features and gives the probability.
+
+    >>> calibration.register(spark, "churn", model)
+    >>> spark.createDataFrame(this_year).createOrReplaceTempView("customers")
+    >>> spark.sql("SELECT customer_id, churn(struct(*)) AS probability FROM customers").columns
+    ['customer_id', 'probability']
+    """
+    from calibration.spark import sql
+
+    _require_model(model)
+    sql.register(spark, name, model)
+
+
+def _require_model(model: object) -> Scorer:
+    if not isinstance(model, Model):
+        raise InputError(
+            f"Expected a leafcal model, but got {type(model).__name__}.\n"
+            "Get one from calibration.train, calibration.calibrate or calibration.load."
+        )
+    return model._scorer

@@ -1,0 +1,101 @@
+"""leafcal as a scikit-learn classifier."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from calibration import api
+from calibration.errors import InputError
+from calibration.sample import MAX_ROWS
+
+_LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
+
+
+class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A binary classifier over `calibration.train`, whose arguments it takes.
+
+    A pandas frame may hold text, categories, dates and missing values. After `fit`, `model_` is
+    the leafcal model, to be saved or to score a Spark table.
+
+    >>> X, y = last_year.drop(columns=["customer_id", "churned"]), last_year["churned"]
+    >>> classifier = calibration.CalibratedForestClassifier("random_forest", "platt").fit(X, y)
+    >>> classifier.predict_proba(X[:3]).shape
+    (3, 2)
+    """
+
+    def __init__(
+        self,
+        forest: Any = "lightgbm",
+        calibrator: str = "auto",
+        *,
+        forest_params: Mapping[str, Any] | None = None,
+        calibrator_params: Mapping[str, Any] | None = None,
+        max_rows: int = MAX_ROWS,
+        seed: int = 0,
+    ) -> None:
+        self.forest = forest
+        self.calibrator = calibrator
+        self.forest_params = forest_params
+        self.calibrator_params = calibrator_params
+        self.max_rows = max_rows
+        self.seed = seed
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows of one of `groups` stay in one fold. The second of `classes_` is the positive."""
+        table = self._table(X, y=y, reset=True)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        check_consistent_length(table, y, groups)
+        check_classification_targets(y)
+        self.classes_, label = np.unique(y, return_inverse=True)
+        if len(self.classes_) != 2:
+            held = "1 class" if len(self.classes_) == 1 else f"{len(self.classes_)} classes"
+            raise InputError(f"Only binary classification is supported. y holds {held}.")
+        added = {_LABEL: label, _WEIGHT: _check_sample_weight(sample_weight, label)}
+        if groups is not None:
+            added[_GROUP] = np.asarray(groups)
+        self.model_ = api.train(
+            table.assign(**added),
+            _LABEL,
+            weight=_WEIGHT,
+            id=None if groups is None else _GROUP,
+            **self.get_params(deep=False),
+        )
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        probability = self.model_.predict(self._table(X, reset=False))["probability"].to_numpy()
+        return np.column_stack([1 - probability, probability])
+
+    def predict(self, X: Any) -> np.ndarray:
+        likelier = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likelier])
+
+    def _table(self, X: Any, *, reset: bool, y: Any = "no_validation") -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, y, reset=reset, skip_check_array=True)
+        else:
+            options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
+            validate_data(
+                self, X := check_array(X, **options), y, reset=reset, skip_check_array=True
+            )
+        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
+        return pd.DataFrame(X).set_axis(list(names), axis="columns")

@@ -1,0 +1,111 @@
+"""The steps of `evaluate`: check the settings, score if asked, scan, and make the report."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, get_args
+
+from calibration import gates, limits, names
+from calibration.errors import InputError, shown, suggestion
+from calibration.labelling import Labelling, engine_of
+from calibration.model import Model
+from calibration.names import OneOrMany
+from calibration.reliability import metrics, scan
+from calibration.reliability.bins import Binning
+from calibration.reliability.cells import Grid
+from calibration.report import Report
+
+# Gives a table with at least the named columns, and the model's under the given prefix.
+AddScores = Callable[[Sequence[str], str], Any]
+_PREFIX = "__leafcal_own_"
+_log = logging.getLogger("leafcal")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The settings of `evaluate`. Making one checks them."""
+
+    labelling: Labelling
+    model: Model | None
+    probability: OneOrMany
+    by: OneOrMany
+    bins: int
+    binning: Binning
+    gate: OneOrMany
+
+    def __post_init__(self) -> None:
+        if self.model is not None and self.probability:
+            raise InputError("Give --model or --probability, not both.")
+        if self.binning not in (known := get_args(Binning)):
+            raise InputError(
+                f"Unknown binning {shown(self.binning)}.\n{suggestion(self.binning, known)}"
+            )
+        if not isinstance(self.bins, Integral) or self.bins < 1:
+            raise InputError(f"bins is {shown(self.bins)}.\nGive a whole number, 1 or more.")
+        limits.check(self.bins, limits.BINS, "bins", "Ask for fewer.")
+        self._gates()
+
+    def _gates(self) -> list[gates.Gate]:
+        return gates.parse(names.as_list(self.gate), (*metrics.NAMES, "rows"))
+
+    def run(self, table: Any, add_scores: AddScores | None = None) -> Report:
+        engine = engine_of(table)
+        present = engine.column_names(table)
+        self._look_first(table, present)
+        if self.model is None:
+            default = ["score"] * names.has(present, "score") + ["probability"]
+            found = names.find_all(
+                present, names.as_list(self.probability) or default, "probability"
+            )
+            columns = {name: name for name in found}
+        else:
+            columns = {name: _PREFIX + name for name in ("score", "probability")}
+            if add_scores is None:
+                table = engine.score(table, self.model, _PREFIX, False)
+            else:
+                table = add_scores(
+                    [name for name in present if names.has(self.wanted(), name)], _PREFIX
+                )
+            present = [*present, *columns.values()]
+        labelled, target = self.labelling.apply(table, self.model)
+        record = self.model and self.model._record
+        same_ids = record and list(map(names.folded, record.ids)) == list(
+            map(names.folded, target.ids)
+        )
+        question = scan.Question(
+            columns, target, self._by(present), record.id_sketch if record and same_ids else ()
+        )
+        _log.info("Adding up the rows")
+        grid = Grid(int(self.bins) if self.binning == "uniform" else 1)
+        measured = scan.measure(engine.scanner(labelled, question), question, grid)
+        # With a model, or by default, `score` is only there to be compared with.
+        judged = list(columns) if self.probability else list(columns)[-1:]
+        return Report(
+            measured, question, int(self.bins), self.binning, self.model, judged, self._gates()
+        )
+
+    def wanted(self) -> list[str]:
+        """Every column but the features that the table may be asked for."""
+        own, model = self.labelling, self.model
+        ids = names.as_list(own.id) or (model._record.ids if model else ())
+        by = [part for text in names.as_list(self.by) for part in (text, *text.split(","))]
+        keys = [key for key, _ in own.keys(model)]
+        weight = [own.weight] if own.weight else []
+        return [own.label_name(model), *weight, *ids, *keys, *by, *names.as_list(self.probability)]
+
+    def _by(self, present: list[str]) -> tuple[tuple[str, ...], ...]:
+        """A comma parts the names of a segmentation, unless the whole text is a column's name."""
+        groups = (
+            [text] if names.has(present, text) else text.split(",")
+            for text in names.as_list(self.by)
+        )
+        return tuple(
+            dict.fromkeys(tuple(names.find_all(present, own, "segment")) for own in groups)
+        )
+
+    def _look_first(self, table: Any, present: list[str]) -> None:
+        """Refuse a column such as an id, given as a segment, from its first rows."""
+        for group in self._by(present):
+            rows = engine_of(table).first_rows(table, group, 2 * limits.SEGMENTS)
+            scan.check_segments(group, len(set(rows)))

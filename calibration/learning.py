@@ -1,0 +1,108 @@
+"""The steps of `train` and `calibrate`: check the settings, draw the sample, fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+from calibration import limits, names
+from calibration.calibrators import ON_LEAVES
+from calibration.errors import InputError, shown
+from calibration.features import Feature, infer
+from calibration.labelling import Labelling, engine_of
+from calibration.labels import Target
+from calibration.model import Model
+from calibration.names import OneOrMany
+from calibration.training import adopting, fitting, growing
+from calibration.training.fitting import Job
+from calibration.training.options import CalibratorOptions, calibrator_options
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The settings that `train` and `calibrate` share. Making one checks them."""
+
+    labelling: Labelling
+    drop: OneOrMany
+    calibrator: str
+    calibrator_params: Mapping[str, Any] | None
+    max_rows: int
+    seed: int
+    options: CalibratorOptions = field(init=False)
+
+    def __post_init__(self) -> None:
+        options = calibrator_options(self.calibrator, self.calibrator_params or {})
+        object.__setattr__(self, "options", options)
+        for name, least, most in (("max_rows", 10, limits.SAMPLE_ROWS), ("seed", 0, 2**31 - 1)):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or not least <= int(value) <= most:
+                raise InputError(
+                    f"{name} is {shown(value)}.\n"
+                    f"It must be a whole number from {least} to the limit of {most:,}."
+                )
+
+    def check_forest(self, forest: Any, params: Mapping[str, Any] | None) -> None:
+        growing.recipe(forest, dict(params or {}), self.seed, self.max_rows)
+
+    def train(
+        self, table: Any, forest: Any, params: Mapping[str, Any] | None, category: OneOrMany
+    ) -> Model:
+        self.check_forest(forest, params)
+        labelled, target = self.labelling.apply(table, None)
+        offered = self._offered(labelled, target, None)
+        categories = names.find_all(offered, names.as_list(category), "category")
+        job = self._job(labelled, target, offered)
+        features = [
+            infer(name, column, as_category=name in categories)
+            for name, column in job.sample.columns.items()
+        ]
+        _refuse_words(table, features)
+        recipe = growing.recipe(forest, dict(params or {}), job.seed, len(job.sample.label))
+        # An estimator of the user's is fitted as they would fit it, on their rows in their order.
+        keep_order = isinstance(table, pd.DataFrame) and not isinstance(forest, str)
+        return fitting.train(job, recipe, features, keep_order=keep_order)
+
+    def calibrate(self, table: Any, adoption: adopting.Adoption) -> Model:
+        parent = adoption.parent
+        if adoption.score_column and self.calibrator in ON_LEAVES:
+            raise InputError(
+                f"{self.calibrator} reads a forest's leaves, and a column of scores has none.\n"
+                "Choose auto, platt, beta, shift or isotonic."
+            )
+        labelled, target = self.labelling.apply(table, parent)
+        columns = engine_of(table).column_names(labelled)
+        wanted = adoption.columns(self._offered(labelled, target, parent))
+        found = names.find_all(columns, wanted, "score" if adoption.score_column else "feature")
+        if adoption.score_column:
+            target = replace(target, score_column=found[0])
+        job = self._job(labelled, target, found)
+        features = adoption.features(found)
+        _refuse_words(table, features)
+        return adoption.calibrate(job, features)
+
+    def _offered(self, table: Any, target: Target, parent: Model | None) -> list[str]:
+        """The columns that have no other role."""
+        columns = engine_of(table).column_names(table)
+        dropped = names.find_all(columns, names.as_list(self.drop), "dropped")
+        keys = [own for own, _ in self.labelling.keys(parent)]
+        taken = [target.label, *filter(None, [target.weight]), *target.ids, *keys, *dropped]
+        return [name for name in columns if not names.has(taken, name)]
+
+    def _job(self, table: Any, target: Target, features: Sequence[str]) -> Job:
+        if not features:
+            raise InputError(
+                "No column is left to be a feature.\nCheck --drop, --id and the input."
+            )
+        limits.check(len(features), limits.FEATURES, "features", "Leave some out with --drop.")
+        names.find_all(features, features, "feature")  # refuses names that differ only in case
+        sample = engine_of(table).draw(table, target, features, int(self.max_rows), int(self.seed))
+        return Job(sample, target, self.calibrator, self.options, int(self.seed))
+
+
+def _refuse_words(table: Any, features: Sequence[Feature]) -> None:
+    """Stray text may lie outside the sample, and would then stop the first night's scoring."""
+    engine = engine_of(table)
+    numbers = [feature.name for feature in features if feature.kind == "number"]
+    engine.refuse_words(table, names.find_all(engine.column_names(table), numbers, "feature"))

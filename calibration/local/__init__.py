@@ -1,0 +1,8 @@
+"""The engine for pandas frames: the same sample, scores and totals as Spark's, with no JVM."""
+
+from calibration.features import column_names
+from calibration.local.aggregate import scanner
+from calibration.local.frames import first_rows, join_labels, refuse_words, score
+from calibration.local.sample import draw
+
+__all__ = ["column_names", "draw", "first_rows", "join_labels", "refuse_words", "scanner", "score"]

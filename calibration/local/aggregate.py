@@ -1,0 +1,60 @@
+"""Totals per cell from a pandas frame."""
+
+import numpy as np
+import pandas as pd
+
+from calibration.local.frames import column, id_texts, numbers
+from calibration.reliability import cells, totals
+from calibration.reliability.cells import NUMPY, Grid
+from calibration.reliability.scan import Fault, Question, Scanned, Scanner
+from calibration.sketch import id_hash
+
+
+def scanner(frame: pd.DataFrame, question: Question) -> Scanner:
+    target = question.target
+    predictions = [numbers(frame, name) for name in question.columns.values()]
+    weight = numbers(frame, target.weight)
+    after = predictions[-1] if len(predictions) > 1 else None
+    faults = {
+        Fault.BAD_WEIGHT: (weight < 0) | np.isinf(weight),
+        Fault.NULL_PREDICTION: np.isnan(predictions).any(axis=0),
+        Fault.NULL_WEIGHT: np.isnan(weight),
+        Fault.ZERO_WEIGHT: weight == 0,
+    }
+    values = {"label": target.label} | {
+        f"segment{place}": name for place, name in enumerate(question.segment_columns)
+    }
+    coded = {key: pd.factorize(column(frame, name)) for key, name in values.items()}
+    met = set(question.id_sketch)
+    if met:
+        met &= set(map(id_hash, id_texts(frame, target.ids)))
+
+    def scan(grid: Grid) -> Scanned:
+        found = []
+        for place, prediction in enumerate(predictions):
+            outside = (prediction < 0) | (prediction > 1)
+            fault = np.select([outside, *faults.values()], [Fault.OUT_OF_RANGE, *faults], 0)
+            cell = _cell(np.where(fault, 0.0, prediction), place, grid)
+            keys = {"column": place, "cell": np.where(fault, fault, cell)}
+            shown = np.where(fault == Fault.BAD_WEIGHT, weight, prediction)
+            for by, group in enumerate(question.by or [()]):
+                own = {
+                    key: code if key == "label" or values[key] in group else -1
+                    for key, (code, _) in coded.items()
+                }
+                with np.errstate(invalid="ignore", over="ignore"):
+                    found.append(totals.of_rows(shown, weight, after, by=by, **keys, **own))
+        merged = pd.concat(found, ignore_index=True)
+        for key, (_, distinct) in coded.items():
+            merged[key] = np.array([*distinct.tolist(), None], dtype=object)[merged[key]]
+        return Scanned(merged, len(met))
+
+    return scan
+
+
+def _cell(prediction: np.ndarray, place: int, grid: Grid) -> np.ndarray:
+    cell = cells.cell(prediction, grid, NUMPY)
+    for cuts in grid.cuts:
+        own = cuts[cuts["column"] == place].set_index("cell").reindex(cell, fill_value=0)
+        cell = cells.cut(cell, prediction, own["low"].to_numpy(), own["scale"].to_numpy(), NUMPY)
+    return np.asarray(cell)

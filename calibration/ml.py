@@ -1,0 +1,196 @@
+"""leafcal as a pyspark.ml Estimator and Model. Saved pipelines name this module: it must stay."""
+
+from base64 import b64decode, b64encode
+from typing import Any
+
+from pyspark import ml
+from pyspark.ml.functions import array_to_vector, vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.param import Param, Params, TypeConverters, shared
+from pyspark.ml.util import (
+    DefaultParamsReadable,
+    DefaultParamsReader,
+    DefaultParamsWritable,
+    DefaultParamsWriter,
+    MLReadable,
+    MLWritable,
+)
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from calibration import api, names
+from calibration.errors import InputError, suggestion
+from calibration.model import Model
+from calibration.sample import MAX_ROWS
+from calibration.spark.columns import named
+
+_INNER = "__leafcal_"
+
+
+def _param(name: str, doc: str, convert: Any = None) -> Param[Any]:
+    return Param(Params._dummy(), name, doc, convert)
+
+
+class _Columns(
+    shared.HasFeaturesCol,
+    shared.HasLabelCol,
+    shared.HasPredictionCol,
+    shared.HasProbabilityCol,
+    shared.HasRawPredictionCol,
+    shared.HasThreshold,
+):
+    """What the Estimator and its Model share. Each Param has its usual getter and setter."""
+
+    def setParams(self, **values: Any) -> Any:
+        known = [param.name for param in self.params]
+        if unknown := [name for name in values if name not in known]:
+            raise InputError(f"Unknown Param {unknown[0]}.\n{suggestion(unknown[0], known)}")
+        return self._set(**values)
+
+    def __getattr__(self, name: str) -> Any:
+        verb, param = name[:3], name[3:4].lower() + name[4:]
+        if verb not in ("get", "set") or not isinstance(getattr(type(self), param, None), Param):
+            raise AttributeError(name)
+        if verb == "get":
+            return lambda: self.getOrDefault(param)
+        return lambda value: self._set(**{param: value})
+
+    def _has_vector(self, dataset: DataFrame) -> bool:
+        name = self.getFeaturesCol()
+        return name in dataset.columns and isinstance(dataset.schema[name].dataType, VectorUDT)
+
+    def _spread(self, dataset: DataFrame, size: int) -> DataFrame:
+        """Add the vector's entries as columns, `features[0]` and so on."""
+        entries = vector_to_array(named(self.getFeaturesCol()))
+        sized = F.when(F.size(entries) == size, entries).otherwise(
+            F.raise_error(f"Every vector in {self.getFeaturesCol()} must have {size} entries.")
+        )
+        inner = dataset.withColumn(_INNER, sized)
+        return inner.select("*", *(F.col(_INNER)[n].alias(f"features[{n}]") for n in range(size)))
+
+
+class CalibratedForest(
+    ml.Estimator["CalibratedForestModel"],
+    _Columns,
+    shared.HasInputCols,
+    shared.HasWeightCol,
+    shared.HasSeed,
+    DefaultParamsReadable["CalibratedForest"],
+    DefaultParamsWritable,
+):
+    """`calibration.train` as a stage of a Pipeline.
+
+    The features are `inputCols`, which may hold text and nulls; or else the vector in
+    `featuresCol`; or else, where there is none, every column that has no other role.
+
+    >>> stage = calibration.CalibratedForest(labelCol="churned", idCols=["customer_id"], forest="random_forest")
+    >>> stage.fit(spark.createDataFrame(last_year)).transform(spark.createDataFrame(this_year)).columns[-3:]
+    ['rawPrediction', 'probability', 'prediction']
+    """
+
+    forest = _param("forest", "the kind of forest", TypeConverters.toString)
+    calibrator = _param("calibrator", "the kind of calibrator", TypeConverters.toString)
+    forestParams = _param("forestParams", "the forest library's settings, as a dict")
+    calibratorParams = _param("calibratorParams", "the calibrator's settings, as a dict")
+    idCols = _param("idCols", "columns that identify a row", TypeConverters.toListString)
+    dropCols = _param("dropCols", "columns that are not features", TypeConverters.toListString)
+    positive = _param("positive", "the label's value for the event")
+    maxRows = _param("maxRows", "the most rows in the training sample", TypeConverters.toInt)
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self._setDefault(forest="lightgbm", calibrator="auto", maxRows=MAX_ROWS, seed=0)
+        self._setDefault(forestParams={}, calibratorParams={}, idCols=[], dropCols=[])
+        self.setParams(**params)
+
+    def _fit(self, dataset: DataFrame) -> "CalibratedForestModel":
+        value = {param.name: own for param, own in self.extractParamMap().items()}
+        features = value.get("inputCols")
+        if not features and self._has_vector(dataset):
+            first = dataset.select(named(value["featuresCol"])).first()
+            size = len(first[0]) if first else 0
+            dataset, features = self._spread(dataset, size), [f"features[{n}]" for n in range(size)]
+        if features:
+            roles = [value["labelCol"], *value["idCols"], *filter(None, [value.get("weightCol")])]
+            wanted = names.find_all(dataset.columns, dict.fromkeys([*features, *roles]), "such")
+            dataset = dataset.select(*map(named, wanted))
+        model = api.train(
+            dataset,
+            value["labelCol"],
+            positive=value.get("positive"),
+            weight=value.get("weightCol") or None,
+            id=value["idCols"],
+            drop=None if features else value["dropCols"],
+            forest=value["forest"],
+            forest_params=value["forestParams"],
+            calibrator=value["calibrator"],
+            calibrator_params=value["calibratorParams"],
+            max_rows=value["maxRows"],
+            seed=value["seed"],
+        )
+        return self._copyValues(CalibratedForestModel(model))
+
+
+class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestModel"], MLWritable):
+    """A leafcal model as a Transformer. `model` is the leafcal model itself.
+
+    As Spark's classifiers do, it adds the vectors `rawPrediction` (minus and plus the logit) and
+    `probability`, and `prediction`. An empty name leaves that column out.
+
+    >>> calibration.CalibratedForestModel(model, threshold=0.3).getThreshold()
+    0.3
+    """
+
+    def __init__(self, model: Model, **params: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.setParams(**params)
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        probability = F.col(f"{_INNER}probability")
+        logit = F.log((probability + 1e-300) / (1 - probability + 1e-300))
+        added = {
+            self.getRawPredictionCol(): array_to_vector(F.array(-logit, logit)),
+            self.getProbabilityCol(): array_to_vector(F.array(1 - probability, probability)),
+            self.getPredictionCol(): (probability > self.getThreshold()).cast("double"),
+        }
+        if clashes := [name for name in added if names.has(dataset.columns, name)]:
+            raise InputError(
+                f"The table already has a column {clashes[0]!r}.\n"
+                "Choose another name with probabilityCol, rawPredictionCol or predictionCol."
+            )
+        rows = dataset
+        if self.model.features[0] == "features[0]" and self._has_vector(dataset):
+            rows = self._spread(dataset, len(self.model.features))
+        return api.score(rows, self.model, prefix=_INNER).select(
+            *map(named, dataset.columns), *(own.alias(name) for name, own in added.items() if name)
+        )
+
+    def write(self) -> DefaultParamsWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> "_Reader":
+        return _Reader(cls)
+
+
+class _Writer(DefaultParamsWriter):
+    """The model file goes inside Spark's own metadata, and so wherever Spark can write."""
+
+    def saveImpl(self, path: str) -> None:
+        stage: Any = self.instance
+        extra = {"leafcal": b64encode(stage.model._data).decode()}
+        self.saveMetadata(stage, path, _session_or_context(self), extra)
+
+
+class _Reader(DefaultParamsReader[CalibratedForestModel]):
+    def load(self, path: str) -> CalibratedForestModel:
+        metadata = self.loadMetadata(path, _session_or_context(self))
+        stage = CalibratedForestModel(Model(b64decode(metadata["leafcal"])))
+        stage._resetUid(metadata["uid"])
+        self.getAndSetParams(stage, metadata)
+        return stage
+
+
+def _session_or_context(io: Any) -> Any:
+    return io.sc if io.sparkSession.version.startswith("3.") else io.sparkSession

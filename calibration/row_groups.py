@@ -1,0 +1,84 @@
+"""What a worker does on the direct route: read its own row groups of Parquet, and score them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from calibration.batches import BatchScorer
+from calibration.errors import InputError, first_line
+
+_BATCH_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some row groups of one file, and the values that its folder gives to partition columns."""
+
+    path: str
+    row_groups: tuple[int, ...]
+    partition: Mapping[str, object]
+
+
+def open_parquet(path: str, as_dictionary: Sequence[str] = ()) -> pq.ParquetFile:
+    """Without read-ahead and with a small buffer, memory does not grow with a row group."""
+    if path.startswith("file:"):
+        system, inner = fs.LocalFileSystem(), path.removeprefix("file:")
+    else:
+        scheme, host, inner = re.split("://|/", re.sub("^s3[an]:", "s3:", path), maxsplit=2)
+        system, root = fs.FileSystem.from_uri(f"{scheme}://{host}/")
+        inner = f"{root.rstrip('/')}/{inner}"
+    return pq.ParquetFile(
+        inner,
+        filesystem=system,
+        read_dictionary=as_dictionary,
+        pre_buffer=False,
+        buffer_size=2**20,
+        page_checksum_verification=True,
+    )
+
+
+@dataclass(frozen=True)
+class PieceScorer:
+    """`types` has Spark's type for each column that is read: the used features and the kept ones."""
+
+    score_batch: BatchScorer
+    features: Sequence[str]
+    kept: Sequence[str]
+    types: Mapping[str, pa.DataType]
+
+    def __call__(self, piece: Piece) -> Iterator[pa.RecordBatch]:
+        for batch in self._batches(piece):
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True)) | {
+                name: pa.repeat(pa.scalar(value, self.types[name]), len(batch))
+                for name, value in piece.partition.items()
+            }
+            scored = self.score_batch([columns[name] for name in self.features], len(batch))
+            arrays = [
+                *(columns[name].cast(self.types[name]) for name in self.kept),
+                *scored.values(),
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
+
+    def _batches(self, piece: Piece) -> Iterator[pa.RecordBatch]:
+        stored = [name for name in self.types if name not in piece.partition]
+        text = [
+            name for name in stored if name not in self.kept and self.types[name] == pa.string()
+        ]
+        width = len(self.types) + (
+            self.score_batch.leaves and self.score_batch.scorer.forest.n_trees
+        )
+        size = max(1024, _BATCH_VALUES // max(width, 16))
+        try:
+            with open_parquet(piece.path, text) as file:
+                # One group at a time: pyarrow keeps what it has read until its reader ends.
+                for group in piece.row_groups:
+                    yield from file.iter_batches(size, [group], stored, use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"A worker cannot read {piece.path}: {first_line(error)}\n"
+                "If the file is whole, let Spark read it, with --route udf."
+            ) from None

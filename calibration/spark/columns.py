@@ -1,0 +1,114 @@
+"""Users' columns as Spark expressions, whatever their names and types."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration.errors import counted, shown
+from calibration.features import Feature, StrayTextError
+from calibration.features.columns import Family
+from calibration.sketch import SEPARATOR
+from calibration.spelling import MISSING_WORDS, NUMBER, NUMBER_LIKE, stray_text_message
+
+_TRUTH = ("true", "false")
+
+
+def column_names(frame: DataFrame) -> list[str]:
+    return list(frame.columns)
+
+
+def named(name: str) -> Column:
+    """The column of exactly this name: dots and backticks in it mean nothing."""
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def family(kind: T.DataType) -> Family:
+    if isinstance(kind, T.NumericType | T.BooleanType):
+        return "number"
+    if isinstance(kind, T.StringType | T.CharType | T.VarcharType):
+        return "text"
+    if isinstance(kind, T.DateType | T.TimestampType | T.TimestampNTZType):
+        return "time"
+    return "empty" if isinstance(kind, T.NullType) else "other"
+
+
+def matches(text: Column, pattern: str) -> Column:
+    return text.rlike(rf"(?i)\A(?:{pattern})\z")
+
+
+def trimmed(text: Column) -> Column:
+    return F.btrim(text, F.lit(" \t\r\n\u00a0"))
+
+
+def number(frame: DataFrame, name: str | None) -> Column:
+    """A column as doubles, with null for NaN; ones where there is no name. Text is checked first."""
+    if name is None:
+        return F.lit(1.0)
+    kind, value = frame.schema[name].dataType, named(name)
+    Feature(name, "number").check(family(kind), kind.simpleString())
+    if family(kind) == "text":
+        refuse_words(frame, [name])
+        text = F.lower(trimmed(value))
+        truth = F.when(text.isin(*_TRUTH), (text == "true").cast("double"))
+        return truth.when(matches(text, NUMBER), text.cast("double"))
+    return F.nanvl(value.cast("double"), F.lit(None).cast("double"))
+
+
+def key_text(frame: DataFrame, name: str) -> Column:
+    """A key as `spell` writes it, so that 7, 7.0 and "7" are one key; "" for a null."""
+    kind, value = frame.schema[name].dataType, named(name)
+    text = value.cast("string")
+    if isinstance(kind, T.FractionalType):
+        whole = (F.abs(value.cast("double")) < 1e19) & (value % 1 == 0)
+        text = F.when(whole, value.cast("decimal(38,0)").cast("string")).when(~F.isnan(value), text)
+    return F.coalesce(trimmed(text) if family(kind) == "text" else text, F.lit(""))
+
+
+def id_text(frame: DataFrame, ids: Iterable[str]) -> Column:
+    return F.concat_ws(SEPARATOR, *(key_text(frame, name) for name in ids))
+
+
+def first_rows(frame: DataFrame, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
+    rows = frame.select(*(key_text(frame, name) for name in columns)).take(count)
+    return [tuple(row) for row in rows]
+
+
+def refuse_words(frame: DataFrame, columns: Sequence[str]) -> None:
+    """Refuse text in these columns of numbers. One scan, and none if no column is text."""
+    suspects = [name for name in columns if family(frame.schema[name].dataType) == "text"]
+    if not suspects:
+        return
+    cells = frame.select(F.posexplode(F.array(*map(named, suspects))).alias("place", "value"))
+    text = F.lower(trimmed(F.col("value")))
+    is_stray = ~text.isin(*MISSING_WORDS, *_TRUTH) & ~matches(text, NUMBER)
+
+    def first_fault(file: Column) -> Any:
+        # Where a column holds both 1,5 and a word, it is the word that kept it from being read.
+        stray = cells.select("*", file.alias("file"), matches(text, NUMBER_LIKE).alias("near"))
+        found = stray.where(is_stray).groupBy("near", "place")
+        return (
+            found.agg(F.count("*"), F.min(F.struct("value", "file"))).sort("near", "place").first()
+        )
+
+    try:
+        fault = first_fault(F.input_file_name())
+    except AnalysisException:  # a row of a join has no one file
+        fault = first_fault(F.lit(""))
+    if fault:
+        _, place, count, (value, file) = fault
+        example = shown(value) + (f" in {unquote(file)}" if file else "")
+        raise StrayTextError(stray_text_message(shown(suspects[place]), counted(count), example))
+
+
+def with_constant(frame: DataFrame, name: str, value: str) -> DataFrame:
+    return frame.withColumn(name, F.lit(value))
+
+
+def holds_only(frame: DataFrame, name: str, text: str) -> bool:
+    """Whether every row spells this column so. On a partition column it reads no rows."""
+    return frame.where(~named(name).cast("string").eqNullSafe(text)).isEmpty()

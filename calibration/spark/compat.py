@@ -1,0 +1,43 @@
+"""Where Spark 3.5 and 4, and classic sessions and Spark Connect, differ."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+
+
+def is_classic(session: SparkSession) -> bool:
+    return ".connect." not in type(session).__module__
+
+
+def has_arrow_udf(session: SparkSession) -> bool:
+    """Over Connect the server's version counts as well as the client's."""
+    version = tuple(int(part) for part in session.version.split(".")[:2])
+    return hasattr(F, "arrow_udf") and version >= (4, 1)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide pyspark's doubt about pandas 3: leafcal's use of the two together is tested."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+        yield
+
+
+def to_arrow(frame: DataFrame) -> pa.Table:
+    """Run a query whose result is known to be small."""
+    inner: Any = frame
+    with quietly():
+        if hasattr(type(frame), "toArrow"):
+            return frame.toArrow()
+        if not is_classic(frame.sparkSession):
+            return inner._to_table()[0]
+        batches = inner._collect_as_arrow()
+    return (
+        pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
+    )

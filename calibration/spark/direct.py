@@ -1,0 +1,194 @@
+"""The direct route: Spark schedules row groups, and each Python worker reads its own.
+
+Features never enter the JVM. The route is taken only where pyarrow is known to see the same rows
+and values as Spark; `plan` says why not otherwise.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
+
+from calibration import names
+from calibration.batches import added_columns
+from calibration.errors import first_line, shown
+from calibration.model import Model
+from calibration.row_groups import Piece, PieceScorer, open_parquet
+from calibration.spark import compat
+from calibration.spark.columns import named
+from calibration.spark.shipping import ship
+from calibration.spark.source import Source, files_of, plain_path
+from calibration.spark.udf import used_columns
+
+_TESTED = (T.BooleanType, T.NumericType, T.StringType, T.DateType)
+_LISTING_COLUMNS = ("path", "modificationTime", "length", "content")
+_ROWS_A_TASK = 4_000_000
+_ROWS_A_FILE = 10_000  # what opening a file costs, in rows
+
+
+class NotDirectError(Exception):
+    """The direct route might not give the UDF route's result. The message says why."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[list[Piece]]
+    features: list[str]
+    kept: Sequence[str]
+    types: dict[str, pa.DataType]
+
+
+def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool) -> Plan:
+    """List the row groups and check every footer.
+
+    pyarrow knows nothing of Hadoop's endpoints and credentials for object stores, and might find
+    another bucket of the same name, so those need `any_scheme`.
+    """
+    session, schema = source.frame.sparkSession, source.frame.schema
+    if source.location.format != "parquet":
+        raise NotDirectError("the input is not a path to Parquet files")
+    if source.location.options:
+        raise NotDirectError("input.options are for Spark's reader")
+    features = used_columns(source.frame, model)
+    for name in (*features, *kept):
+        if not isinstance(kind := schema[name].dataType, _TESTED):
+            raise NotDirectError(f"column {shown(name)} has the type {kind.simpleString()}")
+    types = {name: to_arrow_type(schema[name].dataType) for name in (*features, *kept)}
+    if pa.date32() in types.values() and _rebases_dates(session):
+        raise NotDirectError("Spark is set to read dates in the legacy calendar")
+    files = _files(source, types)
+    if not any_scheme and not all(path.startswith(("file:", "hdfs:")) for path in files):
+        raise NotDirectError(
+            "it is taken on an object store only when asked for, with --route direct"
+        )
+    with ThreadPoolExecutor(8) as pool:
+        sizes = list(pool.map(lambda path: _row_groups(path, types, files[path]), files))
+    parallelism = session.sparkContext.defaultParallelism
+    return Plan(_tasks(files, sizes, parallelism), features, kept, types)
+
+
+def score(
+    source: Source, own: Plan, model: Model, prefix: str, leaves: bool, watch: Any
+) -> DataFrame:
+    """Lazily give the kept columns and the model's."""
+    session = source.frame.sparkSession
+    score_batch = ship(session, model, leaves=leaves, watch=watch)
+    score_piece = PieceScorer(score_batch, own.features, own.kept, own.types)
+    tasks = session.sparkContext.broadcast(own.tasks)
+
+    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for task in [number for batch in batches for number in batch.column(0).to_pylist()]:
+            for piece in tasks.value[task]:
+                yield from score_piece(piece)
+
+    columns = {name: source.frame.schema[name].dataType.simpleString() for name in own.kept}
+    columns |= {prefix + name: kind for name, kind in added_columns(leaves).items()}
+    # Plain names go through Python: a dot in one would break mapInArrow.
+    schema = ", ".join(f"c{place} {kind}" for place, kind in enumerate(columns.values()))
+    with compat.quietly():
+        numbers = session.range(len(own.tasks), numPartitions=max(1, len(own.tasks)))
+        return numbers.mapInArrow(run, schema).toDF(*columns)
+
+
+def _rebases_dates(session: SparkSession) -> bool:
+    return str(session.conf.get("spark.sql.parquet.datetimeRebaseModeInRead")).upper() == "LEGACY"
+
+
+def _files(source: Source, wanted: Mapping[str, Any]) -> dict[str, dict[str, object]]:
+    """The files that pass `where`, each with its partition values as Spark reads them."""
+    files = files_of(source.whole)
+    if not any("=" in path for path in files):
+        if source.where:
+            raise NotDirectError("--where filters on more than partition columns")
+        return {path: {} for path in files}
+    # This source has a row for each file, and finds partitions as the Parquet source does.
+    listing = source.frame.sparkSession.read.format("binaryFile").load(source.location.path)
+    partitions = listing.schema.fields[len(_LISTING_COLUMNS) :]
+    schema = source.whole.schema
+    if any(names.has(schema.names, name) and f"/{name}=" in files[0] for name in _LISTING_COLUMNS):
+        raise NotDirectError("a partition column has the name of a file's attribute")
+    if any(
+        own.name not in schema.names or own.dataType != schema[own.name].dataType
+        for own in partitions
+    ):
+        raise NotDirectError("the partition columns differ from those in the files")
+    listing = listing.select(
+        *(named(own.name) for own in partitions), F.input_file_name().alias("__leafcal_file")
+    )
+    if source.where:
+        try:
+            listing = listing.where(source.where)
+        except AnalysisException:
+            raise NotDirectError("--where filters on more than partition columns") from None
+        if not listing._jdf.queryExecution().analyzed().condition().deterministic():
+            raise NotDirectError("--where is not deterministic")
+    found = {
+        plain_path(row[-1]): {
+            own.name: row[n] for n, own in enumerate(partitions) if own.name in wanted
+        }
+        for row in listing.collect()
+    }
+    if not found.keys() <= set(files):
+        raise NotDirectError("the folder holds files that Spark does not read")
+    return dict(sorted(found.items()))
+
+
+def _row_groups(
+    path: str, types: Mapping[str, pa.DataType], partition: Mapping[str, object]
+) -> list[int]:
+    """The rows in each group of a file whose footer agrees with Spark's schema."""
+    try:
+        with open_parquet(path) as file:
+            footer, schema = file.metadata, file.schema_arrow
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise NotDirectError(f"pyarrow cannot read {path}: {first_line(error)}") from None
+    stored: dict[str, list[Any]] = {}
+    for field in schema:
+        stored.setdefault(names.folded(field.name), []).append((field.name, _plain(field.type)))
+    for name, kind in types.items():
+        if name not in partition and stored.get(names.folded(name)) != [(name, kind)]:
+            raise NotDirectError(f"{path} does not hold column {shown(name)} as {kind}")
+    notes = footer.metadata or {}
+    is_legacy = (
+        b"org.apache.spark.legacyDateTime" in notes
+        or notes.get(b"org.apache.spark.version", b"3") < b"3"
+    )
+    if is_legacy and pa.date32() in types.values():
+        raise NotDirectError(f"{path} holds dates in the legacy calendar")
+    return [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """A type without what only Arrow's own note in the file adds to it."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.string() if pa.types.is_large_string(kind) else kind
+
+
+def _tasks(
+    files: Mapping[str, Mapping[str, object]], sizes: list[list[int]], parallelism: int
+) -> list[list[Piece]]:
+    """Deal consecutive row groups into tasks of like size, a whole number of them for each core."""
+    total = sum(sum(own) + _ROWS_A_FILE for own in sizes)
+    count = parallelism * math.ceil(total / _ROWS_A_TASK / parallelism)
+    tasks: dict[int, dict[str, list[int]]] = {}
+    done = 0
+    for path, own in zip(files, sizes, strict=True):
+        done += _ROWS_A_FILE // 2
+        for group, rows in enumerate(own):
+            if rows:
+                task = tasks.setdefault((done + rows // 2) * count // total, {})
+                task.setdefault(path, []).append(group)
+            done += rows
+        done += _ROWS_A_FILE // 2
+    return [
+        [Piece(path, tuple(groups), files[path]) for path, groups in task.items()]
+        for task in tasks.values()
+    ]

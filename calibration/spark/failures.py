@@ -1,0 +1,43 @@
+"""Find the cause inside what Spark raises."""
+
+import re
+
+from pyspark.errors import AnalysisException, PythonException
+
+from calibration.errors import InputError, first_line
+from calibration.features import StrayTextError
+
+_OURS = re.compile(
+    r"^calibration\.[\w.]+\.(InputError|StrayTextError): (.*(?:\n\S.*){0,3})", re.MULTILINE
+)
+# What Spark says when the fault lies in the data.
+_BAD_DATA = re.compile(
+    r"FAILED_READ_FILE|CANNOT_READ_FILE|MALFORMED_RECORD|CAST_INVALID_INPUT|DIVIDE_BY_ZERO"
+    r"|is not a Parquet file|Parquet column cannot be converted|Unexpected end of input stream"
+    r"|Encountered error while reading file|Could not read footer"
+)
+
+
+def gist(error: BaseException) -> str:
+    """The error and its deepest cause, in a line or two, with no stack."""
+    text = str(error)
+    if isinstance(error, PythonException):
+        return ([text, *re.findall(r"^[\w.]+(?:Error|Exception): .*", text, re.MULTILINE)])[-1][
+            :600
+        ]
+    lines = re.findall(r"^(?:: |Caused by: )(?:[\w.$]+: )?(.+)", text, re.MULTILINE)
+    telling = [line for line in lines if not line.startswith("Job aborted")] or lines
+    found = dict.fromkeys(line[:400] for line in [*telling[:1], *telling[-1:]])
+    return "\n".join(found) or first_line(error)
+
+
+def as_input_error(error: BaseException) -> InputError | None:
+    """The user's fault that lies behind a failure, if it is one."""
+    if isinstance(error, InputError):
+        return error
+    if ours := _OURS.search(str(error)):
+        message = re.split(r"\n(?:JVM stacktrace|Driver stacktrace)", ours[2])[0]
+        return (InputError if ours[1] == "InputError" else StrayTextError)(message)
+    if isinstance(error, AnalysisException) or _BAD_DATA.search(str(error)):
+        return InputError(f"Spark cannot use the input: {gist(error)}")
+    return None

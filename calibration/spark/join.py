@@ -1,0 +1,44 @@
+"""Join labels that arrive later to their rows."""
+
+from functools import reduce
+from operator import and_
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from calibration import labels, names
+from calibration.engine import Join
+from calibration.spark.columns import id_text, key_text, named, number
+
+_KEY = "__leafcal_key"
+
+
+def join_labels(frame: DataFrame, label_frame: DataFrame, join: Join) -> DataFrame:
+    """Scan the labels once for repeated keys; the join itself is lazy."""
+    label, *others = join.carried
+    has_key = reduce(and_, (key_text(label_frame, name) != "" for name in join.label_keys))
+    keyed = label_frame.select(
+        F.when(has_key, id_text(label_frame, join.label_keys)).alias(_KEY),
+        key_text(label_frame, label).alias(label),
+        *(number(label_frame, name).alias(name) for name in others),
+    )
+    key, rows = F.col(_KEY), F.col("count")
+    repeated = F.when(rows > 1, key)
+    ((count, example, keyless),) = (
+        keyed.groupBy(key)
+        .count()
+        .agg(F.count(repeated), F.min(repeated), F.sum(F.when(key.isNull(), rows)))
+        .collect()
+    )
+    if count:
+        raise labels.refuse_repeated_keys(join.label_keys, count, example)
+    labels.note_keyless(keyless or 0)
+
+    own = [named(name) for name in frame.columns if not names.has(join.carried, name)]
+    joined = frame.select(*own, id_text(frame, join.row_keys).alias(_KEY)).join(keyed, _KEY, "left")
+    found = named(label).isNotNull()
+    return joined.select(
+        *own,
+        F.coalesce(named(label), F.lit(join.fill)).alias(label),
+        *(F.when(found, named(name)).otherwise(1.0).alias(name) for name in others),
+    )

@@ -1,0 +1,170 @@
+"""Publish scores whole or not at all: write aside, check, then swap in."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration.errors import InputError, counted, listed, shown
+from calibration.spark.catalog import Table
+from calibration.spark.columns import named
+from calibration.spark.source import Location, format_of, literal, table_name
+from calibration.spark.swap import Swap, refuse_existing
+from calibration.storage.hadoop import HadoopFiles
+
+MARKER = "_LEAFCAL"  # holds the summary, and shows that a folder is leafcal's to replace
+_HARMLESS = re.compile(
+    rf"{MARKER}|_SUCCESS|\..*\.crc|\.DS_Store|_(started|committed)_\d+|\.leafcal"
+)
+_PARTITION = re.compile(r"run_date=.+")
+_CSV = {"header": "true", "escape": '"'}
+_CSV_WRITING = {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
+_FORMATS: dict[str, tuple[str, dict[str, str]]] = {
+    "parquet": ("parquet", {}),
+    "orc": ("orc", {}),
+    "json": ("json", {"ignoreNullFields": "false"}),
+    "csv": ("csv", _CSV | _CSV_WRITING),
+    "tsv": ("csv", _CSV | _CSV_WRITING | {"sep": "\t"}),
+}
+_log = logging.getLogger("leafcal")
+
+
+class Output:
+    """A folder or catalog table of scores, or its partition for one run date.
+
+    Making one restores what a killed run left moved aside.
+    """
+
+    def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
+        self._session, self._location, self._run_date = session, location, run_date
+        name = table_name(location.path)
+        self._table = Table(session, name, run_date) if name else None
+        self._format = location.format or (None if name else format_of(location.path)) or "parquet"
+        if self._format not in (["parquet"] if name else _FORMATS):
+            raise InputError(
+                f"Cannot write {location.path} as {shown(self._format)}.\n"
+                f"A catalog table is Parquet; a folder is one of {listed(_FORMATS)}."
+            )
+        root = self._table.location if self._table else location.path
+        self._files = HadoopFiles(root)
+        self._root = _resolved(self._files.qualified(root))
+        parent, _, own_name = self._root.rpartition("/")
+        if run_date:
+            self._target = f"{self._root}/run_date={run_date}"
+            workshop = f"{self._root}/.leafcal/{run_date}"
+        else:
+            self._target, workshop = self._root, f"{parent}/.{own_name}.leafcal"
+        self._swap = Swap(self._files, self._target, workshop)
+        self._recover()
+
+    def _recover(self) -> None:
+        interrupted = {self._run_date: self._swap.recover()}
+        for other in self._files.entries(f"{self._root}/.leafcal"):
+            swap = Swap(self._files, f"{self._root}/run_date={other.name}", other.path)
+            interrupted[other.name] = swap.recover() or interrupted.get(other.name, False)
+            swap.end()
+        for date in (date for date, was in interrupted.items() if was):
+            folder = f"{self._root}/run_date={date}" if date else self._root
+            if self._table and self._files.exists(f"{folder}/{MARKER}"):
+                self._table.register(self._session.read.parquet(literal(folder)).schema, date)
+
+    def check(self, inputs: Iterable[str], *, replace: bool) -> None:
+        """Refuse to replace anything but earlier scores. `inputs` are all that the run reads."""
+        for path in inputs:
+            own = _resolved(HadoopFiles(path).qualified(path))
+            if f"{own}/".startswith(f"{self._root}/") or self._root.startswith(f"{own}/"):
+                raise InputError(
+                    f"The output {self._location.path} overlaps {path}, which this run reads.\n"
+                    "Write the scores somewhere else."
+                )
+        if self._run_date:
+            self._require_only(self._root, _PARTITION)
+        held = self._require_only(self._target, re.compile("part-.*"))
+        if held and not self._files.exists(f"{self._target}/{MARKER}"):
+            raise self._foreign(held)
+        if held and not replace and (self._table is None or self._table.exists):
+            raise refuse_existing(self._target)
+        self._replace = replace or bool(held)
+
+    def _require_only(self, folder: str, allowed: re.Pattern[str]) -> list[str]:
+        if self._files.exists(folder) and not self._files.is_folder(folder):
+            raise InputError(f"The output {folder} is a file.\nScores are written as a folder.")
+        held = [e.name for e in self._files.entries(folder) if not _HARMLESS.fullmatch(e.name)]
+        if foreign := [name for name in held if not allowed.fullmatch(name)]:
+            raise self._foreign(foreign)
+        return held
+
+    def _foreign(self, held: list[str]) -> InputError:
+        advice = "Choose an empty or new folder, or remove them."
+        if any(map(_PARTITION.fullmatch, held)):
+            advice = "Give --run-date to replace one partition, or choose another folder."
+        elif self._run_date and self._files.exists(f"{self._root}/{MARKER}"):
+            advice = "It holds scores with no run date: leave out --run-date, or choose another."
+        return InputError(
+            f"The output {self._location.path} holds {listed(sorted(held), 3)}, which this run "
+            f"must not replace.\n{advice}"
+        )
+
+    def publish(self, scored: DataFrame, approve: Callable[[], Mapping[str, Any]]) -> None:
+        """Write aside and swap in. `approve` runs in between: it gives the summary, or raises."""
+        if self._table:
+            self._table.check(scored.schema)
+        is_new = not self._files.exists(self._root)
+        try:
+            self._swap.begin()
+            written = self._write(scored)
+            summary = approve()
+            if written != summary["rows"]:
+                raise OSError(f"{counted(summary['rows'])} were scored, but {written:,} written")
+            self._files.create(f"{self._swap.staged}/{MARKER}", json.dumps(summary).encode())
+            self._swap.commit(replace=self._replace or self._is_empty())
+            if self._table:
+                self._table.register(scored.schema, self._run_date)
+            self._session.catalog.refreshByPath(self._root)
+        finally:
+            self._swap.end()
+            if self._run_date:
+                with suppress(OSError):  # these go only if they are empty
+                    self._files.delete(f"{self._root}/.leafcal")
+                    if is_new:
+                        self._files.delete(self._root)
+        _log.info("Published %s to %s", counted(written), self._location.path)
+
+    def _is_empty(self) -> bool:
+        return not self._files.exists(f"{self._target}/{MARKER}")
+
+    def _write(self, scored: DataFrame) -> int:
+        """Write to the staging folder, and count the rows that can be read back from it."""
+        kind, options = _FORMATS[self._format]
+        if kind == "csv":
+            scored = scored.select(*map(_flat, scored.schema))
+        if kind == "parquet":
+            # Scores seldom repeat, so the search for repeats is wasted on them.
+            doubles = (own.name for own in scored.schema[-4:] if own.dataType == T.DoubleType())
+            options = {f"parquet.enable.dictionary#{name}": "false" for name in doubles}
+        if self._location.path.endswith(".gz"):
+            options = options | {"compression": "gzip"}
+        options = options | dict(self._location.options)
+        scored.write.format(kind).options(**options).save(self._swap.staged)
+        reader = self._session.read.format(kind).schema(scored.schema).options(**options)
+        return reader.option("multiLine", kind == "csv").load(literal(self._swap.staged)).count()
+
+
+def _flat(field: T.StructField) -> Any:
+    """CSV has no nested types, so they are written as JSON."""
+    nested = isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType)
+    return F.to_json(named(field.name)).alias(field.name) if nested else named(field.name)
+
+
+def _resolved(path: str) -> str:
+    """A qualified path without symbolic links, where it is on this machine."""
+    return (
+        "file:" + os.path.realpath(path.removeprefix("file:")) if path.startswith("file:") else path
+    )

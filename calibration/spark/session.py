@@ -1,0 +1,110 @@
+"""The Spark session of a command. Whatever spark-submit or spark-defaults.conf set is kept."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from calibration.errors import InputError
+
+_JAVA = 17
+_GET_JAVA = (
+    f"Install Java {_JAVA} or later (apt install openjdk-{_JAVA}-jre-headless, brew install "
+    f"openjdk@{_JAVA}, or from adoptium.net), or point JAVA_HOME at it."
+)
+_DEFAULTS = {
+    "spark.master": "local[*]",
+    "spark.driver.maxResultSize": "8g",  # the sample has its own limit
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
+    "spark.ui.showConsoleProgress": "false",
+}
+_LOCAL_DEFAULTS = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+}
+
+
+def start(name: str, settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
+    """The running session, or a new one. `catalog` asks for Hive's, in which tables last."""
+    if SparkContext._active_spark_context:
+        return SparkSession.builder.getOrCreate()
+    start_jvm(settings, verbose=verbose)
+    conf = SparkConf()
+    for key, value in {**_DEFAULTS, **settings}.items():
+        conf.setIfMissing(key, value)
+    if str(conf.get("spark.master")).startswith("local"):
+        for key, value in _LOCAL_DEFAULTS.items():
+            conf.setIfMissing(key, value)
+        if not conf.contains("spark.pyspark.python"):
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if catalog:
+        conf.setIfMissing("spark.sql.catalogImplementation", "hive")
+    if not _is_submitted() and "spark.app.name" not in settings:
+        conf.setAppName(name)
+    if not verbose and _has_stock_logging(SparkContext._jvm):
+        conf.setIfMissing("spark.log.level", "ERROR")
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
+    if not _is_submitted() and not SparkContext._gateway:
+        _launch(settings, verbose=verbose)
+    SparkContext._ensure_initialized()
+
+
+def _is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def _has_stock_logging(jvm: Any) -> bool:
+    """Whether nobody has given Spark a log4j file."""
+    logging = jvm.org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
+    source = logging.getConfigurationSource().getLocation()
+    return source is None or "log4j2-defaults" in source
+
+
+def _launch(settings: Mapping[str, str], *, verbose: bool) -> None:
+    """Start the JVM with its chatter in a scratch file, unless it is asked for."""
+    conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
+    os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")  # the weakest of the ways to set it
+    with tempfile.TemporaryFile() as chatter:
+        streams = {"stdout": 2} if verbose else {"stdout": chatter, "stderr": chatter}
+        try:
+            gateway = launch_gateway(conf, streams)
+        except Exception as error:
+            require_java()
+            chatter.seek(0)
+            said = chatter.read().decode(errors="replace").strip().splitlines()
+            cause = [line for line in said if not line.startswith(("\t", "WARNING"))][-3:]
+            raise InputError("\n".join(["Spark did not start.", *cause])) from error
+    SparkContext._ensure_initialized(gateway=gateway)
+
+
+def require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which(os.path.join(home, "bin", "java") if home else "java")
+    said = java and subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    if not (version := re.search(r'version "(?:1\.)?(\d+)', said or "")):
+        raise InputError(f"Spark needs Java, and none was found. {_GET_JAVA}")
+    if int(version[1]) < _JAVA:
+        raise InputError(f"Java {version[1]} is too old for Spark. {_GET_JAVA}")
+
+
+def tasks_done() -> str:
+    """How far Spark's running stages are, for a progress line."""
+    if not (context := SparkContext._active_spark_context):
+        return ""
+    tracker = context.statusTracker()
+    stages = [own for own in map(tracker.getStageInfo, tracker.getActiveStageIds()) if own]
+    total = sum(stage.numTasks for stage in stages)
+    return f"{sum(stage.numCompletedTasks for stage in stages)}/{total} tasks" if total else ""
