@@ -1,0 +1,1 @@
+"""The commands: settings in, tables and files out."""

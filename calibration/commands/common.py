@@ -1,0 +1,89 @@
+"""What the commands share: the session, the model, and reading their tables."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from calibration import api, limits, settings_file, storage
+from calibration.labelling import Labelling
+from calibration.model import Model
+from calibration.settings import InputSettings, Settings, gather, required
+from calibration.spark import read, session
+from calibration.spark.source import Expected, Location, Source, table_name
+
+
+def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str, Any]) -> Settings:
+    file = {}
+    if config:
+        if storage.is_remote(config):
+            session.start_jvm({}, verbose=bool(flags.get("verbose")))
+        content = storage.read(config, "settings file", limits.SETTINGS_BYTES)
+        file = settings_file.read(content, config)
+    return gather(file, assignments, flags)
+
+
+def spark(settings: Settings) -> Any:
+    paths = (settings.input.path, settings.label_input.path, settings.output.path)
+    catalog = any(path and table_name(path) for path in paths)
+    return session.start(
+        "leafcal", _spark_settings(settings), catalog=catalog, verbose=settings.verbose
+    )
+
+
+def _spark_settings(settings: Settings) -> dict[str, str]:
+    return {f"spark.{key}": value for key, value in settings.spark.items()}
+
+
+def reach(path: str, settings: Settings) -> str:
+    """Make Hadoop's file systems available if the path needs them. A local one waits for no JVM."""
+    if storage.is_remote(path):
+        spark(settings)
+    return path
+
+
+def load(path: str, settings: Settings) -> Model:
+    return api.load(reach(path, settings))
+
+
+def location(table: InputSettings, flag: str) -> Location:
+    # A source such as JDBC has options and no path.
+    path = (table.path or "") if table.format and table.options else required(table.path, flag)
+    kind = table.format and table.format.lower()
+    kind = {"jsonl": "json", "ndjson": "json"}.get(kind or "", kind)
+    return Location(path, kind, table.options, table.skip_rows, table.decimal, table.missing)
+
+
+def read_input(
+    settings: Settings, model: Model | None, named: Iterable[str | None], *, reads_all: bool = False
+) -> Source:
+    """`named` are the columns, other than the model's and the ids, that the command asks for."""
+    where = location(settings.input, "input")
+    ids = settings.id or (model._record.ids if model else ())
+    features = model._scorer.features if model else ()
+    keys = [own.partition("=")[0] for own in settings.on]
+    categories = [feature.name for feature in features if feature.kind == "category"]
+    verbatim = (*ids, *keys, *settings.drop, *settings.category, *settings.by, *categories)
+    names = (*filter(None, named), *verbatim, *(feature.name for feature in features))
+    return read.read(spark(settings), where, Expected(names, verbatim, reads_all), settings.where)
+
+
+def labelling(settings: Settings, model: Model | None, *, read_labels: bool = True) -> Labelling:
+    """The label arguments. Without `read_labels` they are only checked, and Spark is not started."""
+    has_labels = bool(settings.label_input.path or settings.label_input.format)
+    own = Labelling(
+        settings.label,
+        settings.positive,
+        settings.weight,
+        settings.id,
+        True if has_labels else None,
+        settings.on,
+        settings.unlabelled,
+    )
+    label, keys = own.label_name(model), tuple(key for _, key in own.keys(model))
+    if not (has_labels and read_labels):
+        return own
+    where = location(settings.label_input, "label-input")
+    return replace(
+        own,
+        label_input=read.read(spark(settings), where, Expected((label, *keys), keys), None).frame,
+    )

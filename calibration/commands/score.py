@@ -1,0 +1,101 @@
+"""`leafcal score`."""
+
+import logging
+from typing import Any
+
+import pandas as pd
+
+from calibration import drift, gates, names, storage
+from calibration.batches import added_columns
+from calibration.commands import common
+from calibration.display import Page, Result, figure, figures
+from calibration.errors import InputError, counted
+from calibration.model import Model
+from calibration.settings import Settings, required
+from calibration.spark import routes
+from calibration.spark.columns import holds_only, with_constant
+from calibration.spark.publish import Output
+from calibration.spark.source import Location, Source
+
+_log = logging.getLogger("leafcal")
+
+
+def score(settings: Settings) -> Result:
+    rules = gates.parse(settings.gate, drift.METRICS)
+    path, model_path = required(settings.output.path, "output"), required(settings.model, "model")
+    common.location(settings.input, "input")
+    session = common.spark(settings)
+    kind = settings.output.format and settings.output.format.lower().replace("jsonl", "json")
+    # First of all, as this restores what a killed run left moved aside.
+    output = Output(session, Location(path, kind, settings.output.options), settings.run_date)
+    model = common.load(model_path, settings)
+    model._scorer.check_leaves(settings.leaves)
+    source = common.read_input(settings, model, settings.keep)
+    if not storage.is_remote(model_path):
+        model_path = f"file:{storage.local_path(model_path)}"
+    output.check([model_path, *source.places()], replace=settings.if_exists == "replace")
+
+    watch = routes.new_watch(session, model)
+    scored, route = routes.score(
+        source,
+        model,
+        _kept(source, model, settings),
+        route=settings.route,
+        prefix=settings.prefix,
+        leaves=settings.leaves,
+        watch=watch,
+    )
+    summary: dict[str, Any] = {"model_id": model.model_id, "route": route}
+
+    def approve() -> dict[str, Any]:
+        used = [feature.name for feature in model._scorer.used]
+        summary.update(watch.value.summary(used, model._record.baseline))
+        if not summary["rows"] and not settings.allow_empty:
+            raise InputError(
+                "The input is empty, so nothing was published.\n"
+                "Check the feed and --where, or publish no rows with --allow-empty."
+            )
+        summary["gates"] = [rule.check(summary) for rule in rules]
+        if failed := gates.failures(summary["gates"]):
+            message = "\n".join([*failed, "The scores were not published."])
+            raise gates.GateError(message, _result(summary))
+        return summary
+
+    _log.info("Scoring by the %s route", route)
+    with routes.explaining_stray_text(source, model):
+        output.publish(with_constant(scored, f"{settings.prefix}model_id", model.model_id), approve)
+    return _result(summary)
+
+
+def _kept(source: Source, model: Model, settings: Settings) -> list[str]:
+    """The ids and the `--keep` columns; with neither, every column."""
+    columns = source.frame.columns
+    try:
+        ids = names.find_all(columns, settings.id or model._record.ids, "id")
+    except InputError as error:
+        raise InputError(f"{error}\nName this table's id with --id.") from None
+    kept = list(dict.fromkeys([*ids, *names.find_all(columns, settings.keep, "kept")])) or columns
+    added = [*added_columns(settings.leaves), "model_id"]
+    names.refuse_clashes(kept, [settings.prefix + name for name in added])
+    if settings.run_date and names.has(kept, "run_date"):
+        own = names.find(kept, "run_date", "kept")
+        if not holds_only(source.frame, own, settings.run_date):
+            raise InputError(
+                f"The input's column {own} holds other dates than the partition that this run "
+                "writes.\nSelect the day with --where \"run_date = '{run_date}'\", or do not keep it."
+            )
+        kept = [name for name in kept if name != own]  # the partition gives it back
+    return kept
+
+
+def _result(summary: dict[str, Any]) -> Result:
+    title = f"Scored {counted(summary['rows'])} with model {summary['model_id']}, {summary['route']} route"
+    parts: list[str | pd.DataFrame] = [
+        "\n".join(f"{name:<17} {figure(summary[name])}" for name in drift.METRICS[1:])
+    ]
+    changed = {
+        name: own
+        for name, own in summary["features"].items()
+        if own["null_share"] or own["training_null_share"] or own["unseen_share"]
+    }
+    return Result(summary, Page(title, [*parts, figures(changed).T] if changed else parts))
