@@ -8,8 +8,8 @@ numba's test for negative ones. `values` is features x rows, in whole blocks.
 import numpy as np
 from numba import njit, uint64
 
-from calibration.forest.plan import BLOCK, FAN_OUT, Plan
-from calibration.forest.vectors import add_pair, choose, count_below, fill_range
+from calibration.forest.plan import BLOCK, FAN_OUT, TREES_AT_ONCE, Plan
+from calibration.forest.vectors import add_exits, count_below, fill_range, run_steps
 
 # Nothing here allocates, and without reference counts numba has far less to compile.
 _compiled = njit(nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
@@ -24,10 +24,11 @@ def sweep(
     lanes: np.ndarray,
     table: np.ndarray,
     sums: np.ndarray,
-    exits: np.ndarray,
+    listed: np.ndarray,
+    nodes: np.ndarray,
 ) -> None:
-    """Add each row's exits' rows of `table` to `sums`; or, where `exits` has room, list them."""
-    _, searches, levels, ranges, sets, keys, tables, steps, first_exit, _ = plan
+    """Add each row's exits' rows of `table` to `sums`. For `listed` trees, note them in `nodes`."""
+    _, searches, levels, ranges, sets, keys, tables, steps, first_exit, exit_node = plan
     for start in range(0, n_rows, BLOCK):
         block = uint64(start)
         level = in_range = in_set = 0
@@ -56,18 +57,20 @@ def sweep(
                     lanes[lane + row] = tables[answers + ranks[row]]
                 in_set += 1
 
-        for index in range(len(steps)):
-            s = steps[index]
-            choose((lanes, s.out, s.left, s.right, s.lane, s.mask, s.cut, s.left_exits))
+        run_steps((lanes, steps, len(steps)))
 
-        for tree in range(len(first_exit)):
-            lane, first = uint64((1 + tree) * BLOCK), first_exit[tree]
-            if exits.size:
-                for row in range(uint64(BLOCK)):
-                    exits[tree, block + row] = first + lanes[lane + row]
-            else:
-                for row in range(uint64(BLOCK)):
-                    add_pair((sums, block + row, table, first + lanes[lane + row]))
+        for place in range(len(listed)):
+            lane, first = uint64((1 + listed[place]) * BLOCK), first_exit[listed[place]]
+            for row in range(uint64(BLOCK)):
+                nodes[place, block + row] = exit_node[first + lanes[lane + row]]
+        for tree in range(0, len(first_exit), TREES_AT_ONCE):
+            a, b, c, d = (
+                first_exit[tree],
+                first_exit[tree + 1],
+                first_exit[tree + 2],
+                first_exit[tree + 3],
+            )
+            add_exits((sums, block, lanes, table, (1 + tree) * BLOCK, a, b, c, d))
 
 
 @_compiled
@@ -78,13 +81,22 @@ def walk(
     n_rows: int,
     nodes: np.ndarray,
     active: np.ndarray,
+    walked: np.ndarray,
+    table: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """Move `nodes` (trees x rows) down to leaves, a level at a time, dropping finished rows."""
+    """Move `nodes` (trees x rows) down to leaves, and add those leaves' rows of `table` to `sums`.
+
+    All unfinished rows take one step before any takes the next, so that their loads overlap.
+    """
     for tree in range(len(nodes)):
         n_active = uint64(0)
         for row in range(uint64(n_rows)):
             active[n_active] = row
             n_active += uint64(nodes[tree, row] >= 0)
+        n_walked = n_active
+        for index in range(n_walked):
+            walked[index] = active[index]
         while n_active:
             unfinished = uint64(0)
             for index in range(n_active):
@@ -100,3 +112,8 @@ def walk(
                 active[unfinished] = row
                 unfinished += uint64(node >= 0)
             n_active = unfinished
+        for index in range(n_walked):
+            row = walked[index]
+            leaf = uint64(~nodes[tree, row])
+            sums[row, 0] += table[leaf, 0]
+            sums[row, 1] += table[leaf, 1]

@@ -12,20 +12,18 @@ import numpy as np
 from calibration import limits
 from calibration.forest.arrays import Forest
 
-BLOCK = 512  # rows swept at once; a tree's lanes then stay in the first-level cache
+BLOCK = 1024  # rows swept at once; a tree's lanes then stay in the first-level cache
 FAN_OUT = 16  # keys compared at once in the search for a value's rank
+TREES_AT_ONCE = 4  # whose leaves are added in one pass over the sums
 EXITS = 256  # what a byte can number; a larger tree is swept at its top and walked from there
-_SCRATCH = 32  # with the larger child swept first, 256 exits need 9 lanes and one to write to
+_SCRATCH = 10  # 256 exits keep at most 8 results waiting; one more lane takes those never read
 _TABLE_BYTES = 2**30
 
 _SEARCH = np.dtype([(name, "u4") for name in ("missing", "end_level", "end_range", "end_set")])
 _RANGE = np.dtype([("lane", "u4"), ("first_rank", "i4"), ("missing", "i4")])
 _SET = np.dtype([("lane", "u4"), ("table", "u4")])
-_STEP = np.dtype(
-    [(name, "u4") for name in ("out", "left", "right", "lane")]
-    + [(name, "u1") for name in ("mask", "cut", "left_exits")],
-    align=True,
-)
+# A step's fields, 32 bits each. The first three are lanes, and the rest are a byte four times over.
+STEP = ("out", "other", "lane", "mask", "flip", "cut", "keep", "offset")
 
 
 class Plan(NamedTuple):
@@ -39,22 +37,24 @@ class Plan(NamedTuple):
     keys: np.ndarray
     tables: np.ndarray  # for each set lane, its byte by rank
     steps: np.ndarray  # the splits, children first
-    first_exit: np.ndarray  # where each tree starts in `exit_node`
+    first_exit: np.ndarray  # where each tree starts in `exit_node`; padding points past its end
     exit_node: np.ndarray  # the node at which each exit leaves the swept top of its tree
 
 
 def plan(forest: Forest) -> Plan:
     """Lay out a valid forest."""
     order = _Order(forest)
-    steps = np.zeros(len(order.splits), dtype=_STEP)
-    for name, column in zip(("out", "left", "right"), order.lanes, strict=True):
-        steps[name] = np.array(column, dtype=np.uint32) * BLOCK
-    steps["left_exits"] = order.left_exits
-    lanes = _FeatureLanes(forest, first=1 + forest.n_trees + _SCRATCH)
-    splits = np.array(order.splits, dtype=np.int64)
+    lanes = _FeatureLanes(forest, first=order.first_scratch + _SCRATCH)
+    split, out, other, flip, keep, offset = np.array(order.steps, np.int64).reshape(-1, 6).T
+    tests = np.empty((3, len(split)), dtype=np.int64)
     for feature in forest.used_features():
-        own = np.flatnonzero(forest.feature[splits] == feature)
-        steps["lane"][own], steps["mask"][own], steps["cut"][own] = lanes.add(splits[own])
+        own = np.flatnonzero(forest.feature[split] == feature)
+        tests[:, own] = lanes.add(split[own])
+    lane, mask, cut = tests
+    # Complementing both sides of a comparison reverses it.
+    bytes_ = np.array([mask, 255 * flip, np.where(flip, 254 - cut, cut), 255 * keep, offset])
+    steps = np.column_stack([out * BLOCK, other * BLOCK, lane, *(bytes_ * 0x01010101)])
+    padding = [len(order.exit_node)] * (-forest.n_trees % TREES_AT_ONCE)
     return Plan(
         n_lanes=lanes.count,
         searches=np.array(lanes.searches, dtype=_SEARCH),
@@ -63,8 +63,8 @@ def plan(forest: Forest) -> Plan:
         sets=np.array(lanes.sets, dtype=_SET),
         keys=aligned(np.concatenate([np.empty(0), *lanes.levels])),
         tables=np.frombuffer(lanes.tables, dtype=np.uint8).copy(),
-        steps=steps,
-        first_exit=np.array(order.first_exit, dtype=np.uint32),
+        steps=steps.astype(np.uint32),
+        first_exit=np.array(order.first_exit + padding, dtype=np.uint32),
         exit_node=np.array(order.exit_node, dtype=np.int32),
     )
 
@@ -79,25 +79,25 @@ def aligned(values: np.ndarray) -> np.ndarray:
 
 
 class _Order:
-    """The order in which splits are swept, and the lanes that each reads and writes.
+    """The order in which splits are swept, and how each one numbers the exits below it.
 
-    A step numbers the exits below its split from zero: left's exit, or right's plus the number of
-    exits on the left. Every exit itself is thus the lane of zeros, and all steps are alike.
+    A step gives `other + offset` to the rows that pass its test, and to the rest the result of the
+    step before, which is still in the CPU's registers. Exits are numbered from zero below each
+    split, so an exit is itself just zeros: lane 0, or the last result with `keep` off.
     """
 
     def __init__(self, forest: Forest) -> None:
-        self.splits: list[int] = []
-        self.lanes: tuple[list[int], list[int], list[int]] = ([], [], [])
-        self.left_exits: list[int] = []
+        self.steps: list[tuple[int, int, int, bool, bool, int]] = []
         self.first_exit: list[int] = []
         self.exit_node: list[int] = []
+        self.first_scratch = 1 + forest.n_trees + TREES_AT_ONCE
         self._forest = forest
         for tree, root in enumerate(forest.roots.tolist()):
             self._children = self._top(root)
             self._exits: dict[int, int] = {}
+            self._count_exits(root)
             self.first_exit.append(len(self.exit_node))
-            self._number_exits(root)
-            self._sweep(root, out=1 + tree, free=1 + forest.n_trees)
+            self.exit_node += self._sweep(root, out=1 + tree, free=self.first_scratch + 1)
 
     def _top(self, root: int) -> dict[int, tuple[int, int]]:
         """The splits nearest the root, as many as a byte allows, with their children."""
@@ -109,29 +109,24 @@ class _Order:
                 waiting.extend(top[node])
         return top
 
-    def _number_exits(self, node: int) -> int:
-        if node in self._children:
-            left, right = self._children[node]
-            self._exits[node] = self._number_exits(left) + self._number_exits(right)
-        else:
-            self._exits[node] = 1
-            self.exit_node.append(node)
+    def _count_exits(self, node: int) -> int:
+        self._exits[node] = sum(map(self._count_exits, self._children.get(node, ()))) or 1
         return self._exits[node]
 
-    def _sweep(self, node: int, out: int, free: int) -> int:
-        """Add the steps below and at a node, and give the lane that holds its result."""
+    def _sweep(self, node: int, out: int, free: int) -> list[int]:
+        """Add the steps below and at a node, and give its exits in the order of their numbers."""
         if node not in self._children:
-            return 0
+            return [node]
         left, right = self._children[node]
-        if self._exits[left] >= self._exits[right]:
-            read = (self._sweep(left, free, free), self._sweep(right, free + 1, free + 1))
-        else:
-            read = (self._sweep(right, free, free), self._sweep(left, free + 1, free + 1))[::-1]
-        for column, lane in zip(self.lanes, (out, *read), strict=True):
-            column.append(lane)
-        self.splits.append(node)
-        self.left_exits.append(self._exits[left])
-        return out
+        small, large = sorted((left, right), key=self._exits.__getitem__)
+        # One child waits in a lane while the other is swept. Making the larger wait needs few.
+        other, last = (large, small) if small in self._children else (small, large)
+        waits = other in self._children
+        other_exits = self._sweep(other, free, free)
+        last_exits = self._sweep(last, self.first_scratch, free + waits)
+        keep = last in self._children
+        self.steps.append((node, out, free * waits, other == left, keep, len(last_exits)))
+        return last_exits + other_exits
 
 
 class _FeatureLanes:

@@ -1,6 +1,6 @@
 """Run a forest over columns of any length and numeric type, a chunk of rows at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from calibration.forest.arrays import Forest
 from calibration.forest.plan import BLOCK, aligned, plan
 
-_CHUNK_ROWS = 16 * BLOCK
+_CHUNK_ROWS = 8192
 _CHUNK_BYTES = 2**23
 _SPLIT = np.dtype(
     [
@@ -31,52 +31,50 @@ class Runner:
         self._plan = plan(forest)
         weight = np.zeros(forest.n_leaves) if leaf_weight is None else leaf_weight
         self._leaf_table = np.column_stack([forest.leaf_value, weight])
-        self._walks = bool((self._plan.exit_node >= 0).any())
-        self._splits = _splits(forest) if self._walks else None
-        self._exit_table = aligned(self._leaf_table[~np.minimum(self._plan.exit_node, -1)])
+        exits, first_exit = self._plan.exit_node, self._plan.first_exit[: forest.n_trees]
+        self._deep_trees = np.flatnonzero(np.maximum.reduceat(exits, first_exit) >= 0)
+        self._splits = _splits(forest) if len(self._deep_trees) else None
+        # An exit that is no leaf adds nothing, and nor does the plan's padding.
+        self._exit_table = aligned(np.zeros(2 * len(exits) + 2))
+        self._exit_table.reshape(-1, 2)[:-1][exits < 0] = self._leaf_table[~exits[exits < 0]]
 
     def sums(self, columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
         """Each row's sums of leaf values and of leaf weights: rows x 2."""
-        sums = np.zeros((_whole_blocks(n_rows), 2))
-        for rows, leaves in self._run(columns, n_rows, None if self._walks else sums):
-            for tree in leaves:
-                sums[rows] += self._leaf_table.take(tree, axis=0)
-        return sums[:n_rows]
+        return self._run(columns, n_rows, None)
 
     def leaves(self, columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
         """The leaf that each row reaches, as a place among all of the forest's: rows x trees."""
-        found = np.empty((n_rows, self._forest.n_trees), dtype=np.int32)
-        for rows, leaves in self._run(columns, n_rows, None):
-            found[rows] = leaves.T
-        return found
+        leaves = np.empty((n_rows, self._forest.n_trees), dtype=np.int32)
+        self._run(columns, n_rows, leaves)
+        return leaves
 
     def _run(
-        self, columns: Sequence[np.ndarray], n_rows: int, sums: np.ndarray | None
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Add to `sums` where it is given; else yield each chunk's leaves, trees x rows."""
-        n_listed = self._forest.n_trees if sums is None else 0
-        fitting = _CHUNK_BYTES // (8 * len(columns) + 4 * n_listed + 1)
+        self, columns: Sequence[np.ndarray], n_rows: int, leaves: np.ndarray | None
+    ) -> np.ndarray:
+        listed = self._deep_trees if leaves is None else np.arange(self._forest.n_trees)
+        fitting = _CHUNK_BYTES // (8 * len(columns) + 4 * len(listed) + 1)
         size = _whole_blocks(max(1, min(n_rows, _CHUNK_ROWS, fitting)))
         # The spare columns keep the features' rows from sharing cache sets.
         values = np.zeros((len(columns), size + 8))
-        exits = np.zeros((n_listed, size), dtype=np.int32)
-        ranks = np.empty(max(BLOCK, size), dtype=np.uint32)
+        nodes = np.zeros((len(listed), size), dtype=np.int32)
+        ranks, spare = np.empty((2, size), dtype=np.uint32)
         lanes = aligned(np.zeros(self._plan.n_lanes * BLOCK, dtype=np.uint8))
+        sums = np.zeros((_whole_blocks(n_rows), 2))
         for start in range(0, n_rows, size):
-            count = min(size, n_rows - start)
-            rows = slice(start, start + count)
+            count, out = min(size, n_rows - start), sums[start:]
             for feature, column in enumerate(columns):
-                values[feature, :count] = column[rows]
-            out = np.empty((0, 2)) if sums is None else sums[start:]
+                values[feature, :count] = column[start : start + count]
             self._kernel.sweep(
-                self._plan, values, count, ranks, lanes, self._exit_table, out, exits
+                self._plan, values, count, ranks, lanes, self._exit_table, out, listed, nodes
             )
-            if sums is None:
-                nodes = self._plan.exit_node.take(exits)
-                if self._walks:
-                    borders = self._forest.borders
-                    self._kernel.walk(self._splits, borders, values, count, nodes, ranks)
-                yield rows, ~nodes[:, :count]
+            if self._splits is not None:
+                borders, table = self._forest.borders, self._leaf_table
+                self._kernel.walk(
+                    self._splits, borders, values, count, nodes, ranks, spare, table, out
+                )
+            if leaves is not None:
+                leaves[start : start + count] = ~nodes[:, :count].T
+        return sums[:n_rows]
 
 
 def _whole_blocks(n_rows: int) -> int:

@@ -9,36 +9,37 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import alloca_once_value, for_range, get_or_insert_function
 from numba.extending import intrinsic
 
-from calibration.forest.plan import BLOCK, FAN_OUT
+from calibration.forest.plan import BLOCK, FAN_OUT, STEP
 
 _WIDTH = 64
 _BYTES = ir.VectorType(ir.IntType(8), _WIDTH)
 _RANKS = ir.VectorType(ir.IntType(32), _WIDTH)
+_WORDS = ir.VectorType(ir.IntType(32), _WIDTH // 4)
 _KEYS = ir.VectorType(ir.DoubleType(), FAN_OUT)
 _PAIR = ir.VectorType(ir.DoubleType(), 2)
 _INDEX = ir.IntType(64)
 
 
-class _Builder(ir.IRBuilder):  # type: ignore[misc]
-    """LLVM's builder, with flat arrays read and written a vector at a time."""
+def _at(b: ir.IRBuilder, array: Any, index: Any) -> Any:
+    return b.gep(array, [_INDEX(index) if isinstance(index, int) else index])
 
-    def at(self, array: Any, index: Any) -> Any:
-        return self.gep(array, [_INDEX(index) if isinstance(index, int) else index])
 
-    def read(self, vector: Any, array: Any, index: Any) -> Any:
-        return self.load(self.bitcast(self.at(array, index), vector.as_pointer()), align=1)
+def _read(b: ir.IRBuilder, vector: Any, array: Any, index: Any) -> Any:
+    return b.load(b.bitcast(_at(b, array, index), vector.as_pointer()), align=1)
 
-    def write(self, value: Any, array: Any, index: Any) -> None:
-        self.store(value, self.bitcast(self.at(array, index), value.type.as_pointer()), align=1)
 
-    def repeat(self, vector: Any, value: Any) -> Any:
-        if value.type != vector.element:
-            value = self.trunc(value, vector.element)
-        first = self.insert_element(vector(None), value, ir.IntType(32)(0))
-        return self.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+def _write(b: ir.IRBuilder, value: Any, array: Any, index: Any) -> None:
+    b.store(value, b.bitcast(_at(b, array, index), value.type.as_pointer()), align=1)
+
+
+def _repeat(b: ir.IRBuilder, vector: Any, value: Any) -> Any:
+    if value.type != vector.element:
+        value = b.trunc(value, vector.element)
+    first = b.insert_element(vector(None), value, ir.IntType(32)(0))
+    return b.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -60,8 +61,7 @@ def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
                 lower(context, builder, kind, builder.extract_value(packed[0], position))
                 for position, kind in enumerate(signature.args[0])
             ]
-            result = emit(_Builder(builder.block), *values)
-            builder.position_at_end(builder.block)
+            result = emit(builder, *values)
             return context.get_dummy_value() if result is None else result
 
         def typed(typing_context: Any, arguments: Any) -> Any:
@@ -73,15 +73,15 @@ def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @_operation(types.uint64)
-def count_below(b: _Builder, keys: Any, start: Any, value: Any) -> Any:
+def count_below(b: ir.IRBuilder, keys: Any, start: Any, value: Any) -> Any:
     """How many of `keys[start:start + FAN_OUT]` lie below the value. None lie below NaN."""
-    below = b.fcmp_ordered("<", b.read(_KEYS, keys, start), b.repeat(_KEYS, value))
+    below = b.fcmp_ordered("<", _read(b, _KEYS, keys, start), _repeat(b, _KEYS, value))
     return b.ctpop(b.zext(b.bitcast(below, ir.IntType(FAN_OUT)), _INDEX))
 
 
 @_operation(types.void)
 def fill_range(
-    b: _Builder, lanes: Any, lane: Any, ranks: Any, first: Any, missing_rank: Any, missing: Any
+    b: ir.IRBuilder, lanes: Any, lane: Any, ranks: Any, first: Any, missing_rank: Any, missing: Any
 ) -> None:
     """`lane = missing where ranks == missing_rank, else clip(ranks - first, 0, 255)`"""
     signature = ir.FunctionType(_RANKS, [_RANKS, _RANKS])
@@ -90,26 +90,49 @@ def fill_range(
         for name in ("smax", "smin")
     )
     for row in range(0, BLOCK, _WIDTH):
-        rank = b.read(_RANKS, ranks, row)
-        shifted = b.call(larger, [b.sub(rank, b.repeat(_RANKS, first)), _RANKS(None)])
+        rank = _read(b, _RANKS, ranks, row)
+        shifted = b.call(larger, [b.sub(rank, _repeat(b, _RANKS, first)), _RANKS(None)])
         clipped = b.trunc(b.call(smaller, [shifted, _RANKS([255] * _WIDTH)]), _BYTES)
-        absent = b.icmp_signed("==", rank, b.repeat(_RANKS, missing_rank))
-        b.write(b.select(absent, b.repeat(_BYTES, missing), clipped), b.at(lanes, lane), row)
+        absent = b.icmp_signed("==", rank, _repeat(b, _RANKS, missing_rank))
+        _write(b, b.select(absent, _repeat(b, _BYTES, missing), clipped), _at(b, lanes, lane), row)
 
 
 @_operation(types.void)
-def choose(b: _Builder, lanes: Any, *step: Any) -> None:
-    """`out = right + left_exits where (lane & mask) > cut, else left`, over a block."""
-    out, left, right, lane = (b.at(lanes, start) for start in step[:4])
-    mask, cut, left_exits = (b.repeat(_BYTES, value) for value in step[4:])
-    for row in range(0, BLOCK, _WIDTH):
-        goes_right = b.icmp_unsigned(">", b.and_(b.read(_BYTES, lane, row), mask), cut)
-        right_exit = b.add(b.read(_BYTES, right, row), left_exits)
-        b.write(b.select(goes_right, right_exit, b.read(_BYTES, left, row)), out, row)
+def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, n_steps: Any) -> None:
+    """For each step, over a block, with `last` held in registers:
+
+    `out = last = other + offset where ((lane & mask) ^ flip) > cut, else last & keep`
+    """
+    lasts = {row: alloca_once_value(b, _BYTES(None)) for row in range(0, BLOCK, _WIDTH)}
+    with for_range(b, n_steps) as loop:
+        step = _at(b, steps, b.mul(loop.index, _INDEX(len(STEP))))
+        fields = [b.load(_at(b, step, place)) for place in range(len(STEP))]
+        out, other, lane = (_at(b, lanes, b.zext(own, _INDEX)) for own in fields[:3])
+        mask, flip, cut, keep, offset = (
+            b.bitcast(_repeat(b, _WORDS, own), _BYTES) for own in fields[3:]
+        )
+        for row, last in lasts.items():
+            passes = b.icmp_unsigned(
+                ">", b.xor(b.and_(_read(b, _BYTES, lane, row), mask), flip), cut
+            )
+            moved = b.add(_read(b, _BYTES, other, row), offset)
+            result = b.select(passes, moved, b.and_(b.load(last), keep))
+            b.store(result, last)
+            _write(b, result, out, row)
 
 
 @_operation(types.void)
-def add_pair(b: _Builder, sums: Any, row: Any, table: Any, leaf: Any) -> None:
-    """`sums[row] += table[leaf]`, where both have two columns."""
-    row, leaf = b.add(row, row), b.add(leaf, leaf)
-    b.write(b.fadd(b.read(_PAIR, sums, row), b.read(_PAIR, table, leaf)), sums, row)
+def add_exits(b: ir.IRBuilder, sums: Any, start: Any, lanes: Any, table: Any, *trees: Any) -> None:
+    """`sums[start + row] += table[first + lanes[lane + row]]` over a block, for a few trees.
+
+    `trees` is the first one's lane, and then each one's first exit. The arrays have two columns.
+    """
+    lane, *firsts = trees
+    sums, lanes = _at(b, sums, b.add(start, start)), _at(b, lanes, lane)
+    tables = [_at(b, table, b.add(first, first)) for first in firsts]
+    with for_range(b, _INDEX(BLOCK)) as loop:
+        total = _read(b, _PAIR, sums, b.add(loop.index, loop.index))
+        for tree, own in enumerate(tables):
+            exit_ = b.zext(b.load(_at(b, _at(b, lanes, loop.index), tree * BLOCK)), _INDEX)
+            total = b.fadd(total, _read(b, _PAIR, own, b.add(exit_, exit_)))
+        _write(b, total, sums, b.add(loop.index, loop.index))
