@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# Cells on each side of 0.5. Near even odds a cell is 1/4096 of a logit wide.
-FINE = 2**16
+# Cells on each side of 0.5. Near even odds a cell is 1/2048 of a logit wide: narrow enough
+# for one scan on usual scores, and few enough for Spark's hash table to stay in the CPU's cache.
+FINE = 2**15
 # A further scan cuts a crowded cell into at most this many. Three fit in a 64-bit number.
 PARTS = 2**15
 MOST_CUTS = 3
@@ -24,10 +25,11 @@ class Arithmetic:
 
     sqrt: Callable[[Any], Any]
     floor: Callable[[Any], Any]  # gives 64-bit integers
+    least: Callable[[Any, Any], Any]
     where: Callable[[Any, Any, Any], Any]
 
 
-NUMPY = Arithmetic(np.sqrt, lambda x: np.floor(x).astype(np.int64), np.where)
+NUMPY = Arithmetic(np.sqrt, lambda x: np.floor(x).astype(np.int64), np.minimum, np.where)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Grid:
 
 def tail(prediction: Any, math: Arithmetic) -> Any:
     """The distance to the nearer of 0 and 1. Summing this keeps rare events' precision."""
-    return math.where(prediction > 0.5, 1.0 - prediction, prediction)
+    return math.least(prediction, 1.0 - prediction)
 
 
 def uniform_bin(prediction: Any, n_bins: int, math: Arithmetic) -> Any:
@@ -54,9 +56,9 @@ def uniform_bin(prediction: Any, n_bins: int, math: Arithmetic) -> Any:
     >>> uniform_bin(np.array([0.0, 0.1, 0.1000001, 1.0]), 10, NUMPY).tolist()
     [0, 0, 1, 9]
     """
-    edge = math.floor(prediction * n_bins + 0.5)
-    above = (prediction > edge * (1.0 / n_bins)) & (edge < n_bins)
-    return math.where(above | (edge == 0), edge, edge - 1)
+    # From the nearest inner edge, one comparison decides.
+    edge = math.least(math.floor(prediction * n_bins + 0.5), n_bins - 1)
+    return edge - math.where((prediction <= edge * (1.0 / n_bins)) & (prediction > 0), 1, 0)
 
 
 def cell(prediction: Any, grid: Grid, math: Arithmetic) -> Any:

@@ -15,18 +15,18 @@ SUMS = (
 
 
 def terms(prediction: Any, weight: Any, after: Any, math: cells.Arithmetic) -> dict[str, Any]:
-    """What one row adds to each sum but `rows`.
+    """What one row adds to each sum but `rows`. With no weight, some follow from the others.
 
     `after` is the row's last prediction where it has several, to be drawn against its first.
     """
     near = cells.tail(prediction, math)
-    paired = (
-        {} if after is None else {"after": weight * after, "after_squared": weight * after * after}
-    )
-    return paired | {
+    plain = {"tail": near, "tail_squared": near * near}
+    if after is not None:
+        plain |= {"after": after, "after_squared": after * after}
+    if weight is None:
+        return plain
+    return {name: weight * own for name, own in plain.items()} | {
         "weight": weight,
-        "tail": weight * near,
-        "tail_squared": weight * near * near,
         "weight_squared": weight * weight,
         "variance": weight * weight * near * (1.0 - near),
     }
@@ -53,6 +53,9 @@ class Curve:
     """
 
     def __init__(self, totals: pd.DataFrame) -> None:
+        if "weight" not in totals:
+            rows, variance = totals["rows"], totals["tail"] - totals["tail_squared"]
+            totals = totals.assign(weight=rows, weight_squared=rows, variance=variance)
         self.cell, place = np.unique(totals["cell"].to_numpy(), return_inverse=True)
         slot = place + len(self.cell) * totals["positive"].to_numpy(dtype=np.int64)
 

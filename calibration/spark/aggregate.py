@@ -4,7 +4,6 @@ import math
 from functools import reduce
 from operator import or_
 
-import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -14,7 +13,12 @@ from calibration.reliability.scan import MOST_TOTALS, Fault, Question, Scanned, 
 from calibration.spark.columns import id_text, named, number
 from calibration.spark.compat import quietly, to_arrow
 
-_SPARK = Arithmetic(F.sqrt, F.floor, lambda test, yes, no: F.when(test, yes).otherwise(no))
+_SPARK = Arithmetic(
+    sqrt=F.sqrt,
+    floor=F.floor,
+    least=lambda one, other: F.least(one, F.lit(other)),
+    where=lambda test, yes, no: F.when(test, yes).otherwise(no),
+)
 
 
 def scanner(frame: DataFrame, question: Question) -> Scanner:
@@ -23,21 +27,31 @@ def scanner(frame: DataFrame, question: Question) -> Scanner:
     prediction, weight = F.col("prediction"), F.col("weight")
     shown = F.when(F.col("fault") == Fault.BAD_WEIGHT.value, weight).otherwise(prediction)
     after = F.col(f"prediction{last}") if (last := len(question.columns) - 1) else None
-    sums = [
-        F.sum(term).alias(name)
-        for name, term in totals.terms(prediction, weight, after, _SPARK).items()
+    terms = totals.terms(
+        prediction, None if question.target.weight is None else weight, after, _SPARK
+    )
+    sums = [F.count("*").alias("rows"), *(F.sum(term).alias(name) for name, term in terms.items())]
+    sums += [F.min(shown).alias("low"), F.max(shown).alias("high")]
+    # Keys that cannot vary stay out of the hash table, which is where the time goes.
+    fixed = {"column": len(question.columns) == 1, "by": len(question.by) <= 1}
+    keys = [
+        *(key for key in fixed if not fixed[key]),
+        *segments,
+        *["met"] * bool(question.id_sketch),
+        "label",
     ]
 
     def scan(grid: Grid) -> Scanned | None:
-        grouped = _with_cells(rows, grid).groupBy("column", "by", *segments, "label", "cell", "met")
-        extremes = F.min(shown).alias("low"), F.max(shown).alias("high")
-        table = to_arrow(
-            grouped.agg(F.count("*").alias("rows"), *sums, *extremes).limit(MOST_TOTALS)
-        )
+        # Spark's first hash table adds the last key as it is and probes twice. Leaving gaps between
+        # the cells lets those of different labels settle side by side.
+        gap = 1 if grid.cuts else 3
+        grouped = _with_cells(rows, grid).groupBy(*keys, (F.col("cell") * gap).alias("cell"))
+        table = to_arrow(grouped.agg(*sums).limit(MOST_TOTALS))
         if len(table) == MOST_TOTALS:
             return None
-        met = pc.count_distinct(table["met"]).as_py()
-        return Scanned(table.drop_columns("met").to_pandas(integer_object_nulls=True), met)
+        found = table.to_pandas(integer_object_nulls=True)
+        found = found.assign(cell=found["cell"] // gap, **{key: 0 for key in fixed if fixed[key]})
+        return Scanned(found, found["met"].nunique() if "met" in found else 0)
 
     return scan
 

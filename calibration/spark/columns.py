@@ -56,7 +56,7 @@ def number(frame: DataFrame, name: str | None) -> Column:
         text = F.lower(trimmed(value))
         truth = F.when(text.isin(*_TRUTH), (text == "true").cast("double"))
         return truth.when(matches(text, NUMBER), text.cast("double"))
-    return F.nanvl(value.cast("double"), F.lit(None).cast("double"))
+    return F.when(~F.isnan(value.cast("double")), value.cast("double"))
 
 
 def key_text(frame: DataFrame, name: str) -> Column:

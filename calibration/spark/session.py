@@ -26,6 +26,8 @@ _DEFAULTS = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
     "spark.ui.showConsoleProgress": "false",
 }
+# Large pages make hash tables quicker. A JVM that lacks them ignores the option.
+_JVM_OPTIONS = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -77,6 +79,7 @@ def _launch(settings: Mapping[str, str], *, verbose: bool) -> None:
     """Start the JVM with its chatter in a scratch file, unless it is asked for."""
     conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
     os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")  # the weakest of the ways to set it
+    os.environ.setdefault("SPARK_SUBMIT_OPTS", _JVM_OPTIONS)
     with tempfile.TemporaryFile() as chatter:
         streams = {"stdout": 2} if verbose else {"stdout": chatter, "stderr": chatter}
         try:

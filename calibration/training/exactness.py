@@ -7,7 +7,7 @@ from calibration.forest.runner import Runner
 from calibration.training.libraries.base import Converted
 
 _ROWS = 1000
-LARGEST = 1e38  # scikit-learn and XGBoost refuse what float32 cannot hold
+LARGEST = 1e30  # scikit-learn and XGBoost refuse what float32 cannot hold, or add up
 
 
 def check(converted: Converted, matrix: np.ndarray) -> None:

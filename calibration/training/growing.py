@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,19 +112,23 @@ def _final(
 def _cross_fit(
     own: Recipe, estimator: Any, design: Design, folds: list[np.ndarray], shape: int
 ) -> _Trial:
-    trial = _Trial(estimator, [], [], np.full(len(design.label), np.nan))
     which = f", shape {shape + 1} of {len(own.estimators)}" if len(own.estimators) > 1 else ""
-    for number, held in enumerate(folds, 1):
-        _log.info("Fitting %s%s, fold %d of %d", own.kind, which, number, len(folds))
+    score = np.full(len(design.label), np.nan)
+
+    def fit_fold(number: int) -> tuple[Forest, int]:
+        _log.info("Fitting %s%s, fold %d of %d", own.kind, which, number + 1, len(folds))
+        held = folds[number]
         stop = (design.rows.take(held), own.patience) if own.patience else None
         converted, rounds = _fit(own, clone(estimator), design, design.rows.take(~held), stop)
         forest = converted.forest
         forest.validate(converted.n_features)
         sums = Runner(forest).sums(design.columns(forest, held), int(held.sum()))
-        trial.score[held] = forest.score(sums[:, 0])
-        trial.forests.append(forest)
-        trial.rounds.append(rounds or 0)
-    return trial
+        score[held] = forest.score(sums[:, 0])
+        return forest, rounds or 0
+
+    with ThreadPoolExecutor(os.cpu_count() if own.folds_at_once else 1) as pool:
+        fitted = list(pool.map(fit_fold, range(len(folds))))
+    return _Trial(estimator, [forest for forest, _ in fitted], [n for _, n in fitted], score)
 
 
 def _fit(

@@ -34,7 +34,8 @@ class _Regression:
     def __init__(
         self, forest: Forest, design: Design, rows: np.ndarray, options: CalibratorOptions
     ) -> None:
-        self._forest, self._design = forest, design
+        self._forest, self._design, self._rescale = forest, design, options.rescale
+        self._own_rows = rows
         cells = _CELLS_SEARCHED if options.C is None else _CELLS_GIVEN
         rows, self._correction = _bounded(design, rows, max(cells // forest.n_trees, 2000))
         leaves = Runner(forest).leaves(design.columns(forest, rows), len(rows))
@@ -49,15 +50,23 @@ class _Regression:
             fit_intercept=options.fit_intercept, warm_start=True, max_iter=options.max_iter
         )
 
-    def weights(self, c: float, tolerance: float) -> np.ndarray:
-        """A weight for each leaf. Each row reaches one leaf a tree, so they share the intercept."""
-        self._model.set_params(C=c, tol=tolerance).fit(self._one_hot, self._label, self._weight)
-        intercept = self._model.intercept_[0] + self._correction
-        return np.asarray(self._model.coef_[0] + intercept / self._forest.n_trees)
+    def fit(self, c: float, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+        """A weight for each leaf, and the logit that they give each row of the sample.
 
-    def logits(self, weights: np.ndarray, held: np.ndarray) -> np.ndarray:
-        columns = self._design.columns(self._forest, held)
-        return Runner(self._forest, weights).sums(columns, int(held.sum()))[:, 1]
+        Under a strong penalty the logits' spread hangs on the size of the leaves, which differs
+        from forest to forest. So where a last stage follows, it is handed standardised logits.
+        """
+        self._model.set_params(C=c, tol=tolerance).fit(self._one_hot, self._label, self._weight)
+        weights, intercept = self._model.coef_[0], self._model.intercept_[0] + self._correction
+        columns = self._design.columns(self._forest, slice(None))
+        logits = Runner(self._forest, weights).sums(columns, len(self._design.label))[:, 1]
+        spread = 1.0
+        if self._rescale:
+            own, share = logits[self._own_rows], self._design.weight[self._own_rows]
+            intercept = -np.average(own, weights=share)
+            spread = max(np.sqrt(np.average((own + intercept) ** 2, weights=share)), 1e-6)
+        # Each row reaches one leaf in each tree, so the leaves can share the intercept.
+        return (weights + intercept / self._forest.n_trees) / spread, (logits + intercept) / spread
 
 
 def cross_fit(
@@ -76,11 +85,8 @@ def cross_fit(
         _log.info("Fitting the leaf regression with C = %.2g", c)
         with _quiet(), ThreadPoolExecutor(os.cpu_count()) as pool:
             # At scikit-learn's default tolerance a warm start takes no step at all.
-            weights = list(pool.map(lambda own: own.weights(c, 1e-5), regressions))
-        logits = np.empty(len(design.label))
-        for regression, own, held in zip(regressions, weights, folds, strict=True):
-            logits[held] = regression.logits(own, held)
-        return logits
+            fitted = list(pool.map(lambda own: own.fit(c, 1e-5)[1], regressions))
+        return np.select(folds, fitted)
 
     if options.C is not None:
         return options.C, out_of_fold(options.C)
@@ -106,7 +112,7 @@ def fit(forest: Forest, design: Design, c: float, options: CalibratorOptions) ->
     _log.info("Fitting the final leaf regression")
     regression = _Regression(forest, design, np.arange(len(design.label)), options)
     with _quiet():
-        return regression.weights(c, options.tol or (1e-6 if options.C is None else 1e-10))
+        return regression.fit(c, options.tol or (1e-5 if options.C is None else 1e-10))[0]
 
 
 @contextmanager

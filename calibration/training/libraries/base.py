@@ -27,11 +27,15 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """Unfitted estimators to choose among. With `patience`, each stops early on held-out rows."""
+    """Unfitted estimators to choose among. With `patience`, each stops early on held-out rows.
+
+    `folds_at_once` is for estimators that use one thread.
+    """
 
     kind: str
     estimators: Sequence[Any]
     patience: int | None = None
+    folds_at_once: bool = False
 
 
 @dataclass(frozen=True)

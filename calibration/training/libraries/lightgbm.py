@@ -70,11 +70,14 @@ def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Reci
         del base["force_col_wise"]
     if "goss" in (given.get("boosting_type"), given.get("data_sample_strategy")):
         base |= {"subsample": 1.0, "subsample_freq": 0}
+    # On few rows LightGBM's threads mostly wait for each other, so each takes a fold instead.
+    if folds_at_once := n_rows <= _LARGE and "n_jobs" not in given:
+        base["n_jobs"] = 1
     shapes = _LARGE_SHAPES if n_rows > _LARGE else _SHAPES
     if not given.keys() <= _SHAPELESS:
         shapes = [{}]
     estimators = [lightgbm.LGBMClassifier(**base | shape | given) for shape in shapes]
-    return Recipe(kind, estimators, patience or None)
+    return Recipe(kind, estimators, patience or None, folds_at_once)
 
 
 def _names() -> dict[str, str]:

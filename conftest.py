@@ -1,0 +1,116 @@
+"""Fixtures for the tests and for the examples in docstrings."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import calibration
+from calibration import cli
+from calibration.customers import customers
+
+matplotlib.use("agg")
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def last_year():
+    return customers(3000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def this_year():
+    return customers(2000, seed=2, first_id=100_000)
+
+
+@pytest.fixture(scope="session")
+def model(last_year):
+    options = {"forest_params": {"n_estimators": 30}, "calibrator": "blend"}
+    return calibration.train(last_year, "churned", id="customer_id", **options)
+
+
+@pytest.fixture(scope="session")
+def mounted(tmp_path_factory):
+    """The folder behind viewfs://test/data, a file system that only Hadoop knows."""
+    return tmp_path_factory.mktemp("mounted")
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory, mounted):
+    from calibration.spark import session
+
+    home = tmp_path_factory.mktemp("spark")
+    own = {
+        "spark.master": "local[2]",
+        "spark.sql.warehouse.dir": str(home / "warehouse"),
+        "spark.hadoop.javax.jdo.option.ConnectionURL": "jdbc:derby:memory:catalog;create=true",
+        "spark.hadoop.fs.viewfs.mounttable.test.link./data": mounted.as_uri(),
+        # Tests run many tiny jobs, for which the JVM's quick compiler is the better one.
+        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Dderby.system.home={home}",
+    }
+    running = session.start("tests", own, catalog=True, verbose=False)
+    yield running
+    running.stop()
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "LEAFCAL_DATA" not in os.environ:
+        pytest.skip("LEAFCAL_DATA does not name the folder of public tables")
+    return Path(os.environ["LEAFCAL_DATA"])
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def leafcal(spark, capsys, tmp_path, monkeypatch):
+    """Run a command in this process, on the shared session, and check its status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *arguments, status=0, **flags):
+        for name, values in flags.items():
+            for value in values if isinstance(values, list) else [values]:
+                arguments += (f"--{name.replace('_', '-')}", value)
+        with pytest.raises(SystemExit) as stop:
+            cli.main([command, *map(str, arguments)])
+        outcome = Outcome(stop.value.code, *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        assert "Traceback" not in outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory, model, this_year):
+    """The flags that name `this_year` as Parquet, and the saved `model`."""
+    folder = tmp_path_factory.mktemp("files")
+    this_year.to_parquet(folder / "rows.parquet", row_group_size=500)
+    model.save(folder / "model")
+    return {"input": folder / "rows.parquet", "model": folder / "model"}
+
+
+@pytest.fixture(autouse=True)
+def _names_for_docstrings(request, doctest_namespace):
+    if not isinstance(request.node, pytest.DoctestItem):
+        return
+    source = "".join(example.source for example in request.node.dtest.examples)
+    request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+    wanted = ["last_year", "this_year", "model", *["spark"] * ("spark" in source)]
+    names = {name: request.getfixturevalue(name) for name in wanted}
+    if "report" in source:
+        names["report"] = calibration.evaluate(names["this_year"], model=names["model"])
+    doctest_namespace.update(names, calibration=calibration)

@@ -1,0 +1,137 @@
+"""What the benchmarks share: the public tables, the published forests, and timing."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import ExtraTreesClassifier
+
+import calibration
+
+LIGHTGBM_C, EXTRA_TREES_C = 0.001354, 0.001756
+# For each table: its file, how pandas reads it, the label, its positive value, and what to drop.
+_TABLES: dict[str, tuple[str, dict[str, Any], str, object, list[str]]] = {
+    "credit": ("credit.csv.gz", {}, "default.payment.next.month", 1, ["ID"]),
+    "bank": ("bank.csv.gz", {"sep": ";"}, "y", "yes", ["duration"]),
+    "adult": ("adult.data.gz", {"header": None, "skipinitialspace": True}, "14", ">50K", []),
+    "shoppers": ("shoppers.csv.gz", {}, "Revenue", True, []),
+    "telco": ("telco.csv.gz", {"na_values": " "}, "Churn", "Yes", ["customerID"]),
+    "hmeq": ("hmeq.csv.gz", {}, "BAD", 1, []),
+}
+TABLES = tuple(_TABLES)
+
+
+def table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """A public table's features and labels."""
+    if "LEAFCAL_DATA" not in os.environ:
+        sys.exit("Set LEAFCAL_DATA to the folder of public tables that docs/figures.md lists.")
+    file, options, label, positive, dropped = _TABLES[name]
+    rows = pd.read_csv(Path(os.environ["LEAFCAL_DATA"], file), **options).rename(columns=str)
+    return rows.drop(columns=[label, *dropped]), (rows[label] == positive).to_numpy(dtype=int)
+
+
+def published_lightgbm(**changes: Any) -> LGBMClassifier:
+    settings = {
+        "n_estimators": 100,
+        "learning_rate": 0.012506,
+        "num_leaves": 76,
+        "min_child_samples": 51,
+        "subsample": 0.509384,
+        "colsample_bytree": 0.711932,
+    }
+    return LGBMClassifier(**settings | changes, random_state=0, verbose=-1)
+
+
+def published_extra_trees() -> ExtraTreesClassifier:
+    return ExtraTreesClassifier(
+        100,
+        class_weight="balanced_subsample",
+        min_samples_leaf=49,
+        max_features=0.900676,
+        bootstrap=True,
+        random_state=0,
+        n_jobs=-1,
+    )
+
+
+def with_leaf_lr(forest: Any, features: pd.DataFrame, label: np.ndarray) -> calibration.Model:
+    """Wrap a fitted forest, so that leafcal and the peer run the very same trees."""
+    rows = features.assign(label=label).sample(5000, random_state=0)
+    params = {"C": LIGHTGBM_C, "folds": 2}
+    return calibration.calibrate(
+        rows, "label", forest=forest, calibrator="leaf_lr", calibrator_params=params
+    )
+
+
+def credit_model() -> tuple[pd.DataFrame, LGBMClassifier, calibration.Model]:
+    features, label = table("credit")
+    forest = published_lightgbm().fit(features, label)
+    return features, forest, with_leaf_lr(forest, features, label)
+
+
+def jittered(features: pd.DataFrame, rows: int, seed: int = 0) -> pd.DataFrame:
+    """Resample the rows, and move each number by about 1%, so that no two rows are alike."""
+    random = np.random.default_rng(seed)
+    drawn = features.iloc[random.integers(len(features), size=rows)].reset_index(drop=True)
+    numbers = drawn.select_dtypes("number")
+    return drawn.assign(
+        **{name: own * random.normal(1, 0.01, rows) for name, own in numbers.items()}
+    )
+
+
+def seconds(*jobs: Callable[[], object], repeats: int = 3) -> list[float]:
+    """Each job's best time. Jobs take turns, so that a slow spell of the machine hits them alike."""
+    times = np.empty((repeats, len(jobs)))
+    for repeat in range(repeats):
+        for place, job in enumerate(jobs):
+            start = time.perf_counter()
+            job()
+            times[repeat, place] = time.perf_counter() - start
+    return times.min(axis=0).tolist()
+
+
+def show(rows: Sequence[dict[str, Any]]) -> None:
+    print(
+        pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format, na_rep=""),
+        "\n",
+        flush=True,
+    )
+
+
+@contextmanager
+def peak_memory(pid: int) -> Iterator[dict[str, float]]:
+    """The most resident MB of a Python driver, of its JVM, and of any one Python worker."""
+    peaks = dict.fromkeys(("driver MB", "JVM MB", "worker MB"), 0.0)
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.1):
+            with suppress(psutil.Error, IndexError):
+                driver = psutil.Process(pid)
+                for process in (driver, *driver.children(recursive=True)):
+                    kind = (
+                        "JVM"
+                        if "java" in process.cmdline()[0]
+                        else "driver"
+                        if process == driver
+                        else "worker"
+                    )
+                    size = process.memory_info().rss / 2**20
+                    peaks[f"{kind} MB"] = max(peaks[f"{kind} MB"], size)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        watcher.join()

@@ -1,0 +1,40 @@
+"""`model.predict` beside lleaves, TL2cgen and ONNX Runtime, on one thread.
+
+The peers get a ready matrix and compute the score alone; leafcal reads pandas and calibrates too.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from common import credit_model, jittered, seconds, show
+
+ROWS = 500_000
+
+
+def main() -> None:
+    features, forest, model = credit_model()
+    # Values that float32 holds exactly, as ONNX Runtime reads nothing wider.
+    rows = jittered(features, ROWS).astype(np.float32).astype(np.float64)
+    with tempfile.TemporaryDirectory() as folder:
+        forest.booster_.save_model(f"{folder}/forest.txt")
+        np.savez(f"{folder}/rows.npz", matrix=rows.to_numpy(), score=model.predict(rows)["score"])
+        script = Path(__file__).with_name("_compiled_peers.py")
+        subprocess.run(
+            [os.environ["PEER_PYTHON"], script], cwd=folder, check=True, stdout=subprocess.DEVNULL
+        )
+        times = json.loads(Path(folder, "seconds.json").read_text())
+    (ours,) = seconds(lambda: model.predict(rows), repeats=5)
+    show(
+        [
+            {"engine": name, "M rows/s": ROWS / own / 1e6, "leafcal's ratio": own / ours}
+            for name, own in {"leafcal": ours, **times}.items()
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""What the Spark benchmarks share: large tables, sessions, and running a command as a user would."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from common import jittered, peak_memory
+
+from calibration.spark import session
+
+LEAFCAL = [sys.executable, "-m", "calibration"]
+
+
+def local_session() -> Any:
+    return session.start("benchmark", {"spark.master": "local[2]"}, catalog=False, verbose=False)
+
+
+def write_table(
+    features: pd.DataFrame, folder: Path, files: int, rows_a_file: int, group: int = 500_000
+) -> str:
+    """Parquet files of jittered rows with an `id`. Past the eighth, files repeat earlier ones."""
+    folder.mkdir()
+    for number in range(files):
+        path = folder / f"part-{number:05}.parquet"
+        if number >= 8:
+            os.link(folder / f"part-{number % 8:05}.parquet", path)
+            continue
+        rows = jittered(features, rows_a_file, number).assign(
+            id=np.arange(rows_a_file) + number * rows_a_file
+        )
+        pq.write_table(pa.Table.from_pandas(rows), path, row_group_size=group)
+    return str(folder)
+
+
+def run(command: Sequence[Any]) -> dict[str, float]:
+    """A whole command's seconds and peak memory."""
+    start = time.perf_counter()
+    environment = os.environ | {"PYSPARK_PYTHON": sys.executable}
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with (
+        subprocess.Popen(list(map(str, command)), env=environment, text=True, **streams) as process,
+        peak_memory(process.pid) as peaks,
+    ):
+        log = process.communicate()[1]
+        elapsed = time.perf_counter() - start
+    assert process.returncode == 0, log
+    return {"seconds": elapsed, **peaks}
+
+
+def assert_same_scores(*folders: Any) -> None:
+    first, *others = (
+        pd.read_parquet(own, columns=["id", "score"]).sort_values("id") for own in folders
+    )
+    for other in others:
+        np.testing.assert_array_equal(other["id"], first["id"])
+        np.testing.assert_allclose(other["score"], first["score"], rtol=0, atol=1e-9)

@@ -1,0 +1,79 @@
+"""Both routes beside their peers: 8 M rows of Parquet in and out, on a warm local[2] session."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial, reduce
+from operator import add
+from pathlib import Path
+
+import _lightgbm_job
+import pandas as pd
+from common import credit_model, seconds, show, table
+from on_spark import assert_same_scores, local_session, write_table
+from pyspark.ml.classification import GBTClassifier
+from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.functions import vector_to_array
+from pyspark.sql import functions as F
+
+import calibration
+from calibration.commands.score import score
+from calibration.settings import gather
+
+FILES, ROWS_A_FILE = 8, 1_000_000
+
+
+def main(folder: Path) -> None:
+    features, forest, model = credit_model()
+    model.save(folder / "model")
+    path = write_table(features, folder / "rows", FILES, ROWS_A_FILE)
+    spark = local_session()
+    rows, names = spark.read.parquet(path), list(features)
+
+    @F.pandas_udf("double")
+    def nothing(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.Series]:
+        return (columns[0] for columns in batches)
+
+    # Spark ML grows its own trees, of 64 leaves at most, so its answers cannot be compared.
+    assembler = VectorAssembler(inputCols=names, outputCol="features")
+    labelled = spark.createDataFrame(features.assign(label=table("credit")[1])[:10_000])
+    gbt = GBTClassifier(maxIter=100, maxDepth=6, stepSize=0.0125).fit(assembler.transform(labelled))
+    frames = {
+        "LightGBM in a pandas UDF": _lightgbm_job.scored(rows, forest.booster_.model_to_string()),
+        "Spark ML GBTClassifier": gbt.transform(assembler.transform(rows)).select(
+            "id", vector_to_array("probability")[1]
+        ),
+        "pandas UDF that does nothing": rows.select("id", nothing(*names).alias("score")),
+        "JVM only, sum of columns": rows.select("id", reduce(add, map(F.col, names)).alias("sum")),
+        "calibration.score": calibration.score(rows, model).select("id", "score", "probability"),
+    }
+    jobs = {
+        name: partial(own.write.parquet, str(folder / name), "overwrite")
+        for name, own in frames.items()
+    }
+    for route in ("udf", "direct"):
+        flags = {"input": path, "model": str(folder / "model"), "id": "id", "route": route}
+        jobs[f"{route} route"] = partial(
+            score, gather({}, [], flags | {"output": str(folder / route)})
+        )
+
+    first = dict(zip(jobs, seconds(*jobs.values(), repeats=1), strict=True))
+    assert_same_scores(folder / "LightGBM in a pandas UDF", folder / "udf", folder / "direct")
+    quick = list(jobs)[2:]  # warming up is a small part of the two slow jobs, which run once
+    times = first | dict(zip(quick, seconds(*map(jobs.get, quick), repeats=2), strict=True))
+    show(
+        [
+            {
+                "job": name,
+                "M rows/s": FILES * ROWS_A_FILE / own / 1e6,
+                "speed / LightGBM's": times["LightGBM in a pandas UDF"] / own,
+                "time / JVM only": own / times["JVM only, sum of columns"],
+                "time / empty UDF": own / times["pandas UDF that does nothing"],
+            }
+            for name, own in times.items()
+        ]
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,48 @@
+"""How `leafcal score` scales with rows, cores, and awkward files. Linux only, for taskset."""
+
+import json
+import math
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from common import credit_model, show
+from on_spark import LEAFCAL, run, write_table
+
+
+def main(folder: Path) -> None:
+    features, _, model = credit_model()
+    model.save(folder / "model")
+
+    def score(name: str, rows: str, cores: int = 2) -> dict[str, Any]:
+        flags = ["--input", rows, "--model", folder / "model", "--id", "id", "--route", "direct"]
+        pinned = ["taskset", "--cpu-list", f"0-{cores - 1}"]
+        figures = run([*pinned, *LEAFCAL, "score", *flags, "--output", folder / "scores"])
+        summary = json.loads((folder / "scores" / "_LEAFCAL").read_text())
+        shutil.rmtree(folder / "scores")
+        return {
+            "table": name,
+            "rows": summary["rows"],
+            **figures,
+            "mean": summary["mean_probability"],
+        }
+
+    small = score("8 M rows", write_table(features, folder / "8", 8, 1_000_000))
+    many = write_table(features, folder / "80", 80, 1_000_000)
+    large, one_core = score("80 M rows", many), score("80 M rows, one core", many, 1)
+    assert math.isclose(small["mean"], large["mean"]), "the large table repeats the small one"
+    assert math.isclose(one_core["mean"], large["mean"])
+    group = score("one row group", write_table(features, folder / "1", 1, 5_000_000, 5_000_000))
+    files = score("4,000 files", write_table(features, folder / "4000", 4000, 2000))
+    show([small, large, one_core, group, files])
+    print(f"Time per row, 80 M over 8 M: {large['seconds'] / small['seconds'] / 10:.2f}")
+    print(f"Two cores over one: {one_core['seconds'] / large['seconds']:.2f}")
+    print(
+        f"M rows per core-second, start-up aside: {36 / (large['seconds'] - small['seconds']):.2f}"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,40 @@
+# Sourced by the other scripts. `environment FOLDER PIP_ARGUMENT...` makes a virtual environment in
+# the checkout, installs into it whenever the requirements have changed, and activates it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+require_java() {
+  local java=${JAVA_HOME:+$JAVA_HOME/bin/}java version
+  version=$("$java" -version 2>&1 | sed -nE 's/.* version "(1\.)?([0-9]+).*/\2/p') || true
+  if [ "${version:-0}" -lt 17 ]; then
+    echo "Spark needs Java 17 or later, and found ${version:-none}. Get it with" \
+      "'apt install openjdk-17-jre-headless' or 'brew install openjdk@17', or set JAVA_HOME." >&2
+    exit 2
+  fi
+}
+
+find_python() {
+  local python
+  for python in ${PYTHON:-python3 python3.11 python3.12 python3.13 python3.14}; do
+    if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$python"
+      return
+    fi
+  done
+  echo "leafcal needs Python 3.11 or later. Install it, or name it in PYTHON." >&2
+  exit 2
+}
+
+environment() {
+  local folder=$root/$1 python wanted
+  shift
+  wanted="$(cksum <"$root/setup.py") $root $*"
+  if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
+    python=$(find_python)
+    echo "Installing into $folder. This takes a few minutes, once." >&2
+    "$python" -m venv "$folder"
+    (cd "$root" && "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2)
+    echo "$wanted" >"$folder/installed"
+  fi
+  export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH
+}

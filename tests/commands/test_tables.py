@@ -1,0 +1,138 @@
+"""Tables as users have them, through the commands."""
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import calibration
+
+QUICK = ["forest.params.n_estimators=20", "calibrator.params.folds=2", "calibrator=platt"]
+HEADERLESS = ["input.format=csv", "input.options.header=false"]
+TEXTS = [
+    "007",
+    " padded ",
+    'say "hi", go',
+    "two\nlines",
+    "a\rb",
+    "c\r\nd",
+    "=1+1",
+    "back\\slash\\",
+    "é;|\t",
+]
+
+
+@pytest.mark.parametrize(
+    ("file", "flags", "rows"),
+    [
+        ("bank.csv.gz", {"label": "y", "drop": "duration"}, 45_211),
+        ("shoppers.csv.gz", {"label": "Revenue"}, 12_330),
+        ("telco.csv.gz", {"label": "Churn", "id": "customerID"}, 7043),
+        ("hmeq.csv.gz", {"label": "BAD"}, 5960),
+    ],
+)
+def test_public_tables_as_they_stand(file, flags, rows, leafcal, data, tmp_path):
+    given = {"input": data / file, "model": "m"}
+    trained = leafcal("train", set=QUICK, **given, **flags).json
+    assert trained["out_of_fold"]["probability"]["auc"] > 0.75
+    assert leafcal("score", output=tmp_path / "out", **given).json["rows"] == rows
+    assert leafcal("evaluate", report="report", **given).json["rows"] == rows
+
+
+def test_adult_with_no_header_and_each_files_own_positive(leafcal, data):
+    leafcal(
+        "train",
+        input=data / "adult.data.gz",
+        label="_c14",
+        positive=">50K",
+        model="m",
+        set=QUICK + HEADERLESS,
+    )
+    figures = leafcal(
+        "evaluate",
+        input=data / "adult.test.gz",
+        positive=">50K.",
+        model="m",
+        report="r",
+        set=HEADERLESS,
+    ).json
+    assert figures["rows"] == 16_281
+    assert figures["columns"]["probability"]["auc"] > 0.9
+
+
+def test_the_credit_table_as_a_spreadsheet_saved_it(leafcal, data, tmp_path):
+    clean = pd.read_csv(data / "credit.csv.gz")
+    leafcal(
+        "train",
+        input=data / "credit.csv.gz",
+        label=clean.columns[-1],
+        id="ID",
+        model="m",
+        set=QUICK,
+    )
+    leafcal(
+        "score",
+        input=data / "as-saved/credit_two_headers_bom_cr.csv.gz",
+        model="m",
+        output=tmp_path / "out",
+    )
+    scores = pd.read_parquet("out").sort_values("ID")
+    assert scores["ID"].tolist() == clean["ID"].tolist()
+    assert_allclose(
+        scores["probability"], calibration.load("m").predict(clean)["probability"], 0, 1e-12
+    )
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "orc", "tsv.gz"])
+def test_text_and_scores_survive_each_format_out_and_in(
+    ending, leafcal, files, model, this_year, spark, tmp_path
+):
+    rows = this_year[: len(TEXTS)].assign(note=TEXTS)
+    rows.to_parquet("rows")
+    out = tmp_path / f"scores.{ending}"
+    leafcal(
+        "score",
+        "--leaves",
+        input=tmp_path / "rows",
+        model=files["model"],
+        output=out,
+        keep=["note", *model.features],
+    )
+    if ending == "csv":
+        (part,) = out.glob("*.csv")
+        assert pd.read_csv(part, dtype=str)["note"].tolist() == TEXTS
+        read = spark.read.csv(str(out), header=True, multiLine=True, escape='"')
+        # Spark's reader turns a file's own line end, inside quotes too, into a newline.
+        assert [row["note"] for row in read.collect()] == TEXTS
+    leafcal("score", input=out, model=files["model"], output=tmp_path / "again", keep="note")
+    again = pd.read_parquet("again").sort_values("customer_id")
+    assert again["note"].tolist() == TEXTS
+    assert_allclose(again["probability"], model.predict(rows)["probability"], 0, 1e-12)
+
+
+def test_a_row_of_descriptions_stops_every_command(leafcal, files, this_year, tmp_path):
+    lines = this_year.to_csv(index=False).splitlines(keepends=True)
+    (tmp_path / "rows.csv").write_text(
+        "".join([lines[0], ",".join(["in words"] * this_year.shape[1]) + "\n", *lines[1:]])
+    )
+    given = {"input": tmp_path / "rows.csv", "status": 2}
+    for outcome in (
+        leafcal("score", model=files["model"], output=tmp_path / "out", **given),
+        leafcal("train", label="churned", model="m", **given),
+    ):
+        assert f"text in 1 row, such as 'in words' in file://{tmp_path}/rows.csv" in outcome.err
+
+
+def test_a_broken_json_line_is_refused(leafcal, files, this_year, tmp_path):
+    (tmp_path / "rows.json").write_text(
+        this_year[:9].to_json(orient="records", lines=True) + '{"age": '
+    )
+    assert (
+        "rows.json"
+        in leafcal(
+            "score",
+            input=tmp_path / "rows.json",
+            model=files["model"],
+            output=tmp_path / "out",
+            status=2,
+        ).err
+    )

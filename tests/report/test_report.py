@@ -1,0 +1,159 @@
+"""Segments, later labels, gates, and the report's files."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from sklearn.metrics import log_loss, roc_auc_score
+
+import calibration
+from calibration import InputError
+
+ODD = ["<script>alert(1)</script>", "=1+1", "$x^2$ $\\oops$", "a`b.c", "{{ 7 * 7 }}", "-1"]
+
+
+def table(rows=20_000, bias=1.0):
+    random = np.random.default_rng(0)
+    p = random.beta(2, 6, rows)
+    return pd.DataFrame(
+        {"probability": p, "y": random.random(rows) < p * bias, "id": np.arange(rows)}
+    )
+
+
+def test_each_segment_equals_its_own_rows():
+    rows = table().assign(
+        a=lambda own: (own["id"] % 3).where(own["id"] > 499), b=lambda own: own["id"] % 2 == 0
+    )
+    segments = calibration.evaluate(rows, "y", by=["a", "a,b"]).metrics["segments"]
+    assert [(own["by"], own["value"]) for own in segments[:4]] == [
+        ("a", "0"),
+        ("a", "1"),
+        ("a", "2"),
+        ("a", None),
+    ]
+    found = {own["value"]: own for own in segments}
+    for value, own in ((None, rows[:500]), ("1,true", rows.query("a == 1 and b"))):
+        figures = found[value]["columns"]["probability"]
+        assert found[value]["rows"] == len(own)
+        assert figures["log_loss"] == pytest.approx(
+            log_loss(own["y"], own["probability"]), abs=1e-9
+        )
+        assert figures["auc"] == pytest.approx(
+            roc_auc_score(own["y"], own["probability"]), abs=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "id"}, "Too many segments of 'id'"),
+        ({"bins": 5000}, "Too many bins"),
+        ({"bins": 0}, "1 or more"),
+        ({"gate": "ecee<0.1"}, "Did you mean 'ece'"),
+        ({"gate": "ece<=0.1"}, "METRIC<VALUE"),
+        ({"probability": "p"}, "no probability column 'p'"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        calibration.evaluate(table(), "y", **options)
+
+
+def test_a_gate_on_an_undefined_figure_fails_and_says_why():
+    report = calibration.evaluate(table().assign(y=0), "y", gate=["auc>0.5", "rows>10"])
+    assert [own["passed"] for own in report.metrics["gates"]] == [False, True]
+    assert not report.passed
+    assert "undefined, because the labels hold one class" in repr(report)
+
+
+def test_training_rows_are_noticed(model, last_year, this_year):
+    with pytest.warns(
+        UserWarning, match=r"about [45]\d\.\d% of the ids that the model was trained on"
+    ):
+        calibration.evaluate(pd.concat([last_year[:1500], this_year]), model=model)
+    assert calibration.evaluate(this_year, model=model).metrics["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (table(), "Yes:"),
+        (table(bias=1.4), "No:"),
+        (table(400_000, bias=1.03), "Nearly:"),
+        (table(90), "Too few rows to tell"),
+        (
+            table().assign(
+                probability=lambda own: own["probability"] / 100, y=lambda own: own["id"] < 50
+            ),
+            "--binning logit",
+        ),
+    ],
+)
+def test_the_verdict(rows, words):
+    assert words in repr(calibration.evaluate(rows, "y"))
+
+
+def test_plot_draws_on_the_callers_axes(model, this_year):
+    report, axes = calibration.evaluate(this_year, model=model), Figure().subplots()
+    assert report.plot(axes) is axes
+    filled = report.bins.query("column == 'probability' and rows > 0")
+    np.testing.assert_allclose(
+        axes.lines[-1].get_xydata(), filled[["mean_prediction", "observed_rate"]]
+    )
+
+
+@pytest.fixture(scope="module")
+def odd_report(tmp_path_factory):
+    rows = table(30_000)
+    rows["a`b.c"] = np.array(ODD)[rows["id"] % 6]
+    rows.loc[rows["a`b.c"] == "=1+1", "y"] = False
+    rows[ODD[0]] = rows[ODD[2]] = rows["probability"]
+    report = calibration.evaluate(rows, "y", probability=[ODD[0], ODD[2]], by="a`b.c")
+    report.save(folder := tmp_path_factory.mktemp("report"))
+    return report, folder
+
+
+def test_users_text_stays_text_in_every_file(odd_report):
+    report, folder = odd_report
+    assert json.loads((folder / "metrics.json").read_text()) == report.metrics
+    assert {own["value"] for own in report.metrics["segments"]} == set(ODD)
+    assert set(pd.read_csv(folder / "bins.csv")["segment"].dropna()) == set(ODD) - {"=1+1"} | {
+        "'=1+1"
+    }
+    assert (folder / "reliability.png").read_bytes().startswith(b"\x89PNG")
+    assert "<script" not in (folder / "report.html").read_text() + report._repr_html_()
+
+
+def test_the_page_opens_in_a_browser_and_asks_for_nothing(odd_report, tmp_path):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no Chromium on the PATH")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    own = [f"--user-data-dir={tmp_path}", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    page = (odd_report[1] / "report.html").as_uri()
+    run = subprocess.run(
+        [chromium, *flags.split(), *own, page], capture_output=True, text=True, timeout=120
+    )
+    shown = run.stdout
+    # The page forbids itself every request, so the browser would report one that it tried.
+    assert "default-src 'none'" in shown
+    assert "Content Security Policy" not in run.stderr
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', shown))
+    assert "<script" not in shown
+    assert "{{ 7 * 7 }}" in shown
+    order = [
+        "No: “&lt;script&gt;",
+        "Predicted against observed",
+        "ECE from noise alone",
+        "worst first",
+        "Rows used",
+    ]
+    assert sorted(order, key=shown.index) == order
+    assert re.search(r'worst first.*?scope="row">([^<]*)', shown, re.DOTALL)[1] == "a`b.c = =1+1"

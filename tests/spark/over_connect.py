@@ -1,0 +1,51 @@
+"""Run by test_connect.py in a process of its own, which a Connect session needs."""
+
+import sys
+
+import pandas as pd
+from pyspark.sql import SparkSession
+
+import calibration
+
+
+def main(rows_path, model_path):
+    own = {
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": 2,
+    }
+    spark = SparkSession.builder.remote("local[1]").config(map=own).getOrCreate()
+    rows, local = spark.read.parquet(rows_path), pd.read_parquet(rows_path)
+
+    options = {"label": "churned", "id": "customer_id", "forest_params": {"n_estimators": 9}}
+    trained = calibration.train(rows, **options)
+    assert trained.model_id == calibration.train(local, **options).model_id
+    trained.save("churn.model")
+
+    model = calibration.load(model_path)
+    expected = calibration.score(local, model)
+    before = spark.conf.getAll
+    scored = calibration.score(rows, model)
+    assert spark.conf.getAll == before
+    calibration.register(spark, "churn", model)
+    by_sql = rows.selectExpr("customer_id", "churn(struct(*)) AS probability")
+    for own in (scored, by_sql):
+        gap = own.sort("customer_id").toPandas()["probability"] - expected["probability"]
+        assert gap.abs().max(skipna=False) < 1e-12
+
+    # A narrow band makes the second scan, with its join, run over Connect too.
+    narrow = scored.withColumn("narrow", 0.5 + scored["score"] * 1e-6)
+    asked = {"label": "churned", "by": "plan", "probability": ["probability", "narrow"]}
+    report = calibration.evaluate(narrow, **asked)
+    local_report = calibration.evaluate(
+        expected.assign(narrow=0.5 + expected["score"] * 1e-6), **asked
+    )
+    pd.testing.assert_frame_equal(report.table, local_report.table, rtol=1e-7)
+    for frame in (report.bins, report.table, calibration.score(rows.toPandas(), model)):
+        frame.to_parquet("frame.parquet")
+    spark.stop()
+    print("connect agrees")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

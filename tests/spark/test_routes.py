@@ -1,0 +1,149 @@
+"""The direct route gives the UDF route's rows, types and bits, or it is not taken."""
+
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import calibration
+from calibration import InputError
+from calibration.spark import routes
+from calibration.spark.read import read
+from calibration.spark.source import Expected, Location
+
+X = np.random.default_rng(0).integers(0, 10**6, 400) / 1000
+
+
+@pytest.fixture(scope="module")
+def model():
+    rows = pd.DataFrame({"x": X, "k": ["1", "2", "a", "2.5"] * 100})
+    label = (X % 200 > 100) ^ (rows["k"] == "1")
+    return calibration.train(
+        rows.assign(y=label),
+        "y",
+        forest="extra_trees",
+        forest_params={"n_estimators": 5},
+        calibrator="none",
+    )
+
+
+def write(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = {
+        "id": [2**53 + 1, None, *range(398)],
+        "x": X,
+        "k": ["1", "a", None, "new"] * 100,
+    } | columns
+    pq.write_table(
+        pa.table({k: v for k, v in table.items() if v is not None}), path, row_group_size=150
+    )
+
+
+@pytest.fixture
+def compare(spark, model, tmp_path):
+    """Check that `auto` takes the given route and agrees with the UDF route; give its rows."""
+
+    def run(route, where=None, path=tmp_path):
+        source = read(spark, Location(str(path)), Expected(), where)
+        kept = source.frame.columns
+        auto = routes.score(source, model, kept, leaves=True)
+        assert auto.route == route
+        if route == "udf":
+            with pytest.raises(InputError, match="direct route cannot be taken"):
+                routes.score(source, model, kept, route="direct")
+            return None
+        reference = routes.score(source, model, kept, leaves=True, route="udf").frame
+        assert auto.frame.dtypes == reference.dtypes
+        rows = sorted(map(str, auto.frame.collect()))
+        assert rows == sorted(map(str, reference.collect()))
+        return rows
+
+    return run
+
+
+def test_tested_types_under_odd_names(compare, tmp_path):
+    extra = {
+        "a.b`c": pa.array([1, None] * 200, pa.int8()),
+        "flag": [True, None] * 200,
+        "narrow": pa.array([np.nan, 0.1] * 200, pa.float32()),
+        "day": [datetime.date(1500, 1, 1), datetime.date(9999, 12, 31)] * 200,
+        "coded": pa.array(["a", "b"] * 200).dictionary_encode(),
+        "long": pa.array(["é", ""] * 200, pa.large_string()),
+    }
+    decimals = pa.array([Decimal(str(own)) for own in X], pa.decimal128(20, 9))
+    write(tmp_path / "a b%20.parquet", x=decimals, k=[1.0, 2.0, 2.5, np.nan] * 100, **extra)
+    assert len(compare("direct")) == 400
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array(range(400), pa.uint32()),
+        pa.array(range(400), pa.timestamp("ms", "UTC")),
+        pa.array([[1]] * 400),
+    ],
+    ids=["unsigned", "milliseconds", "nested"],
+)
+def test_other_types_fall_back(column, compare, tmp_path):
+    write(tmp_path / "a.parquet", extra=column)
+    compare("udf")
+
+
+def test_int96_timestamps_and_legacy_dates_fall_back(spark, compare, tmp_path):
+    rows = spark.sql(
+        "SELECT 1.0D AS x, 'a' AS k, TIMESTAMP'9999-12-31' AS t, DATE'1500-01-01' AS d"
+    )
+    rows.drop("d").write.parquet(str(tmp_path / "int96"))
+    spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY")
+    rows.drop("t").write.parquet(str(tmp_path / "legacy"))
+    spark.conf.unset("spark.sql.parquet.datetimeRebaseModeInWrite")
+    compare("udf", path=tmp_path / "int96")
+    compare("udf", path=tmp_path / "legacy")
+
+
+@pytest.mark.parametrize("second", [{"x": None}, {"x": None, "X": X}, {"x": X.astype("float32")}])
+def test_files_that_disagree_fall_back(second, compare, tmp_path):
+    write(tmp_path / "a.parquet")
+    write(tmp_path / "b.parquet", **second)
+    compare("udf")
+
+
+def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
+    for folder in (
+        "day=2024-01-01/n=007/k=a",
+        "day=2024-01-02/n=__HIVE_DEFAULT_PARTITION__/k=a%2Fb",
+    ):
+        write(tmp_path / folder / "a.parquet")
+    assert len(compare("direct")) == 800
+    assert len(compare("direct", "day = '2024-01-02'")) == 400
+    assert compare("direct", "day > '2025-01-01'") == []
+    compare("udf", "x > 1")
+    compare("udf", "rand() < 0.5")
+
+
+def test_files_that_spark_skips_are_skipped(compare, tmp_path):
+    for name in ("a.parquet", "b.parquet._COPYING_", "sub/c.parquet", ".d.parquet", "_e.parquet"):
+        write(tmp_path / name)
+    (tmp_path / "f.parquet").touch()
+    assert len(compare("direct")) == 400
+
+
+def test_a_streaming_sinks_orphans_are_skipped(spark, compare, tmp_path):
+    write(tmp_path / "in" / "a.parquet")
+    stream = spark.readStream.schema("id long, x double, k string").parquet(str(tmp_path / "in"))
+    sink = stream.writeStream.option("checkpointLocation", str(tmp_path / "state"))
+    sink.trigger(availableNow=True).start(str(tmp_path / "out")).awaitTermination()
+    write(tmp_path / "out" / "part-orphan.parquet")
+    assert len(compare("direct", path=tmp_path / "out")) == 400
+
+
+def test_a_delta_table_is_not_read_as_parquet(compare, tmp_path):
+    write(tmp_path / "day=1" / "a.parquet")
+    (tmp_path / "_delta_log").mkdir()
+    for path in (tmp_path, tmp_path / "day=1"):
+        with pytest.raises(InputError, match=r"input\.format=delta"):
+            compare("udf", path=path)

@@ -1,0 +1,172 @@
+"""Columns and labels as users have them, on pandas."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from pandas.testing import assert_frame_equal
+
+import calibration
+from calibration import InputError
+
+QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "none"}
+
+
+def test_order_case_extra_columns_and_batches_do_not_matter(model, this_year):
+    expected = model.predict(this_year)
+    altered = this_year.iloc[:, ::-1].rename(columns=str.upper).assign(extra="x")
+    assert_frame_equal(model.predict(altered), expected, check_exact=True)
+    assert_frame_equal(model.predict(pa.table(this_year)), expected, check_exact=True)
+    singles = pd.concat(model.predict(this_year[n : n + 1]) for n in range(30))
+    assert_frame_equal(singles, expected[:30], check_exact=True)
+    assert_frame_equal(
+        model.predict(pd.concat([this_year] * 9))[-2000:], expected, check_exact=True
+    )
+    assert model.predict(this_year[:0]).shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "convert"),
+    [
+        ("support_calls", lambda own: own.astype(float)),
+        ("support_calls", lambda own: own.map(Decimal)),
+        ("support_calls", lambda own: own.map(" +{} ".format)),
+        ("support_calls", lambda own: own.astype("category")),
+        ("support_calls", lambda own: own.map(lambda n: n if n % 2 else str(n))),
+        ("satisfaction", lambda own: own.astype("Int8")),
+        ("satisfaction", lambda own: own.astype(object).where(own.notna(), "NULL")),
+        ("monthly_fee", lambda own: own.map(lambda value: Decimal(str(value)))),
+        ("autopay", lambda own: own.map({True: "TRUE", False: "false"})),
+        ("autopay", lambda own: own.astype("boolean")),
+        ("plan", lambda own: " " + own),
+        (
+            "plan",
+            lambda own: own.astype(pd.CategoricalDtype(["two_year", "x", "monthly", "annual"])),
+        ),
+        ("plan", lambda own: own.astype("string[pyarrow]")),
+    ],
+)
+def test_a_feature_scores_alike_in_any_type(name, convert, model, this_year):
+    assert {"name": name, "used": True}.items() <= model.describe()["features"][
+        model.features.index(name)
+    ].items()
+    converted = this_year.assign(**{name: convert(this_year[name])})
+    assert_frame_equal(model.predict(converted), model.predict(this_year), check_exact=True)
+
+
+def test_a_category_has_one_spelling_and_an_unseen_one_is_missing():
+    rows = pd.DataFrame(
+        {"code": ["007", "1", "2.5", "True", "NA", None] * 100, "y": [1, 0, 1, 0, 1, 0] * 100}
+    )
+    model = calibration.train(rows, "y", forest="extra_trees", **QUICK)
+
+    def score(*values):
+        return model.predict(pd.DataFrame({"code": list(values)}))["score"].round().tolist()
+
+    assert score(7.0, 1.0, 2.5) == score(Decimal(7), Decimal("1.00"), Decimal("2.50")) == [1, 0, 1]
+    assert score(True) == score("TRUE") == [0]
+    assert score("NA", "new", "", None) == [1, 0, 0, 0]
+
+
+def test_a_time_scores_alike_in_any_type_and_zone():
+    times = pd.Series(pd.date_range("2020-01-01", periods=400))
+    model = calibration.train(pd.DataFrame({"t": times, "y": times.dt.month % 2}), "y", **QUICK)
+    expected = model.predict(pd.DataFrame({"t": times}))["score"]
+    assert expected.nunique() > 4
+    zoned = times.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    for form in (times.dt.date, times.astype(str), zoned, zoned.map(pd.Timestamp.isoformat)):
+        assert_array_equal(model.predict(pd.DataFrame({"t": form}))["score"], expected)
+    with pytest.raises(InputError, match="must hold dates"):
+        model.predict(pd.DataFrame({"t": [20200101]}))
+
+
+def test_faults_at_scoring_are_named(model, this_year):
+    with pytest.raises(InputError, match="no feature column 'age'"):
+        model.predict(this_year.drop(columns="age"))
+    with pytest.raises(InputError, match="'age' stands more than once"):
+        model.predict(this_year.assign(AGE=1))
+    with pytest.raises(InputError, match=r"'age' must hold numbers.*2,000 rows, such as 'old'"):
+        model.predict(this_year.assign(age="old"))
+    with pytest.raises(InputError, match="already has a column 'Score'"):
+        calibration.score(this_year.assign(Score=1), model)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([[1, 2]] * 200, "type list.*--drop"),
+        ([b"x"] * 200, "type binary"),
+        ([f"c-{n}" for n in range(200)], "nearly unique.*--id"),
+        (["12"] * 199 + ["twelve"], "text in 1 row, such as 'twelve'"),
+        (["1,5", "2,5"] * 100, "such as '1,5'"),
+        (["01/02/2024"] * 200, "day and month"),
+    ],
+)
+def test_a_column_that_cannot_be_a_feature_is_named(values, message):
+    with pytest.raises(InputError, match=f"(?s)'odd'.*{message}"):
+        calibration.train(pd.DataFrame({"odd": values, "y": [0, 1] * 100}), "y", **QUICK)
+
+
+def test_kinds_follow_the_values():
+    columns = {
+        "kids": ["0", "1", "2", "3+"],
+        "zip": ["01", "02", "10", "20"],
+        "total": ["1.5", " ", "?", "2"],
+    }
+    columns |= {
+        "shop": [1, 2, 3, 4],
+        "none": [None] * 4,
+        "big": [np.inf, -np.inf, 1e300, 0],
+        "y": [0, 1] * 2,
+    }
+    model = calibration.train(
+        pd.concat([pd.DataFrame(columns)] * 50),
+        "y",
+        category="shop",
+        forest="random_forest",
+        **QUICK,
+    )
+    kinds = [feature["kind"] for feature in model.describe()["features"]]
+    assert kinds == ["category", "category", "number", "category", "number", "number"]
+
+
+def test_limits_are_refused_quickly():
+    label = {"y": [0, 1] * 15_000}
+    with pytest.raises(InputError, match="Too many categories in column 'c': 15,000"):
+        calibration.train(pd.DataFrame({"c": [f"c{n // 2}" for n in range(30_000)], **label}), "y")
+    with pytest.raises(InputError, match="Too many features: 2,001"):
+        calibration.train(pd.DataFrame(np.zeros((2, 2001))).assign(y=[0, 1]), "y")
+
+
+def base_rate(labels, **options):
+    rows = pd.DataFrame({"y": labels, "probability": 0.5})
+    return calibration.evaluate(rows, "y", **options).metrics["columns"]["probability"]["base_rate"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Yes", " no", "NO ", "n", None, "NA"],
+        [True, False, False, False],
+        ["TRUE", "false", "False", "F"],
+        [1.0, 0.0, 0.0, 0.0, np.nan],
+        ["1.0", "0", "0.0", " 0"],
+        [Decimal("1.00"), Decimal(0), Decimal(0), Decimal(0)],
+    ],
+)
+def test_labels_as_people_type_them(labels):
+    assert base_rate(labels) == 0.25
+
+
+def test_other_labels_need_a_positive_value():
+    for labels, positive in (["Churn ", "stay", "STAY", "stay"], "churn"), ([2, 1, 1, 1], "2.0"):
+        with pytest.raises(InputError, match=r"(?s)\(3 rows\), .*\(1 row\).*--positive"):
+            base_rate(labels)
+        assert base_rate(labels, positive=positive) == 0.25
+    with pytest.raises(InputError, match="'left' is not among them"):
+        base_rate(["churn", "stay"], positive="left")
+    with pytest.raises(InputError, match="two classes, not 3"):
+        base_rate([0, 1, 2], positive=1)

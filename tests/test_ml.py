@@ -1,0 +1,48 @@
+"""The pyspark.ml stages."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.evaluation import BinaryClassificationEvaluator
+from pyspark.ml.feature import VectorAssembler
+from sklearn.metrics import roc_auc_score
+
+from calibration import CalibratedForest, CalibratedForestModel
+
+QUICK = {"forestParams": {"n_estimators": 10}, "calibrator": "platt", "labelCol": "churned"}
+
+
+def probabilities(scored):
+    return np.array(
+        [row[0][1] for row in scored.sort("customer_id").select("probability").collect()]
+    )
+
+
+def test_a_pipeline_fits_scores_saves_and_loads(spark, files, this_year, tmp_path):
+    rows, names = spark.read.parquet(str(files["input"])), ["age", "support_calls", "monthly_fee"]
+    stages = [VectorAssembler(inputCols=names, outputCol="features"), CalibratedForest(**QUICK)]
+    Pipeline(stages=stages).save(str(tmp_path / "unfitted"))
+    fitted = Pipeline.load(str(tmp_path / "unfitted")).fit(rows)
+    fitted.save(str(tmp_path / "fitted"))
+    scored = PipelineModel.load(str(tmp_path / "fitted")).transform(rows)
+
+    model = fitted.stages[-1].model
+    expected = model.predict(this_year[names].set_axis(model.features, axis=1))["probability"]
+    assert_allclose(probabilities(scored), expected, rtol=0, atol=1e-12)
+    auc = BinaryClassificationEvaluator(labelCol="churned", numBins=0).evaluate(scored)
+    assert auc == pytest.approx(roc_auc_score(this_year["churned"], expected), abs=1e-9)
+
+
+def test_plain_columns_and_params(spark, files, model, this_year):
+    rows = spark.read.parquet(str(files["input"]))
+    stage = CalibratedForest(**QUICK).setInputCols(["plan", "satisfaction"]).setThreshold(0.2)
+    fitted = stage.fit(rows, {stage.calibrator: "shift"})
+    assert fitted.model.features == ["plan", "satisfaction"]
+    assert (fitted.model.describe()["calibrator"]["kind"], fitted.getThreshold()) == ("shift", 0.2)
+
+    scored = CalibratedForestModel(model, threshold=0.2, rawPredictionCol="").transform(rows)
+    expected = model.predict(this_year)["probability"]
+    assert scored.columns == [*rows.columns, "probability", "prediction"]
+    assert_allclose(probabilities(scored), expected, rtol=0, atol=1e-12)
+    assert scored.where("prediction = 1").count() == (expected > 0.2).sum()
