@@ -25,7 +25,7 @@ setup(
         "matplotlib>=3.9.0",
         "numba>=0.60.0",
         "numpy>=1.26.4",
-        "pandas>=2.2.0,<3",  # pyspark warns, in the user's own code too, that it lacks support for 3
+        "pandas>=2.2.0,<3",  # with 3, pyspark warns in the user's own code too
         "pyarrow>=18.0.0",
         "pydantic>=2.7.0",
         "pyspark>=3.5.3",
@@ -46,7 +46,7 @@ setup(
         "test": [
             "build",
             "hypothesis",
-            "import-linter",
+            "import-linter>=2.18",
             "mypy",
             "psutil",
             "pytest",

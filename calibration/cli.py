@@ -21,11 +21,7 @@ def _run(module: str, name: str, given: dict[str, Any]) -> None:
     """Gather a command's settings from its flags, and run it. Heavy imports wait until now."""
     config, assignments = given.pop("config"), given.pop("assignments") or []
     given["from"] = given.pop("parent", None)
-    chosen = {
-        key: value
-        for key, value in given.items()
-        if value not in (None, [], False) or key == "bins"
-    }
+    chosen = {key: value for key, value in given.items() if value is not None and value != []}
 
     def command() -> Any:
         from calibration.commands import common
@@ -57,25 +53,25 @@ def _leafcal(
 
 @app.command()
 def train(
-    input: flags.Input = None,
-    model: flags.NewModel = None,
-    id: flags.Id = None,
-    drop: flags.Drop = None,
-    category: flags.Category = None,
-    forest: flags.Forest = None,
-    calibrator: flags.Calibrator = None,
-    overwrite: flags.Overwrite = None,
-    label: flags.Label = None,
-    positive: flags.Positive = None,
-    weight: flags.Weight = None,
-    label_input: flags.LabelInput = None,
-    on: flags.On = None,
-    unlabelled: flags.Unlabelled = None,
-    where: flags.Where = None,
-    run_date: flags.RunDate = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
-    verbose: flags.Verbose = None,
+    input: str | None = flags.INPUT,
+    model: str | None = flags.NEW_MODEL,
+    id: list[str] | None = flags.ID,
+    drop: list[str] | None = flags.DROP,
+    category: list[str] | None = flags.CATEGORY,
+    forest: str | None = flags.FOREST,
+    calibrator: str | None = flags.CALIBRATOR,
+    overwrite: bool | None = flags.OVERWRITE,
+    label: str | None = flags.LABEL,
+    positive: str | None = flags.POSITIVE,
+    weight: str | None = flags.WEIGHT,
+    label_input: str | None = flags.LABEL_INPUT,
+    on: list[str] | None = flags.ON,
+    unlabelled: str | None = flags.UNLABELLED,
+    where: str | None = flags.WHERE,
+    run_date: str | None = flags.RUN_DATE,
+    config: str | None = flags.CONFIG,
+    assignments: list[str] | None = flags.SET,
+    verbose: bool | None = flags.VERBOSE,
 ) -> None:
     """Fit a forest and its calibrator on a sample of a table.
 
@@ -86,26 +82,26 @@ def train(
 
 @app.command()
 def calibrate(
-    input: flags.Input = None,
-    model: flags.NewModel = None,
-    parent: flags.From = None,
-    forest_file: flags.ForestFile = None,
-    score_column: flags.ScoreColumn = None,
-    id: flags.Id = None,
-    drop: flags.Drop = None,
-    calibrator: flags.Calibrator = None,
-    overwrite: flags.Overwrite = None,
-    label: flags.Label = None,
-    positive: flags.Positive = None,
-    weight: flags.Weight = None,
-    label_input: flags.LabelInput = None,
-    on: flags.On = None,
-    unlabelled: flags.Unlabelled = None,
-    where: flags.Where = None,
-    run_date: flags.RunDate = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
-    verbose: flags.Verbose = None,
+    input: str | None = flags.INPUT,
+    model: str | None = flags.NEW_MODEL,
+    parent: str | None = flags.FROM,
+    forest_file: str | None = flags.FOREST_FILE,
+    score_column: str | None = flags.SCORE_COLUMN,
+    id: list[str] | None = flags.ID,
+    drop: list[str] | None = flags.DROP,
+    calibrator: str | None = flags.CALIBRATOR,
+    overwrite: bool | None = flags.OVERWRITE,
+    label: str | None = flags.LABEL,
+    positive: str | None = flags.POSITIVE,
+    weight: str | None = flags.WEIGHT,
+    label_input: str | None = flags.LABEL_INPUT,
+    on: list[str] | None = flags.ON,
+    unlabelled: str | None = flags.UNLABELLED,
+    where: str | None = flags.WHERE,
+    run_date: str | None = flags.RUN_DATE,
+    config: str | None = flags.CONFIG,
+    assignments: list[str] | None = flags.SET,
+    verbose: bool | None = flags.VERBOSE,
 ) -> None:
     """Keep a forest or a column of scores, and calibrate it on rows that it has not seen.
 
@@ -116,22 +112,22 @@ def calibrate(
 
 @app.command()
 def score(
-    input: flags.Input = None,
-    model: flags.Model = None,
-    output: flags.Output = None,
-    id: flags.Id = None,
-    keep: flags.Keep = None,
-    prefix: flags.Prefix = None,
-    leaves: flags.Leaves = None,
-    if_exists: flags.IfExists = None,
-    allow_empty: flags.AllowEmpty = None,
-    gate: flags.ScoreGate = None,
-    route: flags.Route = None,
-    where: flags.Where = None,
-    run_date: flags.RunDate = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
-    verbose: flags.Verbose = None,
+    input: str | None = flags.INPUT,
+    model: str | None = flags.MODEL,
+    output: str | None = flags.OUTPUT,
+    id: list[str] | None = flags.ID,
+    keep: list[str] | None = flags.KEEP,
+    prefix: str | None = flags.PREFIX,
+    leaves: bool | None = flags.LEAVES,
+    if_exists: str | None = flags.IF_EXISTS,
+    allow_empty: bool | None = flags.ALLOW_EMPTY,
+    gate: list[str] | None = flags.SCORE_GATE,
+    route: str | None = flags.ROUTE,
+    where: str | None = flags.WHERE,
+    run_date: str | None = flags.RUN_DATE,
+    config: str | None = flags.CONFIG,
+    assignments: list[str] | None = flags.SET,
+    verbose: bool | None = flags.VERBOSE,
 ) -> None:
     """Score a table of any size, and publish the result whole or not at all.
 
@@ -142,27 +138,27 @@ def score(
 
 @app.command()
 def evaluate(
-    input: flags.Input = None,
-    report: flags.Report = None,
-    model: flags.Model = None,
-    probability: flags.Probability = None,
-    id: flags.Id = None,
-    by: flags.By = None,
-    bins: flags.Bins = None,
-    binning: flags.Binning = None,
-    gate: flags.ReportGate = None,
-    route: flags.Route = None,
-    label: flags.Label = None,
-    positive: flags.Positive = None,
-    weight: flags.Weight = None,
-    label_input: flags.LabelInput = None,
-    on: flags.On = None,
-    unlabelled: flags.Unlabelled = None,
-    where: flags.Where = None,
-    run_date: flags.RunDate = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
-    verbose: flags.Verbose = None,
+    input: str | None = flags.INPUT,
+    report: str | None = flags.REPORT,
+    model: str | None = flags.MODEL,
+    probability: list[str] | None = flags.PROBABILITY,
+    id: list[str] | None = flags.ID,
+    by: list[str] | None = flags.BY,
+    bins: int | None = flags.BINS,
+    binning: str | None = flags.BINNING,
+    gate: list[str] | None = flags.REPORT_GATE,
+    route: str | None = flags.ROUTE,
+    label: str | None = flags.LABEL,
+    positive: str | None = flags.POSITIVE,
+    weight: str | None = flags.WEIGHT,
+    label_input: str | None = flags.LABEL_INPUT,
+    on: list[str] | None = flags.ON,
+    unlabelled: str | None = flags.UNLABELLED,
+    where: str | None = flags.WHERE,
+    run_date: str | None = flags.RUN_DATE,
+    config: str | None = flags.CONFIG,
+    assignments: list[str] | None = flags.SET,
+    verbose: bool | None = flags.VERBOSE,
 ) -> None:
     """Report how well a model, or any column of probabilities, is calibrated.
 

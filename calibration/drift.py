@@ -43,12 +43,18 @@ class Watch:
         unseen: Sequence[int],
     ) -> Self:
         known = probability[~np.isnan(probability)]
-        above = [len(known), *(np.count_nonzero(known > edge) for edge in edges), 0]
+        above = np.array([len(known), *(np.count_nonzero(known > edge) for edge in edges), 0])
         missing = [
             np.count_nonzero(np.isnan(own)) if own.dtype.kind == "f" else 0 for own in values
         ]
         new = np.array(unseen, dtype=np.int64)
-        return cls(len(probability), float(known.sum()), -np.diff(above), missing - new, new)
+        return cls(
+            len(probability),
+            float(known.sum()),
+            -np.diff(above),
+            np.array(missing, dtype=np.int64) - new,
+            new,
+        )
 
     def __add__(self, other: "Watch") -> "Watch":
         return Watch(*(own + vars(other)[name] for name, own in vars(self).items()))

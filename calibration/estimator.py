@@ -23,7 +23,7 @@ from calibration.sample import MAX_ROWS
 _LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
 
 
-class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
     """A binary classifier over `calibration.train`, whose arguments it takes.
 
     A pandas frame may hold text, categories, dates and missing values. After `fit`, `model_` is

@@ -58,7 +58,7 @@ def parse(rules: Iterable[str], known: Sequence[str]) -> list[Gate]:
 _WHY_UNDEFINED = {
     "auc": "the labels hold one class only",
     "normalized_entropy": "the labels hold one class only",
-    "calibration_slope": "there is one class only, or the predictions are constant or part them cleanly",
+    "calibration_slope": "the labels hold one class, or the predictions are equal or perfect",
     "observed_over_expected": "every prediction is 0",
     "abs_z": "every prediction is 0 or 1",
 }

@@ -124,9 +124,10 @@ def refuse_weights(column: str, rows: int, example: float) -> InputError:
 def refuse_repeated_keys(keys: Iterable[str], count: int, example: str) -> InputError:
     """The error for a label table in which a key stands twice."""
     return InputError(
-        f"A key of ({', '.join(keys)}) stands twice or more among the labels: {counted(count, 'key')}, "
-        f"such as {shown(example.replace(SEPARATOR, ', '))}.\nA join would multiply rows. Add the column that tells them "
-        "apart, such as the month, with another --on."
+        f"A key of ({', '.join(keys)}) stands twice or more among the labels: "
+        f"{counted(count, 'key')}, such as {shown(example.replace(SEPARATOR, ', '))}.\n"
+        "A join would multiply rows. Add the column that tells them apart, such as the month, "
+        "with another --on."
     )
 
 

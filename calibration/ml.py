@@ -83,8 +83,9 @@ class CalibratedForest(
     The features are `inputCols`, which may hold text and nulls; or else the vector in
     `featuresCol`; or else, where there is none, every column that has no other role.
 
-    >>> stage = calibration.CalibratedForest(labelCol="churned", idCols=["customer_id"], forest="random_forest")
-    >>> stage.fit(spark.createDataFrame(last_year)).transform(spark.createDataFrame(this_year)).columns[-3:]
+    >>> stage = calibration.CalibratedForest(labelCol="churned", inputCols=["plan", "age"])
+    >>> fitted = stage.fit(spark.createDataFrame(last_year))
+    >>> fitted.transform(spark.createDataFrame(this_year)).columns[-3:]
     ['rawPrediction', 'probability', 'prediction']
     """
 
@@ -171,7 +172,7 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
 
     @classmethod
     def read(cls) -> "_Reader":
-        return _Reader(cls)
+        return _Reader(cls)  # type: ignore[arg-type]
 
 
 class _Writer(DefaultParamsWriter):

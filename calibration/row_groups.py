@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from calibration.batches import BatchScorer
 from calibration.errors import InputError, first_line
 
 _BATCH_VALUES = 2**20
+_file_system = cache(fs.FileSystem.from_uri)
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,18 @@ class Piece:
     partition: Mapping[str, object]
 
 
+def locate(path: str) -> tuple[str, fs.FileSystem]:
+    """A path of Hadoop's, which is not percent-encoded, as pyarrow finds it."""
+    if path.startswith("file:"):
+        return path.removeprefix("file:"), fs.LocalFileSystem()
+    scheme, host, inner = re.split("://|/", re.sub("^s3[an]:", "s3:", path), maxsplit=2)
+    system, root = _file_system(f"{scheme}://{host}/")
+    return f"{root.rstrip('/')}/{inner}", system
+
+
 def open_parquet(path: str, as_dictionary: Sequence[str] = ()) -> pq.ParquetFile:
     """Without read-ahead and with a small buffer, memory does not grow with a row group."""
-    if path.startswith("file:"):
-        system, inner = fs.LocalFileSystem(), path.removeprefix("file:")
-    else:
-        scheme, host, inner = re.split("://|/", re.sub("^s3[an]:", "s3:", path), maxsplit=2)
-        system, root = fs.FileSystem.from_uri(f"{scheme}://{host}/")
-        inner = f"{root.rstrip('/')}/{inner}"
+    inner, system = locate(path)
     return pq.ParquetFile(
         inner,
         filesystem=system,
@@ -43,7 +49,7 @@ def open_parquet(path: str, as_dictionary: Sequence[str] = ()) -> pq.ParquetFile
 
 @dataclass(frozen=True)
 class PieceScorer:
-    """`types` has Spark's type for each column that is read: the used features and the kept ones."""
+    """`types` has Spark's type for each column that is read, used feature or kept."""
 
     score_batch: BatchScorer
     features: Sequence[str]

@@ -26,7 +26,7 @@ class OutputSettings(_Section):
 
 
 class InputSettings(OutputSettings):
-    skip_rows: int | None = Field(None, ge=0, le=1000)
+    skip_rows: int | None = Field(default=None, ge=0, le=1000)
     decimal: Literal[".", ","] | None = None
     missing: Names = ()
 

@@ -1,4 +1,4 @@
-"""YAML settings, read as text. The setting decides the type: `yes`, `007` and `on` stay as typed."""
+"""YAML settings, read as text. The setting decides the type: `yes` and `007` stay as typed."""
 
 import re
 from collections.abc import Iterator

@@ -32,7 +32,8 @@ def test_flags_beat_set_which_beats_the_file():
 
 
 def test_text_stays_as_it_was_typed():
-    text = "positive: 007\nlabel: no\non: [id, month]\nrun-date: 2024-01-31\ninput: in/{run_date}\nspark: {sql.ansi.enabled: false}"
+    text = "positive: 007\nlabel: no\non: [id, month]\nrun-date: 2024-01-31\n"
+    text += "input: in/{run_date}\nspark: {sql.ansi.enabled: false}"
     own = from_file(
         text, "input.options.sep=|", "input.options.a.b={x", "id=[a,b]", "where=d='{run_date}'"
     )

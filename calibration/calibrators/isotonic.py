@@ -33,7 +33,7 @@ class Isotonic:
         if len(first) < 2:
             raise UnfitError("higher scores are not positive more often in these rows")
 
-        # An end step with one class only is no proof of certainty: grant it half a row of the other.
+        # An end step of one class is no proof of certainty: grant it half a row of the other.
         rates = steps.x[first]
         doubt = 0.5 / (steps.weights / evidence.weight.min() + 1)
         if rates[0] <= 0:

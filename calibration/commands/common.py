@@ -68,7 +68,7 @@ def read_input(
 
 
 def labelling(settings: Settings, model: Model | None, *, read_labels: bool = True) -> Labelling:
-    """The label arguments. Without `read_labels` they are only checked, and Spark is not started."""
+    """The label arguments. Without `read_labels` they are only checked, with no Spark."""
     has_labels = bool(settings.label_input.path or settings.label_input.format)
     own = Labelling(
         settings.label,

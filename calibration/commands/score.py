@@ -82,16 +82,17 @@ def _kept(source: Source, model: Model, settings: Settings) -> list[str]:
         if not holds_only(source.frame, own, settings.run_date):
             raise InputError(
                 f"The input's column {own} holds other dates than the partition that this run "
-                "writes.\nSelect the day with --where \"run_date = '{run_date}'\", or do not keep it."
+                "writes.\nSelect the day with --where, or do not keep that column."
             )
         kept = [name for name in kept if name != own]  # the partition gives it back
     return kept
 
 
 def _result(summary: dict[str, Any]) -> Result:
-    title = f"Scored {counted(summary['rows'])} with model {summary['model_id']}, {summary['route']} route"
+    title = f"Scored {counted(summary['rows'])} with model {summary['model_id']}"
     parts: list[str | pd.DataFrame] = [
-        "\n".join(f"{name:<17} {figure(summary[name])}" for name in drift.METRICS[1:])
+        "\n".join(f"{name:<17} {figure(summary[name])}" for name in drift.METRICS[1:]),
+        f"Route: {summary['route']}.",
     ]
     changed = {
         name: own

@@ -5,6 +5,8 @@ from a zip, and fails where the home folder is read-only. Indexes are unsigned, 
 numba's test for negative ones. `values` is features x rows, in whole blocks.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit, uint64
 
@@ -12,7 +14,8 @@ from calibration.forest.plan import BLOCK, FAN_OUT, TREES_AT_ONCE, Plan
 from calibration.forest.vectors import add_exits, count_below, fill_range, run_steps
 
 # Nothing here allocates, and without reference counts numba has far less to compile.
-_compiled = njit(nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
+_OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+_compiled = njit(**_OPTIONS)
 
 
 @_compiled

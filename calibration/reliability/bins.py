@@ -58,7 +58,8 @@ def _edges(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
         finite = tops[(curve.high > 0) & (curve.high < 1)]
         span = tops[np.searchsorted(share, [_OUTLIERS, 1 - _OUTLIERS])]
         span = np.clip(span, finite.min(initial=np.inf), finite.max(initial=-np.inf))
-        inner = np.linspace(*np.nan_to_num(span, neginf=0), n_bins + 1)[1:-1]
+        low, high = np.nan_to_num(span, neginf=0)
+        inner = np.linspace(low, high, n_bins + 1)[1:-1]
         last = np.searchsorted(tops, inner, side="right") - 1
     last = np.unique(last[(last >= 0) & (last < len(share) - 1)])
     return np.concatenate([[0.0], curve.high[last], [1.0]])

@@ -1,4 +1,4 @@
-"""Ask an engine for a table's totals, sort out the rows that cannot count, and cut finer if needed."""
+"""Ask an engine for totals, sort out the rows that cannot count, and cut finer if needed."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -195,7 +195,7 @@ def _segment_value(parts: pd.Series) -> str | None:
 
 
 def _cuts(groups: list[Group]) -> pd.DataFrame:
-    """Cut crowded cells so that the doubt falls to a quarter of the tolerance with few new cells."""
+    """Cut crowded cells until the doubt is a quarter of the tolerance, with the fewest cuts."""
     found = []
     for place, (name, whole) in enumerate(groups[0].curves.items()):
         parts = np.zeros(len(whole.cell))

@@ -81,8 +81,8 @@ class Report:
     def bins(self) -> pd.DataFrame:
         """What bins.csv holds. The two segment fields are null for the whole table.
 
-        >>> int(report.bins.query("column == 'probability'")["rows"].sum()) == report.metrics["rows"]
-        True
+        >>> report.bins.groupby("column").size().to_dict()
+        {'probability': 20, 'score': 20}
         """
         tables = [
             pd.DataFrame({"column": name, "segment_by": by, "segment": value, **finding.bins})

@@ -27,7 +27,7 @@ class Shapes:
         if in_logits:
             tops = np.concatenate([curve.high for curve in curves.values()])
             ends = logit(np.quantile(tops, [0.0005, 0.9995]), 1e-9) + np.array([-0.2, 0.2])
-            edges = sigmoid(np.linspace(*ends, _BARS + 1))
+            edges = sigmoid(np.linspace(ends[0], ends[1], _BARS + 1))
         bar = {name: np.searchsorted(edges[1:-1], curve.high) for name, curve in curves.items()}
         rows = {
             name: np.bincount(bar[name], curve.rows.sum(axis=0), _BARS)

@@ -33,13 +33,13 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
     off = [name for name, own in segments if own.grade == Grade.OFF]
     headline = _HEADLINES[whole.grade].format(column)
     if off and whole.grade != Grade.OFF:
-        headline = f"Not for every group: “{column}” holds overall, but not in {counted(len(off), 'segment')}."
+        headline = f"Not for every group: “{column}” fails in {counted(len(off), 'segment')}."
     lines = [
         headline,
         f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on average, "
-        f"and {percent(figures['base_rate'])} were positive. Bin by bin it misses the observed rate "
-        f"by {gap} percentage points on average; a perfect model would miss by {noise} through "
-        "chance alone.",
+        f"and {percent(figures['base_rate'])} were positive. Bin by bin it misses that rate "
+        f"by {gap} percentage points on average; a perfect model would miss by {noise} "
+        "through chance alone.",
     ]
     if whole.positives in (0, whole.rows):
         lines.append("The labels hold one class only, so nothing can be said about ranking.")

@@ -1,4 +1,4 @@
-"""A catalog table of scores: an external Parquet table over a folder that is swapped like any other."""
+"""A catalog table of scores: an external table over a folder that is swapped like any other."""
 
 import re
 

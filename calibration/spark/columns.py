@@ -46,7 +46,7 @@ def trimmed(text: Column) -> Column:
 
 
 def number(frame: DataFrame, name: str | None) -> Column:
-    """A column as doubles, with null for NaN; ones where there is no name. Text is checked first."""
+    """A column as doubles, null for NaN; ones where there is no name. Text is checked first."""
     if name is None:
         return F.lit(1.0)
     kind, value = frame.schema[name].dataType, named(name)

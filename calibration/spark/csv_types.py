@@ -9,7 +9,6 @@ from enum import IntFlag, auto
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from calibration.errors import InputError, shown
 from calibration.spark.columns import matches, trimmed
 from calibration.spark.source import Location
 from calibration.spelling import MISSING_WORDS, NUMBER
@@ -27,12 +26,12 @@ class Form(IntFlag):
     TIMESTAMP = auto()
     TEXT = auto()
     UNDECODED = auto()
-    UNNAMED = auto()  # of a whole column: an index, or the blank behind a trailing separator
 
 
 _NUMERIC = (
     Form.INTEGER | Form.POINT | Form.COMMA | Form.POINT_OR_THOUSANDS | Form.COMMA_OR_THOUSANDS
 )
+_DECISIVE = Form.POINT | Form.COMMA
 _LEADING = "[+-]?[1-9][0-9]{0,2}"
 _PATTERNS = {
     Form.TEXT: r"[+-]?0[0-9]+|\+[0-9]+|-?[0-9]{19,}",  # digits that a number would not give back
@@ -66,37 +65,38 @@ def _is_missing(text: Column, location: Location) -> Column:
     return F.lower(text).isin(*MISSING_WORDS, *(word.lower() for word in location.missing))
 
 
-def typed(value: Column, name: str, own: Form, in_file: Form, location: Location) -> Column:
-    """A column in the type that its forms allow. `in_file` are the forms of all number columns."""
-    text, own = trimmed(value), own & ~Form.MISSING
+def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
+    """A column in the type that its forms allow. It takes one decimal mark to make a double."""
+    text, forms = trimmed(value), forms & ~Form.MISSING
     known = F.when(~_is_missing(text, location), text)
-    if own == Form.INTEGER:
+    if forms == Form.INTEGER:
         return known.cast("long")
-    if own == Form.TRUTH:
+    if forms == Form.TRUTH:
         return known.cast("boolean")
-    if own in _TIME_OPTIONS:
-        time = F.to_timestamp(known, str(location.option(_TIME_OPTIONS[own])))
-        return time.cast("date" if own == Form.DATE else "timestamp_ntz")
-    if not is_numeric(own) or (mark := _decimal_mark(name, own, in_file, location)) is None:
+    if forms in _TIME_OPTIONS:
+        time = F.to_timestamp(known, str(location.option(_TIME_OPTIONS[forms])))
+        return time.cast("date" if forms == Form.DATE else "timestamp_ntz")
+    if not is_numeric(forms) or len(marks) != 1:
         return value
-    return F.translate(known, *((",.", ".") if mark == "," else (",", ""))).cast("double")
+    plain = F.translate(known, ",.", ".") if marks == "," else F.replace(known, F.lit(","))
+    return plain.cast("double")
 
 
 def is_numeric(forms: Form) -> bool:
     return bool(forms & _NUMERIC) and not forms & ~(_NUMERIC | Form.MISSING)
 
 
-def _decimal_mark(name: str, own: Form, in_file: Form, location: Location) -> str | None:
-    """From the setting, the column's own values, or the other columns'. None where they clash."""
-    marks = {Form.POINT: ".", Form.COMMA: ","}
-    if proven := own & (Form.POINT | Form.COMMA):
-        return marks.get(proven) if location.decimal in (None, marks.get(proven)) else None
-    if mark := location.decimal or marks.get(in_file & (Form.POINT | Form.COMMA)):
-        return mark
-    if own & Form.COMMA_OR_THOUSANDS or in_file & Form.COMMA:
-        example = "1,234" if own & Form.COMMA_OR_THOUSANDS else "1.234"
-        raise InputError(
-            f"Column {shown(name)} holds numbers of the form {example}, which may be decimals or "
-            "thousands.\nGive the decimal mark with input.decimal=',' or input.decimal='.'."
-        )
-    return "."
+def decimal_marks(own: Form, in_file: Form, separator: str, location: Location) -> str:
+    """The marks that a column may have: none where its values clash, both where nothing decides.
+
+    The setting decides, or the column's own values, or those of the file's other numbers.
+    """
+    proven = {Form.POINT: ".", Form.COMMA: ","}
+    if own & _DECISIVE:
+        mark = proven.get(own & _DECISIVE, "")
+        return mark if location.decimal in (None, mark) else ""
+    if settled := location.decimal or proven.get(in_file & _DECISIVE):
+        return settled
+    # Semicolons part the fields in the countries where a point parts the thousands.
+    doubts_point = own & Form.POINT_OR_THOUSANDS and (in_file & Form.COMMA or separator == ";")
+    return ".," if doubts_point or own & Form.COMMA_OR_THOUSANDS else "."

@@ -21,7 +21,7 @@ from calibration import names
 from calibration.batches import added_columns
 from calibration.errors import first_line, shown
 from calibration.model import Model
-from calibration.row_groups import Piece, PieceScorer, open_parquet
+from calibration.row_groups import Piece, PieceScorer, locate, open_parquet
 from calibration.spark import compat
 from calibration.spark.columns import named
 from calibration.spark.shipping import ship
@@ -146,6 +146,9 @@ def _row_groups(
 ) -> list[int]:
     """The rows in each group of a file whose footer agrees with Spark's schema."""
     try:
+        inner, system = locate(path)
+        if system.get_file_info(inner).size == 0:
+            return []  # Spark skips it too
         with open_parquet(path) as file:
             footer, schema = file.metadata, file.schema_arrow
     except (OSError, ValueError, pa.ArrowException) as error:

@@ -147,7 +147,9 @@ class Output:
             scored = scored.select(*map(_flat, scored.schema))
         if kind == "parquet":
             # Scores seldom repeat, so the search for repeats is wasted on them.
-            doubles = (own.name for own in scored.schema[-4:] if own.dataType == T.DoubleType())
+            doubles = (
+                own.name for own in scored.schema.fields[-4:] if own.dataType == T.DoubleType()
+            )
             options = {f"parquet.enable.dictionary#{name}": "false" for name in doubles}
         if self._location.path.endswith(".gz"):
             options = options | {"compression": "gzip"}

@@ -40,5 +40,5 @@ def register(session: SparkSession, name: str, model: Model) -> None:
         if compat.has_arrow_udf(session):
             udf = F.arrow_udf(with_arrow, "double")  # type: ignore[attr-defined]
         else:
-            udf = F.pandas_udf(with_pandas, "double")  # type: ignore[call-overload]
+            udf = F.pandas_udf(with_pandas, "double")  # type: ignore[attr-defined]
         session.udf.register(name, udf)

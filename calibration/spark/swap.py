@@ -33,14 +33,11 @@ class Swap:
         self.staged = f"{self._run}/_new-{token}"
 
     def recover(self) -> bool:
-        """Restore an output that a run left moved aside, and clear dead runs. Say if any was there."""
+        """Restore an output that was left moved aside, and clear dead runs. Say if any run was."""
         runs = sorted(self._files.entries(self._workshop), key=lambda run: -run.modified)
-        for run in (run for run in runs if _RUN.fullmatch(run.name)):
-            old = f"{run.path}/_old"
-            if self._files.exists(old) and not self._files.exists(self._target):
-                _log.warning("Restoring %s, which an earlier run left moved aside", self._target)
-                if not self._move(old, self._target) and not self._files.exists(self._target):
-                    raise OSError(f"cannot restore {self._target} from {old}")
+        for run in runs:
+            if _RUN.fullmatch(run.name):
+                self._restore(run.path)
         for run in filter(_is_dead, runs):
             self._discard(run.path)
         return bool(runs)
@@ -64,13 +61,17 @@ class Swap:
 
     def end(self) -> None:
         """Remove what this run made, once the output is in place or back in place."""
-        old = f"{self._run}/_old"
-        if self._files.exists(old) and not self._files.exists(self._target):
-            if not self._move(old, self._target):
-                return
+        self._restore(self._run)
         self._discard(self._run)
         with suppress(OSError):  # not empty: another run is at work
             self._files.delete(self._workshop)
+
+    def _restore(self, run: str) -> None:
+        old = f"{run}/_old"
+        if self._files.exists(old) and not self._files.exists(self._target):
+            _log.warning("Restoring %s, which a run left moved aside", self._target)
+            if not self._move(old, self._target) and not self._files.exists(self._target):
+                raise OSError(f"cannot restore {self._target} from {old}")
 
     def _move(self, source: str, target: str) -> bool:
         """Rename a folder to a name that is free. Hadoop would nest it in one that is not."""

@@ -1,4 +1,4 @@
-"""The UDF route, for any DataFrame: an iterator pandas UDF, or its Arrow twin where Spark has it."""
+"""The UDF route, for any DataFrame: an iterator pandas UDF, or its Arrow twin if there is one."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -82,4 +82,4 @@ def _udf(session: SparkSession, score_batch: BatchScorer) -> Any:
     with compat.quietly():
         if compat.has_arrow_udf(session):
             return F.arrow_udf(with_arrow, fields)  # type: ignore[attr-defined]
-        return F.pandas_udf(with_pandas, fields)  # type: ignore[call-overload]
+        return F.pandas_udf(with_pandas, fields)  # type: ignore[attr-defined]

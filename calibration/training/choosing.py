@@ -68,7 +68,7 @@ def choose(
     best = losses[min(running, key=lambda kind: losses[kind].mean())]
     kind = next(kind for kind in running if _near_tie(losses[kind], best))
     notes = fitted["platt" if len(kinds) > 1 and "platt" in kinds else kinds[0]][1]
-    means = {kind: float(own.mean()) for kind, own in losses.items()}
+    means: dict[str, float] = {kind: float(own.mean()) for kind, own in losses.items()}
     return Chosen(calibrators[kind], means, probability[kind], notes)
 
 

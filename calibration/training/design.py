@@ -31,7 +31,7 @@ class Design:
     def of(
         cls, sample: Sample, features: Sequence[Feature], seed: int, *, keep_order: bool = False
     ) -> Self:
-        """Unless `keep_order`, sort rows by id and content, so that partitioning leaves no trace."""
+        """Unless `keep_order`, sort rows by id and content, so partitioning leaves no trace."""
         n_rows = len(sample.label)
         matrix, unseen = np.empty((n_rows, len(features))), np.zeros(len(features))
         content = pd.util.hash_array(sample.weight) + sample.label

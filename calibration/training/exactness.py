@@ -36,7 +36,12 @@ def _probes(converted: Converted, matrix: np.ndarray) -> np.ndarray:
     border_feature = np.repeat(forest.feature, forest.border_count)
     for place in forest.used_features():
         borders = random.choice(forest.borders[border_feature == place], _ROWS)
-        choices = (altered[:, place], borders, np.nextafter(borders, np.inf), np.nan)
+        choices = [
+            altered[:, place],
+            borders,
+            np.nextafter(borders, np.inf),
+            np.full(_ROWS, np.nan),
+        ]
         altered[:, place] = np.choose(random.choice(4, _ROWS, p=(0.6, 0.15, 0.15, 0.1)), choices)
     probes = np.clip(probes, -LARGEST, LARGEST)
     return probes if converted.takes_missing else np.nan_to_num(probes)

@@ -89,7 +89,7 @@ def jittered(features: pd.DataFrame, rows: int, seed: int = 0) -> pd.DataFrame:
 
 
 def seconds(*jobs: Callable[[], object], repeats: int = 3) -> list[float]:
-    """Each job's best time. Jobs take turns, so that a slow spell of the machine hits them alike."""
+    """Each job's best time. Jobs take turns, so that the machine's slow spells hit them alike."""
     times = np.empty((repeats, len(jobs)))
     for repeat in range(repeats):
         for place, job in enumerate(jobs):

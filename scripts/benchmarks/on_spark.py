@@ -1,4 +1,4 @@
-"""What the Spark benchmarks share: large tables, sessions, and running a command as a user would."""
+"""What the Spark benchmarks share: large tables, sessions, and running whole commands."""
 
 import os
 import subprocess

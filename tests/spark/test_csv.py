@@ -116,7 +116,10 @@ def test_dates_in_a_given_pattern(table):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN + "010,1\n011,1,2,a,no,extra\n", r"2 rows .* 5 fields.*'010,1'.*rows\.csv"),
+        (
+            CLEAN + "010,1\n011,1,2,a,no,extra\n",
+            r"2 rows with other than 5 fields.*'010,1'.*rows\.csv",
+        ),
         (CLEAN + '010,1,2,a,"no\n' + BODY, "quote open"),
         ("id;fee;y\n1;1,234;0\n", r"'fee'.*input\.decimal"),
         ("id,a,A,y\n1,2,3,0\n", "'a' more than once"),

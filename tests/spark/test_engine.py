@@ -88,7 +88,7 @@ def typed():
     n = random.integers(0, 4, (9, 600)).tolist()
     start = datetime.datetime(2021, 3, 14, 1, 30)
     columns = {
-        "a.b long": [own for own in n[0]],
+        "a.b long": n[0],
         "c`d boolean": [own > 1 for own in n[1]],
         "e f decimal(9,2)": [Decimal(own) / 100 for own in n[2]],
         "text string": [f"k{own}" for own in n[3]],

@@ -20,7 +20,7 @@ from calibration.training.libraries.base import (
     canonical,
 )
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "learning_rate": 0.05,
     "num_leaves": 31,
     "subsample": 0.8,
@@ -52,7 +52,10 @@ _SHAPES: list[dict[str, Any]] = [
     },
 ]
 _LARGE = 200_000  # rows, beyond which there is time for two shapes only, and larger steps
-_LARGE_SHAPES = [_SHAPES[1] | {"learning_rate": 0.2}, _SHAPES[3] | {"learning_rate": 0.1}]
+_LARGE_SHAPES: list[dict[str, Any]] = [
+    _SHAPES[1] | {"learning_rate": 0.2},
+    _SHAPES[3] | {"learning_rate": 0.1},
+]
 _SHAPELESS = {"verbosity", "n_jobs", "random_state"}
 
 
@@ -61,7 +64,10 @@ def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Reci
     patience = given.pop("early_stopping_round", None)
     if patience is None and "n_estimators" not in given and given.get("boosting_type") != "dart":
         patience = PATIENCE
-    base = _DEFAULTS | {"random_state": seed, "min_child_samples": min(20, n_rows // 20 + 1)}
+    base: dict[str, Any] = _DEFAULTS | {
+        "random_state": seed,
+        "min_child_samples": min(20, n_rows // 20 + 1),
+    }
     if patience:
         base["n_estimators"] = MOST_ROUNDS
     if any(given.get(name) for name in ("is_unbalance", "scale_pos_weight", "class_weight")):
@@ -130,7 +136,7 @@ def load(data: bytes) -> lightgbm.Booster:
 
 
 def convert(model: Any) -> Converted:
-    booster = model if isinstance(model, lightgbm.Booster) else model.booster_
+    booster: Any = model if isinstance(model, lightgbm.Booster) else model.booster_
     text = booster.model_to_string()
     names = booster.feature_name()
     return Converted(

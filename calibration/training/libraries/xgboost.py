@@ -88,7 +88,7 @@ def convert(model: Any) -> Converted:
     booster = model if isinstance(model, xgboost.Booster) else model.get_booster()
     if (missing := getattr(model, "missing", None)) is not None and not math.isnan(missing):
         raise InputError(
-            f"This XGBoost model reads {missing} as missing, and leafcal reads only null and NaN so."
+            f"This XGBoost model reads {missing} as missing; leafcal reads only null and NaN so."
             "\nMake those values null in the table, and hand over the model's get_booster()."
         )
     categories = _categories(booster)

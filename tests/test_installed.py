@@ -1,0 +1,134 @@
+"""leafcal as a user gets it: built, installed outside the checkout, and through spark-submit."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyspark
+import pytest
+from numpy.testing import assert_allclose
+
+import calibration
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, cwd, **environment):
+    own = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | environment
+    return subprocess.run(
+        list(map(str, command)), cwd=cwd, env=own, capture_output=True, text=True, timeout=600
+    )
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """pip builds the wheel from a git URL of the files in the checkout."""
+    home = tmp_path_factory.mktemp("installed")
+    git = [
+        "git",
+        f"--git-dir={home}/repository",
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@example.org",
+    ]
+    for step in (
+        ["init", "--bare"],
+        ["--work-tree=.", "add", "."],
+        ["--work-tree=.", "commit", "-m."],
+    ):
+        assert run(*git, *step, cwd=ROOT).returncode == 0
+    url = f"git+{(home / 'repository').as_uri()}"
+    pip = run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--target",
+        home / "site",
+        url,
+        cwd=home,
+    )
+    assert pip.returncode == 0, pip.stderr
+    return home / "site"
+
+
+def test_the_demo_runs_quietly_from_an_installed_package(installed, tmp_path):
+    demo = run(
+        installed / "bin/leafcal", "demo", "--rows", 6000, cwd=tmp_path, PYTHONPATH=str(installed)
+    )
+    assert demo.returncode == 0, demo.stderr
+    result = json.loads(demo.stdout)
+    assert result["after"]["ece"] < result["before"]["ece"] / 3
+    assert Path(result["picture"]).exists()
+    assert all(" INFO " in line for line in demo.stderr.splitlines())
+    assert [path.name for path in tmp_path.iterdir()] == ["leafcal-demo"]
+    assert (installed / "calibration/py.typed").exists()
+
+
+def test_spark_submit_keeps_its_own_settings(installed, files, model, this_year, tmp_path):
+    submit = Path(pyspark.__file__).parent / "bin/spark-submit"
+    job = run(
+        *(submit, "--master", "local[1]", "--conf", "spark.sql.parquet.compression.codec=gzip"),
+        *(ROOT / "jobs/score.py", "--input", files["input"], "--model", files["model"]),
+        *("--output", "out", "--set", "spark.sql.parquet.compression.codec=zstd"),
+        cwd=tmp_path,
+        PYTHONPATH=str(installed),
+        PYSPARK_PYTHON=sys.executable,
+        SPARK_LOCAL_IP="127.0.0.1",
+    )
+    assert job.returncode == 0, job.stderr
+    assert json.loads(job.stdout)["rows"] == 2000
+    assert len(list(tmp_path.glob("out/part-*.gz.parquet"))) == 1
+    assert_allclose(
+        pd.read_parquet(tmp_path / "out")["probability"],
+        model.predict(this_year)["probability"],
+        0,
+        1e-12,
+    )
+
+
+@pytest.mark.parametrize("java", [None, "1.8.0_392"])
+def test_a_missing_or_old_java_is_one_line(java, files, tmp_path):
+    if java:
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin/java").write_text(
+            f"#!/bin/sh\necho 'openjdk version \"{java}\"' >&2; exit 1"
+        )
+        (tmp_path / "bin/java").chmod(0o755)
+    command = [
+        sys.executable,
+        "-m",
+        "calibration",
+        "score",
+        "--output",
+        "out",
+        "--input",
+        files["input"],
+        "--model",
+        files["model"],
+    ]
+    for outcome in (
+        run(*own, cwd=tmp_path, JAVA_HOME=str(tmp_path))
+        for own in (command, [ROOT / "scripts/demo"])
+    ):
+        assert (outcome.returncode, outcome.stderr.count("\n")) == (2, 1)
+        assert "apt install openjdk-17" in outcome.stderr
+
+
+def test_a_missing_dependency_on_an_executor_is_named(files, tmp_path):
+    code = (
+        "import sys, pandas, calibration; sys.modules['numba'] = None\n"
+        "calibration.load(sys.argv[1]).predict(pandas.read_parquet(sys.argv[2]))"
+    )
+    outcome = run(sys.executable, "-c", code, files["model"], files["input"], cwd=tmp_path)
+    assert "Every executor needs numba" in outcome.stderr
+
+
+def test_the_version(tmp_path):
+    outcome = run(sys.executable, "-m", "calibration", "--version", cwd=tmp_path)
+    assert outcome.stdout == f"leafcal {calibration.__version__}\n"

@@ -1,0 +1,137 @@
+"""The two promises of docs/format.md. A name may be added to these lists, and none may leave."""
+
+import inspect
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import typer.main
+from numpy.testing import assert_allclose, assert_array_equal
+
+import calibration
+from calibration import calibrators, cli, settings
+from calibration.training.libraries import KINDS
+
+SAVED = Path(__file__).parent / "saved"
+LABELS = "positive weight id label_input on unlabelled"
+FITTING = "drop calibrator calibrator_params max_rows seed"
+# Positional arguments, in order; then keyword ones.
+FUNCTIONS = {
+    "train": ("table label", f"{LABELS} {FITTING} category forest forest_params"),
+    "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column"),
+    "score": ("table model", "prefix leaves"),
+    "evaluate": ("table label", f"{LABELS} model probability by bins binning gate"),
+    "load": ("path", ""),
+    "register": ("spark name model", ""),
+    "CalibratedForestClassifier": (
+        "forest calibrator",
+        "forest_params calibrator_params max_rows seed",
+    ),
+}
+READING = "input model id where run-date config set verbose"
+LABEL_FLAGS = "label positive weight label-input on unlabelled"
+FLAGS = {
+    "train": f"{READING} {LABEL_FLAGS} drop category forest calibrator overwrite",
+    "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite",
+    "score": f"{READING} output keep prefix leaves if-exists allow-empty gate route",
+    "evaluate": f"{READING} {LABEL_FLAGS} report probability by bins binning gate route",
+    "inspect": "model json",
+    "demo": "dir rows",
+}
+
+
+def assert_names(actual, expected):
+    assert sorted(actual) == sorted(expected.split())
+
+
+def public(kind):
+    return [name for name in vars(kind) if not name.startswith("_")]
+
+
+def test_python_names():
+    classes = "CalibratedForest CalibratedForestModel InputError Model Report"
+    assert_names(calibration.__all__, f"{' '.join(FUNCTIONS)} {classes}")
+    for name, (positional, keywords) in FUNCTIONS.items():
+        parameters = inspect.signature(getattr(calibration, name)).parameters.values()
+        assert [
+            own.name for own in parameters if own.kind != own.KEYWORD_ONLY
+        ] == positional.split()
+        assert_names([own.name for own in parameters if own.kind == own.KEYWORD_ONLY], keywords)
+    assert_names(public(calibration.Model), "model_id features predict leaves save describe")
+    assert_names(public(calibration.Report), "metrics bins table passed plot save")
+    assert issubclass(calibration.InputError, ValueError)
+    assert not any(
+        Path(calibration.__file__).with_name(f"{name}.py").exists() for name in FUNCTIONS
+    )
+    assert_names(
+        [param.name for param in calibration.CalibratedForest().params],
+        "featuresCol inputCols labelCol weightCol predictionCol probabilityCol rawPredictionCol "
+        "threshold seed forest calibrator forestParams calibratorParams idCols dropCols "
+        "positive maxRows",
+    )
+
+
+def test_flags_and_setting_keys():
+    commands = typer.main.get_command(cli.app).commands
+    assert list(commands) == list(FLAGS)
+    for name, flags in FLAGS.items():
+        assert_names([own.opts[0].removeprefix("--") for own in commands[name].params], flags)
+        assert all(own.help for own in commands[name].params)
+    reading = "path format options.* skip_rows decimal missing"
+    nested = [f"{table}.{key}" for table in ("input", "label_input") for key in reading.split()]
+    nested += ["output.path", "output.format", "output.options.*", "sample.max_rows", "spark.*"]
+    nested += ["forest.kind", "forest.params.*", "calibrator.kind", "calibrator.params.*"]
+    assert sorted(key for key in settings.KEYS if "." in key) == sorted(nested)
+
+
+def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path):
+    report = calibration.evaluate(this_year, model=model, by="plan")
+    assert " ".join(report.bins) == (
+        "column segment_by segment bin lower upper rows positives weight mean_prediction "
+        "observed_rate rate_low rate_high"
+    )
+    figures = report.metrics
+    assert_names(
+        figures,
+        "rows excluded assumed_negative label positive weight model_id columns segments "
+        "gates warnings",
+    )
+    assert_names(figures["segments"][0], "by value rows columns")
+    assert_names(
+        figures["columns"]["probability"],
+        "auc log_loss brier ece ece_noise mce normalized_entropy mean_prediction base_rate "
+        "observed_over_expected abs_z calibration_slope miscalibration discrimination uncertainty",
+    )
+    assert_names(
+        model.describe(),
+        "model_id format parent label positive id weight seed sample features forest "
+        "calibrator out_of_fold notes",
+    )
+    summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
+    assert_names(
+        summary,
+        "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates",
+    )
+    assert_names(
+        summary["features"]["plan"],
+        "null_share training_null_share unseen_share training_unseen_share",
+    )
+    assert " ".join(pd.read_parquet("out")) == "customer_id score probability leaves model_id"
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("format-*/*.model")), ids=lambda path: path.stem)
+def test_a_saved_model_gives_its_recorded_scores(path):
+    model, rows = (
+        calibration.load(path),
+        pd.read_csv(SAVED / "rows.csv", float_precision="round_trip"),
+    )
+    expected = pd.read_csv(path.with_suffix(".csv"), float_precision="round_trip")
+    assert_allclose(model.predict(rows), expected[["score", "probability"]], rtol=0, atol=1e-12)
+    if model.describe()["forest"]["trees"]:
+        assert_array_equal(model.leaves(rows), expected.filter(like="tree"))
+
+
+def test_the_saved_models_cover_every_forest_and_calibrator():
+    described = [calibration.load(path).describe() for path in SAVED.glob("format-*/*.model")]
+    assert {own["forest"]["kind"] for own in described} == {*KINDS, "score_column"}
+    assert {own["calibrator"]["kind"] for own in described} == set(calibrators.BY_KIND)
