@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from textwrap import TextWrapper
 from typing import Any
 
 import pandas as pd
@@ -18,7 +19,9 @@ class Page:
     parts: Sequence[str | pd.DataFrame]
 
     def text(self) -> str:
-        parts = [part if isinstance(part, str) else part.to_string() for part in self.parts]
+        parts = [
+            _wrapped(part) if isinstance(part, str) else part.to_string() for part in self.parts
+        ]
         return "\n\n".join([self.title, *parts])
 
     def html(self) -> str:
@@ -31,6 +34,13 @@ class Page:
         # These classes keep a notebook from reading users' dollar signs as mathematics.
         head = f'<div class="tex2jax_ignore mathjax_ignore"><h4>{escape(self.title)}</h4>'
         return f"{head}{''.join(parts)}</div>"
+
+
+def _wrapped(text: str) -> str:
+    wrapper = TextWrapper(
+        100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(map(wrapper.fill, text.splitlines()))
 
 
 @dataclass(frozen=True)

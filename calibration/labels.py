@@ -18,6 +18,10 @@ _YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
 _log = logging.getLogger("leafcal")
 
 
+class TooManyClassesError(InputError):
+    """A label with more than two values."""
+
+
 @dataclass(frozen=True)
 class Target:
     """The columns that say what happened to a row, how much it counts, and who it is."""
@@ -91,7 +95,7 @@ def _positive(groups: Mapping[str, Mapping[object, int]], target: Target) -> str
     seen = ", ".join(f"{shown(name)} ({counted(-size)})" for size, name in sizes[:6])
     holds = f"Label column {shown(target.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
     if len(groups) > 2:
-        raise InputError(
+        raise TooManyClassesError(
             f"{holds}\nA label must have two classes, not {len(groups):,}. Recode the values, "
             "leave some out with --where, or point --label at another column."
         )

@@ -6,13 +6,15 @@ from numbers import Integral
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from calibration import limits, names
 from calibration.calibrators import ON_LEAVES
 from calibration.errors import InputError, shown
 from calibration.features import Feature, infer
+from calibration.features.infer import holds_numbers
 from calibration.labelling import Labelling, engine_of
-from calibration.labels import Target
+from calibration.labels import Target, TooManyClassesError
 from calibration.model import Model
 from calibration.names import OneOrMany
 from calibration.training import adopting, fitting, growing
@@ -97,7 +99,13 @@ class Learning:
             )
         limits.check(len(features), limits.FEATURES, "features", "Leave some out with --drop.")
         names.find_all(features, features, "feature")  # refuses names that differ only in case
-        sample = engine_of(table).draw(table, target, features, int(self.max_rows), int(self.seed))
+        try:
+            sample = engine_of(table).draw(
+                table, target, features, int(self.max_rows), int(self.seed)
+            )
+        except TooManyClassesError:
+            _refuse_descriptions(table, features)
+            raise
         return Job(sample, target, self.calibrator, self.options, int(self.seed))
 
 
@@ -106,3 +114,10 @@ def _refuse_words(table: Any, features: Sequence[Feature]) -> None:
     engine = engine_of(table)
     numbers = [feature.name for feature in features if feature.kind == "number"]
     engine.refuse_words(table, names.find_all(engine.column_names(table), numbers, "feature"))
+
+
+def _refuse_descriptions(table: Any, columns: Sequence[str]) -> None:
+    """A third label may be one cell of a row of words under the header. Say that instead."""
+    engine = engine_of(table)
+    first = zip(columns, zip(*engine.first_rows(table, columns, 1000), strict=True), strict=True)
+    engine.refuse_words(table, [name for name, values in first if holds_numbers(pa.array(values))])

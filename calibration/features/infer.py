@@ -30,8 +30,7 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
     if held != "text":
         return Feature(name, "time" if held == "time" else "number")
 
-    text = plain_text(array).drop_null()
-    text = text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_WORDS))))
+    text = _filled(array)
     distinct = text.unique()
     if _all_match(distinct, "true|false"):
         return Feature(name, "number")
@@ -43,10 +42,7 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
             "and month leafcal will not guess.\nWrite them as 2024-01-31, give a CSV file's "
             "pattern as input.options.dateFormat, or leave the column out with --drop."
         )
-    numbers = text.filter(matches(text, NUMBER_LIKE))
-    are_codes = pc.any(matches(distinct, ZERO_PADDED)).as_py()
-    words = len(text) - len(numbers)
-    if not are_codes and mostly_numbers(len(numbers), words, len(numbers.unique())):
+    if holds_numbers(array):
         return Feature(name, "number")  # reading it names any stray text
 
     feature = _categories(name, array)
@@ -57,6 +53,20 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
             "Name it with --id if it identifies the row, or leave it out with --drop."
         )
     return feature
+
+
+def holds_numbers(array: pa.Array) -> bool:
+    """Whether text is numbers, perhaps with stray words, and not codes such as 007."""
+    text = _filled(array)
+    numbers = text.filter(matches(text, NUMBER_LIKE))
+    are_codes = pc.any(matches(numbers, ZERO_PADDED)).as_py()
+    words = len(text) - len(numbers)
+    return not are_codes and mostly_numbers(len(numbers), words, len(numbers.unique()))
+
+
+def _filled(array: pa.Array) -> pa.Array:
+    text = plain_text(array).drop_null()
+    return text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_WORDS))))
 
 
 def cannot_be_feature(name: str, type_name: object) -> InputError:

@@ -14,7 +14,7 @@ def scanner(frame: pd.DataFrame, question: Question) -> Scanner:
     target = question.target
     predictions = [numbers(frame, name) for name in question.columns.values()]
     weight = numbers(frame, target.weight)
-    after = predictions[-1] if len(predictions) > 1 else None
+    after = predictions[1] if len(predictions) == 2 else None
     faults = {
         Fault.BAD_WEIGHT: (weight < 0) | np.isinf(weight),
         Fault.NULL_PREDICTION: np.isnan(predictions).any(axis=0),

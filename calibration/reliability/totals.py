@@ -17,7 +17,7 @@ SUMS = (
 def terms(prediction: Any, weight: Any, after: Any, math: cells.Arithmetic) -> dict[str, Any]:
     """What one row adds to each sum but `rows`. With no weight, some follow from the others.
 
-    `after` is the row's last prediction where it has several, to be drawn against its first.
+    `after` is the row's second prediction where it has two, to be drawn against its first.
     """
     near = cells.tail(prediction, math)
     plain = {"tail": near, "tail_squared": near * near}

@@ -12,8 +12,9 @@ from calibration.reliability.totals import Curve
 
 # Standard deviations beyond which a gap is not put down to chance. Reports have many segments.
 _CHANCE = 3.3
-# A gap matters above two points, or above a tenth of the rarer outcome's rate.
-_POINTS, _SHARE = 0.02, 0.1
+_FEW_ROWS = 3
+# A gap matters above two points, or above a fifth of the rarer outcome's rate.
+_POINTS, _SHARE = 0.02, 0.2
 
 
 class Grade(IntEnum):
@@ -59,10 +60,8 @@ def _grade(figures: metrics.Metrics, table: pd.DataFrame) -> tuple[Grade, float]
     level_is_off = (figures["abs_z"] or 0.0) > _CHANCE
     excess = max(ece - noise, abs(rate - mean) if level_is_off else -1.0)
     matters = min(_POINTS, _SHARE * min(mean, 1 - mean))
+    curve_is_off = ece - noise > _CHANCE * noise_spread
     # With a handful of events expected, one more is many standard errors but proves nothing.
-    surprise = abs(table["positives"].sum() - (table["rows"] * table["mean_prediction"]).sum())
-    if (level_is_off and surprise > 3) or (
-        ece - noise > _CHANCE * noise_spread and ece * table["rows"].sum() > 3
-    ):
+    if (level_is_off or curve_is_off) and ece * table["rows"].sum() > _FEW_ROWS:
         return (Grade.OFF if excess > matters else Grade.CLOSE), excess
     return (Grade.UNSURE if noise > 2.5 * matters else Grade.GOOD), excess

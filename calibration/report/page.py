@@ -58,7 +58,7 @@ def render(report: "Report", picture: bytes) -> str:
         verdicts=[(grades[name], report._verdict(name)) for name in report._judged],
         notes=report._notes(),
         picture=picture,
-        change=len(columns) > 1
+        change=len(columns) == 2
         and plots.after_against_before(columns, shapes, in_logits=in_logits),
         columns=columns,
         bins={name: report._whole[name].bins.query("rows > 0") for name in report._judged},

@@ -1,8 +1,10 @@
 """The report's pictures. Columns differ in marker and line as well as in colour."""
 
 import io
+import math
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from calibration.display import figure
+from calibration.errors import counted
 from calibration.report.findings import Finding
 from calibration.report.shapes import Shapes
 from calibration.report.verdict import percent
@@ -88,12 +91,18 @@ def histogram(axes: Axes, shapes: Shapes, *, in_logits: bool) -> None:
 
 
 def overview(findings: Mapping[str, Finding], shapes: Shapes, *, in_logits: bool) -> bytes:
-    """The curves above the histogram."""
-    picture = Figure(figsize=(6.4, 6.8), layout="constrained")
-    top, bottom = picture.subplots(2, height_ratios=(3.6, 1))
-    reliability(top, findings, shapes, in_logits=in_logits).set_xlabel("")
-    top.set_title(f"Reliability on {next(iter(findings.values())).rows:,} rows", loc="left")
-    histogram(bottom, shapes, in_logits=in_logits)
+    """The curves above the histogram. More than two columns would tangle, so each gets a panel."""
+    panels = [findings] if len(findings) <= 2 else [{name: own} for name, own in findings.items()]
+    across = min(len(panels), 2 if len(panels) <= 4 else 3)
+    down, width = math.ceil(len(panels) / across), 6.4 if across == 1 else 4.4
+    picture = Figure(figsize=(width * across, 1.06 * width * down), layout="constrained")
+    picture.suptitle(f"Reliability on {counted(next(iter(findings.values())).rows)}")
+    grid = picture.add_gridspec(down, across)
+    for place, panel in enumerate(panels):
+        top, bottom = grid[place].subgridspec(2, 1, height_ratios=(3.6, 1)).subplots()
+        reliability(top, panel, shapes, in_logits=in_logits).set_xlabel("")
+        own = replace(shapes, rows={name: shapes.rows[name] for name in panel})
+        histogram(bottom, own, in_logits=in_logits)
     return _png(picture)
 
 

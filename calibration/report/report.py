@@ -167,16 +167,16 @@ class Report:
 
     def _notes(self) -> list[str]:
         notes = [*gates.failures(self._metrics["gates"]), *self._metrics["warnings"]]
-        fullest = max(own.bins["rows"].max() / own.rows for own in self._whole.values())
-        if (
-            self._binning == "uniform"
-            and fullest > 0.9
-            and len(self._whole[self._judged[0]].bins) > 2
-        ):
+        judged = [self._whole[name] for name in self._judged]
+        fullest = max(own.bins["rows"].max() / own.rows for own in judged)
+        n_bins = len(judged[0].bins)
+        if self._binning == "uniform" and fullest > 0.9 and n_bins > 2:
             notes.append(
                 f"One bin holds {percent(fullest)} of the rows, which hides the curve: "
                 "--binning logit spreads them out."
             )
+        elif judged[0].rows < 20 * n_bins and n_bins > 5:
+            notes.append("So few rows make a ragged curve: try --bins 5 --binning quantile.")
         return notes
 
     def _page(self) -> Page:

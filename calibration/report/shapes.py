@@ -13,8 +13,8 @@ _BARS = 50
 
 @dataclass(frozen=True)
 class Shapes:
-    """Each column's rows between `edges`; and, where there are several columns, the mean and the
-    standard deviation of the last one along the first, as the three rows of `after`.
+    """Each column's rows between `edges`; and, where there are two columns, the mean and the
+    standard deviation of the second along the first, as the three rows of `after`.
     """
 
     edges: np.ndarray
@@ -40,7 +40,8 @@ def _after(first: Curve) -> np.ndarray | None:
     if not first.after:
         return None
     share = (np.cumsum(first.mass) - first.mass / 2) / first.mass.sum()
-    _, group = np.unique((share * _BARS).astype(int), return_inverse=True)
+    points = np.clip(first.rows.sum() // 20, 1, _BARS)
+    _, group = np.unique((share * points).astype(int), return_inverse=True)
     before, mean, square = (
         np.bincount(group, own) / np.bincount(group, first.mass)
         for own in (first.expected, *first.after)

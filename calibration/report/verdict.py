@@ -37,16 +37,14 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
     lines = [
         headline,
         f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on average, "
-        f"and {percent(figures['base_rate'])} were positive. Bin by bin it misses that rate "
+        f"and {percent(figures['base_rate'])} were positive. Bin by bin it misses the truth "
         f"by {gap} percentage points on average; a perfect model would miss by {noise} "
         "through chance alone.",
     ]
     if whole.positives in (0, whole.rows):
         lines.append("The labels hold one class only, so nothing can be said about ranking.")
     if off:
-        lines.append(
-            f"{len(off)} of {len(segments)} segments are not calibrated; the worst is {off[0]}."
-        )
+        lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {off[0]}.")
     elif segments:
         lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
     if unsure := sum(own.grade == Grade.UNSURE for _, own in segments):

@@ -26,7 +26,7 @@ def scanner(frame: DataFrame, question: Question) -> Scanner:
     segments = [f"segment{place}" for place in range(len(question.segment_columns))]
     prediction, weight = F.col("prediction"), F.col("weight")
     shown = F.when(F.col("fault") == Fault.BAD_WEIGHT.value, weight).otherwise(prediction)
-    after = F.col(f"prediction{last}") if (last := len(question.columns) - 1) else None
+    after = F.col("prediction1") if len(question.columns) == 2 else None
     terms = totals.terms(
         prediction, None if question.target.weight is None else weight, after, _SPARK
     )

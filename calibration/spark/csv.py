@@ -14,29 +14,36 @@ from pyspark.sql import Column, DataFrame, SparkSession
 
 from calibration import names
 from calibration.errors import InputError, listed, shown
-from calibration.spark import csv_layout, csv_rows, csv_types
+from calibration.spark import csv_layout, csv_rows, csv_types, partitions
 from calibration.spark.columns import named
 from calibration.spark.csv_layout import Layout
 from calibration.spark.csv_rows import Part
 from calibration.spark.csv_types import Form
-from calibration.spark.source import Expected, Location, files_of, literal
+from calibration.spark.source import Expected, Location, files_of, literal, plain_path
 from calibration.storage.hadoop import HadoopFiles
 
 
-def read(session: SparkSession, location: Location, expected: Expected) -> DataFrame:
+def read(
+    session: SparkSession, location: Location, expected: Expected, where: str | None
+) -> DataFrame:
+    """The rows of every file that could pass `where`, which is left to the caller to apply."""
     if (location.option("mode") or "FAILFAST").upper() != "FAILFAST":
         raise InputError("leafcal never pads or drops a row: leave out input.options.mode.")
     listing = session.read.options(**location.options).text(location.path)
-    partitions = listing.schema.fields[1:]
-    groups = _layouts(files_of(listing), location, expected)
-    if len(groups) > 1 and partitions and not location.option("basePath"):
-        root = re.sub(rf"/{re.escape(partitions[0].name)}=.*", "", next(iter(groups.values()))[0])
+    in_path, paths = listing.columns[1:], files_of(listing)
+    # A partition that is not asked for is not checked, so an old bad file stops no later night.
+    if in_path and where and (passing := partitions.listing(session, location, where)) is not None:
+        wanted = {plain_path(row[-1]) for row in passing.collect()}
+        paths = [path for path in paths if path in wanted] or paths[:1]
+    groups = _layouts(paths, location, expected)
+    is_whole = len(groups) == 1 and not (in_path and where)
+    if in_path and not is_whole and not location.option("basePath"):
+        root = re.sub(rf"/{re.escape(in_path[0])}=.*", "", paths[0])
         location = replace(location, options={**location.options, "basePath": root})
-    in_path = [partition.name for partition in partitions]
     parts = []
     for layout, files in groups.items():
-        patterns = [location.path] if len(groups) == 1 else list(map(literal, files))
-        part = csv_rows.read(session, layout, files, patterns, location, partitions)
+        patterns = [location.path] if is_whole else list(map(literal, files))
+        part = csv_rows.read(session, layout, files, patterns, location, listing.schema.fields[1:])
         parts.append(_without_extras(part, in_path, expected))
 
     forms = _merged_forms(parts)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from operator import and_
+from operator import and_, or_
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -67,7 +67,7 @@ def read(
         tallies = _survey(rows, kind, fields, location)
         if not tallies["malformed"].rows:
             break
-        faults.append((tallies["malformed"].rows, rows.where(kind == "malformed")))
+        faults.append((tallies["malformed"].rows, _only(rows, kind == "malformed")))
     else:
         raise _refuse_malformed(*min(faults, key=lambda fault: fault[0]), fields)
 
@@ -76,7 +76,13 @@ def read(
     if not encoding and any(own & Form.UNDECODED for own in forms.values()):
         raise wrong_encoding(location.path, location)
     text = dict(zip(layout.columns, map(F.col, fields), strict=True))
-    return Part(rows.where(kind == "data"), text, forms, layout, files[0])
+    return Part(
+        _only(rows, _is_data(layout, fields, has_empty_rows=tallies["empty"].rows > 0)),
+        text,
+        forms,
+        layout,
+        files[0],
+    )
 
 
 def _kind(layout: Layout, fields: list[str], *, find_swallowed: bool) -> Column:
@@ -86,17 +92,34 @@ def _kind(layout: Layout, fields: list[str], *, find_swallowed: bool) -> Column:
     Every field is named here, as Spark counts a row's fields only when it parses them all.
     """
     raw, separator = F.col(_RAW), re.escape(layout.separator)
-    blank = _is_row((), fields[:1]) & (trimmed(F.concat_ws("", *fields)) == "")
-    kind = F.when(blank & (raw.isNull() | raw.rlike(rf'\A(?:\s|{separator}|"")*\z')), "empty")
+    kind = F.when(
+        _is_blank(fields) & (raw.isNull() | raw.rlike(rf'\A(?:\s|{separator}|"")*\z')), "empty"
+    )
     for place, row in reversed(list(enumerate(layout.above, 1))):
         is_header = layout.has_header and place == len(layout.above)
-        kind = kind.when(_is_row(row, fields[:_TELLING_FIELDS]), "header" if is_header else "title")
+        kind = kind.when(_is_row(row, fields), "header" if is_header else "title")
     malformed = raw.isNotNull()
     if find_swallowed and len(fields) > 1:
         # A quote that is never closed takes the following rows into the last field.
         row_inside = rf"[\r\n](?:[^\r\n{separator}]*{separator}){{{len(fields) - 1}}}"
         malformed |= F.col(fields[-1]).rlike(row_inside)
     return kind.when(malformed, "malformed").otherwise("data")
+
+
+def _is_data(layout: Layout, fields: list[str], *, has_empty_rows: bool) -> Column:
+    """The same as `_kind` once no row is malformed, but Spark need not parse every field."""
+    others = [_is_row(row, fields) for row in layout.above] + [_is_blank(fields)] * has_empty_rows
+    return ~reduce(or_, others, F.lit(False))
+
+
+def _only(rows: DataFrame, condition: Column) -> DataFrame:
+    # The optimiser derives constraints from a deterministic filter, in a time that doubles with
+    # each column that is renamed later. The second test is never true, but it stops that.
+    return rows.where(condition | (F.spark_partition_id() < 0))
+
+
+def _is_blank(fields: list[str]) -> Column:
+    return _is_row((), fields[:1]) & (trimmed(F.concat_ws("", *fields)) == "")
 
 
 def _is_row(row: Row, fields: list[str]) -> Column:
@@ -106,7 +129,7 @@ def _is_row(row: Row, fields: list[str]) -> Column:
         found = F.coalesce(F.btrim(F.col(name), F.lit(loose)), F.lit(""))
         return found.isin(value.strip(loose), value.replace("\r\n", "\n").strip(loose))
 
-    return reduce(and_, map(same, fields, [*row, *[""] * len(fields)]))
+    return reduce(and_, map(same, fields[:_TELLING_FIELDS], [*row, *[""] * len(fields)]))
 
 
 def _survey(

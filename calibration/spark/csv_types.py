@@ -33,31 +33,44 @@ _NUMERIC = (
 )
 _DECISIVE = Form.POINT | Form.COMMA
 _LEADING = "[+-]?[1-9][0-9]{0,2}"
+_PLAIN_INTEGER = "0|-?[1-9][0-9]{0,17}"
+_PLAIN_POINT = r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})"
 _PATTERNS = {
+    Form.INTEGER: _PLAIN_INTEGER,
     Form.TEXT: r"[+-]?0[0-9]+|\+[0-9]+|-?[0-9]{19,}",  # digits that a number would not give back
     Form.POINT_OR_THOUSANDS: rf"{_LEADING}\.[0-9]{{3}}",
     Form.COMMA_OR_THOUSANDS: rf"{_LEADING},[0-9]{{3}}",
     Form.POINT: rf"{NUMBER}|{_LEADING}(?:,[0-9]{{3}})+(?:\.[0-9]*)?",
     Form.COMMA: rf"[+-]?[0-9]*,[0-9]+(?:e[+-]?[0-9]+)?|{_LEADING}(?:\.[0-9]{{3}})+(?:,[0-9]*)?",
-    Form.TRUTH: "true|false",
-    Form.UNDECODED: "(?s).*\ufffd.*",
 }
 _TIME_OPTIONS = {Form.DATE: "dateFormat", Form.TIMESTAMP: "timestampFormat"}
 
 
 def form(value: Column, location: Location) -> Column:
-    """The form of one value, as a number; null for a blank."""
+    """The form of one value, as a number; null for a blank. The commonest are tried first."""
     text = trimmed(value)
-    is_long = matches(text, "0|-?[1-9][0-9]{0,17}|[1-8][0-9]{18}|9[01][0-9]{17}") | (
-        (F.length(text) == 19) & text.between("92", str(2**63 - 1)) & matches(text, "[0-9]+")
-    )
-    found = F.when(value.isNull(), None).when(_is_missing(text, location), Form.MISSING.value)
-    for kind, option in _TIME_OPTIONS.items():
-        if pattern := location.option(option):
-            found = found.when(F.try_to_timestamp(text, F.lit(pattern)).isNotNull(), kind.value)
-    found = found.when(is_long, Form.INTEGER.value)
-    for kind, pattern in _PATTERNS.items():
-        found = found.when(matches(text, pattern), kind.value)
+    tests = [
+        (F.try_to_timestamp(text, F.lit(pattern)).isNotNull(), kind)
+        for kind, option in _TIME_OPTIONS.items()
+        if (pattern := location.option(option))
+    ]
+    plain = [
+        (matches(value, _PLAIN_INTEGER), Form.INTEGER),
+        (matches(value, _PLAIN_POINT), Form.POINT),
+    ]
+    missing = [(_is_missing(text, location), Form.MISSING)]
+    tests += missing + plain if location.missing else plain + missing  # one's own may be -999
+    is_long = matches(text, "-?[1-9][0-9]{18}") & (F.btrim(text, F.lit("-")) <= str(2**63 - 1))
+    tests += [
+        (F.lower(text).isin("true", "false"), Form.TRUTH),
+        (value.contains("\ufffd"), Form.UNDECODED),
+        (~matches(text, f"[-+0-9.,e]+|{NUMBER}"), Form.TEXT),
+        (is_long, Form.INTEGER),
+        *((matches(text, pattern), kind) for kind, pattern in _PATTERNS.items()),
+    ]
+    found = F.when(value.isNull(), None)
+    for test, kind in tests:
+        found = found.when(test, kind.value)
     return found.otherwise(Form.TEXT.value)
 
 
@@ -67,8 +80,9 @@ def _is_missing(text: Column, location: Location) -> Column:
 
 def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
     """A column in the type that its forms allow. It takes one decimal mark to make a double."""
-    text, forms = trimmed(value), forms & ~Form.MISSING
-    known = F.when(~_is_missing(text, location), text)
+    known = trimmed(value)
+    if forms & Form.MISSING:
+        known, forms = F.when(~_is_missing(known, location), known), forms & ~Form.MISSING
     if forms == Form.INTEGER:
         return known.cast("long")
     if forms == Form.TRUTH:

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
@@ -22,14 +20,12 @@ from calibration.batches import added_columns
 from calibration.errors import first_line, shown
 from calibration.model import Model
 from calibration.row_groups import Piece, PieceScorer, locate, open_parquet
-from calibration.spark import compat
-from calibration.spark.columns import named
+from calibration.spark import compat, partitions
 from calibration.spark.shipping import ship
 from calibration.spark.source import Source, files_of, plain_path
 from calibration.spark.udf import used_columns
 
 _TESTED = (T.BooleanType, T.NumericType, T.StringType, T.DateType)
-_LISTING_COLUMNS = ("path", "modificationTime", "length", "content")
 _ROWS_A_TASK = 4_000_000
 _ROWS_A_FILE = 10_000  # what opening a file costs, in rows
 
@@ -105,35 +101,19 @@ def _rebases_dates(session: SparkSession) -> bool:
 def _files(source: Source, wanted: Mapping[str, Any]) -> dict[str, dict[str, object]]:
     """The files that pass `where`, each with its partition values as Spark reads them."""
     files = files_of(source.whole)
-    if not any("=" in path for path in files):
-        if source.where:
-            raise NotDirectError("--where filters on more than partition columns")
+    is_partitioned = any("=" in path for path in files)
+    if not is_partitioned and not source.where:
         return {path: {} for path in files}
-    # This source has a row for each file, and finds partitions as the Parquet source does.
-    listing = source.frame.sparkSession.read.format("binaryFile").load(source.location.path)
-    partitions = listing.schema.fields[len(_LISTING_COLUMNS) :]
-    schema = source.whole.schema
-    if any(names.has(schema.names, name) and f"/{name}=" in files[0] for name in _LISTING_COLUMNS):
-        raise NotDirectError("a partition column has the name of a file's attribute")
-    if any(
-        own.name not in schema.names or own.dataType != schema[own.name].dataType
-        for own in partitions
-    ):
-        raise NotDirectError("the partition columns differ from those in the files")
-    listing = listing.select(
-        *(named(own.name) for own in partitions), F.input_file_name().alias("__leafcal_file")
-    )
-    if source.where:
-        try:
-            listing = listing.where(source.where)
-        except AnalysisException:
-            raise NotDirectError("--where filters on more than partition columns") from None
-        if not listing._jdf.queryExecution().analyzed().condition().deterministic():
-            raise NotDirectError("--where is not deterministic")
+    session, schema = source.frame.sparkSession, source.whole.schema
+    listing = partitions.listing(session, source.location, source.where) if is_partitioned else None
+    if listing is None:
+        raise NotDirectError("--where filters on more than partition columns")
+    in_path, types = listing.schema.fields[:-1], {own.name: own.dataType for own in schema}
+    hidden = any(f"/{name}=".lower() in files[0].lower() for name in partitions.ATTRIBUTES)
+    if hidden or any(types.get(own.name) != own.dataType for own in in_path):
+        raise NotDirectError("a partition column clashes with another name")
     found = {
-        plain_path(row[-1]): {
-            own.name: row[n] for n, own in enumerate(partitions) if own.name in wanted
-        }
+        plain_path(row[-1]): {own.name: row[own.name] for own in in_path if own.name in wanted}
         for row in listing.collect()
     }
     if not found.keys() <= set(files):

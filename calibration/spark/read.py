@@ -35,7 +35,7 @@ def read(
             whole = session.read.options(**location.options).table(name)
         elif location.format in (None, *FILE_FORMATS):
             location = _located(location)
-            whole = _read_files(session, location, expected)
+            whole = _read_files(session, location, expected, where)
         else:
             reader = session.read.format(location.format).options(**location.options)
             whole = reader.load(location.path or None)
@@ -84,9 +84,11 @@ def _first_file(files: HadoopFiles, entry: Entry) -> Entry | None:
     return next(filter(None, (_first_file(files, own) for own in visible)), None)
 
 
-def _read_files(session: SparkSession, location: Location, expected: Expected) -> DataFrame:
+def _read_files(
+    session: SparkSession, location: Location, expected: Expected, where: str | None
+) -> DataFrame:
     if location.format in ("csv", "tsv"):
-        return csv.read(session, location, expected)
+        return csv.read(session, location, expected, where)
     reader = session.read.format(str(location.format))
     if location.format == "json":
         reader = reader.option("mode", "FAILFAST")  # else a broken line becomes a row of nulls

@@ -20,7 +20,7 @@ BODY = "".join(LINES)
 
 @pytest.fixture
 def table(spark, tmp_path):
-    def run(content, name="rows.csv", **settings):
+    def run(content, name="rows.csv", where=None, **settings):
         for own, text in (content if isinstance(content, dict) else {name: content}).items():
             data = text if isinstance(text, bytes) else text.encode()
             (tmp_path / own).parent.mkdir(exist_ok=True)
@@ -28,7 +28,7 @@ def table(spark, tmp_path):
         path = tmp_path if isinstance(content, dict) else tmp_path / name
         names = () if "header" in settings.get("options", {}) else ("id", "y")
         return read(
-            spark, Location(str(path), **settings), Expected(names, ("id",), True), None
+            spark, Location(str(path), **settings), Expected(names, ("id",), True), where
         ).frame
 
     return run
@@ -78,6 +78,17 @@ def test_files_of_a_folder_may_order_their_columns_otherwise(table):
     other = "Y;PLAN;FEE;AGE;ID\nno;z;2,5;9;010\n"
     frame = table({"day=1/a.csv": CLEAN, "day=2/b.csv": other, "day=2/empty.csv": ""})
     assert sorted(frame.collect()) == [*((*row, 1) for row in ROWS), ("010", 9, 2.5, "z", "no", 2)]
+
+
+def test_a_partition_that_is_not_asked_for_is_not_checked(table):
+    frame = table({"day=1/a.csv": CLEAN + "cut,short\n", "day=2/b.csv": CLEAN}, where="day = 2")
+    assert frame.collect() == [(*row, 2) for row in ROWS]
+
+
+def test_a_wide_table_with_empty_rows(table):
+    names = ["id", "y", *(f"x{n}" for n in range(300))]
+    frame = table("\n".join([",".join(names), "," * 301, ",".join(["1"] * 302)]))
+    assert frame.where("x7 = 1").collect() == [(1,) * 302]
 
 
 def test_digits_come_out_as_they_went_in(table):
