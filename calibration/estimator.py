@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -71,12 +71,16 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         added = {_LABEL: label, _WEIGHT: _check_sample_weight(sample_weight, label)}
         if groups is not None:
             added[_GROUP] = np.asarray(groups)
+        settings = self.get_params(deep=False)
+        if isinstance(weights := getattr(self.forest, "class_weight", None), dict):
+            coded = {code: weights.get(own, 1) for code, own in enumerate(self.classes_)}
+            settings["forest"] = clone(self.forest).set_params(class_weight=coded)
         self.model_ = api.train(
             table.assign(**added),
             _LABEL,
             weight=_WEIGHT,
             id=None if groups is None else _GROUP,
-            **self.get_params(deep=False),
+            **settings,
         )
         return self
 

@@ -35,7 +35,7 @@ class Evaluation:
     gate: OneOrMany
 
     def __post_init__(self) -> None:
-        if self.model is not None and self.probability:
+        if self.model is not None and names.as_list(self.probability):
             raise InputError("Give --model or --probability, not both.")
         if self.binning not in (known := get_args(Binning)):
             raise InputError(
@@ -80,7 +80,7 @@ class Evaluation:
         grid = Grid(int(self.bins) if self.binning == "uniform" else 1)
         measured = scan.measure(engine.scanner(labelled, question), question, grid)
         # With a model, or by default, `score` is only there to be compared with.
-        judged = list(columns) if self.probability else list(columns)[-1:]
+        judged = list(columns) if names.as_list(self.probability) else list(columns)[-1:]
         return Report(
             measured, question, int(self.bins), self.binning, self.model, judged, self._gates()
         )

@@ -43,7 +43,7 @@ class Labelling:
             raise InputError(
                 f"unlabelled is {shown(self.unlabelled)}.\nChoose exclude or negative."
             )
-        if self.label_input is None and (self.on or self.unlabelled != "exclude"):
+        if self.label_input is None and (names.as_list(self.on) or self.unlabelled != "exclude"):
             raise InputError("--on and --unlabelled say how labels are joined: give --label-input.")
 
     def keys(self, model: Model | None) -> list[tuple[str, str]]:

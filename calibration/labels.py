@@ -18,8 +18,8 @@ _YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
 _log = logging.getLogger("leafcal")
 
 
-class TooManyClassesError(InputError):
-    """A label with more than two values."""
+class StrayLabelError(InputError):
+    """A label with a third value in one row."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,10 @@ def meaning(value: object) -> str | None:
     return _YES_OR_NO.get(text, text)
 
 
+def same(one: object, other: object) -> bool:
+    return meaning(one) == meaning(other)
+
+
 def _spelled(value: object) -> str:
     number = as_number(spell(value))
     return spell(value if number is None else number)
@@ -83,31 +87,33 @@ def classify(counts: Iterable[tuple[object, int]], target: Target) -> Classes:
             f"No row found a label in {shown(target.label)} of the label table.\n"
             "Check that --on (or --id) names keys that both tables spell alike."
         )
-    positive = _positive(groups, target)
+    positive = _positive(groups, target, lists_events=ASSUMED_NEGATIVE in is_positive)
     for key, group in groups.items():
         is_positive |= dict.fromkeys(group, key == meaning(positive))
     return Classes(positive, is_positive, left_out)
 
 
-def _positive(groups: Mapping[str, Mapping[object, int]], target: Target) -> str:
+def _positive(
+    groups: Mapping[str, Mapping[object, int]], target: Target, *, lists_events: bool
+) -> str:
     names = {key: min(map(_spelled, group)) for key, group in groups.items()}
     sizes = sorted((-sum(group.values()), names[key]) for key, group in groups.items())
     seen = ", ".join(f"{shown(name)} ({counted(-size)})" for size, name in sizes[:6])
     holds = f"Label column {shown(target.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
     if len(groups) > 2:
-        raise TooManyClassesError(
+        raise (StrayLabelError if len(groups) == 3 and sizes[-1][0] == -1 else InputError)(
             f"{holds}\nA label must have two classes, not {len(groups):,}. Recode the values, "
             "leave some out with --where, or point --label at another column."
         )
     if target.positive is not None:
-        if meaning(target.positive) is None or (
-            len(groups) == 2 and meaning(target.positive) not in groups
-        ):
+        # A table may hold one class only, but a table of events must hold the event.
+        must_be_seen = len(groups) == 2 or (lists_events and "0" not in groups)
+        if (key := meaning(target.positive)) is None or (must_be_seen and key not in groups):
             raise InputError(
                 f"{holds}\nThe positive value {shown(target.positive)} is not among them. "
                 "Give the right one with --positive (positive= in Python)."
             )
-        return names.get(str(meaning(target.positive)), target.positive)
+        return names.get(key, target.positive)
     if target.positive_hint is not None and meaning(target.positive_hint) in groups:
         return target.positive_hint
     if set(groups) <= {"0", "1"}:

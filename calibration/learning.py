@@ -14,7 +14,7 @@ from calibration.errors import InputError, shown
 from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
 from calibration.labelling import Labelling, engine_of
-from calibration.labels import Target, TooManyClassesError
+from calibration.labels import StrayLabelError, Target
 from calibration.model import Model
 from calibration.names import OneOrMany
 from calibration.training import adopting, fitting, growing
@@ -55,20 +55,25 @@ class Learning:
         labelled, target = self.labelling.apply(table, None)
         offered = self._offered(labelled, target, None)
         categories = names.find_all(offered, names.as_list(category), "category")
-        job = self._job(labelled, target, offered)
+        try:
+            job = self._job(labelled, target, offered)
+        except StrayLabelError:
+            _refuse_descriptions(labelled, [name for name in offered if name not in categories])
+            raise
         features = [
             infer(name, column, as_category=name in categories)
             for name, column in job.sample.columns.items()
         ]
         _refuse_words(table, features)
         recipe = growing.recipe(forest, dict(params or {}), job.seed, len(job.sample.label))
+        growing.recode_class_weight(recipe, job.sample.positive)
         # An estimator of the user's is fitted as they would fit it, on their rows in their order.
         keep_order = isinstance(table, pd.DataFrame) and not isinstance(forest, str)
         return fitting.train(job, recipe, features, keep_order=keep_order)
 
     def calibrate(self, table: Any, adoption: adopting.Adoption) -> Model:
         parent = adoption.parent
-        if adoption.score_column and self.calibrator in ON_LEAVES:
+        if adoption.is_score_column and self.calibrator in ON_LEAVES:
             raise InputError(
                 f"{self.calibrator} reads a forest's leaves, and a column of scores has none.\n"
                 "Choose auto, platt, beta, shift or isotonic."
@@ -76,11 +81,11 @@ class Learning:
         labelled, target = self.labelling.apply(table, parent)
         columns = engine_of(table).column_names(labelled)
         wanted = adoption.columns(self._offered(labelled, target, parent))
-        found = names.find_all(columns, wanted, "score" if adoption.score_column else "feature")
-        if adoption.score_column:
+        found = names.find_all(columns, wanted, "score" if adoption.is_score_column else "feature")
+        if adoption.is_score_column:
             target = replace(target, score_column=found[0])
         job = self._job(labelled, target, found)
-        features = adoption.features(found)
+        features = adoption.features(job.sample.columns)
         _refuse_words(table, features)
         return adoption.calibrate(job, features)
 
@@ -99,13 +104,7 @@ class Learning:
             )
         limits.check(len(features), limits.FEATURES, "features", "Leave some out with --drop.")
         names.find_all(features, features, "feature")  # refuses names that differ only in case
-        try:
-            sample = engine_of(table).draw(
-                table, target, features, int(self.max_rows), int(self.seed)
-            )
-        except TooManyClassesError:
-            _refuse_descriptions(table, features)
-            raise
+        sample = engine_of(table).draw(table, target, features, int(self.max_rows), int(self.seed))
         return Job(sample, target, self.calibrator, self.options, int(self.seed))
 
 

@@ -10,7 +10,10 @@ OneOrMany: TypeAlias = str | Sequence[str] | None
 
 def as_list(names: OneOrMany) -> list[str]:
     """Read an argument that takes a name or a list of names."""
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+    if names is None:
+        return []
+    many = isinstance(names, Iterable) and not isinstance(names, str)
+    return list(dict.fromkeys(map(str, names if many else [names])))
 
 
 def folded(name: str) -> str:

@@ -54,6 +54,7 @@ class Record:
     parent: str | None
     forest: str
     forest_params: dict[str, Any]
+    score_correction: float  # the logit that the forest lacks for having seen a thinned sample
     sampling: Sampling
     choice: Choice
     baseline: Baseline

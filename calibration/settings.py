@@ -109,7 +109,7 @@ _DATED = (
     "forest_file",
 )
 # Flags that exclude each other: a stronger source's choice sets a weaker one's aside.
-_RIVALS = (("from", "forest_file", "score_column"),)
+_RIVALS = (("from", "forest_file", "score_column"), ("model", "probability"))
 
 
 def gather(

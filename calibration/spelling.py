@@ -1,6 +1,8 @@
 """How people write values. Patterns here mean the same to Python, Arrow and Spark."""
 
 import re
+import unicodedata
+from datetime import datetime, time
 from decimal import Decimal
 
 import numpy as np
@@ -9,7 +11,11 @@ import numpy as np
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "\\n")
 NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 # What a reader takes for a number though no parser does: 1,5 or $1,200 or 12 %.
-NUMBER_LIKE = NUMBER + "|[-+\u2212(]?[$€£]? ?[-+]?[0-9][0-9.,' \u00a0\u202f]*[%$€£)]?"
+NUMBER_LIKE = NUMBER + (
+    "|[-+\u2212(]?[$€£]? ?[-+]?[0-9]+(?:[.,' \u00a0\u202f][0-9]{3})*(?:[.,][0-9]+)? ?[-%$€£)]?"
+)
+OPEN_ENDED = r"[0-9]+ ?\+|[<>]=? ?[0-9]+"  # the last of a few counts: 3+
+WHOLE_WITH_POINT = r"(-?[0-9]+)\.0+"  # an id that has been through a float
 ZERO_PADDED = r"0[0-9]+"
 ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9]{2}:[0-9]{2}.*)?"
 LOCAL_DATE = r"(?:[0-9]{1,2}[./-]){2}[0-9]{4}(?: .*)?|[0-9]{4}(?:[./][0-9]{1,2}){2}(?: .*)?"
@@ -24,18 +30,15 @@ def spell(value: object) -> str:
     if isinstance(value, float | np.floating | Decimal):
         whole = abs(float(value)) < 1e19 and value == int(value)
         return str(int(value)) if whole else repr(float(value))
-    text = str(value).strip()
+    if isinstance(value, datetime) and not value.tzinfo and value.time() == time.min:
+        return str(value.date())
+    text = unicodedata.normalize("NFC", str(value)).strip()
     return text.lower() if text.lower() in ("true", "false") else text
 
 
 def as_number(text: str) -> Decimal | None:
     """The number that a text spells, exactly, or None."""
     return Decimal(text) if len(text) < 20 and re.fullmatch(NUMBER, text.lower()) else None
-
-
-def mostly_numbers(numbers: int, words: int, distinct_numbers: int) -> bool:
-    """Whether a column is numbers with stray text, rather than categories such as 1, 2 and 3+."""
-    return numbers > words and (words == 1 or 20 * words <= numbers or distinct_numbers > 30)
 
 
 def stray_text_message(column: str, count: str, example: str) -> str:

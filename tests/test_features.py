@@ -102,6 +102,7 @@ def test_faults_at_scoring_are_named(model, this_year):
         ([f"c-{n}" for n in range(200)], "nearly unique.*--id"),
         (["12"] * 199 + ["twelve"], "text in 1 row, such as 'twelve'"),
         (["1,5", "2,5"] * 100, "such as '1,5'"),
+        (["2024-01-31"] * 199 + ["soon"], "must hold dates.*'soon'"),
         (["01/02/2024"] * 200, "day and month"),
     ],
 )
@@ -170,3 +171,25 @@ def test_other_labels_need_a_positive_value():
         base_rate(["churn", "stay"], positive="left")
     with pytest.raises(InputError, match="two classes, not 3"):
         base_rate([0, 1, 2], positive=1)
+
+
+@pytest.mark.parametrize(
+    ("trained", "scored"),
+    [
+        (pd.to_datetime(["2024-01-01", "2024-02-01"]), ["2024-01-01", "2024-02-01"]),
+        ([False, True], [0, 1]),
+        ([0.1, 0.2], np.float32([0.1, 0.2])),
+        (["Z\u00fcrich", "Gen\u00e8ve"], ["Zu\u0308rich", "Gene\u0300ve"]),
+        (pd.cut([1, 9], [0, 5, 10]), ["(0, 5]", "(5, 10]"]),
+    ],
+)
+def test_a_category_is_found_in_another_type(trained, scored):
+    rows = pd.concat([pd.DataFrame({"c": trained, "y": [0, 1]})] * 50)
+    model = calibration.train(rows, "y", category=pd.Index(["c"]), forest="extra_trees", **QUICK)
+    assert model.predict(pd.DataFrame({"c": scored}))["score"].round().tolist() == [0, 1]
+
+
+def test_versions_and_open_ended_counts_are_categories():
+    rows = pd.DataFrame({"v": ["1.2.3", "1.4.0"] * 50, "n": ["1"] * 99 + ["3+"], "y": [0, 1] * 50})
+    features = calibration.train(rows, "y", **QUICK).describe()["features"]
+    assert [feature["kind"] for feature in features] == ["category", "category"]

@@ -22,7 +22,7 @@ class Outputs:
 class Evidence(Outputs):
     """Outputs on rows that the forest has not seen, weighted back to the population.
 
-    `correction` is what thinning the sample took off the true logit (He et al. 2014).
+    `correction` is what the logit lacks if the forest saw a thinned sample (He et al. 2014).
     """
 
     label: np.ndarray

@@ -7,7 +7,8 @@ from typing import Any
 from calibration import api, limits, settings_file, storage
 from calibration.labelling import Labelling
 from calibration.model import Model
-from calibration.settings import InputSettings, Settings, gather, required
+from calibration.names import has
+from calibration.settings import OutputSettings, Settings, gather, required
 from calibration.spark import read, session
 from calibration.spark.source import Expected, Location, Source, table_name
 
@@ -16,7 +17,10 @@ def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str,
     file = {}
     if config:
         if storage.is_remote(config):
-            session.start_jvm({}, verbose=bool(flags.get("verbose")))
+            # The JVM must run before this file can be read, so its own settings cannot be there.
+            launch = [own for own in assignments if own.startswith("spark.")]
+            own = _spark_settings(gather({}, launch, {}))
+            session.start_jvm(own, verbose=bool(flags.get("verbose")))
         content = storage.read(config, "settings file", limits.SETTINGS_BYTES)
         file = settings_file.read(content, config)
     return gather(file, assignments, flags)
@@ -45,12 +49,15 @@ def load(path: str, settings: Settings) -> Model:
     return api.load(reach(path, settings))
 
 
-def location(table: InputSettings, flag: str) -> Location:
+def location(table: OutputSettings, flag: str) -> Location:
     # A source such as JDBC has options and no path.
-    path = (table.path or "") if table.format and table.options else required(table.path, flag)
+    is_pathless = flag != "output" and table.format and table.options
+    path = (table.path or "") if is_pathless else required(table.path, flag)
+    if path.startswith("~"):
+        path = f"file:{storage.local_path(path)}"
     kind = table.format and table.format.lower()
     kind = {"jsonl": "json", "ndjson": "json"}.get(kind or "", kind)
-    return Location(path, kind, table.options, table.skip_rows, table.decimal, table.missing)
+    return Location(path, kind, **table.model_dump(exclude={"path", "format"}))
 
 
 def read_input(
@@ -62,8 +69,12 @@ def read_input(
     features = model._scorer.features if model else ()
     keys = [own.partition("=")[0] for own in settings.on]
     categories = [feature.name for feature in features if feature.kind == "category"]
-    verbatim = (*ids, *keys, *settings.drop, *settings.category, *settings.by, *categories)
-    names = (*filter(None, named), *verbatim, *(feature.name for feature in features))
+    by = [name for text in settings.by for name in (text, *text.split(","))]
+    # What a model reads as a number is one, whatever other role it has.
+    parsed = [feature.name for feature in features if feature.kind != "category"]
+    texts = (*ids, *keys, *settings.drop, *settings.category, *by, *categories)
+    verbatim = tuple(name for name in texts if not has(parsed, name))
+    names = (*filter(None, named), *texts, *parsed)
     return read.read(spark(settings), where, Expected(names, verbatim, reads_all), settings.where)
 
 

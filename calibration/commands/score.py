@@ -15,19 +15,20 @@ from calibration.settings import Settings, required
 from calibration.spark import routes
 from calibration.spark.columns import holds_only, with_constant
 from calibration.spark.publish import Output
-from calibration.spark.source import Location, Source
+from calibration.spark.source import Source
 
 _log = logging.getLogger("leafcal")
 
 
 def score(settings: Settings) -> Result:
     rules = gates.parse(settings.gate, drift.METRICS)
-    path, model_path = required(settings.output.path, "output"), required(settings.model, "model")
+    target, model_path = (
+        common.location(settings.output, "output"),
+        required(settings.model, "model"),
+    )
     common.location(settings.input, "input")
     session = common.spark(settings)
-    kind = settings.output.format and settings.output.format.lower().replace("jsonl", "json")
-    # First of all, as this restores what a killed run left moved aside.
-    output = Output(session, Location(path, kind, settings.output.options), settings.run_date)
+    output = Output(session, target, settings.run_date)  # first, as it restores a lost output
     model = common.load(model_path, settings)
     model._scorer.check_leaves(settings.leaves)
     source = common.read_input(settings, model, settings.keep)

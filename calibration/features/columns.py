@@ -39,10 +39,16 @@ def take_columns(table: Table, wanted: Iterable[str], role: str) -> list[Column]
 
 
 def as_arrow(column: Column) -> pa.Array:
-    """One Arrow array. A pandas column that mixes types becomes text."""
+    """One Arrow array. A duration becomes days, and a column that mixes types becomes text."""
     if isinstance(column, pd.Series):
         if isinstance(column.dtype, pd.SparseDtype):
             column = column.sparse.to_dense()
+        if isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.start_time
+        elif column.dtype.kind == "m":
+            column = column.dt.total_seconds() / 86_400
+        elif isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):
+            column = column.cat.rename_categories(str)
         try:
             column = pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):
@@ -50,6 +56,12 @@ def as_arrow(column: Column) -> pa.Array:
                 column.astype(object).map(spell, na_action="ignore"), pa.string(), from_pandas=True
             )
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def distinct_values(array: pa.Array) -> list[object]:
+    """A short array's values. A float32 is read as it prints: 0.1, not 0.10000000149."""
+    is_narrow = array.type == pa.float32()
+    return list((array.cast(pa.string()).cast(pa.float64()) if is_narrow else array).to_pylist())
 
 
 def family(kind: pa.DataType) -> Family:

@@ -12,7 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration.errors import InputError, counted, shown
-from calibration.features.columns import Column, Family, as_arrow, family, matches, plain_text
+from calibration.features.columns import (
+    Column,
+    Family,
+    as_arrow,
+    distinct_values,
+    family,
+    matches,
+    plain_text,
+)
 from calibration.spelling import (
     MISSING_WORDS,
     NUMBER,
@@ -93,7 +101,7 @@ class Feature:
         numbered = list(enumerate(self.categories))
         by_value: dict[object, list[int]] = {}
         for code, text in numbered:
-            by_value.setdefault(as_number(text.strip()), []).append(code)
+            by_value.setdefault(_value(spell(text)), []).append(code)
         unique = {key: own[0] for key, own in by_value.items() if key is not None and len(own) == 1}
         return unique | {spell(t): c for c, t in numbered} | {t: c for c, t in numbered}
 
@@ -102,7 +110,7 @@ class Feature:
             return self._codes[value]
         if not (text := spell(value)) or value != value:
             return np.nan
-        return self._codes.get(text, self._codes.get(as_number(text), _UNSEEN))
+        return self._codes.get(text, self._codes.get(_value(text), _UNSEEN))
 
     def _day(self, text: str) -> float:
         if text.strip().lower() in MISSING_WORDS:
@@ -131,13 +139,17 @@ class Feature:
         return np.asarray(pc.utf8_ltrim(text, "+").cast(pa.float64()))
 
 
+def _value(text: str) -> object:
+    return {"true": 1, "false": 0}.get(text, as_number(text))
+
+
 def _is_numpy_number(column: pd.Series) -> bool:
     return isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"
 
 
 def _by_distinct_value(array: pa.Array, number: Callable[[Any], float]) -> np.ndarray:
     encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
-    values = [*encoded.dictionary.to_pylist(), None]
+    values = [*distinct_values(encoded.dictionary), None]
     numbers = np.array([np.nan if value is None else number(value) for value in values], float)
     return numbers.take(np.asarray(encoded.indices.cast(pa.int32()).fill_null(len(values) - 1)))
 

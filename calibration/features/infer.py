@@ -5,15 +5,15 @@ import pyarrow.compute as pc
 
 from calibration import limits
 from calibration.errors import InputError, shown
-from calibration.features.columns import family, matches, plain_text
+from calibration.features.columns import distinct_values, family, matches, plain_text
 from calibration.features.feature import Feature
 from calibration.spelling import (
     ISO_TIME,
     LOCAL_DATE,
     MISSING_WORDS,
     NUMBER_LIKE,
+    OPEN_ENDED,
     ZERO_PADDED,
-    mostly_numbers,
     spell,
 )
 
@@ -34,8 +34,8 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
     distinct = text.unique()
     if _all_match(distinct, "true|false"):
         return Feature(name, "number")
-    if _all_match(distinct, ISO_TIME):
-        return Feature(name, "time")
+    if 2 * pc.sum(matches(text, ISO_TIME)).as_py() > len(text):
+        return Feature(name, "time")  # reading it names any stray text
     if _all_match(distinct, LOCAL_DATE):
         raise InputError(
             f"Column {shown(name)} holds dates such as {shown(distinct[0])}, whose order of day "
@@ -56,12 +56,14 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
 
 
 def holds_numbers(array: pa.Array) -> bool:
-    """Whether text is numbers, perhaps with stray words, and not codes such as 007."""
+    """Whether text is numbers, perhaps with stray words, and not codes such as 007 or 3+."""
     text = _filled(array)
     numbers = text.filter(matches(text, NUMBER_LIKE))
-    are_codes = pc.any(matches(numbers, ZERO_PADDED)).as_py()
-    words = len(text) - len(numbers)
-    return not are_codes and mostly_numbers(len(numbers), words, len(numbers.unique()))
+    words, many_values = len(text) - len(numbers), len(numbers.unique()) > 30
+    codes = ZERO_PADDED if many_values else f"{ZERO_PADDED}|{OPEN_ENDED}"
+    if words >= len(numbers) or pc.any(matches(text, codes)).as_py():
+        return False
+    return many_values or words == 1 or 20 * words <= len(numbers)
 
 
 def _filled(array: pa.Array) -> pa.Array:
@@ -82,7 +84,7 @@ def _all_match(distinct: pa.Array, pattern: str) -> bool:
 
 
 def _categories(name: str, array: pa.Array) -> Feature:
-    values = array.unique().to_pylist()
+    values = distinct_values(array.unique())
     categories = {spell(value) for value in values if value is not None and value == value} - {""}
     limits.check(
         len(categories),

@@ -1,5 +1,6 @@
 """Read columns of a pandas frame, join labels to it, and score it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from calibration.engine import Join
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.model import Model
 from calibration.sketch import SEPARATOR
-from calibration.spelling import spell
+from calibration.spelling import WHOLE_WITH_POINT, spell
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -32,7 +33,12 @@ def texts(values: pd.Series) -> np.ndarray:
     if pa.types.is_integer(array.type):
         return np.asarray(array.cast(pa.large_string()).fill_null(""), dtype=object)
     code, distinct = pd.factorize(values)
-    return np.array([*map(spell, distinct.tolist()), ""], dtype=object)[code]
+    return np.array([*map(_key, distinct.tolist()), ""], dtype=object)[code]
+
+
+def _key(value: object) -> str:
+    whole = re.fullmatch(WHOLE_WITH_POINT, text := spell(value))
+    return whole[1] if whole else text
 
 
 def id_texts(frame: pd.DataFrame, ids: Sequence[str]) -> np.ndarray:

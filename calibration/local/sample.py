@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from calibration.features import as_arrow
+from calibration.features.columns import family
+from calibration.features.infer import cannot_be_feature
 from calibration.labels import Target
 from calibration.local.frames import column, id_texts, numbers, texts
 from calibration.sample import Census, Sample, Tally, hash_text
@@ -14,6 +16,9 @@ from calibration.sample import Census, Sample, Tally, hash_text
 def draw(
     frame: pd.DataFrame, target: Target, features: Sequence[str], max_rows: int, seed: int
 ) -> Sample:
+    for name in features:
+        if family(kind := as_arrow(column(frame, name)[:1000]).type) == "other":
+            raise cannot_be_feature(name, kind)
     weight = numbers(frame, target.weight)
     reasons = {
         "bad_weight": (weight < 0) | np.isinf(weight),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from calibration.display import figure
@@ -99,11 +100,16 @@ def overview(findings: Mapping[str, Finding], shapes: Shapes, *, in_logits: bool
     picture.suptitle(f"Reliability on {counted(next(iter(findings.values())).rows)}")
     grid = picture.add_gridspec(down, across)
     for place, panel in enumerate(panels):
-        top, bottom = grid[place].subgridspec(2, 1, height_ratios=(3.6, 1)).subplots()
+        top, bottom = map(picture.add_subplot, _halves(grid[place]))
         reliability(top, panel, shapes, in_logits=in_logits).set_xlabel("")
         own = replace(shapes, rows={name: shapes.rows[name] for name in panel})
         histogram(bottom, own, in_logits=in_logits)
     return _png(picture)
+
+
+def _halves(place: SubplotSpec) -> tuple[SubplotSpec, SubplotSpec]:
+    parts = place.subgridspec(2, 1, height_ratios=(3.6, 1))
+    return parts[0], parts[1]
 
 
 def after_against_before(names: Sequence[str], shapes: Shapes, *, in_logits: bool) -> bytes:

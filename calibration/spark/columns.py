@@ -13,7 +13,13 @@ from calibration.errors import counted, shown
 from calibration.features import Feature, StrayTextError
 from calibration.features.columns import Family
 from calibration.sketch import SEPARATOR
-from calibration.spelling import MISSING_WORDS, NUMBER, NUMBER_LIKE, stray_text_message
+from calibration.spelling import (
+    MISSING_WORDS,
+    NUMBER,
+    NUMBER_LIKE,
+    WHOLE_WITH_POINT,
+    stray_text_message,
+)
 
 _TRUTH = ("true", "false")
 
@@ -66,7 +72,11 @@ def key_text(frame: DataFrame, name: str) -> Column:
     if isinstance(kind, T.FractionalType):
         whole = (F.abs(value.cast("double")) < 1e19) & (value % 1 == 0)
         text = F.when(whole, value.cast("decimal(38,0)").cast("string")).when(~F.isnan(value), text)
-    return F.coalesce(trimmed(text) if family(kind) == "text" else text, F.lit(""))
+    if family(kind) == "text":
+        text = F.regexp_replace(trimmed(text), f"^{WHOLE_WITH_POINT}$", "$1")
+    if family(kind) == "time":
+        text = F.regexp_replace(text, " 00:00:00$", "")
+    return F.coalesce(text, F.lit(""))
 
 
 def id_text(frame: DataFrame, ids: Iterable[str]) -> Column:

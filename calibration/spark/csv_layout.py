@@ -7,13 +7,13 @@ import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 
 import clevercsv
 
 from calibration import names
 from calibration.errors import InputError, listed
 from calibration.spark.source import Expected, Location
-from calibration.spelling import NUMBER_LIKE
 
 HEAD_BYTES = 2**18
 _SEPARATORS = [",", ";", "\t", "|"]
@@ -89,6 +89,10 @@ def _separator(lines: list[str], location: Location) -> str:
     if given := location.option("sep", "delimiter"):
         return given.replace("\\t", "\t")
     default = "\t" if location.format == "tsv" else ","
+    # A sample that ends inside a quoted field would mislead the detector.
+    quotes = list(accumulate(line.count('"') for line in lines))
+    whole = max((n for n, count in enumerate(quotes, 1) if count % 2 == 0), default=len(lines))
+    lines = lines[: whole if 2 * whole > len(lines) else None]
     sample = "".join(line.rstrip("\r\n") + "\n" for line in lines)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -122,9 +126,4 @@ def _header(rows: list[Row], filled: list[int], width: int, expected: Expected) 
     """
     wanted = set(map(names.folded, expected.names))
     wide = [place for place in filled if 2 * sum(map(bool, rows[place])) > width] or filled
-    best = max(wide, key=lambda place: len(wanted & set(map(names.folded, rows[place]))))
-    # What stands above a header is titles and notes. After a row of numbers it is too late.
-    for place in wide[: wide.index(best)][1:]:
-        if any(re.fullmatch(NUMBER_LIKE, value) for value in rows[place]):
-            return wide[0]
-    return best
+    return max(wide, key=lambda place: len(wanted & set(map(names.folded, rows[place]))))

@@ -75,6 +75,12 @@ def read(
     forms = {name: tallies["data"].forms.get(n, Form(0)) for n, name in enumerate(layout.columns)}
     if not encoding and any(own & Form.UNDECODED for own in forms.values()):
         raise wrong_encoding(location.path, location)
+    first = forms[layout.columns[0]]
+    if first & Form.TOTAL and csv_types.is_numeric(first & ~Form.TOTAL):
+        raise InputError(
+            f"{location.path} has a row of totals: among the numbers of its first column, "
+            f"{shown(layout.columns[0])}, stands the word Total or Sum.\nRemove that row."
+        )
     text = dict(zip(layout.columns, map(F.col, fields), strict=True))
     return Part(
         _only(rows, _is_data(layout, fields, has_empty_rows=tallies["empty"].rows > 0)),

@@ -4,6 +4,7 @@ One scan notes which forms of value each column holds. A column is converted onl
 lost; otherwise it stays text, and whatever needs numbers from it names the value in the way.
 """
 
+import re
 from enum import IntFlag, auto
 
 from pyspark.sql import Column
@@ -26,6 +27,7 @@ class Form(IntFlag):
     TIMESTAMP = auto()
     TEXT = auto()
     UNDECODED = auto()
+    TOTAL = auto()  # the word that starts a spreadsheet's last row
 
 
 _NUMERIC = (
@@ -63,6 +65,7 @@ def form(value: Column, location: Location) -> Column:
     is_long = matches(text, "-?[1-9][0-9]{18}") & (F.btrim(text, F.lit("-")) <= str(2**63 - 1))
     tests += [
         (F.lower(text).isin("true", "false"), Form.TRUTH),
+        (F.lower(text).isin("total", "total:", "totals", "grand total", "sum"), Form.TOTAL),
         (value.contains("\ufffd"), Form.UNDECODED),
         (~matches(text, f"[-+0-9.,e]+|{NUMBER}"), Form.TEXT),
         (is_long, Form.INTEGER),
@@ -88,8 +91,15 @@ def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
     if forms == Form.TRUTH:
         return known.cast("boolean")
     if forms in _TIME_OPTIONS:
-        time = F.to_timestamp(known, str(location.option(_TIME_OPTIONS[forms])))
-        return time.cast("date" if forms == Form.DATE else "timestamp_ntz")
+        pattern = str(location.option(_TIME_OPTIONS[forms]))
+        if forms == Form.DATE:
+            return F.to_date(known, pattern)
+        has_zone = re.search("[XxZzOV]", re.sub("'.*?'", "", pattern))
+        return (
+            F.to_timestamp(known, pattern)
+            if has_zone
+            else F.to_timestamp_ntz(known, F.lit(pattern))
+        )
     if not is_numeric(forms) or len(marks) != 1:
         return value
     plain = F.translate(known, ",.", ".") if marks == "," else F.replace(known, F.lit(","))

@@ -2,7 +2,10 @@
 
 import re
 
+from py4j.protocol import Py4JNetworkError
 from pyspark.errors import AnalysisException, PythonException
+from pyspark.sql import Column
+from pyspark.sql import functions as F
 
 from calibration.errors import InputError, first_line
 from calibration.features import StrayTextError
@@ -15,6 +18,10 @@ _BAD_DATA = re.compile(
     r"FAILED_READ_FILE|CANNOT_READ_FILE|MALFORMED_RECORD|CAST_INVALID_INPUT|DIVIDE_BY_ZERO"
     r"|is not a Parquet file|Parquet column cannot be converted|Unexpected end of input stream"
     r"|Encountered error while reading file|Could not read footer"
+)
+_OUTAGE = re.compile(
+    "ExecutorLostFailure|OutOfMemoryError|ConnectException|SocketTimeoutException|SafeModeException"
+    "|SparkContext was shut down|No space left on device"
 )
 
 
@@ -31,6 +38,16 @@ def gist(error: BaseException) -> str:
     return "\n".join(found) or first_line(error)
 
 
+def refusal(message: str) -> Column:
+    """An expression that stops its job with an error that `as_input_error` finds again."""
+    return F.raise_error(f"\n{InputError.__module__}.InputError: {message}\n\n")
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the cluster failed, so that the same input may well work on another try."""
+    return isinstance(error, ConnectionError | Py4JNetworkError) or bool(_OUTAGE.search(str(error)))
+
+
 def as_input_error(error: BaseException) -> InputError | None:
     """The user's fault that lies behind a failure, if it is one."""
     if isinstance(error, InputError):
@@ -38,6 +55,8 @@ def as_input_error(error: BaseException) -> InputError | None:
     if ours := _OURS.search(str(error)):
         message = re.split(r"\n(?:JVM stacktrace|Driver stacktrace)", ours[2])[0]
         return (InputError if ours[1] == "InputError" else StrayTextError)(message)
-    if isinstance(error, AnalysisException) or _BAD_DATA.search(str(error)):
+    if isinstance(error, AnalysisException) or (
+        _BAD_DATA.search(str(error)) and not is_outage(error)
+    ):
         return InputError(f"Spark cannot use the input: {gist(error)}")
     return None

@@ -25,4 +25,6 @@ def listing(session: SparkSession, location: Location, where: str | None) -> Dat
         files = files.where(where)
     except AnalysisException:
         return None
-    return files if files._jdf.queryExecution().analyzed().condition().deterministic() else None
+    plan = files._jdf.queryExecution().analyzed()
+    # Where the condition names one of the `ATTRIBUTES`, Spark fetches it back under a projection.
+    return files if plan.nodeName() == "Filter" and plan.condition().deterministic() else None

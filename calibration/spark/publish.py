@@ -4,17 +4,19 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.errors import InputError, counted, listed, shown
+from calibration.errors import InputError, counted, first_line, listed, shown
 from calibration.spark.catalog import Table
 from calibration.spark.columns import named
+from calibration.spark.conform import conformed
+from calibration.spark.failures import is_outage
 from calibration.spark.source import Location, format_of, literal, table_name
 from calibration.spark.swap import Swap, refuse_existing
 from calibration.storage.hadoop import HadoopFiles
@@ -53,8 +55,9 @@ class Output:
                 f"A catalog table is Parquet; a folder is one of {listed(_FORMATS)}."
             )
         root = self._table.location if self._table else location.path
-        self._files = HadoopFiles(root)
-        self._root = _resolved(self._files.qualified(root))
+        with self._reaching():
+            self._files = HadoopFiles(root)
+            self._root = _resolved(self._files.qualified(root))
         parent, _, own_name = self._root.rpartition("/")
         if run_date:
             self._target = f"{self._root}/run_date={run_date}"
@@ -63,6 +66,15 @@ class Output:
             self._target, workshop = self._root, f"{parent}/.{own_name}.leafcal"
         self._swap = Swap(self._files, self._target, workshop)
         self._recover()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if is_outage(error):
+                raise
+            raise InputError(f"Cannot write {self._location.path}: {first_line(error)}") from error
 
     def _recover(self) -> None:
         interrupted = {self._run_date: self._swap.recover()}
@@ -114,11 +126,14 @@ class Output:
 
     def publish(self, scored: DataFrame, approve: Callable[[], Mapping[str, Any]]) -> None:
         """Write aside and swap in. `approve` runs in between: it gives the summary, or raises."""
+        if self._run_date and (earlier := self._schema_of_other_dates()):
+            scored = conformed(scored, earlier)
         if self._table:
             self._table.check(scored.schema)
         is_new = not self._files.exists(self._root)
         try:
-            self._swap.begin()
+            with self._reaching():
+                self._swap.begin()
             written = self._write(scored)
             summary = approve()
             if written != summary["rows"]:
@@ -136,6 +151,20 @@ class Output:
                     if is_new:
                         self._files.delete(self._root)
         _log.info("Published %s to %s", counted(written), self._location.path)
+
+    def _schema_of_other_dates(self) -> T.StructType | None:
+        """The latest other partition's, where the format stores types."""
+        folders = (
+            own.path for own in self._files.entries(self._root) if _PARTITION.fullmatch(own.name)
+        )
+        latest = max((path for path in folders if path != self._target), default=None)
+        if (
+            self._format in ("parquet", "orc")
+            and latest
+            and self._files.exists(f"{latest}/{MARKER}")
+        ):
+            return self._session.read.format(self._format).load(literal(latest)).schema
+        return None
 
     def _is_empty(self) -> bool:
         return not self._files.exists(f"{self._target}/{MARKER}")

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from calibration.errors import InputError, first_line, shown
 from calibration.spark import csv
-from calibration.spark.failures import gist
+from calibration.spark.failures import gist, is_outage
 from calibration.spark.source import (
     FILE_FORMATS,
     Expected,
@@ -42,6 +42,8 @@ def read(
     except (InputError, MemoryError):
         raise
     except Exception as error:  # whatever the reader dislikes, it is this input
+        if is_outage(error):
+            raise
         raise InputError(
             f"Cannot read {location.path} as {location.format or 'a table'}: {gist(error)}\n"
             "Check the name, input.format and input.options."
@@ -58,7 +60,16 @@ def _located(location: Location) -> Location:
     files, path = HadoopFiles(location.path), location.path
     # A name that exists is meant as it stands, though it may hold brackets.
     pattern = literal(path) if files.exists(path) else path
-    found = list(islice(files.matching(pattern), 20))
+    found = list(
+        islice(
+            (
+                own
+                for own in files.matching(pattern)
+                if pattern == literal(path) or _is_visible(own)
+            ),
+            20,
+        )
+    )
     if not found:
         raise InputError(f"The input {path} does not exist.\nCheck the path.")
     first = next(filter(None, (_first_file(files, entry) for entry in found)), None)
@@ -77,10 +88,14 @@ def _located(location: Location) -> Location:
     return replace(location, path=pattern, format=kind)
 
 
+def _is_visible(entry: Entry) -> bool:
+    return not re.match(r"\.|_[^=]*$", entry.name)
+
+
 def _first_file(files: HadoopFiles, entry: Entry) -> Entry | None:
     if not entry.is_folder:
         return entry
-    visible = (e for e in files.entries(entry.path) if not re.match(r"\.|_[^=]*$", e.name))
+    visible = (e for e in files.entries(entry.path) if _is_visible(e))
     return next(filter(None, (_first_file(files, own) for own in visible)), None)
 
 

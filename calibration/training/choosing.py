@@ -75,7 +75,7 @@ def choose(
 def _fit(kind: str, evidence: Evidence, rescale: bool) -> tuple[Calibrator, list[str]]:
     """Fit a method or, where it would reverse the ranking, the next simpler one that does not."""
     if kind == "leaf_lr" and not rescale:
-        return LeafRegression(1.0, evidence.correction), []
+        return LeafRegression(1.0, 0.0), []
     try:
         return BY_KIND[kind].fit(evidence), []
     except UnfitError as error:

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration.calibrators.outputs import Evidence
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.sample import Sample, hash_text
+from calibration.scorer import Scorer
 from calibration.training.libraries.base import Rows
 
 
@@ -71,9 +71,9 @@ class Design:
         """Some rows as a `Runner` of this forest takes them."""
         return [self.rows.matrix[rows, place] for place in forest.used_features()]
 
-    def evidence(self, score: np.ndarray, leaf_logit: np.ndarray | None = None) -> Evidence:
-        leaves = np.zeros(len(score)) if leaf_logit is None else leaf_logit
-        return Evidence(score, leaves, self.label, self.weight, self.correction)
+    def predict(self, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
+        values = [self.rows.matrix[:, self.features.index(feature)] for feature in scorer.used]
+        return scorer.predict(values, len(self.label))
 
     def folds(self, wanted: int) -> list[np.ndarray]:
         """Masks of held-out rows. Ids stay whole, and each fold has both classes; else none."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from calibration import artifact, drift
 from calibration.calibrators import ON_LEAVES
+from calibration.calibrators.outputs import Evidence
 from calibration.calibrators.shift import Uncalibrated
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
@@ -47,6 +48,7 @@ class Origin:
     source: Forest | ScoreColumn
     kind: str
     params: dict[str, Any]
+    score_correction: float = 0.0
     parent: str | None = None
     id_sketch: tuple[int, ...] = ()
 
@@ -57,13 +59,18 @@ def train(job: Job, recipe: Recipe, features: Sequence[Feature], *, keep_order: 
     np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
     folds = design.folds(job.options.n_folds(len(design.label)))
     grown = growing.grow(recipe, design, folds)
-    origin = Origin(grown.forest, grown.kind, grown.params)
+    origin = Origin(grown.forest, grown.kind, grown.params, design.correction)
     return _finish(job, design, origin, folds, grown.fold_forests, grown.score if folds else None)
 
 
 def calibrate(job: Job, design: Design, origin: Origin) -> Model:
     raw = Scorer(design.features, origin.source, None, Uncalibrated(0.0))
-    score, _ = _predict(raw, design)
+    score, _ = design.predict(raw)
+    if (_figures(score, design)["auc"] or 0.5) < 0.4:
+        _log.warning(
+            "Higher scores are positive less often here, and leafcal never reverses a ranking. If "
+            "they stand for the other class, name that one with --positive, or negate the column."
+        )
     folds = design.folds(job.options.n_folds(len(design.label)))
     forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []
     return _finish(job, design, origin, folds, forests, score)
@@ -77,23 +84,8 @@ def _finish(
     fold_forests: list[Forest],
     score: np.ndarray | None,
 ) -> Model:
-    """Choose and fit the calibrator on `score`, which is out of sample, and write the record."""
-    params: dict[str, Any] = job.options.model_dump(exclude_defaults=True)
-    if score is None:
-        note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
-        chosen = choosing.Chosen(Uncalibrated(design.correction), {}, None, [note])
-    else:
-        kinds, notes = choosing.candidates(
-            job.calibrator, design.rarer, has_folds=bool(folds), has_leaves=bool(fold_forests)
-        )
-        leaf_logit = None
-        if set(kinds) & set(ON_LEAVES):
-            params["C"], leaf_logit = leaf_regression.cross_fit(
-                fold_forests, design, folds, job.options
-            )
-        evidence = design.evidence(score, leaf_logit)
-        chosen = choosing.choose(kinds, evidence, folds, rescale=job.options.rescale)
-        chosen = replace(chosen, notes=notes + chosen.notes)
+    """Fit the calibrator on `score`, which is out of sample, and write the record."""
+    chosen, params = _choose(job, design, origin, folds, fold_forests, score)
     for note in chosen.notes:
         _log.warning("%s", note)
 
@@ -112,6 +104,7 @@ def _finish(
         parent=origin.parent,
         forest=origin.kind,
         forest_params=origin.params,
+        score_correction=origin.score_correction,
         sampling=job.sample.sampling,
         choice=Choice(job.calibrator, params, chosen.losses, figures, tuple(chosen.notes)),
         baseline=_baseline(scorer, design, chosen.probability),
@@ -120,9 +113,30 @@ def _finish(
     return Model(artifact.to_bytes(scorer, record))
 
 
-def _predict(scorer: Scorer, design: Design) -> tuple[np.ndarray, np.ndarray]:
-    values = [design.rows.matrix[:, design.features.index(feature)] for feature in scorer.used]
-    return scorer.predict(values, len(design.label))
+def _choose(
+    job: Job,
+    design: Design,
+    origin: Origin,
+    folds: list[np.ndarray],
+    fold_forests: list[Forest],
+    score: np.ndarray | None,
+) -> tuple[choosing.Chosen, dict[str, Any]]:
+    """The last stage, and the calibrator's settings with the C that was found."""
+    params: dict[str, Any] = job.options.model_dump(exclude_defaults=True)
+    if score is None:
+        note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
+        return choosing.Chosen(Uncalibrated(origin.score_correction), {}, None, [note]), params
+    kinds, notes = choosing.candidates(
+        job.calibrator, design.rarer, has_folds=bool(folds), has_leaves=bool(fold_forests)
+    )
+    leaf_logit = np.zeros(len(score))
+    if set(kinds) & set(ON_LEAVES):
+        params["C"], leaf_logit = leaf_regression.cross_fit(
+            fold_forests, design, folds, job.options
+        )
+    evidence = Evidence(score, leaf_logit, design.label, design.weight, origin.score_correction)
+    chosen = choosing.choose(kinds, evidence, folds, rescale=job.options.rescale)
+    return replace(chosen, notes=notes + chosen.notes), params
 
 
 def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
@@ -131,7 +145,7 @@ def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
 
 
 def _baseline(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) -> Baseline:
-    _, probability = _predict(scorer, design)
+    _, probability = design.predict(scorer)
     edges = drift.decile_edges(probability)
     if out_of_fold is not None:
         seen, unseen = (

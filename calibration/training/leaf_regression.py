@@ -38,6 +38,7 @@ class _Regression:
         self._own_rows = rows
         cells = _CELLS_SEARCHED if options.C is None else _CELLS_GIVEN
         rows, self._correction = _bounded(design, rows, max(cells // forest.n_trees, 2000))
+        self._correction += design.correction
         leaves = Runner(forest).leaves(design.columns(forest, rows), len(rows))
         starts = np.arange(0, leaves.size + 1, forest.n_trees, dtype=np.int32)
         # Columns come from the trees, not the data: a leaf that no row reached gets weight 0.
@@ -97,9 +98,7 @@ def cross_fit(
         loss = (
             logistic.rescaled_loss(logits, design.label, design.weight)
             if options.rescale
-            else (
-                float(design.weight @ row_losses(sigmoid(logits + design.correction), design.label))
-            )
+            else (float(design.weight @ row_losses(sigmoid(logits), design.label)))
         )
         if loss >= best[0]:
             break

@@ -119,6 +119,7 @@ def test_calibrate_in_its_three_forms(leafcal, files, model, last_year, this_yea
         ("score", {"gate": "ece<1"}, "unknown metric"),
         ("score", {"route": "direct", "where": "age > 30"}, "filters on more than partition"),
         ("score", {"input": "table:no.such"}, "Cannot read table:no.such"),
+        ("score", {"output": "unknown://place/scores"}, "Cannot write unknown:"),
         ("evaluate", {"gate": "psi<1"}, "unknown metric"),
         ("evaluate", {"by": "customer_id"}, "segments of 'customer_id'"),
     ],

@@ -145,3 +145,13 @@ def test_the_next_run_first_restores_an_output_left_aside(dated, score, spark, m
     next_day = {"run_date": "2024-01-02"} if dated else {}
     assert "Restoring" in score(output=f"table:{name}", model="missing", status=2, **next_day).err
     assert spark.table(name).count() == 2000
+
+
+def test_a_partition_keeps_the_types_of_the_others(score, this_year, tmp_path):
+    for day, value, status in (("01", 1.5, 0), ("02", 7, 0), ("03", "seven", 2)):
+        this_year[:5].assign(extra=value).to_parquet(tmp_path / day)
+        outcome = score(
+            input=tmp_path / day, keep="extra", run_date=f"2024-01-{day}", status=status
+        )
+    assert "'extra' is string in this run and double" in outcome.err
+    assert pd.read_parquet(tmp_path / "out/run_date=2024-01-02")["extra"].dtype == "float64"

@@ -48,6 +48,7 @@ SAVED = {
     "spaces round values": CLEAN.replace(",", " , "),
     "empty rows": "\n" + HEADER + ",,,,\n" + BODY + "\n  \n,,,,",
     "titles": "Customers, March\n\nExported by the CRM,,,,\n" + CLEAN,
+    "notes with numbers": "Report,Sales,Sales,Sales,\n,2022,2023,2024,\n" + CLEAN,
     "a second header": ",X1,X2,X3,Y1\n" + CLEAN,
     "an index and a trailing separator": each_line(lambda n, line: f"{n or ''},{line},"),
     "words for missing": CLEAN.replace("008,", "008,?"),
@@ -89,6 +90,12 @@ def test_a_wide_table_with_empty_rows(table):
     names = ["id", "y", *(f"x{n}" for n in range(300))]
     frame = table("\n".join([",".join(names), "," * 301, ",".join(["1"] * 302)]))
     assert frame.where("x7 = 1").collect() == [(1,) * 302]
+
+
+def test_a_glob_passes_over_hidden_files(spark, tmp_path):
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "part-0.csv").write_text(CLEAN)
+    assert read(spark, Location(f"{tmp_path}/*"), Expected(), None).frame.count() == 3
 
 
 def test_digits_come_out_as_they_went_in(table):
@@ -137,9 +144,10 @@ def test_dates_in_a_given_pattern(table):
         (CLEAN.replace(",a,", ",é,").encode("latin-1"), r"not UTF-8.*input\.options\.encoding"),
         ((CLEAN + BODY * 9000 + "1,1,1,é,no\n").encode("latin-1"), "not UTF-8"),
         ({"a.csv": CLEAN, "b.csv": "id,age,y\n1,2,no\n"}, "differ in the columns 'fee', 'plan'"),
+        ("id,fee,y\n1,2,0\nTotal,2,\n", "row of totals"),
         ("", "is empty"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_read_right_is_refused(content, message, table):
     with pytest.raises(InputError, match=f"(?s){message}"):

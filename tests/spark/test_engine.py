@@ -204,6 +204,7 @@ def test_labels_that_arrive_later(engine, spark, model, this_year):
     rows = table(this_year.assign(churned=0))
     labels = (
         this_year[["customer_id", "churned"]]
+        .astype({"customer_id": float})
         .astype({"customer_id": str})
         .rename(columns={"customer_id": "key"})
     )
@@ -225,6 +226,9 @@ def test_labels_that_arrive_later(engine, spark, model, this_year):
         calibration.train(rows, "churned", **joined)
     with pytest.raises(InputError, match="stands twice or more among the labels: 3 keys"):
         calibration.evaluate(rows, label_input=table(pd.concat([labels, labels[:3]])), **on)
+    words = table(labels[:9].assign(churned="churn"))
+    with pytest.raises(InputError, match="'chrun' is not among them"):
+        calibration.evaluate(rows, label_input=words, unlabelled="negative", positive="chrun", **on)
     with pytest.raises(InputError, match="No row found a label"):
         calibration.evaluate(
             rows,

@@ -117,11 +117,12 @@ def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
         "day=2024-01-01/n=007/k=a",
         "day=2024-01-02/n=__HIVE_DEFAULT_PARTITION__/k=a%2Fb",
     ):
-        write(tmp_path / folder / "a.parquet")
+        write(tmp_path / folder / "a.parquet", length=X)
     assert len(compare("direct")) == 800
     assert len(compare("direct", "day = '2024-01-02'")) == 400
     assert compare("direct", "day > '2025-01-01'") == []
     compare("udf", "x > 1")
+    compare("udf", "length > 1")
     compare("udf", "rand() < 0.5")
 
 

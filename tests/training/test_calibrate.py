@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
@@ -130,3 +131,30 @@ def test_a_damaged_forest_file_is_refused(damage, last_year, tmp_path):
     (tmp_path / "forest").write_text(damage(fitted.booster_.model_to_string()))
     with pytest.raises(InputError, match=r"Cannot read|is not a LightGBM"):
         calibration.calibrate(last_year, "churned", forest_file=tmp_path / "forest")
+
+
+def test_only_a_forest_that_saw_a_thinned_sample_is_corrected_for_it(last_year):
+    rare = last_year[(last_year["churned"] == 0) | (last_year["customer_id"] % 3 == 0)]
+    fitted = LGBMClassifier(n_estimators=9, verbose=-1).fit(rare[NUMBERS], rare["churned"])
+    adopted = calibration.calibrate(rare, "churned", forest=fitted, calibrator="none", max_rows=500)
+    assert_array_equal(*adopted.predict(rare).to_numpy().T)
+
+    options = {"forest_params": {"n_estimators": 9}, "calibrator": "none", "max_rows": 500}
+    parent = calibration.train(rare, "churned", **options)
+    child = calibration.calibrate(rare, forest=parent, calibrator="none")
+    assert_array_equal(child.predict(rare), parent.predict(rare))
+
+
+def test_a_parent_serves_the_other_class_too(model, this_year):
+    child = calibration.calibrate(this_year, forest=model, positive=0, calibrator="platt")
+    assert_allclose(child.predict(this_year)["score"], 1 - model.predict(this_year)["score"])
+
+
+@pytest.mark.parametrize("split_as_categories", ["auto", ["lines"], ["lines", "plan"]])
+def test_lightgbm_category_lists_find_their_columns(split_as_categories, last_year):
+    rows = last_year[["lines", "plan", "support_calls"]].astype({"plan": "category"})
+    rows["band"] = pd.cut(last_year["tenure_months"], [0, 5, 20, 999], labels=[30, 20, 10])
+    fitted = LGBMClassifier(n_estimators=9, verbose=-1)
+    fitted.fit(rows, last_year["churned"], categorical_feature=split_as_categories)
+    model = calibration.calibrate(rows.assign(y=last_year["churned"]), "y", forest=fitted)
+    assert_allclose(model.predict(rows)["score"], fitted.predict_proba(rows)[:, 1], 0, 1e-9)

@@ -194,3 +194,18 @@ def test_a_missing_xgboost_says_how_to_get_it(last_year, monkeypatch):
     monkeypatch.delitem(sys.modules, "calibration.training.libraries.xgboost", raising=False)
     with pytest.raises(InputError, match="pip install xgboost"):
         train(last_year, forest="xgboost")
+
+
+@pytest.mark.parametrize(("negative", "positive"), [(1, 2), ("no", "yes")])
+def test_class_weights_name_the_labels_own_values(negative, positive, last_year):
+    X, y = last_year[["age", "support_calls"]], last_year["churned"].map({0: negative, 1: positive})
+    forest = ExtraTreesClassifier(
+        5, max_depth=3, class_weight={negative: 5, positive: 1}, random_state=0
+    )
+    model = calibration.train(
+        X.assign(y=y), "y", positive=positive, forest=forest, calibrator="none"
+    )
+    classifier = calibration.CalibratedForestClassifier(forest, "none").fit(X, y)
+    expected = forest.fit(X, y).predict_proba(X)[:, 1]
+    assert_allclose(model.predict(X)["score"], expected, 0, 1e-9)
+    assert_allclose(classifier.predict_proba(X)[:, 1], expected, 0, 1e-9)

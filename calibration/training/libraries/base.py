@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from calibration.errors import InputError, shown, suggestion
 from calibration.forest.arrays import Forest
@@ -42,7 +43,7 @@ class Recipe:
 class Converted:
     """A fitted model in the neutral form, and the library's own answers to check it by.
 
-    `categories` holds, by feature, the values behind the codes, where the model knows them.
+    `categories` takes the features' columns, and gives the values behind those that are coded.
     `name_form` is what the library does to a column's name before it stores it.
     """
 
@@ -52,7 +53,7 @@ class Converted:
     leaves: Callable[[np.ndarray], np.ndarray]
     n_features: int
     names: Sequence[str] | None
-    categories: Mapping[int, Sequence[object]]
+    categories: Callable[[Sequence[pa.Array]], Mapping[int, Sequence[object]]]
     name_form: Callable[[str], str] = str
     tolerance: float = 1e-9
     takes_missing: bool = True

@@ -3,13 +3,17 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import lightgbm
+import pyarrow as pa
 from lightgbm.basic import _ConfigAliases
 
 from calibration.errors import InputError
+from calibration.features.columns import family
 from calibration.forest import from_lightgbm
+from calibration.spelling import spell
 from calibration.training.libraries import unsupported
 from calibration.training.libraries.base import (
     MOST_ROUNDS,
@@ -146,22 +150,35 @@ def convert(model: Any) -> Converted:
         leaves=lambda matrix: booster.predict(matrix, pred_leaf=True),
         n_features=len(names),
         names=None if names == [f"Column_{n}" for n in range(len(names))] else names,
-        categories=_categories(booster.pandas_categorical or [], text),
+        categories=partial(_categories, booster.pandas_categorical or [], text),
         name_form=lambda name: name.replace(" ", "_"),
     )
 
 
-def _categories(lists: list[list[object]], text: str) -> dict[int, list[object]]:
-    """LightGBM keeps a list for each category column of pandas, but not which column that was."""
+def _categories(
+    lists: list[list[object]], text: str, columns: Sequence[pa.Array]
+) -> dict[int, list[object]]:
+    """LightGBM keeps a list for each category column of pandas, but not which column that was.
+
+    They are usually the features that it split as categories. But an ordered one is split as a
+    number, and an integer column may be split as categories, so the values must bear a guess out.
+    """
+
+    def shares_values(own: list[object], place: int) -> bool:
+        held = set(map(spell, columns[place].drop_null().unique().to_pylist()))
+        return not held or not held.isdisjoint(map(spell, own))
+
+    marked = re.search(r"^\[categorical_feature: ([0-9,]+)\]$", text, re.MULTILINE)
+    split = set(map(int, marked[1].split(","))) if marked else set()
+    types = dict(enumerate(column.type for column in columns))
+    typed = {n for n, own in types.items() if pa.types.is_dictionary(own) or family(own) == "text"}
+    for places in map(sorted, (split, typed, split | typed, split & typed)):
+        if len(places) == len(lists) and all(map(shares_values, lists, places)):
+            return dict(zip(places, lists, strict=True))
     if not lists:
         return {}
-    marked = re.search(r"^\[categorical_feature: ([0-9,]+)\]$", text, re.MULTILINE)
-    places = sorted(map(int, marked[1].split(","))) if marked else []
-    if len(places) != len(lists):
-        raise InputError(
-            f"This LightGBM model lists the categories of {len(lists)} pandas columns but treats "
-            f"{len(places)} features as categorical, so leafcal cannot tell which is which.\n"
-            "Train it with just its category columns in categorical_feature, or calibrate a "
-            "column of its scores with --score-column."
-        )
-    return dict(zip(places, lists, strict=True))
+    raise InputError(
+        f"This LightGBM model lists the categories of {len(lists)} pandas columns, and leafcal "
+        "cannot tell which columns of this table they are.\nGive those columns as text or as "
+        "categories, or calibrate a column of the model's scores with --score-column."
+    )

@@ -78,7 +78,7 @@ def convert(model: Any) -> Converted:
         leaves=lambda matrix: np.column_stack([tree.apply(matrix) for tree in model.estimators_]),
         n_features=model.n_features_in_,
         names=None if names is None else list(names),
-        categories={},
+        categories=lambda columns: {},
         takes_missing=not boosted,
     )
 

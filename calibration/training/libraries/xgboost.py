@@ -107,7 +107,7 @@ def convert(model: Any) -> Converted:
         leaves=lambda matrix: predict(matrix, pred_leaf=True),
         n_features=booster.num_features(),
         names=booster.feature_names,
-        categories=categories,
+        categories=lambda columns: categories,
         # XGBoost sums in float32, so its own error grows with the number of trees.
         tolerance=1e-6 * max(1.0, math.sqrt(forest.n_trees / 200)),
     )
