@@ -59,7 +59,7 @@ def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool)
             raise NotDirectError(f"column {shown(name)} has the type {kind.simpleString()}")
     types = {name: to_arrow_type(schema[name].dataType) for name in (*features, *kept)}
     if pa.date32() in types.values() and _rebases_dates(session):
-        raise NotDirectError("Spark is set to read dates in the legacy calendar")
+        raise NotDirectError("Spark is set to rebase or refuse old dates")
     files = _files(source, types)
     if not any_scheme and not all(path.startswith(("file:", "hdfs:")) for path in files):
         raise NotDirectError(
@@ -95,7 +95,9 @@ def score(
 
 
 def _rebases_dates(session: SparkSession) -> bool:
-    return str(session.conf.get("spark.sql.parquet.datetimeRebaseModeInRead")).upper() == "LEGACY"
+    return (
+        str(session.conf.get("spark.sql.parquet.datetimeRebaseModeInRead")).upper() != "CORRECTED"
+    )
 
 
 def _files(source: Source, wanted: Mapping[str, Any]) -> dict[str, dict[str, object]]:

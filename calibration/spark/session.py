@@ -24,6 +24,9 @@ _DEFAULTS = {
     "spark.master": "local[*]",
     "spark.driver.maxResultSize": "8g",  # the sample has its own limit
     "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
+    # The default from Spark 4 on. Spark 3.5 would refuse a date before 1582.
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.ui.showConsoleProgress": "false",
 }
 # Large pages make hash tables quicker. A JVM that lacks them ignores the option.

@@ -113,7 +113,7 @@ def _final(
     estimator = clone(trial.estimator)
     if own.patience:
         # The final forest sees more rows than a fold's did, and can use a few more rounds.
-        rounds = np.mean(trial.rounds) * (1 + 0.5 / n_folds) if n_folds else _ROUNDS_WITHOUT_FOLDS
+        rounds = np.mean(trial.rounds) * (1 + 0.25 / n_folds) if n_folds else _ROUNDS_WITHOUT_FOLDS
         estimator.set_params(n_estimators=min(round(rounds), estimator.n_estimators or 100))
     _log.info("Fitting the final %s forest", own.kind)
     converted, _ = _fit(own, estimator, design, design.rows, None)
@@ -131,7 +131,9 @@ def _cross_fit(
         _log.info("Fitting %s%s, fold %d of %d", own.kind, which, number + 1, len(folds))
         held = folds[number]
         stop = (design.rows.take(held), own.patience) if own.patience else None
-        converted, rounds = _fit(own, clone(estimator), design, design.rows.take(~held), stop)
+        converted, rounds = _fit(
+            own, _scaled(estimator, 1 - held.mean()), design, design.rows.take(~held), stop
+        )
         forest = converted.forest
         forest.validate(converted.n_features)
         sums = Runner(forest).sums(design.columns(forest, held), int(held.sum()))
@@ -141,6 +143,22 @@ def _cross_fit(
     with ThreadPoolExecutor(os.cpu_count() if own.folds_at_once else 1) as pool:
         fitted = list(pool.map(fit_fold, range(len(folds))))
     return _Trial(estimator, [forest for forest, _ in fitted], [n for _, n in fitted], score)
+
+
+def _scaled(estimator: Any, share: float) -> Any:
+    """A fold's estimator, with as many rows to a leaf as the final forest will have.
+
+    With smaller leaves it would overfit more than the final one, whose scores the calibrator would
+    then misjudge: by a tenth, for a class-weighted forest on a rare event.
+    """
+    caps = {
+        name: max(2, round(cap * share))
+        for name, cap in estimator.get_params().items()
+        if name in ("max_leaf_nodes", "num_leaves", "max_leaves")
+        and isinstance(cap, int)
+        and cap > 1
+    }
+    return clone(estimator).set_params(**caps)
 
 
 def _fit(

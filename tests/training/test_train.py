@@ -112,7 +112,7 @@ def test_thinning_and_class_weights_leave_the_population_rate(options):
     seen, new = rows[:30_000], rows[30_000:]
     model = train(seen, **options)
     assert model.predict(new)["probability"].mean() == pytest.approx(
-        seen["churned"].mean(), rel=0.15
+        seen["churned"].mean(), rel=0.1
     )
     assert model.describe()["sample"]["positives"] == seen["churned"].sum()
 
