@@ -1,5 +1,6 @@
 """The steps of `train` and `calibrate`: check the settings, draw the sample, fit."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -20,6 +21,8 @@ from calibration.names import OneOrMany
 from calibration.training import adopting, fitting, growing
 from calibration.training.fitting import Job
 from calibration.training.options import CalibratorOptions, calibrator_options
+
+_SAVED_INDEX = r"__index_level_\d+__|Unnamed: 0"  # a pandas index that was saved with its table
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,8 @@ class Learning:
         dropped = names.find_all(columns, names.as_list(self.drop), "dropped")
         keys = [own for own, _ in self.labelling.keys(parent)]
         taken = [target.label, *filter(None, [target.weight]), *target.ids, *keys, *dropped]
-        return [name for name in columns if not names.has(taken, name)]
+        free = (name for name in columns if not names.has(taken, name))
+        return [name for name in free if not re.fullmatch(_SAVED_INDEX, name)]
 
     def _job(self, table: Any, target: Target, features: Sequence[str]) -> Job:
         if not features:

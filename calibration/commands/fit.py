@@ -44,6 +44,9 @@ def _checked(settings: Settings, parent: Model | None) -> Learning:
     path = common.reach(required(settings.model, "model"), settings)
     if storage.is_folder(path):
         raise InputError(f"{path} is a folder.\nGive --model the path of a file.")
+    tables = filter(None, (settings.input.path, settings.label_input.path))
+    if storage.local_path(path) in map(storage.local_path, tables):
+        raise InputError(f"{path} is the input.\nGive --model another path.")
     if storage.exists(path) and not settings.overwrite:
         raise refuse_to_replace(path)
     return Learning(

@@ -22,10 +22,8 @@ _log = logging.getLogger("leafcal")
 
 def score(settings: Settings) -> Result:
     rules = gates.parse(settings.gate, drift.METRICS)
-    target, model_path = (
-        common.location(settings.output, "output"),
-        required(settings.model, "model"),
-    )
+    target = common.location(settings.output, "output")
+    model_path = required(settings.model, "model")
     common.location(settings.input, "input")
     session = common.spark(settings)
     output = Output(session, target, settings.run_date)  # first, as it restores a lost output

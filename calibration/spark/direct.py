@@ -95,9 +95,8 @@ def score(
 
 
 def _rebases_dates(session: SparkSession) -> bool:
-    return (
-        str(session.conf.get("spark.sql.parquet.datetimeRebaseModeInRead")).upper() != "CORRECTED"
-    )
+    mode = session.conf.get("spark.sql.parquet.datetimeRebaseModeInRead")
+    return str(mode).upper() != "CORRECTED"
 
 
 def _files(source: Source, wanted: Mapping[str, Any]) -> dict[str, dict[str, object]]:

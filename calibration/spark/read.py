@@ -3,13 +3,14 @@
 import logging
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration.errors import InputError, first_line, shown
-from calibration.spark import csv
+from calibration.spark import csv, nanoseconds
 from calibration.spark.failures import gist, is_outage
 from calibration.spark.source import (
     FILE_FORMATS,
@@ -107,4 +108,5 @@ def _read_files(
     reader = session.read.format(str(location.format))
     if location.format == "json":
         reader = reader.option("mode", "FAILFAST")  # else a broken line becomes a row of nulls
-    return reader.options(**location.options).load(location.path)
+    load = partial(reader.options(**location.options).load, location.path)
+    return nanoseconds.read(session, load) if location.format == "parquet" else load()

@@ -87,6 +87,13 @@ class HadoopFiles:
                 return bytes(source.readNBytes(most))
 
     @_java_errors()
+    def read_end(self, path: str, count: int) -> bytes:
+        size = self._system.getFileStatus(self._path(path)).getLen()
+        with closing(self._system.open(self._path(path))) as stream:
+            stream.seek(size - count)
+            return bytes(stream.readNBytes(count))
+
+    @_java_errors()
     def create(self, path: str, data: bytes) -> None:
         with closing(self._system.create(self._path(path), True)) as stream:
             stream.write(data)

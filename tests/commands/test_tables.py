@@ -136,3 +136,18 @@ def test_a_broken_json_line_is_refused(leafcal, files, this_year, tmp_path):
             status=2,
         ).err
     )
+
+
+def test_parquet_as_pandas_writes_it(leafcal, spark, tmp_path):
+    naive = pd.Series(pd.date_range("1969-12-25 01:02:03.000004", periods=400, freq="31h"))
+    rows = pd.DataFrame(
+        {"naive": naive, "zoned": naive.dt.tz_localize("UTC"), "y": naive.dt.month % 2}
+    )
+    rows.sample(frac=1, random_state=0).to_parquet("rows")
+    leafcal("train", input=tmp_path / "rows", label="y", model="m", set=QUICK)
+    leafcal("score", input=tmp_path / "rows", model="m", output=tmp_path / "out")
+    spark.conf.unset("spark.sql.legacy.parquet.nanosAsLong")
+    model, scores = calibration.load("m"), pd.read_parquet("out").sort_values("naive")
+    assert model.features == ["naive", "zoned"]
+    assert scores["naive"].tolist() == naive.tolist()
+    assert_allclose(scores["probability"], model.predict(rows)["probability"], 0, 1e-12)
