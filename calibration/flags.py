@@ -8,7 +8,9 @@ _LABELS, _SETTINGS = "Labels", "Settings"
 
 
 def _flag(name: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
-    return Option(None, name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+    return Option(
+        None, name, metavar=metavar or " ", help=text, rich_help_panel=panel, show_default=False
+    )
 
 
 INPUT = _flag(

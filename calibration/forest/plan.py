@@ -12,7 +12,7 @@ import numpy as np
 from calibration import limits
 from calibration.forest.arrays import Forest
 
-BLOCK = 1024  # rows swept at once; a tree's lanes then stay in the first-level cache
+BLOCK = 1024  # rows swept at once: with AVX-512, one lane fills half of the CPU's registers
 FAN_OUT = 16  # keys compared at once in the search for a value's rank
 TREES_AT_ONCE = 4  # whose leaves are added in one pass over the sums
 EXITS = 256  # what a byte can number; a larger tree is swept at its top and walked from there

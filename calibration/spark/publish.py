@@ -9,16 +9,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.errors import InputError, counted, first_line, listed, shown
+from calibration.errors import InputError, counted, first_line, listed
 from calibration.spark.catalog import Table
-from calibration.spark.columns import named
 from calibration.spark.conform import conformed
 from calibration.spark.failures import is_outage
-from calibration.spark.source import Location, format_of, literal, table_name
+from calibration.spark.source import Location, literal, table_name
 from calibration.spark.swap import Swap, refuse_existing
+from calibration.spark.write import Writer
 from calibration.storage.hadoop import HadoopFiles
 
 MARKER = "_LEAFCAL"  # holds the summary, and shows that a folder is leafcal's to replace
@@ -26,15 +25,6 @@ _HARMLESS = re.compile(
     rf"{MARKER}|_SUCCESS|\..*\.crc|\.DS_Store|_(started|committed)_\d+|\.leafcal"
 )
 _PARTITION = re.compile(r"run_date=.+")
-_CSV = {"header": "true", "escape": '"'}
-_CSV_WRITING = {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
-_FORMATS: dict[str, tuple[str, dict[str, str]]] = {
-    "parquet": ("parquet", {}),
-    "orc": ("orc", {}),
-    "json": ("json", {"ignoreNullFields": "false"}),
-    "csv": ("csv", _CSV | _CSV_WRITING),
-    "tsv": ("csv", _CSV | _CSV_WRITING | {"sep": "\t"}),
-}
 _log = logging.getLogger("leafcal")
 
 
@@ -48,12 +38,7 @@ class Output:
         self._session, self._location, self._run_date = session, location, run_date
         name = table_name(location.path)
         self._table = Table(session, name, run_date) if name else None
-        self._format = location.format or (None if name else format_of(location.path)) or "parquet"
-        if self._format not in (["parquet"] if name else _FORMATS):
-            raise InputError(
-                f"Cannot write {location.path} as {shown(self._format)}.\n"
-                f"A catalog table is Parquet; a folder is one of {listed(_FORMATS)}."
-            )
+        self._writer = Writer.of(session, location)
         root = self._table.location if self._table else location.path
         with self._reaching():
             self._files = HadoopFiles(root)
@@ -64,7 +49,7 @@ class Output:
             workshop = f"{self._root}/.leafcal/{run_date}"
         else:
             self._target, workshop = self._root, f"{parent}/.{own_name}.leafcal"
-        self._swap = Swap(self._files, self._target, workshop)
+        self._swap, self._replace = Swap(self._files, self._target, workshop), False
         self._recover()
 
     @contextmanager
@@ -84,7 +69,7 @@ class Output:
             swap.end()
         for date in (date for date, was in interrupted.items() if was):
             folder = f"{self._root}/run_date={date}" if date else self._root
-            if self._table and self._files.exists(f"{folder}/{MARKER}"):
+            if self._table and self._holds_scores(folder):
                 self._table.register(self._session.read.parquet(literal(folder)).schema, date)
 
     def check(self, inputs: Iterable[str], *, replace: bool) -> None:
@@ -99,11 +84,11 @@ class Output:
         if self._run_date:
             self._require_only(self._root, _PARTITION)
         held = self._require_only(self._target, re.compile("part-.*"))
-        if held and not self._files.exists(f"{self._target}/{MARKER}"):
+        if held and not self._holds_scores(self._target):
             raise self._foreign(held)
         if held and not replace and (self._table is None or self._table.exists):
             raise refuse_existing(self._target)
-        self._replace = replace or bool(held)
+        self._replace = replace or bool(held)  # files that a dropped table left may go
 
     def _require_only(self, folder: str, allowed: re.Pattern[str]) -> list[str]:
         if self._files.exists(folder) and not self._files.is_folder(folder):
@@ -117,7 +102,7 @@ class Output:
         advice = "Choose an empty or new folder, or remove them."
         if any(map(_PARTITION.fullmatch, held)):
             advice = "Give --run-date to replace one partition, or choose another folder."
-        elif self._run_date and self._files.exists(f"{self._root}/{MARKER}"):
+        elif self._run_date and self._holds_scores(self._root):
             advice = "It holds scores with no run date: leave out --run-date, or choose another."
         return InputError(
             f"The output {self._location.path} holds {listed(sorted(held), 3)}, which this run "
@@ -134,12 +119,14 @@ class Output:
         try:
             with self._reaching():
                 self._swap.begin()
-            written = self._write(scored)
+            staged = self._swap.staged
+            self._writer.write(scored, staged)
             summary = approve()
-            if written != summary["rows"]:
+            self._files.create(f"{staged}/{MARKER}", json.dumps(summary).encode())
+            # Counted last, so that nothing can have gone missing since.
+            if (written := self._writer.count(staged)) != summary["rows"]:
                 raise OSError(f"{counted(summary['rows'])} were scored, but {written:,} written")
-            self._files.create(f"{self._swap.staged}/{MARKER}", json.dumps(summary).encode())
-            self._swap.commit(replace=self._replace or self._is_empty())
+            self._swap.commit(replace=self._replace or not self._holds_scores(self._target))
             if self._table:
                 self._table.register(scored.schema, self._run_date)
             self._session.catalog.refreshByPath(self._root)
@@ -153,49 +140,15 @@ class Output:
         _log.info("Published %s to %s", counted(written), self._location.path)
 
     def _schema_of_other_dates(self) -> T.StructType | None:
-        """The latest other partition's, where the format stores types."""
-        folders = (
-            own.path for own in self._files.entries(self._root) if _PARTITION.fullmatch(own.name)
-        )
+        folders = (own.path for own in self._files.entries(self._root) if "run_date=" in own.name)
         latest = max((path for path in folders if path != self._target), default=None)
-        if (
-            self._format in ("parquet", "orc")
-            and latest
-            and self._files.exists(f"{latest}/{MARKER}")
-        ):
-            return self._session.read.format(self._format).load(literal(latest)).schema
-        return None
+        return self._writer.stored_schema(latest) if latest and self._holds_scores(latest) else None
 
-    def _is_empty(self) -> bool:
-        return not self._files.exists(f"{self._target}/{MARKER}")
-
-    def _write(self, scored: DataFrame) -> int:
-        """Write to the staging folder, and count the rows that can be read back from it."""
-        kind, options = _FORMATS[self._format]
-        if kind == "csv":
-            scored = scored.select(*map(_flat, scored.schema))
-        if kind == "parquet":
-            # Scores seldom repeat, so the search for repeats is wasted on them.
-            doubles = (
-                own.name for own in scored.schema.fields[-4:] if own.dataType == T.DoubleType()
-            )
-            options = {f"parquet.enable.dictionary#{name}": "false" for name in doubles}
-        if self._location.path.endswith(".gz"):
-            options = options | {"compression": "gzip"}
-        options = options | dict(self._location.options)
-        scored.write.format(kind).options(**options).save(self._swap.staged)
-        reader = self._session.read.format(kind).schema(scored.schema).options(**options)
-        return reader.option("multiLine", kind == "csv").load(literal(self._swap.staged)).count()
-
-
-def _flat(field: T.StructField) -> Any:
-    """CSV has no nested types, so they are written as JSON."""
-    nested = isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType)
-    return F.to_json(named(field.name)).alias(field.name) if nested else named(field.name)
+    def _holds_scores(self, folder: str) -> bool:
+        return self._files.exists(f"{folder}/{MARKER}")
 
 
 def _resolved(path: str) -> str:
     """A qualified path without symbolic links, where it is on this machine."""
-    return (
-        "file:" + os.path.realpath(path.removeprefix("file:")) if path.startswith("file:") else path
-    )
+    is_local = path.startswith("file:")
+    return f"file:{os.path.realpath(path.removeprefix('file:'))}" if is_local else path

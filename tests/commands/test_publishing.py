@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
-from calibration.spark.publish import Output
 from calibration.spark.swap import Swap
+from calibration.spark.write import Writer
 
 
 def snapshot(folder):
@@ -58,8 +58,8 @@ def test_no_fault_touches_the_last_good_output(score, files, this_year, tmp_path
         assert message in score(status=status, **changes).err
         assert snapshot(tmp_path) == before
 
-    monkeypatch.setattr(Output, "_write", lambda self, scored: scored.count() * 0 + 7)
-    assert "but 7 written" in score("--allow-empty", status=1).err
+    monkeypatch.setattr(Writer, "count", lambda self, folder: 7)
+    assert "but 7 written" in score(status=1).err
     assert snapshot(tmp_path) == before
 
 
