@@ -2,12 +2,13 @@
 
 import json
 import logging
+import os
 import sys
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from rich.console import Console
@@ -24,6 +25,15 @@ _log = logging.getLogger("leafcal")
 
 def run(command: Callable[[], Any], *, verbose: bool = False, as_json: bool = False) -> int:
     """Run a command that gives a result with `data` and `page`, and give the exit status."""
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        return _run(command, verbose, as_json)
+    from calibration.spark.session import JvmStderr
+
+    with redirect_stderr(JvmStderr()):
+        return _run(command, verbose, as_json)
+
+
+def _run(command: Callable[[], Any], verbose: bool, as_json: bool) -> int:
     result, status, message = None, DONE, None
     try:
         # A library that prints must not spoil the JSON.

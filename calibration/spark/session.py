@@ -1,5 +1,6 @@
 """The Spark session of a command. Whatever spark-submit or spark-defaults.conf set is kept."""
 
+import io
 import os
 import re
 import shutil
@@ -104,6 +105,16 @@ def require_java() -> None:
         raise InputError(f"Spark needs Java, and none was found. {_GET_JAVA}")
     if int(version[1]) < _JAVA:
         raise InputError(f"Java {version[1]} is too old for Spark. {_GET_JAVA}")
+
+
+class JvmStderr(io.StringIO):
+    """spark-submit's own stderr. It merges a Python driver's into stdout, where the result goes."""
+
+    def write(self, text: str) -> int:
+        SparkContext._ensure_initialized()
+        jvm: Any = SparkContext._jvm
+        jvm.System.err.print(text)
+        return len(text)
 
 
 def tasks_done() -> str:

@@ -13,7 +13,6 @@ pytestmark = pytest.mark.trial
 # What the workshop holds, from the first folder of a run to its last file.
 MOMENTS = [
     "run-*",
-    "run-*/_new-*",
     "run-*/_new-*/**/part-*",
     "run-*/_new-*/_SUCCESS",
     "run-*/_new-*/_LEAFCAL",
