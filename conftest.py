@@ -53,7 +53,7 @@ def spark(tmp_path_factory, mounted):
         # Tests run many tiny jobs, for which the JVM's quick compiler is the better one.
         "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Dderby.system.home={home}",
     }
-    running = session.start("tests", own, catalog=True, verbose=False)
+    running = session.start(own, catalog=True, verbose=False)
     yield running
     running.stop()
 

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from calibration import gates, limits, names
 from calibration.errors import InputError, shown, suggestion
 from calibration.labelling import Labelling, engine_of
+from calibration.labels import Target
 from calibration.model import Model
 from calibration.names import OneOrMany
 from calibration.reliability import metrics, scan
@@ -52,35 +53,31 @@ class Evaluation:
     def run(self, table: Any, add_scores: AddScores | None = None) -> Report:
         engine = engine_of(table)
         present = engine.column_names(table)
-        self._look_first(table, present)
+        by, asked = self._by(present), names.as_list(self.probability)
+        for group in by:  # an id given as a segment shows in the first rows
+            scan.check_segments(
+                group, len(set(engine.first_rows(table, group, 2 * limits.SEGMENTS)))
+            )
         if self.model is None:
             default = ["score"] * names.has(present, "score") + ["probability"]
-            found = names.find_all(
-                present, names.as_list(self.probability) or default, "probability"
-            )
-            columns = {name: name for name in found}
+            columns = {
+                name: name for name in names.find_all(present, asked or default, "probability")
+            }
         else:
             columns = {name: _PREFIX + name for name in ("score", "probability")}
-            if add_scores is None:
-                table = engine.score(table, self.model, _PREFIX, False)
-            else:
-                table = add_scores(
-                    [name for name in present if names.has(self.wanted(), name)], _PREFIX
-                )
-            present = [*present, *columns.values()]
+            kept = [name for name in present if names.has(self.wanted(), name)]
+            table = (
+                add_scores(kept, _PREFIX)
+                if add_scores
+                else engine.score(table, self.model, _PREFIX, False)
+            )
         labelled, target = self.labelling.apply(table, self.model)
-        record = self.model and self.model._record
-        same_ids = record and list(map(names.folded, record.ids)) == list(
-            map(names.folded, target.ids)
-        )
-        question = scan.Question(
-            columns, target, self._by(present), record.id_sketch if record and same_ids else ()
-        )
+        question = scan.Question(columns, target, by, self._id_sketch(target))
         _log.info("Adding up the rows")
         grid = Grid(int(self.bins) if self.binning == "uniform" else 1)
         measured = scan.measure(engine.scanner(labelled, question), question, grid)
         # With a model, or by default, `score` is only there to be compared with.
-        judged = list(columns) if names.as_list(self.probability) else list(columns)[-1:]
+        judged = list(columns) if asked else list(columns)[-1:]
         return Report(
             measured, question, int(self.bins), self.binning, self.model, judged, self._gates()
         )
@@ -104,8 +101,10 @@ class Evaluation:
             dict.fromkeys(tuple(names.find_all(present, own, "segment")) for own in groups)
         )
 
-    def _look_first(self, table: Any, present: list[str]) -> None:
-        """Refuse a column such as an id, given as a segment, from its first rows."""
-        for group in self._by(present):
-            rows = engine_of(table).first_rows(table, group, 2 * limits.SEGMENTS)
-            scan.check_segments(group, len(set(rows)))
+    def _id_sketch(self, target: Target) -> tuple[int, ...]:
+        """The model's, if these rows are known by the same ids."""
+        if self.model is None:
+            return ()
+        record = self.model._record
+        ours, theirs = ([names.folded(name) for name in own] for own in (target.ids, record.ids))
+        return record.id_sketch if ours == theirs else ()

@@ -2,8 +2,10 @@
 
 import json
 import os
+import pty
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -132,3 +134,21 @@ def test_a_missing_dependency_on_an_executor_is_named(files, tmp_path):
 def test_the_version(tmp_path):
     outcome = run(sys.executable, "-m", "calibration", "--version", cwd=tmp_path)
     assert outcome.stdout == f"leafcal {calibration.__version__}\n"
+
+
+def test_a_terminal_gets_progress_and_a_table(files, tmp_path):
+    ours, theirs = pty.openpty()
+    flags = ["--input", files["input"], "--model", files["model"], "--output", "out"]
+    command = [sys.executable, "-m", "calibration", "score", *flags]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # the end of a terminal's output is an error
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    assert process.returncode == 0
+    assert b"Scored 2,000 rows" in shown
+    assert b" tasks" in shown
+    assert not any(word in shown for word in (b"INFO", b"WARN", b"Traceback", b'"rows"'))

@@ -29,9 +29,7 @@ def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str,
 def spark(settings: Settings) -> Any:
     paths = (settings.input.path, settings.label_input.path, settings.output.path)
     catalog = any(path and table_name(path) for path in paths)
-    return session.start(
-        "leafcal", _spark_settings(settings), catalog=catalog, verbose=settings.verbose
-    )
+    return session.start(_spark_settings(settings), catalog=catalog, verbose=settings.verbose)
 
 
 def _spark_settings(settings: Settings) -> dict[str, str]:

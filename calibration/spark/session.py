@@ -40,7 +40,7 @@ _LOCAL_DEFAULTS = {
 }
 
 
-def start(name: str, settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
+def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
     """The running session, or a new one. `catalog` asks for Hive's, in which tables last."""
     if SparkContext._active_spark_context:
         return SparkSession.builder.getOrCreate()
@@ -56,7 +56,7 @@ def start(name: str, settings: Mapping[str, str], *, catalog: bool, verbose: boo
     if catalog:
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     if not _is_submitted() and "spark.app.name" not in settings:
-        conf.setAppName(name)
+        conf.setAppName("leafcal")
     if not verbose and _has_stock_logging(SparkContext._jvm):
         conf.setIfMissing("spark.log.level", "ERROR")
     return SparkSession.builder.config(conf=conf).getOrCreate()
@@ -119,7 +119,8 @@ class JvmStderr(io.StringIO):
 
 def tasks_done() -> str:
     """How far Spark's running stages are, for a progress line."""
-    if not (context := SparkContext._active_spark_context):
+    context = SparkContext._active_spark_context
+    if not context or not getattr(context, "_jsc", None):  # another thread may be starting it
         return ""
     tracker = context.statusTracker()
     stages = [own for own in map(tracker.getStageInfo, tracker.getActiveStageIds()) if own]

@@ -20,7 +20,7 @@ LEAFCAL = [sys.executable, "-m", "calibration"]
 
 
 def local_session() -> Any:
-    return session.start("benchmark", {"spark.master": "local[2]"}, catalog=False, verbose=False)
+    return session.start({"spark.master": "local[2]"}, catalog=False, verbose=False)
 
 
 def write_table(
