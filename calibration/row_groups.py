@@ -1,9 +1,11 @@
-"""What a worker does on the direct route: read its own row groups of Parquet, and score them."""
+"""What a worker does on the direct route: read its row groups, score them, perhaps write them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +14,8 @@ from pyarrow import fs
 from calibration.batches import BatchScorer
 from calibration.errors import InputError, first_line
 
-_BATCH_VALUES = 2**20
+_BATCH_VALUES = 2**19
+_GROUP_BYTES = 2**23
 _file_system = cache(fs.FileSystem.from_uri)
 
 
@@ -88,3 +91,35 @@ class PieceScorer:
                 f"A worker cannot read {piece.path}: {first_line(error)}\n"
                 "If the file is whole, let Spark read it, with --route udf."
             ) from None
+
+
+def write_parquet(
+    batches: Iterator[pa.RecordBatch], names: Sequence[str], last: str, folder: str, codec: str
+) -> str:
+    """Write batches, with a last column that holds one text, to a file that no other attempt uses.
+
+    The task returns the file's name, so the driver learns only of attempts that succeeded.
+    """
+    first = next(batches)
+    schema = pa.schema(zip(names, [*first.schema.types, pa.string()], strict=True))
+    name = f"{uuid.uuid4()}.parquet"
+    path, system = locate(f"{folder}/{name}")
+    texts = [field.name for field in schema if field.type == pa.string()]
+    options = {"compression": codec, "use_dictionary": texts, "write_page_checksum": True}
+    with pq.ParquetWriter(path, schema, system, store_schema=False, **options) as writer:
+        for group in _in_groups(chain([first], batches)):
+            constant = pa.repeat(last, len(group))
+            writer.write_table(pa.Table.from_arrays([*group.columns, constant], schema=schema))
+    return name
+
+
+def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.nbytes) >= _GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)

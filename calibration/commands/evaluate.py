@@ -38,7 +38,7 @@ def evaluate(settings: Settings) -> Result:
 
     def add_scores(kept: Sequence[str], prefix: str) -> Any:
         assert model is not None
-        scored, route = routes.score(source, model, kept, route=settings.route, prefix=prefix)
+        scored, route, _ = routes.score(source, model, kept, route=settings.route, prefix=prefix)
         _log.info("Scoring by the %s route", route)
         return scored
 

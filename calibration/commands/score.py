@@ -1,6 +1,7 @@
 """`leafcal score`."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -35,7 +36,7 @@ def score(settings: Settings) -> Result:
     output.check([model_path, *source.places()], replace=settings.if_exists == "replace")
 
     watch = routes.new_watch(session, model)
-    scored, route = routes.score(
+    scored, route, job = routes.score(
         source,
         model,
         _kept(source, model, settings),
@@ -61,8 +62,11 @@ def score(settings: Settings) -> Result:
         return summary
 
     _log.info("Scoring by the %s route", route)
+    last = (f"{settings.prefix}model_id", model.model_id)
     with routes.explaining_stray_text(source, model):
-        output.publish(with_constant(scored, f"{settings.prefix}model_id", model.model_id), approve)
+        output.publish(
+            with_constant(scored, *last), approve, partial(job.write, last) if job else None
+        )
     return _result(summary)
 
 

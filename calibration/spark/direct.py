@@ -5,10 +5,10 @@ and values as Spark; `plan` says why not otherwise.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -19,7 +19,7 @@ from calibration import names
 from calibration.batches import added_columns
 from calibration.errors import first_line, shown
 from calibration.model import Model
-from calibration.row_groups import Piece, PieceScorer, locate, open_parquet
+from calibration.row_groups import Piece, PieceScorer, locate, open_parquet, write_parquet
 from calibration.spark import compat, partitions
 from calibration.spark.shipping import ship
 from calibration.spark.source import Source, files_of, plain_path
@@ -28,6 +28,7 @@ from calibration.spark.udf import used_columns
 _TESTED = (T.BooleanType, T.NumericType, T.StringType, T.DateType)
 _ROWS_A_TASK = 4_000_000
 _ROWS_A_FILE = 10_000  # what opening a file costs, in rows
+_Batches: TypeAlias = Iterator[pa.RecordBatch]
 
 
 class NotDirectError(Exception):
@@ -71,27 +72,49 @@ def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool)
     return Plan(_tasks(files, sizes, parallelism), features, kept, types)
 
 
-def score(
-    source: Source, own: Plan, model: Model, prefix: str, leaves: bool, watch: Any
-) -> DataFrame:
-    """Lazily give the kept columns and the model's."""
-    session = source.frame.sparkSession
-    score_batch = ship(session, model, leaves=leaves, watch=watch)
-    score_piece = PieceScorer(score_batch, own.features, own.kept, own.types)
-    tasks = session.sparkContext.broadcast(own.tasks)
+class Job:
+    """A plan, shipped with its model. Its rows go to the JVM, or straight into Parquet files."""
 
-    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for task in [number for batch in batches for number in batch.column(0).to_pylist()]:
-            for piece in tasks.value[task]:
-                yield from score_piece(piece)
+    def __init__(
+        self, source: Source, own: Plan, model: Model, prefix: str, leaves: bool, watch: Any
+    ) -> None:
+        self._session, self._n_tasks = source.frame.sparkSession, len(own.tasks)
+        score_batch = ship(self._session, model, leaves=leaves, watch=watch)
+        score_piece = PieceScorer(score_batch, own.features, own.kept, own.types)
+        tasks = self._session.sparkContext.broadcast(own.tasks)
 
-    columns = {name: source.frame.schema[name].dataType.simpleString() for name in own.kept}
-    columns |= {prefix + name: kind for name, kind in added_columns(leaves).items()}
-    # Plain names go through Python: a dot in one would break mapInArrow.
-    schema = ", ".join(f"c{place} {kind}" for place, kind in enumerate(columns.values()))
-    with compat.quietly():
-        numbers = session.range(len(own.tasks), numPartitions=max(1, len(own.tasks)))
-        return numbers.mapInArrow(run, schema).toDF(*columns)
+        def scored(numbers: _Batches) -> _Batches:
+            for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
+                for piece in tasks.value[task]:
+                    yield from score_piece(piece)
+
+        self._scored = scored
+        schema = source.frame.schema
+        self._columns = {name: schema[name].dataType.simpleString() for name in own.kept}
+        self._columns |= {prefix + name: kind for name, kind in added_columns(leaves).items()}
+
+    def frame(self) -> DataFrame:
+        """Lazily give the kept columns and the model's."""
+        # Plain names go through Python: a dot in one would break mapInArrow.
+        schema = ", ".join(f"c{n} {kind}" for n, kind in enumerate(self._columns.values()))
+        return self._in_tasks(self._scored, schema).toDF(*self._columns)
+
+    def write(self, last: tuple[str, str], folder: str, codec: str) -> list[str]:
+        """Have the workers write those and a constant `last` column. Give the files' names."""
+        scored, names = self._scored, [*self._columns, last[0]]
+
+        def run(numbers: _Batches) -> _Batches:
+            name = write_parquet(scored(numbers), names, last[1], folder, codec)
+            yield pa.RecordBatch.from_pydict({"name": [name]})
+
+        if not self._n_tasks:
+            return []
+        return [name for (name,) in self._in_tasks(run, "name string").collect()]
+
+    def _in_tasks(self, run: Callable[[_Batches], _Batches], schema: str) -> DataFrame:
+        numbers = self._session.range(self._n_tasks, numPartitions=max(1, self._n_tasks))
+        with compat.quietly():
+            return numbers.mapInArrow(run, schema)
 
 
 def _rebases_dates(session: SparkSession) -> bool:

@@ -17,7 +17,7 @@ from calibration.spark.conform import conformed
 from calibration.spark.failures import is_outage
 from calibration.spark.source import Location, literal, table_name
 from calibration.spark.swap import Swap, refuse_existing
-from calibration.spark.write import Writer
+from calibration.spark.write import WorkerWrite, Writer
 from calibration.storage.hadoop import HadoopFiles
 
 MARKER = "_LEAFCAL"  # holds the summary, and shows that a folder is leafcal's to replace
@@ -109,10 +109,19 @@ class Output:
             f"must not replace.\n{advice}"
         )
 
-    def publish(self, scored: DataFrame, approve: Callable[[], Mapping[str, Any]]) -> None:
-        """Write aside and swap in. `approve` runs in between: it gives the summary, or raises."""
+    def publish(
+        self,
+        scored: DataFrame,
+        approve: Callable[[], Mapping[str, Any]],
+        on_workers: WorkerWrite | None,
+    ) -> None:
+        """Write aside and swap in. `approve` runs in between: it gives the summary, or raises.
+
+        `on_workers` is another way to write the very same rows.
+        """
         if self._run_date and (earlier := self._schema_of_other_dates()):
-            scored = conformed(scored, earlier)
+            before, scored = scored.dtypes, conformed(scored, earlier)
+            on_workers = on_workers if scored.dtypes == before else None
         if self._table:
             self._table.check(scored.schema)
         is_new = not self._files.exists(self._root)
@@ -120,7 +129,8 @@ class Output:
             with self._reaching():
                 self._swap.begin()
             staged = self._swap.staged
-            self._writer.write(scored, staged)
+            if not (on_workers and self._writer.write_on_workers(on_workers, staged)):
+                self._writer.write(scored, staged)
             summary = approve()
             self._files.create(f"{staged}/{MARKER}", json.dumps(summary).encode())
             # Counted last, so that nothing can have gone missing since.

@@ -24,6 +24,7 @@ _log = logging.getLogger("leafcal")
 class Routed(NamedTuple):
     frame: DataFrame
     route: str
+    job: direct.Job | None = None
 
 
 def score(
@@ -47,7 +48,8 @@ def score(
                 ) from None
             _log.info("Taking the UDF route, not the direct one: %s", reason)
         else:
-            return Routed(direct.score(source, plan, model, prefix, leaves, watch), "direct")
+            job = direct.Job(source, plan, model, prefix, leaves, watch)
+            return Routed(job.frame(), "direct", job)
     inner = "__leafcal_"  # a column that is not kept may well be called `score`
     scored = udf.score(source.frame, model, inner, leaves, watch)
     added = (named(inner + name).alias(prefix + name) for name in added_columns(leaves))

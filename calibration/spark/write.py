@@ -1,5 +1,6 @@
 """Write a table to a new folder, in a form that reads back unchanged."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +11,11 @@ from pyspark.sql import types as T
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import named
 from calibration.spark.source import Location, format_of, literal, table_name
+from calibration.storage.hadoop import HadoopFiles
 
+# Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
+WorkerWrite = Callable[[str, str], list[str]]
+_CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}
 _CSV = {
     "header": "true",
     "escape": '"',
@@ -54,6 +59,23 @@ class Writer:
         doubles = (own.name for own in rows.schema.fields[-4:] if own.dataType == T.DoubleType())
         plain = {f"parquet.enable.dictionary#{name}": "false" for name in doubles}
         rows.write.format(self.format).options(**plain | self.options).save(folder)
+
+    def write_on_workers(self, write: WorkerWrite, folder: str) -> bool:
+        """Spare the JVM the rows, where the files would be the same. Say whether it was done."""
+        codec = _CODECS.get(
+            str(self.session.conf.get("spark.sql.parquet.compression.codec")).lower()
+        )
+        if self.format != "parquet" or self.options or not folder.startswith("file:") or not codec:
+            return False
+        files, attempts = HadoopFiles(folder), f"{folder}-attempts"
+        files.make_folder(attempts)
+        if not (names := write(attempts, codec)):
+            return False  # Spark writes an empty table with its schema
+        files.make_folder(folder)
+        for number, name in enumerate(names):
+            files.rename(f"{attempts}/{name}", f"{folder}/part-{number:05}-{name}")
+        files.create(f"{folder}/_SUCCESS", b"")
+        return True
 
     def count(self, folder: str) -> int:
         """The rows that can be read back. No column is asked for, so Parquet reads footers only."""

@@ -55,9 +55,9 @@ def run(command: Sequence[Any]) -> dict[str, float]:
     return {"seconds": elapsed, **peaks}
 
 
-def assert_same_scores(*folders: Any) -> None:
+def assert_same_scores(*folders: Any, rows: int | None = None) -> None:
     first, *others = (
-        pd.read_parquet(own, columns=["id", "score"]).sort_values("id") for own in folders
+        pd.read_parquet(own, columns=["id", "score"]).sort_values("id")[:rows] for own in folders
     )
     for other in others:
         np.testing.assert_array_equal(other["id"], first["id"])

@@ -1,4 +1,7 @@
-"""Both routes beside their peers: 8 M rows of Parquet in and out, on a warm local[2] session."""
+"""Both routes beside their peers: 8 M rows of Parquet in and out, on a warm local[2] session.
+
+The two slow peers score a quarter of the rows, and their times are scaled up.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +18,6 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as F
 
-import calibration
 from calibration.commands.score import score
 from calibration.settings import gather
 
@@ -37,14 +39,16 @@ def main(folder: Path) -> None:
     assembler = VectorAssembler(inputCols=names, outputCol="features")
     labelled = spark.createDataFrame(features.assign(label=table("credit")[1])[:10_000])
     gbt = GBTClassifier(maxIter=100, maxDepth=6, stepSize=0.0125).fit(assembler.transform(labelled))
+    quarter = spark.read.parquet(f"{path}/part-0000[01].parquet")
     frames = {
-        "LightGBM in a pandas UDF": _lightgbm_job.scored(rows, forest.booster_.model_to_string()),
-        "Spark ML GBTClassifier": gbt.transform(assembler.transform(rows)).select(
+        "LightGBM in a pandas UDF": _lightgbm_job.scored(
+            quarter, forest.booster_.model_to_string()
+        ),
+        "Spark ML GBTClassifier": gbt.transform(assembler.transform(quarter)).select(
             "id", vector_to_array("probability")[1]
         ),
         "pandas UDF that does nothing": rows.select("id", nothing(*names).alias("score")),
         "JVM only, sum of columns": rows.select("id", reduce(add, map(F.col, names)).alias("sum")),
-        "calibration.score": calibration.score(rows, model).select("id", "score", "probability"),
     }
     jobs = {
         name: partial(own.write.parquet, str(folder / name), "overwrite")
@@ -56,10 +60,12 @@ def main(folder: Path) -> None:
             score, gather({}, [], flags | {"output": str(folder / route)})
         )
 
-    first = dict(zip(jobs, seconds(*jobs.values(), repeats=1), strict=True))
-    assert_same_scores(folder / "LightGBM in a pandas UDF", folder / "udf", folder / "direct")
-    quick = list(jobs)[2:]  # warming up is a small part of the two slow jobs, which run once
-    times = first | dict(zip(quick, seconds(*map(jobs.get, quick), repeats=2), strict=True))
+    slow, quick = list(jobs)[:2], list(jobs)[2:]
+    seconds(*map(jobs.get, quick), repeats=1)  # to warm up
+    times = {name: 4 * seconds(jobs[name], repeats=1)[0] for name in slow}
+    assert_same_scores(folder / slow[0], folder / "direct", rows=2 * ROWS_A_FILE)
+    assert_same_scores(folder / "udf", folder / "direct")
+    times |= zip(quick, seconds(*map(jobs.get, quick), repeats=2), strict=True)
     show(
         [
             {

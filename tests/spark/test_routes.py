@@ -148,3 +148,27 @@ def test_a_delta_table_is_not_read_as_parquet(compare, tmp_path):
     for path in (tmp_path, tmp_path / "day=1"):
         with pytest.raises(InputError, match=r"input\.format=delta"):
             compare("udf", path=path)
+
+
+def test_workers_write_what_spark_would(leafcal, model, spark, tmp_path):
+    extra = {
+        "a.b`c": pa.array([1, None] * 200, pa.int8()),
+        "money": pa.array([Decimal("1.50"), None] * 200),
+        "day": [datetime.date(1500, 1, 1), None] * 200,
+    }
+    write(tmp_path / "in/shop=7/a.parquet", **extra)
+    model.save("m")
+    tables = []
+    for route in ("direct", "udf"):
+        leafcal(
+            "score",
+            "--leaves",
+            input=tmp_path / "in",
+            model="m",
+            output=tmp_path / route,
+            route=route,
+        )
+        rows = spark.read.parquet(str(tmp_path / route))
+        tables.append((rows.schema, sorted(map(str, rows.collect()))))
+    assert tables[0] == tables[1]
+    assert "arrow" in pq.read_metadata(next(tmp_path.glob("direct/part-*"))).created_by

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.trial
 # What the workshop holds, from the first folder of a run to its last file.
 MOMENTS = [
     "run-*",
-    "run-*/_new-*/**/part-*",
+    "run-*/_new-*/*.parquet",
     "run-*/_new-*/_SUCCESS",
     "run-*/_new-*/_LEAFCAL",
     "run-*/_old",
