@@ -37,14 +37,13 @@ setup(
         "typer>=0.16.0",
     ],
     extras_require={
-        "connect": ["pyspark[connect]>=3.5.3"],
+        "connect": ["pyspark[connect]"],
         "xgboost": [
             # On Linux the plain package brings 300 MB of GPU libraries.
             "xgboost-cpu>=2.1.4; sys_platform == 'linux'",
             "xgboost>=2.1.4; sys_platform != 'linux'",
         ],
         "test": [
-            "build",
             "hypothesis",
             "import-linter>=2.18",
             "mypy",
