@@ -17,6 +17,26 @@ matplotlib.use("agg")
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 
+# Tests start many JVMs for tiny jobs, so a quick start matters more than quick code.
+os.environ["SPARK_SUBMIT_OPTS"] = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseParallelGC "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+
+
+def source_of(doctest):
+    return "".join(example.source for example in doctest.dtest.examples)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the test processes, one alone starts the shared session."""
+    for item in items:
+        if "spark" in (
+            source_of(item) if isinstance(item, pytest.DoctestItem) else item.fixturenames
+        ):
+            item.add_marker(pytest.mark.xdist_group("spark"))
+
 
 @pytest.fixture(scope="session")
 def last_year():
@@ -50,8 +70,7 @@ def spark(tmp_path_factory, mounted):
         "spark.sql.warehouse.dir": str(home / "warehouse"),
         "spark.hadoop.javax.jdo.option.ConnectionURL": "jdbc:derby:memory:catalog;create=true",
         "spark.hadoop.fs.viewfs.mounttable.test.link./data": mounted.as_uri(),
-        # Tests run many tiny jobs, for which the JVM's quick compiler is the better one.
-        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Dderby.system.home={home}",
+        "spark.driver.extraJavaOptions": f"-Dderby.system.home={home}",
     }
     running = session.start(own, catalog=True, verbose=False)
     yield running
@@ -107,7 +126,7 @@ def files(tmp_path_factory, model, this_year):
 def _names_for_docstrings(request, doctest_namespace):
     if not isinstance(request.node, pytest.DoctestItem):
         return
-    source = "".join(example.source for example in request.node.dtest.examples)
+    source = source_of(request.node)
     request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     wanted = ["last_year", "this_year", "model", *["spark"] * ("spark" in source)]
     names = {name: request.getfixturevalue(name) for name in wanted}

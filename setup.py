@@ -49,6 +49,7 @@ setup(
             "mypy",
             "psutil",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "types-PyYAML",
         ],

@@ -1,7 +1,9 @@
 # Sourced by the other scripts. `environment FOLDER PIP_ARGUMENT...` makes a virtual environment in
-# the checkout, installs into it whenever the requirements have changed, and activates it.
+# the checkout, installs into it whenever the requirements have changed, and activates it. It
+# installs with uv where that is on PATH, which is several times quicker than pip.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+unset PYTHONDONTWRITEBYTECODE # or each of Spark's workers would compile its imports anew
 
 require_java() {
   local java=${JAVA_HOME:+$JAVA_HOME/bin/}java version
@@ -26,14 +28,21 @@ find_python() {
 }
 
 environment() {
-  local folder=$root/$1 python wanted
+  local folder=$root/$1 python wanted install
   shift
   wanted="$(cksum <"$root/setup.py") $root $*"
   if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
     python=$(find_python)
     echo "Installing into $folder. This takes a few minutes, once." >&2
     "$python" -m venv "$folder"
-    (cd "$root" && "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2)
+    if command -v uv >/dev/null; then
+      install=(uv pip install --python "$folder/bin/python")
+    else
+      install=("$folder/bin/python" -m pip install --disable-pip-version-check)
+    fi
+    # pyspark comes as a source archive, and most of its build goes on compressing jars again.
+    printf '[bdist_wheel]\ncompression = stored\n' >"$folder/build.cfg"
+    (cd "$root" && DIST_EXTRA_CONFIG=$folder/build.cfg "${install[@]}" --quiet "$@" >&2)
     echo "$wanted" >"$folder/installed"
   fi
   export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH

@@ -83,6 +83,7 @@ def test_two_propensities(spark, last_year):
         assert offers[f"{name}_probability"].mean() == pytest.approx(offers[label].mean(), abs=0.04)
 
 
+@pytest.mark.trial
 def test_the_bank_replay(data):
     months = runpy.run_path(str(ROOT / "examples/bank_replay.py"))["replay"](data / "bank.csv.gz")
     frozen, mended = (

@@ -24,6 +24,7 @@ _GET_JAVA = (
 _DEFAULTS = {
     "spark.master": "local[*]",
     "spark.driver.maxResultSize": "8g",  # the sample has its own limit
+    "spark.python.sql.dataFrameDebugging.enabled": "false",  # or each column costs calls to the JVM
     "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
     # The default from Spark 4 on. Spark 3.5 would refuse a date before 1582.
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",

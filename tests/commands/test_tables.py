@@ -24,7 +24,9 @@ TEXTS = [
 @pytest.mark.parametrize(
     ("file", "flags", "rows"),
     [
-        ("bank.csv.gz", {"label": "y", "drop": "duration"}, 45_211),
+        pytest.param(
+            "bank.csv.gz", {"label": "y", "drop": "duration"}, 45_211, marks=pytest.mark.trial
+        ),
         ("shoppers.csv.gz", {"label": "Revenue"}, 12_330),
         ("telco.csv.gz", {"label": "Churn", "id": "customerID"}, 7043),
         ("hmeq.csv.gz", {"label": "BAD"}, 5960),
@@ -38,6 +40,7 @@ def test_public_tables_as_they_stand(file, flags, rows, leafcal, data, tmp_path)
     assert leafcal("evaluate", report="report", **given).json["rows"] == rows
 
 
+@pytest.mark.trial
 def test_adult_with_no_header_and_each_files_own_positive(leafcal, data):
     leafcal(
         "train",
