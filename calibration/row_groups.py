@@ -15,7 +15,7 @@ from calibration.batches import BatchScorer
 from calibration.errors import InputError, first_line
 
 _BATCH_VALUES = 2**19
-_GROUP_BYTES = 2**23
+_GROUP_BYTES = 2**22
 _file_system = cache(fs.FileSystem.from_uri)
 
 
@@ -45,7 +45,7 @@ def open_parquet(path: str, as_dictionary: Sequence[str] = ()) -> pq.ParquetFile
         filesystem=system,
         read_dictionary=as_dictionary,
         pre_buffer=False,
-        buffer_size=2**20,
+        buffer_size=2**16,
         page_checksum_verification=True,
     )
 
