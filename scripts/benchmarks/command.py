@@ -2,10 +2,11 @@
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from common import credit_model, show
-from on_spark import LEAFCAL, assert_same_scores, run, write_table
+from on_spark import LEAFCAL, assert_same_scores, run, typical, write_table
 
 
 def main(folder: Path) -> None:
@@ -14,22 +15,12 @@ def main(folder: Path) -> None:
     forest.booster_.save_model(folder / "forest.txt")
     rows = write_table(features, folder / "rows", 8, 2_000_000)
     job = Path(__file__).with_name("_lightgbm_job.py")
-    runs = {
-        "LightGBM job": run([sys.executable, job, rows, folder / "forest.txt", folder / "peer"])
-    }
+    commands = {"LightGBM job": [sys.executable, job, rows, folder / "forest.txt", folder / "peer"]}
+    flags = ["--input", rows, "--model", folder / "model", "--id=id", "--set=spark.master=local[2]"]
     for route in ("udf", "direct"):
-        flags = ["--input", rows, "--model", folder / "model", "--id", "id", "--route", route]
-        runs[route] = run(
-            [
-                *LEAFCAL,
-                "score",
-                *flags,
-                "--output",
-                folder / route,
-                "--set",
-                "spark.master=local[2]",
-            ]
-        )
+        commands[route] = [*LEAFCAL, "score", *flags, "--route", route, "--output", folder / route]
+    jobs = (partial(run, command) for command in commands.values())
+    runs = dict(zip(commands, typical(*jobs), strict=True))
     assert_same_scores(folder / "peer", folder / "udf", folder / "direct")
     peer = runs["LightGBM job"]["seconds"]
     show([{"command": name, **own, "ratio": peer / own["seconds"]} for name, own in runs.items()])

@@ -115,18 +115,12 @@ def peak_memory(pid: int) -> Iterator[dict[str, float]]:
 
     def watch() -> None:
         while not done.wait(0.1):
-            with suppress(psutil.Error, IndexError):
+            with suppress(psutil.Error):  # a process may end at any moment
                 driver = psutil.Process(pid)
                 for process in (driver, *driver.children(recursive=True)):
-                    kind = (
-                        "JVM"
-                        if "java" in process.cmdline()[0]
-                        else "driver"
-                        if process == driver
-                        else "worker"
-                    )
-                    size = process.memory_info().rss / 2**20
-                    peaks[f"{kind} MB"] = max(peaks[f"{kind} MB"], size)
+                    child = "JVM" if process.name() == "java" else "worker"
+                    key = f"{'driver' if process == driver else child} MB"
+                    peaks[key] = max(peaks[key], process.memory_info().rss / 2**20)
 
     watcher = threading.Thread(target=watch)
     watcher.start()

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,13 @@ def run(command: Sequence[Any]) -> dict[str, float]:
         elapsed = time.perf_counter() - start
     assert process.returncode == 0, log
     return {"seconds": elapsed, **peaks}
+
+
+def typical(*jobs: Callable[[], dict[str, Any]], repeats: int = 3) -> list[dict[str, Any]]:
+    """Each job's median run. The best would favour short jobs, which fit into a quick spell."""
+    rounds = [[job() for job in jobs] for _ in range(repeats)]
+    ranked = (sorted(runs, key=lambda own: own["seconds"]) for runs in zip(*rounds, strict=True))
+    return [runs[repeats // 2] for runs in ranked]
 
 
 def assert_same_scores(*folders: Any, rows: int | None = None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from common import credit_model, show
-from on_spark import LEAFCAL, run, write_table
+from on_spark import LEAFCAL, run, typical, write_table
 
 
 def main(folder: Path) -> None:
@@ -28,9 +28,13 @@ def main(folder: Path) -> None:
             "mean": summary["mean_probability"],
         }
 
-    small = score("8 M rows", write_table(features, folder / "8", 8, 1_000_000))
+    few = write_table(features, folder / "8", 8, 1_000_000)
     many = write_table(features, folder / "80", 80, 1_000_000)
-    large, one_core = score("80 M rows", many), score("80 M rows, one core", many, 1)
+    small, large, one_core = typical(
+        lambda: score("8 M rows", few),
+        lambda: score("80 M rows", many),
+        lambda: score("80 M rows, one core", many, 1),
+    )
     assert math.isclose(small["mean"], large["mean"]), "the large table repeats the small one"
     assert math.isclose(one_core["mean"], large["mean"])
     group = score("one row group", write_table(features, folder / "1", 1, 5_000_000, 5_000_000))
