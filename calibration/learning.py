@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from calibration import limits, names
 from calibration.calibrators import ON_LEAVES
@@ -72,7 +73,8 @@ class Learning:
         growing.recode_class_weight(recipe, job.sample.positive)
         # An estimator of the user's is fitted as they would fit it, on their rows in their order.
         keep_order = isinstance(table, pd.DataFrame) and not isinstance(forest, str)
-        return fitting.train(job, recipe, features, keep_order=keep_order)
+        with _repeatably():
+            return fitting.train(job, recipe, features, keep_order=keep_order)
 
     def calibrate(self, table: Any, adoption: adopting.Adoption) -> Model:
         parent = adoption.parent
@@ -90,7 +92,8 @@ class Learning:
         job = self._job(labelled, target, found)
         features = adoption.features(job.sample.columns)
         _refuse_words(table, features)
-        return adoption.calibrate(job, features)
+        with _repeatably():
+            return adoption.calibrate(job, features)
 
     def _offered(self, table: Any, target: Target, parent: Model | None) -> list[str]:
         """The columns that have no other role."""
@@ -110,6 +113,11 @@ class Learning:
         names.find_all(features, features, "feature")  # refuses names that differ only in case
         sample = engine_of(table).draw(table, target, features, int(self.max_rows), int(self.seed))
         return Job(sample, target, self.calibrator, self.options, int(self.seed))
+
+
+def _repeatably() -> Any:
+    """BLAS parts a long sum among its threads, so the last bit would depend on the cores."""
+    return threadpool_limits(1, "blas")
 
 
 def _refuse_words(table: Any, features: Sequence[Feature]) -> None:

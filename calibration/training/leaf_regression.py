@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
 
 from calibration.calibrators import logistic
 from calibration.forest.arrays import Forest
@@ -116,8 +115,8 @@ def fit(forest: Forest, design: Design, c: float, options: CalibratorOptions) ->
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """One BLAS thread makes the fit repeatable. Held-out loss judges one that stops short."""
-    with threadpool_limits(1, "blas"), warnings.catch_warnings():
+    """Held-out loss judges a fit that stops short."""
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
 

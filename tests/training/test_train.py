@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from threadpoolctl import threadpool_limits
 
 import calibration
 from calibration import InputError
@@ -136,6 +137,14 @@ def test_the_model_id_follows_data_and_seed_but_not_row_order(ids, last_year):
     assert train(last_year.sample(frac=1), max_rows=1000, **ids).model_id == first.model_id
     assert train(last_year, max_rows=1000, seed=1, **ids).model_id != first.model_id
     assert first.describe()["sample"]["rows"] == 1000
+
+
+def test_the_model_id_does_not_follow_the_number_of_cores():
+    rows, found = customers(20_000), set()  # BLAS keeps a short sum on one thread
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            found.add(train(rows, forest_params={"n_estimators": 3}).model_id)
+    assert len(found) == 1
 
 
 @pytest.mark.parametrize(("positives", "kind"), [(1, "none"), (4, "shift"), (15, "platt")])

@@ -44,6 +44,8 @@ class Cluster:
             "SPARK_LOCAL_IP": "127.0.0.1",
             "SPARK_SCALA_VERSION": "2.12" if pyspark.__version__ < "4" else "2.13",
             "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
+            # These choose BLAS's routines, and so the last bits of a model.
+            **{name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")},
         }
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
