@@ -13,6 +13,8 @@ from calibration.features import StrayTextError
 _OURS = re.compile(
     r"^calibration\.[\w.]+\.(InputError|StrayTextError): (.*(?:\n\S.*){0,3})", re.MULTILINE
 )
+# A Java error's message. A first line that ends in a colon leads in to the lines that tell.
+_CAUSE = re.compile(r"^(?:: |Caused by: )(?:[\w.$]+: )?(.+(?:(?<=:)(?:\n\S.*)+)?)", re.MULTILINE)
 # What Spark says when the fault lies in the data.
 _BAD_DATA = re.compile(
     r"FAILED_READ_FILE|CANNOT_READ_FILE|MALFORMED_RECORD|CAST_INVALID_INPUT|DIVIDE_BY_ZERO"
@@ -32,7 +34,7 @@ def gist(error: BaseException) -> str:
         return ([text, *re.findall(r"^[\w.]+(?:Error|Exception): .*", text, re.MULTILINE)])[-1][
             :600
         ]
-    lines = re.findall(r"^(?:: |Caused by: )(?:[\w.$]+: )?(.+)", text, re.MULTILINE)
+    lines = _CAUSE.findall(text)
     telling = [line for line in lines if not line.startswith("Job aborted")] or lines
     found = dict.fromkeys(line[:400] for line in [*telling[:1], *telling[-1:]])
     return "\n".join(found) or first_line(error)

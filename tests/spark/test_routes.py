@@ -100,7 +100,7 @@ def test_int96_timestamps_and_legacy_dates_fall_back(spark, compare, tmp_path):
     rows.drop("d").write.parquet(str(tmp_path / "int96"))
     spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY")
     rows.drop("t").write.parquet(str(tmp_path / "legacy"))
-    spark.conf.unset("spark.sql.parquet.datetimeRebaseModeInWrite")
+    spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED")
     compare("udf", path=tmp_path / "int96")
     compare("udf", path=tmp_path / "legacy")
 
@@ -148,6 +148,24 @@ def test_a_delta_table_is_not_read_as_parquet(compare, tmp_path):
     for path in (tmp_path, tmp_path / "day=1"):
         with pytest.raises(InputError, match=r"input\.format=delta"):
             compare("udf", path=path)
+
+
+def test_a_refused_write_names_its_cause(leafcal, model, spark, tmp_path):
+    write(tmp_path / "in/a.parquet", day=[datetime.date(1500, 1, 1)] * 400)
+    model.save("m")
+    spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "EXCEPTION")
+    try:
+        outcome = leafcal(
+            "score",
+            input=tmp_path / "in",
+            model="m",
+            output=tmp_path / "out",
+            route="udf",
+            status=1,
+        )
+    finally:
+        spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED")
+    assert "dates before 1582" in outcome.err
 
 
 def test_workers_write_what_spark_would(leafcal, model, spark, tmp_path):
