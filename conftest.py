@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,6 +76,25 @@ def spark(tmp_path_factory, mounted):
     running = session.start(own, catalog=True, verbose=False)
     yield running
     running.stop()
+
+
+@pytest.fixture
+def configured(spark):
+    """Change a setting of the shared session for a block, and then put back what it had."""
+
+    @contextmanager
+    def setting(key, value):
+        before = spark.conf.get(key, None)
+        spark.conf.set(key, value)
+        try:
+            yield
+        finally:
+            if before is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, before)
+
+    return setting
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The public functions on Spark give what they give on pandas."""
 
 import datetime
-from contextlib import contextmanager
 from decimal import Decimal
 
 import numpy as np
@@ -15,13 +14,6 @@ from calibration import InputError
 from calibration.spark import aggregate, compat
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
-
-
-@contextmanager
-def configured(spark, key, value):
-    spark.conf.set(key, value)
-    yield
-    spark.conf.unset(key)
 
 
 @pytest.fixture(scope="module")
@@ -113,12 +105,12 @@ def typed():
     return frame, schema, model
 
 
-def test_every_type_trains_and_scores_alike_in_any_zone(typed, either_udf, spark):
+def test_every_type_trains_and_scores_alike_in_any_zone(typed, either_udf, spark, configured):
     frame, schema, model = typed
     rows = spark.createDataFrame(frame.to_numpy().tolist(), schema)
     with (
-        configured(spark, "spark.sql.session.timeZone", "America/New_York"),
-        configured(spark, "spark.sql.execution.arrow.maxRecordsPerBatch", "2"),
+        configured("spark.sql.session.timeZone", "America/New_York"),
+        configured("spark.sql.execution.arrow.maxRecordsPerBatch", "2"),
     ):
         trained = calibration.train(rows, "y", id="id", forest="extra_trees", **QUICK)
         scored = calibration.score(rows, model).select("id", "probability").collect()

@@ -93,14 +93,13 @@ def test_other_types_fall_back(column, compare, tmp_path):
     compare("udf")
 
 
-def test_int96_timestamps_and_legacy_dates_fall_back(spark, compare, tmp_path):
+def test_int96_timestamps_and_legacy_dates_fall_back(spark, configured, compare, tmp_path):
     rows = spark.sql(
         "SELECT 1.0D AS x, 'a' AS k, TIMESTAMP'9999-12-31' AS t, DATE'1500-01-01' AS d"
     )
     rows.drop("d").write.parquet(str(tmp_path / "int96"))
-    spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY")
-    rows.drop("t").write.parquet(str(tmp_path / "legacy"))
-    spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED")
+    with configured("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY"):
+        rows.drop("t").write.parquet(str(tmp_path / "legacy"))
     compare("udf", path=tmp_path / "int96")
     compare("udf", path=tmp_path / "legacy")
 
@@ -150,11 +149,10 @@ def test_a_delta_table_is_not_read_as_parquet(compare, tmp_path):
             compare("udf", path=path)
 
 
-def test_a_refused_write_names_its_cause(leafcal, model, spark, tmp_path):
+def test_a_refused_write_names_its_cause(leafcal, model, configured, tmp_path):
     write(tmp_path / "in/a.parquet", day=[datetime.date(1500, 1, 1)] * 400)
     model.save("m")
-    spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "EXCEPTION")
-    try:
+    with configured("spark.sql.parquet.datetimeRebaseModeInWrite", "EXCEPTION"):
         outcome = leafcal(
             "score",
             input=tmp_path / "in",
@@ -163,8 +161,6 @@ def test_a_refused_write_names_its_cause(leafcal, model, spark, tmp_path):
             route="udf",
             status=1,
         )
-    finally:
-        spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED")
     assert "dates before 1582" in outcome.err
 
 
