@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from calibration.errors import InputError, first_line
+from calibration.errors import InputError, first_line, naming_flags
 from calibration.gates import GateError
 
 DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
@@ -37,7 +37,7 @@ def _run(command: Callable[[], Any], verbose: bool, as_json: bool) -> int:
     result, status, message = None, DONE, None
     try:
         # A library that prints must not spoil the JSON.
-        with _progress(), redirect_stdout(sys.stderr):
+        with naming_flags(), _progress(), redirect_stdout(sys.stderr):
             result = command()
     except GateError as error:
         result, status, message = error.result, GATE_FAILED, str(error)

@@ -1,11 +1,43 @@
 """The one error that users are meant to catch, and the wording that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+_in_command = ContextVar("in_command", default=False)
+# The options that Python spells in another way than as a keyword of the same name.
+_IN_PYTHON = {"where": "a filter", "from": "forest=", "sample.max_rows": "max_rows="}
 
 
 class InputError(ValueError):
     """Bad settings or input. The message names the cause and a way out."""
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Within this block, messages speak of a command's flags and not of Python's arguments."""
+    token = _in_command.set(True)
+    try:
+        yield
+    finally:
+        _in_command.reset(token)
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as its user would type it. A name with a dot is a setting that has no flag.
+
+    >>> option("label-input"), option("unlabelled", "negative")
+    ('label_input=', "unlabelled='negative'")
+    >>> with naming_flags():
+    ...     option("label-input"), option("unlabelled", "negative")
+    ('--label-input', '--unlabelled negative')
+    """
+    if _in_command.get():
+        flag = name if "." in name else f"--{name}"
+        return flag if value in (None, True) else f"{flag} {value}"
+    keyword = _IN_PYTHON.get(name, name.replace("-", "_").replace(".", "_") + "=")
+    return keyword if value is None else f"{keyword}{value!r}"
 
 
 def shown(value: object, width: int = 60) -> str:

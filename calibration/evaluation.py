@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, get_args
 
 from calibration import gates, limits, names
-from calibration.errors import InputError, shown, suggestion
+from calibration.errors import InputError, option, shown, suggestion
 from calibration.labelling import Labelling, engine_of
 from calibration.labels import Target
 from calibration.model import Model
@@ -37,7 +37,7 @@ class Evaluation:
 
     def __post_init__(self) -> None:
         if self.model is not None and names.as_list(self.probability):
-            raise InputError("Give --model or --probability, not both.")
+            raise InputError(f"Give {option('model')} or {option('probability')}, not both.")
         if self.binning not in (known := get_args(Binning)):
             raise InputError(
                 f"Unknown binning {shown(self.binning)}.\n{suggestion(self.binning, known)}"

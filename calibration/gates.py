@@ -45,7 +45,7 @@ def parse(rules: Iterable[str], known: Sequence[str]) -> list[Gate]:
         if not match or len(rule) > 200:
             raise InputError(
                 f"Cannot read the gate {shown(rule)}.\n"
-                "Write METRIC<VALUE or METRIC>VALUE, in quotes for the shell: --gate 'ece<0.03'."
+                "Write METRIC<VALUE or METRIC>VALUE, such as 'ece<0.03'. A shell needs the quotes."
             )
         if match[1] not in known:
             raise InputError(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from calibration import labels, local, names
 from calibration.engine import Engine, Join
-from calibration.errors import InputError, shown
+from calibration.errors import InputError, option, shown
 from calibration.labels import Target
 from calibration.model import Model
 from calibration.names import OneOrMany
@@ -44,7 +44,10 @@ class Labelling:
                 f"unlabelled is {shown(self.unlabelled)}.\nChoose exclude or negative."
             )
         if self.label_input is None and (names.as_list(self.on) or self.unlabelled != "exclude"):
-            raise InputError("--on and --unlabelled say how labels are joined: give --label-input.")
+            raise InputError(
+                f"{option('on')} and {option('unlabelled')} say how labels are joined: "
+                f"give {option('label-input')}."
+            )
 
     def keys(self, model: Model | None) -> list[tuple[str, str]]:
         """The join's keys, as (the rows' column, the labels' column)."""
@@ -54,12 +57,15 @@ class Labelling:
         pairs = [own.partition("=") for own in names.as_list(self.on)]
         keys = [(left, right or left) for left, _, right in pairs] or [(own, own) for own in ids]
         if not keys:
-            raise InputError("Say which columns join the labels to the rows, with --on or --id.")
+            raise InputError(
+                f"Say which columns join the labels to the rows, with {option('on')} or "
+                f"{option('id')}."
+            )
         return keys
 
     def label_name(self, model: Model | None) -> str:
         if self.label is None and model is None:
-            raise InputError("Say which column holds the label, with --label (label= in Python).")
+            raise InputError(f"Say which column holds the label, with {option('label')}.")
         return self.label if self.label is not None else model._record.label  # type: ignore[union-attr]
 
     def apply(self, table: Any, model: Model | None) -> tuple[Any, Target]:

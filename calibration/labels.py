@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from calibration.errors import InputError, counted, shown
+from calibration.errors import InputError, counted, option, shown
 from calibration.sketch import SEPARATOR
 from calibration.spelling import MISSING_WORDS, as_number, spell
 
@@ -85,7 +85,8 @@ def classify(counts: Iterable[tuple[object, int]], target: Target) -> Classes:
     if not groups and (is_positive or "unlabelled" in left_out.values()):
         raise InputError(
             f"No row found a label in {shown(target.label)} of the label table.\n"
-            "Check that --on (or --id) names keys that both tables spell alike."
+            f"Check that {option('on')} (or {option('id')}) names keys that both tables spell "
+            "alike."
         )
     positive = _positive(groups, target, lists_events=ASSUMED_NEGATIVE in is_positive)
     for key, group in groups.items():
@@ -103,7 +104,8 @@ def _positive(
     if len(groups) > 2:
         raise (StrayLabelError if len(groups) == 3 and sizes[-1][0] == -1 else InputError)(
             f"{holds}\nA label must have two classes, not {len(groups):,}. Recode the values, "
-            "leave some out with --where, or point --label at another column."
+            f"leave some out with {option('where')}, "
+            f"or point {option('label')} at another column."
         )
     if target.positive is not None:
         # A table may hold one class only, but a table of events must hold the event.
@@ -111,23 +113,21 @@ def _positive(
         if (key := meaning(target.positive)) is None or (must_be_seen and key not in groups):
             raise InputError(
                 f"{holds}\nThe positive value {shown(target.positive)} is not among them. "
-                "Give the right one with --positive (positive= in Python)."
+                f"Give the right one with {option('positive')}."
             )
         return names.get(key, target.positive)
     if target.positive_hint is not None and meaning(target.positive_hint) in groups:
         return target.positive_hint
     if set(groups) <= {"0", "1"}:
         return names.get("1", "1")
-    raise InputError(
-        f"{holds}\nSay which value is the event with --positive (positive= in Python)."
-    )
+    raise InputError(f"{holds}\nSay which value is the event with {option('positive')}.")
 
 
 def refuse_weights(column: str, rows: int, example: float) -> InputError:
     """The error for weights that are negative or infinite."""
     return InputError(
         f"Weight column {shown(column)} is negative or infinite in {counted(rows)}, "
-        f"such as {example:g}.\nCorrect those rows, or leave them out with --where."
+        f"such as {example:g}.\nCorrect those rows, or leave them out with {option('where')}."
     )
 
 
@@ -137,7 +137,7 @@ def refuse_repeated_keys(keys: Iterable[str], count: int, example: str) -> Input
         f"A key of ({', '.join(keys)}) stands twice or more among the labels: "
         f"{counted(count, 'key')}, such as {shown(example.replace(SEPARATOR, ', '))}.\n"
         "A join would multiply rows. Add the column that tells them apart, such as the month, "
-        "with another --on."
+        f"with another {option('on')}."
     )
 
 

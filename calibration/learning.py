@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from calibration import limits, names
 from calibration.calibrators import ON_LEAVES
-from calibration.errors import InputError, shown
+from calibration.errors import InputError, option, shown
 from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
 from calibration.labelling import Labelling, engine_of
@@ -107,9 +107,12 @@ class Learning:
     def _job(self, table: Any, target: Target, features: Sequence[str]) -> Job:
         if not features:
             raise InputError(
-                "No column is left to be a feature.\nCheck --drop, --id and the input."
+                f"No column is left to be a feature.\nCheck {option('drop')}, {option('id')} and "
+                "the input."
             )
-        limits.check(len(features), limits.FEATURES, "features", "Leave some out with --drop.")
+        limits.check(
+            len(features), limits.FEATURES, "features", f"Leave some out with {option('drop')}."
+        )
         names.find_all(features, features, "feature")  # refuses names that differ only in case
         sample = engine_of(table).draw(table, target, features, int(self.max_rows), int(self.seed))
         return Job(sample, target, self.calibrator, self.options, int(self.seed))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from calibration import artifact, limits, storage
 from calibration.display import Page, model_page
-from calibration.errors import InputError
+from calibration.errors import InputError, option
 from calibration.features import Table
 from calibration.forest.arrays import Forest
 from calibration.record import Record
@@ -135,5 +135,5 @@ class Model:
 def refuse_to_replace(path: str | PathLike[str]) -> InputError:
     return InputError(
         f"{path} already exists.\n"
-        "Choose another path, or replace it with --overwrite (overwrite=True in Python)."
+        f"Choose another path, or replace it with {option('overwrite', True)}."
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from calibration.errors import InputError, listed, shown, suggestion
+from calibration.errors import InputError, listed, option, shown, suggestion
 
 OneOrMany: TypeAlias = str | Sequence[str] | None
 
@@ -62,5 +62,5 @@ def refuse_clashes(kept: Sequence[str], added: Iterable[str]) -> None:
     if clashes := [name for name in kept if folded(name) in taken]:
         raise InputError(
             f"The table already has a column {listed(clashes)}, which scoring would add.\n"
-            "Choose a prefix for the added columns, such as --prefix new_ (prefix= in Python)."
+            f"Choose a prefix for the added columns, such as {option('prefix', 'new_')}."
         )

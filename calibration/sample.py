@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration import labels, limits
-from calibration.errors import InputError, counted, shown
+from calibration.errors import InputError, counted, option, shown
 from calibration.labels import Target
 from calibration.record import Sampling
 
@@ -78,19 +78,20 @@ class Census:
         if all(self.rows.values()):
             return
         if not self.table_rows:
-            raise InputError("The table has no rows.\nCheck the input and --where.")
+            raise InputError(f"The table has no rows.\nCheck the input and {option('where')}.")
         left_out = "".join(f", {count:,} {why}" for why, count in self.excluded.items())
         raise InputError(
             f"Label column {shown(target.label)} must hold two classes, but has "
             f"{'one class' if any(self.rows.values()) else 'none'}: {self.rows[True]:,} positive "
             f"({shown(self.classes.positive)}), {self.rows[False]:,} negative{left_out}.\n"
-            "Check --label, --positive and --where. If a label table lists only the events, add "
-            "--unlabelled negative."
+            f"Check {option('label')}, {option('positive')} and {option('where')}. "
+            "If a label table lists only the events, add "
+            f"{option('unlabelled', 'negative')}."
         )
 
     def check_size(self, n_columns: int) -> None:
         values = sum(self.quota.values()) * n_columns
-        way_out = "Lower sample.max_rows, or leave columns out with --drop."
+        way_out = f"Lower {option('sample.max_rows')}, or leave columns out with {option('drop')}."
         limits.check(values, limits.SAMPLE_VALUES, "values in the sample", way_out)
 
     def choose(self, label: np.ndarray, draw: np.ndarray) -> np.ndarray:
@@ -132,7 +133,8 @@ class Census:
 def refuse_coarse_ids() -> InputError:
     return InputError(
         "So many rows share an id that a sample cannot be drawn by id.\n"
-        "Give --id a column that identifies a customer or a row, or raise sample.max_rows."
+        f"Give {option('id')} a column that identifies a customer or a row, "
+        f"or raise {option('sample.max_rows')}."
     )
 
 

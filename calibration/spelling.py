@@ -7,6 +7,8 @@ from decimal import Decimal
 
 import numpy as np
 
+from calibration.errors import option
+
 # Compared in lower case. In a column of categories only a blank is missing: NA may be a region.
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "\\n")
 NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
@@ -46,6 +48,6 @@ def stray_text_message(column: str, count: str, example: str) -> str:
     return (
         f"Column {column} must hold numbers, but holds text in {count}, such as {example}.\n"
         "Correct those values, or leave them blank if they are missing. For a CSV file, "
-        "input.missing names\nmore words for a missing number. At training, --category makes "
-        "the column categories and --drop leaves it out."
+        "input.missing names\nmore words for a missing number. At training, "
+        f"{option('category')} makes the column categories and {option('drop')} leaves it out."
     )

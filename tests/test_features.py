@@ -97,9 +97,9 @@ def test_faults_at_scoring_are_named(model, this_year):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([[1, 2]] * 200, "type list.*--drop"),
+        ([[1, 2]] * 200, "type list.*drop="),
         ([b"x"] * 200, "type binary"),
-        ([f"c-{n}" for n in range(200)], "nearly unique.*--id"),
+        ([f"c-{n}" for n in range(200)], "nearly unique.*id="),
         (["12"] * 199 + ["twelve"], "text in 1 row, such as 'twelve'"),
         (["1,5", "2,5"] * 100, "such as '1,5'"),
         (["2024-01-31"] * 199 + ["soon"], "must hold dates.*'soon'"),
@@ -164,7 +164,7 @@ def test_labels_as_people_type_them(labels):
 
 def test_other_labels_need_a_positive_value():
     for labels, positive in (["Churn ", "stay", "STAY", "stay"], "churn"), ([2, 1, 1, 1], "2.0"):
-        with pytest.raises(InputError, match=r"(?s)\(3 rows\), .*\(1 row\).*--positive"):
+        with pytest.raises(InputError, match=r"(?s)\(3 rows\), .*\(1 row\).*positive="):
             base_rate(labels)
         assert base_rate(labels, positive=positive) == 0.25
     with pytest.raises(InputError, match="'left' is not among them"):

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration import limits
-from calibration.errors import InputError, shown
+from calibration.errors import InputError, option, shown
 from calibration.features.columns import distinct_values, family, matches, plain_text
 from calibration.features.feature import Feature
 from calibration.spelling import (
@@ -40,7 +40,7 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
         raise InputError(
             f"Column {shown(name)} holds dates such as {shown(distinct[0])}, whose order of day "
             "and month leafcal will not guess.\nWrite them as 2024-01-31, give a CSV file's "
-            "pattern as input.options.dateFormat, or leave the column out with --drop."
+            f"pattern as input.options.dateFormat, or leave the column out with {option('drop')}."
         )
     if holds_numbers(array):
         return Feature(name, "number")  # reading it names any stray text
@@ -50,7 +50,8 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
         raise InputError(
             f"Column {shown(name)} is text that is nearly unique ({len(distinct):,} values in "
             f"{len(text):,} rows), so it cannot be a feature.\n"
-            "Name it with --id if it identifies the row, or leave it out with --drop."
+            f"Name it with {option('id')} if it identifies the row, "
+            f"or leave it out with {option('drop')}."
         )
     return feature
 
@@ -75,7 +76,7 @@ def cannot_be_feature(name: str, type_name: object) -> InputError:
     """The error for a nested or binary column."""
     return InputError(
         f"Column {shown(name)} has the type {type_name}, which cannot be a feature.\n"
-        "Turn it into columns of numbers or text, or leave it out with --drop."
+        f"Turn it into columns of numbers or text, or leave it out with {option('drop')}."
     )
 
 
@@ -90,6 +91,7 @@ def _categories(name: str, array: pa.Array) -> Feature:
         len(categories),
         limits.CATEGORIES,
         f"categories in column {shown(name)}",
-        "Name it with --id if it identifies the row, group its values, or use --drop.",
+        f"Name it with {option('id')} if it identifies the row, group its values, "
+        f"or use {option('drop')}.",
     )
     return Feature(name, "category", tuple(sorted(categories)))

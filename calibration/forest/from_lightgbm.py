@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibration.errors import InputError, shown
+from calibration.errors import InputError, option, shown
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, just_below, pack
 
@@ -28,7 +28,7 @@ def convert(text: str) -> Forest:
     if any(body.get("is_linear") == "1" for body in bodies):
         raise InputError(
             "This LightGBM model uses linear_tree, so a leaf has no single value.\n"
-            "Train it without linear_tree, or calibrate its scores with --score-column."
+            f"Train it without linear_tree, or calibrate its scores with {option('score-column')}."
         )
     scale = float(dict(option.partition(":")[::2] for option in options).get("sigmoid", 1))
     if "average_output" in head:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calibration.errors import InputError, shown
+from calibration.errors import InputError, option, shown
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, float32_below, tree_of_nodes
 
@@ -23,7 +23,7 @@ def convert(document: dict[str, Any]) -> Forest:
     if booster["name"] == "gblinear":
         raise InputError(
             "This XGBoost model uses the gblinear booster, which has no trees.\n"
-            "Calibrate its scores with --score-column."
+            f"Calibrate its scores with {option('score-column')}."
         )
     trees = booster.get("gbtree", booster)["model"]["trees"]
     weights = booster.get("weight_drop") or [1.0] * len(trees)

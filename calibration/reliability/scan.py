@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from calibration import labels, limits
-from calibration.errors import InputError, counted, shown
+from calibration.errors import InputError, counted, option, shown
 from calibration.labels import Target
 from calibration.reliability import cells
 from calibration.reliability.cells import Grid
@@ -92,7 +92,8 @@ def measure(scan: Scanner, question: Question, grid: Grid) -> Measured:
         if grid.resolution < cells.FINE // 16:
             raise InputError(
                 "There are too many segments, columns or label values for one report.\n"
-                "Check --label, or evaluate fewer --by and --probability columns at a time."
+                f"Check {option('label')}, or evaluate fewer "
+                f"{option('by')} and {option('probability')} columns at a time."
             )
         _log.info("Too many totals for the driver: scanning again with wider cells")
         grid = replace(grid, resolution=grid.resolution // 8)
@@ -138,7 +139,7 @@ def _sort_out(scanned: Scanned, question: Question) -> Measured:
         reasons = "".join(f", {count:,} {reason}" for reason, count in excluded.items())
         raise InputError(
             f"There is no row to evaluate: the table has {counted(int(rows.sum()))}{reasons}.\n"
-            "Check the input, --where and the labels."
+            f"Check the input, {option('where')} and the labels."
         )
     assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
     return Measured(
@@ -155,7 +156,7 @@ def _refuse_faults(totals: pd.DataFrame, question: Question) -> None:
             raise InputError(
                 f"Column {shown(name)} is outside [0, 1] in {counted(outside['rows'].sum())}, such "
                 f"as {example}.\nEvaluate a column of probabilities, or make one from these scores "
-                "with calibrate --score-column."
+                f"with calibrate and {option('score-column')}."
             )
     bad = totals[(totals["cell"] == Fault.BAD_WEIGHT) & (totals["column"] == 0)]
     if len(bad):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from calibration import gates, storage
 from calibration.display import Page, exclusions, figures
-from calibration.errors import InputError, counted
+from calibration.errors import InputError, counted, option
 from calibration.model import Model
 from calibration.reliability.bins import Binning
 from calibration.reliability.scan import AUC_TOLERANCE, Measured, Question
@@ -173,10 +173,13 @@ class Report:
         if self._binning == "uniform" and fullest > 0.9 and n_bins > 2:
             notes.append(
                 f"One bin holds {percent(fullest)} of the rows, which hides the curve: "
-                "--binning logit spreads them out."
+                f"{option('binning', 'logit')} spreads them out."
             )
         elif judged[0].rows < 20 * n_bins and n_bins > 5:
-            notes.append("So few rows make a ragged curve: try --bins 5 --binning quantile.")
+            notes.append(
+                "So few rows make a ragged curve: "
+                f"try {option('bins', 5)} with {option('binning', 'quantile')}."
+            )
         return notes
 
     def _page(self) -> Page:

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from calibration import labels, limits, names, storage
-from calibration.errors import InputError, counted, first_line, listed, shown
+from calibration.errors import InputError, counted, first_line, listed, option, shown
 from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.forest.arrays import Forest
@@ -104,7 +104,7 @@ class _OfScoreColumn(Adoption):
         if infinite := int(np.isinf(values).sum()):
             raise InputError(
                 f"Score column {shown(self._name)} is infinite in {counted(infinite)}.\n"
-                "Correct them, or leave them out with --where."
+                f"Correct them, or leave them out with {option('where')}."
             )
         source = ScoreColumn()
         if values.min() < 0 or values.max() > 1:
@@ -140,7 +140,8 @@ class _OfFitted(Adoption):
             raise InputError(
                 f"The forest knows its {converted.n_features} features by position only, and the "
                 f"table offers {len(offered)}: {listed(offered)}.\n"
-                "Put them in training order, and name the other columns with --id or --drop."
+                "Put them in training order, and name the other columns with "
+                f"{option('id')} or {option('drop')}."
             )
         return list(offered)
 
@@ -168,8 +169,8 @@ def _load(location: str | os.PathLike[str]) -> Any:
     if kind is None:
         raise InputError(
             f"{location} is not a LightGBM text model or an XGBoost JSON or UBJSON model.\n"
-            "Write one with the library's save_model. For a leafcal model use --from. leafcal "
-            "opens no pickle."
+            "Write one with the library's save_model. "
+            f"For a leafcal model use {option('from')}. leafcal opens no pickle."
         )
     library: Any = libraries.of_kind(kind)
     try:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibration.errors import InputError, counted
+from calibration.errors import InputError, counted, option
 from calibration.forest.runner import Runner
 from calibration.training.libraries.base import Converted
 
@@ -25,7 +25,7 @@ def check(converted: Converted, matrix: np.ndarray) -> None:
         raise InputError(
             f"leafcal cannot convert this {converted.kind} model exactly: leaves differ in "
             f"{other_leaves.sum():,} of {counted(len(probes))} tried, and scores by up to "
-            f"{gap:.1e}.\nCalibrate a column of its scores instead, with --score-column."
+            f"{gap:.1e}.\nCalibrate a column of its scores instead, with {option('score-column')}."
         )
 
 

@@ -11,6 +11,7 @@ from calibration import artifact, drift
 from calibration.calibrators import ON_LEAVES
 from calibration.calibrators.outputs import Evidence
 from calibration.calibrators.shift import Uncalibrated
+from calibration.errors import option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.labels import Target
@@ -69,7 +70,8 @@ def calibrate(job: Job, design: Design, origin: Origin) -> Model:
     if (_figures(score, design)["auc"] or 0.5) < 0.4:
         _log.warning(
             "Higher scores are positive less often here, and leafcal never reverses a ranking. If "
-            "they stand for the other class, name that one with --positive, or negate the column."
+            f"they stand for the other class, name that one with {option('positive')}, "
+            "or negate the column."
         )
     folds = design.folds(job.options.n_folds(len(design.label)))
     forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from calibration.calibrators import BY_KIND
-from calibration.errors import InputError, shown, suggestion
+from calibration.errors import InputError, option, shown, suggestion
 
 
 class CalibratorOptions(BaseModel):
@@ -32,13 +32,14 @@ def calibrator_options(kind: str, params: Mapping[str, Any]) -> CalibratorOption
     known = CalibratorOptions.model_fields
     if unknown := [name for name in params if name not in known]:
         raise InputError(
-            f"Unknown setting calibrator.params.{unknown[0]}.\n{suggestion(str(unknown[0]), known)}"
+            f"Unknown setting {shown(unknown[0])} in {option('calibrator.params')}.\n"
+            + suggestion(str(unknown[0]), known)
         )
     try:
         return CalibratorOptions(**params)
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(
-            f"Setting calibrator.params.{fault['loc'][0]} is {shown(fault['input'])}.\n"
-            f"{fault['msg']}."
+            f"Setting {fault['loc'][0]} in {option('calibrator.params')} is "
+            f"{shown(fault['input'])}.\n{fault['msg']}."
         ) from None

@@ -120,6 +120,7 @@ def test_calibrate_in_its_three_forms(leafcal, files, model, last_year, this_yea
         ("score", {"route": "direct", "where": "age > 30"}, "filters on more than partition"),
         ("score", {"input": "table:no.such"}, "Cannot read table:no.such"),
         ("score", {"output": "unknown://place/scores"}, "Cannot write unknown:"),
+        ("evaluate", {"probability": "age"}, "Give --model or --probability, not both"),
         ("evaluate", {"gate": "psi<1"}, "unknown metric"),
         ("evaluate", {"by": "customer_id"}, "segments of 'customer_id'"),
     ],

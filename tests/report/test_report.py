@@ -91,7 +91,7 @@ def test_training_rows_are_noticed(model, last_year, this_year):
             table().assign(
                 probability=lambda own: own["probability"] / 100, y=lambda own: own["id"] < 50
             ),
-            "--binning logit",
+            "binning='logit'",
         ),
     ],
 )
@@ -157,3 +157,8 @@ def test_the_page_opens_in_a_browser_and_asks_for_nothing(odd_report, tmp_path):
     ]
     assert sorted(order, key=shown.index) == order
     assert re.search(r'worst first.*?scope="row">([^<]*)', shown, re.DOTALL)[1] == "a`b.c = =1+1"
+
+
+def test_an_error_in_python_speaks_of_arguments(model):
+    with pytest.raises(InputError, match="Give model= or probability=, not both"):
+        calibration.evaluate(table(), "y", model=model, probability="probability")

@@ -214,7 +214,7 @@ def test_labels_that_arrive_later(engine, spark, model, this_year):
         trained.model_id
         == calibration.train(this_year, "churned", id="customer_id", **QUICK).model_id
     )
-    with pytest.raises(InputError, match="--unlabelled negative"):
+    with pytest.raises(InputError, match="unlabelled='negative'"):
         calibration.train(rows, "churned", **joined)
     with pytest.raises(InputError, match="stands twice or more among the labels: 3 keys"):
         calibration.evaluate(rows, label_input=table(pd.concat([labels, labels[:3]])), **on)

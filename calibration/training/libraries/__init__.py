@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from calibration.errors import InputError, shown, suggestion
+from calibration.errors import InputError, option, shown, suggestion
 from calibration.training.libraries.base import Library
 
 KINDS = {
@@ -31,7 +31,8 @@ def unsupported(estimator: object) -> InputError:
     return InputError(
         f"leafcal cannot convert a {type(estimator).__name__}.\n"
         "It takes LightGBM and XGBoost classifiers, and scikit-learn's ExtraTrees, RandomForest "
-        "and AdaBoost.\nFor any other model, calibrate a column of its scores (score_column=)."
+        "and AdaBoost.\nFor any other model, calibrate a column of its scores, "
+        f"with {option('score-column')}."
     )
 
 

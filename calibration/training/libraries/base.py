@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from calibration.errors import InputError, shown, suggestion
+from calibration.errors import InputError, option, shown, suggestion
 from calibration.forest.arrays import Forest
 
 MOST_ROUNDS = 1000
@@ -81,7 +81,8 @@ def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) ->
     for name, value in params.items():
         if name not in known:
             raise InputError(
-                f"Unknown setting forest.params.{name} for {kind}.\n{suggestion(name, known)}"
+                f"Unknown setting {shown(name)} in {option('forest.params')} for {kind}.\n"
+                + suggestion(str(name), known)
             )
         if found.setdefault(known[name], value) != value:
             raise InputError(

@@ -10,7 +10,7 @@ import lightgbm
 import pyarrow as pa
 from lightgbm.basic import _ConfigAliases
 
-from calibration.errors import InputError
+from calibration.errors import InputError, option
 from calibration.features.columns import family
 from calibration.forest import from_lightgbm
 from calibration.spelling import spell
@@ -180,5 +180,5 @@ def _categories(
     raise InputError(
         f"This LightGBM model lists the categories of {len(lists)} pandas columns, and leafcal "
         "cannot tell which columns of this table they are.\nGive those columns as text or as "
-        "categories, or calibrate a column of the model's scores with --score-column."
+        f"categories, or calibrate a column of the model's scores with {option('score-column')}."
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from calibration.errors import InputError
+from calibration.errors import InputError, option
 from calibration.forest import from_xgboost
 from calibration.training.libraries import unsupported
 from calibration.training.libraries.base import (
@@ -125,7 +125,8 @@ def _categories(booster: xgboost.Booster) -> dict[int, list[object]]:
         if values.type == "string" and not values.buffers()[2].to_pybytes().isascii():
             raise InputError(
                 f"XGBoost stores the categories of {name!r} cut short, as they are not ASCII.\n"
-                "Train it on numeric codes, or calibrate a column of its scores (--score-column)."
+                "Train it on numeric codes, or calibrate a column of its scores, "
+                f"with {option('score-column')}."
             )
         found[place] = values.to_pylist()
     return found
