@@ -1,20 +1,59 @@
 """The `leafcal` command line. The files in jobs/ hand it to spark-submit."""
 
+from collections import Counter
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import calibration
 from calibration import console, flags
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+from calibration.errors import shown
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with its status."""
     app(arguments, prog_name="leafcal")
+
+
+def run_job(arguments: Sequence[str]) -> None:
+    """The same, but success returns: a host such as a notebook takes any exit for a failure."""
+    try:
+        main(arguments)
+    except SystemExit as stop:
+        if stop.code:
+            raise
+
+
+class _PlainHelp:
+    def get_help_option(self, ctx: Any) -> Any:
+        help_flag = super().get_help_option(ctx)  # type: ignore[misc]
+        help_flag.metavar = " "  # or its type is shown, as if it took a value
+        return help_flag
+
+
+class _Group(_PlainHelp, TyperGroup):
+    pass
+
+
+class _Command(_PlainHelp, TyperCommand):
+    """A command that notices when a flag that takes one value is given twice."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items():
+            if count > 1 and not flag.multiple and not getattr(flag, "is_flag", False):
+                last = shown(values[str(flag.name)], 200)
+                console.warn(f"{flag.opts[0]} is given {count} times: only {last} counts")
+        return super().parse_args(ctx, args)
+
+
+app = typer.Typer(
+    cls=_Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 
 
 def _run(module: str, name: str, given: dict[str, Any]) -> None:
@@ -42,7 +81,13 @@ def _show_version(asked: bool) -> None:
 def _leafcal(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        typer.Option(
+            "--version",
+            metavar=" ",
+            callback=_show_version,
+            is_eager=True,
+            help="Show the version.",
+        ),
     ] = False,
 ) -> None:
     """Calibrated batch scoring for tree models on Spark. Start with: leafcal demo
@@ -51,7 +96,7 @@ def _leafcal(
     """
 
 
-@app.command()
+@app.command(cls=_Command)
 def train(
     input: str | None = flags.INPUT,
     model: str | None = flags.NEW_MODEL,
@@ -80,7 +125,7 @@ def train(
     _run("fit", "train", locals())
 
 
-@app.command()
+@app.command(cls=_Command)
 def calibrate(
     input: str | None = flags.INPUT,
     model: str | None = flags.NEW_MODEL,
@@ -110,7 +155,7 @@ def calibrate(
     _run("fit", "calibrate", locals())
 
 
-@app.command()
+@app.command(cls=_Command)
 def score(
     input: str | None = flags.INPUT,
     model: str | None = flags.MODEL,
@@ -136,7 +181,7 @@ def score(
     _run("score", "score", locals())
 
 
-@app.command()
+@app.command(cls=_Command)
 def evaluate(
     input: str | None = flags.INPUT,
     report: str | None = flags.REPORT,
@@ -167,13 +212,13 @@ def evaluate(
     _run("evaluate", "evaluate", locals())
 
 
-@app.command()
+@app.command(cls=_Command)
 def inspect(
     model: Annotated[
         str, typer.Option("--model", metavar="PATH", help="A saved model: a path or URI.")
     ],
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON, even on a terminal.")
+        bool, typer.Option("--json", metavar=" ", help="Print JSON, even on a terminal.")
     ] = False,
 ) -> None:
     """Show what a model holds, and how its calibrator was chosen."""
@@ -186,7 +231,7 @@ def inspect(
     raise typer.Exit(console.run(command, as_json=as_json))
 
 
-@app.command()
+@app.command(cls=_Command)
 def demo(
     folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to write.")] = Path(
         "leafcal-demo"
@@ -194,7 +239,10 @@ def demo(
     rows: Annotated[
         int,
         typer.Option(
-            min=200, max=20_000_000, help="Customers to make: half train, half are scored."
+            metavar="N",
+            min=200,
+            max=20_000_000,
+            help="Customers to make: half train, half are scored.",
         ),
     ] = 60_000,
 ) -> None:

@@ -8,7 +8,14 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+)
 from typing import Any
 
 from rich.console import Console
@@ -25,12 +32,22 @@ _log = logging.getLogger("leafcal")
 
 def run(command: Callable[[], Any], *, verbose: bool = False, as_json: bool = False) -> int:
     """Run a command that gives a result with `data` and `page`, and give the exit status."""
-    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+    with _own_stderr():
         return _run(command, verbose, as_json)
+
+
+def warn(message: str) -> None:
+    """Warn before a command has begun."""
+    with _own_stderr(), _progress():
+        _log.warning("%s", message)
+
+
+def _own_stderr() -> AbstractContextManager[Any]:
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        return nullcontext()
     from calibration.spark.session import JvmStderr
 
-    with redirect_stderr(JvmStderr()):
-        return _run(command, verbose, as_json)
+    return redirect_stderr(JvmStderr())
 
 
 def _run(command: Callable[[], Any], verbose: bool, as_json: bool) -> int:

@@ -1,6 +1,8 @@
 """A command's settings. Flags beat `--set`, which beats the settings file."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, get_args
@@ -13,6 +15,7 @@ from calibration.sample import MAX_ROWS
 
 Names = Annotated[tuple[str, ...], BeforeValidator(settings_file.as_items)]
 Params = dict[str, Annotated[Any, BeforeValidator(settings_file.as_typed)]]
+_log = logging.getLogger("leafcal")
 
 
 class _Section(BaseModel):
@@ -117,8 +120,11 @@ def gather(
 ) -> Settings:
     """Merge a settings file's content, `key=value` assignments, and the flags that were given."""
     merged: dict[str, Any] = {}
-    for source in (file, *map(_assignment, assignments), flags):
-        flat = dict(_flatten(source))
+    assigned = [dict(_flatten(_assignment(text))) for text in assignments]
+    for key, count in Counter(key for flat in assigned for key in flat).items():
+        if count > 1:
+            _log.warning("--set gives %s %d times: only the last counts", key, count)
+    for flat in (dict(_flatten(file)), *assigned, dict(_flatten(flags))):
         for rivals in (own for own in _RIVALS if flat.keys() & own):
             merged = {key: value for key, value in merged.items() if key not in rivals}
         merged |= flat

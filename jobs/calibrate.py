@@ -2,7 +2,7 @@
 
 import sys
 
-from calibration.cli import main
+from calibration.cli import run_job
 
 if __name__ == "__main__":
-    main(["calibrate", *sys.argv[1:]])
+    run_job(["calibrate", *sys.argv[1:]])

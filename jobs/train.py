@@ -2,7 +2,7 @@
 
 import sys
 
-from calibration.cli import main
+from calibration.cli import run_job
 
 if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
+    run_job(["train", *sys.argv[1:]])

@@ -89,3 +89,8 @@ def test_any_text_gives_a_value_or_an_input_error(key, text, other):
             assert isinstance(attempt(), Settings)
     with suppress(InputError):
         assert gates.parse([text], ["ece"])[0].metric == "ece"
+
+
+def test_a_key_that_is_set_twice_warns(caplog):
+    assert from_file("seed: 1", "seed=2", "seed=3").seed == 3
+    assert caplog.messages == ["--set gives seed 2 times: only the last counts"]
