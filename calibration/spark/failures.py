@@ -2,13 +2,13 @@
 
 import re
 
-from py4j.protocol import Py4JNetworkError
 from pyspark.errors import AnalysisException, PythonException
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from calibration.errors import InputError, first_line
 from calibration.features import StrayTextError
+from calibration.storage.outages import is_outage
 
 _OURS = re.compile(
     r"^calibration\.[\w.]+\.(InputError|StrayTextError): (.*(?:\n\S.*){0,3})", re.MULTILINE
@@ -20,10 +20,6 @@ _BAD_DATA = re.compile(
     r"FAILED_READ_FILE|CANNOT_READ_FILE|MALFORMED_RECORD|CAST_INVALID_INPUT|DIVIDE_BY_ZERO"
     r"|is not a Parquet file|Parquet column cannot be converted|Unexpected end of input stream"
     r"|Encountered error while reading file|Could not read footer"
-)
-_OUTAGE = re.compile(
-    "ExecutorLostFailure|OutOfMemoryError|ConnectException|SocketTimeoutException|SafeModeException"
-    "|SparkContext was shut down|No space left on device"
 )
 
 
@@ -43,11 +39,6 @@ def gist(error: BaseException) -> str:
 def refusal(message: str) -> Column:
     """An expression that stops its job with an error that `as_input_error` finds again."""
     return F.raise_error(f"\n{InputError.__module__}.InputError: {message}\n\n")
-
-
-def is_outage(error: BaseException) -> bool:
-    """Whether the cluster failed, so that the same input may well work on another try."""
-    return isinstance(error, ConnectionError | Py4JNetworkError) or bool(_OUTAGE.search(str(error)))
 
 
 def as_input_error(error: BaseException) -> InputError | None:

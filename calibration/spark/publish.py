@@ -14,11 +14,11 @@ from pyspark.sql import types as T
 from calibration.errors import InputError, counted, first_line, listed
 from calibration.spark.catalog import Table
 from calibration.spark.conform import conformed
-from calibration.spark.failures import is_outage
 from calibration.spark.source import Location, literal, table_name
 from calibration.spark.swap import Swap, refuse_existing
 from calibration.spark.write import WorkerWrite, Writer
 from calibration.storage.hadoop import HadoopFiles
+from calibration.storage.outages import is_outage
 
 MARKER = "_LEAFCAL"  # holds the summary, and shows that a folder is leafcal's to replace
 _HARMLESS = re.compile(

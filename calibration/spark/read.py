@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from calibration.errors import InputError, first_line, shown
 from calibration.spark import csv, nanoseconds
-from calibration.spark.failures import gist, is_outage
+from calibration.spark.failures import gist
 from calibration.spark.source import (
     FILE_FORMATS,
     Expected,
@@ -22,6 +22,7 @@ from calibration.spark.source import (
     table_name,
 )
 from calibration.storage.hadoop import Entry, HadoopFiles
+from calibration.storage.outages import is_outage
 
 _log = logging.getLogger("leafcal")
 

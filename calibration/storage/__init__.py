@@ -16,6 +16,7 @@ from calibration import limits
 from calibration.errors import InputError, first_line
 from calibration.storage import hadoop
 from calibration.storage.arrow import ArrowFiles
+from calibration.storage.outages import is_outage
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -93,4 +94,6 @@ def _files(location: Location, action: str) -> Iterator[tuple[_Files, str]]:
         else:
             yield ArrowFiles.of(text)
     except OSError as error:
+        if is_outage(error):
+            raise
         raise InputError(f"Cannot {action} {location}: {first_line(error)}") from error

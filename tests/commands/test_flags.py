@@ -1,14 +1,17 @@
 """The command line itself, with no Spark."""
 
+import errno
 import json
 import runpy
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
 
 from calibration import cli
+from calibration.storage.arrow import ArrowFiles
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
@@ -36,3 +39,19 @@ def test_help_shows_no_python_types(command):
     shown = CliRunner().invoke(cli.app, [*command, "--help"]).output
     assert "--help" in shown
     assert not any(word in shown for word in ("<bool>", "<int", "<str>"))
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (ConnectionRefusedError(), 1),
+        (OSError(errno.EIO, "the disk fails"), 1),
+        (OSError("AWS Error SLOW_DOWN during HeadObject operation"), 1),
+        (OSError("org.apache.hadoop.ipc.StandbyException: not the active node"), 1),
+        (PermissionError(errno.EACCES, "Permission denied"), 2),
+    ],
+)
+def test_an_outage_while_a_model_loads_is_worth_a_retry(error, status, files, monkeypatch):
+    monkeypatch.setattr(ArrowFiles, "read", Mock(side_effect=error))
+    with pytest.raises(SystemExit, match=str(status)):
+        cli.main(["inspect", "--model", str(files["model"])])
