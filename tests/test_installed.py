@@ -152,3 +152,14 @@ def test_a_terminal_gets_progress_and_a_table(files, tmp_path):
     assert b"Scored 2,000 rows" in shown
     assert b" tasks" in shown
     assert not any(word in shown for word in (b"INFO", b"WARN", b"Traceback", b'"rows"'))
+
+
+def test_the_setting_for_the_workers_python_is_obeyed(files, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\ntouch {tmp_path}/used\nexec {sys.executable} "$@"')
+    python.chmod(0o755)
+    flags = ["--input", files["input"], "--model", files["model"], "--output", "out"]
+    flags += ["--set", f"spark.pyspark.python={python}"]
+    outcome = run(sys.executable, "-m", "calibration", "score", *flags, cwd=tmp_path)
+    assert outcome.returncode == 0, outcome.stderr
+    assert (tmp_path / "used").exists()

@@ -52,8 +52,10 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
     if str(conf.get("spark.master")).startswith("local"):
         for key, value in _LOCAL_DEFAULTS.items():
             conf.setIfMissing(key, value)
-        if not conf.contains("spark.pyspark.python"):
-            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if workers_python := conf.get("spark.pyspark.python"):
+        # pyspark reads the variable alone: it is spark-submit that turns the setting into it.
+        os.environ["PYSPARK_PYTHON"] = workers_python
     if catalog:
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     if not _is_submitted() and "spark.app.name" not in settings:
