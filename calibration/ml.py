@@ -15,7 +15,7 @@ from pyspark.ml.util import (
     MLReadable,
     MLWritable,
 )
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from calibration import api, names
@@ -29,6 +29,11 @@ _INNER = "__leafcal_"
 
 def _param(name: str, doc: str, convert: Any = None) -> Param[Any]:
     return Param(Params._dummy(), name, doc, convert)
+
+
+def _vector(negative: Column, positive: Column) -> Column:
+    """Null where there is no score: a vector cannot hold one."""
+    return F.when(positive.isNotNull(), array_to_vector(F.array(negative, positive)))
 
 
 class _Columns(
@@ -151,8 +156,8 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
         probability = F.col(f"{_INNER}probability")
         logit = F.log((probability + 1e-300) / (1 - probability + 1e-300))
         added = {
-            self.getRawPredictionCol(): array_to_vector(F.array(-logit, logit)),
-            self.getProbabilityCol(): array_to_vector(F.array(1 - probability, probability)),
+            self.getRawPredictionCol(): _vector(-logit, logit),
+            self.getProbabilityCol(): _vector(1 - probability, probability),
             self.getPredictionCol(): (probability > self.getThreshold()).cast("double"),
         }
         if clashes := [name for name in added if names.has(dataset.columns, name)]:

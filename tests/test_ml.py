@@ -8,6 +8,7 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import VectorAssembler
 from sklearn.metrics import roc_auc_score
 
+import calibration
 from calibration import CalibratedForest, CalibratedForestModel
 
 QUICK = {"forestParams": {"n_estimators": 10}, "calibrator": "platt", "labelCol": "churned"}
@@ -46,3 +47,11 @@ def test_plain_columns_and_params(spark, files, model, this_year):
     assert scored.columns == [*rows.columns, "probability", "prediction"]
     assert_allclose(probabilities(scored), expected, rtol=0, atol=1e-12)
     assert scored.where("prediction = 1").count() == (expected > 0.2).sum()
+
+
+def test_a_null_score_gives_null_predictions(spark, files, this_year):
+    model = calibration.calibrate(this_year, "churned", positive=0, score_column="satisfaction")
+    scored = CalibratedForestModel(model).transform(spark.read.parquet(str(files["input"])))
+    added = scored.sort("customer_id").select("rawPrediction", "probability", "prediction")
+    nulls = [[value is None for value in row] for row in added.collect()]
+    assert nulls == [[missing] * 3 for missing in this_year["satisfaction"].isna()]
