@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from calibration.errors import InputError
 from calibration.model import Model
 from calibration.spark import compat
 from calibration.spark.shipping import ship
@@ -24,12 +25,21 @@ def register(session: SparkSession, name: str, model: Model) -> None:
         scorer = shipped.scorer
         return pa.array(scorer.predict(scorer.read(rows), len(rows))[1], from_pandas=True)
 
+    def require_struct(rows: object) -> None:
+        if not isinstance(rows, pa.StructArray | pd.DataFrame):
+            raise InputError(
+                f"The function {name} takes one struct that holds the features.\n"
+                f"Call it as {name}(struct(*))."
+            )
+
     def with_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         for rows in batches:
+            require_struct(rows)
             yield probability(pa.RecordBatch.from_struct_array(rows))
 
     def with_pandas(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         for rows in batches:
+            require_struct(rows)
             # pandas is handed timestamps as the session's clock shows them.
             for column in rows.select_dtypes("datetime"):
                 clock = rows[column].dt

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pyspark.errors import PythonException
 from pyspark.sql import functions as F
 
 import calibration
@@ -124,6 +125,13 @@ def test_the_sql_function(either_udf, spark, rows, model, this_year):
     expected = model.predict(this_year)["probability"]
     assert_allclose(scored.toPandas()["p"], expected, rtol=0, atol=1e-12)
     assert rows.selectExpr("avg(churn(struct(*)))").first()[0] == pytest.approx(expected.mean())
+
+
+@pytest.mark.parametrize("arguments", ["age", "age, plan"])
+def test_the_sql_function_asks_for_a_struct(arguments, either_udf, spark, rows, model):
+    calibration.register(spark, "churn", model)
+    with pytest.raises(PythonException, match=r"Call it as churn\(struct\(\*\)\)"):
+        rows.selectExpr(f"churn({arguments})").first()
 
 
 def test_faults_in_the_schema_are_named_before_any_scan(rows, model):
