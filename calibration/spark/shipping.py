@@ -3,6 +3,7 @@
 import atexit
 import hashlib
 import io
+import logging
 import shutil
 import tempfile
 import zipfile
@@ -16,11 +17,14 @@ from weakref import WeakSet
 
 from pyspark.sql import SparkSession
 
+import calibration
 from calibration.batches import BatchScorer
+from calibration.errors import first_line
 from calibration.model import Model
 from calibration.spark.compat import is_classic
 
 _supplied: WeakSet[Any] = WeakSet()
+_log = logging.getLogger("leafcal")
 
 
 def ship(session: SparkSession, model: Model, *, leaves: bool, watch: Any = None) -> BatchScorer:
@@ -30,11 +34,23 @@ def ship(session: SparkSession, model: Model, *, leaves: bool, watch: Any = None
         if classic:
             session.sparkContext.addPyFile(_code_file())
         else:
-            session.addArtifacts(_code_file(), pyfile=True)
+            _offer_code(session)
         _supplied.add(owner)
     carrier = session.sparkContext.broadcast(model._scorer) if classic else model._scorer
     edges = model._record.baseline.probability_edges
     return BatchScorer(model.model_id, carrier, leaves, watch, edges)
+
+
+def _offer_code(session: SparkSession) -> None:
+    """Some Connect servers take no files. They can still score if leafcal is installed on them."""
+    try:
+        session.addArtifacts(_code_file(), pyfile=True)
+    except Exception as error:  # the class depends on the client's version and on the server
+        _log.warning(
+            "The server did not take leafcal's code, so it needs leafcal %s installed: %s",
+            calibration.__version__,
+            first_line(error),
+        )
 
 
 @cache

@@ -1,6 +1,7 @@
 """Run by test_connect.py in a process of its own, which a Connect session needs."""
 
 import sys
+from unittest.mock import Mock
 
 import pandas as pd
 from pyspark.sql import SparkSession
@@ -43,6 +44,12 @@ def main(rows_path, model_path):
     pd.testing.assert_frame_equal(report.table, local_report.table, rtol=1e-7)
     for frame in (report.bins, report.table, calibration.score(rows.toPandas(), model)):
         frame.to_parquet("frame.parquet")
+
+    # A server that takes no files, and that has leafcal installed.
+    bare = SparkSession.builder.remote(f"sc://{spark.client._builder.endpoint}").create()
+    bare.addArtifacts = Mock(side_effect=NotImplementedError("add artifacts"))
+    total = calibration.score(bare.read.parquet(rows_path), model).groupBy().sum("probability")
+    assert abs(total.first()[0] - expected["probability"].sum()) < 1e-9
     spark.stop()
     print("connect agrees")
 
