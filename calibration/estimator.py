@@ -19,6 +19,8 @@ from sklearn.utils.validation import (
 from calibration import api
 from calibration.errors import InputError
 from calibration.sample import MAX_ROWS
+from calibration.spelling import spell
+from calibration.training import class_weights
 
 _LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
 
@@ -71,18 +73,30 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         added = {_LABEL: label, _WEIGHT: _check_sample_weight(sample_weight, label)}
         if groups is not None:
             added[_GROUP] = np.asarray(groups)
-        settings = self.get_params(deep=False)
-        if isinstance(weights := getattr(self.forest, "class_weight", None), dict):
-            coded = {code: weights.get(own, 1) for code, own in enumerate(self.classes_)}
-            settings["forest"] = clone(self.forest).set_params(class_weight=coded)
         self.model_ = api.train(
             table.assign(**added),
             _LABEL,
             weight=_WEIGHT,
             id=None if groups is None else _GROUP,
-            **settings,
+            **self._settings(),
         )
         return self
+
+    def _settings(self) -> dict[str, Any]:
+        """`train` is handed labels of 0 and 1, so class weights must name those."""
+        negative, positive = map(spell, self.classes_.tolist())
+
+        def means_positive(value: object) -> bool | None:
+            return {negative: False, positive: True}.get(spell(value))
+
+        settings = self.get_params(deep=False)
+        if self.forest_params:
+            weights = class_weights.recoded(self.forest_params, means_positive)
+            settings["forest_params"] = {**self.forest_params, **weights}
+        if hasattr(self.forest, "get_params"):
+            weights = class_weights.recoded(self.forest.get_params(), means_positive)
+            settings["forest"] = clone(self.forest).set_params(**weights)
+        return settings
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

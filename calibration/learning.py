@@ -19,7 +19,7 @@ from calibration.labelling import Labelling, engine_of
 from calibration.labels import StrayLabelError, Target
 from calibration.model import Model
 from calibration.names import OneOrMany
-from calibration.training import adopting, fitting, growing
+from calibration.training import adopting, class_weights, fitting, growing
 from calibration.training.fitting import Job
 from calibration.training.options import CalibratorOptions, calibrator_options
 
@@ -70,7 +70,11 @@ class Learning:
         ]
         _refuse_words(table, features)
         recipe = growing.recipe(forest, dict(params or {}), job.seed, len(job.sample.label))
-        growing.recode_class_weight(recipe, job.sample.positive)
+        for estimator in recipe.estimators:
+            weights = class_weights.recoded(
+                estimator.get_params(), job.sample.classes.means_positive
+            )
+            estimator.set_params(**weights)
         # An estimator of the user's is fitted as they would fit it, on their rows in their order.
         keep_order = isinstance(table, pd.DataFrame) and not isinstance(forest, str)
         with _repeatably():

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from calibration import labels, limits
 from calibration.errors import InputError, counted, option, shown
-from calibration.labels import Target
+from calibration.labels import Classes, Target
 from calibration.record import Sampling
 
 MAX_ROWS = 1_000_000
@@ -29,7 +29,7 @@ class Sample:
     label: np.ndarray
     weight: np.ndarray
     ids: np.ndarray | None
-    positive: str
+    classes: Classes
     sampling: Sampling
 
     @property
@@ -127,7 +127,7 @@ class Census:
         for reason, count in sampling.excluded.items():
             _log.warning("Left out %s: %s", counted(count), reason)
         _log.info("The sample holds %s of %s", f"{len(label):,}", counted(self.table_rows))
-        return Sample(columns, label, weight, ids, self.classes.positive, sampling)
+        return Sample(columns, label, weight, ids, self.classes, sampling)
 
 
 def refuse_coarse_ids() -> InputError:

@@ -162,6 +162,23 @@ def test_labels_as_people_type_them(labels):
     assert base_rate(labels) == 0.25
 
 
+@pytest.mark.parametrize(
+    ("event", "other"), [("F", "N"), ("N", "F"), ("T", "Y"), ("F", 0), ("no", "false")]
+)
+def test_two_values_stay_two_classes_though_both_could_mean_no(event, other):
+    assert base_rate([event, other, other, other], positive=event) == 0.25
+
+
+def test_letters_that_could_be_one_class_or_two():
+    assert base_rate(["N"] * 4, positive="F") == 0
+    assert base_rate(["Y", "N", "F", "T"]) == 0.5
+    assert base_rate(["no", "N", "0"], positive="yes") == 0
+    with pytest.raises(InputError, match="Say which value is the event"):
+        base_rate(["F", "N"])
+    with pytest.raises(InputError, match="two classes, not 3"):
+        base_rate(["F", "N", "Y"], positive="F")
+
+
 def test_other_labels_need_a_positive_value():
     for labels, positive in (["Churn ", "stay", "STAY", "stay"], "churn"), ([2, 1, 1, 1], "2.0"):
         with pytest.raises(InputError, match=r"(?s)\(3 rows\), .*\(1 row\).*positive="):

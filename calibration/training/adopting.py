@@ -11,7 +11,7 @@ import pyarrow as pa
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from calibration import labels, limits, names, storage
+from calibration import limits, names, storage
 from calibration.errors import InputError, counted, first_line, listed, option, shown
 from calibration.features import Feature
 from calibration.features.columns import family
@@ -76,7 +76,7 @@ class _OfModel(Adoption):
     def _origin(self, design: Design, job: Job) -> Origin:
         scorer, record = self.parent._scorer, self.parent._record
         source, correction = scorer.source, record.score_correction
-        if isinstance(source, Forest) and not labels.same(record.positive, job.sample.positive):
+        if isinstance(source, Forest) and not job.sample.classes.means_positive(record.positive):
             # The other class, or the same one under another name: the scores show which.
             score, _ = design.predict(scorer)
             if score[design.label].mean() < score[~design.label].mean():
@@ -158,7 +158,7 @@ class _OfFitted(Adoption):
     def _origin(self, design: Design, job: Job) -> Origin:
         exactness.check(self._converted, design.rows.matrix)
         forest = self._converted.forest
-        if self._classes and labels.same(self._classes[0], job.sample.positive):
+        if self._classes and job.sample.classes.means_positive(self._classes[0]):
             forest = forest.for_other_class()
         return Origin(forest, self._converted.kind, {})
 

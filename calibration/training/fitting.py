@@ -99,7 +99,7 @@ def _finish(
     figures = {name: _figures(own, design) for name, own in held_out.items() if own is not None}
     record = Record(
         label=job.target.label,
-        positive=job.sample.positive,
+        positive=job.sample.classes.positive,
         ids=job.target.ids,
         weight=job.target.weight,
         seed=job.seed,

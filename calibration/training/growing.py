@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from calibration import labels, limits
+from calibration import limits
 from calibration.calibrators import logistic
 from calibration.errors import InputError, first_line
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.logits import logit, sigmoid
-from calibration.spelling import as_number
 from calibration.training import exactness, libraries
 from calibration.training.design import Design
 from calibration.training.libraries.base import Converted, Recipe, Rows
@@ -62,17 +61,6 @@ def recipe(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> Recip
     if isinstance(trees := found.estimators[0].get_params()["n_estimators"], int):
         limits.check(trees, limits.TREES, "trees", "Ask for fewer.")
     return found
-
-
-def recode_class_weight(own: Recipe, positive: str) -> None:
-    """Class weights name the label's own values, and the forest is handed 0 and 1."""
-    for estimator in own.estimators:
-        if not isinstance(weights := estimator.get_params().get("class_weight"), dict):
-            continue
-        is_word = as_number(str(labels.meaning(positive))) is None
-        if not (is_word and weights.keys() <= {0, 1}):
-            recoded = {int(labels.same(key, positive)): weight for key, weight in weights.items()}
-            estimator.set_params(class_weight={0: 1, 1: 1} | recoded)
 
 
 def grow(own: Recipe, design: Design, folds: list[np.ndarray]) -> Grown:

@@ -205,7 +205,7 @@ def test_a_missing_xgboost_says_how_to_get_it(last_year, monkeypatch):
         train(last_year, forest="xgboost")
 
 
-@pytest.mark.parametrize(("negative", "positive"), [(1, 2), ("no", "yes")])
+@pytest.mark.parametrize(("negative", "positive"), [(1, 2), ("no", "yes"), ("F", "N")])
 def test_class_weights_name_the_labels_own_values(negative, positive, last_year):
     X, y = last_year[["age", "support_calls"]], last_year["churned"].map({0: negative, 1: positive})
     forest = ExtraTreesClassifier(
@@ -218,3 +218,16 @@ def test_class_weights_name_the_labels_own_values(negative, positive, last_year)
     expected = forest.fit(X, y).predict_proba(X)[:, 1]
     assert_allclose(model.predict(X)["score"], expected, 0, 1e-9)
     assert_allclose(classifier.predict_proba(X)[:, 1], expected, 0, 1e-9)
+
+
+@pytest.mark.parametrize(("negative", "positive"), [(1, 2), ("kept", "left")])
+def test_class_weights_among_forest_params(negative, positive, last_year):
+    X, y = last_year[["age", "support_calls"]], last_year["churned"].map({0: negative, 1: positive})
+    params = {"n_estimators": 5, "max_depth": 1, "class_weight": {negative: 9, positive: 1}}
+    classifier = calibration.CalibratedForestClassifier("extra_trees", "none", forest_params=params)
+    expected = ExtraTreesClassifier(**params, random_state=0).fit(X, y).predict_proba(X)[:, 1]
+    assert classifier.fit(X, y).predict_proba(X)[:, 1].mean() == pytest.approx(
+        expected.mean(), rel=0.1
+    )
+    with pytest.raises(InputError, match="class_weight names 'other'"):
+        classifier.set_params(forest_params={"class_weight": {"other": 2}}).fit(X, y)
