@@ -20,7 +20,27 @@ OPEN_ENDED = r"[0-9]+ ?\+|[<>]=? ?[0-9]+"  # the last of a few counts: 3+
 WHOLE_WITH_POINT = r"(-?[0-9]+)\.0+"  # an id that has been through a float
 ZERO_PADDED = r"0[0-9]+"
 ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9]{2}:[0-9]{2}.*)?"
-LOCAL_DATE = r"(?:[0-9]{1,2}[./-]){2}[0-9]{4}(?: .*)?|[0-9]{4}(?:[./][0-9]{1,2}){2}(?: .*)?"
+_DAY, _MONTH = "(?:0?[1-9]|[12][0-9]|3[01])", "(?:0?[1-9]|1[0-2])"
+_YEAR = "(?:[0-9]{2}){1,2}"
+# How months start in English, Dutch, French, German, Italian, Portuguese and Spanish.
+_MONTH_NAME = (
+    "(?:jan|jän|ene|gen|feb|fév|fev|mar|mär|mrz|mrt|maa|apr|avr|abr|may|mai|mag|mei|jun|jui|giu|jul"
+    "|lug|aug|aoû|ago|sep|set|oct|okt|ott|out|nov|dec|déc|dez|dic)[a-zçéû]{0,7}\\.?"
+)
+_NAMED_DAY = rf"{_DAY}(?:st|nd|rd|th|er|\.)?"
+_LOCAL_DAYS = (
+    r"(?:[0-9]{1,2}[./-] ?){2}[0-9]{4}",
+    r"[0-9]{4}(?:[./-] ?[0-9]{1,2}){2}\.?",
+    rf"(?:{_DAY}[/-]{_MONTH}|{_MONTH}[/-]{_DAY})[/-][0-9]{{2}}|[0-9]{{2}}[/-]{_MONTH}[/-]{_DAY}",
+    r"[0-3][0-9]\.[01][0-9]\.[0-9]{2}",  # always padded, unlike a version such as 1.2.10
+    rf"{_NAMED_DAY}(?:[ /-]| de | of )?{_MONTH_NAME}(?:,? |[/-]| de )?{_YEAR}",
+    rf"{_MONTH_NAME}[ /-]{_NAMED_DAY}(?:,? |[/-]|,)(?:[0-9:]{{8}} (?:[a-z]+ )?)?{_YEAR}",
+    rf"[0-9]{{4}}[ /-]?{_MONTH_NAME}[ /-]?{_DAY}",
+    rf"[0-9]{{4}}[年년] ?{_MONTH}[月월] ?{_DAY}[日일]",
+    r"[12][0-9]{3}[01][0-9][0-3][0-9][t ][0-9:]{4,8}z?",
+)
+# A date in any form but ISO's, perhaps between a weekday and a time of day.
+LOCAL_DATE = rf"(?:[a-zé-]{{2,13}}\.?,? )?(?:{'|'.join(_LOCAL_DAYS)})(?:[ ,:t].*)?"
 
 
 def spell(value: object) -> str:

@@ -111,6 +111,22 @@ def test_a_column_that_cannot_be_a_feature_is_named(values, message):
         calibration.train(pd.DataFrame({"odd": values, "y": [0, 1] * 100}), "y", **QUICK)
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("%m/%d/%y", "%d.%m.%y", "%y-%m-%d", "%Y/%m/%d", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"),
+        *("%d%b%Y:%H:%M:%S", "%A, %d %B %Y", "%a %b %d %H:%M:%S %Y", "%d. März %Y", "%Y年%m月%d日"),
+        *("%m/%d/%y %I:%M %p", "%Y%m%dT%H%M%S", "%B %dth, %Y"),
+    ],
+)
+def test_dates_never_become_categories_unasked(pattern):
+    days = pd.date_range("2020-01-01", periods=100, freq="11D").strftime(pattern).tolist()
+    rows = pd.DataFrame({"signup": [*days[:-2], "never", "2020-01-01"] * 2, "y": [0, 1] * 100})
+    with pytest.raises(InputError, match=r"(?s)'signup' holds dates.*dateFormat.*category="):
+        calibration.train(rows, "y", **QUICK)
+    assert calibration.train(rows, "y", category="signup", **QUICK).features == ["signup"]
+
+
 def test_kinds_follow_the_values():
     columns = {
         "kids": ["0", "1", "2", "3+"],
@@ -207,6 +223,7 @@ def test_a_category_is_found_in_another_type(trained, scored):
 
 
 def test_versions_and_open_ended_counts_are_categories():
-    rows = pd.DataFrame({"v": ["1.2.3", "1.4.0"] * 50, "n": ["1"] * 99 + ["3+"], "y": [0, 1] * 50})
+    rows = pd.DataFrame({"v": ["1.2.3", "1.4.10"] * 50, "n": ["1"] * 99 + ["3+"], "y": [0, 1] * 50})
+    rows["sort code"] = ["40-47-84", "12-34-56"] * 50
     features = calibration.train(rows, "y", **QUICK).describe()["features"]
-    assert [feature["kind"] for feature in features] == ["category", "category"]
+    assert [feature["kind"] for feature in features] == ["category"] * 3

@@ -36,11 +36,15 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
         return Feature(name, "number")
     if 2 * pc.sum(matches(text, ISO_TIME)).as_py() > len(text):
         return Feature(name, "time")  # reading it names any stray text
-    if _all_match(distinct, LOCAL_DATE):
+    if 2 * len(dates := text.filter(matches(text, f"{LOCAL_DATE}|{ISO_TIME}"))) > len(text):
+        example = dates.filter(pc.invert(matches(dates, ISO_TIME)))[0]
         raise InputError(
-            f"Column {shown(name)} holds dates such as {shown(distinct[0])}, whose order of day "
-            "and month leafcal will not guess.\nWrite them as 2024-01-31, give a CSV file's "
-            f"pattern as input.options.dateFormat, or leave the column out with {option('drop')}."
+            f"Column {shown(name)} holds dates such as {shown(example)}, whose order of day and "
+            "month "
+            "leafcal will not guess.\nWrite them as 2024-01-31, or give a CSV file's "
+            "pattern as input.options.dateFormat or .timestampFormat.\n"
+            f"If they are only names, use {option('category')}; or leave them out with "
+            f"{option('drop')}."
         )
     if holds_numbers(array):
         return Feature(name, "number")  # reading it names any stray text
