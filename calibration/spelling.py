@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 from decimal import Decimal
 
 import numpy as np
@@ -56,6 +56,13 @@ def spell(value: object) -> str:
         return str(value.date())
     text = unicodedata.normalize("NFC", str(value)).strip()
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+def in_utc(value: object) -> object:
+    """A time with a zone as the same moment in UTC, with none. Any other value is itself."""
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(UTC).replace(tzinfo=None)
+    return value
 
 
 def as_number(text: str) -> Decimal | None:

@@ -210,6 +210,10 @@ def test_other_labels_need_a_positive_value():
     ("trained", "scored"),
     [
         (pd.to_datetime(["2024-01-01", "2024-02-01"]), ["2024-01-01", "2024-02-01"]),
+        (
+            ["2024-01-01 00:00:00-05:00", "2024-01-01 09:00:00-05:00"],
+            pd.to_datetime(["2024-01-01 14:00", "2024-01-01 23:00"]).tz_localize("Asia/Tokyo"),
+        ),
         ([False, True], [0, 1]),
         ([0.1, 0.2], np.float32([0.1, 0.2])),
         (["Z\u00fcrich", "Gen\u00e8ve"], ["Zu\u0308rich", "Gene\u0300ve"]),

@@ -1,6 +1,8 @@
 """One feature, and how any column becomes its numbers."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -22,10 +24,12 @@ from calibration.features.columns import (
     plain_text,
 )
 from calibration.spelling import (
+    ISO_TIME,
     MISSING_WORDS,
     NUMBER,
     NUMBER_LIKE,
     as_number,
+    in_utc,
     spell,
     stray_text_message,
 )
@@ -140,6 +144,10 @@ class Feature:
 
 
 def _value(text: str) -> object:
+    """The number or the moment that a text spells, or None."""
+    if re.fullmatch(ISO_TIME, text.lower()):
+        with suppress(ValueError, OverflowError):
+            return in_utc(datetime.fromisoformat(text))
     return {"true": 1, "false": 0}.get(text, as_number(text))
 
 

@@ -14,6 +14,7 @@ from calibration.spelling import (
     NUMBER_LIKE,
     OPEN_ENDED,
     ZERO_PADDED,
+    in_utc,
     spell,
 )
 
@@ -90,7 +91,8 @@ def _all_match(distinct: pa.Array, pattern: str) -> bool:
 
 def _categories(name: str, array: pa.Array) -> Feature:
     values = distinct_values(array.unique())
-    categories = {spell(value) for value in values if value is not None and value == value} - {""}
+    known = (value for value in values if value is not None and value == value)
+    categories = {spell(in_utc(value)) for value in known} - {""}
     limits.check(
         len(categories),
         limits.CATEGORIES,

@@ -57,6 +57,8 @@ def _sent(feature: Feature, column: Column, kind: T.DataType) -> Column:
     if isinstance(kind, T.NullType):
         return column.cast("float")
     if feature.kind == "category":
+        if isinstance(kind, T.TimestampType):  # pandas would be handed the session's clock
+            return F.date_format(column, "yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX")
         return column.cast("string") if isinstance(kind, T.LongType | T.DecimalType) else column
     if isinstance(kind, T.DecimalType):
         return column.cast("double")

@@ -119,6 +119,17 @@ def test_every_type_trains_and_scores_alike_in_any_zone(typed, either_udf, spark
     assert dict(scored) == dict(zip(frame["id"], model.predict(frame)["probability"], strict=True))
 
 
+def test_a_timestamp_as_a_category_is_the_same_in_any_zone(typed, either_udf, spark, configured):
+    frame, schema, _ = typed
+    options = {"id": "id", "category": ["instant", "clock"], "forest": "extra_trees", **QUICK}
+    model = calibration.train(frame, "y", **options)
+    rows = spark.createDataFrame(frame.to_numpy().tolist(), schema)
+    with configured("spark.sql.session.timeZone", "America/New_York"):
+        assert calibration.train(rows, "y", **options).model_id == model.model_id
+        scored = calibration.score(rows, model).sort("id").select("probability").toPandas()
+    assert_array_equal(scored["probability"], model.predict(frame)["probability"])
+
+
 def test_the_sql_function(either_udf, spark, rows, model, this_year):
     calibration.register(spark, "churn", model)
     scored = spark.sql("SELECT churn(struct(*)) AS p FROM {rows} ORDER BY customer_id", rows=rows)
