@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from calibration.errors import InputError, counted, option, shown
-from calibration.sketch import SEPARATOR
+from calibration.keys import SEPARATOR
 from calibration.spelling import MISSING_WORDS, as_number, spell
 
 # What a label join puts where a row found no label. No file of labels holds these.

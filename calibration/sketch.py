@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from zlib import crc32
 
 SIZE = 256
-SEPARATOR = "\x1f"  # between the parts of an id of several columns
 
 
 def id_hash(text: str) -> int:

@@ -1,6 +1,5 @@
 """Read columns of a pandas frame, join labels to it, and score it."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +10,8 @@ import pyarrow as pa
 from calibration import labels, names
 from calibration.engine import Join
 from calibration.features import Feature, as_arrow, take_columns
+from calibration.keys import SEPARATOR, key_text
 from calibration.model import Model
-from calibration.sketch import SEPARATOR
-from calibration.spelling import WHOLE_WITH_POINT, spell
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -33,12 +31,11 @@ def texts(values: pd.Series) -> np.ndarray:
     if pa.types.is_integer(array.type):
         return np.asarray(array.cast(pa.large_string()).fill_null(""), dtype=object)
     code, distinct = pd.factorize(values)
-    return np.array([*map(_key, distinct.tolist()), ""], dtype=object)[code]
-
-
-def _key(value: object) -> str:
-    whole = re.fullmatch(WHOLE_WITH_POINT, text := spell(value))
-    return whole[1] if whole else text
+    # `tolist` would widen a float32, and 0.1 would become 0.10000000149.
+    distinct_keys = (
+        distinct.to_numpy(np.float32) if array.type == pa.float32() else distinct.tolist()
+    )
+    return np.array([*map(key_text, distinct_keys), ""], dtype=object)[code]
 
 
 def id_texts(frame: pd.DataFrame, ids: Sequence[str]) -> np.ndarray:

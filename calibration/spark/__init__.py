@@ -1,8 +1,9 @@
 """Everything that imports pyspark. These names are the engine for Spark DataFrames."""
 
 from calibration.spark.aggregate import scanner
-from calibration.spark.columns import column_names, first_rows, refuse_words
+from calibration.spark.columns import column_names, refuse_words
 from calibration.spark.join import join_labels
+from calibration.spark.keys import first_rows
 from calibration.spark.sample import draw
 from calibration.spark.udf import score
 

@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 from calibration.reliability import cells, totals
 from calibration.reliability.cells import Arithmetic, Grid
 from calibration.reliability.scan import MOST_TOTALS, Fault, Question, Scanned, Scanner
-from calibration.spark.columns import id_text, named, number
+from calibration.spark.columns import named, number
 from calibration.spark.compat import quietly, to_arrow
+from calibration.spark.keys import id_text
 
 _SPARK = Arithmetic(
     sqrt=F.sqrt,

@@ -1,6 +1,6 @@
 """Users' columns as Spark expressions, whatever their names and types."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,12 +12,10 @@ from pyspark.sql import types as T
 from calibration.errors import counted, shown
 from calibration.features import Feature, StrayTextError
 from calibration.features.columns import Family
-from calibration.sketch import SEPARATOR
 from calibration.spelling import (
     MISSING_WORDS,
     NUMBER,
     NUMBER_LIKE,
-    WHOLE_WITH_POINT,
     stray_text_message,
 )
 
@@ -63,29 +61,6 @@ def number(frame: DataFrame, name: str | None) -> Column:
         truth = F.when(text.isin(*_TRUTH), (text == "true").cast("double"))
         return truth.when(matches(text, NUMBER), text.cast("double"))
     return F.when(~F.isnan(value.cast("double")), value.cast("double"))
-
-
-def key_text(frame: DataFrame, name: str) -> Column:
-    """A key as `spell` writes it, so that 7, 7.0 and "7" are one key; "" for a null."""
-    kind, value = frame.schema[name].dataType, named(name)
-    text = value.cast("string")
-    if isinstance(kind, T.FractionalType):
-        whole = (F.abs(value.cast("double")) < 1e19) & (value % 1 == 0)
-        text = F.when(whole, value.cast("decimal(38,0)").cast("string")).when(~F.isnan(value), text)
-    if family(kind) == "text":
-        text = F.regexp_replace(trimmed(text), f"^{WHOLE_WITH_POINT}$", "$1")
-    if family(kind) == "time":
-        text = F.regexp_replace(text, " 00:00:00$", "")
-    return F.coalesce(text, F.lit(""))
-
-
-def id_text(frame: DataFrame, ids: Iterable[str]) -> Column:
-    return F.concat_ws(SEPARATOR, *(key_text(frame, name) for name in ids))
-
-
-def first_rows(frame: DataFrame, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
-    rows = frame.select(*(key_text(frame, name) for name in columns)).take(count)
-    return [tuple(row) for row in rows]
 
 
 def refuse_words(frame: DataFrame, columns: Sequence[str]) -> None:

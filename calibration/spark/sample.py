@@ -12,8 +12,9 @@ from calibration.features import as_arrow
 from calibration.features.infer import cannot_be_feature
 from calibration.labels import Target
 from calibration.sample import Census, Sample, Tally, refuse_coarse_ids
-from calibration.spark.columns import family, id_text, key_text, named, number
+from calibration.spark.columns import family, named, number
 from calibration.spark.compat import to_arrow
+from calibration.spark.keys import id_text, key_text
 
 _MOST_TALLIES = 1000
 _log = logging.getLogger("leafcal")
