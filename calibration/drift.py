@@ -12,10 +12,11 @@ METRICS = ("rows", "mean_probability", "psi", "max_null_shift", "max_unseen_shar
 _LEAST_SHARE = 1e-4  # stands in for an empty bin's share, whose logarithm PSI needs
 
 
-def decile_edges(probability: np.ndarray) -> tuple[float, ...]:
+def decile_edges(probability: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
     """Inner edges that lie between distinct values, so that rounding moves no tied rows across."""
-    values, counts = np.unique(probability, return_counts=True)
-    last = np.unique(np.searchsorted(np.cumsum(counts), np.arange(1, 10) * len(probability) / 10))
+    values, place = np.unique(probability, return_inverse=True)
+    at_or_below = np.cumsum(np.bincount(place, weight))
+    last = np.unique(np.searchsorted(at_or_below, np.arange(1, 10) * at_or_below[-1] / 10))
     last = last[last < len(values) - 1]
     return tuple(((values[last] + values[last + 1]) / 2).tolist())
 

@@ -99,6 +99,10 @@ class Feature:
             array = array.cast(pa.uint8())
         return array.to_numpy(zero_copy_only=False), 0
 
+    def is_unseen(self, array: pa.Array) -> np.ndarray:
+        """Which rows of a category hold a value that is new to the model."""
+        return np.asarray(_by_distinct_value(array, self._code) == _UNSEEN)
+
     @cached_property
     def _codes(self) -> dict[object, int]:
         """Each category's code by its exact text, its tidied text and, if unique, its value."""

@@ -13,6 +13,7 @@ from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.sample import Sample, hash_text
 from calibration.scorer import Scorer
+from calibration.training import folds
 from calibration.training.libraries.base import Rows
 
 
@@ -25,7 +26,8 @@ class Design:
     weight: np.ndarray
     correction: float
     unseen: np.ndarray  # for each feature, the population's share of categories new to it
-    draw: np.ndarray  # a random number for each row, shared by the rows of an id
+    row_hashes: np.ndarray  # of the features alone
+    draw: np.ndarray  # a random number for each row, shared by the rows of one fold key
 
     @classmethod
     def of(
@@ -35,15 +37,20 @@ class Design:
         n_rows = len(sample.label)
         matrix, unseen = np.empty((n_rows, len(features))), np.zeros(len(features))
         content = pd.util.hash_array(sample.weight) + sample.label
+        row_hashes = np.zeros(n_rows, dtype=np.uint64)
+        population = sample.population_weight()
         for place, feature in enumerate(features):
-            values, new = feature.encode(sample.columns[feature.name])
+            column = sample.columns[feature.name]
+            values, n_unseen = feature.encode(column)
             matrix[:, place] = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one zero
-            unseen[place] = new / n_rows
-            content = pd.util.hash_array(content + pd.util.hash_array(matrix[:, place]))
+            if n_unseen:
+                unseen[place] = np.average(feature.is_unseen(column), weights=population)
+            column_hashes = pd.util.hash_array(matrix[:, place])
+            content = pd.util.hash_array(content + column_hashes)
+            row_hashes = pd.util.hash_array(row_hashes + column_hashes)
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
-        keys = np.arange(n_rows).astype(str).astype(object)
-        if sample.ids is not None:
-            keys = np.where(sample.ids[order] == "", " " + keys, sample.ids[order])
+        ids = None if sample.ids is None else sample.ids[order]
+        keys = folds.fold_keys(ids, row_hashes[order], sample.label[order])
         own = sample.weight[order]
         return cls(
             features=tuple(features),
@@ -52,9 +59,10 @@ class Design:
                 sample.label[order].astype(np.int8),
                 own / own.mean() if np.ptp(own) else None,
             ),
-            weight=_unit_mean(sample.population_weight()[order]),
+            weight=_unit_mean(population[order]),
             correction=sample.correction,
             unseen=unseen,
+            row_hashes=row_hashes[order],
             draw=hash_text(keys, f"fold {seed}"),
         )
 
@@ -74,17 +82,6 @@ class Design:
     def predict(self, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
         values = [self.rows.matrix[:, self.features.index(feature)] for feature in scorer.used]
         return scorer.predict(values, len(self.label))
-
-    def folds(self, wanted: int) -> list[np.ndarray]:
-        """Masks of held-out rows. Ids stay whole, and each fold has both classes; else none."""
-        _, group = np.unique(self.draw, return_inverse=True)
-        rare = self.label if 2 * self.label.sum() <= len(self.label) else ~self.label
-        holds_rare = np.bincount(group, rare) > 0
-        count = min(wanted, int(holds_rare.sum()))
-        # Dealing the groups round, those with the rarer class first, keeps the classes' shares.
-        fold = np.argsort(np.argsort(~holds_rare, kind="stable"))[group] % count
-        masks = [fold == number for number in range(count)]
-        return masks if count > 1 and not any(rare[mask].all() for mask in masks) else []
 
 
 def _unit_mean(weight: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ from calibration.scorer import ScoreColumn, Scorer
 from calibration.sketch import sketch
 from calibration.training import choosing, exactness, growing, leaf_regression
 from calibration.training.design import Design
+from calibration.training.folds import deal
 from calibration.training.libraries.base import Recipe
 from calibration.training.options import CalibratorOptions
 
@@ -58,7 +59,7 @@ def train(job: Job, recipe: Recipe, features: Sequence[Feature], *, keep_order: 
     design = Design.of(job.sample, features, job.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
-    folds = design.folds(job.options.n_folds(len(design.label)))
+    folds = deal(design.draw, design.label, job.options.n_folds(len(design.label)))
     grown = growing.grow(recipe, design, folds)
     origin = Origin(grown.forest, grown.kind, grown.params, design.correction)
     return _finish(job, design, origin, folds, grown.fold_forests, grown.score if folds else None)
@@ -73,7 +74,7 @@ def calibrate(job: Job, design: Design, origin: Origin) -> Model:
             f"they stand for the other class, name that one with {option('positive')}, "
             "or negate the column."
         )
-    folds = design.folds(job.options.n_folds(len(design.label)))
+    folds = deal(design.draw, design.label, job.options.n_folds(len(design.label)))
     forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []
     return _finish(job, design, origin, folds, forests, score)
 
@@ -148,7 +149,7 @@ def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
 
 def _baseline(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) -> Baseline:
     _, probability = design.predict(scorer)
-    edges = drift.decile_edges(probability)
+    edges = drift.decile_edges(probability, design.weight)
     if out_of_fold is not None:
         seen, unseen = (
             design.weight @ row_losses(p, design.label) for p in (probability, out_of_fold)

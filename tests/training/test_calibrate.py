@@ -12,6 +12,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import calibration
 from calibration import InputError
+from calibration.customers import customers
 from calibration.training.libraries import lightgbm as lightgbm_library
 
 NUMBERS = ["age", "tenure_months", "support_calls", "monthly_fee"]
@@ -158,3 +159,17 @@ def test_lightgbm_category_lists_find_their_columns(split_as_categories, last_ye
     fitted.fit(rows, last_year["churned"], categorical_feature=split_as_categories)
     model = calibration.calibrate(rows.assign(y=last_year["churned"]), "y", forest=fitted)
     assert_allclose(model.predict(rows)["score"], fitted.predict_proba(rows)[:, 1], 0, 1e-9)
+
+
+def test_the_baseline_of_a_thinned_sample_is_the_whole_tables(model):
+    rows = customers(30_000, seed=5, first_id=10**6)
+    rows = rows[(rows["churned"] == 0) | (rows["customer_id"] % 8 == 0)].copy()
+    rows.loc[(rows["churned"] == 0) & (rows["age"] > 40), "plan"] = "weekly"
+    child = calibration.calibrate(rows, forest=model, calibrator="shift", max_rows=2000)
+    baseline = child._record.baseline
+    assert baseline.null_share["plan"] == 0
+    assert baseline.unseen_share["plan"] == pytest.approx(
+        (rows["plan"] == "weekly").mean(), abs=0.03
+    )
+    deciles = child.predict(rows)["probability"].quantile(np.arange(1, 10) / 10)
+    assert_allclose(baseline.probability_edges, deciles, rtol=0.1)

@@ -131,6 +131,28 @@ def test_rows_of_one_id_stay_in_one_fold(last_year):
     assert model.describe()["out_of_fold"]["score"]["auc"] < 0.6
 
 
+@pytest.mark.parametrize("copying", ["twice", "thirty times", "positives", "then numbered"])
+def test_copies_of_a_row_stay_in_one_fold(copying, last_year):
+    label = np.random.default_rng(0).random(400) < 0.3
+    noise = last_year[:400].drop(columns="customer_id").assign(churned=label)
+    counts = {"thirty times": 30, "positives": np.where(label, 15, 1)}.get(copying, 2)
+    rows = noise.loc[noise.index.repeat(counts)]
+    if copying == "then numbered":
+        rows = rows.assign(customer_id=np.arange(len(rows)))
+    model = train(rows, id=list(rows.filter(["customer_id"])))
+    assert model.describe()["out_of_fold"]["score"]["auc"] < 0.6
+
+
+@pytest.mark.parametrize("n_shops", [4, 200])
+def test_rows_that_are_equal_by_chance_still_teach(n_shops):
+    random = np.random.default_rng(0)
+    shop = random.integers(n_shops, size=20_000)
+    truth = np.where(shop % 2, 0.8, 0.2)
+    rows = pd.DataFrame({"shop": shop, "y": random.random(len(shop)) < truth})
+    model = calibration.train(rows, "y", category="shop", forest_params={"num_leaves": 4})
+    assert np.abs(model.predict(rows)["probability"] - truth).mean() < 0.04
+
+
 @pytest.mark.parametrize("ids", [{}, {"id": None, "drop": "customer_id"}])
 def test_the_model_id_follows_data_and_seed_but_not_row_order(ids, last_year):
     first = train(last_year, max_rows=1000, **ids)
