@@ -1,12 +1,13 @@
 """Run by test_connect.py in a process of its own, which a Connect session needs."""
 
 import sys
-from unittest.mock import Mock
+from unittest.mock import patch
 
 import pandas as pd
 from pyspark.sql import SparkSession
 
 import calibration
+from calibration.spark import shipping
 
 
 def main(rows_path, model_path):
@@ -25,6 +26,12 @@ def main(rows_path, model_path):
 
     model = calibration.load(model_path)
     expected = calibration.score(local, model)
+    # A server that takes no files, and that has leafcal installed.
+    with patch.object(spark, "addArtifacts", side_effect=NotImplementedError):
+        total = calibration.score(rows, model).groupBy().sum("probability").first()[0]
+    assert abs(total - expected["probability"].sum()) < 1e-9
+    shipping._supplied.clear()
+
     before = spark.conf.getAll
     scored = calibration.score(rows, model)
     assert spark.conf.getAll == before
@@ -44,12 +51,6 @@ def main(rows_path, model_path):
     pd.testing.assert_frame_equal(report.table, local_report.table, rtol=1e-7)
     for frame in (report.bins, report.table, calibration.score(rows.toPandas(), model)):
         frame.to_parquet("frame.parquet")
-
-    # A server that takes no files, and that has leafcal installed.
-    bare = SparkSession.builder.remote(f"sc://{spark.client._builder.endpoint}").create()
-    bare.addArtifacts = Mock(side_effect=NotImplementedError("add artifacts"))
-    total = calibration.score(bare.read.parquet(rows_path), model).groupBy().sum("probability")
-    assert abs(total.first()[0] - expected["probability"].sum()) < 1e-9
     spark.stop()
     print("connect agrees")
 
