@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from calibration import limits
-from calibration.calibrators import ON_LEAVES, Calibrator
+from calibration.calibrators import Calibrator, OnLeaves
 from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
+from calibration.migrations import FORMAT, migrated
 from calibration.record import Record
 from calibration.scorer import ScoreColumn, Scorer
 
-FORMAT = 1
 _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
 _CHECKSUM_BYTES = 32
@@ -33,6 +33,7 @@ class _Header:
     features: tuple[Feature, ...]
     forest: _Link | None
     score_column: ScoreColumn | None
+    ranking: OnLeaves | None
     calibrator: Calibrator
     record: Record
     arrays: dict[str, int]
@@ -49,6 +50,7 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
         features=scorer.features,
         forest=_Link(source.link, source.offset) if isinstance(source, Forest) else None,
         score_column=source if isinstance(source, ScoreColumn) else None,
+        ranking=scorer.ranking,
         calibrator=scorer.calibrator,
         record=record,
         arrays={name: len(array) for name, array in arrays.items()},
@@ -66,6 +68,10 @@ def model_id(data: bytes) -> str:
     return data[-_CHECKSUM_BYTES:].hex()[:16]
 
 
+def format_version(data: bytes) -> int:
+    return int(_PREFIX.unpack_from(data)[1])
+
+
 def from_bytes(data: bytes) -> tuple[Scorer, Record]:
     """Read a model, and refuse one that is damaged or that the kernel could not run safely."""
     from pydantic import TypeAdapter, ValidationError  # executors need no pydantic
@@ -76,15 +82,20 @@ def from_bytes(data: bytes) -> tuple[Scorer, Record]:
     if len(body) < _PREFIX.size or hashlib.sha256(body).digest() != data[-_CHECKSUM_BYTES:]:
         raise InputError("It is damaged or cut short: its checksum does not match.")
     _, version, length = _PREFIX.unpack_from(body)
-    if version != FORMAT:
-        raise InputError(f"It has format {version}, and this leafcal reads {FORMAT}: upgrade.")
+    if not 1 <= version <= FORMAT:
+        raise InputError(
+            f"It has format {version}, and this leafcal reads up to {FORMAT}: upgrade."
+        )
     rest = body[_PREFIX.size :]
     try:
-        header = TypeAdapter(_Header).validate_json(bytes(rest[:length]))
+        described = migrated(json.loads(bytes(rest[:length])), version)
+        header = TypeAdapter(_Header).validate_json(json.dumps(described))
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))[:100]
         raise InputError(f"Its description is malformed at '{place}': {fault['msg']}.") from None
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"Its description is malformed: {first_line(error)}") from None
     try:
         return _scorer(header, _arrays(header.arrays, rest[length:])), header.record
     except (KeyError, ValueError, OverflowError) as error:
@@ -112,15 +123,19 @@ def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
         source = header.score_column
     else:
         raise ValueError("there is neither a forest nor a score column")
-    if (header.calibrator.kind in ON_LEAVES) != (weight is not None):
+    if header.ranking and header.calibrator.reads_leaves:
+        raise ValueError("both the ranking and the calibrator read the leaves")
+    if bool(header.ranking or header.calibrator.reads_leaves) != (weight is not None):
         raise ValueError("the calibrator does not match the leaf weights")
     if weight is not None and not (
         isinstance(source, Forest) and len(weight) == source.n_leaves and (abs(weight) < 1e9).all()
     ):
         raise ValueError("the leaf weights do not match the leaves")
-    if not 0 < getattr(header.calibrator, "padding", 0.5) < 1:
+    if not all(
+        0 < getattr(stage, "padding", 0.5) < 1 for stage in (header.ranking, header.calibrator)
+    ):
         raise ValueError("the calibrator's padding is out of range")
     names, baseline = {feature.name for feature in header.features}, header.record.baseline
     if not names <= baseline.null_share.keys() & baseline.unseen_share.keys():
         raise ValueError("the baseline lacks a feature")
-    return Scorer(header.features, source, weight, header.calibrator)
+    return Scorer(header.features, source, weight, header.calibrator, header.ranking)

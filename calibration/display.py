@@ -80,9 +80,11 @@ def model_page(model: Mapping[str, Any]) -> Page:
     """Lay out what `Model.describe` gives."""
     forest, calibrator, sample = model["forest"], model["calibrator"], model["sample"]
     size = f", {counted(forest['trees'], 'tree')}, {forest['leaves']:,} leaves"
+    start = calibrator["starts_from"]
+    on_top = "" if start == "score" else f" on top of the parent's {start}"
     lines = [
         f"Forest: {forest['kind']}{size if forest['trees'] else ''}.",
-        f"Calibrator: {calibrator['kind']} (asked for {calibrator['requested']}).",
+        f"Calibrator: {calibrator['kind']}{on_top} (asked for {calibrator['requested']}).",
         f"Label: {model['label']} = {model['positive']}. Id: {', '.join(model['id']) or 'none'}.",
         f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}, "
         f"{sample['positives']:,} positive. {exclusions(sample['excluded'])}",
@@ -95,9 +97,10 @@ def model_page(model: Mapping[str, Any]) -> Page:
             lines.append(f"{title} ({len(own)}): {', '.join(own[:40])}{more}.")
     parts: list[str | pd.DataFrame] = ["\n".join(lines)]
     if calibrator["candidates"]:
+        chosen = calibrator["kind"] + " on the parent" * bool(on_top)
         losses = {
-            f"{kind} (chosen)" if kind == calibrator["kind"] else kind: loss
-            for kind, loss in calibrator["candidates"].items()
+            f"{name} (chosen)" if name == chosen else name: loss
+            for name, loss in calibrator["candidates"].items()
         }
         parts.append(figures({"out-of-fold log loss": losses}))
     if model["out_of_fold"]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from calibration import limits, names
-from calibration.calibrators import ON_LEAVES
+from calibration.calibrators import BY_KIND
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
@@ -82,7 +82,8 @@ class Learning:
 
     def calibrate(self, table: Any, adoption: adopting.Adoption) -> Model:
         parent = adoption.parent
-        if adoption.is_score_column and self.calibrator in ON_LEAVES:
+        method = BY_KIND.get(self.calibrator)
+        if adoption.is_score_column and method and method.reads_leaves:
             raise InputError(
                 f"{self.calibrator} reads a forest's leaves, and a column of scores has none.\n"
                 "Choose auto, platt, beta, shift or isotonic."

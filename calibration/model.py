@@ -88,7 +88,7 @@ class Model:
         used = {feature.name for feature in scorer.used}
         return {
             "model_id": self.model_id,
-            "format": artifact.FORMAT,
+            "format": artifact.format_version(self._data),
             "parent": record.parent,
             "label": record.label,
             "positive": record.positive,
@@ -114,6 +114,7 @@ class Model:
             },
             "calibrator": {
                 "kind": scorer.calibrator.kind,
+                "starts_from": scorer.ranking.kind if scorer.ranking else "score",
                 "requested": record.choice.requested,
                 "params": dict(record.choice.params),
                 "candidates": dict(record.choice.candidates),

@@ -59,3 +59,5 @@ class Record:
     choice: Choice
     baseline: Baseline
     id_sketch: tuple[int, ...]
+    row_sketch: tuple[int, ...]  # of the rows that the forest was grown on, where leafcal grew it
+    monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in

@@ -1,13 +1,13 @@
 """Features, forest and calibrator: all that an executor needs to turn columns into scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from calibration.calibrators import Calibrator
+from calibration.calibrators import Calibrator, OnLeaves
 from calibration.calibrators.outputs import Outputs
 from calibration.errors import InputError, shown
 from calibration.features import Feature, Table, take_columns
@@ -41,12 +41,17 @@ class ScoreColumn:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """`values`, below, holds the numbers of the `used` features, in that order."""
+    """`values`, below, holds the numbers of the `used` features, in that order.
+
+    `ranking` is a parent's regression on the leaves. Where there is one, the calibrator starts
+    from its probability and not from the forest's score.
+    """
 
     features: tuple[Feature, ...]
     source: Forest | ScoreColumn
     leaf_weight: np.ndarray | None
     calibrator: Calibrator
+    ranking: OnLeaves | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is cached: each process builds its own."""
@@ -91,7 +96,14 @@ class Scorer:
     def predict(self, values: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score and probability."""
         outputs = self.outputs(values, n_rows)
-        return outputs.score, self.calibrator.apply(outputs)
+        ranked = replace(outputs, score=self.ranking.apply(outputs)) if self.ranking else outputs
+        return outputs.score, self.calibrator.apply(ranked)
+
+    def leaf_ranking(self) -> "Scorer | None":
+        """The part of this scorer that orders rows otherwise than the forest, if it has one."""
+        if self.ranking:
+            return replace(self, calibrator=self.ranking, ranking=None)
+        return self if self.calibrator.reads_leaves else None
 
     def leaves(self, values: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
         """Rows x trees, in the library's own numbers."""

@@ -17,3 +17,11 @@ def id_hash(text: str) -> int:
 
 def sketch(ids: Iterable[str], earlier: Iterable[int] = ()) -> tuple[int, ...]:
     return tuple(heapq.nsmallest(SIZE, {*map(id_hash, filter(None, ids)), *earlier}))
+
+
+def overlap_warning(met: int, size: int) -> str:
+    """What to say of rows that hold `met` of the `size` ids of a model's sketch."""
+    return (
+        f"These rows include about {met / size:.1%} of the ids that the model was trained on. "
+        "Figures on training rows mislead; the same customers in a later period are fine."
+    )

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 import calibration
-from calibration.artifact import FORMAT
 from calibration.customers import customers
+from calibration.migrations import FORMAT
 
 SAVED = Path(__file__).parents[1] / "tests/saved"
 SMALL = {"n_estimators": 4, "max_depth": 4}
@@ -49,6 +49,10 @@ def main() -> None:
     }
     models["score_column-platt"] = calibration.calibrate(
         seen, "churned", score_column="support_calls", calibrator="platt"
+    )
+    later = table(2000, 2).assign(customer_id=lambda rows: rows["customer_id"] + 10**6)
+    models["xgboost-platt-on-blend"] = calibration.calibrate(
+        later, forest=models["xgboost-blend"], calibrator="platt"
     )
     for name, model in models.items():
         if not (path := SAVED / f"format-{FORMAT}/{name}.model").exists():

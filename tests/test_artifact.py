@@ -64,7 +64,7 @@ def test_loading_and_predicting_import_neither_spark_nor_a_training_library(file
         (pickle.dumps, "not a leafcal model"),
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:9000] + bytes([data[9000] ^ 1]) + data[9001:], "checksum"),
-        (lambda data: sealed(data[:8] + b"\x02" + data[9:-32]), "format 2.*upgrade"),
+        (lambda data: sealed(data[:8] + b"\x63" + data[9:-32]), "format 99.*upgrade"),
         (lambda data: sealed(data[:-40]), "malformed"),
     ],
 )

@@ -11,4 +11,4 @@ from calibration.calibrators.shift import Shift, Uncalibrated
 # Simplest first, which is the order in which `auto` settles a near tie.
 Calibrator: TypeAlias = Uncalibrated | Shift | Platt | Beta | Isotonic | LeafRegression | Blend
 BY_KIND: dict[str, type[Calibrator]] = {method.kind: method for method in get_args(Calibrator)}
-ON_LEAVES = ("leaf_lr", "blend")
+OnLeaves: TypeAlias = LeafRegression | Blend

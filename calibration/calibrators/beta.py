@@ -6,17 +6,20 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
+from calibration.calibrators.method import Method
 from calibration.calibrators.outputs import Evidence, Outputs
 from calibration.logits import inside, sigmoid
 
 
 @dataclass(frozen=True)
-class Beta:
+class Beta(Method):
     low_slope: float
     high_slope: float
     intercept: float
     padding: float
     kind: Literal["beta"] = "beta"
+
+    least_rows = 20
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:

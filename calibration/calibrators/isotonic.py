@@ -5,17 +5,21 @@ from typing import Literal, Self
 
 import numpy as np
 
+from calibration.calibrators.method import Method
 from calibration.calibrators.outputs import Evidence, Outputs, UnfitError
 from calibration.logits import inside
 
 
 @dataclass(frozen=True)
-class Isotonic:
+class Isotonic(Method):
     """Straight lines join the steps, and the end steps go on to 0 and to 1."""
 
     scores: tuple[float, ...]
     rates: tuple[float, ...]
     kind: Literal["isotonic"] = "isotonic"
+
+    least_rows = 3
+    in_auto = False
 
     def __post_init__(self) -> None:
         if not 0 < len(self.scores) == len(self.rates):

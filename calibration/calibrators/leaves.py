@@ -9,17 +9,21 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
+from calibration.calibrators.method import Method
 from calibration.calibrators.outputs import Evidence, Outputs
 from calibration.logits import inside, logit, sigmoid
 
 
 @dataclass(frozen=True)
-class LeafRegression:
+class LeafRegression(Method):
     """Platt on the leaf regression's logit."""
 
     slope: float
     intercept: float
     kind: Literal["leaf_lr"] = "leaf_lr"
+
+    least_rows = 30
+    reads_leaves = True
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
@@ -33,7 +37,7 @@ class LeafRegression:
 
 
 @dataclass(frozen=True)
-class Blend:
+class Blend(Method):
     """A logistic regression on two logits: the forest's and the leaf regression's."""
 
     score_slope: float
@@ -41,6 +45,9 @@ class Blend:
     intercept: float
     padding: float
     kind: Literal["blend"] = "blend"
+
+    least_rows = 30
+    reads_leaves = True
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:

@@ -6,18 +6,22 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
+from calibration.calibrators.method import Method
 from calibration.calibrators.outputs import Evidence, Outputs
 from calibration.logits import inside, logit, sigmoid
 
 
 @dataclass(frozen=True)
-class Platt:
+class Platt(Method):
     """On the logit, slope 1 changes nothing; a fit on the score itself would harm a good one."""
 
     slope: float
     intercept: float
     padding: float
     kind: Literal["platt"] = "platt"
+
+    least_rows = 10
+    simpler = "shift"
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:

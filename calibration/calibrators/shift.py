@@ -6,16 +6,19 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
+from calibration.calibrators.method import Method
 from calibration.calibrators.outputs import Evidence, Outputs
 from calibration.logits import inside, logit, sigmoid
 
 
 @dataclass(frozen=True)
-class Uncalibrated:
+class Uncalibrated(Method):
     """The score, corrected only for a thinned sample."""
 
     correction: float
     kind: Literal["none"] = "none"
+
+    least_rows = 0
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
@@ -28,12 +31,14 @@ class Uncalibrated:
 
 
 @dataclass(frozen=True)
-class Shift:
+class Shift(Method):
     """One number that makes the mean probability the observed rate. It needs few labels."""
 
     intercept: float
     padding: float
     kind: Literal["shift"] = "shift"
+
+    least_rows = 1
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:

@@ -15,14 +15,13 @@ _NONE_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 
 def convert(text: str) -> Forest:
     """Convert what `Booster.model_to_string` gives, which ends at the best iteration."""
-    head, *bodies = (
-        dict(line.partition("=")[::2] for line in part.splitlines())
-        for part in text.partition("\nend of trees")[0].split("\nTree=")
-    )
+    head, *bodies = map(fields, text.partition("\nend of trees")[0].split("\nTree="))
     objective, *options = head.get("objective", "custom").split()
-    if objective not in ("binary", "cross_entropy"):
+    is_binary = objective in ("binary", "cross_entropy") or has_own_loss(head)
+    if not is_binary or head.get("num_class", "1") != "1":
         raise InputError(
-            f"This LightGBM model has the objective {shown(objective)}.\n"
+            f"This LightGBM model has the objective {shown(objective)} and "
+            f"{head.get('num_class', 1)} output(s).\n"
             "leafcal converts binary classifiers only."
         )
     if any(body.get("is_linear") == "1" for body in bodies):
@@ -34,6 +33,15 @@ def convert(text: str) -> Forest:
     if "average_output" in head:
         scale /= len(bodies)
     return Forest.of([_tree(body, scale) for body in bodies], "sigmoid")
+
+
+def fields(block: str) -> dict[str, str]:
+    """The `key=value` lines of a model's head, or of one tree."""
+    return dict(line.partition("=")[::2] for line in block.splitlines())
+
+
+def has_own_loss(head: dict[str, str]) -> bool:
+    return head.get("objective", "custom") in ("custom", "none")
 
 
 def _tree(body: dict[str, str], scale: float) -> Tree:

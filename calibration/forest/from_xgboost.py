@@ -9,15 +9,21 @@ from calibration.errors import InputError, option, shown
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, float32_below, tree_of_nodes
 
+RAW_MARGIN = "binary:logitraw"
+
 
 def convert(document: dict[str, Any]) -> Forest:
     """Convert what `Booster.save_raw("json")` gives, once parsed."""
     learner = document["learner"]
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
-    if objective not in ("binary:logistic", "reg:logistic") or int(shape["num_target"]) != 1:
+    if (
+        objective not in ("binary:logistic", "reg:logistic", RAW_MARGIN)
+        or int(shape["num_target"]) != 1
+    ):
         raise InputError(
             f"This XGBoost model has the objective {shown(objective)} and "
-            f"{shape['num_target']} target(s).\nleafcal converts binary:logistic with one target."
+            f"{shape['num_target']} target(s).\nleafcal converts binary:logistic with one target. "
+            f"With a loss of your own, set the objective to {RAW_MARGIN}."
         )
     booster = learner["gradient_booster"]
     if booster["name"] == "gblinear":
@@ -27,12 +33,18 @@ def convert(document: dict[str, Any]) -> Forest:
         )
     trees = booster.get("gbtree", booster)["model"]["trees"]
     weights = booster.get("weight_drop") or [1.0] * len(trees)
-    base = float(np.float32(shape["base_score"].strip("[]")))
+    base = np.float32(shape["base_score"].strip("[]"))
     return Forest.of(
         [_tree(tree, weight) for tree, weight in zip(trees, weights, strict=True)],
         "sigmoid",
-        offset=math.log(base / (1 - base)),
+        offset=float(base) if objective == RAW_MARGIN else _logit_in_float32(base),
     )
+
+
+def _logit_in_float32(probability: np.float32) -> float:
+    """As XGBoost takes it. Near 1, that differs from the true logit in the fifth digit."""
+    one = np.float32(1)
+    return -math.log(one / probability - one)
 
 
 def _tree(tree: dict[str, Any], weight: float) -> Tree:

@@ -18,6 +18,7 @@ from calibration.reliability.scan import AUC_TOLERANCE, Measured, Question
 from calibration.report.findings import Finding
 from calibration.report.shapes import Shapes
 from calibration.report.verdict import percent, verdict
+from calibration.sketch import overlap_warning
 from calibration.spelling import NUMBER
 
 if TYPE_CHECKING:
@@ -209,11 +210,7 @@ def _figures(findings: dict[str, Finding]) -> dict[str, Any]:
 def _warnings(measured: Measured, question: Question) -> list[str]:
     found = []
     if measured.trained_ids:
-        share = percent(measured.trained_ids / len(question.id_sketch))
-        found.append(
-            f"These rows include about {share} of the ids that the model was trained on. Figures "
-            "on training rows mislead; the same customers in a later period are fine."
-        )
+        found.append(overlap_warning(measured.trained_ids, len(question.id_sketch)))
     if measured.auc_doubt > AUC_TOLERANCE:
         found.append(f"Predictions lie so close that AUC may be off by {measured.auc_doubt:.1g}.")
     return found

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +12,18 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from calibration import limits, names, storage
+from calibration.calibrators import OnLeaves
 from calibration.errors import InputError, counted, first_line, listed, option, shown
 from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.forest.arrays import Forest
 from calibration.model import Model
-from calibration.scorer import ScoreColumn
+from calibration.scorer import ScoreColumn, Scorer
 from calibration.spelling import spell
-from calibration.training import exactness, fitting, libraries
+from calibration.training import exactness, fitting, libraries, monotone, seen
 from calibration.training.design import Design
 from calibration.training.fitting import Job, Origin
+from calibration.training.wrappers import unwrapped
 
 
 class Adoption(ABC):
@@ -57,7 +59,7 @@ def of(forest: Any, score_column: str | None) -> Adoption:
         return _OfScoreColumn(score_column)
     if isinstance(forest, Model):
         return _OfModel(forest)
-    return _OfFitted(_load(forest) if isinstance(forest, str | os.PathLike) else forest)
+    return _OfFitted(_load(forest) if isinstance(forest, str | os.PathLike) else unwrapped(forest))
 
 
 class _OfModel(Adoption):
@@ -75,16 +77,50 @@ class _OfModel(Adoption):
 
     def _origin(self, design: Design, job: Job) -> Origin:
         scorer, record = self.parent._scorer, self.parent._record
-        source, correction = scorer.source, record.score_correction
-        if isinstance(source, Forest) and not job.sample.classes.means_positive(record.positive):
-            # The other class, or the same one under another name: the scores show which.
-            score, _ = design.predict(scorer)
-            if score[design.label].mean() < score[~design.label].mean():
-                source, correction = source.for_other_class(), -correction
-        seen = record.id_sketch if job.target.ids == record.ids else ()
-        return Origin(
-            source, record.forest, record.forest_params, correction, self.parent.model_id, seen
+        same_ids = [*map(names.folded, job.target.ids)] == [*map(names.folded, record.ids)]
+        known_ids = record.id_sketch if same_ids else ()
+        origin = Origin(
+            scorer.source,
+            record.forest,
+            record.forest_params,
+            record.score_correction,
+            parent=self.parent.model_id,
+            id_sketch=known_ids,
+            row_sketch=record.row_sketch,
+            ranking=scorer.leaf_ranking(),
         )
+        if isinstance(scorer.source, ScoreColumn):
+            return origin
+        if record.monotone is None:
+            directions = monotone.of_format_1(scorer.source, record.forest_params)
+        else:
+            directions = [record.monotone.get(name, 0) for name in self.parent.features]
+        notes = seen.notes(design, job.sample.ids, known_ids, record.row_sketch)
+        origin = replace(origin, monotone=directions, notes=notes)
+        if job.sample.classes.means_positive(record.positive):
+            return origin
+        # The other class, or the same one under another name: the scores show which.
+        score, _ = design.predict(scorer)
+        is_reversed = score[design.label].mean() < score[~design.label].mean()
+        return _for_other_class(origin) if is_reversed else origin
+
+
+def _for_other_class(origin: Origin) -> Origin:
+    assert isinstance(origin.source, Forest)
+    forest, ranking = origin.source.for_other_class(), origin.ranking
+    if ranking:
+        stage = cast(OnLeaves, ranking.calibrator)
+        weights = -cast(np.ndarray, ranking.leaf_weight)
+        ranking = Scorer(
+            ranking.features, forest, weights, replace(stage, intercept=-stage.intercept)
+        )
+    return replace(
+        origin,
+        source=forest,
+        score_correction=-origin.score_correction,
+        ranking=ranking,
+        monotone=[-way for way in origin.monotone],
+    )
 
 
 class _OfScoreColumn(Adoption):
@@ -130,12 +166,12 @@ class _OfFitted(Adoption):
                 "leafcal calibrates binary classifiers only."
             )
         self._converted = library.convert(model)
+        self._notes = list(self._converted.notes)
 
     def columns(self, offered: Sequence[str]) -> list[str]:
         converted = self._converted
         if converted.names is not None:
-            stored = {names.folded(converted.name_form(name)): name for name in offered}
-            return [stored.get(names.folded(name), name) for name in converted.names]
+            return [self._column_for(name, offered) for name in converted.names]
         if len(offered) != converted.n_features:
             raise InputError(
                 f"The forest knows its {converted.n_features} features by position only, and the "
@@ -145,10 +181,23 @@ class _OfFitted(Adoption):
             )
         return list(offered)
 
+    def _column_for(self, stored: str, offered: Sequence[str]) -> str:
+        """The library may have altered a name. A column of exactly the stored name wins."""
+        form = self._converted.name_form
+        alike = [name for name in offered if names.folded(form(name)) == names.folded(stored)]
+        if len(alike) > 1:
+            doubt = f"The forest's feature {shown(stored)} could be any of {listed(alike)}"
+            if not names.has(alike, stored):
+                raise InputError(f"{doubt}.\nLeave out the others with {option('drop')}.")
+            self._notes.append(f"{doubt}: the one of exactly that name is used.")
+        return alike[0] if len(alike) == 1 else stored
+
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
+        categories = self._converted.categories(sampled)
+        self._notes += categories.notes
         texts = {
             place: tuple(value if isinstance(value, str) else spell(value) for value in values)
-            for place, values in self._converted.categories(list(sampled.values())).items()
+            for place, values in categories.values.items()
         }
         return [
             Feature(name, "category", texts[place]) if place in texts else Feature(name, "number")
@@ -156,11 +205,16 @@ class _OfFitted(Adoption):
         ]
 
     def _origin(self, design: Design, job: Job) -> Origin:
-        exactness.check(self._converted, design.rows.matrix)
-        forest = self._converted.forest
-        if self._classes and job.sample.classes.means_positive(self._classes[0]):
-            forest = forest.for_other_class()
-        return Origin(forest, self._converted.kind, {})
+        converted = self._converted
+        exactness.check(converted, design.rows.matrix)
+        directions = converted.monotone
+        if directions is None:
+            directions = monotone.evident(converted.forest)
+        origin = Origin(
+            converted.forest, converted.kind, {}, monotone=directions, notes=self._notes
+        )
+        is_reversed = self._classes and job.sample.classes.means_positive(self._classes[0])
+        return _for_other_class(origin) if is_reversed else origin
 
 
 def _load(location: str | os.PathLike[str]) -> Any:

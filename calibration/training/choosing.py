@@ -1,18 +1,25 @@
 """Fit the last stages, cross-validate them, and choose one."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from calibration.calibrators import BY_KIND, ON_LEAVES, Calibrator
+from calibration.calibrators import BY_KIND, Calibrator
 from calibration.calibrators.leaves import LeafRegression
 from calibration.calibrators.outputs import Evidence, UnfitError
 from calibration.logits import row_losses
 
-_AUTO = ("none", "shift", "platt", "beta", "leaf_lr", "blend")
-_SIMPLER = {"platt": "shift"} | dict.fromkeys(("beta", "isotonic", *ON_LEAVES), "platt")
-# The rows of the rarer class that each method needs.
-_NEEDS = {"none": 0, "shift": 1, "isotonic": 3, "platt": 10, "beta": 20, "leaf_lr": 30, "blend": 30}
+
+class Candidate(NamedTuple):
+    """A method, and whether it starts from a parent's ranking or from the forest's outputs."""
+
+    kind: str
+    on_parent: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} on the parent" if self.on_parent else self.kind
 
 
 @dataclass(frozen=True)
@@ -20,56 +27,93 @@ class Chosen:
     """`probability` is the chosen method's, out of fold, where there were folds."""
 
     calibrator: Calibrator
+    on_parent: bool
     losses: dict[str, float]
     probability: np.ndarray | None
     notes: list[str]
 
 
-def candidates(
-    requested: str, rarer: int, *, has_folds: bool, has_leaves: bool
+def methods(
+    requested: str, rarer: int, *, has_folds: bool, use_leaves: bool
 ) -> tuple[list[str], list[str]]:
     """The methods worth fitting, simplest first, and a note where rows are too few for some."""
 
-    def fits(kind: str) -> bool:
-        return rarer >= _NEEDS[kind] and (has_folds or kind not in ON_LEAVES)
+    def can_fit(kind: str) -> bool:
+        method = BY_KIND[kind]
+        return rarer >= method.least_rows and (has_folds or not method.reads_leaves)
 
     too_few = f"The rarer class has only {rarer:,} rows, too few for"
     if requested == "auto":
-        offered = [kind for kind in _AUTO if has_leaves or kind not in ON_LEAVES]
-        kinds = [kind for kind in offered if fits(kind)] if has_folds else ["shift"]
-        rest = [kind for kind in offered[2:] if kind not in kinds]
+        offered = [
+            kind
+            for kind, method in BY_KIND.items()
+            if method.in_auto and (use_leaves or not method.reads_leaves)
+        ]
+        kinds = [kind for kind in offered if can_fit(kind)] if has_folds else ["shift"]
+        rest = [kind for kind in offered if kind not in ("none", "shift", *kinds)]
         return kinds, [f"{too_few} {', '.join(rest)}: chose among simpler ones."] if rest else []
     kind = requested
-    while not fits(kind):
-        kind = _SIMPLER[kind]
+    while not can_fit(kind):
+        kind = BY_KIND[kind].simpler
     return [kind], [] if kind == requested else [f"{too_few} {requested}: fell back to {kind}."]
 
 
 def choose(
-    kinds: list[str], evidence: Evidence, folds: list[np.ndarray], *, rescale: bool
+    kinds: list[str],
+    evidence: Evidence,
+    parent: Evidence | None,
+    folds: list[np.ndarray],
+    *,
+    rescale: bool,
 ) -> Chosen:
-    """The method of least held-out log loss; the simpler wins a near tie."""
-    fitted = {kind: _fit(kind, evidence, rescale) for kind in kinds}
-    if not folds:
-        calibrator, notes = fitted[kinds[0]]
-        return Chosen(calibrator, {}, None, notes)
+    """The method of least held-out log loss; the simpler wins a near tie.
 
-    # A method that fell back competes as the method that it became.
-    calibrators = {calibrator.kind: calibrator for calibrator, _ in fitted.values()}
+    `parent` holds a parent's ranking in the place of the score, where it has one of its own.
+    """
+
+    def evidence_for(candidate: Candidate) -> Evidence:
+        return parent if parent and candidate.on_parent else evidence
+
+    calibrators: dict[Candidate, Calibrator] = {}
+    fallbacks: dict[Candidate, list[str]] = {}
+    for candidate in _candidates(kinds, has_parent=parent is not None):
+        calibrator, fallbacks[candidate] = _fit(candidate.kind, evidence_for(candidate), rescale)
+        # A method that fell back competes as the method that it became.
+        calibrators[candidate._replace(kind=calibrator.kind)] = calibrator
+    # Among several, the others' reasons for falling back would only repeat Platt's.
+    notes = fallbacks.get(Candidate("platt"), next(iter(fallbacks.values())))
+    running = sorted(calibrators, key=_simplicity)
+    if not folds:
+        return Chosen(calibrators[running[0]], running[0].on_parent, {}, None, notes)
+
     probability = {
-        kind: _out_of_fold(kind, evidence, folds, rescale)
-        for kind in BY_KIND
-        if kind in {"none", *calibrators}
+        candidate: _out_of_fold(candidate.kind, evidence_for(candidate), folds, rescale)
+        for candidate in dict.fromkeys([Candidate("none"), *running])
     }
     losses = {
-        kind: evidence.weight * row_losses(own, evidence.label) for kind, own in probability.items()
+        candidate: evidence.weight * row_losses(predicted, evidence.label)
+        for candidate, predicted in probability.items()
     }
-    running = [kind for kind in losses if kind in calibrators]
-    best = losses[min(running, key=lambda kind: losses[kind].mean())]
-    kind = next(kind for kind in running if _near_tie(losses[kind], best))
-    notes = fitted["platt" if len(kinds) > 1 and "platt" in kinds else kinds[0]][1]
-    means: dict[str, float] = {kind: float(own.mean()) for kind, own in losses.items()}
-    return Chosen(calibrators[kind], means, probability[kind], notes)
+    best = min(running, key=lambda candidate: losses[candidate].mean())
+    winner = next(other for other in running if _near_tie(losses[other], losses[best]))
+    mean_losses = {candidate.name: float(loss.mean()) for candidate, loss in losses.items()}
+    return Chosen(calibrators[winner], winner.on_parent, mean_losses, probability[winner], notes)
+
+
+def _candidates(kinds: list[str], *, has_parent: bool) -> list[Candidate]:
+    """A method that keeps a ranking keeps the parent's. `auto` also tries it on the score."""
+    found = []
+    for kind in kinds:
+        keeps_ranking = kind != "none" and not BY_KIND[kind].reads_leaves
+        if has_parent and keeps_ranking:
+            found.append(Candidate(kind, on_parent=True))
+        if len(kinds) > 1 or not found:
+            found.append(Candidate(kind))
+    return found
+
+
+def _simplicity(candidate: Candidate) -> tuple[int, bool]:
+    return list(BY_KIND).index(candidate.kind), not candidate.on_parent
 
 
 def _fit(kind: str, evidence: Evidence, rescale: bool) -> tuple[Calibrator, list[str]]:
@@ -79,7 +123,7 @@ def _fit(kind: str, evidence: Evidence, rescale: bool) -> tuple[Calibrator, list
     try:
         return BY_KIND[kind].fit(evidence), []
     except UnfitError as error:
-        simpler, _ = _fit(_SIMPLER[kind], evidence, rescale)
+        simpler, _ = _fit(BY_KIND[kind].simpler, evidence, rescale)
         note = (
             f"{kind} would reverse or flatten the ranking, as {error}: fell back to {simpler.kind}."
         )

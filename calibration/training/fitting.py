@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from calibration import artifact, drift
-from calibration.calibrators import ON_LEAVES
+from calibration.calibrators import BY_KIND, OnLeaves
 from calibration.calibrators.outputs import Evidence
 from calibration.calibrators.shift import Uncalibrated
-from calibration.errors import option
+from calibration.errors import listed, option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.labels import Target
@@ -22,7 +22,7 @@ from calibration.reliability import metrics
 from calibration.sample import Sample
 from calibration.scorer import ScoreColumn, Scorer
 from calibration.sketch import sketch
-from calibration.training import choosing, exactness, growing, leaf_regression
+from calibration.training import choosing, exactness, growing, leaf_regression, monotone, seen
 from calibration.training.design import Design
 from calibration.training.folds import deal
 from calibration.training.libraries.base import Recipe
@@ -41,11 +41,15 @@ class Job:
     calibrator: str
     options: CalibratorOptions
     seed: int
+    warnings: Sequence[str] = ()  # about the table, which the model keeps among its notes
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A forest or score column, where it came from, and the ids that it has seen before."""
+    """A forest or score column, where it came from, and what is known of it.
+
+    `ranking` is a parent's regression on the leaves. `monotone` has a direction for each feature.
+    """
 
     source: Forest | ScoreColumn
     kind: str
@@ -53,6 +57,10 @@ class Origin:
     score_correction: float = 0.0
     parent: str | None = None
     id_sketch: tuple[int, ...] = ()
+    row_sketch: tuple[int, ...] = ()
+    ranking: Scorer | None = None
+    monotone: Sequence[int] = ()
+    notes: Sequence[str] = ()
 
 
 def train(job: Job, recipe: Recipe, features: Sequence[Feature], *, keep_order: bool) -> Model:
@@ -61,14 +69,24 @@ def train(job: Job, recipe: Recipe, features: Sequence[Feature], *, keep_order: 
     np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
     folds = deal(design.draw, design.label, job.options.n_folds(len(design.label)))
     grown = growing.grow(recipe, design, folds)
-    origin = Origin(grown.forest, grown.kind, grown.params, design.correction)
+    origin = Origin(
+        grown.forest,
+        grown.kind,
+        grown.params,
+        design.correction,
+        row_sketch=seen.row_sketch(design),
+        monotone=grown.monotone,
+        notes=grown.notes,
+    )
     return _finish(job, design, origin, folds, grown.fold_forests, grown.score if folds else None)
 
 
 def calibrate(job: Job, design: Design, origin: Origin) -> Model:
     raw = Scorer(design.features, origin.source, None, Uncalibrated(0.0))
     score, _ = design.predict(raw)
-    if (_figures(score, design)["auc"] or 0.5) < 0.4:
+    auc = _figures(score, design)["auc"] or 0.5
+    _log.info("The score's AUC on these rows is %.4f: compare it with the one that you expect", auc)
+    if auc < 0.4:
         _log.warning(
             "Higher scores are positive less often here, and leafcal never reverses a ranking. If "
             f"they stand for the other class, name that one with {option('positive')}, "
@@ -89,13 +107,23 @@ def _finish(
 ) -> Model:
     """Fit the calibrator on `score`, which is out of sample, and write the record."""
     chosen, params = _choose(job, design, origin, folds, fold_forests, score)
-    for note in chosen.notes:
-        _log.warning("%s", note)
-
     scorer = Scorer(design.features, origin.source, None, chosen.calibrator)
-    if chosen.calibrator.kind in ON_LEAVES:
+    if chosen.calibrator.reads_leaves:
         weights = leaf_regression.fit(scorer.forest, design, params["C"], job.options)
         scorer = replace(scorer, leaf_weight=weights)
+    elif origin.ranking and chosen.on_parent:
+        stage = cast(OnLeaves, origin.ranking.calibrator)
+        scorer = replace(scorer, leaf_weight=origin.ranking.leaf_weight, ranking=stage)
+
+    constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
+    notes = [*origin.notes, *chosen.notes]
+    if constraints and (leaf_ranking := scorer.leaf_ranking()):
+        notes.append(
+            f"{leaf_ranking.calibrator.kind} does not keep the forest's monotone constraints on "
+            f"{listed(constraints)}: the probability may move the other way. auto keeps them."
+        )
+    for note in notes:
+        _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}
     figures = {name: _figures(own, design) for name, own in held_out.items() if own is not None}
     record = Record(
@@ -109,9 +137,11 @@ def _finish(
         forest_params=origin.params,
         score_correction=origin.score_correction,
         sampling=job.sample.sampling,
-        choice=Choice(job.calibrator, params, chosen.losses, figures, tuple(chosen.notes)),
+        choice=Choice(job.calibrator, params, chosen.losses, figures, (*job.warnings, *notes)),
         baseline=_baseline(scorer, design, chosen.probability),
         id_sketch=sketch(() if job.sample.ids is None else job.sample.ids, origin.id_sketch),
+        row_sketch=origin.row_sketch,
+        monotone=constraints,
     )
     return Model(artifact.to_bytes(scorer, record))
 
@@ -128,17 +158,27 @@ def _choose(
     params: dict[str, Any] = job.options.model_dump(exclude_defaults=True)
     if score is None:
         note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
-        return choosing.Chosen(Uncalibrated(origin.score_correction), {}, None, [note]), params
-    kinds, notes = choosing.candidates(
-        job.calibrator, design.rarer, has_folds=bool(folds), has_leaves=bool(fold_forests)
+        return choosing.Chosen(
+            Uncalibrated(origin.score_correction), False, {}, None, [note]
+        ), params
+    # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
+    may_reorder = job.calibrator != "auto" or not any(origin.monotone)
+    kinds, notes = choosing.methods(
+        job.calibrator,
+        design.rarer,
+        has_folds=bool(folds),
+        use_leaves=bool(fold_forests) and may_reorder,
     )
     leaf_logit = np.zeros(len(score))
-    if set(kinds) & set(ON_LEAVES):
+    if any(BY_KIND[kind].reads_leaves for kind in kinds):
         params["C"], leaf_logit = leaf_regression.cross_fit(
             fold_forests, design, folds, job.options
         )
     evidence = Evidence(score, leaf_logit, design.label, design.weight, origin.score_correction)
-    chosen = choosing.choose(kinds, evidence, folds, rescale=job.options.rescale)
+    parent = None
+    if origin.ranking and may_reorder:
+        parent = replace(evidence, score=design.predict(origin.ranking)[1])
+    chosen = choosing.choose(kinds, evidence, parent, folds, rescale=job.options.rescale)
     return replace(chosen, notes=notes + chosen.notes), params
 
 
@@ -151,11 +191,10 @@ def _baseline(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) ->
     _, probability = design.predict(scorer)
     edges = drift.decile_edges(probability, design.weight)
     if out_of_fold is not None:
-        seen, unseen = (
-            design.weight @ row_losses(p, design.label) for p in (probability, out_of_fold)
-        )
+        loss_in_sample = design.weight @ row_losses(probability, design.label)
+        loss_held_out = design.weight @ row_losses(out_of_fold, design.label)
         # A model that has memorised its rows is surer of them than it will be of new ones.
-        if seen < 0.8 * unseen:
+        if loss_in_sample < 0.8 * loss_held_out:
             probability = out_of_fold
     share = design.weight / design.weight.sum()
     in_bins = np.bincount(np.searchsorted(edges, probability), share, len(edges) + 1)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,8 @@ class Grown:
     forest: Forest
     fold_forests: list[Forest]
     score: np.ndarray
+    monotone: Sequence[int]
+    notes: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -71,12 +74,15 @@ def grow(own: Recipe, design: Design, folds: list[np.ndarray]) -> Grown:
     chosen = _best_team(trials, design) if len(trials) > 1 else trials
     finals = [_final(own, trial, design, len(folds)) for trial in chosen]
     params, *partner = (settings for _, settings in finals)
+    first, _ = finals[0]
     return Grown(
         kind=own.kind,
         params=params | {"averaged_with": partner[0]} if partner else params,
-        forest=Forest.mean([forest for forest, _ in finals]),
+        forest=Forest.mean([converted.forest for converted, _ in finals]),
         fold_forests=[Forest.mean(team) for team in zip(*(t.forests for t in chosen), strict=True)],
         score=sigmoid(_mean_logit(chosen)) if partner else chosen[0].score,
+        monotone=first.monotone or (),
+        notes=first.notes,
     )
 
 
@@ -97,7 +103,7 @@ def _mean_logit(team: list[_Trial]) -> np.ndarray:
 
 def _final(
     own: Recipe, trial: _Trial, design: Design, n_folds: int
-) -> tuple[Forest, dict[str, Any]]:
+) -> tuple[Converted, dict[str, Any]]:
     estimator = clone(trial.estimator)
     if own.patience:
         # The final forest sees more rows than a fold's did, and can use a few more rounds.
@@ -106,7 +112,7 @@ def _final(
     _log.info("Fitting the final %s forest", own.kind)
     converted, _ = _fit(own, estimator, design, design.rows, None)
     exactness.check(converted, design.rows.matrix)
-    return converted.forest, _settings(estimator)
+    return converted, _settings(estimator)
 
 
 def _cross_fit(
@@ -153,9 +159,8 @@ def _fit(
     own: Recipe, estimator: Any, design: Design, rows: Rows, stop: tuple[Rows, int] | None
 ) -> tuple[Converted, int | None]:
     library = libraries.of_kind(own.kind)
-    categorical = [n for n, feature in enumerate(design.features) if feature.kind == "category"]
     try:
-        rounds = library.fit(estimator, rows, categorical, stop)
+        rounds = library.fit(estimator, rows, design.features, stop)
     except Exception as error:
         # Each library has its own error classes, and all of them mean a bad setting here.
         if isinstance(error, MemoryError):

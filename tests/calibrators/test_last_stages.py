@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import calibration
+from calibration.calibrators.leaves import Blend
+from calibration.calibrators.outputs import Evidence
 
 RISING = ["shift", "platt", "beta", "isotonic"]
 random = np.random.default_rng(0)
@@ -40,6 +42,14 @@ def test_beta_is_a_regression_on_both_tails():
     tails = np.column_stack([np.log(score), -np.log1p(-score)])
     expected = LogisticRegression(C=1e12, tol=1e-12).fit(tails, Y).predict_proba(tails)[:, 1]
     assert_allclose(at(fitted(score, Y, "beta"), score), expected, atol=1e-5)
+
+
+def test_blend_is_a_regression_on_both_logits():
+    score, leaf_logit = expit(0.3 * Z + np.sin(9 * Z)), Z + np.cos(7 * Z)
+    evidence = Evidence(score, leaf_logit, Y == 1, np.ones(len(Y)))
+    logits = np.column_stack([logit(score), leaf_logit])
+    expected = LogisticRegression(C=1e12, tol=1e-12).fit(logits, Y).predict_proba(logits)[:, 1]
+    assert_allclose(Blend.fit(evidence).apply(evidence), expected, atol=1e-6)
 
 
 def test_isotonic_equals_scikit_learn_but_is_never_certain():

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from calibration.errors import InputError, option, shown, suggestion
+from calibration.errors import InputError, counted, option, shown, suggestion
+from calibration.features import Feature
 from calibration.forest.arrays import Forest
 
 MOST_ROUNDS = 1000
@@ -39,12 +40,20 @@ class Recipe:
     folds_at_once: bool = False
 
 
+class Categories(NamedTuple):
+    """The values behind the codes, by the feature's place, and what was assumed to find them."""
+
+    values: Mapping[int, Sequence[object]]
+    notes: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Converted:
     """A fitted model in the neutral form, and the library's own answers to check it by.
 
     `categories` takes the features' columns, and gives the values behind those that are coded.
-    `name_form` is what the library does to a column's name before it stores it.
+    `name_form` is what the library does to a column's name before it stores it. `monotone` has
+    each feature's constraint, and is None where the model may have lost them.
     """
 
     kind: str
@@ -53,10 +62,12 @@ class Converted:
     leaves: Callable[[np.ndarray], np.ndarray]
     n_features: int
     names: Sequence[str] | None
-    categories: Callable[[Sequence[pa.Array]], Mapping[int, Sequence[object]]]
+    categories: Callable[[Mapping[str, pa.Array]], Categories]
     name_form: Callable[[str], str] = str
     tolerance: float = 1e-9
     takes_missing: bool = True
+    monotone: Sequence[int] | None = ()
+    notes: Sequence[str] = ()
 
 
 class Library(Protocol):
@@ -67,12 +78,27 @@ class Library(Protocol):
         """A user's estimator, as it is."""
 
     def fit(
-        self, estimator: Any, rows: Rows, categorical: Sequence[int], stop: tuple[Rows, int] | None
+        self, estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
     ) -> int | None:
         """Fit in place. Given rows to stop on and a patience, give the best number of rounds."""
 
     def convert(self, model: Any) -> Converted:
         """Read a fitted estimator or booster."""
+
+
+MARGIN_NOTE = (
+    "This forest gives a margin and not a probability, as with a loss of your own: its score is "
+    "taken to be the sigmoid of the margin."
+)
+
+
+def left_out_notes(n_left_out: int, n_kept: int) -> list[str]:
+    if not n_left_out:
+        return []
+    return [
+        f"The forest records an early stop, so its first {counted(n_kept, 'tree')} are used and "
+        f"the {n_left_out:,} after them are left out. To use all, clear its best_iteration."
+    ]
 
 
 def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) -> dict[str, Any]:
@@ -84,7 +110,8 @@ def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) ->
                 f"Unknown setting {shown(name)} in {option('forest.params')} for {kind}.\n"
                 + suggestion(str(name), known)
             )
-        if found.setdefault(known[name], value) != value:
+        earlier = found.setdefault(known[name], value)
+        if earlier is not value and not np.array_equal(earlier, value):
             raise InputError(
                 f"The setting {shown(known[name])} is given twice, under two of its names.\n"
                 "Keep one of them."

@@ -7,22 +7,24 @@ from functools import partial
 from typing import Any
 
 import lightgbm
-import pyarrow as pa
 from lightgbm.basic import _ConfigAliases
 
-from calibration.errors import InputError, option
-from calibration.features.columns import family
+from calibration.features import Feature
 from calibration.forest import from_lightgbm
-from calibration.spelling import spell
+from calibration.logits import sigmoid
+from calibration.training import monotone
 from calibration.training.libraries import unsupported
 from calibration.training.libraries.base import (
+    MARGIN_NOTE,
     MOST_ROUNDS,
     PATIENCE,
     Converted,
     Recipe,
     Rows,
     canonical,
+    left_out_notes,
 )
+from calibration.training.libraries.lightgbm_categories import place_lists
 
 _DEFAULTS: dict[str, Any] = {
     "learning_rate": 0.05,
@@ -112,7 +114,7 @@ def own_recipe(estimator: Any, seed: int) -> Recipe:
 
 
 def fit(
-    estimator: Any, rows: Rows, categorical: Sequence[int], stop: tuple[Rows, int] | None
+    estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
 ) -> int | None:
     options: dict[str, Any] = {}
     if stop:
@@ -123,62 +125,54 @@ def fit(
             options = {"eval_set": [(held.matrix, held.label)]}
         options["eval_sample_weight"] = [held.weight]
         options["callbacks"] = [lightgbm.early_stopping(patience, True, verbose=False)]
-    estimator.fit(
-        rows.matrix, rows.label, rows.weight, categorical_feature=list(categorical), **options
-    )
+    categorical = [place for place, feature in enumerate(features) if feature.kind == "category"]
+    estimator.fit(rows.matrix, rows.label, rows.weight, categorical_feature=categorical, **options)
     return (estimator.best_iteration_ or estimator.n_iter_) if stop else None
 
 
 def load(data: bytes) -> lightgbm.Booster:
     text = data.decode().replace("\r\n", "\n")
-    # LightGBM ends the whole process on some damaged files; its own sizes show the damage first.
-    sizes = re.search(r"^tree_sizes=(.*)\n\n", text, re.MULTILINE)
-    end = sizes.end() + sum(map(int, sizes[1].split())) if sizes else 0
-    if not text.encode().startswith(b"end of trees", len(text[:end].encode())):
-        raise ValueError("its trees are cut short or were edited")
+    _refuse_damage(text.encode())
     return lightgbm.Booster(model_str=text)
 
 
+def _refuse_damage(text: bytes) -> None:
+    """LightGBM ends the whole process on some damaged files, and reads part of others."""
+    # Before version 2.2 the importances follow the trees directly.
+    end = re.search(rb"^(end of trees|\n?feature.importances:)", text, re.MULTILINE)
+    sizes = re.search(rb"^tree_sizes=(.*)\n\n", text, re.MULTILINE)
+    if not end:
+        raise ValueError("its trees are cut short")
+    if sizes:
+        stated_end = sizes.end() + sum(map(int, sizes[1].split()))
+        between = text[min(stated_end, end.start()) : max(stated_end, end.start())]
+        if between.strip():
+            raise ValueError("its trees were edited, and do not match its tree_sizes line")
+
+
 def convert(model: Any) -> Converted:
+    if not isinstance(model, lightgbm.Booster | lightgbm.LGBMModel):
+        raise unsupported(model)
     booster: Any = model if isinstance(model, lightgbm.Booster) else model.booster_
     text = booster.model_to_string()
-    names = booster.feature_name()
+    head = from_lightgbm.fields(text.partition("\nTree=")[0])
+    gives_margin = from_lightgbm.has_own_loss(head)
+    if gives_margin and isinstance(model, lightgbm.LGBMRegressor | lightgbm.LGBMRanker):
+        raise unsupported(model)
+    forest, names = from_lightgbm.convert(text), booster.feature_name()
+    category_lists = booster.pandas_categorical or []
     return Converted(
         kind="lightgbm",
-        forest=from_lightgbm.convert(text),
-        score=booster.predict,
+        forest=forest,
+        score=(lambda matrix: sigmoid(booster.predict(matrix)))
+        if gives_margin
+        else booster.predict,
         leaves=lambda matrix: booster.predict(matrix, pred_leaf=True),
         n_features=len(names),
         names=None if names == [f"Column_{n}" for n in range(len(names))] else names,
-        categories=partial(_categories, booster.pandas_categorical or [], text),
+        categories=partial(place_lists, category_lists, head["feature_infos"].split()),
         name_form=lambda name: name.replace(" ", "_"),
-    )
-
-
-def _categories(
-    lists: list[list[object]], text: str, columns: Sequence[pa.Array]
-) -> dict[int, list[object]]:
-    """LightGBM keeps a list for each category column of pandas, but not which column that was.
-
-    They are usually the features that it split as categories. But an ordered one is split as a
-    number, and an integer column may be split as categories, so the values must bear a guess out.
-    """
-
-    def shares_values(own: list[object], place: int) -> bool:
-        held = set(map(spell, columns[place].drop_null().unique().to_pylist()))
-        return not held or not held.isdisjoint(map(spell, own))
-
-    marked = re.search(r"^\[categorical_feature: ([0-9,]+)\]$", text, re.MULTILINE)
-    split = set(map(int, marked[1].split(","))) if marked else set()
-    types = dict(enumerate(column.type for column in columns))
-    typed = {n for n, own in types.items() if pa.types.is_dictionary(own) or family(own) == "text"}
-    for places in map(sorted, (split, typed, split | typed, split & typed)):
-        if len(places) == len(lists) and all(map(shares_values, lists, places)):
-            return dict(zip(places, lists, strict=True))
-    if not lists:
-        return {}
-    raise InputError(
-        f"This LightGBM model lists the categories of {len(lists)} pandas columns, and leafcal "
-        "cannot tell which columns of this table they are.\nGive those columns as text or as "
-        f"categories, or calibrate a column of the model's scores with {option('score-column')}."
+        monotone=monotone.parse(head.get("monotone_constraints")),
+        notes=[MARGIN_NOTE] * gives_margin
+        + left_out_notes(booster.num_trees() - forest.n_trees, forest.n_trees),
     )

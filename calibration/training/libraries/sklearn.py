@@ -8,10 +8,12 @@ import pandas as pd
 from sklearn.ensemble import AdaBoostClassifier, ExtraTreesClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
+from calibration.features import Feature
 from calibration.forest import from_sklearn
 from calibration.forest.plan import EXITS
+from calibration.training import monotone
 from calibration.training.libraries import unsupported
-from calibration.training.libraries.base import Converted, Recipe, Rows, canonical
+from calibration.training.libraries.base import Categories, Converted, Recipe, Rows, canonical
 
 _CLASSES = {
     "extra_trees": ExtraTreesClassifier,
@@ -44,9 +46,9 @@ def own_recipe(estimator: Any, seed: int) -> Recipe:
 
 
 def _kind(estimator: Any) -> str:
-    member = getattr(estimator, "estimator", None)
-    if not isinstance(member, DecisionTreeClassifier | None):
-        raise unsupported(member)
+    is_boosted = isinstance(estimator, AdaBoostClassifier)
+    if is_boosted and not isinstance(estimator.estimator, DecisionTreeClassifier | None):
+        raise unsupported(estimator.estimator)
     for kind, own in _CLASSES.items():
         if isinstance(estimator, own):
             return kind
@@ -54,7 +56,7 @@ def _kind(estimator: Any) -> str:
 
 
 def fit(
-    estimator: Any, rows: Rows, categorical: Sequence[int], stop: tuple[Rows, int] | None
+    estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
 ) -> int | None:
     matrix = rows.matrix
     if isinstance(estimator, AdaBoostClassifier):
@@ -78,9 +80,19 @@ def convert(model: Any) -> Converted:
         leaves=lambda matrix: np.column_stack([tree.apply(matrix) for tree in model.estimators_]),
         n_features=model.n_features_in_,
         names=None if names is None else list(names),
-        categories=lambda columns: {},
-        takes_missing=not boosted,
+        categories=lambda columns: Categories({}),
+        takes_missing=_takes_missing(model, names),
+        monotone=monotone.parse(model.estimators_[0].monotonic_cst),
     )
+
+
+def _takes_missing(model: Any, names: np.ndarray | None) -> bool:
+    """It depends on the kind of forest, its settings and the version of scikit-learn."""
+    try:
+        model.predict_proba(_named(np.full((1, model.n_features_in_), np.nan), names))
+    except ValueError:
+        return False
+    return True
 
 
 def _named(matrix: np.ndarray, names: np.ndarray | None) -> Any:

@@ -2,22 +2,35 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xgboost
 
-from calibration.errors import InputError, option
+from calibration import names
+from calibration.errors import InputError, listed, option, shown
+from calibration.features import Feature
+from calibration.features.columns import family
+from calibration.features.infer import holds_numbers
 from calibration.forest import from_xgboost
+from calibration.forest.arrays import Forest
+from calibration.logits import sigmoid
+from calibration.training import monotone
 from calibration.training.libraries import unsupported
 from calibration.training.libraries.base import (
+    MARGIN_NOTE,
     MOST_ROUNDS,
     PATIENCE,
+    Categories,
     Converted,
     Recipe,
     Rows,
     canonical,
+    left_out_notes,
 )
 
 _DEFAULTS = {
@@ -64,11 +77,12 @@ def own_recipe(estimator: Any, seed: int) -> Recipe:
 
 
 def fit(
-    estimator: Any, rows: Rows, categorical: Sequence[int], stop: tuple[Rows, int] | None
+    estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
 ) -> int | None:
-    if categorical:
-        kinds = ["c" if place in categorical else "q" for place in range(rows.matrix.shape[1])]
+    kinds = ["c" if feature.kind == "category" else "q" for feature in features]
+    if "c" in kinds:
         estimator.set_params(enable_categorical=True, feature_types=kinds)
+    _constrain_by_place(estimator, [feature.name for feature in features])
     estimator.set_params(early_stopping_rounds=stop[1] if stop else None)
     options: dict[str, Any] = {}
     if stop:
@@ -79,22 +93,49 @@ def fit(
     return estimator.best_iteration + 1 if stop else None
 
 
+def _constrain_by_place(estimator: Any, columns: list[str]) -> None:
+    """Constraints may name columns, and XGBoost is handed a matrix that has no names."""
+
+    def place(name: object) -> object:
+        is_name = isinstance(name, str)
+        return columns.index(names.find(columns, str(name), "constrained")) if is_name else name
+
+    if isinstance(named := estimator.monotone_constraints, Mapping):
+        directions = {place(name): way for name, way in named.items()}
+        in_order = tuple(directions.get(n, 0) for n in range(len(columns)))
+        estimator.set_params(monotone_constraints=in_order)
+    elif isinstance(named, list):
+        estimator.set_params(monotone_constraints=tuple(named))
+    if isinstance(groups := estimator.interaction_constraints, list | tuple):
+        places = [[place(name) for name in group] for group in groups]
+        estimator.set_params(interaction_constraints=json.dumps(places))
+
+
 def load(data: bytes) -> xgboost.Booster:
     return xgboost.Booster(model_file=bytearray(data))
 
 
 def convert(model: Any) -> Converted:
     """A model that stopped early is read up to its best round, as XGBoost's estimator reads it."""
+    if not isinstance(model, xgboost.Booster | xgboost.XGBModel):
+        raise unsupported(model)
     booster = model if isinstance(model, xgboost.Booster) else model.get_booster()
     if (missing := getattr(model, "missing", None)) is not None and not math.isnan(missing):
         raise InputError(
             f"This XGBoost model reads {missing} as missing; leafcal reads only null and NaN so."
             "\nMake those values null in the table, and hand over the model's get_booster()."
         )
-    categories = _categories(booster)
-    if (best := booster.attr("best_iteration")) is not None:
+    stored, config, n_rounds = (
+        _stored_categories(booster),
+        booster.save_config(),
+        booster.num_boosted_rounds(),
+    )
+    if (best := booster.attr("best_iteration")) is not None and int(best) < n_rounds:
         booster = booster[: int(best) + 1]
     forest = from_xgboost.convert(json.loads(booster.save_raw("json")))
+    n_grown = forest.n_trees * n_rounds // booster.num_boosted_rounds()
+    gives_margin = f'"{from_xgboost.RAW_MARGIN}"' in config
+    constraints = re.search(r'"monotone_constraints": ?"([^"]*)"', config)
 
     def predict(matrix: np.ndarray, **options: Any) -> np.ndarray:
         data = xgboost.DMatrix(matrix, feature_types=booster.feature_types, enable_categorical=True)
@@ -103,17 +144,55 @@ def convert(model: Any) -> Converted:
     return Converted(
         kind="xgboost",
         forest=forest,
-        score=predict,
+        score=(lambda matrix: sigmoid(predict(matrix).astype(float))) if gives_margin else predict,
         leaves=lambda matrix: predict(matrix, pred_leaf=True),
         n_features=booster.num_features(),
         names=booster.feature_names,
-        categories=lambda columns: categories,
+        categories=partial(_categories, stored, booster.feature_types or (), forest),
         # XGBoost sums in float32, so its own error grows with the number of trees.
         tolerance=1e-6 * max(1.0, math.sqrt(forest.n_trees / 200)),
+        # XGBoost's files do not hold them.
+        monotone=monotone.parse(constraints and constraints[1]) or None,
+        notes=[MARGIN_NOTE] * gives_margin
+        + left_out_notes(n_grown - forest.n_trees, forest.n_trees),
     )
 
 
-def _categories(booster: xgboost.Booster) -> dict[int, list[object]]:
+def _categories(
+    stored: Mapping[int, list[object]],
+    feature_types: Sequence[str],
+    forest: Forest,
+    table: Mapping[str, pa.Array],
+) -> Categories:
+    """Where the model lacks a feature's categories, a pandas category gives them, as to XGBoost."""
+    found, notes = dict(stored), []
+    for place, (kind, (name, column)) in enumerate(zip(feature_types, table.items(), strict=False)):
+        if kind != "c" or place in stored:
+            continue
+        lacks = f"This XGBoost model does not store the categories of {shown(name)}"
+        way_out = (
+            "give the column as a pandas category that lists the training categories in their "
+            "order, or save the model with XGBoost 3.1 or later after training it there"
+        )
+        if pa.types.is_dictionary(column.type):
+            found[place] = column.dictionary.to_pylist()
+            borders = forest.borders[np.repeat(forest.feature, forest.border_count) == place]
+            if borders[np.isfinite(borders)].max(initial=0) > len(found[place]):
+                raise InputError(
+                    f"{lacks}, and it knows more than these.\nTo mend that, {way_out}."
+                )
+            notes.append(f"{lacks}. They are taken to be {listed(found[place])}, in this order.")
+        elif family(column.type) == "text" and not holds_numbers(column):
+            raise InputError(f"{lacks}, only their codes.\nTo mend that, {way_out}.")
+        else:
+            notes.append(
+                f"{lacks}, so its numbers are taken for XGBoost's codes. If it was trained on a "
+                f"pandas category, the scores are wrong: {way_out}."
+            )
+    return Categories(found, notes)
+
+
+def _stored_categories(booster: xgboost.Booster) -> dict[int, list[object]]:
     """The values behind the codes, which XGBoost keeps from version 3.1."""
     if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
         return {}

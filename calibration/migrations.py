@@ -1,0 +1,24 @@
+"""Bring the description of an older model file up to today's format, one version at a time.
+
+The file itself is never rewritten, so it keeps its id. What an older format lacks becomes None.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Header = dict[str, Any]
+
+
+def _from_format_1(header: Header) -> Header:
+    lacking: Header = {"monotone": None, "row_sketch": []}
+    return {**header, "ranking": None, "record": {**header["record"], **lacking}}
+
+
+_STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1}
+FORMAT = max(_STEPS) + 1
+
+
+def migrated(header: Header, version: int) -> Header:
+    for older in range(version, FORMAT):
+        header = _STEPS[older](header)
+    return header
