@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from calibration.labels import Target
+import numpy as np
+import pandas as pd
+
+from calibration.labels import Classes, Target
 from calibration.model import Model
 from calibration.reliability.scan import Question, Scanner
 from calibration.sample import Sample
@@ -46,3 +49,14 @@ class Engine(Protocol):
         """The table with the model's columns added."""
 
     def scanner(self, table: Any, question: Question) -> Scanner: ...
+
+    def ids_repeat(self, table: Any, ids: Sequence[str], n_rows: int) -> bool:
+        """Whether ids stand more than once, often enough to matter."""
+
+    def totals_by_id(
+        self, table: Any, question: Question, classes: Classes, inner_edges: Sequence[np.ndarray]
+    ) -> pd.DataFrame:
+        """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
+
+    def distinct(self, table: Any, name: str, most: int) -> list[str]:
+        """The first `most` of a column's values as text, in order, without null."""

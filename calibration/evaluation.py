@@ -1,6 +1,7 @@
 """The steps of `evaluate`: check the settings, score if asked, scan, and make the report."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -13,12 +14,13 @@ from calibration.labels import Target
 from calibration.model import Model
 from calibration.names import OneOrMany
 from calibration.reliability import metrics, scan
-from calibration.reliability.bins import Binning
+from calibration.reliability.bins import Binning, edges_of
 from calibration.reliability.cells import Grid
 from calibration.report import Report
 
 # Gives a table with at least the named columns, and the model's under the given prefix.
 AddScores = Callable[[Sequence[str], str], Any]
+_MOST_MODEL_IDS = 100
 _PREFIX = "__leafcal_own_"
 _log = logging.getLogger("leafcal")
 
@@ -58,6 +60,7 @@ class Evaluation:
             scan.check_segments(
                 group, len(set(engine.first_rows(table, group, 2 * limits.SEGMENTS)))
             )
+        unscored = table
         if self.model is None:
             default = ["score"] * names.has(present, "score") + ["probability"]
             columns = {
@@ -76,10 +79,29 @@ class Evaluation:
         _log.info("Adding up the rows")
         grid = Grid(int(self.bins) if self.binning == "uniform" else 1)
         measured = scan.measure(engine.scanner(labelled, question), question, grid)
+        n_rows = int(measured.groups[0].curves[next(iter(columns))].rows.sum())
+        if (
+            target.ids
+            and set(target.ids) <= set(present)
+            and engine.ids_repeat(unscored, target.ids, n_rows)
+        ):
+            _log.info("Ids repeat: adding up the rows of each, to measure chance")
+            curves = measured.groups[0].curves.values()
+            inner_edges = [edges_of(curve, int(self.bins), self.binning)[1:-1] for curve in curves]
+            by_id = engine.totals_by_id(labelled, question, measured.classes, inner_edges)
+            scan.allow_for_repeats(measured, question, by_id, inner_edges)
         # With a model, or by default, `score` is only there to be compared with.
         judged = list(columns) if asked else list(columns)[-1:]
+        model_ids = [self.model.model_id] if self.model else _published_by(unscored, judged)
         return Report(
-            measured, question, int(self.bins), self.binning, self.model, judged, self._gates()
+            measured,
+            question,
+            int(self.bins),
+            self.binning,
+            self.model,
+            model_ids,
+            judged,
+            self._gates(),
         )
 
     def wanted(self) -> list[str]:
@@ -108,3 +130,17 @@ class Evaluation:
         record = self.model._record
         ours, theirs = ([names.folded(name) for name in own] for own in (target.ids, record.ids))
         return record.id_sketch if ours == theirs else ()
+
+
+def _published_by(table: Any, columns: Sequence[str]) -> list[str]:
+    """The models whose ids stand beside these columns, where leafcal published them."""
+    engine = engine_of(table)
+    present = engine.column_names(table)
+    beside = {re.sub("(?i)(probability|score)$", "model_id", name) for name in columns} - {*columns}
+    found = {
+        value
+        for name in present
+        if names.has(beside, name)
+        for value in engine.distinct(table, name, _MOST_MODEL_IDS)
+    }
+    return sorted(value for value in found if re.fullmatch("[0-9a-f]{16}", value))

@@ -93,14 +93,15 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     figures = report.metrics
     assert_names(
         figures,
-        "rows excluded assumed_negative label positive weight model_id columns segments "
+        "rows excluded assumed_negative label positive weight model_id model_ids columns segments "
         "gates warnings",
     )
     assert_names(figures["segments"][0], "by value rows columns")
     assert_names(
         figures["columns"]["probability"],
         "auc log_loss brier ece ece_noise mce normalized_entropy mean_prediction base_rate "
-        "observed_over_expected abs_z calibration_slope miscalibration discrimination uncertainty",
+        "observed_over_expected abs_z calibration_slope miscalibration discrimination uncertainty "
+        "verdict",
     )
     assert_names(
         model.describe(),

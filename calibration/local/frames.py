@@ -86,3 +86,7 @@ def _with_columns(frame: pd.DataFrame, added: dict[str, np.ndarray]) -> pd.DataF
     for name, values in added.items():
         result[name] = values
     return result
+
+
+def distinct(frame: pd.DataFrame, name: str, most: int) -> list[str]:
+    return sorted(map(str, column(frame, name).dropna().unique()))[:most]

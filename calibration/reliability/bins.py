@@ -18,7 +18,7 @@ def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
 
     `expected_variance` is the variance of the observed rate if the predictions were true.
     """
-    edges = _edges(curve, n_bins, binning)
+    edges = edges_of(curve, n_bins, binning)
     place = np.searchsorted(edges[1:-1], curve.high)
 
     def total(values: np.ndarray) -> np.ndarray:
@@ -27,7 +27,13 @@ def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
     weight = total(curve.mass)
     with np.errstate(invalid="ignore", divide="ignore"):
         rate = total(curve.weight[1]) / weight
-        low, high = _interval(rate, weight, *map(total, curve.weight_squared))
+        mean_prediction = total(curve.expected) / weight
+        effect = curve.effects.at(mean_prediction)
+        sums, squares = (
+            np.array([*map(total, by_label)]) for by_label in (curve.weight, curve.weight_squared)
+        )
+        mean_weights = curve.weight.sum(axis=1) / curve.rows.sum(axis=1)
+        low, high = _wilson(rate, _effective_size(sums, squares, mean_weights) / effect)
         return pd.DataFrame(
             {
                 "bin": np.arange(len(weight)),
@@ -36,16 +42,16 @@ def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
                 "rows": total(curve.rows.sum(axis=0)).astype(np.int64),
                 "positives": total(curve.rows[1]).astype(np.int64),
                 "weight": weight,
-                "mean_prediction": total(curve.expected) / weight,
+                "mean_prediction": mean_prediction,
                 "observed_rate": rate,
                 "rate_low": low,
                 "rate_high": high,
-                "expected_variance": total(curve.variance.sum(axis=0)) / weight**2,
+                "expected_variance": effect * total(curve.variance.sum(axis=0)) / weight**2,
             }
         )
 
 
-def _edges(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
+def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
     """Edges that no cell straddles. Those of quantile and logit bins are tops of cells."""
     if binning == "uniform":
         return np.append(np.arange(n_bins) * (1.0 / n_bins), 1.0)
@@ -65,16 +71,23 @@ def _edges(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
     return np.concatenate([[0.0], curve.high[last], [1.0]])
 
 
-def _interval(
-    rate: np.ndarray, weight: np.ndarray, negative_squares: np.ndarray, positive_squares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Wilson's interval, on as many equal rows as would give the rate's weighted variance.
+def _effective_size(sums: np.ndarray, squares: np.ndarray, mean_weights: np.ndarray) -> np.ndarray:
+    """As many equal rows as would give each bin's rate its weighted variance.
 
-    Where the rate is 0 or 1 that variance is 0, and Kish's effective size stands in.
+    The arguments hold the negatives' weights and then the positives'. Where the rate is 0 or 1
+    that variance is 0, and Kish's effective size stands in.
     """
-    variance = (positive_squares * (1 - rate) ** 2 + negative_squares * rate**2) / weight**2
-    kish = weight**2 / (negative_squares + positive_squares)
-    size = np.where((rate > 0) & (rate < 1), rate * (1 - rate) / variance, kish)
+    weight = sums.sum(axis=0)
+    rate, kish = sums[1] / weight, weight**2 / squares.sum(axis=0)
+    # A few events seldom include a heavy row, and would then look surer than they are. So the
+    # bin's rarer class is taken to be at least as uneven as its other class.
+    as_uneven = sums * (squares / sums / mean_weights[:, None])[::-1] * mean_weights[:, None]
+    squares = np.where(sums < sums[::-1], np.fmax(squares, as_uneven), squares)
+    variance = (squares[1] * (1 - rate) ** 2 + squares[0] * rate**2) / weight**2
+    return np.where((rate > 0) & (rate < 1), rate * (1 - rate) / variance, kish)
+
+
+def _wilson(rate: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centre = (rate + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
     half = _Z * np.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
     return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)

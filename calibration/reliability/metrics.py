@@ -54,7 +54,8 @@ def metrics(curve: Curve, table: pd.DataFrame) -> Metrics:
             "mean_prediction": expected / total,
             "base_rate": rate,
             "observed_over_expected": positives / expected,
-            "abs_z": abs(positives - expected) / np.sqrt(curve.variance.sum()),
+            "abs_z": abs(positives - expected)
+            / np.sqrt(curve.variance.sum() * curve.effects.level),
             "calibration_slope": _slope(curve),
             # The CORP decomposition of Dimitriadis, Gneiting and Jordan (2021).
             "miscalibration": max(brier - best, 0.0),

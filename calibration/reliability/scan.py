@@ -1,7 +1,7 @@
 """Ask an engine for totals, sort out the rows that cannot count, and cut finer if needed."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Protocol
@@ -14,11 +14,13 @@ from calibration.errors import InputError, counted, option, shown
 from calibration.labels import Target
 from calibration.reliability import cells
 from calibration.reliability.cells import Grid
+from calibration.reliability.repeats import DesignEffects
 from calibration.reliability.totals import Curve
 from calibration.spelling import spell
 
 AUC_TOLERANCE = 1e-4
 MOST_TOTALS = 6_000_000
+_Segment = tuple[str | None, str | None, pd.DataFrame]  # by, value, totals
 _log = logging.getLogger("leafcal")
 
 
@@ -76,7 +78,7 @@ class Group:
 @dataclass(frozen=True)
 class Measured:
     groups: list[Group]
-    positive: str
+    classes: labels.Classes
     excluded: dict[str, int]
     assumed_negative: int
     trained_ids: int
@@ -107,6 +109,18 @@ def measure(scan: Scanner, question: Question, grid: Grid) -> Measured:
             break
         measured = _sort_out(scanned, question)
     return measured
+
+
+def allow_for_repeats(
+    measured: Measured, question: Question, totals: pd.DataFrame, inner_edges: Sequence[np.ndarray]
+) -> None:
+    """Give each curve its design effects, from an engine's totals by id."""
+    found = {(by, value): rows for by, value, rows in _segments(totals, question)}
+    for group in measured.groups:
+        rows = found[group.by, group.value]
+        for place, curve in enumerate(group.curves.values()):
+            of_column = rows[rows["column"] == place]
+            curve.effects = DesignEffects.of(of_column, inner_edges[place], curve.mean_logit())
 
 
 def check_segments(names: Iterable[str], count: int) -> None:
@@ -142,9 +156,7 @@ def _sort_out(scanned: Scanned, question: Question) -> Measured:
             f"Check the input, {option('where')} and the labels."
         )
     assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
-    return Measured(
-        _groups(used, question), classes.positive, excluded, assumed, scanned.trained_ids
-    )
+    return Measured(_groups(used, question), classes, excluded, assumed, scanned.trained_ids)
 
 
 def _refuse_faults(totals: pd.DataFrame, question: Question) -> None:
@@ -166,22 +178,26 @@ def _refuse_faults(totals: pd.DataFrame, question: Question) -> None:
 
 
 def _groups(totals: pd.DataFrame, question: Question) -> list[Group]:
-    def curves(own: pd.DataFrame) -> dict[str, Curve]:
-        return {name: Curve(own[own["column"] == n]) for n, name in enumerate(question.columns)}
+    def curves(rows: pd.DataFrame) -> dict[str, Curve]:
+        return {name: Curve(rows[rows["column"] == n]) for n, name in enumerate(question.columns)}
 
-    groups = [Group(None, None, curves(totals[totals["by"] == 0]))]
+    return [Group(by, value, curves(rows)) for by, value, rows in _segments(totals, question)]
+
+
+def _segments(totals: pd.DataFrame, question: Question) -> Iterator[_Segment]:
+    """The whole table's totals, and then each segment's."""
+    yield None, None, totals[totals["by"] == 0]
     for place, names in enumerate(question.by):
-        own = totals[totals["by"] == place]
+        of_by = totals[totals["by"] == place]
         keys = [f"segment{question.segment_columns.index(name)}" for name in names]
-        spelled = pd.DataFrame({key: _map_distinct(own[key], spell) for key in keys})
+        spelled = pd.DataFrame({key: _map_distinct(of_by[key], spell) for key in keys})
         segments = spelled.groupby(keys, dropna=False).indices
         check_segments(names, len(segments))
         found = [
-            Group(",".join(names), _segment_value(spelled.iloc[rows[0]]), curves(own.iloc[rows]))
+            (",".join(names), _segment_value(spelled.iloc[rows[0]]), of_by.iloc[rows])
             for rows in segments.values()
         ]
-        groups += sorted(found, key=lambda group: (group.value is None, group.value))
-    return groups
+        yield from sorted(found, key=lambda segment: (segment[1] is None, segment[1]))
 
 
 def _map_distinct(values: pd.Series, function: Callable[[object], str]) -> np.ndarray:

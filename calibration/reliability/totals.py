@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calibration.logits import logit
 from calibration.reliability import cells
+from calibration.reliability.repeats import NEAREST, DesignEffects
 
 SUMS = (
     *("rows", "weight", "tail", "tail_squared", "weight_squared", "variance"),
@@ -74,6 +76,18 @@ class Curve:
         self.mass = self.weight.sum(axis=0)
         # The sum of weighted predictions.
         self.expected = np.where(self.is_upper, self.weight - self.tail, self.tail).sum(axis=0)
+        # Replaced where ids repeat.
+        self.effects = DesignEffects()
+
+    def logits(self) -> np.ndarray:
+        """Of each cell's mean prediction."""
+        near = np.maximum(self.tail.sum(axis=0) / self.mass, NEAREST)
+        return np.where(self.is_upper, -1, 1) * logit(near, 0.0)
+
+    def mean_logit(self) -> float:
+        """Weighted by what each cell can tell about the level."""
+        information = (self.tail - self.tail_squared).sum(axis=0)
+        return float(information @ self.logits() / information.sum()) if information.any() else 0.0
 
     def auc_doubt(self) -> np.ndarray:
         """How far each cell could move AUC, as its distinct predictions count as ties."""

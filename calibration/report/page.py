@@ -9,8 +9,9 @@ from jinja2 import Environment, StrictUndefined
 
 from calibration.display import figure, model_page
 from calibration.logits import logit
+from calibration.reliability.verdict import Verdict
 from calibration.report import plots
-from calibration.report.findings import Finding, Grade
+from calibration.report.findings import Finding
 from calibration.report.verdict import percent
 
 if TYPE_CHECKING:
@@ -50,7 +51,9 @@ def render(report: "Report", picture: bytes) -> str:
     columns, in_logits, shapes = list(report._whole), report._binning == "logit", report._shapes
     segments = {name: report._worst_first(name) for name in report._judged}
     grades = {
-        name: Grade.OFF if any(f.grade == Grade.OFF for _, f in own) else report._whole[name].grade
+        name: Verdict.OFF
+        if any(f.verdict == Verdict.OFF for _, f in own)
+        else report._whole[name].verdict
         for name, own in segments.items()
     }
     return environment.from_string(template).render(

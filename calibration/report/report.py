@@ -37,6 +37,7 @@ class Report:
         n_bins: int,
         binning: Binning,
         model: Model | None,
+        model_ids: Sequence[str],
         judged: Sequence[str],
         rules: Sequence[gates.Gate],
     ) -> None:
@@ -53,9 +54,10 @@ class Report:
             "excluded": measured.excluded,
             "assumed_negative": measured.assumed_negative,
             "label": question.target.label,
-            "positive": measured.positive,
+            "positive": measured.classes.positive,
             "weight": question.target.weight,
-            "model_id": model.model_id if model else None,
+            "model_id": model_ids[0] if len(model_ids) == 1 else None,
+            "model_ids": list(model_ids),
             "columns": _figures(self._whole),
             "segments": [
                 {"by": by, "value": value, "rows": own[judged[0]].rows, "columns": _figures(own)}
@@ -161,7 +163,7 @@ class Report:
             (f"{by} = {'(null)' if value is None else value}", own[column])
             for by, value, own in self._groups[1:]
         ]
-        return sorted(named, key=lambda pair: (-pair[1].grade, -pair[1].excess))
+        return sorted(named, key=lambda pair: (-pair[1].verdict, -pair[1].gap))
 
     def _verdict(self, column: str) -> list[str]:
         return verdict(column, self._whole[column], self._worst_first(column))
@@ -185,10 +187,9 @@ class Report:
 
     def _page(self) -> Page:
         verdicts = ["\n".join(self._verdict(name)) for name in self._judged]
+        numbers = {name: finding.metrics for name, finding in self._whole.items()}
         counts = f"Used {counted(self._metrics['rows'])}. {exclusions(self._metrics['excluded'])}"
-        return Page(
-            "leafcal report", [*verdicts, figures(self._metrics["columns"]), counts, *self._notes()]
-        )
+        return Page("leafcal report", [*verdicts, figures(numbers), counts, *self._notes()])
 
     def __repr__(self) -> str:
         return self._page().text()
@@ -204,7 +205,7 @@ def check_folder(folder: str | PathLike[str]) -> None:
 
 
 def _figures(findings: dict[str, Finding]) -> dict[str, Any]:
-    return {name: finding.metrics for name, finding in findings.items()}
+    return {name: finding.as_json() for name, finding in findings.items()}
 
 
 def _warnings(measured: Measured, question: Question) -> list[str]:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from calibration.errors import counted
-from calibration.report.findings import Finding, Grade
+from calibration.reliability.verdict import Verdict
+from calibration.report.findings import Finding
 
 _HEADLINES = {
-    Grade.GOOD: "Yes: “{}” can be taken as a probability.",
-    Grade.UNSURE: "Too few rows to tell: no fault shows in “{}”, but a sizeable one could hide.",
-    Grade.CLOSE: "Nearly: “{}” is off by more than chance, but by little.",
-    Grade.OFF: "No: “{}” cannot be taken as a probability.",
+    Verdict.GOOD: "Yes: “{}” can be taken as a probability.",
+    Verdict.UNSURE: "Too few rows to tell: no fault shows in “{}”, but a sizeable one could hide.",
+    Verdict.CLOSE: "Nearly: “{}” is off by more than chance, but by little.",
+    Verdict.OFF: "No: “{}” cannot be taken as a probability.",
 }
 
 
@@ -30,9 +31,9 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
     """A headline, and the sentences that bear it out. `segments` come worst first."""
     figures = whole.metrics
     gap, noise = (percent(figures[name]).removesuffix("%") for name in ("ece", "ece_noise"))
-    off = [name for name, own in segments if own.grade == Grade.OFF]
-    headline = _HEADLINES[whole.grade].format(column)
-    if off and whole.grade != Grade.OFF:
+    off = [name for name, own in segments if own.verdict == Verdict.OFF]
+    headline = _HEADLINES[whole.verdict].format(column)
+    if off and whole.verdict != Verdict.OFF:
         headline = f"Not for every group: “{column}” fails in {counted(len(off), 'segment')}."
     lines = [
         headline,
@@ -41,12 +42,20 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
         f"by {gap} percentage points on average; a perfect model would miss by {noise} "
         "through chance alone.",
     ]
+    if whole.slope_is_off and (slope := figures["calibration_slope"]) is not None:
+        lines.append(f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right.")
     if whole.positives in (0, whole.rows):
         lines.append("The labels hold one class only, so nothing can be said about ranking.")
     if off:
         lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {off[0]}.")
     elif segments:
         lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
-    if unsure := sum(own.grade == Grade.UNSURE for _, own in segments):
+    if unsure := sum(own.verdict == Verdict.UNSURE for _, own in segments):
         lines.append(f"In {counted(unsure, 'segment')} the rows are too few to tell.")
     return lines
+
+
+def _fault_of(slope: float) -> str:
+    if slope < 0:
+        return "Its order is reversed"
+    return "It is too confident" if slope < 1 else "It is too cautious"

@@ -23,7 +23,7 @@ _SPARK = Arithmetic(
 
 
 def scanner(frame: DataFrame, question: Question) -> Scanner:
-    rows = _rows(frame, question)
+    rows = evaluated_rows(frame, question)
     segments = [f"segment{place}" for place in range(len(question.segment_columns))]
     prediction, weight = F.col("prediction"), F.col("weight")
     shown = F.when(F.col("fault") == Fault.BAD_WEIGHT.value, weight).otherwise(prediction)
@@ -57,7 +57,7 @@ def scanner(frame: DataFrame, question: Question) -> Scanner:
     return scan
 
 
-def _rows(frame: DataFrame, question: Question) -> DataFrame:
+def evaluated_rows(frame: DataFrame, question: Question) -> DataFrame:
     """Each row once for every prediction column and every `by`, with its fault if it has one."""
     target = question.target
     predictions = [f"prediction{place}" for place in range(len(question.columns))]
@@ -66,6 +66,7 @@ def _rows(frame: DataFrame, question: Question) -> DataFrame:
         named(target.label).alias("label"),
         number(frame, target.weight).alias("weight"),
         _met(frame, question).alias("met"),
+        id_text(frame, target.ids).alias("id"),
         *(
             number(frame, n).alias(p)
             for p, n in zip(predictions, question.columns.values(), strict=True)

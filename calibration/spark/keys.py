@@ -60,3 +60,8 @@ def with_composed_accents(text: Column) -> Column:
 def first_rows(frame: DataFrame, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
     rows = frame.select(*(key_text(frame, name) for name in columns)).take(count)
     return [tuple(row) for row in rows]
+
+
+def distinct(frame: DataFrame, name: str, most: int) -> list[str]:
+    values = frame.select(named(name).cast("string").alias("value")).dropna().distinct()
+    return [value for (value,) in values.sort("value").take(most)]

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -25,6 +26,12 @@ def test_train_score_and_evaluate(leafcal, last_year, this_year, files, tmp_path
     assert leafcal("inspect", "--json", model="m").json == trained.json
     model = calibration.load("m")
     expected = model.predict(this_year)
+    baseline = model._record.baseline
+    edges = [0, *baseline.probability_edges, 1]
+    then = np.histogram(model.predict(last_year)["probability"], edges)[0] / len(last_year)
+    now = np.histogram(expected["probability"], edges)[0] / len(this_year)
+    assert_allclose(then, 0.1, atol=0.002)
+    psi = np.sum((now - then) * np.log(now / then))
 
     for route in ("udf", "direct"):
         summary = leafcal(
@@ -44,7 +51,7 @@ def test_train_score_and_evaluate(leafcal, last_year, this_year, files, tmp_path
             {model.model_id},
         )
         assert summary["mean_probability"] == pytest.approx(expected["probability"].mean())
-        assert summary["psi"] < 0.1
+        assert summary["psi"] == pytest.approx(psi, rel=1e-9)
         assert (
             summary["features"]["satisfaction"]["null_share"]
             == this_year["satisfaction"].isna().mean()
@@ -66,6 +73,8 @@ def test_train_score_and_evaluate(leafcal, last_year, this_year, files, tmp_path
     )
     assert failed.json["columns"]["probability"]["log_loss"] == pytest.approx(loss, abs=1e-9)
     assert "Gate ece<0 failed" in failed.err
+    assert failed.json["model_id"] == model.model_id
+    assert model.model_id in (tmp_path / "second/report.html").read_text()
     assert {path.name for path in (tmp_path / "second").iterdir()} == {
         "report.html",
         "reliability.png",

@@ -195,6 +195,20 @@ def test_figures_match_pandas(spark):
         calibration.evaluate(spark.createDataFrame(frame), "y", probability="w")
 
 
+@pytest.mark.parametrize("binning", ["uniform", "quantile"])
+def test_repeated_ids_are_allowed_for_alike(binning, spark, model, this_year):
+    scored = calibration.score(this_year, model).assign(w=lambda rows: rows["lines"] - 1)
+    frame = scored.loc[scored.index.repeat(1 + scored["support_calls"])].reset_index(drop=True)
+    frame.loc[:99, "customer_id"], frame.loc[90:199, "churned"] = None, None
+    options = {"id": "customer_id", "weight": "w", "by": ["plan", "autopay"], "binning": binning}
+    expected = calibration.evaluate(frame, "churned", **options)
+    assert_same_report(
+        calibration.evaluate(spark.createDataFrame(frame), "churned", **options), expected
+    )
+    unaware = calibration.evaluate(frame, "churned", **options | {"id": None})
+    assert (expected.table["abs_z"] < 0.9 * unaware.table["abs_z"]).all()
+
+
 def test_too_many_totals_give_wider_cells(rows, model, this_year, monkeypatch):
     monkeypatch.setattr(aggregate, "MOST_TOTALS", 3000)
     with pytest.warns(UserWarning, match="AUC may be off by"):

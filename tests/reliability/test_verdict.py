@@ -1,0 +1,92 @@
+"""The verdict and the intervals, in seeded simulations where the truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import calibration
+
+RUNS = 100
+
+
+def true_rows(per_run, mean_logit, seed=0, runs=RUNS):
+    random = np.random.default_rng(seed)
+    z = random.normal(size=runs * per_run)
+    truth = expit(z + mean_logit)
+    return pd.DataFrame(
+        {
+            "id": np.arange(len(z)),
+            "run": np.arange(len(z)) // per_run,
+            "z": z,
+            "probability": truth,
+            "y": random.random(len(z)) < truth,
+            "w": random.lognormal(sigma=1.5, size=len(z)),
+        }
+    )
+
+
+def with_slope(rows, slope):
+    """Predictions with the right mean, whose logit must be multiplied by `slope` to be right."""
+    wrong = np.exp(rows["z"] / slope)
+    return rows.assign(probability=(wrong * rows["probability"].mean() / wrong.mean()).clip(0, 0.9))
+
+
+def verdicts(rows, **options):
+    segments = calibration.evaluate(rows, "y", by="run", **options).metrics["segments"]
+    return pd.Series([segment["columns"]["probability"]["verdict"] for segment in segments])
+
+
+@pytest.mark.parametrize(("per_run", "mean_logit"), [(300, -1), (3000, -1), (4000, -5.5)])
+@pytest.mark.parametrize("kind", ["plain", "weighted", "repeated ids"])
+def test_true_probabilities_seldom_raise_an_alarm(kind, per_run, mean_logit):
+    rows, options = true_rows(per_run, mean_logit), {"weight": "w"} if kind == "weighted" else {}
+    if kind == "repeated ids":
+        rows, options = rows.loc[rows.index.repeat(np.where(rows["z"] > 1, 8, 2))], {"id": "id"}
+    assert verdicts(rows, **options).isin(["slightly off", "not calibrated"]).sum() <= 3
+
+
+@pytest.mark.parametrize("slope", [0.5, 2, -1])
+def test_a_wrong_slope_is_caught_on_500_rare_events(slope):
+    rows = with_slope(true_rows(75_000, -5.5, runs=20), slope)
+    assert rows["y"].sum() / 20 == pytest.approx(500, rel=0.05)
+    assert (verdicts(rows) == "not calibrated").all()
+
+
+def test_the_verdict_does_not_depend_on_the_bins():
+    rows = true_rows(2000, -1.5, runs=30)
+    rows["probability"] = expit(rows["z"] * (1 + rows["run"] / 40) - 1.5)
+    expected = verdicts(rows)
+    assert expected.nunique() > 1
+    for options in ({"bins": 1}, {"bins": 333}, {"binning": "quantile"}, {"binning": "logit"}):
+        assert verdicts(rows, **options).equals(expected)
+
+
+def test_the_page_says_what_is_wrong_with_a_reversed_model():
+    rows = with_slope(true_rows(75_000, -5.5, runs=1), -1)
+    assert "Its order is reversed" in repr(calibration.evaluate(rows, "y"))
+
+
+@pytest.mark.parametrize("binning", ["uniform", "logit"])
+def test_six_copies_of_each_id_tell_no_more_than_one(binning):
+    rows = true_rows(3000, -1, runs=1)
+    once, six = (
+        calibration.evaluate(pd.concat([rows] * copies), "y", id="id", binning=binning)
+        for copies in (1, 6)
+    )
+    assert_allclose(six.table[["abs_z", "ece_noise"]], once.table[["abs_z", "ece_noise"]])
+    assert_allclose(
+        six.bins[["rate_low", "rate_high"]], once.bins[["rate_low", "rate_high"]], atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("per_run", [600, 5000])
+@pytest.mark.parametrize("n_bins", [1, 5])
+def test_intervals_cover_a_rare_event_under_uneven_weights(per_run, n_bins):
+    rows = true_rows(per_run, -4.55, runs=200)
+    report = calibration.evaluate(rows, "y", weight="w", by="run", bins=n_bins, binning="quantile")
+    bins = report.bins.dropna()
+    assert (
+        0.9 <= bins["mean_prediction"].between(bins["rate_low"], bins["rate_high"]).mean() < 0.995
+    )
