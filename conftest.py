@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,20 +80,9 @@ def spark(tmp_path_factory, mounted):
 @pytest.fixture
 def configured(spark):
     """Change a setting of the shared session for a block, and then put back what it had."""
+    from calibration.spark.session import overriding
 
-    @contextmanager
-    def setting(key, value):
-        before = spark.conf.get(key, None)
-        spark.conf.set(key, value)
-        try:
-            yield
-        finally:
-            if before is None:
-                spark.conf.unset(key)
-            else:
-                spark.conf.set(key, before)
-
-    return setting
+    return lambda key, value: overriding(spark, {key: value})
 
 
 @pytest.fixture(scope="session")

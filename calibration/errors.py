@@ -73,6 +73,6 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {shown(near[0])}?" if near else f"Choose from {listed(names, 30)}."
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: BaseException | str) -> str:
     """The gist of another library's error, without its stack."""
     return str(error).strip().partition("\n")[0][:400] or type(error).__name__

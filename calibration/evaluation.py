@@ -36,6 +36,7 @@ class Evaluation:
     bins: int
     binning: Binning
     gate: OneOrMany
+    warnings: Sequence[str] = ()  # about the table
 
     def __post_init__(self) -> None:
         if self.model is not None and names.as_list(self.probability):
@@ -102,6 +103,7 @@ class Evaluation:
             model_ids,
             judged,
             self._gates(),
+            self.warnings,
         )
 
     def wanted(self) -> list[str]:

@@ -36,6 +36,7 @@ class Learning:
     calibrator_params: Mapping[str, Any] | None
     max_rows: int
     seed: int
+    warnings: Sequence[str] = ()  # about the table
     options: CalibratorOptions = field(init=False)
 
     def __post_init__(self) -> None:
@@ -120,7 +121,7 @@ class Learning:
         )
         names.find_all(features, features, "feature")  # refuses names that differ only in case
         sample = engine_of(table).draw(table, target, features, int(self.max_rows), int(self.seed))
-        return Job(sample, target, self.calibrator, self.options, int(self.seed))
+        return Job(sample, target, self.calibrator, self.options, int(self.seed), self.warnings)
 
 
 def _repeatably() -> Any:

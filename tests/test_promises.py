@@ -111,7 +111,8 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
     assert_names(
         summary,
-        "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates",
+        "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates "
+        "rows_lacking warnings",
     )
     assert_names(
         summary["features"]["plan"],

@@ -1,5 +1,6 @@
 """What the commands share: the session, the model, and reading their tables."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,8 @@ from calibration.model import Model
 from calibration.names import has
 from calibration.settings import OutputSettings, Settings, gather, required
 from calibration.spark import read, session
-from calibration.spark.source import Expected, Location, Source, table_name
+from calibration.spark.location import Expected, Location, table_name
+from calibration.spark.source import Source
 
 
 def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str, Any]) -> Settings:
@@ -76,6 +78,12 @@ def read_input(
     return read.read(spark(settings), where, Expected(names, verbatim, reads_all), settings.where)
 
 
+def check_columns(source: Source, needed: Iterable[str | None], settings: Settings) -> list[str]:
+    """Refuse a needed column that the files do not allow, and give the input's warnings."""
+    words = re.findall(r"`([^`]+)`|(\w+)", settings.where or "")
+    return source.flaws.check([*filter(None, needed), *(quoted or bare for quoted, bare in words)])
+
+
 def labelling(settings: Settings, model: Model | None, *, read_labels: bool = True) -> Labelling:
     """The label arguments. Without `read_labels` they are only checked, with no Spark."""
     has_labels = bool(settings.label_input.path or settings.label_input.format)
@@ -92,7 +100,6 @@ def labelling(settings: Settings, model: Model | None, *, read_labels: bool = Tr
     if not (has_labels and read_labels):
         return own
     where = location(settings.label_input, "label-input")
-    return replace(
-        own,
-        label_input=read.read(spark(settings), where, Expected((label, *keys), keys), None).frame,
-    )
+    labels = read.read(spark(settings), where, Expected((label, *keys), keys), None)
+    labels.flaws.check([label, *keys, settings.weight or label])
+    return replace(own, label_input=labels.frame)

@@ -34,7 +34,9 @@ def evaluate(settings: Settings) -> Result:
     )
     check_folder(common.reach(folder, settings))
     source = common.read_input(settings, model, evaluation.wanted())
-    evaluation = replace(evaluation, labelling=common.labelling(settings, model))
+    used = [feature.name for feature in model._scorer.used] if model else []
+    warnings = common.check_columns(source, [*used, *evaluation.wanted()], settings)
+    evaluation = replace(evaluation, labelling=common.labelling(settings, model), warnings=warnings)
 
     def add_scores(kept: Sequence[str], prefix: str) -> Any:
         assert model is not None
@@ -46,7 +48,7 @@ def evaluate(settings: Settings) -> Result:
         report = evaluation.run(source.frame, add_scores)
     report.save(folder)
     metrics = report.metrics
-    for warning in metrics["warnings"]:
+    for warning in metrics["warnings"][len(warnings) :]:
         _log.warning("%s", warning)
     _log.info("Wrote %s", storage.join(folder, "report.html"))
     result = Result(metrics, report._page())

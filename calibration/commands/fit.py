@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from calibration import storage
+from calibration import names, storage
 from calibration.commands import common
 from calibration.display import Result
 from calibration.errors import InputError
@@ -19,7 +19,9 @@ def train(settings: Settings) -> Result:
     learning = _checked(settings, None)
     learning.check_forest(settings.forest.kind, settings.forest.params)
     source = common.read_input(settings, None, [settings.label, settings.weight], reads_all=True)
-    learning = replace(learning, labelling=common.labelling(settings, None))
+    needed = [name for name in source.frame.columns if not names.has(settings.drop, name)]
+    warnings = common.check_columns(source, needed, settings)
+    learning = replace(learning, labelling=common.labelling(settings, None), warnings=warnings)
     forest = settings.forest
     return _save(
         learning.train(source.frame, forest.kind, forest.params, settings.category), settings
@@ -35,7 +37,9 @@ def calibrate(settings: Settings) -> Result:
     adoption = adopting.of(parent or file, settings.score_column)
     named = [learning.labelling.label_name(parent), settings.weight, settings.score_column]
     source = common.read_input(settings, parent, named, reads_all=bool(file))
-    learning = replace(learning, labelling=common.labelling(settings, parent))
+    needed = [*named, *settings.id, *adoption.known_columns]
+    warnings = common.check_columns(source, needed, settings)
+    learning = replace(learning, labelling=common.labelling(settings, parent), warnings=warnings)
     return _save(learning.calibrate(source.frame, adoption), settings)
 
 

@@ -33,13 +33,16 @@ def score(settings: Settings) -> Result:
     source = common.read_input(settings, model, settings.keep)
     if not storage.is_remote(model_path):
         model_path = f"file:{storage.local_path(model_path)}"
-    output.check([model_path, *source.places()], replace=settings.if_exists == "replace")
+    output.check([model_path, *source.places], replace=settings.if_exists == "replace")
 
+    kept = _kept(source, model, settings)
+    needed = [*(feature.name for feature in model._scorer.used), *kept]
+    warnings = common.check_columns(source, needed, settings)
     watch = routes.new_watch(session, model)
     scored, route, job = routes.score(
         source,
         model,
-        _kept(source, model, settings),
+        kept,
         route=settings.route,
         prefix=settings.prefix,
         leaves=settings.leaves,
@@ -50,6 +53,9 @@ def score(settings: Settings) -> Result:
     def approve() -> dict[str, Any]:
         used = [feature.name for feature in model._scorer.used]
         summary.update(watch.value.summary(used, model._record.baseline))
+        lacking = source.flaws.rows_lacking.items()
+        summary["rows_lacking"] = {name: rows for name, rows in lacking if names.has(needed, name)}
+        summary["warnings"] = warnings
         if not summary["rows"] and not settings.allow_empty:
             raise InputError(
                 "The input is empty, so nothing was published.\n"
@@ -64,9 +70,10 @@ def score(settings: Settings) -> Result:
     _log.info("Scoring by the %s route", route)
     last = (f"{settings.prefix}model_id", model.model_id)
     with routes.explaining_stray_text(source, model):
-        output.publish(
-            with_constant(scored, *last), approve, partial(job.write, last) if job else None
-        )
+        # pyarrow cannot write Spark's own kind of timestamp beside the other kind.
+        can_write = job and "timestamp" not in dict(scored.dtypes).values()
+        on_workers = partial(job.write, last) if job and can_write else None
+        output.publish(with_constant(scored, *last), approve, on_workers)
     return _result(summary)
 
 
@@ -96,6 +103,7 @@ def _result(summary: dict[str, Any]) -> Result:
     parts: list[str | pd.DataFrame] = [
         "\n".join(f"{name:<17} {figure(summary[name])}" for name in drift.METRICS[1:]),
         f"Route: {summary['route']}.",
+        *summary["warnings"],
     ]
     changed = {
         name: own

@@ -40,6 +40,7 @@ class Report:
         model_ids: Sequence[str],
         judged: Sequence[str],
         rules: Sequence[gates.Gate],
+        table_warnings: Sequence[str],
     ) -> None:
         self._groups: list[_Segment] = [
             (own.by, own.value, {n: Finding.of(c, n_bins, binning) for n, c in own.curves.items()})
@@ -68,7 +69,7 @@ class Report:
                 for gate in rules
                 for name in judged
             ],
-            "warnings": _warnings(measured, question),
+            "warnings": [*table_warnings, *_warnings(measured, question)],
         }
 
     @property

@@ -7,9 +7,26 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, first_line, shown
-from calibration.spark.source import plain_path
+from calibration.spark.location import plain_path
 
 _OURS = "leafcal.scores"
+
+
+def details_of(session: SparkSession, described: str) -> dict[str, str]:
+    """What the catalog says of a table, or of `name PARTITION (...)`."""
+    rows = session.sql(f"DESCRIBE TABLE EXTENDED {described}").collect()
+    found: dict[str, str] = {}
+    for name, value, _ in rows:  # the details follow the columns, and so win
+        if name == "# Storage Information":  # the table's own, after a partition's
+            break
+        found[name] = value
+    return found
+
+
+def location_of(session: SparkSession, name: str) -> str | None:
+    """None for a view."""
+    folder = details_of(session, name).get("Location", "")
+    return plain_path(folder) if "/" in folder else None
 
 
 class Table:
@@ -33,8 +50,7 @@ class Table:
         return self._session.catalog.tableExists(self._name)
 
     def _details(self) -> dict[str, str]:
-        rows = self._session.sql(f"DESCRIBE TABLE EXTENDED {self._name}").collect()
-        return {row[0]: row[1] for row in rows}  # the details follow the columns, and so win
+        return details_of(self._session, self._name)
 
     def _existing_location(self) -> str:
         details = self._details()

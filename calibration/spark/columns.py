@@ -97,3 +97,14 @@ def with_constant(frame: DataFrame, name: str, value: str) -> DataFrame:
 def holds_only(frame: DataFrame, name: str, text: str) -> bool:
     """Whether every row spells this column so. On a partition column it reads no rows."""
     return frame.where(~named(name).cast("string").eqNullSafe(text)).isEmpty()
+
+
+def nullable(kind: T.DataType) -> T.DataType:
+    """The type as Spark reads it from any file: whatever is inside may be null."""
+    if isinstance(kind, T.StructType):
+        return T.StructType([T.StructField(field.name, nullable(field.dataType)) for field in kind])
+    if isinstance(kind, T.ArrayType):
+        return T.ArrayType(nullable(kind.elementType))
+    if isinstance(kind, T.MapType):
+        return T.MapType(nullable(kind.keyType), nullable(kind.valueType))
+    return kind

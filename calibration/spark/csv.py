@@ -10,41 +10,28 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 
 from calibration import names
 from calibration.errors import InputError, listed, shown
-from calibration.spark import csv_layout, csv_rows, csv_types, partitions
+from calibration.spark import csv_layout, csv_rows, csv_types
 from calibration.spark.columns import named
 from calibration.spark.csv_layout import Layout
 from calibration.spark.csv_rows import Part
 from calibration.spark.csv_types import Form
-from calibration.spark.source import Expected, Location, files_of, literal, plain_path
-from calibration.storage.hadoop import HadoopFiles
+from calibration.spark.listing import Listing
+from calibration.spark.location import Expected, Location
 
 
-def read(
-    session: SparkSession, location: Location, expected: Expected, where: str | None
-) -> DataFrame:
-    """The rows of every file that could pass `where`, which is left to the caller to apply."""
+def read(listing: Listing, expected: Expected) -> DataFrame:
+    """A partition that is not asked for is not checked, so an old bad file stops no later night."""
+    location, in_path = listing.location, [column.name for column in listing.columns]
     if (location.option("mode") or "FAILFAST").upper() != "FAILFAST":
         raise InputError("leafcal never pads or drops a row: leave out input.options.mode.")
-    listing = session.read.options(**location.options).text(location.path)
-    in_path, paths = listing.columns[1:], files_of(listing)
-    # A partition that is not asked for is not checked, so an old bad file stops no later night.
-    if in_path and where and (passing := partitions.listing(session, location, where)) is not None:
-        wanted = {plain_path(row[-1]) for row in passing.collect()}
-        paths = [path for path in paths if path in wanted] or paths[:1]
-    groups = _layouts(paths, location, expected)
-    is_whole = len(groups) == 1 and not (in_path and where)
-    if in_path and not is_whole and not location.option("basePath"):
-        root = re.sub(rf"/{re.escape(in_path[0])}=.*", "", paths[0])
-        location = replace(location, options={**location.options, "basePath": root})
-    parts = []
-    for layout, files in groups.items():
-        patterns = [location.path] if is_whole else list(map(literal, files))
-        part = csv_rows.read(session, layout, files, patterns, location, listing.schema.fields[1:])
-        parts.append(_without_extras(part, in_path, expected))
+    parts = [
+        _without_extras(csv_rows.read(listing, layout, files), in_path, expected)
+        for layout, files in _layouts(listing, expected).items()
+    ]
 
     forms = _merged_forms(parts)
     typed = (
@@ -54,12 +41,12 @@ def read(
     return reduce(lambda rows, more: rows.union(more), typed)
 
 
-def _layouts(paths: list[str], location: Location, expected: Expected) -> dict[Layout, list[str]]:
+def _layouts(listing: Listing, expected: Expected) -> dict[Layout, list[str]]:
     groups: dict[Layout, list[str]] = {}
-    files = HadoopFiles(location.path)
+    location = listing.location
     by_header: dict[bytes, Layout] = {}
-    for path in paths:
-        head = files.read(path, csv_layout.HEAD_BYTES, decompress=True)
+    for path in (file.path for file in listing.files):
+        head = listing.head(path, csv_layout.HEAD_BYTES)
         first_line = re.split(b"[\r\n]", head, maxsplit=1)[0]
         if layout := by_header.get(first_line) or csv_layout.layout(path, head, location, expected):
             groups.setdefault(layout, []).append(path)

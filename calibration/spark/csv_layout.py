@@ -13,7 +13,7 @@ import clevercsv
 
 from calibration import names
 from calibration.errors import InputError, listed
-from calibration.spark.source import Expected, Location
+from calibration.spark.location import Expected, Location
 
 HEAD_BYTES = 2**18
 _SEPARATORS = [",", ";", "\t", "|"]
@@ -81,7 +81,7 @@ def _decoded(path: str, head: bytes, location: Location) -> str:
 def wrong_encoding(path: str, location: Location) -> InputError:
     return InputError(
         f"{path} is not {location.option('encoding', 'charset') or 'UTF-8'} text.\nSave it as "
-        "UTF-8, or name its encoding, such as input.options.encoding=ISO-8859-1 or UTF-16."
+        "UTF-8, or name its encoding, such as input.options.encoding=windows-1252 or UTF-16."
     )
 
 

@@ -3,12 +3,11 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_, or_
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -17,7 +16,8 @@ from calibration.spark import csv_types
 from calibration.spark.columns import trimmed
 from calibration.spark.csv_layout import Layout, Row, wrong_encoding
 from calibration.spark.csv_types import Form
-from calibration.spark.source import Location, plain_path
+from calibration.spark.listing import Listing
+from calibration.spark.location import Location, plain_path
 
 _RAW = "__leafcal_malformed"
 _FIXED = {"header": "false", "mode": "PERMISSIVE", "columnNameOfCorruptRecord": _RAW}
@@ -45,24 +45,19 @@ class _Tally:
     forms: dict[int, Form] = field(default_factory=dict)
 
 
-def read(
-    session: SparkSession,
-    layout: Layout,
-    files: list[str],
-    patterns: list[str],
-    location: Location,
-    partitions: Sequence[T.StructField],
-) -> Part:
+def read(listing: Listing, layout: Layout, files: list[str]) -> Part:
     """Read line by line, which Spark can split, unless a quoted field holds a line break."""
+    location = listing.location
     fields = [f"__leafcal_{place}" for place in range(len(layout.columns))]
     texts = [T.StructField(name, T.StringType()) for name in [*fields, _RAW]]
     given, encoding = location.option("multiLine"), location.option("encoding", "charset")
     whole_files = layout.has_line_breaks or bool(re.match("(?i)utf-?(16|32)", encoding or ""))
     faults = []
     for multiline in [given.lower() == "true"] if given else dict.fromkeys([whole_files, True]):
-        reader = session.read.schema(T.StructType([*texts, *partitions])).options(**_DEFAULTS)
-        reader = reader.options(**location.options)
-        rows = reader.options(**_FIXED, sep=layout.separator, multiLine=multiline).csv(patterns)
+        reader = listing.reader(**_DEFAULTS).format("csv")
+        rows = listing.load(
+            reader.options(**_FIXED, sep=layout.separator, multiLine=multiline), files, texts
+        )
         kind = _kind(layout, fields, find_swallowed=multiline and not given)
         tallies = _survey(rows, kind, fields, location)
         if not tallies["malformed"].rows:

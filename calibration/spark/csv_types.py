@@ -11,7 +11,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from calibration.spark.columns import matches, trimmed
-from calibration.spark.source import Location
+from calibration.spark.location import Location
 from calibration.spelling import MISSING_WORDS, NUMBER
 
 

@@ -5,8 +5,7 @@ and values as Spark; `plan` says why not otherwise.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -18,14 +17,28 @@ from pyspark.sql.pandas.types import to_arrow_type
 from calibration import names
 from calibration.batches import added_columns
 from calibration.errors import first_line, shown
+from calibration.features.columns import family
 from calibration.model import Model
-from calibration.row_groups import Piece, PieceScorer, locate, open_parquet, write_parquet
-from calibration.spark import compat, partitions
+from calibration.row_groups import Piece, PieceScorer, open_parquet, write_parquet
+from calibration.spark import compat
+from calibration.spark.footers import Footer
 from calibration.spark.shipping import ship
-from calibration.spark.source import Source, files_of, plain_path
+from calibration.spark.source import ParquetFiles, Source
 from calibration.spark.udf import used_columns
 
-_TESTED = (T.BooleanType, T.NumericType, T.StringType, T.DateType)
+_TESTED = (
+    T.BooleanType,
+    T.NumericType,
+    T.StringType,
+    T.DateType,
+    T.TimestampType,
+    T.TimestampNTZType,
+)
+_TIME_SETTINGS = {
+    "spark.sql.parquet.datetimeRebaseModeInRead": "corrected",
+    "spark.sql.parquet.int96RebaseModeInRead": "corrected",
+    "spark.sql.parquet.int96TimestampConversion": "false",
+}
 _ROWS_A_TASK = 4_000_000
 _ROWS_A_FILE = 10_000  # what opening a file costs, in rows
 _Batches: TypeAlias = Iterator[pa.RecordBatch]
@@ -44,32 +57,28 @@ class Plan:
 
 
 def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool) -> Plan:
-    """List the row groups and check every footer.
+    """Deal the row groups into tasks, if pyarrow reads the needed columns as Spark does.
 
     pyarrow knows nothing of Hadoop's endpoints and credentials for object stores, and might find
     another bucket of the same name, so those need `any_scheme`.
     """
     session, schema = source.frame.sparkSession, source.frame.schema
-    if source.location.format != "parquet":
-        raise NotDirectError("the input is not a path to Parquet files")
-    if source.location.options:
-        raise NotDirectError("input.options are for Spark's reader")
+    if isinstance(files := source.parquet, str):
+        raise NotDirectError(files)
+    if files.row_filter:
+        raise NotDirectError("--where filters on more than partition columns")
     features = used_columns(source.frame, model)
     for name in (*features, *kept):
         if not isinstance(kind := schema[name].dataType, _TESTED):
             raise NotDirectError(f"column {shown(name)} has the type {kind.simpleString()}")
     types = {name: to_arrow_type(schema[name].dataType) for name in (*features, *kept)}
-    if pa.date32() in types.values() and _rebases_dates(session):
-        raise NotDirectError("Spark is set to rebase or refuse old dates")
-    files = _files(source, types)
-    if not any_scheme and not all(path.startswith(("file:", "hdfs:")) for path in files):
-        raise NotDirectError(
-            "it is taken on an object store only when asked for, with --route direct"
-        )
-    with ThreadPoolExecutor(8) as pool:
-        sizes = list(pool.map(lambda path: _row_groups(path, types, files[path]), files))
-    parallelism = session.sparkContext.defaultParallelism
-    return Plan(_tasks(files, sizes, parallelism), features, kept, types)
+    if any(map(pa.types.is_temporal, types.values())):
+        _require_one_calendar(session, files.footers)
+    for footer in {id(footer.columns): footer for footer in files.footers}.values():
+        _require_plain_columns(footer, types)
+    for footer in files.footers[:1]:
+        _require_reach(footer.path, any_scheme=any_scheme)
+    return Plan(_tasks(files, session.sparkContext.defaultParallelism), features, kept, types)
 
 
 class Job:
@@ -117,85 +126,49 @@ class Job:
             return numbers.mapInArrow(run, schema)
 
 
-def _rebases_dates(session: SparkSession) -> bool:
-    mode = session.conf.get("spark.sql.parquet.datetimeRebaseModeInRead")
-    return str(mode).upper() != "CORRECTED"
+def _require_one_calendar(session: SparkSession, footers: Sequence[Footer]) -> None:
+    for setting, plain in _TIME_SETTINGS.items():
+        if str(session.conf.get(setting)).lower() != plain:
+            raise NotDirectError(f"{setting} has Spark alter or refuse some times")
+    if legacy := [footer.path for footer in footers if footer.has_legacy_calendar]:
+        raise NotDirectError(f"{legacy[0]} holds dates in the legacy calendar")
 
 
-def _files(source: Source, wanted: Mapping[str, Any]) -> dict[str, dict[str, object]]:
-    """The files that pass `where`, each with its partition values as Spark reads them."""
-    files = files_of(source.whole)
-    is_partitioned = any("=" in path for path in files)
-    if not is_partitioned and not source.where:
-        return {path: {} for path in files}
-    session, schema = source.frame.sparkSession, source.whole.schema
-    listing = partitions.listing(session, source.location, source.where) if is_partitioned else None
-    if listing is None:
-        raise NotDirectError("--where filters on more than partition columns")
-    in_path, types = listing.schema.fields[:-1], {own.name: own.dataType for own in schema}
-    hidden = any(f"/{name}=".lower() in files[0].lower() for name in partitions.ATTRIBUTES)
-    if hidden or any(types.get(own.name) != own.dataType for own in in_path):
-        raise NotDirectError("a partition column clashes with another name")
-    found = {
-        plain_path(row[-1]): {own.name: row[own.name] for own in in_path if own.name in wanted}
-        for row in listing.collect()
-    }
-    if not found.keys() <= set(files):
-        raise NotDirectError("the folder holds files that Spark does not read")
-    return dict(sorted(found.items()))
+def _require_plain_columns(footer: Footer, needed: Collection[str]) -> None:
+    for column in footer.columns:
+        is_plain = column.arrow is not None and family(column.arrow) != "other"
+        if not is_plain and names.has(needed, column.name):
+            raise NotDirectError(
+                f"pyarrow reads column {shown(column.name)} of {footer.path} otherwise"
+            )
 
 
-def _row_groups(
-    path: str, types: Mapping[str, pa.DataType], partition: Mapping[str, object]
-) -> list[int]:
-    """The rows in each group of a file whose footer agrees with Spark's schema."""
+def _require_reach(path: str, *, any_scheme: bool) -> None:
+    if not any_scheme and not path.startswith(("file:", "hdfs:")):
+        raise NotDirectError(
+            "it is taken on an object store only when asked for, with --route direct"
+        )
     try:
-        inner, system = locate(path)
-        if system.get_file_info(inner).size == 0:
-            return []  # Spark skips it too
-        with open_parquet(path) as file:
-            footer, schema = file.metadata, file.schema_arrow
+        open_parquet(path).close()
     except (OSError, ValueError, pa.ArrowException) as error:
         raise NotDirectError(f"pyarrow cannot read {path}: {first_line(error)}") from None
-    stored: dict[str, list[Any]] = {}
-    for field in schema:
-        stored.setdefault(names.folded(field.name), []).append((field.name, _plain(field.type)))
-    for name, kind in types.items():
-        if name not in partition and stored.get(names.folded(name)) != [(name, kind)]:
-            raise NotDirectError(f"{path} does not hold column {shown(name)} as {kind}")
-    notes = footer.metadata or {}
-    is_legacy = (
-        b"org.apache.spark.legacyDateTime" in notes
-        or notes.get(b"org.apache.spark.version", b"3") < b"3"
-    )
-    if is_legacy and pa.date32() in types.values():
-        raise NotDirectError(f"{path} holds dates in the legacy calendar")
-    return [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """A type without what only Arrow's own note in the file adds to it."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return pa.string() if pa.types.is_large_string(kind) else kind
-
-
-def _tasks(
-    files: Mapping[str, Mapping[str, object]], sizes: list[list[int]], parallelism: int
-) -> list[list[Piece]]:
+def _tasks(files: ParquetFiles, parallelism: int) -> list[list[Piece]]:
     """Deal consecutive row groups into tasks of like size, a whole number of them for each core."""
-    total = sum(sum(own) + _ROWS_A_FILE for own in sizes)
+    total = sum(sum(footer.row_groups) + _ROWS_A_FILE for footer in files.footers)
     count = parallelism * math.ceil(total / _ROWS_A_TASK / parallelism)
     tasks: dict[int, dict[str, list[int]]] = {}
     done = 0
-    for path, own in zip(files, sizes, strict=True):
+    for footer in files.footers:
         done += _ROWS_A_FILE // 2
-        for group, rows in enumerate(own):
+        for group, rows in enumerate(footer.row_groups):
             if rows:
                 task = tasks.setdefault((done + rows // 2) * count // total, {})
-                task.setdefault(path, []).append(group)
+                task.setdefault(footer.path, []).append(group)
             done += rows
         done += _ROWS_A_FILE // 2
     return [
-        [Piece(path, tuple(groups), files[path]) for path, groups in task.items()]
+        [Piece(path, tuple(groups), files.partitions[path]) for path, groups in task.items()]
         for task in tasks.values()
     ]

@@ -14,7 +14,7 @@ from pyspark.sql import types as T
 from calibration.errors import InputError, counted, first_line, listed
 from calibration.spark.catalog import Table
 from calibration.spark.conform import conformed
-from calibration.spark.source import Location, literal, table_name
+from calibration.spark.location import Location, literal, table_name
 from calibration.spark.swap import Swap, refuse_existing
 from calibration.spark.write import WorkerWrite, Writer
 from calibration.storage.hadoop import HadoopFiles

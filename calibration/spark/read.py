@@ -1,27 +1,17 @@
 """Read a table from a path, a glob or the catalog."""
 
 import logging
-import re
 from dataclasses import replace
-from functools import partial
-from itertools import islice
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
-from calibration.errors import InputError, first_line, shown
-from calibration.spark import csv, nanoseconds
+from calibration.errors import InputError, first_line, option, shown
+from calibration.spark import catalog, columnar, csv, json_lines
 from calibration.spark.failures import gist
-from calibration.spark.source import (
-    FILE_FORMATS,
-    Expected,
-    Location,
-    Source,
-    format_of,
-    literal,
-    table_name,
-)
-from calibration.storage.hadoop import Entry, HadoopFiles
+from calibration.spark.listing import STRICT, list_files
+from calibration.spark.location import FILE_FORMATS, Expected, Location, files_of, table_name
+from calibration.spark.source import Flaws, ParquetFiles, Source
 from calibration.storage.outages import is_outage
 
 _log = logging.getLogger("leafcal")
@@ -32,15 +22,13 @@ def read(
 ) -> Source:
     """Only a CSV or JSON table is scanned here, to find its types."""
     _log.info("Reading %s", location.path or location.format)
+    is_files = location.format in (None, *FILE_FORMATS) and not table_name(location.path)
     try:
-        if name := table_name(location.path):
-            whole = session.read.options(**location.options).table(name)
-        elif location.format in (None, *FILE_FORMATS):
-            location = _located(location)
-            whole = _read_files(session, location, expected, where)
-        else:
-            reader = session.read.format(location.format).options(**location.options)
-            whole = reader.load(location.path or None)
+        if is_files:
+            return _filtered(_read_files(session, location, expected, where), where)
+        source = _filtered(_read_by_spark(session, location), where)
+        # Only now, so that Spark lists no partition that the condition rules out.
+        return replace(source, places=[*source.places, *files_of(source.frame)])
     except (InputError, MemoryError):
         raise
     except Exception as error:  # whatever the reader dislikes, it is this input
@@ -50,64 +38,47 @@ def read(
             f"Cannot read {location.path} as {location.format or 'a table'}: {gist(error)}\n"
             "Check the name, input.format and input.options."
         ) from error
+
+
+def _filtered(source: Source, where: str | None) -> Source:
+    if not where:
+        return source
     try:
-        frame = whole.where(where) if where else whole
+        return replace(source, frame=source.frame.where(where))
     except AnalysisException as error:
-        raise InputError(f"Cannot use --where {shown(where, 200)}: {first_line(error)}") from error
-    return Source(frame, whole, location, where)
+        raise InputError(
+            f"Cannot use {option('where')} {shown(where, 200)}: {first_line(error)}"
+        ) from error
 
 
-def _located(location: Location) -> Location:
-    """Check that there are files, and take the format from their name if it is not given."""
-    files, path = HadoopFiles(location.path), location.path
-    # A name that exists is meant as it stands, though it may hold brackets.
-    pattern = literal(path) if files.exists(path) else path
-    found = list(
-        islice(
-            (
-                own
-                for own in files.matching(pattern)
-                if pattern == literal(path) or _is_visible(own)
-            ),
-            20,
-        )
-    )
-    if not found:
-        raise InputError(f"The input {path} does not exist.\nCheck the path.")
-    first = next(filter(None, (_first_file(files, entry) for entry in found)), None)
-    if first is None:
-        raise InputError(f"The input {path} holds no data files.\nCheck the feed that writes it.")
-    if first.name.lower().endswith((".xls", ".xlsx", ".ods", ".zip")):
-        raise InputError(f"{first.path} is a workbook or an archive.\nSave its table as CSV.")
-    kind = location.format or format_of(path) or format_of(first.name) or "parquet"
-    # A partition of a Delta table is as wrong to read as the whole.
-    for folder in {re.sub(r"(/[^/]+=[^/]*)*/[^/]+$", "", first.path), found[0].path}:
-        if kind == "parquet" and files.exists(f"{folder}/_delta_log"):
-            raise InputError(
-                f"{folder} is a Delta table: read as Parquet, it would show deleted rows.\n"
-                "Set input.format=delta, and give Spark the Delta package."
-            )
-    return replace(location, path=pattern, format=kind)
-
-
-def _is_visible(entry: Entry) -> bool:
-    return not re.match(r"\.|_[^=]*$", entry.name)
-
-
-def _first_file(files: HadoopFiles, entry: Entry) -> Entry | None:
-    if not entry.is_folder:
-        return entry
-    visible = (e for e in files.entries(entry.path) if _is_visible(e))
-    return next(filter(None, (_first_file(files, own) for own in visible)), None)
+def _read_by_spark(session: SparkSession, location: Location) -> Source:
+    not_files = "the input is not a path to Parquet files"
+    reader = session.read.options(**STRICT) if location.path else session.read
+    reader = reader.options(**location.options)
+    if name := table_name(location.path):
+        frame = reader.table(name)
+        folder = catalog.location_of(session, name)
+        return Source(frame, [folder] if folder else [], not_files)
+    return Source(reader.format(str(location.format)).load(location.path or None), [], not_files)
 
 
 def _read_files(
     session: SparkSession, location: Location, expected: Expected, where: str | None
-) -> DataFrame:
-    if location.format in ("csv", "tsv"):
-        return csv.read(session, location, expected, where)
-    reader = session.read.format(str(location.format))
-    if location.format == "json":
-        reader = reader.option("mode", "FAILFAST")  # else a broken line becomes a row of nulls
-    load = partial(reader.options(**location.options).load, location.path)
-    return nanoseconds.read(session, load) if location.format == "parquet" else load()
+) -> Source:
+    listing = list_files(session, location, where)
+    kind, flaws = listing.location.format, Flaws(warnings=list(listing.warnings))
+    if location.option("encoding", "charset"):
+        session.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark 4 knows only seven
+    parquet: ParquetFiles | str = "the input is not a path to Parquet files"
+    if kind in ("csv", "tsv"):
+        frame = csv.read(listing, expected)
+    elif kind == "json":
+        frame = json_lines.read(listing, expected, flaws)
+    else:
+        frame, footers = columnar.read(listing, flaws)
+        if location.options:
+            parquet = "input.options are for Spark's reader"
+        elif kind == "parquet":
+            chosen = [footer for footer in footers if footer.path in listing.values]
+            parquet = ParquetFiles(chosen, listing.values, listing.row_filter)
+    return Source(frame, listing.places, parquet, flaws)

@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
@@ -28,6 +29,7 @@ _DEFAULTS = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
     # The default from Spark 4 on. Spark 3.5 would refuse a date before 1582.
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.ui.showConsoleProgress": "false",
 }
@@ -69,6 +71,22 @@ def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
     if not _is_submitted() and not SparkContext._gateway:
         _launch(settings, verbose=verbose)
     SparkContext._ensure_initialized()
+
+
+@contextmanager
+def overriding(session: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """Change settings for a block, and then put back what the session had."""
+    before = {key: session.conf.get(key, None) for key in settings}
+    for key, value in settings.items():
+        session.conf.set(key, value)
+    try:
+        yield
+    finally:
+        for key, earlier in before.items():
+            if earlier is None:
+                session.conf.unset(key)
+            else:
+                session.conf.set(key, earlier)
 
 
 def _is_submitted() -> bool:

@@ -1,93 +1,63 @@
-"""Where a table is, and what a command expects of it."""
+"""A table that leafcal has read, and what it learnt of the files on the way."""
 
-import re
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
 
-FILE_FORMATS = ("parquet", "orc", "json", "csv", "tsv")
-_ENDINGS = {
-    "csv": "csv",
-    "tsv": "tsv",
-    "json": "json",
-    "jsonl": "json",
-    "ndjson": "json",
-    "orc": "orc",
-}
-_ENDING = re.compile(r"\.(\w+?)(\.(gz|bz2))?/*$", re.IGNORECASE)
+from calibration import names
+from calibration.errors import InputError, counted, shown
+from calibration.spark.footers import Footer
+
+_log = logging.getLogger("leafcal")
 
 
-def format_of(path: str) -> str | None:
-    """The format that a name's ending gives.
+@dataclass
+class Flaws:
+    """What is wrong with an input. A flaw in a column counts only if the column is needed."""
 
-    >>> [format_of(name) for name in ("a.csv.gz", "a.JSONL", "s3a://b/a.tsv/", "a")]
-    ['csv', 'json', 'tsv', None]
-    """
-    ending = _ENDING.search(path)
-    return _ENDINGS.get(ending[1].lower()) if ending else None
+    warnings: list[str] = field(default_factory=list)
+    column_errors: dict[str, str] = field(default_factory=dict)
+    column_warnings: dict[str, str] = field(default_factory=dict)
+    rows_lacking: dict[str, int] = field(default_factory=dict)  # in files without the column
 
+    def note_lacking(self, name: str, n_files: int, example: str, rows: int) -> None:
+        self.rows_lacking[name] = rows
+        self.column_warnings[name] = (
+            f"Column {shown(name)} is absent from {counted(n_files, 'file')}, such as {example}: "
+            f"it is read as null in {counted(rows)}."
+        )
 
-def table_name(location: str) -> str | None:
-    return location.removeprefix("table:") if location.startswith("table:") else None
-
-
-def files_of(frame: DataFrame) -> list[str]:
-    """The files that Spark reads for a frame, as plain paths with their scheme."""
-    return sorted(map(plain_path, frame.inputFiles()))
-
-
-def plain_path(uri: str) -> str:
-    return re.sub(r"^([\w+.-]+):///", r"\1:/", unquote(uri))
-
-
-def literal(path: str) -> str:
-    """A path that Spark will not read as a glob."""
-    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
+    def check(self, needed: Iterable[str]) -> list[str]:
+        """Refuse a needed column that cannot be read; log and give the warnings."""
+        columns = list(needed)
+        for name, message in self.column_errors.items():
+            if names.has(columns, name):
+                raise InputError(message)
+        found = [text for name, text in self.column_warnings.items() if names.has(columns, name)]
+        for warning in (*self.warnings, *found):
+            _log.warning("%s", warning)
+        return [*self.warnings, *found]
 
 
 @dataclass(frozen=True)
-class Location:
-    """A path, URI, glob or `table:db.name`, and how to read or write it."""
+class ParquetFiles:
+    """Files whose rows are exactly a table's rows, each with its partition columns' values."""
 
-    path: str
-    format: str | None = None
-    options: Mapping[str, str] = field(default_factory=dict)
-    skip_rows: int | None = None
-    decimal: str | None = None
-    missing: tuple[str, ...] = ()
-
-    def option(self, *aliases: str) -> str | None:
-        """One of Spark's options, whose names know no letter case."""
-        given = {name.lower(): value for name, value in self.options.items()}
-        return next((given[name.lower()] for name in aliases if name.lower() in given), None)
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What a command will ask of a table. A CSV file is read in this light.
-
-    `names` find the header row. `verbatim` columns are ids or categories: 1.10 is not 1.1 there.
-    With `reads_all`, columns that are not named matter too.
-    """
-
-    names: tuple[str, ...] = ()
-    verbatim: tuple[str, ...] = ()
-    reads_all: bool = False
+    footers: Sequence[Footer]
+    partitions: Mapping[str, Mapping[str, object]]  # by the file's path
+    row_filter: str | None  # the condition, where the choice of files does not settle it
 
 
 @dataclass(frozen=True)
 class Source:
-    """A table that leafcal itself has read. `frame` is `whole` after `where`."""
+    """`frame` has only the rows that pass `where`, and `places` are where they lie.
+
+    `parquet` lets workers read the rows themselves, or says why they cannot.
+    """
 
     frame: DataFrame
-    whole: DataFrame
-    location: Location
-    where: str | None
-
-    def places(self) -> set[str]:
-        """Where the rows lie: the path itself, or else each file."""
-        path = self.location.path
-        is_plain = self.location.format in FILE_FORMATS and not re.search(r"[*?\[{]", path)
-        return {path} if is_plain and not table_name(path) else set(files_of(self.whole))
+    places: Sequence[str]
+    parquet: ParquetFiles | str
+    flaws: Flaws = field(default_factory=Flaws)

@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import named
-from calibration.spark.source import Location, format_of, literal, table_name
+from calibration.spark.location import Location, format_of, literal, table_name
 from calibration.storage.hadoop import HadoopFiles
 
 # Takes a folder and a codec, and gives the names of the Parquet files that were written whole.

@@ -1,10 +1,20 @@
 """Files through the Hadoop client in a running Spark session's JVM."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+_REQUESTS_AT_ONCE = 16
+_STATUS = re.compile(
+    r"\{path=(.*?); isDirectory=(true|false)(?:; length=(\d+))?.*?; modification_time=(-?\d+)",
+    re.DOTALL,
+)
 
 
 def _spark() -> Any:
@@ -21,10 +31,29 @@ class Entry:
     path: str
     is_folder: bool
     modified: float  # seconds since 1970
+    size: int = 0
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        return self.path.rpartition("/")[0]
+
+
+class Access(NamedTuple):
+    """Who may use a folder. `extended` holds its access control lists, in the system's own form."""
+
+    owner: Any
+    group: Any
+    mode: Any
+    extended: Any
+
+
+def is_hidden(name: str) -> bool:
+    """Whether Spark passes over a file or folder of this name."""
+    return bool(re.fullmatch(r"\..*|_[^=]*|.*\._COPYING_", name, re.DOTALL))
 
 
 @contextmanager
@@ -44,7 +73,8 @@ class HadoopFiles:
 
     def __init__(self, location: str) -> None:
         apache, context = _spark()._jvm.org.apache, _spark()._active_spark_context
-        self._hadoop = apache.hadoop
+        self._hadoop, self._java = apache.hadoop, _spark()._jvm.java
+        self._as_text = self._java.util.Arrays.toString
         self._path = self._hadoop.fs.Path
         if context:
             self._conf = context._jsc.hadoopConfiguration()
@@ -68,14 +98,38 @@ class HadoopFiles:
         return bool(self._system.isDirectory(self._path(path)))
 
     @_java_errors()
-    def entries(self, folder: str) -> Iterator[Entry]:
-        """What a folder holds, if it exists. Each entry is fetched when it is asked for."""
-        found = self._system.listStatus(self._path(folder)) if self.is_folder(folder) else ()
-        return map(_entry, found)
+    def entries(self, folder: str) -> list[Entry]:
+        """What a folder holds, if it exists."""
+        return self._listed(folder) if self.is_folder(folder) else []
 
     @_java_errors()
-    def matching(self, pattern: str) -> Iterator[Entry]:
-        return map(_entry, self._system.globStatus(self._path(pattern)) or ())
+    def _listed(self, folder: str) -> list[Entry]:
+        return _parsed(self._as_text(self._system.listStatus(self._path(folder))))
+
+    @_java_errors()
+    def matching(self, pattern: str) -> list[Entry]:
+        found = self._system.globStatus(self._path(pattern))
+        return _parsed(self._as_text(found)) if found else []
+
+    def walk(self, folders: Sequence[str]) -> list[Entry]:
+        """All that lies below these folders, but for what is inside a hidden one."""
+        found: list[Entry] = []
+        while folders:
+            level = [entry for entries in self.each(self._listed, folders) for entry in entries]
+            found += level
+            folders = [
+                entry.path for entry in level if entry.is_folder and not is_hidden(entry.name)
+            ]
+        return found
+
+    def each(self, request: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+        """Make many requests at once, as each mostly waits for the network."""
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(request, items))
+
+    def for_java(self, path: str) -> tuple[Any, Any]:
+        """Hadoop's own path and configuration, for another library in the JVM."""
+        return self._path(path), self._conf
 
     @_java_errors()
     def read(self, path: str, most: int, *, decompress: bool = False) -> bytes:
@@ -87,10 +141,9 @@ class HadoopFiles:
                 return bytes(source.readNBytes(most))
 
     @_java_errors()
-    def read_end(self, path: str, count: int) -> bytes:
-        size = self._system.getFileStatus(self._path(path)).getLen()
+    def read_part(self, path: str, start: int, count: int) -> bytes:
         with closing(self._system.open(self._path(path))) as stream:
-            stream.seek(size - count)
+            stream.seek(start)
             return bytes(stream.readNBytes(count))
 
     @_java_errors()
@@ -122,7 +175,33 @@ class HadoopFiles:
     def delete(self, path: str, *, recursive: bool = False) -> None:
         self._system.delete(self._path(path), recursive)
 
+    @_java_errors()
+    def access(self, path: str) -> Access:
+        status = self._system.getFileStatus(self._path(path))
+        lists = (
+            self._system.getAclStatus(self._path(path)).getEntries() if status.hasAcl() else None
+        )
+        return Access(status.getOwner(), status.getGroup(), status.getPermission(), lists)
 
-def _entry(status: Any) -> Entry:
-    path = status.getPath().toString()
-    return Entry(path, status.isDirectory(), status.getModificationTime() / 1000)
+    @_java_errors()
+    def grant(self, path: str, access: Access) -> None:
+        """Give a folder another's mode, lists and group. Only a superuser could give its owner."""
+        if access.extended:
+            self._system.modifyAclEntries(self._path(path), access.extended)
+        self._system.setPermission(self._path(path), access.mode)
+        if access.group != self._system.getFileStatus(self._path(path)).getGroup():
+            self._system.setOwner(self._path(path), None, access.group)
+
+    def is_mount_point(self, path: str) -> bool:
+        return not self._path(path).getName()
+
+
+def _parsed(statuses: str) -> list[Entry]:
+    """Entries from the text of a Java array: asking for each would cost four calls to the JVM."""
+    found = [
+        Entry(path, is_folder == "true", int(modified) / 1000, int(size or 0))
+        for path, is_folder, size, modified in _STATUS.findall(statuses)
+    ]
+    if len(found) != statuses.count("; modification_time="):
+        raise OSError(f"cannot read this file system's listing: {statuses[:200]}")
+    return found

@@ -31,6 +31,7 @@ class Adoption(ABC):
 
     parent: Model | None = None
     is_score_column = False
+    known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
 
     @abstractmethod
     def columns(self, offered: Sequence[str]) -> list[str]:
@@ -66,7 +67,7 @@ class _OfModel(Adoption):
     parent: Model
 
     def __init__(self, parent: Model) -> None:
-        self.parent = parent
+        self.parent, self.known_columns = parent, parent.features
         self.is_score_column = isinstance(parent._scorer.source, ScoreColumn)
 
     def columns(self, offered: Sequence[str]) -> list[str]:
@@ -166,6 +167,7 @@ class _OfFitted(Adoption):
                 "leafcal calibrates binary classifiers only."
             )
         self._converted = library.convert(model)
+        self.known_columns = self._converted.names or ()
         self._notes = list(self._converted.notes)
 
     def columns(self, offered: Sequence[str]) -> list[str]:

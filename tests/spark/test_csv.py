@@ -5,8 +5,8 @@ import gzip
 import pytest
 
 from calibration import InputError
+from calibration.spark.location import Expected, Location
 from calibration.spark.read import read
-from calibration.spark.source import Expected, Location
 
 CLEAN = "id,age,fee,plan,y\n007,31,1.5,a,yes\n008,,20.25,b c,no\n009,45,3,NA,no\n"
 ROWS = [

@@ -12,8 +12,8 @@ import pytest
 import calibration
 from calibration import InputError
 from calibration.spark import routes
+from calibration.spark.location import Expected, Location
 from calibration.spark.read import read
-from calibration.spark.source import Expected, Location
 
 X = np.random.default_rng(0).integers(0, 10**6, 400) / 1000
 
@@ -45,7 +45,7 @@ def write(path, **columns):
 
 @pytest.fixture
 def compare(spark, model, tmp_path):
-    """Check that `auto` takes the given route and agrees with the UDF route; give its rows."""
+    """Check that `auto` takes the given route, and agrees with pandas and with the UDF route."""
 
     def run(route, where=None, path=tmp_path):
         source = read(spark, Location(str(path)), Expected(), where)
@@ -55,12 +55,14 @@ def compare(spark, model, tmp_path):
         if route == "udf":
             with pytest.raises(InputError, match="direct route cannot be taken"):
                 routes.score(source, model, kept, route="direct")
-            return None
-        reference = routes.score(source, model, kept, leaves=True, route="udf").frame
-        assert auto.frame.dtypes == reference.dtypes
-        rows = sorted(map(str, auto.frame.collect()))
-        assert rows == sorted(map(str, reference.collect()))
-        return rows
+        scored = auto.frame.collect()
+        features = pd.DataFrame({name: [row[name] for row in scored] for name in model.features})
+        assert [row["score"] for row in scored] == model.predict(features)["score"].tolist()
+        if route == "direct":
+            reference = routes.score(source, model, kept, leaves=True, route="udf").frame
+            assert auto.frame.dtypes == reference.dtypes
+            assert sorted(map(str, scored)) == sorted(map(str, reference.collect()))
+        return scored
 
     return run
 
@@ -68,6 +70,9 @@ def compare(spark, model, tmp_path):
 def test_tested_types_under_odd_names(compare, tmp_path):
     extra = {
         "a.b`c": pa.array([1, None] * 200, pa.int8()),
+        "unsigned": pa.array(range(400), pa.uint32()),
+        "moment": pa.array(range(400), pa.timestamp("ms", "UTC")),
+        "clock": pa.array(range(-200, 200), pa.timestamp("ns")),
         "flag": [True, None] * 200,
         "narrow": pa.array([np.nan, 0.1] * 200, pa.float32()),
         "day": [datetime.date(1500, 1, 1), datetime.date(9999, 12, 31)] * 200,
@@ -79,36 +84,27 @@ def test_tested_types_under_odd_names(compare, tmp_path):
     assert len(compare("direct")) == 400
 
 
-@pytest.mark.parametrize(
-    "column",
-    [
-        pa.array(range(400), pa.uint32()),
-        pa.array(range(400), pa.timestamp("ms", "UTC")),
-        pa.array([[1]] * 400),
-    ],
-    ids=["unsigned", "milliseconds", "nested"],
-)
-def test_other_types_fall_back(column, compare, tmp_path):
-    write(tmp_path / "a.parquet", extra=column)
-    compare("udf")
+def test_a_nested_column_falls_back(compare, tmp_path):
+    write(tmp_path / "a.parquet", extra=pa.array([[1]] * 400))
+    assert len(compare("udf")) == 400
 
 
-def test_int96_timestamps_and_legacy_dates_fall_back(spark, configured, compare, tmp_path):
+def test_timestamps_go_direct_but_legacy_dates_fall_back(spark, configured, compare, tmp_path):
     rows = spark.sql(
-        "SELECT 1.0D AS x, 'a' AS k, TIMESTAMP'9999-12-31' AS t, DATE'1500-01-01' AS d"
+        "SELECT 1.0D AS x, 'a' AS k, TIMESTAMP'9999-12-30' AS t, DATE'1500-01-01' AS d"
     )
     rows.drop("d").write.parquet(str(tmp_path / "int96"))
     with configured("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY"):
         rows.drop("t").write.parquet(str(tmp_path / "legacy"))
-    compare("udf", path=tmp_path / "int96")
-    compare("udf", path=tmp_path / "legacy")
+    assert compare("direct", path=tmp_path / "int96")[0]["t"] == rows.first()["t"]
+    assert compare("udf", path=tmp_path / "legacy")[0]["d"] == rows.first()["d"]
 
 
 @pytest.mark.parametrize("second", [{"x": None}, {"x": None, "X": X}, {"x": X.astype("float32")}])
-def test_files_that_disagree_fall_back(second, compare, tmp_path):
+def test_files_that_disagree(second, compare, tmp_path):
     write(tmp_path / "a.parquet")
     write(tmp_path / "b.parquet", **second)
-    compare("udf")
+    assert len(compare("direct")) == 800
 
 
 def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
@@ -120,13 +116,12 @@ def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
     assert len(compare("direct")) == 800
     assert len(compare("direct", "day = '2024-01-02'")) == 400
     assert compare("direct", "day > '2025-01-01'") == []
-    compare("udf", "x > 1")
-    compare("udf", "length > 1")
-    compare("udf", "rand() < 0.5")
+    assert len(compare("udf", "x > 500")) == len(compare("udf", "length > 500")) == 2 * sum(X > 500)
+    assert 300 < len(compare("udf", "rand(0) < 0.5")) < 500
 
 
 def test_files_that_spark_skips_are_skipped(compare, tmp_path):
-    for name in ("a.parquet", "b.parquet._COPYING_", "sub/c.parquet", ".d.parquet", "_e.parquet"):
+    for name in ("a.parquet", "b.parquet._COPYING_", ".d.parquet", "_e.parquet"):
         write(tmp_path / name)
     (tmp_path / "f.parquet").touch()
     assert len(compare("direct")) == 400

@@ -1,0 +1,77 @@
+"""Where a table is, and what a command expects of it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame
+
+FILE_FORMATS = ("parquet", "orc", "json", "csv", "tsv")
+_ENDINGS = {
+    "csv": "csv",
+    "tsv": "tsv",
+    "json": "json",
+    "jsonl": "json",
+    "ndjson": "json",
+    "orc": "orc",
+}
+_ENDING = re.compile(r"\.(\w+?)(\.(gz|bz2|zst|zstd|lz4|snappy|deflate))?/*$", re.IGNORECASE)
+
+
+def format_of(path: str) -> str | None:
+    """The format that a name's ending gives.
+
+    >>> [format_of(name) for name in ("a.csv.gz", "a.JSONL", "s3a://b/a.tsv/", "a")]
+    ['csv', 'json', 'tsv', None]
+    """
+    ending = _ENDING.search(path)
+    return _ENDINGS.get(ending[1].lower()) if ending else None
+
+
+def table_name(location: str) -> str | None:
+    return location.removeprefix("table:") if location.startswith("table:") else None
+
+
+def files_of(frame: DataFrame) -> list[str]:
+    """The files that Spark reads for a frame, as plain paths with their scheme."""
+    return sorted(map(plain_path, frame.inputFiles()))
+
+
+def plain_path(uri: str) -> str:
+    return re.sub(r"^([\w+.-]+):///", r"\1:/", unquote(uri))
+
+
+def literal(path: str) -> str:
+    """A path that Spark will not read as a glob."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A path, URI, glob or `table:db.name`, and how to read or write it."""
+
+    path: str
+    format: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
+    skip_rows: int | None = None
+    decimal: str | None = None
+    missing: tuple[str, ...] = ()
+
+    def option(self, *aliases: str) -> str | None:
+        """One of Spark's options, whose names know no letter case."""
+        given = {name.lower(): value for name, value in self.options.items()}
+        return next((given[name.lower()] for name in aliases if name.lower() in given), None)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a command will ask of a table. A CSV file is read in this light.
+
+    `names` find the header row. `verbatim` columns are ids or categories: 1.10 is not 1.1 there.
+    With `reads_all`, columns that are not named matter too.
+    """
+
+    names: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()
+    reads_all: bool = False

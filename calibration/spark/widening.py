@@ -1,0 +1,66 @@
+"""The one type in which a column that files store differently can be read with no loss."""
+
+from collections.abc import Collection
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration.errors import shown
+from calibration.spark.failures import refusal
+
+_DIGITS: dict[T.DataType, int] = {
+    T.ByteType(): 3,
+    T.ShortType(): 5,
+    T.IntegerType(): 10,
+    T.LongType(): 19,
+}
+_TIMES: list[T.DataType] = [T.DateType(), T.TimestampNTZType(), T.TimestampType()]
+_DOUBLE_DIGITS: dict[T.DataType, int] = 15
+
+
+def common_type(kinds: Collection[T.DataType]) -> T.DataType | None:
+    """None where there is no such type.
+
+    >>> common_type([T.LongType(), T.FloatType()]), common_type([T.DateType(), T.LongType()])
+    (DoubleType(), None)
+    """
+    others = {kind for kind in kinds if kind not in _DIGITS}
+    if not others:
+        return max(kinds, key=lambda kind: _DIGITS[kind])
+    if len(set(kinds)) == 1 or others == {T.StringType()}:
+        return others.pop()
+    if all(kind in _TIMES for kind in kinds):
+        return max(kinds, key=_TIMES.index)
+    if not all(isinstance(kind, T.FractionalType) for kind in others):
+        return None
+    decimals = [kind for kind in others if isinstance(kind, T.DecimalType)]
+    if len(decimals) < len(others):
+        fits = all(kind.precision <= _DOUBLE_DIGITS for kind in decimals)
+        return T.DoubleType() if fits else None
+    scale = max(kind.scale for kind in decimals)
+    whole = [kind.precision - kind.scale for kind in decimals] + [_DIGITS.get(k, 0) for k in kinds]
+    return T.DecimalType(max(whole) + scale, scale) if max(whole) + scale <= 38 else None
+
+
+def widened(value: Column, name: str, stored: T.DataType, wanted: T.DataType) -> Column:
+    """A whole number that a double cannot hold stops the job. A time with no zone is in UTC."""
+    if stored in _TIMES[:2] and wanted == T.TimestampType():
+        since = value.cast("timestamp_ntz") - F.expr("TIMESTAMP_NTZ'1970-01-01'")
+        return F.timestamp_micros((since.cast("decimal(20,6)") * 10**6).cast("long"))
+    if (stored, wanted) == (T.LongType(), T.DoubleType()):
+        message = (
+            f"Column {shown(name)} holds fractions in some files, and in others whole numbers too "
+            "large to be read exactly beside them.\nWrite it in one type in every file."
+        )
+        return F.when(~value.between(-(2**53), 2**53), refusal(message)).otherwise(
+            value.cast(wanted)
+        )
+    return value.cast(wanted)
+
+
+def from_nanoseconds(count: Column, kind: T.DataType) -> Column:
+    microseconds = F.floor(count.cast("decimal(20,0)") / 1000).cast("long")
+    if kind == T.TimestampType():
+        return F.timestamp_micros(microseconds)
+    return F.expr("TIMESTAMP_NTZ'1970-01-01'") + F.expr("INTERVAL 1 MICROSECOND") * microseconds

@@ -1,0 +1,96 @@
+"""Tables' folders on this machine's disks.
+
+Hadoop lists them by starting a process for each file, and turns a rename that fails into a copy
+that may stop half-way. So those operations go to the operating system instead.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from calibration.storage.hadoop import Access, Answer, Entry, HadoopFiles, Item
+
+_ACCESS_LISTS = ("system.posix_acl_access", "system.posix_acl_default")
+
+
+def files_at(location: str) -> HadoopFiles:
+    """The file system of a table's path. A bare path is on Hadoop's default one."""
+    files = HadoopFiles(location)
+    return DiskFiles(location) if files.qualified(location).startswith("file:") else files
+
+
+class DiskFiles(HadoopFiles):
+    def _local(self, path: str) -> str:
+        is_qualified = re.match("file:/[^/]", path)
+        return (path if is_qualified else self.qualified(path)).removeprefix("file:")
+
+    def _listed(self, folder: str) -> list[Entry]:
+        with os.scandir(self._local(folder)) as found:
+            paths = sorted(
+                entry.path for entry in found if not re.fullmatch(r"\..*\.crc", entry.name)
+            )
+        return [entry for entry in map(_entry, paths) if entry]
+
+    def matching(self, pattern: str) -> list[Entry]:
+        statuses = self._system.globStatus(self._path(pattern)) or ()
+        paths = (self._local(status.getPath().toString()) for status in statuses)
+        return [entry for entry in map(_entry, paths) if entry]
+
+    def each(self, request: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+        """A disk answers so soon that many requests go to each thread."""
+        chunks = [items[start : start + 256] for start in range(0, len(items), 256)]
+        answers = super().each(lambda chunk: [*map(request, chunk)], chunks)
+        return [answer for chunk in answers for answer in chunk]
+
+    def read_part(self, path: str, start: int, count: int) -> bytes:
+        with open(self._local(path), "rb") as file:
+            file.seek(start)
+            return file.read(count)
+
+    def rename(self, source: str, target: str) -> bool:
+        if os.path.isfile(self._local(source)):
+            return super().rename(source, target)  # which takes its checksum file along
+        os.rename(self._local(source), self._local(target))
+        return True
+
+    def access(self, path: str) -> Access:
+        local = self._local(path)
+        present = os.listxattr(local) if hasattr(os, "listxattr") else []
+        lists = {name: os.getxattr(local, name) for name in _ACCESS_LISTS if name in present}
+        status = os.stat(local)
+        return Access(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), lists)
+
+    def grant(self, path: str, access: Access) -> None:
+        folder = Path(self._local(path))
+        for name, value in access.extended.items():
+            os.setxattr(folder, name, value)
+        folder.chmod(access.mode)
+        # Under the setgid bit, files made in the folder would have had its group.
+        inheriting = list(folder.iterdir()) if access.mode & stat.S_ISGID else []
+        for member in (folder, *inheriting):
+            if member.stat().st_gid != access.group:
+                os.chown(member, -1, access.group)
+        with suppress(PermissionError):  # only a superuser may give a folder away
+            os.chown(folder, access.owner, -1)
+        folder.chmod(access.mode)  # the setgid bit needs the group first
+
+    def is_mount_point(self, path: str) -> bool:
+        local, mounts = self._local(path), Path("/proc/self/mountinfo")
+        # `ismount` misses a folder of the same disk that is bound to another place.
+        lines = mounts.read_text(errors="replace").splitlines() if mounts.exists() else []
+        bound = {line.split(" ")[4].replace("\\040", " ") for line in lines}
+        return os.path.ismount(local) or local in bound
+
+
+def _entry(path: str) -> Entry | None:
+    """None for a file that has gone since it was listed. A link that leads nowhere is an error."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        if os.path.islink(path):
+            raise
+        return None
+    return Entry(f"file:{path}", stat.S_ISDIR(status.st_mode), status.st_mtime, status.st_size)
