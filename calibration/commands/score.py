@@ -1,6 +1,7 @@
 """`leafcal score`."""
 
 import logging
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,8 @@ from calibration.model import Model
 from calibration.settings import Settings, required
 from calibration.spark import routes
 from calibration.spark.columns import holds_only, with_constant
-from calibration.spark.publish import Output
+from calibration.spark.outputs import open_output
+from calibration.spark.publish import Output, Scores
 from calibration.spark.source import Source
 
 _log = logging.getLogger("leafcal")
@@ -26,19 +28,31 @@ def score(settings: Settings) -> Result:
     target = common.location(settings.output, "output")
     model_path = required(settings.model, "model")
     common.location(settings.input, "input")
-    session = common.spark(settings)
-    output = Output(session, target, settings.run_date)  # first, as it restores a lost output
-    model = common.load(model_path, settings)
-    model._scorer.check_leaves(settings.leaves)
-    source = common.read_input(settings, model, settings.keep)
-    if not storage.is_remote(model_path):
-        model_path = f"file:{storage.local_path(model_path)}"
-    output.check([model_path, *source.places], replace=settings.if_exists == "replace")
+    # The output comes first, as opening it restores scores that a killed run left aside.
+    with closing(open_output(common.spark(settings), target, settings.run_date)) as output:
+        model = common.load(model_path, settings)
+        model._scorer.check_leaves(settings.leaves)
+        source = common.read_input(settings, model, settings.keep)
+        if not storage.is_remote(model_path):
+            model_path = f"file:{storage.local_path(model_path)}"
+        output.refuse_unless_free(
+            [model_path, *source.places], replace=settings.if_exists == "replace"
+        )
 
-    kept = _kept(source, model, settings)
-    needed = [*(feature.name for feature in model._scorer.used), *kept]
-    warnings = common.check_columns(source, needed, settings)
-    watch = routes.new_watch(session, model)
+        summary = _stage(source, model, settings, output)
+        summary["gates"] = [rule.check(summary) for rule in rules]
+        _refuse_unless_passed(summary, settings)
+        output.check(summary["rows"])
+        output.commit(summary)
+    _log.info("Published %s to %s", counted(summary["rows"]), target.path)
+    return _result(summary)
+
+
+def _stage(source: Source, model: Model, settings: Settings, output: Output) -> dict[str, Any]:
+    """Score the rows into the output's staging place, and give their summary."""
+    kept, used = _kept(source, model, settings), [feature.name for feature in model._scorer.used]
+    warnings = common.check_columns(source, [*used, *kept], settings)
+    watch = routes.new_watch(source.frame.sparkSession, model)
     scored, route, job = routes.score(
         source,
         model,
@@ -48,33 +62,35 @@ def score(settings: Settings) -> Result:
         leaves=settings.leaves,
         watch=watch,
     )
-    summary: dict[str, Any] = {"model_id": model.model_id, "route": route}
-
-    def approve() -> dict[str, Any]:
-        used = [feature.name for feature in model._scorer.used]
-        summary.update(watch.value.summary(used, model._record.baseline))
-        lacking = source.flaws.rows_lacking.items()
-        summary["rows_lacking"] = {name: rows for name, rows in lacking if names.has(needed, name)}
-        summary["warnings"] = warnings
-        if not summary["rows"] and not settings.allow_empty:
-            raise InputError(
-                "The input is empty, so nothing was published.\n"
-                "Check the feed and --where, or publish no rows with --allow-empty."
-            )
-        summary["gates"] = [rule.check(summary) for rule in rules]
-        if failed := gates.failures(summary["gates"]):
-            message = "\n".join([*failed, "The scores were not published."])
-            raise gates.GateError(message, _result(summary))
-        return summary
-
     _log.info("Scoring by the %s route", route)
     last = (f"{settings.prefix}model_id", model.model_id)
+    # pyarrow cannot write Spark's own kind of timestamp beside the other kind.
+    has_timestamp = "timestamp" in dict(scored.dtypes).values()
+    on_workers = partial(job.write, last) if job and not has_timestamp else None
     with routes.explaining_stray_text(source, model):
-        # pyarrow cannot write Spark's own kind of timestamp beside the other kind.
-        can_write = job and "timestamp" not in dict(scored.dtypes).values()
-        on_workers = partial(job.write, last) if job and can_write else None
-        output.publish(with_constant(scored, *last), approve, on_workers)
-    return _result(summary)
+        output.stage(Scores(with_constant(scored, *last), on_workers))
+    lacking = source.flaws.rows_lacking
+    return {
+        "model_id": model.model_id,
+        "route": route,
+        **watch.value.summary(used, model._record.baseline),
+        "rows_lacking": {
+            name: lacking[name] for name in lacking if names.has([*used, *kept], name)
+        },
+        "warnings": warnings,
+    }
+
+
+def _refuse_unless_passed(summary: dict[str, Any], settings: Settings) -> None:
+    if not summary["rows"] and not settings.allow_empty:
+        raise InputError(
+            "The input is empty, so nothing was published.\n"
+            "Check the feed and --where, or publish no rows with --allow-empty."
+        )
+    if failed := gates.failures(summary["gates"]):
+        raise gates.GateError(
+            "\n".join([*failed, "The scores were not published."]), _result(summary)
+        )
 
 
 def _kept(source: Source, model: Model, settings: Settings) -> list[str]:

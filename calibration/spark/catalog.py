@@ -1,13 +1,16 @@
-"""A catalog table of scores: an external table over a folder that is swapped like any other."""
+"""What the catalog knows of a table, and how a Parquet table of scores is registered in it."""
 
 import re
+from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, first_line, shown
+from calibration.spark.columns import nullable
 from calibration.spark.location import plain_path
+from calibration.spark.publish import resolved
 
 _OURS = "leafcal.scores"
 
@@ -88,22 +91,54 @@ class Table:
                 "\nKeep the same --id, --keep and --prefix, or name another table."
             )
 
+    def require_partition_at(self, run_date: str, folder: str) -> None:
+        """A partition may have been given a folder or a format of its own."""
+        if not self.exists:
+            return
+        try:
+            details = details_of(self._session, f"{self._name} PARTITION (run_date = '{run_date}')")
+        except AnalysisException:  # there is no such partition yet
+            return
+        location = resolved(plain_path(details["Location"]))
+        if location != folder or "parquet" not in details.get("Serde Library", "parquet").lower():
+            raise InputError(
+                f"The partition {run_date} of table {self._name} lies at {location}, and not as "
+                f"Parquet at {folder}, where these scores would go.\nDrop it first, with ALTER "
+                "TABLE ... DROP PARTITION."
+            )
+
     def register(self, schema: T.StructType, run_date: str | None) -> None:
         """Make the catalog show the folder as it is now. Doing so twice does no harm."""
-        run = self._session.sql
         if self.exists and not run_date and not self._fits(schema):
             self.check(schema)
-            run(f"DROP TABLE {self._name}")  # external, so the files stay
-        columns = [
-            f"`{own.name.replace('`', '``')}` {own.dataType.simpleString()}" for own in schema
-        ]
-        location = self.location.replace("\\", "\\\\").replace("'", "\\'")
-        run(
-            f"CREATE TABLE IF NOT EXISTS {self._name} "
-            f"({', '.join(columns + ['run_date date'] * bool(run_date))}) USING parquet "
-            f"{'PARTITIONED BY (run_date)' if run_date else ''} "
-            f"LOCATION '{location}' TBLPROPERTIES ('{_OURS}' = 'true')"
-        )
+            earlier = self._session.table(self._name).schema
+            self._session.sql(f"DROP TABLE {self._name}")  # external, so the files stay
+            try:
+                self._create(schema, is_dated=False)
+            except BaseException:
+                self._create(earlier, is_dated=False)
+                raise
+        self._create(schema, is_dated=bool(run_date))
         if run_date:
-            run(f"ALTER TABLE {self._name} ADD IF NOT EXISTS PARTITION (run_date = '{run_date}')")
+            self._session.sql(
+                f"ALTER TABLE {self._name} ADD IF NOT EXISTS PARTITION (run_date = '{run_date}')"
+            )
         self._session.catalog.refreshTable(self._name)
+
+    def _create(self, schema: T.StructType, *, is_dated: bool) -> None:
+        columns = as_ddl(self._session, schema) + ", run_date date" * is_dated
+        self._session.sql(
+            f"CREATE TABLE IF NOT EXISTS {self._name} ({columns}) USING parquet "
+            f"{'PARTITIONED BY (run_date)' * is_dated} "
+            f"LOCATION {as_sql_text(self.location)} TBLPROPERTIES ('{_OURS}' = 'true')"
+        )
+
+
+def as_ddl(session: SparkSession, schema: T.StructType) -> str:
+    """Columns as CREATE TABLE takes them, with every name quoted that needs it, nested ones too."""
+    jvm: Any = session._jvm
+    return str(jvm.org.apache.spark.sql.types.DataType.fromJson(nullable(schema).json()).toDDL())
+
+
+def as_sql_text(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"

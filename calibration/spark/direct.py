@@ -71,7 +71,7 @@ def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool)
     for name in (*features, *kept):
         if not isinstance(kind := schema[name].dataType, _TESTED):
             raise NotDirectError(f"column {shown(name)} has the type {kind.simpleString()}")
-    types = {name: to_arrow_type(schema[name].dataType) for name in (*features, *kept)}
+    types = {name: _arrow_type(schema[name].dataType) for name in (*features, *kept)}
     if any(map(pa.types.is_temporal, types.values())):
         _require_one_calendar(session, files.footers)
     for footer in {id(footer.columns): footer for footer in files.footers}.values():
@@ -124,6 +124,10 @@ class Job:
         numbers = self._session.range(self._n_tasks, numPartitions=max(1, self._n_tasks))
         with compat.quietly():
             return numbers.mapInArrow(run, schema)
+
+
+def _arrow_type(kind: T.DataType) -> pa.DataType:
+    return pa.timestamp("us", "UTC") if kind == T.TimestampType() else to_arrow_type(kind)
 
 
 def _require_one_calendar(session: SparkSession, footers: Sequence[Footer]) -> None:

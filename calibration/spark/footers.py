@@ -165,6 +165,8 @@ def _with_arrow_type(column: StoredColumn, arrow: pa.DataType) -> StoredColumn:
     """Nanoseconds, which pandas writes and Spark refuses, are read as Spark's microseconds."""
     if pa.types.is_dictionary(arrow):
         arrow = arrow.value_type
+    if pa.types.is_time(arrow):  # Spark 4 has a name for a time of day, but cannot use one
+        return StoredColumn(column.name, None, arrow)
     if not _counts_nanoseconds(arrow):
         return replace(column, arrow=arrow)
     if column.kind == T.TimestampType():  # Spark's own INT96, which pyarrow calls nanoseconds

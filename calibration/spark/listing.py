@@ -172,12 +172,16 @@ def _places(
     def shape(place: _Place) -> tuple[str | None, list[str]]:
         return place.table_folder, [key.lower() for key in place.keys]
 
-    deepest = shape(max(places.values(), key=lambda place: len(place.keys)))
+    # The odd one out is then a file beside the partitions, or in another folder among them.
+    usual = min(
+        places.values(), key=lambda place: (-len(place.keys), len(place.table_folder or ""))
+    )
     for folder, place in places.items():
-        if shape(place) != deepest or not (place.keys or folder in tops):
-            among = f"among the partitions by {', '.join(deepest[1])}" if deepest[1] else "directly"
+        if shape(place) != shape(usual) or not (place.keys or folder in tops):
+            among = f"among the partitions by {', '.join(usual.keys)}" if usual.keys else "directly"
             raise InputError(
-                f"{examples[folder].path} does not lie {among} in {deepest[0] or location.path}, "
+                f"{examples[folder].path} does not lie {among} in "
+                f"{usual.table_folder or location.path}, "
                 "so Spark would pass over it.\nMove it, name the files with a glob, or read every "
                 "folder, with no partition columns, by input.options.recursiveFileLookup=true."
             )

@@ -10,9 +10,10 @@ import re
 import socket
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
-from calibration.errors import InputError
+from calibration.errors import first_line
 from calibration.storage.hadoop import Entry, HadoopFiles
 
 _HOST = re.sub(r"\W", "_", socket.gethostname())
@@ -31,6 +32,7 @@ class Swap:
         self._run = f"{workshop}/run-{_HOST}-{os.getpid()}-{token}"
         # The name is hidden from readers, should a race ever move it into another run's output.
         self.staged = f"{self._run}/_new-{token}"
+        self._last_error = "the file system refused"
 
     def recover(self) -> bool:
         """Restore an output that was left moved aside, and clear dead runs. Say if any run was."""
@@ -44,20 +46,37 @@ class Swap:
 
     def begin(self) -> None:
         self._files.make_folder(self._run)
+        self._copy_access(self._run)  # so that the scores are no more open while they are written
 
-    def commit(self, *, replace: bool) -> None:
+    def commit(self, check: Callable[[str], None]) -> None:
+        """`check` raises if a folder must not be replaced.
+
+        It sees the old folder again once that is aside, where nothing more can be saved into it.
+        """
         old = f"{self._run}/_old"
+        self._copy_access(self.staged)
         for _ in range(_ATTEMPTS):  # more than one only where another run swaps at this moment
             if not self._files.exists(self.staged):
                 break
             if self._files.exists(self._target):
-                if not replace:
-                    raise refuse_existing(self._target)
+                check(self._target)
                 self._files.delete(old, recursive=True)
                 self._move(self._target, old)
+                check(old)
             if self._move(self.staged, self._target):
                 return
-        raise OSError(f"cannot move the new scores to {self._target}")
+        raise OSError(f"cannot move the new scores to {self._target}: {self._last_error}")
+
+    def undo(self) -> None:
+        """Take the new scores out again. `end` then puts the old ones back."""
+        self._move(self._target, self.staged)
+
+    def _copy_access(self, folder: str) -> None:
+        try:
+            if self._files.exists(self._target):
+                self._files.grant(folder, self._files.access(self._target))
+        except OSError as error:
+            _log.warning("Cannot keep the mode and group of %s: %s", self._target, error)
 
     def end(self) -> None:
         """Remove what this run made, once the output is in place or back in place."""
@@ -79,6 +98,7 @@ class Swap:
             moved = not self._files.exists(target) and self._files.rename(source, target)
         except OSError as error:
             _log.warning("Cannot move %s: %s", source, error)
+            self._last_error = first_line(error)
             return False
         nested = f"{target}/{source.rpartition('/')[2]}"
         if moved and self._files.exists(nested):
@@ -91,10 +111,6 @@ class Swap:
         trash = f"{self._workshop}/trash-{uuid.uuid4().hex}"
         if self._files.exists(run) and self._move(run, trash):
             self._files.delete(trash, recursive=True)
-
-
-def refuse_existing(target: str) -> InputError:
-    return InputError(f"The output {target} exists.\nTo replace it, use --if-exists replace.")
 
 
 def _is_dead(run: Entry) -> bool:

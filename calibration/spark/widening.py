@@ -16,7 +16,7 @@ _DIGITS: dict[T.DataType, int] = {
     T.LongType(): 19,
 }
 _TIMES: list[T.DataType] = [T.DateType(), T.TimestampNTZType(), T.TimestampType()]
-_DOUBLE_DIGITS: dict[T.DataType, int] = 15
+_DOUBLE_DIGITS = 15
 
 
 def common_type(kinds: Collection[T.DataType]) -> T.DataType | None:

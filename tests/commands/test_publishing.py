@@ -1,8 +1,12 @@
 """Yesterday's scores survive whatever goes wrong."""
 
+import os
+import stat
+
 import pandas as pd
 import pytest
 
+from calibration.spark.catalog import Table
 from calibration.spark.swap import Swap
 from calibration.spark.write import Writer
 
@@ -155,3 +159,85 @@ def test_a_partition_keeps_the_types_of_the_others(score, this_year, tmp_path):
         )
     assert "'extra' is string in this run and double" in outcome.err
     assert pd.read_parquet(tmp_path / "out/run_date=2024-01-02")["extra"].dtype == "float64"
+
+
+@pytest.mark.parametrize("release", ["this", "first"])
+def test_a_users_file_among_the_scores_is_never_deleted(release, score, tmp_path):
+    score()
+    if release == "first":
+        (tmp_path / "out/_LEAFCAL_FILES").unlink()
+    (tmp_path / "out/part-time-staff.xlsx").touch()
+    assert "holds 'part-time-staff.xlsx'" in score(status=2).err
+    (tmp_path / "out/part-time-staff.xlsx").unlink()
+    score()
+
+
+@pytest.mark.parametrize("moment", ["scoring", "the swap"])
+def test_a_file_that_is_saved_during_the_run_is_kept(moment, score, tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir()
+    holder, name = (Writer, "count") if moment == "scoring" else (Swap, "_move")
+    step = getattr(holder, name)
+
+    def save_first(*arguments):
+        if (tmp_path / "out").exists():
+            (tmp_path / "out/notes.txt").write_text("mine")
+        return step(*arguments)
+
+    monkeypatch.setattr(holder, name, save_first)
+    assert "holds 'notes.txt'" in score(if_exists="fail", status=2).err
+    assert [path.name for path in tmp_path.rglob("*")] == ["out", "notes.txt"]
+
+
+@pytest.mark.parametrize("route", ["udf", "direct"])
+def test_the_output_keeps_its_mode_and_group(route, score, tmp_path):
+    group = max(os.getgroups() or [os.getgid()]) if os.geteuid() else 4321
+    (output := tmp_path / "out").mkdir()
+    os.chown(output, -1, group)
+    output.chmod(0o2750)
+    score(route=route)
+    assert stat.S_IMODE(output.stat().st_mode) == 0o2750
+    assert {path.stat().st_gid for path in (output, *output.iterdir())} == {group}
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "json"])
+def test_a_date_that_could_not_be_read_with_the_others_is_refused(kind, score):
+    same, other = f"output.format={kind}", f"output.format={'tsv' if kind == 'csv' else 'orc'}"
+    score(run_date="2024-01-01", set=same)
+    assert "start a new output" in score(run_date="2024-01-02", set=other, status=2).err
+    assert "same --prefix" in score(run_date="2024-01-02", set=same, prefix="a_", status=2).err
+    score("--leaves", run_date="2024-01-02", set=same, keep="plan")
+
+
+def test_a_table_takes_odd_nested_names_and_outlives_a_failure(
+    score, spark, this_year, tmp_path, monkeypatch
+):
+    this_year.assign(address=[{"post code": 1}] * 2000).to_parquet(tmp_path / "in")
+    given = {"input": tmp_path / "in", "output": "table:nested"}
+    score(**given, keep="address")
+    create = Table._create
+
+    def refuse_new_columns(table, schema, **options):
+        assert "plan" not in schema.names, "the catalog refuses"
+        create(table, schema, **options)
+
+    monkeypatch.setattr(Table, "_create", refuse_new_columns)
+    score(**given, keep="plan", status=1)
+    assert spark.table("nested").where("address.`post code` = 1").count() == 2000
+
+
+def test_a_partition_with_a_location_of_its_own_is_refused(score, spark, tmp_path):
+    score(output="table:moved", run_date="2024-01-01")
+    spark.sql(
+        f"ALTER TABLE moved ADD PARTITION (run_date = '2024-01-02') LOCATION '{tmp_path}/else'"
+    )
+    assert (
+        f"lies at file:{tmp_path}/else"
+        in score(output="table:moved", run_date="2024-01-02", status=2).err
+    )
+
+
+@pytest.mark.skipif(not os.path.ismount("/dev/shm"), reason="there is no mount point to try")
+def test_a_mount_point_is_refused_before_any_scoring(score):
+    outcome = score(output="/dev/shm", status=2)
+    assert "is a mount point" in outcome.err
+    assert "Scoring" not in outcome.err

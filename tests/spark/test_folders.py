@@ -36,7 +36,7 @@ def write(folder, files):
         elif name.endswith(".json"):
             content.to_json(folder / name, orient="records", lines=True)
         elif name.endswith(".orc"):
-            content.to_orc(folder / name)
+            content.reset_index(drop=True).to_orc(folder / name)
         else:
             pq.write_table(pa.table(content), folder / name)
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from calibration.spark.swap import Swap
+from calibration.storage.disk import DiskFiles
 from calibration.storage.hadoop import HadoopFiles
 
 
@@ -32,7 +33,7 @@ def publish(files, folder, text):
     swap.begin()
     for part in "ab":
         files.create(f"{swap.staged}/{part}", text.encode())
-    swap.commit(replace=True)
+    swap.commit(lambda folder: None)
     swap.end()
 
 
@@ -40,9 +41,9 @@ def content(folder):
     return {path.name: path.read_text() for path in (folder / "out").glob("[!.]*")}
 
 
-@pytest.fixture
-def files(spark, tmp_path):
-    own = HadoopFiles(str(tmp_path))
+@pytest.fixture(params=[HadoopFiles, DiskFiles])
+def files(request, spark, tmp_path):
+    own = request.param(str(tmp_path))
     publish(own, tmp_path, "old")
     return own
 

@@ -1,0 +1,48 @@
+"""Which files of a folder leafcal wrote. It never deletes another."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from calibration.storage.hadoop import HadoopFiles
+
+SUMMARY = "_LEAFCAL"  # also shows that a folder holds leafcal's scores
+MANIFEST = "_LEAFCAL_FILES"
+SUCCESS = "_SUCCESS"
+_MANIFEST_BYTES = 2**28
+_BOOKKEEPING = re.compile(
+    rf"{SUMMARY}|{MANIFEST}|{SUCCESS}|\..*\.crc|\.DS_Store|_(started|committed)_\d+|\.leafcal"
+)
+# The first release kept no manifest. Its files are known by the random id in their names.
+_PART = re.compile(
+    r"part-\d{5,}-[-\w]*[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[-.\w]*\.(parquet|orc|csv|json)(\.\w+)?"
+)
+
+
+def holds_scores(files: HadoopFiles, folder: str) -> bool:
+    return files.exists(f"{folder}/{SUMMARY}")
+
+
+def contents(files: HadoopFiles, folder: str) -> list[str]:
+    """The names in a folder, but for markers and checksums."""
+    return [entry.name for entry in files.entries(folder) if not _BOOKKEEPING.fullmatch(entry.name)]
+
+
+def foreign(files: HadoopFiles, folder: str) -> list[str]:
+    """The names in a folder that leafcal did not write."""
+    held = contents(files, folder)
+    if not held or not holds_scores(files, folder):
+        return held
+    if not files.exists(f"{folder}/{MANIFEST}"):
+        return [name for name in held if not _PART.fullmatch(name)]
+    written = set(files.read(f"{folder}/{MANIFEST}", _MANIFEST_BYTES).decode().splitlines())
+    return [name for name in held if name not in written]
+
+
+def mark(files: HadoopFiles, folder: str, summary: Mapping[str, Any]) -> None:
+    """Claim all that a newly written folder holds."""
+    files.create(
+        f"{folder}/{MANIFEST}", "".join(f"{name}\n" for name in contents(files, folder)).encode()
+    )
+    files.create(f"{folder}/{SUMMARY}", json.dumps(summary).encode())
