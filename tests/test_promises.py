@@ -1,12 +1,15 @@
 """The two promises of docs/format.md. A name may be added to these lists, and none may leave."""
 
 import inspect
+import pickle
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import typer.main
 from numpy.testing import assert_allclose, assert_array_equal
+from pyspark.ml import Pipeline, PipelineModel
 
 import calibration
 from calibration import calibrators, cli, settings
@@ -121,12 +124,13 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert " ".join(pd.read_parquet("out")) == "customer_id score probability leaves model_id"
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("format-*/*.model")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(SAVED.glob("format-*/*.model")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
 def test_a_saved_model_gives_its_recorded_scores(path):
-    model, rows = (
-        calibration.load(path),
-        pd.read_csv(SAVED / "rows.csv", float_precision="round_trip"),
-    )
+    model, rows = calibration.load(path), saved_rows()
     expected = pd.read_csv(path.with_suffix(".csv"), float_precision="round_trip")
     assert_allclose(model.predict(rows), expected[["score", "probability"]], rtol=0, atol=1e-12)
     if model.describe()["forest"]["trees"]:
@@ -137,3 +141,48 @@ def test_the_saved_models_cover_every_forest_and_calibrator():
     described = [calibration.load(path).describe() for path in SAVED.glob("format-*/*.model")]
     assert {own["forest"]["kind"] for own in described} == {*KINDS, "score_column"}
     assert {own["calibrator"]["kind"] for own in described} == set(calibrators.BY_KIND)
+
+
+def saved_rows():
+    return pd.read_csv(SAVED / "rows.csv", float_precision="round_trip")
+
+
+@pytest.fixture(params=sorted(SAVED.glob("release-*")), ids=lambda path: path.name)
+def release(request):
+    """What scripts/save_objects.py wrote with an earlier release."""
+    return request.param
+
+
+@pytest.fixture
+def blend():
+    """The probabilities of the model that those objects hold."""
+    return pd.read_csv(SAVED / "format-1/xgboost-blend.csv")["probability"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_releases_pickles_open(release, blend):
+    model = pickle.loads((release / "model.pickle").read_bytes())
+    assert_allclose(model.predict(saved_rows())["probability"], blend, rtol=0, atol=1e-12)
+    classifier = pickle.loads((release / "classifier.pickle").read_bytes())
+    actual = classifier.predict_proba(saved_rows()[classifier.feature_names_in_])
+    assert_allclose(actual, pd.read_csv(release / "classifier.csv"), rtol=0, atol=1e-12)
+
+
+def test_a_releases_pipelines_open(release, blend, spark):
+    rows = spark.createDataFrame(saved_rows())
+    scored = (
+        PipelineModel.load(str(release / "fitted")).transform(rows).sort("customer_id").toPandas()
+    )
+    assert_allclose([vector[1] for vector in scored["probability"]], blend, rtol=0, atol=1e-12)
+    assert_array_equal(scored["prediction"], blend > 0.2)
+    fitted = Pipeline.load(str(release / "pipeline")).fit(rows)
+    assert fitted.stages[0].model.features == ["plan", "age", "support_calls"]
+
+
+def test_a_releases_scores_are_added_to_and_replaced(release, blend, leafcal, tmp_path):
+    shutil.copytree(release / "scores", tmp_path / "out")
+    given = {"input": SAVED / "rows.csv", "model": SAVED / "format-1/xgboost-blend.model"}
+    for day in ("2025-01-02", "2025-01-01"):
+        leafcal("score", output=tmp_path / "out", run_date=day, **given)
+    scores = pd.read_parquet("out").sort_values(["run_date", "customer_id"])
+    assert_allclose(scores["probability"], [*blend, *blend], rtol=0, atol=1e-12)

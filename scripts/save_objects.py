@@ -1,0 +1,54 @@
+"""Add this release's pickles, pyspark.ml pipelines and published scores to tests/saved.
+
+Run it with the release installed. What is already there is never written again.
+"""
+
+import pickle
+from pathlib import Path
+
+import pandas as pd
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.sql import SparkSession
+
+import calibration
+from calibration.cli import app
+
+SAVED = Path(__file__).parents[1] / "tests/saved"
+
+
+def main(folder: Path) -> None:
+    folder.mkdir()
+    model_path = SAVED / "format-1/xgboost-blend.model"
+    model, rows = calibration.load(model_path), pd.read_csv(SAVED / "rows.csv")
+    (folder / "model.pickle").write_bytes(pickle.dumps(model))
+
+    features = rows[["plan", "age", "support_calls"]]
+    classifier = calibration.CalibratedForestClassifier(
+        "random_forest", "shift", forest_params={"n_estimators": 3}
+    )
+    classifier.fit(features, rows["churned"].map({0: "stays", 1: "leaves"}))
+    (folder / "classifier.pickle").write_bytes(pickle.dumps(classifier))
+    pd.DataFrame(classifier.predict_proba(features), columns=classifier.classes_).to_csv(
+        folder / "classifier.csv", index=False
+    )
+
+    SparkSession.builder.master("local[1]").config("spark.driver.host", "127.0.0.1").getOrCreate()
+    stage = calibration.CalibratedForest(
+        labelCol="churned",
+        inputCols=list(features),
+        calibrator="shift",
+        forestParams={"n_estimators": 3},
+    )
+    Pipeline(stages=[stage]).save(str(folder / "pipeline"))
+    PipelineModel([calibration.CalibratedForestModel(model, threshold=0.2)]).save(
+        str(folder / "fitted")
+    )
+    flags = ["--input", SAVED / "rows.csv", "--model", model_path, "--output", folder / "scores"]
+    app(["score", *map(str, flags), "--run-date", "2025-01-01"], standalone_mode=False)
+    for checksum in list(folder.rglob(".*.crc")):
+        checksum.unlink()
+
+
+if __name__ == "__main__":
+    if not (release := SAVED / f"release-{calibration.__version__}").exists():
+        main(release)
