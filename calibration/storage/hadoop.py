@@ -73,8 +73,7 @@ class HadoopFiles:
 
     def __init__(self, location: str) -> None:
         apache, context = _spark()._jvm.org.apache, _spark()._active_spark_context
-        self._hadoop, self._java = apache.hadoop, _spark()._jvm.java
-        self._as_text = self._java.util.Arrays.deepToString
+        self._hadoop, self._as_text = apache.hadoop, apache.commons.lang3.ArrayUtils.toString
         self._path = self._hadoop.fs.Path
         if context:
             self._conf = context._jsc.hadoopConfiguration()
