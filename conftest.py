@@ -11,7 +11,7 @@ from hypothesis import settings
 
 import calibration
 from calibration import cli
-from calibration.customers import customers
+from calibration.cli.demo_table import customers
 
 matplotlib.use("agg")
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)

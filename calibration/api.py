@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from calibration import limits, names, storage
-from calibration.batches import added_columns
+from calibration import limits, storage
+from calibration.engine.sample import MAX_ROWS
 from calibration.errors import InputError
-from calibration.labelling import Labelling, engine_of
 from calibration.model import Model
-from calibration.names import OneOrMany
-from calibration.sample import MAX_ROWS
-from calibration.scorer import Scorer
+from calibration.model.scorer import Scorer
+from calibration.values import names
+from calibration.values.names import OneOrMany
+from calibration.worker.batches import added_columns
+from calibration.workflows.labelled_table import Labelling, engine_of
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -69,7 +70,7 @@ def train(
     >>> model.describe()["calibrator"]["kind"]
     'platt'
     """
-    from calibration.learning import Learning
+    from calibration.workflows.train import Learning
 
     labelling = Labelling(label, positive, weight, id, label_input, on, unlabelled)
     learning = Learning(labelling, drop, calibrator, calibrator_params, max_rows, seed)
@@ -110,8 +111,8 @@ def calibrate(
     >>> fresh.describe()["parent"] == model.model_id
     True
     """
-    from calibration.learning import Learning
     from calibration.training import adopting
+    from calibration.workflows.train import Learning
 
     if sum(own is not None for own in (forest, forest_file, score_column)) != 1:
         raise InputError("Give exactly one of forest, forest_file and score_column.")
@@ -172,7 +173,7 @@ def evaluate(
     >>> report.passed, report.metrics["rows"] == len(this_year)
     (True, True)
     """
-    from calibration.evaluation import Evaluation
+    from calibration.workflows.evaluate import Evaluation
 
     if model is not None:
         _require_model(model)
@@ -205,7 +206,7 @@ def register(spark: "SparkSession", name: str, model: Model) -> None:
     >>> spark.sql("SELECT customer_id, churn(struct(*)) AS probability FROM customers").columns
     ['customer_id', 'probability']
     """
-    from calibration.spark import sql
+    from calibration.spark.scoring import sql
 
     _require_model(model)
     sql.register(spark, name, model)

@@ -17,10 +17,10 @@ from sklearn.utils.validation import (
 )
 
 from calibration import api
+from calibration.engine.sample import MAX_ROWS
 from calibration.errors import InputError
-from calibration.sample import MAX_ROWS
-from calibration.spelling import spell
 from calibration.training import class_weights
+from calibration.values.spelling import spell
 
 _LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
 

@@ -18,11 +18,12 @@ from pyspark.ml.util import (
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from calibration import api, names
+from calibration import api
+from calibration.engine.sample import MAX_ROWS
 from calibration.errors import InputError, suggestion
 from calibration.model import Model
-from calibration.sample import MAX_ROWS
 from calibration.spark.columns import named
+from calibration.values import names
 
 _INNER = "__leafcal_"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 import calibration
-from calibration.customers import customers
-from calibration.migrations import FORMAT
+from calibration.cli.demo_table import customers
+from calibration.model.migrations import FORMAT
 
 SAVED = Path(__file__).parents[1] / "tests/saved"
 SMALL = {"n_estimators": 4, "max_depth": 4}

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.ml import Pipeline, PipelineModel
 
 import calibration
-from calibration import calibrators, cli, settings
+from calibration import calibrators, cli
+from calibration.cli import settings
 from calibration.training.libraries import KINDS
 
 SAVED = Path(__file__).parent / "saved"

@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration import names
 from calibration.errors import InputError
-from calibration.spelling import spell
+from calibration.values import names
+from calibration.values.spelling import spell
 
 Table: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch
 Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray

@@ -23,7 +23,7 @@ from calibration.features.columns import (
     matches,
     plain_text,
 )
-from calibration.spelling import (
+from calibration.values.spelling import (
     ISO_TIME,
     MISSING_WORDS,
     NUMBER,

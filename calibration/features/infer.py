@@ -7,7 +7,7 @@ from calibration import limits
 from calibration.errors import InputError, option, shown
 from calibration.features.columns import distinct_values, family, matches, plain_text
 from calibration.features.feature import Feature
-from calibration.spelling import (
+from calibration.values.spelling import (
     ISO_TIME,
     LOCAL_DATE,
     MISSING_WORDS,

@@ -1,1 +1,1 @@
-"""Forests in one neutral form, the kernel that runs them, and one converter per library."""
+"""Forests in one neutral form, and the kernel that runs them."""

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from calibration.local.frames import column, id_texts, numbers
+from calibration.model.sketch import id_hash
 from calibration.reliability import cells, totals
 from calibration.reliability.cells import NUMPY, Grid
 from calibration.reliability.scan import Fault, Question, Scanned, Scanner
-from calibration.sketch import id_hash
 
 
 def scanner(frame: pd.DataFrame, question: Question) -> Scanner:

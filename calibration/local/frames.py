@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibration import labels, names
 from calibration.engine import Join
 from calibration.features import Feature, as_arrow, take_columns
-from calibration.keys import SEPARATOR, key_text
 from calibration.model import Model
+from calibration.values import labels, names
+from calibration.values.keys import SEPARATOR, key_text
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:

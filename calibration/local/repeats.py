@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from calibration.keys import SEPARATOR
-from calibration.labels import Classes
 from calibration.local.frames import column, id_texts, numbers
 from calibration.logits import logit
 from calibration.reliability import repeats
 from calibration.reliability.scan import Question
-from calibration.spelling import spell
+from calibration.values.keys import SEPARATOR
+from calibration.values.labels import Classes
+from calibration.values.spelling import spell
 
 
 def ids_repeat(frame: pd.DataFrame, ids: Sequence[str], n_rows: int) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from calibration.engine.sample import Census, Sample, Tally, hash_text
 from calibration.features import as_arrow
 from calibration.features.columns import family
 from calibration.features.infer import cannot_be_feature
-from calibration.labels import Target
 from calibration.local.frames import column, id_texts, numbers, texts
-from calibration.sample import Census, Sample, Tally, hash_text
+from calibration.values.labels import Target
 
 
 def draw(

@@ -9,14 +9,15 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from calibration import labels, limits
+from calibration import limits
 from calibration.errors import InputError, counted, option, shown
-from calibration.labels import Target
 from calibration.reliability import cells
 from calibration.reliability.cells import Grid
 from calibration.reliability.repeats import DesignEffects
 from calibration.reliability.totals import Curve
-from calibration.spelling import spell
+from calibration.values import labels
+from calibration.values.labels import Target
+from calibration.values.spelling import spell
 
 AUC_TOLERANCE = 1e-4
 MOST_TOTALS = 6_000_000

@@ -12,7 +12,7 @@ from calibration.logits import logit
 from calibration.reliability.verdict import Verdict
 from calibration.report import plots
 from calibration.report.findings import Finding
-from calibration.report.verdict import percent
+from calibration.report.headline import percent
 
 if TYPE_CHECKING:
     from calibration.report.report import Report

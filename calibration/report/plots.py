@@ -16,8 +16,8 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from calibration.display import figure
 from calibration.errors import counted
 from calibration.report.findings import Finding
+from calibration.report.headline import percent
 from calibration.report.shapes import Shapes
-from calibration.report.verdict import percent
 
 # From the palette of Okabe and Ito, which readers with any colour vision can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#e69f00")

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from calibration import gates, storage
+from calibration import storage
 from calibration.display import Page, exclusions, figures
 from calibration.errors import InputError, counted, option
 from calibration.model import Model
+from calibration.model.sketch import overlap_warning
 from calibration.reliability.bins import Binning
 from calibration.reliability.scan import AUC_TOLERANCE, Measured, Question
 from calibration.report.findings import Finding
+from calibration.report.headline import percent, verdict
 from calibration.report.shapes import Shapes
-from calibration.report.verdict import percent, verdict
-from calibration.sketch import overlap_warning
-from calibration.spelling import NUMBER
+from calibration.values import gates
+from calibration.values.spelling import NUMBER
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 from calibration.errors import InputError, first_line, shown
 from calibration.spark.columns import nullable
 from calibration.spark.location import plain_path
-from calibration.spark.publish import resolved
+from calibration.spark.output.publish import resolved
 
 _OURS = "leafcal.scores"
 

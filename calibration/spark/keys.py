@@ -8,10 +8,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.keys import SEPARATOR, WHITESPACE
 from calibration.spark import compat
 from calibration.spark.columns import family, named
-from calibration.spelling import WHOLE_WITH_POINT
+from calibration.values.keys import SEPARATOR, WHITESPACE
+from calibration.values.spelling import WHOLE_WITH_POINT
 
 
 def key_text(frame: DataFrame, name: str) -> Column:

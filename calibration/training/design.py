@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calibration.engine.sample import Sample, hash_text
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.sample import Sample, hash_text
-from calibration.scorer import Scorer
+from calibration.model.scorer import Scorer
 from calibration.training import folds
 from calibration.training.libraries.base import Rows
 

@@ -7,26 +7,26 @@ from typing import Any, cast
 
 import numpy as np
 
-from calibration import artifact, drift
 from calibration.calibrators import BY_KIND, OnLeaves
 from calibration.calibrators.outputs import Evidence
 from calibration.calibrators.shift import Uncalibrated
+from calibration.engine.sample import Sample
 from calibration.errors import listed, option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.labels import Target
 from calibration.logits import row_losses
-from calibration.model import Model
-from calibration.record import Baseline, Choice, Record
+from calibration.model import Model, artifact
+from calibration.model.record import Baseline, Choice, Record
+from calibration.model.scorer import ScoreColumn, Scorer
+from calibration.model.sketch import sketch
 from calibration.reliability import metrics
-from calibration.sample import Sample
-from calibration.scorer import ScoreColumn, Scorer
-from calibration.sketch import sketch
 from calibration.training import choosing, exactness, growing, leaf_regression, monotone, seen
+from calibration.training.calibrator_params import CalibratorOptions
 from calibration.training.design import Design
 from calibration.training.folds import deal
 from calibration.training.libraries.base import Recipe
-from calibration.training.options import CalibratorOptions
+from calibration.values.labels import Target
+from calibration.worker import drift
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
 _log = logging.getLogger("leafcal")

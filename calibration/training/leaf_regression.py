@@ -13,12 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from calibration.calibrators import logistic
+from calibration.engine.sample import quotas
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.logits import row_losses, sigmoid
-from calibration.sample import quotas
+from calibration.training.calibrator_params import CalibratorOptions
 from calibration.training.design import Design
-from calibration.training.options import CalibratorOptions
 
 # Rows x trees in one regression. A given C belongs to a number of rows, so it gets far more room.
 _CELLS_SEARCHED = 4_000_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibration import sketch
+from calibration.model import sketch
 from calibration.training.design import Design
 
 _MOSTLY_DISTINCT = 0.9

@@ -9,7 +9,7 @@ from common import show
 from on_spark import LEAFCAL, run
 
 import calibration
-from calibration.customers import customers
+from calibration.cli.demo_table import customers
 
 
 def main(folder: Path) -> None:

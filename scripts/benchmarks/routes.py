@@ -18,8 +18,8 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as F
 
-from calibration.commands.score import score
-from calibration.settings import gather
+from calibration.cli.commands.score import score
+from calibration.cli.settings import gather
 
 FILES, ROWS_A_FILE = 8, 1_000_000
 

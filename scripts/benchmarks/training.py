@@ -5,7 +5,7 @@ import tempfile
 from common import show
 from on_spark import LEAFCAL, run
 
-from calibration.customers import customers
+from calibration.cli.demo_table import customers
 
 
 def main(folder: str) -> None:

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from xgboost import XGBClassifier
 
 import calibration
-from calibration.customers import customers
+from calibration.cli.demo_table import customers
 
 FORMAT_1 = Path(__file__).parents[1] / "saved/format-1"
 SLOW = {"n_estimators": 40, "learning_rate": 0.01}  # so that the leaves have much to add

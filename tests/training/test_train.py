@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import calibration
 from calibration import InputError
-from calibration.customers import customers
+from calibration.cli.demo_table import customers
 
 QUICK = {"forest_params": {"n_estimators": 20}, "calibrator": "platt"}
 

@@ -14,7 +14,7 @@ import pyspark
 import pytest
 from numpy.testing import assert_allclose
 
-from calibration.customers import customers
+from calibration.cli.demo_table import customers
 
 pytestmark = pytest.mark.trial
 ROOT, SPARK = Path(__file__).parents[2], Path(pyspark.__file__).parent

@@ -10,10 +10,9 @@ import lightgbm
 from lightgbm.basic import _ConfigAliases
 
 from calibration.features import Feature
-from calibration.forest import from_lightgbm
 from calibration.logits import sigmoid
 from calibration.training import monotone
-from calibration.training.libraries import unsupported
+from calibration.training.libraries import lightgbm_trees, unsupported
 from calibration.training.libraries.base import (
     MARGIN_NOTE,
     MOST_ROUNDS,
@@ -155,11 +154,11 @@ def convert(model: Any) -> Converted:
         raise unsupported(model)
     booster: Any = model if isinstance(model, lightgbm.Booster) else model.booster_
     text = booster.model_to_string()
-    head = from_lightgbm.fields(text.partition("\nTree=")[0])
-    gives_margin = from_lightgbm.has_own_loss(head)
+    head = lightgbm_trees.fields(text.partition("\nTree=")[0])
+    gives_margin = lightgbm_trees.has_own_loss(head)
     if gives_margin and isinstance(model, lightgbm.LGBMRegressor | lightgbm.LGBMRanker):
         raise unsupported(model)
-    forest, names = from_lightgbm.convert(text), booster.feature_name()
+    forest, names = lightgbm_trees.convert(text), booster.feature_name()
     category_lists = booster.pandas_categorical or []
     return Converted(
         kind="lightgbm",

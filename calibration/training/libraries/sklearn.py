@@ -9,10 +9,9 @@ from sklearn.ensemble import AdaBoostClassifier, ExtraTreesClassifier, RandomFor
 from sklearn.tree import DecisionTreeClassifier
 
 from calibration.features import Feature
-from calibration.forest import from_sklearn
 from calibration.forest.plan import EXITS
 from calibration.training import monotone
-from calibration.training.libraries import unsupported
+from calibration.training.libraries import sklearn_trees, unsupported
 from calibration.training.libraries.base import Categories, Converted, Recipe, Rows, canonical
 
 _CLASSES = {
@@ -75,7 +74,7 @@ def convert(model: Any) -> Converted:
     names = getattr(model, "feature_names_in_", None)
     return Converted(
         kind=kind,
-        forest=(from_sklearn.convert_adaboost if boosted else from_sklearn.convert_bagged)(model),
+        forest=(sklearn_trees.convert_adaboost if boosted else sklearn_trees.convert_bagged)(model),
         score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
         leaves=lambda matrix: np.column_stack([tree.apply(matrix) for tree in model.estimators_]),
         n_features=model.n_features_in_,

@@ -11,16 +11,14 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
-from calibration import names
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.features.infer import holds_numbers
-from calibration.forest import from_xgboost
 from calibration.forest.arrays import Forest
 from calibration.logits import sigmoid
 from calibration.training import monotone
-from calibration.training.libraries import unsupported
+from calibration.training.libraries import unsupported, xgboost_trees
 from calibration.training.libraries.base import (
     MARGIN_NOTE,
     MOST_ROUNDS,
@@ -32,6 +30,7 @@ from calibration.training.libraries.base import (
     canonical,
     left_out_notes,
 )
+from calibration.values import names
 
 _DEFAULTS = {
     "learning_rate": 0.05,
@@ -132,9 +131,9 @@ def convert(model: Any) -> Converted:
     )
     if (best := booster.attr("best_iteration")) is not None and int(best) < n_rounds:
         booster = booster[: int(best) + 1]
-    forest = from_xgboost.convert(json.loads(booster.save_raw("json")))
+    forest = xgboost_trees.convert(json.loads(booster.save_raw("json")))
     n_grown = forest.n_trees * n_rounds // booster.num_boosted_rounds()
-    gives_margin = f'"{from_xgboost.RAW_MARGIN}"' in config
+    gives_margin = f'"{xgboost_trees.RAW_MARGIN}"' in config
     constraints = re.search(r'"monotone_constraints": ?"([^"]*)"', config)
 
     def predict(matrix: np.ndarray, **options: Any) -> np.ndarray:

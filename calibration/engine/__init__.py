@@ -1,0 +1,62 @@
+"""What the public functions need from a table. `local` does it for pandas, `spark` for Spark."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from calibration.engine.sample import Sample
+from calibration.model import Model
+from calibration.reliability.scan import Question, Scanner
+from calibration.values.labels import Classes, Target
+
+
+@dataclass(frozen=True)
+class Join:
+    """How labels that arrive later meet their rows. Names are each table's own spelling.
+
+    `fill` is the label of a row that finds none. `carried` are the label table's columns that
+    join the rows: the label, and perhaps the weight, which is 1 for a row that finds none. They
+    replace the rows' own columns of those names.
+    """
+
+    row_keys: Sequence[str]
+    label_keys: Sequence[str]
+    carried: Sequence[str]
+    fill: str
+
+
+class Engine(Protocol):
+    def column_names(self, table: Any) -> list[str]: ...
+
+    def first_rows(self, table: Any, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
+        """A quick look, to refuse what would make a whole scan pointless."""
+
+    def join_labels(self, table: Any, label_table: Any, join: Join) -> Any:
+        """One row out for each row in, with the label as text."""
+
+    def draw(
+        self, table: Any, target: Target, features: Sequence[str], max_rows: int, seed: int
+    ) -> Sample:
+        """A bounded sample that does not depend on the order or partitioning of the rows."""
+
+    def refuse_words(self, table: Any, columns: Sequence[str]) -> None:
+        """Refuse text in these columns of numbers, counted over the whole table."""
+
+    def score(self, table: Any, model: Model, prefix: str, leaves: bool) -> Any:
+        """The table with the model's columns added."""
+
+    def scanner(self, table: Any, question: Question) -> Scanner: ...
+
+    def ids_repeat(self, table: Any, ids: Sequence[str], n_rows: int) -> bool:
+        """Whether ids stand more than once, often enough to matter."""
+
+    def totals_by_id(
+        self, table: Any, question: Question, classes: Classes, inner_edges: Sequence[np.ndarray]
+    ) -> pd.DataFrame:
+        """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
+
+    def distinct(self, table: Any, name: str, most: int) -> list[str]:
+        """The first `most` of a column's values as text, in order, without null."""

@@ -1,0 +1,141 @@
+"""A model to bytes and back: JSON and arrays, no pickle. docs/format.md describes the file."""
+
+import hashlib
+import json
+import struct
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from calibration import limits
+from calibration.calibrators import Calibrator, OnLeaves
+from calibration.errors import InputError, first_line
+from calibration.features import Feature
+from calibration.forest.arrays import DTYPES, Forest, Link
+from calibration.model.migrations import FORMAT, migrated
+from calibration.model.record import Record
+from calibration.model.scorer import ScoreColumn, Scorer
+
+_MAGIC = b"LEAFCAL\n"
+_PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
+_CHECKSUM_BYTES = 32
+_DTYPES = DTYPES | {"leaf_weight": "<f8"}
+
+
+@dataclass(frozen=True)
+class _Link:
+    link: Link
+    offset: float
+
+
+@dataclass(frozen=True)
+class _Header:
+    features: tuple[Feature, ...]
+    forest: _Link | None
+    score_column: ScoreColumn | None
+    ranking: OnLeaves | None
+    calibrator: Calibrator
+    record: Record
+    arrays: dict[str, int]
+
+    __pydantic_config__ = {"allow_inf_nan": False, "extra": "forbid", "strict": True}  # noqa: RUF012
+
+
+def to_bytes(scorer: Scorer, record: Record) -> bytes:
+    source = scorer.source
+    arrays = {name: getattr(source, name) for name in DTYPES if isinstance(source, Forest)}
+    if scorer.leaf_weight is not None:
+        arrays["leaf_weight"] = scorer.leaf_weight
+    header = _Header(
+        features=scorer.features,
+        forest=_Link(source.link, source.offset) if isinstance(source, Forest) else None,
+        score_column=source if isinstance(source, ScoreColumn) else None,
+        ranking=scorer.ranking,
+        calibrator=scorer.calibrator,
+        record=record,
+        arrays={name: len(array) for name, array in arrays.items()},
+    )
+    text = json.dumps(asdict(header), allow_nan=False).encode()
+    payload = (array.astype(_DTYPES[name]).tobytes() for name, array in arrays.items())
+    body = b"".join([_PREFIX.pack(_MAGIC, FORMAT, len(text)), text, *payload])
+    size = len(body) + _CHECKSUM_BYTES
+    limits.check(size, limits.MODEL_BYTES, "bytes in the model", "Use fewer or smaller trees.")
+    return body + hashlib.sha256(body).digest()
+
+
+def model_id(data: bytes) -> str:
+    """The start of the file's checksum."""
+    return data[-_CHECKSUM_BYTES:].hex()[:16]
+
+
+def format_version(data: bytes) -> int:
+    return int(_PREFIX.unpack_from(data)[1])
+
+
+def from_bytes(data: bytes) -> tuple[Scorer, Record]:
+    """Read a model, and refuse one that is damaged or that the kernel could not run safely."""
+    from pydantic import TypeAdapter, ValidationError  # executors need no pydantic
+
+    if not data.startswith(_MAGIC):
+        raise InputError("It is not a leafcal model, or its start is damaged.")
+    body = memoryview(data)[:-_CHECKSUM_BYTES]
+    if len(body) < _PREFIX.size or hashlib.sha256(body).digest() != data[-_CHECKSUM_BYTES:]:
+        raise InputError("It is damaged or cut short: its checksum does not match.")
+    _, version, length = _PREFIX.unpack_from(body)
+    if not 1 <= version <= FORMAT:
+        raise InputError(
+            f"It has format {version}, and this leafcal reads up to {FORMAT}: upgrade."
+        )
+    rest = body[_PREFIX.size :]
+    try:
+        described = migrated(json.loads(bytes(rest[:length])), version)
+        header = TypeAdapter(_Header).validate_json(json.dumps(described))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))[:100]
+        raise InputError(f"Its description is malformed at '{place}': {fault['msg']}.") from None
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"Its description is malformed: {first_line(error)}") from None
+    try:
+        return _scorer(header, _arrays(header.arrays, rest[length:])), header.record
+    except (KeyError, ValueError, OverflowError) as error:
+        raise InputError(f"Its content is malformed: {first_line(error)}") from None
+
+
+def _arrays(lengths: dict[str, int], payload: memoryview) -> dict[str, np.ndarray]:
+    arrays, start = {}, 0
+    for name, length in lengths.items():
+        arrays[name] = np.frombuffer(payload, _DTYPES[name], max(length, 0), start).copy()
+        start += arrays[name].nbytes
+    if start != len(payload):
+        raise ValueError("the arrays do not fill the file")
+    return arrays
+
+
+def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
+    weight = arrays.pop("leaf_weight", None)
+    source: Forest | ScoreColumn
+    if header.forest:
+        own = {name: arrays[name] for name in DTYPES}
+        source = Forest(**own, link=header.forest.link, offset=header.forest.offset)
+        source.validate(len(header.features))
+    elif header.score_column and len(header.features) == 1:
+        source = header.score_column
+    else:
+        raise ValueError("there is neither a forest nor a score column")
+    if header.ranking and header.calibrator.reads_leaves:
+        raise ValueError("both the ranking and the calibrator read the leaves")
+    if bool(header.ranking or header.calibrator.reads_leaves) != (weight is not None):
+        raise ValueError("the calibrator does not match the leaf weights")
+    if weight is not None and not (
+        isinstance(source, Forest) and len(weight) == source.n_leaves and (abs(weight) < 1e9).all()
+    ):
+        raise ValueError("the leaf weights do not match the leaves")
+    if not all(
+        0 < getattr(stage, "padding", 0.5) < 1 for stage in (header.ranking, header.calibrator)
+    ):
+        raise ValueError("the calibrator's padding is out of range")
+    names, baseline = {feature.name for feature in header.features}, header.record.baseline
+    if not names <= baseline.null_share.keys() & baseline.unseen_share.keys():
+        raise ValueError("the baseline lacks a feature")
+    return Scorer(header.features, source, weight, header.calibrator, header.ranking)

@@ -1,0 +1,22 @@
+"""The engine for Spark DataFrames, classic or Connect."""
+
+from calibration.spark.columns import column_names, refuse_words
+from calibration.spark.engine.aggregate import scanner
+from calibration.spark.engine.join import join_labels
+from calibration.spark.engine.repeats import ids_repeat, totals_by_id
+from calibration.spark.engine.sample import draw
+from calibration.spark.keys import distinct, first_rows
+from calibration.spark.scoring.udf import score
+
+__all__ = [
+    "column_names",
+    "distinct",
+    "draw",
+    "first_rows",
+    "ids_repeat",
+    "join_labels",
+    "refuse_words",
+    "scanner",
+    "score",
+    "totals_by_id",
+]

@@ -1,0 +1,1 @@
+"""Read a table: list its files, check them, and give a DataFrame."""

@@ -1,0 +1,61 @@
+"""Keep a new partition's columns in line with the earlier ones'.
+
+A CSV feed's types follow its values, so they can change from night to night, and Spark cannot read
+partitions together whose types differ.
+"""
+
+import logging
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration.errors import InputError, listed, shown
+from calibration.spark.columns import named
+from calibration.spark.failures import refusal
+from calibration.values.names import folded, has
+
+_log = logging.getLogger("leafcal")
+
+
+def conformed(frame: DataFrame, earlier: T.StructType, *, has_types: bool) -> DataFrame:
+    """Cast to the earlier types. A value that this would change stops the job."""
+    _require_same_scores(frame.columns, earlier.names)
+    if not has_types:
+        if earlier and frame.columns != earlier.names:
+            _log.warning(
+                "The output's other dates have other columns: read each date by its own header"
+            )
+        return frame
+    types = {folded(field.name): field.dataType for field in earlier}
+    wanted = (types.get(folded(field.name), field.dataType) for field in frame.schema)
+    return frame.select(*map(_cast, frame.schema, wanted))
+
+
+def _require_same_scores(now: list[str], earlier: list[str]) -> None:
+    """Columns may come and go, but a reader must find the probability under one name."""
+    prefixes = [name.removesuffix("model_id") for name in earlier if name.endswith("model_id")]
+    expected = [f"{prefix}probability" for prefix in prefixes if f"{prefix}probability" in earlier]
+    if earlier and not (expected and all(has(now, name) for name in expected)):
+        raise InputError(
+            f"The output's other dates have the columns {listed(earlier, 12)}, and this run's "
+            "could "
+            f"not be read together with them: {listed(now, 12)}.\n"
+            "Keep the same --prefix and format, or start a new output."
+        )
+
+
+def _cast(field: T.StructField, wanted: T.DataType) -> Column:
+    column, now, then = named(field.name), field.dataType.simpleString(), wanted.simpleString()
+    if now == then:
+        return column
+    value, changes = F.lit(None).cast(wanted), column.isNotNull()
+    if now in ("int", "bigint") and then in ("bigint", "double", "string"):
+        value = column.cast(wanted)
+        changes = value.cast("decimal(20,0)") != column
+    message = (
+        f"Column {shown(field.name)} is {now} in this run and {then} on the output's other dates, "
+        "and Spark could not read them together.\n"
+        "Give the feed its earlier type, leave the column out, or start a new output."
+    )
+    return F.when(changes, refusal(message)).otherwise(value).alias(field.name)

@@ -1,0 +1,141 @@
+"""A folder of scores, or its partition for one run date."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from calibration.errors import InputError, listed
+from calibration.spark.location import Location
+from calibration.spark.output import conform, ownership
+from calibration.spark.output.publish import (
+    Output,
+    Scores,
+    reaching,
+    refuse_existing,
+    refuse_overlap,
+    resolved,
+)
+from calibration.spark.output.swap import Swap
+from calibration.spark.output.write import Writer
+from calibration.storage.disk import files_at
+
+_PARTITION = re.compile(r"run_date=.+")
+
+
+class FolderOutput(Output):
+    """`root` is the output's folder, and `target` the one that this run replaces."""
+
+    def __init__(
+        self,
+        session: SparkSession,
+        location: Location,
+        run_date: str | None,
+        root: str | None = None,
+    ) -> None:
+        self._session, self._name, self._run_date = session, location.path, run_date
+        self._writer = Writer.of(session, location)
+        with reaching(self._name):
+            self._files = files_at(root or location.path)
+            self._root = resolved(root or location.path)
+        self._target = self._folder_of(run_date)
+        self._swap = self._swap_of(run_date)
+        self._replace = False
+        self._interrupted = self._recover()
+        self._root_is_new = not self._files.exists(self._root)
+
+    def _folder_of(self, run_date: str | None) -> str:
+        return f"{self._root}/run_date={run_date}" if run_date else self._root
+
+    def _swap_of(self, run_date: str | None) -> Swap:
+        parent, _, name = self._root.rpartition("/")
+        staging = f"{self._root}/.leafcal/{run_date}" if run_date else f"{parent}/.{name}.leafcal"
+        return Swap(self._files, self._folder_of(run_date), staging)
+
+    def _recover(self) -> set[str | None]:
+        """Mend what killed runs left, whatever their dates, and give those dates."""
+        interrupted = {self._run_date} if self._swap.recover() else set()
+        for staging in self._files.entries(f"{self._root}/.leafcal"):
+            swap = self._swap_of(staging.name)
+            if swap.recover():
+                interrupted.add(staging.name)
+            swap.end()
+        return interrupted
+
+    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
+        refuse_overlap(self._name, self._root, inputs)
+        for folder in (self._root, self._target):
+            if self._files.exists(folder) and not self._files.is_folder(folder):
+                raise InputError(f"The output {folder} is a file.\nScores are written as a folder.")
+        if self._files.is_mount_point(self._target):
+            raise InputError(
+                f"The output {self._target} is a mount point, which cannot be replaced whole.\n"
+                f"Name a folder inside it, such as {self._name.rstrip('/')}/scores."
+            )
+        if self._run_date:
+            beside = ownership.contents(self._files, self._root)
+            self._refuse_foreign([name for name in beside if not _PARTITION.fullmatch(name)])
+        self._replace = replace
+        self._refuse_to_replace(self._target)
+
+    def _refuse_to_replace(self, folder: str) -> None:
+        self._refuse_foreign(ownership.foreign(self._files, folder))
+        if not self._replace and ownership.holds_scores(self._files, folder):
+            raise refuse_existing(self._target)
+
+    def _refuse_foreign(self, held: list[str]) -> None:
+        if not held:
+            return
+        advice = "Choose an empty or new folder, or remove them."
+        if any(map(_PARTITION.fullmatch, held)):
+            advice = "Give --run-date to replace one partition, or choose another folder."
+        elif self._run_date and ownership.holds_scores(self._files, self._root):
+            advice = "It holds scores with no run date: leave out --run-date, or choose another."
+        raise InputError(
+            f"The output {self._name} holds {listed(sorted(held), 3)}, which this run "
+            f"must not replace.\n{advice}"
+        )
+
+    def stage(self, scores: Scores) -> None:
+        scores = self._fitted(scores)
+        with reaching(self._name):
+            self._swap.begin()
+        self._writer.write(scores.frame, scores.on_workers, self._swap.staged)
+
+    def _fitted(self, scores: Scores) -> Scores:
+        """The scores in a form that can be read together with the other dates'."""
+        entries = self._files.entries(self._root) if self._run_date else []
+        others = (
+            e.path for e in entries if _PARTITION.fullmatch(e.name) and e.path != self._target
+        )
+        published = (
+            path
+            for path in sorted(others, reverse=True)
+            if ownership.holds_scores(self._files, path)
+        )
+        if (latest := next(published, None)) is None:
+            return scores
+        frame = conform.conformed(
+            scores.frame,
+            self._writer.stored_schema(self._files, latest),
+            has_types=self._writer.stores_types,
+        )
+        return Scores(frame, scores.on_workers if frame.dtypes == scores.frame.dtypes else None)
+
+    def count_staged(self) -> int:
+        return self._writer.count(self._swap.staged)
+
+    def commit(self, summary: Mapping[str, Any]) -> None:
+        ownership.mark(self._files, self._swap.staged, summary)
+        self._swap.commit(self._refuse_to_replace)
+        self._session.catalog.refreshByPath(self._root)
+
+    def close(self) -> None:
+        self._swap.end()
+        if self._run_date:
+            with suppress(OSError):  # these go only if they are empty
+                self._files.delete(f"{self._root}/.leafcal")
+                if self._root_is_new:
+                    self._files.delete(self._root)

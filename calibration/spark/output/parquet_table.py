@@ -1,0 +1,43 @@
+"""A catalog table of scores: an external Parquet table over a folder that is replaced as any is."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pyspark.sql import SparkSession
+from pyspark.sql import types as T
+
+from calibration.spark.catalog import Table
+from calibration.spark.location import Location, literal, table_name
+from calibration.spark.output import ownership
+from calibration.spark.output.folder import FolderOutput
+from calibration.spark.output.publish import Scores
+
+
+class ParquetTableOutput(FolderOutput):
+    def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
+        self._table = Table(session, str(table_name(location.path)), run_date)
+        self._schema = T.StructType()
+        super().__init__(session, location, run_date, self._table.location)
+        for date in self._interrupted:  # such a run may have died before it told the catalog
+            if ownership.holds_scores(self._files, folder := self._folder_of(date)):
+                self._table.register(session.read.parquet(literal(folder)).schema, date)
+
+    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
+        # The files that a dropped table left may go.
+        super().refuse_unless_free(inputs, replace=replace or not self._table.exists)
+        if self._run_date:
+            self._table.require_partition_at(self._run_date, self._target)
+
+    def _fitted(self, scores: Scores) -> Scores:
+        scores = super()._fitted(scores)
+        self._schema = scores.frame.schema
+        self._table.check(self._schema)
+        return scores
+
+    def commit(self, summary: Mapping[str, Any]) -> None:
+        super().commit(summary)
+        try:
+            self._table.register(self._schema, self._run_date)
+        except BaseException:
+            self._swap.undo()
+            raise

@@ -1,0 +1,89 @@
+"""Publish scores whole or not at all: stage them aside, check them, and then commit."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from pyspark.sql import DataFrame
+
+from calibration.errors import InputError, counted, first_line
+from calibration.spark.output.write import WorkerWrite
+from calibration.storage.disk import files_at
+from calibration.storage.outages import is_outage
+
+
+class Scores(NamedTuple):
+    """The rows to publish. `on_workers`, if there is one, is a quicker way to write the same."""
+
+    frame: DataFrame
+    on_workers: WorkerWrite | None = None
+
+
+class Output(ABC):
+    """Where scores go. A command calls these in order, and `close` whatever happens.
+
+    Making one mends what a killed run left behind. Until `commit`, readers see the old scores.
+    """
+
+    @abstractmethod
+    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
+        """Refuse to replace anything but earlier scores. `inputs` are all that the run reads."""
+
+    @abstractmethod
+    def stage(self, scores: Scores) -> None:
+        """Score the rows, and write them where no reader looks."""
+
+    @abstractmethod
+    def count_staged(self) -> int: ...
+
+    def check(self, rows: int) -> None:
+        """Make sure that every row that was scored can be read back."""
+        if (written := self.count_staged()) != rows:
+            raise OSError(f"{counted(rows)} were scored, but {written:,} written")
+
+    @abstractmethod
+    def commit(self, summary: Mapping[str, Any]) -> None:
+        """Put the staged scores and their summary in the place of the old ones."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Remove what this run staged."""
+
+
+@contextmanager
+def reaching(output: str) -> Iterator[None]:
+    """A failure to reach an output is the user's to mend, unless the store is down."""
+    try:
+        yield
+    except OSError as error:
+        if is_outage(error):
+            raise
+        raise InputError(f"Cannot write {output}: {first_line(error)}") from error
+
+
+def resolved(path: str) -> str:
+    """A path with its scheme and host, and without symbolic links if it is on this machine."""
+    # An input may have thousands of files, which Spark names in full: spare those the JVM.
+    is_full = re.fullmatch(r"(file:|\w+://[^/]+)(/[^/.][^/]*)+", path) and not path.startswith(
+        "file://"
+    )
+    qualified = path if is_full else files_at(path).qualified(path)
+    is_local = qualified.startswith("file:")
+    return f"file:{os.path.realpath(qualified.removeprefix('file:'))}" if is_local else qualified
+
+
+def refuse_overlap(output: str, root: str, inputs: Iterable[str]) -> None:
+    for path in inputs:
+        read = resolved(path)
+        if f"{read}/".startswith(f"{root}/") or root.startswith(f"{read}/"):
+            raise InputError(
+                f"The output {output} overlaps {path}, which this run reads.\n"
+                "Write the scores somewhere else."
+            )
+
+
+def refuse_existing(target: str) -> InputError:
+    return InputError(f"The output {target} exists.\nTo replace it, use --if-exists replace.")

@@ -1,0 +1,116 @@
+"""Write a table to a new folder, in a form that reads back unchanged."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration.errors import InputError, listed, shown
+from calibration.spark.columns import named
+from calibration.spark.input.listing import STRICT
+from calibration.spark.location import Location, format_of, literal, table_name
+from calibration.storage.disk import files_at
+from calibration.storage.hadoop import HadoopFiles
+
+# Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
+WorkerWrite = Callable[[str, str], list[str]]
+_CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}
+_CSV = {
+    "header": "true",
+    "escape": '"',
+    "ignoreLeadingWhiteSpace": "false",
+    "ignoreTrailingWhiteSpace": "false",
+}
+_FORMATS: dict[str, tuple[str, dict[str, str]]] = {
+    "parquet": ("parquet", {}),
+    "orc": ("orc", {}),
+    "json": ("json", {"ignoreNullFields": "false"}),
+    "csv": ("csv", _CSV),
+    "tsv": ("csv", _CSV | {"sep": "\t"}),
+}
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Spark's name for a format, and the options that it is written and read with."""
+
+    session: SparkSession
+    format: str
+    options: dict[str, str]
+
+    @classmethod
+    def of(cls, session: SparkSession, location: Location) -> Self:
+        is_table = table_name(location.path) is not None
+        name = location.format or (None if is_table else format_of(location.path)) or "parquet"
+        if name not in (["parquet"] if is_table else _FORMATS):
+            raise InputError(
+                f"Cannot write {location.path} as {shown(name)}.\n"
+                f"A catalog table is Parquet; a folder is one of {listed(_FORMATS)}."
+            )
+        kind, options = _FORMATS[name]
+        packed = {"compression": "gzip"} if location.path.endswith(".gz") else {}
+        return cls(session, kind, {**options, **packed, **location.options})
+
+    @property
+    def stores_types(self) -> bool:
+        return self.format in ("parquet", "orc")
+
+    def write(self, rows: DataFrame, on_workers: WorkerWrite | None, folder: str) -> None:
+        if on_workers and self._write_on_workers(on_workers, folder):
+            return
+        if self.format == "csv":
+            rows = rows.select(*map(_flat, rows.schema))
+        # Scores, which come last, seldom repeat: Parquet's search for repeats is wasted on them.
+        doubles = (own.name for own in rows.schema.fields[-4:] if own.dataType == T.DoubleType())
+        plain = {f"parquet.enable.dictionary#{name}": "false" for name in doubles}
+        rows.write.format(self.format).options(**plain | self.options).save(folder)
+
+    def _write_on_workers(self, write: WorkerWrite, folder: str) -> bool:
+        """Spare the JVM the rows, where the files would be the same. Say whether it was done."""
+        codec = _CODECS.get(
+            str(self.session.conf.get("spark.sql.parquet.compression.codec")).lower()
+        )
+        if self.format != "parquet" or self.options or not folder.startswith("file:") or not codec:
+            return False
+        files, attempts = files_at(folder), f"{folder}-attempts"
+        files.make_folder(attempts)
+        if not (names := write(attempts, codec)):
+            return False  # Spark writes an empty table with its schema
+        files.make_folder(folder)
+        for number, name in enumerate(names):
+            files.rename(f"{attempts}/{name}", f"{folder}/part-{number:05}-{name}")
+        files.create(f"{folder}/_SUCCESS", b"")
+        return True
+
+    def count(self, folder: str) -> int:
+        """The rows that can be read back. No column is asked for, so Parquet reads footers only."""
+        reader = self.session.read.format(self.format).options(**self.options)
+        reader = reader.schema("__leafcal_none string").option("multiLine", self.format == "csv")
+        return reader.options(**STRICT).load(literal(folder)).count()
+
+    def stored_schema(self, files: HadoopFiles, folder: str) -> T.StructType:
+        """The columns of earlier scores, read as this writer's would be. Refuse another format."""
+        parts = [entry for entry in files.entries(folder) if entry.name.startswith("part-")]
+        if any(self.format not in part.name.split(".") for part in parts):
+            raise InputError(
+                f"{folder} does not hold {self.format}, so it could not be read together with "
+                "this run's scores.\nKeep the output's format, or start a new output."
+            )
+        largest = max(parts, key=lambda part: part.size, default=None)
+        if not largest or not largest.size or self.options.get("header") == "false":
+            return T.StructType()
+        if self.format == "json":  # each line holds every key
+            (line,) = self.session.read.text(literal(largest.path)).first() or ("{}",)
+            return T.StructType([T.StructField(key, T.StringType()) for key in json.loads(line)])
+        reader = self.session.read.format(self.format).options(**self.options)
+        return reader.load(literal(largest.path)).schema
+
+
+def _flat(field: T.StructField) -> Column:
+    """CSV has no nested types, so they are written as JSON."""
+    nested = isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType)
+    return F.to_json(named(field.name)).alias(field.name) if nested else named(field.name)

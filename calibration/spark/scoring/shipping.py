@@ -1,0 +1,75 @@
+"""Get the model, and leafcal's own code, to the executors."""
+
+import atexit
+import hashlib
+import io
+import logging
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from pyspark.sql import SparkSession
+
+import calibration
+from calibration.errors import first_line
+from calibration.model import Model
+from calibration.spark.compat import is_classic
+from calibration.worker.batches import BatchScorer
+
+_supplied: WeakSet[Any] = WeakSet()
+_log = logging.getLogger("leafcal")
+
+
+def ship(session: SparkSession, model: Model, *, leaves: bool, watch: Any = None) -> BatchScorer:
+    """Spark Connect has no broadcasts, so there the function itself carries the model."""
+    classic = is_classic(session)
+    if (owner := session.sparkContext if classic else session) not in _supplied:
+        if classic:
+            session.sparkContext.addPyFile(_code_file())
+        else:
+            _offer_code(session)
+        _supplied.add(owner)
+    carrier = session.sparkContext.broadcast(model._scorer) if classic else model._scorer
+    edges = model._record.baseline.probability_edges
+    return BatchScorer(model.model_id, carrier, leaves, watch, edges)
+
+
+def _offer_code(session: SparkSession) -> None:
+    """Some Connect servers take no files. They can still score if leafcal is installed on them."""
+    try:
+        session.addArtifacts(_code_file(), pyfile=True)
+    except Exception as error:  # the class depends on the client's version and on the server
+        _log.warning(
+            "The server did not take leafcal's code, so it needs leafcal %s installed: %s",
+            calibration.__version__,
+            first_line(error),
+        )
+
+
+@cache
+def _code_file() -> str:
+    """This package as a zip, named by its content so that two versions never collide."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, file in _files(resources.files("calibration"), "calibration"):
+            archive.writestr(zipfile.ZipInfo(name), file.read_bytes())
+    folder = tempfile.mkdtemp(prefix="leafcal-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    path = Path(folder, f"leafcal-{hashlib.sha256(content.getvalue()).hexdigest()[:12]}.zip")
+    path.write_bytes(content.getvalue())
+    return str(path)
+
+
+def _files(folder: Traversable, path: str) -> Iterator[tuple[str, Traversable]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_file():
+            yield f"{path}/{entry.name}", entry
+        elif entry.name != "__pycache__":
+            yield from _files(entry, f"{path}/{entry.name}")

@@ -1,0 +1,1 @@
+"""Names, numbers, keys, labels and gates, as people type them."""

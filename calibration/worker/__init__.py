@@ -1,0 +1,1 @@
+"""What a Python worker runs. Nothing here imports Spark or a training library."""

@@ -1,0 +1,98 @@
+"""Settings files, `--set` and gate rules."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from calibration import InputError
+from calibration.cli import settings_file
+from calibration.cli.settings import KEYS, Settings, gather
+from calibration.values import gates
+
+
+def from_file(text, *assignments, **flags):
+    content = text if isinstance(text, bytes) else text.encode()
+    return gather(settings_file.read(content, "job.yaml"), assignments, flags)
+
+
+def test_flags_beat_set_which_beats_the_file():
+    text = "seed: 1\nbins: 1\nlabel: a\nforest: {kind: xgboost, params: {eta: 1e-1}}\nfrom: old"
+    own = from_file(
+        text,
+        "bins=2",
+        "label=b",
+        "forest.params.max_depth=3",
+        label="c",
+        forest="lightgbm",
+        score_column="s",
+    )
+    assert (own.seed, own.bins, own.label, own.forest.kind) == (1, 2, "c", "lightgbm")
+    assert own.forest.params == {"eta": 0.1, "max_depth": 3}
+    assert (own.parent, own.score_column) == (None, "s")
+
+
+def test_text_stays_as_it_was_typed():
+    text = "positive: 007\nlabel: no\non: [id, month]\nrun-date: 2024-01-31\n"
+    text += "input: in/{run_date}\nspark: {sql.ansi.enabled: false}"
+    own = from_file(
+        text, "input.options.sep=|", "input.options.a.b={x", "id=[a,b]", "where=d='{run_date}'"
+    )
+    assert (own.positive, own.label, own.on, own.id) == ("007", "no", ("id", "month"), ("a", "b"))
+    assert (own.input.path, own.where) == ("in/2024-01-31", "d='2024-01-31'")
+    assert own.input.options == {"sep": "|", "a.b": "{x"}
+    assert own.spark == {"sql.ansi.enabled": "false"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it(encoding):
+    assert from_file("label: né\r\nforest:\r\n  params:\r\n".encode(encoding)).label == "né"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sample: {max_row: 5}", "Did you mean 'sample.max_rows'"),
+        ("seed: one", "Setting seed is 'one'"),
+        ("label: a\nlabel: b", "Line 2 of job.yaml repeats a key"),
+        ("forest:\n\tkind: x", "as YAML.*line 2"),
+        ("- a", "key: value"),
+        ("input: a/{run_date}", "--run-date"),
+        ("run_date: ../x", "2024-01-31"),
+        ("a: " + "[" * 5000, "Too many levels"),
+        ("a: &a [*a]", "Too many levels"),
+        (
+            "\n".join(f"k{n}: &k{n} [{f'*k{n - 1},' * 9 * (n > 0)} x]" for n in range(8)),
+            "Too many values",
+        ),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_cause(text, message):
+    with pytest.raises(InputError, match=message):
+        from_file(text)
+
+
+fragments = st.sampled_from(
+    [*KEYS, *"=.[]{}:,*&!'\"<> \n-_", "ece", "1e9", "9" * 5000, "{run_date}", "null"]
+)
+texts = st.lists(fragments | st.text(max_size=3), max_size=7).map("".join)
+
+
+@settings(max_examples=600)
+@given(st.sampled_from(KEYS), texts, texts)
+def test_any_text_gives_a_value_or_an_input_error(key, text, other):
+    for attempt in (
+        lambda: from_file("", f"{key}={text}", other),
+        lambda: from_file("", f"{key}={text}"),
+        lambda: from_file(f"{key}: {text}\n{other}"),
+    ):
+        with suppress(InputError):
+            assert isinstance(attempt(), Settings)
+    with suppress(InputError):
+        assert gates.parse([text], ["ece"])[0].metric == "ece"
+
+
+def test_a_key_that_is_set_twice_warns(caplog):
+    assert from_file("seed: 1", "seed=2", "seed=3").seed == 3
+    assert caplog.messages == ["--set gives seed 2 times: only the last counts"]

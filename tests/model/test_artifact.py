@@ -1,0 +1,151 @@
+"""The model file: it round-trips, and no damage gets past `load`."""
+
+import hashlib
+import json
+import pickle
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import calibration
+from calibration import InputError, Model
+from calibration.model import artifact
+
+
+def sealed(body):
+    return body + hashlib.sha256(body).digest()
+
+
+def test_a_saved_model_predicts_the_same(model, this_year, tmp_path):
+    model.save(tmp_path / "new folder" / "m")
+    for loaded in (
+        calibration.load((tmp_path / "new folder" / "m").as_uri()),
+        pickle.loads(pickle.dumps(model)),
+    ):
+        assert_frame_equal(loaded.predict(this_year), model.predict(this_year), check_exact=True)
+        assert loaded.describe() == model.describe()
+    assert [path.name for path in (tmp_path / "new folder").iterdir()] == ["m"]
+
+
+def test_another_file_is_replaced_only_when_asked(model, tmp_path):
+    (tmp_path / "m").write_text("precious")
+    with pytest.raises(InputError, match="already exists"):
+        model.save(tmp_path / "m")
+    assert (tmp_path / "m").read_text() == "precious"
+    model.save(tmp_path / "m", overwrite=True)
+    assert calibration.load(tmp_path / "m").model_id == model.model_id
+
+
+def test_loading_and_predicting_import_neither_spark_nor_a_training_library(files):
+    code = (
+        "import sys, pandas, calibration\n"
+        "calibration.load(sys.argv[1]).predict(pandas.read_parquet(sys.argv[2]))\n"
+        "print({'pyspark', 'lightgbm', 'xgboost', 'sklearn', 'matplotlib'} & set(sys.modules))"
+    )
+    assert (
+        subprocess.check_output(
+            [sys.executable, "-c", code, files["model"], files["input"]], text=True
+        )
+        == "set()\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "not a leafcal model"),
+        (pickle.dumps, "not a leafcal model"),
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:9000] + bytes([data[9000] ^ 1]) + data[9001:], "checksum"),
+        (lambda data: sealed(data[:8] + b"\x63" + data[9:-32]), "format 99.*upgrade"),
+        (lambda data: sealed(data[:-40]), "malformed"),
+    ],
+)
+def test_a_damaged_file_is_refused(damage, message, model, tmp_path):
+    (tmp_path / "m").write_bytes(damage(model._data))
+    with pytest.raises(InputError, match=message):
+        calibration.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("array", "value", "message"),
+    [
+        ("left", 10**6, "out of range"),
+        ("right", 0, "exactly one parent"),
+        ("feature", 99, "feature that does not exist"),
+        ("border_count", 0, "borders"),
+        ("borders", np.nan, "borders"),
+        ("leaf_value", np.inf, "not finite"),
+    ],
+)
+def test_wrong_arrays_under_a_right_checksum_are_refused(array, value, message, model):
+    forest = model._scorer.forest
+    wrong = getattr(forest, array).copy()
+    wrong[1] = value
+    scorer = replace(model._scorer, source=replace(forest, **{array: wrong}))
+    with pytest.raises(InputError, match=message):
+        Model(artifact.to_bytes(scorer, model._record))
+
+
+def test_a_cycle_is_refused(model):
+    forest = model._scorer.forest
+    roots, left = forest.roots.copy(), forest.left.copy()
+    roots[0], left[0] = left[0], roots[0]
+    scorer = replace(model._scorer, source=replace(forest, roots=roots, left=left))
+    with pytest.raises(InputError, match="cycle"):
+        Model(artifact.to_bytes(scorer, model._record))
+
+
+def assert_opens_or_is_refused(body, rows):
+    with suppress(InputError), np.errstate(all="ignore"):
+        opened = Model(sealed(body))
+        assert len(opened.predict(rows)) == len(rows)
+        assert opened.model_id in repr(opened)
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.tuples(st.floats(0, 1), st.binary(min_size=1, max_size=4)), min_size=1, max_size=3)
+)
+def test_any_bytes_give_a_model_or_an_input_error(model, this_year, edits):
+    body = bytearray(model._data[:-32])
+    for place, content in edits:
+        start = int(place * (len(body) - 4))
+        body[start : start + len(content)] = content
+    assert_opens_or_is_refused(bytes(body), this_year[:20])
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_any_description_gives_a_model_or_an_input_error(model, this_year, data):
+    body = model._data[:-32]
+    (length,) = struct.unpack_from("<Q", body, 12)
+    place = header = json.loads(body[20 : 20 + length])
+    while True:
+        key = data.draw(
+            st.sampled_from(list(place) if isinstance(place, dict) else range(len(place)))
+        )
+        if not (
+            isinstance(place[key], dict | list) and place[key] and data.draw(st.integers(0, 4))
+        ):
+            break
+        place = place[key]
+    place[key] = data.draw(
+        st.none()
+        | st.integers()
+        | st.floats()
+        | st.text()
+        | st.sampled_from([[], {}, "time", "platt", 10**400])
+    )
+    text = json.dumps(header).encode()
+    assert_opens_or_is_refused(
+        body[:12] + struct.pack("<Q", len(text)) + text + body[20 + length :], this_year[:20]
+    )

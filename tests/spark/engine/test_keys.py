@@ -1,0 +1,53 @@
+"""Both engines spell a key alike."""
+
+import datetime
+from decimal import Decimal
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import calibration
+from calibration import local
+from calibration.spark import engine as on_spark
+
+NOON = datetime.datetime(2024, 1, 31, 12, 0, 0, 500_000)
+SPELLINGS = [
+    (
+        "string",
+        pa.string(),
+        {"TRUE": "true", "\u2003a\t": "a", "7.00": "7", "1.50": "1.50", None: ""},
+    ),
+    ("boolean", pa.bool_(), {True: "true"}),
+    ("double", pa.float64(), {7.0: "7", 12345678.5: "12345678.5", 0.00025: "0.00025", -0.0: "0"}),
+    ("float", pa.float32(), {0.1: "0.1", 2.0: "2"}),
+    (
+        "decimal(30,2)",
+        pa.decimal128(30, 2),
+        {Decimal("1.50"): "1.5", Decimal(10**25 + 1): str(10**25 + 1), Decimal("10.00"): "10"},
+    ),
+    (
+        "timestamp_ntz",
+        pa.timestamp("us"),
+        {NOON: "2024-01-31 12:00:00.5", datetime.datetime(2024, 1, 30): "2024-01-30"},
+    ),
+]
+
+
+@pytest.mark.parametrize(("sql_type", "arrow_type", "expected"), SPELLINGS)
+def test_a_key_has_one_spelling(sql_type, arrow_type, expected, spark):
+    frames = {
+        local: pa.table({"key": pa.array(list(expected), arrow_type)}).to_pandas(),
+        on_spark: spark.createDataFrame([(value,) for value in expected], f"key {sql_type}"),
+    }
+    for engine, frame in frames.items():
+        assert [text for (text,) in engine.first_rows(frame, ["key"], 9)] == [*expected.values()]
+
+
+@pytest.mark.parametrize("engine", ["pandas", "spark"])
+def test_two_spellings_of_an_accent_join(engine, spark):
+    table = spark.createDataFrame if engine == "spark" else pd.DataFrame
+    rows = pd.DataFrame({"key": ["e\u0301", "\u00fc", "a", "b"], "probability": 0.5})
+    labels = pd.DataFrame({"key": ["\u00e9", "u\u0308", "a", None], "y": [1, 0, 0, 1]})
+    report = calibration.evaluate(table(rows), "y", label_input=table(labels), on="key")
+    assert (report.metrics["rows"], report.metrics["excluded"]) == (3, {"unlabelled": 1})

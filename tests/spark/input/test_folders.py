@@ -1,0 +1,259 @@
+"""Input folders as feeds leave them: every file is read as it was meant, or named."""
+
+import datetime
+import gzip
+import json
+import re
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyspark
+import pytest
+from numpy.testing import assert_array_equal
+from pyspark.sql import SparkSession
+
+import calibration
+from calibration import InputError
+from calibration.spark.input.read import read
+from calibration.spark.location import Expected, Location
+from calibration.spark.session import overriding
+
+X = np.arange(200) % 50
+ROWS = pd.DataFrame({"id": np.arange(200), "x": X, "y": X % 20 > 9})
+ROWS["seen"] = pd.Timestamp("1969-12-01") + pd.to_timedelta(ROWS["id"] % 70, "D")
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            (folder / name).write_bytes(content)
+        elif name.endswith(".csv"):
+            content.to_csv(folder / name, index=False)
+        elif name.endswith(".json"):
+            content.to_json(folder / name, orient="records", lines=True)
+        elif name.endswith(".orc"):
+            content.reset_index(drop=True).to_orc(folder / name)
+        else:
+            pq.write_table(pa.table(content), folder / name)
+
+
+@pytest.fixture(scope="module")
+def model():
+    params = {"forest": "extra_trees", "forest_params": {"n_estimators": 5}, "calibrator": "none"}
+    return calibration.train(ROWS, "y", id="id", **params)
+
+
+@pytest.fixture
+def score(leafcal, model, tmp_path):
+    def run(files, **flags):
+        write(tmp_path / "in", files)
+        model.save("m")
+        return leafcal("score", input=tmp_path / "in", model="m", output=tmp_path / "out", **flags)
+
+    return run
+
+
+@pytest.fixture
+def source(spark, tmp_path):
+    def run(files, path="", where=None, **settings):
+        write(tmp_path, files)
+        return read(spark, Location(str(tmp_path / path), **settings), Expected(("x",)), where)
+
+    return run
+
+
+@pytest.mark.parametrize("route", ["udf", "direct"])
+def test_each_file_is_read_in_its_own_types(route, score, model):
+    def part(number, x_type, seen_type):
+        rows = ROWS[number::5]
+        x = pa.array(rows["x"]).cast(x_type) if x_type != pa.null() else pa.nulls(len(rows))
+        return {"id": pa.array(rows["id"]), "x": x, "seen": pa.array(rows["seen"]).cast(seen_type)}
+
+    kinds = [
+        (pa.null(), pa.timestamp("ns")),
+        (pa.int64(), pa.timestamp("us")),
+        (pa.float64(), pa.timestamp("ns", "UTC")),
+        (pa.float32(), pa.timestamp("ms", "Asia/Tokyo")),
+        (pa.uint8(), pa.date32()),
+    ]
+    files = {f"{n}.parquet": part(n, *kind) for n, kind in enumerate(kinds)}
+    files["4.parquet"]["token"] = pa.array([bytes(16)] * 40, pa.uuid())
+    files["3.parquet"]["clock"] = pa.array([1] * 40, pa.time64("ns"))
+    new_york = {"spark.sql.session.timeZone": "America/New_York"}
+    with overriding(SparkSession.active(), new_york):
+        assert score(files | {"_metadata": b"PAR1"}, route=route).json["warnings"] == []
+    expected = model.predict(ROWS.assign(x=ROWS["x"].mask(ROWS["id"] % 5 == 0)))
+    assert_array_equal(pd.read_parquet("out").sort_values("id")["score"], expected["score"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ([1], ["a"], "string"),
+        ([1], [Decimal("1.25")], "decimal(21,2)"),
+        (pa.array([None], pa.float64()), [True], "boolean"),
+        ([{"a": 1}], [{"a": 1, "b": "c"}], "struct<a:bigint,b:string>"),
+    ],
+)
+def test_types_widen_where_nothing_is_lost(first, second, kind, source):
+    frame = source({"a.parquet": {"x": first}, "b.parquet": {"X": second}}).frame
+    assert frame.dtypes == [("x", kind)]
+    assert len(frame.collect()) == 2
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (
+            pa.array([bytes(16)] * 200, pa.uuid()),
+            "'x' is .*uuid.*b.parquet, which Spark cannot read",
+        ),
+        (ROWS["seen"], "'x' is double in .*a.parquet, and timestamp_ntz in .*b.parquet"),
+        (X + 2**60, "too large to be read exactly"),
+    ],
+)
+def test_a_needed_column_that_cannot_be_read_is_named(column, message, score):
+    files = {"a.parquet": ROWS.astype({"x": float}), "b.parquet": {**ROWS, "x": column}}
+    assert re.search(message, score(files, route="udf", status=2).err)
+
+
+@pytest.mark.parametrize("ending", ["parquet", "orc", "json"])
+def test_a_file_that_lacks_a_feature_is_named_and_counted(ending, score):
+    rows = ROWS.astype({"seen": str})
+    outcome = score({f"a.{ending}": rows[:150], f"b.{ending}": rows[150:].drop(columns=["x", "y"])})
+    assert outcome.json["rows_lacking"] == {"x": 50}
+    (warning,) = outcome.json["warnings"]
+    assert f"b.{ending}: it is read as null in 50 rows" in warning
+    assert f"WARNING {warning}" in outcome.err
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv", "json", "orc"])
+@pytest.mark.parametrize(
+    ("usual", "stray"), [("a", "late/b"), ("day=1/a", "b"), ("day=1/a", "old/day=2/b")]
+)
+def test_no_file_is_passed_over_in_silence(usual, stray, ending, source):
+    files = {f"{name}.{ending}": ROWS[["x"]] for name in (usual, stray)}
+    with pytest.raises(InputError, match=rf"/{stray}\.{ending} does not lie"):
+        source(files)
+    if stray == "late/b":
+        assert source({}, options={"recursiveFileLookup": "true"}).frame.count() == 400
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_partition_values_come_back_as_they_were_written(ending, source):
+    folders = [
+        "town=Z%C3%BCrich/version=1.10/code=1D/zip=01234/n=7/day=2024-01-31",
+        "town=Genève/version=1.1/code=2F/zip=90210/n=-8/day=__HIVE_DEFAULT_PARTITION__",
+    ]
+    frame = source({f"{folder}/a.{ending}": ROWS[["x"]][:1] for folder in folders}).frame
+    assert sorted(row[1:] for row in frame.collect()) == [
+        ("Genève", "1.1", "2F", "90210", -8, None),
+        ("Zürich", "1.10", "1D", "01234", 7, datetime.date(2024, 1, 31)),
+    ]
+    assert source({}, where="town = 'Zürich'").frame.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        ("day = 2", 200),
+        ("x BETWEEN 1 AND 2 and day = 2 AND 'a and b' > ''", 8),
+        ("day = 2 AND x < 1 OR day = 3", None),
+    ],
+)
+def test_only_the_chosen_partitions_are_opened(where, rows, source):
+    files = {"day=1/a.parquet": b"PAR1 torn", "day=2/a.parquet": ROWS}
+    if rows is None:
+        with pytest.raises(InputError, match="damaged"):
+            source(files, where=where)
+    else:
+        assert source(files, where=where).frame.count() == rows
+
+
+@pytest.mark.parametrize("name", ["b.parquet", "b.csv.gz"])
+def test_a_damaged_file_stops_the_run_unless_the_user_says_to_skip(name, score, configured):
+    rows = pd.concat([ROWS] * 300).assign(id=np.arange(60_000))
+    whole = (
+        rows.to_parquet() if "parquet" in name else gzip.compress(rows.to_csv(index=False).encode())
+    )
+    files = {name.replace("b.", "a."): whole, name: whole[:-500]}
+    with configured("spark.sql.files.ignoreCorruptFiles", "true"):
+        assert name in score(files, status=2).err
+    if "parquet" in name:
+        summary = score({}, set="input.options.ignoreCorruptFiles=true").json
+        assert (summary["rows"], name in summary["warnings"][0]) == (60_000, True)
+
+
+def test_a_damaged_file_of_a_catalog_table_stops_the_run(
+    leafcal, spark, model, configured, tmp_path
+):
+    rows = ROWS.astype({"seen": str})
+    write(tmp_path / "in", {"a.parquet": rows, "b.parquet": rows.to_parquet()[:-50]})
+    spark.sql(
+        f"CREATE TABLE torn (id long, x long, seen string) USING parquet LOCATION '{tmp_path}/in'"
+    )
+    model.save("m")
+    with configured("spark.sql.files.ignoreCorruptFiles", "true"):
+        leafcal("score", input="table:torn", model="m", output=tmp_path / "out", status=2)
+
+
+def test_a_tables_history_is_not_listed(spark, tmp_path):
+    rows = spark.range(8).selectExpr("id AS x", "id AS day")
+    rows.write.partitionBy("day").option("path", str(tmp_path)).saveAsTable("history")
+    places = read(spark, Location("table:history"), Expected(), "day = 3").places
+    assert [place for place in places if "day=" in place and "day=3" not in place] == []
+    assert f"file:{tmp_path}" in places
+
+
+@pytest.mark.parametrize(
+    ("mark", "path", "kind"),
+    [
+        (".hoodie/hoodie.properties", "", "Hudi"),
+        (".hoodie/hoodie.properties", "data/day=1", "Hudi"),
+        ("metadata/v1.metadata.json", "", "Iceberg"),
+        ("metadata/v1.metadata.json", "data", "Iceberg"),
+        ("metadata/v1.metadata.json", "data/*/*.parquet", "Iceberg"),
+    ],
+)
+def test_a_tables_folder_is_not_plain_files(mark, path, kind, source):
+    with pytest.raises(InputError, match=f"table in the {kind} format"):
+        source({"data/day=1/a.parquet": ROWS, mark: b"{}"}, path)
+
+
+def test_windows_1252(source):
+    text = "it\u2019s 5 €"
+    files = {"a.csv": f"x\n{text}\n".encode("cp1252")}
+    assert source(files, options={"encoding": "windows-1252"}).frame.collect() == [(text,)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message", "settings"),
+    [
+        ("a.txt", b"x,y\n1,2\n", "input.format=csv", {"format": "csv"}),
+        (
+            "a.json",
+            json.dumps([{"x": 1}], indent=2).encode(),
+            "multiLine=true",
+            {"options": {"multiLine": "true"}},
+        ),
+    ],
+)
+def test_the_setting_that_reads_a_file_is_named(name, content, message, settings, source):
+    with pytest.raises(InputError, match=message):
+        source({name: content})
+    assert source({}, **settings).frame.first()["x"] == 1
+
+
+def test_json_lines_are_not_cut_to_their_first(source):
+    with pytest.raises(InputError, match="would read only the first"):
+        source({"a.json": ROWS[["x"]]}, options={"multiLine": "true"})
+
+
+@pytest.mark.skipif(pyspark.__version__ < "4.1", reason="an older Spark needs Hadoop's native zstd")
+def test_zstd(source):
+    packed = pa.compress(b"x\n1\n", "zstd", asbytes=True)
+    assert source({"a.csv.zst": packed}).frame.collect() == [(1,)]

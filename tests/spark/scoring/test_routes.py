@@ -1,0 +1,183 @@
+"""The direct route gives the UDF route's rows, types and bits, or it is not taken."""
+
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import calibration
+from calibration import InputError
+from calibration.spark.input.read import read
+from calibration.spark.location import Expected, Location
+from calibration.spark.scoring import routes
+
+X = np.random.default_rng(0).integers(0, 10**6, 400) / 1000
+
+
+@pytest.fixture(scope="module")
+def model():
+    rows = pd.DataFrame({"x": X, "k": ["1", "2", "a", "2.5"] * 100})
+    label = (X % 200 > 100) ^ (rows["k"] == "1")
+    return calibration.train(
+        rows.assign(y=label),
+        "y",
+        forest="extra_trees",
+        forest_params={"n_estimators": 5},
+        calibrator="none",
+    )
+
+
+def write(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = {
+        "id": [2**53 + 1, None, *range(398)],
+        "x": X,
+        "k": ["1", "a", None, "new"] * 100,
+    } | columns
+    pq.write_table(
+        pa.table({k: v for k, v in table.items() if v is not None}), path, row_group_size=150
+    )
+
+
+@pytest.fixture
+def compare(spark, model, tmp_path):
+    """Check that `auto` takes the given route, and agrees with pandas and with the UDF route."""
+
+    def run(route, where=None, path=tmp_path):
+        source = read(spark, Location(str(path)), Expected(), where)
+        kept = source.frame.columns
+        auto = routes.score(source, model, kept, leaves=True)
+        assert auto.route == route
+        if route == "udf":
+            with pytest.raises(InputError, match="direct route cannot be taken"):
+                routes.score(source, model, kept, route="direct")
+        scored = auto.frame.collect()
+        features = pd.DataFrame({name: [row[name] for row in scored] for name in model.features})
+        assert [row["score"] for row in scored] == model.predict(features)["score"].tolist()
+        if route == "direct":
+            reference = routes.score(source, model, kept, leaves=True, route="udf").frame
+            assert auto.frame.dtypes == reference.dtypes
+            assert sorted(map(str, scored)) == sorted(map(str, reference.collect()))
+        return scored
+
+    return run
+
+
+def test_tested_types_under_odd_names(compare, tmp_path):
+    extra = {
+        "a.b`c": pa.array([1, None] * 200, pa.int8()),
+        "unsigned": pa.array(range(400), pa.uint32()),
+        "moment": pa.array(range(400), pa.timestamp("ms", "UTC")),
+        "clock": pa.array(range(-200, 200), pa.timestamp("ns")),
+        "flag": [True, None] * 200,
+        "narrow": pa.array([np.nan, 0.1] * 200, pa.float32()),
+        "day": [datetime.date(1500, 1, 1), datetime.date(9999, 12, 31)] * 200,
+        "coded": pa.array(["a", "b"] * 200).dictionary_encode(),
+        "long": pa.array(["é", ""] * 200, pa.large_string()),
+    }
+    decimals = pa.array([Decimal(str(own)) for own in X], pa.decimal128(20, 9))
+    write(tmp_path / "a b%20.parquet", x=decimals, k=[1.0, 2.0, 2.5, np.nan] * 100, **extra)
+    assert len(compare("direct")) == 400
+
+
+def test_a_nested_column_falls_back(compare, tmp_path):
+    write(tmp_path / "a.parquet", extra=pa.array([[1]] * 400))
+    assert len(compare("udf")) == 400
+
+
+def test_timestamps_go_direct_but_legacy_dates_fall_back(spark, configured, compare, tmp_path):
+    rows = spark.sql(
+        "SELECT 1.0D AS x, 'a' AS k, TIMESTAMP'9999-12-30' AS t, DATE'1500-01-01' AS d"
+    )
+    rows.drop("d").write.parquet(str(tmp_path / "int96"))
+    with configured("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY"):
+        rows.drop("t").write.parquet(str(tmp_path / "legacy"))
+    assert compare("direct", path=tmp_path / "int96")[0]["t"] == rows.first()["t"]
+    assert compare("udf", path=tmp_path / "legacy")[0]["d"] == rows.first()["d"]
+
+
+@pytest.mark.parametrize("second", [{"x": None}, {"x": None, "X": X}, {"x": X.astype("float32")}])
+def test_files_that_disagree(second, compare, tmp_path):
+    write(tmp_path / "a.parquet")
+    write(tmp_path / "b.parquet", **second)
+    assert len(compare("direct")) == 800
+
+
+def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
+    for folder in (
+        "day=2024-01-01/n=007/k=a",
+        "day=2024-01-02/n=__HIVE_DEFAULT_PARTITION__/k=a%2Fb",
+    ):
+        write(tmp_path / folder / "a.parquet", length=X)
+    assert len(compare("direct")) == 800
+    assert len(compare("direct", "day = '2024-01-02'")) == 400
+    assert compare("direct", "day > '2025-01-01'") == []
+    assert len(compare("udf", "x > 500")) == len(compare("udf", "length > 500")) == 2 * sum(X > 500)
+    assert 300 < len(compare("udf", "rand(0) < 0.5")) < 500
+
+
+def test_files_that_spark_skips_are_skipped(compare, tmp_path):
+    for name in ("a.parquet", "b.parquet._COPYING_", ".d.parquet", "_e.parquet"):
+        write(tmp_path / name)
+    (tmp_path / "f.parquet").touch()
+    assert len(compare("direct")) == 400
+
+
+def test_a_streaming_sinks_orphans_are_skipped(spark, compare, tmp_path):
+    write(tmp_path / "in" / "a.parquet")
+    stream = spark.readStream.schema("id long, x double, k string").parquet(str(tmp_path / "in"))
+    sink = stream.writeStream.option("checkpointLocation", str(tmp_path / "state"))
+    sink.trigger(availableNow=True).start(str(tmp_path / "out")).awaitTermination()
+    write(tmp_path / "out" / "part-orphan.parquet")
+    assert len(compare("direct", path=tmp_path / "out")) == 400
+
+
+def test_a_delta_table_is_not_read_as_parquet(compare, tmp_path):
+    write(tmp_path / "day=1" / "a.parquet")
+    (tmp_path / "_delta_log").mkdir()
+    for path in (tmp_path, tmp_path / "day=1"):
+        with pytest.raises(InputError, match=r"input\.format=delta"):
+            compare("udf", path=path)
+
+
+def test_a_refused_write_names_its_cause(leafcal, model, configured, tmp_path):
+    write(tmp_path / "in/a.parquet", day=[datetime.date(1500, 1, 1)] * 400)
+    model.save("m")
+    with configured("spark.sql.parquet.datetimeRebaseModeInWrite", "EXCEPTION"):
+        outcome = leafcal(
+            "score",
+            input=tmp_path / "in",
+            model="m",
+            output=tmp_path / "out",
+            route="udf",
+            status=1,
+        )
+    assert "dates before 1582" in outcome.err
+
+
+def test_workers_write_what_spark_would(leafcal, model, spark, tmp_path):
+    extra = {
+        "a.b`c": pa.array([1, None] * 200, pa.int8()),
+        "money": pa.array([Decimal("1.50"), None] * 200),
+        "day": [datetime.date(1500, 1, 1), None] * 200,
+    }
+    write(tmp_path / "in/shop=7/a.parquet", **extra)
+    model.save("m")
+    tables = []
+    for route in ("direct", "udf"):
+        leafcal(
+            "score",
+            "--leaves",
+            input=tmp_path / "in",
+            model="m",
+            output=tmp_path / route,
+            route=route,
+        )
+        rows = spark.read.parquet(str(tmp_path / route))
+        tables.append((rows.schema, sorted(map(str, rows.collect()))))
+    assert tables[0] == tables[1]
+    assert "arrow" in pq.read_metadata(next(tmp_path.glob("direct/part-*"))).created_by
