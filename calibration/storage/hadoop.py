@@ -103,12 +103,31 @@ class HadoopFiles:
 
     @_java_errors()
     def _listed(self, folder: str) -> list[Entry]:
-        return _parsed(self._as_text(self._system.listStatus(self._path(folder))))
+        return self._as_entries(self._system.listStatus(self._path(folder)))
 
     @_java_errors()
     def matching(self, pattern: str) -> list[Entry]:
         found = self._system.globStatus(self._path(pattern))
-        return _parsed(self._as_text(found)) if found else []
+        return self._as_entries(found) if found else []
+
+    def _as_entries(self, statuses: Any) -> list[Entry]:
+        """Read the text of a Java array if it will do: each status would cost four calls."""
+        found = [
+            Entry(path, is_folder == "true", int(modified) / 1000, int(size or 0))
+            for path, is_folder, size, modified in _STATUS.findall(self._as_text(statuses))
+        ]
+        if len(found) == len(statuses) and all(entry.modified for entry in found):
+            return found
+        # A status that wraps another, as viewfs's does, prints zeros.
+        return [
+            Entry(
+                status.getPath().toString(),
+                status.isDirectory(),
+                status.getModificationTime() / 1000,
+                status.getLen(),
+            )
+            for status in statuses
+        ]
 
     def walk(self, folders: Sequence[str]) -> list[Entry]:
         """All that lies below these folders, but for what is inside a hidden one."""
@@ -193,14 +212,3 @@ class HadoopFiles:
 
     def is_mount_point(self, path: str) -> bool:
         return not self._path(path).getName()
-
-
-def _parsed(statuses: str) -> list[Entry]:
-    """Entries from the text of a Java array: asking for each would cost four calls to the JVM."""
-    found = [
-        Entry(path, is_folder == "true", int(modified) / 1000, int(size or 0))
-        for path, is_folder, size, modified in _STATUS.findall(statuses)
-    ]
-    if len(found) != statuses.count("; modification_time="):
-        raise OSError(f"cannot read this file system's listing: {statuses[:200]}")
-    return found
