@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit, uint64
 
-from calibration.forest.plan import BLOCK, FAN_OUT, TREES_AT_ONCE, Plan
+from calibration.forest.plan import BLOCK, FAN_OUT, TREES_AT_ONCE, SweepPlan
 from calibration.forest.vectors import add_exits, count_below, fill_range, run_steps
 
 # Nothing here allocates, and without reference counts numba has far less to compile.
@@ -20,7 +20,7 @@ _compiled = njit(**_OPTIONS)
 
 @_compiled
 def sweep(
-    plan: Plan,
+    plan: SweepPlan,
     values: np.ndarray,
     n_rows: int,
     ranks: np.ndarray,

@@ -17,6 +17,7 @@ FAN_OUT = 16  # keys compared at once in the search for a value's rank
 TREES_AT_ONCE = 4  # whose leaves are added in one pass over the sums
 EXITS = 256  # what a byte can number; a larger tree is swept at its top and walked from there
 _SCRATCH = 10  # 256 exits keep at most 8 results waiting; one more lane takes those never read
+_ZERO_LANE = 0
 _TABLE_BYTES = 2**30
 
 _SEARCH = np.dtype([(name, "u4") for name in ("missing", "end_level", "end_range", "end_set")])
@@ -26,7 +27,7 @@ _SET = np.dtype([("lane", "u4"), ("table", "u4")])
 STEP = ("out", "other", "lane", "mask", "flip", "cut", "keep", "offset")
 
 
-class Plan(NamedTuple):
+class SweepPlan(NamedTuple):
     """The sweep's tables. A lane is named by its first byte's place among all lanes."""
 
     n_lanes: int
@@ -41,7 +42,7 @@ class Plan(NamedTuple):
     exit_node: np.ndarray  # the node at which each exit leaves the swept top of its tree
 
 
-def plan(forest: Forest) -> Plan:
+def plan(forest: Forest) -> SweepPlan:
     """Lay out a valid forest."""
     order = _Order(forest)
     lanes = _FeatureLanes(forest, first=order.first_scratch + _SCRATCH)
@@ -55,7 +56,7 @@ def plan(forest: Forest) -> Plan:
     bytes_ = np.array([mask, 255 * flip, np.where(flip, 254 - cut, cut), 255 * keep, offset])
     steps = np.column_stack([out * BLOCK, other * BLOCK, lane, *(bytes_ * 0x01010101)])
     padding = [len(order.exit_node)] * (-forest.n_trees % TREES_AT_ONCE)
-    return Plan(
+    return SweepPlan(
         n_lanes=lanes.count,
         searches=np.array(lanes.searches, dtype=_SEARCH),
         levels=np.cumsum([0, *map(len, lanes.levels)], dtype=np.uint32),
@@ -78,6 +79,15 @@ def aligned(values: np.ndarray) -> np.ndarray:
     return copy
 
 
+class _Step(NamedTuple):
+    split: int
+    out: int  # the lane for the result
+    other: int  # the lane of the child that was swept first
+    flip: bool  # whether that is the left child, so that the test is reversed
+    keep: bool  # whether the child that was swept last is a subtree, and not an exit
+    offset: int  # how many exits that child has
+
+
 class _Order:
     """The order in which splits are swept, and how each one numbers the exits below it.
 
@@ -87,7 +97,7 @@ class _Order:
     """
 
     def __init__(self, forest: Forest) -> None:
-        self.steps: list[tuple[int, int, int, bool, bool, int]] = []
+        self.steps: list[_Step] = []
         self.first_exit: list[int] = []
         self.exit_node: list[int] = []
         self.first_scratch = 1 + forest.n_trees + TREES_AT_ONCE
@@ -114,19 +124,35 @@ class _Order:
         return self._exits[node]
 
     def _sweep(self, node: int, out: int, free: int) -> list[int]:
-        """Add the steps below and at a node, and give its exits in the order of their numbers."""
+        """Add the steps below and at a node, and give its exits in the order of their numbers.
+
+        The node's result goes to the lane `out`. Lanes from `free` on may be used meanwhile.
+        """
         if node not in self._children:
             return [node]
         left, right = self._children[node]
-        small, large = sorted((left, right), key=self._exits.__getitem__)
-        # One child waits in a lane while the other is swept. Making the larger wait needs few.
-        other, last = (large, small) if small in self._children else (small, large)
-        waits = other in self._children
-        other_exits = self._sweep(other, free, free)
-        last_exits = self._sweep(last, self.first_scratch, free + waits)
-        keep = last in self._children
-        self.steps.append((node, out, free * waits, other == left, keep, len(last_exits)))
-        return last_exits + other_exits
+        smaller, larger = sorted((left, right), key=self._exits.__getitem__)
+        # The child that is swept last stays in the registers, and the other must wait in a lane.
+        # An exit needs no lane, as it is all zeros. Of two subtrees the larger goes first: the
+        # depth of waiting lanes then grows only with the logarithm of the exits.
+        if smaller in self._children:
+            first, last = larger, smaller
+        else:
+            first, last = smaller, larger
+        first_needs_lane = first in self._children
+        first_exits = self._sweep(first, out=free, free=free)
+        next_free = free + 1 if first_needs_lane else free
+        last_exits = self._sweep(last, out=self.first_scratch, free=next_free)
+        step = _Step(
+            split=node,
+            out=out,
+            other=free if first_needs_lane else _ZERO_LANE,
+            flip=first == left,
+            keep=last in self._children,
+            offset=len(last_exits),
+        )
+        self.steps.append(step)
+        return last_exits + first_exits
 
 
 class _FeatureLanes:
