@@ -3,17 +3,28 @@
 import warnings
 from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from calibration import limits, storage
-from calibration.engine.sample import MAX_ROWS
+from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
-from calibration.model import Model
-from calibration.model.scorer import Scorer
-from calibration.values import names
+from calibration.model import Model, parts_of
+from calibration.model.parts import ModelParts
+from calibration.options.declaring import from_arguments
+from calibration.options.shared import (
+    MAX_ROWS,
+    Binning,
+    ColumnOptions,
+    FittingOptions,
+    ForestOptions,
+    LabelOptions,
+    ReportOptions,
+    Unlabelled,
+)
 from calibration.values.names import OneOrMany
-from calibration.worker.batches import added_columns
-from calibration.workflows.labelled_table import Labelling, engine_of
+from calibration.workflows.label_columns import LabelColumns
+from calibration.workflows.score import with_scores
+from calibration.workflows.tables import Tables
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -34,7 +45,7 @@ def train(
     category: OneOrMany = None,
     label_input: Frame | None = None,
     on: OneOrMany = None,
-    unlabelled: Literal["exclude", "negative"] = "exclude",
+    unlabelled: Unlabelled = "exclude",
     forest: Any = "lightgbm",
     forest_params: Mapping[str, Any] | None = None,
     calibrator: str = "auto",
@@ -70,11 +81,14 @@ def train(
     >>> model.describe()["calibrator"]["kind"]
     'platt'
     """
-    from calibration.workflows.train import Learning
+    arguments = dict(locals())
+    from calibration.workflows import train as workflow
 
-    labelling = Labelling(label, positive, weight, id, label_input, on, unlabelled)
-    learning = Learning(labelling, drop, calibrator, calibrator_params, max_rows, seed)
-    return learning.train(table, forest, forest_params, category)
+    labels = _label_columns(arguments, None)
+    fitting = from_arguments(FittingOptions, arguments)
+    forest_options = from_arguments(ForestOptions, arguments)
+    workflow.check(fitting, forest_options)
+    return workflow.train(Tables(table, label_input), labels, fitting, forest_options)
 
 
 def calibrate(
@@ -90,7 +104,7 @@ def calibrate(
     drop: OneOrMany = None,
     label_input: Frame | None = None,
     on: OneOrMany = None,
-    unlabelled: Literal["exclude", "negative"] = "exclude",
+    unlabelled: Unlabelled = "exclude",
     calibrator: str = "auto",
     calibrator_params: Mapping[str, Any] | None = None,
     max_rows: int = MAX_ROWS,
@@ -111,14 +125,17 @@ def calibrate(
     >>> fresh.describe()["parent"] == model.model_id
     True
     """
+    arguments = dict(locals())
     from calibration.training import adopting
-    from calibration.workflows.train import Learning
+    from calibration.workflows import train as workflow
 
     if sum(own is not None for own in (forest, forest_file, score_column)) != 1:
         raise InputError("Give exactly one of forest, forest_file and score_column.")
-    labelling = Labelling(label, positive, weight, id, label_input, on, unlabelled)
-    learning = Learning(labelling, drop, calibrator, calibrator_params, max_rows, seed)
-    return learning.calibrate(table, adopting.of(forest_file or forest, score_column))
+    fitting = from_arguments(FittingOptions, arguments)
+    workflow.check(fitting)
+    adoption = adopting.of(forest_file or forest, score_column)
+    labels = _label_columns(arguments, adoption.parent)
+    return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption)
 
 
 def score(table: Frame, model: Model, *, prefix: str = "", leaves: bool = False) -> Frame:
@@ -130,12 +147,8 @@ def score(table: Frame, model: Model, *, prefix: str = "", leaves: bool = False)
     >>> calibration.score(this_year, model, prefix="churn_").columns[-2:].tolist()
     ['churn_score', 'churn_probability']
     """
-    engine = engine_of(table)
-    _require_model(model).check_leaves(leaves)
-    names.refuse_clashes(
-        engine.column_names(table), [prefix + own for own in added_columns(leaves)]
-    )
-    scored: Frame = engine.score(table, model, prefix, leaves)
+    options = from_arguments(ColumnOptions, locals())
+    scored: Frame = with_scores(table, Scoring.of({options.prefix: parts_of(model)}, options))
     return scored
 
 
@@ -150,10 +163,10 @@ def evaluate(
     id: OneOrMany = None,
     label_input: Frame | None = None,
     on: OneOrMany = None,
-    unlabelled: Literal["exclude", "negative"] = "exclude",
+    unlabelled: Unlabelled = "exclude",
     by: OneOrMany = None,
     bins: int = 20,
-    binning: Literal["uniform", "quantile", "logit"] = "uniform",
+    binning: Binning = "uniform",
     gate: OneOrMany = None,
 ) -> "Report":
     """Measure how well predictions can be taken as probabilities. No row comes to the driver.
@@ -173,12 +186,14 @@ def evaluate(
     >>> report.passed, report.metrics["rows"] == len(this_year)
     (True, True)
     """
+    arguments = dict(locals())
     from calibration.workflows.evaluate import Evaluation
 
-    if model is not None:
-        _require_model(model)
-    labelling = Labelling(label, positive, weight, id, label_input, on, unlabelled)
-    report = Evaluation(labelling, model, probability, by, bins, binning, gate).run(table)
+    parts = None if model is None else parts_of(model)
+    options = from_arguments(ReportOptions, arguments)
+    report = Evaluation(_label_columns(arguments, parts), parts, options).run(
+        Tables(table, label_input)
+    )
     for warning in report.metrics["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return report
@@ -208,14 +223,9 @@ def register(spark: "SparkSession", name: str, model: Model) -> None:
     """
     from calibration.spark.scoring import sql
 
-    _require_model(model)
-    sql.register(spark, name, model)
+    sql.register(spark, name, parts_of(model))
 
 
-def _require_model(model: object) -> Scorer:
-    if not isinstance(model, Model):
-        raise InputError(
-            f"Expected a leafcal model, but got {type(model).__name__}.\n"
-            "Get one from calibration.train, calibration.calibrate or calibration.load."
-        )
-    return model._scorer
+def _label_columns(arguments: Mapping[str, Any], model: ModelParts | None) -> LabelColumns:
+    options, record = from_arguments(LabelOptions, arguments), model.record if model else None
+    return LabelColumns.of(options, record, has_label_table=arguments["label_input"] is not None)

@@ -8,8 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from calibration.errors import counted
-
 
 @dataclass(frozen=True)
 class Page:
@@ -74,35 +72,3 @@ def figures(columns: Mapping[str, Mapping[str, float | None]]) -> pd.DataFrame:
 def exclusions(excluded: Mapping[str, int]) -> str:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in excluded.items())
     return f"Left out: {reasons or 'none'}."
-
-
-def model_page(model: Mapping[str, Any]) -> Page:
-    """Lay out what `Model.describe` gives."""
-    forest, calibrator, sample = model["forest"], model["calibrator"], model["sample"]
-    size = f", {counted(forest['trees'], 'tree')}, {forest['leaves']:,} leaves"
-    start = calibrator["starts_from"]
-    on_top = "" if start == "score" else f" on top of the parent's {start}"
-    lines = [
-        f"Forest: {forest['kind']}{size if forest['trees'] else ''}.",
-        f"Calibrator: {calibrator['kind']}{on_top} (asked for {calibrator['requested']}).",
-        f"Label: {model['label']} = {model['positive']}. Id: {', '.join(model['id']) or 'none'}.",
-        f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}, "
-        f"{sample['positives']:,} positive. {exclusions(sample['excluded'])}",
-    ]
-    if model["parent"]:
-        lines.append(f"Parent: {model['parent']}.")
-    for kind, title in (("number", "Numbers"), ("category", "Categories"), ("time", "Times")):
-        if own := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
-            more = f" and {len(own) - 40} more" if len(own) > 40 else ""
-            lines.append(f"{title} ({len(own)}): {', '.join(own[:40])}{more}.")
-    parts: list[str | pd.DataFrame] = ["\n".join(lines)]
-    if calibrator["candidates"]:
-        chosen = calibrator["kind"] + " on the parent" * bool(on_top)
-        losses = {
-            f"{name} (chosen)" if name == chosen else name: loss
-            for name, loss in calibrator["candidates"].items()
-        }
-        parts.append(figures({"out-of-fold log loss": losses}))
-    if model["out_of_fold"]:
-        parts.append(figures(model["out_of_fold"]).rename_axis(columns="out of fold"))
-    return Page(f"leafcal model {model['model_id']}", [*parts, *model["notes"]])

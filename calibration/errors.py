@@ -74,5 +74,5 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException | str) -> str:
-    """The gist of another library's error, without its stack."""
+    """The first line of another library's error, without its stack."""
     return str(error).strip().partition("\n")[0][:400] or type(error).__name__

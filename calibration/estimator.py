@@ -17,8 +17,8 @@ from sklearn.utils.validation import (
 )
 
 from calibration import api
-from calibration.engine.sample import MAX_ROWS
 from calibration.errors import InputError
+from calibration.options.shared import MAX_ROWS
 from calibration.training import class_weights
 from calibration.values.spelling import spell
 

@@ -19,9 +19,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from calibration import api
-from calibration.engine.sample import MAX_ROWS
 from calibration.errors import InputError, suggestion
 from calibration.model import Model
+from calibration.options.shared import MAX_ROWS
 from calibration.spark.columns import named
 from calibration.values import names
 

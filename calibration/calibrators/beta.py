@@ -7,7 +7,7 @@ import numpy as np
 
 from calibration.calibrators import logistic
 from calibration.calibrators.method import Method
-from calibration.calibrators.outputs import Evidence, Outputs
+from calibration.calibrators.outputs import HeldOutRows, Outputs
 from calibration.logits import inside, sigmoid
 
 
@@ -22,7 +22,7 @@ class Beta(Method):
     least_rows = 20
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
+    def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
         (low, high), intercept = logistic.fit_rising(
             _tails(evidence.score, padding), evidence.label, evidence.weight

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators.method import Method
-from calibration.calibrators.outputs import Evidence, Outputs, UnfitError
+from calibration.calibrators.outputs import HeldOutRows, Outputs, UnfitError
 from calibration.logits import inside
 
 
@@ -26,7 +26,7 @@ class Isotonic(Method):
             raise ValueError("an isotonic calibrator needs one rate for each score")
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
+    def fit(cls, evidence: HeldOutRows) -> Self:
         from scipy.optimize import isotonic_regression  # executors need no scipy
 
         scores, tie = np.unique(evidence.score, return_inverse=True)

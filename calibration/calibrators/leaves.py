@@ -10,7 +10,7 @@ import numpy as np
 
 from calibration.calibrators import logistic
 from calibration.calibrators.method import Method
-from calibration.calibrators.outputs import Evidence, Outputs
+from calibration.calibrators.outputs import HeldOutRows, Outputs
 from calibration.logits import inside, logit, sigmoid
 
 
@@ -26,7 +26,7 @@ class LeafRegression(Method):
     reads_leaves = True
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
+    def fit(cls, evidence: HeldOutRows) -> Self:
         (slope,), intercept = logistic.fit_rising(
             [evidence.leaf_logit], evidence.label, evidence.weight
         )
@@ -50,7 +50,7 @@ class Blend(Method):
     reads_leaves = True
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
+    def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
         (score_slope, leaf_slope), intercept = logistic.fit_rising(
             [logit(evidence.score, padding), evidence.leaf_logit], evidence.label, evidence.weight

@@ -19,7 +19,7 @@ class Outputs:
 
 
 @dataclass(frozen=True)
-class Evidence(Outputs):
+class HeldOutRows(Outputs):
     """Outputs on rows that the forest has not seen, weighted back to the population.
 
     `correction` is what the logit lacks if the forest saw a thinned sample (He et al. 2014).

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibration.calibrators import logistic
 from calibration.calibrators.method import Method
-from calibration.calibrators.outputs import Evidence, Outputs
+from calibration.calibrators.outputs import HeldOutRows, Outputs
 from calibration.logits import inside, logit, sigmoid
 
 
@@ -24,7 +24,7 @@ class Platt(Method):
     simpler = "shift"
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
+    def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
         (slope,), intercept = logistic.fit_rising(
             [logit(evidence.score, padding)], evidence.label, evidence.weight

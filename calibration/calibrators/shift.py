@@ -7,7 +7,7 @@ import numpy as np
 
 from calibration.calibrators import logistic
 from calibration.calibrators.method import Method
-from calibration.calibrators.outputs import Evidence, Outputs
+from calibration.calibrators.outputs import HeldOutRows, Outputs
 from calibration.logits import inside, logit, sigmoid
 
 
@@ -21,7 +21,7 @@ class Uncalibrated(Method):
     least_rows = 0
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
+    def fit(cls, evidence: HeldOutRows) -> Self:
         return cls(evidence.correction)
 
     def apply(self, outputs: Outputs) -> np.ndarray:
@@ -41,7 +41,7 @@ class Shift(Method):
     least_rows = 1
 
     @classmethod
-    def fit(cls, evidence: Evidence) -> Self:
+    def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
         offset = logit(evidence.score, padding)
         return cls(logistic.fit([], evidence.label, evidence.weight, offset)[1], padding)

@@ -72,14 +72,14 @@ def _run(command: Callable[[], Any], verbose: bool, as_json: bool) -> int:
 
 def _explain(error: Exception) -> tuple[int, str]:
     cause: Exception | None = error if isinstance(error, InputError) else None
-    gist = f"{type(error).__name__}: {first_line(error)}"
+    short_cause = f"{type(error).__name__}: {first_line(error)}"
     if type(error).__module__.startswith(("pyspark", "py4j")):
         from calibration.spark import failures
 
-        cause, gist = failures.as_input_error(error), failures.gist(error)
+        cause, short_cause = failures.as_input_error(error), failures.short_cause(error)
     if cause:
         return BAD_INPUT, str(cause)
-    return FAILED, f"{gist}\nRun with --verbose for Spark's log and the traceback."
+    return FAILED, f"{short_cause}\nRun with --verbose for Spark's log and the traceback."
 
 
 @contextmanager
@@ -125,6 +125,6 @@ class _Terminal(logging.Handler):
         if record.levelno > logging.INFO:
             self.live.console.print(Text(f"! {message}", "yellow"))
             return
-        if not message.startswith("Fitting"):  # folds are many, and the spinner counts them
+        if not getattr(record, "passing", False):  # such as each of many folds
             self.live.console.print(Text(f"  {message}", "dim"))
         self._step, self._since = message, time.monotonic()

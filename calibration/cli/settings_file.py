@@ -1,4 +1,9 @@
-"""YAML settings, read as text. The setting decides the type: `yes` and `007` stay as typed."""
+"""YAML settings, read as text. The setting decides the type: `yes` and `007` stay as typed.
+
+PyYAML parses, but its loaders cannot do the rest. `safe_load` reads `no` as False and `007` as 7;
+`BaseLoader` has no null; and both let the last of two equal keys win in silence, and expand an
+alias without limit. So the values are built here, from its nodes.
+"""
 
 import re
 from collections.abc import Iterator
@@ -65,7 +70,7 @@ def as_items(value: Any) -> Any:
 
 
 def as_typed(value: Any) -> Any:
-    """A library's setting, whose type only its spelling can tell.
+    """A library's setting, whose type only its spelling can tell. To YAML, 1e-3 would be text.
 
     >>> as_typed(["1e-3", "7", "True", "sqrt", "None", "{0: 1, 1: 5}"])
     [0.001, 7, True, 'sqrt', None, {0: 1, 1: 5}]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from calibration.engine.sample import Sample
-from calibration.model import Model
-from calibration.reliability.scan import Question, Scanner
+from calibration.engine.scoring import Scoring
+from calibration.reliability.scan import Scanner, TotalsQuery
 from calibration.values.labels import Classes, Target
 
 
@@ -45,16 +45,16 @@ class Engine(Protocol):
     def refuse_words(self, table: Any, columns: Sequence[str]) -> None:
         """Refuse text in these columns of numbers, counted over the whole table."""
 
-    def score(self, table: Any, model: Model, prefix: str, leaves: bool) -> Any:
-        """The table with the model's columns added."""
+    def score(self, table: Any, scoring: Scoring) -> Any:
+        """The table with the models' columns added."""
 
-    def scanner(self, table: Any, question: Question) -> Scanner: ...
+    def scanner(self, table: Any, query: TotalsQuery) -> Scanner: ...
 
     def ids_repeat(self, table: Any, ids: Sequence[str], n_rows: int) -> bool:
         """Whether ids stand more than once, often enough to matter."""
 
     def totals_by_id(
-        self, table: Any, question: Question, classes: Classes, inner_edges: Sequence[np.ndarray]
+        self, table: Any, query: TotalsQuery, classes: Classes, inner_edges: Sequence[np.ndarray]
     ) -> pd.DataFrame:
         """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
 

@@ -17,7 +17,6 @@ from calibration.model.record import Sampling
 from calibration.values import labels
 from calibration.values.labels import Classes, Target
 
-MAX_ROWS = 1_000_000
 _RARE = 0.1
 _log = logging.getLogger("leafcal")
 
@@ -44,7 +43,7 @@ class Sample:
         return np.asarray(self.weight / rate)
 
 
-class Tally(NamedTuple):
+class LabelCount(NamedTuple):
     """The rows that share a label value and a state."""
 
     label: object
@@ -53,10 +52,10 @@ class Tally(NamedTuple):
     least_weight: float
 
 
-class Census:
+class ClassCounts:
     """A table's rows by class, and the number of each that a sample takes."""
 
-    def __init__(self, tallies: Sequence[Tally], target: Target, max_rows: int) -> None:
+    def __init__(self, tallies: Sequence[LabelCount], target: Target, max_rows: int) -> None:
         self.classes = labels.classify([(tally.label, tally.rows) for tally in tallies], target)
         if bad := [tally for tally in tallies if tally.state == "bad_weight"]:
             rows, least = sum(t.rows for t in bad), min(t.least_weight for t in bad)

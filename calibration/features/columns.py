@@ -11,12 +11,12 @@ from calibration.errors import InputError
 from calibration.values import names
 from calibration.values.spelling import spell
 
-Table: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch
+LocalTable: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch
 Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
 Family = Literal["number", "text", "time", "empty", "other"]
 
 
-def column_names(table: Table) -> list[str]:
+def column_names(table: LocalTable) -> list[str]:
     """A table's column names as text: pandas allows any label."""
     if isinstance(table, pd.DataFrame):
         return [str(name) for name in table.columns]
@@ -28,7 +28,7 @@ def column_names(table: Table) -> list[str]:
     )
 
 
-def take_columns(table: Table, wanted: Iterable[str], role: str) -> list[Column]:
+def take_columns(table: LocalTable, wanted: Iterable[str], role: str) -> list[Column]:
     """The named columns, found in any letter case."""
     present = column_names(table)
     place = {name: index for index, name in enumerate(present)}

@@ -3,41 +3,36 @@
 import numpy as np
 import pandas as pd
 
+from calibration.engine import faults
 from calibration.local.frames import column, id_texts, numbers
 from calibration.model.sketch import id_hash
 from calibration.reliability import cells, totals
 from calibration.reliability.cells import NUMPY, Grid
-from calibration.reliability.scan import Fault, Question, Scanned, Scanner
+from calibration.reliability.scan import Fault, Scanned, Scanner, TotalsQuery
 
 
-def scanner(frame: pd.DataFrame, question: Question) -> Scanner:
-    target = question.target
-    predictions = [numbers(frame, name) for name in question.columns.values()]
+def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:
+    target = query.target
+    predictions = [numbers(frame, name) for name in query.columns.values()]
     weight = numbers(frame, target.weight)
     after = predictions[1] if len(predictions) == 2 else None
-    faults = {
-        Fault.BAD_WEIGHT: (weight < 0) | np.isinf(weight),
-        Fault.NULL_PREDICTION: np.isnan(predictions).any(axis=0),
-        Fault.NULL_WEIGHT: np.isnan(weight),
-        Fault.ZERO_WEIGHT: weight == 0,
-    }
     values = {"label": target.label} | {
-        f"segment{place}": name for place, name in enumerate(question.segment_columns)
+        f"segment{place}": name for place, name in enumerate(query.segment_columns)
     }
     coded = {key: pd.factorize(column(frame, name)) for key, name in values.items()}
-    met = set(question.id_sketch)
+    met = set(query.id_sketch)
     if met:
         met &= set(map(id_hash, id_texts(frame, target.ids)))
 
     def scan(grid: Grid) -> Scanned:
         found = []
         for place, prediction in enumerate(predictions):
-            outside = (prediction < 0) | (prediction > 1)
-            fault = np.select([outside, *faults.values()], [Fault.OUT_OF_RANGE, *faults], 0)
+            reasons = faults.in_report(prediction, predictions, weight, np.isnan)
+            fault = np.select(list(reasons.values()), list(reasons), 0)
             cell = _cell(np.where(fault, 0.0, prediction), place, grid)
             keys = {"column": place, "cell": np.where(fault, fault, cell)}
             shown = np.where(fault == Fault.BAD_WEIGHT, weight, prediction)
-            for by, group in enumerate(question.by or [()]):
+            for by, group in enumerate(query.by or [()]):
                 own = {
                     key: code if key == "label" or values[key] in group else -1
                     for key, (code, _) in coded.items()

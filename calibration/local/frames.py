@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration.engine import Join
+from calibration.engine.scoring import Scoring
 from calibration.features import Feature, as_arrow, take_columns
-from calibration.model import Model
 from calibration.values import labels, names
 from calibration.values.keys import SEPARATOR, key_text
+from calibration.worker.columns.base import ScoredBatch
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -70,10 +71,14 @@ def join_labels(frame: pd.DataFrame, label_frame: pd.DataFrame, join: Join) -> p
     return _with_columns(own, joined)
 
 
-def score(frame: pd.DataFrame, model: Model, prefix: str, leaves: bool) -> pd.DataFrame:
-    added = {prefix + name: own.to_numpy() for name, own in model.predict(frame).items()}
-    if leaves:
-        added[prefix + "leaves"] = pd.Series(list(model.leaves(frame)), dtype=object).to_numpy()
+def score(frame: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:
+    added = {}
+    for run in scoring.runs:
+        scorer = run.model.scorer
+        batch = ScoredBatch.of(scorer, scorer.read(frame), len(frame))
+        arrays = (array for columns in run.columns for array in columns.compute(batch))
+        for name, array in zip(run.computed, arrays, strict=True):
+            added[name] = array.to_numpy(zero_copy_only=False, writable=True)
     return _with_columns(frame, added)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from calibration.local.frames import column, id_texts, numbers
 from calibration.logits import logit
 from calibration.reliability import repeats
-from calibration.reliability.scan import Question
+from calibration.reliability.scan import TotalsQuery
 from calibration.values.keys import SEPARATOR
 from calibration.values.labels import Classes
 from calibration.values.spelling import spell
@@ -20,11 +20,11 @@ def ids_repeat(frame: pd.DataFrame, ids: Sequence[str], n_rows: int) -> bool:
 
 
 def totals_by_id(
-    frame: pd.DataFrame, question: Question, classes: Classes, inner_edges: Sequence[np.ndarray]
+    frame: pd.DataFrame, query: TotalsQuery, classes: Classes, inner_edges: Sequence[np.ndarray]
 ) -> pd.DataFrame:
-    target = question.target
+    target = query.target
     label = column(frame, target.label).astype(object).map(classes.is_positive.get).to_numpy(float)
-    predictions = np.array([numbers(frame, name) for name in question.columns.values()])
+    predictions = np.array([numbers(frame, name) for name in query.columns.values()])
     weight = numbers(frame, target.weight)
     used = ~np.isnan(label) & (weight > 0) & ~np.isnan(predictions).any(axis=0)
     frame, label, weight = frame[used], label[used], weight[used]
@@ -37,7 +37,7 @@ def totals_by_id(
         .astype(object)
         .map(spell, na_action="ignore")
         .to_numpy(object)
-        for place, name in enumerate(question.segment_columns)
+        for place, name in enumerate(query.segment_columns)
     }
     found = []
     for place, prediction in enumerate(predictions[:, used]):
@@ -45,8 +45,8 @@ def totals_by_id(
         tilted = residual * logit(prediction.clip(repeats.NEAREST, 1 - repeats.NEAREST), 0.0)
         terms = {"residual": residual, "tilted": tilted, **repeats.squares(residual, tilted)}
         rows = pd.DataFrame({"id": id_code, **segments, **terms})
-        for by, group in enumerate(question.by or [()]):
-            keys = [f"segment{question.segment_columns.index(name)}" for name in group]
+        for by, group in enumerate(query.by or [()]):
+            keys = [f"segment{query.segment_columns.index(name)}" for name in group]
             for bins in (repeats.ALL_BINS, np.searchsorted(inner_edges[place], prediction)):
                 totals = _squared_by_id(rows.assign(bin=bins), [*keys, "bin"])
                 found.append(totals.assign(column=place, by=by))

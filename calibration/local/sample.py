@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from calibration.engine.sample import Census, Sample, Tally, hash_text
+from calibration.engine import faults
+from calibration.engine.sample import ClassCounts, LabelCount, Sample, hash_text
 from calibration.features import as_arrow
 from calibration.features.columns import family
 from calibration.features.infer import cannot_be_feature
@@ -20,28 +21,25 @@ def draw(
         if family(kind := as_arrow(column(frame, name)[:1000]).type) == "other":
             raise cannot_be_feature(name, kind)
     weight = numbers(frame, target.weight)
-    reasons = {
-        "bad_weight": (weight < 0) | np.isinf(weight),
-        "null_weight": np.isnan(weight),
-        "zero_weight": weight == 0,
-        "null_score": np.isnan(numbers(frame, target.score_column)),
-    }
+    reasons = faults.in_sample(weight, numbers(frame, target.score_column), np.isnan)
     state = np.select(list(reasons.values()), list(reasons), "used")
     rows = pd.DataFrame({"label": texts(column(frame, target.label)), "state": state, "w": weight})
     tallies = rows.groupby(["label", "state"])["w"].agg(["size", "min"]).reset_index()
-    census = Census([Tally(*row) for row in tallies.itertuples(index=False)], target, max_rows)
-    census.check_size(len(features))
+    counts = ClassCounts(
+        [LabelCount(*row) for row in tallies.itertuples(index=False)], target, max_rows
+    )
+    counts.check_size(len(features))
 
-    is_positive = rows["label"].map(census.classes.is_positive)
+    is_positive = rows["label"].map(counts.classes.is_positive)
     places = np.flatnonzero(is_positive.notna() & (state == "used"))
     label = is_positive.to_numpy()[places].astype(bool)
     ids = id_texts(frame, target.ids) if target.ids else None
     if len(places) > max_rows:
         draws = _draws(frame, [target.label, *features], ids, seed)
-        chosen = census.choose(label, draws[places])
+        chosen = counts.choose(label, draws[places])
         places, label = places[chosen], label[chosen]
     columns = {name: as_arrow(column(frame, name).iloc[places]) for name in features}
-    return census.sample(columns, label, weight[places], None if ids is None else ids[places])
+    return counts.sample(columns, label, weight[places], None if ids is None else ids[places])
 
 
 def _draws(

@@ -1,6 +1,5 @@
-"""The calibrated model, as users hold it."""
+"""The calibrated model, as users hold it. Pickles name `calibration.model.Model`: it stays here."""
 
-from dataclasses import asdict
 from os import PathLike
 from typing import Any
 
@@ -8,13 +7,11 @@ import numpy as np
 import pandas as pd
 
 from calibration import limits, storage
-from calibration.display import Page, model_page
 from calibration.errors import InputError, option
-from calibration.features import Table
-from calibration.forest.arrays import Forest
+from calibration.features import LocalTable
 from calibration.model import artifact
-from calibration.model.record import Record
-from calibration.model.scorer import Scorer
+from calibration.model.description import describe, model_page
+from calibration.model.parts import ModelParts
 
 
 class Model:
@@ -26,9 +23,7 @@ class Model:
     def __init__(self, data: bytes) -> None:
         """Open the bytes of a model file."""
         self._data = data
-        self._scorer: Scorer
-        self._record: Record
-        self._scorer, self._record = artifact.from_bytes(data)
+        self._parts = artifact.from_bytes(data)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes]]:
         return Model, (self._data,)
@@ -36,14 +31,14 @@ class Model:
     @property
     def model_id(self) -> str:
         """A hash of the model's content: equal data, settings and seed give an equal id."""
-        return artifact.model_id(self._data)
+        return self._parts.model_id
 
     @property
     def features(self) -> list[str]:
         """The columns that a table must hold to be scored, in training order."""
-        return [feature.name for feature in self._scorer.features]
+        return [feature.name for feature in self._parts.scorer.features]
 
-    def predict(self, frame: Table) -> pd.DataFrame:
+    def predict(self, frame: LocalTable) -> pd.DataFrame:
         """Give `score` and `probability` for a pandas frame or an Arrow table, on one thread.
 
         Columns are found by name, in any order and letter case. The index is kept.
@@ -51,17 +46,19 @@ class Model:
         >>> model.predict(this_year).columns.tolist()
         ['score', 'probability']
         """
-        score, probability = self._scorer.predict(self._scorer.read(frame), len(frame))
+        scorer = self._parts.scorer
+        score, probability = scorer.predict(scorer.read(frame), len(frame))
         index = frame.index if isinstance(frame, pd.DataFrame) else None
         return pd.DataFrame({"score": score, "probability": probability}, index, copy=False)
 
-    def leaves(self, frame: Table) -> np.ndarray:
+    def leaves(self, frame: LocalTable) -> np.ndarray:
         """Give the leaf that each row reaches in each tree, as the forest's library numbers it.
 
         >>> model.leaves(this_year).shape == (len(this_year), model.describe()["forest"]["trees"])
         True
         """
-        return self._scorer.leaves(self._scorer.read(frame), len(frame))
+        scorer = self._parts.scorer
+        return scorer.leaves(scorer.read(frame), len(frame))
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a path or URI, whole or not at all.
@@ -84,54 +81,22 @@ class Model:
         >>> model.describe()["label"]
         'churned'
         """
-        scorer, record = self._scorer, self._record
-        forest = scorer.source if isinstance(scorer.source, Forest) else None
-        used = {feature.name for feature in scorer.used}
-        return {
-            "model_id": self.model_id,
-            "format": artifact.format_version(self._data),
-            "parent": record.parent,
-            "label": record.label,
-            "positive": record.positive,
-            "id": list(record.ids),
-            "weight": record.weight,
-            "seed": record.seed,
-            "sample": asdict(record.sampling),
-            "features": [
-                {
-                    "name": feature.name,
-                    "kind": feature.kind,
-                    "categories": list(feature.categories),
-                    "used": feature.name in used,
-                    "null_share": record.baseline.null_share[feature.name],
-                }
-                for feature in scorer.features
-            ],
-            "forest": {
-                "kind": record.forest,
-                "trees": forest.n_trees if forest else 0,
-                "leaves": forest.n_leaves if forest else 0,
-                "params": dict(record.forest_params),
-            },
-            "calibrator": {
-                "kind": scorer.calibrator.kind,
-                "starts_from": scorer.ranking.kind if scorer.ranking else "score",
-                "requested": record.choice.requested,
-                "params": dict(record.choice.params),
-                "candidates": dict(record.choice.candidates),
-            },
-            "out_of_fold": {name: dict(own) for name, own in record.choice.metrics.items()},
-            "notes": list(record.choice.notes),
-        }
-
-    def _page(self) -> Page:
-        return model_page(self.describe())
+        return describe(self._parts)
 
     def __repr__(self) -> str:
-        return self._page().text()
+        return model_page(self._parts).text()
 
     def _repr_html_(self) -> str:
-        return self._page().html()
+        return model_page(self._parts).html()
+
+
+def parts_of(model: object) -> ModelParts:
+    if not isinstance(model, Model):
+        raise InputError(
+            f"Expected a leafcal model, but got {type(model).__name__}.\n"
+            "Get one from calibration.train, calibration.calibrate or calibration.load."
+        )
+    return model._parts
 
 
 def refuse_to_replace(path: str | PathLike[str]) -> InputError:

@@ -13,6 +13,7 @@ from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
 from calibration.model.migrations import FORMAT, migrated
+from calibration.model.parts import ModelParts
 from calibration.model.record import Record
 from calibration.model.scorer import ScoreColumn, Scorer
 
@@ -63,16 +64,7 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
     return body + hashlib.sha256(body).digest()
 
 
-def model_id(data: bytes) -> str:
-    """The start of the file's checksum."""
-    return data[-_CHECKSUM_BYTES:].hex()[:16]
-
-
-def format_version(data: bytes) -> int:
-    return int(_PREFIX.unpack_from(data)[1])
-
-
-def from_bytes(data: bytes) -> tuple[Scorer, Record]:
+def from_bytes(data: bytes) -> ModelParts:
     """Read a model, and refuse one that is damaged or that the kernel could not run safely."""
     from pydantic import TypeAdapter, ValidationError  # executors need no pydantic
 
@@ -97,9 +89,11 @@ def from_bytes(data: bytes) -> tuple[Scorer, Record]:
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"Its description is malformed: {first_line(error)}") from None
     try:
-        return _scorer(header, _arrays(header.arrays, rest[length:])), header.record
+        scorer = _scorer(header, _arrays(header.arrays, rest[length:]))
     except (KeyError, ValueError, OverflowError) as error:
         raise InputError(f"Its content is malformed: {first_line(error)}") from None
+    model_id = data[-_CHECKSUM_BYTES:].hex()[:16]
+    return ModelParts(model_id, version, scorer, header.record)
 
 
 def _arrays(lengths: dict[str, int], payload: memoryview) -> dict[str, np.ndarray]:

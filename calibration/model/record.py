@@ -1,7 +1,10 @@
 """What a model remembers of its training. Every field is part of the saved format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from calibration.values.names import folded
 
 
 @dataclass(frozen=True)
@@ -61,3 +64,7 @@ class Record:
     id_sketch: tuple[int, ...]
     row_sketch: tuple[int, ...]  # of the rows that the forest was grown on, where leafcal grew it
     monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
+
+    def sketch_of(self, ids: Sequence[str]) -> tuple[int, ...]:
+        """The sketch of the training ids, if rows with these id columns can be compared with it."""
+        return self.id_sketch if [*map(folded, ids)] == [*map(folded, self.ids)] else ()

@@ -10,7 +10,7 @@ import numpy as np
 from calibration.calibrators import Calibrator, OnLeaves
 from calibration.calibrators.outputs import Outputs
 from calibration.errors import InputError, shown
-from calibration.features import Feature, Table, take_columns
+from calibration.features import Feature, LocalTable, take_columns
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.logits import sigmoid
@@ -57,17 +57,13 @@ class Scorer:
         """Leave out what is cached: each process builds its own."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def check_leaves(self, wanted: bool = True) -> None:
-        if wanted and isinstance(self.source, ScoreColumn):
+    @property
+    def forest(self) -> Forest:
+        if isinstance(self.source, ScoreColumn):
             raise InputError(
                 f"This model calibrates the column {shown(self.features[0].name)}: it has no "
                 "forest, and so no leaves."
             )
-
-    @property
-    def forest(self) -> Forest:
-        self.check_leaves()
-        assert isinstance(self.source, Forest)
         return self.source
 
     @cached_property
@@ -81,7 +77,7 @@ class Scorer:
     def _runner(self) -> Runner:
         return Runner(self.forest, self.leaf_weight)
 
-    def read(self, table: Table) -> list[np.ndarray]:
+    def read(self, table: LocalTable) -> list[np.ndarray]:
         """The `values` of a table, which must hold every feature."""
         wanted = [feature.name for feature in self.features]
         columns = dict(zip(wanted, take_columns(table, wanted, "feature"), strict=True))

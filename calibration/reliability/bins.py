@@ -1,14 +1,12 @@
 """Reliability bins from totals, each with its counts and a 95% interval."""
 
-from typing import Literal
-
 import numpy as np
 import pandas as pd
 
 from calibration.logits import logit
+from calibration.options.shared import Binning
 from calibration.reliability.totals import Curve
 
-Binning = Literal["uniform", "quantile", "logit"]
 _Z = 1.959963984540054
 _OUTLIERS = 0.001  # the share at each end that does not stretch logit bins
 

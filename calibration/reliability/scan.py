@@ -36,7 +36,7 @@ class Fault(IntEnum):
 
 
 @dataclass(frozen=True)
-class Question:
+class TotalsQuery:
     """What to evaluate. `columns` maps the report's name for each prediction to the table's."""
 
     columns: dict[str, str]
@@ -53,7 +53,7 @@ class Question:
 class Scanned:
     """An engine's answer.
 
-    `totals` has the keys `column` and `by` (places in the question), `segment0`... (the values of
+    `totals` has the keys `column` and `by` (places in the query), `segment0`... (the values of
     the `by` columns), `label` (as the table holds it) and `cell` (or a `Fault`). `trained_ids` is
     how many of the sketch's ids were met.
     """
@@ -89,7 +89,7 @@ class Measured:
         return max(c.auc_doubt().sum() for group in self.groups for c in group.curves.values())
 
 
-def measure(scan: Scanner, question: Question, grid: Grid) -> Measured:
+def measure(scan: Scanner, query: TotalsQuery, grid: Grid) -> Measured:
     """Scan once, and again only while distinct predictions in one cell leave AUC in doubt."""
     while (scanned := scan(grid)) is None:
         if grid.resolution < cells.FINE // 16:
@@ -100,7 +100,7 @@ def measure(scan: Scanner, question: Question, grid: Grid) -> Measured:
             )
         _log.info("Too many totals for the driver: scanning again with wider cells")
         grid = replace(grid, resolution=grid.resolution // 8)
-    measured = _sort_out(scanned, question)
+    measured = _sort_out(scanned, query)
     while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
         if measured.auc_doubt <= AUC_TOLERANCE:
             break
@@ -108,15 +108,15 @@ def measure(scan: Scanner, question: Question, grid: Grid) -> Measured:
         grid = replace(grid, cuts=(*grid.cuts, _cuts(measured.groups)))
         if (scanned := scan(grid)) is None:
             break
-        measured = _sort_out(scanned, question)
+        measured = _sort_out(scanned, query)
     return measured
 
 
 def allow_for_repeats(
-    measured: Measured, question: Question, totals: pd.DataFrame, inner_edges: Sequence[np.ndarray]
+    measured: Measured, query: TotalsQuery, totals: pd.DataFrame, inner_edges: Sequence[np.ndarray]
 ) -> None:
     """Give each curve its design effects, from an engine's totals by id."""
-    found = {(by, value): rows for by, value, rows in _segments(totals, question)}
+    found = {(by, value): rows for by, value, rows in _segments(totals, query)}
     for group in measured.groups:
         rows = found[group.by, group.value]
         for place, curve in enumerate(group.curves.values()):
@@ -129,15 +129,15 @@ def check_segments(names: Iterable[str], count: int) -> None:
     limits.check(count, limits.SEGMENTS, f"segments of {shown(','.join(names))}", way_out)
 
 
-def _sort_out(scanned: Scanned, question: Question) -> Measured:
+def _sort_out(scanned: Scanned, query: TotalsQuery) -> Measured:
     totals = scanned.totals
     # Every row stands once for each column and each `by`; count it where it stands first.
     first = ((totals["column"] == 0) & (totals["by"] == 0)).to_numpy()
     code, values = pd.factorize(totals["label"])
     rows = np.bincount(code[first] + 1, totals["rows"][first], len(values) + 1).astype(int)
     seen = [(None, int(rows[0])), *zip(values.tolist(), rows[1:].tolist(), strict=True)]
-    classes = labels.classify(seen, question.target)
-    _refuse_faults(totals[totals["by"] == 0], question)
+    classes = labels.classify(seen, query.target)
+    _refuse_faults(totals[totals["by"] == 0], query)
 
     excluded: dict[str, int] = {}
     for value, count in seen:
@@ -157,11 +157,11 @@ def _sort_out(scanned: Scanned, question: Question) -> Measured:
             f"Check the input, {option('where')} and the labels."
         )
     assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
-    return Measured(_groups(used, question), classes, excluded, assumed, scanned.trained_ids)
+    return Measured(_groups(used, query), classes, excluded, assumed, scanned.trained_ids)
 
 
-def _refuse_faults(totals: pd.DataFrame, question: Question) -> None:
-    for place, name in enumerate(question.columns):
+def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:
+    for place, name in enumerate(query.columns):
         outside = totals[(totals["cell"] == Fault.OUT_OF_RANGE) & (totals["column"] == place)]
         if len(outside):
             high = outside["high"].max()
@@ -173,24 +173,22 @@ def _refuse_faults(totals: pd.DataFrame, question: Question) -> None:
             )
     bad = totals[(totals["cell"] == Fault.BAD_WEIGHT) & (totals["column"] == 0)]
     if len(bad):
-        raise labels.refuse_weights(
-            str(question.target.weight), bad["rows"].sum(), bad["low"].min()
-        )
+        raise labels.refuse_weights(str(query.target.weight), bad["rows"].sum(), bad["low"].min())
 
 
-def _groups(totals: pd.DataFrame, question: Question) -> list[Group]:
+def _groups(totals: pd.DataFrame, query: TotalsQuery) -> list[Group]:
     def curves(rows: pd.DataFrame) -> dict[str, Curve]:
-        return {name: Curve(rows[rows["column"] == n]) for n, name in enumerate(question.columns)}
+        return {name: Curve(rows[rows["column"] == n]) for n, name in enumerate(query.columns)}
 
-    return [Group(by, value, curves(rows)) for by, value, rows in _segments(totals, question)]
+    return [Group(by, value, curves(rows)) for by, value, rows in _segments(totals, query)]
 
 
-def _segments(totals: pd.DataFrame, question: Question) -> Iterator[_Segment]:
+def _segments(totals: pd.DataFrame, query: TotalsQuery) -> Iterator[_Segment]:
     """The whole table's totals, and then each segment's."""
     yield None, None, totals[totals["by"] == 0]
-    for place, names in enumerate(question.by):
+    for place, names in enumerate(query.by):
         of_by = totals[totals["by"] == place]
-        keys = [f"segment{question.segment_columns.index(name)}" for name in names]
+        keys = [f"segment{query.segment_columns.index(name)}" for name in names]
         spelled = pd.DataFrame({key: _map_distinct(of_by[key], spell) for key in keys})
         segments = spelled.groupby(keys, dropna=False).indices
         check_segments(names, len(segments))

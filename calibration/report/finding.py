@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from calibration.options.shared import Binning
 from calibration.reliability import bins, metrics
 from calibration.reliability.totals import Curve
 from calibration.reliability.verdict import Verdict, judge
@@ -21,7 +22,7 @@ class Finding:
     slope_is_off: bool
 
     @classmethod
-    def of(cls, curve: Curve, n_bins: int, binning: bins.Binning) -> Self:
+    def of(cls, curve: Curve, n_bins: int, binning: Binning) -> Self:
         table = bins.bins(curve, n_bins, binning)
         rows, positives = (int(table[name].sum()) for name in ("rows", "positives"))
         return cls(rows, positives, metrics.metrics(curve, table), table, *judge(curve))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from calibration.errors import counted
 from calibration.reliability.verdict import Verdict
-from calibration.report.findings import Finding
+from calibration.report.finding import Finding
 
 _HEADLINES = {
     Verdict.GOOD: "Yes: “{}” can be taken as a probability.",

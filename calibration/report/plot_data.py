@@ -12,7 +12,7 @@ _BARS = 50
 
 
 @dataclass(frozen=True)
-class Shapes:
+class PlotData:
     """Each column's rows between `edges`; and, where there are two columns, the mean and the
     standard deviation of the second along the first, as the three rows of `after`.
     """

@@ -15,9 +15,9 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from calibration.display import figure
 from calibration.errors import counted
-from calibration.report.findings import Finding
+from calibration.report.finding import Finding
 from calibration.report.headline import percent
-from calibration.report.shapes import Shapes
+from calibration.report.plot_data import PlotData
 
 # From the palette of Okabe and Ito, which readers with any colour vision can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#e69f00")
@@ -53,14 +53,14 @@ def _scale(axes: Axes, which: str, span: tuple[float, float], *, in_logits: bool
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _span(shapes: Shapes, *, in_logits: bool) -> tuple[float, float]:
-    return (shapes.edges[0], shapes.edges[-1]) if in_logits else (0.0, 1.0)
+def _span(plot_data: PlotData, *, in_logits: bool) -> tuple[float, float]:
+    return (plot_data.edges[0], plot_data.edges[-1]) if in_logits else (0.0, 1.0)
 
 
 def reliability(
-    axes: Axes, findings: Mapping[str, Finding], shapes: Shapes, *, in_logits: bool
+    axes: Axes, findings: Mapping[str, Finding], plot_data: PlotData, *, in_logits: bool
 ) -> Axes:
-    span = _span(shapes, in_logits=in_logits)
+    span = _span(plot_data, in_logits=in_logits)
     axes.plot(span, span, color="#777777", linewidth=1, linestyle=":", label="perfect calibration")
     for place, (name, finding) in enumerate(findings.items()):
         filled = finding.bins[finding.bins["rows"] > 0]
@@ -79,19 +79,19 @@ def reliability(
     return axes
 
 
-def histogram(axes: Axes, shapes: Shapes, *, in_logits: bool) -> None:
-    for place, (name, rows) in enumerate(shapes.rows.items()):
-        style = _style(place, len(shapes.rows))
-        axes.stairs(rows, shapes.edges, fill=True, alpha=0.12, color=style["color"])
+def histogram(axes: Axes, plot_data: PlotData, *, in_logits: bool) -> None:
+    for place, (name, rows) in enumerate(plot_data.rows.items()):
+        style = _style(place, len(plot_data.rows))
+        axes.stairs(rows, plot_data.edges, fill=True, alpha=0.12, color=style["color"])
         line = {"color": style["color"], "linestyle": style["linestyle"], "linewidth": 1.4}
-        axes.stairs(rows, shapes.edges, label=_plain(name), **line)
-    _scale(axes, "x", _span(shapes, in_logits=in_logits), in_logits=in_logits)
+        axes.stairs(rows, plot_data.edges, label=_plain(name), **line)
+    _scale(axes, "x", _span(plot_data, in_logits=in_logits), in_logits=in_logits)
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.get_major_locator().set_params(integer=True, nbins=4)  # type: ignore[call-arg]
     axes.set(xlabel="Predicted", ylabel="Rows")
 
 
-def overview(findings: Mapping[str, Finding], shapes: Shapes, *, in_logits: bool) -> bytes:
+def overview(findings: Mapping[str, Finding], plot_data: PlotData, *, in_logits: bool) -> bytes:
     """The curves above the histogram. More than two columns would tangle, so each gets a panel."""
     panels = [findings] if len(findings) <= 2 else [{name: own} for name, own in findings.items()]
     across = min(len(panels), 2 if len(panels) <= 4 else 3)
@@ -101,8 +101,8 @@ def overview(findings: Mapping[str, Finding], shapes: Shapes, *, in_logits: bool
     grid = picture.add_gridspec(down, across)
     for place, panel in enumerate(panels):
         top, bottom = map(picture.add_subplot, _halves(grid[place]))
-        reliability(top, panel, shapes, in_logits=in_logits).set_xlabel("")
-        own = replace(shapes, rows={name: shapes.rows[name] for name in panel})
+        reliability(top, panel, plot_data, in_logits=in_logits).set_xlabel("")
+        own = replace(plot_data, rows={name: plot_data.rows[name] for name in panel})
         histogram(bottom, own, in_logits=in_logits)
     return _png(picture)
 
@@ -112,11 +112,11 @@ def _halves(place: SubplotSpec) -> tuple[SubplotSpec, SubplotSpec]:
     return parts[0], parts[1]
 
 
-def after_against_before(names: Sequence[str], shapes: Shapes, *, in_logits: bool) -> bytes:
-    assert shapes.after is not None
+def after_against_before(names: Sequence[str], plot_data: PlotData, *, in_logits: bool) -> bytes:
+    assert plot_data.after is not None
     picture = Figure(figsize=(4.6, 4.4), layout="constrained")
-    axes, span = picture.subplots(), _span(shapes, in_logits=in_logits)
-    before, mean, spread = shapes.after
+    axes, span = picture.subplots(), _span(plot_data, in_logits=in_logits)
+    before, mean, spread = plot_data.after
     band = np.clip([mean - spread, mean + spread], *span)
     axes.plot(span, span, color="#777777", linewidth=1, linestyle=":", label="unchanged")
     axes.fill_between(before, *band, color=_COLOURS[0], alpha=0.2, linewidth=0, label="± 1 sd")

@@ -1,18 +1,12 @@
-"""What the catalog knows of a table, and how a Parquet table of scores is registered in it."""
+"""What the catalog knows of a table, and how to spell things in its SQL."""
 
-import re
 from typing import Any
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from calibration.errors import InputError, first_line, shown
 from calibration.spark.columns import nullable
 from calibration.spark.location import plain_path
-from calibration.spark.output.publish import resolved
-
-_OURS = "leafcal.scores"
 
 
 def details_of(session: SparkSession, described: str) -> dict[str, str]:
@@ -30,108 +24,6 @@ def location_of(session: SparkSession, name: str) -> str | None:
     """None for a view."""
     folder = details_of(session, name).get("Location", "")
     return plain_path(folder) if "/" in folder else None
-
-
-class Table:
-    def __init__(self, session: SparkSession, name: str, run_date: str | None) -> None:
-        if not re.fullmatch(r"(\w+\.){0,2}\w+", name, re.ASCII):
-            raise InputError(f"{shown(name)} is not a table's name.\nWrite table:database.name.")
-        self._session, self._dated = session, run_date is not None
-        self._name = ".".join(f"`{part}`" for part in name.split("."))
-        database, _, own = name.rpartition(".")
-        try:
-            if self.exists:
-                self.location = self._existing_location()
-            else:
-                home = session.catalog.getDatabase(database or session.catalog.currentDatabase())
-                self.location = f"{plain_path(home.locationUri).rstrip('/')}/{own.lower()}"
-        except AnalysisException as error:
-            raise InputError(f"Cannot write to table {name}: {first_line(error)}") from error
-
-    @property
-    def exists(self) -> bool:
-        return self._session.catalog.tableExists(self._name)
-
-    def _details(self) -> dict[str, str]:
-        return details_of(self._session, self._name)
-
-    def _existing_location(self) -> str:
-        details = self._details()
-        kind = details.get("Provider", "view").lower()
-        if kind != "parquet" and not (kind == "hive" and "parquet" in details["Serde Library"]):
-            raise InputError(
-                f"Table {self._name} is a {kind} table, and leafcal writes Parquet tables only.\n"
-                "Name a new table, or write to a path and load the scores from there."
-            )
-        return plain_path(details["Location"])
-
-    def _fits(self, schema: T.StructType) -> bool:
-        def described(fields: list[T.StructField]) -> set[tuple[str, str]]:
-            return {(own.name.lower(), own.dataType.simpleString()) for own in fields}
-
-        held = self._session.table(self._name).schema.fields
-        stored = [own for own in held if not (self._dated and own.name.lower() == "run_date")]
-        return described(stored) == described(schema.fields)
-
-    def check(self, schema: T.StructType) -> None:
-        """Only a table that leafcal made, and replaces whole, may change its columns."""
-        if not self.exists:
-            return
-        columns = self._session.catalog.listColumns(self._name)
-        partitions = [column.name.lower() for column in columns if column.isPartition]
-        if partitions != ["run_date"] * self._dated or any(own.isBucket for own in columns):
-            raise InputError(
-                f"Table {self._name} is partitioned by {partitions or 'nothing'}, or has buckets.\n"
-                "Give --run-date exactly when the table is partitioned by run_date alone."
-            )
-        is_ours = _OURS in self._details().get("Table Properties", "")
-        if not self._fits(schema) and (self._dated or not is_ours):
-            raise InputError(
-                f"Table {self._name} has other columns than these scores: {schema.simpleString()}."
-                "\nKeep the same --id, --keep and --prefix, or name another table."
-            )
-
-    def require_partition_at(self, run_date: str, folder: str) -> None:
-        """A partition may have been given a folder or a format of its own."""
-        if not self.exists:
-            return
-        try:
-            details = details_of(self._session, f"{self._name} PARTITION (run_date = '{run_date}')")
-        except AnalysisException:  # there is no such partition yet
-            return
-        location = resolved(plain_path(details["Location"]))
-        if location != folder or "parquet" not in details.get("Serde Library", "parquet").lower():
-            raise InputError(
-                f"The partition {run_date} of table {self._name} lies at {location}, and not as "
-                f"Parquet at {folder}, where these scores would go.\nDrop it first, with ALTER "
-                "TABLE ... DROP PARTITION."
-            )
-
-    def register(self, schema: T.StructType, run_date: str | None) -> None:
-        """Make the catalog show the folder as it is now. Doing so twice does no harm."""
-        if self.exists and not run_date and not self._fits(schema):
-            self.check(schema)
-            earlier = self._session.table(self._name).schema
-            self._session.sql(f"DROP TABLE {self._name}")  # external, so the files stay
-            try:
-                self._create(schema, is_dated=False)
-            except BaseException:
-                self._create(earlier, is_dated=False)
-                raise
-        self._create(schema, is_dated=bool(run_date))
-        if run_date:
-            self._session.sql(
-                f"ALTER TABLE {self._name} ADD IF NOT EXISTS PARTITION (run_date = '{run_date}')"
-            )
-        self._session.catalog.refreshTable(self._name)
-
-    def _create(self, schema: T.StructType, *, is_dated: bool) -> None:
-        columns = as_ddl(self._session, schema) + ", run_date date" * is_dated
-        self._session.sql(
-            f"CREATE TABLE IF NOT EXISTS {self._name} ({columns}) USING parquet "
-            f"{'PARTITIONED BY (run_date)' * is_dated} "
-            f"LOCATION {as_sql_text(self.location)} TBLPROPERTIES ('{_OURS}' = 'true')"
-        )
 
 
 def as_ddl(session: SparkSession, schema: T.StructType) -> str:

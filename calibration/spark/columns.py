@@ -1,6 +1,6 @@
 """Users' columns as Spark expressions, whatever their names and types."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 from calibration.errors import counted, shown
 from calibration.features import Feature, StrayTextError
 from calibration.features.columns import Family
+from calibration.values.keys import WHITESPACE
 from calibration.values.spelling import MISSING_WORDS, NUMBER, NUMBER_LIKE, stray_text_message
 
 _TRUTH = ("true", "false")
@@ -36,12 +37,26 @@ def family(kind: T.DataType) -> Family:
     return "empty" if isinstance(kind, T.NullType) else "other"
 
 
+def first_that_holds(conditions: Mapping[Any, Column]) -> Column:
+    """The key of the first condition that holds, or null."""
+    (first_key, first_condition), *others = conditions.items()
+    found = F.when(first_condition, first_key)
+    for key, condition in others:
+        found = found.when(condition, key)
+    return found
+
+
 def matches(text: Column, pattern: str) -> Column:
     return text.rlike(rf"(?i)\A(?:{pattern})\z")
 
 
 def trimmed(text: Column) -> Column:
     return F.btrim(text, F.lit(" \t\r\n\u00a0"))
+
+
+def _plain_text(text: Column) -> Column:
+    """As `features.columns.plain_text` has it, so that both engines read the same numbers."""
+    return F.lower(F.btrim(text, F.lit(WHITESPACE)))
 
 
 def number(frame: DataFrame, name: str | None) -> Column:
@@ -52,7 +67,7 @@ def number(frame: DataFrame, name: str | None) -> Column:
     Feature(name, "number").check(family(kind), kind.simpleString())
     if family(kind) == "text":
         refuse_words(frame, [name])
-        text = F.lower(trimmed(value))
+        text = _plain_text(value)
         truth = F.when(text.isin(*_TRUTH), (text == "true").cast("double"))
         return truth.when(matches(text, NUMBER), text.cast("double"))
     return F.when(~F.isnan(value.cast("double")), value.cast("double"))
@@ -64,7 +79,7 @@ def refuse_words(frame: DataFrame, columns: Sequence[str]) -> None:
     if not suspects:
         return
     cells = frame.select(F.posexplode(F.array(*map(named, suspects))).alias("place", "value"))
-    text = F.lower(trimmed(F.col("value")))
+    text = _plain_text(F.col("value"))
     is_stray = ~text.isin(*MISSING_WORDS, *_TRUTH) & ~matches(text, NUMBER)
 
     def first_fault(file: Column) -> Any:
@@ -83,10 +98,6 @@ def refuse_words(frame: DataFrame, columns: Sequence[str]) -> None:
         _, place, count, (value, file) = fault
         example = shown(value) + (f" in {unquote(file)}" if file else "")
         raise StrayTextError(stray_text_message(shown(suspects[place]), counted(count), example))
-
-
-def with_constant(frame: DataFrame, name: str, value: str) -> DataFrame:
-    return frame.withColumn(name, F.lit(value))
 
 
 def holds_only(frame: DataFrame, name: str, text: str) -> bool:

@@ -13,6 +13,7 @@ from calibration.storage.outages import is_outage
 _OURS = re.compile(
     r"^calibration\.[\w.]+\.(InputError|StrayTextError): (.*(?:\n\S.*){0,3})", re.MULTILINE
 )
+_PYTHON_ERROR = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 # A Java error's message. A first line that ends in a colon leads in to the lines that tell.
 _CAUSE = re.compile(r"^(?:: |Caused by: )(?:[\w.$]+: )?(.+(?:(?<=:)(?:\n\S.*)+)?)", re.MULTILINE)
 # What Spark says when the fault lies in the data.
@@ -23,17 +24,19 @@ _BAD_DATA = re.compile(
 )
 
 
-def gist(error: BaseException) -> str:
+def short_cause(error: BaseException) -> str:
     """The error and its deepest cause, in a line or two, with no stack."""
     text = str(error)
     if isinstance(error, PythonException):
-        return ([text, *re.findall(r"^[\w.]+(?:Error|Exception): .*", text, re.MULTILINE)])[-1][
-            :600
-        ]
-    lines = _CAUSE.findall(text)
-    telling = [line for line in lines if not line.startswith("Job aborted")] or lines
-    found = dict.fromkeys(line[:400] for line in [*telling[:1], *telling[-1:]])
-    return "\n".join(found) or first_line(error)
+        raised_in_worker = _PYTHON_ERROR.findall(text)
+        return (raised_in_worker[-1] if raised_in_worker else text)[:600]
+    causes = _CAUSE.findall(text)
+    # "Job aborted" only repeats what the causes below it say.
+    telling = [cause for cause in causes if not cause.startswith("Job aborted")] or causes
+    if not telling:
+        return first_line(error)
+    outermost, deepest = telling[0][:400], telling[-1][:400]
+    return outermost if outermost == deepest else f"{outermost}\n{deepest}"
 
 
 def refusal(message: str) -> Column:
@@ -51,5 +54,5 @@ def as_input_error(error: BaseException) -> InputError | None:
     if isinstance(error, AnalysisException) or (
         _BAD_DATA.search(str(error)) and not is_outage(error)
     ):
-        return InputError(f"Spark cannot use the input: {gist(error)}")
+        return InputError(f"Spark cannot use the input: {short_cause(error)}")
     return None

@@ -1,32 +1,15 @@
 """Where a table is, and what a command expects of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
 
-FILE_FORMATS = ("parquet", "orc", "json", "csv", "tsv")
-_ENDINGS = {
-    "csv": "csv",
-    "tsv": "tsv",
-    "json": "json",
-    "jsonl": "json",
-    "ndjson": "json",
-    "orc": "orc",
-}
-_ENDING = re.compile(r"\.(\w+?)(\.(gz|bz2|zst|zstd|lz4|snappy|deflate))?/*$", re.IGNORECASE)
-
-
-def format_of(path: str) -> str | None:
-    """The format that a name's ending gives.
-
-    >>> [format_of(name) for name in ("a.csv.gz", "a.JSONL", "s3a://b/a.tsv/", "a")]
-    ['csv', 'json', 'tsv', None]
-    """
-    ending = _ENDING.search(path)
-    return _ENDINGS.get(ending[1].lower()) if ending else None
+from calibration.features import Feature
+from calibration.values.names import has
 
 
 def table_name(location: str) -> str | None:
@@ -65,7 +48,7 @@ class Location:
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedColumns:
     """What a command will ask of a table. A CSV file is read in this light.
 
     `names` find the header row. `verbatim` columns are ids or categories: 1.10 is not 1.1 there.
@@ -75,3 +58,18 @@ class Expected:
     names: tuple[str, ...] = ()
     verbatim: tuple[str, ...] = ()
     reads_all: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        features: Sequence[Feature],
+        texts: Sequence[str],
+        others: Sequence[str],
+        *,
+        reads_all: bool = False,
+    ) -> Self:
+        """`texts` are ids, keys and segments. A model's number stays a number."""
+        categories = [feature.name for feature in features if feature.kind == "category"]
+        parsed = [feature.name for feature in features if feature.kind != "category"]
+        verbatim = tuple(name for name in (*texts, *categories) if not has(parsed, name))
+        return cls((*others, *verbatim, *parsed), verbatim, reads_all)

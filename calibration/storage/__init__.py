@@ -18,7 +18,7 @@ from calibration.storage import hadoop
 from calibration.storage.arrow import ArrowFiles
 from calibration.storage.outages import is_outage
 
-Location: TypeAlias = str | os.PathLike[str]
+PathOrUri: TypeAlias = str | os.PathLike[str]
 
 
 class _Files(Protocol):
@@ -32,11 +32,11 @@ class _Files(Protocol):
     def delete(self, path: str) -> None: ...
 
 
-def is_remote(location: Location) -> bool:
+def is_remote(location: PathOrUri) -> bool:
     return bool(re.match(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(location)))
 
 
-def local_path(location: Location) -> str:
+def local_path(location: PathOrUri) -> str:
     """The absolute path of a location that is not remote."""
     text = os.fspath(location)
     if text.startswith("file:"):
@@ -44,21 +44,21 @@ def local_path(location: Location) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
-def join(folder: Location, name: str) -> str:
+def join(folder: PathOrUri, name: str) -> str:
     return f"{os.fspath(folder).rstrip('/')}/{name}"
 
 
-def exists(location: Location) -> bool:
+def exists(location: PathOrUri) -> bool:
     with _files(location, "reach") as (files, path):
         return files.exists(path)
 
 
-def is_folder(location: Location) -> bool:
+def is_folder(location: PathOrUri) -> bool:
     with _files(location, "reach") as (files, path):
         return files.is_folder(path)
 
 
-def read(location: Location, what: str, limit: int) -> bytes:
+def read(location: PathOrUri, what: str, limit: int) -> bytes:
     """Read a whole file of at most `limit` bytes. `what` names it in messages."""
     with _files(location, f"read the {what}") as (files, path):
         if not files.exists(path):
@@ -68,7 +68,7 @@ def read(location: Location, what: str, limit: int) -> bytes:
     return data
 
 
-def write(location: Location, data: bytes) -> None:
+def write(location: PathOrUri, data: bytes) -> None:
     """Write beside the target and rename, so that a reader never sees half a file."""
     with _files(location, "write") as (files, path):
         if files.is_folder(path):
@@ -84,7 +84,7 @@ def write(location: Location, data: bytes) -> None:
 
 
 @contextmanager
-def _files(location: Location, action: str) -> Iterator[tuple[_Files, str]]:
+def _files(location: PathOrUri, action: str) -> Iterator[tuple[_Files, str]]:
     text = os.fspath(location)
     try:
         if not is_remote(text):

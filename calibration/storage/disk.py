@@ -22,6 +22,17 @@ def files_at(location: str) -> HadoopFiles:
     return DiskFiles(location) if files.qualified(location).startswith("file:") else files
 
 
+def resolved(path: str) -> str:
+    """A path with its scheme and host, and without symbolic links if it is on this machine."""
+    # An input may have thousands of files, which Spark names in full: spare those the JVM.
+    is_full = re.fullmatch(r"(file:|\w+://[^/]+)(/[^/.][^/]*)+", path) and not path.startswith(
+        "file://"
+    )
+    qualified = path if is_full else files_at(path).qualified(path)
+    is_local = qualified.startswith("file:")
+    return f"file:{os.path.realpath(qualified.removeprefix('file:'))}" if is_local else qualified
+
+
 class DiskFiles(HadoopFiles):
     def _local(self, path: str) -> str:
         is_qualified = re.match("file:/[^/]", path)

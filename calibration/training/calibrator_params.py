@@ -9,7 +9,7 @@ from calibration.calibrators import BY_KIND
 from calibration.errors import InputError, option, shown, suggestion
 
 
-class CalibratorOptions(BaseModel):
+class CalibratorParams(BaseModel):
     """`calibrator.params.*`. All but `folds` belong to the regression on the leaves."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -25,18 +25,18 @@ class CalibratorOptions(BaseModel):
         return self.folds or (5 if n_rows <= 50_000 else 3)
 
 
-def calibrator_options(kind: str, params: Mapping[str, Any]) -> CalibratorOptions:
+def checked_params(kind: str, params: Mapping[str, Any]) -> CalibratorParams:
     """Refuse an unknown calibrator or setting."""
     if kind not in (kinds := ["auto", *BY_KIND]):
         raise InputError(f"Unknown calibrator {shown(kind)}.\n{suggestion(str(kind), kinds)}")
-    known = CalibratorOptions.model_fields
+    known = CalibratorParams.model_fields
     if unknown := [name for name in params if name not in known]:
         raise InputError(
             f"Unknown setting {shown(unknown[0])} in {option('calibrator.params')}.\n"
             + suggestion(str(unknown[0]), known)
         )
     try:
-        return CalibratorOptions(**params)
+        return CalibratorParams(**params)
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(

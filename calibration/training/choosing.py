@@ -7,7 +7,7 @@ import numpy as np
 
 from calibration.calibrators import BY_KIND, Calibrator
 from calibration.calibrators.leaves import LeafRegression
-from calibration.calibrators.outputs import Evidence, UnfitError
+from calibration.calibrators.outputs import HeldOutRows, UnfitError
 from calibration.logits import row_losses
 
 
@@ -60,8 +60,8 @@ def methods(
 
 def choose(
     kinds: list[str],
-    evidence: Evidence,
-    parent: Evidence | None,
+    evidence: HeldOutRows,
+    parent: HeldOutRows | None,
     folds: list[np.ndarray],
     *,
     rescale: bool,
@@ -71,7 +71,7 @@ def choose(
     `parent` holds a parent's ranking in the place of the score, where it has one of its own.
     """
 
-    def evidence_for(candidate: Candidate) -> Evidence:
+    def evidence_for(candidate: Candidate) -> HeldOutRows:
         return parent if parent and candidate.on_parent else evidence
 
     calibrators: dict[Candidate, Calibrator] = {}
@@ -116,7 +116,7 @@ def _simplicity(candidate: Candidate) -> tuple[int, bool]:
     return list(BY_KIND).index(candidate.kind), not candidate.on_parent
 
 
-def _fit(kind: str, evidence: Evidence, rescale: bool) -> tuple[Calibrator, list[str]]:
+def _fit(kind: str, evidence: HeldOutRows, rescale: bool) -> tuple[Calibrator, list[str]]:
     """Fit a method or, where it would reverse the ranking, the next simpler one that does not."""
     if kind == "leaf_lr" and not rescale:
         return LeafRegression(1.0, 0.0), []
@@ -131,7 +131,7 @@ def _fit(kind: str, evidence: Evidence, rescale: bool) -> tuple[Calibrator, list
 
 
 def _out_of_fold(
-    kind: str, evidence: Evidence, folds: list[np.ndarray], rescale: bool
+    kind: str, evidence: HeldOutRows, folds: list[np.ndarray], rescale: bool
 ) -> np.ndarray:
     probability = np.empty(len(evidence.label))
     for held in folds:

@@ -1,4 +1,4 @@
-"""From a sample to a model: `train` grows a forest, and `calibrate` keeps one."""
+"""From a sample to a model: grow a forest or keep one, and fit its calibrator."""
 
 import logging
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from calibration.calibrators import BY_KIND, OnLeaves
-from calibration.calibrators.outputs import Evidence
+from calibration.calibrators.outputs import HeldOutRows
 from calibration.calibrators.shift import Uncalibrated
 from calibration.engine.sample import Sample
 from calibration.errors import listed, option
@@ -20,11 +20,11 @@ from calibration.model.record import Baseline, Choice, Record
 from calibration.model.scorer import ScoreColumn, Scorer
 from calibration.model.sketch import sketch
 from calibration.reliability import metrics
-from calibration.training import choosing, exactness, growing, leaf_regression, monotone, seen
-from calibration.training.calibrator_params import CalibratorOptions
+from calibration.training import choosing, exactness, growing, leaf_regression, monotone, overlap
+from calibration.training.calibrator_params import CalibratorParams
 from calibration.training.design import Design
 from calibration.training.folds import deal
-from calibration.training.libraries.base import Recipe
+from calibration.training.libraries.base import ForestTrials
 from calibration.values.labels import Target
 from calibration.worker import drift
 
@@ -33,19 +33,19 @@ _log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
-class Job:
+class FitInputs:
     """What `train` and `calibrate` share."""
 
     sample: Sample
     target: Target
     calibrator: str
-    options: CalibratorOptions
+    options: CalibratorParams
     seed: int
     warnings: Sequence[str] = ()  # about the table, which the model keeps among its notes
 
 
 @dataclass(frozen=True)
-class Origin:
+class ScoreSource:
     """A forest or score column, where it came from, and what is known of it.
 
     `ranking` is a parent's regression on the leaves. `monotone` has a direction for each feature.
@@ -63,25 +63,29 @@ class Origin:
     notes: Sequence[str] = ()
 
 
-def train(job: Job, recipe: Recipe, features: Sequence[Feature], *, keep_order: bool) -> Model:
-    design = Design.of(job.sample, features, job.seed, keep_order=keep_order)
+def grow_and_calibrate(
+    inputs: FitInputs, recipe: ForestTrials, features: Sequence[Feature], *, keep_order: bool
+) -> Model:
+    design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
-    folds = deal(design.draw, design.label, job.options.n_folds(len(design.label)))
+    folds = deal(design.draw, design.label, inputs.options.n_folds(len(design.label)))
     grown = growing.grow(recipe, design, folds)
-    origin = Origin(
+    origin = ScoreSource(
         grown.forest,
         grown.kind,
         grown.params,
         design.correction,
-        row_sketch=seen.row_sketch(design),
+        row_sketch=overlap.row_sketch(design),
         monotone=grown.monotone,
         notes=grown.notes,
     )
-    return _finish(job, design, origin, folds, grown.fold_forests, grown.score if folds else None)
+    return _finish(
+        inputs, design, origin, folds, grown.fold_forests, grown.score if folds else None
+    )
 
 
-def calibrate(job: Job, design: Design, origin: Origin) -> Model:
+def calibrate(inputs: FitInputs, design: Design, origin: ScoreSource) -> Model:
     raw = Scorer(design.features, origin.source, None, Uncalibrated(0.0))
     score, _ = design.predict(raw)
     auc = _figures(score, design)["auc"] or 0.5
@@ -92,24 +96,24 @@ def calibrate(job: Job, design: Design, origin: Origin) -> Model:
             f"they stand for the other class, name that one with {option('positive')}, "
             "or negate the column."
         )
-    folds = deal(design.draw, design.label, job.options.n_folds(len(design.label)))
+    folds = deal(design.draw, design.label, inputs.options.n_folds(len(design.label)))
     forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []
-    return _finish(job, design, origin, folds, forests, score)
+    return _finish(inputs, design, origin, folds, forests, score)
 
 
 def _finish(
-    job: Job,
+    inputs: FitInputs,
     design: Design,
-    origin: Origin,
+    origin: ScoreSource,
     folds: list[np.ndarray],
     fold_forests: list[Forest],
     score: np.ndarray | None,
 ) -> Model:
     """Fit the calibrator on `score`, which is out of sample, and write the record."""
-    chosen, params = _choose(job, design, origin, folds, fold_forests, score)
+    chosen, params = _choose(inputs, design, origin, folds, fold_forests, score)
     scorer = Scorer(design.features, origin.source, None, chosen.calibrator)
     if chosen.calibrator.reads_leaves:
-        weights = leaf_regression.fit(scorer.forest, design, params["C"], job.options)
+        weights = leaf_regression.fit(scorer.forest, design, params["C"], inputs.options)
         scorer = replace(scorer, leaf_weight=weights)
     elif origin.ranking and chosen.on_parent:
         stage = cast(OnLeaves, origin.ranking.calibrator)
@@ -127,19 +131,21 @@ def _finish(
     held_out = {"score": score, "probability": chosen.probability}
     figures = {name: _figures(own, design) for name, own in held_out.items() if own is not None}
     record = Record(
-        label=job.target.label,
-        positive=job.sample.classes.positive,
-        ids=job.target.ids,
-        weight=job.target.weight,
-        seed=job.seed,
+        label=inputs.target.label,
+        positive=inputs.sample.classes.positive,
+        ids=inputs.target.ids,
+        weight=inputs.target.weight,
+        seed=inputs.seed,
         parent=origin.parent,
         forest=origin.kind,
         forest_params=origin.params,
         score_correction=origin.score_correction,
-        sampling=job.sample.sampling,
-        choice=Choice(job.calibrator, params, chosen.losses, figures, (*job.warnings, *notes)),
+        sampling=inputs.sample.sampling,
+        choice=Choice(
+            inputs.calibrator, params, chosen.losses, figures, (*inputs.warnings, *notes)
+        ),
         baseline=_baseline(scorer, design, chosen.probability),
-        id_sketch=sketch(() if job.sample.ids is None else job.sample.ids, origin.id_sketch),
+        id_sketch=sketch(() if inputs.sample.ids is None else inputs.sample.ids, origin.id_sketch),
         row_sketch=origin.row_sketch,
         monotone=constraints,
     )
@@ -147,24 +153,24 @@ def _finish(
 
 
 def _choose(
-    job: Job,
+    inputs: FitInputs,
     design: Design,
-    origin: Origin,
+    origin: ScoreSource,
     folds: list[np.ndarray],
     fold_forests: list[Forest],
     score: np.ndarray | None,
 ) -> tuple[choosing.Chosen, dict[str, Any]]:
     """The last stage, and the calibrator's settings with the C that was found."""
-    params: dict[str, Any] = job.options.model_dump(exclude_defaults=True)
+    params: dict[str, Any] = inputs.options.model_dump(exclude_defaults=True)
     if score is None:
         note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
         return choosing.Chosen(
             Uncalibrated(origin.score_correction), False, {}, None, [note]
         ), params
     # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
-    may_reorder = job.calibrator != "auto" or not any(origin.monotone)
+    may_reorder = inputs.calibrator != "auto" or not any(origin.monotone)
     kinds, notes = choosing.methods(
-        job.calibrator,
+        inputs.calibrator,
         design.rarer,
         has_folds=bool(folds),
         use_leaves=bool(fold_forests) and may_reorder,
@@ -172,13 +178,13 @@ def _choose(
     leaf_logit = np.zeros(len(score))
     if any(BY_KIND[kind].reads_leaves for kind in kinds):
         params["C"], leaf_logit = leaf_regression.cross_fit(
-            fold_forests, design, folds, job.options
+            fold_forests, design, folds, inputs.options
         )
-    evidence = Evidence(score, leaf_logit, design.label, design.weight, origin.score_correction)
+    evidence = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
     parent = None
     if origin.ranking and may_reorder:
         parent = replace(evidence, score=design.predict(origin.ranking)[1])
-    chosen = choosing.choose(kinds, evidence, parent, folds, rescale=job.options.rescale)
+    chosen = choosing.choose(kinds, evidence, parent, folds, rescale=inputs.options.rescale)
     return replace(chosen, notes=notes + chosen.notes), params
 
 

@@ -19,7 +19,7 @@ from calibration.forest.runner import Runner
 from calibration.logits import logit, sigmoid
 from calibration.training import exactness, libraries
 from calibration.training.design import Design
-from calibration.training.libraries.base import Converted, Recipe, Rows
+from calibration.training.libraries.base import Converted, ForestTrials, Rows
 
 _ROUNDS_WITHOUT_FOLDS = 30
 _PARTNER_GAIN = 0.001
@@ -48,7 +48,7 @@ class _Trial:
     score: np.ndarray
 
 
-def recipe(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> Recipe:
+def recipe(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> ForestTrials:
     """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
     if isinstance(forest, str):
         found = libraries.of_kind(forest).recipe(forest, params, seed, n_rows)
@@ -66,12 +66,12 @@ def recipe(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> Recip
     return found
 
 
-def grow(own: Recipe, design: Design, folds: list[np.ndarray]) -> Grown:
+def grow(own: ForestTrials, design: Design, folds: list[np.ndarray]) -> Grown:
     trials = [
         _cross_fit(own, estimator, design, folds, shape)
         for shape, estimator in enumerate(own.estimators if folds else own.estimators[:1])
     ]
-    chosen = _best_team(trials, design) if len(trials) > 1 else trials
+    chosen = _best_one_or_two(trials, design) if len(trials) > 1 else trials
     finals = [_final(own, trial, design, len(folds)) for trial in chosen]
     params, *partner = (settings for _, settings in finals)
     first, _ = finals[0]
@@ -79,30 +79,36 @@ def grow(own: Recipe, design: Design, folds: list[np.ndarray]) -> Grown:
         kind=own.kind,
         params=params | {"averaged_with": partner[0]} if partner else params,
         forest=Forest.mean([converted.forest for converted, _ in finals]),
-        fold_forests=[Forest.mean(team) for team in zip(*(t.forests for t in chosen), strict=True)],
+        fold_forests=[
+            Forest.mean(of_fold)
+            for of_fold in zip(*(trial.forests for trial in chosen), strict=True)
+        ],
         score=sigmoid(_mean_logit(chosen)) if partner else chosen[0].score,
         monotone=first.monotone or (),
         notes=first.notes,
     )
 
 
-def _best_team(trials: list[_Trial], design: Design) -> list[_Trial]:
+def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
     """The best shape, and a second one if their mean earns the cost of scoring both."""
 
-    def loss(team: list[_Trial]) -> float:
-        cost = 1 + _PARTNER_GAIN * (len(team) - 1)
-        return cost * logistic.rescaled_loss(_mean_logit(team), design.label, design.weight)
+    def loss(*members: _Trial) -> float:
+        return logistic.rescaled_loss(_mean_logit(members), design.label, design.weight)
 
-    (best,) = min(([trial] for trial in trials), key=loss)
-    return min([[best], *([best, other] for other in trials if other is not best)], key=loss)
+    best = min(trials, key=loss)
+    others = [trial for trial in trials if trial is not best]
+    partner = min(others, key=lambda other: loss(best, other))
+    if loss(best, partner) * (1 + _PARTNER_GAIN) < loss(best):
+        return [best, partner]
+    return [best]
 
 
-def _mean_logit(team: list[_Trial]) -> np.ndarray:
-    return np.mean([logit(trial.score) for trial in team], axis=0)
+def _mean_logit(trials: Sequence[_Trial]) -> np.ndarray:
+    return np.mean([logit(trial.score) for trial in trials], axis=0)
 
 
 def _final(
-    own: Recipe, trial: _Trial, design: Design, n_folds: int
+    own: ForestTrials, trial: _Trial, design: Design, n_folds: int
 ) -> tuple[Converted, dict[str, Any]]:
     estimator = clone(trial.estimator)
     if own.patience:
@@ -116,13 +122,20 @@ def _final(
 
 
 def _cross_fit(
-    own: Recipe, estimator: Any, design: Design, folds: list[np.ndarray], shape: int
+    own: ForestTrials, estimator: Any, design: Design, folds: list[np.ndarray], shape: int
 ) -> _Trial:
     which = f", shape {shape + 1} of {len(own.estimators)}" if len(own.estimators) > 1 else ""
     score = np.full(len(design.label), np.nan)
 
     def fit_fold(number: int) -> tuple[Forest, int]:
-        _log.info("Fitting %s%s, fold %d of %d", own.kind, which, number + 1, len(folds))
+        _log.info(
+            "Fitting %s%s, fold %d of %d",
+            own.kind,
+            which,
+            number + 1,
+            len(folds),
+            extra={"passing": True},
+        )
         held = folds[number]
         stop = (design.rows.take(held), own.patience) if own.patience else None
         converted, rounds = _fit(
@@ -156,7 +169,7 @@ def _scaled(estimator: Any, share: float) -> Any:
 
 
 def _fit(
-    own: Recipe, estimator: Any, design: Design, rows: Rows, stop: tuple[Rows, int] | None
+    own: ForestTrials, estimator: Any, design: Design, rows: Rows, stop: tuple[Rows, int] | None
 ) -> tuple[Converted, int | None]:
     library = libraries.of_kind(own.kind)
     try:

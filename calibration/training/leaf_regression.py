@@ -17,7 +17,7 @@ from calibration.engine.sample import quotas
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.logits import row_losses, sigmoid
-from calibration.training.calibrator_params import CalibratorOptions
+from calibration.training.calibrator_params import CalibratorParams
 from calibration.training.design import Design
 
 # Rows x trees in one regression. A given C belongs to a number of rows, so it gets far more room.
@@ -31,7 +31,7 @@ class _Regression:
     """The regression on one forest's leaves, refitted from its last solution as C grows."""
 
     def __init__(
-        self, forest: Forest, design: Design, rows: np.ndarray, options: CalibratorOptions
+        self, forest: Forest, design: Design, rows: np.ndarray, options: CalibratorParams
     ) -> None:
         self._forest, self._design, self._rescale = forest, design, options.rescale
         self._own_rows = rows
@@ -70,7 +70,7 @@ class _Regression:
 
 
 def cross_fit(
-    forests: Sequence[Forest], design: Design, folds: list[np.ndarray], options: CalibratorOptions
+    forests: Sequence[Forest], design: Design, folds: list[np.ndarray], options: CalibratorParams
 ) -> tuple[float, np.ndarray]:
     """C, and each row's logit from the fold that left it out.
 
@@ -82,7 +82,7 @@ def cross_fit(
     ]
 
     def out_of_fold(c: float) -> np.ndarray:
-        _log.info("Fitting the leaf regression with C = %.2g", c)
+        _log.info("Fitting the leaf regression with C = %.2g", c, extra={"passing": True})
         with _quiet(), ThreadPoolExecutor(os.cpu_count()) as pool:
             # At scikit-learn's default tolerance a warm start takes no step at all.
             fitted = list(pool.map(lambda own: own.fit(c, 1e-5)[1], regressions))
@@ -105,7 +105,7 @@ def cross_fit(
     return best[1:]
 
 
-def fit(forest: Forest, design: Design, c: float, options: CalibratorOptions) -> np.ndarray:
+def fit(forest: Forest, design: Design, c: float, options: CalibratorParams) -> np.ndarray:
     """The final forest's leaf weights."""
     _log.info("Fitting the final leaf regression")
     regression = _Regression(forest, design, np.arange(len(design.label)), options)

@@ -55,23 +55,14 @@ def parse(rules: Iterable[str], known: Sequence[str]) -> list[Gate]:
     return gates
 
 
-_WHY_UNDEFINED = {
-    "auc": "the labels hold one class only",
-    "normalized_entropy": "the labels hold one class only",
-    "calibration_slope": "the labels hold one class, or the predictions are equal or perfect",
-    "observed_over_expected": "every prediction is 0",
-    "abs_z": "every prediction is 0 or 1",
-}
-
-
-def failures(outcomes: Iterable[Mapping[str, Any]]) -> list[str]:
+def failures(outcomes: Iterable[Mapping[str, Any]], undefined_when: Mapping[str, str]) -> list[str]:
     """A sentence for each gate that failed."""
     lines = []
     for outcome in outcomes:
         if outcome["passed"]:
             continue
         metric = re.split("[<>]", outcome["rule"])[0]
-        why = _WHY_UNDEFINED.get(metric, "no row was scored")
+        why = undefined_when.get(metric, "no row was scored")
         value = (
             f"undefined, because {why}" if outcome["value"] is None else f"{outcome['value']:.6g}"
         )

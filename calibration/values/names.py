@@ -21,7 +21,9 @@ def folded(name: str) -> str:
     return str(name).strip().casefold()
 
 
-def find_all(columns: Iterable[str], names: Iterable[str], role: str) -> list[str]:
+def find_all(
+    columns: Iterable[str], names: Iterable[str], role: str, table: str = "table"
+) -> list[str]:
     """Give the table's own spelling of each name, or say which are missing.
 
     >>> find_all(["ID", "Age"], ["age"], "feature")
@@ -34,7 +36,7 @@ def find_all(columns: Iterable[str], names: Iterable[str], role: str) -> list[st
     wanted = list(names)
     if missing := [name for name in wanted if folded(name) not in spellings]:
         raise InputError(
-            f"The table has no {role} column {listed(missing)}.\n"
+            f"The {table} has no {role} column {listed(missing)}.\n"
             + suggestion(missing[0], map(str, present))
         )
     for name in wanted:

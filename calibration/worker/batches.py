@@ -4,28 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from calibration.model.scorer import Scorer
-from calibration.worker.drift import Watch
+from calibration.worker.columns.base import AddedColumns, ScoredBatch
+from calibration.worker.drift import DriftTotals
 
 _MOST_MODELS = 8
 _loaded: dict[str, Scorer] = {}
 
 
 @dataclass(frozen=True)
-class BatchScorer:
-    """Travels to the workers. `carrier` is the scorer, or a broadcast that holds it.
-
-    Where there is a `watch`, an accumulator, each batch's totals are added to it.
-    """
+class ShippedModel:
+    """A model on its way to the workers. `packed` is its scorer, or a broadcast of that."""
 
     model_id: str
-    carrier: Any
-    leaves: bool = False
-    watch: Any = None
-    edges: tuple[float, ...] = ()
+    packed: Any
 
     @property
     def scorer(self) -> Scorer:
@@ -33,30 +27,45 @@ class BatchScorer:
         if self.model_id not in _loaded:
             if len(_loaded) == _MOST_MODELS:
                 del _loaded[next(iter(_loaded))]
-            _loaded[self.model_id] = getattr(self.carrier, "value", self.carrier)
+            _loaded[self.model_id] = getattr(self.packed, "value", self.packed)
         return _loaded[self.model_id]
 
-    def __call__(self, arrays: Sequence[pa.Array], n_rows: int) -> dict[str, pa.Array]:
-        """Score the used features' arrays. Any after those are ignored."""
-        scorer = self.scorer
-        encoded = [feature.encode(own) for feature, own in zip(scorer.used, arrays, strict=False)]
-        values = [own for own, _ in encoded]
-        score, probability = scorer.predict(values, n_rows)
-        if self.watch is not None:
-            self.watch.add(Watch.of(probability, self.edges, values, [new for _, new in encoded]))
-        scored = {
-            "score": pa.array(score, from_pandas=True),
-            "probability": pa.array(probability, from_pandas=True),
-        }
-        if self.leaves:
-            leaves = scorer.leaves(values, n_rows)
-            starts = np.arange(n_rows + 1, dtype=np.int32) * leaves.shape[1]
-            scored["leaves"] = pa.ListArray.from_arrays(starts, leaves.ravel())
-        return scored
+
+@dataclass(frozen=True)
+class ShippedRun:
+    """`places` says which of a batch's arrays each used feature reads."""
+
+    model: ShippedModel
+    places: tuple[int, ...]
+    columns: tuple[AddedColumns, ...]
+    probability_edges: tuple[float, ...]
 
 
-def added_columns(leaves: bool) -> dict[str, str]:
-    """The names and Spark types of what scoring adds."""
-    return {"score": "double", "probability": "double"} | (
-        {"leaves": "array<int>"} if leaves else {}
-    )
+@dataclass(frozen=True)
+class BatchScorer:
+    """Where there is an `accumulator`, each batch adds every model's `DriftTotals` to it."""
+
+    runs: tuple[ShippedRun, ...]
+    accumulator: Any = None
+
+    @property
+    def values_a_row(self) -> int:
+        return sum(added.values_a_row for run in self.runs for added in run.columns)
+
+    def __call__(self, arrays: Sequence[pa.Array], n_rows: int) -> list[pa.Array]:
+        """Every model's computed columns, in order."""
+        computed, totals = [], []
+        for run in self.runs:
+            scorer = run.model.scorer
+            readings = zip(scorer.used, run.places, strict=True)
+            encoded = [feature.encode(arrays[place]) for feature, place in readings]
+            batch = ScoredBatch.of(scorer, [values for values, _ in encoded], n_rows)
+            computed += [array for added in run.columns for array in added.compute(batch)]
+            if self.accumulator is not None:
+                unseen = [count for _, count in encoded]
+                totals.append(
+                    DriftTotals.of(batch.probability, run.probability_edges, batch.values, unseen)
+                )
+        if totals:
+            self.accumulator.add(totals)
+        return computed

@@ -22,7 +22,7 @@ def decile_edges(probability: np.ndarray, weight: np.ndarray) -> tuple[float, ..
 
 
 @dataclass(frozen=True)
-class Watch:
+class DriftTotals:
     """Totals over scored rows, which add up. `nulls` and `unseen` follow the used features."""
 
     rows: int
@@ -57,8 +57,8 @@ class Watch:
             new,
         )
 
-    def __add__(self, other: "Watch") -> "Watch":
-        return Watch(*(own + vars(other)[name] for name, own in vars(self).items()))
+    def __add__(self, other: "DriftTotals") -> "DriftTotals":
+        return DriftTotals(*(own + vars(other)[name] for name, own in vars(self).items()))
 
     def summary(self, names: Sequence[str], baseline: Baseline) -> dict[str, Any]:
         """The figures of `score`'s summary. With no rows they are undefined."""

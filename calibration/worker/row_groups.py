@@ -24,7 +24,7 @@ _file_system = cache(fs.FileSystem.from_uri)
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileSlice:
     """Some row groups of one file, and the values that its folder gives to partition columns."""
 
     path: str
@@ -59,7 +59,7 @@ def open_parquet(
 
 
 @dataclass(frozen=True)
-class PieceScorer:
+class SliceScorer:
     """`types` has Spark's type for each column that is read, used feature or kept."""
 
     score_batch: BatchScorer
@@ -67,38 +67,36 @@ class PieceScorer:
     kept: Sequence[str]
     types: Mapping[str, pa.DataType]
 
-    def __call__(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        for columns, n_rows in self._batches(piece):
+    def __call__(self, file_slice: FileSlice) -> Iterator[pa.RecordBatch]:
+        for columns, n_rows in self._batches(file_slice):
             scored = self.score_batch([columns[name] for name in self.features], n_rows)
-            arrays = [*(columns[name] for name in self.kept), *scored.values()]
+            arrays = [*(columns[name] for name in self.kept), *scored]
             yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
 
-    def _batches(self, piece: Piece) -> Iterator[tuple[dict[str, pa.Array], int]]:
-        width = len(self.types) + (
-            self.score_batch.leaves and self.score_batch.scorer.forest.n_trees
-        )
+    def _batches(self, file_slice: FileSlice) -> Iterator[tuple[dict[str, pa.Array], int]]:
+        width = len(self.types) + self.score_batch.values_a_row
         size = max(1024, _BATCH_VALUES // max(width, 16))
         try:
-            with open_parquet(piece.path) as file:
+            with open_parquet(file_slice.path) as file:
                 footer, spellings = file.metadata, {folded(n): n for n in file.schema_arrow.names}
             stored = {
                 name: spellings[folded(name)]
                 for name in self.types
-                if folded(name) in spellings and name not in piece.partition
+                if folded(name) in spellings and name not in file_slice.partition
             }
             text = [stored[name] for name in stored if self._is_text_feature(name)]
-            with open_parquet(piece.path, text, footer) as file:
+            with open_parquet(file_slice.path, text, footer) as file:
                 # One group at a time: pyarrow keeps what it has read until its reader ends.
-                for group in piece.row_groups:
+                for group in file_slice.row_groups:
                     for batch in file.iter_batches(
                         size, [group], [*stored.values()], use_threads=False
                     ):
-                        yield self._columns(batch, stored, piece), len(batch)
+                        yield self._columns(batch, stored, file_slice), len(batch)
         except (OSError, pa.ArrowException) as error:
             if is_outage(error):
                 raise
             raise InputError(
-                f"A worker cannot read {piece.path}: {first_line(error)}\n"
+                f"A worker cannot read {file_slice.path}: {first_line(error)}\n"
                 "If the file is whole, let Spark read it, with --route udf."
             ) from None
 
@@ -107,13 +105,15 @@ class PieceScorer:
         return name not in self.kept and self.types[name] == pa.string()
 
     def _columns(
-        self, batch: pa.RecordBatch, stored: Mapping[str, str], piece: Piece
+        self, batch: pa.RecordBatch, stored: Mapping[str, str], file_slice: FileSlice
     ) -> dict[str, pa.Array]:
         """In Spark's types. A column that is in neither the file nor its path is null."""
         columns = {}
         for name, kind in self.types.items():
             if name not in stored:
-                columns[name] = pa.repeat(pa.scalar(piece.partition.get(name), kind), len(batch))
+                columns[name] = pa.repeat(
+                    pa.scalar(file_slice.partition.get(name), kind), len(batch)
+                )
                 continue
             array = batch.column(stored[name])
             is_ready = self._is_text_feature(name) and family(array.type) == "text"
@@ -137,22 +137,31 @@ def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def write_parquet(
-    batches: Iterator[pa.RecordBatch], names: Sequence[str], last: str, folder: str, codec: str
+    batches: Iterator[pa.RecordBatch], columns: Mapping[str, str | None], folder: str, codec: str
 ) -> str:
-    """Write batches, with a last column that holds one text, to a file that no other attempt uses.
+    """Write a file that no other attempt uses. `columns` gives the text of those not in a batch.
 
     The task returns the file's name, so the driver learns only of attempts that succeeded.
     """
-    first = next(batches)
-    schema = pa.schema(zip(names, [*first.schema.types, pa.string()], strict=True))
+
+    def completed(rows: pa.Table) -> pa.Table:
+        scored = iter(rows.columns)
+        arrays = [
+            next(scored) if text is None else pa.repeat(text, len(rows))
+            for text in columns.values()
+        ]
+        return pa.Table.from_arrays(arrays, list(columns))
+
+    groups = map(completed, _in_groups(batches))
+    first = next(groups)
+    schema = first.schema
     name = f"{uuid.uuid4()}.parquet"
     path, system = locate(f"{folder}/{name}")
     texts = [field.name for field in schema if field.type == pa.string()]
     options = {"compression": codec, "use_dictionary": texts, "write_page_checksum": True}
     with pq.ParquetWriter(path, schema, system, store_schema=False, **options) as writer:
-        for group in _in_groups(chain([first], batches)):
-            constant = pa.repeat(last, len(group))
-            writer.write_table(pa.Table.from_arrays([*group.columns, constant], schema=schema))
+        for group in chain([first], groups):
+            writer.write_table(group)
     return name
 
 

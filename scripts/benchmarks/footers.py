@@ -8,7 +8,7 @@ from common import seconds, show, table
 from on_spark import local_session
 
 from calibration.spark.input.read import read
-from calibration.spark.location import Expected, Location
+from calibration.spark.location import ExpectedColumns, Location
 
 FILES = 10_000
 
@@ -23,7 +23,7 @@ def compare(folder: Path, name: str, partitions: int, where: str | None) -> dict
             os.link(folder / "rows", parent / f"part-{number:05}.parquet")
 
     def ours() -> object:
-        return read(spark, Location(str(root)), Expected(), where).frame
+        return read(spark, Location(str(root)), ExpectedColumns(), where).frame
 
     def sparks() -> object:
         return spark.read.parquet(str(root)).where(where or "true")

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 import calibration
 from calibration.calibrators.leaves import Blend
-from calibration.calibrators.outputs import Evidence
+from calibration.calibrators.outputs import HeldOutRows
 
 RISING = ["shift", "platt", "beta", "isotonic"]
 random = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def test_beta_is_a_regression_on_both_tails():
 
 def test_blend_is_a_regression_on_both_logits():
     score, leaf_logit = expit(0.3 * Z + np.sin(9 * Z)), Z + np.cos(7 * Z)
-    evidence = Evidence(score, leaf_logit, Y == 1, np.ones(len(Y)))
+    evidence = HeldOutRows(score, leaf_logit, Y == 1, np.ones(len(Y)))
     logits = np.column_stack([logit(score), leaf_logit])
     expected = LogisticRegression(C=1e12, tol=1e-12).fit(logits, Y).predict_proba(logits)[:, 1]
     assert_allclose(Blend.fit(evidence).apply(evidence), expected, atol=1e-6)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from calibration import InputError
 from calibration.cli import settings_file
-from calibration.cli.settings import KEYS, Settings, gather
+from calibration.cli.settings import KEYS, gather
+from calibration.options.commands import Settings
 from calibration.values import gates
 
 
@@ -28,8 +29,13 @@ def test_flags_beat_set_which_beats_the_file():
         forest="lightgbm",
         score_column="s",
     )
-    assert (own.seed, own.bins, own.label, own.forest.kind) == (1, 2, "c", "lightgbm")
-    assert own.forest.params == {"eta": 0.1, "max_depth": 3}
+    assert (own.fitting.seed, own.reporting.bins, own.labels.label, own.forest.forest) == (
+        1,
+        2,
+        "c",
+        "lightgbm",
+    )
+    assert own.forest.forest_params == {"eta": 0.1, "max_depth": 3}
     assert (own.parent, own.score_column) == (None, "s")
 
 
@@ -39,7 +45,12 @@ def test_text_stays_as_it_was_typed():
     own = from_file(
         text, "input.options.sep=|", "input.options.a.b={x", "id=[a,b]", "where=d='{run_date}'"
     )
-    assert (own.positive, own.label, own.on, own.id) == ("007", "no", ("id", "month"), ("a", "b"))
+    assert (own.labels.positive, own.labels.label, own.labels.on, own.labels.id) == (
+        "007",
+        "no",
+        ("id", "month"),
+        ("a", "b"),
+    )
     assert (own.input.path, own.where) == ("in/2024-01-31", "d='2024-01-31'")
     assert own.input.options == {"sep": "|", "a.b": "{x"}
     assert own.spark == {"sql.ansi.enabled": "false"}
@@ -47,7 +58,7 @@ def test_text_stays_as_it_was_typed():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(encoding):
-    assert from_file("label: né\r\nforest:\r\n  params:\r\n".encode(encoding)).label == "né"
+    assert from_file("label: né\r\nforest:\r\n  params:\r\n".encode(encoding)).labels.label == "né"
 
 
 @pytest.mark.parametrize(
@@ -94,5 +105,5 @@ def test_any_text_gives_a_value_or_an_input_error(key, text, other):
 
 
 def test_a_key_that_is_set_twice_warns(caplog):
-    assert from_file("seed: 1", "seed=2", "seed=3").seed == 3
+    assert from_file("seed: 1", "seed=2", "seed=3").fitting.seed == 3
     assert caplog.messages == ["--set gives seed 2 times: only the last counts"]

@@ -87,21 +87,21 @@ def test_a_damaged_file_is_refused(damage, message, model, tmp_path):
     ],
 )
 def test_wrong_arrays_under_a_right_checksum_are_refused(array, value, message, model):
-    forest = model._scorer.forest
+    forest = model._parts.scorer.forest
     wrong = getattr(forest, array).copy()
     wrong[1] = value
-    scorer = replace(model._scorer, source=replace(forest, **{array: wrong}))
+    scorer = replace(model._parts.scorer, source=replace(forest, **{array: wrong}))
     with pytest.raises(InputError, match=message):
-        Model(artifact.to_bytes(scorer, model._record))
+        Model(artifact.to_bytes(scorer, model._parts.record))
 
 
 def test_a_cycle_is_refused(model):
-    forest = model._scorer.forest
+    forest = model._parts.scorer.forest
     roots, left = forest.roots.copy(), forest.left.copy()
     roots[0], left[0] = left[0], roots[0]
-    scorer = replace(model._scorer, source=replace(forest, roots=roots, left=left))
+    scorer = replace(model._parts.scorer, source=replace(forest, roots=roots, left=left))
     with pytest.raises(InputError, match="cycle"):
-        Model(artifact.to_bytes(scorer, model._record))
+        Model(artifact.to_bytes(scorer, model._parts.record))
 
 
 def assert_opens_or_is_refused(body, rows):

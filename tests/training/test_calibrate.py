@@ -166,7 +166,7 @@ def test_the_baseline_of_a_thinned_sample_is_the_whole_tables(model):
     rows = rows[(rows["churned"] == 0) | (rows["customer_id"] % 8 == 0)].copy()
     rows.loc[(rows["churned"] == 0) & (rows["age"] > 40), "plan"] = "weekly"
     child = calibration.calibrate(rows, forest=model, calibrator="shift", max_rows=2000)
-    baseline = child._record.baseline
+    baseline = child._parts.record.baseline
     assert baseline.null_share["plan"] == 0
     assert baseline.unseen_share["plan"] == pytest.approx(
         (rows["plan"] == "weekly").mean(), abs=0.03

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 pytestmark = pytest.mark.trial
-# What the workshop holds, from the first folder of a run to its last file.
+# What the staging holds, from the first folder of a run to its last file.
 MOMENTS = [
     "run-*",
     "run-*/_new-*/*.parquet",

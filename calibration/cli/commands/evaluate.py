@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 from calibration import storage
 from calibration.cli.commands import common
-from calibration.cli.settings import Settings, required
+from calibration.cli.settings import required
 from calibration.display import Result
+from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
+from calibration.model import parts_of
+from calibration.options.commands import Settings
 from calibration.report.report import check_folder
+from calibration.spark.location import ExpectedColumns
 from calibration.spark.scoring import routes
 from calibration.values import gates
 from calibration.workflows.evaluate import Evaluation
@@ -21,38 +23,35 @@ _log = logging.getLogger("leafcal")
 
 def evaluate(settings: Settings) -> Result:
     folder = required(settings.report, "report")
-    if not settings.model and not settings.probability:
+    if not settings.model and not settings.reporting.probability:
         raise InputError("Say what to evaluate, with --model or --probability.")
-    model = common.load(settings.model, settings) if settings.model else None
-    evaluation = Evaluation(
-        common.labelling(settings, model, read_labels=False),
-        model,
-        settings.probability,
-        settings.by,
-        settings.bins,
-        settings.binning,
-        settings.gate,
-    )
+    model = parts_of(common.load(settings.model, settings)) if settings.model else None
+    labels = common.label_columns(settings, model)
+    evaluation = Evaluation(labels, model, settings.reporting)
     check_folder(common.reach(folder, settings))
-    source = common.read_input(settings, model, evaluation.wanted())
-    used = [feature.name for feature in model._scorer.used] if model else []
-    warnings = common.check_columns(source, [*used, *evaluation.wanted()], settings)
-    evaluation = replace(evaluation, labelling=common.labelling(settings, model), warnings=warnings)
 
-    def add_scores(kept: Sequence[str], prefix: str) -> Any:
-        assert model is not None
-        scored, route, _ = routes.score(source, model, kept, route=settings.route, prefix=prefix)
-        _log.info("Scoring by the %s route", route)
-        return scored
+    scoring = evaluation.scoring
+    texts = [*labels.ids, *labels.row_keys, *evaluation.segment_names]
+    source = common.read_input(
+        settings, ExpectedColumns.of(scoring.features, texts, evaluation.wanted)
+    )
+    used = [feature.name for feature in scoring.used]
+    tables = common.tables(source, labels, [*used, *evaluation.wanted], settings)
 
-    with routes.explaining_stray_text(source, model) if model else nullcontext():
-        report = evaluation.run(source.frame, add_scores)
+    def add_scores(scoring: Scoring, kept: Sequence[str]) -> Any:
+        scores = routes.score(source, scoring, kept, settings.route)
+        _log.info("Scoring by the %s route", scores.route)
+        return scores.frame
+
+    with routes.explaining_stray_text(source, scoring):
+        report = evaluation.run(tables, add_scores)
     report.save(folder)
     metrics = report.metrics
-    for warning in metrics["warnings"][len(warnings) :]:
-        _log.warning("%s", warning)
+    for warning in metrics["warnings"]:
+        if warning not in tables.warnings:  # which were logged at once
+            _log.warning("%s", warning)
     _log.info("Wrote %s", storage.join(folder, "report.html"))
-    result = Result(metrics, report._page())
+    result = Result(metrics, report._findings.as_page())
     if not report.passed:
-        raise gates.GateError("\n".join(gates.failures(metrics["gates"])), result)
+        raise gates.GateError("\n".join(report._findings.gate_failures()), result)
     return result

@@ -2,6 +2,8 @@
 
 from calibration import api, storage
 from calibration.display import Result
+from calibration.model import parts_of
+from calibration.model.description import model_page
 
 
 def inspect(path: str) -> Result:
@@ -11,4 +13,4 @@ def inspect(path: str) -> Result:
 
         session.start_jvm({}, verbose=False)
     model = api.load(path)
-    return Result(model.describe(), model._page())
+    return Result(model.describe(), model_page(parts_of(model)))

@@ -2,25 +2,27 @@
 
 import logging
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from calibration import storage
 from calibration.cli.commands import common
-from calibration.cli.settings import Settings, required
+from calibration.cli.settings import required
 from calibration.display import Page, Result, figure, figures
+from calibration.engine.scoring import Scoring
 from calibration.errors import InputError, counted
-from calibration.model import Model
-from calibration.spark.columns import holds_only, with_constant
-from calibration.spark.input.source import Source
+from calibration.model import parts_of
+from calibration.options.commands import Settings
+from calibration.spark.columns import holds_only
+from calibration.spark.input.source import InputTable
+from calibration.spark.location import ExpectedColumns
 from calibration.spark.output import open_output
-from calibration.spark.output.publish import Output, Scores
+from calibration.spark.output.publish import Output
 from calibration.spark.scoring import routes
 from calibration.values import gates, names
 from calibration.worker import drift
-from calibration.worker.batches import added_columns
+from calibration.workflows import score as workflow
 
 _log = logging.getLogger("leafcal")
 
@@ -32,16 +34,29 @@ def score(settings: Settings) -> Result:
     common.location(settings.input, "input")
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(common.spark(settings), target, settings.run_date)) as output:
-        model = common.load(model_path, settings)
-        model._scorer.check_leaves(settings.leaves)
-        source = common.read_input(settings, model, settings.keep)
+        model = parts_of(common.load(model_path, settings))
+        scoring = Scoring.of({settings.columns.prefix: model}, settings.columns, names_model=True)
+        ids = workflow.ids_of(scoring, settings.labels)
+        # A file that is shared with other commands may say which columns are not numbers.
+        texts = [
+            *ids,
+            *settings.fitting.drop,
+            *settings.forest.category,
+            *settings.labels.on,
+            *settings.reporting.by,
+        ]
+        source = common.read_input(
+            settings, ExpectedColumns.of(scoring.features, texts, settings.keep)
+        )
         if not storage.is_remote(model_path):
             model_path = f"file:{storage.local_path(model_path)}"
         output.refuse_unless_free(
             [model_path, *source.places], replace=settings.if_exists == "replace"
         )
 
-        summary = _stage(source, model, settings, output)
+        kept = workflow.kept_columns(source.frame.columns, ids, settings.keep, scoring)
+        kept = _without_run_date(source, kept, settings.run_date)
+        summary = _stage(source, scoring, kept, settings, output)
         summary["gates"] = [rule.check(summary) for rule in rules]
         _refuse_unless_passed(summary, settings)
         output.check(summary["rows"])
@@ -50,35 +65,21 @@ def score(settings: Settings) -> Result:
     return _result(summary)
 
 
-def _stage(source: Source, model: Model, settings: Settings, output: Output) -> dict[str, Any]:
+def _stage(
+    source: InputTable, scoring: Scoring, kept: list[str], settings: Settings, output: Output
+) -> dict[str, Any]:
     """Score the rows into the output's staging place, and give their summary."""
-    kept, used = _kept(source, model, settings), [feature.name for feature in model._scorer.used]
-    warnings = common.check_columns(source, [*used, *kept], settings)
-    watch = routes.new_watch(source.frame.sparkSession, model)
-    scored, route, job = routes.score(
-        source,
-        model,
-        kept,
-        route=settings.route,
-        prefix=settings.prefix,
-        leaves=settings.leaves,
-        watch=watch,
-    )
-    _log.info("Scoring by the %s route", route)
-    last = (f"{settings.prefix}model_id", model.model_id)
-    # pyarrow cannot write Spark's own kind of timestamp beside the other kind.
-    has_timestamp = "timestamp" in dict(scored.dtypes).values()
-    on_workers = partial(job.write, last) if job and not has_timestamp else None
-    with routes.explaining_stray_text(source, model):
-        output.stage(Scores(with_constant(scored, *last), on_workers))
+    needed = [*(feature.name for feature in scoring.used), *kept]
+    warnings = common.check_columns(source, needed, settings)
+    totals = routes.new_accumulator(source.frame.sparkSession, scoring)
+    scores = routes.score(source, scoring, kept, settings.route, totals)
+    _log.info("Scoring by the %s route", scores.route)
+    with routes.explaining_stray_text(source, scoring):
+        output.stage(scores)
     lacking = source.flaws.rows_lacking
     return {
-        "model_id": model.model_id,
-        "route": route,
-        **watch.value.summary(used, model._record.baseline),
-        "rows_lacking": {
-            name: lacking[name] for name in lacking if names.has([*used, *kept], name)
-        },
+        **workflow.summary(scoring, scores.route, totals.value),
+        "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},
         "warnings": warnings,
     }
 
@@ -89,31 +90,23 @@ def _refuse_unless_passed(summary: dict[str, Any], settings: Settings) -> None:
             "The input is empty, so nothing was published.\n"
             "Check the feed and --where, or publish no rows with --allow-empty."
         )
-    if failed := gates.failures(summary["gates"]):
+    if failed := gates.failures(summary["gates"], {}):
         raise gates.GateError(
             "\n".join([*failed, "The scores were not published."]), _result(summary)
         )
 
 
-def _kept(source: Source, model: Model, settings: Settings) -> list[str]:
-    """The ids and the `--keep` columns; with neither, every column."""
-    columns = source.frame.columns
-    try:
-        ids = names.find_all(columns, settings.id or model._record.ids, "id")
-    except InputError as error:
-        raise InputError(f"{error}\nName this table's id with --id.") from None
-    kept = list(dict.fromkeys([*ids, *names.find_all(columns, settings.keep, "kept")])) or columns
-    added = [*added_columns(settings.leaves), "model_id"]
-    names.refuse_clashes(kept, [settings.prefix + name for name in added])
-    if settings.run_date and names.has(kept, "run_date"):
-        own = names.find(kept, "run_date", "kept")
-        if not holds_only(source.frame, own, settings.run_date):
-            raise InputError(
-                f"The input's column {own} holds other dates than the partition that this run "
-                "writes.\nSelect the day with --where, or do not keep that column."
-            )
-        kept = [name for name in kept if name != own]  # the partition gives it back
-    return kept
+def _without_run_date(source: InputTable, kept: list[str], run_date: str | None) -> list[str]:
+    """The output's partition gives that column back."""
+    if not run_date or not names.has(kept, "run_date"):
+        return kept
+    column = names.find(kept, "run_date", "kept")
+    if not holds_only(source.frame, column, run_date):
+        raise InputError(
+            f"The input's column {column} holds other dates than the partition that this run "
+            "writes.\nSelect the day with --where, or do not keep that column."
+        )
+    return [name for name in kept if name != column]
 
 
 def _result(summary: dict[str, Any]) -> Result:

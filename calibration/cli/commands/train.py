@@ -1,51 +1,57 @@
 """`leafcal train` and `leafcal calibrate`."""
 
 import logging
-from dataclasses import replace
 
 from calibration import storage
 from calibration.cli.commands import common
-from calibration.cli.settings import Settings, required
+from calibration.cli.settings import required
 from calibration.display import Result
 from calibration.errors import InputError
-from calibration.model import Model, refuse_to_replace
+from calibration.model import Model, parts_of, refuse_to_replace
+from calibration.model.description import model_page
+from calibration.options.commands import Settings
+from calibration.spark.location import ExpectedColumns
 from calibration.training import adopting
 from calibration.values import names
-from calibration.workflows.train import Learning
+from calibration.workflows import train as workflow
 
 _log = logging.getLogger("leafcal")
 
 
 def train(settings: Settings) -> Result:
-    learning = _checked(settings, None)
-    learning.check_forest(settings.forest.kind, settings.forest.params)
-    source = common.read_input(settings, None, [settings.label, settings.weight], reads_all=True)
-    needed = [name for name in source.frame.columns if not names.has(settings.drop, name)]
-    warnings = common.check_columns(source, needed, settings)
-    learning = replace(learning, labelling=common.labelling(settings, None), warnings=warnings)
-    forest = settings.forest
-    return _save(
-        learning.train(source.frame, forest.kind, forest.params, settings.category), settings
+    _check_model_path(settings)
+    labels, dropped = common.label_columns(settings, None), settings.fitting.drop
+    workflow.check(settings.fitting, settings.forest)
+    texts = [*labels.ids, *labels.row_keys, *dropped, *settings.forest.category]
+    source = common.read_input(
+        settings, ExpectedColumns.of([], texts, labels.wanted, reads_all=True)
     )
+    needed = [name for name in source.frame.columns if not names.has(dropped, name)]
+    tables = common.tables(source, labels, needed, settings)
+    return _save(workflow.train(tables, labels, settings.fitting, settings.forest), settings)
 
 
 def calibrate(settings: Settings) -> Result:
     if sum(map(bool, (settings.parent, settings.forest_file, settings.score_column))) != 1:
         raise InputError("Give exactly one of --from, --forest-file and --score-column.")
+    _check_model_path(settings)
+    workflow.check(settings.fitting)
     parent = common.load(settings.parent, settings) if settings.parent else None
-    learning = _checked(settings, parent)
     file = settings.forest_file and common.reach(settings.forest_file, settings)
     adoption = adopting.of(parent or file, settings.score_column)
-    named = [learning.labelling.label_name(parent), settings.weight, settings.score_column]
-    source = common.read_input(settings, parent, named, reads_all=bool(file))
-    needed = [*named, *settings.id, *adoption.known_columns]
-    warnings = common.check_columns(source, needed, settings)
-    learning = replace(learning, labelling=common.labelling(settings, parent), warnings=warnings)
-    return _save(learning.calibrate(source.frame, adoption), settings)
+    labels = common.label_columns(settings, adoption.parent)
+
+    features = adoption.parent.scorer.features if adoption.parent else ()
+    texts = [*labels.ids, *labels.row_keys, *settings.fitting.drop, *settings.forest.category]
+    expected = ExpectedColumns.of(
+        features, texts, [*labels.wanted, *adoption.known_columns], reads_all=bool(file)
+    )
+    source = common.read_input(settings, expected)
+    tables = common.tables(source, labels, adoption.known_columns, settings)
+    return _save(workflow.calibrate(tables, labels, settings.fitting, adoption), settings)
 
 
-def _checked(settings: Settings, parent: Model | None) -> Learning:
-    """Refuse what can be refused before any table is read."""
+def _check_model_path(settings: Settings) -> None:
     path = common.reach(required(settings.model, "model"), settings)
     if storage.is_folder(path):
         raise InputError(f"{path} is a folder.\nGive --model the path of a file.")
@@ -54,17 +60,9 @@ def _checked(settings: Settings, parent: Model | None) -> Learning:
         raise InputError(f"{path} is the input.\nGive --model another path.")
     if storage.exists(path) and not settings.overwrite:
         raise refuse_to_replace(path)
-    return Learning(
-        common.labelling(settings, parent, read_labels=False),
-        settings.drop,
-        settings.calibrator.kind,
-        settings.calibrator.params,
-        settings.sample.max_rows,
-        settings.seed,
-    )
 
 
 def _save(model: Model, settings: Settings) -> Result:
     model.save(str(settings.model), overwrite=settings.overwrite)
     _log.info("Saved model %s to %s", model.model_id, settings.model)
-    return Result(model.describe(), model._page())
+    return Result(model.describe(), model_page(parts_of(model)))

@@ -1,19 +1,20 @@
 """Totals per cell from a Spark table, in one aggregation. No row comes to the driver."""
 
-import math
-from functools import reduce
-from operator import or_
-
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from calibration.engine import faults
 from calibration.reliability import cells, totals
 from calibration.reliability.cells import Arithmetic, Grid
-from calibration.reliability.scan import MOST_TOTALS, Fault, Question, Scanned, Scanner
-from calibration.spark.columns import named, number
+from calibration.reliability.scan import MOST_TOTALS, Fault, Scanned, Scanner, TotalsQuery
+from calibration.spark.columns import first_that_holds, named, number
 from calibration.spark.compat import quietly, to_arrow
 from calibration.spark.keys import id_text
 
+# Spark's fast hash table looks at a key's slot and the next, and else falls back to a slow table.
+# It adds the last key to the hash as it is, so consecutive cells of one label would fill a run of
+# slots and push out the other label's. Multiplying the cells by 3 leaves free slots between them.
+_CELL_SPACING = 3
 _SPARK = Arithmetic(
     sqrt=F.sqrt,
     floor=F.floor,
@@ -22,54 +23,47 @@ _SPARK = Arithmetic(
 )
 
 
-def scanner(frame: DataFrame, question: Question) -> Scanner:
-    rows = evaluated_rows(frame, question)
-    segments = [f"segment{place}" for place in range(len(question.segment_columns))]
+def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
+    rows = evaluated_rows(frame, query)
+    segments = [f"segment{place}" for place in range(len(query.segment_columns))]
     prediction, weight = F.col("prediction"), F.col("weight")
     shown = F.when(F.col("fault") == Fault.BAD_WEIGHT.value, weight).otherwise(prediction)
-    after = F.col("prediction1") if len(question.columns) == 2 else None
-    terms = totals.terms(
-        prediction, None if question.target.weight is None else weight, after, _SPARK
-    )
+    after = F.col("prediction1") if len(query.columns) == 2 else None
+    terms = totals.terms(prediction, None if query.target.weight is None else weight, after, _SPARK)
     sums = [F.count("*").alias("rows"), *(F.sum(term).alias(name) for name, term in terms.items())]
     sums += [F.min(shown).alias("low"), F.max(shown).alias("high")]
     # Keys that cannot vary stay out of the hash table, which is where the time goes.
-    fixed = {"column": len(question.columns) == 1, "by": len(question.by) <= 1}
-    keys = [
-        *(key for key in fixed if not fixed[key]),
-        *segments,
-        *["met"] * bool(question.id_sketch),
-        "label",
-    ]
+    choices = {"column": len(query.columns), "by": len(query.by)}
+    varying = [key for key, count in choices.items() if count > 1]
+    always_zero = {key: 0 for key in choices if key not in varying}
+    keys = [*varying, *segments, *(["met"] if query.id_sketch else []), "label"]
 
     def scan(grid: Grid) -> Scanned | None:
-        # Spark's first hash table adds the last key as it is and probes twice. Leaving gaps between
-        # the cells lets those of different labels settle side by side.
-        gap = 1 if grid.cuts else 3
-        grouped = _with_cells(rows, grid).groupBy(*keys, (F.col("cell") * gap).alias("cell"))
+        spacing = 1 if grid.cuts else _CELL_SPACING  # a cut cell's number has no bits to spare
+        grouped = _with_cells(rows, grid).groupBy(*keys, (F.col("cell") * spacing).alias("cell"))
         table = to_arrow(grouped.agg(*sums).limit(MOST_TOTALS))
         if len(table) == MOST_TOTALS:
             return None
         found = table.to_pandas(integer_object_nulls=True)
-        found = found.assign(cell=found["cell"] // gap, **{key: 0 for key in fixed if fixed[key]})
+        found = found.assign(cell=found["cell"] // spacing, **always_zero)
         return Scanned(found, found["met"].nunique() if "met" in found else 0)
 
     return scan
 
 
-def evaluated_rows(frame: DataFrame, question: Question) -> DataFrame:
+def evaluated_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
     """Each row once for every prediction column and every `by`, with its fault if it has one."""
-    target = question.target
-    predictions = [f"prediction{place}" for place in range(len(question.columns))]
-    segments = {f"segment{place}": name for place, name in enumerate(question.segment_columns)}
+    target = query.target
+    predictions = [f"prediction{place}" for place in range(len(query.columns))]
+    segments = {f"segment{place}": name for place, name in enumerate(query.segment_columns)}
     rows = frame.select(
         named(target.label).alias("label"),
         number(frame, target.weight).alias("weight"),
-        _met(frame, question).alias("met"),
+        _met(frame, query).alias("met"),
         id_text(frame, target.ids).alias("id"),
         *(
             number(frame, n).alias(p)
-            for p, n in zip(predictions, question.columns.values(), strict=True)
+            for p, n in zip(predictions, query.columns.values(), strict=True)
         ),
         *(named(name).alias(key) for key, name in segments.items()),
     )
@@ -77,34 +71,27 @@ def evaluated_rows(frame: DataFrame, question: Question) -> DataFrame:
         rows = rows.select("*", F.posexplode(F.array(*predictions)).alias("column", "prediction"))
     else:
         rows = rows.withColumns({"column": F.lit(0), "prediction": F.col(predictions[0])})
-    if len(question.by) > 1:
-        rows = rows.withColumn("by", F.explode(F.array(*map(F.lit, range(len(question.by))))))
+    if len(query.by) > 1:
+        rows = rows.withColumn("by", F.explode(F.array(*map(F.lit, range(len(query.by))))))
         for key, name in segments.items():
-            own = [place for place, group in enumerate(question.by) if name in group]
+            own = [place for place, group in enumerate(query.by) if name in group]
             rows = rows.withColumn(key, F.when(F.col("by").isin(own), F.col(key)))
     else:
         rows = rows.withColumn("by", F.lit(0))
 
-    prediction, weight = F.col("prediction"), F.col("weight")
-    fault = (
-        F.when((prediction < 0) | (prediction > 1), Fault.OUT_OF_RANGE.value)
-        .when((weight < 0) | (weight == math.inf), Fault.BAD_WEIGHT.value)
-        .when(reduce(or_, map(F.isnull, predictions)), Fault.NULL_PREDICTION.value)
-        .when(weight.isNull(), Fault.NULL_WEIGHT.value)
-        .when(weight == 0, Fault.ZERO_WEIGHT.value)
-    )
-    return rows.withColumn("fault", fault)
+    reasons = faults.in_report(F.col("prediction"), predictions, F.col("weight"), F.isnull)
+    return rows.withColumn("fault", first_that_holds(reasons))
 
 
-def _met(frame: DataFrame, question: Question) -> Column:
+def _met(frame: DataFrame, query: TotalsQuery) -> Column:
     """The hash of a row's id, as `sketch.id_hash` computes it, where the sketch holds it."""
-    if not question.id_sketch:
+    if not query.id_sketch:
         return F.lit(None).cast("long")
-    text = id_text(frame, question.target.ids)
+    text = id_text(frame, query.target.ids)
     forward, backward = (F.crc32(own.cast("binary")) for own in (text, F.reverse(text)))
     whole = F.shiftleft(forward, 31).bitwiseOR(F.shiftright(backward, 1))
-    near = forward <= max(question.id_sketch) >> 31  # spares most rows the second checksum
-    return F.when(near & whole.isin(list(question.id_sketch)), whole)
+    near = forward <= max(query.id_sketch) >> 31  # spares most rows the second checksum
+    return F.when(near & whole.isin(list(query.id_sketch)), whole)
 
 
 def _with_cells(rows: DataFrame, grid: Grid) -> DataFrame:

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from calibration.reliability import repeats
-from calibration.reliability.scan import Question
+from calibration.reliability.scan import TotalsQuery
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.spark.engine.aggregate import evaluated_rows
@@ -33,11 +33,11 @@ def ids_repeat(frame: DataFrame, ids: Sequence[str], n_rows: int) -> bool:
 
 
 def totals_by_id(
-    frame: DataFrame, question: Question, classes: Classes, inner_edges: Sequence[np.ndarray]
+    frame: DataFrame, query: TotalsQuery, classes: Classes, inner_edges: Sequence[np.ndarray]
 ) -> pd.DataFrame:
     label, prediction = F.col("label"), F.col("prediction")
     positives = [value for value, is_positive in classes.is_positive.items() if is_positive]
-    rows = evaluated_rows(frame, question)
+    rows = evaluated_rows(frame, query)
     rows = rows.where(F.col("fault").isNull() & label.isin(list(classes.is_positive)))
 
     inside = F.least(F.greatest(prediction, F.lit(repeats.NEAREST)), F.lit(1 - repeats.NEAREST))
@@ -53,7 +53,7 @@ def totals_by_id(
         "bin", F.explode(F.array(F.lit(repeats.ALL_BINS), F.coalesce(*bin_by_column)))
     )
 
-    segments = [f"segment{place}" for place in range(len(question.segment_columns))]
+    segments = [f"segment{place}" for place in range(len(query.segment_columns))]
     keys = ["column", "by", *segments, "bin"]
     by_id = rows.groupBy(*keys, "id", "alone").agg(
         F.sum(residual).alias("residual"),

@@ -8,10 +8,11 @@ import numpy as np
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from calibration.engine.sample import Census, Sample, Tally, refuse_coarse_ids
+from calibration.engine import faults
+from calibration.engine.sample import ClassCounts, LabelCount, Sample, refuse_coarse_ids
 from calibration.features import as_arrow
 from calibration.features.infer import cannot_be_feature
-from calibration.spark.columns import family, named, number
+from calibration.spark.columns import family, first_that_holds, named, number
 from calibration.spark.compat import to_arrow
 from calibration.spark.keys import id_text, key_text
 from calibration.values.labels import Target
@@ -27,13 +28,8 @@ def draw(
         if family(kind := frame.schema[name].dataType) == "other":
             raise cannot_be_feature(name, kind.simpleString())
     weight = number(frame, target.weight)
-    state = (
-        F.when((weight < 0) | (weight == math.inf), "bad_weight")
-        .when(weight.isNull(), "null_weight")
-        .when(weight == 0, "zero_weight")
-        .when(number(frame, target.score_column).isNull(), "null_score")
-        .otherwise("used")
-    )
+    reasons = faults.in_sample(weight, number(frame, target.score_column), F.isnull)
+    state = F.coalesce(first_that_holds(reasons), F.lit("used"))
     places = {f"feature{place}": name for place, name in enumerate(features)}
     rows = frame.select(
         key_text(frame, target.label).alias("label"),
@@ -44,23 +40,25 @@ def draw(
     )
     _log.info("Counting rows and labels")
     tallies = rows.groupBy("label", "state").agg(F.count("*"), F.min("weight"))
-    census = Census([Tally(*row) for row in tallies.take(_MOST_TALLIES)], target, max_rows)
-    census.check_size(len(features))
+    counts = ClassCounts(
+        [LabelCount(*row) for row in tallies.take(_MOST_TALLIES)], target, max_rows
+    )
+    counts.check_size(len(features))
 
-    classes = census.classes.is_positive
+    classes = counts.classes.is_positive
     positive = F.col("label").isin([value for value, own in classes.items() if own])
     rows = rows.where((F.col("state") == "used") & F.col("label").isin(list(classes)))
     rows = rows.select(positive.alias("positive"), "weight", "id", *places)
     _log.info("Drawing the sample")
-    if census.quota == census.rows:
+    if counts.quota == counts.rows:
         table = to_arrow(rows)
     else:
         most = 2 * max_rows + 1000
-        table = to_arrow(_thinned(rows, census, seed, has_ids=bool(target.ids)).limit(most))
+        table = to_arrow(_thinned(rows, counts, seed, has_ids=bool(target.ids)).limit(most))
         if len(table) == most:
             raise refuse_coarse_ids()
-        table = table.take(census.choose(table["positive"].to_numpy(), table["draw"].to_numpy()))
-    return census.sample(
+        table = table.take(counts.choose(table["positive"].to_numpy(), table["draw"].to_numpy()))
+    return counts.sample(
         {name: as_arrow(table[place]) for place, name in places.items()},
         table["positive"].to_numpy(),
         table["weight"].to_numpy(),
@@ -73,7 +71,7 @@ def _collectable(frame: DataFrame, name: str) -> Column:
     return named(name).cast("double") if is_void else named(name)
 
 
-def _thinned(rows: DataFrame, census: Census, seed: int, *, has_ids: bool) -> DataFrame:
+def _thinned(rows: DataFrame, counts: ClassCounts, seed: int, *, has_ids: bool) -> DataFrame:
     """A few more rows than each class's quota. The driver cuts them to size.
 
     `DataFrame.sample` would depend on the partitioning, so rows are drawn by a hash.
@@ -89,8 +87,8 @@ def _thinned(rows: DataFrame, census: Census, seed: int, *, has_ids: bool) -> Da
         drawn = rows.withColumn("draw", content)
         drawn = drawn.withColumn("draw", F.xxhash64(F.lit(str(seed)), "draw", occurrence))
     rate = {
-        positive: (1.02 * quota + 6 * math.sqrt(quota)) / census.rows[positive]
-        for positive, quota in census.quota.items()
+        positive: (1.02 * quota + 6 * math.sqrt(quota)) / counts.rows[positive]
+        for positive, quota in counts.quota.items()
     }
     uniform = F.col("draw") / 2.0**64 + 0.5
     return drawn.where(uniform < F.when(F.col("positive"), rate[True]).otherwise(rate[False]))

@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 
 from calibration.errors import first_line
 from calibration.spark.columns import nullable
-from calibration.spark.failures import gist
+from calibration.spark.failures import short_cause
 from calibration.spark.location import literal
 from calibration.storage.hadoop import Entry, HadoopFiles
 from calibration.storage.outages import is_outage
@@ -63,7 +63,7 @@ class FooterReader:
         except Exception as error:  # each reader has its own error classes
             if is_outage(error):
                 raise
-            raise DamagedFileError(first_line(gist(error))) from error
+            raise DamagedFileError(first_line(short_cause(error))) from error
 
     def holds_values(self, footer: Footer, name: str) -> bool:
         """False where the footer proves that a column is null throughout."""

@@ -9,13 +9,13 @@ from calibration.errors import InputError
 from calibration.spark.columns import named
 from calibration.spark.input.listing import Listing
 from calibration.spark.input.source import Flaws
-from calibration.spark.location import Expected, plain_path
+from calibration.spark.location import ExpectedColumns, plain_path
 from calibration.values import names
 
 _HEAD_BYTES = 2**16
 
 
-def read(listing: Listing, expected: Expected, flaws: Flaws) -> DataFrame:
+def read(listing: Listing, expected: ExpectedColumns, flaws: Flaws) -> DataFrame:
     """One scan finds the types, and with several files another finds the keys that a file lacks."""
     paths = [file.path for file in listing.files]
     is_whole_files = (listing.location.option("multiLine") or "").lower() == "true"

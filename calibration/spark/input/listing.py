@@ -16,9 +16,10 @@ from pyspark.sql import types as T
 
 from calibration.errors import InputError, counted
 from calibration.spark.columns import named
+from calibration.spark.formats import format_of
 from calibration.spark.input import partitions, table_folders
 from calibration.spark.input.partitions import PartitionColumn
-from calibration.spark.location import Location, files_of, format_of, literal
+from calibration.spark.location import Location, files_of, literal
 from calibration.spark.session import overriding
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import Entry, HadoopFiles, is_hidden

@@ -8,22 +8,23 @@ from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, first_line, option, shown
 from calibration.spark import catalog
-from calibration.spark.failures import gist
+from calibration.spark.failures import short_cause
+from calibration.spark.formats import FORMATS
 from calibration.spark.input import columnar, csv, json_lines
 from calibration.spark.input.listing import STRICT, list_files
-from calibration.spark.input.source import Flaws, ParquetFiles, Source
-from calibration.spark.location import FILE_FORMATS, Expected, Location, files_of, table_name
+from calibration.spark.input.source import Flaws, InputTable, ParquetFiles
+from calibration.spark.location import ExpectedColumns, Location, files_of, table_name
 from calibration.storage.outages import is_outage
 
 _log = logging.getLogger("leafcal")
 
 
 def read(
-    session: SparkSession, location: Location, expected: Expected, where: str | None
-) -> Source:
+    session: SparkSession, location: Location, expected: ExpectedColumns, where: str | None
+) -> InputTable:
     """Only a CSV or JSON table is scanned here, to find its types."""
     _log.info("Reading %s", location.path or location.format)
-    is_files = location.format in (None, *FILE_FORMATS) and not table_name(location.path)
+    is_files = location.format in (None, *FORMATS) and not table_name(location.path)
     try:
         if is_files:
             return _filtered(_read_files(session, location, expected, where), where)
@@ -36,12 +37,12 @@ def read(
         if is_outage(error):
             raise
         raise InputError(
-            f"Cannot read {location.path} as {location.format or 'a table'}: {gist(error)}\n"
+            f"Cannot read {location.path} as {location.format or 'a table'}: {short_cause(error)}\n"
             "Check the name, input.format and input.options."
         ) from error
 
 
-def _filtered(source: Source, where: str | None) -> Source:
+def _filtered(source: InputTable, where: str | None) -> InputTable:
     if not where:
         return source
     try:
@@ -52,20 +53,22 @@ def _filtered(source: Source, where: str | None) -> Source:
         ) from error
 
 
-def _read_by_spark(session: SparkSession, location: Location) -> Source:
+def _read_by_spark(session: SparkSession, location: Location) -> InputTable:
     not_files = "the input is not a path to Parquet files"
     reader = session.read.options(**STRICT) if location.path else session.read
     reader = reader.options(**location.options)
     if name := table_name(location.path):
         frame = reader.table(name)
         folder = catalog.location_of(session, name)
-        return Source(frame, [folder] if folder else [], not_files)
-    return Source(reader.format(str(location.format)).load(location.path or None), [], not_files)
+        return InputTable(frame, [folder] if folder else [], not_files)
+    return InputTable(
+        reader.format(str(location.format)).load(location.path or None), [], not_files
+    )
 
 
 def _read_files(
-    session: SparkSession, location: Location, expected: Expected, where: str | None
-) -> Source:
+    session: SparkSession, location: Location, expected: ExpectedColumns, where: str | None
+) -> InputTable:
     listing = list_files(session, location, where)
     kind, flaws = listing.location.format, Flaws(warnings=list(listing.warnings))
     if location.option("encoding", "charset"):
@@ -82,4 +85,4 @@ def _read_files(
         elif kind == "parquet":
             chosen = [footer for footer in footers if footer.path in listing.values]
             parquet = ParquetFiles(chosen, listing.values, listing.row_filter)
-    return Source(frame, listing.places, parquet, flaws)
+    return InputTable(frame, listing.places, parquet, flaws)

@@ -51,7 +51,7 @@ class ParquetFiles:
 
 
 @dataclass(frozen=True)
-class Source:
+class InputTable:
     """`frame` has only the rows that pass `where`, and `places` are where they lie.
 
     `parquet` lets workers read the rows themselves, or says why they cannot.

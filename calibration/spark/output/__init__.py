@@ -1,14 +1,16 @@
-"""The kind of output that a location names."""
+"""Publish scores. `publish.Output` gives the steps, and each kind of output has a file."""
 
 from pyspark.sql import SparkSession
 
-from calibration.spark.location import Location, table_name
+from calibration.spark.location import Location
 from calibration.spark.output.folder import FolderOutput
 from calibration.spark.output.parquet_table import ParquetTableOutput
 from calibration.spark.output.publish import Output
 
+# The first that takes a location gets it.
+_KINDS: tuple[type[Output], ...] = (ParquetTableOutput, FolderOutput)
+
 
 def open_output(session: SparkSession, location: Location, run_date: str | None) -> Output:
-    if table_name(location.path):
-        return ParquetTableOutput(session, location, run_date)
-    return FolderOutput(session, location, run_date)
+    kind = next(kind for kind in _KINDS if kind.takes(session, location))
+    return kind(session, location, run_date)

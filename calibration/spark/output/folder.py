@@ -1,5 +1,6 @@
 """A folder of scores, or its partition for one run date."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,15 +13,14 @@ from calibration.spark.location import Location
 from calibration.spark.output import conform, ownership
 from calibration.spark.output.publish import (
     Output,
-    Scores,
     reaching,
     refuse_existing,
     refuse_overlap,
-    resolved,
 )
 from calibration.spark.output.swap import Swap
 from calibration.spark.output.write import Writer
-from calibration.storage.disk import files_at
+from calibration.spark.scoring.scores import Scores
+from calibration.storage.disk import files_at, resolved
 
 _PARTITION = re.compile(r"run_date=.+")
 
@@ -35,7 +35,7 @@ class FolderOutput(Output):
         run_date: str | None,
         root: str | None = None,
     ) -> None:
-        self._session, self._name, self._run_date = session, location.path, run_date
+        super().__init__(session, location, run_date)
         self._writer = Writer.of(session, location)
         with reaching(self._name):
             self._files = files_at(root or location.path)
@@ -45,6 +45,10 @@ class FolderOutput(Output):
         self._replace = False
         self._interrupted = self._recover()
         self._root_is_new = not self._files.exists(self._root)
+
+    @classmethod
+    def takes(cls, session: SparkSession, location: Location) -> bool:
+        return True
 
     def _folder_of(self, run_date: str | None) -> str:
         return f"{self._root}/run_date={run_date}" if run_date else self._root
@@ -102,7 +106,7 @@ class FolderOutput(Output):
         scores = self._fitted(scores)
         with reaching(self._name):
             self._swap.begin()
-        self._writer.write(scores.frame, scores.on_workers, self._swap.staged)
+        self._writer.write(scores, self._swap.staged)
 
     def _fitted(self, scores: Scores) -> Scores:
         """The scores in a form that can be read together with the other dates'."""
@@ -122,7 +126,11 @@ class FolderOutput(Output):
             self._writer.stored_schema(self._files, latest),
             has_types=self._writer.stores_types,
         )
-        return Scores(frame, scores.on_workers if frame.dtypes == scores.frame.dtypes else None)
+        return (
+            scores
+            if frame.dtypes == scores.frame.dtypes
+            else dataclasses.replace(scores, frame=frame, on_workers=None)
+        )
 
     def count_staged(self) -> int:
         return self._writer.count(self._swap.staged)

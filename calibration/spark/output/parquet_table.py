@@ -6,21 +6,25 @@ from typing import Any
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from calibration.spark.catalog import Table
 from calibration.spark.location import Location, literal, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.folder import FolderOutput
-from calibration.spark.output.publish import Scores
+from calibration.spark.output.registration import ExternalTable
+from calibration.spark.scoring.scores import Scores
 
 
 class ParquetTableOutput(FolderOutput):
     def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
-        self._table = Table(session, str(table_name(location.path)), run_date)
+        self._table = ExternalTable(session, str(table_name(location.path)), run_date)
         self._schema = T.StructType()
         super().__init__(session, location, run_date, self._table.location)
         for date in self._interrupted:  # such a run may have died before it told the catalog
             if ownership.holds_scores(self._files, folder := self._folder_of(date)):
                 self._table.register(session.read.parquet(literal(folder)).schema, date)
+
+    @classmethod
+    def takes(cls, session: SparkSession, location: Location) -> bool:
+        return table_name(location.path) is not None
 
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
         # The files that a dropped table left may go.

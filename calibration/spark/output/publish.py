@@ -1,25 +1,17 @@
 """Publish scores whole or not at all: stage them aside, check them, and then commit."""
 
-import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, counted, first_line
-from calibration.spark.output.write import WorkerWrite
-from calibration.storage.disk import files_at
+from calibration.spark.location import Location
+from calibration.spark.scoring.scores import Scores
+from calibration.storage.disk import resolved
 from calibration.storage.outages import is_outage
-
-
-class Scores(NamedTuple):
-    """The rows to publish. `on_workers`, if there is one, is a quicker way to write the same."""
-
-    frame: DataFrame
-    on_workers: WorkerWrite | None = None
 
 
 class Output(ABC):
@@ -27,6 +19,14 @@ class Output(ABC):
 
     Making one mends what a killed run left behind. Until `commit`, readers see the old scores.
     """
+
+    def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
+        self._session, self._name, self._run_date = session, location.path, run_date
+
+    @classmethod
+    @abstractmethod
+    def takes(cls, session: SparkSession, location: Location) -> bool:
+        """Whether a location names this kind of output."""
 
     @abstractmethod
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
@@ -62,17 +62,6 @@ def reaching(output: str) -> Iterator[None]:
         if is_outage(error):
             raise
         raise InputError(f"Cannot write {output}: {first_line(error)}") from error
-
-
-def resolved(path: str) -> str:
-    """A path with its scheme and host, and without symbolic links if it is on this machine."""
-    # An input may have thousands of files, which Spark names in full: spare those the JVM.
-    is_full = re.fullmatch(r"(file:|\w+://[^/]+)(/[^/.][^/]*)+", path) and not path.startswith(
-        "file://"
-    )
-    qualified = path if is_full else files_at(path).qualified(path)
-    is_local = qualified.startswith("file:")
-    return f"file:{os.path.realpath(qualified.removeprefix('file:'))}" if is_local else qualified
 
 
 def refuse_overlap(output: str, root: str, inputs: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """Replace a folder whole, so that a killed run loses nothing and two runs never mix their rows.
 
-Each run writes in a folder of its own inside a hidden workshop, and then renames twice: the old
+Each run writes in a folder of its own inside a hidden staging, and then renames twice: the old
 output into its own folder, and its new one into place. No lock is held, so none can go stale.
 """
 
@@ -24,12 +24,12 @@ _log = logging.getLogger("leafcal")
 
 
 class Swap:
-    """One run's replacement of `target`. `workshop` must be on the same file system."""
+    """One run's replacement of `target`. `staging` must be on the same file system."""
 
-    def __init__(self, files: HadoopFiles, target: str, workshop: str) -> None:
-        self._files, self._target, self._workshop = files, target, workshop
+    def __init__(self, files: HadoopFiles, target: str, staging: str) -> None:
+        self._files, self._target, self._workshop = files, target, staging
         token = uuid.uuid4().hex
-        self._run = f"{workshop}/run-{_HOST}-{os.getpid()}-{token}"
+        self._run = f"{staging}/run-{_HOST}-{os.getpid()}-{token}"
         # The name is hidden from readers, should a race ever move it into another run's output.
         self.staged = f"{self._run}/_new-{token}"
         self._last_error = "the file system refused"

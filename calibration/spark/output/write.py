@@ -1,37 +1,23 @@
 """Write a table to a new folder, in a form that reads back unchanged."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import named
+from calibration.spark.formats import FORMATS, format_of
 from calibration.spark.input.listing import STRICT
-from calibration.spark.location import Location, format_of, literal, table_name
+from calibration.spark.location import Location, literal, table_name
+from calibration.spark.scoring.scores import Scores, WorkerWrite
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import HadoopFiles
 
-# Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
-WorkerWrite = Callable[[str, str], list[str]]
 _CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}
-_CSV = {
-    "header": "true",
-    "escape": '"',
-    "ignoreLeadingWhiteSpace": "false",
-    "ignoreTrailingWhiteSpace": "false",
-}
-_FORMATS: dict[str, tuple[str, dict[str, str]]] = {
-    "parquet": ("parquet", {}),
-    "orc": ("orc", {}),
-    "json": ("json", {"ignoreNullFields": "false"}),
-    "csv": ("csv", _CSV),
-    "tsv": ("csv", _CSV | {"sep": "\t"}),
-}
 
 
 @dataclass(frozen=True)
@@ -41,32 +27,33 @@ class Writer:
     session: SparkSession
     format: str
     options: dict[str, str]
+    stores_types: bool
 
     @classmethod
     def of(cls, session: SparkSession, location: Location) -> Self:
         is_table = table_name(location.path) is not None
         name = location.format or (None if is_table else format_of(location.path)) or "parquet"
-        if name not in (["parquet"] if is_table else _FORMATS):
+        if name not in (["parquet"] if is_table else FORMATS):
             raise InputError(
                 f"Cannot write {location.path} as {shown(name)}.\n"
-                f"A catalog table is Parquet; a folder is one of {listed(_FORMATS)}."
+                f"A catalog table is Parquet; a folder is one of {listed(FORMATS)}."
             )
-        kind, options = _FORMATS[name]
+        form = FORMATS[name]
         packed = {"compression": "gzip"} if location.path.endswith(".gz") else {}
-        return cls(session, kind, {**options, **packed, **location.options})
+        return cls(
+            session,
+            form.name_in_spark,
+            {**form.write_options, **packed, **location.options},
+            form.stores_types,
+        )
 
-    @property
-    def stores_types(self) -> bool:
-        return self.format in ("parquet", "orc")
-
-    def write(self, rows: DataFrame, on_workers: WorkerWrite | None, folder: str) -> None:
-        if on_workers and self._write_on_workers(on_workers, folder):
+    def write(self, scores: Scores, folder: str) -> None:
+        if scores.on_workers and self._write_on_workers(scores.on_workers, folder):
             return
+        rows = scores.frame
         if self.format == "csv":
             rows = rows.select(*map(_flat, rows.schema))
-        # Scores, which come last, seldom repeat: Parquet's search for repeats is wasted on them.
-        doubles = (own.name for own in rows.schema.fields[-4:] if own.dataType == T.DoubleType())
-        plain = {f"parquet.enable.dictionary#{name}": "false" for name in doubles}
+        plain = {f"parquet.enable.dictionary#{name}": "false" for name in scores.seldom_repeated}
         rows.write.format(self.format).options(**plain | self.options).save(folder)
 
     def _write_on_workers(self, write: WorkerWrite, folder: str) -> bool:

@@ -11,20 +11,20 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
+from calibration.engine.scoring import Scoring
 from calibration.errors import first_line, shown
 from calibration.features.columns import family
-from calibration.model import Model
 from calibration.spark import compat
 from calibration.spark.input.footers import Footer
-from calibration.spark.input.source import ParquetFiles, Source
-from calibration.spark.scoring.shipping import ship
-from calibration.spark.scoring.udf import used_columns
+from calibration.spark.input.source import InputTable, ParquetFiles
+from calibration.spark.scoring.shipping import ship_scoring
+from calibration.spark.scoring.udf import added_columns, checked_readers
 from calibration.values import names
-from calibration.worker.batches import added_columns
-from calibration.worker.row_groups import Piece, PieceScorer, open_parquet, write_parquet
+from calibration.worker.row_groups import FileSlice, SliceScorer, open_parquet, write_parquet
 
 _TESTED = (
     T.BooleanType,
@@ -49,14 +49,16 @@ class NotDirectError(Exception):
 
 
 @dataclass(frozen=True)
-class Plan:
-    tasks: list[list[Piece]]
+class ReadPlan:
+    tasks: list[list[FileSlice]]
     features: list[str]
     kept: Sequence[str]
     types: dict[str, pa.DataType]
 
 
-def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool) -> Plan:
+def plan(
+    source: InputTable, scoring: Scoring, kept: Sequence[str], *, any_scheme: bool
+) -> ReadPlan:
     """Deal the row groups into tasks, if pyarrow reads the needed columns as Spark does.
 
     pyarrow knows nothing of Hadoop's endpoints and credentials for object stores, and might find
@@ -67,7 +69,7 @@ def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool)
         raise NotDirectError(files)
     if files.row_filter:
         raise NotDirectError("--where filters on more than partition columns")
-    features = used_columns(source.frame, model)
+    features = list(checked_readers(source.frame, scoring))
     for name in (*features, *kept):
         if not isinstance(kind := schema[name].dataType, _TESTED):
             raise NotDirectError(f"column {shown(name)} has the type {kind.simpleString()}")
@@ -78,42 +80,48 @@ def plan(source: Source, model: Model, kept: Sequence[str], *, any_scheme: bool)
         _require_plain_columns(footer, types)
     for footer in files.footers[:1]:
         _require_reach(footer.path, any_scheme=any_scheme)
-    return Plan(_tasks(files, session.sparkContext.defaultParallelism), features, kept, types)
+    return ReadPlan(_tasks(files, session.sparkContext.defaultParallelism), features, kept, types)
 
 
-class Job:
-    """A plan, shipped with its model. Its rows go to the JVM, or straight into Parquet files."""
+class DirectTasks:
+    """A plan, shipped with its models. Its rows go to the JVM, or straight into Parquet files."""
 
     def __init__(
-        self, source: Source, own: Plan, model: Model, prefix: str, leaves: bool, watch: Any
+        self, source: InputTable, plan: ReadPlan, scoring: Scoring, accumulator: Any
     ) -> None:
-        self._session, self._n_tasks = source.frame.sparkSession, len(own.tasks)
-        score_batch = ship(self._session, model, leaves=leaves, watch=watch)
-        score_piece = PieceScorer(score_batch, own.features, own.kept, own.types)
-        tasks = self._session.sparkContext.broadcast(own.tasks)
+        self._session, self._n_tasks = source.frame.sparkSession, len(plan.tasks)
+        score_batch = ship_scoring(self._session, scoring, plan.features, accumulator)
+        score_slice = SliceScorer(score_batch, plan.features, plan.kept, plan.types)
+        tasks = self._session.sparkContext.broadcast(plan.tasks)
 
         def scored(numbers: _Batches) -> _Batches:
             for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
-                for piece in tasks.value[task]:
-                    yield from score_piece(piece)
+                for file_slice in tasks.value[task]:
+                    yield from score_slice(file_slice)
 
-        self._scored = scored
+        self._scored, self._scoring = scored, scoring
         schema = source.frame.schema
-        self._columns = {name: schema[name].dataType.simpleString() for name in own.kept}
-        self._columns |= {prefix + name: kind for name, kind in added_columns(leaves).items()}
+        self._kept = {name: schema[name].dataType.simpleString() for name in plan.kept}
+        # Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone.
+        self.can_write = "timestamp" not in self._kept.values()
 
     def frame(self) -> DataFrame:
-        """Lazily give the kept columns and the model's."""
+        """Lazily give the kept columns and the models'."""
         # Plain names go through Python: a dot in one would break mapInArrow.
-        schema = ", ".join(f"c{n} {kind}" for n, kind in enumerate(self._columns.values()))
-        return self._in_tasks(self._scored, schema).toDF(*self._columns)
+        types = self._kept | self._scoring.computed
+        schema = ", ".join(f"c{n} {kind}" for n, kind in enumerate(types.values()))
+        columns = {name: F.col(f"c{n}") for n, name in enumerate(types)}
+        kept = (columns[name].alias(name) for name in self._kept)
+        return self._in_tasks(self._scored, schema).select(
+            *kept, *added_columns(self._scoring, columns)
+        )
 
-    def write(self, last: tuple[str, str], folder: str, codec: str) -> list[str]:
-        """Have the workers write those and a constant `last` column. Give the files' names."""
-        scored, names = self._scored, [*self._columns, last[0]]
+    def write(self, folder: str, codec: str) -> list[str]:
+        """Have the workers write the same rows. Give the files' names."""
+        scored, columns = self._scored, dict.fromkeys(self._kept) | self._scoring.added
 
         def run(numbers: _Batches) -> _Batches:
-            name = write_parquet(scored(numbers), names, last[1], folder, codec)
+            name = write_parquet(scored(numbers), columns, folder, codec)
             yield pa.RecordBatch.from_pydict({"name": [name]})
 
         if not self._n_tasks:
@@ -158,7 +166,7 @@ def _require_reach(path: str, *, any_scheme: bool) -> None:
         raise NotDirectError(f"pyarrow cannot read {path}: {first_line(error)}") from None
 
 
-def _tasks(files: ParquetFiles, parallelism: int) -> list[list[Piece]]:
+def _tasks(files: ParquetFiles, parallelism: int) -> list[list[FileSlice]]:
     """Deal consecutive row groups into tasks of like size, a whole number of them for each core."""
     total = sum(sum(footer.row_groups) + _ROWS_A_FILE for footer in files.footers)
     count = parallelism * math.ceil(total / _ROWS_A_TASK / parallelism)
@@ -173,6 +181,6 @@ def _tasks(files: ParquetFiles, parallelism: int) -> list[list[Piece]]:
             done += rows
         done += _ROWS_A_FILE // 2
     return [
-        [Piece(path, tuple(groups), files.partitions[path]) for path, groups in task.items()]
+        [FileSlice(path, tuple(groups), files.partitions[path]) for path, groups in task.items()]
         for task in tasks.values()
     ]

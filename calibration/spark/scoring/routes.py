@@ -3,44 +3,36 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyspark import Accumulator, AccumulatorParam
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
+from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
 from calibration.features import StrayTextError
-from calibration.model import Model
-from calibration.spark.columns import named, refuse_words
+from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error
-from calibration.spark.input.source import Source
+from calibration.spark.input.source import InputTable
 from calibration.spark.scoring import direct, udf
-from calibration.worker.batches import added_columns
-from calibration.worker.drift import Watch
+from calibration.spark.scoring.scores import Scores
+from calibration.worker.drift import DriftTotals
 
 _log = logging.getLogger("leafcal")
 
 
-class Routed(NamedTuple):
-    frame: DataFrame
-    route: str
-    job: direct.Job | None = None
-
-
 def score(
-    source: Source,
-    model: Model,
+    source: InputTable,
+    scoring: Scoring,
     kept: Sequence[str],
-    *,
     route: str = "auto",
-    prefix: str = "",
-    leaves: bool = False,
-    watch: Any = None,
-) -> Routed:
-    """Lazily give the kept columns and the model's."""
+    accumulator: Any = None,
+) -> Scores:
+    """Lazily give the kept columns and the models'."""
+    doubles = [name for name, kind in scoring.computed.items() if kind == "double"]
     if route != "udf":
         try:
-            plan = direct.plan(source, model, kept, any_scheme=route == "direct")
+            plan = direct.plan(source, scoring, kept, any_scheme=route == "direct")
         except direct.NotDirectError as reason:
             if route == "direct":
                 raise InputError(
@@ -48,37 +40,40 @@ def score(
                 ) from None
             _log.info("Taking the UDF route, not the direct one: %s", reason)
         else:
-            job = direct.Job(source, plan, model, prefix, leaves, watch)
-            return Routed(job.frame(), "direct", job)
-    inner = "__leafcal_"  # a column that is not kept may well be called `score`
-    scored = udf.score(source.frame, model, inner, leaves, watch)
-    added = (named(inner + name).alias(prefix + name) for name in added_columns(leaves))
-    return Routed(scored.select(*map(named, kept), *added), "udf")
+            tasks = direct.DirectTasks(source, plan, scoring, accumulator)
+            return Scores(
+                tasks.frame(), "direct", doubles, tasks.write if tasks.can_write else None
+            )
+    return Scores(udf.score(source.frame, scoring, kept, accumulator), "udf", doubles)
 
 
 @contextmanager
-def explaining_stray_text(source: Source, model: Model) -> Iterator[None]:
+def explaining_stray_text(source: InputTable, scoring: Scoring) -> Iterator[None]:
     """A worker that meets text among numbers has seen one batch. Count it in the whole table."""
     try:
         yield
     except Exception as error:
         if isinstance(as_input_error(error), StrayTextError):
-            used = zip(model._scorer.used, udf.used_columns(source.frame, model), strict=True)
-            refuse_words(source.frame, [name for feature, name in used if feature.kind == "number"])
+            readers = scoring.readers(source.frame.columns)
+            numbers = [name for name in readers if any(f.kind == "number" for f in readers[name])]
+            refuse_words(source.frame, numbers)
         raise
 
 
-def new_watch(session: SparkSession, model: Model) -> Accumulator[Any]:
-    """An accumulator for the summary. Spark adds each task of a job's last stage to it once."""
-    edges = model._record.baseline.probability_edges
-    return session.sparkContext.accumulator(
-        Watch.empty(len(edges), len(model._scorer.used)), _Sum()
-    )
+def new_accumulator(session: SparkSession, scoring: Scoring) -> Accumulator[Any]:
+    """For each model's `DriftTotals`. Spark adds each task of a job's last stage to it once."""
+    empty = [
+        DriftTotals.empty(
+            len(run.model.record.baseline.probability_edges), len(run.model.scorer.used)
+        )
+        for run in scoring.runs
+    ]
+    return session.sparkContext.accumulator(empty, _Sum())
 
 
 class _Sum(AccumulatorParam[Any]):
-    def zero(self, value: Watch) -> Watch:
-        return Watch.empty(len(value.in_bins) - 1, len(value.nulls))
+    def zero(self, value: list[DriftTotals]) -> list[DriftTotals]:
+        return [DriftTotals.empty(len(totals.in_bins) - 1, len(totals.nulls)) for totals in value]
 
-    def addInPlace(self, value1: Watch, value2: Watch) -> Watch:
-        return value1 + value2
+    def addInPlace(self, value1: list[DriftTotals], value2: list[DriftTotals]) -> list[DriftTotals]:
+        return [one + other for one, other in zip(value1, value2, strict=True)]

@@ -7,7 +7,7 @@ import logging
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import resources
 from importlib.resources.abc import Traversable
@@ -18,16 +18,35 @@ from weakref import WeakSet
 from pyspark.sql import SparkSession
 
 import calibration
+from calibration.engine.scoring import Scoring
 from calibration.errors import first_line
-from calibration.model import Model
+from calibration.model.parts import ModelParts
 from calibration.spark.compat import is_classic
-from calibration.worker.batches import BatchScorer
+from calibration.values.names import folded
+from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
 
 _supplied: WeakSet[Any] = WeakSet()
 _log = logging.getLogger("leafcal")
 
 
-def ship(session: SparkSession, model: Model, *, leaves: bool, watch: Any = None) -> BatchScorer:
+def ship_scoring(
+    session: SparkSession, scoring: Scoring, inputs: Sequence[str], accumulator: Any
+) -> BatchScorer:
+    """`inputs` names the arrays of each batch."""
+    place = {folded(name): number for number, name in enumerate(inputs)}
+    runs = (
+        ShippedRun(
+            ship(session, run.model),
+            tuple(place[folded(feature.name)] for feature in run.model.scorer.used),
+            run.columns,
+            run.model.record.baseline.probability_edges,
+        )
+        for run in scoring.runs
+    )
+    return BatchScorer(tuple(runs), accumulator)
+
+
+def ship(session: SparkSession, model: ModelParts) -> ShippedModel:
     """Spark Connect has no broadcasts, so there the function itself carries the model."""
     classic = is_classic(session)
     if (owner := session.sparkContext if classic else session) not in _supplied:
@@ -36,9 +55,8 @@ def ship(session: SparkSession, model: Model, *, leaves: bool, watch: Any = None
         else:
             _offer_code(session)
         _supplied.add(owner)
-    carrier = session.sparkContext.broadcast(model._scorer) if classic else model._scorer
-    edges = model._record.baseline.probability_edges
-    return BatchScorer(model.model_id, carrier, leaves, watch, edges)
+    packed = session.sparkContext.broadcast(model.scorer) if classic else model.scorer
+    return ShippedModel(model.model_id, packed)
 
 
 def _offer_code(session: SparkSession) -> None:

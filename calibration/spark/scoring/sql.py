@@ -8,17 +8,17 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from calibration.errors import InputError
-from calibration.model import Model
+from calibration.model.parts import ModelParts
 from calibration.spark import compat
 from calibration.spark.scoring.shipping import ship
 
 
-def register(session: SparkSession, name: str, model: Model) -> None:
+def register(session: SparkSession, name: str, model: ModelParts) -> None:
     """The function takes one struct, as SQL cannot check the order of a list of features.
 
     It stays deterministic, because Spark allows no other kind inside an aggregate.
     """
-    shipped = ship(session, model, leaves=False)
+    shipped = ship(session, model)
     zone = session.conf.get("spark.sql.session.timeZone")
 
     def probability(rows: pa.RecordBatch | pd.DataFrame) -> pa.Array:

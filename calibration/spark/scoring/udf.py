@@ -1,6 +1,6 @@
 """The UDF route, for any DataFrame: an iterator pandas UDF, or its Arrow twin if there is one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,54 +9,62 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from calibration.engine.scoring import Scoring
 from calibration.features import Feature, as_arrow
 from calibration.features.feature import MICROSECONDS_A_DAY
-from calibration.model import Model
 from calibration.spark import compat
 from calibration.spark.columns import family, named
-from calibration.spark.scoring.shipping import ship
-from calibration.values import names
-from calibration.worker.batches import BatchScorer, added_columns
+from calibration.spark.scoring.shipping import ship_scoring
+from calibration.worker.batches import BatchScorer
 
 _SCORED = "__leafcal_scored"
 
 
-def used_columns(frame: DataFrame, model: Model) -> list[str]:
-    """Check every feature against the schema, and give the table's names for the used ones."""
-    scorer = model._scorer
-    found = dict(
-        zip(model.features, names.find_all(frame.columns, model.features, "feature"), strict=True)
-    )
-    schema = frame.schema
-    for feature in scorer.used:
-        kind = schema[found[feature.name]].dataType
-        feature.check(family(kind), kind.simpleString())
-    return [found[feature.name] for feature in scorer.used]
+def checked_readers(frame: DataFrame, scoring: Scoring) -> dict[str, list[Feature]]:
+    """The columns that the models use, once each is known to have a type that its features take."""
+    readers, schema = scoring.readers(frame.columns), frame.schema
+    for name, features in readers.items():
+        kind = schema[name].dataType
+        for feature in features:
+            feature.check(family(kind), kind.simpleString())
+    return readers
 
 
 def score(
-    frame: DataFrame, model: Model, prefix: str, leaves: bool, watch: Any = None
+    frame: DataFrame, scoring: Scoring, kept: Sequence[str] | None = None, accumulator: Any = None
 ) -> DataFrame:
-    """Lazily add the model's columns."""
-    schema = frame.schema
+    """Lazily give the kept columns, or else all of them, and the models'."""
+    readers, schema = checked_readers(frame, scoring), frame.schema
     inputs = [
-        _sent(feature, named(name), schema[name].dataType)
-        for feature, name in zip(model._scorer.used, used_columns(frame, model), strict=True)
+        _sent(features, named(name), schema[name].dataType) for name, features in readers.items()
     ]
-    batch_scorer = ship(frame.sparkSession, model, leaves=leaves, watch=watch)
+    score_batch = ship_scoring(frame.sparkSession, scoring, list(readers), accumulator)
     # Else a filter on a result would be pushed below, and would run the model a second time.
-    udf = _udf(frame.sparkSession, batch_scorer).asNondeterministic()
+    udf = _udf(
+        frame.sparkSession, score_batch, list(scoring.computed.values())
+    ).asNondeterministic()
     # A forest with no split reads nothing, but its function must still learn of each row.
     scored = frame.withColumn(_SCORED, udf(*inputs or [F.lit(True)]))
-    added = (F.col(_SCORED)[name].alias(prefix + name) for name in added_columns(leaves))
-    return scored.select("*", *added).drop(_SCORED)
+    computed = {name: F.col(_SCORED)[f"c{n}"] for n, name in enumerate(scoring.computed)}
+    carried = [F.col("*")] if kept is None else [named(name) for name in kept]
+    return scored.select(*carried, *added_columns(scoring, computed)).drop(_SCORED)
 
 
-def _sent(feature: Feature, column: Column, kind: T.DataType) -> Column:
-    """A column in its own narrow type, but for types that a trip through pandas would alter."""
+def added_columns(scoring: Scoring, computed: Mapping[str, Column]) -> list[Column]:
+    return [
+        (computed[name] if constant is None else F.lit(constant)).alias(name)
+        for name, constant in scoring.added.items()
+    ]
+
+
+def _sent(readers: Sequence[Feature], column: Column, kind: T.DataType) -> Column:
+    """A column in its own narrow type, but for types that a trip through pandas would alter.
+
+    What a category needs keeps every digit, so a number or a time can be read from it too.
+    """
     if isinstance(kind, T.NullType):
         return column.cast("float")
-    if feature.kind == "category":
+    if any(feature.kind == "category" for feature in readers):
         if isinstance(kind, T.TimestampType):  # pandas would be handed the session's clock
             return F.date_format(column, "yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX")
         return column.cast("string") if isinstance(kind, T.LongType | T.DecimalType) else column
@@ -69,18 +77,21 @@ def _sent(feature: Feature, column: Column, kind: T.DataType) -> Column:
     return column.cast("string") if isinstance(kind, T.TimestampNTZType) else column
 
 
-def _udf(session: SparkSession, score_batch: BatchScorer) -> Any:
+def _udf(session: SparkSession, score_batch: BatchScorer, types: Sequence[str]) -> Any:
+    # Plain names go through Python: a prefix may hold any character.
+    plain_names = [f"c{n}" for n in range(len(types))]
+
     def with_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         for batch in batches:
             arrays = [as_arrow(own) for own in (batch if isinstance(batch, tuple) else [batch])]
             scored = score_batch(arrays, len(arrays[0]))
-            yield pa.StructArray.from_arrays(list(scored.values()), list(scored))
+            yield pa.StructArray.from_arrays(scored, plain_names)
 
     def with_pandas(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
         for scored in with_arrow(batches):
             yield pa.RecordBatch.from_struct_array(scored).to_pandas()
 
-    fields = ", ".join(f"{name} {kind}" for name, kind in added_columns(score_batch.leaves).items())
+    fields = ", ".join(f"{name} {kind}" for name, kind in zip(plain_names, types, strict=True))
     with compat.quietly():
         if compat.has_arrow_udf(session):
             return F.arrow_udf(with_arrow, fields)  # type: ignore[attr-defined]

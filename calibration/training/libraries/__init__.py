@@ -1,49 +1,65 @@
 """What leafcal knows of each forest library: its settings, how to fit it, and how to read it."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
 from calibration.errors import InputError, option, shown, suggestion
-from calibration.training.libraries.base import Library
+
+if TYPE_CHECKING:  # the command line lists the kinds, and should not wait for pandas
+    from calibration.training.libraries.base import Library
+
+
+class _Kind(NamedTuple):
+    """`package` names both the library and the module here that knows it."""
+
+    package: str
+    file_start: bytes | None = None  # of a model file that the library saves
+
 
 KINDS = {
-    "lightgbm": "lightgbm",
-    "extra_trees": "sklearn",
-    "random_forest": "sklearn",
-    "adaboost": "sklearn",
-    "xgboost": "xgboost",
+    "lightgbm": _Kind("lightgbm", b"t"),
+    "extra_trees": _Kind("sklearn"),
+    "random_forest": _Kind("sklearn"),
+    "adaboost": _Kind("sklearn"),
+    "xgboost": _Kind("xgboost", b"{"),
 }
 
 
-def of_kind(kind: str) -> Library:
+def of_kind(kind: str) -> "Library":
     if kind not in KINDS:
         raise InputError(f"Unknown forest {shown(kind)}.\n{suggestion(kind, KINDS)}")
-    return _load(KINDS[kind])
+    return _load(KINDS[kind].package)
 
 
-def of_estimator(estimator: object) -> Library:
+def of_estimator(estimator: object) -> "Library":
+    packages = {kind.package for kind in KINDS.values()}
     for parent in type(estimator).__mro__:
-        if (package := parent.__module__.partition(".")[0]) in KINDS.values():
+        if (package := parent.__module__.partition(".")[0]) in packages:
             return _load(package)
     raise unsupported(estimator)
+
+
+def kind_of_file(data: bytes) -> str | None:
+    starts = {name: kind.file_start for name, kind in KINDS.items() if kind.file_start}
+    return next((name for name, start in starts.items() if data.startswith(start)), None)
 
 
 def unsupported(estimator: object) -> InputError:
     return InputError(
         f"leafcal cannot convert a {type(estimator).__name__}.\n"
-        "It takes LightGBM and XGBoost classifiers, and scikit-learn's ExtraTrees, RandomForest "
-        "and AdaBoost.\nFor any other model, calibrate a column of its scores, "
-        f"with {option('score-column')}."
+        f"It takes binary classifiers of these kinds: {', '.join(KINDS)}.\n"
+        f"For any other model, calibrate a column of its scores, with {option('score-column')}."
     )
 
 
-def _load(package: str) -> Library:
+def _load(package: str) -> "Library":
     try:
         library: Library = import_module(f"{__name__}.{package}")
     except ModuleNotFoundError as error:
-        if error.name != "xgboost":
+        if error.name != package:
             raise
         raise InputError(
-            "XGBoost is not installed.\n"
-            "Run `pip install xgboost`, or install leafcal with its xgboost extra."
+            f"{package} is not installed.\n"
+            f"Run `pip install {package}`, or install leafcal with its {package} extra."
         ) from None
     return library

@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ForestTrials:
     """Unfitted estimators to choose among. With `patience`, each stops early on held-out rows.
 
     `folds_at_once` is for estimators that use one thread.
@@ -71,10 +71,10 @@ class Converted:
 
 
 class Library(Protocol):
-    def recipe(self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Recipe:
+    def recipe(self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
         """leafcal's defaults for a sample of this size, under the user's settings."""
 
-    def own_recipe(self, estimator: Any, seed: int) -> Recipe:
+    def own_recipe(self, estimator: Any, seed: int) -> ForestTrials:
         """A user's estimator, as it is."""
 
     def fit(

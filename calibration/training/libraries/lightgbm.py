@@ -18,7 +18,7 @@ from calibration.training.libraries.base import (
     MOST_ROUNDS,
     PATIENCE,
     Converted,
-    Recipe,
+    ForestTrials,
     Rows,
     canonical,
     left_out_notes,
@@ -64,7 +64,7 @@ _LARGE_SHAPES: list[dict[str, Any]] = [
 _SHAPELESS = {"verbosity", "n_jobs", "random_state"}
 
 
-def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Recipe:
+def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
     given = canonical(params, _names(), kind)
     patience = given.pop("early_stopping_round", None)
     if patience is None and "n_estimators" not in given and given.get("boosting_type") != "dart":
@@ -88,7 +88,7 @@ def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Reci
     if not given.keys() <= _SHAPELESS:
         shapes = [{}]
     estimators = [lightgbm.LGBMClassifier(**base | shape | given) for shape in shapes]
-    return Recipe(kind, estimators, patience or None, folds_at_once)
+    return ForestTrials(kind, estimators, patience or None, folds_at_once)
 
 
 def _names() -> dict[str, str]:
@@ -101,7 +101,7 @@ def _names() -> dict[str, str]:
     return known
 
 
-def own_recipe(estimator: Any, seed: int) -> Recipe:
+def own_recipe(estimator: Any, seed: int) -> ForestTrials:
     if not isinstance(estimator, lightgbm.LGBMClassifier):
         raise unsupported(estimator)
     params = estimator.get_params()
@@ -109,7 +109,9 @@ def own_recipe(estimator: Any, seed: int) -> Recipe:
         estimator.set_params(verbosity=-1)  # LightGBM would write to stdout, where results go
     stopping = [name for name in params if _names().get(name) == "early_stopping_round"]
     estimator.set_params(**dict.fromkeys(stopping))
-    return Recipe("lightgbm", [estimator], (params[stopping[0]] or None) if stopping else None)
+    return ForestTrials(
+        "lightgbm", [estimator], (params[stopping[0]] or None) if stopping else None
+    )
 
 
 def fit(

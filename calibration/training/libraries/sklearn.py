@@ -12,7 +12,7 @@ from calibration.features import Feature
 from calibration.forest.plan import EXITS
 from calibration.training import monotone
 from calibration.training.libraries import sklearn_trees, unsupported
-from calibration.training.libraries.base import Categories, Converted, Recipe, Rows, canonical
+from calibration.training.libraries.base import Categories, Converted, ForestTrials, Rows, canonical
 
 _CLASSES = {
     "extra_trees": ExtraTreesClassifier,
@@ -21,7 +21,7 @@ _CLASSES = {
 }
 
 
-def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Recipe:
+def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
     if kind == "adaboost":
         estimator = AdaBoostClassifier(DecisionTreeClassifier(max_depth=3), learning_rate=0.5)
         params = {name: value for name, value in params.items() if name != "verbose"}
@@ -34,14 +34,14 @@ def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Reci
         )
     estimator.set_params(n_estimators=100, random_state=seed)
     known = {name: name for name in estimator.get_params()}
-    return Recipe(kind, [estimator.set_params(**canonical(params, known, kind))])
+    return ForestTrials(kind, [estimator.set_params(**canonical(params, known, kind))])
 
 
-def own_recipe(estimator: Any, seed: int) -> Recipe:
+def own_recipe(estimator: Any, seed: int) -> ForestTrials:
     kind = _kind(estimator)
     if estimator.random_state is None:
         estimator.set_params(random_state=seed)
-    return Recipe(kind, [estimator])
+    return ForestTrials(kind, [estimator])
 
 
 def _kind(estimator: Any) -> str:

@@ -25,7 +25,7 @@ from calibration.training.libraries.base import (
     PATIENCE,
     Categories,
     Converted,
-    Recipe,
+    ForestTrials,
     Rows,
     canonical,
     left_out_notes,
@@ -57,7 +57,7 @@ _PASSED_ON = (
 )
 
 
-def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Recipe:
+def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
     own = [*xgboost.XGBClassifier().get_params(), *_PASSED_ON]
     given = canonical(params, {name: name for name in own} | _ALIASES, kind)
     patience = given.pop("early_stopping_rounds", None if "n_estimators" in given else PATIENCE)
@@ -66,13 +66,13 @@ def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Reci
         base["eval_metric"] = "auc"  # class weights worsen log loss from the first round on
     if "verbosity" in given:
         given["verbosity"] = max(0, int(given["verbosity"]))
-    return Recipe(kind, [xgboost.XGBClassifier(**base | given)], patience or None)
+    return ForestTrials(kind, [xgboost.XGBClassifier(**base | given)], patience or None)
 
 
-def own_recipe(estimator: Any, seed: int) -> Recipe:
+def own_recipe(estimator: Any, seed: int) -> ForestTrials:
     if not isinstance(estimator, xgboost.XGBClassifier):
         raise unsupported(estimator)
-    return Recipe("xgboost", [estimator], estimator.early_stopping_rounds)
+    return ForestTrials("xgboost", [estimator], estimator.early_stopping_rounds)
 
 
 def fit(

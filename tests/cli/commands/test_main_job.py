@@ -26,7 +26,7 @@ def test_train_score_and_evaluate(leafcal, last_year, this_year, files, tmp_path
     assert leafcal("inspect", "--json", model="m").json == trained.json
     model = calibration.load("m")
     expected = model.predict(this_year)
-    baseline = model._record.baseline
+    baseline = model._parts.record.baseline
     edges = [0, *baseline.probability_edges, 1]
     then = np.histogram(model.predict(last_year)["probability"], edges)[0] / len(last_year)
     now = np.histogram(expected["probability"], edges)[0] / len(this_year)

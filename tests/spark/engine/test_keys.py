@@ -1,6 +1,7 @@
-"""Both engines spell a key alike."""
+"""Both engines spell a key alike, and read a number from text alike."""
 
 import datetime
+import math
 from decimal import Decimal
 
 import pandas as pd
@@ -9,7 +10,9 @@ import pytest
 
 import calibration
 from calibration import local
+from calibration.local.frames import numbers
 from calibration.spark import engine as on_spark
+from calibration.spark.columns import number
 
 NOON = datetime.datetime(2024, 1, 31, 12, 0, 0, 500_000)
 SPELLINGS = [
@@ -51,3 +54,20 @@ def test_two_spellings_of_an_accent_join(engine, spark):
     labels = pd.DataFrame({"key": ["\u00e9", "u\u0308", "a", None], "y": [1, 0, 0, 1]})
     report = calibration.evaluate(table(rows), "y", label_input=table(labels), on="key")
     assert (report.metrics["rows"], report.metrics["excluded"]) == (3, {"unlabelled": 1})
+
+
+def test_text_is_the_same_number_on_both_engines(spark):
+    expected = {
+        " 1.5\t": 1.5,
+        "\u2003+2E1": 20,
+        "TRUE": 1,
+        "-inf": -math.inf,
+        ".5": 0.5,
+        "N/A": None,
+    }
+    on_pandas = numbers(pd.DataFrame({"x": list(expected)}), "x")
+    frame = spark.createDataFrame([(text,) for text in expected], "x string")
+    assert [value for (value,) in frame.select(number(frame, "x")).collect()] == [
+        *expected.values()
+    ]
+    assert [None if math.isnan(value) else value for value in on_pandas] == [*expected.values()]

@@ -6,7 +6,7 @@ import pytest
 
 from calibration import InputError
 from calibration.spark.input.read import read
-from calibration.spark.location import Expected, Location
+from calibration.spark.location import ExpectedColumns, Location
 
 CLEAN = "id,age,fee,plan,y\n007,31,1.5,a,yes\n008,,20.25,b c,no\n009,45,3,NA,no\n"
 ROWS = [
@@ -28,7 +28,7 @@ def table(spark, tmp_path):
         path = tmp_path if isinstance(content, dict) else tmp_path / name
         names = () if "header" in settings.get("options", {}) else ("id", "y")
         return read(
-            spark, Location(str(path), **settings), Expected(names, ("id",), True), where
+            spark, Location(str(path), **settings), ExpectedColumns(names, ("id",), True), where
         ).frame
 
     return run
@@ -95,7 +95,7 @@ def test_a_wide_table_with_empty_rows(table):
 def test_a_glob_passes_over_hidden_files(spark, tmp_path):
     (tmp_path / "_SUCCESS").touch()
     (tmp_path / "part-0.csv").write_text(CLEAN)
-    assert read(spark, Location(f"{tmp_path}/*"), Expected(), None).frame.count() == 3
+    assert read(spark, Location(f"{tmp_path}/*"), ExpectedColumns(), None).frame.count() == 3
 
 
 def test_digits_come_out_as_they_went_in(table):

@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 import calibration
 from calibration import InputError
 from calibration.spark.input.read import read
-from calibration.spark.location import Expected, Location
+from calibration.spark.location import ExpectedColumns, Location
 from calibration.spark.session import overriding
 
 X = np.arange(200) % 50
@@ -61,7 +61,9 @@ def score(leafcal, model, tmp_path):
 def source(spark, tmp_path):
     def run(files, path="", where=None, **settings):
         write(tmp_path, files)
-        return read(spark, Location(str(tmp_path / path), **settings), Expected(("x",)), where)
+        return read(
+            spark, Location(str(tmp_path / path), **settings), ExpectedColumns(("x",)), where
+        )
 
     return run
 
@@ -204,7 +206,7 @@ def test_a_damaged_file_of_a_catalog_table_stops_the_run(
 def test_a_tables_history_is_not_listed(spark, tmp_path):
     rows = spark.range(8).selectExpr("id AS x", "id AS day")
     rows.write.partitionBy("day").option("path", str(tmp_path)).saveAsTable("history")
-    places = read(spark, Location("table:history"), Expected(), "day = 3").places
+    places = read(spark, Location("table:history"), ExpectedColumns(), "day = 3").places
     assert [place for place in places if "day=" in place and "day=3" not in place] == []
     assert f"file:{tmp_path}" in places
 

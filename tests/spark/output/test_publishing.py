@@ -6,7 +6,7 @@ import stat
 import pandas as pd
 import pytest
 
-from calibration.spark.catalog import Table
+from calibration.spark.output.registration import ExternalTable
 from calibration.spark.output.swap import Swap
 from calibration.spark.output.write import Writer
 
@@ -214,13 +214,13 @@ def test_a_table_takes_odd_nested_names_and_outlives_a_failure(
     this_year.assign(address=[{"post code": 1}] * 2000).to_parquet(tmp_path / "in")
     given = {"input": tmp_path / "in", "output": "table:nested"}
     score(**given, keep="address")
-    create = Table._create
+    create = ExternalTable._create
 
     def refuse_new_columns(table, schema, **options):
         assert "plan" not in schema.names, "the catalog refuses"
         create(table, schema, **options)
 
-    monkeypatch.setattr(Table, "_create", refuse_new_columns)
+    monkeypatch.setattr(ExternalTable, "_create", refuse_new_columns)
     score(**given, keep="plan", status=1)
     assert spark.table("nested").where("address.`post code` = 1").count() == 2000
 

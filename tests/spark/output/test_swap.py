@@ -28,7 +28,7 @@ class Interrupted:
 
 
 def publish(files, folder, text):
-    swap = Swap(files, f"{folder}/out", f"{folder}/.workshop")
+    swap = Swap(files, f"{folder}/out", f"{folder}/.staging")
     swap.recover()
     swap.begin()
     for part in "ab":
@@ -61,7 +61,7 @@ def test_a_stop_at_any_moment_loses_nothing(moment, files, tmp_path, monkeypatch
         with pytest.raises(Killed):
             publish(Interrupted(files, stop), tmp_path, "new")
 
-    swap = Swap(files, f"{tmp_path}/out", f"{tmp_path}/.workshop")
+    swap = Swap(files, f"{tmp_path}/out", f"{tmp_path}/.staging")
     swap.recover()
     assert content(tmp_path) in ({"a": "old", "b": "old"}, {"a": "new", "b": "new"})
     swap.end()

@@ -11,8 +11,11 @@ import pytest
 
 import calibration
 from calibration import InputError
+from calibration.engine.scoring import Scoring
+from calibration.model import parts_of
+from calibration.options.shared import ColumnOptions
 from calibration.spark.input.read import read
-from calibration.spark.location import Expected, Location
+from calibration.spark.location import ExpectedColumns, Location
 from calibration.spark.scoring import routes
 
 X = np.random.default_rng(0).integers(0, 10**6, 400) / 1000
@@ -48,18 +51,19 @@ def compare(spark, model, tmp_path):
     """Check that `auto` takes the given route, and agrees with pandas and with the UDF route."""
 
     def run(route, where=None, path=tmp_path):
-        source = read(spark, Location(str(path)), Expected(), where)
+        source = read(spark, Location(str(path)), ExpectedColumns(), where)
         kept = source.frame.columns
-        auto = routes.score(source, model, kept, leaves=True)
+        scoring = Scoring.of({"": parts_of(model)}, ColumnOptions(leaves=True))
+        auto = routes.score(source, scoring, kept)
         assert auto.route == route
         if route == "udf":
             with pytest.raises(InputError, match="direct route cannot be taken"):
-                routes.score(source, model, kept, route="direct")
+                routes.score(source, scoring, kept, route="direct")
         scored = auto.frame.collect()
         features = pd.DataFrame({name: [row[name] for row in scored] for name in model.features})
         assert [row["score"] for row in scored] == model.predict(features)["score"].tolist()
         if route == "direct":
-            reference = routes.score(source, model, kept, leaves=True, route="udf").frame
+            reference = routes.score(source, scoring, kept, route="udf").frame
             assert auto.frame.dtypes == reference.dtypes
             assert sorted(map(str, scored)) == sorted(map(str, reference.collect()))
         return scored

@@ -17,13 +17,13 @@ from calibration.spark.columns import named
 from calibration.spark.input.csv import column_types, header, parsing
 from calibration.spark.input.csv.column_types import Form
 from calibration.spark.input.csv.header import Layout
-from calibration.spark.input.csv.parsing import Part
+from calibration.spark.input.csv.parsing import FileGroup
 from calibration.spark.input.listing import Listing
-from calibration.spark.location import Expected, Location
+from calibration.spark.location import ExpectedColumns, Location
 from calibration.values import names
 
 
-def read(listing: Listing, expected: Expected) -> DataFrame:
+def read(listing: Listing, expected: ExpectedColumns) -> DataFrame:
     """A partition that is not asked for is not checked, so an old bad file stops no later night."""
     location, in_path = listing.location, [column.name for column in listing.columns]
     if (location.option("mode") or "FAILFAST").upper() != "FAILFAST":
@@ -41,7 +41,7 @@ def read(listing: Listing, expected: Expected) -> DataFrame:
     return reduce(lambda rows, more: rows.union(more), typed)
 
 
-def _layouts(listing: Listing, expected: Expected) -> dict[Layout, list[str]]:
+def _layouts(listing: Listing, expected: ExpectedColumns) -> dict[Layout, list[str]]:
     groups: dict[Layout, list[str]] = {}
     location = listing.location
     by_header: dict[bytes, Layout] = {}
@@ -57,7 +57,7 @@ def _layouts(listing: Listing, expected: Expected) -> dict[Layout, list[str]]:
     return groups
 
 
-def _without_extras(part: Part, in_path: list[str], expected: Expected) -> Part:
+def _without_extras(part: FileGroup, in_path: list[str], expected: ExpectedColumns) -> FileGroup:
     """Leave out an unnamed index, a blank last column, and what the path overrules."""
 
     def is_extra(place: int, name: str, forms: Form) -> bool:
@@ -72,7 +72,7 @@ def _without_extras(part: Part, in_path: list[str], expected: Expected) -> Part:
     return replace(part, forms=kept)
 
 
-def _merged_forms(parts: list[Part]) -> dict[str, Form]:
+def _merged_forms(parts: list[FileGroup]) -> dict[str, Form]:
     """The columns under the first file's names. Other files may order and case them otherwise."""
     folded = [{names.folded(name): own for name, own in part.forms.items()} for part in parts]
     for part, own in zip(parts, folded, strict=True):
@@ -87,7 +87,7 @@ def _merged_forms(parts: list[Part]) -> dict[str, Form]:
 
 
 def _typed(
-    part: Part, merged: dict[str, Form], location: Location, expected: Expected
+    part: FileGroup, merged: dict[str, Form], location: Location, expected: ExpectedColumns
 ) -> Iterator[Column]:
     """All files decide a column's type, and each file its own decimal mark."""
     verbatim = set(map(names.folded, expected.verbatim))

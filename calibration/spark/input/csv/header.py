@@ -12,7 +12,7 @@ from itertools import accumulate
 import clevercsv
 
 from calibration.errors import InputError, listed
-from calibration.spark.location import Expected, Location
+from calibration.spark.location import ExpectedColumns, Location
 from calibration.values import names
 
 HEAD_BYTES = 2**18
@@ -32,7 +32,7 @@ class Layout:
     has_line_breaks: bool
 
 
-def layout(path: str, head: bytes, location: Location, expected: Expected) -> Layout | None:
+def layout(path: str, head: bytes, location: Location, expected: ExpectedColumns) -> Layout | None:
     """None for a file with no rows at all."""
     text = _decoded(path, head, location)
     if len(head) == HEAD_BYTES:
@@ -118,7 +118,7 @@ def _rows(lines: list[str], separator: str, location: Location, most: int) -> li
     ]
 
 
-def _header(rows: list[Row], filled: list[int], width: int, expected: Expected) -> int:
+def _header(rows: list[Row], filled: list[int], width: int, expected: ExpectedColumns) -> int:
     """The first row that names the most of the columns asked for.
 
     This tells a second header above the real one, which is skipped, from a row of descriptions

@@ -27,7 +27,7 @@ _log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
-class Part:
+class FileGroup:
     """The data rows of some files, and for each column its text and the forms of its values."""
 
     rows: DataFrame
@@ -38,14 +38,14 @@ class Part:
 
 
 @dataclass
-class _Tally:
+class _RowKind:
     """The rows of one kind."""
 
     rows: int = 0
     forms: dict[int, Form] = field(default_factory=dict)
 
 
-def read(listing: Listing, layout: Layout, files: list[str]) -> Part:
+def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
     """Read line by line, which Spark can split, unless a quoted field holds a line break."""
     location = listing.location
     fields = [f"__leafcal_{place}" for place in range(len(layout.columns))]
@@ -77,7 +77,7 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> Part:
             f"{shown(layout.columns[0])}, stands the word Total or Sum.\nRemove that row."
         )
     text = dict(zip(layout.columns, map(F.col, fields), strict=True))
-    return Part(
+    return FileGroup(
         _only(rows, _is_data(layout, fields, has_empty_rows=tallies["empty"].rows > 0)),
         text,
         forms,
@@ -135,13 +135,13 @@ def _is_row(row: Row, fields: list[str]) -> Column:
 
 def _survey(
     rows: DataFrame, kind: Column, fields: list[str], location: Location
-) -> dict[str, _Tally]:
+) -> dict[str, _RowKind]:
     # A row becomes one cell for each column, which keeps the plan small however wide the table.
     cells = rows.select(kind.alias("kind"), F.array(*fields).alias("values")).select(
         "kind", F.posexplode("values").alias("place", "value")
     )
     forms = F.bit_or(column_types.form(F.col("value"), location))
-    tallies: dict[str, _Tally] = defaultdict(_Tally)
+    tallies: dict[str, _RowKind] = defaultdict(_RowKind)
     for own, place, count, found in (
         cells.groupBy("kind", "place").agg(F.count("*"), forms).collect()
     ):
@@ -161,7 +161,7 @@ def _refuse_malformed(count: int, rows: DataFrame, fields: list[str]) -> InputEr
     )
 
 
-def _account(tallies: dict[str, _Tally], layout: Layout, files: list[str]) -> None:
+def _account(tallies: dict[str, _RowKind], layout: Layout, files: list[str]) -> None:
     """Count every row that is left out, and make sure that no data was taken for a title."""
     headers, titles = tallies["header"].rows, tallies["title"].rows
     titles_each = len(layout.above) - layout.has_header

@@ -1,0 +1,84 @@
+"""Which models run over a table, and which columns each adds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from calibration.features import Feature
+from calibration.model.parts import ModelParts
+from calibration.options.shared import ColumnOptions
+from calibration.values import names
+from calibration.worker.columns import KINDS
+from calibration.worker.columns.base import AddedColumns
+
+
+@dataclass(frozen=True)
+class ModelRun:
+    model: ModelParts
+    prefix: str
+    columns: tuple[AddedColumns, ...]
+
+    @property
+    def computed(self) -> dict[str, str]:
+        """The names and Spark types of the columns that are worked out for each row."""
+        return {
+            self.prefix + name: kind
+            for added in self.columns
+            for name, kind in added.types().items()
+        }
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """With `names_model`, each model's columns end with its `model_id`, as published scores do."""
+
+    runs: tuple[ModelRun, ...]
+    names_model: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        by_prefix: Mapping[str, ModelParts],
+        options: ColumnOptions,
+        *,
+        names_model: bool = False,
+    ) -> Self:
+        runs = []
+        for prefix, model in by_prefix.items():
+            asked_for = (kind.of(options, model) for kind in KINDS)
+            runs.append(ModelRun(model, prefix, tuple(filter(None, asked_for))))
+        return cls(tuple(runs), names_model)
+
+    @property
+    def computed(self) -> dict[str, str]:
+        return {name: kind for run in self.runs for name, kind in run.computed.items()}
+
+    @property
+    def added(self) -> dict[str, str | None]:
+        """Every added column in order, with its text if that is the same in all rows."""
+        found: dict[str, str | None] = {}
+        for run in self.runs:
+            found |= dict.fromkeys(run.computed)
+            if self.names_model:
+                found[f"{run.prefix}model_id"] = run.model.model_id
+        return found
+
+    @property
+    def features(self) -> list[Feature]:
+        return [feature for run in self.runs for feature in run.model.scorer.features]
+
+    @property
+    def used(self) -> list[Feature]:
+        return [feature for run in self.runs for feature in run.model.scorer.used]
+
+    def readers(self, columns: Sequence[str]) -> dict[str, list[Feature]]:
+        """The table's columns that some model uses, each with the features that read it.
+
+        The table must hold the features that go unused too.
+        """
+        names.find_all(columns, dict.fromkeys(feature.name for feature in self.features), "feature")
+        found: dict[str, list[Feature]] = {}
+        spellings = names.find_all(columns, (feature.name for feature in self.used), "feature")
+        for name, feature in zip(spellings, self.used, strict=True):
+            found.setdefault(name, []).append(feature)
+        return found

@@ -1,0 +1,85 @@
+"""A model as `inspect` shows it: as JSON, and as a page."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from calibration.display import Page, exclusions, figures
+from calibration.errors import counted
+from calibration.forest.arrays import Forest
+from calibration.model.parts import ModelParts
+
+
+def describe(model: ModelParts) -> dict[str, Any]:
+    scorer, record = model.scorer, model.record
+    forest = scorer.source if isinstance(scorer.source, Forest) else None
+    used = {feature.name for feature in scorer.used}
+    return {
+        "model_id": model.model_id,
+        "format": model.format,
+        "parent": record.parent,
+        "label": record.label,
+        "positive": record.positive,
+        "id": list(record.ids),
+        "weight": record.weight,
+        "seed": record.seed,
+        "sample": asdict(record.sampling),
+        "features": [
+            {
+                "name": feature.name,
+                "kind": feature.kind,
+                "categories": list(feature.categories),
+                "used": feature.name in used,
+                "null_share": record.baseline.null_share[feature.name],
+            }
+            for feature in scorer.features
+        ],
+        "forest": {
+            "kind": record.forest,
+            "trees": forest.n_trees if forest else 0,
+            "leaves": forest.n_leaves if forest else 0,
+            "params": dict(record.forest_params),
+        },
+        "calibrator": {
+            "kind": scorer.calibrator.kind,
+            "starts_from": scorer.ranking.kind if scorer.ranking else "score",
+            "requested": record.choice.requested,
+            "params": dict(record.choice.params),
+            "candidates": dict(record.choice.candidates),
+        },
+        "out_of_fold": {name: dict(own) for name, own in record.choice.metrics.items()},
+        "notes": list(record.choice.notes),
+    }
+
+
+def model_page(described: ModelParts) -> Page:
+    model = describe(described)
+    forest, calibrator, sample = model["forest"], model["calibrator"], model["sample"]
+    size = f", {counted(forest['trees'], 'tree')}, {forest['leaves']:,} leaves"
+    start = calibrator["starts_from"]
+    on_top = "" if start == "score" else f" on top of the parent's {start}"
+    lines = [
+        f"Forest: {forest['kind']}{size if forest['trees'] else ''}.",
+        f"Calibrator: {calibrator['kind']}{on_top} (asked for {calibrator['requested']}).",
+        f"Label: {model['label']} = {model['positive']}. Id: {', '.join(model['id']) or 'none'}.",
+        f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}, "
+        f"{sample['positives']:,} positive. {exclusions(sample['excluded'])}",
+    ]
+    if model["parent"]:
+        lines.append(f"Parent: {model['parent']}.")
+    for kind, title in (("number", "Numbers"), ("category", "Categories"), ("time", "Times")):
+        if own := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
+            more = f" and {len(own) - 40} more" if len(own) > 40 else ""
+            lines.append(f"{title} ({len(own)}): {', '.join(own[:40])}{more}.")
+    parts: list[str | pd.DataFrame] = ["\n".join(lines)]
+    if calibrator["candidates"]:
+        chosen = calibrator["kind"] + " on the parent" * bool(on_top)
+        losses = {
+            f"{name} (chosen)" if name == chosen else name: loss
+            for name, loss in calibrator["candidates"].items()
+        }
+        parts.append(figures({"out-of-fold log loss": losses}))
+    if model["out_of_fold"]:
+        parts.append(figures(model["out_of_fold"]).rename_axis(columns="out of fold"))
+    return Page(f"leafcal model {model['model_id']}", [*parts, *model["notes"]])

@@ -1,0 +1,139 @@
+"""The options of the commands: where things are, and the shared groups."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from calibration.options.declaring import FITTING, LABELLED, READING, Flag, Names, declare
+from calibration.options.shared import (
+    ColumnOptions,
+    FittingOptions,
+    ForestOptions,
+    LabelOptions,
+    ReportOptions,
+)
+
+_MODEL_HELP = {
+    **dict.fromkeys(FITTING, "Where to save the model: a path or URI."),
+    **dict.fromkeys(("score", "evaluate"), "A saved model: a path or URI."),
+}
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    path: str | None = declare(None, dated=True)
+    format: str | None = declare(None)
+    options: dict[str, str] = declare({})
+
+
+@dataclass(frozen=True)
+class InputOptions(OutputOptions):
+    skip_rows: Annotated[int, Field(ge=0, le=1000)] | None = declare(None)
+    decimal: Literal[".", ","] | None = declare(None)
+    missing: Names = declare(())
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every key of every command, so that commands can share a file. Help keeps this order."""
+
+    input: InputOptions = declare(
+        InputOptions(),
+        Flag(
+            READING,
+            "TABLE",
+            "A file, folder, glob or URI of Parquet, ORC, CSV, TSV or JSON lines; or "
+            "table:db.name.",
+        ),
+    )
+    model: str | None = declare(None, Flag(READING, "PATH", _MODEL_HELP), dated=True)
+    output: OutputOptions = declare(
+        OutputOptions(),
+        Flag(
+            ("score",),
+            "TABLE",
+            "A folder or URI, in the format of its ending (else Parquet); or table:db.name.",
+        ),
+    )
+    report: str | None = declare(
+        None,
+        Flag(
+            ("evaluate",),
+            "DIR",
+            "A folder or URI for report.html, reliability.png, bins.csv and metrics.json.",
+        ),
+        dated=True,
+    )
+    parent: str | None = declare(
+        None,
+        Flag(("calibrate",), "MODEL", "Keep the forest of this leafcal model."),
+        key="from",
+        dated=True,
+    )
+    forest_file: str | None = declare(
+        None,
+        Flag(("calibrate",), "FILE", "Keep the forest of this LightGBM or XGBoost model file."),
+        dated=True,
+    )
+    score_column: str | None = declare(
+        None, Flag(("calibrate",), "COL", "Calibrate another system's scores, held in this column.")
+    )
+    labels: LabelOptions = declare(LabelOptions())
+    label_input: InputOptions = declare(
+        InputOptions(), Flag(LABELLED, "TABLE", "Join the labels from this table.", "Labels")
+    )
+    forest: ForestOptions = declare(ForestOptions())
+    fitting: FittingOptions = declare(FittingOptions())
+    overwrite: bool = declare(False, Flag(FITTING, None, "Replace an existing model."))
+    keep: Names = declare(
+        (),
+        Flag(
+            ("score",),
+            "COL",
+            "An input column to write beside the ids. With no id and none of these, all are.",
+        ),
+    )
+    columns: ColumnOptions = declare(ColumnOptions())
+    if_exists: Literal["replace", "fail"] = declare(
+        "replace", Flag(("score",), "replace|fail", "What to do about earlier scores.")
+    )
+    allow_empty: bool = declare(
+        False, Flag(("score",), None, "Publish even if the input has no rows.")
+    )
+    gate: Names = declare(
+        (),
+        Flag(
+            ("score",),
+            "RULE",
+            "Publish only if this holds, such as 'psi<0.2'. Metrics: rows, mean_probability, psi, "
+            "max_null_shift, max_unseen_share.",
+        ),
+    )
+    reporting: ReportOptions = declare(ReportOptions())
+    route: Literal["auto", "udf", "direct"] = declare(
+        "auto",
+        Flag(
+            ("score", "evaluate"),
+            "auto|udf|direct",
+            "direct lets workers read Parquet themselves, and auto takes it where it is safe.",
+        ),
+    )
+    where: str | None = declare(
+        None,
+        Flag(READING, "SQL", "Read only the rows that meet this condition.", "Settings"),
+        dated=True,
+    )
+    run_date: str | None = declare(
+        None,
+        Flag(
+            READING,
+            "DATE",
+            "Fills {{run_date}} in paths and --where. score writes only that partition.",
+            "Settings",
+        ),
+    )
+    verbose: bool = declare(
+        False, Flag(READING, None, "Show Spark's log, and tracebacks.", "Settings")
+    )
+    spark: dict[str, str] = declare({})

@@ -1,0 +1,97 @@
+"""The options that the public functions and the commands share. api.py describes them in full."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from calibration.options.declaring import FITTING, LABELLED, READING, Flag, Names, Params, declare
+
+MAX_ROWS = 1_000_000
+Binning = Literal["uniform", "quantile", "logit"]
+Unlabelled = Literal["exclude", "negative"]
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    id: Names = declare(
+        (),
+        Flag(READING, "COL", "A column that identifies a row or customer. A model remembers it."),
+    )
+    label: str | None = declare(
+        None,
+        Flag(
+            LABELLED, "COL", "The column that says what happened. A model remembers it.", "Labels"
+        ),
+    )
+    positive: object = declare(
+        None,
+        Flag(
+            LABELLED,
+            "VALUE",
+            "The label's value for the event, unless it is 1, yes or true.",
+            "Labels",
+        ),
+        kind=str,
+    )
+    weight: str | None = declare(None, Flag(LABELLED, "COL", "A column of row weights.", "Labels"))
+    on: Names = declare(
+        (),
+        Flag(LABELLED, "COL[=LABEL_COL]", "A key of the labels' join. Default: the id.", "Labels"),
+    )
+    unlabelled: Unlabelled = declare(
+        "exclude",
+        Flag(LABELLED, "exclude|negative", "What a row that finds no label is.", "Labels"),
+    )
+
+
+@dataclass(frozen=True)
+class ForestOptions:
+    category: Names = declare(
+        (), Flag(("train",), "COL", "A feature of numbers to read as categories.")
+    )
+    forest: Any = declare(
+        "lightgbm", Flag(("train",), "KIND", "One of {forests}."), key="forest.kind", kind=str
+    )
+    forest_params: Params = declare({}, key="forest.params")
+
+
+@dataclass(frozen=True)
+class FittingOptions:
+    drop: Names = declare((), Flag(FITTING, "COL", "A column that is not a feature."))
+    calibrator: str = declare(
+        "auto", Flag(FITTING, "KIND", "One of auto, {calibrators}."), key="calibrator.kind"
+    )
+    calibrator_params: Params = declare({}, key="calibrator.params")
+    max_rows: int = declare(MAX_ROWS, key="sample.max_rows")
+    seed: int = declare(0)
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """Which columns scoring adds."""
+
+    prefix: str = declare("", Flag(("score",), "TEXT", "Goes before each added column's name."))
+    leaves: bool = declare(False, Flag(("score",), None, "Also write each tree's leaf."))
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    probability: Names = declare(
+        (),
+        Flag(("evaluate",), "COL", "A column of probabilities to evaluate, in place of a model."),
+    )
+    by: Names = declare(
+        (), Flag(("evaluate",), "COL[,COL]", "Also evaluate each segment of these columns.")
+    )
+    bins: int = declare(20, Flag(("evaluate",), "N", "The number of reliability bins."))
+    binning: Binning = declare(
+        "uniform", Flag(("evaluate",), "uniform|quantile|logit", "logit suits rare events.")
+    )
+    gate: Names = declare(
+        (),
+        Flag(
+            ("evaluate",),
+            "RULE",
+            "End with status 3 unless this holds, such as 'ece<0.03', 'abs_z<4' or 'auc>0.7'. Any "
+            "metric of the report.",
+        ),
+    )

@@ -1,0 +1,102 @@
+"""Keep a forest that its own library fitted: an estimator, a booster or a model file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from calibration import limits, storage
+from calibration.errors import InputError, first_line, listed, option, shown
+from calibration.features import Feature
+from calibration.training import exactness, libraries, monotone
+from calibration.training.adopting.base import Adoption, for_other_class
+from calibration.training.design import Design
+from calibration.training.fitting import FitInputs, ScoreSource
+from calibration.values import names
+from calibration.values.spelling import spell
+
+
+class OfFitted(Adoption):
+    def __init__(self, model: Any) -> None:
+        library, kind = libraries.of_estimator(model), type(model).__name__
+        try:
+            if hasattr(model, "fit"):
+                check_is_fitted(model)
+        except NotFittedError:
+            raise InputError(f"This {kind} is not fitted.\nFit it, or hand it to train.") from None
+        self._classes = list(getattr(model, "classes_", ()))  # a booster does not know them
+        if len(self._classes) not in (0, 2):
+            raise InputError(
+                f"This {kind} is multiclass or has one class: {listed(self._classes)}.\n"
+                "leafcal calibrates binary classifiers only."
+            )
+        self._converted = library.convert(model)
+        self.known_columns = self._converted.names or ()
+        self._notes = list(self._converted.notes)
+
+    def columns(self, offered: Sequence[str]) -> list[str]:
+        converted = self._converted
+        if converted.names is not None:
+            return [self._column_for(name, offered) for name in converted.names]
+        if len(offered) != converted.n_features:
+            raise InputError(
+                f"The forest knows its {converted.n_features} features by position only, and the "
+                f"table offers {len(offered)}: {listed(offered)}.\n"
+                "Put them in training order, and name the other columns with "
+                f"{option('id')} or {option('drop')}."
+            )
+        return list(offered)
+
+    def _column_for(self, stored: str, offered: Sequence[str]) -> str:
+        """The library may have altered a name. A column of exactly the stored name wins."""
+        form = self._converted.name_form
+        alike = [name for name in offered if names.folded(form(name)) == names.folded(stored)]
+        if len(alike) > 1:
+            doubt = f"The forest's feature {shown(stored)} could be any of {listed(alike)}"
+            if not names.has(alike, stored):
+                raise InputError(f"{doubt}.\nLeave out the others with {option('drop')}.")
+            self._notes.append(f"{doubt}: the one of exactly that name is used.")
+        return alike[0] if len(alike) == 1 else stored
+
+    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
+        categories = self._converted.categories(sampled)
+        self._notes += categories.notes
+        texts = {
+            place: tuple(value if isinstance(value, str) else spell(value) for value in values)
+            for place, values in categories.values.items()
+        }
+        return [
+            Feature(name, "category", texts[place]) if place in texts else Feature(name, "number")
+            for place, name in enumerate(sampled)
+        ]
+
+    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
+        converted = self._converted
+        exactness.check(converted, design.rows.matrix)
+        directions = converted.monotone
+        if directions is None:
+            directions = monotone.evident(converted.forest)
+        origin = ScoreSource(
+            converted.forest, converted.kind, {}, monotone=directions, notes=self._notes
+        )
+        is_reversed = self._classes and inputs.sample.classes.means_positive(self._classes[0])
+        return for_other_class(origin) if is_reversed else origin
+
+
+def load_booster(location: str | os.PathLike[str]) -> Any:
+    data = storage.read(location, "forest file", limits.MODEL_BYTES)
+    kind = libraries.kind_of_file(data)
+    if kind is None:
+        raise InputError(
+            f"{location} is not a LightGBM text model or an XGBoost JSON or UBJSON model.\n"
+            "Write one with the library's save_model. "
+            f"For a leafcal model use {option('from')}. leafcal opens no pickle."
+        )
+    library: Any = libraries.of_kind(kind)
+    try:
+        return library.load(data)
+    except Exception as error:  # each library has its own error classes
+        raise InputError(f"Cannot read {location} as a {kind} model: {first_line(error)}") from None

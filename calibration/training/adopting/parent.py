@@ -1,0 +1,59 @@
+"""Keep the forest of a leafcal model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from calibration.features import Feature
+from calibration.model.parts import ModelParts
+from calibration.model.scorer import ScoreColumn
+from calibration.training import monotone, overlap
+from calibration.training.adopting.base import Adoption, for_other_class
+from calibration.training.design import Design
+from calibration.training.fitting import FitInputs, ScoreSource
+
+
+class OfModel(Adoption):
+    parent: ModelParts
+
+    def __init__(self, parent: ModelParts) -> None:
+        self.parent, self.known_columns = (
+            parent,
+            [feature.name for feature in parent.scorer.features],
+        )
+        self.is_score_column = isinstance(parent.scorer.source, ScoreColumn)
+
+    def columns(self, offered: Sequence[str]) -> list[str]:
+        return list(self.known_columns)
+
+    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
+        return self.parent.scorer.features
+
+    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
+        scorer, record = self.parent.scorer, self.parent.record
+        known_ids = record.sketch_of(inputs.target.ids)
+        origin = ScoreSource(
+            scorer.source,
+            record.forest,
+            record.forest_params,
+            record.score_correction,
+            parent=self.parent.model_id,
+            id_sketch=known_ids,
+            row_sketch=record.row_sketch,
+            ranking=scorer.leaf_ranking(),
+        )
+        if isinstance(scorer.source, ScoreColumn):
+            return origin
+        if record.monotone is None:
+            directions = monotone.of_format_1(scorer.source, record.forest_params)
+        else:
+            directions = [record.monotone.get(name, 0) for name in self.known_columns]
+        notes = overlap.notes(design, inputs.sample.ids, known_ids, record.row_sketch)
+        origin = replace(origin, monotone=directions, notes=notes)
+        if inputs.sample.classes.means_positive(record.positive):
+            return origin
+        # The other class, or the same one under another name: the scores show which.
+        score, _ = design.predict(scorer)
+        is_reversed = score[design.label].mean() < score[~design.label].mean()
+        return for_other_class(origin) if is_reversed else origin

@@ -1,0 +1,27 @@
+"""`leaves`: the leaf that a row reaches in each tree."""
+
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from calibration.model.parts import ModelParts
+from calibration.options.shared import ColumnOptions
+from calibration.worker.columns.base import AddedColumns, ScoredBatch
+
+
+class Leaves(AddedColumns):
+    def __init__(self, n_trees: int) -> None:
+        self.values_a_row = n_trees
+
+    @classmethod
+    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+        return cls(model.scorer.forest.n_trees) if options.leaves else None
+
+    def types(self) -> dict[str, str]:
+        return {"leaves": "array<int>"}
+
+    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+        leaves = batch.scorer.leaves(batch.values, len(batch.score))
+        starts = np.arange(len(leaves) + 1, dtype=np.int32) * leaves.shape[1]
+        return [pa.ListArray.from_arrays(starts, leaves.ravel())]
