@@ -65,14 +65,14 @@ def spark(tmp_path_factory, mounted):
     from calibration.spark import session
 
     home = tmp_path_factory.mktemp("spark")
-    own = {
+    spark_settings = {
         "spark.master": "local[2]",
         "spark.sql.warehouse.dir": str(home / "warehouse"),
         "spark.hadoop.javax.jdo.option.ConnectionURL": "jdbc:derby:memory:catalog;create=true",
         "spark.hadoop.fs.viewfs.mounttable.test.link./data": mounted.as_uri(),
         "spark.driver.extraJavaOptions": f"-Dderby.system.home={home}",
     }
-    running = session.start(own, catalog=True, verbose=False)
+    running = session.start(spark_settings, catalog=True, verbose=False)
     yield running
     running.stop()
 

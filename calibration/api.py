@@ -129,7 +129,7 @@ def calibrate(
     from calibration.training import adopting
     from calibration.workflows import train as workflow
 
-    if sum(own is not None for own in (forest, forest_file, score_column)) != 1:
+    if sum(source is not None for source in (forest, forest_file, score_column)) != 1:
         raise InputError("Give exactly one of forest, forest_file and score_column.")
     fitting = from_arguments(FittingOptions, arguments)
     workflow.check(fitting)

@@ -65,7 +65,10 @@ def figure(value: float | None) -> str:
 def figures(columns: Mapping[str, Mapping[str, float | None]]) -> pd.DataFrame:
     """Metrics down the side, columns along the top."""
     return pd.DataFrame(
-        {name: {key: figure(value) for key, value in own.items()} for name, own in columns.items()}
+        {
+            name: {key: figure(value) for key, value in metrics.items()}
+            for name, metrics in columns.items()
+        }
     )
 
 

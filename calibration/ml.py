@@ -111,7 +111,7 @@ class CalibratedForest(
         self.setParams(**params)
 
     def _fit(self, dataset: DataFrame) -> "CalibratedForestModel":
-        value = {param.name: own for param, own in self.extractParamMap().items()}
+        value = {param.name: setting for param, setting in self.extractParamMap().items()}
         features = value.get("inputCols")
         if not features and self._has_vector(dataset):
             first = dataset.select(named(value["featuresCol"])).first()
@@ -170,7 +170,8 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
         if self.model.features[0] == "features[0]" and self._has_vector(dataset):
             rows = self._spread(dataset, len(self.model.features))
         return api.score(rows, self.model, prefix=_INNER).select(
-            *map(named, dataset.columns), *(own.alias(name) for name, own in added.items() if name)
+            *map(named, dataset.columns),
+            *(column.alias(name) for name, column in added.items() if name),
         )
 
     def write(self) -> DefaultParamsWriter:

@@ -26,9 +26,9 @@ PAIRS = [
 
 def table(rows: int, seed: int) -> pd.DataFrame:
     """The demo's table, with a date in place of a number."""
-    own = customers(rows, seed)
-    joined = pd.Timestamp("2025-01-01") - pd.to_timedelta(30 * own.pop("tenure_months"), "D")
-    return own.assign(joined=joined.dt.strftime("%Y-%m-%d"))
+    frame = customers(rows, seed)
+    joined = pd.Timestamp("2025-01-01") - pd.to_timedelta(30 * frame.pop("tenure_months"), "D")
+    return frame.assign(joined=joined.dt.strftime("%Y-%m-%d"))
 
 
 def main() -> None:

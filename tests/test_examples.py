@@ -87,7 +87,8 @@ def test_two_propensities(spark, last_year):
 def test_the_bank_replay(data):
     months = runpy.run_path(str(ROOT / "examples/bank_replay.py"))["replay"](data / "bank.csv.gz")
     frozen, mended = (
-        np.average(months[own], weights=months["rows"]) for own in ("frozen_loss", "mended_loss")
+        np.average(months[column], weights=months["rows"])
+        for column in ("frozen_loss", "mended_loss")
     )
     assert (len(months), months["rows"].sum()) == (23, 17_482)
     assert (months["gate"] == "failed").mean() > 0.7

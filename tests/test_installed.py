@@ -19,9 +19,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def run(*command, cwd, **environment):
-    own = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | environment
+    variables = {
+        key: value for key, value in os.environ.items() if key != "PYTHONPATH"
+    } | environment
     return subprocess.run(
-        list(map(str, command)), cwd=cwd, env=own, capture_output=True, text=True, timeout=600
+        list(map(str, command)), cwd=cwd, env=variables, capture_output=True, text=True, timeout=600
     )
 
 
@@ -115,8 +117,8 @@ def test_a_missing_or_old_java_is_one_line(java, files, tmp_path):
         files["model"],
     ]
     for outcome in (
-        run(*own, cwd=tmp_path, JAVA_HOME=str(tmp_path))
-        for own in (command, [ROOT / "scripts/demo"])
+        run(*arguments, cwd=tmp_path, JAVA_HOME=str(tmp_path))
+        for arguments in (command, [ROOT / "scripts/demo"])
     ):
         assert (outcome.returncode, outcome.stderr.count("\n")) == (2, 1)
         assert "apt install openjdk-17" in outcome.stderr

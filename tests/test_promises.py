@@ -58,9 +58,16 @@ def test_python_names():
     for name, (positional, keywords) in FUNCTIONS.items():
         parameters = inspect.signature(getattr(calibration, name)).parameters.values()
         assert [
-            own.name for own in parameters if own.kind != own.KEYWORD_ONLY
+            parameter.name for parameter in parameters if parameter.kind != parameter.KEYWORD_ONLY
         ] == positional.split()
-        assert_names([own.name for own in parameters if own.kind == own.KEYWORD_ONLY], keywords)
+        assert_names(
+            [
+                parameter.name
+                for parameter in parameters
+                if parameter.kind == parameter.KEYWORD_ONLY
+            ],
+            keywords,
+        )
     assert_names(public(calibration.Model), "model_id features predict leaves save describe")
     assert_names(public(calibration.Report), "metrics bins table passed plot save")
     assert issubclass(calibration.InputError, ValueError)
@@ -79,8 +86,8 @@ def test_flags_and_setting_keys():
     commands = typer.main.get_command(cli.app).commands
     assert list(commands) == list(FLAGS)
     for name, flags in FLAGS.items():
-        assert_names([own.opts[0].removeprefix("--") for own in commands[name].params], flags)
-        assert all(own.help for own in commands[name].params)
+        assert_names([flag.opts[0].removeprefix("--") for flag in commands[name].params], flags)
+        assert all(flag.help for flag in commands[name].params)
     reading = "path format options.* skip_rows decimal missing"
     nested = [f"{table}.{key}" for table in ("input", "label_input") for key in reading.split()]
     nested += ["output.path", "output.format", "output.options.*", "sample.max_rows", "spark.*"]
@@ -140,8 +147,8 @@ def test_a_saved_model_gives_its_recorded_scores(path):
 
 def test_the_saved_models_cover_every_forest_and_calibrator():
     described = [calibration.load(path).describe() for path in SAVED.glob("format-*/*.model")]
-    assert {own["forest"]["kind"] for own in described} == {*KINDS, "score_column"}
-    assert {own["calibrator"]["kind"] for own in described} == set(calibrators.BY_KIND)
+    assert {model["forest"]["kind"] for model in described} == {*KINDS, "score_column"}
+    assert {model["calibrator"]["kind"] for model in described} == set(calibrators.BY_KIND)
 
 
 def saved_rows():

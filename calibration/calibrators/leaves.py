@@ -58,5 +58,5 @@ class Blend(Method):
         return cls(score_slope, leaf_slope, intercept, padding)
 
     def apply(self, outputs: Outputs) -> np.ndarray:
-        own = self.score_slope * logit(outputs.score, self.padding)
-        return inside(sigmoid(own + self.leaf_slope * outputs.leaf_logit + self.intercept))
+        from_score = self.score_slope * logit(outputs.score, self.padding)
+        return inside(sigmoid(from_score + self.leaf_slope * outputs.leaf_logit + self.intercept))

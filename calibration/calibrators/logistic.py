@@ -85,5 +85,5 @@ def separates(inputs: Sequence[np.ndarray], label: np.ndarray) -> bool:
 
 def _softened(label: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Platt's (1999) targets, which allow for one unseen row of the other class."""
-    positives, negatives = (weight[own].sum() / weight[own].min() for own in (label, ~label))
+    positives, negatives = (weight[rows].sum() / weight[rows].min() for rows in (label, ~label))
     return np.where(label, (positives + 1) / (positives + 2), 1 / (negatives + 2))

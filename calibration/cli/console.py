@@ -32,17 +32,17 @@ _log = logging.getLogger("leafcal")
 
 def run(command: Callable[[], Any], *, verbose: bool = False, as_json: bool = False) -> int:
     """Run a command that gives a result with `data` and `page`, and give the exit status."""
-    with _own_stderr():
+    with _launchers_stderr():
         return _run(command, verbose, as_json)
 
 
 def warn(message: str) -> None:
     """Warn before a command has begun."""
-    with _own_stderr(), _progress():
+    with _launchers_stderr(), _progress():
         _log.warning("%s", message)
 
 
-def _own_stderr() -> AbstractContextManager[Any]:
+def _launchers_stderr() -> AbstractContextManager[Any]:
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         return nullcontext()
     from calibration.spark.session import JvmStderr

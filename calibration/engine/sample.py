@@ -101,10 +101,10 @@ class ClassCounts:
         """
         chosen = np.ones(len(label), dtype=bool)
         for positive, quota in self.quota.items():
-            own = label == positive
-            if own.sum() > quota:
-                chosen[own] = draw[own] < np.partition(draw[own], quota)[quota]
-            if not chosen[own].any():
+            in_class = label == positive
+            if in_class.sum() > quota:
+                chosen[in_class] = draw[in_class] < np.partition(draw[in_class], quota)[quota]
+            if not chosen[in_class].any():
                 raise refuse_coarse_ids()
         return np.flatnonzero(chosen)
 

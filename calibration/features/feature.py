@@ -110,7 +110,9 @@ class Feature:
         by_value: dict[object, list[int]] = {}
         for code, text in numbered:
             by_value.setdefault(_value(spell(text)), []).append(code)
-        unique = {key: own[0] for key, own in by_value.items() if key is not None and len(own) == 1}
+        unique = {
+            key: codes[0] for key, codes in by_value.items() if key is not None and len(codes) == 1
+        }
         return unique | {spell(t): c for c, t in numbered} | {t: c for c, t in numbered}
 
     def _code(self, value: object) -> float:

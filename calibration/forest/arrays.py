@@ -153,7 +153,7 @@ def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     for part in parts:
         pointers = {name: part[name] for name in ("roots", "left", "right")}
         shifted = {
-            name: own + np.where(own >= 0, splits, -leaves) for name, own in pointers.items()
+            name: nodes + np.where(nodes >= 0, splits, -leaves) for name, nodes in pointers.items()
         }
         moved.append({**part, **shifted})
         splits += len(part["feature"])

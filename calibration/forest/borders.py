@@ -46,8 +46,10 @@ def pack(thresholds: np.ndarray, sets: Mapping[int, np.ndarray]) -> tuple[np.nda
     if not sets:
         return counts, thresholds
     # No value lies above infinity, so that border stands for an empty set.
-    filled = {split: own if len(own) else np.array([np.inf]) for split, own in sets.items()}
-    counts[list(filled)] = [len(own) for own in filled.values()]
+    filled = {
+        split: borders if len(borders) else np.array([np.inf]) for split, borders in sets.items()
+    }
+    counts[list(filled)] = [len(borders) for borders in filled.values()]
     return counts, np.concatenate(
         [filled.get(split, thresholds[split : split + 1]) for split in range(len(counts))]
     )
@@ -75,7 +77,8 @@ def tree_of_nodes(
     pointer = np.full(len(left), -1)
     pointer[splits], pointer[leaves] = np.arange(len(splits)), ~np.arange(len(leaves))
     border_count, borders = pack(
-        threshold[splits], {int(pointer[n]): own for n, own in sets.items() if pointer[n] >= 0}
+        threshold[splits],
+        {int(pointer[n]): borders for n, borders in sets.items() if pointer[n] >= 0},
     )
     return Tree(
         feature=feature[splits],

@@ -51,8 +51,8 @@ def sweep(
                 value = values[feature, block + row]
                 ranks[row] = ranks[row] if value == value else missing
             while in_range < search.end_range:
-                own = ranges[in_range]
-                fill_range((lanes, own.lane, ranks, own.first_rank, missing, own.missing))
+                span = ranges[in_range]
+                fill_range((lanes, span.lane, ranks, span.first_rank, missing, span.missing))
                 in_range += 1
             while in_set < search.end_set:
                 lane, answers = sets[in_set].lane, sets[in_set].table

@@ -49,8 +49,8 @@ def plan(forest: Forest) -> SweepPlan:
     split, out, other, flip, keep, offset = np.array(order.steps, np.int64).reshape(-1, 6).T
     tests = np.empty((3, len(split)), dtype=np.int64)
     for feature in forest.used_features():
-        own = np.flatnonzero(forest.feature[split] == feature)
-        tests[:, own] = lanes.add(split[own])
+        of_feature = np.flatnonzero(forest.feature[split] == feature)
+        tests[:, of_feature] = lanes.add(split[of_feature])
     lane, mask, cut = tests
     # Complementing both sides of a comparison reverses it.
     bytes_ = np.array([mask, 255 * flip, np.where(flip, 254 - cut, cut), 255 * keep, offset])

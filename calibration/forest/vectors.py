@@ -107,9 +107,9 @@ def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, n_steps: Any) -> None:
     with for_range(b, n_steps) as loop:
         step = _at(b, steps, b.mul(loop.index, _INDEX(len(STEP))))
         fields = [b.load(_at(b, step, place)) for place in range(len(STEP))]
-        out, other, lane = (_at(b, lanes, b.zext(own, _INDEX)) for own in fields[:3])
+        out, other, lane = (_at(b, lanes, b.zext(field, _INDEX)) for field in fields[:3])
         mask, flip, cut, keep, offset = (
-            b.bitcast(_repeat(b, _WORDS, own), _BYTES) for own in fields[3:]
+            b.bitcast(_repeat(b, _WORDS, field), _BYTES) for field in fields[3:]
         )
         for row, last in lasts.items():
             passes = b.icmp_unsigned(
@@ -132,7 +132,7 @@ def add_exits(b: ir.IRBuilder, sums: Any, start: Any, lanes: Any, table: Any, *t
     tables = [_at(b, table, b.add(first, first)) for first in firsts]
     with for_range(b, _INDEX(BLOCK)) as loop:
         total = _read(b, _PAIR, sums, b.add(loop.index, loop.index))
-        for tree, own in enumerate(tables):
+        for tree, exits in enumerate(tables):
             exit_ = b.zext(b.load(_at(b, _at(b, lanes, loop.index), tree * BLOCK)), _INDEX)
-            total = b.fadd(total, _read(b, _PAIR, own, b.add(exit_, exit_)))
+            total = b.fadd(total, _read(b, _PAIR, exits, b.add(exit_, exit_)))
         _write(b, total, sums, b.add(loop.index, loop.index))

@@ -33,12 +33,12 @@ def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:
             keys = {"column": place, "cell": np.where(fault, fault, cell)}
             shown = np.where(fault == Fault.BAD_WEIGHT, weight, prediction)
             for by, group in enumerate(query.by or [()]):
-                own = {
+                codes = {
                     key: code if key == "label" or values[key] in group else -1
                     for key, (code, _) in coded.items()
                 }
                 with np.errstate(invalid="ignore", over="ignore"):
-                    found.append(totals.of_rows(shown, weight, after, by=by, **keys, **own))
+                    found.append(totals.of_rows(shown, weight, after, by=by, **keys, **codes))
         merged = pd.concat(found, ignore_index=True)
         for key, (_, distinct) in coded.items():
             merged[key] = np.array([*distinct.tolist(), None], dtype=object)[merged[key]]
@@ -50,6 +50,6 @@ def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:
 def _cell(prediction: np.ndarray, place: int, grid: Grid) -> np.ndarray:
     cell = cells.cell(prediction, grid, NUMPY)
     for cuts in grid.cuts:
-        own = cuts[cuts["column"] == place].set_index("cell").reindex(cell, fill_value=0)
-        cell = cells.cut(cell, prediction, own["low"].to_numpy(), own["scale"].to_numpy(), NUMPY)
+        cut = cuts[cuts["column"] == place].set_index("cell").reindex(cell, fill_value=0)
+        cell = cells.cut(cell, prediction, cut["low"].to_numpy(), cut["scale"].to_numpy(), NUMPY)
     return np.asarray(cell)

@@ -67,8 +67,8 @@ def join_labels(frame: pd.DataFrame, label_frame: pd.DataFrame, join: Join) -> p
     joined = {label: np.append(texts(column(label_frame, label)), [join.fill])[place]}
     for name in others:
         joined[name] = np.append(numbers(label_frame, name), 1.0)[place]
-    own = frame.loc[:, [not names.has(join.carried, name) for name in frame.columns]]
-    return _with_columns(own, joined)
+    unchanged = frame.loc[:, [not names.has(join.carried, name) for name in frame.columns]]
+    return _with_columns(unchanged, joined)
 
 
 def score(frame: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:

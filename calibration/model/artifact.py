@@ -110,8 +110,8 @@ def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
     weight = arrays.pop("leaf_weight", None)
     source: Forest | ScoreColumn
     if header.forest:
-        own = {name: arrays[name] for name in DTYPES}
-        source = Forest(**own, link=header.forest.link, offset=header.forest.offset)
+        of_forest = {name: arrays[name] for name in DTYPES}
+        source = Forest(**of_forest, link=header.forest.link, offset=header.forest.offset)
         source.validate(len(header.features))
     elif header.score_column and len(header.features) == 1:
         source = header.score_column

@@ -48,7 +48,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
             "params": dict(record.choice.params),
             "candidates": dict(record.choice.candidates),
         },
-        "out_of_fold": {name: dict(own) for name, own in record.choice.metrics.items()},
+        "out_of_fold": {name: dict(metrics) for name, metrics in record.choice.metrics.items()},
         "notes": list(record.choice.notes),
     }
 
@@ -69,9 +69,9 @@ def model_page(described: ModelParts) -> Page:
     if model["parent"]:
         lines.append(f"Parent: {model['parent']}.")
     for kind, title in (("number", "Numbers"), ("category", "Categories"), ("time", "Times")):
-        if own := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
-            more = f" and {len(own) - 40} more" if len(own) > 40 else ""
-            lines.append(f"{title} ({len(own)}): {', '.join(own[:40])}{more}.")
+        if of_kind := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
+            more = f" and {len(of_kind) - 40} more" if len(of_kind) > 40 else ""
+            lines.append(f"{title} ({len(of_kind)}): {', '.join(of_kind[:40])}{more}.")
     parts: list[str | pd.DataFrame] = ["\n".join(lines)]
     if calibrator["candidates"]:
         chosen = calibrator["kind"] + " on the parent" * bool(on_top)

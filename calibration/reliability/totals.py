@@ -27,7 +27,7 @@ def terms(prediction: Any, weight: Any, after: Any, math: cells.Arithmetic) -> d
         plain |= {"after": after, "after_squared": after * after}
     if weight is None:
         return plain
-    return {name: weight * own for name, own in plain.items()} | {
+    return {name: weight * term for name, term in plain.items()} | {
         "weight": weight,
         "weight_squared": weight * weight,
         "variance": weight * weight * near * (1.0 - near),
@@ -44,8 +44,8 @@ def of_rows(
     prediction: np.ndarray, weight: np.ndarray, after: np.ndarray | None = None, **keys: Any
 ) -> pd.DataFrame:
     """The totals of rows in memory, by the given keys."""
-    own = terms(prediction, weight, after, cells.NUMPY) | {"low": prediction, "high": prediction}
-    return merge(pd.DataFrame(keys | own).assign(rows=1), list(keys))
+    sums = terms(prediction, weight, after, cells.NUMPY) | {"low": prediction, "high": prediction}
+    return merge(pd.DataFrame(keys | sums).assign(rows=1), list(keys))
 
 
 class Curve:

@@ -95,8 +95,8 @@ class Findings:
 
     def worst_first(self, column: str) -> list[tuple[str, Finding]]:
         named = [
-            (f"{by} = {'(null)' if value is None else value}", own[column])
-            for by, value, own in self.groups[1:]
+            (f"{by} = {'(null)' if value is None else value}", columns[column])
+            for by, value, columns in self.groups[1:]
         ]
         return sorted(named, key=lambda pair: (-pair[1].verdict, -pair[1].gap))
 
@@ -106,7 +106,7 @@ class Findings:
     def notes(self) -> list[str]:
         notes = [*self.gate_failures(), *self.metrics["warnings"]]
         judged = [self.whole[name] for name in self.subject.judged]
-        fullest = max(own.bins["rows"].max() / own.rows for own in judged)
+        fullest = max(finding.bins["rows"].max() / finding.rows for finding in judged)
         n_bins = len(judged[0].bins)
         if self.binning == "uniform" and fullest > 0.9 and n_bins > 2:
             notes.append(

@@ -31,7 +31,7 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
     """A headline, and the sentences that bear it out. `segments` come worst first."""
     figures = whole.metrics
     gap, noise = (percent(figures[name]).removesuffix("%") for name in ("ece", "ece_noise"))
-    off = [name for name, own in segments if own.verdict == Verdict.OFF]
+    off = [name for name, finding in segments if finding.verdict == Verdict.OFF]
     headline = _HEADLINES[whole.verdict].format(column)
     if off and whole.verdict != Verdict.OFF:
         headline = f"Not for every group: “{column}” fails in {counted(len(off), 'segment')}."
@@ -50,7 +50,7 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
         lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {off[0]}.")
     elif segments:
         lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
-    if unsure := sum(own.verdict == Verdict.UNSURE for _, own in segments):
+    if unsure := sum(finding.verdict == Verdict.UNSURE for _, finding in segments):
         lines.append(f"In {counted(unsure, 'segment')} the rows are too few to tell.")
     return lines
 

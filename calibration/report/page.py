@@ -34,9 +34,9 @@ def render(findings: Findings, picture: bytes) -> str:
     segments = {name: findings.worst_first(name) for name in findings.subject.judged}
     worst_verdicts = {
         name: Verdict.OFF
-        if any(f.verdict == Verdict.OFF for _, f in own)
+        if any(f.verdict == Verdict.OFF for _, f in found)
         else findings.whole[name].verdict
-        for name, own in segments.items()
+        for name, found in segments.items()
     }
     return environment.from_string(template).render(
         metrics=findings.metrics,

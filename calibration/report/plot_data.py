@@ -43,7 +43,7 @@ def _after(first: Curve) -> np.ndarray | None:
     points = np.clip(first.rows.sum() // 20, 1, _BARS)
     _, group = np.unique((share * points).astype(int), return_inverse=True)
     before, mean, square = (
-        np.bincount(group, own) / np.bincount(group, first.mass)
-        for own in (first.expected, *first.after)
+        np.bincount(group, sums) / np.bincount(group, first.mass)
+        for sums in (first.expected, *first.after)
     )
     return np.array([before, mean, np.sqrt(np.maximum(square - mean**2, 0))])

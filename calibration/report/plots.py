@@ -66,8 +66,8 @@ def reliability(
         filled = finding.bins[finding.bins["rows"] > 0]
         # A rate of 0 has no logit: it is drawn on the frame.
         x, y, low, high = (
-            filled[own].clip(*span)
-            for own in ("mean_prediction", "observed_rate", "rate_low", "rate_high")
+            filled[key].clip(*span)
+            for key in ("mean_prediction", "observed_rate", "rate_low", "rate_high")
         )
         style = _style(place, len(findings))
         axes.vlines(x, low, high, color=style["color"], linewidth=1.2, alpha=0.55)
@@ -93,7 +93,11 @@ def histogram(axes: Axes, plot_data: PlotData, *, in_logits: bool) -> None:
 
 def overview(findings: Mapping[str, Finding], plot_data: PlotData, *, in_logits: bool) -> bytes:
     """The curves above the histogram. More than two columns would tangle, so each gets a panel."""
-    panels = [findings] if len(findings) <= 2 else [{name: own} for name, own in findings.items()]
+    panels = (
+        [findings]
+        if len(findings) <= 2
+        else [{name: finding} for name, finding in findings.items()]
+    )
     across = min(len(panels), 2 if len(panels) <= 4 else 3)
     down, width = math.ceil(len(panels) / across), 6.4 if across == 1 else 4.4
     picture = Figure(figsize=(width * across, 1.06 * width * down), layout="constrained")
@@ -102,8 +106,8 @@ def overview(findings: Mapping[str, Finding], plot_data: PlotData, *, in_logits:
     for place, panel in enumerate(panels):
         top, bottom = map(picture.add_subplot, _halves(grid[place]))
         reliability(top, panel, plot_data, in_logits=in_logits).set_xlabel("")
-        own = replace(plot_data, rows={name: plot_data.rows[name] for name in panel})
-        histogram(bottom, own, in_logits=in_logits)
+        of_panel = replace(plot_data, rows={name: plot_data.rows[name] for name in panel})
+        histogram(bottom, of_panel, in_logits=in_logits)
     return _png(picture)
 
 

@@ -41,8 +41,8 @@ class Report:
         """
         tables = [
             pd.DataFrame({"column": name, "segment_by": by, "segment": value, **finding.bins})
-            for by, value, own in self._findings.groups
-            for name, finding in own.items()
+            for by, value, columns in self._findings.groups
+            for name, finding in columns.items()
         ]
         return pd.concat(tables, ignore_index=True).drop(columns="expected_variance")
 
@@ -61,8 +61,8 @@ class Report:
                 "rows": finding.rows,
                 **finding.metrics,
             }
-            for by, value, own in self._findings.groups
-            for name, finding in own.items()
+            for by, value, columns in self._findings.groups
+            for name, finding in columns.items()
         )
 
     @property

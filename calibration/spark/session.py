@@ -144,6 +144,6 @@ def tasks_done() -> str:
     if not context or not getattr(context, "_jsc", None):  # another thread may be starting it
         return ""
     tracker = context.statusTracker()
-    stages = [own for own in map(tracker.getStageInfo, tracker.getActiveStageIds()) if own]
+    stages = [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]
     total = sum(stage.numTasks for stage in stages)
     return f"{sum(stage.numCompletedTasks for stage in stages)}/{total} tasks" if total else ""

@@ -51,13 +51,13 @@ class Design:
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
         ids = None if sample.ids is None else sample.ids[order]
         keys = folds.fold_keys(ids, row_hashes[order], sample.label[order])
-        own = sample.weight[order]
+        weight = sample.weight[order]
         return cls(
             features=tuple(features),
             rows=Rows(
                 matrix[order],
                 sample.label[order].astype(np.int8),
-                own / own.mean() if np.ptp(own) else None,
+                weight / weight.mean() if np.ptp(weight) else None,
             ),
             weight=_unit_mean(population[order]),
             correction=sample.correction,

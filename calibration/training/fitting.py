@@ -24,7 +24,7 @@ from calibration.training import choosing, exactness, growing, leaf_regression, 
 from calibration.training.calibrator_params import CalibratorParams
 from calibration.training.design import Design
 from calibration.training.folds import deal
-from calibration.training.libraries.base import ForestTrials
+from calibration.training.libraries.base import ForestCandidates
 from calibration.values.labels import Target
 from calibration.worker import drift
 
@@ -64,13 +64,17 @@ class ScoreSource:
 
 
 def grow_and_calibrate(
-    inputs: FitInputs, recipe: ForestTrials, features: Sequence[Feature], *, keep_order: bool
+    inputs: FitInputs,
+    candidates: ForestCandidates,
+    features: Sequence[Feature],
+    *,
+    keep_order: bool,
 ) -> Model:
     design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
     folds = deal(design.draw, design.label, inputs.options.n_folds(len(design.label)))
-    grown = growing.grow(recipe, design, folds)
+    grown = growing.grow(candidates, design, folds)
     origin = ScoreSource(
         grown.forest,
         grown.kind,
@@ -129,7 +133,11 @@ def _finish(
     for note in notes:
         _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}
-    figures = {name: _figures(own, design) for name, own in held_out.items() if own is not None}
+    figures = {
+        name: _figures(predicted, design)
+        for name, predicted in held_out.items()
+        if predicted is not None
+    }
     record = Record(
         label=inputs.target.label,
         positive=inputs.sample.classes.positive,

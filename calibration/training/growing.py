@@ -19,7 +19,7 @@ from calibration.forest.runner import Runner
 from calibration.logits import logit, sigmoid
 from calibration.training import exactness, libraries
 from calibration.training.design import Design
-from calibration.training.libraries.base import Converted, ForestTrials, Rows
+from calibration.training.libraries.base import Converted, ForestCandidates, Rows
 
 _ROUNDS_WITHOUT_FOLDS = 30
 _PARTNER_GAIN = 0.001
@@ -48,17 +48,17 @@ class _Trial:
     score: np.ndarray
 
 
-def recipe(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> ForestTrials:
+def candidates(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> ForestCandidates:
     """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
     if isinstance(forest, str):
-        found = libraries.of_kind(forest).recipe(forest, params, seed, n_rows)
+        found = libraries.of_kind(forest).candidates(forest, params, seed, n_rows)
     elif hasattr(forest, "get_params"):
         estimator = clone(forest)
         if params:
             raise InputError(
                 "Give forest_params with a kind of forest; an estimator is used as it is."
             )
-        found = libraries.of_estimator(forest).own_recipe(estimator, seed)
+        found = libraries.of_estimator(forest).as_given(estimator, seed)
     else:
         raise libraries.unsupported(forest)
     if isinstance(trees := found.estimators[0].get_params()["n_estimators"], int):
@@ -66,17 +66,19 @@ def recipe(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> Fores
     return found
 
 
-def grow(own: ForestTrials, design: Design, folds: list[np.ndarray]) -> Grown:
+def grow(candidates: ForestCandidates, design: Design, folds: list[np.ndarray]) -> Grown:
     trials = [
-        _cross_fit(own, estimator, design, folds, shape)
-        for shape, estimator in enumerate(own.estimators if folds else own.estimators[:1])
+        _cross_fit(candidates, estimator, design, folds, shape)
+        for shape, estimator in enumerate(
+            candidates.estimators if folds else candidates.estimators[:1]
+        )
     ]
     chosen = _best_one_or_two(trials, design) if len(trials) > 1 else trials
-    finals = [_final(own, trial, design, len(folds)) for trial in chosen]
+    finals = [_final(candidates, trial, design, len(folds)) for trial in chosen]
     params, *partner = (settings for _, settings in finals)
     first, _ = finals[0]
     return Grown(
-        kind=own.kind,
+        kind=candidates.kind,
         params=params | {"averaged_with": partner[0]} if partner else params,
         forest=Forest.mean([converted.forest for converted, _ in finals]),
         fold_forests=[
@@ -108,38 +110,46 @@ def _mean_logit(trials: Sequence[_Trial]) -> np.ndarray:
 
 
 def _final(
-    own: ForestTrials, trial: _Trial, design: Design, n_folds: int
+    candidates: ForestCandidates, trial: _Trial, design: Design, n_folds: int
 ) -> tuple[Converted, dict[str, Any]]:
     estimator = clone(trial.estimator)
-    if own.patience:
+    if candidates.patience:
         # The final forest sees more rows than a fold's did, and can use a few more rounds.
         rounds = np.mean(trial.rounds) * (1 + 0.25 / n_folds) if n_folds else _ROUNDS_WITHOUT_FOLDS
         estimator.set_params(n_estimators=min(round(rounds), estimator.n_estimators or 100))
-    _log.info("Fitting the final %s forest", own.kind)
-    converted, _ = _fit(own, estimator, design, design.rows, None)
+    _log.info("Fitting the final %s forest", candidates.kind)
+    converted, _ = _fit(candidates, estimator, design, design.rows, None)
     exactness.check(converted, design.rows.matrix)
     return converted, _settings(estimator)
 
 
 def _cross_fit(
-    own: ForestTrials, estimator: Any, design: Design, folds: list[np.ndarray], shape: int
+    candidates: ForestCandidates,
+    estimator: Any,
+    design: Design,
+    folds: list[np.ndarray],
+    shape: int,
 ) -> _Trial:
-    which = f", shape {shape + 1} of {len(own.estimators)}" if len(own.estimators) > 1 else ""
+    which = (
+        f", shape {shape + 1} of {len(candidates.estimators)}"
+        if len(candidates.estimators) > 1
+        else ""
+    )
     score = np.full(len(design.label), np.nan)
 
     def fit_fold(number: int) -> tuple[Forest, int]:
         _log.info(
             "Fitting %s%s, fold %d of %d",
-            own.kind,
+            candidates.kind,
             which,
             number + 1,
             len(folds),
             extra={"passing": True},
         )
         held = folds[number]
-        stop = (design.rows.take(held), own.patience) if own.patience else None
+        stop = (design.rows.take(held), candidates.patience) if candidates.patience else None
         converted, rounds = _fit(
-            own, _scaled(estimator, 1 - held.mean()), design, design.rows.take(~held), stop
+            candidates, _scaled(estimator, 1 - held.mean()), design, design.rows.take(~held), stop
         )
         forest = converted.forest
         forest.validate(converted.n_features)
@@ -147,7 +157,7 @@ def _cross_fit(
         score[held] = forest.score(sums[:, 0])
         return forest, rounds or 0
 
-    with ThreadPoolExecutor(os.cpu_count() if own.folds_at_once else 1) as pool:
+    with ThreadPoolExecutor(os.cpu_count() if candidates.folds_at_once else 1) as pool:
         fitted = list(pool.map(fit_fold, range(len(folds))))
     return _Trial(estimator, [forest for forest, _ in fitted], [n for _, n in fitted], score)
 
@@ -169,9 +179,13 @@ def _scaled(estimator: Any, share: float) -> Any:
 
 
 def _fit(
-    own: ForestTrials, estimator: Any, design: Design, rows: Rows, stop: tuple[Rows, int] | None
+    candidates: ForestCandidates,
+    estimator: Any,
+    design: Design,
+    rows: Rows,
+    stop: tuple[Rows, int] | None,
 ) -> tuple[Converted, int | None]:
-    library = libraries.of_kind(own.kind)
+    library = libraries.of_kind(candidates.kind)
     try:
         rounds = library.fit(estimator, rows, design.features, stop)
     except Exception as error:
@@ -179,7 +193,8 @@ def _fit(
         if isinstance(error, MemoryError):
             raise
         raise InputError(
-            f"{own.kind} could not be fitted: {first_line(error)}\nCheck the forest's settings."
+            f"{candidates.kind} could not be fitted: {first_line(error)}\nCheck the forest's "
+            "settings."
         ) from error
     return library.convert(estimator), rounds
 

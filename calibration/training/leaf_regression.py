@@ -34,7 +34,7 @@ class _Regression:
         self, forest: Forest, design: Design, rows: np.ndarray, options: CalibratorParams
     ) -> None:
         self._forest, self._design, self._rescale = forest, design, options.rescale
-        self._own_rows = rows
+        self._fitted_rows = rows
         cells = _CELLS_SEARCHED if options.C is None else _CELLS_GIVEN
         rows, self._correction = _bounded(design, rows, max(cells // forest.n_trees, 2000))
         self._correction += design.correction
@@ -62,9 +62,9 @@ class _Regression:
         logits = Runner(self._forest, weights).sums(columns, len(self._design.label))[:, 1]
         spread = 1.0
         if self._rescale:
-            own, share = logits[self._own_rows], self._design.weight[self._own_rows]
-            intercept = -np.average(own, weights=share)
-            spread = max(np.sqrt(np.average((own + intercept) ** 2, weights=share)), 1e-6)
+            fitted, share = logits[self._fitted_rows], self._design.weight[self._fitted_rows]
+            intercept = -np.average(fitted, weights=share)
+            spread = max(np.sqrt(np.average((fitted + intercept) ** 2, weights=share)), 1e-6)
         # Each row reaches one leaf in each tree, so the leaves can share the intercept.
         return (weights + intercept / self._forest.n_trees) / spread, (logits + intercept) / spread
 
@@ -85,7 +85,7 @@ def cross_fit(
         _log.info("Fitting the leaf regression with C = %.2g", c, extra={"passing": True})
         with _quiet(), ThreadPoolExecutor(os.cpu_count()) as pool:
             # At scikit-learn's default tolerance a warm start takes no step at all.
-            fitted = list(pool.map(lambda own: own.fit(c, 1e-5)[1], regressions))
+            fitted = list(pool.map(lambda regression: regression.fit(c, 1e-5)[1], regressions))
         return np.select(folds, fitted)
 
     if options.C is not None:
@@ -127,7 +127,7 @@ def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, f
         return rows, 0.0
     drawn = rows[np.argsort(design.draw[rows] << np.uint64(32), kind="stable")]
     classes = {positive: drawn[design.label[drawn] == positive] for positive in (False, True)}
-    quota = quotas({positive: len(own) for positive, own in classes.items()}, most)
-    rate = {positive: quota[positive] / len(own) for positive, own in classes.items()}
-    kept = np.concatenate([own[: quota[positive]] for positive, own in classes.items()])
+    quota = quotas({positive: len(members) for positive, members in classes.items()}, most)
+    rate = {positive: quota[positive] / len(members) for positive, members in classes.items()}
+    kept = np.concatenate([members[: quota[positive]] for positive, members in classes.items()])
     return np.sort(kept), float(np.log(rate[False] / rate[True]))

@@ -46,7 +46,8 @@ class DriftTotals:
         known = probability[~np.isnan(probability)]
         above = np.array([len(known), *(np.count_nonzero(known > edge) for edge in edges), 0])
         missing = [
-            np.count_nonzero(np.isnan(own)) if own.dtype.kind == "f" else 0 for own in values
+            np.count_nonzero(np.isnan(column)) if column.dtype.kind == "f" else 0
+            for column in values
         ]
         new = np.array(unseen, dtype=np.int64)
         return cls(
@@ -58,7 +59,13 @@ class DriftTotals:
         )
 
     def __add__(self, other: "DriftTotals") -> "DriftTotals":
-        return DriftTotals(*(own + vars(other)[name] for name, own in vars(self).items()))
+        return DriftTotals(
+            self.rows + other.rows,
+            self.probability_sum + other.probability_sum,
+            self.in_bins + other.in_bins,
+            self.nulls + other.nulls,
+            self.unseen + other.unseen,
+        )
 
     def summary(self, names: Sequence[str], baseline: Baseline) -> dict[str, Any]:
         """The figures of `score`'s summary. With no rows they are undefined."""

@@ -40,7 +40,9 @@ def check(fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
                 f"It must be a whole number from {least} to the limit of {most:,}."
             )
     if forest:
-        growing.recipe(forest.forest, dict(forest.forest_params), fitting.seed, fitting.max_rows)
+        growing.candidates(
+            forest.forest, dict(forest.forest_params), fitting.seed, fitting.max_rows
+        )
 
 
 def train(
@@ -60,16 +62,16 @@ def train(
         for name, column in sample.columns.items()
     ]
     _refuse_words(tables.rows, features)
-    recipe = growing.recipe(
+    candidates = growing.candidates(
         forest.forest, dict(forest.forest_params), inputs.seed, len(sample.label)
     )
-    for estimator in recipe.estimators:
+    for estimator in candidates.estimators:
         weights = class_weights.recoded(estimator.get_params(), sample.classes.means_positive)
         estimator.set_params(**weights)
     # An estimator of the user's is fitted as they would fit it, on their rows in their order.
     keep_order = isinstance(tables.rows, pd.DataFrame) and not isinstance(forest.forest, str)
     with _repeatably():
-        return grow_and_calibrate(inputs, recipe, features, keep_order=keep_order)
+        return grow_and_calibrate(inputs, candidates, features, keep_order=keep_order)
 
 
 def calibrate(

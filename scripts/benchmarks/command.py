@@ -23,7 +23,12 @@ def main(folder: Path) -> None:
     runs = dict(zip(commands, typical(*jobs), strict=True))
     assert_same_scores(folder / "peer", folder / "udf", folder / "direct")
     peer = runs["LightGBM job"]["seconds"]
-    show([{"command": name, **own, "ratio": peer / own["seconds"]} for name, own in runs.items()])
+    show(
+        [
+            {"command": name, **figures, "ratio": peer / figures["seconds"]}
+            for name, figures in runs.items()
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def jittered(features: pd.DataFrame, rows: int, seed: int = 0) -> pd.DataFrame:
     drawn = features.iloc[random.integers(len(features), size=rows)].reset_index(drop=True)
     numbers = drawn.select_dtypes("number")
     return drawn.assign(
-        **{name: own * random.normal(1, 0.01, rows) for name, own in numbers.items()}
+        **{name: column * random.normal(1, 0.01, rows) for name, column in numbers.items()}
     )
 
 

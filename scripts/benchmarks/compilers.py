@@ -30,8 +30,8 @@ def main() -> None:
     (ours,) = seconds(lambda: model.predict(rows), repeats=5)
     show(
         [
-            {"engine": name, "M rows/s": ROWS / own / 1e6, "leafcal's ratio": own / ours}
-            for name, own in {"leafcal": ours, **times}.items()
+            {"engine": name, "M rows/s": ROWS / elapsed / 1e6, "leafcal's ratio": elapsed / ours}
+            for name, elapsed in {"leafcal": ours, **times}.items()
         ]
     )
 

@@ -58,13 +58,16 @@ def run(command: Sequence[Any]) -> dict[str, float]:
 def typical(*jobs: Callable[[], dict[str, Any]], repeats: int = 3) -> list[dict[str, Any]]:
     """Each job's median run. The best would favour short jobs, which fit into a quick spell."""
     rounds = [[job() for job in jobs] for _ in range(repeats)]
-    ranked = (sorted(runs, key=lambda own: own["seconds"]) for runs in zip(*rounds, strict=True))
+    ranked = (
+        sorted(runs, key=lambda figures: figures["seconds"]) for runs in zip(*rounds, strict=True)
+    )
     return [runs[repeats // 2] for runs in ranked]
 
 
 def assert_same_scores(*folders: Any, rows: int | None = None) -> None:
     first, *others = (
-        pd.read_parquet(own, columns=["id", "score"]).sort_values("id")[:rows] for own in folders
+        pd.read_parquet(folder, columns=["id", "score"]).sort_values("id")[:rows]
+        for folder in folders
     )
     for other in others:
         np.testing.assert_array_equal(other["id"], first["id"])

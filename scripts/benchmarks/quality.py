@@ -30,7 +30,7 @@ def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
     features, label = table(name)
     coded = features.astype(dict.fromkeys(features.select_dtypes("object"), "category"))
     if not isinstance(forest, LGBMClassifier):
-        codes = {key: own.cat.codes for key, own in coded.select_dtypes("category").items()}
+        codes = {key: column.cat.codes for key, column in coded.select_dtypes("category").items()}
         coded = coded.assign(**codes)
     seen, held = train_test_split(
         np.arange(len(label)), test_size=1 / 3, stratify=label, random_state=1
@@ -49,7 +49,7 @@ def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
     for method in ("sigmoid", "isotonic"):
         wrapped = CalibratedClassifierCV(forest, method=method, cv=5).fit(X, y)
         peers[method] = wrapped.predict_proba(X_held)[:, 1]
-    losses = {key: log_loss(label[held], own) for key, own in peers.items()}
+    losses = {key: log_loss(label[held], predicted) for key, predicted in peers.items()}
 
     model = calibration.train(
         features.iloc[seen].assign(label=y), "label", forest=forest if c else "lightgbm"

@@ -33,7 +33,7 @@ def platt(rows: pd.DataFrame, forest: Any) -> dict[str, Any]:
     forest.fit(seen.drop(columns="label"), seen["label"])
     scored = calibration.calibrate(aside, "label", forest=forest, calibrator="platt").predict(held)
     auc, loss = (
-        [metric(held["label"], own) for _, own in scored.items()]
+        [metric(held["label"], predicted) for _, predicted in scored.items()]
         for metric in (roc_auc_score, log_loss)
     )
     assert abs(auc[1] - auc[0]) < 1e-6
@@ -56,7 +56,7 @@ def main() -> None:
         (published_lightgbm(), LIGHTGBM_C, 0.7832),
         (published_extra_trees(), EXTRA_TREES_C, 0.7838),
     ]
-    show([leaf_regression(rows, *own) for own in published])
+    show([leaf_regression(rows, *recipe) for recipe in published])
     forests = (RandomForestClassifier(n_jobs=-1), XGBClassifier(), AdaBoostClassifier())
     show([platt(rows, forest.set_params(random_state=0)) for forest in forests])
 

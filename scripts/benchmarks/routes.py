@@ -51,8 +51,8 @@ def main(folder: Path) -> None:
         "JVM only, sum of columns": rows.select("id", reduce(add, map(F.col, names)).alias("sum")),
     }
     jobs = {
-        name: partial(own.write.parquet, str(folder / name), "overwrite")
-        for name, own in frames.items()
+        name: partial(frame.write.parquet, str(folder / name), "overwrite")
+        for name, frame in frames.items()
     }
     for route in ("udf", "direct"):
         flags = {"input": path, "model": str(folder / "model"), "id": "id", "route": route}
@@ -70,12 +70,12 @@ def main(folder: Path) -> None:
         [
             {
                 "job": name,
-                "M rows/s": FILES * ROWS_A_FILE / own / 1e6,
-                "speed / LightGBM's": times["LightGBM in a pandas UDF"] / own,
-                "time / JVM only": own / times["JVM only, sum of columns"],
-                "time / empty UDF": own / times["pandas UDF that does nothing"],
+                "M rows/s": FILES * ROWS_A_FILE / elapsed / 1e6,
+                "speed / LightGBM's": times["LightGBM in a pandas UDF"] / elapsed,
+                "time / JVM only": elapsed / times["JVM only, sum of columns"],
+                "time / empty UDF": elapsed / times["pandas UDF that does nothing"],
             }
-            for name, own in times.items()
+            for name, elapsed in times.items()
         ]
     )
 

@@ -20,7 +20,7 @@ def from_file(text, *assignments, **flags):
 
 def test_flags_beat_set_which_beats_the_file():
     text = "seed: 1\nbins: 1\nlabel: a\nforest: {kind: xgboost, params: {eta: 1e-1}}\nfrom: old"
-    own = from_file(
+    settings = from_file(
         text,
         "bins=2",
         "label=b",
@@ -29,31 +29,41 @@ def test_flags_beat_set_which_beats_the_file():
         forest="lightgbm",
         score_column="s",
     )
-    assert (own.fitting.seed, own.reporting.bins, own.labels.label, own.forest.forest) == (
+    assert (
+        settings.fitting.seed,
+        settings.reporting.bins,
+        settings.labels.label,
+        settings.forest.forest,
+    ) == (
         1,
         2,
         "c",
         "lightgbm",
     )
-    assert own.forest.forest_params == {"eta": 0.1, "max_depth": 3}
-    assert (own.parent, own.score_column) == (None, "s")
+    assert settings.forest.forest_params == {"eta": 0.1, "max_depth": 3}
+    assert (settings.parent, settings.score_column) == (None, "s")
 
 
 def test_text_stays_as_it_was_typed():
     text = "positive: 007\nlabel: no\non: [id, month]\nrun-date: 2024-01-31\n"
     text += "input: in/{run_date}\nspark: {sql.ansi.enabled: false}"
-    own = from_file(
+    settings = from_file(
         text, "input.options.sep=|", "input.options.a.b={x", "id=[a,b]", "where=d='{run_date}'"
     )
-    assert (own.labels.positive, own.labels.label, own.labels.on, own.labels.id) == (
+    assert (
+        settings.labels.positive,
+        settings.labels.label,
+        settings.labels.on,
+        settings.labels.id,
+    ) == (
         "007",
         "no",
         ("id", "month"),
         ("a", "b"),
     )
-    assert (own.input.path, own.where) == ("in/2024-01-31", "d='2024-01-31'")
-    assert own.input.options == {"sep": "|", "a.b": "{x"}
-    assert own.spark == {"sql.ansi.enabled": "false"}
+    assert (settings.input.path, settings.where) == ("in/2024-01-31", "d='2024-01-31'")
+    assert settings.input.options == {"sep": "|", "a.b": "{x"}
+    assert settings.spark == {"sql.ansi.enabled": "false"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

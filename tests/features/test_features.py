@@ -31,22 +31,24 @@ def test_order_case_extra_columns_and_batches_do_not_matter(model, this_year):
 @pytest.mark.parametrize(
     ("name", "convert"),
     [
-        ("support_calls", lambda own: own.astype(float)),
-        ("support_calls", lambda own: own.map(Decimal)),
-        ("support_calls", lambda own: own.map(" +{} ".format)),
-        ("support_calls", lambda own: own.astype("category")),
-        ("support_calls", lambda own: own.map(lambda n: n if n % 2 else str(n))),
-        ("satisfaction", lambda own: own.astype("Int8")),
-        ("satisfaction", lambda own: own.astype(object).where(own.notna(), "NULL")),
-        ("monthly_fee", lambda own: own.map(lambda value: Decimal(str(value)))),
-        ("autopay", lambda own: own.map({True: "TRUE", False: "false"})),
-        ("autopay", lambda own: own.astype("boolean")),
-        ("plan", lambda own: " " + own),
+        ("support_calls", lambda column: column.astype(float)),
+        ("support_calls", lambda column: column.map(Decimal)),
+        ("support_calls", lambda column: column.map(" +{} ".format)),
+        ("support_calls", lambda column: column.astype("category")),
+        ("support_calls", lambda column: column.map(lambda n: n if n % 2 else str(n))),
+        ("satisfaction", lambda column: column.astype("Int8")),
+        ("satisfaction", lambda column: column.astype(object).where(column.notna(), "NULL")),
+        ("monthly_fee", lambda column: column.map(lambda value: Decimal(str(value)))),
+        ("autopay", lambda column: column.map({True: "TRUE", False: "false"})),
+        ("autopay", lambda column: column.astype("boolean")),
+        ("plan", lambda column: " " + column),
         (
             "plan",
-            lambda own: own.astype(pd.CategoricalDtype(["two_year", "x", "monthly", "annual"])),
+            lambda column: column.astype(
+                pd.CategoricalDtype(["two_year", "x", "monthly", "annual"])
+            ),
         ),
-        ("plan", lambda own: own.astype("string[pyarrow]")),
+        ("plan", lambda column: column.astype("string[pyarrow]")),
     ],
 )
 def test_a_feature_scores_alike_in_any_type(name, convert, model, this_year):

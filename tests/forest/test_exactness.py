@@ -48,7 +48,10 @@ def thresholds(fitted):
         ]
     trees = [member.tree_ for member in fitted.estimators_]
     return [
-        (f, t) for own in trees for f, t in zip(own.feature, own.threshold, strict=True) if f >= 0
+        (f, t)
+        for tree in trees
+        for f, t in zip(tree.feature, tree.threshold, strict=True)
+        if f >= 0
     ]
 
 
@@ -62,7 +65,7 @@ def awkward(fitted, X, seed):
         for feature, cut in (cuts[n] for n in random.integers(len(cuts), size=3)):
             narrow = np.float32(cut)
             sides = [np.nextafter(narrow, np.float32(end)) for end in (-np.inf, np.inf)]
-            near = [cut, narrow, *sides, *((float(narrow) + float(own)) / 2 for own in sides)]
+            near = [cut, narrow, *sides, *((float(narrow) + float(side)) / 2 for side in sides)]
             value = float(random.choice(np.array(near, dtype=float)))
             row[feature] = random.choice([value, *np.nextafter(value, [-np.inf, np.inf])])
         if random.random() < 0.4:
@@ -89,14 +92,14 @@ def assert_exact(fitted, X, seed=0):
 
 
 def lgbm(**params):
-    own = {"n_estimators": 7, "min_child_samples": 3, "min_data_per_group": 3, "verbose": -1}
-    return lightgbm.LGBMClassifier(**own | params)
+    small = {"n_estimators": 7, "min_child_samples": 3, "min_data_per_group": 3, "verbose": -1}
+    return lightgbm.LGBMClassifier(**small | params)
 
 
 def xgb(**params):
     kinds = ["c" if n == CATEGORY else "q" for n in range(5)]
-    own = {"n_estimators": 7, "enable_categorical": True, "feature_types": kinds}
-    return xgboost.XGBClassifier(**own | params)
+    small = {"n_estimators": 7, "enable_categorical": True, "feature_types": kinds}
+    return xgboost.XGBClassifier(**small | params)
 
 
 def fit(estimator, X, y):

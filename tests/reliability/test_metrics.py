@@ -45,18 +45,22 @@ def figures(*arguments, **options):
 @pytest.mark.parametrize("case", CASES)
 def test_figures_equal_scikit_learn(case, weight):
     p, y = CASES[case]
-    own = figures(p, y, weight)
-    assert own["log_loss"] == pytest.approx(metrics.log_loss(y, p, sample_weight=weight), abs=1e-9)
-    assert own["brier"] == pytest.approx(
+    actual = figures(p, y, weight)
+    assert actual["log_loss"] == pytest.approx(
+        metrics.log_loss(y, p, sample_weight=weight), abs=1e-9
+    )
+    assert actual["brier"] == pytest.approx(
         metrics.brier_score_loss(y, p, sample_weight=weight), abs=1e-9
     )
-    assert own["auc"] == pytest.approx(metrics.roc_auc_score(y, p, sample_weight=weight), abs=1e-4)
-    assert own["mean_prediction"] == pytest.approx(np.average(p, weights=weight), rel=1e-12)
+    assert actual["auc"] == pytest.approx(
+        metrics.roc_auc_score(y, p, sample_weight=weight), abs=1e-4
+    )
+    assert actual["mean_prediction"] == pytest.approx(np.average(p, weights=weight), rel=1e-12)
 
 
 def test_the_other_figures_follow_their_definitions():
     p, y = expit(0.8 * Z - 1.2), U < TRUTH
-    own = figures(p, y)
+    actual = figures(p, y)
     observed, predicted = calibration_curve(y, p, n_bins=20)
     counts = np.histogram(p, np.linspace(0, 1, 21))[0]
     expected = {
@@ -69,17 +73,17 @@ def test_the_other_figures_follow_their_definitions():
         .fit(logit(p)[:, None], y)
         .coef_[0, 0],
     }
-    assert {name: own[name] for name in expected} == pytest.approx(expected, rel=1e-6)
+    assert {name: actual[name] for name in expected} == pytest.approx(expected, rel=1e-6)
 
 
 def test_the_published_brier_decomposition(data):
     published = pd.read_csv(data / "niamey_published.csv", index_col=0, dtype=str)
-    own = calibration.evaluate(
+    actual = calibration.evaluate(
         pd.read_csv(data / "niamey.csv"), "obs", probability=list(published.index)
     )
     for forecast, printed in published.rename(columns={"mean_score": "brier"}).iterrows():
         for name, text in printed.items():
-            assert f"{own.metrics['columns'][forecast][name]:.{len(text) - 2}f}" == text
+            assert f"{actual.metrics['columns'][forecast][name]:.{len(text) - 2}f}" == text
 
 
 @pytest.mark.parametrize("n_bins", [1, 3, 10, 20, 49, 1000])
@@ -108,22 +112,22 @@ def test_counts_are_exact_for_the_edges_that_are_reported(case, binning):
 
 
 def test_ties_never_straddle_bins():
-    own = report([0.7] * 10, [1, 1] + [0] * 8, binning="quantile")
-    assert own.bins["rows"].tolist() == [10]
-    assert own.metrics["columns"]["probability"]["ece"] == pytest.approx(0.5)
+    actual = report([0.7] * 10, [1, 1] + [0] * 8, binning="quantile")
+    assert actual.bins["rows"].tolist() == [10]
+    assert actual.metrics["columns"]["probability"]["ece"] == pytest.approx(0.5)
 
 
 def test_certain_and_wrong_is_finite_and_counted():
-    own = report([0.0, 1.0], [1, 0]).metrics
-    assert own["rows"] == 2
-    assert own["columns"]["probability"]["log_loss"] == pytest.approx(-np.log(2.0**-52))
-    assert own["columns"]["probability"]["abs_z"] is None
+    actual = report([0.0, 1.0], [1, 0]).metrics
+    assert actual["rows"] == 2
+    assert actual["columns"]["probability"]["log_loss"] == pytest.approx(-np.log(2.0**-52))
+    assert actual["columns"]["probability"]["abs_z"] is None
 
 
 @pytest.mark.parametrize("binning", ["uniform", "quantile", "logit"])
 def test_one_class_leaves_ranking_undefined(binning):
-    own = figures([0.0, 0.1, 0.2], [0, 0, 0], binning=binning)
-    assert (own["auc"], own["calibration_slope"], own["brier"]) == (
+    actual = figures([0.0, 0.1, 0.2], [0, 0, 0], binning=binning)
+    assert (actual["auc"], actual["calibration_slope"], actual["brier"]) == (
         None,
         None,
         pytest.approx(0.05 / 3),
@@ -137,11 +141,11 @@ def test_an_empty_bin_has_no_rate():
 
 
 def test_every_row_left_out_is_counted_by_reason():
-    own = report(
+    actual = report(
         [0.5, np.nan, 0.5, 0.5, 0.5, np.nan], [1, 1, None, 0, 0, None], [1, 1, 1, None, 0, 1]
     ).metrics
-    assert own["rows"] == 1
-    assert own["excluded"] == {
+    assert actual["rows"] == 1
+    assert actual["excluded"] == {
         "null_label": 2,
         "null_prediction": 1,
         "null_weight": 1,
@@ -176,8 +180,8 @@ def test_totals_merged_from_any_split_equal_the_whole(rows):
     cell = cells.cell(p, cells.Grid(20), cells.NUMPY)
     assert (np.diff(cell[np.argsort(p)]) >= 0).all()
 
-    def of(own):
-        return totals.of_rows(p[own], weight[own], cell=cell[own], positive=y[own])
+    def of(chosen):
+        return totals.of_rows(p[chosen], weight[chosen], cell=cell[chosen], positive=y[chosen])
 
     merged = totals.merge(pd.concat(of(part == n) for n in set(part)))
     pd.testing.assert_frame_equal(merged, of(part >= 0))
@@ -190,12 +194,12 @@ def test_without_weights_the_interval_is_wilsons():
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_intervals_cover_the_truth(weighted):
-    own = np.random.default_rng(1)
+    generator = np.random.default_rng(1)
     p = np.tile(np.linspace(0.05, 0.95, 10), 100_000)
     rows = pd.DataFrame(
-        {"probability": p, "y": own.random(len(p)) < p, "run": np.arange(len(p)) // 4000}
+        {"probability": p, "y": generator.random(len(p)) < p, "run": np.arange(len(p)) // 4000}
     )
-    rows["w"] = own.lognormal(size=len(p)) if weighted else 1.0
+    rows["w"] = generator.lognormal(size=len(p)) if weighted else 1.0
     result = calibration.evaluate(rows, "y", weight="w", by="run", bins=10)
     table = result.bins.dropna()
     assert (

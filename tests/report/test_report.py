@@ -28,24 +28,25 @@ def table(rows=20_000, bias=1.0):
 
 def test_each_segment_equals_its_own_rows():
     rows = table().assign(
-        a=lambda own: (own["id"] % 3).where(own["id"] > 499), b=lambda own: own["id"] % 2 == 0
+        a=lambda frame: (frame["id"] % 3).where(frame["id"] > 499),
+        b=lambda frame: frame["id"] % 2 == 0,
     )
     segments = calibration.evaluate(rows, "y", by=["a", "a,b"]).metrics["segments"]
-    assert [(own["by"], own["value"]) for own in segments[:4]] == [
+    assert [(segment["by"], segment["value"]) for segment in segments[:4]] == [
         ("a", "0"),
         ("a", "1"),
         ("a", "2"),
         ("a", None),
     ]
-    found = {own["value"]: own for own in segments}
-    for value, own in ((None, rows[:500]), ("1,true", rows.query("a == 1 and b"))):
+    found = {segment["value"]: segment for segment in segments}
+    for value, part in ((None, rows[:500]), ("1,true", rows.query("a == 1 and b"))):
         figures = found[value]["columns"]["probability"]
-        assert found[value]["rows"] == len(own)
+        assert found[value]["rows"] == len(part)
         assert figures["log_loss"] == pytest.approx(
-            log_loss(own["y"], own["probability"]), abs=1e-9
+            log_loss(part["y"], part["probability"]), abs=1e-9
         )
         assert figures["auc"] == pytest.approx(
-            roc_auc_score(own["y"], own["probability"]), abs=1e-4
+            roc_auc_score(part["y"], part["probability"]), abs=1e-4
         )
 
 
@@ -67,7 +68,7 @@ def test_bad_settings_are_refused(options, message):
 
 def test_a_gate_on_an_undefined_figure_fails_and_says_why():
     report = calibration.evaluate(table().assign(y=0), "y", gate=["auc>0.5", "rows>10"])
-    assert [own["passed"] for own in report.metrics["gates"]] == [False, True]
+    assert [gate["passed"] for gate in report.metrics["gates"]] == [False, True]
     assert not report.passed
     assert "undefined, because the labels hold one class" in repr(report)
 
@@ -89,7 +90,8 @@ def test_training_rows_are_noticed(model, last_year, this_year):
         (table(90), "Too few rows to tell"),
         (
             table().assign(
-                probability=lambda own: own["probability"] / 100, y=lambda own: own["id"] < 50
+                probability=lambda frame: frame["probability"] / 100,
+                y=lambda frame: frame["id"] < 50,
             ),
             "binning='logit'",
         ),
@@ -122,7 +124,7 @@ def odd_report(tmp_path_factory):
 def test_users_text_stays_text_in_every_file(odd_report):
     report, folder = odd_report
     assert json.loads((folder / "metrics.json").read_text()) == report.metrics
-    assert {own["value"] for own in report.metrics["segments"]} == set(ODD)
+    assert {segment["value"] for segment in report.metrics["segments"]} == set(ODD)
     assert set(pd.read_csv(folder / "bins.csv")["segment"].dropna()) == set(ODD) - {"=1+1"} | {
         "'=1+1"
     }
@@ -136,10 +138,10 @@ def test_the_page_opens_in_a_browser_and_asks_for_nothing(odd_report, tmp_path):
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    own = [f"--user-data-dir={tmp_path}", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    private = [f"--user-data-dir={tmp_path}", "--host-resolver-rules=MAP * ~NOTFOUND"]
     page = (odd_report[1] / "report.html").as_uri()
     run = subprocess.run(
-        [chromium, *flags.split(), *own, page], capture_output=True, text=True, timeout=120
+        [chromium, *flags.split(), *private, page], capture_output=True, text=True, timeout=120
     )
     shown = run.stdout
     # The page forbids itself every request, so the browser would report one that it tried.

@@ -11,12 +11,12 @@ from calibration.spark.scoring import shipping
 
 
 def main(rows_path, model_path):
-    own = {
+    settings = {
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": 2,
     }
-    spark = SparkSession.builder.remote("local[1]").config(map=own).getOrCreate()
+    spark = SparkSession.builder.remote("local[1]").config(map=settings).getOrCreate()
     rows, local = spark.read.parquet(rows_path), pd.read_parquet(rows_path)
 
     options = {"label": "churned", "id": "customer_id", "forest_params": {"n_estimators": 9}}
@@ -37,8 +37,8 @@ def main(rows_path, model_path):
     assert spark.conf.getAll == before
     calibration.register(spark, "churn", model)
     by_sql = rows.selectExpr("customer_id", "churn(struct(*)) AS probability")
-    for own in (scored, by_sql):
-        gap = own.sort("customer_id").toPandas()["probability"] - expected["probability"]
+    for frame in (scored, by_sql):
+        gap = frame.sort("customer_id").toPandas()["probability"] - expected["probability"]
         assert gap.abs().max(skipna=False) < 1e-12
 
     # A narrow band makes the second scan, with its join, run over Connect too.

@@ -19,8 +19,8 @@ NUMBERS = ["age", "tenure_months", "support_calls", "monthly_fee"]
 
 
 def with_categories(rows):
-    own = rows[["plan", *NUMBERS, "satisfaction"]].astype({"plan": "category"})
-    return own.rename(columns={"monthly_fee": "monthly fee"})
+    features = rows[["plan", *NUMBERS, "satisfaction"]].astype({"plan": "category"})
+    return features.rename(columns={"monthly_fee": "monthly fee"})
 
 
 def test_a_leafcal_model_keeps_its_forest_and_becomes_the_parent(model, this_year):

@@ -56,7 +56,7 @@ def test_every_forest_gives_good_probabilities(forest, last_year, this_year):
 )
 def test_the_published_recipe_equals_a_scikit_learn_pipeline(forest, last_year, this_year):
     seen, new = (
-        own.select_dtypes("number").drop(columns="customer_id") for own in (last_year, this_year)
+        year.select_dtypes("number").drop(columns="customer_id") for year in (last_year, this_year)
     )
     recipe = {"C": 0.01, "fit_intercept": False, "rescale": False}
     model = calibration.train(

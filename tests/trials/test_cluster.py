@@ -88,17 +88,17 @@ class Cluster:
         )
 
     def executors(self):
-        return [own for worker in self.processes[1:] for own in worker.children()]
+        return [child for worker in self.processes[1:] for child in worker.children()]
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    own = Cluster.__new__(Cluster)
+    started = Cluster.__new__(Cluster)
     try:
-        own.__init__(tmp_path_factory.mktemp("cluster"))
-        yield own
+        started.__init__(tmp_path_factory.mktemp("cluster"))
+        yield started
     finally:
-        for process in reversed(own.processes):
+        for process in reversed(started.processes):
             process.terminate()
             process.wait()
 
@@ -143,9 +143,9 @@ def test_every_row_comes_out_once_though_an_executor_is_killed(cluster, files, t
 
     def writing():
         return [
-            own
-            for own in cluster.executors()
-            if any("_temporary" in file.path for file in own.open_files())
+            executor
+            for executor in cluster.executors()
+            if any("_temporary" in file.path for file in executor.open_files())
         ]
 
     wait_for(writing)[0].kill()

@@ -25,9 +25,9 @@ def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str,
     if config:
         if storage.is_remote(config):
             # The JVM must run before this file can be read, so its own settings cannot be there.
-            launch = [own for own in assignments if own.startswith("spark.")]
-            own = _spark_settings(gather({}, launch, {}))
-            session.start_jvm(own, verbose=bool(flags.get("verbose")))
+            launch = [text for text in assignments if text.startswith("spark.")]
+            spark_settings = _spark_settings(gather({}, launch, {}))
+            session.start_jvm(spark_settings, verbose=bool(flags.get("verbose")))
         content = storage.read(config, "settings file", limits.SETTINGS_BYTES)
         file = settings_file.read(content, config)
     return gather(file, assignments, flags)

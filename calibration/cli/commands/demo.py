@@ -38,7 +38,7 @@ def demo(folder: Path, rows: int) -> Result:
     metrics = evaluate.evaluate(gather(later, [], {"report": report, "by": "plan"})).data
 
     names = ("mean_prediction", "base_rate", "ece", "log_loss", "brier", "auc")
-    before, after = ({key: own[key] for key in names} for own in metrics["columns"].values())
+    before, after = ({key: column[key] for key in names} for column in metrics["columns"].values())
     picture = storage.join(report, "reliability.png")
     _log.info("ECE is %s before and %s after", figure(before["ece"]), figure(after["ece"]))
     _log.info("The picture is %s", picture)

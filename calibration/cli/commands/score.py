@@ -117,8 +117,8 @@ def _result(summary: dict[str, Any]) -> Result:
         *summary["warnings"],
     ]
     changed = {
-        name: own
-        for name, own in summary["features"].items()
-        if own["null_share"] or own["training_null_share"] or own["unseen_share"]
+        name: shares
+        for name, shares in summary["features"].items()
+        if shares["null_share"] or shares["training_null_share"] or shares["unseen_share"]
     }
     return Result(summary, Page(title, [*parts, figures(changed).T] if changed else parts))

@@ -74,8 +74,8 @@ def evaluated_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
     if len(query.by) > 1:
         rows = rows.withColumn("by", F.explode(F.array(*map(F.lit, range(len(query.by))))))
         for key, name in segments.items():
-            own = [place for place, group in enumerate(query.by) if name in group]
-            rows = rows.withColumn(key, F.when(F.col("by").isin(own), F.col(key)))
+            segmentations = [place for place, group in enumerate(query.by) if name in group]
+            rows = rows.withColumn(key, F.when(F.col("by").isin(segmentations), F.col(key)))
     else:
         rows = rows.withColumn("by", F.lit(0))
 
@@ -88,7 +88,7 @@ def _met(frame: DataFrame, query: TotalsQuery) -> Column:
     if not query.id_sketch:
         return F.lit(None).cast("long")
     text = id_text(frame, query.target.ids)
-    forward, backward = (F.crc32(own.cast("binary")) for own in (text, F.reverse(text)))
+    forward, backward = (F.crc32(way.cast("binary")) for way in (text, F.reverse(text)))
     whole = F.shiftleft(forward, 31).bitwiseOR(F.shiftright(backward, 1))
     near = forward <= max(query.id_sketch) >> 31  # spares most rows the second checksum
     return F.when(near & whole.isin(list(query.id_sketch)), whole)

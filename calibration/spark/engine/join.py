@@ -33,11 +33,11 @@ def join_labels(frame: DataFrame, label_frame: DataFrame, join: Join) -> DataFra
         raise labels.refuse_repeated_keys(join.label_keys, survey.repeated, survey.example)
     labels.note_keyless(survey.keyless or 0)
 
-    own = [named(name) for name in frame.columns if not names.has(join.carried, name)]
-    joined = frame.select(*own, row_key.alias(_KEY)).join(keyed, _KEY, "left")
+    unchanged = [named(name) for name in frame.columns if not names.has(join.carried, name)]
+    joined = frame.select(*unchanged, row_key.alias(_KEY)).join(keyed, _KEY, "left")
     found = named(label).isNotNull()
     return joined.select(
-        *own,
+        *unchanged,
         F.coalesce(named(label), F.lit(join.fill)).alias(label),
         *(F.when(found, named(name)).otherwise(1.0).alias(name) for name in others),
     )

@@ -46,7 +46,7 @@ def draw(
     counts.check_size(len(features))
 
     classes = counts.classes.is_positive
-    positive = F.col("label").isin([value for value, own in classes.items() if own])
+    positive = F.col("label").isin([value for value, is_positive in classes.items() if is_positive])
     rows = rows.where((F.col("state") == "used") & F.col("label").isin(list(classes)))
     rows = rows.select(positive.alias("positive"), "weight", "id", *places)
     _log.info("Drawing the sample")

@@ -20,13 +20,13 @@ class ExternalTable:
             raise InputError(f"{shown(name)} is not a table's name.\nWrite table:database.name.")
         self._session, self._dated = session, run_date is not None
         self._name = ".".join(f"`{part}`" for part in name.split("."))
-        database, _, own = name.rpartition(".")
+        database, _, table = name.rpartition(".")
         try:
             if self.exists:
                 self.location = self._existing_location()
             else:
                 home = session.catalog.getDatabase(database or session.catalog.currentDatabase())
-                self.location = f"{plain_path(home.locationUri).rstrip('/')}/{own.lower()}"
+                self.location = f"{plain_path(home.locationUri).rstrip('/')}/{table.lower()}"
         except AnalysisException as error:
             raise InputError(f"Cannot write to table {name}: {first_line(error)}") from error
 
@@ -49,10 +49,10 @@ class ExternalTable:
 
     def _fits(self, schema: T.StructType) -> bool:
         def described(fields: list[T.StructField]) -> set[tuple[str, str]]:
-            return {(own.name.lower(), own.dataType.simpleString()) for own in fields}
+            return {(field.name.lower(), field.dataType.simpleString()) for field in fields}
 
         held = self._session.table(self._name).schema.fields
-        stored = [own for own in held if not (self._dated and own.name.lower() == "run_date")]
+        stored = [field for field in held if not (self._dated and field.name.lower() == "run_date")]
         return described(stored) == described(schema.fields)
 
     def check(self, schema: T.StructType) -> None:
@@ -61,7 +61,7 @@ class ExternalTable:
             return
         columns = self._session.catalog.listColumns(self._name)
         partitions = [column.name.lower() for column in columns if column.isPartition]
-        if partitions != ["run_date"] * self._dated or any(own.isBucket for own in columns):
+        if partitions != ["run_date"] * self._dated or any(column.isBucket for column in columns):
             raise InputError(
                 f"Table {self._name} is partitioned by {partitions or 'nothing'}, or has buckets.\n"
                 "Give --run-date exactly when the table is partitioned by run_date alone."

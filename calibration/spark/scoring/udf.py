@@ -83,7 +83,9 @@ def _udf(session: SparkSession, score_batch: BatchScorer, types: Sequence[str]) 
 
     def with_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         for batch in batches:
-            arrays = [as_arrow(own) for own in (batch if isinstance(batch, tuple) else [batch])]
+            arrays = [
+                as_arrow(column) for column in (batch if isinstance(batch, tuple) else [batch])
+            ]
             scored = score_batch(arrays, len(arrays[0]))
             yield pa.StructArray.from_arrays(scored, plain_names)
 

@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ForestTrials:
+class ForestCandidates:
     """Unfitted estimators to choose among. With `patience`, each stops early on held-out rows.
 
     `folds_at_once` is for estimators that use one thread.
@@ -71,10 +71,12 @@ class Converted:
 
 
 class Library(Protocol):
-    def recipe(self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
+    def candidates(
+        self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int
+    ) -> ForestCandidates:
         """leafcal's defaults for a sample of this size, under the user's settings."""
 
-    def own_recipe(self, estimator: Any, seed: int) -> ForestTrials:
+    def as_given(self, estimator: Any, seed: int) -> ForestCandidates:
         """A user's estimator, as it is."""
 
     def fit(

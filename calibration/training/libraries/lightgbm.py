@@ -18,7 +18,7 @@ from calibration.training.libraries.base import (
     MOST_ROUNDS,
     PATIENCE,
     Converted,
-    ForestTrials,
+    ForestCandidates,
     Rows,
     canonical,
     left_out_notes,
@@ -64,7 +64,7 @@ _LARGE_SHAPES: list[dict[str, Any]] = [
 _SHAPELESS = {"verbosity", "n_jobs", "random_state"}
 
 
-def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
+def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
     given = canonical(params, _names(), kind)
     patience = given.pop("early_stopping_round", None)
     if patience is None and "n_estimators" not in given and given.get("boosting_type") != "dart":
@@ -88,20 +88,22 @@ def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Fore
     if not given.keys() <= _SHAPELESS:
         shapes = [{}]
     estimators = [lightgbm.LGBMClassifier(**base | shape | given) for shape in shapes]
-    return ForestTrials(kind, estimators, patience or None, folds_at_once)
+    return ForestCandidates(kind, estimators, patience or None, folds_at_once)
 
 
 def _names() -> dict[str, str]:
     """Each name that LightGBM knows, mapped to the one that its estimator takes."""
-    own = lightgbm.LGBMClassifier().get_params()
-    known = {name: name for name in own}
+    of_estimator = lightgbm.LGBMClassifier().get_params()
+    known = {name: name for name in of_estimator}
     for name, aliases in _ConfigAliases._get_all_param_aliases().items():
         group = [name, *aliases]
-        known |= dict.fromkeys(group, next((alias for alias in group if alias in own), name))
+        known |= dict.fromkeys(
+            group, next((alias for alias in group if alias in of_estimator), name)
+        )
     return known
 
 
-def own_recipe(estimator: Any, seed: int) -> ForestTrials:
+def as_given(estimator: Any, seed: int) -> ForestCandidates:
     if not isinstance(estimator, lightgbm.LGBMClassifier):
         raise unsupported(estimator)
     params = estimator.get_params()
@@ -109,7 +111,7 @@ def own_recipe(estimator: Any, seed: int) -> ForestTrials:
         estimator.set_params(verbosity=-1)  # LightGBM would write to stdout, where results go
     stopping = [name for name in params if _names().get(name) == "early_stopping_round"]
     estimator.set_params(**dict.fromkeys(stopping))
-    return ForestTrials(
+    return ForestCandidates(
         "lightgbm", [estimator], (params[stopping[0]] or None) if stopping else None
     )
 

@@ -64,7 +64,7 @@ def _tree(body: dict[str, str], scale: float) -> Tree:
     for split in np.flatnonzero(categorical):
         index = int(threshold[split])
         sets[split] = _category_borders(words[bounds[index] : bounds[index + 1]])
-    border_count, borders = pack(border, {int(split): own for split, own in sets.items()})
+    border_count, borders = pack(border, {int(split): borders for split, borders in sets.items()})
 
     # LightGBM sends a set's members left and all else right; borders say the opposite.
     left, right = numbers("left_child"), numbers("right_child")

@@ -12,7 +12,13 @@ from calibration.features import Feature
 from calibration.forest.plan import EXITS
 from calibration.training import monotone
 from calibration.training.libraries import sklearn_trees, unsupported
-from calibration.training.libraries.base import Categories, Converted, ForestTrials, Rows, canonical
+from calibration.training.libraries.base import (
+    Categories,
+    Converted,
+    ForestCandidates,
+    Rows,
+    canonical,
+)
 
 _CLASSES = {
     "extra_trees": ExtraTreesClassifier,
@@ -21,7 +27,7 @@ _CLASSES = {
 }
 
 
-def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
+def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
     if kind == "adaboost":
         estimator = AdaBoostClassifier(DecisionTreeClassifier(max_depth=3), learning_rate=0.5)
         params = {name: value for name, value in params.items() if name != "verbose"}
@@ -34,22 +40,22 @@ def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> Fore
         )
     estimator.set_params(n_estimators=100, random_state=seed)
     known = {name: name for name in estimator.get_params()}
-    return ForestTrials(kind, [estimator.set_params(**canonical(params, known, kind))])
+    return ForestCandidates(kind, [estimator.set_params(**canonical(params, known, kind))])
 
 
-def own_recipe(estimator: Any, seed: int) -> ForestTrials:
+def as_given(estimator: Any, seed: int) -> ForestCandidates:
     kind = _kind(estimator)
     if estimator.random_state is None:
         estimator.set_params(random_state=seed)
-    return ForestTrials(kind, [estimator])
+    return ForestCandidates(kind, [estimator])
 
 
 def _kind(estimator: Any) -> str:
     is_boosted = isinstance(estimator, AdaBoostClassifier)
     if is_boosted and not isinstance(estimator.estimator, DecisionTreeClassifier | None):
         raise unsupported(estimator.estimator)
-    for kind, own in _CLASSES.items():
-        if isinstance(estimator, own):
+    for kind, forest_class in _CLASSES.items():
+        if isinstance(estimator, forest_class):
             return kind
     raise unsupported(estimator)
 

@@ -25,7 +25,7 @@ from calibration.training.libraries.base import (
     PATIENCE,
     Categories,
     Converted,
-    ForestTrials,
+    ForestCandidates,
     Rows,
     canonical,
     left_out_notes,
@@ -57,22 +57,22 @@ _PASSED_ON = (
 )
 
 
-def recipe(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestTrials:
-    own = [*xgboost.XGBClassifier().get_params(), *_PASSED_ON]
-    given = canonical(params, {name: name for name in own} | _ALIASES, kind)
+def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
+    known = [*xgboost.XGBClassifier().get_params(), *_PASSED_ON]
+    given = canonical(params, {name: name for name in known} | _ALIASES, kind)
     patience = given.pop("early_stopping_rounds", None if "n_estimators" in given else PATIENCE)
     base: dict[str, Any] = _DEFAULTS | {"random_state": seed, "n_estimators": MOST_ROUNDS}
     if "scale_pos_weight" in given:
         base["eval_metric"] = "auc"  # class weights worsen log loss from the first round on
     if "verbosity" in given:
         given["verbosity"] = max(0, int(given["verbosity"]))
-    return ForestTrials(kind, [xgboost.XGBClassifier(**base | given)], patience or None)
+    return ForestCandidates(kind, [xgboost.XGBClassifier(**base | given)], patience or None)
 
 
-def own_recipe(estimator: Any, seed: int) -> ForestTrials:
+def as_given(estimator: Any, seed: int) -> ForestCandidates:
     if not isinstance(estimator, xgboost.XGBClassifier):
         raise unsupported(estimator)
-    return ForestTrials("xgboost", [estimator], estimator.early_stopping_rounds)
+    return ForestCandidates("xgboost", [estimator], estimator.early_stopping_rounds)
 
 
 def fit(

@@ -137,12 +137,12 @@ def test_calibrate_in_its_three_forms(leafcal, files, model, last_year, this_yea
 def test_bad_input_ends_with_status_2_and_writes_nothing(
     command, changes, message, leafcal, files, tmp_path
 ):
-    own = {
+    usual = {
         "train": {"label": "churned", "model": "new"},
         "score": {"output": tmp_path / "out"},
         "evaluate": {"report": "out"},
     }
-    outcome = leafcal(command, status=2, **files | own[command] | changes)
+    outcome = leafcal(command, status=2, **files | usual[command] | changes)
     said = outcome.err.partition("leafcal: ")[2]
     assert message in said
     assert said.count("\n") <= 4

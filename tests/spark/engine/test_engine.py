@@ -83,18 +83,18 @@ def typed():
     start = datetime.datetime(2021, 3, 14, 1, 30)
     columns = {
         "a.b long": n[0],
-        "c`d boolean": [own > 1 for own in n[1]],
-        "e f decimal(9,2)": [Decimal(own) / 100 for own in n[2]],
-        "text string": [f"k{own}" for own in n[3]],
-        "day date": [datetime.date(9999, 12, 28 + own) for own in n[4]],
+        "c`d boolean": [level > 1 for level in n[1]],
+        "e f decimal(9,2)": [Decimal(level) / 100 for level in n[2]],
+        "text string": [f"k{level}" for level in n[3]],
+        "day date": [datetime.date(9999, 12, 28 + level) for level in n[4]],
         "instant timestamp": [
-            (start + datetime.timedelta(hours=own)).replace(tzinfo=datetime.UTC) for own in n[5]
+            (start + datetime.timedelta(hours=level)).replace(tzinfo=datetime.UTC) for level in n[5]
         ],
-        "clock timestamp_ntz": [start + datetime.timedelta(hours=own) for own in n[6]],
-        "narrow float": [own / 4 for own in n[7]],
+        "clock timestamp_ntz": [start + datetime.timedelta(hours=level) for level in n[6]],
+        "narrow float": [level / 4 for level in n[7]],
     }
     frame = pd.DataFrame(
-        {key.rpartition(" ")[0]: own for key, own in columns.items()}, dtype=object
+        {key.rpartition(" ")[0]: values for key, values in columns.items()}, dtype=object
     )
     frame = frame.mask(random.random(frame.shape) < 0.1, None)
     frame = frame.assign(
@@ -162,8 +162,8 @@ def test_faults_in_the_schema_are_named_before_any_scan(rows, model):
 def test_the_sample_does_not_depend_on_partitioning(options, rows):
     twice = rows.union(rows)
     first, second = (
-        calibration.train(own, "churned", max_rows=900, **options, **QUICK)
-        for own in (twice.coalesce(1), twice.repartition(7))
+        calibration.train(frame, "churned", max_rows=900, **options, **QUICK)
+        for frame in (twice.coalesce(1), twice.repartition(7))
     )
     assert first.model_id == second.model_id
     assert 895 <= first.describe()["sample"]["rows"] <= 900

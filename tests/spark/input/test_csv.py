@@ -21,10 +21,10 @@ BODY = "".join(LINES)
 @pytest.fixture
 def table(spark, tmp_path):
     def run(content, name="rows.csv", where=None, **settings):
-        for own, text in (content if isinstance(content, dict) else {name: content}).items():
+        for file, text in (content if isinstance(content, dict) else {name: content}).items():
             data = text if isinstance(text, bytes) else text.encode()
-            (tmp_path / own).parent.mkdir(exist_ok=True)
-            (tmp_path / own).write_bytes(gzip.compress(data) if own.endswith(".gz") else data)
+            (tmp_path / file).parent.mkdir(exist_ok=True)
+            (tmp_path / file).write_bytes(gzip.compress(data) if file.endswith(".gz") else data)
         path = tmp_path if isinstance(content, dict) else tmp_path / name
         names = () if "header" in settings.get("options", {}) else ("id", "y")
         return read(

@@ -130,7 +130,7 @@ def test_catalog_tables(score, spark, files):
         "other columns"
         in score(output="table:marts.daily", run_date=day, keep="plan", status=2).err
     )
-    assert {own.name for own in spark.catalog.listTables("marts") if not own.isTemporary} == {
+    assert {table.name for table in spark.catalog.listTables("marts") if not table.isTemporary} == {
         "customers",
         "scores",
         "daily",

@@ -43,9 +43,9 @@ def content(folder):
 
 @pytest.fixture(params=[HadoopFiles, DiskFiles])
 def files(request, spark, tmp_path):
-    own = request.param(str(tmp_path))
-    publish(own, tmp_path, "old")
-    return own
+    system = request.param(str(tmp_path))
+    publish(system, tmp_path, "old")
+    return system
 
 
 @pytest.mark.parametrize("moment", range(9))

@@ -83,7 +83,7 @@ def test_tested_types_under_odd_names(compare, tmp_path):
         "coded": pa.array(["a", "b"] * 200).dictionary_encode(),
         "long": pa.array(["é", ""] * 200, pa.large_string()),
     }
-    decimals = pa.array([Decimal(str(own)) for own in X], pa.decimal128(20, 9))
+    decimals = pa.array([Decimal(str(value)) for value in X], pa.decimal128(20, 9))
     write(tmp_path / "a b%20.parquet", x=decimals, k=[1.0, 2.0, 2.5, np.nan] * 100, **extra)
     assert len(compare("direct")) == 400
 

@@ -67,22 +67,25 @@ def _without_extras(part: FileGroup, in_path: list[str], expected: ExpectedColum
         return names.has(in_path, name) or (unnamed and says_nothing and not wanted)
 
     kept = {
-        n: own for place, (n, own) in enumerate(part.forms.items()) if not is_extra(place, n, own)
+        n: forms
+        for place, (n, forms) in enumerate(part.forms.items())
+        if not is_extra(place, n, forms)
     }
     return replace(part, forms=kept)
 
 
 def _merged_forms(parts: list[FileGroup]) -> dict[str, Form]:
     """The columns under the first file's names. Other files may order and case them otherwise."""
-    folded = [{names.folded(name): own for name, own in part.forms.items()} for part in parts]
-    for part, own in zip(parts, folded, strict=True):
-        if differing := own.keys() ^ folded[0].keys():
+    folded = [{names.folded(name): forms for name, forms in part.forms.items()} for part in parts]
+    for part, columns in zip(parts, folded, strict=True):
+        if differing := columns.keys() ^ folded[0].keys():
             raise InputError(
                 f"{parts[0].first_file} and {part.first_file} differ in the columns "
                 f"{listed(sorted(differing))}.\nGive every file the same columns, or read fewer."
             )
     return {
-        name: reduce(or_, (own[names.folded(name)] for own in folded)) for name in parts[0].forms
+        name: reduce(or_, (columns[names.folded(name)] for columns in folded))
+        for name in parts[0].forms
     }
 
 
@@ -92,18 +95,18 @@ def _typed(
     """All files decide a column's type, and each file its own decimal mark."""
     verbatim = set(map(names.folded, expected.verbatim))
     numbers = [
-        own
-        for name, own in part.forms.items()
-        if column_types.is_numeric(own) and names.folded(name) not in verbatim
+        forms
+        for name, forms in part.forms.items()
+        if column_types.is_numeric(forms) and names.folded(name) not in verbatim
     ]
     in_file = reduce(or_, numbers, Form(0))
-    for name, own in zip(merged, names.find_all(part.forms, merged, "such"), strict=True):
-        text, forms = part.text[own], merged[name]
+    for name, spelling in zip(merged, names.find_all(part.forms, merged, "such"), strict=True):
+        text, forms = part.text[spelling], merged[name]
         if names.folded(name) in verbatim and forms != Form.INTEGER:
             yield text.alias(name)
             continue
         marks = column_types.decimal_marks(
-            part.forms[own], in_file, part.layout.separator, location
+            part.forms[spelling], in_file, part.layout.separator, location
         )
         is_needed = expected.reads_all or names.has(expected.names, name)
         if len(marks) > 1 and column_types.is_numeric(forms) and is_needed:

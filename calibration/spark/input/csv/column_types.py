@@ -110,17 +110,19 @@ def is_numeric(forms: Form) -> bool:
     return bool(forms & _NUMERIC) and not forms & ~(_NUMERIC | Form.MISSING)
 
 
-def decimal_marks(own: Form, in_file: Form, separator: str, location: Location) -> str:
+def decimal_marks(in_column: Form, in_file: Form, separator: str, location: Location) -> str:
     """The marks that a column may have: none where its values clash, both where nothing decides.
 
     The setting decides, or the column's own values, or those of the file's other numbers.
     """
     proven = {Form.POINT: ".", Form.COMMA: ","}
-    if own & _DECISIVE:
-        mark = proven.get(own & _DECISIVE, "")
+    if in_column & _DECISIVE:
+        mark = proven.get(in_column & _DECISIVE, "")
         return mark if location.decimal in (None, mark) else ""
     if settled := location.decimal or proven.get(in_file & _DECISIVE):
         return settled
     # Semicolons part the fields in the countries where a point parts the thousands.
-    doubts_point = own & Form.POINT_OR_THOUSANDS and (in_file & Form.COMMA or separator == ";")
-    return ".," if doubts_point or own & Form.COMMA_OR_THOUSANDS else "."
+    doubts_point = in_column & Form.POINT_OR_THOUSANDS and (
+        in_file & Form.COMMA or separator == ";"
+    )
+    return ".," if doubts_point or in_column & Form.COMMA_OR_THOUSANDS else "."

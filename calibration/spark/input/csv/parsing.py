@@ -68,7 +68,7 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
 
     _account(tallies, layout, files)
     forms = {name: tallies["data"].forms.get(n, Form(0)) for n, name in enumerate(layout.columns)}
-    if not encoding and any(own & Form.UNDECODED for own in forms.values()):
+    if not encoding and any(found & Form.UNDECODED for found in forms.values()):
         raise wrong_encoding(location.path, location)
     first = forms[layout.columns[0]]
     if first & Form.TOTAL and column_types.is_numeric(first & ~Form.TOTAL):
@@ -142,11 +142,11 @@ def _survey(
     )
     forms = F.bit_or(column_types.form(F.col("value"), location))
     tallies: dict[str, _RowKind] = defaultdict(_RowKind)
-    for own, place, count, found in (
+    for row_kind, place, count, found in (
         cells.groupBy("kind", "place").agg(F.count("*"), forms).collect()
     ):
-        tallies[own].rows = count
-        tallies[own].forms[place] = Form(found or 0)
+        tallies[row_kind].rows = count
+        tallies[row_kind].forms[place] = Form(found or 0)
     return tallies
 
 
