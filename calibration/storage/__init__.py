@@ -24,6 +24,8 @@ PathOrUri: TypeAlias = str | os.PathLike[str]
 class _Files(Protocol):
     """A file system. Every failure is an OSError."""
 
+    writes_files_whole: bool  # as an object store does, where a rename would be the weaker way
+
     def exists(self, path: str) -> bool: ...
     def is_folder(self, path: str) -> bool: ...
     def read(self, path: str, most: int) -> bytes: ...
@@ -73,6 +75,9 @@ def write(location: PathOrUri, data: bytes) -> None:
     with _files(location, "write") as (files, path):
         if files.is_folder(path):
             raise InputError(f"{location} is a folder.\nGive the path of a file.")
+        if files.writes_files_whole:
+            files.create(path, data)
+            return
         aside = f"{path.rpartition('/')[0]}/.leafcal-{uuid.uuid4().hex}"
         try:
             files.create(aside, data)

@@ -1,6 +1,7 @@
 """Files through pyarrow: this machine's, and URIs where no classic Spark session runs."""
 
 import os
+import re
 from typing import Self
 
 from pyarrow import ArrowException, fs
@@ -10,6 +11,7 @@ class ArrowFiles:
     def __init__(self, system: fs.FileSystem) -> None:
         self._system = system
         self._local = isinstance(system, fs.LocalFileSystem)
+        self.writes_files_whole = system.type_name in ("s3", "gcs")
 
     @classmethod
     def of(cls, location: str) -> tuple[Self, str]:
@@ -17,7 +19,7 @@ class ArrowFiles:
         if os.path.isabs(location):
             return cls(fs.LocalFileSystem()), location
         try:
-            system, path = fs.FileSystem.from_uri(location)
+            system, path = fs.FileSystem.from_uri(re.sub("^s3[an]:", "s3:", location))
         except ArrowException as error:
             raise OSError(str(error)) from error
         return cls(system), path
@@ -33,7 +35,8 @@ class ArrowFiles:
             return bytes(file.read(min(most, file.size())))
 
     def create(self, path: str, data: bytes) -> None:
-        self._system.create_dir(path.rpartition("/")[0] or "/")
+        if not self.writes_files_whole:  # an object store has no folders to make
+            self._system.create_dir(path.rpartition("/")[0] or "/")
         with self._system.open_output_stream(path, compression=None) as file:
             file.write(data)
         if self._local:

@@ -30,7 +30,11 @@ def resolved(path: str) -> str:
     )
     qualified = path if is_full else files_at(path).qualified(path)
     is_local = qualified.startswith("file:")
-    return f"file:{os.path.realpath(qualified.removeprefix('file:'))}" if is_local else qualified
+    return (
+        f"file:{os.path.realpath(qualified.removeprefix('file:'))}"
+        if is_local
+        else qualified.rstrip("/")
+    )
 
 
 class DiskFiles(HadoopFiles):

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+# Any other is taken for an object store, as that way of committing is safe everywhere.
+_TRUE_FILE_SYSTEMS = ("file", "hdfs", "viewfs", "webhdfs", "swebhdfs")
 _REQUESTS_AT_ONCE = 16
 _STATUS = re.compile(
     r"\{path=(.*?); isDirectory=(true|false)(?:; length=(\d+))?.*?; modification_time=(-?\d+)",
@@ -82,6 +84,19 @@ class HadoopFiles:
             self._conf = apache.spark.deploy.SparkHadoopUtil.get().newConfiguration(settings)
         with _java_errors():
             self._system = self._path(location).getFileSystem(self._conf)
+            self.scheme = str(self._system.getUri().getScheme())
+        self.renames_folders_at_once = self.scheme in _TRUE_FILE_SYSTEMS
+        self.writes_files_whole = self.scheme in ("s3", "s3a", "gs")
+
+    def setting(self, key: str) -> str | None:
+        """One of Hadoop's settings, as this file system has it: a bucket's own ones win."""
+        return self._system.getConf().getTrimmed(key) or None
+
+    @_java_errors()
+    def secret(self, key: str) -> str | None:
+        """The same for one that may lie in a credential store."""
+        characters = self._system.getConf().getPassword(key)
+        return "".join(characters or ()).strip() or None
 
     @_java_errors()
     def qualified(self, path: str) -> str:
@@ -99,7 +114,12 @@ class HadoopFiles:
     @_java_errors()
     def entries(self, folder: str) -> list[Entry]:
         """What a folder holds, if it exists."""
-        return self._listed(folder) if self.is_folder(folder) else []
+        try:
+            return self._listed(folder) if self.is_folder(folder) else []
+        except OSError:
+            if self.is_folder(folder):
+                raise
+            return []  # another run has just removed it
 
     @_java_errors()
     def _listed(self, folder: str) -> list[Entry]:
@@ -211,4 +231,5 @@ class HadoopFiles:
             self._system.setOwner(self._path(path), None, access.group)
 
     def is_mount_point(self, path: str) -> bool:
+        """Or the top of a bucket, which has no folder above it to stage in either."""
         return not self._path(path).getName()

@@ -137,7 +137,11 @@ def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def write_parquet(
-    batches: Iterator[pa.RecordBatch], columns: Mapping[str, str | None], folder: str, codec: str
+    batches: Iterator[pa.RecordBatch],
+    columns: Mapping[str, str | None],
+    folder: str,
+    codec: str,
+    task: int,
 ) -> str:
     """Write a file that no other attempt uses. `columns` gives the text of those not in a batch.
 
@@ -155,7 +159,7 @@ def write_parquet(
     groups = map(completed, _in_groups(batches))
     first = next(groups)
     schema = first.schema
-    name = f"{uuid.uuid4()}.parquet"
+    name = f"part-{task:05}-{uuid.uuid4()}.parquet"
     path, system = locate(f"{folder}/{name}")
     texts = [field.name for field in schema if field.type == pa.string()]
     options = {"compression": codec, "use_dictionary": texts, "write_page_checksum": True}

@@ -49,6 +49,16 @@ class Footer:
     has_legacy_calendar: bool = False
 
 
+def parquet_metadata(system: HadoopFiles, path: str, size: int) -> pq.FileMetaData:
+    """A Parquet file ends with its footer, the footer's length, and four letters."""
+    count = min(size, _USUAL_FOOTER_BYTES)
+    end = system.read_part(path, size - count, count)
+    needed = int.from_bytes(end[-8:-4], "little") + 8
+    if count < needed <= size and end.endswith(b"PAR1"):
+        end = system.read_part(path, size - needed, needed)
+    return pq.read_metadata(pa.BufferReader(end))
+
+
 class FooterReader:
     """pyarrow reads each Parquet footer, as it is quick. Spark is asked once for each schema."""
 
@@ -69,7 +79,7 @@ class FooterReader:
         """False where the footer proves that a column is null throughout."""
         if self._format == "orc":
             return bool(sum(footer.row_groups))
-        metadata = self._metadata(footer.path, footer.size)
+        metadata = parquet_metadata(self._system, footer.path, footer.size)
         groups = (metadata.row_group(n) for n in range(metadata.num_row_groups))
         chunks = [
             (group.num_rows, chunk.statistics)
@@ -81,18 +91,9 @@ class FooterReader:
             return bool(metadata.num_rows)
         return any(rows and (not stats or stats.null_count != rows) for rows, stats in chunks)
 
-    def _metadata(self, path: str, size: int) -> pq.FileMetaData:
-        """A Parquet file ends with its footer, the footer's length, and four letters."""
-        count = min(size, _USUAL_FOOTER_BYTES)
-        end = self._system.read_part(path, size - count, count)
-        needed = int.from_bytes(end[-8:-4], "little") + 8
-        if count < needed <= size and end.endswith(b"PAR1"):
-            end = self._system.read_part(path, size - needed, needed)
-        return pq.read_metadata(pa.BufferReader(end))
-
     def _parquet(self, file: Entry) -> Footer:
         try:
-            metadata = self._metadata(file.path, file.size)
+            metadata = parquet_metadata(self._system, file.path, file.size)
             arrow = metadata.schema.to_arrow_schema()
         except (pa.ArrowException, OSError):  # Spark may yet read it, as with an encrypted file
             footer = self._footer_in_spark(file.path)

@@ -1,6 +1,7 @@
 """A folder of scores, or its partition for one run date."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,21 +9,25 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from calibration.errors import InputError, listed
+from calibration.errors import InputError, first_line, listed
 from calibration.spark.location import Location
 from calibration.spark.output import conform, ownership
+from calibration.spark.output.exchange import Exchange
 from calibration.spark.output.publish import (
     Output,
     reaching,
     refuse_existing,
     refuse_overlap,
 )
+from calibration.spark.output.replacement import Replacement
+from calibration.spark.output.staging import Staging
 from calibration.spark.output.swap import Swap
 from calibration.spark.output.write import Writer
 from calibration.spark.scoring.scores import Scores
 from calibration.storage.disk import files_at, resolved
 
 _PARTITION = re.compile(r"run_date=.+")
+_log = logging.getLogger("leafcal")
 
 
 class FolderOutput(Output):
@@ -41,10 +46,12 @@ class FolderOutput(Output):
             self._files = files_at(root or location.path)
             self._root = resolved(root or location.path)
         self._target = self._folder_of(run_date)
-        self._swap = self._swap_of(run_date)
+        self._replacement = self._replacement_of(run_date)
         self._replace = False
-        self._interrupted = self._recover()
-        self._root_is_new = not self._files.exists(self._root)
+        self._names: list[str] = []
+        with reaching(self._name):
+            self._root_is_new = not self._files.exists(self._root)
+            self._interrupted = self._recover()
 
     @classmethod
     def takes(cls, session: SparkSession, location: Location) -> bool:
@@ -53,19 +60,26 @@ class FolderOutput(Output):
     def _folder_of(self, run_date: str | None) -> str:
         return f"{self._root}/run_date={run_date}" if run_date else self._root
 
-    def _swap_of(self, run_date: str | None) -> Swap:
+    def _replacement_of(self, run_date: str | None) -> Replacement:
         parent, _, name = self._root.rpartition("/")
         staging = f"{self._root}/.leafcal/{run_date}" if run_date else f"{parent}/.{name}.leafcal"
-        return Swap(self._files, self._folder_of(run_date), staging)
+        kind = Swap if self._files.renames_folders_at_once else Exchange
+        is_ours = run_date == self._run_date
+        return kind(
+            self._files,
+            self._folder_of(run_date),
+            Staging(self._files, staging, waits_for_rivals=is_ours),
+        )
 
     def _recover(self) -> set[str | None]:
         """Mend what killed runs left, whatever their dates, and give those dates."""
-        interrupted = {self._run_date} if self._swap.recover() else set()
+        interrupted = {self._run_date} if self._replacement.recover() else set()
         for staging in self._files.entries(f"{self._root}/.leafcal"):
-            swap = self._swap_of(staging.name)
-            if swap.recover():
-                interrupted.add(staging.name)
-            swap.end()
+            if staging.name != self._run_date:
+                of_other_date = self._replacement_of(staging.name)
+                if of_other_date.recover():
+                    interrupted.add(staging.name)
+                of_other_date.end()
         return interrupted
 
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
@@ -82,7 +96,10 @@ class FolderOutput(Output):
             beside = ownership.contents(self._files, self._root)
             self._refuse_foreign([name for name in beside if not _PARTITION.fullmatch(name)])
         self._replace = replace
-        self._refuse_to_replace(self._target)
+        # Another run may be in mid-commit. The commit looks again, when it has the folder to
+        # itself.
+        if not self._files.exists(f"{self._target}/{ownership.RECORD}"):
+            self._refuse_to_replace(self._target)
 
     def _refuse_to_replace(self, folder: str) -> None:
         self._refuse_foreign(ownership.foreign(self._files, folder))
@@ -105,8 +122,8 @@ class FolderOutput(Output):
     def stage(self, scores: Scores) -> None:
         scores = self._fitted(scores)
         with reaching(self._name):
-            self._swap.begin()
-        self._writer.write(scores, self._swap.staged)
+            self._replacement.begin()
+        self._names = self._writer.write(scores, self._replacement.staged)
 
     def _fitted(self, scores: Scores) -> Scores:
         """The scores in a form that can be read together with the other dates'."""
@@ -133,15 +150,18 @@ class FolderOutput(Output):
         )
 
     def count_staged(self) -> int:
-        return self._writer.count(self._swap.staged)
+        return self._writer.count(self._replacement.staged, self._names)
 
     def commit(self, summary: Mapping[str, Any]) -> None:
-        ownership.mark(self._files, self._swap.staged, summary)
-        self._swap.commit(self._refuse_to_replace)
+        ownership.mark(self._files, self._replacement.staged, self._names, summary)
+        self._replacement.commit(self._refuse_to_replace)
         self._session.catalog.refreshByPath(self._root)
 
     def close(self) -> None:
-        self._swap.end()
+        try:
+            self._replacement.end()
+        except OSError as error:  # it must not fail a run that published, or hide another error
+            _log.warning("The next run on %s must tidy up: %s", self._name, first_line(error))
         if self._run_date:
             with suppress(OSError):  # these go only if they are empty
                 self._files.delete(f"{self._root}/.leafcal")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from calibration.storage.hadoop import HadoopFiles
@@ -10,9 +10,11 @@ from calibration.storage.hadoop import HadoopFiles
 SUMMARY = "_LEAFCAL"  # also shows that a folder holds leafcal's scores
 MANIFEST = "_LEAFCAL_FILES"
 SUCCESS = "_SUCCESS"
+MARKERS = (MANIFEST, SUMMARY, SUCCESS)
+RECORD = "_LEAFCAL_COMMIT"  # stands in a folder on an object store while it is being replaced
 _MANIFEST_BYTES = 2**28
 _BOOKKEEPING = re.compile(
-    rf"{SUMMARY}|{MANIFEST}|{SUCCESS}|\..*\.crc|\.DS_Store|_(started|committed)_\d+|\.leafcal"
+    rf"{SUMMARY}|{MANIFEST}|{SUCCESS}|{RECORD}|\..*\.crc|\.DS_Store|_(started|committed)_\d+|\.leafcal"
 )
 # The first release kept no manifest. Its files are known by the random id in their names.
 _PART = re.compile(
@@ -29,20 +31,21 @@ def contents(files: HadoopFiles, folder: str) -> list[str]:
     return [entry.name for entry in files.entries(folder) if not _BOOKKEEPING.fullmatch(entry.name)]
 
 
+def written(files: HadoopFiles, folder: str) -> list[str]:
+    """The names that leafcal wrote in a folder, markers aside."""
+    if files.exists(f"{folder}/{MANIFEST}"):
+        return files.read(f"{folder}/{MANIFEST}", _MANIFEST_BYTES).decode().splitlines()
+    if holds_scores(files, folder):
+        return [name for name in contents(files, folder) if _PART.fullmatch(name)]
+    return []
+
+
 def foreign(files: HadoopFiles, folder: str) -> list[str]:
     """The names in a folder that leafcal did not write."""
-    held = contents(files, folder)
-    if not held or not holds_scores(files, folder):
-        return held
-    if not files.exists(f"{folder}/{MANIFEST}"):
-        return [name for name in held if not _PART.fullmatch(name)]
-    written = set(files.read(f"{folder}/{MANIFEST}", _MANIFEST_BYTES).decode().splitlines())
-    return [name for name in held if name not in written]
+    ours = set(written(files, folder))
+    return [name for name in contents(files, folder) if name not in ours]
 
 
-def mark(files: HadoopFiles, folder: str, summary: Mapping[str, Any]) -> None:
-    """Claim all that a newly written folder holds."""
-    files.create(
-        f"{folder}/{MANIFEST}", "".join(f"{name}\n" for name in contents(files, folder)).encode()
-    )
+def mark(files: HadoopFiles, folder: str, names: Sequence[str], summary: Mapping[str, Any]) -> None:
+    files.create(f"{folder}/{MANIFEST}", "".join(f"{name}\n" for name in names).encode())
     files.create(f"{folder}/{SUMMARY}", json.dumps(summary).encode())

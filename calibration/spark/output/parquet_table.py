@@ -43,5 +43,5 @@ class ParquetTableOutput(FolderOutput):
         try:
             self._table.register(self._schema, self._run_date)
         except BaseException:
-            self._swap.undo()
+            self._replacement.undo()
             raise

@@ -1,9 +1,12 @@
 """Write a table to a new folder, in a form that reads back unchanged."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+import pyarrow as pa
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -11,8 +14,10 @@ from pyspark.sql import types as T
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import named
 from calibration.spark.formats import FORMATS, format_of
+from calibration.spark.input.footers import parquet_metadata
 from calibration.spark.input.listing import STRICT
 from calibration.spark.location import Location, literal, table_name
+from calibration.spark.output import ownership
 from calibration.spark.scoring.scores import Scores, WorkerWrite
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import HadoopFiles
@@ -47,37 +52,53 @@ class Writer:
             form.stores_types,
         )
 
-    def write(self, scores: Scores, folder: str) -> None:
-        if scores.on_workers and self._write_on_workers(scores.on_workers, folder):
-            return
+    def write(self, scores: Scores, folder: str) -> list[str]:
+        """Give the names of the files that hold the rows."""
+        if scores.on_workers and (names := self._write_on_workers(scores.on_workers, folder)):
+            return names
         rows = scores.frame
         if self.format == "csv":
             rows = rows.select(*map(_flat, rows.schema))
         plain = {f"parquet.enable.dictionary#{name}": "false" for name in scores.seldom_repeated}
         rows.write.format(self.format).options(**plain | self.options).save(folder)
+        return ownership.contents(files_at(folder), folder)
 
-    def _write_on_workers(self, write: WorkerWrite, folder: str) -> bool:
-        """Spare the JVM the rows, where the files would be the same. Say whether it was done."""
+    def _write_on_workers(self, write: WorkerWrite, folder: str) -> list[str]:
+        """Spare the JVM the rows, where the files would be the same.
+
+        With no names, Spark must write: it also gives an empty table its schema.
+        """
         codec = _CODECS.get(
             str(self.session.conf.get("spark.sql.parquet.compression.codec")).lower()
         )
-        if self.format != "parquet" or self.options or not folder.startswith("file:") or not codec:
-            return False
-        files, attempts = files_at(folder), f"{folder}-attempts"
+        if self.format != "parquet" or self.options or not codec:
+            return []
+        files = files_at(folder)
+        if not files.renames_folders_at_once:
+            # Such a commit takes files by name, so what a failed attempt wrote stays behind.
+            return write(folder, codec)
+        attempts = f"{folder}-attempts"
         files.make_folder(attempts)
-        if not (names := write(attempts, codec)):
-            return False  # Spark writes an empty table with its schema
-        files.make_folder(folder)
-        for number, name in enumerate(names):
-            files.rename(f"{attempts}/{name}", f"{folder}/part-{number:05}-{name}")
-        files.create(f"{folder}/_SUCCESS", b"")
-        return True
+        if names := write(attempts, codec):
+            files.make_folder(folder)
+            files.each(lambda name: files.rename(f"{attempts}/{name}", f"{folder}/{name}"), names)
+            files.create(f"{folder}/{ownership.SUCCESS}", b"")
+        return names
 
-    def count(self, folder: str) -> int:
-        """The rows that can be read back. No column is asked for, so Parquet reads footers only."""
-        reader = self.session.read.format(self.format).options(**self.options)
+    def count(self, folder: str, names: Sequence[str]) -> int:
+        """The rows that can be read back from these files. Parquet's footers need no Spark job."""
+        files, wanted = files_at(folder), set(names)
+        parts = [entry for entry in files.entries(folder) if entry.name in wanted]
+        if self.format == "parquet" and not self.options:
+            with suppress(pa.ArrowException):  # Spark may have been set to encrypt them
+                return sum(
+                    files.each(
+                        lambda part: parquet_metadata(files, part.path, part.size).num_rows, parts
+                    )
+                )
+        reader = self.session.read.format(self.format).options(**self.options, **STRICT)
         reader = reader.schema("__leafcal_none string").option("multiLine", self.format == "csv")
-        return reader.options(**STRICT).load(literal(folder)).count()
+        return reader.load(literal(folder)).count()
 
     def stored_schema(self, files: HadoopFiles, folder: str) -> T.StructType:
         """The columns of earlier scores, read as this writer's would be. Refuse another format."""

@@ -7,9 +7,10 @@ and values as Spark; `plan` says why not otherwise.
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -121,7 +122,8 @@ class DirectTasks:
         scored, columns = self._scored, dict.fromkeys(self._kept) | self._scoring.added
 
         def run(numbers: _Batches) -> _Batches:
-            name = write_parquet(scored(numbers), columns, folder, codec)
+            task = cast(TaskContext, TaskContext.get()).partitionId()
+            name = write_parquet(scored(numbers), columns, folder, codec, task)
             yield pa.RecordBatch.from_pydict({"name": [name]})
 
         if not self._n_tasks:

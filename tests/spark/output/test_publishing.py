@@ -62,7 +62,7 @@ def test_no_fault_touches_the_last_good_output(score, files, this_year, tmp_path
         assert message in score(status=status, **changes).err
         assert snapshot(tmp_path) == before
 
-    monkeypatch.setattr(Writer, "count", lambda self, folder: 7)
+    monkeypatch.setattr(Writer, "count", lambda self, folder, names: 7)
     assert "but 7 written" in score(status=1).err
     assert snapshot(tmp_path) == before
 
@@ -144,7 +144,7 @@ def test_the_next_run_first_restores_an_output_left_aside(dated, score, spark, m
     move = Swap._move
     with monkeypatch.context() as patch:
         patch.setattr(Swap, "_move", lambda self, a, b: move(self, a, b) if "_old" in b else 1 / 0)
-        patch.setattr(Swap, "end", lambda self: None)
+        patch.setattr(Swap, "end", lambda self: self._staging.end(keep_files=True))
         score(output=f"table:{name}", status=1, **dated)
     next_day = {"run_date": "2024-01-02"} if dated else {}
     assert "Restoring" in score(output=f"table:{name}", model="missing", status=2, **next_day).err

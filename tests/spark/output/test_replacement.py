@@ -1,79 +1,256 @@
 """A run may stop between any two operations on the file system, and two may run at once."""
 
 import itertools
+import os
+import shutil
 import subprocess
 import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
+from calibration.spark.output import exchange, ownership, staging
+from calibration.spark.output.exchange import Exchange
+from calibration.spark.output.staging import Staging
 from calibration.spark.output.swap import Swap
 from calibration.storage.disk import DiskFiles
 from calibration.storage.hadoop import HadoopFiles
+
+CHANGES = ("rename", "delete", "make_folder", "create")
 
 
 class Killed(BaseException):
     pass
 
 
+class Store(DiskFiles):
+    """A disk on which, as on S3, a rename is a copy and then a delete. It needs no JVM."""
+
+    renames_folders_at_once = False
+
+    def __init__(self, location):
+        self.between = lambda: None
+
+    def _local(self, path):
+        return path.removeprefix("file:")
+
+    def exists(self, path):
+        return os.path.exists(self._local(path))
+
+    def is_folder(self, path):
+        return os.path.isdir(self._local(path))
+
+    def each(self, request, items):
+        return [request(item) for item in items]
+
+    def read(self, path, most):
+        return Path(self._local(path)).read_bytes()
+
+    def make_folder(self, path):
+        os.makedirs(self._local(path), exist_ok=True)
+
+    def create(self, path, data):
+        self.make_folder(path.rpartition("/")[0])
+        Path(self._local(path)).write_bytes(data)
+
+    def rename(self, source, target):
+        shutil.copy(self._local(source), self._local(target))
+        self.between()
+        return self.delete(source) or True
+
+    def delete(self, path, recursive=False):
+        if self.is_folder(path):
+            (shutil.rmtree if recursive else os.rmdir)(self._local(path))
+        elif self.exists(path):
+            os.remove(self._local(path))
+
+
 class Interrupted:
     """A file system that calls `before(n)` ahead of its nth change."""
 
     def __init__(self, files, before):
-        self._files, self._before, self._count = files, before, itertools.count()
+        count = itertools.count()
+        self._files, self._before = type(files)("/"), lambda: before(next(count))
+        self._files.between = self._before
 
     def __getattr__(self, name):
-        if name in ("rename", "delete", "make_folder", "create"):
-            self._before(next(self._count))
+        if name in CHANGES and threading.current_thread() is threading.main_thread():
+            self._before()
         return getattr(self._files, name)
 
 
+def replacement(files, folder):
+    kind = Swap if files.renames_folders_at_once else Exchange
+    return kind(files, f"file:{folder}/out", Staging(files, f"file:{folder}/.staging"))
+
+
 def publish(files, folder, text):
-    swap = Swap(files, f"{folder}/out", f"{folder}/.staging")
-    swap.recover()
-    swap.begin()
-    for part in "ab":
-        files.create(f"{swap.staged}/{part}", text.encode())
-    swap.commit(lambda folder: None)
-    swap.end()
+    run = replacement(files, folder)
+    try:
+        run.recover()
+        run.begin()
+        for part in "ab":
+            files.create(f"{run.staged}/{text}-{part}", text.encode())
+        ownership.mark(files, run.staged, [f"{text}-a", f"{text}-b"], {"rows": text})
+        files.create(f"{run.staged}/_SUCCESS", b"")
+        run.commit(lambda folder: None)
+    except Killed:
+        run._staging._ended.set()
+        raise
+    except OSError:
+        run.end()
+        raise
+    run.end()
 
 
-def content(folder):
-    return {path.name: path.read_text() for path in (folder / "out").glob("[!.]*")}
+def recover(files, folder):
+    run = replacement(files, folder)
+    run.recover()
+    run.end()
 
 
-@pytest.fixture(params=[HadoopFiles, DiskFiles])
-def files(request, spark, tmp_path):
-    system = request.param(str(tmp_path))
-    publish(system, tmp_path, "old")
-    return system
+def parts(folder):
+    return sorted(path.name for path in folder.glob("[!._]*"))
 
 
-@pytest.mark.parametrize("moment", range(9))
-def test_a_stop_at_any_moment_loses_nothing(moment, files, tmp_path, monkeypatch):
-    def stop(count):
-        if count == moment:
-            raise Killed
+def assert_whole(folder, *texts):
+    """One of these is in place with its markers, and nothing else is left."""
+    text = parts(folder / "out")[0].partition("-")[0]
+    assert text in texts
+    assert parts(folder / "out") == [f"{text}-a", f"{text}-b"]
+    assert sorted(path.name for path in folder.glob("out/_*")) == sorted(ownership.MARKERS)
+    assert text in (folder / "out/_LEAFCAL").read_text()
+    assert [path.name for path in folder.iterdir()] == ["out"]
 
+
+@pytest.fixture(params=[HadoopFiles, DiskFiles, Store])
+def files(request, spark, monkeypatch):
+    monkeypatch.setattr(exchange, "_PAUSES", (0, 0, 0))
+    return request.param("/")
+
+
+@pytest.fixture(scope="module")
+def ended_process():
     ended = subprocess.Popen([sys.executable, "-c", ""])
     ended.wait()
+    return ended.pid
+
+
+def killed_runs(files, home, monkeypatch, pid):
+    """For each moment, a folder in which a run was killed just then."""
+    for moment in itertools.count():
+
+        def stop(count, moment=moment):
+            if count >= moment:
+                raise Killed
+
+        publish(files, folder := home / str(moment), "old")
+        with monkeypatch.context() as patch:
+            patch.setattr("os.getpid", lambda: pid)
+            try:
+                publish(Interrupted(files, stop), folder, "new")
+            except Killed:
+                pass
+            else:
+                assert moment > 8
+                return
+        yield folder
+
+
+def test_a_stop_at_any_moment_loses_nothing(files, tmp_path, monkeypatch, ended_process):
+    for folder in killed_runs(files, tmp_path, monkeypatch, ended_process):
+        wholes = [["old-a", "old-b"], ["new-a", "new-b"]]
+        assert any(parts(inner) in wholes for inner in folder.rglob("*") if inner.is_dir())
+        assert parts(folder / "out") in wholes or not (folder / "out/_SUCCESS").exists()
+        recover(files, folder)
+        assert_whole(folder, "old", "new")
+
+
+def test_a_deleted_output_stays_deleted(files, tmp_path, monkeypatch, ended_process):
+    for folder in killed_runs(files, tmp_path, monkeypatch, ended_process):
+        if (folder / "out").exists():
+            shutil.rmtree(folder / "out")
+            recover(files, folder)
+            assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("moment", range(2, 20))
+def test_a_stop_while_restoring_loses_nothing_either(moment, tmp_path, monkeypatch, ended_process):
+    def stop_at(last):
+        def stop(count):
+            if count >= last:
+                raise Killed
+
+        return Interrupted(Store("/"), stop)
+
+    publish(Store("/"), tmp_path, "old")
     with monkeypatch.context() as patch:
-        patch.setattr("os.getpid", lambda: ended.pid)
+        patch.setattr("os.getpid", lambda: ended_process)
         with pytest.raises(Killed):
-            publish(Interrupted(files, stop), tmp_path, "new")
-
-    swap = Swap(files, f"{tmp_path}/out", f"{tmp_path}/.staging")
-    swap.recover()
-    assert content(tmp_path) in ({"a": "old", "b": "old"}, {"a": "new", "b": "new"})
-    swap.end()
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+            publish(stop_at(20), tmp_path, "new")
+        with suppress(Killed):
+            recover(stop_at(moment), tmp_path)
+    recover(Store("/"), tmp_path)
+    assert_whole(tmp_path, "old")
 
 
-@pytest.mark.parametrize("moment", range(9))
-def test_two_runs_never_mix(moment, files, tmp_path):
+@pytest.mark.parametrize("refusals", [1, 1000])
+@pytest.mark.parametrize("moment", range(8, 34))
+def test_a_store_that_refuses_requests(moment, refusals, tmp_path, monkeypatch):
+    def refuse(count):
+        if moment <= count < moment + refusals:
+            raise OSError("403 Forbidden")
+
+    monkeypatch.setattr(exchange, "_PAUSES", (0, 0, 0))
+    publish(Store("/"), tmp_path, "old")
+    expected = ["old", "new"]
+    with suppress(OSError):
+        publish(Interrupted(Store("/"), refuse), tmp_path, "new")
+        expected = ["new"]
+    monkeypatch.setattr(staging, "_has_ended", lambda process: True)
+    recover(Store("/"), tmp_path)
+    assert_whole(tmp_path, *expected)
+
+
+def test_a_run_on_another_machine_is_dead_once_it_falls_silent(files, tmp_path, monkeypatch):
+    publish(files, tmp_path, "old")
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "elsewhere")
+        other = replacement(files, tmp_path)
+        other.begin()
+        other._staging._ended.set()
+    recover(files, tmp_path)
+    (sign_of_life,) = tmp_path.glob(".staging/run-elsewhere-*/_alive")
+    os.utime(sign_of_life, (time.time() - 40,) * 2)
+    recover(files, tmp_path)
+    assert_whole(tmp_path, "old")
+
+
+@pytest.mark.parametrize("kind", [HadoopFiles, DiskFiles])
+@pytest.mark.parametrize("moment", range(13))
+def test_two_swaps_never_mix(moment, kind, spark, tmp_path):
     def rival(count):
         if count == moment:
-            publish(files, tmp_path, "rival")
+            publish(kind("/"), tmp_path, "rival")
 
-    publish(Interrupted(files, rival), tmp_path, "ours")
-    assert content(tmp_path) in ({"a": "ours", "b": "ours"}, {"a": "rival", "b": "rival"})
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    publish(kind("/"), tmp_path, "old")
+    publish(Interrupted(kind("/"), rival), tmp_path, "ours")
+    assert_whole(tmp_path, "ours", "rival")
+
+
+@pytest.mark.parametrize("moment", [9, 14, 20, 26])
+def test_two_runs_on_a_store_take_turns(moment, tmp_path):
+    other = threading.Thread(target=publish, args=(Store("/"), tmp_path, "rival"))
+
+    def rival(count):
+        if count == moment:
+            other.start()
+            other.join(0.1)
+
+    publish(Store("/"), tmp_path, "old")
+    publish(Interrupted(Store("/"), rival), tmp_path, "ours")
+    other.join()
+    assert_whole(tmp_path, "ours", "rival")

@@ -1,0 +1,163 @@
+"""The hidden folder in which runs write aside, and how they tell which of them still live.
+
+Each run has a folder of its own, and rewrites a file in it every few seconds. That file's age is
+read on the store's clock, so a dead run is known from any machine, and no lock can go stale.
+"""
+
+import logging
+import os
+import random
+import re
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from calibration.storage.hadoop import Entry, HadoopFiles
+
+# Seconds of silence after which a run is dead. One that is in nobody's way gets far longer.
+SILENCE_OF_A_RIVAL, SILENCE_OF_ANY_RUN = 30.0, 600.0
+_BEAT_SECONDS = 3.0
+_ABANDONED_AFTER = (
+    24 * 3600
+)  # by this machine's clock; the first release's runs gave no sign of life
+_ALIVE, _COMMITTING, _ENDED = "_alive", "_committing", "_ended"
+_RUN = re.compile(r"run-(\w*)-(\d+)-\w+")
+_log = logging.getLogger("leafcal")
+
+
+class Staging:
+    """One run's place in `folder`, which the runs on one output share."""
+
+    def __init__(self, files: HadoopFiles, folder: str, *, waits_for_rivals: bool = True) -> None:
+        """A run that only tidies another date's folder is no rival, and waits for nobody."""
+        self._files, self.folder, self.waits_for_rivals = files, folder, waits_for_rivals
+        self._silence = SILENCE_OF_A_RIVAL if waits_for_rivals else SILENCE_OF_ANY_RUN
+        self.token = uuid.uuid4().hex
+        self.run = f"{folder}/run-{_host()}-{os.getpid()}-{self.token}"
+        self._ended = threading.Event()
+        self._heart: threading.Thread | None = None
+        self._last_beat, self._is_committing = 0.0, False
+
+    def begin(self) -> None:
+        if self._heart is None:
+            self._files.make_folder(self.run)
+            self._beat()
+            self._heart = threading.Thread(target=self._keep_beating, daemon=True)
+            self._heart.start()
+
+    def _beat(self) -> None:
+        started = time.monotonic()
+        self._files.create(f"{self.run}/{_ALIVE}", b"")
+        self._last_beat = started
+
+    def _keep_beating(self) -> None:
+        while not self._ended.wait(_BEAT_SECONDS):
+            with suppress(OSError):
+                # After a long silence another run may have taken over. This one then stays dead.
+                self.require_alive()
+                self._beat()
+
+    def require_alive(self) -> None:
+        """While it commits, a run must stop well before another could take it for dead."""
+        is_late = time.monotonic() - self._last_beat > SILENCE_OF_A_RIVAL * 2 / 3
+        if is_late and self._is_committing:
+            raise OSError(f"lost touch with {self.folder} for too long to go on safely")
+
+    def others(self) -> list[Entry]:
+        return [run for run in self._files.entries(self.folder) if run.path != self.run]
+
+    def is_dead(self, run: Entry) -> bool:
+        if not (name := _RUN.fullmatch(run.name)):
+            return run.name.startswith("trash-")
+        if name[1] == _host() and _has_ended(int(name[2])):
+            return True
+        inside = {entry.name: entry for entry in self._files.entries(run.path)}
+        if _ENDED in inside:
+            return True
+        if _ALIVE not in inside:
+            return time.time() - self._last_change(run) > _ABANDONED_AFTER
+        last_beat = inside[_ALIVE].modified
+        return time.time() - last_beat > _ABANDONED_AFTER or self._now() - last_beat > self._silence
+
+    def _last_change(self, entry: Entry) -> float:
+        """On an object store only files have a time."""
+        if not entry.is_folder or self._files.renames_folders_at_once:
+            return entry.modified
+        return max(map(self._last_change, self._files.entries(entry.path)), default=time.time())
+
+    def _now(self) -> float:
+        """On the store's clock, to within a beat."""
+        self.begin()
+        return max(entry.modified for entry in self._files.entries(self.run) if not entry.is_folder)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Wait until no living run is committing, and keep the others out meanwhile.
+
+        A run says that it wants to commit, and then looks. Of two that come at once, at least one
+        sees the other and steps back.
+        """
+        self.begin()
+        claim, has_waited = f"{self.run}/{_COMMITTING}", False
+        while True:
+            self._beat()
+            self._files.create(claim, b"")
+            if not any(map(self._is_in_the_way, self.others())):
+                break
+            self._files.delete(claim)
+            if not has_waited:
+                _log.info("Waiting for another run, which is committing or has just died")
+            has_waited = True
+            time.sleep(random.uniform(0.2, 2))
+        self._is_committing = True
+        try:
+            yield
+        finally:
+            self._is_committing = False
+            with suppress(OSError):
+                self._files.delete(claim)
+
+    def _is_in_the_way(self, run: Entry) -> bool:
+        return self._files.exists(f"{run.path}/{_COMMITTING}") and not self.is_dead(run)
+
+    def discard(self, run: str) -> None:
+        if self._files.renames_folders_at_once and self._files.exists(run):
+            # Renamed first: a run that was wrongly thought dead must not publish half of its files.
+            trash = f"{self.folder}/trash-{uuid.uuid4().hex}"
+            with suppress(OSError):
+                run = trash if self._files.rename(run, trash) else run
+        self._files.delete(run, recursive=True)
+
+    def discard_dead(self) -> None:
+        for run in filter(self.is_dead, self.others()):
+            self.discard(run.path)
+
+    def end(self, *, keep_files: bool = False) -> None:
+        """With `keep_files`, the next run finds this one dead at once, and can use what it left."""
+        self._ended.set()
+        if self._heart is not None:
+            self._heart.join()
+            if keep_files:
+                self._files.create(f"{self.run}/{_ENDED}", b"")
+                return
+            self.discard(self.run)
+        with suppress(OSError):  # not empty: another run is at work
+            self._files.delete(self.folder)
+
+
+def _host() -> str:
+    return re.sub(r"\W", "_", socket.gethostname())
+
+
+def _has_ended(process: int) -> bool:
+    if os.name == "posix":
+        try:
+            os.kill(process, 0)  # sends nothing: it only asks whether the process exists
+        except ProcessLookupError:
+            return True
+        except PermissionError:
+            pass
+    return False
