@@ -1,9 +1,10 @@
 """The public functions. Each takes a Spark DataFrame, classic or Connect, or a pandas one."""
 
+import os
 import warnings
 from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from calibration import limits, storage
 from calibration.engine.scoring import Scoring
@@ -21,13 +22,14 @@ from calibration.options.shared import (
     ReportOptions,
     Unlabelled,
 )
+from calibration.values import names
 from calibration.values.names import OneOrMany
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.score import with_scores
 from calibration.workflows.tables import Tables
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
     from calibration.report import Report
 
@@ -138,18 +140,58 @@ def calibrate(
     return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption)
 
 
-def score(table: Frame, model: Model, *, prefix: str = "", leaves: bool = False) -> Frame:
+@overload
+def score(
+    table: str | PathLike[str],
+    model: Model,
+    *,
+    prefix: str = "",
+    leaves: bool = False,
+    id: OneOrMany = None,
+    keep: OneOrMany = None,
+    where: str | None = None,
+) -> "DataFrame": ...
+@overload
+def score(table: Frame, model: Model, *, prefix: str = "", leaves: bool = False) -> Frame: ...
+def score(
+    table: Any,
+    model: Model,
+    *,
+    prefix: str = "",
+    leaves: bool = False,
+    id: OneOrMany = None,
+    keep: OneOrMany = None,
+    where: str | None = None,
+) -> Any:
     """Add `score` and `probability`, and with `leaves` each tree's leaf, to a table's columns.
 
     On Spark this is lazy, runs the model once for each row, and changes no setting of the session.
-    `prefix` goes before each added name, so that several models can stand side by side.
+
+    Args:
+        table: A DataFrame; or a path or `table:NAME`, which leafcal then reads on the active
+            session. Where that is Parquet, the workers read it themselves, which is much quicker.
+        prefix: Goes before each added name, so that several models can stand side by side.
+        id: For a path or name: the ids to give back, if they are not the model's.
+        keep: For a path or name: other columns to give back. With no id and none of these, all are.
+        where: For a path or name: a condition in SQL that the rows must meet.
 
     >>> calibration.score(this_year, model, prefix="churn_").columns[-2:].tolist()
     ['churn_score', 'churn_probability']
     """
     options = from_arguments(ColumnOptions, locals())
-    scored: Frame = with_scores(table, Scoring.of({options.prefix: parts_of(model)}, options))
-    return scored
+    scoring = Scoring.of({options.prefix: parts_of(model)}, options)
+    if isinstance(table, str | PathLike):
+        from calibration.workflows.score_by_name import read_and_score
+
+        return read_and_score(
+            os.fspath(table), scoring, names.as_list(id), names.as_list(keep), where
+        )
+    if id or keep or where:
+        raise InputError(
+            "id, keep and where are for a path or a table's name.\nFilter and select a DataFrame "
+            "yourself."
+        )
+    return with_scores(table, scoring)
 
 
 def evaluate(

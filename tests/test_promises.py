@@ -23,7 +23,7 @@ FITTING = "drop calibrator calibrator_params max_rows seed"
 FUNCTIONS = {
     "train": ("table label", f"{LABELS} {FITTING} category forest forest_params"),
     "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column"),
-    "score": ("table model", "prefix leaves"),
+    "score": ("table model", "prefix leaves id keep where"),
     "evaluate": ("table label", f"{LABELS} model probability by bins binning gate"),
     "load": ("path", ""),
     "register": ("spark name model", ""),
@@ -123,7 +123,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         summary,
         "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates "
-        "rows_lacking warnings",
+        "run_date rows_lacking warnings",
     )
     assert_names(
         summary["features"]["plan"],

@@ -25,6 +25,7 @@ from rich.text import Text
 
 from calibration.errors import InputError, first_line, naming_flags
 from calibration.values.gates import GateError
+from calibration.values.secrets import redacted
 
 DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
 _log = logging.getLogger("leafcal")
@@ -60,13 +61,13 @@ def _run(command: Callable[[], Any], verbose: bool, as_json: bool) -> int:
         result, status, message = error.result, GATE_FAILED, str(error)
     except Exception as error:
         if verbose:
-            traceback.print_exc()
+            print(redacted(traceback.format_exc()), file=sys.stderr)
         status, message = _explain(error)
     if result is not None:
         on_terminal = sys.stdout.isatty() and not as_json
         print(result.page.text() if on_terminal else json.dumps(result.data, indent=2), flush=True)
     if message:
-        print(f"leafcal: {message}", file=sys.stderr)
+        print(f"leafcal: {redacted(message)}", file=sys.stderr)
     return status
 
 
@@ -92,6 +93,7 @@ def _progress() -> Iterator[None]:
             stack.enter_context(handler.live)
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = lambda message, *_: _log.warning("%s", message)
+        handler.addFilter(_hide_secrets)
         _log.addHandler(handler)
         stack.callback(_log.removeHandler, handler)
         stack.callback(_log.setLevel, _log.level)
@@ -100,6 +102,11 @@ def _progress() -> Iterator[None]:
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(name).disabled = True
         yield
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redacted(record.getMessage()), ()
+    return True
 
 
 class _Terminal(logging.Handler):

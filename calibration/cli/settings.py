@@ -5,6 +5,7 @@ then turns each value's text into its declared type.
 """
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
@@ -24,6 +25,7 @@ from calibration.options.declaring import (
     declarations,
     section_of,
 )
+from calibration.values import secrets
 
 _OPTIONS = {option.key: option for option in all_options(Settings)}
 KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OPTIONS.items())
@@ -48,6 +50,7 @@ def gather(
             if not flat.keys().isdisjoint(rivals):
                 merged = {key: value for key, value in merged.items() if key not in rivals}
         merged |= flat
+    secrets.remember_among(merged)
     _fill_run_date(merged)
     return _build(Settings, merged, "")
 
@@ -55,7 +58,8 @@ def gather(
 def _assignment(text: str) -> dict[str, str]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
-        raise InputError(f"Cannot read --set {shown(text)}.\nWrite --set key.path=value.")
+        start = re.split(r"[\s:]", text)[0] if secrets.is_secret(text) else text
+        raise InputError(f"Cannot read --set {shown(start)}.\nWrite --set key.path=value.")
     return {key.strip(): value}
 
 

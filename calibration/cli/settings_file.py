@@ -28,7 +28,9 @@ def parse(content: bytes | str, name: str) -> Any:
             _check(depth, count, name)
         node = yaml.compose(content, yaml.BaseLoader)
     except yaml.YAMLError as error:
-        fault = " ".join(re.sub(r'in "<.*?>", ', "at ", str(error)).split())
+        # Without the quoted line, which may hold a secret.
+        said = re.sub(r'in "<.*?>", (line \d+, column \d+):\n.*\n *\^', r"at \1", str(error))
+        fault = " ".join(said.split())
         raise InputError(f"Cannot read {name} as YAML: {fault[:300]}") from None
     return node and _value(node, 0, iter(range(limits.SETTINGS_VALUES + 2)), name)
 

@@ -43,7 +43,8 @@ class Settings:
         Flag(
             READING,
             "TABLE",
-            "A file, folder, glob or URI of Parquet, ORC, CSV, TSV or JSON lines; or "
+            "A file, folder, glob or URI of Parquet, ORC, CSV, TSV or JSON lines; a Delta folder; "
+            "or "
             "table:db.name.",
         ),
     )
@@ -53,7 +54,8 @@ class Settings:
         Flag(
             ("score",),
             "TABLE",
-            "A folder or URI, in the format of its ending (else Parquet); or table:db.name.",
+            "A folder or URI, in the format of its ending (else Parquet); or table:db.name. Set "
+            "output.format=delta or iceberg for a new table of that kind.",
         ),
     )
     report: str | None = declare(

@@ -1,12 +1,21 @@
 """What the catalog knows of a table, and how to spell things in its SQL."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
+from calibration.errors import InputError, shown
+from calibration.spark import connectors
 from calibration.spark.columns import nullable
-from calibration.spark.location import plain_path
+from calibration.spark.failures import short_cause
+from calibration.storage.outages import is_outage
+from calibration.worker.stores import plain_path
 
 
 def details_of(session: SparkSession, described: str) -> dict[str, str]:
@@ -24,6 +33,43 @@ def location_of(session: SparkSession, name: str) -> str | None:
     """None for a view."""
     folder = details_of(session, name).get("Location", "")
     return plain_path(folder) if "/" in folder else None
+
+
+def quoted(name: str) -> str:
+    """An output's name as SQL takes it."""
+    if not re.fullmatch(r"([\w-]+\.)*\w+", name, re.ASCII):
+        raise InputError(f"{shown(name)} is not a table's name.\nWrite table:database.name.")
+    return ".".join(f"`{part}`" for part in name.split("."))
+
+
+@contextmanager
+def _looking_up(session: SparkSession, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        if is_outage(error):
+            raise
+        advice = connectors.advice(session, str(error), name) or "Check the name."
+        raise InputError(f"Cannot write to table {name}: {short_cause(error)}\n{advice}") from error
+
+
+def provider_of(session: SparkSession, name: str) -> str | None:
+    """The format of an output table, or None if there is no such table yet."""
+    with _looking_up(session, name):
+        if not session.catalog.tableExists(quoted(name)):
+            return None
+        return details_of(session, quoted(name)).get("Provider", "view").lower()
+
+
+def folder_of_output(session: SparkSession, name: str) -> str:
+    """Where an output table lies, or where its catalog would put a new one."""
+    database, _, table = name.rpartition(".")
+    with _looking_up(session, name):
+        if session.catalog.tableExists(quoted(name)):
+            return location_of(session, quoted(name)) or ""
+        home = session.catalog.getDatabase(quoted(database or session.catalog.currentDatabase()))
+    folder = home.locationUri or session.conf.get("spark.sql.warehouse.dir")
+    return f"{plain_path(str(folder)).rstrip('/')}/{table.lower()}"
 
 
 def as_ddl(session: SparkSession, schema: T.StructType) -> str:

@@ -22,9 +22,13 @@ def column_names(frame: DataFrame) -> list[str]:
     return list(frame.columns)
 
 
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
 def named(name: str) -> Column:
     """The column of exactly this name: dots and backticks in it mean nothing."""
-    return F.col("`" + name.replace("`", "``") + "`")
+    return F.col(quoted(name))
 
 
 def family(kind: T.DataType) -> Family:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
 
 from calibration.features import Feature
 from calibration.values.names import has
+from calibration.worker.stores import plain_path
 
 
 def table_name(location: str) -> str | None:
@@ -19,10 +19,6 @@ def table_name(location: str) -> str | None:
 def files_of(frame: DataFrame) -> list[str]:
     """The files that Spark reads for a frame, as plain paths with their scheme."""
     return sorted(map(plain_path, frame.inputFiles()))
-
-
-def plain_path(uri: str) -> str:
-    return re.sub(r"^([\w+.-]+):///", r"\1:/", unquote(uri))
 
 
 def literal(path: str) -> str:

@@ -16,6 +16,8 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from calibration.errors import InputError
+from calibration.spark.compat import is_classic
+from calibration.values import secrets
 
 _JAVA = 17
 _GET_JAVA = (
@@ -51,6 +53,7 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
     conf = SparkConf()
     for key, value in {**_DEFAULTS, **settings}.items():
         conf.setIfMissing(key, value)
+    secrets.remember_among(dict(conf.getAll()))
     if str(conf.get("spark.master")).startswith("local"):
         for key, value in _LOCAL_DEFAULTS.items():
             conf.setIfMissing(key, value)
@@ -65,6 +68,17 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
     if not verbose and _has_stock_logging(SparkContext._jvm):
         conf.setIfMissing("spark.log.level", "ERROR")
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def active() -> SparkSession:
+    """The caller's own session, which must be a classic one."""
+    running = SparkSession.getActiveSession() or SparkSession._instantiatedSession
+    if running is None or not is_classic(running):
+        raise InputError(
+            "Scoring a path or a table's name needs an active classic Spark session.\n"
+            "Start one; or, on Spark Connect, read the table yourself and pass the DataFrame."
+        )
+    return running
 
 
 def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
@@ -102,7 +116,11 @@ def _has_stock_logging(jvm: Any) -> bool:
 
 def _launch(settings: Mapping[str, str], *, verbose: bool) -> None:
     """Start the JVM with its chatter in a scratch file, unless it is asked for."""
-    conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
+    # Anyone on the machine can read a command line, so secrets follow once the JVM runs.
+    hidden = {key: value for key, value in settings.items() if secrets.is_secret(key)}
+    conf = SparkConf(loadDefaults=False).setAll(
+        [(key, settings[key]) for key in settings if key not in hidden]
+    )
     os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")  # the weakest of the ways to set it
     os.environ.setdefault("SPARK_SUBMIT_OPTS", _JVM_OPTIONS)
     with tempfile.TemporaryFile() as chatter:
@@ -116,6 +134,8 @@ def _launch(settings: Mapping[str, str], *, verbose: bool) -> None:
             cause = [line for line in said if not line.startswith(("\t", "WARNING"))][-3:]
             raise InputError("\n".join(["Spark did not start.", *cause])) from error
     SparkContext._ensure_initialized(gateway=gateway)
+    for key, value in hidden.items():
+        gateway.jvm.System.setProperty(key, value)
 
 
 def require_java() -> None:

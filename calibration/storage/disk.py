@@ -49,6 +49,10 @@ class DiskFiles(HadoopFiles):
             )
         return [entry for entry in map(_entry, paths) if entry]
 
+    def entry(self, path: str) -> Entry:
+        status = os.stat(self._local(path))
+        return Entry(path, False, status.st_mtime, status.st_size)
+
     def matching(self, pattern: str) -> list[Entry]:
         statuses = self._system.globStatus(self._path(pattern)) or ()
         paths = (self._local(status.getPath().toString()) for status in statuses)

@@ -82,11 +82,24 @@ class HadoopFiles:
         else:  # a settings file is read before the session that it describes
             settings = apache.spark.SparkConf()
             self._conf = apache.spark.deploy.SparkHadoopUtil.get().newConfiguration(settings)
-        with _java_errors():
-            self._system = self._path(location).getFileSystem(self._conf)
-            self.scheme = str(self._system.getUri().getScheme())
+        try:
+            with _java_errors():
+                self._system = self._path(location).getFileSystem(self._conf)
+        except OSError as error:
+            if "S3AFileSystem not found" not in str(error):
+                raise
+            version = self._hadoop.util.VersionInfo.getVersion()
+            raise OSError(
+                f"Spark has no S3 connector: add org.apache.hadoop:hadoop-aws:{version} to "
+                "spark.jars.packages"
+            ) from error
+        self.scheme = str(self._system.getUri().getScheme())
         self.renames_folders_at_once = self.scheme in _TRUE_FILE_SYSTEMS
         self.writes_files_whole = self.scheme in ("s3", "s3a", "gs")
+
+    @property
+    def class_name(self) -> str:
+        return str(self._system.getClass().getName())
 
     def setting(self, key: str) -> str | None:
         """One of Hadoop's settings, as this file system has it: a bucket's own ones win."""
@@ -110,6 +123,12 @@ class HadoopFiles:
     @_java_errors()
     def is_folder(self, path: str) -> bool:
         return bool(self._system.isDirectory(self._path(path)))
+
+    @_java_errors()
+    def entry(self, path: str) -> Entry:
+        """A file, under the name that it was asked for by."""
+        status = self._system.getFileStatus(self._path(path))
+        return Entry(path, False, status.getModificationTime() / 1000, status.getLen())
 
     @_java_errors()
     def entries(self, folder: str) -> list[Entry]:

@@ -1,59 +1,55 @@
-"""What a worker does on the direct route: read its row groups, score them, perhaps write them."""
+"""What a worker does on the direct route: read its row groups, and score them."""
 
-import re
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import fs
 
 from calibration.errors import InputError, first_line
 from calibration.features.columns import family
 from calibration.storage.outages import is_outage
 from calibration.values.names import folded
 from calibration.worker.batches import BatchScorer
+from calibration.worker.stores import Buckets, locate
 
 _BATCH_VALUES = 2**19
-_GROUP_BYTES = 2**22
-_file_system = cache(fs.FileSystem.from_uri)
+_READ_AHEAD_BYTES = 2**26
 
 
 @dataclass(frozen=True)
 class FileSlice:
-    """Some row groups of one file, and the values that its folder gives to partition columns."""
+    """Some row groups of one file, and the values that its partition gives to columns.
+
+    `rows` are the places of the only rows wanted, in a slice of one row group.
+    """
 
     path: str
     row_groups: tuple[int, ...]
     partition: Mapping[str, object]
+    n_rows: int  # in the whole file, when the driver looked at it
+    rows: np.ndarray | None = None
 
 
-def locate(path: str) -> tuple[str, fs.FileSystem]:
-    """A path of Hadoop's, which is not percent-encoded, as pyarrow finds it."""
-    if path.startswith("file:"):
-        return path.removeprefix("file:"), fs.LocalFileSystem()
-    scheme, host, inner = re.split("://|/", re.sub("^s3[an]:", "s3:", path), maxsplit=2)
-    system, root = _file_system(f"{scheme}://{host}/")
-    return f"{root.rstrip('/')}/{inner}", system
-
-
-def open_parquet(
-    path: str, as_dictionary: Sequence[str] = (), footer: pq.FileMetaData | None = None
+def _open(
+    file: pa.NativeFile, is_local: bool, as_dictionary: Sequence[str], footer: pq.FileMetaData
 ) -> pq.ParquetFile:
-    """Without read-ahead and with a small buffer, memory does not grow with a row group."""
-    inner, system = locate(path)
+    """Memory must not grow with a row group, but on a store each read is a request.
+
+    So a small group is fetched in a few requests at once, and a large one a part at a time.
+    """
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    is_small = not is_local and all(group.total_byte_size < _READ_AHEAD_BYTES for group in groups)
+    remote_buffer = min(2**23, max(2**18, _READ_AHEAD_BYTES // max(footer.num_columns, 1)))
     return pq.ParquetFile(
-        inner,
+        file,
         metadata=footer,
-        filesystem=system,
         read_dictionary=as_dictionary,
         coerce_int96_timestamp_unit="us",
-        pre_buffer=False,
-        buffer_size=2**16,
+        pre_buffer=is_small,
+        buffer_size=2**16 if is_local else remote_buffer,
         page_checksum_verification=True,
     )
 
@@ -66,6 +62,7 @@ class SliceScorer:
     features: Sequence[str]
     kept: Sequence[str]
     types: Mapping[str, pa.DataType]
+    buckets: Buckets
 
     def __call__(self, file_slice: FileSlice) -> Iterator[pa.RecordBatch]:
         for columns, n_rows in self._batches(file_slice):
@@ -74,24 +71,10 @@ class SliceScorer:
             yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
 
     def _batches(self, file_slice: FileSlice) -> Iterator[tuple[dict[str, pa.Array], int]]:
-        width = len(self.types) + self.score_batch.values_a_row
-        size = max(1024, _BATCH_VALUES // max(width, 16))
+        path, system = locate(file_slice.path, self.buckets)
         try:
-            with open_parquet(file_slice.path) as file:
-                footer, spellings = file.metadata, {folded(n): n for n in file.schema_arrow.names}
-            stored = {
-                name: spellings[folded(name)]
-                for name in self.types
-                if folded(name) in spellings and name not in file_slice.partition
-            }
-            text = [stored[name] for name in stored if self._is_text_feature(name)]
-            with open_parquet(file_slice.path, text, footer) as file:
-                # One group at a time: pyarrow keeps what it has read until its reader ends.
-                for group in file_slice.row_groups:
-                    for batch in file.iter_batches(
-                        size, [group], [*stored.values()], use_threads=False
-                    ):
-                        yield self._columns(batch, stored, file_slice), len(batch)
+            with system.open_input_file(path) as source:
+                yield from self._read(source, file_slice, is_local=system.type_name == "local")
         except (OSError, pa.ArrowException) as error:
             if is_outage(error):
                 raise
@@ -99,6 +82,32 @@ class SliceScorer:
                 f"A worker cannot read {file_slice.path}: {first_line(error)}\n"
                 "If the file is whole, let Spark read it, with --route udf."
             ) from None
+
+    def _read(
+        self, source: pa.NativeFile, file_slice: FileSlice, *, is_local: bool
+    ) -> Iterator[tuple[dict[str, pa.Array], int]]:
+        footer = pq.read_metadata(source)
+        if footer.num_rows != file_slice.n_rows:
+            raise RuntimeError(f"{file_slice.path} changed while it was being scored")
+        spellings = {folded(name): name for name in footer.schema.to_arrow_schema().names}
+        stored = {
+            name: spellings[folded(name)]
+            for name in self.types
+            if folded(name) in spellings and name not in file_slice.partition
+        }
+        file = _open(
+            source,
+            is_local,
+            [stored[name] for name in stored if self._is_text_feature(name)],
+            footer,
+        )
+        width = len(self.types) + self.score_batch.values_a_row
+        size = max(1024, _BATCH_VALUES // max(width, 16))
+        # One group at a time: pyarrow keeps what it has read until its reader ends.
+        for group in file_slice.row_groups:
+            batches = file.iter_batches(size, [group], [*stored.values()], use_threads=False)
+            for batch in batches if file_slice.rows is None else _only(file_slice.rows, batches):
+                yield self._columns(batch, stored, file_slice), len(batch)
 
     def _is_text_feature(self, name: str) -> bool:
         """These stay in the file's dictionary, so that each distinct value is looked up once."""
@@ -121,8 +130,21 @@ class SliceScorer:
         return columns
 
 
+def _only(rows: np.ndarray, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Of a row group's batches, the rows at these rising places."""
+    start = 0
+    for batch in batches:
+        first, end = np.searchsorted(rows, [start, start + len(batch)])
+        if end > first:
+            # A batch with no columns has only a length, which `take` would lose.
+            yield batch.take(rows[first:end] - start) if batch.num_columns else batch[: end - first]
+        if end == len(rows):
+            return
+        start += len(batch)
+
+
 def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As spark/widening.py has Spark do it. A value that would change is an error."""
+    """As spark/input/widening.py has Spark do it. A value that would change is an error."""
     if array.type == kind:
         return array
     if array.null_count == len(array):
@@ -134,48 +156,3 @@ def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
     elif pa.types.is_decimal(array.type) and pa.types.is_floating(kind):
         array = array.cast(pa.string())  # Arrow's own cast can be a bit off
     return array.cast(kind)
-
-
-def write_parquet(
-    batches: Iterator[pa.RecordBatch],
-    columns: Mapping[str, str | None],
-    folder: str,
-    codec: str,
-    task: int,
-) -> str:
-    """Write a file that no other attempt uses. `columns` gives the text of those not in a batch.
-
-    The task returns the file's name, so the driver learns only of attempts that succeeded.
-    """
-
-    def completed(rows: pa.Table) -> pa.Table:
-        scored = iter(rows.columns)
-        arrays = [
-            next(scored) if text is None else pa.repeat(text, len(rows))
-            for text in columns.values()
-        ]
-        return pa.Table.from_arrays(arrays, list(columns))
-
-    groups = map(completed, _in_groups(batches))
-    first = next(groups)
-    schema = first.schema
-    name = f"part-{task:05}-{uuid.uuid4()}.parquet"
-    path, system = locate(f"{folder}/{name}")
-    texts = [field.name for field in schema if field.type == pa.string()]
-    options = {"compression": codec, "use_dictionary": texts, "write_page_checksum": True}
-    with pq.ParquetWriter(path, schema, system, store_schema=False, **options) as writer:
-        for group in chain([first], groups):
-            writer.write_table(group)
-    return name
-
-
-def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    size = 0
-    for batch in batches:
-        held.append(batch)
-        if (size := size + batch.nbytes) >= _GROUP_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)

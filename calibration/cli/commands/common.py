@@ -1,6 +1,5 @@
 """What the commands share: the session, the model, and reading their tables."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -65,13 +64,17 @@ def location(table: OutputOptions, flag: str) -> Location:
 
 
 def read_input(settings: Settings, expected: ExpectedColumns) -> InputTable:
-    return read.read(spark(settings), location(settings.input, "input"), expected, settings.where)
+    return _read(spark(settings), location(settings.input, "input"), expected, settings.where)
 
 
-def check_columns(source: InputTable, needed: Iterable[str], settings: Settings) -> list[str]:
-    """Refuse a needed column that the files do not allow, and give the input's warnings."""
-    words = re.findall(r"`([^`]+)`|(\w+)", settings.where or "")
-    return source.flaws.check([*needed, *(quoted or bare for quoted, bare in words)])
+def _read(
+    running: Any, table: Location, expected: ExpectedColumns, where: str | None
+) -> InputTable:
+    """A command's session is its own, so it takes whatever settings the files need."""
+    found = read.read(running, table, expected, where)
+    for key, value in found.settings.items():
+        running.conf.set(key, value)
+    return found
 
 
 def label_columns(settings: Settings, model: ModelParts | None) -> LabelColumns:
@@ -84,12 +87,10 @@ def tables(
     source: InputTable, labels: LabelColumns, needed: Iterable[str], settings: Settings
 ) -> Tables:
     """The input's rows, and the table of labels if there is one."""
-    warnings = check_columns(source, [*needed, *labels.wanted], settings)
+    warnings = source.check([*needed, *labels.wanted], settings.where)
     if not labels.label_keys:
         return Tables(source.frame, None, warnings)
     expected = ExpectedColumns((labels.label, *labels.label_keys), labels.label_keys)
-    later = read.read(
-        spark(settings), location(settings.label_input, "label-input"), expected, None
-    )
-    warnings += later.flaws.check([*labels.wanted, *labels.label_keys])
+    later = _read(spark(settings), location(settings.label_input, "label-input"), expected, None)
+    warnings += later.check([*labels.wanted, *labels.label_keys])
     return Tables(source.frame, later.frame, warnings)

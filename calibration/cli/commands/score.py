@@ -70,7 +70,7 @@ def _stage(
 ) -> dict[str, Any]:
     """Score the rows into the output's staging place, and give their summary."""
     needed = [*(feature.name for feature in scoring.used), *kept]
-    warnings = common.check_columns(source, needed, settings)
+    warnings = source.check(needed, settings.where)
     totals = routes.new_accumulator(source.frame.sparkSession, scoring)
     scores = routes.score(source, scoring, kept, settings.route, totals)
     _log.info("Scoring by the %s route", scores.route)
@@ -79,6 +79,7 @@ def _stage(
     lacking = source.flaws.rows_lacking
     return {
         **workflow.summary(scoring, scores.route, totals.value),
+        "run_date": settings.run_date,
         "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},
         "warnings": warnings,
     }

@@ -20,14 +20,13 @@ from calibration.spark.columns import named
 from calibration.spark.failures import refusal
 from calibration.spark.input import widening
 from calibration.spark.input.footers import (
-    NANOSECONDS_AS_INTEGERS,
     DamagedFileError,
     Footer,
     FooterReader,
     StoredColumn,
 )
 from calibration.spark.input.listing import Listing
-from calibration.spark.input.source import Flaws
+from calibration.spark.input.source import FILE, ROW, Flaws, positions_in_files
 from calibration.storage.hadoop import Entry
 from calibration.values import names
 
@@ -42,7 +41,8 @@ class _Group:
         self.twice = {key for key, count in counts.items() if count > 1}
 
 
-def read(listing: Listing, flaws: Flaws) -> tuple[DataFrame, list[Footer]]:
+def read(listing: Listing, flaws: Flaws, *, with_positions: bool) -> tuple[DataFrame, list[Footer]]:
+    """The rows, perhaps with `FILE` and `ROW` at the end; and the files' footers."""
     reader = FooterReader(listing.session, listing.system, str(listing.location.format))
     footers = _footers(listing, reader, flaws)
     groups = _groups(footers)
@@ -59,7 +59,12 @@ def read(listing: Listing, flaws: Flaws) -> tuple[DataFrame, list[Footer]]:
             _note_lacking(name, groups, flaws)
             kinds[name] = _settle_type(listing, name, groups, reader, flaws)
     order = list((spellings | in_path).values())
-    frames = (_rows(listing, group, kinds, flaws).select(*map(named, order)) for group in groups)
+    positions = positions_in_files() if with_positions and "_metadata" not in spellings else []
+    order += [FILE, ROW] if positions else []
+    frames = (
+        _rows(listing, group, kinds, flaws, positions).select(*map(named, order))
+        for group in groups
+    )
     return reduce(lambda rows, more: rows.union(more), frames), footers
 
 
@@ -192,7 +197,11 @@ def _common_type(listing: Listing, kinds: Sequence[T.DataType]) -> T.DataType | 
 
 
 def _rows(
-    listing: Listing, group: _Group, kinds: Mapping[str, T.DataType | None], flaws: Flaws
+    listing: Listing,
+    group: _Group,
+    kinds: Mapping[str, T.DataType | None],
+    flaws: Flaws,
+    positions: Sequence[Column],
 ) -> DataFrame:
     fields = []
 
@@ -208,11 +217,10 @@ def _rows(
         )
         read = named(column.name)
         if column.counts_nanoseconds:
-            listing.session.conf.set(NANOSECONDS_AS_INTEGERS, "true")
             read = widening.from_nanoseconds(read, stored)
         return read if stored == wanted else widening.widened(read, name, stored, wanted)
 
     values = [value(name, wanted).alias(name) for name, wanted in kinds.items()]
     reader = listing.reader().format(str(listing.location.format))
-    rows = listing.load(reader, [footer.path for footer in group.footers], fields)
-    return rows.select(*values, *(named(column.name) for column in listing.columns))
+    rows = listing.load(reader, [footer.path for footer in group.footers], fields, positions)
+    return rows.select(*values, *map(named, rows.columns[len(fields) :]))

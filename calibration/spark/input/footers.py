@@ -1,7 +1,7 @@
 """What a Parquet or ORC file says of itself: its columns, their types, and its rows."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +34,7 @@ class StoredColumn:
     name: str
     kind: T.DataType | None
     arrow: pa.DataType | None = None
+    field_id: int | None = None  # by which Iceberg knows a column
 
     @property
     def counts_nanoseconds(self) -> bool:
@@ -47,6 +48,11 @@ class Footer:
     columns: tuple[StoredColumn, ...]
     row_groups: tuple[int, ...]  # the rows of each
     has_legacy_calendar: bool = False
+
+
+def one_of_each_schema(footers: Sequence[Footer]) -> list[Footer]:
+    """Footers of one schema share one tuple of columns, so its identity tells them apart."""
+    return list({id(footer.columns): footer for footer in footers}.values())
 
 
 def parquet_metadata(system: HadoopFiles, path: str, size: int) -> pq.FileMetaData:
@@ -74,6 +80,10 @@ class FooterReader:
             if is_outage(error):
                 raise
             raise DamagedFileError(first_line(short_cause(error))) from error
+
+    def read_all(self, files: Sequence[Entry]) -> list[Footer]:
+        """The first alone, so that the rest find its schema known."""
+        return [self.read(files[0]), *self._system.each(self.read, files[1:])]
 
     def holds_values(self, footer: Footer, name: str) -> bool:
         """False where the footer proves that a column is null throughout."""
@@ -107,7 +117,7 @@ class FooterReader:
         )
         if (columns := self._known.get(key)) is None:
             in_spark = self._as_spark_reads(self._footer_in_spark(file.path))
-            columns = self._known[key] = tuple(map(_with_arrow_type, in_spark, arrow.types))
+            columns = self._known[key] = tuple(map(_with_arrow_field, in_spark, arrow))
         rows = tuple(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
         has_legacy_calendar = (
             b"org.apache.spark.legacyDateTime" in notes
@@ -160,6 +170,11 @@ class FooterReader:
 
 def _counts_nanoseconds(arrow: pa.DataType | None) -> bool:
     return arrow is not None and pa.types.is_timestamp(arrow) and arrow.unit == "ns"
+
+
+def _with_arrow_field(column: StoredColumn, field: pa.Field) -> StoredColumn:
+    field_id = (field.metadata or {}).get(b"PARQUET:field_id")
+    return replace(_with_arrow_type(column, field.type), field_id=field_id and int(field_id))
 
 
 def _with_arrow_type(column: StoredColumn, arrow: pa.DataType) -> StoredColumn:

@@ -9,8 +9,9 @@ from calibration.errors import InputError
 from calibration.spark.columns import named
 from calibration.spark.input.listing import Listing
 from calibration.spark.input.source import Flaws
-from calibration.spark.location import ExpectedColumns, plain_path
+from calibration.spark.location import ExpectedColumns
 from calibration.values import names
+from calibration.worker.stores import plain_path
 
 _HEAD_BYTES = 2**16
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, DataFrameReader, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, counted
@@ -51,15 +51,19 @@ class Listing:
         return reader.option("basePath", self.table_folder) if self.table_folder else reader
 
     def load(
-        self, reader: DataFrameReader, paths: Sequence[str], fields: Sequence[T.StructField]
+        self,
+        reader: DataFrameReader,
+        paths: Sequence[str],
+        fields: Sequence[T.StructField],
+        more: Sequence[Column] = (),
     ) -> DataFrame:
-        """These fields of these files, and then the partition columns."""
+        """These fields of these files, and then the partition columns and any `more`."""
         in_path = [T.StructField(column.name_in_spark, T.StringType()) for column in self.columns]
         rows = self.open(reader.schema(T.StructType([*fields, *in_path])), paths)
-        if not self.columns:
+        if not self.columns and not more:
             return rows
         stored = (named(field.name) for field in fields)
-        return rows.select(*stored, *(column.value() for column in self.columns))
+        return rows.select(*stored, *(column.value() for column in self.columns), *more)
 
     def head(self, path: str, most: int) -> bytes:
         """A text file's first bytes. Hadoop's own zstd needs a native library that Spark lacks."""

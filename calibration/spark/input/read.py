@@ -1,21 +1,33 @@
 """Read a table from a path, a glob or the catalog."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
-from calibration.errors import InputError, first_line, option, shown
-from calibration.spark import catalog
+from calibration.errors import InputError, first_line, shown
+from calibration.spark import catalog, connectors
 from calibration.spark.failures import short_cause
 from calibration.spark.formats import FORMATS
-from calibration.spark.input import columnar, csv, json_lines
-from calibration.spark.input.listing import STRICT, list_files
-from calibration.spark.input.source import Flaws, InputTable, ParquetFiles
+from calibration.spark.input import columnar, csv, json_lines, table_files
+from calibration.spark.input.footers import NANOSECONDS_AS_INTEGERS, Footer, one_of_each_schema
+from calibration.spark.input.listing import STRICT, Listing, list_files
+from calibration.spark.input.source import (
+    FILE,
+    ROW,
+    Flaws,
+    InputTable,
+    NotDirectError,
+    ParquetFiles,
+    not_direct,
+)
 from calibration.spark.location import ExpectedColumns, Location, files_of, table_name
 from calibration.storage.outages import is_outage
 
+_HAS_OPTIONS = "input.options are for Spark's reader"
 _log = logging.getLogger("leafcal")
 
 
@@ -24,46 +36,52 @@ def read(
 ) -> InputTable:
     """Only a CSV or JSON table is scanned here, to find its types."""
     _log.info("Reading %s", location.path or location.format)
-    is_files = location.format in (None, *FORMATS) and not table_name(location.path)
+    name = table_name(location.path)
     try:
-        if is_files:
-            return _filtered(_read_files(session, location, expected, where), where)
-        source = _filtered(_read_by_spark(session, location), where)
-        # Only now, so that Spark lists no partition that the condition rules out.
-        return replace(source, places=[*source.places, *files_of(source.frame)])
+        if not name and location.format is None and connectors.is_delta_folder(location.path):
+            location = replace(location, format="delta")
+        if not name and location.format in (None, *FORMATS):
+            return _read_files(session, location, expected, where)
+        return _read_by_spark(session, location, where)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # whatever the reader dislikes, it is this input
         if is_outage(error):
             raise
+        advice = connectors.advice(session, str(error), name)
         raise InputError(
             f"Cannot read {location.path} as {location.format or 'a table'}: {short_cause(error)}\n"
-            "Check the name, input.format and input.options."
+            + (advice or "Check the name, input.format and input.options.")
         ) from error
 
 
-def _filtered(source: InputTable, where: str | None) -> InputTable:
-    if not where:
-        return source
+def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
     try:
-        return replace(source, frame=source.frame.where(where))
+        return frame.where(where) if where else frame
     except AnalysisException as error:
         raise InputError(
-            f"Cannot use {option('where')} {shown(where, 200)}: {first_line(error)}"
+            f"Cannot use the condition {shown(where, 200)}: {first_line(error)}"
         ) from error
 
 
-def _read_by_spark(session: SparkSession, location: Location) -> InputTable:
-    not_files = "the input is not a path to Parquet files"
+def _read_by_spark(session: SparkSession, location: Location, where: str | None) -> InputTable:
+    """A catalog table, a Delta folder, or any other source that Spark knows."""
     reader = session.read.options(**STRICT) if location.path else session.read
-    reader = reader.options(**location.options)
+    reader, folder = reader.options(**location.options), None
     if name := table_name(location.path):
-        frame = reader.table(name)
-        folder = catalog.location_of(session, name)
-        return InputTable(frame, [folder] if folder else [], not_files)
-    return InputTable(
-        reader.format(str(location.format)).load(location.path or None), [], not_files
-    )
+        whole, folder = reader.table(name), catalog.location_of(session, name)
+    else:
+        if location.format in connectors.TABLE_FORMATS:
+            connectors.require(session, str(location.format), location.path)
+            folder = location.path if "/" in location.path or location.format == "delta" else None
+        whole = reader.format(str(location.format)).load(location.path or None)
+    frame = _filtered(whole, where)
+    # A Delta table's files all lie in its folder. Others are listed only now, after the condition.
+    is_delta = folder and connectors.is_delta_folder(folder)
+    places = [*filter(None, [folder]), *([] if is_delta else files_of(frame))]
+    if location.options:
+        return InputTable(frame, places, not_direct(_HAS_OPTIONS))
+    return InputTable(frame, places, partial(table_files.parquet_files, whole, where))
 
 
 def _read_files(
@@ -71,18 +89,37 @@ def _read_files(
 ) -> InputTable:
     listing = list_files(session, location, where)
     kind, flaws = listing.location.format, Flaws(warnings=list(listing.warnings))
+    parquet = not_direct(_HAS_OPTIONS if kind == "parquet" else "the input is not Parquet")
+    settings = {}
     if location.option("encoding", "charset"):
         session.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark 4 knows only seven
-    parquet: ParquetFiles | str = "the input is not a path to Parquet files"
     if kind in ("csv", "tsv"):
-        frame = csv.read(listing, expected)
+        frame = _filtered(csv.read(listing, expected), where)
     elif kind == "json":
-        frame = json_lines.read(listing, expected, flaws)
+        frame = _filtered(json_lines.read(listing, expected, flaws), where)
     else:
-        frame, footers = columnar.read(listing, flaws)
-        if location.options:
-            parquet = "input.options are for Spark's reader"
-        elif kind == "parquet":
-            chosen = [footer for footer in footers if footer.path in listing.values]
-            parquet = ParquetFiles(chosen, listing.values, listing.row_filter)
-    return InputTable(frame, listing.places, parquet, flaws)
+        is_plain_parquet = kind == "parquet" and not location.options
+        with_positions = is_plain_parquet and listing.row_filter is not None
+        rows, footers = columnar.read(listing, flaws, with_positions=with_positions)
+        rows = _filtered(rows, where)
+        frame = rows.drop(FILE, ROW) if with_positions else rows
+        if any(
+            column.counts_nanoseconds
+            for footer in one_of_each_schema(footers)
+            for column in footer.columns
+        ):
+            settings[NANOSECONDS_AS_INTEGERS] = "true"
+        if is_plain_parquet:
+            parquet = partial(_chosen_files, listing, footers, rows)
+    return InputTable(frame, listing.places, parquet, flaws, settings)
+
+
+def _chosen_files(
+    listing: Listing, footers: list[Footer], rows: DataFrame, needed: Collection[str]
+) -> ParquetFiles:
+    chosen = [footer for footer in footers if footer.path in listing.values]
+    if listing.row_filter is None:
+        return ParquetFiles(chosen, listing.values)
+    if FILE not in rows.columns:
+        raise NotDirectError("a column named _metadata hides which file each row comes from")
+    return ParquetFiles(chosen, listing.values, rows.select(FILE, ROW))

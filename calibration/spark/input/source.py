@@ -1,15 +1,18 @@
 """A table that leafcal has read, and what it learnt of the files on the way."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from calibration.errors import InputError, counted, shown
 from calibration.spark.input.footers import Footer
 from calibration.values import names
 
+FILE, ROW = "__leafcal_file", "__leafcal_row"
 _log = logging.getLogger("leafcal")
 
 
@@ -29,35 +32,61 @@ class Flaws:
             f"it is read as null in {counted(rows)}."
         )
 
-    def check(self, needed: Iterable[str]) -> list[str]:
-        """Refuse a needed column that cannot be read; log and give the warnings."""
-        columns = list(needed)
-        for name, message in self.column_errors.items():
-            if names.has(columns, name):
-                raise InputError(message)
-        found = [text for name, text in self.column_warnings.items() if names.has(columns, name)]
-        for warning in (*self.warnings, *found):
-            _log.warning("%s", warning)
-        return [*self.warnings, *found]
+
+class NotDirectError(Exception):
+    """The direct route might not give the UDF route's result. The message says why."""
 
 
 @dataclass(frozen=True)
 class ParquetFiles:
-    """Files whose rows are exactly a table's rows, each with its partition columns' values."""
+    """The files that hold a table's rows, each with its partition columns' values.
+
+    Where only some of their rows are wanted, `positions` has a row for each: `FILE` and `ROW`.
+    """
 
     footers: Sequence[Footer]
     partitions: Mapping[str, Mapping[str, object]]  # by the file's path
-    row_filter: str | None  # the condition, where the choice of files does not settle it
+    positions: DataFrame | None = None
+    has_encoded_paths: bool = True
 
 
 @dataclass(frozen=True)
 class InputTable:
     """`frame` has only the rows that pass `where`, and `places` are where they lie.
 
-    `parquet` lets workers read the rows themselves, or says why they cannot.
+    `parquet` takes the needed columns, and gives the files or raises `NotDirectError`.
+    `settings` must hold in the session while Spark itself reads the rows.
     """
 
     frame: DataFrame
     places: Sequence[str]
-    parquet: ParquetFiles | str
+    parquet: Callable[[Collection[str]], ParquetFiles]
     flaws: Flaws = field(default_factory=Flaws)
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    def check(self, needed: Iterable[str], where: str | None = None) -> list[str]:
+        """Refuse a needed column that cannot be read; log and give the warnings."""
+        words = re.findall(r"`([^`]+)`|(\w+)", where or "")
+        columns = [*needed, *(quoted or bare for quoted, bare in words)]
+        for name, message in self.flaws.column_errors.items():
+            if names.has(columns, name):
+                raise InputError(message)
+        by_column = self.flaws.column_warnings
+        warnings = self.flaws.warnings + [
+            by_column[name] for name in by_column if names.has(columns, name)
+        ]
+        for warning in warnings:
+            _log.warning("%s", warning)
+        return warnings
+
+
+def not_direct(reason: str) -> Callable[[Collection[str]], ParquetFiles]:
+    def refuse(needed: Collection[str]) -> ParquetFiles:
+        raise NotDirectError(reason)
+
+    return refuse
+
+
+def positions_in_files() -> list[Column]:
+    """Each row's file and its number there, from any of Spark's own file formats."""
+    return [F.col("_metadata.file_path").alias(FILE), F.col("_metadata.row_index").alias(ROW)]

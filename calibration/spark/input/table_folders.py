@@ -8,7 +8,7 @@ from calibration.storage.hadoop import Entry, HadoopFiles
 
 _MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _WAYS_OUT = {
-    "Delta": "Set input.format=delta, and give Spark the Delta package.",
+    "Delta": "Name that folder, leave out input.format, and choose partitions with --where.",
     "Hudi": "Set input.format=hudi, and give Spark the Hudi package.",
     "Iceberg": "Name it in its catalog, as table:catalog.db.name.",
 }

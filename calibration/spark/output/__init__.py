@@ -3,12 +3,14 @@
 from pyspark.sql import SparkSession
 
 from calibration.spark.location import Location
+from calibration.spark.output.delta import DeltaOutput
 from calibration.spark.output.folder import FolderOutput
+from calibration.spark.output.iceberg import IcebergOutput
 from calibration.spark.output.parquet_table import ParquetTableOutput
 from calibration.spark.output.publish import Output
 
 # The first that takes a location gets it.
-_KINDS: tuple[type[Output], ...] = (ParquetTableOutput, FolderOutput)
+_KINDS: tuple[type[Output], ...] = (DeltaOutput, IcebergOutput, ParquetTableOutput, FolderOutput)
 
 
 def open_output(session: SparkSession, location: Location, run_date: str | None) -> Output:

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, shown
-from calibration.spark.columns import named
+from calibration.spark.columns import named, quoted
 from calibration.spark.failures import refusal
 from calibration.values.names import folded, has
 
@@ -49,13 +49,20 @@ def _cast(field: T.StructField, wanted: T.DataType) -> Column:
     column, now, then = named(field.name), field.dataType.simpleString(), wanted.simpleString()
     if now == then:
         return column
-    value, changes = F.lit(None).cast(wanted), column.isNotNull()
-    if now in ("int", "bigint") and then in ("bigint", "double", "string"):
-        value = column.cast(wanted)
-        changes = value.cast("decimal(20,0)") != column
     message = (
         f"Column {shown(field.name)} is {now} in this run and {then} on the output's other dates, "
         "and Spark could not read them together.\n"
         "Give the feed its earlier type, leave the column out, or start a new output."
     )
-    return F.when(changes, refusal(message)).otherwise(value).alias(field.name)
+    return cast_or_refuse(field, wanted, message).alias(field.name)
+
+
+def cast_or_refuse(field: T.StructField, wanted: T.DataType, message: str) -> Column:
+    """Nulls fit any type, and whole numbers some. Any other value stops the job."""
+    column = named(field.name)
+    value, changes = F.lit(None).cast(wanted), column.isNotNull()
+    takes_whole_numbers = isinstance(wanted, T.IntegralType | T.DoubleType | T.StringType)
+    if isinstance(field.dataType, T.IntegralType) and takes_whole_numbers:
+        value = F.expr(f"try_cast({quoted(field.name)} AS {wanted.simpleString()})")
+        changes = ~value.cast("decimal(20,0)").eqNullSafe(column)
+    return F.when(changes, refusal(message)).otherwise(value)

@@ -1,7 +1,6 @@
 """A folder of scores, or its partition for one run date."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from calibration.errors import InputError, first_line, listed
+from calibration.errors import InputError, listed
 from calibration.spark.location import Location
 from calibration.spark.output import conform, ownership
 from calibration.spark.output.exchange import Exchange
@@ -18,6 +17,7 @@ from calibration.spark.output.publish import (
     reaching,
     refuse_existing,
     refuse_overlap,
+    tidying,
 )
 from calibration.spark.output.replacement import Replacement
 from calibration.spark.output.staging import Staging
@@ -27,7 +27,6 @@ from calibration.spark.scoring.scores import Scores
 from calibration.storage.disk import files_at, resolved
 
 _PARTITION = re.compile(r"run_date=.+")
-_log = logging.getLogger("leafcal")
 
 
 class FolderOutput(Output):
@@ -158,10 +157,8 @@ class FolderOutput(Output):
         self._session.catalog.refreshByPath(self._root)
 
     def close(self) -> None:
-        try:
+        with tidying(self._name):
             self._replacement.end()
-        except OSError as error:  # it must not fail a run that published, or hide another error
-            _log.warning("The next run on %s must tidy up: %s", self._name, first_line(error))
         if self._run_date:
             with suppress(OSError):  # these go only if they are empty
                 self._files.delete(f"{self._root}/.leafcal")

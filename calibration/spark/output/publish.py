@@ -1,5 +1,6 @@
 """Publish scores whole or not at all: stage them aside, check them, and then commit."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from calibration.spark.location import Location
 from calibration.spark.scoring.scores import Scores
 from calibration.storage.disk import resolved
 from calibration.storage.outages import is_outage
+
+_log = logging.getLogger("leafcal")
 
 
 class Output(ABC):
@@ -62,6 +65,15 @@ def reaching(output: str) -> Iterator[None]:
         if is_outage(error):
             raise
         raise InputError(f"Cannot write {output}: {first_line(error)}") from error
+
+
+@contextmanager
+def tidying(output: str) -> Iterator[None]:
+    """A failure to tidy up must neither fail a run that published, nor hide another error."""
+    try:
+        yield
+    except OSError as error:
+        _log.warning("The next run on %s must tidy up: %s", output, first_line(error))
 
 
 def refuse_overlap(output: str, root: str, inputs: Iterable[str]) -> None:

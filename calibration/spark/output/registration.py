@@ -1,34 +1,24 @@
 """How an external Parquet table of scores is checked, and registered in the catalog."""
 
-import re
-
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from calibration.errors import InputError, first_line, shown
-from calibration.spark.catalog import as_ddl, as_sql_text, details_of
-from calibration.spark.location import plain_path
+from calibration.errors import InputError
+from calibration.spark.catalog import as_ddl, as_sql_text, details_of, folder_of_output, quoted
 from calibration.storage.disk import resolved
+from calibration.worker.stores import plain_path
 
 _OURS = "leafcal.scores"
 
 
 class ExternalTable:
     def __init__(self, session: SparkSession, name: str, run_date: str | None) -> None:
-        if not re.fullmatch(r"(\w+\.){0,2}\w+", name, re.ASCII):
-            raise InputError(f"{shown(name)} is not a table's name.\nWrite table:database.name.")
         self._session, self._dated = session, run_date is not None
-        self._name = ".".join(f"`{part}`" for part in name.split("."))
-        database, _, table = name.rpartition(".")
-        try:
-            if self.exists:
-                self.location = self._existing_location()
-            else:
-                home = session.catalog.getDatabase(database or session.catalog.currentDatabase())
-                self.location = f"{plain_path(home.locationUri).rstrip('/')}/{table.lower()}"
-        except AnalysisException as error:
-            raise InputError(f"Cannot write to table {name}: {first_line(error)}") from error
+        self._name = quoted(name)
+        self.location = folder_of_output(session, name)
+        if self.exists:
+            self._require_parquet()
 
     @property
     def exists(self) -> bool:
@@ -37,15 +27,15 @@ class ExternalTable:
     def _details(self) -> dict[str, str]:
         return details_of(self._session, self._name)
 
-    def _existing_location(self) -> str:
+    def _require_parquet(self) -> None:
         details = self._details()
         kind = details.get("Provider", "view").lower()
         if kind != "parquet" and not (kind == "hive" and "parquet" in details["Serde Library"]):
             raise InputError(
-                f"Table {self._name} is a {kind} table, and leafcal writes Parquet tables only.\n"
+                f"Table {self._name} is a {kind} table, and leafcal writes Parquet, Delta and "
+                "Iceberg tables only.\n"
                 "Name a new table, or write to a path and load the scores from there."
             )
-        return plain_path(details["Location"])
 
     def _fits(self, schema: T.StructType) -> bool:
         def described(fields: list[T.StructField]) -> set[tuple[str, str]]:

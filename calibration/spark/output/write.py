@@ -41,7 +41,8 @@ class Writer:
         if name not in (["parquet"] if is_table else FORMATS):
             raise InputError(
                 f"Cannot write {location.path} as {shown(name)}.\n"
-                f"A catalog table is Parquet; a folder is one of {listed(FORMATS)}."
+                "A catalog table is parquet, delta or iceberg. A folder is delta, or one of "
+                f"{listed(FORMATS)}."
             )
         form = FORMATS[name]
         packed = {"compression": "gzip"} if location.path.endswith(".gz") else {}
@@ -76,10 +77,10 @@ class Writer:
         files = files_at(folder)
         if not files.renames_folders_at_once:
             # Such a commit takes files by name, so what a failed attempt wrote stays behind.
-            return write(folder, codec)
+            return write(folder, codec) or []
         attempts = f"{folder}-attempts"
         files.make_folder(attempts)
-        if names := write(attempts, codec):
+        if names := write(attempts, codec) or []:
             files.make_folder(folder)
             files.each(lambda name: files.rename(f"{attempts}/{name}", f"{folder}/{name}"), names)
             files.create(f"{folder}/{ownership.SUCCESS}", b"")

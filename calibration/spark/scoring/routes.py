@@ -13,8 +13,8 @@ from calibration.errors import InputError
 from calibration.features import StrayTextError
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error
-from calibration.spark.input.source import InputTable
-from calibration.spark.scoring import direct, udf
+from calibration.spark.input.source import InputTable, NotDirectError
+from calibration.spark.scoring import direct, direct_plan, udf
 from calibration.spark.scoring.scores import Scores
 from calibration.worker.drift import DriftTotals
 
@@ -30,10 +30,11 @@ def score(
 ) -> Scores:
     """Lazily give the kept columns and the models'."""
     doubles = [name for name, kind in scoring.computed.items() if kind == "double"]
+    ids = [name for name, constant in scoring.added.items() if constant]
     if route != "udf":
         try:
-            plan = direct.plan(source, scoring, kept, any_scheme=route == "direct")
-        except direct.NotDirectError as reason:
+            plan = direct_plan.plan(source, scoring, kept, is_asked_for=route == "direct")
+        except NotDirectError as reason:
             if route == "direct":
                 raise InputError(
                     f"The direct route cannot be taken: {reason}.\nUse --route auto or udf."
@@ -41,10 +42,11 @@ def score(
             _log.info("Taking the UDF route, not the direct one: %s", reason)
         else:
             tasks = direct.DirectTasks(source, plan, scoring, accumulator)
+            on_workers = tasks.write if tasks.can_write else None
             return Scores(
-                tasks.frame(), "direct", doubles, tasks.write if tasks.can_write else None
+                tasks.frame(), "direct", doubles, ids, on_workers, plan.files.positions is not None
             )
-    return Scores(udf.score(source.frame, scoring, kept, accumulator), "udf", doubles)
+    return Scores(udf.score(source.frame, scoring, kept, accumulator), "udf", doubles, ids)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 # Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
-WorkerWrite = Callable[[str, str], list[str]]
+# None means that workers cannot reach the folder.
+WorkerWrite = Callable[[str, str], list[str] | None]
 
 
 @dataclass(frozen=True)
@@ -16,4 +17,6 @@ class Scores:
     frame: DataFrame
     route: str
     seldom_repeated: Sequence[str]  # columns for which Parquet's dictionary would be wasted
+    model_id_columns: Sequence[str]
     on_workers: WorkerWrite | None = None
+    spark_reads_rows: bool = True

@@ -48,6 +48,13 @@ def ship_scoring(
 
 def ship(session: SparkSession, model: ModelParts) -> ShippedModel:
     """Spark Connect has no broadcasts, so there the function itself carries the model."""
+    ship_code(session)
+    classic = is_classic(session)
+    packed = session.sparkContext.broadcast(model.scorer) if classic else model.scorer
+    return ShippedModel(model.model_id, packed)
+
+
+def ship_code(session: SparkSession) -> None:
     classic = is_classic(session)
     if (owner := session.sparkContext if classic else session) not in _supplied:
         if classic:
@@ -55,8 +62,6 @@ def ship(session: SparkSession, model: ModelParts) -> ShippedModel:
         else:
             _offer_code(session)
         _supplied.add(owner)
-    packed = session.sparkContext.broadcast(model.scorer) if classic else model.scorer
-    return ShippedModel(model.model_id, packed)
 
 
 def _offer_code(session: SparkSession) -> None:

@@ -241,3 +241,16 @@ def test_a_mount_point_is_refused_before_any_scoring(score):
     outcome = score(output="/dev/shm", status=2)
     assert "is a mount point" in outcome.err
     assert "Scoring" not in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "package"),
+    [
+        ({"set": "output.format=delta"}, "io.delta:delta-spark"),
+        ({"output": "table:ice.db.scores"}, "iceberg-spark-runtime"),
+        ({"input": "table:ice.db.feed"}, "iceberg-spark-runtime"),
+        ({"output": "s3a://bucket/scores"}, "org.apache.hadoop:hadoop-aws"),
+    ],
+)
+def test_a_missing_connector_is_named(flags, package, leafcal, files, tmp_path):
+    assert package in leafcal("score", status=2, **files | {"output": tmp_path / "out"} | flags).err

@@ -52,6 +52,8 @@ def compare(spark, model, tmp_path):
 
     def run(route, where=None, path=tmp_path):
         source = read(spark, Location(str(path)), ExpectedColumns(), where)
+        for key, value in source.settings.items():
+            spark.conf.set(key, value)
         kept = source.frame.columns
         scoring = Scoring.of({"": parts_of(model)}, ColumnOptions(leaves=True))
         auto = routes.score(source, scoring, kept)
@@ -120,8 +122,12 @@ def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
     assert len(compare("direct")) == 800
     assert len(compare("direct", "day = '2024-01-02'")) == 400
     assert compare("direct", "day > '2025-01-01'") == []
-    assert len(compare("udf", "x > 500")) == len(compare("udf", "length > 500")) == 2 * sum(X > 500)
-    assert 300 < len(compare("udf", "rand(0) < 0.5")) < 500
+    assert (
+        len(compare("direct", "x > 500"))
+        == len(compare("direct", "length > 500"))
+        == 2 * sum(X > 500)
+    )
+    assert 300 < len(compare("direct", "rand(0) < 0.5")) < 500
 
 
 def test_files_that_spark_skips_are_skipped(compare, tmp_path):
@@ -144,7 +150,7 @@ def test_a_delta_table_is_not_read_as_parquet(compare, tmp_path):
     write(tmp_path / "day=1" / "a.parquet")
     (tmp_path / "_delta_log").mkdir()
     for path in (tmp_path, tmp_path / "day=1"):
-        with pytest.raises(InputError, match=r"input\.format=delta"):
+        with pytest.raises(InputError, match=r"io\.delta:delta-spark|in the Delta format"):
             compare("udf", path=path)
 
 
@@ -185,3 +191,61 @@ def test_workers_write_what_spark_would(leafcal, model, spark, tmp_path):
         tables.append((rows.schema, sorted(map(str, rows.collect()))))
     assert tables[0] == tables[1]
     assert "arrow" in pq.read_metadata(next(tmp_path.glob("direct/part-*"))).created_by
+
+
+def test_a_condition_on_data_columns_counts_only_the_rows_kept(leafcal, model, tmp_path):
+    write(tmp_path / "in/a b%20.parquet", x=["junk" if n % 3 else str(n) for n in range(400)])
+    model.save("m")
+    given = {"input": tmp_path / "in", "model": "m", "where": "x != 'junk'"}
+    direct, udf = (
+        leafcal("score", output=tmp_path / route, route=route, **given).json
+        for route in ("direct", "udf")
+    )
+    assert (direct["rows"], direct["features"], direct["psi"]) == (134, udf["features"], udf["psi"])
+    assert pd.read_parquet("direct").equals(pd.read_parquet("udf"))
+    assert (
+        leafcal(
+            "score", "--allow-empty", output=tmp_path / "none", **given | {"where": "id < 0"}
+        ).json["rows"]
+        == 0
+    )
+
+
+def test_catalog_tables(spark, compare, tmp_path):
+    for folder in ("day=1", "elsewhere"):
+        write(tmp_path / folder / "a.parquet")
+    spark.sql(
+        "CREATE TABLE feed (id long, x double, k string, added int, day int) USING parquet "
+        f"PARTITIONED BY (day) LOCATION '{tmp_path}'"
+    )
+    spark.sql(
+        "ALTER TABLE feed ADD PARTITION (day = 1) PARTITION (day = 2) LOCATION "
+        f"'{tmp_path}/elsewhere'"
+    )
+    assert len(compare("direct", path="table:feed")) == 800
+    assert {row["day"] for row in compare("direct", "day = 2 AND x > 500", "table:feed")} == {2}
+    assert compare("direct", "day = 3", "table:feed") == []
+
+    spark.sql("CREATE VIEW some AS SELECT * FROM feed WHERE day = 1")
+    spark.sql("CREATE TABLE other USING orc AS SELECT * FROM some")
+    spark.sql("CREATE TABLE hive STORED AS PARQUET AS SELECT * FROM some")
+    spark.sql("ALTER TABLE feed ADD COLUMN bonus int DEFAULT 7")
+    for name, route in (("some", "udf"), ("other", "udf"), ("hive", "direct")):
+        assert len(compare(route, path=f"table:{name}")) == 400
+    assert {row["bonus"] for row in compare("udf", path="table:feed")} == {7}
+
+
+def test_a_session_scores_a_path_by_the_direct_route(spark, model, configured, tmp_path):
+    write(tmp_path / "a.parquet", seen=pa.array(range(400), pa.timestamp("ns")))
+    with configured("spark.sql.legacy.parquet.nanosAsLong", "false"):
+        before = spark.sql("SET").collect()
+        scored = calibration.score(tmp_path, model, keep=["x", "seen"], prefix="a_")
+        assert "MapInArrow" in scored._jdf.queryExecution().executedPlan().toString()
+        assert scored.columns == ["x", "seen", "a_score", "a_probability"]
+        expected = model.predict(pd.read_parquet(tmp_path))["score"]
+        assert [row["a_score"] for row in scored.collect()] == expected.tolist()
+        assert spark.sql("SET").collect() == before
+        with pytest.raises(InputError, match="nanosAsLong"):
+            calibration.score(tmp_path, model, where="x > 1")
+    with pytest.raises(InputError, match="for a path or a table's name"):
+        calibration.score(scored, model, where="x > 1")

@@ -17,7 +17,8 @@ from calibration.spark.input.csv import column_types
 from calibration.spark.input.csv.column_types import Form
 from calibration.spark.input.csv.header import Layout, Row, wrong_encoding
 from calibration.spark.input.listing import Listing
-from calibration.spark.location import Location, plain_path
+from calibration.spark.location import Location
+from calibration.worker.stores import plain_path
 
 _RAW = "__leafcal_malformed"
 _FIXED = {"header": "false", "mode": "PERMISSIVE", "columnNameOfCorruptRecord": _RAW}

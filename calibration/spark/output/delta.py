@@ -1,0 +1,62 @@
+"""A Delta table of scores, named in a catalog or by its folder."""
+
+from collections.abc import Iterable, Mapping
+
+from pyspark.sql import DataFrame
+
+from calibration.errors import InputError, listed
+from calibration.spark import connectors
+from calibration.spark.columns import quoted
+from calibration.spark.location import Location, table_name
+from calibration.spark.output import ownership
+from calibration.spark.output.publish import reaching
+from calibration.spark.output.transactional import TransactionalOutput
+from calibration.storage.disk import resolved
+
+
+class DeltaOutput(TransactionalOutput):
+    FORMAT = "delta"
+
+    @property
+    def _is_folder(self) -> bool:
+        return table_name(self._name) is None
+
+    def _find(self, location: Location) -> tuple[str, str]:
+        if not self._is_folder:
+            return super()._find(location)
+        with reaching(self._name):
+            folder = resolved(location.path)
+        return f"delta.{quoted(folder)}", folder
+
+    def _exists(self) -> bool:
+        if not self._is_folder:
+            return super()._exists()
+        # A first commit that died may have left the log's folder, with no commit in it.
+        return any(
+            entry.name.endswith(".json")
+            for entry in self._files.entries(f"{self._folder}/_delta_log")
+        )
+
+    def _version(self) -> object:
+        return self._session.sql(f"DESCRIBE HISTORY {self._table} LIMIT 1").collect()[0]["version"]
+
+    def _commit_options(self, summary: str) -> dict[str, str]:
+        # In a session's dynamic mode, partitions that get no new row would keep their old ones.
+        return {"userMetadata": summary, "partitionOverwriteMode": "static"}
+
+    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
+        super().refuse_unless_free(inputs, replace=replace)
+        if connectors.is_delta_folder(self._folder):
+            return
+        if held := ownership.contents(self._files, self._folder):
+            raise InputError(
+                f"The output {self._name} is no Delta table, and its folder holds "
+                f"{listed(sorted(held), 3)}.\nChoose an empty or new folder."
+            )
+
+    def _create(self, rows: DataFrame, options: Mapping[str, str]) -> None:
+        if not self._is_folder:
+            super()._create(rows, options)
+            return
+        writer = rows.write.format("delta").options(**options)
+        (writer.partitionBy("run_date") if self._run_date else writer).save(self._folder)

@@ -1,0 +1,127 @@
+"""Give the workers Hadoop's way to a store, and have one prove that it sees the same files."""
+
+import os
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from calibration.errors import first_line
+from calibration.spark import compat
+from calibration.spark.input.source import NotDirectError
+from calibration.spark.scoring.shipping import ship_code
+from calibration.storage.disk import files_at
+from calibration.storage.hadoop import HadoopFiles
+from calibration.values import secrets
+from calibration.worker import stores
+from calibration.worker.stores import Buckets, S3Bucket
+
+# The providers that take keys from the settings, the environment or the machine, as pyarrow can.
+_PLAIN_PROVIDERS = re.compile(
+    "Simple|Temporary|Anonymous|EnvironmentVariable|InstanceProfile|IAMInstance|Container|Default|WebIdentity"
+)
+# With any of these, a file that pyarrow wrote would not be stored as the user asked.
+_WRITE_SETTINGS = (
+    "encryption.algorithm",
+    "server-side-encryption-algorithm",
+    "acl.default",
+    "create.storage.class",
+)
+
+
+def buckets_for(session: SparkSession, path: str, size: int, *, is_asked_for: bool) -> Buckets:
+    """What workers need to read this file and its neighbours. Raise if they cannot be trusted to.
+
+    pyarrow has its own endpoints and keys for other stores, so those must be asked for.
+    """
+    if path.startswith(("file:", "/")):
+        return {}
+    files = files_at(path)
+    bucket = _s3_bucket(files, path)
+    if not bucket and files.scheme != "hdfs" and not is_asked_for:
+        raise NotDirectError(
+            f"pyarrow cannot be given Hadoop's way to {path}; to let it find its own, use --route "
+            "direct"
+        )
+    buckets = {bucket.name: bucket} if bucket else {}
+    expected = stores.proof(size, files.read_part(path, *stores.proof_range(size)))
+    if (seen := _proof_from_a_worker(session, path, buckets)) != expected:
+        cause = "it finds other content" if seen[:1].isdigit() else secrets.redacted(seen)
+        raise NotDirectError(f"a worker does not see the same {path} as Hadoop: {cause}")
+    return buckets
+
+
+def buckets_for_writing(session: SparkSession, folder: str, proven: Buckets) -> Buckets | None:
+    """None where Spark must write. `proven` are the buckets that workers are known to reach."""
+    if folder.startswith("file:"):
+        return {}
+    files = files_at(folder)
+    bucket = _s3_bucket(files, folder)
+    if not bucket or any(files.setting(f"fs.s3a.{key}") for key in _WRITE_SETTINGS):
+        return None
+    if proven.get(bucket.name) == bucket:
+        return proven
+    probe, content = f"{folder}-probe", os.urandom(16)
+    files.create(probe, content)
+    try:
+        return buckets_for(session, probe, len(content), is_asked_for=False)
+    except NotDirectError:
+        return None
+
+
+def _s3_bucket(files: HadoopFiles, path: str) -> S3Bucket | None:
+    if not files.class_name.endswith(".S3AFileSystem") or files.setting("fs.s3a.proxy.host"):
+        return None
+    providers = re.findall(r"[\w.$]+", files.setting("fs.s3a.aws.credentials.provider") or "Simple")
+    if not all(map(_PLAIN_PROVIDERS.search, providers)):
+        return None
+    takes_keys = any(re.search("Simple|Temporary", provider) for provider in providers)
+    access_key, secret_key, token = (
+        files.secret(f"fs.s3a.{name}") if takes_keys else None
+        for name in ("access.key", "secret.key", "session.token")
+    )
+    secrets.remember(access_key, secret_key, token)
+    scheme, _, endpoint = (files.setting("fs.s3a.endpoint") or "").rpartition("://")
+    is_plain_http = files.setting("fs.s3a.connection.ssl.enabled") == "false"
+    is_elsewhere = endpoint not in ("", "s3.amazonaws.com")
+    is_by_path = files.setting("fs.s3a.path.style.access") == "true" or re.match(
+        r"[\d.]+(:|$)", endpoint
+    )
+    is_anonymous = "Anonymous" in providers[0]
+    has_keys = bool(access_key and secret_key) and not is_anonymous
+    return S3Bucket(
+        name=path.split("/")[2],
+        endpoint=endpoint.rstrip("/") if is_elsewhere else None,
+        region=files.setting("fs.s3a.endpoint.region") or _region_of(endpoint),
+        scheme=scheme or ("http" if is_plain_http else "https"),
+        is_virtual_host=is_elsewhere and not is_by_path,
+        is_anonymous=is_anonymous,
+        access_key=access_key if has_keys else None,
+        secret_key=secret_key if has_keys else None,
+        session_token=token if has_keys else None,
+    )
+
+
+def _region_of(endpoint: str) -> str | None:
+    named = re.search(r"\b[a-z]{2}(-[a-z]+)+-\d\b", endpoint)
+    return named[0] if named else None
+
+
+def _proof_from_a_worker(session: SparkSession, path: str, buckets: Buckets) -> str:
+    """Or else what went wrong there."""
+    ship_code(session)
+    # In a broadcast the keys are in no query plan.
+    shared = session.sparkContext.broadcast(buckets)
+
+    def look(rows: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for _ in rows:
+            try:
+                seen = stores.proof_of(path, shared.value)
+            except (OSError, ValueError, pa.ArrowException) as error:
+                seen = f"pyarrow says: {first_line(error)}"
+            yield pa.RecordBatch.from_pydict({"seen": [seen]})
+
+    with compat.quietly():
+        ((seen,),) = session.range(1, numPartitions=1).mapInArrow(look, "seen string").collect()
+    return str(seen)
