@@ -133,10 +133,13 @@ class FooterReader:
     def _as_spark_reads(self, footer: Any) -> Iterator[StoredColumn]:
         """Column by column, since Spark refuses a whole file for one type that it lacks."""
         about = footer.getFileMetaData()
-        if written := about.getKeyValueMetaData().get(_SPARKS_SCHEMA):
-            for field in T.StructType.fromJson(json.loads(written)):
-                yield StoredColumn(field.name, nullable(field.dataType))
-            return
+        stored = list(about.getSchema().getFields())
+        if note := about.getKeyValueMetaData().get(_SPARKS_SCHEMA):
+            written = T.StructType.fromJson(json.loads(note))
+            # Another tool may have changed the columns, and copied Spark's note as it was.
+            if written.names == [field.getName() for field in stored]:
+                yield from (StoredColumn(field.name, nullable(field.dataType)) for field in written)
+                return
         settings = self._session._jsparkSession.sessionState().conf().clone()
         settings.setConfString(NANOSECONDS_AS_INTEGERS, "false")
         apache = self._jvm.org.apache
@@ -155,7 +158,7 @@ class FooterReader:
                 return [column for field in fields for column in converted([field])]
             return [StoredColumn(field.name, nullable(field.dataType)) for field in known]
 
-        yield from converted(list(about.getSchema().getFields()))
+        yield from converted(stored)
 
     def _orc(self, file: Entry) -> Footer:
         java_path, conf = self._system.for_java(file.path)

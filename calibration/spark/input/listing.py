@@ -110,7 +110,7 @@ def list_files(session: SparkSession, location: Location, where: str | None) -> 
     if kind in ("parquet", "orc"):
         table_folders.refuse(system, roots, below)
     location = replace(location, path=pattern, format=kind)
-    files = _that_options_allow(session, location, files, below)
+    files = _that_options_allow(session, location, roots, files, below)
 
     places = _places(system, location, roots, files)
     first = places[files[0].folder]
@@ -149,10 +149,16 @@ def _roots(system: HadoopFiles, path: str) -> tuple[str, list[Entry]]:
 
 
 def _that_options_allow(
-    session: SparkSession, location: Location, files: list[Entry], below: list[Entry]
+    session: SparkSession,
+    location: Location,
+    roots: list[Entry],
+    files: list[Entry],
+    below: list[Entry],
 ) -> list[Entry]:
     """Spark knows which files its own filters keep, and which a stream has committed."""
-    is_a_streams = any(entry.name == "_spark_metadata" for entry in below)
+    is_a_streams = (
+        any(entry.path == f"{roots[0].path}/_spark_metadata" for entry in below) and len(roots) == 1
+    )
     if not is_a_streams and not location.option(*_FILTERS):
         return files
     reader = session.read.format("text").options(**location.options)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException, ParseException
@@ -19,6 +19,7 @@ from pyspark.sql import types as T
 
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
+from calibration.values.names import has
 
 Values = tuple[str, ...]  # as they stand in a path, one for each column
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -76,6 +77,9 @@ def filtered(partitions: DataFrame, where: str | None) -> tuple[DataFrame, bool]
     """Apply the parts of a condition that these columns can answer, and say if that was all."""
     is_settled = True
     for condition in _conjuncts(partitions.sparkSession, where) if where else ():
+        if not _reads_only(partitions, condition):
+            is_settled = False
+            continue
         try:
             fewer = partitions.where(condition)
         except AnalysisException:
@@ -88,9 +92,28 @@ def filtered(partitions: DataFrame, where: str | None) -> tuple[DataFrame, bool]
     return partitions, is_settled
 
 
+def _parser(session: SparkSession) -> Any:
+    return session._jsparkSession.sessionState().sqlParser().parseExpression
+
+
+def _reads_only(partitions: DataFrame, condition: str) -> bool:
+    """Spark would take a data column named `id` or `user` for something else that it knows."""
+    try:
+        leaves = _parser(partitions.sparkSession)(condition).collectLeaves()
+    except ParseException:
+        return False
+    known = [*partitions.columns, "current_date", "current_timestamp"]
+    for leaf in map(leaves.apply, range(leaves.size())):
+        kind = leaf.nodeName()
+        is_known_name = kind == "UnresolvedAttribute" and has(known, leaf.name().strip("`"))
+        if not is_known_name and kind not in ("Literal", "UnresolvedFunction"):
+            return False
+    return True
+
+
 def _conjuncts(session: SparkSession, where: str) -> list[str]:
     """The conditions that AND joins. Spark's parser decides which of those words really do."""
-    parse = session._jsparkSession.sessionState().sqlParser().parseExpression
+    parse = _parser(session)
     parts: list[str] = []
     unfinished = ""
     for piece in re.split(r"(?i)(?=\band\b)", where):
@@ -135,7 +158,10 @@ def _lossless_type(texts: list[str]) -> T.DataType:
         if bits < 64:
             return T.IntegerType() if bits < 32 else T.LongType()
         return T.DecimalType(max(len(text.lstrip("-")) for text in texts))
-    if all_are(r"-?\d+\.\d+", lambda text: repr(float(text)) == text):
+    are_distinct_numbers = len({text.removesuffix(".0") for text in texts}) == len(texts)
+    if are_distinct_numbers and all_are(
+        r"-?\d+(\.\d+)?", lambda text: repr(float(text)) in (text, f"{text}.0")
+    ):
         return T.DoubleType()
     if all_are(r"\d{4}-\d\d-\d\d", datetime.fromisoformat):
         return T.DateType()

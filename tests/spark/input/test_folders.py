@@ -164,6 +164,7 @@ def test_partition_values_come_back_as_they_were_written(ending, source):
     [
         ("day = 2", 200),
         ("x BETWEEN 1 AND 2 and day = 2 AND 'a and b' > ''", 8),
+        ("day = 2 AND id > 149", 50),
         ("day = 2 AND x < 1 OR day = 3", None),
     ],
 )
@@ -224,6 +225,23 @@ def test_a_tables_history_is_not_listed(spark, tmp_path):
 def test_a_tables_folder_is_not_plain_files(mark, path, kind, source):
     with pytest.raises(InputError, match=f"table in the {kind} format"):
         source({"data/day=1/a.parquet": ROWS, mark: b"{}"}, path)
+
+
+def test_whole_and_fractional_partition_values_are_numbers(source):
+    files = {f"rate={rate}/a.parquet": ROWS for rate in ("1", "1.5")}
+    assert source(files, where="rate > 1").frame.count() == 200
+
+
+def test_a_stream_in_a_subfolder_hides_no_other_file(source):
+    files = {"a.parquet": ROWS, "batch/b.parquet": ROWS, "stream/_spark_metadata/0": b"v1"}
+    assert source(files, options={"recursiveFileLookup": "true"}).frame.count() == 400
+
+
+def test_sparks_note_of_the_columns_may_be_stale(source, spark, tmp_path_factory):
+    written = tmp_path_factory.mktemp("written") / "rows"
+    spark.sql("SELECT 1 AS a, 'two' AS b, 3.0D AS x").write.parquet(str(written))
+    fewer = pq.read_table(written).drop(["b"])
+    assert source({"a.parquet": fewer}).frame.collect() == [(1, 3.0)]
 
 
 def test_windows_1252(source):

@@ -127,6 +127,7 @@ def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
         == len(compare("direct", "length > 500"))
         == 2 * sum(X > 500)
     )
+    assert len(compare("direct", "id < 10")) == 20
     assert 300 < len(compare("direct", "rand(0) < 0.5")) < 500
 
 
