@@ -24,7 +24,11 @@ def fold_keys(ids: np.ndarray | None, features: np.ndarray, label: np.ndarray) -
     keys = first_copy.astype(str).astype(object)
     if ids is None or _were_numbered_after_copying(ids, first_copy, rare):
         return keys
-    return np.where(ids == "", " " + keys, ids)
+    if (ids != "").all():
+        return ids
+    # A copy with no id goes with its original, which may have one.
+    original_ids = pd.Series(ids).where(ids != "").groupby(first_copy).transform("first").to_numpy()
+    return np.where(ids != "", ids, np.where(pd.isna(original_ids), " " + keys, original_ids))
 
 
 def deal(draw: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
@@ -67,7 +71,7 @@ def _were_numbered_after_copying(ids: np.ndarray, first_copy: np.ndarray, rare: 
     return bool(
         is_repeated[group][rare].mean() > 0.1
         and _agreeing_share(group, rare, among=is_repeated) >= _AGREEING
-        and pd.Index(ids).is_unique
+        and pd.Index(ids[ids != ""]).is_unique
     )
 
 

@@ -131,7 +131,9 @@ def test_rows_of_one_id_stay_in_one_fold(last_year):
     assert model.describe()["out_of_fold"]["score"]["auc"] < 0.6
 
 
-@pytest.mark.parametrize("copying", ["twice", "thirty times", "positives", "then numbered"])
+@pytest.mark.parametrize(
+    "copying", ["twice", "thirty times", "positives", "then numbered", "with no id"]
+)
 def test_copies_of_a_row_stay_in_one_fold(copying, last_year):
     label = np.random.default_rng(0).random(400) < 0.3
     noise = last_year[:400].drop(columns="customer_id").assign(churned=label)
@@ -139,6 +141,8 @@ def test_copies_of_a_row_stay_in_one_fold(copying, last_year):
     rows = noise.loc[noise.index.repeat(counts)]
     if copying == "then numbered":
         rows = rows.assign(customer_id=np.arange(len(rows)))
+    if copying == "with no id":
+        rows = rows.assign(customer_id=rows.index.where(~rows.index.duplicated()))
     model = train(rows, id=list(rows.filter(["customer_id"])))
     assert model.describe()["out_of_fold"]["score"]["auc"] < 0.6
 
