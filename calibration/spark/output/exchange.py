@@ -66,6 +66,7 @@ class Exchange(Replacement):
 
     def commit(self, check: Callable[[str], None]) -> None:
         new = _Side.of(self._files, self.staged, self.staged)
+        self._require_staged_files()
         new.markers.setdefault(SUCCESS, "")
         self._files.delete(f"{self.staged}/{SUCCESS}")
         with self._staging.alone():

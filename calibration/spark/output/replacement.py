@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from calibration.errors import listed
+from calibration.spark.output import ownership
 from calibration.spark.output.staging import Staging
 from calibration.storage.hadoop import HadoopFiles
 
@@ -21,6 +23,15 @@ class Replacement(ABC):
 
     def begin(self) -> None:
         self._staging.begin()
+
+    def _require_staged_files(self) -> list[str]:
+        """A run that stalled may have been taken for dead, and have lost its files."""
+        names = ownership.written(self._files, self.staged)
+        if missing := set(names).difference(ownership.contents(self._files, self.staged)):
+            raise OSError(f"{listed(sorted(missing), 3)} went missing from {self.staged}")
+        if not names:
+            raise OSError(f"the staged scores are gone from {self.staged}")
+        return names
 
     @abstractmethod
     def commit(self, check: Callable[[str], None]) -> None:

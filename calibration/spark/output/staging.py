@@ -14,6 +14,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from calibration.storage.hadoop import Entry, HadoopFiles
 
@@ -149,7 +150,10 @@ class Staging:
 
 
 def _host() -> str:
-    return re.sub(r"\W", "_", socket.gethostname())
+    """Containers may share a host's name, though each has process numbers of its own."""
+    processes = Path("/proc/self/ns/pid")
+    namespace = processes.stat().st_ino if processes.exists() else 0
+    return re.sub(r"\W", "_", f"{socket.gethostname()}_{namespace}")
 
 
 def _has_ended(process: int) -> bool:

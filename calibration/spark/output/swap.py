@@ -4,9 +4,11 @@ A killed run loses nothing, and two runs never mix their rows. No lock is needed
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from calibration.errors import first_line
+from calibration.spark.output import ownership
 from calibration.spark.output.replacement import Replacement
 
 _ATTEMPTS = 5
@@ -15,6 +17,7 @@ _log = logging.getLogger("leafcal")
 
 class Swap(Replacement):
     _last_error = "the file system refused"
+    _names: Sequence[str] = ()
 
     def recover(self) -> bool:
         runs = sorted(self._staging.others(), key=lambda run: -run.modified)
@@ -30,6 +33,7 @@ class Swap(Replacement):
 
     def commit(self, check: Callable[[str], None]) -> None:
         old = f"{self._staging.run}/_old"
+        self._names = self._require_staged_files()
         self._copy_access(self.staged)
         for _ in range(_ATTEMPTS):  # more than one only where another run swaps at this moment
             if not self._files.exists(self.staged):
@@ -44,7 +48,8 @@ class Swap(Replacement):
         raise OSError(f"cannot move the new scores to {self._target}: {self._last_error}")
 
     def undo(self) -> None:
-        self._move(self._target, self.staged)
+        if ownership.written(self._files, self._target) == self._names:  # and not a later run's
+            self._move(self._target, self.staged)
 
     def end(self) -> None:
         is_whole = False
@@ -61,7 +66,11 @@ class Swap(Replacement):
         """
         held = {entry.name for entry in self._files.entries(run)}
         token = run.rpartition("-")[2]
-        if {"_old", f"_new-{token}"} <= held and not self._files.exists(self._target):
+        if not {"_old", f"_new-{token}"} <= held:
+            return
+        with suppress(OSError):  # this goes only if it is empty, as after a script's `mkdir -p`
+            self._files.delete(self._target)
+        if not self._files.exists(self._target):
             _log.warning("Restoring %s, which a run left moved aside", self._target)
             if not self._move(f"{run}/_old", self._target) and not self._files.exists(self._target):
                 raise OSError(f"cannot restore {self._target} from {run}/_old")

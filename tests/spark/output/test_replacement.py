@@ -177,6 +177,36 @@ def test_a_deleted_output_stays_deleted(files, tmp_path, monkeypatch, ended_proc
             assert list(folder.iterdir()) == []
 
 
+def test_an_empty_folder_does_not_stop_a_restore(files, tmp_path, monkeypatch, ended_process):
+    for folder in killed_runs(files, tmp_path, monkeypatch, ended_process):
+        (folder / "out").mkdir(exist_ok=True)
+        recover(files, folder)
+        assert_whole(folder, "old", "new")
+
+
+def test_a_run_whose_files_were_cleared_away_publishes_nothing(files, tmp_path):
+    publish(files, tmp_path, "old")
+    run = replacement(files, tmp_path)
+    run.begin()
+    ownership.mark(files, run.staged, ["new-a"], {})
+    with pytest.raises(OSError, match="'new-a' went missing"):
+        run.commit(lambda folder: None)
+    run.end()
+    assert_whole(tmp_path, "old")
+
+
+def test_undoing_spares_a_later_runs_scores(files, tmp_path):
+    run = replacement(files, tmp_path)
+    run.begin()
+    files.create(f"{run.staged}/ours-a", b"")
+    ownership.mark(files, run.staged, ["ours-a"], {})
+    run.commit(lambda folder: None)
+    publish(files, tmp_path, "later")
+    run.undo()
+    run.end()
+    assert_whole(tmp_path, "later")
+
+
 @pytest.mark.parametrize("moment", range(2, 20))
 def test_a_stop_while_restoring_loses_nothing_either(moment, tmp_path, monkeypatch, ended_process):
     def stop_at(last):
@@ -223,7 +253,7 @@ def test_a_run_on_another_machine_is_dead_once_it_falls_silent(files, tmp_path, 
         other.begin()
         other._staging._ended.set()
     recover(files, tmp_path)
-    (sign_of_life,) = tmp_path.glob(".staging/run-elsewhere-*/_alive")
+    (sign_of_life,) = tmp_path.glob(".staging/run-elsewhere_*/_alive")
     os.utime(sign_of_life, (time.time() - 40,) * 2)
     recover(files, tmp_path)
     assert_whole(tmp_path, "old")
