@@ -8,8 +8,8 @@ from calibration.features import Feature
 from calibration.model.parts import ModelParts
 from calibration.options.shared import ColumnOptions
 from calibration.values import names
-from calibration.worker.columns import KINDS
-from calibration.worker.columns.base import AddedColumns
+from calibration.worker.added_columns import KINDS
+from calibration.worker.added_columns.base import AddedColumns
 
 
 @dataclass(frozen=True)

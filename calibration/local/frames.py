@@ -12,7 +12,7 @@ from calibration.engine.scoring import Scoring
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.values import labels, names
 from calibration.values.keys import SEPARATOR, key_text
-from calibration.worker.columns.base import ScoredBatch
+from calibration.worker.added_columns.base import ScoredBatch
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:

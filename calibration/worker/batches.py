@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from calibration.model.scorer import Scorer
-from calibration.worker.columns.base import AddedColumns, ScoredBatch
+from calibration.worker.added_columns.base import AddedColumns, ScoredBatch
 from calibration.worker.drift import DriftTotals
 
 _MOST_MODELS = 8

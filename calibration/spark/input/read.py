@@ -12,7 +12,7 @@ from calibration.errors import InputError, first_line, shown
 from calibration.spark import catalog, connectors
 from calibration.spark.failures import short_cause
 from calibration.spark.formats import FORMATS
-from calibration.spark.input import columnar, csv, json_lines, table_files
+from calibration.spark.input import csv, json_lines, parquet_orc, table_files
 from calibration.spark.input.footers import NANOSECONDS_AS_INTEGERS, Footer, one_of_each_schema
 from calibration.spark.input.listing import STRICT, Listing, list_files
 from calibration.spark.input.source import (
@@ -100,7 +100,7 @@ def _read_files(
     else:
         is_plain_parquet = kind == "parquet" and not location.options
         with_positions = is_plain_parquet and listing.row_filter is not None
-        rows, footers = columnar.read(listing, flaws, with_positions=with_positions)
+        rows, footers = parquet_orc.read(listing, flaws, with_positions=with_positions)
         rows = _filtered(rows, where)
         frame = rows.drop(FILE, ROW) if with_positions else rows
         if any(

@@ -23,7 +23,7 @@ from calibration.spark.output.replacement import Replacement
 from calibration.spark.output.staging import Staging
 from calibration.spark.output.swap import Swap
 from calibration.spark.output.write import Writer
-from calibration.spark.scoring.scores import Scores
+from calibration.spark.scoring.pending_scores import Scores
 from calibration.storage.disk import files_at, resolved
 
 _PARTITION = re.compile(r"run_date=.+")

@@ -10,7 +10,7 @@ from calibration.spark.location import Location, literal, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.folder import FolderOutput
 from calibration.spark.output.registration import ExternalTable
-from calibration.spark.scoring.scores import Scores
+from calibration.spark.scoring.pending_scores import Scores
 
 
 class ParquetTableOutput(FolderOutput):

@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, counted, first_line
 from calibration.spark.location import Location
-from calibration.spark.scoring.scores import Scores
+from calibration.spark.scoring.pending_scores import Scores
 from calibration.storage.disk import resolved
 from calibration.storage.outages import is_outage
 

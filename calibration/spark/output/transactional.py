@@ -32,7 +32,7 @@ from calibration.spark.output.publish import (
 )
 from calibration.spark.output.staging import Staging
 from calibration.spark.output.write import Writer
-from calibration.spark.scoring.scores import Scores
+from calibration.spark.scoring.pending_scores import Scores
 from calibration.storage.disk import files_at, resolved
 from calibration.values import names
 

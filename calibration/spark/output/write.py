@@ -18,7 +18,7 @@ from calibration.spark.input.footers import parquet_metadata
 from calibration.spark.input.listing import STRICT
 from calibration.spark.location import Location, literal, table_name
 from calibration.spark.output import ownership
-from calibration.spark.scoring.scores import Scores, WorkerWrite
+from calibration.spark.scoring.pending_scores import Scores, WorkerWrite
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import HadoopFiles
 

@@ -15,7 +15,7 @@ from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error
 from calibration.spark.input.source import InputTable, NotDirectError
 from calibration.spark.scoring import direct, direct_plan, udf
-from calibration.spark.scoring.scores import Scores
+from calibration.spark.scoring.pending_scores import Scores
 from calibration.worker.drift import DriftTotals
 
 _log = logging.getLogger("leafcal")

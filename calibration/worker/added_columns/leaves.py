@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from calibration.model.parts import ModelParts
 from calibration.options.shared import ColumnOptions
-from calibration.worker.columns.base import AddedColumns, ScoredBatch
+from calibration.worker.added_columns.base import AddedColumns, ScoredBatch
 
 
 class Leaves(AddedColumns):

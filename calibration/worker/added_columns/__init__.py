@@ -1,0 +1,7 @@
+"""The columns that scoring can add: a file for each kind, in the order of the output."""
+
+from calibration.worker.added_columns.base import AddedColumns
+from calibration.worker.added_columns.leaves import Leaves
+from calibration.worker.added_columns.predictions import Predictions
+
+KINDS: tuple[type[AddedColumns], ...] = (Predictions, Leaves)

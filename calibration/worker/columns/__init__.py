@@ -1,7 +1,0 @@
-"""The columns that scoring can add: a file for each kind, in the order of the output."""
-
-from calibration.worker.columns.base import AddedColumns
-from calibration.worker.columns.leaves import Leaves
-from calibration.worker.columns.predictions import Predictions
-
-KINDS: tuple[type[AddedColumns], ...] = (Predictions, Leaves)
