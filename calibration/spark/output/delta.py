@@ -11,6 +11,7 @@ from calibration.spark.location import Location, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.publish import reaching
 from calibration.spark.output.transactional import TransactionalOutput
+from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
 
 
@@ -56,7 +57,10 @@ class DeltaOutput(TransactionalOutput):
 
     def _create(self, rows: DataFrame, options: Mapping[str, str]) -> None:
         if not self._is_folder:
-            super()._create(rows, options)
+            # Delta drops a writer's options when it makes a table in the catalog.
+            metadata = {"spark.databricks.delta.commitInfo.userMetadata": options["userMetadata"]}
+            with overriding(self._session, metadata):
+                super()._create(rows, options)
             return
         writer = rows.write.format("delta").options(**options)
         (writer.partitionBy("run_date") if self._run_date else writer).save(self._folder)
