@@ -33,6 +33,7 @@ from calibration.spark.input.source import (
     ParquetFiles,
     positions_in_files,
 )
+from calibration.spark.location import literal
 from calibration.storage.disk import files_at
 from calibration.storage.outages import is_outage
 from calibration.values.names import folded
@@ -43,7 +44,8 @@ from calibration.worker.stores import plain_path, store_of
 class _Storage:
     """How a table keeps its rows. Iceberg alone has a `schema` that numbers its columns."""
 
-    positions: Sequence[Column]
+    file: Column
+    row: Column
     partition_columns: Sequence[str]
     iceberg_schema: Any = None
 
@@ -53,7 +55,7 @@ def parquet_files(whole: DataFrame, where: str | None, needed: Collection[str]) 
     is_iceberg = storage.iceberg_schema is not None
     in_path = [] if is_iceberg else [name for name in storage.partition_columns if name in needed]
     try:
-        rows = whole.select("*", *storage.positions).where(where or "true")
+        rows = whole.select("*", storage.file).where(where or "true")
     except AnalysisException:
         raise NotDirectError("Spark does not say which file each row comes from") from None
     if not rows._jdf.queryExecution().analyzed().deterministic():
@@ -84,7 +86,32 @@ def parquet_files(whole: DataFrame, where: str | None, needed: Collection[str]) 
         raise NotDirectError(
             f"rows of {in_part[0]} were deleted or updated, and the file still holds them"
         )
-    return ParquetFiles(footers, found, rows.select(FILE, ROW), has_encoded_paths=not is_iceberg)
+    try:
+        numbered = whole.select("*", storage.file, storage.row)
+    except AnalysisException:
+        numbered = _numbered_as_plain_parquet(whole, storage, sorted(found))
+        _require_same_counts(numbered, where, counts)
+    positions = numbered.where(where or "true").select(FILE, ROW)
+    return ParquetFiles(footers, found, positions, has_encoded_paths=not is_iceberg)
+
+
+def _numbered_as_plain_parquet(whole: DataFrame, storage: _Storage, paths: list[str]) -> DataFrame:
+    """Delta numbers rows only in a table that may hide some. Any other's files are read whole."""
+    in_path = storage.partition_columns
+    stored = T.StructType([field for field in whole.schema if field.name not in in_path])
+    files = whole.sparkSession.read.schema(stored).parquet(*map(literal, paths))
+    rows = files.select(*map(named, stored.names), storage.file, storage.row)
+    values = whole.select(storage.file, *map(named, in_path)).distinct()
+    return rows.join(F.broadcast(values), FILE) if in_path else rows
+
+
+def _require_same_counts(rows: DataFrame, where: str | None, counts: Mapping[str, int]) -> None:
+    try:
+        by_file = to_arrow(rows.where(where or "true").groupBy(FILE).count()).to_pylist()
+    except AnalysisException:
+        by_file = []
+    if {plain_path(row[FILE]): row["count"] for row in by_file} != counts:
+        raise NotDirectError("--where chooses other rows in the table's files than in the table")
 
 
 def _path(name: str, is_iceberg: bool) -> str:
@@ -102,9 +129,9 @@ def _storage(whole: DataFrame) -> _Storage:
             for name in whole.columns
             if name in transforms or f"identity({name})" in transforms
         ]
-        positions = [F.col("_file").alias(FILE), F.col("_pos").alias(ROW)]
-        return _Storage(positions, identities, plan.table().table().schema())
-    if plan.nodeName() != "LogicalRelation" or _class_of(plan.relation()) != "HadoopFsRelation":
+        file, row = F.col("_file").alias(FILE), F.col("_pos").alias(ROW)
+        return _Storage(file, row, identities, plan.table().table().schema())
+    if plan.nodeName() != "LogicalRelation" or "fileFormat" not in dir(plan.relation()):
         raise NotDirectError("the input is a view, or a table that is not made of Parquet files")
     relation, file_format = plan.relation(), plan.relation().fileFormat()
     if _class_of(file_format) == "DeltaParquetFileFormat":
@@ -115,7 +142,8 @@ def _storage(whole: DataFrame) -> _Storage:
     if "rebase" in relation.options().toString().lower():
         raise NotDirectError("the table has Spark alter some times")
     in_path = T.StructType.fromJson(json.loads(relation.partitionSchema().json()))
-    return _Storage(positions_in_files(), in_path.names)
+    file, row = positions_in_files()
+    return _Storage(file, row, in_path.names)
 
 
 def _class_of(value: Any) -> str:
