@@ -47,3 +47,10 @@ environment() {
   fi
   export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH
 }
+
+# The Delta and Iceberg connectors are built for one minor version of Spark. deltalake and pyiceberg
+# read what they write, independently.
+lake_environment() {
+  environment .venv-lake --editable . pyspark==4.0.3 deltalake pyiceberg hypothesis psutil pytest \
+    pytest-xdist
+}

@@ -1,0 +1,213 @@
+"""Delta and Iceberg tables, in and out. What is written is read back without Spark."""
+
+import datetime
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, QueryBuilder
+from numpy.testing import assert_array_equal
+from pyiceberg.table import StaticTable
+
+import calibration
+from calibration.cli.commands.score import score as score_command
+from calibration.cli.settings import gather
+
+KINDS = ["delta", "delta folder", "iceberg"]
+
+
+class Table:
+    """A table's names for leafcal and for SQL, and an independent reader of it."""
+
+    def __init__(self, kind, name, warehouse):
+        self.format = kind.split()[0]
+        self.folder = (
+            warehouse
+            / {"delta": "spark", "delta folder": "folders", "iceberg": "ice/db"}[kind]
+            / name
+        )
+        self.sql = {
+            "delta": name,
+            "delta folder": f"delta.`{self.folder}`",
+            "iceberg": f"ice.db.{name}",
+        }[kind]
+        self.name = str(self.folder) if kind == "delta folder" else f"table:{self.sql}"
+
+    def _iceberg(self):
+        version = (self.folder / "metadata/version-hint.text").read_text()
+        return StaticTable.from_metadata(str(self.folder / f"metadata/v{version}.metadata.json"))
+
+    def rows(self):
+        if self.format == "delta":
+            return pa.table(
+                QueryBuilder().register("t", DeltaTable(self.folder)).execute("SELECT * FROM t")
+            ).to_pandas()
+        return self._iceberg().scan().to_pandas()
+
+    def summaries(self):
+        """One for each commit, oldest first."""
+        if self.format == "delta":
+            texts = [commit.get("userMetadata") for commit in DeltaTable(self.folder).history()][
+                ::-1
+            ]
+        else:
+            texts = [snapshot.summary["leafcal"] for snapshot in self._iceberg().snapshots()]
+        return [text and json.loads(text) for text in texts]
+
+
+@pytest.fixture
+def table(request, spark, warehouse):
+    spark.sql("CREATE NAMESPACE IF NOT EXISTS ice.db")
+    return lambda kind: Table(
+        kind, f"{request.node.originalname[5:30]}_{KINDS.index(kind)}", warehouse
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_date_is_replaced_in_one_commit(kind, table, leafcal, files, model, this_year):
+    output = table(kind)
+
+    def score(day, **flags):
+        return leafcal(
+            "score",
+            output=output.name,
+            set=f"output.format={output.format}",
+            run_date=day,
+            **files,
+            **flags,
+        )
+
+    score("2025-01-01", gate="rows<5", status=3)
+    assert not output.folder.exists()
+    summaries = [score("2025-01-01").json, score("2025-01-02").json]
+    summaries.append(score("2025-01-02", where="customer_id < 100010").json)
+    score("2025-01-02", gate="rows<5", status=3)
+    assert "exists" in score("2025-01-02", if_exists="fail", status=2).err
+    assert "other columns" in score("2025-01-03", prefix="a_", status=2).err
+    assert "Give --run-date" in leafcal("score", output=output.name, status=2, **files).err
+
+    assert output.summaries() == summaries
+    rows = output.rows().sort_values(["run_date", "customer_id"])
+    assert rows.groupby("run_date").size().to_dict() == {
+        datetime.date(2025, 1, 1): 2000,
+        datetime.date(2025, 1, 2): 10,
+    }
+    assert_array_equal(rows["probability"][:2000], model.predict(this_year)["probability"])
+    assert list(output.folder.parent.rglob("*leafcal*")) == []
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_table_of_the_users_own(kind, table, leafcal, spark, files):
+    output = table(kind)
+    columns = "note string, MODEL_ID string, customer_id string, probability double, score double"
+    spark.sql(f"CREATE TABLE {output.sql} ({columns}, run_date string) USING {kind}")
+    spark.sql(f"INSERT INTO {output.sql} VALUES ('mine', 'v3', '1', 0.5, 0.5, '2025-01-01')")
+    refused = leafcal("score", output=output.name, run_date="2025-01-01", status=2, **files)
+    assert "1 row that leafcal did not write" in refused.err
+    for _ in range(2):
+        leafcal("score", output=output.name, run_date="2025-01-02", **files)
+    assert output.rows().groupby("run_date")["note"].agg(["size", "count"]).to_numpy().tolist() == [
+        [1, 1],
+        [2000, 0],
+    ]
+
+
+@pytest.mark.parametrize("kind", ["delta folder", "iceberg"])
+def test_two_runs_at_once_leave_one_set_of_rows(kind, table, files):
+    output = table(kind)
+    flags = {name: str(path) for name, path in files.items()} | {"output": output.name}
+    settings = gather({}, [f"output.format={output.format}"], flags)
+    for _ in ("while there is no table", "and once there is"):
+        with ThreadPoolExecutor(2) as pool:
+            assert [result.data["rows"] for result in pool.map(score_command, [settings] * 2)] == [
+                2000
+            ] * 2
+        assert len(output.rows()) == 2000
+
+
+@pytest.fixture
+def compare(spark, model):
+    """Check the route that a table takes, and that its scores are those of the rows Spark reads."""
+
+    def run(source, route, where=None):
+        scored = calibration.score(source.name, model, keep=["day", "seen"], where=where)
+        plan = scored._jdf.queryExecution().executedPlan().toString()
+        assert ("direct" if "MapInArrow" in plan else "udf") == route
+        rows = spark.table(source.sql).where(where or "true").toPandas().sort_values("customer_id")
+        actual = scored.toPandas().sort_values("customer_id")
+        assert_array_equal(
+            actual[["customer_id", "day", "seen"]], rows[["customer_id", "day", "seen"]]
+        )
+        assert_array_equal(actual["probability"], model.predict(rows)["probability"])
+        return len(rows)
+
+    return run
+
+
+def create(spark, source, files, **properties):
+    listed = ", ".join(
+        f"'{key}' = '{value}'" for key, value in ({"made-by": "test"} | properties).items()
+    )
+    spark.sql(
+        f"CREATE TABLE {source.sql} USING {source.format} PARTITIONED BY (day) TBLPROPERTIES "
+        f"({listed}) "
+        "AS SELECT *, customer_id % 2 AS day, timestamp_seconds(customer_id) AS seen FROM "
+        f"parquet.`{files['input']}`"
+    )
+
+
+@pytest.mark.parametrize("kind", ["delta folder", "iceberg"])
+def test_files_that_were_rewritten_go_direct(kind, table, compare, spark, files):
+    create(spark, source := table(kind), files)
+    spark.sql(f"UPDATE {source.sql} SET support_calls = 9 WHERE age < 30")
+    spark.sql(f"DELETE FROM {source.sql} WHERE age > 60")
+    assert compare(source, "direct", "day = 1 AND age > 40") < compare(source, "direct") < 2000
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_deleted_rows_are_never_scored(kind, table, compare, spark, files, caplog):
+    caplog.set_level("INFO", "leafcal")
+    in_place = {
+        "delta": {"delta.enableDeletionVectors": "true"},
+        "iceberg": {"write.delete.mode": "merge-on-read"},
+    }
+    create(spark, source := table(kind), files, **in_place[kind])
+    spark.sql(f"DELETE FROM {source.sql} WHERE day = 0 AND age > 60")
+    assert compare(source, "udf") < 2000
+    assert "were deleted or updated" in caplog.text
+    assert compare(source, "udf", "day = 0") < compare(source, "direct", "day = 1") == 1000
+    assert compare(source, "direct", "age > 50") > 0
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_columns_that_changed_names_fall_back(kind, table, compare, spark, files):
+    mapped = {"delta.columnMapping.mode": "name"} if kind == "delta" else {}
+    create(spark, source := table(kind), files, **mapped)
+    for old, new in (("age", "spare"), ("logins", "age"), ("spare", "logins")):
+        spark.sql(f"ALTER TABLE {source.sql} RENAME COLUMN {old} TO {new}")
+    assert compare(source, "udf") == 2000
+
+
+def test_an_iceberg_column_that_was_added_again_falls_back(table, compare, spark, files):
+    create(spark, source := table("iceberg"), files)
+    spark.sql(f"ALTER TABLE {source.sql} DROP COLUMN age")
+    spark.sql(f"ALTER TABLE {source.sql} ADD COLUMN age long")
+    assert compare(source, "udf") == 2000
+
+
+def test_delta_and_parquet_tables_on_s3(leafcal, spark, s3, files):
+    spark.read.parquet(str(files["input"])).write.format("delta").save("s3a://lake/delta/feed")
+    spark.sql("CREATE DATABASE on_s3 LOCATION 's3a://lake/on_s3'")
+    given = {"input": "s3a://lake/delta/feed", "model": files["model"]}
+    for _ in range(2):
+        assert (
+            leafcal(
+                "score", output="s3a://lake/delta/out", set="output.format=delta", **given
+            ).json["route"]
+            == "direct"
+        )
+        leafcal("score", output="table:on_s3.scores", run_date="2025-01-01", **given)
+    assert spark.read.format("delta").load("s3a://lake/delta/out").count() == 2000
+    assert spark.table("on_s3.scores").count() == 2000
+    assert "overlaps" in leafcal("score", output=given["input"], status=2, **given).err
