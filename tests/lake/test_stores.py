@@ -12,7 +12,7 @@ from pyarrow import fs
 
 import calibration
 from calibration import storage
-from calibration.spark.output import exchange, staging
+from calibration.spark.output.replacing import exchange, staging
 from calibration.storage.hadoop import HadoopFiles
 from tests.lake.servers import KEY, SECRET, wait_for
 
@@ -215,7 +215,8 @@ def test_a_driver_killed_between_the_renames_on_hdfs(hdfs, leafcal, spark, files
     ]
     leafcal("score", *flags, prefix="old_")
     pause_in_the_gap = (
-        "import pathlib, time; from calibration.spark.output.swap import Swap; move = Swap._move\n"
+        "import pathlib, time; from calibration.spark.output.replacing.swap import Swap"
+        "; move = Swap._move\n"
         f"Swap._move = lambda *given: move(*given) and pathlib.Path('{tmp_path}/gap').touch() or "
         "time.sleep(300)"
     )

@@ -3,11 +3,11 @@
 from pyspark.sql import SparkSession
 
 from calibration.spark.location import Location
-from calibration.spark.output.delta import DeltaOutput
 from calibration.spark.output.folder import FolderOutput
-from calibration.spark.output.iceberg import IcebergOutput
-from calibration.spark.output.parquet_table import ParquetTableOutput
 from calibration.spark.output.publish import Output
+from calibration.spark.output.tables.delta import DeltaOutput
+from calibration.spark.output.tables.iceberg import IcebergOutput
+from calibration.spark.output.tables.parquet_table import ParquetTableOutput
 
 # The first that takes a location gets it.
 _KINDS: tuple[type[Output], ...] = (DeltaOutput, IcebergOutput, ParquetTableOutput, FolderOutput)

@@ -11,7 +11,6 @@ from pyspark.sql import SparkSession
 from calibration.errors import InputError, listed
 from calibration.spark.location import Location
 from calibration.spark.output import conform, ownership
-from calibration.spark.output.exchange import Exchange
 from calibration.spark.output.publish import (
     Output,
     reaching,
@@ -19,9 +18,10 @@ from calibration.spark.output.publish import (
     refuse_overlap,
     tidying,
 )
-from calibration.spark.output.replacement import Replacement
-from calibration.spark.output.staging import Staging
-from calibration.spark.output.swap import Swap
+from calibration.spark.output.replacing.exchange import Exchange
+from calibration.spark.output.replacing.replacement import Replacement
+from calibration.spark.output.replacing.staging import Staging
+from calibration.spark.output.replacing.swap import Swap
 from calibration.spark.output.write import Writer
 from calibration.spark.scoring.pending_scores import Scores
 from calibration.storage.disk import files_at, resolved

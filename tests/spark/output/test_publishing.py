@@ -6,8 +6,8 @@ import stat
 import pandas as pd
 import pytest
 
-from calibration.spark.output.registration import ExternalTable
-from calibration.spark.output.swap import Swap
+from calibration.spark.output.replacing.swap import Swap
+from calibration.spark.output.tables.registration import ExternalTable
 from calibration.spark.output.write import Writer
 
 

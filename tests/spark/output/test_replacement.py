@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from calibration.spark.output import exchange, ownership, staging
-from calibration.spark.output.exchange import Exchange
-from calibration.spark.output.staging import Staging
-from calibration.spark.output.swap import Swap
+from calibration.spark.output import ownership
+from calibration.spark.output.replacing import exchange, staging
+from calibration.spark.output.replacing.exchange import Exchange
+from calibration.spark.output.replacing.staging import Staging
+from calibration.spark.output.replacing.swap import Swap
 from calibration.storage.disk import DiskFiles
 from calibration.storage.hadoop import HadoopFiles
 

@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 from calibration.spark.location import Location, literal, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.folder import FolderOutput
-from calibration.spark.output.registration import ExternalTable
+from calibration.spark.output.tables.registration import ExternalTable
 from calibration.spark.scoring.pending_scores import Scores
 
 

@@ -19,7 +19,7 @@ from typing import Self
 from calibration.errors import first_line
 from calibration.spark.output import ownership
 from calibration.spark.output.ownership import MARKERS, RECORD, SUCCESS
-from calibration.spark.output.replacement import Replacement
+from calibration.spark.output.replacing.replacement import Replacement
 from calibration.storage.hadoop import HadoopFiles
 
 _PAUSES = (0.0, 0.5, 2.0)  # seconds before each attempt

@@ -22,7 +22,6 @@ from calibration.spark import catalog, connectors
 from calibration.spark.columns import named, nullable
 from calibration.spark.input.listing import STRICT
 from calibration.spark.location import Location, literal, table_name
-from calibration.spark.output import fitting_in
 from calibration.spark.output.publish import (
     Output,
     reaching,
@@ -30,7 +29,8 @@ from calibration.spark.output.publish import (
     refuse_overlap,
     tidying,
 )
-from calibration.spark.output.staging import Staging
+from calibration.spark.output.replacing.staging import Staging
+from calibration.spark.output.tables import fitting_in
 from calibration.spark.output.write import Writer
 from calibration.spark.scoring.pending_scores import Scores
 from calibration.storage.disk import files_at, resolved

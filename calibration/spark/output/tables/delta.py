@@ -10,7 +10,7 @@ from calibration.spark.columns import quoted
 from calibration.spark.location import Location, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.publish import reaching
-from calibration.spark.output.transactional import TransactionalOutput
+from calibration.spark.output.tables.transactional import TransactionalOutput
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
 

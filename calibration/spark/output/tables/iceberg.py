@@ -1,6 +1,6 @@
 """An Iceberg table of scores, named in its catalog."""
 
-from calibration.spark.output.transactional import TransactionalOutput
+from calibration.spark.output.tables.transactional import TransactionalOutput
 
 
 class IcebergOutput(TransactionalOutput):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from calibration.errors import first_line
 from calibration.spark.output import ownership
-from calibration.spark.output.replacement import Replacement
+from calibration.spark.output.replacing.replacement import Replacement
 
 _ATTEMPTS = 5
 _log = logging.getLogger("leafcal")

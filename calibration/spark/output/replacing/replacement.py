@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from calibration.errors import listed
 from calibration.spark.output import ownership
-from calibration.spark.output.staging import Staging
+from calibration.spark.output.replacing.staging import Staging
 from calibration.storage.hadoop import HadoopFiles
 
 

@@ -1,0 +1,1 @@
+"""Outputs that are tables: Parquet in the catalog, Delta and Iceberg."""
