@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -24,6 +24,7 @@ from calibration.options.shared import (
 )
 from calibration.values import names
 from calibration.values.names import OneOrMany
+from calibration.workflows import models
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.score import with_scores
 from calibration.workflows.tables import Tables
@@ -86,7 +87,7 @@ def train(
     arguments = dict(locals())
     from calibration.workflows import train as workflow
 
-    labels = _label_columns(arguments, None)
+    labels = _label_columns(arguments, [])
     fitting = from_arguments(FittingOptions, arguments)
     forest_options = from_arguments(ForestOptions, arguments)
     workflow.check(fitting, forest_options)
@@ -136,14 +137,14 @@ def calibrate(
     fitting = from_arguments(FittingOptions, arguments)
     workflow.check(fitting)
     adoption = adopting.of(forest_file or forest, score_column)
-    labels = _label_columns(arguments, adoption.parent)
+    labels = _label_columns(arguments, filter(None, [adoption.parent]))
     return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption)
 
 
 @overload
 def score(
     table: str | PathLike[str],
-    model: Model,
+    model: Model | Mapping[str, Model],
     *,
     prefix: str = "",
     leaves: bool = False,
@@ -152,10 +153,12 @@ def score(
     where: str | None = None,
 ) -> "DataFrame": ...
 @overload
-def score(table: Frame, model: Model, *, prefix: str = "", leaves: bool = False) -> Frame: ...
+def score(
+    table: Frame, model: Model | Mapping[str, Model], *, prefix: str = "", leaves: bool = False
+) -> Frame: ...
 def score(
     table: Any,
-    model: Model,
+    model: Model | Mapping[str, Model],
     *,
     prefix: str = "",
     leaves: bool = False,
@@ -170,7 +173,9 @@ def score(
     Args:
         table: A DataFrame; or a path or `table:NAME`, which leafcal then reads on the active
             session. Where that is Parquet, the workers read it themselves, which is much quicker.
-        prefix: Goes before each added name, so that several models can stand side by side.
+        model: One model; or a dict of up to 50 by name, which all run in one pass. Each name and
+            an underscore go before that model's columns.
+        prefix: Goes before each name that a single model adds.
         id: For a path or name: the ids to give back, if they are not the model's.
         keep: For a path or name: other columns to give back. With no id and none of these, all are.
         where: For a path or name: a condition in SQL that the rows must meet.
@@ -179,7 +184,7 @@ def score(
     ['churn_score', 'churn_probability']
     """
     options = from_arguments(ColumnOptions, locals())
-    scoring = Scoring.of({options.prefix: parts_of(model)}, options)
+    scoring = Scoring.of(models.by_name(model), options)
     if isinstance(table, str | PathLike):
         from calibration.workflows.score_by_name import read_and_score
 
@@ -198,7 +203,7 @@ def evaluate(
     table: Frame,
     label: str | None = None,
     *,
-    model: Model | None = None,
+    model: Model | Mapping[str, Model] | None = None,
     probability: OneOrMany = None,
     positive: object = None,
     weight: str | None = None,
@@ -217,7 +222,8 @@ def evaluate(
     that is present. The label arguments are those of `train`.
 
     Args:
-        model: Scores the table first, and supplies the label, ids and positive value.
+        model: Scores the table first, and supplies the label, ids and positive value. A dict of
+            models by name gives the columns `NAME_score` and `NAME_probability` for each.
         probability: The columns to evaluate, from any system. Values must lie in [0, 1].
         by: Segmentations, each a column or several joined by commas.
         bins: The number of reliability bins.
@@ -231,9 +237,9 @@ def evaluate(
     arguments = dict(locals())
     from calibration.workflows.evaluate import Evaluation
 
-    parts = None if model is None else parts_of(model)
+    by_name = {} if model is None else models.by_name(model)
     options = from_arguments(ReportOptions, arguments)
-    report = Evaluation(_label_columns(arguments, parts), parts, options).run(
+    report = Evaluation(_label_columns(arguments, by_name.values()), by_name, options).run(
         Tables(table, label_input)
     )
     for warning in report.metrics["warnings"]:
@@ -268,6 +274,6 @@ def register(spark: "SparkSession", name: str, model: Model) -> None:
     sql.register(spark, name, parts_of(model))
 
 
-def _label_columns(arguments: Mapping[str, Any], model: ModelParts | None) -> LabelColumns:
-    options, record = from_arguments(LabelOptions, arguments), model.record if model else None
-    return LabelColumns.of(options, record, has_label_table=arguments["label_input"] is not None)
+def _label_columns(arguments: Mapping[str, Any], known: Iterable[ModelParts]) -> LabelColumns:
+    options, records = from_arguments(LabelOptions, arguments), [model.record for model in known]
+    return LabelColumns.of(options, records, has_label_table=arguments["label_input"] is not None)

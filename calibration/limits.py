@@ -21,3 +21,6 @@ def check(count: float, limit: int, what: str, way_out: str) -> None:
     """Refuse a count that is past its limit."""
     if count > limit:
         raise InputError(f"Too many {what}: {count:,}, and the limit is {limit:,}.\n{way_out}")
+
+
+MODELS = 50

@@ -23,8 +23,7 @@ def best_offers(customers: DataFrame) -> DataFrame:
     churn = calibration.train(past, "churned", drop="paid_late", forest_params=weighted, **shared)
     late = calibration.train(past, "paid_late", drop="churned", forest="random_forest", **shared)
 
-    scored = calibration.score(now, churn, prefix="churn_")
-    scored = calibration.score(scored, late, prefix="late_")
+    scored = calibration.score(now, {"churn": churn, "late": late})
     churn_costs_more = 200 * F.col("churn_probability") > 80 * F.col("late_probability")
     return scored.withColumn("offer", F.when(churn_costs_more, "discount").otherwise("autopay"))
 

@@ -37,8 +37,8 @@ LABEL_FLAGS = "label positive weight label-input on unlabelled"
 FLAGS = {
     "train": f"{READING} {LABEL_FLAGS} drop category forest calibrator overwrite",
     "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite",
-    "score": f"{READING} output keep prefix leaves if-exists allow-empty gate route",
-    "evaluate": f"{READING} {LABEL_FLAGS} report probability by bins binning gate route",
+    "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route",
+    "evaluate": f"{READING} {LABEL_FLAGS} models report probability by bins binning gate route",
     "inspect": "model json",
     "demo": "dir rows",
 }
@@ -90,7 +90,14 @@ def test_flags_and_setting_keys():
         assert all(flag.help for flag in commands[name].params)
     reading = "path format options.* skip_rows decimal missing"
     nested = [f"{table}.{key}" for table in ("input", "label_input") for key in reading.split()]
-    nested += ["output.path", "output.format", "output.options.*", "sample.max_rows", "spark.*"]
+    nested += [
+        "output.path",
+        "output.format",
+        "output.options.*",
+        "sample.max_rows",
+        "spark.*",
+        "models.*",
+    ]
     nested += ["forest.kind", "forest.params.*", "calibrator.kind", "calibrator.params.*"]
     assert sorted(key for key in settings.KEYS if "." in key) == sorted(nested)
 

@@ -45,7 +45,7 @@ def _parameter(option: Declared, flag: Flag, command: str) -> inspect.Parameter:
     text = flag.help if isinstance(flag.help, str) else flag.help[command]
     text = text.format(forests=", ".join(KINDS), calibrators=", ".join(BY_KIND))
     kind: Any = str if flag.metavar else bool
-    if option.kind == Names:
+    if option.kind == Names or option.takes_any_name:
         kind, text = list[str], f"{text} Repeatable."
     elif option.default:
         text = f"{text} Default: {option.default}."

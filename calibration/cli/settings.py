@@ -32,7 +32,7 @@ KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OP
 # `input: PATH` is short for `input.path: PATH`, as the flag is.
 _FULL_KEYS = {key.partition(".")[0]: key for key, option in _OPTIONS.items() if option.flag}
 # Flags that exclude each other: a stronger source's choice sets a weaker one's aside.
-_RIVALS = (("from", "forest_file", "score_column"), ("model", "probability"))
+_RIVALS = (("from", "forest_file", "score_column"), ("model", "models", "probability"))
 _log = logging.getLogger("leafcal")
 
 
@@ -45,14 +45,36 @@ def gather(
         if count > 1:
             _log.warning("--set gives %s %d times: only the last counts", key, count)
     merged: dict[str, Any] = {}
-    for flat in (dict(_flatten(file)), *assigned, dict(_flatten(flags))):
-        for rivals in _RIVALS:
-            if not flat.keys().isdisjoint(rivals):
-                merged = {key: value for key, value in merged.items() if key not in rivals}
-        merged |= flat
+    for flat in (dict(_flatten(file)), *assigned):
+        merged = _without(merged, _rivals_of(flat)) | flat
+    flat = dict(_flatten(flags))
+    # --models gives the whole list, where --set changes one entry.
+    merged = _without(merged, _rivals_of(flat) | flags.keys() & {"models"}) | flat
     secrets.remember_among(merged)
     _fill_run_date(merged)
     return _build(Settings, merged, "")
+
+
+def _rivals_of(flat: Mapping[str, Any]) -> set[str]:
+    given = {key.partition(".")[0] for key in flat}
+    return {name for rivals in _RIVALS if given.intersection(rivals) for name in rivals} - given
+
+
+def _without(merged: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
+    return {key: value for key, value in merged.items() if key.partition(".")[0] not in names}
+
+
+def _by_name(texts: Any) -> dict[str, str]:
+    """The values of --models."""
+    paths: dict[str, str] = {}
+    for text in texts if isinstance(texts, list) else [texts]:
+        name, equals, path = (part.strip() for part in str(text).partition("="))
+        if not (name and equals) or "/" in name:  # a path may hold run_date=2024-01-31
+            raise InputError(f"Cannot read --models {shown(text, 200)}.\nWrite NAME=PATH.")
+        if name in paths:
+            raise InputError(f"--models names {shown(name)} twice.\nGive each its own name.")
+        paths[name] = path
+    return paths
 
 
 def _assignment(text: str) -> dict[str, str]:
@@ -78,11 +100,13 @@ def _flatten(source: Mapping[str, Any], section: str = "") -> Iterator[tuple[str
         key = (section + name).replace("-", "_") if is_leafcals_name else section + name
         holder = _holder_of(key)
         is_section = any(known.startswith(f"{key}.") for known in KEYS)
+        if key == "models" and value is not None and not isinstance(value, Mapping):
+            value = _by_name(value)
         if isinstance(value, Mapping) and (is_section or key.startswith("spark.")):
             yield from _flatten(value, f"{key}.")
         elif holder or _FULL_KEYS.get(key, key) in KEYS:
-            # To a library, null is a value like any other.
-            if value is not None or (holder and holder.kind == Params):
+            # To a library, null is a value like any other. A model with no path is a mistake.
+            if value is not None or (holder and (holder.kind == Params or holder.flag)):
                 yield _FULL_KEYS.get(key, key), value
         elif value is not None or not is_section:
             raise InputError(f"Unknown setting {shown(key)}.\n{suggestion(key, KEYS)}")

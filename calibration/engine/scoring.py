@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from calibration.errors import InputError, option
 from calibration.features import Feature
 from calibration.model.parts import ModelParts
 from calibration.options.shared import ColumnOptions
@@ -14,6 +15,7 @@ from calibration.worker.added_columns.base import AddedColumns
 
 @dataclass(frozen=True)
 class ModelRun:
+    name: str  # empty for a model that runs alone
     model: ModelParts
     prefix: str
     columns: tuple[AddedColumns, ...]
@@ -38,15 +40,21 @@ class Scoring:
     @classmethod
     def of(
         cls,
-        by_prefix: Mapping[str, ModelParts],
+        by_name: Mapping[str, ModelParts],
         options: ColumnOptions,
         *,
         names_model: bool = False,
     ) -> Self:
+        if options.prefix and any(by_name):
+            raise InputError(
+                f"{option('prefix')} is for a single model.\nLeave it out: the columns of each "
+                "named model begin with its name."
+            )
         runs = []
-        for prefix, model in by_prefix.items():
+        for name, model in by_name.items():
+            prefix = f"{name}_" if name else options.prefix
             asked_for = (kind.of(options, model) for kind in KINDS)
-            runs.append(ModelRun(model, prefix, tuple(filter(None, asked_for))))
+            runs.append(ModelRun(name, model, prefix, tuple(filter(None, asked_for))))
         return cls(tuple(runs), names_model)
 
     @property

@@ -42,7 +42,7 @@ def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:
         merged = pd.concat(found, ignore_index=True)
         for key, (_, distinct) in coded.items():
             merged[key] = np.array([*distinct.tolist(), None], dtype=object)[merged[key]]
-        return Scanned(merged, len(met))
+        return Scanned(merged, frozenset(met))
 
     return scan
 

@@ -19,9 +19,9 @@ def sketch(ids: Iterable[str], earlier: Iterable[int] = ()) -> tuple[int, ...]:
     return tuple(heapq.nsmallest(SIZE, {*map(id_hash, filter(None, ids)), *earlier}))
 
 
-def overlap_warning(met: int, size: int) -> str:
+def overlap_warning(met: int, size: int, model: str = "the model") -> str:
     """What to say of rows that hold `met` of the `size` ids of a model's sketch."""
     return (
-        f"These rows include about {met / size:.1%} of the ids that the model was trained on. "
+        f"These rows include about {met / size:.1%} of the ids that {model} was trained on. "
         "Figures on training rows mislead; the same customers in a later period are fine."
     )

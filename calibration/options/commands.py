@@ -49,6 +49,15 @@ class Settings:
         ),
     )
     model: str | None = declare(None, Flag(READING, "PATH", _MODEL_HELP), dated=True)
+    models: dict[str, Annotated[str, Field(min_length=1)]] = declare(
+        {},
+        Flag(
+            ("score", "evaluate"),
+            "NAME=PATH",
+            "In place of --model: one of several, which run in one pass. Its columns begin NAME_.",
+        ),
+        dated=True,
+    )
     output: OutputOptions = declare(
         OutputOptions(),
         Flag(
@@ -109,7 +118,7 @@ class Settings:
             ("score",),
             "RULE",
             "Publish only if this holds, such as 'psi<0.2'. Metrics: rows, mean_probability, psi, "
-            "max_null_shift, max_unseen_share.",
+            "max_null_shift, max_unseen_share. 'NAME.psi<0.2' judges one of --models.",
         ),
     )
     reporting: ReportOptions = declare(ReportOptions())

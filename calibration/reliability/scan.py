@@ -54,12 +54,12 @@ class Scanned:
     """An engine's answer.
 
     `totals` has the keys `column` and `by` (places in the query), `segment0`... (the values of
-    the `by` columns), `label` (as the table holds it) and `cell` (or a `Fault`). `trained_ids` is
-    how many of the sketch's ids were met.
+    the `by` columns), `label` (as the table holds it) and `cell` (or a `Fault`). `trained_ids` are
+    those of the sketch that were met.
     """
 
     totals: pd.DataFrame
-    trained_ids: int
+    trained_ids: frozenset[int]
 
 
 class Scanner(Protocol):
@@ -82,7 +82,7 @@ class Measured:
     classes: labels.Classes
     excluded: dict[str, int]
     assumed_negative: int
-    trained_ids: int
+    trained_ids: frozenset[int]
 
     @property
     def auc_doubt(self) -> float:

@@ -1,11 +1,11 @@
 """All that a report knows. The public `Report` and the page both draw on this."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from calibration.display import Page, exclusions, figures
-from calibration.errors import counted, option
+from calibration.errors import counted, option, shown
 from calibration.model.parts import ModelParts
 from calibration.model.sketch import overlap_warning
 from calibration.options.shared import ReportOptions
@@ -19,10 +19,13 @@ from calibration.values import gates
 
 @dataclass(frozen=True)
 class Subject:
-    """What a report is about. Gates and verdicts apply to the `judged` columns."""
+    """What a report is about. Gates and verdicts apply to the `judged` columns.
 
-    judged: Sequence[str]
-    model: ModelParts | None
+    Each of those is given with its model's name, which is empty unless the models have names.
+    """
+
+    judged: Mapping[str, str]
+    models: Mapping[str, ModelParts]
     model_ids: Sequence[str]
     table_warnings: Sequence[str]
 
@@ -61,7 +64,8 @@ class Findings:
         self, measured: Measured, query: TotalsQuery, rules: Sequence[gates.Gate]
     ) -> dict[str, Any]:
         judged, model_ids = self.subject.judged, self.subject.model_ids
-        rows = self.whole[judged[0]].rows
+        first = next(iter(judged))
+        rows = self.whole[first].rows
         return {
             "rows": rows,
             "excluded": measured.excluded,
@@ -69,14 +73,16 @@ class Findings:
             "label": query.target.label,
             "positive": measured.classes.positive,
             "weight": query.target.weight,
-            "model_id": model_ids[0] if len(model_ids) == 1 else None,
+            "model_id": model_ids[0]
+            if len(model_ids) == 1 and not any(self.subject.models)
+            else None,
             "model_ids": list(model_ids),
             "columns": _figures(self.whole),
             "segments": [
                 {
                     "by": by,
                     "value": value,
-                    "rows": columns[judged[0]].rows,
+                    "rows": columns[first].rows,
                     "columns": _figures(columns),
                 }
                 for by, value, columns in self.groups[1:]
@@ -84,9 +90,10 @@ class Findings:
             "gates": [
                 {"column": name, **gate.check(self.whole[name].metrics | {"rows": rows})}
                 for gate in rules
-                for name in judged
+                for name, model in judged.items()
+                if gate.judges(model)
             ],
-            "warnings": [*self.subject.table_warnings, *_warnings(measured, query)],
+            "warnings": [*self.subject.table_warnings, *_warnings(measured, query, self.subject)],
         }
 
     def gate_failures(self) -> list[str]:
@@ -131,10 +138,12 @@ def _figures(findings: dict[str, Finding]) -> dict[str, Any]:
     return {name: finding.as_json() for name, finding in findings.items()}
 
 
-def _warnings(measured: Measured, query: TotalsQuery) -> list[str]:
+def _warnings(measured: Measured, query: TotalsQuery, subject: Subject) -> list[str]:
     found = []
-    if measured.trained_ids:
-        found.append(overlap_warning(measured.trained_ids, len(query.id_sketch)))
+    for name, model in subject.models.items():
+        sketch = model.record.sketch_of(query.target.ids)
+        if met := len(measured.trained_ids.intersection(sketch)):
+            found.append(overlap_warning(met, len(sketch), shown(name) if name else "the model"))
     if measured.auc_doubt > AUC_TOLERANCE:
         found.append(f"Predictions lie so close that AUC may be off by {measured.auc_doubt:.1g}.")
     return found

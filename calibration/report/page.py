@@ -54,7 +54,7 @@ def render(findings: Findings, picture: bytes) -> str:
         binning=findings.binning,
         segments=segments,
         points=lambda finding: _points(finding, plot_data.edges[[0, -1]], in_logits),
-        model=findings.subject.model and model_page(findings.subject.model),
+        models={name: model_page(model) for name, model in findings.subject.models.items()},
         shown_metrics=sorted(METRICS.items(), key=lambda named: named[1].place),
         excluded_words=_EXCLUDED,
     )

@@ -1,11 +1,12 @@
 """Gates: rules such as `ece<0.03` that a result must pass."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from calibration.errors import InputError, shown, suggestion
+from calibration.values.names import folded
 from calibration.values.spelling import NUMBER
 
 
@@ -19,9 +20,15 @@ class GateError(Exception):
 
 @dataclass(frozen=True)
 class Gate:
+    """With a `model`, it judges that one alone."""
+
     metric: str
     sign: str
     bound: float
+    model: str | None = None
+
+    def judges(self, model: str) -> bool:
+        return self.model in (None, model)
 
     def check(self, figures: Mapping[str, Any]) -> dict[str, Any]:
         """The outcome, as JSON holds it. An undefined figure fails."""
@@ -30,29 +37,41 @@ class Gate:
             value < self.bound if self.sign == "<" else value > self.bound
         )
         rule = f"{self.metric}{self.sign}{self.bound:.12g}"
+        rule = f"{self.model}.{rule}" if self.model else rule
         return {"rule": rule, "value": value, "passed": passed}
 
 
-def parse(rules: Iterable[str], known: Sequence[str]) -> list[Gate]:
-    """Read rules, and refuse one whose metric is not known.
+def parse(rules: Iterable[str], known: Sequence[str], models: Collection[str] = ()) -> list[Gate]:
+    """Read rules, and refuse one whose metric or model is not known.
 
     >>> parse(["ECE < 0.03"], ["ece"])
-    [Gate(metric='ece', sign='<', bound=0.03)]
+    [Gate(metric='ece', sign='<', bound=0.03, model=None)]
     """
     gates = []
     for rule in rules:
-        match = re.fullmatch(rf"(\w+) *([<>]) *({NUMBER})", rule.strip().lower()[:200])
+        match = re.fullmatch(rf"(?:(.+)\.)?(\w+) *([<>]) *({NUMBER})", rule.strip()[:200], re.I)
         if not match or len(rule) > 200:
             raise InputError(
                 f"Cannot read the gate {shown(rule)}.\n"
                 "Write METRIC<VALUE or METRIC>VALUE, such as 'ece<0.03'. A shell needs the quotes."
             )
-        if match[1] not in known:
+        model, metric = match[1], match[2].lower()
+        if metric not in known:
             raise InputError(
-                f"The gate {shown(rule)} names an unknown metric.\n{suggestion(match[1], known)}"
+                f"The gate {shown(rule)} names an unknown metric.\n{suggestion(metric, known)}"
             )
-        gates.append(Gate(match[1], match[2], float(match[3])))
+        gates.append(Gate(metric, match[3], float(match[4]), model and _model(rule, model, models)))
     return gates
+
+
+def _model(rule: str, name: str, models: Collection[str]) -> str:
+    spellings = {folded(model): model for model in models if model}
+    if folded(name) not in spellings:
+        advice = (
+            suggestion(name, models) if spellings else "No model has a name: write METRIC<VALUE."
+        )
+        raise InputError(f"The gate {shown(rule)} names an unknown model.\n{advice}")
+    return spellings[folded(name)]
 
 
 def failures(outcomes: Iterable[Mapping[str, Any]], undefined_when: Mapping[str, str]) -> list[str]:
@@ -61,11 +80,12 @@ def failures(outcomes: Iterable[Mapping[str, Any]], undefined_when: Mapping[str,
     for outcome in outcomes:
         if outcome["passed"]:
             continue
-        metric = re.split("[<>]", outcome["rule"])[0]
+        metric = re.findall(r"(\w+)[<>]", outcome["rule"])[-1]
         why = undefined_when.get(metric, "no row was scored")
         value = (
             f"undefined, because {why}" if outcome["value"] is None else f"{outcome['value']:.6g}"
         )
-        where = f" on {shown(outcome['column'])}" if "column" in outcome else ""
+        judged = outcome.get("column", outcome.get("model"))
+        where = "" if judged is None else f" on {shown(judged)}"
         lines.append(f"Gate {outcome['rule']} failed{where}: {metric} is {value}.")
     return lines

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from calibration import limits
+from calibration.features import Feature
 from calibration.model.scorer import Scorer
 from calibration.worker.added_columns.base import AddedColumns, ScoredBatch
 from calibration.worker.drift import DriftTotals
 
-_MOST_MODELS = 8
 _loaded: dict[str, Scorer] = {}
 
 
@@ -25,7 +28,7 @@ class ShippedModel:
     def scorer(self) -> Scorer:
         """Loaded and laid out once in each worker, when its first rows arrive."""
         if self.model_id not in _loaded:
-            if len(_loaded) == _MOST_MODELS:
+            if len(_loaded) == limits.MODELS:
                 del _loaded[next(iter(_loaded))]
             _loaded[self.model_id] = getattr(self.packed, "value", self.packed)
         return _loaded[self.model_id]
@@ -55,10 +58,14 @@ class BatchScorer:
     def __call__(self, arrays: Sequence[pa.Array], n_rows: int) -> list[pa.Array]:
         """Every model's computed columns, in order."""
         computed, totals = [], []
+
+        @cache  # models often read a column alike
+        def encode(feature: Feature, place: int) -> tuple[np.ndarray, int]:
+            return feature.encode(arrays[place])
+
         for run in self.runs:
             scorer = run.model.scorer
-            readings = zip(scorer.used, run.places, strict=True)
-            encoded = [feature.encode(arrays[place]) for feature, place in readings]
+            encoded = list(map(encode, scorer.used, run.places))
             batch = ScoredBatch.of(scorer, [values for values, _ in encoded], n_rows)
             computed += [array for added in run.columns for array in added.compute(batch)]
             if self.accumulator is not None:

@@ -10,7 +10,6 @@ from typing import Any, get_args
 from calibration import limits
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError, option, shown, suggestion
-from calibration.model.parts import ModelParts
 from calibration.options.shared import Binning, ColumnOptions, ReportOptions
 from calibration.reliability import metrics, scan
 from calibration.reliability.bins import edges_of
@@ -18,14 +17,14 @@ from calibration.reliability.cells import Grid
 from calibration.report import Report
 from calibration.report.findings import Findings, Subject
 from calibration.values import gates, names
-from calibration.values.labels import Target
 from calibration.workflows.label_columns import LabelColumns
+from calibration.workflows.models import ALONE, Models
 from calibration.workflows.tables import Tables, engine_of
 
 # Gives a table with at least the named columns, and those of the scoring.
 AddScores = Callable[[Scoring, Sequence[str]], Any]
 _MOST_MODEL_IDS = 100
-_PREFIX = "__leafcal_model_"
+_HIDDEN = "__leafcal_model"  # so that no added column takes the name of one of the table's
 _log = logging.getLogger("leafcal")
 
 
@@ -34,12 +33,12 @@ class Evaluation:
     """What to evaluate, before any table is read. Making one checks the options."""
 
     labels: LabelColumns
-    model: ModelParts | None
+    models: Models
     options: ReportOptions
 
     def __post_init__(self) -> None:
         binning, bins = self.options.binning, self.options.bins
-        if self.model is not None and self.options.probability:
+        if self.models and self.options.probability:
             raise InputError(f"Give {option('model')} or {option('probability')}, not both.")
         if binning not in (known := get_args(Binning)):
             raise InputError(f"Unknown binning {shown(binning)}.\n{suggestion(binning, known)}")
@@ -49,11 +48,12 @@ class Evaluation:
         self._gates()
 
     def _gates(self) -> list[gates.Gate]:
-        return gates.parse(self.options.gate, (*metrics.NAMES, "rows"))
+        return gates.parse(self.options.gate, (*metrics.NAMES, "rows"), self.models)
 
     @property
     def scoring(self) -> Scoring:
-        return Scoring.of({_PREFIX: self.model} if self.model else {}, ColumnOptions())
+        hidden = {_HIDDEN + name: model for name, model in self.models.items()}
+        return Scoring.of(hidden, ColumnOptions())
 
     @property
     def segment_names(self) -> list[str]:
@@ -70,17 +70,25 @@ class Evaluation:
         by = self._segmentations(tables.rows)
         scored, columns = self._with_predictions(tables.rows, add_scores)
         labelled, target = self.labels.find_in(replace(tables, rows=scored))
-        query = scan.TotalsQuery(columns, target, by, self._id_sketch(target))
+        sketches = (model.record.sketch_of(target.ids) for model in self.models.values())
+        query = scan.TotalsQuery(columns, target, by, tuple(sorted(set().union(*sketches))))
         _log.info("Adding up the rows")
         grid = Grid(int(self.options.bins) if self.options.binning == "uniform" else 1)
         measured = scan.measure(engine.scanner(labelled, query), query, grid)
         self._allow_for_repeats(tables.rows, labelled, query, measured)
 
-        # With a model, or by default, `score` is only there to be compared with.
-        judged = list(columns) if self.options.probability else list(columns)[-1:]
-        model_ids = [self.model.model_id] if self.model else _published_by(tables.rows, judged)
-        subject = Subject(judged, self.model, model_ids, tables.warnings)
+        subject = self._subject(tables, list(columns))
         return Report(Findings(measured, query, subject, self.options, self._gates()))
+
+    def _subject(self, tables: Tables, columns: list[str]) -> Subject:
+        """With a model, or by default, `score` is only there to be compared with."""
+        if self.models:
+            judged = {_reported(name, "probability"): name for name in self.models}
+            model_ids = [model.model_id for model in self.models.values()]
+        else:
+            judged = dict.fromkeys(columns if self.options.probability else columns[-1:], ALONE)
+            model_ids = _published_by(tables.rows, list(judged))
+        return Subject(judged, self.models, model_ids, tables.warnings)
 
     def _segmentations(self, table: Any) -> tuple[tuple[str, ...], ...]:
         """A comma parts the names of a segmentation, unless the whole text is a column's name."""
@@ -101,13 +109,17 @@ class Evaluation:
         """The table, and for each name in the report its column there."""
         engine = engine_of(table)
         present = engine.column_names(table)
-        if self.model is None:
+        if not self.models:
             default = ["score"] * names.has(present, "score") + ["probability"]
             found = names.find_all(present, self.options.probability or default, "probability")
             return table, {name: name for name in found}
         kept = [name for name in present if names.has(self.wanted, name)]
         scored = add_scores(self.scoring, kept) if add_scores else engine.score(table, self.scoring)
-        return scored, {name: _PREFIX + name for name in ("score", "probability")}
+        return scored, {
+            _reported(name, column): f"{_HIDDEN}{name}_{column}"
+            for name in self.models
+            for column in ("score", "probability")
+        }
 
     def _allow_for_repeats(
         self, unscored: Any, labelled: Any, query: scan.TotalsQuery, measured: scan.Measured
@@ -123,8 +135,9 @@ class Evaluation:
             by_id = engine.totals_by_id(labelled, query, measured.classes, inner_edges)
             scan.allow_for_repeats(measured, query, by_id, inner_edges)
 
-    def _id_sketch(self, target: Target) -> tuple[int, ...]:
-        return self.model.record.sketch_of(target.ids) if self.model else ()
+
+def _reported(model: str, column: str) -> str:
+    return column if model == ALONE else f"{model}_{column}"
 
 
 def _published_by(table: Any, columns: Sequence[str]) -> list[str]:

@@ -1,10 +1,11 @@
 """Find the label, weight and ids of a table, and join labels that arrived later."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from calibration.engine import Engine, Join
-from calibration.errors import InputError, option, shown
+from calibration.errors import InputError, listed, option, shown
 from calibration.model.record import Record
 from calibration.options.shared import LabelOptions
 from calibration.values import labels, names
@@ -15,24 +16,36 @@ from calibration.workflows.tables import Tables, engine_of
 _FILLS = {"exclude": labels.UNLABELLED, "negative": labels.ASSUMED_NEGATIVE}
 
 
-def id_columns(options: LabelOptions, record: Record | None) -> tuple[str, ...]:
-    """The ids that were given, or else those that a model remembers."""
-    return options.id or (record.ids if record else ())
+def id_columns(options: LabelOptions, records: Sequence[Record]) -> tuple[str, ...]:
+    """The ids that were given, or else those that the models remember."""
+    if options.id or not records:
+        return options.id
+    _require_agreement([record.ids for record in records], "id", "id columns")
+    return records[0].ids
+
+
+def _require_agreement(remembered: Sequence[Sequence[str]], flag: str, what: str) -> None:
+    distinct = {tuple(map(names.folded, texts)): texts for texts in remembered}
+    if len(distinct) > 1:
+        ways = "; ".join(listed(texts) if texts else "none" for texts in distinct.values())
+        raise InputError(
+            f"The models remember different {what}: {ways}.\nSay which to use, with {option(flag)}."
+        )
 
 
 @dataclass(frozen=True)
 class LabelColumns:
-    """The label options, checked, with a model's record to fill in the gaps. No table is needed."""
+    """The label options, checked, with the models' records to fill in the gaps. No table is needed."""
 
     options: LabelOptions
-    record: Record | None
+    records: Sequence[Record]
     label: str
     ids: tuple[str, ...]
     row_keys: tuple[str, ...]  # of the join, if there is a table of labels
     label_keys: tuple[str, ...]
 
     @classmethod
-    def of(cls, options: LabelOptions, record: Record | None, *, has_label_table: bool) -> Self:
+    def of(cls, options: LabelOptions, records: Sequence[Record], *, has_label_table: bool) -> Self:
         if options.unlabelled not in _FILLS:
             raise InputError(
                 f"unlabelled is {shown(options.unlabelled)}.\nChoose exclude or negative."
@@ -42,12 +55,15 @@ class LabelColumns:
                 f"{option('on')} and {option('unlabelled')} say how labels are joined: "
                 f"give {option('label-input')}."
             )
-        label = record.label if record and options.label is None else options.label
+        label = options.label
+        if label is None and records:
+            _require_agreement([[record.label] for record in records], "label", "labels")
+            label = records[0].label
         if label is None:
             raise InputError(f"Say which column holds the label, with {option('label')}.")
-        ids = id_columns(options, record)
+        ids = id_columns(options, records)
         if not has_label_table:
-            return cls(options, record, label, ids, (), ())
+            return cls(options, records, label, ids, (), ())
         if not options.on and not ids:
             raise InputError(
                 f"Say which columns join the labels to the rows, with {option('on')} or "
@@ -56,7 +72,7 @@ class LabelColumns:
         pairs = [text.partition("=") for text in options.on]
         row_keys = tuple(left for left, _, _ in pairs) or ids
         label_keys = tuple(right or left for left, _, right in pairs) or ids
-        return cls(options, record, label, ids, row_keys, label_keys)
+        return cls(options, records, label, ids, row_keys, label_keys)
 
     @property
     def wanted(self) -> list[str]:
@@ -66,12 +82,7 @@ class LabelColumns:
 
     def find_in(self, tables: Tables) -> tuple[Any, Target]:
         """The rows with their labels, and the columns in that table's own spelling."""
-        table, engine, options, record = (
-            tables.rows,
-            engine_of(tables.rows),
-            self.options,
-            self.record,
-        )
+        table, engine, options = tables.rows, engine_of(tables.rows), self.options
         if tables.labels is not None:
             if engine_of(tables.labels) is not engine:
                 raise InputError("The rows and label_input must both be Spark, or both pandas.")
@@ -80,8 +91,11 @@ class LabelColumns:
         label = names.find(columns, self.label, "label")
         has_ids = options.id or all(names.has(columns, name) for name in self.ids)
         positive = None if options.positive is None else spell(options.positive)
-        if positive is None and record and names.has([record.label], label):
-            positive = record.positive
+        alike = [record for record in self.records if names.has([record.label], label)]
+        if positive is None and alike:
+            _require_agreement([[one.positive] for one in alike], "positive", "positive values")
+            positive = alike[0].positive
+        hints = {record.positive for record in self.records}
         return table, Target(
             label=label,
             positive=positive,
@@ -89,7 +103,7 @@ class LabelColumns:
             if options.weight is None
             else names.find(columns, options.weight, "weight"),
             ids=tuple(names.find_all(columns, self.ids, "id")) if has_ids else (),
-            positive_hint=record.positive if record else None,
+            positive_hint=hints.pop() if len(hints) == 1 else None,
         )
 
     def _join(self, engine: Engine, tables: Tables) -> Join:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from calibration.engine.scoring import Scoring
+from calibration.engine.scoring import ModelRun, Scoring
 from calibration.errors import InputError, option
 from calibration.options.shared import LabelOptions
 from calibration.values import names
+from calibration.values.gates import Gate
 from calibration.worker.drift import DriftTotals
 from calibration.workflows.label_columns import id_columns
+from calibration.workflows.models import ALONE
 from calibration.workflows.tables import engine_of
 
 
@@ -20,7 +22,7 @@ def with_scores(table: Any, scoring: Scoring) -> Any:
 
 
 def ids_of(scoring: Scoring, labels: LabelOptions) -> tuple[str, ...]:
-    return id_columns(labels, scoring.runs[0].model.record)
+    return id_columns(labels, [run.model.record for run in scoring.runs])
 
 
 def kept_columns(
@@ -38,8 +40,28 @@ def kept_columns(
     return kept
 
 
-def summary(scoring: Scoring, route: str, totals: Sequence[DriftTotals]) -> dict[str, Any]:
-    ((run, drift),) = zip(scoring.runs, totals, strict=True)
+def summary(
+    scoring: Scoring, route: str, totals: Sequence[DriftTotals], rules: Sequence[Gate]
+) -> dict[str, Any]:
+    models = {
+        run.name: _figures(run, drift, rules)
+        for run, drift in zip(scoring.runs, totals, strict=True)
+    }
+    if ALONE in models:
+        return {"model_id": models[ALONE]["model_id"], "route": route, **models[ALONE]}
+    return {
+        "model_id": None,
+        "route": route,
+        "rows": totals[0].rows,
+        "gates": [
+            {"model": name, **outcome} for name in models for outcome in models[name]["gates"]
+        ],
+        "models": models,
+    }
+
+
+def _figures(run: ModelRun, drift: DriftTotals, rules: Sequence[Gate]) -> dict[str, Any]:
     used = [feature.name for feature in run.model.scorer.used]
     figures = drift.summary(used, run.model.record.baseline)
-    return {"model_id": run.model.model_id, "route": route, **figures}
+    outcomes = [rule.check(figures) for rule in rules if rule.judges(run.name)]
+    return {"model_id": run.model.model_id, **figures, "gates": outcomes}

@@ -7,7 +7,8 @@ from typing import Any
 from calibration import api, limits, storage
 from calibration.cli import settings_file
 from calibration.cli.settings import gather, required
-from calibration.model import Model
+from calibration.errors import InputError
+from calibration.model import Model, parts_of
 from calibration.model.parts import ModelParts
 from calibration.options.commands import OutputOptions, Settings
 from calibration.spark import session
@@ -15,6 +16,7 @@ from calibration.spark.formats import usual_name
 from calibration.spark.input import read
 from calibration.spark.input.source import InputTable
 from calibration.spark.location import ExpectedColumns, Location, table_name
+from calibration.workflows import models
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Tables
 
@@ -53,6 +55,20 @@ def load(path: str, settings: Settings) -> Model:
     return api.load(reach(path, settings))
 
 
+def model_paths(settings: Settings) -> dict[str, str]:
+    """By the models' names. There is none where neither flag is given."""
+    if not settings.models:
+        return {models.ALONE: settings.model} if settings.model else {}
+    if settings.model:
+        raise InputError("Give --model or --models, not both.")
+    models.check_names(settings.models)
+    return settings.models
+
+
+def load_all(paths: Mapping[str, str], settings: Settings) -> models.Models:
+    return {name: parts_of(load(path, settings)) for name, path in paths.items()}
+
+
 def location(table: OutputOptions, flag: str) -> Location:
     # A source such as JDBC has options and no path.
     is_pathless = flag != "output" and table.format and table.options
@@ -77,10 +93,10 @@ def _read(
     return found
 
 
-def label_columns(settings: Settings, model: ModelParts | None) -> LabelColumns:
+def label_columns(settings: Settings, known: Iterable[ModelParts]) -> LabelColumns:
     has_label_table = bool(settings.label_input.path or settings.label_input.format)
-    record = model.record if model else None
-    return LabelColumns.of(settings.labels, record, has_label_table=has_label_table)
+    records = [model.record for model in known]
+    return LabelColumns.of(settings.labels, records, has_label_table=has_label_table)
 
 
 def tables(

@@ -10,7 +10,6 @@ from calibration.cli.settings import required
 from calibration.display import Result
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
-from calibration.model import parts_of
 from calibration.options.commands import Settings
 from calibration.report.report import check_folder
 from calibration.spark.location import ExpectedColumns
@@ -23,11 +22,12 @@ _log = logging.getLogger("leafcal")
 
 def evaluate(settings: Settings) -> Result:
     folder = required(settings.report, "report")
-    if not settings.model and not settings.reporting.probability:
-        raise InputError("Say what to evaluate, with --model or --probability.")
-    model = parts_of(common.load(settings.model, settings)) if settings.model else None
-    labels = common.label_columns(settings, model)
-    evaluation = Evaluation(labels, model, settings.reporting)
+    paths = common.model_paths(settings)
+    if not paths and not settings.reporting.probability:
+        raise InputError("Say what to evaluate, with --model, --models or --probability.")
+    models = common.load_all(paths, settings)
+    labels = common.label_columns(settings, models.values())
+    evaluation = Evaluation(labels, models, settings.reporting)
     check_folder(common.reach(folder, settings))
 
     scoring = evaluation.scoring

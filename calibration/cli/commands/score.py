@@ -12,7 +12,6 @@ from calibration.cli.settings import required
 from calibration.display import Page, Result, figure, figures
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError, counted
-from calibration.model import parts_of
 from calibration.options.commands import Settings
 from calibration.spark.columns import holds_only
 from calibration.spark.input.source import InputTable
@@ -23,19 +22,19 @@ from calibration.spark.scoring import routes
 from calibration.values import gates, names
 from calibration.worker import drift
 from calibration.workflows import score as workflow
+from calibration.workflows.models import ALONE
 
 _log = logging.getLogger("leafcal")
 
 
 def score(settings: Settings) -> Result:
-    rules = gates.parse(settings.gate, drift.METRICS)
+    rules = gates.parse(settings.gate, drift.METRICS, settings.models)
     target = common.location(settings.output, "output")
-    model_path = required(settings.model, "model")
+    paths = common.model_paths(settings) or {ALONE: required(None, "model")}
     common.location(settings.input, "input")
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(common.spark(settings), target, settings.run_date)) as output:
-        model = parts_of(common.load(model_path, settings))
-        scoring = Scoring.of({settings.columns.prefix: model}, settings.columns, names_model=True)
+        scoring = Scoring.of(common.load_all(paths, settings), settings.columns, names_model=True)
         ids = workflow.ids_of(scoring, settings.labels)
         # A file that is shared with other commands may say which columns are not numbers.
         texts = [
@@ -48,16 +47,13 @@ def score(settings: Settings) -> Result:
         source = common.read_input(
             settings, ExpectedColumns.of(scoring.features, texts, settings.keep)
         )
-        if not storage.is_remote(model_path):
-            model_path = f"file:{storage.local_path(model_path)}"
         output.refuse_unless_free(
-            [model_path, *source.places], replace=settings.if_exists == "replace"
+            [*map(_as_uri, paths.values()), *source.places], replace=settings.if_exists == "replace"
         )
 
         kept = workflow.kept_columns(source.frame.columns, ids, settings.keep, scoring)
         kept = _without_run_date(source, kept, settings.run_date)
-        summary = _stage(source, scoring, kept, settings, output)
-        summary["gates"] = [rule.check(summary) for rule in rules]
+        summary = _stage(source, scoring, kept, rules, settings, output)
         _refuse_unless_passed(summary, settings)
         output.check(summary["rows"])
         output.commit(summary)
@@ -65,8 +61,17 @@ def score(settings: Settings) -> Result:
     return _result(summary)
 
 
+def _as_uri(path: str) -> str:
+    return path if storage.is_remote(path) else f"file:{storage.local_path(path)}"
+
+
 def _stage(
-    source: InputTable, scoring: Scoring, kept: list[str], settings: Settings, output: Output
+    source: InputTable,
+    scoring: Scoring,
+    kept: list[str],
+    rules: list[gates.Gate],
+    settings: Settings,
+    output: Output,
 ) -> dict[str, Any]:
     """Score the rows into the output's staging place, and give their summary."""
     needed = [*(feature.name for feature in scoring.used), *kept]
@@ -78,7 +83,7 @@ def _stage(
         output.stage(scores)
     lacking = source.flaws.rows_lacking
     return {
-        **workflow.summary(scoring, scores.route, totals.value),
+        **workflow.summary(scoring, scores.route, totals.value, rules),
         "run_date": settings.run_date,
         "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},
         "warnings": warnings,
@@ -111,6 +116,8 @@ def _without_run_date(source: InputTable, kept: list[str], run_date: str | None)
 
 
 def _result(summary: dict[str, Any]) -> Result:
+    if "models" in summary:
+        return _result_of_several(summary)
     title = f"Scored {counted(summary['rows'])} with model {summary['model_id']}"
     parts: list[str | pd.DataFrame] = [
         "\n".join(f"{name:<17} {figure(summary[name])}" for name in drift.METRICS[1:]),
@@ -123,3 +130,14 @@ def _result(summary: dict[str, Any]) -> Result:
         if shares["null_share"] or shares["training_null_share"] or shares["unseen_share"]
     }
     return Result(summary, Page(title, [*parts, figures(changed).T] if changed else parts))
+
+
+def _result_of_several(summary: dict[str, Any]) -> Result:
+    models = summary["models"]
+    title = f"Scored {counted(summary['rows'])} with {counted(len(models), 'model')}"
+    table = figures(
+        {name: {key: models[name][key] for key in drift.METRICS[1:]} for name in models}
+    )
+    return Result(
+        summary, Page(title, [table, f"Route: {summary['route']}.", *summary["warnings"]])
+    )

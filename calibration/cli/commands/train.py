@@ -20,7 +20,7 @@ _log = logging.getLogger("leafcal")
 
 def train(settings: Settings) -> Result:
     _check_model_path(settings)
-    labels, dropped = common.label_columns(settings, None), settings.fitting.drop
+    labels, dropped = common.label_columns(settings, []), settings.fitting.drop
     workflow.check(settings.fitting, settings.forest)
     texts = [*labels.ids, *labels.row_keys, *dropped, *settings.forest.category]
     source = common.read_input(
@@ -39,7 +39,7 @@ def calibrate(settings: Settings) -> Result:
     parent = common.load(settings.parent, settings) if settings.parent else None
     file = settings.forest_file and common.reach(settings.forest_file, settings)
     adoption = adopting.of(parent or file, settings.score_column)
-    labels = common.label_columns(settings, adoption.parent)
+    labels = common.label_columns(settings, filter(None, [adoption.parent]))
 
     features = adoption.parent.scorer.features if adoption.parent else ()
     texts = [*labels.ids, *labels.row_keys, *settings.fitting.drop, *settings.forest.category]

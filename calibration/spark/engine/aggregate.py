@@ -46,7 +46,7 @@ def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
             return None
         found = table.to_pandas(integer_object_nulls=True)
         found = found.assign(cell=found["cell"] // spacing, **always_zero)
-        return Scanned(found, found["met"].nunique() if "met" in found else 0)
+        return Scanned(found, frozenset(found["met"].dropna() if "met" in found else ()))
 
     return scan
 
