@@ -2,7 +2,8 @@
 
 Each compiles on first use, for one layout of its arguments. There is no disk cache: it never hits
 from a zip, and fails where the home folder is read-only. Indexes are unsigned, which spares
-numba's test for negative ones. `values` is features x rows, in whole blocks.
+numba's test for negative ones. The walk's `values` is features x rows. The sweep has the address of
+each feature's doubles, in whole blocks, so that most columns need no copy.
 """
 
 from typing import Any
@@ -10,8 +11,15 @@ from typing import Any
 import numpy as np
 from numba import njit, uint64
 
-from calibration.forest.plan import BLOCK, FAN_OUT, TREES_AT_ONCE, SweepPlan
-from calibration.forest.vectors import add_exits, count_below, fill_range, run_steps
+from calibration.forest.plan import BLOCK, TREES_AT_ONCE, SweepPlan
+from calibration.forest.vectors import (
+    add_exits,
+    fill_range,
+    rank_in_level,
+    rank_in_root,
+    rank_missing,
+    run_steps,
+)
 
 # Nothing here allocates, and without reference counts numba has far less to compile.
 _OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
@@ -21,7 +29,7 @@ _compiled = njit(**_OPTIONS)
 @_compiled
 def sweep(
     plan: SweepPlan,
-    values: np.ndarray,
+    addresses: np.ndarray,
     n_rows: int,
     ranks: np.ndarray,
     lanes: np.ndarray,
@@ -37,19 +45,13 @@ def sweep(
         level = in_range = in_set = 0
         for feature in range(len(searches)):
             search = searches[feature]
-            for row in range(BLOCK):
-                ranks[row] = 0
+            address, missing = addresses[feature] + 8 * start, search.missing
+            rank_in_root((ranks, address, keys, levels[level], search.root_keys))
+            level += 1
             while level < search.end_level:
-                first_key = levels[level]
-                for row in range(uint64(BLOCK)):
-                    node = uint64(ranks[row] * FAN_OUT)
-                    value = values[feature, block + row]
-                    ranks[row] = node + count_below((keys, first_key + node, value))
+                rank_in_level((ranks, address, keys, levels[level]))
                 level += 1
-            missing = search.missing
-            for row in range(uint64(BLOCK)):
-                value = values[feature, block + row]
-                ranks[row] = ranks[row] if value == value else missing
+            rank_missing((ranks, address, missing))
             while in_range < search.end_range:
                 span = ranges[in_range]
                 fill_range((lanes, span.lane, ranks, span.first_rank, missing, span.missing))

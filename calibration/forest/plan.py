@@ -13,14 +13,17 @@ from calibration import limits
 from calibration.forest.arrays import Forest
 
 BLOCK = 1024  # rows swept at once: with AVX-512, one lane fills half of the CPU's registers
-FAN_OUT = 16  # keys compared at once in the search for a value's rank
+FAN_OUT = 8  # keys that one value is compared with at once, in the search for its rank
+_ROOT_KEYS = 16  # many values are compared with each of these at once, which is cheaper
 TREES_AT_ONCE = 4  # whose leaves are added in one pass over the sums
 EXITS = 256  # what a byte can number; a larger tree is swept at its top and walked from there
 _SCRATCH = 10  # 256 exits keep at most 8 results waiting; one more lane takes those never read
 _ZERO_LANE = 0
 _TABLE_BYTES = 2**30
 
-_SEARCH = np.dtype([(name, "u4") for name in ("missing", "end_level", "end_range", "end_set")])
+_SEARCH = np.dtype(
+    [(name, "u4") for name in ("missing", "root_keys", "end_level", "end_range", "end_set")]
+)
 _RANGE = np.dtype([("lane", "u4"), ("first_rank", "i4"), ("missing", "i4")])
 _SET = np.dtype([("lane", "u4"), ("table", "u4")])
 # A step's fields, 32 bits each. The first three are lanes, and the rest are a byte four times over.
@@ -31,7 +34,7 @@ class SweepPlan(NamedTuple):
     """The sweep's tables. A lane is named by its first byte's place among all lanes."""
 
     n_lanes: int
-    searches: np.ndarray  # per used feature: NaN's rank, and where its part of the next three ends
+    searches: np.ndarray  # per used feature: NaN's rank, the root's size, and its end in the next 3
     levels: np.ndarray  # where each level of a search tree starts in `keys`
     ranges: np.ndarray  # lanes that hold 255 consecutive ranks, for splits with one border
     sets: np.ndarray  # lanes that hold the answers, a bit each, of 8 splits with more borders
@@ -52,8 +55,10 @@ def plan(forest: Forest) -> SweepPlan:
         of_feature = np.flatnonzero(forest.feature[split] == feature)
         tests[:, of_feature] = lanes.add(split[of_feature])
     lane, mask, cut = tests
-    # Complementing both sides of a comparison reverses it.
-    bytes_ = np.array([mask, 255 * flip, np.where(flip, 254 - cut, cut), 255 * keep, offset])
+    # Complementing both sides of a comparison reverses it. Flipping their top bits lets the CPU
+    # compare signed bytes, which AVX2 does in one instruction.
+    flip, cut = 255 * flip ^ 128, np.where(flip, 254 - cut, cut) ^ 128
+    bytes_ = np.array([mask, flip, cut, 255 * keep, offset])
     steps = np.column_stack([out * BLOCK, other * BLOCK, lane, *(bytes_ * 0x01010101)])
     padding = [len(order.exit_node)] * (-forest.n_trees % TREES_AT_ONCE)
     return SweepPlan(
@@ -160,7 +165,7 @@ class _FeatureLanes:
 
     def __init__(self, forest: Forest, first: int) -> None:
         self.count = first
-        self.searches: list[tuple[int, int, int, int]] = []
+        self.searches: list[tuple[int, ...]] = []
         self.levels: list[np.ndarray] = []
         self.ranges: list[tuple[int, int, int]] = []
         self.sets: list[tuple[int, int]] = []
@@ -176,8 +181,10 @@ class _FeatureLanes:
         tests = np.empty((3, len(splits)), dtype=np.int64)
         tests[:, single] = self._add_ranges(splits[single], np.searchsorted(keys, thresholds))
         tests[:, ~single] = self._add_sets(splits[~single], keys)
-        self.levels += _search_tree(keys)
-        self.searches.append((len(keys) + 1, len(self.levels), len(self.ranges), len(self.sets)))
+        root, *lower = _search_tree(keys)
+        self.levels += [np.pad(root, (0, -len(root) % FAN_OUT)), *lower]  # each starts a cache line
+        ends = (len(self.levels), len(self.ranges), len(self.sets))
+        self.searches.append((len(keys) + 1, len(root), *ends))
         return tests
 
     def _borders(self, split: int) -> np.ndarray:
@@ -216,7 +223,8 @@ class _FeatureLanes:
 
 
 def _search_tree(keys: np.ndarray) -> list[np.ndarray]:
-    """Sorted keys as the levels of a B-tree, root first, each padded to whole nodes."""
+    """Sorted keys as the levels of a B-tree, root first, the others padded to whole nodes."""
+    if len(keys) <= _ROOT_KEYS:
+        return [keys]
     padded = np.concatenate([keys, np.full(FAN_OUT - len(keys) % FAN_OUT, np.inf)])
-    above = keys[FAN_OUT - 1 :: FAN_OUT]
-    return [*_search_tree(above), padded] if len(above) else [padded]
+    return [*_search_tree(keys[FAN_OUT - 1 :: FAN_OUT]), padded]

@@ -1,6 +1,7 @@
 """Run a forest over columns of any length and numeric type, a chunk of rows at a time."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from types import ModuleType
 
 import numpy as np
@@ -60,12 +61,23 @@ class Runner:
         ranks, spare = np.empty((2, size), dtype=np.uint32)
         lanes = aligned(np.zeros(self._plan.n_lanes * BLOCK, dtype=np.uint8))
         sums = np.zeros((_whole_blocks(n_rows), 2))
-        for start in range(0, n_rows, size):
-            count, out = min(size, n_rows - start), sums[start:]
-            for feature, column in enumerate(columns):
-                values[feature, :count] = column[start : start + count]
+        copies = values.ctypes.data + values.strides[0] * np.arange(len(columns), dtype=np.int64)
+        # The sweep reads a column where it lies, but the walk needs all of them in one array.
+        in_place = np.array(
+            [0 if self._splits is not None else _address(column, n_rows) for column in columns],
+            np.int64,
+        )
+        in_whole_blocks = n_rows - n_rows % BLOCK
+        for start, end in pairwise(
+            sorted({*range(0, in_whole_blocks, size), in_whole_blocks, n_rows})
+        ):
+            count, out = end - start, sums[start:]
+            is_copied = (in_place == 0) | (end > in_whole_blocks)
+            for feature in np.flatnonzero(is_copied).tolist():
+                values[feature, :count] = columns[feature][start:end]
+            addresses = np.where(is_copied, copies, in_place + 8 * start)
             self._kernel.sweep(
-                self._plan, values, count, ranks, lanes, self._exit_table, out, listed, nodes
+                self._plan, addresses, count, ranks, lanes, self._exit_table, out, listed, nodes
             )
             if self._splits is not None:
                 borders, table = self._forest.borders, self._leaf_table
@@ -75,6 +87,12 @@ class Runner:
             if leaves is not None:
                 leaves[start : start + count] = ~nodes[:, :count].T
         return sums[:n_rows]
+
+
+def _address(column: np.ndarray, n_rows: int) -> int:
+    """Where a column's values lie, if they are consecutive doubles, and else 0."""
+    is_plain = column.dtype == np.float64 and column.flags.c_contiguous and column.flags.aligned
+    return column.ctypes.data if is_plain and len(column) >= n_rows >= BLOCK else 0
 
 
 def _whole_blocks(n_rows: int) -> int:

@@ -10,15 +10,20 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core.cgutils import alloca_once_value, for_range, get_or_insert_function
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from calibration.forest.plan import BLOCK, FAN_OUT, STEP
 
 _WIDTH = 64
+_NARROW_STRIP = 256  # rows whose results fill half of the registers of AVX2, or of NEON
 _BYTES = ir.VectorType(ir.IntType(8), _WIDTH)
 _RANKS = ir.VectorType(ir.IntType(32), _WIDTH)
 _WORDS = ir.VectorType(ir.IntType(32), _WIDTH // 4)
 _KEYS = ir.VectorType(ir.DoubleType(), FAN_OUT)
+_VALUES = ir.VectorType(ir.DoubleType(), 16)
+_COUNTS = ir.VectorType(ir.IntType(64), _VALUES.count)
+_NARROW_COUNTS = ir.VectorType(ir.IntType(32), _VALUES.count)
 _PAIR = ir.VectorType(ir.DoubleType(), 2)
 _INDEX = ir.IntType(64)
 
@@ -72,11 +77,55 @@ def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-@_operation(types.uint64)
-def count_below(b: ir.IRBuilder, keys: Any, start: Any, value: Any) -> Any:
-    """How many of `keys[start:start + FAN_OUT]` lie below the value. None lie below NaN."""
-    below = b.fcmp_ordered("<", _read(b, _KEYS, keys, start), _repeat(b, _KEYS, value))
-    return b.ctpop(b.zext(b.bitcast(below, ir.IntType(FAN_OUT)), _INDEX))
+def _doubles(b: ir.IRBuilder, address: Any) -> Any:
+    return b.inttoptr(address, ir.DoubleType().as_pointer())
+
+
+def _has_wide_registers() -> bool:
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+avx512bw" in features
+
+
+@_operation(types.void)
+def rank_in_root(
+    b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: Any, n_keys: Any
+) -> None:
+    """For each value of a block, how many of `keys[start:start + n_keys]` lie below it."""
+    counts = alloca_once_value(b, _COUNTS(None))
+    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
+        row = b.mul(rows.index, _INDEX(_VALUES.count))
+        values = _read(b, _VALUES, _doubles(b, address), row)
+        b.store(_COUNTS(None), counts)
+        with for_range(b, n_keys) as loop:
+            key = _repeat(b, _VALUES, b.load(_at(b, keys, b.add(start, loop.index))))
+            below = b.zext(b.fcmp_ordered("<", key, values), _COUNTS)
+            b.store(b.add(b.load(counts), below), counts)
+        _write(b, b.trunc(b.load(counts), _NARROW_COUNTS), ranks, row)
+
+
+@_operation(types.void)
+def rank_in_level(b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: Any) -> None:
+    """Take each value of a block a level down, by counting the keys of its node that lie below."""
+    with for_range(b, _INDEX(BLOCK)) as rows:
+        rank, value = _at(b, ranks, rows.index), b.load(_at(b, _doubles(b, address), rows.index))
+        node = b.mul(b.zext(b.load(rank), _INDEX), _INDEX(FAN_OUT))
+        node_keys = _read(b, _KEYS, _at(b, keys, start), node)
+        below = b.fcmp_ordered("<", node_keys, _repeat(b, _KEYS, value))
+        count = b.ctpop(b.zext(b.bitcast(below, ir.IntType(FAN_OUT)), _INDEX))
+        b.store(b.trunc(b.add(node, count), _RANKS.element), rank)
+
+
+@_operation(types.void)
+def rank_missing(b: ir.IRBuilder, ranks: Any, address: Any, missing_rank: Any) -> None:
+    """Give each NaN of a block its own rank."""
+    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
+        row = b.mul(rows.index, _INDEX(_VALUES.count))
+        values = _read(b, _VALUES, _doubles(b, address), row)
+        missing, rank = (
+            _repeat(b, _NARROW_COUNTS, missing_rank),
+            _read(b, _NARROW_COUNTS, ranks, row),
+        )
+        _write(b, b.select(b.fcmp_unordered("uno", values, values), missing, rank), ranks, row)
 
 
 @_operation(types.void)
@@ -103,7 +152,13 @@ def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, n_steps: Any) -> None:
 
     `out = last = other + offset where ((lane & mask) ^ flip) > cut, else last & keep`
     """
-    lasts = {row: alloca_once_value(b, _BYTES(None)) for row in range(0, BLOCK, _WIDTH)}
+    strip = BLOCK if _has_wide_registers() else _NARROW_STRIP
+    with for_range(b, _INDEX(BLOCK // strip)) as strips:
+        _run_strip(b, _at(b, lanes, b.mul(strips.index, _INDEX(strip))), strip, steps, n_steps)
+
+
+def _run_strip(b: ir.IRBuilder, lanes: Any, n_rows: int, steps: Any, n_steps: Any) -> None:
+    lasts = {row: alloca_once_value(b, _BYTES(None)) for row in range(0, n_rows, _WIDTH)}
     with for_range(b, n_steps) as loop:
         step = _at(b, steps, b.mul(loop.index, _INDEX(len(STEP))))
         fields = [b.load(_at(b, step, place)) for place in range(len(STEP))]
@@ -112,9 +167,7 @@ def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, n_steps: Any) -> None:
             b.bitcast(_repeat(b, _WORDS, field), _BYTES) for field in fields[3:]
         )
         for row, last in lasts.items():
-            passes = b.icmp_unsigned(
-                ">", b.xor(b.and_(_read(b, _BYTES, lane, row), mask), flip), cut
-            )
+            passes = b.icmp_signed(">", b.xor(b.and_(_read(b, _BYTES, lane, row), mask), flip), cut)
             moved = b.add(_read(b, _BYTES, other, row), offset)
             result = b.select(passes, moved, b.and_(b.load(last), keep))
             b.store(result, last)

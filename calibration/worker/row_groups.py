@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from calibration.errors import InputError, first_line
 from calibration.features.columns import family
+from calibration.forest.plan import BLOCK
 from calibration.storage.outages import is_outage
 from calibration.values.names import folded
 from calibration.worker.batches import BatchScorer
@@ -102,7 +103,7 @@ class SliceScorer:
             footer,
         )
         width = len(self.types) + self.score_batch.values_a_row
-        size = max(1024, _BATCH_VALUES // max(width, 16))
+        size = BLOCK * max(1, _BATCH_VALUES // max(width, 16) // BLOCK)
         # One group at a time: pyarrow keeps what it has read until its reader ends.
         for group in file_slice.row_groups:
             batches = file.iter_batches(size, [group], [*stored.values()], use_threads=False)

@@ -35,7 +35,7 @@ def _require_agreement(remembered: Sequence[Sequence[str]], flag: str, what: str
 
 @dataclass(frozen=True)
 class LabelColumns:
-    """The label options, checked, with the models' records to fill in the gaps. No table is needed."""
+    """The label options, checked, with the models' records to fill in the gaps."""
 
     options: LabelOptions
     records: Sequence[Record]
