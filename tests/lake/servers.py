@@ -138,12 +138,16 @@ class _Relay(BaseHTTPRequestHandler):
     def setup(self):
         super().setup()
         self.store = http.client.HTTPConnection("127.0.0.1", self.server.store_port)
+        self.last_used = 0.0
 
     def relay(self):
         body = self._body()
         if not self.server.allows(self.command, self.path):
             refusal = b"<Error><Code>AccessDenied</Code><Message>Refused</Message></Error>"
             return self._answer(403, [("Content-Length", len(refusal))], refusal)
+        if time.monotonic() - self.last_used > 5:  # MinIO hangs up on an idle connection
+            self.store.close()
+        self.last_used = time.monotonic()
         self.store.putrequest(self.command, self.path, skip_host=True, skip_accept_encoding=True)
         for name, value in self.headers.items():
             self.store.putheader(name, value)
