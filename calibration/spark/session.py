@@ -2,28 +2,19 @@
 
 import io
 import os
-import re
-import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
-from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from calibration.errors import InputError
+from calibration.spark import jvm
 from calibration.spark.compat import is_classic
 from calibration.values import secrets
 
-_JAVA = 17
-_GET_JAVA = (
-    f"Install Java {_JAVA} or later (apt install openjdk-{_JAVA}-jre-headless, brew install "
-    f"openjdk@{_JAVA}, or from adoptium.net), or point JAVA_HOME at it."
-)
 _DEFAULTS = {
     "spark.master": "local[*]",
     "spark.driver.maxResultSize": "8g",  # the sample has its own limit
@@ -35,8 +26,6 @@ _DEFAULTS = {
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.ui.showConsoleProgress": "false",
 }
-# Large pages make hash tables quicker. A JVM that lacks them ignores the option.
-_JVM_OPTIONS = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -83,7 +72,7 @@ def active() -> SparkSession:
 
 def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
     if not _is_submitted() and not SparkContext._gateway:
-        _launch(settings, verbose=verbose)
+        jvm.launch(settings, verbose=verbose)
     SparkContext._ensure_initialized()
 
 
@@ -107,45 +96,11 @@ def _is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
-def _has_stock_logging(jvm: Any) -> bool:
+def _has_stock_logging(java: Any) -> bool:
     """Whether nobody has given Spark a log4j file."""
-    logging = jvm.org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
+    logging = java.org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
     source = logging.getConfigurationSource().getLocation()
     return source is None or "log4j2-defaults" in source
-
-
-def _launch(settings: Mapping[str, str], *, verbose: bool) -> None:
-    """Start the JVM with its chatter in a scratch file, unless it is asked for."""
-    # Anyone on the machine can read a command line, so secrets follow once the JVM runs.
-    hidden = {key: value for key, value in settings.items() if secrets.is_secret(key)}
-    conf = SparkConf(loadDefaults=False).setAll(
-        [(key, settings[key]) for key in settings if key not in hidden]
-    )
-    os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")  # the weakest of the ways to set it
-    os.environ.setdefault("SPARK_SUBMIT_OPTS", _JVM_OPTIONS)
-    with tempfile.TemporaryFile() as chatter:
-        streams = {"stdout": 2} if verbose else {"stdout": chatter, "stderr": chatter}
-        try:
-            gateway = launch_gateway(conf, streams)
-        except Exception as error:
-            require_java()
-            chatter.seek(0)
-            said = chatter.read().decode(errors="replace").strip().splitlines()
-            cause = [line for line in said if not line.startswith(("\t", "WARNING"))][-3:]
-            raise InputError("\n".join(["Spark did not start.", *cause])) from error
-    SparkContext._ensure_initialized(gateway=gateway)
-    for key, value in hidden.items():
-        gateway.jvm.System.setProperty(key, value)
-
-
-def require_java() -> None:
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which(os.path.join(home, "bin", "java") if home else "java")
-    said = java and subprocess.run([java, "-version"], capture_output=True, text=True).stderr
-    if not (version := re.search(r'version "(?:1\.)?(\d+)', said or "")):
-        raise InputError(f"Spark needs Java, and none was found. {_GET_JAVA}")
-    if int(version[1]) < _JAVA:
-        raise InputError(f"Java {version[1]} is too old for Spark. {_GET_JAVA}")
 
 
 class JvmStderr(io.StringIO):
@@ -153,8 +108,8 @@ class JvmStderr(io.StringIO):
 
     def write(self, text: str) -> int:
         SparkContext._ensure_initialized()
-        jvm: Any = SparkContext._jvm
-        jvm.System.err.print(text)
+        java: Any = SparkContext._jvm
+        java.System.err.print(text)
         return len(text)
 
 

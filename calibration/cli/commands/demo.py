@@ -9,7 +9,7 @@ from calibration.cli.demo_table import customers
 from calibration.cli.settings import gather
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, listed
-from calibration.spark import session
+from calibration.spark import jvm
 
 _MARKER = ".leafcal-demo"
 _FILES = ("last_year.parquet", "this_year.parquet", "churn.model", "scores", "report")
@@ -19,7 +19,7 @@ _log = logging.getLogger("leafcal")
 
 
 def demo(folder: Path, rows: int) -> Result:
-    session.require_java()
+    jvm.require_java()
     folder = folder.absolute()
     last_year, this_year, model, scores, report = (str(folder / name) for name in _FILES)
     taken = [name for name in _FILES if (folder / name).exists()]
