@@ -9,8 +9,6 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
-import clevercsv
-
 from calibration.errors import InputError, listed
 from calibration.spark.location import ExpectedColumns, Location
 from calibration.values import names
@@ -88,6 +86,8 @@ def wrong_encoding(path: str, location: Location) -> InputError:
 def _separator(lines: list[str], location: Location) -> str:
     if given := location.option("sep", "delimiter"):
         return given.replace("\\t", "\t")
+    import clevercsv  # slow to import, and most inputs are not CSV
+
     default = "\t" if location.format == "tsv" else ","
     # A sample that ends inside a quoted field would mislead the detector.
     quotes = list(accumulate(line.count('"') for line in lines))
