@@ -13,7 +13,7 @@ from calibration.storage.outages import is_outage
 _OURS = re.compile(
     r"^calibration\.[\w.]+\.(InputError|StrayTextError): (.*(?:\n\S.*){0,3})", re.MULTILINE
 )
-_PYTHON_ERROR = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
+_PYTHON_ERROR = re.compile(r"^(?!org\.|java\.)[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 # A Java error's message. A first line that ends in a colon leads in to the lines that tell.
 _CAUSE = re.compile(r"^(?:: |Caused by: )(?:[\w.$]+: )?(.+(?:(?<=:)(?:\n\S.*)+)?)", re.MULTILINE)
 # What Spark says when the fault lies in the data.
@@ -27,7 +27,7 @@ _BAD_DATA = re.compile(
 def short_cause(error: BaseException) -> str:
     """The error and its deepest cause, in a line or two, with no stack."""
     text = str(error)
-    if isinstance(error, PythonException):
+    if isinstance(error, PythonException) or "api.python.PythonException" in text:
         raised_in_worker = _PYTHON_ERROR.findall(text)
         return (raised_in_worker[-1] if raised_in_worker else text)[:600]
     causes = _CAUSE.findall(text)

@@ -1,6 +1,6 @@
 """What a Python worker does with each batch of Arrow arrays, on either route."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -76,3 +76,7 @@ class BatchScorer:
         if totals:
             self.accumulator.add(totals)
         return computed
+
+
+def one_batch(name: str, values: Sequence[object]) -> Iterator[pa.RecordBatch]:
+    yield pa.RecordBatch.from_pydict({name: values})

@@ -13,7 +13,7 @@ from calibration.errors import InputError
 from calibration.options.commands import Settings
 from calibration.report.report import check_folder
 from calibration.spark.location import ExpectedColumns
-from calibration.spark.scoring import routes
+from calibration.spark.scoring import routes, trip
 from calibration.values import gates
 from calibration.workflows.evaluate import Evaluation
 
@@ -43,7 +43,7 @@ def evaluate(settings: Settings) -> Result:
         _log.info("Scoring by the %s route", scores.route)
         return scores.frame
 
-    with routes.explaining_stray_text(source, scoring):
+    with trip.quickened(source.frame, scoring), routes.explaining_stray_text(source, scoring):
         report = evaluation.run(tables, add_scores)
     report.save(folder)
     metrics = report.metrics

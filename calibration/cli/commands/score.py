@@ -18,7 +18,7 @@ from calibration.spark.input.source import InputTable
 from calibration.spark.location import ExpectedColumns
 from calibration.spark.output import open_output
 from calibration.spark.output.publish import Output
-from calibration.spark.scoring import routes
+from calibration.spark.scoring import routes, trip
 from calibration.values import gates, names
 from calibration.worker import drift
 from calibration.workflows import score as workflow
@@ -77,9 +77,9 @@ def _stage(
     needed = [*(feature.name for feature in scoring.used), *kept]
     warnings = source.check(needed, settings.where)
     totals = routes.new_accumulator(source.frame.sparkSession, scoring)
-    scores = routes.score(source, scoring, kept, settings.route, totals)
-    _log.info("Scoring by the %s route", scores.route)
-    with routes.explaining_stray_text(source, scoring):
+    with trip.quickened(source.frame, scoring), routes.explaining_stray_text(source, scoring):
+        scores = routes.score(source, scoring, kept, settings.route, totals)
+        _log.info("Scoring by the %s route", scores.route)
         output.stage(scores)
     lacking = source.flaws.rows_lacking
     return {

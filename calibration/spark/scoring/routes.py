@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pyspark import Accumulator, AccumulatorParam
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
@@ -14,7 +14,8 @@ from calibration.features import StrayTextError
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error
 from calibration.spark.input.source import InputTable, NotDirectError
-from calibration.spark.scoring import direct, direct_plan, udf
+from calibration.spark.scoring import direct, direct_plan, trip, udf
+from calibration.spark.scoring.in_workers import WorkerScores
 from calibration.spark.scoring.pending_scores import Scores
 from calibration.worker.drift import DriftTotals
 
@@ -31,22 +32,37 @@ def score(
     """Lazily give the kept columns and the models'."""
     doubles = [name for name, kind in scoring.computed.items() if kind == "double"]
     ids = [name for name, constant in scoring.added.items() if constant]
-    if route != "udf":
-        try:
-            plan = direct_plan.plan(source, scoring, kept, is_asked_for=route == "direct")
-        except NotDirectError as reason:
-            if route == "direct":
-                raise InputError(
-                    f"The direct route cannot be taken: {reason}.\nUse --route auto or udf."
-                ) from None
-            _log.info("Taking the UDF route, not the direct one: %s", reason)
-        else:
-            tasks = direct.DirectTasks(source, plan, scoring, accumulator)
-            on_workers = tasks.write if tasks.can_write else None
-            return Scores(
-                tasks.frame(), "direct", doubles, ids, on_workers, plan.files.positions is not None
-            )
-    return Scores(udf.score(source.frame, scoring, kept, accumulator), "udf", doubles, ids)
+    plan = _direct_plan(source, scoring, kept, route)
+    scored: DataFrame | WorkerScores
+    if plan:
+        scored = direct.score(source, plan, scoring, accumulator)
+    elif trip.is_quick(source.frame.sparkSession):
+        scored = trip.score(source.frame, scoring, kept, accumulator)
+    else:
+        scored = udf.score(source.frame, scoring, kept, accumulator)
+    if not isinstance(scored, WorkerScores):
+        return Scores(scored, "udf", doubles, ids)
+    on_workers = scored.write if scored.can_write else None
+    spark_reads_rows = not plan or plan.files.positions is not None
+    return Scores(
+        scored.frame(), "direct" if plan else "udf", doubles, ids, on_workers, spark_reads_rows
+    )
+
+
+def _direct_plan(
+    source: InputTable, scoring: Scoring, kept: Sequence[str], route: str
+) -> direct_plan.ReadPlan | None:
+    if route == "udf":
+        return None
+    try:
+        return direct_plan.plan(source, scoring, kept, is_asked_for=route == "direct")
+    except NotDirectError as reason:
+        if route == "direct":
+            raise InputError(
+                f"The direct route cannot be taken: {reason}.\nUse --route auto or udf."
+            ) from None
+        _log.info("Taking the UDF route, not the direct one: %s", reason)
+        return None
 
 
 @contextmanager

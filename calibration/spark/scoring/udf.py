@@ -30,21 +30,31 @@ def checked_readers(frame: DataFrame, scoring: Scoring) -> dict[str, list[Featur
     return readers
 
 
+def inputs_of(frame: DataFrame, scoring: Scoring) -> dict[str, Column]:
+    """What crosses to Python for each column that the models use."""
+    schema = frame.schema
+    return {
+        name: _sent(features, named(name), schema[name].dataType)
+        for name, features in checked_readers(frame, scoring).items()
+    }
+
+
 def score(
-    frame: DataFrame, scoring: Scoring, kept: Sequence[str] | None = None, accumulator: Any = None
+    frame: DataFrame,
+    scoring: Scoring,
+    kept: Sequence[str] | None = None,
+    accumulator: Any = None,
+    inputs: Mapping[str, Column] | None = None,
 ) -> DataFrame:
     """Lazily give the kept columns, or else all of them, and the models'."""
-    readers, schema = checked_readers(frame, scoring), frame.schema
-    inputs = [
-        _sent(features, named(name), schema[name].dataType) for name, features in readers.items()
-    ]
-    score_batch = ship_scoring(frame.sparkSession, scoring, list(readers), accumulator)
+    inputs = inputs or inputs_of(frame, scoring)
+    score_batch = ship_scoring(frame.sparkSession, scoring, list(inputs), accumulator)
     # Else a filter on a result would be pushed below, and would run the model a second time.
     udf = _udf(
         frame.sparkSession, score_batch, list(scoring.computed.values())
     ).asNondeterministic()
     # A forest with no split reads nothing, but its function must still learn of each row.
-    scored = frame.withColumn(_SCORED, udf(*inputs or [F.lit(True)]))
+    scored = frame.withColumn(_SCORED, udf(*inputs.values() or [F.lit(True)]))
     computed = {name: F.col(_SCORED)[f"c{n}"] for n, name in enumerate(scoring.computed)}
     carried = [F.col("*")] if kept is None else [named(name) for name in kept]
     return scored.select(*carried, *added_columns(scoring, computed)).drop(_SCORED)

@@ -1,0 +1,92 @@
+"""Scores that Python workers compute from whole batches, by `mapInArrow`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from calibration.engine.scoring import Scoring
+from calibration.spark import compat
+from calibration.spark.scoring import reach
+from calibration.spark.scoring.udf import added_columns
+from calibration.worker.batches import one_batch
+from calibration.worker.stores import Buckets
+from calibration.worker.writing import write_parquet
+
+Batches: TypeAlias = Iterator[pa.RecordBatch]
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Work with no rows: each task is handed one batch, which holds its number."""
+
+    session: SparkSession
+    count: int
+
+
+@dataclass(frozen=True)
+class WorkerScores:
+    """The rows go back to the JVM, or straight into Parquet files.
+
+    `scored` turns the batches of `work` into the kept columns and the computed ones. `kept` gives
+    Spark's types, and `buckets` are those that workers are known to reach.
+    """
+
+    work: DataFrame | Tasks
+    scored: Callable[[Batches], Batches]
+    kept: Mapping[str, str]
+    scoring: Scoring
+    buckets: Buckets
+
+    @property
+    def can_write(self) -> bool:
+        """Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone."""
+        return "timestamp" not in self.kept.values()
+
+    def frame(self) -> DataFrame:
+        """Lazily give the kept columns and the models'."""
+        # Plain names go through Python: a dot in one would break mapInArrow.
+        types = {**self.kept, **self.scoring.computed}
+        schema = ", ".join(f"c{n} {kind}" for n, kind in enumerate(types.values()))
+        columns = {name: F.col(f"c{n}") for n, name in enumerate(types)}
+        kept = (columns[name].alias(name) for name in self.kept)
+        return self._in_tasks(self.scored, schema).select(
+            *kept, *added_columns(self.scoring, columns)
+        )
+
+    def write(self, folder: str, codec: str) -> list[str] | None:
+        """Have the workers write the same rows, and give the files' names; None if they cannot."""
+        work = self.work
+        session = work.session if isinstance(work, Tasks) else work.sparkSession
+        reachable = reach.buckets_for_writing(session, folder, self.buckets)
+        if reachable is None:
+            return None
+        buckets = session.sparkContext.broadcast(reachable)
+        scored, columns = self.scored, dict.fromkeys(self.kept) | self.scoring.added
+
+        def written(batches: Batches) -> list[str]:
+            task = cast(TaskContext, TaskContext.get()).partitionId()
+            name = write_parquet(scored(batches), columns, folder, buckets.value, codec, task)
+            return [name] if name else []
+
+        if isinstance(work, Tasks):
+            # An RDD spares the JVM a query plan, generated code and Arrow: seconds, when it is
+            # cold.
+            numbers = session.sparkContext.parallelize(range(work.count), max(1, work.count))
+            return numbers.flatMap(lambda number: written(one_batch("number", [number]))).collect()
+
+        def run(batches: Batches) -> Batches:
+            return one_batch("name", names) if (names := written(batches)) else iter(())
+
+        return [name for (name,) in self._in_tasks(run, "name string").collect()]
+
+    def _in_tasks(self, run: Callable[[Batches], Batches], schema: str) -> DataFrame:
+        work = self.work
+        if isinstance(work, Tasks):
+            work = work.session.range(work.count, numPartitions=max(1, work.count))
+        with compat.quietly():
+            return work.mapInArrow(run, schema)
