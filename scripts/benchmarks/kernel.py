@@ -1,5 +1,10 @@
-"""`model.predict` beside the forest's own library: pandas in and out, one thread."""
+"""`model.predict` beside the forest's own library: pandas in and out, one thread.
 
+With the argument `avx2`, the first four forests run as on a processor that has no AVX-512.
+"""
+
+import os
+import sys
 import time
 from typing import Any
 
@@ -34,7 +39,7 @@ def compare(name: str, forest: Any, features: pd.DataFrame, label: np.ndarray) -
     return {"forest": name, "leafcal M rows/s": speed, "library": peer, "ratio": speed / peer}
 
 
-def main() -> None:
+def main(most: int | None) -> None:
     features, label = table("credit")
     random = np.random.default_rng(0)
     untidy = features.mask(random.random(features.shape) < 0.1)
@@ -54,8 +59,11 @@ def main() -> None:
     start = time.perf_counter()
     with_leaf_lr(published_lightgbm(n_estimators=1).fit(features, label), features, label)
     print(f"The first model, with importing and compiling: {time.perf_counter() - start:.1f} s")
-    show([compare(name, forest, rows, label) for name, forest, rows in cases])
+    show([compare(name, forest, rows, label) for name, forest, rows in cases[:most]])
 
 
 if __name__ == "__main__":
-    main()
+    is_avx2 = sys.argv[1:] == ["avx2"]
+    if is_avx2:  # numba reads these when the kernel is first needed
+        os.environ |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+    main(4 if is_avx2 else None)

@@ -3,15 +3,19 @@
 The two slow peers score a quarter of the rows, and their times are scaled up.
 """
 
+import os
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
 
 import _lightgbm_job
+import numpy as np
 import pandas as pd
-from common import credit_model, seconds, show, table
+from common import credit_model, published_lightgbm, seconds, show, table, with_leaf_lr
 from on_spark import assert_same_scores, local_session, write_table
 from pyspark.ml.classification import GBTClassifier
 from pyspark.ml.feature import VectorAssembler
@@ -24,20 +28,34 @@ from calibration.cli.settings import gather
 FILES, ROWS_A_FILE = 8, 1_000_000
 
 
+def empty_udf(table: str, output: Path) -> Callable[[], None]:
+    """A job in a JVM of its own, which has none of leafcal's options. It ends with this process."""
+    command = [sys.executable, Path(__file__).with_name("_empty_udf_job.py"), table, output]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    environment = {key: os.environ[key] for key in os.environ if key != "SPARK_DRIVER_MEMORY"}
+    process = subprocess.Popen(command, text=True, env=environment, **streams)
+
+    def run() -> None:
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == "done\n"
+
+    return run
+
+
 def main(folder: Path) -> None:
     features, forest, model = credit_model()
-    model.save(folder / "model")
+    model.save(folder / "a")
+    label = table("credit")[1]
+    for name, share in (("b", 0.6), ("c", 0.8)):
+        other = published_lightgbm(colsample_bytree=share).fit(features, label)
+        with_leaf_lr(other, features, label).save(folder / name)
     path = write_table(features, folder / "rows", FILES, ROWS_A_FILE)
     spark = local_session()
     rows, names = spark.read.parquet(path), list(features)
 
-    @F.pandas_udf("double")
-    def nothing(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.Series]:
-        return (columns[0] for columns in batches)
-
     # Spark ML grows its own trees, of 64 leaves at most, so its answers cannot be compared.
     assembler = VectorAssembler(inputCols=names, outputCol="features")
-    labelled = spark.createDataFrame(features.assign(label=table("credit")[1])[:10_000])
+    labelled = spark.createDataFrame(features.assign(label=label)[:10_000])
     gbt = GBTClassifier(maxIter=100, maxDepth=6, stepSize=0.0125).fit(assembler.transform(labelled))
     quarter = spark.read.parquet(f"{path}/part-0000[01].parquet")
     frames = {
@@ -47,24 +65,32 @@ def main(folder: Path) -> None:
         "Spark ML GBTClassifier": gbt.transform(assembler.transform(quarter)).select(
             "id", vector_to_array("probability")[1]
         ),
-        "pandas UDF that does nothing": rows.select("id", nothing(*names).alias("score")),
         "JVM only, sum of columns": rows.select("id", reduce(add, map(F.col, names)).alias("sum")),
     }
     jobs = {
         name: partial(frame.write.parquet, str(folder / name), "overwrite")
         for name, frame in frames.items()
     }
+    jobs["pandas UDF that does nothing"] = empty_udf(path, folder / "nothing")
     for route in ("udf", "direct"):
-        flags = {"input": path, "model": str(folder / "model"), "id": "id", "route": route}
-        jobs[f"{route} route"] = partial(
-            score, gather({}, [], flags | {"output": str(folder / route)})
-        )
+        flags = {"input": path, "id": "id", "route": route}
+        one = {"model": str(folder / "a"), "output": str(folder / route)}
+        three = {
+            "models": [f"{name}={folder / name}" for name in "abc"],
+            "output": str(folder / f"{route}3"),
+        }
+        jobs[f"{route} route"] = partial(score, gather({}, [], flags | one))
+        jobs[f"{route} route, 3 models"] = partial(score, gather({}, [], flags | three))
 
     slow, quick = list(jobs)[:2], list(jobs)[2:]
     seconds(*map(jobs.get, quick), repeats=1)  # to warm up
     times = {name: 4 * seconds(jobs[name], repeats=1)[0] for name in slow}
     assert_same_scores(folder / slow[0], folder / "direct", rows=2 * ROWS_A_FILE)
     assert_same_scores(folder / "udf", folder / "direct")
+    alone = pd.read_parquet(folder / "direct").sort_values("id")["probability"]
+    for route in ("udf", "direct"):
+        together = pd.read_parquet(folder / f"{route}3", columns=["id", "a_probability"])
+        np.testing.assert_array_equal(together.sort_values("id")["a_probability"], alone)
     times |= zip(quick, seconds(*map(jobs.get, quick), repeats=2), strict=True)
     show(
         [
@@ -72,6 +98,7 @@ def main(folder: Path) -> None:
                 "job": name,
                 "M rows/s": FILES * ROWS_A_FILE / elapsed / 1e6,
                 "speed / LightGBM's": times["LightGBM in a pandas UDF"] / elapsed,
+                "time / one model": elapsed / times[name.removesuffix(", 3 models")],
                 "time / JVM only": elapsed / times["JVM only, sum of columns"],
                 "time / empty UDF": elapsed / times["pandas UDF that does nothing"],
             }

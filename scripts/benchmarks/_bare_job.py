@@ -1,0 +1,8 @@
+"""The least that any PySpark job costs: a SparkContext, and one Python task."""
+
+from pyspark import SparkConf, SparkContext
+
+if __name__ == "__main__":
+    conf = SparkConf().setAll([("spark.driver.host", "127.0.0.1"), ("spark.ui.enabled", "false")])
+    with SparkContext("local[2]", conf=conf) as context:
+        assert context.parallelize([1], 1).map(lambda value: value + 1).collect() == [2]
