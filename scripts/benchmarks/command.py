@@ -1,4 +1,7 @@
-"""The whole `leafcal score` command on 16 M rows, start-up included, beside a LightGBM job."""
+"""The whole `leafcal score` command on 16 M rows, start-up included, beside a LightGBM job.
+
+An argument gives the number of rounds, which is otherwise three.
+"""
 
 import sys
 import tempfile
@@ -9,7 +12,7 @@ from common import credit_model, show
 from on_spark import LEAFCAL, assert_same_scores, run, typical, write_table
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, repeats: int) -> None:
     features, forest, model = credit_model()
     model.save(folder / "model")
     forest.booster_.save_model(folder / "forest.txt")
@@ -20,7 +23,7 @@ def main(folder: Path) -> None:
     for route in ("udf", "direct"):
         commands[route] = [*LEAFCAL, "score", *flags, "--route", route, "--output", folder / route]
     jobs = (partial(run, command) for command in commands.values())
-    runs = dict(zip(commands, typical(*jobs), strict=True))
+    runs = dict(zip(commands, typical(*jobs, repeats=repeats), strict=True))
     assert_same_scores(folder / "peer", folder / "udf", folder / "direct")
     peer = runs["LightGBM job"]["seconds"]
     show(
@@ -33,4 +36,4 @@ def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 3)
