@@ -23,10 +23,10 @@ from calibration.forest.vectors import (
 
 # Nothing here allocates, and without reference counts numba has far less to compile.
 _OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
-_compiled = njit(**_OPTIONS)
+compiled = njit(**_OPTIONS)
 
 
-@_compiled
+@compiled
 def sweep(
     plan: SweepPlan,
     addresses: np.ndarray,
@@ -78,7 +78,7 @@ def sweep(
             add_exits((sums, block, lanes, table, (1 + tree) * BLOCK, a, b, c, d))
 
 
-@_compiled
+@compiled
 def walk(
     splits: np.ndarray,
     borders: np.ndarray,

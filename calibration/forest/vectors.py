@@ -40,7 +40,7 @@ def _write(b: ir.IRBuilder, value: Any, array: Any, index: Any) -> None:
     b.store(value, b.bitcast(_at(b, array, index), value.type.as_pointer()), align=1)
 
 
-def _repeat(b: ir.IRBuilder, vector: Any, value: Any) -> Any:
+def repeat(b: ir.IRBuilder, vector: Any, value: Any) -> Any:
     if value.type != vector.element:
         value = b.trunc(value, vector.element)
     first = b.insert_element(vector(None), value, ir.IntType(32)(0))
@@ -81,7 +81,7 @@ def _doubles(b: ir.IRBuilder, address: Any) -> Any:
     return b.inttoptr(address, ir.DoubleType().as_pointer())
 
 
-def _has_wide_registers() -> bool:
+def has_wide_registers() -> bool:
     _, _, features = cpu_target.target_context.codegen().magic_tuple()
     return "+avx512bw" in features
 
@@ -97,7 +97,7 @@ def rank_in_root(
         values = _read(b, _VALUES, _doubles(b, address), row)
         b.store(_COUNTS(None), counts)
         with for_range(b, n_keys) as loop:
-            key = _repeat(b, _VALUES, b.load(_at(b, keys, b.add(start, loop.index))))
+            key = repeat(b, _VALUES, b.load(_at(b, keys, b.add(start, loop.index))))
             below = b.zext(b.fcmp_ordered("<", key, values), _COUNTS)
             b.store(b.add(b.load(counts), below), counts)
         _write(b, b.trunc(b.load(counts), _NARROW_COUNTS), ranks, row)
@@ -110,7 +110,7 @@ def rank_in_level(b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: A
         rank, value = _at(b, ranks, rows.index), b.load(_at(b, _doubles(b, address), rows.index))
         node = b.mul(b.zext(b.load(rank), _INDEX), _INDEX(FAN_OUT))
         node_keys = _read(b, _KEYS, _at(b, keys, start), node)
-        below = b.fcmp_ordered("<", node_keys, _repeat(b, _KEYS, value))
+        below = b.fcmp_ordered("<", node_keys, repeat(b, _KEYS, value))
         count = b.ctpop(b.zext(b.bitcast(below, ir.IntType(FAN_OUT)), _INDEX))
         b.store(b.trunc(b.add(node, count), _RANKS.element), rank)
 
@@ -122,7 +122,7 @@ def rank_missing(b: ir.IRBuilder, ranks: Any, address: Any, missing_rank: Any) -
         row = b.mul(rows.index, _INDEX(_VALUES.count))
         values = _read(b, _VALUES, _doubles(b, address), row)
         missing, rank = (
-            _repeat(b, _NARROW_COUNTS, missing_rank),
+            repeat(b, _NARROW_COUNTS, missing_rank),
             _read(b, _NARROW_COUNTS, ranks, row),
         )
         _write(b, b.select(b.fcmp_unordered("uno", values, values), missing, rank), ranks, row)
@@ -140,10 +140,10 @@ def fill_range(
     )
     for row in range(0, BLOCK, _WIDTH):
         rank = _read(b, _RANKS, ranks, row)
-        shifted = b.call(larger, [b.sub(rank, _repeat(b, _RANKS, first)), _RANKS(None)])
+        shifted = b.call(larger, [b.sub(rank, repeat(b, _RANKS, first)), _RANKS(None)])
         clipped = b.trunc(b.call(smaller, [shifted, _RANKS([255] * _WIDTH)]), _BYTES)
-        absent = b.icmp_signed("==", rank, _repeat(b, _RANKS, missing_rank))
-        _write(b, b.select(absent, _repeat(b, _BYTES, missing), clipped), _at(b, lanes, lane), row)
+        absent = b.icmp_signed("==", rank, repeat(b, _RANKS, missing_rank))
+        _write(b, b.select(absent, repeat(b, _BYTES, missing), clipped), _at(b, lanes, lane), row)
 
 
 @_operation(types.void)
@@ -152,7 +152,7 @@ def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, n_steps: Any) -> None:
 
     `out = last = other + offset where ((lane & mask) ^ flip) > cut, else last & keep`
     """
-    strip = BLOCK if _has_wide_registers() else _NARROW_STRIP
+    strip = BLOCK if has_wide_registers() else _NARROW_STRIP
     with for_range(b, _INDEX(BLOCK // strip)) as strips:
         _run_strip(b, _at(b, lanes, b.mul(strips.index, _INDEX(strip))), strip, steps, n_steps)
 
@@ -164,7 +164,7 @@ def _run_strip(b: ir.IRBuilder, lanes: Any, n_rows: int, steps: Any, n_steps: An
         fields = [b.load(_at(b, step, place)) for place in range(len(STEP))]
         out, other, lane = (_at(b, lanes, b.zext(field, _INDEX)) for field in fields[:3])
         mask, flip, cut, keep, offset = (
-            b.bitcast(_repeat(b, _WORDS, field), _BYTES) for field in fields[3:]
+            b.bitcast(repeat(b, _WORDS, field), _BYTES) for field in fields[3:]
         )
         for row, last in lasts.items():
             passes = b.icmp_signed(">", b.xor(b.and_(_read(b, _BYTES, lane, row), mask), flip), cut)
