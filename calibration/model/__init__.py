@@ -1,5 +1,6 @@
 """The calibrated model, as users hold it. Pickles name `calibration.model.Model`: it stays here."""
 
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
@@ -11,7 +12,11 @@ from calibration.errors import InputError, option
 from calibration.features import LocalTable
 from calibration.model import artifact
 from calibration.model.description import describe, model_page
+from calibration.model.effects import effects, require_covers
 from calibration.model.parts import ModelParts
+from calibration.model.reason_groups import ReasonGroups
+from calibration.model.reason_groups import check as check_groups
+from calibration.values.names import OneOrMany
 
 
 class Model:
@@ -48,8 +53,7 @@ class Model:
         """
         scorer = self._parts.scorer
         score, probability = scorer.predict(scorer.read(frame), len(frame))
-        index = frame.index if isinstance(frame, pd.DataFrame) else None
-        return pd.DataFrame({"score": score, "probability": probability}, index, copy=False)
+        return pd.DataFrame({"score": score, "probability": probability}, _index(frame), copy=False)
 
     def leaves(self, frame: LocalTable) -> np.ndarray:
         """Give the leaf that each row reaches in each tree, as the forest's library numbers it.
@@ -59,6 +63,31 @@ class Model:
         """
         scorer = self._parts.scorer
         return scorer.leaves(scorer.read(frame), len(frame))
+
+    def explain(
+        self, frame: LocalTable, *, reason_groups: Mapping[str, OneOrMany] | None = None
+    ) -> pd.DataFrame:
+        """Give each feature's effect on each row's probability, in log odds, and `base_logit`.
+
+        A row adds up to the logit of its probability, taken no nearer to 0 or 1 than 1e-9. The
+        features of a group in `reason_groups` are added up under its name. The index is kept.
+
+        >>> calls = {"calls": ["support_calls", "dropped_calls"]}
+        >>> model.explain(this_year, reason_groups=calls).columns[-5:].tolist()
+        ['calls', 'late_payments', 'device_age', 'satisfaction', 'base_logit']
+        """
+        scorer = self._parts.scorer
+        require_covers(scorer)
+        check_groups(reason_groups or {}, self.features)
+        groups = ReasonGroups.of(scorer, reason_groups or {})
+        if "base_logit" in groups.names:
+            raise InputError(
+                "A feature or group is named base_logit, as is the last column of the result.\n"
+                "Give it another name in reason_groups."
+            )
+        found = effects(scorer, scorer.read(frame), len(frame))
+        table = pd.DataFrame(groups.summed(found.by_feature).T, _index(frame), groups.names)
+        return table.assign(base_logit=found.base_logit)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a path or URI, whole or not at all.
@@ -88,6 +117,10 @@ class Model:
 
     def _repr_html_(self) -> str:
         return model_page(self._parts).html()
+
+
+def _index(frame: LocalTable) -> pd.Index | None:
+    return frame.index if isinstance(frame, pd.DataFrame) else None
 
 
 def parts_of(model: object) -> ModelParts:

@@ -20,7 +20,8 @@ from calibration.model.scorer import ScoreColumn, Scorer
 _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
 _CHECKSUM_BYTES = 32
-_DTYPES = DTYPES | {"leaf_weight": "<f8"}
+_BESIDE_LEAVES = ("leaf_weight", "leaf_cover")
+_DTYPES = DTYPES | dict.fromkeys(_BESIDE_LEAVES, "<f8")
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,9 @@ class _Header:
 def to_bytes(scorer: Scorer, record: Record) -> bytes:
     source = scorer.source
     arrays = {name: getattr(source, name) for name in DTYPES if isinstance(source, Forest)}
-    if scorer.leaf_weight is not None:
-        arrays["leaf_weight"] = scorer.leaf_weight
+    for name in _BESIDE_LEAVES:
+        if (array := getattr(scorer, name)) is not None:
+            arrays[name] = array
     header = _Header(
         features=scorer.features,
         forest=_Link(source.link, source.offset) if isinstance(source, Forest) else None,
@@ -107,7 +109,7 @@ def _arrays(lengths: dict[str, int], payload: memoryview) -> dict[str, np.ndarra
 
 
 def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
-    weight = arrays.pop("leaf_weight", None)
+    weight, cover = map(arrays.get, _BESIDE_LEAVES)
     source: Forest | ScoreColumn
     if header.forest:
         of_forest = {name: arrays[name] for name in DTYPES}
@@ -125,6 +127,12 @@ def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
         isinstance(source, Forest) and len(weight) == source.n_leaves and (abs(weight) < 1e9).all()
     ):
         raise ValueError("the leaf weights do not match the leaves")
+    if cover is not None and not (
+        isinstance(source, Forest)
+        and len(cover) == source.n_leaves
+        and ((cover > 0) & (cover < 2)).all()
+    ):
+        raise ValueError("the covers do not match the leaves")
     if not all(
         0 < getattr(stage, "padding", 0.5) < 1 for stage in (header.ranking, header.calibrator)
     ):
@@ -132,4 +140,4 @@ def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
     names, baseline = {feature.name for feature in header.features}, header.record.baseline
     if not names <= baseline.null_share.keys() & baseline.unseen_share.keys():
         raise ValueError("the baseline lacks a feature")
-    return Scorer(header.features, source, weight, header.calibrator, header.ranking)
+    return Scorer(header.features, source, weight, header.calibrator, header.ranking, cover)

@@ -10,11 +10,16 @@ from calibration.errors import counted
 from calibration.forest.arrays import Forest
 from calibration.model.parts import ModelParts
 
+_SHOWN_FEATURES = 15
+
 
 def describe(model: ModelParts) -> dict[str, Any]:
     scorer, record = model.scorer, model.record
     forest = scorer.source if isinstance(scorer.source, Forest) else None
     used = {feature.name for feature in scorer.used}
+    importance = record.importance
+    # A regression on the leaves undoes the forest's constraints.
+    monotone = {} if scorer.stages[0].reads_leaves else record.monotone
     return {
         "model_id": model.model_id,
         "format": model.format,
@@ -32,6 +37,8 @@ def describe(model: ModelParts) -> dict[str, Any]:
                 "categories": list(feature.categories),
                 "used": feature.name in used,
                 "null_share": record.baseline.null_share[feature.name],
+                "importance": None if importance is None else importance.get(feature.name, 0.0),
+                "monotone": None if monotone is None else monotone.get(feature.name, 0),
             }
             for feature in scorer.features
         ],
@@ -53,6 +60,12 @@ def describe(model: ModelParts) -> dict[str, Any]:
     }
 
 
+def most_important(model: ModelParts) -> dict[str, float]:
+    """The features that move the probability most, and by how much on average."""
+    ranked = sorted((model.record.importance or {}).items(), key=lambda pair: -pair[1])
+    return dict(ranked[:_SHOWN_FEATURES])
+
+
 def model_page(described: ModelParts) -> Page:
     model = describe(described)
     forest, calibrator, sample = model["forest"], model["calibrator"], model["sample"]
@@ -72,7 +85,12 @@ def model_page(described: ModelParts) -> Page:
         if of_kind := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
             more = f" and {len(of_kind) - 40} more" if len(of_kind) > 40 else ""
             lines.append(f"{title} ({len(of_kind)}): {', '.join(of_kind[:40])}{more}.")
+    for way, words in ((1, "never falls"), (-1, "never rises")):
+        if held := [feature["name"] for feature in model["features"] if feature["monotone"] == way]:
+            lines.append(f"The probability {words} as these rise: {', '.join(held)}.")
     parts: list[str | pd.DataFrame] = ["\n".join(lines)]
+    if drivers := most_important(described):
+        parts.append(figures({"mean effect, in log odds": drivers}))
     if calibrator["candidates"]:
         chosen = calibrator["kind"] + " on the parent" * bool(on_top)
         losses = {

@@ -10,7 +10,7 @@ Header = dict[str, Any]
 
 
 def _from_format_1(header: Header) -> Header:
-    lacking: Header = {"monotone": None, "row_sketch": []}
+    lacking: Header = {"monotone": None, "row_sketch": [], "importance": None}
     return {**header, "ranking": None, "record": {**header["record"], **lacking}}
 
 

@@ -64,6 +64,7 @@ class Record:
     id_sketch: tuple[int, ...]
     row_sketch: tuple[int, ...]  # of the rows that the forest was grown on, where leafcal grew it
     monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
+    importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
 
     def sketch_of(self, ids: Sequence[str]) -> tuple[int, ...]:
         """The sketch of the training ids, if rows with these id columns can be compared with it."""

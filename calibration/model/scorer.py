@@ -13,6 +13,7 @@ from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
+from calibration.forest.shapley import Shapley
 from calibration.logits import sigmoid
 
 
@@ -52,6 +53,7 @@ class Scorer:
     leaf_weight: np.ndarray | None
     calibrator: Calibrator
     ranking: OnLeaves | None = None
+    leaf_cover: np.ndarray | None = None  # the share of the training population in each leaf
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is cached: each process builds its own."""
@@ -72,6 +74,16 @@ class Scorer:
         if isinstance(self.source, ScoreColumn):
             return self.features
         return tuple(self.features[index] for index in self.source.used_features())
+
+    @property
+    def stages(self) -> tuple[Calibrator, ...]:
+        """Each reads the probability of the one before it. Only the first may read the leaves."""
+        return (self.ranking, self.calibrator) if self.ranking else (self.calibrator,)
+
+    @cached_property
+    def shapley(self) -> Shapley:
+        assert self.leaf_cover is not None
+        return Shapley(self.forest, self.leaf_cover)
 
     @cached_property
     def _runner(self) -> Runner:

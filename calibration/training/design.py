@@ -79,9 +79,12 @@ class Design:
         """Some rows as a `Runner` of this forest takes them."""
         return [self.rows.matrix[rows, place] for place in forest.used_features()]
 
+    def values(self, scorer: Scorer, rows: np.ndarray | slice) -> list[np.ndarray]:
+        """Some rows as this scorer takes them."""
+        return [self.rows.matrix[rows, self.features.index(feature)] for feature in scorer.used]
+
     def predict(self, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
-        values = [self.rows.matrix[:, self.features.index(feature)] for feature in scorer.used]
-        return scorer.predict(values, len(self.label))
+        return scorer.predict(self.values(scorer, slice(None)), len(self.label))
 
 
 def _unit_mean(weight: np.ndarray) -> np.ndarray:

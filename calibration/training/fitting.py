@@ -20,7 +20,15 @@ from calibration.model.record import Baseline, Choice, Record
 from calibration.model.scorer import ScoreColumn, Scorer
 from calibration.model.sketch import sketch
 from calibration.reliability import metrics
-from calibration.training import choosing, exactness, growing, leaf_regression, monotone, overlap
+from calibration.training import (
+    choosing,
+    exactness,
+    growing,
+    leaf_regression,
+    monotone,
+    overlap,
+    reference,
+)
 from calibration.training.calibrator_params import CalibratorParams
 from calibration.training.design import Design
 from calibration.training.folds import deal
@@ -122,6 +130,10 @@ def _finish(
     elif origin.ranking and chosen.on_parent:
         stage = cast(OnLeaves, origin.ranking.calibrator)
         scorer = replace(scorer, leaf_weight=origin.ranking.leaf_weight, ranking=stage)
+    importance = None
+    if isinstance(origin.source, Forest):
+        scorer = replace(scorer, leaf_cover=reference.leaf_covers(origin.source, design))
+        importance = reference.importances(scorer, design)
 
     constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
     notes = [*origin.notes, *chosen.notes]
@@ -156,6 +168,7 @@ def _finish(
         id_sketch=sketch(() if inputs.sample.ids is None else inputs.sample.ids, origin.id_sketch),
         row_sketch=origin.row_sketch,
         monotone=constraints,
+        importance=importance,
     )
     return Model(artifact.to_bytes(scorer, record))
 
