@@ -51,6 +51,7 @@ def train(
     unlabelled: Unlabelled = "exclude",
     forest: Any = "lightgbm",
     forest_params: Mapping[str, Any] | None = None,
+    monotone: Mapping[str, int] | None = None,
     calibrator: str = "auto",
     calibrator_params: Mapping[str, Any] | None = None,
     max_rows: int = MAX_ROWS,
@@ -74,6 +75,8 @@ def train(
         forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost` or `xgboost`; or an unfitted
             estimator of one of these, which is used as it is.
         forest_params: The library's own settings, laid over leafcal's defaults.
+        monotone: For some features, 1 if the probability must never fall as they rise, or -1 if
+            it must never rise.
         calibrator: `auto`, `leaf_lr`, `platt`, `blend`, `beta`, `shift`, `isotonic` or `none`.
         calibrator_params: `folds`; and `C`, `fit_intercept`, `rescale`, `tol` and `max_iter` for
             the regression on the leaves.
@@ -143,25 +146,19 @@ def calibrate(
 
 @overload
 def score(
-    table: str | PathLike[str],
-    model: Model | Mapping[str, Model],
-    *,
-    prefix: str = "",
-    leaves: bool = False,
-    id: OneOrMany = None,
-    keep: OneOrMany = None,
-    where: str | None = None,
+    table: str | PathLike[str], model: Model | Mapping[str, Model], **options: Any
 ) -> "DataFrame": ...
 @overload
-def score(
-    table: Frame, model: Model | Mapping[str, Model], *, prefix: str = "", leaves: bool = False
-) -> Frame: ...
-def score(
+def score(table: Frame, model: Model | Mapping[str, Model], **options: Any) -> Frame: ...
+def score(  # type: ignore[misc]
     table: Any,
     model: Model | Mapping[str, Model],
     *,
     prefix: str = "",
     leaves: bool = False,
+    reasons: int = 0,
+    reasons_above: float | None = None,
+    reason_groups: Mapping[str, OneOrMany] | None = None,
     id: OneOrMany = None,
     keep: OneOrMany = None,
     where: str | None = None,
@@ -176,6 +173,10 @@ def score(
         model: One model; or a dict of up to 50 by name, which all run in one pass. Each name and
             an underscore go before that model's columns.
         prefix: Goes before each name that a single model adds.
+        reasons: Also add this many of the features that raise each row's probability most, as
+            `reason_1`, `reason_1_effect` (in log odds) and so on.
+        reasons_above: Give reasons only to rows with a probability over this.
+        reason_groups: Features to report as one reason, under a name of your choice.
         id: For a path or name: the ids to give back, if they are not the model's.
         keep: For a path or name: other columns to give back. With no id and none of these, all are.
         where: For a path or name: a condition in SQL that the rows must meet.

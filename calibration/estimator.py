@@ -43,6 +43,7 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         calibrator: str = "auto",
         *,
         forest_params: Mapping[str, Any] | None = None,
+        monotone: Mapping[str, int] | None = None,
         calibrator_params: Mapping[str, Any] | None = None,
         max_rows: int = MAX_ROWS,
         seed: int = 0,
@@ -50,9 +51,14 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         self.forest = forest
         self.calibrator = calibrator
         self.forest_params = forest_params
+        self.monotone = monotone
         self.calibrator_params = calibrator_params
         self.max_rows = max_rows
         self.seed = seed
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release's pickle lacks the parameters that have been added since."""
+        super().__setstate__(type(self)().get_params(deep=False) | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

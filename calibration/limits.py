@@ -10,6 +10,8 @@ MODEL_BYTES = 512 * 2**20
 SAMPLE_ROWS = 20_000_000
 SAMPLE_VALUES = 500_000_000
 SCHEMAS = 200
+MODELS = 50
+REASONS = 100
 BINS = 1_000
 SEGMENTS = 1_000
 SETTINGS_BYTES = 2**20
@@ -21,6 +23,3 @@ def check(count: float, limit: int, what: str, way_out: str) -> None:
     """Refuse a count that is past its limit."""
     if count > limit:
         raise InputError(f"Too many {what}: {count:,}, and the limit is {limit:,}.\n{way_out}")
-
-
-MODELS = 50

@@ -21,23 +21,24 @@ LABELS = "positive weight id label_input on unlabelled"
 FITTING = "drop calibrator calibrator_params max_rows seed"
 # Positional arguments, in order; then keyword ones.
 FUNCTIONS = {
-    "train": ("table label", f"{LABELS} {FITTING} category forest forest_params"),
+    "train": ("table label", f"{LABELS} {FITTING} category forest forest_params monotone"),
     "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column"),
-    "score": ("table model", "prefix leaves id keep where"),
+    "score": ("table model", "prefix leaves id keep where reasons reasons_above reason_groups"),
     "evaluate": ("table label", f"{LABELS} model probability by bins binning gate"),
     "load": ("path", ""),
     "register": ("spark name model", ""),
     "CalibratedForestClassifier": (
         "forest calibrator",
-        "forest_params calibrator_params max_rows seed",
+        "forest_params monotone calibrator_params max_rows seed",
     ),
 }
 READING = "input model id where run-date config set verbose"
 LABEL_FLAGS = "label positive weight label-input on unlabelled"
 FLAGS = {
-    "train": f"{READING} {LABEL_FLAGS} drop category forest calibrator overwrite",
+    "train": f"{READING} {LABEL_FLAGS} drop category forest monotone calibrator overwrite",
     "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite",
-    "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route",
+    "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route "
+    "reasons reasons-above",
     "evaluate": f"{READING} {LABEL_FLAGS} models report probability by bins binning gate route",
     "inspect": "model json",
     "demo": "dir rows",
@@ -68,7 +69,9 @@ def test_python_names():
             ],
             keywords,
         )
-    assert_names(public(calibration.Model), "model_id features predict leaves save describe")
+    assert_names(
+        public(calibration.Model), "model_id features predict leaves explain save describe"
+    )
     assert_names(public(calibration.Report), "metrics bins table passed plot save")
     assert issubclass(calibration.InputError, ValueError)
     assert not any(
@@ -78,7 +81,7 @@ def test_python_names():
         [param.name for param in calibration.CalibratedForest().params],
         "featuresCol inputCols labelCol weightCol predictionCol probabilityCol rawPredictionCol "
         "threshold seed forest calibrator forestParams calibratorParams idCols dropCols "
-        "positive maxRows",
+        "positive maxRows monotone",
     )
 
 
@@ -97,6 +100,8 @@ def test_flags_and_setting_keys():
         "sample.max_rows",
         "spark.*",
         "models.*",
+        "monotone.*",
+        "reason_groups.*",
     ]
     nested += ["forest.kind", "forest.params.*", "calibrator.kind", "calibrator.params.*"]
     assert sorted(key for key in settings.KEYS if "." in key) == sorted(nested)

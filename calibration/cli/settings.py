@@ -31,6 +31,7 @@ _OPTIONS = {option.key: option for option in all_options(Settings)}
 KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OPTIONS.items())
 # `input: PATH` is short for `input.path: PATH`, as the flag is.
 _FULL_KEYS = {key.partition(".")[0]: key for key, option in _OPTIONS.items() if option.flag}
+_LISTS_BY_NAME = {key for key, option in _OPTIONS.items() if option.takes_any_name and option.flag}
 # Flags that exclude each other: a stronger source's choice sets a weaker one's aside.
 _RIVALS = (("from", "forest_file", "score_column"), ("model", "models", "probability"))
 _log = logging.getLogger("leafcal")
@@ -48,8 +49,8 @@ def gather(
     for flat in (dict(_flatten(file)), *assigned):
         merged = _without(merged, _rivals_of(flat)) | flat
     flat = dict(_flatten(flags))
-    # --models gives the whole list, where --set changes one entry.
-    merged = _without(merged, _rivals_of(flat) | flags.keys() & {"models"}) | flat
+    # A flag such as --models gives the whole list, where --set changes one entry.
+    merged = _without(merged, _rivals_of(flat) | flags.keys() & _LISTS_BY_NAME) | flat
     secrets.remember_among(merged)
     _fill_run_date(merged)
     return _build(Settings, merged, "")
@@ -64,17 +65,24 @@ def _without(merged: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if key.partition(".")[0] not in names}
 
 
-def _by_name(texts: Any) -> dict[str, str]:
-    """The values of --models."""
-    paths: dict[str, str] = {}
-    for text in texts if isinstance(texts, list) else [texts]:
-        name, equals, path = (part.strip() for part in str(text).partition("="))
-        if not (name and equals) or "/" in name:  # a path may hold run_date=2024-01-31
-            raise InputError(f"Cannot read --models {shown(text, 200)}.\nWrite NAME=PATH.")
-        if name in paths:
-            raise InputError(f"--models names {shown(name)} twice.\nGive each its own name.")
-        paths[name] = path
-    return paths
+def _by_name(key: str, texts: Any) -> dict[str, str]:
+    """The values of a flag that is repeated as NAME=VALUE."""
+    flag, found = _OPTIONS[key].flag, {}
+    assert flag
+    for text in map(str, texts if isinstance(texts, list) else [texts]):
+        # A model's path may hold run_date=2024-01-31, and a column's name may hold anything.
+        is_path = key == "models"
+        name, equals, value = map(
+            str.strip, text.partition("=") if is_path else text.rpartition("=")
+        )
+        if not (name and equals) or (is_path and "/" in name):
+            raise InputError(
+                f"Cannot read --{key} {shown(text, 200)}.\nWrite {flag.metavar}, once for each."
+            )
+        if name in found:
+            raise InputError(f"--{key} names {shown(name)} twice.\nGive each name once.")
+        found[name] = value
+    return found
 
 
 def _assignment(text: str) -> dict[str, str]:
@@ -100,8 +108,8 @@ def _flatten(source: Mapping[str, Any], section: str = "") -> Iterator[tuple[str
         key = (section + name).replace("-", "_") if is_leafcals_name else section + name
         holder = _holder_of(key)
         is_section = any(known.startswith(f"{key}.") for known in KEYS)
-        if key == "models" and value is not None and not isinstance(value, Mapping):
-            value = _by_name(value)
+        if key in _LISTS_BY_NAME and value is not None and not isinstance(value, Mapping):
+            value = _by_name(key, value)
         if isinstance(value, Mapping) and (is_section or key.startswith("spark.")):
             yield from _flatten(value, f"{key}.")
         elif holder or _FULL_KEYS.get(key, key) in KEYS:
@@ -133,6 +141,8 @@ def _typed(option: Declared, value: Any) -> Any:
         return {name: settings_file.as_typed(text) for name, text in value.items()}
     if option.kind == Names:
         value = settings_file.as_items(value)
+    if option.kind == dict[str, Names]:
+        value = {name: settings_file.as_items(items) for name, items in value.items()}
     try:
         return TypeAdapter(option.kind).validate_python(value)
     except ValidationError as error:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from calibration.errors import InputError, option
+from calibration.errors import InputError, option, shown
 from calibration.features import Feature
+from calibration.model import reason_groups
 from calibration.model.parts import ModelParts
 from calibration.options.shared import ColumnOptions
 from calibration.values import names
@@ -50,10 +51,16 @@ class Scoring:
                 f"{option('prefix')} is for a single model.\nLeave it out: the columns of each "
                 "named model begin with its name."
             )
+        if options.reasons:
+            features = (one.name for model in by_name.values() for one in model.scorer.features)
+            reason_groups.check(options.reason_groups, features)
         runs = []
         for name, model in by_name.items():
             prefix = f"{name}_" if name else options.prefix
-            asked_for = (kind.of(options, model) for kind in KINDS)
+            try:
+                asked_for = [kind.of(options, model) for kind in KINDS]
+            except InputError as error:
+                raise InputError(f"Model {shown(name)}: {error}" if name else str(error)) from None
             runs.append(ModelRun(name, model, prefix, tuple(filter(None, asked_for))))
         return cls(tuple(runs), names_model)
 

@@ -52,6 +52,14 @@ class ForestOptions:
         "lightgbm", Flag(("train",), "KIND", "One of {forests}."), key="forest.kind", kind=str
     )
     forest_params: Params = declare({}, key="forest.params")
+    monotone: dict[str, int] = declare(
+        {},
+        Flag(
+            ("train",),
+            "COL=1|-1",
+            "As this feature rises, the probability never falls (1) or never rises (-1).",
+        ),
+    )
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,13 @@ class ColumnOptions:
 
     prefix: str = declare("", Flag(("score",), "TEXT", "Goes before each added column's name."))
     leaves: bool = declare(False, Flag(("score",), None, "Also write each tree's leaf."))
+    reasons: int = declare(
+        0, Flag(("score",), "N", "Also write the N features that raise each probability most.")
+    )
+    reasons_above: float | None = declare(
+        None, Flag(("score",), "P", "Give reasons only to rows with a probability over P.")
+    )
+    reason_groups: dict[str, Names] = declare({})
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Monotone constraints: which ones a forest has, so that a calibrator does not undo them."""
+"""Monotone constraints: giving them to a forest, and knowing which ones a forest has."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from calibration.calibrators import BY_KIND
+from calibration.errors import InputError, listed, option, shown
+from calibration.features import Feature
 from calibration.forest.arrays import Forest
+from calibration.training.libraries import KINDS
+from calibration.training.libraries.base import ForestCandidates
+from calibration.values import names
 
 _SETTINGS = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")
 _TELLING_SPLITS = 10
@@ -22,8 +28,58 @@ def parse(constraints: object) -> list[int]:
     return [int(float(number)) for number in re.findall(r"(?<![\w.])-?[\d.]+", str(listed))]
 
 
-def by_name(directions: Sequence[int], names: Sequence[str]) -> dict[str, int]:
-    return {name: way for name, way in zip(names, directions, strict=False) if way}
+def check(wanted: object, calibrator: str) -> None:
+    """Refuse a `monotone` option that no table could meet."""
+    if not isinstance(wanted, Mapping):
+        raise InputError(f"monotone is {shown(wanted)}.\nGive a dict, such as {{'income': -1}}.")
+    for name, way in wanted.items():
+        if way not in (1, 0, -1):
+            raise InputError(
+                f"The monotone direction of {shown(name)} is {shown(way)}.\n"
+                "Give 1 if the probability rises with it, or -1 if it falls."
+            )
+    if any(wanted.values()) and calibrator in BY_KIND and BY_KIND[calibrator].reads_leaves:
+        raise InputError(
+            f"{calibrator} gives each leaf a free weight, so the probability would not obey "
+            f"{option('monotone')}.\nLeave the calibrator at auto, or choose platt."
+        )
+
+
+def in_order(wanted: Mapping[str, int], features: Sequence[Feature]) -> list[int]:
+    """Each feature's direction, from the `monotone` option."""
+    known = [feature.name for feature in features]
+    found = dict(zip(names.find_all(known, wanted, "monotone"), wanted.values(), strict=True))
+    if len(found) < len(wanted):
+        raise InputError(f"{option('monotone')} names a column twice: {listed(wanted)}.")
+    for feature in features:
+        if found.get(feature.name) and feature.kind == "category":
+            raise InputError(
+                f"{shown(feature.name)} is a category, whose values have no order to be monotone "
+                f"in.\nGive it as numbers, or leave it out of {option('monotone')}."
+            )
+    return [int(found.get(name, 0)) for name in known]
+
+
+def constrain(candidates: ForestCandidates, directions: Sequence[int]) -> None:
+    """Put the directions into the settings of each estimator."""
+    setting = KINDS[candidates.kind].monotone_setting
+    if not setting:
+        able = [name for name, kind in KINDS.items() if kind.monotone_setting]
+        raise InputError(
+            f"{candidates.kind} has no monotone constraints.\n"
+            f"Leave out {option('monotone')}, or choose from {', '.join(able)}."
+        )
+    for estimator in candidates.estimators:
+        if any(estimator.get_params().get(name) is not None for name in _SETTINGS):
+            raise InputError(
+                f"The forest's own settings hold monotone constraints, and so does "
+                f"{option('monotone')}.\nGive them in one place."
+            )
+        estimator.set_params(**{setting: list(directions)})
+
+
+def by_name(directions: Sequence[int], columns: Sequence[str]) -> dict[str, int]:
+    return {name: way for name, way in zip(columns, directions, strict=False) if way}
 
 
 def of_format_1(forest: Forest, params: Mapping[str, Any]) -> list[int]:

@@ -17,7 +17,7 @@ from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
 from calibration.model import Model
 from calibration.options.shared import FittingOptions, ForestOptions
-from calibration.training import class_weights, growing
+from calibration.training import class_weights, growing, monotone
 from calibration.training.adopting.base import Adoption
 from calibration.training.calibrator_params import checked_params
 from calibration.training.fitting import FitInputs, grow_and_calibrate
@@ -40,9 +40,12 @@ def check(fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
                 f"It must be a whole number from {least} to the limit of {most:,}."
             )
     if forest:
-        growing.candidates(
+        candidates = growing.candidates(
             forest.forest, dict(forest.forest_params), fitting.seed, fitting.max_rows
         )
+        monotone.check(forest.monotone, fitting.calibrator)
+        if any(forest.monotone.values()):
+            monotone.constrain(candidates, [])
 
 
 def train(
@@ -51,6 +54,7 @@ def train(
     labelled, target = labels.find_in(tables)
     offered = _offered(labelled, target, labels.row_keys, fitting)
     categories = names.find_all(offered, forest.category, "category")
+    names.find_all(offered, forest.monotone, "monotone feature")
     try:
         inputs = _draw(labelled, target, offered, fitting, tables.warnings)
     except StrayLabelError:
@@ -65,6 +69,8 @@ def train(
     candidates = growing.candidates(
         forest.forest, dict(forest.forest_params), inputs.seed, len(sample.label)
     )
+    if any(directions := monotone.in_order(forest.monotone, features)):
+        monotone.constrain(candidates, directions)
     for estimator in candidates.estimators:
         weights = class_weights.recoded(estimator.get_params(), sample.classes.means_positive)
         estimator.set_params(**weights)

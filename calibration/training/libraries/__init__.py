@@ -14,14 +14,15 @@ class _Kind(NamedTuple):
 
     package: str
     file_start: bytes | None = None  # of a model file that the library saves
+    monotone_setting: str | None = None
 
 
 KINDS = {
-    "lightgbm": _Kind("lightgbm", b"t"),
-    "extra_trees": _Kind("sklearn"),
-    "random_forest": _Kind("sklearn"),
+    "lightgbm": _Kind("lightgbm", b"t", "monotone_constraints"),
+    "extra_trees": _Kind("sklearn", None, "monotonic_cst"),
+    "random_forest": _Kind("sklearn", None, "monotonic_cst"),
     "adaboost": _Kind("sklearn"),
-    "xgboost": _Kind("xgboost", b"{"),
+    "xgboost": _Kind("xgboost", b"{", "monotone_constraints"),
 }
 
 

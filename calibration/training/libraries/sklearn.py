@@ -64,11 +64,17 @@ def fit(
     estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
 ) -> int | None:
     matrix = rows.matrix
-    if isinstance(estimator, AdaBoostClassifier):
-        # Below every value, so that each split sends missing values left, as the converter does.
+    incomplete = np.flatnonzero(np.isnan(matrix).any(axis=0))
+    is_constrained = getattr(estimator, "monotonic_cst", None) is not None
+    takes_missing = not (is_constrained or isinstance(estimator, AdaBoostClassifier))
+    if not takes_missing:
+        # Below every value, so that each split sends missing values left.
         lowest = np.fmin.reduce(matrix, axis=0, initial=0.0)
         matrix = np.where(np.isnan(matrix), 2 * lowest - 1, matrix)
     estimator.fit(matrix, rows.label, sample_weight=rows.weight)
+    if is_constrained:
+        for member in estimator.estimators_:
+            member.tree_.missing_go_to_left[np.isin(member.tree_.feature, incomplete)] = 1
     return None
 
 

@@ -3,5 +3,6 @@
 from calibration.worker.added_columns.base import AddedColumns
 from calibration.worker.added_columns.leaves import Leaves
 from calibration.worker.added_columns.predictions import Predictions
+from calibration.worker.added_columns.reasons import Reasons
 
-KINDS: tuple[type[AddedColumns], ...] = (Predictions, Leaves)
+KINDS: tuple[type[AddedColumns], ...] = (Predictions, Leaves, Reasons)
