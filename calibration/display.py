@@ -6,6 +6,7 @@ from html import escape
 from textwrap import TextWrapper
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 
@@ -52,14 +53,18 @@ class Result:
 def figure(value: float | None) -> str:
     """A metric as people read it.
 
-    >>> [figure(value) for value in (0.123456, 0.0001234, 1234.5, None)]
-    ['0.1235', '0.000123', '1,234.5', 'undefined']
+    >>> [figure(value) for value in (0.123456, 0.0000188, 1e-40, 1234.5, None)]
+    ['0.1235', '0.0000188', '<0.000001', '1,234.5', 'undefined']
     """
     if value is None or value != value:
         return "undefined"
     if abs(value) >= 100:
         return f"{value:,.1f}"
-    return f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:.4f}"
+    if 0 < abs(value) < 1e-6:
+        return "<0.000001" if value > 0 else ">-0.000001"
+    if 0 < abs(value) < 0.001:
+        return np.format_float_positional(value, 3, fractional=False, trim="-")
+    return f"{value:.4f}"
 
 
 def figures(columns: Mapping[str, Mapping[str, float | None]]) -> pd.DataFrame:

@@ -9,6 +9,8 @@ import pandas as pd
 
 from calibration.engine.sample import Sample
 from calibration.engine.scoring import Scoring
+from calibration.engine.split_rule import SplitRule
+from calibration.reliability.comparing import Influences
 from calibration.reliability.scan import Scanner, TotalsQuery
 from calibration.values.labels import Classes, Target
 
@@ -54,9 +56,28 @@ class Engine(Protocol):
         """Whether ids stand more than once, often enough to matter."""
 
     def totals_by_id(
-        self, table: Any, query: TotalsQuery, classes: Classes, inner_edges: Sequence[np.ndarray]
+        self,
+        table: Any,
+        query: TotalsQuery,
+        classes: Classes,
+        inner_edges: Sequence[np.ndarray],
+        influences: Influences,
     ) -> pd.DataFrame:
         """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
+
+    def paired_variances(
+        self,
+        table: Any,
+        query: TotalsQuery,
+        classes: Classes,
+        influences: Influences,
+        *,
+        by_id: bool,
+    ) -> np.ndarray:
+        """Of each later column's difference from the first: later columns x `FIGURES`."""
+
+    def split(self, table: Any, rule: SplitRule) -> tuple[Any, Any]:
+        """The training rows and the holdout."""
 
     def distinct(self, table: Any, name: str, most: int) -> list[str]:
         """The first `most` of a column's values as text, in order, without null."""

@@ -29,7 +29,7 @@ def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:
         for place, prediction in enumerate(predictions):
             reasons = faults.in_report(prediction, predictions, weight, np.isnan)
             fault = np.select(list(reasons.values()), list(reasons), 0)
-            cell = _cell(np.where(fault, 0.0, prediction), place, grid)
+            cell = cell_of(np.where(fault, 0.0, prediction), place, grid)
             keys = {"column": place, "cell": np.where(fault, fault, cell)}
             shown = np.where(fault == Fault.BAD_WEIGHT, weight, prediction)
             for by, group in enumerate(query.by or [()]):
@@ -47,7 +47,7 @@ def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:
     return scan
 
 
-def _cell(prediction: np.ndarray, place: int, grid: Grid) -> np.ndarray:
+def cell_of(prediction: np.ndarray, place: int, grid: Grid) -> np.ndarray:
     cell = cells.cell(prediction, grid, NUMPY)
     for cuts in grid.cuts:
         cut = cuts[cuts["column"] == place].set_index("cell").reindex(cell, fill_value=0)

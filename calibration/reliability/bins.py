@@ -2,21 +2,31 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import betainc
 
 from calibration.logits import logit
 from calibration.options.shared import Binning
 from calibration.reliability.totals import Curve
+from calibration.values.grades import Grades
 
-_Z = 1.959963984540054
+Z_95 = 1.959963984540054
+GRADE_COLUMNS = (
+    *("grade", "upper", "rows", "positives", "mean_prediction", "observed_rate"),
+    *("rate_low", "rate_high", "jeffreys_p"),
+)
 _OUTLIERS = 0.001  # the share at each end that does not stretch logit bins
 
 
 def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
+    return between(curve, edges_of(curve, n_bins, binning))
+
+
+def between(curve: Curve, edges: np.ndarray) -> pd.DataFrame:
     """A row for each bin. A bin holds `lower < prediction <= upper`, and the first holds 0 too.
 
     `expected_variance` is the variance of the observed rate if the predictions were true.
+    `effective_rows` is the number of equal, independent rows that would tell as much.
     """
-    edges = edges_of(curve, n_bins, binning)
     place = np.searchsorted(edges[1:-1], curve.high)
 
     def total(values: np.ndarray) -> np.ndarray:
@@ -31,7 +41,8 @@ def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
             np.array([*map(total, by_label)]) for by_label in (curve.weight, curve.weight_squared)
         )
         mean_weights = curve.weight.sum(axis=1) / curve.rows.sum(axis=1)
-        low, high = _wilson(rate, _effective_size(sums, squares, mean_weights) / effect)
+        size = _effective_size(sums, squares, mean_weights) / effect
+        low, high = _wilson(rate, size)
         return pd.DataFrame(
             {
                 "bin": np.arange(len(weight)),
@@ -45,8 +56,29 @@ def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
                 "rate_low": low,
                 "rate_high": high,
                 "expected_variance": effect * total(curve.variance.sum(axis=0)) / weight**2,
+                "effective_rows": size,
             }
         )
+
+
+def rate_interval(curve: Curve) -> tuple[float, float]:
+    """Of the whole group's observed rate."""
+    sums, squares = (
+        totals.sum(axis=1, keepdims=True) for totals in (curve.weight, curve.weight_squared)
+    )
+    with np.errstate(invalid="ignore", divide="ignore"):
+        size = _effective_size(sums, squares, sums[:, 0] / curve.rows.sum(axis=1))
+    low, high = _wilson(sums[1] / sums.sum(), size / curve.effects.level)
+    return low.item(), high.item()
+
+
+def of_grades(curve: Curve, grades: Grades) -> pd.DataFrame:
+    """A row for each grade, with Jeffreys' test: a small p says that the prediction is too low."""
+    table = between(curve, np.array([0.0, *grades.uppers]))
+    size = table["effective_rows"]
+    events = size * table["observed_rate"]
+    table["jeffreys_p"] = betainc(events + 0.5, size - events + 0.5, table["mean_prediction"])
+    return table.assign(grade=grades.names)[list(GRADE_COLUMNS)]
 
 
 def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
@@ -86,6 +118,6 @@ def _effective_size(sums: np.ndarray, squares: np.ndarray, mean_weights: np.ndar
 
 
 def _wilson(rate: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centre = (rate + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    half = _Z * np.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
+    centre = (rate + Z_95**2 / (2 * size)) / (1 + Z_95**2 / size)
+    half = Z_95 * np.sqrt(rate * (1 - rate) / size + Z_95**2 / (4 * size**2)) / (1 + Z_95**2 / size)
     return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)

@@ -4,7 +4,7 @@ A cell's number never falls as the prediction rises. The formula is written once
 operations that numpy and Spark both round exactly alike, so the two agree to the last row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,22 +27,26 @@ class Arithmetic:
     floor: Callable[[Any], Any]  # gives 64-bit integers
     least: Callable[[Any, Any], Any]
     where: Callable[[Any, Any, Any], Any]
+    count_below: Callable[[Sequence[float], Any], Any]  # how many rising bounds lie below a value
 
 
-NUMPY = Arithmetic(np.sqrt, lambda x: np.floor(x).astype(np.int64), np.minimum, np.where)
+NUMPY = Arithmetic(
+    np.sqrt, lambda x: np.floor(x).astype(np.int64), np.minimum, np.where, np.searchsorted
+)
 
 
 @dataclass(frozen=True)
 class Grid:
     """How one scan cuts the predictions.
 
-    Cells never straddle an edge of `uniform_bins` equal bins. Each of `cuts` lists cells to be cut
-    again, into equal parts, as (column, cell, low, scale).
+    Cells never straddle an edge of `uniform_bins` equal bins, nor one of the rising `bounds`.
+    Each of `cuts` lists cells to be cut again, into equal parts, as (column, cell, low, scale).
     """
 
     uniform_bins: int = 1
     resolution: int = FINE
     cuts: tuple[pd.DataFrame, ...] = ()
+    bounds: tuple[float, ...] = ()
 
 
 def tail(prediction: Any, math: Arithmetic) -> Any:
@@ -71,7 +75,8 @@ def cell(prediction: Any, grid: Grid, math: Arithmetic) -> Any:
     root = math.sqrt(math.sqrt(math.sqrt(math.sqrt(near / (1.0 - near)))))
     step = math.floor(root * grid.resolution)
     across = math.where(prediction > 0.5, 2 * grid.resolution + 1 - step, step)
-    return across + uniform_bin(prediction, grid.uniform_bins, math)
+    number = across + uniform_bin(prediction, grid.uniform_bins, math)
+    return number + math.count_below(grid.bounds, prediction) if grid.bounds else number
 
 
 def cut(number: Any, prediction: Any, low: Any, scale: Any, math: Arithmetic) -> Any:

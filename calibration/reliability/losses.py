@@ -1,4 +1,4 @@
-"""Losses, AUC and the slope of one group, from its totals."""
+"""Losses and the slope of one group, from its totals."""
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -6,12 +6,6 @@ from scipy.optimize import isotonic_regression
 from calibration.calibrators import logistic
 from calibration.logits import EPSILON, inside, logit
 from calibration.reliability.totals import Curve
-
-
-def auc(curve: Curve) -> float:
-    negatives, positives = curve.weight
-    negatives_below = np.cumsum(negatives) - negatives / 2
-    return float(positives @ negatives_below / (positives.sum() * negatives.sum()))
 
 
 def _is_miss(curve: Curve) -> np.ndarray:
@@ -31,6 +25,13 @@ def log_loss(curve: Curve) -> float:
     spread = np.maximum(curve.tail_squared[filled] / weight - mean**2, 0) * (mean > EPSILON)
     given = inside(np.where(_is_miss(curve)[filled], mean, 1 - mean))
     return float(weight @ (spread / (2 * given**2) - np.log(given)))
+
+
+def loss_influence(curve: Curve) -> np.ndarray:
+    """How far a row of weight 1 moves the mean log loss, by label and cell."""
+    near = curve.tail.sum(axis=0) / curve.mass
+    loss = -np.log(inside(np.where(_is_miss(curve), near, 1 - near)))
+    return (loss - (curve.weight * loss).sum() / curve.mass.sum()) / curve.mass.sum()
 
 
 def squared_error(curve: Curve) -> float:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from calibration.reliability import bins, cells, losses, totals
+from calibration.reliability import bins, cells, losses, ranking, totals
 from calibration.reliability.totals import Curve
+from calibration.reliability.verdict import CHANCE
 
 Metrics = dict[str, float | None]
 _ONE_CLASS = "the labels hold one class only"
+_FEW_OF_A_CLASS = "a class has fewer than two rows"
 
 
 class _Group:
@@ -26,6 +28,8 @@ class _Group:
         self.uncertainty = self.rate * (1 - self.rate)
         self.entropy = -self.rate * np.log(self.rate) - (1 - self.rate) * np.log1p(-self.rate)
         filled = table[table["rows"] > 0]
+        self.auc = ranking.auc(curve)
+        self.auc_margin = bins.Z_95 * ranking.auc_standard_error(curve)
         self.bin_shares = filled["weight"] / total
         self.bin_gaps = (filled["observed_rate"] - filled["mean_prediction"]).abs()
         # The mean absolute value of a normal error is sqrt(2 / pi) standard deviations.
@@ -44,16 +48,45 @@ class Metric(NamedTuple):
 
 METRICS = {
     "auc": Metric(
-        lambda group: losses.auc(group.curve),
+        lambda group: group.auc,
         9,
         "AUC",
         "ranking; 0.5 is chance and 1 is perfect",
         _ONE_CLASS,
     ),
-    "log_loss": Metric(lambda group: group.log_loss, 10, "Log loss", "lower is better"),
+    "auc_low": Metric(
+        lambda group: np.maximum(group.auc - group.auc_margin, 0),
+        10,
+        "AUC, at least",
+        "the lower end of its 95% interval",
+        _FEW_OF_A_CLASS,
+    ),
+    "auc_high": Metric(
+        lambda group: np.minimum(group.auc + group.auc_margin, 1),
+        11,
+        "AUC, at most",
+        "the upper end",
+        _FEW_OF_A_CLASS,
+    ),
+    "gini": Metric(lambda group: 2 * group.auc - 1, 12, "Gini", "twice AUC, minus 1", _ONE_CLASS),
+    "ks": Metric(
+        lambda group: ranking.ks(group.curve),
+        13,
+        "KS",
+        "the widest gap between the shares of positives and negatives above a cutoff",
+        _ONE_CLASS,
+    ),
+    "average_precision": Metric(
+        lambda group: ranking.average_precision(group.curve),
+        14,
+        "Average precision",
+        "the base rate is chance, and 1 is perfect",
+        "no row is positive",
+    ),
+    "log_loss": Metric(lambda group: group.log_loss, 15, "Log loss", "lower is better"),
     "brier": Metric(
         lambda group: group.brier,
-        12,
+        17,
         "Brier score",
         "miscalibration - discrimination + uncertainty",
     ),
@@ -77,7 +110,7 @@ METRICS = {
     ),
     "normalized_entropy": Metric(
         lambda group: group.log_loss / group.entropy,
-        11,
+        16,
         "Normalized entropy",
         "log loss over that of the base rate",
         _ONE_CLASS,
@@ -99,7 +132,7 @@ METRICS = {
         lambda group: abs(group.rate - group.mean) / group.standard_error,
         7,
         "Gap in standard errors",
-        "of those positives; above 3.3 is not chance",
+        f"of those positives; above {CHANCE} is not chance",
         "every prediction is 0 or 1",
     ),
     "calibration_slope": Metric(
@@ -112,18 +145,18 @@ METRICS = {
     # The CORP decomposition of Dimitriadis, Gneiting and Jordan (2021).
     "miscalibration": Metric(
         lambda group: max(group.brier - group.best_brier, 0.0),
-        13,
+        18,
         "Miscalibration",
         "what recalibrating could remove",
     ),
     "discrimination": Metric(
         lambda group: max(group.uncertainty - group.best_brier, 0.0),
-        14,
+        19,
         "Discrimination",
         "what the ranking gains on the base rate",
     ),
     "uncertainty": Metric(
-        lambda group: group.uncertainty, 15, "Uncertainty", "the base rate's own Brier score"
+        lambda group: group.uncertainty, 20, "Uncertainty", "the base rate's own Brier score"
     ),
 }
 NAMES = tuple(METRICS)

@@ -13,14 +13,16 @@ import pandas as pd
 
 ALL_BINS = -1  # the bin of the totals that cover every prediction
 NEAREST = 1e-9  # to 0 or 1, that a prediction counts as where its logit is needed
-SQUARES = ("level", "mixed", "slope")
+SQUARES = ("level", "mixed", "slope", "rank")
 
 
-def squares(residual: Any, tilted: Any) -> dict[str, Any]:
-    """`tilted` is the residual times the logit. Either may be one row's, or one id's sum."""
-    return dict(
-        zip(SQUARES, (residual * residual, residual * tilted, tilted * tilted), strict=True)
-    )
+def squares(residual: Any, tilted: Any, influence: Any) -> dict[str, Any]:
+    """Of one row's terms, or of one id's sums of them.
+
+    `tilted` is the residual times the logit, and `influence` is that on the whole table's AUC.
+    """
+    products = (residual * residual, residual * tilted, tilted * tilted, influence * influence)
+    return dict(zip(SQUARES, products, strict=True))
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class DesignEffects:
 
     level: float = 1.0
     slope: float = 1.0
+    rank: float = 1.0
     inner_edges: np.ndarray = field(default_factory=lambda: np.empty(0))
     by_bin: np.ndarray = field(default_factory=lambda: np.ones(1))
 
@@ -42,12 +45,20 @@ class DesignEffects:
         whole = sums.loc[ALL_BINS]
 
         def about_the_mean(unit: str) -> float:
-            level, mixed, slope = (whole[f"{unit}_{name}"] for name in SQUARES)
+            level, mixed, slope, _ = (whole[f"{unit}_{name}"] for name in SQUARES)
             return slope - 2 * mean_logit * mixed + mean_logit**2 * level
+
+        def ratio(name: str) -> float:
+            return (
+                max(whole[f"id_{name}"] / whole[f"row_{name}"], 1.0)
+                if whole[f"row_{name}"]
+                else 1.0
+            )
 
         has_spread = about_the_mean("row") > 1e-9 * whole["row_slope"]
         return cls(
-            level=max(whole["id_level"] / whole["row_level"], 1.0) if whole["row_level"] else 1.0,
+            level=ratio("level"),
+            rank=ratio("rank"),
             slope=max(about_the_mean("id") / about_the_mean("row"), 1.0) if has_spread else 1.0,
             inner_edges=inner_edges,
             by_bin=np.fmax(by_bin.to_numpy(), 1.0),

@@ -1,7 +1,7 @@
 """Ask an engine for totals, sort out the rows that cannot count, and cut finer if needed."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Protocol
@@ -11,15 +11,15 @@ import pandas as pd
 
 from calibration import limits
 from calibration.errors import InputError, counted, option, shown
-from calibration.reliability import cells
+from calibration.reliability import cells, ranking
 from calibration.reliability.cells import Grid
+from calibration.reliability.ranking import AUC_TOLERANCE
 from calibration.reliability.repeats import DesignEffects
 from calibration.reliability.totals import Curve
 from calibration.values import labels
 from calibration.values.labels import Target
 from calibration.values.spelling import spell
 
-AUC_TOLERANCE = 1e-4
 MOST_TOTALS = 6_000_000
 _Segment = tuple[str | None, str | None, pd.DataFrame]  # by, value, totals
 _log = logging.getLogger("leafcal")
@@ -43,6 +43,7 @@ class TotalsQuery:
     target: Target
     by: tuple[tuple[str, ...], ...] = ()
     id_sketch: tuple[int, ...] = ()
+    over: str | None = None  # the column of periods, which also stands alone in `by`
 
     @property
     def segment_columns(self) -> list[str]:
@@ -83,14 +84,19 @@ class Measured:
     excluded: dict[str, int]
     assumed_negative: int
     trained_ids: frozenset[int]
+    grid: Grid
 
     @property
     def auc_doubt(self) -> float:
-        return max(c.auc_doubt().sum() for group in self.groups for c in group.curves.values())
+        return max(
+            ranking.auc_doubt(curve).sum()
+            for group in self.groups
+            for curve in group.curves.values()
+        )
 
 
 def measure(scan: Scanner, query: TotalsQuery, grid: Grid) -> Measured:
-    """Scan once, and again only while distinct predictions in one cell leave AUC in doubt."""
+    """Scan once, and again while distinct predictions in one cell leave the ranking in doubt."""
     while (scanned := scan(grid)) is None:
         if grid.resolution < cells.FINE // 16:
             raise InputError(
@@ -100,15 +106,15 @@ def measure(scan: Scanner, query: TotalsQuery, grid: Grid) -> Measured:
             )
         _log.info("Too many totals for the driver: scanning again with wider cells")
         grid = replace(grid, resolution=grid.resolution // 8)
-    measured = _sort_out(scanned, query)
+    measured = _sort_out(scanned, query, grid)
     while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
-        if measured.auc_doubt <= AUC_TOLERANCE:
+        if (cuts := _cuts(measured.groups)).empty:
             break
-        _log.info("Close predictions leave AUC in doubt: scanning again with finer cells")
-        grid = replace(grid, cuts=(*grid.cuts, _cuts(measured.groups)))
+        _log.info("Close predictions leave the ranking in doubt: scanning again with finer cells")
+        grid = replace(grid, cuts=(*grid.cuts, cuts))
         if (scanned := scan(grid)) is None:
             break
-        measured = _sort_out(scanned, query)
+        measured = _sort_out(scanned, query, grid)
     return measured
 
 
@@ -124,12 +130,13 @@ def allow_for_repeats(
             curve.effects = DesignEffects.of(of_column, inner_edges[place], curve.mean_logit())
 
 
-def check_segments(names: Iterable[str], count: int) -> None:
-    way_out = "Segment by a coarser column, or group its values first."
-    limits.check(count, limits.SEGMENTS, f"segments of {shown(','.join(names))}", way_out)
+def check_segments(names: Sequence[str], count: int, over: str | None) -> None:
+    what = "periods" if [*names] == [over] else "segments"
+    way_out = "Use a coarser column, or group its values first."
+    limits.check(count, limits.SEGMENTS, f"{what} of {shown(','.join(names))}", way_out)
 
 
-def _sort_out(scanned: Scanned, query: TotalsQuery) -> Measured:
+def _sort_out(scanned: Scanned, query: TotalsQuery, grid: Grid) -> Measured:
     totals = scanned.totals
     # Every row stands once for each column and each `by`; count it where it stands first.
     first = ((totals["column"] == 0) & (totals["by"] == 0)).to_numpy()
@@ -157,7 +164,7 @@ def _sort_out(scanned: Scanned, query: TotalsQuery) -> Measured:
             f"Check the input, {option('where')} and the labels."
         )
     assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
-    return Measured(_groups(used, query), classes, excluded, assumed, scanned.trained_ids)
+    return Measured(_groups(used, query), classes, excluded, assumed, scanned.trained_ids, grid)
 
 
 def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:
@@ -191,7 +198,7 @@ def _segments(totals: pd.DataFrame, query: TotalsQuery) -> Iterator[_Segment]:
         keys = [f"segment{query.segment_columns.index(name)}" for name in names]
         spelled = pd.DataFrame({key: _map_distinct(of_by[key], spell) for key in keys})
         segments = spelled.groupby(keys, dropna=False).indices
-        check_segments(names, len(segments))
+        check_segments(names, len(segments), query.over)
         found = [
             (",".join(names), _segment_value(spelled.iloc[rows[0]]), of_by.iloc[rows])
             for rows in segments.values()
@@ -216,7 +223,8 @@ def _cuts(groups: list[Group]) -> pd.DataFrame:
     for place, (name, whole) in enumerate(groups[0].curves.items()):
         parts = np.zeros(len(whole.cell))
         for curve in (group.curves[name] for group in groups):
-            if (doubt := curve.auc_doubt()).sum() > AUC_TOLERANCE:
+            doubt = ranking.doubt(curve) if curve is whole else ranking.auc_doubt(curve)
+            if doubt.sum() > AUC_TOLERANCE:
                 wanted = np.sqrt(doubt) * np.sqrt(doubt).sum() / (AUC_TOLERANCE / 4)
                 np.maximum.at(parts, np.searchsorted(whole.cell, curve.cell), wanted)
         crowded = parts > 1

@@ -88,10 +88,3 @@ class Curve:
         """Weighted by what each cell can tell about the level."""
         information = (self.tail - self.tail_squared).sum(axis=0)
         return float(information @ self.logits() / information.sum()) if information.any() else 0.0
-
-    def auc_doubt(self) -> np.ndarray:
-        """How far each cell could move AUC, as its distinct predictions count as ties."""
-        pairs = self.weight.sum(axis=1).prod()
-        if not pairs:
-            return np.zeros(len(self.cell))
-        return np.where(self.high > self.low, 0.5 * self.weight.prod(axis=0) / pairs, 0.0)

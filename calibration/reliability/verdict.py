@@ -17,8 +17,7 @@ from calibration.reliability.totals import Curve
 CHANCE = 3.3
 _RANGE_BY_CHANCE = 3.7  # as seldom passed by the range of a random walk (Kuiper's statistic)
 _FEW_ROWS = 3
-# A gap matters above two points, or above a fifth of the rarer outcome's rate.
-_POINTS, _SHARE = 0.02, 0.2
+_POINTS = 0.02  # a gap that matters whatever the tolerance
 _EQUAL_WIDTHS, _EQUAL_WEIGHTS = 20, 10
 
 
@@ -55,7 +54,12 @@ class _BinnedError(NamedTuple):
     spread: float
 
 
-def judge(curve: Curve) -> Judgement:
+def _gap_that_matters(mean_prediction: float, tolerance: float) -> float:
+    """`tolerance` is a share of the rarer outcome's predicted rate."""
+    return min(_POINTS, tolerance * min(mean_prediction, 1 - mean_prediction))
+
+
+def judge(curve: Curve, tolerance: float) -> Judgement:
     total = curve.mass.sum()
     residual = (curve.weight[1] - curve.expected) / total
     centred = curve.logits() - curve.mean_logit()
@@ -82,8 +86,7 @@ def judge(curve: Curve) -> Judgement:
     if by_width.ece - by_width.noise > CHANCE * by_width.spread:
         gaps.append(by_width.ece - by_width.noise)
 
-    mean = curve.expected.sum() / total
-    matters = min(_POINTS, _SHARE * min(mean, 1 - mean))
+    matters = _gap_that_matters(curve.expected.sum() / total, tolerance)
     # With a handful of events expected, one more is many standard errors but proves nothing.
     independent_rows = total**2 / curve.weight_squared.sum() / excess
     if gaps and max(by_width.ece, by_weight.ece, *gaps) * independent_rows > _FEW_ROWS:

@@ -29,6 +29,13 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def from_arrow(session: SparkSession, table: pa.Table) -> DataFrame:
+    """Spark 3.5 takes no Arrow table, and gets the rows from pandas."""
+    inner: Any = session
+    with quietly():
+        return inner.createDataFrame(table if hasattr(DataFrame, "toArrow") else table.to_pandas())
+
+
 def to_arrow(frame: DataFrame) -> pa.Table:
     """Run a query whose result is known to be small."""
     inner: Any = frame

@@ -1,13 +1,18 @@
 """Gates: rules such as `ece<0.03` that a result must pass."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from calibration.errors import InputError, shown, suggestion
-from calibration.values.names import folded
+import numpy as np
+
+from calibration.errors import InputError, counted, listed, shown, suggestion
+from calibration.values.names import folded, has
 from calibration.values.spelling import NUMBER
+
+_SEGMENTS = "segments"
 
 
 class GateError(Exception):
@@ -20,12 +25,13 @@ class GateError(Exception):
 
 @dataclass(frozen=True)
 class Gate:
-    """With a `model`, it judges that one alone."""
+    """With a `model`, it judges that one alone. `on_segments`, it judges each segment."""
 
     metric: str
     sign: str
     bound: float
     model: str | None = None
+    on_segments: bool = False
 
     def judges(self, model: str) -> bool:
         return self.model in (None, model)
@@ -37,15 +43,26 @@ class Gate:
             value < self.bound if self.sign == "<" else value > self.bound
         )
         rule = f"{self.metric}{self.sign}{self.bound:.12g}"
-        rule = f"{self.model}.{rule}" if self.model else rule
+        rule = ".".join(filter(None, [self.model, _SEGMENTS * self.on_segments, rule]))
         return {"rule": rule, "value": value, "passed": passed}
+
+    def check_each(self, segments: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """The worst segment's outcome, with the names of all that fail, worst first."""
+
+        def margin(name: str) -> float:
+            value = segments[name][self.metric]
+            return -math.inf if value is None else (value if self.sign == ">" else -value)
+
+        ranked = sorted(segments, key=margin)
+        failing = [name for name in ranked if not self.check(segments[name])["passed"]]
+        return self.check(segments[ranked[0]]) | {"segments": failing}
 
 
 def parse(rules: Iterable[str], known: Sequence[str], models: Collection[str] = ()) -> list[Gate]:
     """Read rules, and refuse one whose metric or model is not known.
 
     >>> parse(["ECE < 0.03"], ["ece"])
-    [Gate(metric='ece', sign='<', bound=0.03, model=None)]
+    [Gate(metric='ece', sign='<', bound=0.03, model=None, on_segments=False)]
     """
     gates = []
     for rule in rules:
@@ -60,7 +77,11 @@ def parse(rules: Iterable[str], known: Sequence[str], models: Collection[str] = 
             raise InputError(
                 f"The gate {shown(rule)} names an unknown metric.\n{suggestion(metric, known)}"
             )
-        gates.append(Gate(metric, match[3], float(match[4]), model and _model(rule, model, models)))
+        owner, _, last = (model or "").rpartition(".")
+        on_segments = last.lower() == _SEGMENTS and not has(models, model)
+        model = owner if on_segments else model
+        model = _model(rule, model, models) if model else None
+        gates.append(Gate(metric, match[3], float(match[4]), model, on_segments))
     return gates
 
 
@@ -83,9 +104,16 @@ def failures(outcomes: Iterable[Mapping[str, Any]], undefined_when: Mapping[str,
         metric = re.findall(r"(\w+)[<>]", outcome["rule"])[-1]
         why = undefined_when.get(metric, "no row was scored")
         value = (
-            f"undefined, because {why}" if outcome["value"] is None else f"{outcome['value']:.6g}"
+            f"undefined, because {why}" if outcome["value"] is None else _plain(outcome["value"])
         )
         judged = outcome.get("column", outcome.get("model"))
         where = "" if judged is None else f" on {shown(judged)}"
+        if failing := outcome.get("segments"):
+            where += f" in {counted(len(failing), 'segment')}, {listed(failing, 20)}"
+            metric = f"the worst {metric}"
         lines.append(f"Gate {outcome['rule']} failed{where}: {metric} is {value}.")
     return lines
+
+
+def _plain(value: float) -> str:
+    return np.format_float_positional(float(value), 6, fractional=False, trim="-")

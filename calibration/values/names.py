@@ -1,5 +1,6 @@
 """Column names, matched as Spark matches them: letter case does not count."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -56,6 +57,11 @@ def find(columns: Iterable[str], name: str, role: str) -> str:
 def has(columns: Iterable[str], name: str) -> bool:
     """Whether the table has this column, in any letter case."""
     return folded(name) in map(folded, columns)
+
+
+def is_saved_index(name: str) -> bool:
+    """Whether a column is the index that pandas saved with its table."""
+    return bool(re.fullmatch(r"__index_level_\d+__|Unnamed: 0", name))
 
 
 def refuse_clashes(kept: Sequence[str], added: Iterable[str]) -> None:

@@ -1,5 +1,9 @@
 """Totals per cell from a Spark table, in one aggregation. No row comes to the driver."""
 
+from collections.abc import Sequence
+
+import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -8,18 +12,31 @@ from calibration.reliability import cells, totals
 from calibration.reliability.cells import Arithmetic, Grid
 from calibration.reliability.scan import MOST_TOTALS, Fault, Scanned, Scanner, TotalsQuery
 from calibration.spark.columns import first_that_holds, named, number
-from calibration.spark.compat import quietly, to_arrow
+from calibration.spark.compat import from_arrow, to_arrow
 from calibration.spark.keys import id_text
 
 # Spark's fast hash table looks at a key's slot and the next, and else falls back to a slow table.
 # It adds the last key to the hash as it is, so consecutive cells of one label would fill a run of
 # slots and push out the other label's. Multiplying the cells by 3 leaves free slots between them.
 _CELL_SPACING = 3
+
+
+def count_below(bounds: Sequence[float], value: Column, first: int = 0) -> Column:
+    """A binary search. A value on a bound belongs below it."""
+    if not len(bounds):
+        return F.lit(first)
+    middle = len(bounds) // 2
+    below = count_below(bounds[:middle], value, first)
+    above = count_below(bounds[middle + 1 :], value, first + middle + 1)
+    return F.when(value <= float(bounds[middle]), below).otherwise(above)
+
+
 _SPARK = Arithmetic(
     sqrt=F.sqrt,
     floor=F.floor,
     least=lambda one, other: F.least(one, F.lit(other)),
     where=lambda test, yes, no: F.when(test, yes).otherwise(no),
+    count_below=count_below,
 )
 
 
@@ -40,7 +57,7 @@ def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
 
     def scan(grid: Grid) -> Scanned | None:
         spacing = 1 if grid.cuts else _CELL_SPACING  # a cut cell's number has no bits to spare
-        grouped = _with_cells(rows, grid).groupBy(*keys, (F.col("cell") * spacing).alias("cell"))
+        grouped = with_cells(rows, grid).groupBy(*keys, (F.col("cell") * spacing).alias("cell"))
         table = to_arrow(grouped.agg(*sums).limit(MOST_TOTALS))
         if len(table) == MOST_TOTALS:
             return None
@@ -51,12 +68,12 @@ def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
     return scan
 
 
-def evaluated_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
-    """Each row once for every prediction column and every `by`, with its fault if it has one."""
+def wide_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
+    """What a report reads of each row, under plain names: `prediction0` and so on."""
     target = query.target
     predictions = [f"prediction{place}" for place in range(len(query.columns))]
     segments = {f"segment{place}": name for place, name in enumerate(query.segment_columns)}
-    rows = frame.select(
+    return frame.select(
         named(target.label).alias("label"),
         number(frame, target.weight).alias("weight"),
         _met(frame, query).alias("met"),
@@ -67,13 +84,20 @@ def evaluated_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
         ),
         *(named(name).alias(key) for key, name in segments.items()),
     )
+
+
+def evaluated_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
+    """Each row once for every prediction column and every `by`, with its fault if it has one."""
+    rows = wide_rows(frame, query)
+    predictions = [f"prediction{place}" for place in range(len(query.columns))]
     if len(predictions) > 1:
         rows = rows.select("*", F.posexplode(F.array(*predictions)).alias("column", "prediction"))
     else:
         rows = rows.withColumns({"column": F.lit(0), "prediction": F.col(predictions[0])})
     if len(query.by) > 1:
         rows = rows.withColumn("by", F.explode(F.array(*map(F.lit, range(len(query.by))))))
-        for key, name in segments.items():
+        for number_of_segment, name in enumerate(query.segment_columns):
+            key = f"segment{number_of_segment}"
             segmentations = [place for place, group in enumerate(query.by) if name in group]
             rows = rows.withColumn(key, F.when(F.col("by").isin(segmentations), F.col(key)))
     else:
@@ -94,16 +118,20 @@ def _met(frame: DataFrame, query: TotalsQuery) -> Column:
     return F.when(near & whole.isin(list(query.id_sketch)), whole)
 
 
-def _with_cells(rows: DataFrame, grid: Grid) -> DataFrame:
+def small_table(beside: DataFrame, table: pd.DataFrame) -> DataFrame:
+    """The driver's table of numbers, ready to be joined without a shuffle."""
+    return F.broadcast(
+        from_arrow(beside.sparkSession, pa.Table.from_pandas(table, preserve_index=False))
+    )
+
+
+def with_cells(rows: DataFrame, grid: Grid) -> DataFrame:
     prediction, fault = F.col("prediction"), F.col("fault")
     rows = rows.withColumn("cell", F.coalesce(fault, cells.cell(prediction, grid, _SPARK)))
     for cuts in grid.cuts:
-        with quietly():
-            crowded = rows.sparkSession.createDataFrame(
-                cuts, "column long, cell long, low double, scale double"
-            )
+        crowded = small_table(rows, cuts)
         low, scale = (F.coalesce(name, F.lit(0.0)) for name in ("low", "scale"))
         finer = F.coalesce(fault, cells.cut(F.col("cell"), prediction, low, scale, _SPARK))
-        rows = rows.join(F.broadcast(crowded), ["column", "cell"], "left")
+        rows = rows.join(crowded, ["column", "cell"], "left")
         rows = rows.withColumn("cell", finer).drop("low", "scale")
     return rows

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from calibration.reliability import repeats
+from calibration.reliability.comparing import Influences
 from calibration.reliability.scan import TotalsQuery
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
-from calibration.spark.engine.aggregate import evaluated_rows
-from calibration.values.keys import SEPARATOR
+from calibration.spark.engine.aggregate import count_below, evaluated_rows, small_table, with_cells
+from calibration.spark.engine.comparing import influence, with_labels, with_own_keys
 from calibration.values.labels import Classes
 
 _SAMPLED_ROWS = 200_000
@@ -33,46 +34,39 @@ def ids_repeat(frame: DataFrame, ids: Sequence[str], n_rows: int) -> bool:
 
 
 def totals_by_id(
-    frame: DataFrame, query: TotalsQuery, classes: Classes, inner_edges: Sequence[np.ndarray]
+    frame: DataFrame,
+    query: TotalsQuery,
+    classes: Classes,
+    inner_edges: Sequence[np.ndarray],
+    influences: Influences,
 ) -> pd.DataFrame:
-    label, prediction = F.col("label"), F.col("prediction")
-    positives = [value for value, is_positive in classes.is_positive.items() if is_positive]
-    rows = evaluated_rows(frame, query)
-    rows = rows.where(F.col("fault").isNull() & label.isin(list(classes.is_positive)))
+    prediction = F.col("prediction")
+    rows = with_labels(evaluated_rows(frame, query).where(F.col("fault").isNull()), classes)
+    by_cell = pd.concat(table.assign(column=place) for place, table in influences.tables.items())
+    rows = with_cells(rows, influences.grid).join(
+        small_table(rows, by_cell), ["column", "cell"], "left"
+    )
 
     inside = F.least(F.greatest(prediction, F.lit(repeats.NEAREST)), F.lit(1 - repeats.NEAREST))
-    residual = F.col("weight") * (label.isin(positives).cast("double") - prediction)
+    residual = F.col("weight") * (F.col("positive").cast("double") - prediction)
     tilted = residual * F.log(inside / (1 - inside))
-    has_id = F.btrim("id", F.lit(SEPARATOR)) != ""
+    terms = {"residual": residual, "tilted": tilted, "influence": influence("auc")}
     bin_by_column = [
-        F.when(F.col("column") == place, _bin(prediction, edges.tolist(), first=0))
+        F.when(F.col("column") == place, count_below(edges.tolist(), prediction))
         for place, edges in enumerate(inner_edges)
     ]
-    rows = rows.withColumn("alone", F.when(~has_id, F.monotonically_increasing_id()))
-    rows = rows.withColumn(
+    rows = with_own_keys(rows).withColumn(
         "bin", F.explode(F.array(F.lit(repeats.ALL_BINS), F.coalesce(*bin_by_column)))
     )
 
     segments = [f"segment{place}" for place in range(len(query.segment_columns))]
     keys = ["column", "by", *segments, "bin"]
     by_id = rows.groupBy(*keys, "id", "alone").agg(
-        F.sum(residual).alias("residual"),
-        F.sum(tilted).alias("tilted"),
-        *(F.sum(square).alias(name) for name, square in repeats.squares(residual, tilted).items()),
+        *(F.sum(term).alias(name) for name, term in (terms | repeats.squares(**terms)).items())
     )
-    id_squares = repeats.squares(F.col("residual"), F.col("tilted"))
+    id_squares = repeats.squares(*map(F.col, terms))
     totals = by_id.groupBy(*keys).agg(
         *(F.sum(square).alias(f"id_{name}") for name, square in id_squares.items()),
         *(F.sum(name).alias(f"row_{name}") for name in repeats.SQUARES),
     )
     return to_arrow(totals).to_pandas(integer_object_nulls=True)
-
-
-def _bin(prediction: Column, inner_edges: list[float], first: int) -> Column:
-    """A binary search. A prediction on an edge belongs to the lower bin."""
-    if not inner_edges:
-        return F.lit(first)
-    middle = len(inner_edges) // 2
-    below = _bin(prediction, inner_edges[:middle], first)
-    above = _bin(prediction, inner_edges[middle + 1 :], first + middle + 1)
-    return F.when(prediction <= inner_edges[middle], below).otherwise(above)

@@ -1,0 +1,78 @@
+"""Two columns on the same rows: is the difference in log loss, or in AUC, more than chance?
+
+The differences come from each column's own totals. Their variance needs each row under both
+columns, so a second scan looks up the row's *influence* on each figure, and adds up the squares of
+the differences. Where ids repeat, it adds up each id's differences before it squares them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from calibration.reliability import losses, ranking
+from calibration.reliability.bins import Z_95
+from calibration.reliability.cells import Grid
+from calibration.reliability.totals import Curve
+
+FIGURES = ("log_loss", "auc")
+_ROUNDING = 1e-9  # a difference in log loss that proves nothing, however steady
+
+
+@dataclass(frozen=True)
+class Influences:
+    """For some columns, by their places in the query: a table with a row for each cell.
+
+    Its columns are `cell`, and `FIGURE0` and `FIGURE1` for a negative and a positive row.
+    """
+
+    grid: Grid
+    tables: Mapping[int, pd.DataFrame]
+
+    @classmethod
+    def of(cls, curves: Mapping[int, Curve], grid: Grid) -> Self:
+        return cls(grid, {place: _table(curve) for place, curve in curves.items()})
+
+
+def _table(curve: Curve) -> pd.DataFrame:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        found = (losses.loss_influence(curve), np.nan_to_num(ranking.auc_influence(curve)))
+    columns = {
+        f"{figure}{label}": influence[label]
+        for figure, influence in zip(FIGURES, found, strict=True)
+        for label in (0, 1)
+    }
+    return pd.DataFrame({"cell": curve.cell, **columns})
+
+
+def compare(
+    curves: Mapping[str, Curve], variances: Sequence[Sequence[float]]
+) -> list[dict[str, Any]]:
+    """Set each later column against the first. `variances` is later columns x `FIGURES`."""
+    first, *later = curves
+    found = []
+    for second, (of_loss, of_auc) in zip(later, variances, strict=True):
+        loss, auc = _figures(curves[second]) - _figures(curves[first])
+        entry: dict[str, Any] = {"first": first, "second": second}
+        entry |= _with_interval("log_loss", loss, of_loss) | _with_interval("auc", auc, of_auc)
+        is_clear = (
+            abs(loss) > max(Z_95 * np.sqrt(of_loss), _ROUNDING) and curves[first].rows.sum() > 1
+        )
+        found.append(entry | {"better": (second if loss < 0 else first) if is_clear else None})
+    return found
+
+
+def _figures(curve: Curve) -> np.ndarray:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.array([losses.log_loss(curve) / curve.mass.sum(), ranking.auc(curve)])
+
+
+def _with_interval(figure: str, difference: float, variance: float) -> dict[str, float | None]:
+    margin = Z_95 * np.sqrt(variance)
+    values = {"difference": difference, "low": difference - margin, "high": difference + margin}
+    return {
+        f"{figure}_{name}": float(value) if np.isfinite(value) else None
+        for name, value in values.items()
+    }
