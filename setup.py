@@ -16,7 +16,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["calibration", "calibration.*"]),
-    package_data={"calibration": ["py.typed", "report/page.html"]},
+    package_data={"calibration": ["py.typed", "report/templates/*.html"]},
     entry_points={"console_scripts": ["leafcal = calibration.cli:main"]},
     install_requires=[
         "clevercsv>=0.8.2",

@@ -16,5 +16,5 @@ report: reports/{run_date}
 
 # If a gate fails the status is 3, and the report is still written.
 gate:
-  - abs_z<4  # about as many left as were expected to
+  - abs_z<3.3  # about as many left as were expected to
   - auc>0.65

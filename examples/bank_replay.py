@@ -31,7 +31,7 @@ def replay(path: str | PathLike[str]) -> pd.DataFrame:
         # Only months that are over can be learnt from, and the forest has seen none of them.
         mended = calibration.calibrate(pd.concat(seen[-3:]), forest=frozen) if seen else frozen
         before, after = (
-            calibration.evaluate(new, model=model, gate="abs_z<4") for model in (frozen, mended)
+            calibration.evaluate(new, model=model, gate="abs_z<3.3") for model in (frozen, mended)
         )
         old, fresh = (report.metrics["columns"]["probability"] for report in (before, after))
         months.append(

@@ -66,7 +66,7 @@ def most_important(model: ModelParts) -> dict[str, float]:
     return dict(ranked[:_SHOWN_FEATURES])
 
 
-def model_page(described: ModelParts) -> Page:
+def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
     model = describe(described)
     forest, calibrator, sample = model["forest"], model["calibrator"], model["sample"]
     size = f", {counted(forest['trees'], 'tree')}, {forest['leaves']:,} leaves"
@@ -89,7 +89,7 @@ def model_page(described: ModelParts) -> Page:
         if held := [feature["name"] for feature in model["features"] if feature["monotone"] == way]:
             lines.append(f"The probability {words} as these rise: {', '.join(held)}.")
     parts: list[str | pd.DataFrame] = ["\n".join(lines)]
-    if drivers := most_important(described):
+    if with_importances and (drivers := most_important(described)):
         parts.append(figures({"mean effect, in log odds": drivers}))
     if calibrator["candidates"]:
         chosen = calibrator["kind"] + " on the parent" * bool(on_top)

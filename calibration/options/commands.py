@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from calibration.options.declaring import FITTING, LABELLED, READING, Flag, Names, declare
+from calibration.options.declaring import (
+    FITTING,
+    LABELLED,
+    READING,
+    REPORTING,
+    Flag,
+    Names,
+    declare,
+)
 from calibration.options.shared import (
     ColumnOptions,
     FittingOptions,
@@ -32,6 +40,32 @@ class InputOptions(OutputOptions):
     skip_rows: Annotated[int, Field(ge=0, le=1000)] | None = declare(None)
     decimal: Literal[".", ","] | None = declare(None)
     missing: Names = declare(())
+
+
+@dataclass(frozen=True)
+class HoldoutOptions:
+    share: float | None = declare(
+        None,
+        Flag(
+            ("train",),
+            "SHARE",
+            "Keep this share of the ids out of training, such as 0.3.",
+            "Report",
+        ),
+        key="holdout",
+    )
+    where: str | None = declare(
+        None,
+        Flag(
+            ("train",), "SQL", "Keep the rows that meet this condition out of training.", "Report"
+        ),
+        key="holdout_where",
+        dated=True,
+    )
+
+    @property
+    def is_asked_for(self) -> bool:
+        return self.share is not None or self.where is not None
 
 
 @dataclass(frozen=True)
@@ -70,12 +104,17 @@ class Settings:
     report: str | None = declare(
         None,
         Flag(
-            ("evaluate",),
+            REPORTING,
             "DIR",
-            "A folder or URI for report.html, reliability.png, bins.csv and metrics.json.",
+            {
+                "train": "Evaluate the model on the holdout, and write the report to this folder.",
+                "evaluate": "A folder or URI for report.html, metrics.json and the tables as CSV.",
+            },
+            "Report",
         ),
         dated=True,
     )
+    holdout: HoldoutOptions = declare(HoldoutOptions())
     parent: str | None = declare(
         None,
         Flag(("calibrate",), "MODEL", "Keep the forest of this leafcal model."),

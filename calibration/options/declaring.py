@@ -12,6 +12,7 @@ Group = TypeVar("Group")
 
 FITTING = ("train", "calibrate")
 LABELLED = (*FITTING, "evaluate")
+REPORTING = ("train", "evaluate")
 READING = (*LABELLED, "score")
 
 

@@ -3,11 +3,25 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from calibration.options.declaring import FITTING, LABELLED, READING, Flag, Names, Params, declare
+from calibration.options.declaring import (
+    FITTING,
+    LABELLED,
+    READING,
+    REPORTING,
+    Flag,
+    Names,
+    Params,
+    declare,
+)
+from calibration.values.grades import GivenGrades
 
 MAX_ROWS = 1_000_000
 Binning = Literal["uniform", "quantile", "logit"]
 Unlabelled = Literal["exclude", "negative"]
+BINS, TOLERANCE = 20, 0.2
+_GradesText = str | dict[str, str] | list[str]
+_GRADES = "A=0.01,B=1|deciles"
+_BOUNDS = "Give each grade's upper bound, or ask for the deciles of the model's training rows."
 
 
 @dataclass(frozen=True)
@@ -86,6 +100,9 @@ class ColumnOptions:
         None, Flag(("score",), "P", "Give reasons only to rows with a probability over P.")
     )
     reason_groups: dict[str, Names] = declare({})
+    grades: GivenGrades = declare(
+        None, Flag(("score",), _GRADES, f"Also write each row's grade. {_BOUNDS}"), kind=_GradesText
+    )
 
 
 @dataclass(frozen=True)
@@ -95,18 +112,37 @@ class ReportOptions:
         Flag(("evaluate",), "COL", "A column of probabilities to evaluate, in place of a model."),
     )
     by: Names = declare(
-        (), Flag(("evaluate",), "COL[,COL]", "Also evaluate each segment of these columns.")
+        (), Flag(REPORTING, "COL[,COL]", "Also evaluate each segment of these columns.", "Report")
     )
-    bins: int = declare(20, Flag(("evaluate",), "N", "The number of reliability bins."))
+    over: str | None = declare(
+        None, Flag(REPORTING, "COL", "Show the trend over this column's periods.", "Report")
+    )
+    grades: GivenGrades = declare(
+        None,
+        Flag(REPORTING, _GRADES, f"Test each rating grade. {_BOUNDS}", "Report"),
+        kind=_GradesText,
+    )
+    bins: int = declare(BINS, Flag(REPORTING, "N", "The number of reliability bins.", "Report"))
     binning: Binning = declare(
-        "uniform", Flag(("evaluate",), "uniform|quantile|logit", "logit suits rare events.")
+        "uniform", Flag(REPORTING, "uniform|quantile|logit", "logit suits rare events.", "Report")
+    )
+    tolerance: float = declare(
+        TOLERANCE,
+        Flag(
+            REPORTING,
+            "SHARE",
+            "The gap that matters to the verdict, as a share of the rarer outcome's "
+            "predicted rate.",
+            "Report",
+        ),
     )
     gate: Names = declare(
         (),
         Flag(
             ("evaluate",),
             "RULE",
-            "End with status 3 unless this holds, such as 'ece<0.03', 'abs_z<4' or 'auc>0.7'. Any "
-            "metric of the report.",
+            "End with status 3 unless this holds, such as 'ece<0.03', 'abs_z<3.3' or 'gini>0.4'. "
+            "Any metric of the report will do, and 'segments.abs_z<3.3' judges every segment.",
+            "Report",
         ),
     )

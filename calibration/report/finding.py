@@ -1,14 +1,17 @@
 """What a report knows about one column in one group of rows."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from calibration.options.shared import Binning
+from calibration.options.shared import ReportOptions
 from calibration.reliability import bins, metrics
 from calibration.reliability.totals import Curve
 from calibration.reliability.verdict import Verdict, judge
+from calibration.report.charts.data import drawn_bins
+
+_LOGIT_BINS = 14
 
 
 @dataclass(frozen=True)
@@ -20,12 +23,41 @@ class Finding:
     verdict: Verdict
     gap: float  # that chance does not explain
     slope_is_off: bool
+    drawn_bins: pd.DataFrame
+    rate_interval: tuple[float, float]
 
     @classmethod
-    def of(cls, curve: Curve, n_bins: int, binning: Binning) -> Self:
-        table = bins.bins(curve, n_bins, binning)
+    def of(cls, curve: Curve, options: ReportOptions, *, in_logits: bool) -> Self:
+        table = bins.bins(curve, int(options.bins), options.binning)
         rows, positives = (int(table[name].sum()) for name in ("rows", "positives"))
-        return cls(rows, positives, metrics.metrics(curve, table), table, *judge(curve))
+        is_redrawn = in_logits and options.binning == "uniform"
+        drawn = drawn_bins(curve, bins.bins(curve, _LOGIT_BINS, "logit") if is_redrawn else table)
+        judgement = judge(curve, options.tolerance)
+        figures = metrics.metrics(curve, table)
+        return cls(rows, positives, figures, table, *judgement, drawn, bins.rate_interval(curve))
 
     def as_json(self) -> dict[str, Any]:
         return {**self.metrics, "verdict": self.verdict.words}
+
+
+class Segment(NamedTuple):
+    """A period is one too, and so is the whole table, with neither `by` nor `value`."""
+
+    by: str | None
+    value: str | None
+    columns: dict[str, Finding]
+
+    @property
+    def shown_value(self) -> str:
+        return "(null)" if self.value is None else self.value
+
+    @property
+    def title(self) -> str:
+        return f"{self.by} = {self.shown_value}"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "value": self.value,
+            "rows": next(iter(self.columns.values())).rows,
+            "columns": {name: finding.as_json() for name, finding in self.columns.items()},
+        }

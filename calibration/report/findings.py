@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from calibration.display import Page, exclusions, figures
-from calibration.errors import counted, option, shown
+from calibration.errors import counted, listed, option, shown
 from calibration.model.parts import ModelParts
 from calibration.model.sketch import overlap_warning
-from calibration.options.shared import ReportOptions
+from calibration.options.shared import BINS, ReportOptions
+from calibration.reliability import bins, ranking
 from calibration.reliability.metrics import METRICS
-from calibration.reliability.scan import AUC_TOLERANCE, Measured, TotalsQuery
-from calibration.report.finding import Finding
-from calibration.report.headline import percent, verdict
-from calibration.report.plot_data import PlotData
-from calibration.values import gates
+from calibration.reliability.scan import Group, Measured, TotalsQuery
+from calibration.report.charts.data import PlotData, is_skewed
+from calibration.report.finding import Finding, Segment
+from calibration.report.headline import contest, percent, verdict
+from calibration.values import gates, periods
+from calibration.values.grades import Grades
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,8 @@ class Subject:
     models: Mapping[str, ModelParts]
     model_ids: Sequence[str]
     table_warnings: Sequence[str]
-
-
-class Segment(NamedTuple):
-    """The whole table is one too, with neither `by` nor `value`."""
-
-    by: str | None
-    value: str | None
-    columns: dict[str, Finding]
+    segmented_by: Sequence[str]
+    grades: Mapping[str, Grades]  # for the judged columns, if they were asked for
 
 
 class Findings:
@@ -46,28 +42,41 @@ class Findings:
         subject: Subject,
         options: ReportOptions,
         rules: Sequence[gates.Gate],
+        comparisons: Sequence[dict[str, Any]],
     ) -> None:
-        self.subject, self.binning = subject, options.binning
-        self.groups: list[Segment] = []
-        for group in measured.groups:
-            columns = {
-                name: Finding.of(curve, int(options.bins), options.binning)
-                for name, curve in group.curves.items()
-            }
-            self.groups.append(Segment(group.by, group.value, columns))
-        self.whole = self.groups[0].columns
-        self.in_logits = options.binning == "logit"
-        self.plot_data = PlotData.of(measured.groups[0].curves, in_logits=self.in_logits)
+        self.subject, self.options, self.comparisons = subject, options, comparisons
+        curves = measured.groups[0].curves
+        has_default_bins = (options.binning, options.bins) == ("uniform", BINS)
+        self.in_logits = options.binning == "logit" or (
+            has_default_bins and any(is_skewed(curves[name]) for name in subject.judged)
+        )
+        whole, *parts = map(self._segment, measured.groups)
+        self.whole = whole.columns
+        self.segments = [part for part in parts if part.by in subject.segmented_by]
+        self.groups = [whole, *self.segments]
+        in_periods = (part for part in parts if part.by == query.over)
+        self.periods = sorted(in_periods, key=lambda period: periods.place(period.value))
+        self.gains = {name: ranking.gains(curve) for name, curve in curves.items()}
+        self.grades = {
+            name: bins.of_grades(curves[name], grades) for name, grades in subject.grades.items()
+        }
+        self.plot_data = PlotData.of(curves, in_logits=self.in_logits)
         self.metrics = self._as_json(measured, query, rules)
+
+    def _segment(self, group: Group) -> Segment:
+        columns = {
+            name: Finding.of(curve, self.options, in_logits=self.in_logits)
+            for name, curve in group.curves.items()
+        }
+        return Segment(group.by, group.value, columns)
 
     def _as_json(
         self, measured: Measured, query: TotalsQuery, rules: Sequence[gates.Gate]
     ) -> dict[str, Any]:
         judged, model_ids = self.subject.judged, self.subject.model_ids
-        first = next(iter(judged))
-        rows = self.whole[first].rows
+        whole = self.groups[0].as_json()
         return {
-            "rows": rows,
+            "rows": whole["rows"],
             "excluded": measured.excluded,
             "assumed_negative": measured.assumed_negative,
             "label": query.target.label,
@@ -77,47 +86,69 @@ class Findings:
             if len(model_ids) == 1 and not any(self.subject.models)
             else None,
             "model_ids": list(model_ids),
-            "columns": _figures(self.whole),
-            "segments": [
-                {
-                    "by": by,
-                    "value": value,
-                    "rows": columns[first].rows,
-                    "columns": _figures(columns),
-                }
-                for by, value, columns in self.groups[1:]
-            ],
+            "columns": whole["columns"],
+            "segments": [{"by": segment.by, **segment.as_json()} for segment in self.segments],
+            "periods": [period.as_json() for period in self.periods],
+            "comparisons": list(self.comparisons),
             "gates": [
-                {"column": name, **gate.check(self.whole[name].metrics | {"rows": rows})}
+                {"column": name, **self._outcome(gate, name)}
                 for gate in rules
                 for name, model in judged.items()
                 if gate.judges(model)
             ],
-            "warnings": [*self.subject.table_warnings, *_warnings(measured, query, self.subject)],
+            "warnings": [*self.subject.table_warnings, *self._warnings(measured, query)],
         }
+
+    def _outcome(self, gate: gates.Gate, column: str) -> dict[str, Any]:
+        def figures_of(finding: Finding) -> dict[str, Any]:
+            return finding.metrics | {"rows": finding.rows}
+
+        if not gate.on_segments:
+            return gate.check(figures_of(self.whole[column]))
+        return gate.check_each(
+            {one.title: figures_of(one.columns[column]) for one in self.segments}
+        )
+
+    def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
+        found = []
+        for name, model in self.subject.models.items():
+            sketch = model.record.sketch_of(query.target.ids)
+            if met := len(measured.trained_ids.intersection(sketch)):
+                found.append(
+                    overlap_warning(met, len(sketch), shown(name) if name else "the model")
+                )
+        if (doubt := measured.auc_doubt) > ranking.AUC_TOLERANCE:
+            found.append(f"Predictions lie so close that AUC may be off by {doubt:.4f}.")
+        if not periods.have_clear_order(values := [period.value for period in self.periods]):
+            found.append(
+                f"The periods are sorted as text, which may not be their order in time: "
+                f"{listed(values, 4)}. Write them with the year first, as in 2024-01."
+            )
+        return found
 
     def gate_failures(self) -> list[str]:
         undefined_when = {name: metric.undefined_when for name, metric in METRICS.items()}
         return gates.failures(self.metrics["gates"], undefined_when)
 
-    def worst_first(self, column: str) -> list[tuple[str, Finding]]:
-        named = [
-            (f"{by} = {'(null)' if value is None else value}", columns[column])
-            for by, value, columns in self.groups[1:]
-        ]
-        return sorted(named, key=lambda pair: (-pair[1].verdict, -pair[1].gap))
+    def worst_first(self, column: str, by: str | None = None) -> list[Segment]:
+        """The segments of one segmentation, or of all."""
+        return sorted(
+            (segment for segment in self.segments if by in (None, segment.by)),
+            key=lambda segment: (-segment.columns[column].verdict, -segment.columns[column].gap),
+        )
 
     def headline(self, column: str) -> list[str]:
-        return verdict(column, self.whole[column], self.worst_first(column))
+        segments = [(one.title, one.columns[column]) for one in self.worst_first(column)]
+        return verdict(column, self.whole[column], segments)
 
     def notes(self) -> list[str]:
         notes = [*self.gate_failures(), *self.metrics["warnings"]]
         judged = [self.whole[name] for name in self.subject.judged]
         fullest = max(finding.bins["rows"].max() / finding.rows for finding in judged)
         n_bins = len(judged[0].bins)
-        if self.binning == "uniform" and fullest > 0.9 and n_bins > 2:
+        if self.options.binning == "uniform" and fullest > 0.9 and n_bins > 2:
             notes.append(
-                f"One bin holds {percent(fullest)} of the rows, which hides the curve: "
+                f"One bin holds {percent(fullest)} of the rows, so ECE says little: "
                 f"{option('binning', 'logit')} spreads them out."
             )
         elif judged[0].rows < 20 * n_bins and n_bins > 5:
@@ -128,22 +159,8 @@ class Findings:
         return notes
 
     def as_page(self) -> Page:
-        verdicts = ["\n".join(self.headline(name)) for name in self.subject.judged]
+        answers = [contest(self.comparisons), *map(self.headline, self.subject.judged)]
+        verdicts = ["\n".join(lines) for lines in answers if lines]
         numbers = {name: finding.metrics for name, finding in self.whole.items()}
         counts = f"Used {counted(self.metrics['rows'])}. {exclusions(self.metrics['excluded'])}"
         return Page("leafcal report", [*verdicts, figures(numbers), counts, *self.notes()])
-
-
-def _figures(findings: dict[str, Finding]) -> dict[str, Any]:
-    return {name: finding.as_json() for name, finding in findings.items()}
-
-
-def _warnings(measured: Measured, query: TotalsQuery, subject: Subject) -> list[str]:
-    found = []
-    for name, model in subject.models.items():
-        sketch = model.record.sketch_of(query.target.ids)
-        if met := len(measured.trained_ids.intersection(sketch)):
-            found.append(overlap_warning(met, len(sketch), shown(name) if name else "the model"))
-    if measured.auc_doubt > AUC_TOLERANCE:
-        found.append(f"Predictions lie so close that AUC may be off by {measured.auc_doubt:.1g}.")
-    return found

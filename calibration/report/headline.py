@@ -1,7 +1,9 @@
 """The report's answer in plain words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from calibration.display import figure
 from calibration.errors import counted
 from calibration.reliability.verdict import Verdict
 from calibration.report.finding import Finding
@@ -53,6 +55,42 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
     if unsure := sum(finding.verdict == Verdict.UNSURE for _, finding in segments):
         lines.append(f"In {counted(unsure, 'segment')} the rows are too few to tell.")
     return lines
+
+
+def contest(comparisons: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Which column is better, and a sentence for each pair. Nothing where there is one column."""
+    if not comparisons:
+        return []
+    first = comparisons[0]["first"]
+    winners = [pair for pair in comparisons if pair["better"] == pair["second"]]
+    if winners:
+        best = min(winners, key=lambda pair: pair["log_loss_difference"])["second"]
+        lowest = ", and has the lowest log loss" * (len(comparisons) > 1)
+        headline = f"“{best}” is better than “{first}”{lowest}."
+    elif all(pair["better"] for pair in comparisons):
+        other = f"“{comparisons[0]['second']}”" if len(comparisons) == 1 else "each of the others"
+        headline = f"“{first}” is better than {other}."
+    else:
+        level = " and ".join(f"“{pair['second']}”" for pair in comparisons if not pair["better"])
+        headline = f"No winner: chance explains the difference between “{first}” and {level}."
+    return [
+        headline,
+        *(
+            f"On the same rows, “{pair['second']}” has "
+            f"{_difference(pair, 'log_loss', 'a log loss')}"
+            f", and {_difference(pair, 'auc', 'an AUC')}."
+            for pair in comparisons
+        ),
+    ]
+
+
+def _difference(pair: Mapping[str, Any], key: str, name: str) -> str:
+    difference, low, high = (pair[f"{key}_{part}"] for part in ("difference", "low", "high"))
+    if low is None:
+        return f"{name} that is undefined"
+    size = f"{figure(abs(difference))} {'lower' if difference < 0 else 'higher'}"
+    by_chance = ", which may be chance" * (low <= 0 <= high)
+    return f"{name} {size} (± {figure((high - low) / 2)}{by_chance})"
 
 
 def _fault_of(slope: float) -> str:

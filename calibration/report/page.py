@@ -1,20 +1,19 @@
 """report.html: one file that asks for nothing outside itself."""
 
-from base64 import b64encode
-from importlib import resources
-
 import numpy as np
-from jinja2 import Environment, StrictUndefined
+import pandas as pd
 
-from calibration.display import figure
 from calibration.logits import logit
-from calibration.model.description import model_page
+from calibration.model.description import model_page, most_important
 from calibration.reliability.metrics import METRICS
-from calibration.reliability.verdict import Verdict
-from calibration.report import plots
+from calibration.reliability.verdict import CHANCE, Verdict
+from calibration.report import documents
+from calibration.report.charts.ranking import roc_and_gains
+from calibration.report.charts.reliability import after_against_before
+from calibration.report.charts.trend import trend
 from calibration.report.finding import Finding
 from calibration.report.findings import Findings
-from calibration.report.headline import percent
+from calibration.report.headline import contest
 
 _EXCLUDED = {
     "null_label": "The label is missing",
@@ -23,47 +22,50 @@ _EXCLUDED = {
     "null_weight": "The weight is missing",
     "zero_weight": "The weight is 0",
 }
+_SHOWN_SHARES = np.array([1, 2, 5, 10, 20, 30, 40, 50, 75, 100]) / 100
 
 
-def render(findings: Findings, picture: bytes) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"figure": figure, "percent": percent, "count": "{:,}".format}
-    environment.filters["image"] = lambda png: f"data:image/png;base64,{b64encode(png).decode()}"
-    template = resources.files("calibration.report").joinpath("page.html").read_text("utf-8")
+def render(findings: Findings, picture: bytes) -> bytes:
     columns, in_logits, plot_data = list(findings.whole), findings.in_logits, findings.plot_data
-    segments = {name: findings.worst_first(name) for name in findings.subject.judged}
-    worst_verdicts = {
-        name: Verdict.OFF
-        if any(f.verdict == Verdict.OFF for _, f in found)
-        else findings.whole[name].verdict
-        for name, found in segments.items()
-    }
-    return environment.from_string(template).render(
+    judged = {name: findings.whole[name] for name in findings.subject.judged}
+    can_rank = next(iter(judged.values())).metrics["auc"] is not None
+    return documents.html(
+        "report.html",
+        findings=findings,
         metrics=findings.metrics,
-        verdicts=[
-            (worst_verdicts[name], findings.headline(name)) for name in findings.subject.judged
-        ],
-        notes=findings.notes(),
-        picture=picture,
-        change=len(columns) == 2
-        and plots.after_against_before(columns, plot_data, in_logits=in_logits),
         columns=columns,
-        bins={
-            name: findings.whole[name].bins.query("rows > 0") for name in findings.subject.judged
-        },
-        binning=findings.binning,
-        segments=segments,
+        judged=judged,
+        contest=contest(findings.comparisons),
+        tone=lambda name: _worst_verdict(findings, name),
+        picture=picture,
+        change=len(columns) == 2 and after_against_before(columns, plot_data, in_logits=in_logits),
+        ranking=can_rank and roc_and_gains(judged, plot_data.roc, findings.gains),
+        gains={name: _shown_gains(findings.gains[name]) for name in judged},
+        trend=bool(findings.periods) and trend(findings.periods, list(judged)),
         points=lambda finding: _points(finding, plot_data.edges[[0, -1]], in_logits),
-        models={name: model_page(model) for name, model in findings.subject.models.items()},
+        models={
+            name: (model_page(model, with_importances=False), most_important(model))
+            for name, model in findings.subject.models.items()
+        },
         shown_metrics=sorted(METRICS.items(), key=lambda named: named[1].place),
         excluded_words=_EXCLUDED,
+        chance=CHANCE,
     )
+
+
+def _worst_verdict(findings: Findings, column: str) -> Verdict:
+    is_off = any(segment.columns[column].verdict == Verdict.OFF for segment in findings.segments)
+    return Verdict.OFF if is_off else findings.whole[column].verdict
+
+
+def _shown_gains(gains: pd.DataFrame) -> pd.DataFrame:
+    return gains.iloc[np.unique(np.searchsorted(gains["share_of_rows"], _SHOWN_SHARES - 1e-9))]
 
 
 def _points(finding: Finding, span: np.ndarray, in_logits: bool) -> list[list[float]]:
     """For a segment's small curve: each bin's x, y and interval, in a box 100 wide."""
-    filled = finding.bins[finding.bins["rows"] > 0]
-    values = filled[["mean_prediction", "observed_rate", "rate_low", "rate_high"]].to_numpy()
+    drawn = finding.drawn_bins
+    values = drawn[["mean_prediction", "observed_rate", "rate_low", "rate_high"]].to_numpy()
     if in_logits:
         values, span = logit(values), logit(span)
     return list((100 * np.clip((values - span[0]) / np.ptp(span), 0, 1)).round(1).tolist())

@@ -1,7 +1,6 @@
 """The result of `evaluate`, as users hold it."""
 
 import json
-from base64 import b64encode
 from copy import deepcopy
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,8 @@ import pandas as pd
 
 from calibration import storage
 from calibration.errors import InputError
+from calibration.reliability.bins import GRADE_COLUMNS
 from calibration.report.findings import Findings
-from calibration.values.spelling import NUMBER
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +43,9 @@ class Report:
             for by, value, columns in self._findings.groups
             for name, finding in columns.items()
         ]
-        return pd.concat(tables, ignore_index=True).drop(columns="expected_variance")
+        return pd.concat(tables, ignore_index=True).drop(
+            columns=["expected_variance", "effective_rows"]
+        )
 
     @property
     def table(self) -> pd.DataFrame:
@@ -66,59 +67,77 @@ class Report:
         )
 
     @property
+    def gains(self) -> pd.DataFrame:
+        """What gains.csv holds: the rows at or above each cutoff, by hundredths, likeliest first.
+
+        >>> report.gains.query("column == 'probability'")["share_of_positives"].iloc[-1].item()
+        1.0
+        """
+        return _stacked(self._findings.gains)
+
+    @property
+    def grades(self) -> pd.DataFrame:
+        """What grades.csv holds, from the lowest grade up. It is empty unless grades were given."""
+        tables = self._findings.grades
+        return _stacked(tables) if tables else pd.DataFrame(columns=["column", *GRADE_COLUMNS])
+
+    @property
     def passed(self) -> bool:
         """Whether every gate passed. `metrics["gates"]` has each one's outcome."""
         return all(outcome["passed"] for outcome in self._findings.metrics["gates"])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the reliability curves on matplotlib axes, or on new ones, and return the axes.
+        """Draw the curves of `bins` on matplotlib axes, or on new ones, and return the axes.
 
         >>> report.plot().get_xlabel()
         'Predicted'
         """
-        from calibration.report import plots
+        from calibration.report.charts.reliability import reliability
 
         findings = self._findings
         if ax is None:
             from matplotlib import pyplot
 
             _, ax = pyplot.subplots(figsize=(6, 5.5), layout="constrained")
-        return plots.reliability(
-            ax, findings.whole, findings.plot_data, in_logits=findings.in_logits
+        return reliability(
+            ax, findings.whole, findings.plot_data, in_logits=findings.in_logits, every_bin=True
         )
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write report.html, reliability.png, bins.csv and metrics.json to a folder or URI.
+        """Write report.html, reliability.png, metrics.json and the CSV files to a folder or URI.
 
         >>> report.save("report")
         """
-        from calibration.report import page
+        from calibration.report import documents, page
 
         check_folder(folder)
         picture = self._picture()
-        table = self.bins
-        for name in ("column", "segment_by", "segment"):
-            table[name] = _as_spreadsheet_text(table[name])
         files = {
-            "report.html": page.render(self._findings, picture).encode(),
+            "report.html": page.render(self._findings, picture),
             "reliability.png": picture,
-            "bins.csv": table.to_csv(index=False, lineterminator="\r\n").encode(),
+            "bins.csv": documents.csv(self.bins),
+            "gains.csv": documents.csv(self.gains),
             "metrics.json": json.dumps(self._findings.metrics, indent=2, allow_nan=False).encode(),
         }
+        # An earlier report's grades must not pass for this one's.
+        if self._findings.grades or storage.exists(storage.join(folder, "grades.csv")):
+            files["grades.csv"] = documents.csv(self.grades)
         for name, content in files.items():
             storage.write(storage.join(folder, name), content)
 
     def _picture(self) -> bytes:
-        from calibration.report import plots
+        from calibration.report.charts.reliability import overview
 
         findings = self._findings
-        return plots.overview(findings.whole, findings.plot_data, in_logits=findings.in_logits)
+        return overview(findings.whole, findings.plot_data, in_logits=findings.in_logits)
 
     def __repr__(self) -> str:
         return self._findings.as_page().text()
 
     def _repr_html_(self) -> str:
-        source = f"data:image/png;base64,{b64encode(self._picture()).decode()}"
+        from calibration.report.documents import image
+
+        source = image(self._picture())
         text = self._findings.as_page().html()
         return f'{text}<img width="480" alt="Reliability curves" src="{source}">'
 
@@ -128,8 +147,6 @@ def check_folder(folder: str | PathLike[str]) -> None:
         raise InputError(f"{folder} is a file.\nA report is written to a folder.")
 
 
-def _as_spreadsheet_text(values: pd.Series) -> pd.Series:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = values.astype("string")
-    risky = text.str.match(r"[=+\-@\t\r]") & ~text.str.fullmatch(NUMBER)
-    return text.mask(risky.fillna(False), "'" + text)
+def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    named = [pd.DataFrame({"column": name, **table}) for name, table in tables.items()]
+    return pd.concat(named, ignore_index=True)

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, get_args
 
 from calibration import limits
@@ -12,17 +12,19 @@ from calibration.engine.scoring import Scoring
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.options.shared import Binning, ColumnOptions, ReportOptions
 from calibration.reliability import metrics, scan
-from calibration.reliability.bins import edges_of
 from calibration.reliability.cells import Grid
 from calibration.report import Report
 from calibration.report.findings import Findings, Subject
 from calibration.values import gates, names
+from calibration.values.grades import Grades
+from calibration.workflows.further_scans import FurtherScans
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.models import ALONE, Models
 from calibration.workflows.tables import Tables, engine_of
 
 # Gives a table with at least the named columns, and those of the scoring.
 AddScores = Callable[[Scoring, Sequence[str]], Any]
+_Segmentations = tuple[tuple[str, ...], ...]
 _MOST_MODEL_IDS = 100
 _HIDDEN = "__leafcal_model"  # so that no added column takes the name of one of the table's
 _log = logging.getLogger("leafcal")
@@ -45,10 +47,27 @@ class Evaluation:
         if not isinstance(bins, Integral) or bins < 1:
             raise InputError(f"bins is {shown(bins)}.\nGive a whole number, 1 or more.")
         limits.check(bins, limits.BINS, "bins", "Ask for fewer.")
-        self._gates()
+        tolerance = self.options.tolerance
+        if not isinstance(tolerance, Real) or not 0 < tolerance <= 1:
+            raise InputError(
+                f"tolerance is {shown(tolerance)}.\nGive a share above 0 and at most 1, "
+                "such as 0.1."
+            )
+        if any(gate.on_segments for gate in self._gates()) and not self.options.by:
+            raise InputError(
+                f"A gate judges the segments, and there are none.\nAdd {option('by')}."
+            )
+        for name in self.models or [ALONE]:
+            self._grades(name)
 
     def _gates(self) -> list[gates.Gate]:
         return gates.parse(self.options.gate, (*metrics.NAMES, "rows"), self.models)
+
+    def _grades(self, model: str) -> Grades | None:
+        if self.options.grades is None:
+            return None
+        edges = self.models[model].record.baseline.probability_edges if self.models else None
+        return Grades.of(self.options.grades, edges)
 
     @property
     def scoring(self) -> Scoring:
@@ -58,7 +77,8 @@ class Evaluation:
     @property
     def segment_names(self) -> list[str]:
         """Each may be a column: a name can hold a comma."""
-        return [name for text in self.options.by for name in (text, *text.split(","))]
+        by = [name for text in self.options.by for name in (text, *text.split(","))]
+        return [*by, *filter(None, [self.options.over])]
 
     @property
     def wanted(self) -> list[str]:
@@ -67,20 +87,26 @@ class Evaluation:
 
     def run(self, tables: Tables, add_scores: AddScores | None = None) -> Report:
         engine = engine_of(tables.rows)
-        by = self._segmentations(tables.rows)
+        by, over = self._segmentations(tables.rows)
         scored, columns = self._with_predictions(tables.rows, add_scores)
         labelled, target = self.labels.find_in(replace(tables, rows=scored))
         sketches = (model.record.sketch_of(target.ids) for model in self.models.values())
-        query = scan.TotalsQuery(columns, target, by, tuple(sorted(set().union(*sketches))))
+        with_periods = by if over is None or (over,) in by else (*by, (over,))
+        known_ids = tuple(sorted(set().union(*sketches)))
+        query = scan.TotalsQuery(columns, target, with_periods, known_ids, over)
+        subject = self._subject(tables, list(columns), by)
         _log.info("Adding up the rows")
-        grid = Grid(int(self.options.bins) if self.options.binning == "uniform" else 1)
+        grid = Grid(
+            int(self.options.bins) if self.options.binning == "uniform" else 1,
+            bounds=tuple(sorted({b for one in subject.grades.values() for b in one.uppers[:-1]})),
+        )
         measured = scan.measure(engine.scanner(labelled, query), query, grid)
-        self._allow_for_repeats(tables.rows, labelled, query, measured)
+        further = FurtherScans(labelled, query, measured)
+        repeat = further.allow_for_repeats(tables.rows, self.options)
+        comparisons = further.compare(list(subject.judged), by_id=repeat)
+        return Report(Findings(measured, query, subject, self.options, self._gates(), comparisons))
 
-        subject = self._subject(tables, list(columns))
-        return Report(Findings(measured, query, subject, self.options, self._gates()))
-
-    def _subject(self, tables: Tables, columns: list[str]) -> Subject:
+    def _subject(self, tables: Tables, columns: list[str], by: _Segmentations) -> Subject:
         """With a model, or by default, `score` is only there to be compared with."""
         if self.models:
             judged = {_reported(name, "probability"): name for name in self.models}
@@ -88,20 +114,23 @@ class Evaluation:
         else:
             judged = dict.fromkeys(columns if self.options.probability else columns[-1:], ALONE)
             model_ids = _published_by(tables.rows, list(judged))
-        return Subject(judged, self.models, model_ids, tables.warnings)
+        grades = {name: found for name, model in judged.items() if (found := self._grades(model))}
+        segmented_by = [",".join(group) for group in by]
+        return Subject(judged, self.models, model_ids, tables.warnings, segmented_by, grades)
 
-    def _segmentations(self, table: Any) -> tuple[tuple[str, ...], ...]:
-        """A comma parts the names of a segmentation, unless the whole text is a column's name."""
+    def _segmentations(self, table: Any) -> tuple[_Segmentations, str | None]:
+        """`by` and `over`, as the table spells them. A comma parts names, unless it is in one."""
         engine = engine_of(table)
         present = engine.column_names(table)
         asked = (
             [text] if names.has(present, text) else text.split(",") for text in self.options.by
         )
         found = dict.fromkeys(tuple(names.find_all(present, group, "segment")) for group in asked)
-        for group in found:  # an id given as a segment shows in the first rows
+        over = self.options.over and names.find(present, self.options.over, "period")
+        for group in [*found, *([(over,)] if over else [])]:  # an id shows in the first rows
             first_rows = engine.first_rows(table, group, 2 * limits.SEGMENTS)
-            scan.check_segments(group, len(set(first_rows)))
-        return tuple(found)
+            scan.check_segments(group, len(set(first_rows)), over)
+        return tuple(found), over or None
 
     def _with_predictions(
         self, table: Any, add_scores: AddScores | None
@@ -120,20 +149,6 @@ class Evaluation:
             for name in self.models
             for column in ("score", "probability")
         }
-
-    def _allow_for_repeats(
-        self, unscored: Any, labelled: Any, query: scan.TotalsQuery, measured: scan.Measured
-    ) -> None:
-        """The ids are read from the unscored rows, so that unique ones run no model again."""
-        engine, ids = engine_of(labelled), query.target.ids
-        curves = list(measured.groups[0].curves.values())
-        has_ids = ids and set(ids) <= set(engine.column_names(unscored))
-        if has_ids and engine.ids_repeat(unscored, ids, int(curves[0].rows.sum())):
-            _log.info("Ids repeat: adding up the rows of each, to measure chance")
-            bins, binning = int(self.options.bins), self.options.binning
-            inner_edges = [edges_of(curve, bins, binning)[1:-1] for curve in curves]
-            by_id = engine.totals_by_id(labelled, query, measured.classes, inner_edges)
-            scan.allow_for_repeats(measured, query, by_id, inner_edges)
 
 
 def _reported(model: str, column: str) -> str:

@@ -1,10 +1,7 @@
 """Segments, later labels, gates, and the report's files."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -116,7 +113,11 @@ def odd_report(tmp_path_factory):
     rows["a`b.c"] = np.array(ODD)[rows["id"] % 6]
     rows.loc[rows["a`b.c"] == "=1+1", "y"] = False
     rows[ODD[0]] = rows[ODD[2]] = rows["probability"]
-    report = calibration.evaluate(rows, "y", probability=[ODD[0], ODD[2]], by="a`b.c")
+    rows[ODD[4]] = rows["id"] % 4
+    grades = dict(zip(ODD, (1e-7, 0.1, 0.2, 0.3, 0.5, 1), strict=True))
+    report = calibration.evaluate(
+        rows, "y", probability=[ODD[0], ODD[2]], by="a`b.c", over=ODD[4], grades=grades
+    )
     report.save(folder := tmp_path_factory.mktemp("report"))
     return report, folder
 
@@ -128,37 +129,54 @@ def test_users_text_stays_text_in_every_file(odd_report):
     assert set(pd.read_csv(folder / "bins.csv")["segment"].dropna()) == set(ODD) - {"=1+1"} | {
         "'=1+1"
     }
+    assert pd.read_csv(folder / "grades.csv")["grade"][1] == "'=1+1"
     assert (folder / "reliability.png").read_bytes().startswith(b"\x89PNG")
     assert "<script" not in (folder / "report.html").read_text() + report._repr_html_()
 
 
-def test_the_page_opens_in_a_browser_and_asks_for_nothing(odd_report, tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no Chromium on the PATH")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    private = [f"--user-data-dir={tmp_path}", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    page = (odd_report[1] / "report.html").as_uri()
-    run = subprocess.run(
-        [chromium, *flags.split(), *private, page], capture_output=True, text=True, timeout=120
-    )
-    shown = run.stdout
-    # The page forbids itself every request, so the browser would report one that it tried.
-    assert "default-src 'none'" in shown
-    assert "Content Security Policy" not in run.stderr
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', shown))
-    assert "<script" not in shown
+def test_the_page_opens_in_a_browser_and_asks_for_nothing(odd_report, browser):
+    shown = browser(odd_report[1] / "report.html")
     assert "{{ 7 * 7 }}" in shown
+    assert not re.search(r">[^<]*\de-\d", shown)
     order = [
+        "No winner",
         "No: “&lt;script&gt;",
         "Predicted against observed",
+        "Jeffreys' p",
+        "The ROC curve and the gains curve",
+        "Share of positives",
         "ECE from noise alone",
+        "Differences from",
+        "Over time",
         "worst first",
         "Rows used",
     ]
     assert sorted(order, key=shown.index) == order
     assert re.search(r'worst first.*?scope="row">([^<]*)', shown, re.DOTALL)[1] == "a`b.c = =1+1"
+
+
+def test_a_rare_event_is_drawn_in_logits_with_no_tiny_bin():
+    random = np.random.default_rng(0)
+    p = 1 / (1 + np.exp(6.5 - 1.2 * random.normal(size=100_000)))
+    report = calibration.evaluate(
+        pd.DataFrame({"probability": p, "y": random.random(len(p)) < p}), "y"
+    )
+    assert report.plot(Figure().subplots()).get_xscale() == "logit"
+    drawn = report._findings.whole["probability"].drawn_bins["rows"]
+    assert drawn.sum() == len(p)
+    assert 40 <= drawn.min() < drawn.max() < len(p) / 4
+
+
+def test_the_page_charts_what_drives_the_model(model, this_year, tmp_path):
+    calibration.evaluate(this_year, model=model).save(tmp_path)
+    first = max(model.describe()["features"], key=lambda feature: feature["importance"])["name"]
+    page = (tmp_path / "report.html").read_text()
+    assert (
+        re.search(
+            r'What drives the model.*?scope="row">(\w+).*?<rect width="1.000"', page, re.DOTALL
+        )[1]
+        == first
+    )
 
 
 def test_an_error_in_python_speaks_of_arguments(model):

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from calibration.logits import logit, sigmoid
+from calibration.reliability import bins, ranking
 from calibration.reliability.totals import Curve
 
 _BARS = 50
+_CROWDED = 0.45
+_FEWEST_ROWS, _FEWEST_EVENTS = 40, 3
 
 
 @dataclass(frozen=True)
@@ -20,20 +24,65 @@ class PlotData:
     edges: np.ndarray
     rows: dict[str, np.ndarray]
     after: np.ndarray | None
+    roc: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, curves: dict[str, Curve], *, in_logits: bool) -> Self:
         edges = np.linspace(0, 1, _BARS + 1)
         if in_logits:
-            tops = np.concatenate([curve.high for curve in curves.values()])
-            ends = logit(np.quantile(tops, [0.0005, 0.9995]), 1e-9) + np.array([-0.2, 0.2])
+            ends = logit(_central_range(curves), 1e-9) + np.array([-0.3, 0.3])
             edges = sigmoid(np.linspace(ends[0], ends[1], _BARS + 1))
         bar = {name: np.searchsorted(edges[1:-1], curve.high) for name, curve in curves.items()}
         rows = {
             name: np.bincount(bar[name], curve.rows.sum(axis=0), _BARS)
             for name, curve in curves.items()
         }
-        return cls(edges, rows, _after(next(iter(curves.values()))))
+        roc = {name: _roc(curve) for name, curve in curves.items()}
+        return cls(edges, rows, _after(next(iter(curves.values()))), roc)
+
+
+def _central_range(curves: dict[str, Curve]) -> np.ndarray:
+    """All but the outermost predictions, and the observed rate, however far off they are."""
+    found = []
+    for curve in curves.values():
+        share = np.cumsum(curve.mass) / curve.mass.sum()
+        found += [
+            *curve.high[np.searchsorted(share, [0.0005, 0.9995])],
+            curve.weight[1].sum() / curve.mass.sum(),
+        ]
+    inner = [value for value in found if 0 < value < 1] or [0.01, 0.99]
+    return np.array([min(inner), max(inner)])
+
+
+def is_skewed(curve: Curve) -> bool:
+    """Whether one of 20 equal bins would hold so many of the rows that it hid the curve."""
+    return bool(bins.bins(curve, 20, "uniform")["weight"].max() > _CROWDED * curve.mass.sum())
+
+
+def drawn_bins(curve: Curve, table: pd.DataFrame) -> pd.DataFrame:
+    """These bins, each joined with the next until its rate says something."""
+    prediction = table["mean_prediction"].fillna(0)
+    rarer = table["rows"] * np.minimum(prediction, 1 - prediction)
+    events = np.maximum(rarer, np.minimum(table["positives"], table["rows"] - table["positives"]))
+    # In rows or in events, a bin is full at 1. A small group keeps at least three.
+    by_rows = table["rows"] / min(_FEWEST_ROWS, table["rows"].sum() / 3)
+    by_events = events / max(min(_FEWEST_EVENTS, events.sum() / 3), 1e-300) + (not events.any())
+    tops, held = [], np.zeros(2)
+    for upper, *fills in zip(table["upper"], by_rows, by_events, strict=True):
+        held += fills
+        if held.min() >= 1:
+            tops.append(upper)
+            held[:] = 0
+    return bins.between(curve, np.array([0.0, *tops[:-1], 1.0]))
+
+
+def _roc(curve: Curve) -> np.ndarray:
+    """A few hundred points, evenly spaced along the curve."""
+    with np.errstate(invalid="ignore"):
+        points = np.hstack([np.zeros((2, 1)), ranking.roc(curve)])
+    steps = np.floor(np.nan_to_num(points).sum(axis=0) * 200)
+    is_corner = np.diff(steps, prepend=-1) + np.diff(steps, append=1000) > 0
+    return points[:, is_corner]
 
 
 def _after(first: Curve) -> np.ndarray | None:

@@ -1,0 +1,45 @@
+"""Pages and CSV files in which users' text stays text."""
+
+from base64 import b64encode
+from importlib import resources
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+
+from calibration.display import figure
+from calibration.report.headline import percent
+from calibration.values.spelling import NUMBER
+
+
+def html(template: str, **values: Any) -> bytes:
+    folder = resources.files("calibration.report").joinpath("templates")  # perhaps in a zip
+    loader = FunctionLoader(lambda name: folder.joinpath(name).read_text("utf-8"))
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {
+        "figure": figure,
+        "percent": percent,
+        "count": "{:,}".format,
+        "image": image,
+    }
+    return environment.get_template(template).render(values).encode()
+
+
+def image(png: bytes) -> str:
+    return f"data:image/png;base64,{b64encode(png).decode()}"
+
+
+def csv(table: pd.DataFrame) -> bytes:
+    texts = {
+        name: _as_spreadsheet_text(table[name]) for name in table.select_dtypes(exclude="number")
+    }
+    return table.assign(**texts).to_csv(index=False, lineterminator="\r\n").encode()
+
+
+def _as_spreadsheet_text(values: pd.Series) -> pd.Series:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    text = values.astype("string")
+    risky = text.str.match(r"[=+\-@\t\r]") & ~text.str.fullmatch(NUMBER)
+    return text.mask(risky.fillna(False), "'" + text)

@@ -1,0 +1,52 @@
+"""What `evaluate` can learn only from another scan, once it has each column's totals."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from calibration.options.shared import ReportOptions
+from calibration.reliability import comparing, scan
+from calibration.reliability.bins import edges_of
+from calibration.reliability.comparing import Influences
+from calibration.workflows.tables import engine_of
+
+_log = logging.getLogger("leafcal")
+
+
+@dataclass(frozen=True)
+class FurtherScans:
+    labelled: Any
+    query: scan.TotalsQuery
+    measured: scan.Measured
+
+    def allow_for_repeats(self, unscored: Any, options: ReportOptions) -> bool:
+        """Where ids repeat, give each curve its design effects. Say whether they do.
+
+        The ids are read from the unscored rows, so that unique ones run no model again.
+        """
+        engine, ids = engine_of(self.labelled), self.query.target.ids
+        curves = list(self.measured.groups[0].curves.values())
+        has_ids = ids and set(ids) <= set(engine.column_names(unscored))
+        if not has_ids or not engine.ids_repeat(unscored, ids, int(curves[0].rows.sum())):
+            return False
+        _log.info("Ids repeat: adding up the rows of each, to measure chance")
+        edges = [edges_of(curve, int(options.bins), options.binning)[1:-1] for curve in curves]
+        influences = Influences.of(dict(enumerate(curves)), self.measured.grid)
+        by_id = engine.totals_by_id(
+            self.labelled, self.query, self.measured.classes, edges, influences
+        )
+        scan.allow_for_repeats(self.measured, self.query, by_id, edges)
+        return True
+
+    def compare(self, columns: Sequence[str], *, by_id: bool) -> list[dict[str, Any]]:
+        if len(columns) < 2:
+            return []
+        _log.info("Comparing the columns, row by row")
+        whole = self.measured.groups[0].curves
+        by_place = {list(whole).index(name): whole[name] for name in columns}
+        influences = Influences.of(by_place, self.measured.grid)
+        variances = engine_of(self.labelled).paired_variances(
+            self.labelled, self.query, self.measured.classes, influences, by_id=by_id
+        )
+        return comparing.compare({name: whole[name] for name in columns}, variances.tolist())
