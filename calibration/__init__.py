@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from calibration.api import calibrate, evaluate, load, register, score, train
+    from calibration.api import calibrate, evaluate, load, register, score, split, train
     from calibration.errors import InputError
     from calibration.estimator import CalibratedForestClassifier
     from calibration.ml import CalibratedForest, CalibratedForestModel
@@ -28,6 +28,7 @@ __all__ = [
     "load",
     "register",
     "score",
+    "split",
     "train",
 ]
 _HOMES = {

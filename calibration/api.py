@@ -13,7 +13,9 @@ from calibration.model import Model, parts_of
 from calibration.model.parts import ModelParts
 from calibration.options.declaring import from_arguments
 from calibration.options.shared import (
+    BINS,
     MAX_ROWS,
+    TOLERANCE,
     Binning,
     ColumnOptions,
     FittingOptions,
@@ -23,8 +25,9 @@ from calibration.options.shared import (
     Unlabelled,
 )
 from calibration.values import names
+from calibration.values.grades import GivenGrades
 from calibration.values.names import OneOrMany
-from calibration.workflows import models
+from calibration.workflows import models, splitting
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.score import with_scores
 from calibration.workflows.tables import Tables
@@ -159,6 +162,7 @@ def score(  # type: ignore[misc]
     reasons: int = 0,
     reasons_above: float | None = None,
     reason_groups: Mapping[str, OneOrMany] | None = None,
+    grades: GivenGrades = None,
     id: OneOrMany = None,
     keep: OneOrMany = None,
     where: str | None = None,
@@ -177,6 +181,8 @@ def score(  # type: ignore[misc]
             `reason_1`, `reason_1_effect` (in log odds) and so on.
         reasons_above: Give reasons only to rows with a probability over this.
         reason_groups: Features to report as one reason, under a name of your choice.
+        grades: Also add `grade`, from a dict of names and inclusive upper bounds that ends at 1;
+            or `"deciles"`, for those of the model's training rows, where 1 is the likeliest.
         id: For a path or name: the ids to give back, if they are not the model's.
         keep: For a path or name: other columns to give back. With no id and none of these, all are.
         where: For a path or name: a condition in SQL that the rows must meet.
@@ -213,8 +219,11 @@ def evaluate(
     on: OneOrMany = None,
     unlabelled: Unlabelled = "exclude",
     by: OneOrMany = None,
-    bins: int = 20,
+    over: str | None = None,
+    grades: GivenGrades = None,
+    bins: int = BINS,
     binning: Binning = "uniform",
+    tolerance: float = TOLERANCE,
     gate: OneOrMany = None,
 ) -> "Report":
     """Measure how well predictions can be taken as probabilities. No row comes to the driver.
@@ -227,9 +236,14 @@ def evaluate(
             models by name gives the columns `NAME_score` and `NAME_probability` for each.
         probability: The columns to evaluate, from any system. Values must lie in [0, 1].
         by: Segmentations, each a column or several joined by commas.
+        over: A column of periods, such as months, for the trend.
+        grades: Rating grades to count and test, as `score` takes them.
         bins: The number of reliability bins.
         binning: Bins of equal width, of equal weight, or of equal width in log odds.
-        gate: Rules such as `ece<0.03`. A failed one raises nothing: see `Report.passed`.
+        tolerance: The gap that matters to the verdict, as a share of the rarer outcome's
+            predicted rate. A gap over 2 percentage points always matters.
+        gate: Rules such as `ece<0.03`, or `segments.abs_z<3.3` for every segment. A failed one
+            raises nothing: see `Report.passed`.
 
     >>> report = calibration.evaluate(this_year, model=model, by="plan", gate="auc>0.6")
     >>> report.passed, report.metrics["rows"] == len(this_year)
@@ -246,6 +260,23 @@ def evaluate(
     for warning in report.metrics["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return report
+
+
+def split(
+    table: Frame, share: float, *, id: OneOrMany = None, seed: int = 0
+) -> tuple[Frame, Frame]:
+    """Part a table into training rows and a holdout, by a hash that is the same on every engine.
+
+    Args:
+        share: The part of the ids to hold out, such as 0.3.
+        id: The columns that identify a customer. Rows of one id go to one side. With no id, or a
+            null one, so do equal rows.
+
+    >>> training, holdout = calibration.split(last_year, 0.3, id="customer_id")
+    >>> len(training) + len(holdout) == len(last_year), round(len(holdout) / len(last_year), 1)
+    (True, 0.3)
+    """
+    return splitting.split(table, share, names.as_list(id), seed)
 
 
 def load(path: str | PathLike[str]) -> Model:

@@ -23,8 +23,15 @@ FITTING = "drop calibrator calibrator_params max_rows seed"
 FUNCTIONS = {
     "train": ("table label", f"{LABELS} {FITTING} category forest forest_params monotone"),
     "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column"),
-    "score": ("table model", "prefix leaves id keep where reasons reasons_above reason_groups"),
-    "evaluate": ("table label", f"{LABELS} model probability by bins binning gate"),
+    "score": (
+        "table model",
+        "prefix leaves id keep where reasons reasons_above reason_groups grades",
+    ),
+    "evaluate": (
+        "table label",
+        f"{LABELS} model probability by bins binning gate over grades tolerance",
+    ),
+    "split": ("table share", "id seed"),
     "load": ("path", ""),
     "register": ("spark name model", ""),
     "CalibratedForestClassifier": (
@@ -34,12 +41,14 @@ FUNCTIONS = {
 }
 READING = "input model id where run-date config set verbose"
 LABEL_FLAGS = "label positive weight label-input on unlabelled"
+REPORT_FLAGS = "report by over grades bins binning tolerance"
 FLAGS = {
-    "train": f"{READING} {LABEL_FLAGS} drop category forest monotone calibrator overwrite",
+    "train": f"{READING} {LABEL_FLAGS} drop category forest monotone calibrator overwrite "
+    f"holdout holdout-where {REPORT_FLAGS}",
     "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite",
     "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route "
-    "reasons reasons-above",
-    "evaluate": f"{READING} {LABEL_FLAGS} models report probability by bins binning gate route",
+    "reasons reasons-above grades",
+    "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability gate route",
     "inspect": "model json",
     "demo": "dir rows",
 }
@@ -72,7 +81,7 @@ def test_python_names():
     assert_names(
         public(calibration.Model), "model_id features predict leaves explain save describe"
     )
-    assert_names(public(calibration.Report), "metrics bins table passed plot save")
+    assert_names(public(calibration.Report), "metrics bins table gains grades passed plot save")
     assert issubclass(calibration.InputError, ValueError)
     assert not any(
         Path(calibration.__file__).with_name(f"{name}.py").exists() for name in FUNCTIONS
@@ -117,14 +126,14 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         figures,
         "rows excluded assumed_negative label positive weight model_id model_ids columns segments "
-        "gates warnings",
+        "periods comparisons gates warnings",
     )
     assert_names(figures["segments"][0], "by value rows columns")
     assert_names(
         figures["columns"]["probability"],
         "auc log_loss brier ece ece_noise mce normalized_entropy mean_prediction base_rate "
         "observed_over_expected abs_z calibration_slope miscalibration discrimination uncertainty "
-        "verdict",
+        "verdict gini ks average_precision auc_low auc_high",
     )
     assert_names(
         model.describe(),

@@ -45,6 +45,8 @@ def _add_command(name: str, module: str, summary: str, example: str) -> None:
             from calibration.cli.commands import common
 
             settings = common.settings(given.pop("config", None), given.pop("set", []), given)
+            if name == "train":
+                common.refuse_report_without_holdout(settings, given)
             return getattr(import_module(f"calibration.cli.commands.{module}"), name)(settings)
 
         raise typer.Exit(console.run(command, verbose=given.get("verbose", False)))

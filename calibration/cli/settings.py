@@ -33,7 +33,11 @@ KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OP
 _FULL_KEYS = {key.partition(".")[0]: key for key, option in _OPTIONS.items() if option.flag}
 _LISTS_BY_NAME = {key for key, option in _OPTIONS.items() if option.takes_any_name and option.flag}
 # Flags that exclude each other: a stronger source's choice sets a weaker one's aside.
-_RIVALS = (("from", "forest_file", "score_column"), ("model", "models", "probability"))
+_RIVALS = (
+    ("from", "forest_file", "score_column"),
+    ("model", "models", "probability"),
+    ("holdout", "holdout_where"),
+)
 _log = logging.getLogger("leafcal")
 
 

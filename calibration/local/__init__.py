@@ -2,9 +2,11 @@
 
 from calibration.features import column_names
 from calibration.local.aggregate import scanner
+from calibration.local.comparing import paired_variances
 from calibration.local.frames import distinct, first_rows, join_labels, refuse_words, score
 from calibration.local.repeats import ids_repeat, totals_by_id
 from calibration.local.sample import draw
+from calibration.local.splitting import split
 
 __all__ = [
     "column_names",
@@ -13,8 +15,10 @@ __all__ = [
     "first_rows",
     "ids_repeat",
     "join_labels",
+    "paired_variances",
     "refuse_words",
     "scanner",
     "score",
+    "split",
     "totals_by_id",
 ]

@@ -1,6 +1,5 @@
 """The steps of `train` and `calibrate`: check the settings, draw the sample, fit."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -25,8 +24,6 @@ from calibration.values import names
 from calibration.values.labels import StrayLabelError, Target
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Tables, engine_of
-
-_SAVED_INDEX = r"__index_level_\d+__|Unnamed: 0"  # a pandas index that was saved with its table
 
 
 def check(fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
@@ -109,7 +106,7 @@ def _offered(table: Any, target: Target, keys: Sequence[str], fitting: FittingOp
     dropped = names.find_all(columns, fitting.drop, "dropped")
     taken = [target.label, *filter(None, [target.weight]), *target.ids, *keys, *dropped]
     free = (name for name in columns if not names.has(taken, name))
-    return [name for name in free if not re.fullmatch(_SAVED_INDEX, name)]
+    return [name for name in free if not names.is_saved_index(name)]
 
 
 def _draw(

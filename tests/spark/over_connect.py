@@ -49,6 +49,17 @@ def main(rows_path, model_path):
         expected.assign(narrow=0.5 + expected["score"] * 1e-6), **asked
     )
     pd.testing.assert_frame_equal(report.table, local_report.table, rtol=1e-7)
+    pairs = (pd.DataFrame(one.metrics["comparisons"]) for one in (report, local_report))
+    pd.testing.assert_frame_equal(*pairs, rtol=1e-6)
+
+    added = {"reasons": 2, "reasons_above": 0.1, "grades": "deciles"}
+    held, local_held = (
+        calibration.score(calibration.split(frame, 0.3, id="customer_id")[1], model, **added)
+        for frame in (rows, local)
+    )
+    pd.testing.assert_frame_equal(
+        held.sort("customer_id").toPandas(), local_held.reset_index(drop=True)
+    )
     for frame in (report.bins, report.table, calibration.score(rows.toPandas(), model)):
         frame.to_parquet("frame.parquet")
     spark.stop()

@@ -34,6 +34,16 @@ def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str,
     return gather(file, assignments, flags)
 
 
+def refuse_report_without_holdout(settings: Settings, flags: Mapping[str, Any]) -> None:
+    """`train` passes over these keys, which may be `evaluate`'s. As flags they ask for a report."""
+    asked = [name for name in ("report", *vars(settings.reporting)) if name in flags]
+    if asked and not (settings.holdout.is_asked_for and settings.report):
+        raise InputError(
+            f"--{asked[0]} is for a report on rows that the model has not seen.\n"
+            "Give --report with --holdout 0.3, or with --holdout-where."
+        )
+
+
 def spark(settings: Settings) -> Any:
     paths = (settings.input.path, settings.label_input.path, settings.output.path)
     catalog = any(path and table_name(path) for path in paths)

@@ -11,7 +11,7 @@ from calibration.display import Result
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
 from calibration.options.commands import Settings
-from calibration.report.report import check_folder
+from calibration.report.report import Report, check_folder
 from calibration.spark.location import ExpectedColumns
 from calibration.spark.scoring import routes, trip
 from calibration.values import gates
@@ -45,13 +45,18 @@ def evaluate(settings: Settings) -> Result:
 
     with trip.quickened(source.frame, scoring), routes.explaining_stray_text(source, scoring):
         report = evaluation.run(tables, add_scores)
-    report.save(folder)
-    metrics = report.metrics
-    for warning in metrics["warnings"]:
-        if warning not in tables.warnings:  # which were logged at once
-            _log.warning("%s", warning)
-    _log.info("Wrote %s", storage.join(folder, "report.html"))
-    result = Result(metrics, report._findings.as_page())
+    result = save_report(report, folder, tables.warnings)
     if not report.passed:
         raise gates.GateError("\n".join(report._findings.gate_failures()), result)
     return result
+
+
+def save_report(report: Report, folder: str, logged: Sequence[str]) -> Result:
+    """`logged` are the warnings that the user has already seen."""
+    report.save(folder)
+    metrics = report.metrics
+    for warning in metrics["warnings"]:
+        if warning not in logged:
+            _log.warning("%s", warning)
+    _log.info("Wrote %s", storage.join(folder, "report.html"))
+    return Result(metrics, report._findings.as_page())

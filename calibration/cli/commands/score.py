@@ -29,6 +29,8 @@ _log = logging.getLogger("leafcal")
 
 def score(settings: Settings) -> Result:
     rules = gates.parse(settings.gate, drift.METRICS, settings.models)
+    if any(rule.on_segments for rule in rules):
+        raise InputError("score has no segments for a gate to judge.\nGive that gate to evaluate.")
     target = common.location(settings.output, "output")
     paths = common.model_paths(settings) or {ALONE: required(None, "model")}
     common.location(settings.input, "input")

@@ -4,6 +4,7 @@ import logging
 
 from calibration import storage
 from calibration.cli.commands import common
+from calibration.cli.commands.holdout import Holdout
 from calibration.cli.settings import required
 from calibration.display import Result
 from calibration.errors import InputError
@@ -22,13 +23,17 @@ def train(settings: Settings) -> Result:
     _check_model_path(settings)
     labels, dropped = common.label_columns(settings, []), settings.fitting.drop
     workflow.check(settings.fitting, settings.forest)
+    holdout = Holdout(settings, labels) if settings.holdout.is_asked_for else None
     texts = [*labels.ids, *labels.row_keys, *dropped, *settings.forest.category]
     source = common.read_input(
         settings, ExpectedColumns.of([], texts, labels.wanted, reads_all=True)
     )
     needed = [name for name in source.frame.columns if not names.has(dropped, name)]
     tables = common.tables(source, labels, needed, settings)
-    return _save(workflow.train(tables, labels, settings.fitting, settings.forest), settings)
+    training = holdout.part(tables) if holdout else tables
+    model = workflow.train(training, labels, settings.fitting, settings.forest)
+    trained = _save(model, settings)
+    return holdout.finish(model, trained) if holdout else trained
 
 
 def calibrate(settings: Settings) -> Result:

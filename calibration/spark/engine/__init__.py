@@ -2,9 +2,11 @@
 
 from calibration.spark.columns import column_names, refuse_words
 from calibration.spark.engine.aggregate import scanner
+from calibration.spark.engine.comparing import paired_variances
 from calibration.spark.engine.join import join_labels
 from calibration.spark.engine.repeats import ids_repeat, totals_by_id
 from calibration.spark.engine.sample import draw
+from calibration.spark.engine.splitting import split
 from calibration.spark.keys import distinct, first_rows
 from calibration.spark.scoring.udf import score
 
@@ -15,8 +17,10 @@ __all__ = [
     "first_rows",
     "ids_repeat",
     "join_labels",
+    "paired_variances",
     "refuse_words",
     "scanner",
     "score",
+    "split",
     "totals_by_id",
 ]

@@ -1,0 +1,102 @@
+"""`leafcal train --holdout`: keep rows out of training, and report on them."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from calibration.cli.commands import common
+from calibration.cli.commands.evaluate import save_report
+from calibration.cli.settings import required
+from calibration.display import Page, Result
+from calibration.errors import InputError, counted
+from calibration.model import Model, parts_of
+from calibration.options.commands import Settings
+from calibration.report.report import check_folder
+from calibration.spark.engine.splitting import shared_ids, split_where
+from calibration.values import names
+from calibration.values.grades import Grades, are_deciles
+from calibration.workflows import splitting
+from calibration.workflows.evaluate import Evaluation
+from calibration.workflows.label_columns import LabelColumns
+from calibration.workflows.models import ALONE
+from calibration.workflows.tables import Tables
+
+_STAND_IN = "__leafcal_half"
+_log = logging.getLogger("leafcal")
+
+
+class Holdout:
+    """Call `part` before training, and `finish` after. Making one checks the settings."""
+
+    def __init__(self, settings: Settings, labels: LabelColumns) -> None:
+        self._settings, self._labels = settings, labels
+        if settings.holdout.where is None:
+            splitting.check_share(settings.holdout.share)
+        elif settings.holdout.share is not None:
+            raise InputError("Give --holdout or --holdout-where, not both.")
+        else:
+            required(settings.holdout.where, "holdout-where")
+        # In a shared file, `gate` and `probability` are another command's.
+        self._options = replace(settings.reporting, gate=(), probability=())
+        if settings.report:
+            check_folder(common.reach(settings.report, settings))
+            if self._options.grades is not None and not are_deciles(self._options.grades):
+                Grades.of(self._options.grades, None)
+        else:
+            self._options = replace(self._options, by=(), over=None)
+        rehearsed = replace(self._options, probability=(_STAND_IN,), grades=None)
+        self._rehearsal = Evaluation(replace(labels, ids=()), {}, rehearsed)
+        self._held = Tables(None)
+        self._figures: dict[str, Any] = {}
+
+    def part(self, tables: Tables) -> Tables:
+        """Give the training rows, once it is known that the others can be reported on."""
+        share, where = self._settings.holdout.share, self._settings.holdout.where
+        ids = names.find_all(tables.rows.columns, self._labels.ids or self._labels.row_keys, "id")
+        if share is None:
+            training, held = split_where(tables.rows, str(where))
+        else:
+            fitting = self._settings.fitting
+            training, held = splitting.split(tables.rows, share, ids, fitting.seed, fitting.drop)
+        for side, what in ((held, "holds out no rows"), (training, "leaves no rows to train on")):
+            if side.isEmpty():
+                raise InputError(f"{self._flag} {what}.\nCheck it, and the input.")
+        self._held = replace(tables, rows=held)
+        rows = self._rehearse()
+        shared = (shared_ids(training, held, ids) if where else 0) if ids else None
+        self._figures = {"share": share, "where": where, "rows": rows, "shared_ids": shared}
+        _log.info("Holding out %s", counted(rows))
+        if shared:
+            warning = (
+                f"The holdout shares {counted(shared, 'id')} with the training rows. That suits a "
+                "test on a later period, but it does not show how the model does on new customers."
+            )
+            _log.warning("%s", warning)
+            self._held = replace(self._held, warnings=[*tables.warnings, warning])
+        return replace(tables, rows=training)
+
+    @property
+    def _flag(self) -> str:
+        return "--holdout" if self._settings.holdout.where is None else "--holdout-where"
+
+    def _rehearse(self) -> int:
+        """Count the rows by evaluating a constant, which meets each fault that a report would."""
+        rows = self._held.rows.selectExpr("*", f"0.5D AS {_STAND_IN}")
+        metrics = self._rehearsal.run(replace(self._held, rows=rows)).metrics
+        if (rate := metrics["columns"][_STAND_IN]["base_rate"]) in (0, 1):
+            raise InputError(
+                f"The holdout has one class only: its {counted(metrics['rows'])} are all "
+                f"{'positive' if rate else 'negative'}.\nHold out more rows, or others, with "
+                f"{self._flag}."
+            )
+        return metrics["rows"]
+
+    def finish(self, model: Model, trained: Result) -> Result:
+        data, parts = trained.data | {"holdout": self._figures}, list(trained.page.parts)
+        parts.append(f"Held out: {counted(self._figures['rows'])}.")
+        if folder := self._settings.report:
+            evaluation = Evaluation(self._labels, {ALONE: parts_of(model)}, self._options)
+            reported = save_report(evaluation.run(self._held), folder, self._held.warnings)
+            data["report"] = reported.data
+            parts += reported.page.parts
+        return Result(data, Page(trained.page.title, parts))
