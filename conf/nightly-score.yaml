@@ -11,4 +11,5 @@ gate:
   - rows>1000             # the feed is not cut short
   - max_null_shift<0.2    # no feature has gone missing
   - max_unseen_share<0.1  # no category has been renamed
+  - max_feature_psi<0.1   # no feature has changed its unit, its coding or its place
   - psi<0.25              # the probabilities are spread as they were at training

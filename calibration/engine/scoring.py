@@ -84,7 +84,7 @@ class Scoring:
 
     @property
     def used(self) -> list[Feature]:
-        return [feature for run in self.runs for feature in run.model.scorer.used]
+        return [feature for run in self.runs for feature in run.model.scorer.readers]
 
     def readers(self, columns: Sequence[str]) -> dict[str, list[Feature]]:
         """The table's columns that some model uses, each with the features that read it.

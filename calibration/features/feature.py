@@ -36,7 +36,7 @@ from calibration.values.spelling import (
 
 MICROSECONDS_A_DAY = 86_400_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_UNSEEN = -1.0
+UNSEEN = -1.0
 _KIND_WORDS = {"number": "numbers", "category": "categories", "time": "dates or timestamps"}
 
 
@@ -50,11 +50,16 @@ class Feature:
 
     A `number` is itself, with true as 1. A `time` is days since 1970 in UTC; one with no zone is
     read as UTC. A `category` is its place in `categories`, and missing where it has none.
+    With `keeps_unseen`, a category that is new to the model is `UNSEEN` instead.
     """
 
     name: str
     kind: Literal["number", "category", "time"]
     categories: tuple[str, ...] = ()
+    keeps_unseen: bool = False
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.kind, len(self.categories)))  # which may be very many
 
     def check(self, held: Family, type_name: object) -> None:
         """Refuse a column whose type cannot hold this feature."""
@@ -74,7 +79,7 @@ class Feature:
         return self.encode(array)[0]
 
     def encode(self, array: pa.Array) -> tuple[np.ndarray, int]:
-        """Give the numbers, and how many of the missing ones are categories new to the model.
+        """Give the numbers, and how many of them are categories new to the model.
 
         A time that is already a number of days passes unchanged.
         """
@@ -82,8 +87,9 @@ class Feature:
             return np.full(len(array), np.nan), 0
         if self.kind == "category":
             codes = _by_distinct_value(array, self._code)
-            unseen = codes == _UNSEEN
-            codes[unseen] = np.nan
+            unseen = codes == UNSEEN
+            if not self.keeps_unseen:
+                codes[unseen] = np.nan
             return codes, int(np.count_nonzero(unseen))
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
@@ -99,9 +105,13 @@ class Feature:
             array = array.cast(pa.uint8())
         return array.to_numpy(zero_copy_only=False), 0
 
+    def without_unseen(self, values: np.ndarray) -> np.ndarray:
+        """The feature's numbers, with NaN for a category that is new to the model."""
+        return np.where(values == UNSEEN, np.nan, values) if self.keeps_unseen else values
+
     def is_unseen(self, array: pa.Array) -> np.ndarray:
         """Which rows of a category hold a value that is new to the model."""
-        return np.asarray(_by_distinct_value(array, self._code) == _UNSEEN)
+        return np.asarray(_by_distinct_value(array, self._code) == UNSEEN)
 
     @cached_property
     def _codes(self) -> dict[object, int]:
@@ -120,7 +130,7 @@ class Feature:
             return self._codes[value]
         if not (text := spell(value)) or value != value:
             return np.nan
-        return self._codes.get(text, self._codes.get(_value(text), _UNSEEN))
+        return self._codes.get(text, self._codes.get(_value(text), UNSEEN))
 
     def _day(self, text: str) -> float:
         if text.strip().lower() in MISSING_WORDS:

@@ -89,10 +89,14 @@ def _all_match(distinct: pa.Array, pattern: str) -> bool:
     return bool(pc.all(matches(distinct, pattern), min_count=0).as_py())
 
 
-def _categories(name: str, array: pa.Array) -> Feature:
+def categories_of(array: pa.Array) -> tuple[str, ...]:
     values = distinct_values(array.unique())
     known = (value for value in values if value is not None and value == value)
-    categories = {spell(in_utc(value)) for value in known} - {""}
+    return tuple(sorted({spell(in_utc(value)) for value in known} - {""}))
+
+
+def _categories(name: str, array: pa.Array) -> Feature:
+    categories = categories_of(array)
     limits.check(
         len(categories),
         limits.CATEGORIES,
@@ -100,4 +104,4 @@ def _categories(name: str, array: pa.Array) -> Feature:
         f"Name it with {option('id')} if it identifies the row, group its values, "
         f"or use {option('drop')}.",
     )
-    return Feature(name, "category", tuple(sorted(categories)))
+    return Feature(name, "category", categories)

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from calibration.errors import InputError, option
 from calibration.model.record import Record
 from calibration.model.scorer import Scorer
+from calibration.model.spread import Spread
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,15 @@ class ModelParts:
     format: int
     scorer: Scorer
     record: Record
+
+    def spreads(self, needed_by: str) -> dict[str, Spread]:
+        if self.record.baseline.spreads is None:
+            raise lacking(f"the features' baselines that {needed_by} needs")
+        return self.record.baseline.spreads
+
+
+def lacking(what: str) -> InputError:
+    return InputError(
+        f"This model has format 1, which lacks {what}.\n"
+        f"Add them with calibrate {option('from')}, on rows that the forest has not seen."
+    )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from calibration.model.spread import Spread
 from calibration.values.names import folded
 
 
@@ -24,16 +25,21 @@ class Baseline:
     """What the training rows looked like, for a later feed to be compared with.
 
     `probability_shares` has one entry more than `probability_edges`, which are its inner edges.
+    `rows` is the number of equal rows that would give the shares as precisely.
     """
 
     null_share: dict[str, float]
     unseen_share: dict[str, float]
     probability_edges: tuple[float, ...]
     probability_shares: tuple[float, ...]
+    spreads: dict[str, Spread] | None
+    rows: float | None
 
     def __post_init__(self) -> None:
         if len(self.probability_shares) != len(self.probability_edges) + 1:
             raise ValueError("the baseline's shares do not match its edges")
+        if self.spreads is not None and not (self.rows or 0) >= 1:
+            raise ValueError("the baseline has no rows")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A sample as numbers: the matrix that a forest reads, in a fixed order, and its folds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -25,17 +25,27 @@ class Design:
     rows: Rows
     weight: np.ndarray
     correction: float
-    unseen: np.ndarray  # for each feature, the population's share of categories new to it
+    unseen: dict[Feature, float]  # the population's share of categories new to a feature
     row_hashes: np.ndarray  # of the features alone
     draw: np.ndarray  # a random number for each row, shared by the rows of one fold key
+    columns_as_given: Mapping[str, pa.Array]  # the sample's, in the order of the rows
 
     @classmethod
     def of(
-        cls, sample: Sample, features: Sequence[Feature], seed: int, *, keep_order: bool = False
+        cls,
+        sample: Sample,
+        features: Sequence[Feature],
+        seed: int,
+        *,
+        keep_order: bool = False,
+        also: Sequence[str] = (),
     ) -> Self:
-        """Unless `keep_order`, sort rows by id and content, so partitioning leaves no trace."""
+        """Unless `keep_order`, sort rows by id and content, so partitioning leaves no trace.
+
+        `also` names the columns that are to be read in other ways than by `features`.
+        """
         n_rows = len(sample.label)
-        matrix, unseen = np.empty((n_rows, len(features))), np.zeros(len(features))
+        matrix, unseen = np.empty((n_rows, len(features))), {}
         content = pd.util.hash_array(sample.weight) + sample.label
         row_hashes = np.zeros(n_rows, dtype=np.uint64)
         population = sample.population_weight()
@@ -44,7 +54,7 @@ class Design:
             values, n_unseen = feature.encode(column)
             matrix[:, place] = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one zero
             if n_unseen:
-                unseen[place] = np.average(feature.is_unseen(column), weights=population)
+                unseen[feature] = float(np.average(feature.is_unseen(column), weights=population))
             column_hashes = pd.util.hash_array(matrix[:, place])
             content = pd.util.hash_array(content + column_hashes)
             row_hashes = pd.util.hash_array(row_hashes + column_hashes)
@@ -64,6 +74,7 @@ class Design:
             unseen=unseen,
             row_hashes=row_hashes[order],
             draw=hash_text(keys, f"fold {seed}"),
+            columns_as_given={name: sample.columns[name].take(order) for name in also},
         )
 
     @property
@@ -79,9 +90,14 @@ class Design:
         """Some rows as a `Runner` of this forest takes them."""
         return [self.rows.matrix[rows, place] for place in forest.used_features()]
 
+    def encoded(self, feature: Feature) -> np.ndarray:
+        if feature in self.features:
+            return self.rows.matrix[:, self.features.index(feature)]
+        return feature.encode(self.columns_as_given[feature.name])[0]
+
     def values(self, scorer: Scorer, rows: np.ndarray | slice) -> list[np.ndarray]:
         """Some rows as this scorer takes them."""
-        return [self.rows.matrix[rows, self.features.index(feature)] for feature in scorer.used]
+        return [self.encoded(feature)[rows] for feature in scorer.readers]
 
     def predict(self, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
         return scorer.predict(self.values(scorer, slice(None)), len(self.label))

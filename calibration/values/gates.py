@@ -111,7 +111,10 @@ def failures(outcomes: Iterable[Mapping[str, Any]], undefined_when: Mapping[str,
         if failing := outcome.get("segments"):
             where += f" in {counted(len(failing), 'segment')}, {listed(failing, 20)}"
             metric = f"the worst {metric}"
+        if features := outcome.get("features"):
+            where += f" for {listed(features, 20)}"
         lines.append(f"Gate {outcome['rule']} failed{where}: {metric} is {value}.")
+        lines += [f"  {change}" for change in outcome.get("changes", ())]
     return lines
 
 

@@ -12,7 +12,7 @@ from calibration import limits
 from calibration.features import Feature
 from calibration.model.scorer import Scorer
 from calibration.worker.added_columns.base import AddedColumns, ScoredBatch
-from calibration.worker.drift import DriftTotals
+from calibration.worker.drift import Bounds, DriftTotals
 
 _loaded: dict[str, Scorer] = {}
 
@@ -36,12 +36,12 @@ class ShippedModel:
 
 @dataclass(frozen=True)
 class ShippedRun:
-    """`places` says which of a batch's arrays each used feature reads."""
+    """`places` says which of a batch's arrays each of the scorer's readers reads."""
 
     model: ShippedModel
     places: tuple[int, ...]
     columns: tuple[AddedColumns, ...]
-    probability_edges: tuple[float, ...]
+    bounds: Bounds
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,17 @@ class BatchScorer:
 
         for run in self.runs:
             scorer = run.model.scorer
-            encoded = list(map(encode, scorer.used, run.places))
+            encoded = list(map(encode, scorer.readers, run.places))
             batch = ScoredBatch.of(scorer, [values for values, _ in encoded], n_rows)
             computed += [array for added in run.columns for array in added.compute(batch)]
             if self.accumulator is not None:
-                unseen = [count for _, count in encoded]
-                totals.append(
-                    DriftTotals.of(batch.probability, run.probability_edges, batch.values, unseen)
-                )
+                n_used = len(scorer.used)
+                values = [
+                    one.without_unseen(column)
+                    for one, column in zip(scorer.used, batch.values, strict=False)
+                ]
+                unseen = [count for _, count in encoded[:n_used]]
+                totals.append(DriftTotals.of(batch.probability, values, unseen, run.bounds))
         if totals:
             self.accumulator.add(totals)
         return computed

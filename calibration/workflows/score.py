@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from calibration.engine.scoring import ModelRun, Scoring
+from calibration.engine.scoring import Scoring
 from calibration.errors import InputError, option
+from calibration.monitoring.summary import ModelDrift
 from calibration.options.shared import LabelOptions
 from calibration.values import names
 from calibration.values.gates import Gate
@@ -40,15 +41,30 @@ def kept_columns(
     return kept
 
 
+def check_gates(scoring: Scoring, rules: Sequence[Gate]) -> None:
+    """Refuse, before any scan, a gate that could never be judged."""
+    for rule in rules:
+        if rule.on_segments:
+            raise InputError(
+                "score has no segments for a gate to judge.\nGive that gate to evaluate."
+            )
+        for run in scoring.runs:
+            if rule.metric == "max_feature_psi" and rule.judges(run.name):
+                run.model.spreads("a gate on max_feature_psi")
+
+
 def summary(
     scoring: Scoring, route: str, totals: Sequence[DriftTotals], rules: Sequence[Gate]
 ) -> dict[str, Any]:
-    models = {
-        run.name: _figures(run, drift, rules)
-        for run, drift in zip(scoring.runs, totals, strict=True)
-    }
+    models: dict[str, dict[str, Any]] = {}
+    warnings = []
+    for run, of_run in zip(scoring.runs, totals, strict=True):
+        drift = ModelDrift(run.model, of_run)
+        outcomes = [drift.outcome(rule) for rule in rules if rule.judges(run.name)]
+        models[run.name] = {"model_id": run.model.model_id, **drift.figures, "gates": outcomes}
+        warnings += [f"{run.name}: {line}" if run.name else line for line in drift.warnings()]
     if ALONE in models:
-        return {"model_id": models[ALONE]["model_id"], "route": route, **models[ALONE]}
+        return {"model_id": None, "route": route, **models[ALONE], "warnings": warnings}
     return {
         "model_id": None,
         "route": route,
@@ -57,11 +73,5 @@ def summary(
             {"model": name, **outcome} for name in models for outcome in models[name]["gates"]
         ],
         "models": models,
+        "warnings": warnings,
     }
-
-
-def _figures(run: ModelRun, drift: DriftTotals, rules: Sequence[Gate]) -> dict[str, Any]:
-    used = [feature.name for feature in run.model.scorer.used]
-    figures = drift.summary(used, run.model.record.baseline)
-    outcomes = [rule.check(figures) for rule in rules if rule.judges(run.name)]
-    return {"model_id": run.model.model_id, **figures, "gates": outcomes}

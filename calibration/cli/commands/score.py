@@ -12,6 +12,7 @@ from calibration.cli.settings import required
 from calibration.display import Page, Result, figure, figures
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError, counted
+from calibration.monitoring.summary import EXPECTED_AUC_LIMIT, METRICS
 from calibration.options.commands import Settings
 from calibration.spark.columns import holds_only
 from calibration.spark.input.source import InputTable
@@ -20,7 +21,6 @@ from calibration.spark.output import open_output
 from calibration.spark.output.publish import Output
 from calibration.spark.scoring import routes, trip
 from calibration.values import gates, names
-from calibration.worker import drift
 from calibration.workflows import score as workflow
 from calibration.workflows.models import ALONE
 
@@ -28,15 +28,14 @@ _log = logging.getLogger("leafcal")
 
 
 def score(settings: Settings) -> Result:
-    rules = gates.parse(settings.gate, drift.METRICS, settings.models)
-    if any(rule.on_segments for rule in rules):
-        raise InputError("score has no segments for a gate to judge.\nGive that gate to evaluate.")
+    rules = gates.parse(settings.gate, METRICS, settings.models)
     target = common.location(settings.output, "output")
     paths = common.model_paths(settings) or {ALONE: required(None, "model")}
     common.location(settings.input, "input")
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(common.spark(settings), target, settings.run_date)) as output:
         scoring = Scoring.of(common.load_all(paths, settings), settings.columns, names_model=True)
+        workflow.check_gates(scoring, rules)
         ids = workflow.ids_of(scoring, settings.labels)
         # A file that is shared with other commands may say which columns are not numbers.
         texts = [
@@ -84,11 +83,14 @@ def _stage(
         _log.info("Scoring by the %s route", scores.route)
         output.stage(scores)
     lacking = source.flaws.rows_lacking
+    summary = workflow.summary(scoring, scores.route, totals.value, rules)
+    for warning in summary["warnings"]:
+        _log.warning("%s", warning)
     return {
-        **workflow.summary(scoring, scores.route, totals.value, rules),
+        **summary,
         "run_date": settings.run_date,
         "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},
-        "warnings": warnings,
+        "warnings": [*warnings, *summary["warnings"]],
     }
 
 
@@ -122,24 +124,25 @@ def _result(summary: dict[str, Any]) -> Result:
         return _result_of_several(summary)
     title = f"Scored {counted(summary['rows'])} with model {summary['model_id']}"
     parts: list[str | pd.DataFrame] = [
-        "\n".join(f"{name:<17} {figure(summary[name])}" for name in drift.METRICS[1:]),
+        "\n".join(f"{name:<17} {figure(summary[name])}" for name in METRICS[1:]),
+        EXPECTED_AUC_LIMIT,
         f"Route: {summary['route']}.",
         *summary["warnings"],
     ]
-    changed = {
-        name: shares
-        for name, shares in summary["features"].items()
-        if shares["null_share"] or shares["training_null_share"] or shares["unseen_share"]
-    }
-    return Result(summary, Page(title, [*parts, figures(changed).T] if changed else parts))
+    features = summary["features"]
+    most_changed = sorted(features, key=lambda name: -(features[name]["psi"] or 0))[:10]
+    keys = ("psi", "outside_share", "null_share", "training_null_share", "unseen_share")
+    table = figures({name: {key: features[name][key] for key in keys} for name in most_changed})
+    return Result(summary, Page(title, [*parts, table.T] if features else parts))
 
 
 def _result_of_several(summary: dict[str, Any]) -> Result:
     models = summary["models"]
     title = f"Scored {counted(summary['rows'])} with {counted(len(models), 'model')}"
-    table = figures(
-        {name: {key: models[name][key] for key in drift.METRICS[1:]} for name in models}
-    )
+    table = figures({name: {key: models[name][key] for key in METRICS[1:]} for name in models})
     return Result(
-        summary, Page(title, [table, f"Route: {summary['route']}.", *summary["warnings"]])
+        summary,
+        Page(
+            title, [table, EXPECTED_AUC_LIMIT, f"Route: {summary['route']}.", *summary["warnings"]]
+        ),
     )

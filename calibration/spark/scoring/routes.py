@@ -17,7 +17,7 @@ from calibration.spark.input.source import InputTable, NotDirectError
 from calibration.spark.scoring import direct, direct_plan, trip, udf
 from calibration.spark.scoring.in_workers import WorkerScores
 from calibration.spark.scoring.pending_scores import Scores
-from calibration.worker.drift import DriftTotals
+from calibration.worker.drift import Bounds, DriftTotals
 
 _log = logging.getLogger("leafcal")
 
@@ -80,18 +80,16 @@ def explaining_stray_text(source: InputTable, scoring: Scoring) -> Iterator[None
 
 def new_accumulator(session: SparkSession, scoring: Scoring) -> Accumulator[Any]:
     """For each model's `DriftTotals`. Spark adds each task of a job's last stage to it once."""
-    empty = [
-        DriftTotals.empty(
-            len(run.model.record.baseline.probability_edges), len(run.model.scorer.used)
-        )
-        for run in scoring.runs
-    ]
-    return session.sparkContext.accumulator(empty, _Sum())
+    empty = [DriftTotals.empty(Bounds.of(run.model)) for run in scoring.runs]
+    return session.sparkContext.accumulator(empty, _Sum(empty))
 
 
 class _Sum(AccumulatorParam[Any]):
+    def __init__(self, empty: list[DriftTotals]) -> None:
+        self._empty = empty
+
     def zero(self, value: list[DriftTotals]) -> list[DriftTotals]:
-        return [DriftTotals.empty(len(totals.in_bins) - 1, len(totals.nulls)) for totals in value]
+        return self._empty
 
     def addInPlace(self, value1: list[DriftTotals], value2: list[DriftTotals]) -> list[DriftTotals]:
         return [one + other for one, other in zip(value1, value2, strict=True)]

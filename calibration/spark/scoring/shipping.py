@@ -24,6 +24,7 @@ from calibration.model.parts import ModelParts
 from calibration.spark.compat import is_classic
 from calibration.values.names import folded
 from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
+from calibration.worker.drift import Bounds
 
 _supplied: WeakSet[Any] = WeakSet()
 _log = logging.getLogger("leafcal")
@@ -37,9 +38,9 @@ def ship_scoring(
     runs = (
         ShippedRun(
             ship(session, run.model),
-            tuple(place[folded(feature.name)] for feature in run.model.scorer.used),
+            tuple(place[folded(feature.name)] for feature in run.model.scorer.readers),
             run.columns,
-            run.model.record.baseline.probability_edges,
+            Bounds.of(run.model),
         )
         for run in scoring.runs
     )

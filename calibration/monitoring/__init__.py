@@ -1,0 +1,1 @@
+"""How a feed differs from the rows that a model was trained on, in figures and in words."""

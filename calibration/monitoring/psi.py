@@ -1,0 +1,36 @@
+"""The population stability index, and how much of it chance explains."""
+
+import numpy as np
+
+_LEAST_SHARE = 1e-4  # stands in for an empty bin's share, whose logarithm PSI needs
+_SELDOM = 3.3  # standard deviations, which chance passes once in 2,000 times
+
+
+def psi(counts: np.ndarray, shares: tuple[float, ...]) -> float:
+    return _index(np.maximum(counts / counts.sum(), _LEAST_SHARE), np.maximum(shares, _LEAST_SHARE))
+
+
+def _usual_level(counts: np.ndarray, shares: tuple[float, ...], training_rows: float) -> float:
+    """What PSI is on average where nothing has changed."""
+    return float(_freedom(shares) * (1 / counts.sum() + 1 / training_rows))
+
+
+def beyond_chance(counts: np.ndarray, shares: tuple[float, ...], training_rows: float) -> float:
+    """PSI, less the most that chance plausibly gives. An empty bin counts as half a row."""
+    rows = counts.sum()
+    now, then = counts / rows, np.array(shares)
+    # Where a bin is too rare to show in one of the two samples, they do not differ.
+    now = np.maximum(now, np.clip(then, _LEAST_SHARE, max(0.5 / rows, _LEAST_SHARE)))
+    then = np.maximum(then, np.clip(now, _LEAST_SHARE, max(0.5 / training_rows, _LEAST_SHARE)))
+    # The upper tail of chi-squared, by Wilson and Hilferty's cube.
+    spread = 2 / (9 * _freedom(shares))
+    most = _usual_level(counts, shares, training_rows) * (1 - spread + _SELDOM * spread**0.5) ** 3
+    return max(_index(now, then) - most, 0.0)
+
+
+def _freedom(shares: tuple[float, ...]) -> int:
+    return max(int(np.count_nonzero(shares)) - 1, 1)
+
+
+def _index(now: np.ndarray, then: np.ndarray) -> float:
+    return float((now - then) @ np.log(now / then))

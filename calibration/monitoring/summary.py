@@ -1,0 +1,70 @@
+"""One model's part of `score`'s summary: its figures, its gates and its warnings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from calibration.model.parts import ModelParts
+from calibration.monitoring.feature_drift import MAXIMA, FeatureDrift
+from calibration.monitoring.psi import psi
+from calibration.values.gates import Gate
+from calibration.worker.drift import DriftTotals
+
+METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA)
+EXPECTED_AUC_LIMIT = (
+    "expected_auc assumes that the probabilities are still right. It sees a change in who is "
+    "scored, and cannot see a change in how they behave."
+)
+_MOST_DESCRIBED = 10
+
+
+class ModelDrift:
+    """With no rows, every figure but `rows` is undefined."""
+
+    def __init__(self, model: ModelParts, totals: DriftTotals) -> None:
+        baseline = model.record.baseline
+        self._features = list(FeatureDrift.each(model, totals))
+        self._rows = totals.rows
+        figures: dict[str, Any] = dict.fromkeys(METRICS) | {"rows": totals.rows}
+        if scored := int(totals.in_bins.sum()):
+            figures["mean_probability"] = float(totals.by_odds[1].sum() / scored)
+            figures["expected_auc"] = _expected_auc(*totals.by_odds)
+            figures["psi"] = psi(totals.in_bins, baseline.probability_shares)
+        for maximum in MAXIMA if totals.rows else ():
+            figures[maximum] = max((one.part_in(maximum) for one in self._features), default=0.0)
+        if baseline.spreads is None:
+            figures["max_feature_psi"] = None
+        self.figures = figures | {
+            "features": {one.feature.name: one.figures for one in self._features}
+        }
+
+    def outcome(self, gate: Gate) -> dict[str, Any]:
+        """A gate on a maximum that fails names the features, and says how they have changed."""
+        outcome = gate.check(self.figures)
+        if outcome["passed"] or gate.metric not in MAXIMA or gate.sign == ">" or not self._rows:
+            return outcome
+        failing = [
+            one for one in self._worst_first(gate.metric) if one.part_in(gate.metric) >= gate.bound
+        ]
+        return outcome | {
+            "features": [one.feature.name for one in failing],
+            "changes": [one.change() for one in failing[:_MOST_DESCRIBED]],
+        }
+
+    def warnings(self) -> list[str]:
+        alarming = [one for one in self._worst_first("max_feature_psi") if one.is_alarming]
+        lines = [f"The feed has changed in {one.change()}" for one in alarming[:_MOST_DESCRIBED]]
+        more = len(alarming) - len(lines)
+        return lines + [f"It has changed in {more:,} more features."] * (more > 0)
+
+    def _worst_first(self, maximum: str) -> Sequence[FeatureDrift]:
+        return sorted(self._features, key=lambda one: -one.part_in(maximum))
+
+
+def _expected_auc(rows: np.ndarray, positives: np.ndarray) -> float | None:
+    """Each row counts as p of a positive and 1 - p of a negative, as in NannyML's CBPE."""
+    negatives = rows - positives
+    if not (pairs := positives.sum() * negatives.sum()):
+        return None
+    return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs)

@@ -1,0 +1,88 @@
+"""What the training rows looked like, weighted back to the population."""
+
+import numpy as np
+
+from calibration.features import Feature
+from calibration.logits import row_losses
+from calibration.model.record import Baseline
+from calibration.model.scorer import Scorer
+from calibration.model.spread import MOST_SLICES, CategorySpread, NumberSpread, Spread
+from calibration.training.design import Design
+
+_DECILES = np.arange(1, 10) / 10
+_FINE = np.array([1, 2, *range(5, 100, 5), 98, 99]) / 100
+_COMMON_SHARE, _MOST_COMMON = 0.01, 20
+_LARGEST = 1e300  # JSON has no infinity
+
+
+def of(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) -> Baseline:
+    share = design.weight / design.weight.sum()
+    _, probability = design.predict(scorer)
+    values, place = np.unique(probability, return_inverse=True)
+    last = _last_below(np.cumsum(np.bincount(place, share)), _DECILES)
+    edges = (values[last] + values[last + 1]) / 2
+    if out_of_fold is not None:
+        loss_in_sample = share @ row_losses(probability, design.label)
+        # A model that has memorised its rows is surer of them than it will be of new ones.
+        if loss_in_sample < 0.8 * share @ row_losses(out_of_fold, design.label):
+            probability = out_of_fold
+    in_bins = np.bincount(np.searchsorted(edges, probability), share, len(edges) + 1)
+
+    null_share, unseen_share, spreads = {}, {}, {}
+    for feature in scorer.features:
+        column, name = feature.without_unseen(design.encoded(feature)), feature.name
+        unseen_share[name] = design.unseen.get(feature, 0.0)
+        null_share[name] = float(
+            np.clip(share[np.isnan(column)].sum() - unseen_share[name], 0, 1).round(12)
+        )
+        spreads[name] = _spread(feature, column, share, null_share[name])
+    rows = max(1 / float((share**2).sum()), 1.0)
+    return Baseline(
+        null_share, unseen_share, tuple(edges.tolist()), tuple(in_bins.tolist()), spreads, rows
+    )
+
+
+def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share: float) -> Spread:
+    known = ~np.isnan(column)
+    values, place = np.unique(np.clip(column[known], -_LARGEST, _LARGEST), return_inverse=True)
+    by_value = np.bincount(place, share[known], len(values))
+    if feature.kind == "category":
+        commonest = np.argsort(-by_value, kind="stable")[:MOST_SLICES]
+        common = [
+            part for part in by_value[commonest[:_MOST_COMMON]].tolist() if part >= _COMMON_SHARE
+        ]
+        others = max(round(1 - null_share - sum(common), 12), 0.0)
+        return CategorySpread(
+            tuple(values[commonest].astype(int).tolist()), (*common, others, null_share)
+        )
+    if not len(values):
+        return NumberSpread((), (0.0, 1.0), (), 0.0, None, 0.0)
+    at_or_below = np.cumsum(by_value) / by_value.sum()
+    edges, fine_edges = (_edges(values, at_or_below, levels) for levels in (_DECILES, _FINE))
+    in_bins = np.bincount(np.searchsorted(edges, values), by_value, len(edges) + 1)
+    low, median, high = values[[0, int(np.searchsorted(at_or_below, 0.5)), -1]].tolist()
+    return NumberSpread(edges, (*in_bins.tolist(), null_share), fine_edges, low, median, high)
+
+
+def _last_below(at_or_below: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """For each level, the place of the distinct value that an edge comes after."""
+    last = np.unique(np.searchsorted(at_or_below, levels * at_or_below[-1] - 1e-12))
+    return last[last < len(at_or_below) - 1]
+
+
+def _edges(values: np.ndarray, at_or_below: np.ndarray, levels: np.ndarray) -> tuple[float, ...]:
+    """Edges lie between distinct values, so that rounding moves no tied rows across."""
+    last = _last_below(at_or_below, levels)
+    if len(values) > 1 and at_or_below[-2] < levels[-1]:  # a common top value gets its own bin
+        last = np.union1d(last, [len(values) - 2])
+    return tuple(_roundest(*values[place : place + 2].tolist()) for place in last)
+
+
+def _roundest(low: float, high: float) -> float:
+    """A number between two others, with as few digits as may be.
+
+    >>> _roundest(59, 60), _roundest(1234.5, 1399.9)
+    (59.5, 1300.0)
+    """
+    middles = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(1, 18))
+    return next((middle for middle in middles if low < middle < high), low)

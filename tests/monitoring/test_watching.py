@@ -1,0 +1,143 @@
+"""What `score` notices about a feed."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import calibration
+from calibration.monitoring.summary import ModelDrift
+from calibration.values import gates
+from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
+from calibration.worker.drift import Bounds, DriftTotals
+
+ROOT = Path(__file__).parents[2]
+(GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])
+
+
+def watch(model, rows, n_batches=1):
+    """As the workers do, with no JVM."""
+    parts, totals = model._parts, []
+    readers, bounds = parts.scorer.readers, Bounds.of(parts)
+    run = ShippedRun(
+        ShippedModel(parts.model_id, parts.scorer), tuple(range(len(readers))), (), bounds
+    )
+    accumulator = type("Accumulator", (), {"add": staticmethod(totals.extend)})
+    for places in np.array_split(np.arange(len(rows)), n_batches):
+        arrays = [pa.array(rows[feature.name].iloc[places]) for feature in readers]
+        BatchScorer((run,), accumulator)(arrays, len(places))
+    return ModelDrift(parts, sum(totals, DriftTotals.empty(bounds)))
+
+
+def psi_by_hand(then, now):
+    shares = pd.concat([side.value_counts(normalize=True) for side in (then, now)], axis=1)
+    before, after = shares.fillna(0).clip(lower=1e-4).to_numpy().T
+    return ((after - before) * np.log(after / before)).sum()
+
+
+def test_psi_and_the_outside_share_equal_sums_by_hand(model, last_year, this_year):
+    rows = this_year.assign(
+        total_paid=(this_year["total_paid"] * 3).where(this_year.index % 9 > 0),
+        plan=this_year["plan"].replace({"annual": "yearly"}).where(this_year.index % 7 > 0),
+    )
+    found = watch(model, rows, n_batches=3).figures["features"]
+    edges = [-np.inf, *last_year["total_paid"].quantile(np.arange(1, 10) / 10), np.inf]
+    binned = (
+        pd.cut(frame["total_paid"], edges, labels=False).fillna(-1) for frame in (last_year, rows)
+    )
+    assert found["total_paid"]["psi"] == pytest.approx(psi_by_hand(*binned), rel=2e-3)
+    assert found["plan"]["psi"] == pytest.approx(
+        psi_by_hand(last_year["plan"], rows["plan"].fillna("none"))
+    )
+    low, high = last_year["total_paid"].agg(["min", "max"])
+    assert (
+        found["total_paid"]["outside_share"]
+        == ((rows["total_paid"] < low) | (rows["total_paid"] > high)).mean()
+    )
+    assert watch(model, rows[::-1], n_batches=7).figures["features"] == found
+
+
+@pytest.fixture(scope="module")
+def credit(data):
+    rows = pd.read_csv(data / "credit.csv.gz").rename(columns={"default.payment.next.month": "y"})
+    training, unseen = calibration.split(rows, 0.5, id="ID")
+    options = {"forest_params": {"n_estimators": 40}, "calibrator": "platt"}
+    return calibration.train(training, "y", id="ID", **options), unseen
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda rows: {"LIMIT_BAL": rows["LIMIT_BAL"] * 100}, {"LIMIT_BAL"}),
+        (lambda rows: {"AGE": rows["LIMIT_BAL"], "LIMIT_BAL": rows["AGE"]}, {"AGE", "LIMIT_BAL"}),
+        (lambda rows: {"EDUCATION": rows["EDUCATION"] + 1}, {"EDUCATION"}),
+        (lambda rows: {"EDUCATION": rows["EDUCATION"].replace({1: 3, 3: 1})}, {"EDUCATION"}),
+    ],
+)
+def test_a_broken_feed_is_stopped_and_named(credit, change, named):
+    model, unseen = credit
+    drift = watch(model, unseen.assign(**change(unseen)))
+    assert set(drift.outcome(GATE)["features"]) == named
+    assert len(drift.warnings()) == len(named)
+
+
+def test_unseen_rows_raise_no_alarm_however_few(credit):
+    model, unseen = credit
+    for seed, size in enumerate([*np.geomspace(1000, 10_000, 50), 1, 5, 20, 50, 100, 300]):
+        drift = watch(model, unseen.sample(int(size), random_state=seed))
+        assert (drift.outcome(GATE)["passed"], drift.warnings()) == (True, [])
+
+
+def test_a_time_moves_on_with_no_alarm(last_year, this_year):
+    def dated(rows, start):
+        return rows.assign(
+            joined=pd.Timestamp(start) - pd.to_timedelta(rows.pop("tenure_months"), "D")
+        )
+
+    model = calibration.train(
+        dated(last_year.copy(), "2024"),
+        "churned",
+        id="customer_id",
+        forest_params={"n_estimators": 20},
+        calibrator="platt",
+    )
+    drift = watch(model, dated(this_year.copy(), "2025"))
+    assert drift.figures["features"]["joined"]["psi"] is None
+    assert (drift.outcome(GATE)["passed"], drift.warnings()) == (True, [])
+
+
+def test_expected_auc_is_that_of_labels_drawn_from_the_probabilities(model, this_year):
+    probability = np.tile(model.predict(this_year)["probability"], 100)
+    drawn = np.random.default_rng(0).random(len(probability)) < probability
+    expected = watch(model, this_year).figures["expected_auc"]
+    assert expected == pytest.approx(roc_auc_score(drawn, probability), abs=0.004)
+
+
+@pytest.mark.parametrize("route", ["udf", "direct"])
+def test_a_failed_gate_shows_the_change(leafcal, files, this_year, tmp_path, route):
+    this_year.assign(monthly_fee=this_year["monthly_fee"] * 100).to_parquet("cents")
+    flags = {
+        "input": tmp_path / "cents",
+        "model": files["model"],
+        "output": tmp_path / "out",
+        "route": route,
+    }
+    outcome = leafcal("score", **flags, gate="max_feature_psi<0.1", status=3)
+    assert "failed for 'monthly_fee'" in outcome.err
+    assert "median 36." in outcome.err
+    assert "about 3,600 now" in outcome.err or "about 3,700 now" in outcome.err
+    assert "WARNING The feed has changed in 'monthly_fee'" in outcome.err
+
+
+def test_a_format_1_model_has_null_figures_and_refuses_the_gate(leafcal, tmp_path):
+    saved = ROOT / "tests/saved"
+    flags = {
+        "input": saved / "rows.csv",
+        "model": saved / "format-1/xgboost-blend.model",
+        "output": tmp_path / "out",
+    }
+    assert "calibrate --from" in leafcal("score", **flags, gate="max_feature_psi<0.1", status=2).err
+    assert leafcal("score", **flags).json["max_feature_psi"] is None
