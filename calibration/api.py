@@ -107,6 +107,7 @@ def calibrate(
     forest: Any = None,
     forest_file: str | PathLike[str] | None = None,
     score_column: str | None = None,
+    correct_by: str | None = None,
     positive: object = None,
     weight: str | None = None,
     id: OneOrMany = None,
@@ -129,6 +130,8 @@ def calibrate(
         forest_file: The path or URI of a LightGBM or XGBoost model file.
         score_column: A column of any other system's scores, on any scale. The new model scores
             tables that hold this column.
+        correct_by: A column of segments, such as regions, that each get a shift of their own if
+            that helps out of fold. It becomes one of the model's features.
 
     >>> fresh = calibration.calibrate(this_year, forest=model, calibrator="shift")
     >>> fresh.describe()["parent"] == model.model_id
@@ -144,7 +147,7 @@ def calibrate(
     workflow.check(fitting)
     adoption = adopting.of(forest_file or forest, score_column)
     labels = _label_columns(arguments, filter(None, [adoption.parent]))
-    return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption)
+    return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption, correct_by)
 
 
 @overload
@@ -224,6 +227,7 @@ def evaluate(
     bins: int = BINS,
     binning: Binning = "uniform",
     tolerance: float = TOLERANCE,
+    search: bool = False,
     gate: OneOrMany = None,
 ) -> "Report":
     """Measure how well predictions can be taken as probabilities. No row comes to the driver.
@@ -242,6 +246,7 @@ def evaluate(
         binning: Bins of equal width, of equal weight, or of equal width in log odds.
         tolerance: The gap that matters to the verdict, as a share of the rarer outcome's
             predicted rate. A gap over 2 percentage points always matters.
+        search: Look through each of the model's features for slices where it is off.
         gate: Rules such as `ece<0.03`, or `segments.abs_z<3.3` for every segment. A failed one
             raises nothing: see `Report.passed`.
 

@@ -33,6 +33,9 @@ class Beta(Method):
         low, high = _tails(outputs.score, self.padding)
         return inside(sigmoid(self.low_slope * low + self.high_slope * high + self.intercept))
 
+    def mirrored(self) -> Self:
+        return type(self)(self.high_slope, self.low_slope, -self.intercept, self.padding)
+
 
 def _tails(score: np.ndarray, padding: float) -> list[np.ndarray]:
     return [np.log(score + padding), -np.log(1.0 - score + padding)]

@@ -49,3 +49,8 @@ class Isotonic(Method):
 
     def apply(self, outputs: Outputs) -> np.ndarray:
         return inside(np.interp(outputs.score, self.scores, self.rates))
+
+    def mirrored(self) -> Self:
+        return type(self)(
+            *(tuple(1 - x for x in reversed(side)) for side in (self.scores, self.rates))
+        )

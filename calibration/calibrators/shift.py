@@ -29,6 +29,9 @@ class Uncalibrated(Method):
             return outputs.score.copy()
         return inside(sigmoid(logit(outputs.score) + self.correction))
 
+    def mirrored(self) -> Self:
+        return type(self)(-self.correction)
+
 
 @dataclass(frozen=True)
 class Shift(Method):

@@ -8,14 +8,16 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from calibration import limits
-from calibration.calibrators import Calibrator, OnLeaves
+from calibration.calibrators import Calibrator
 from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
+from calibration.model.correction import Correction
 from calibration.model.migrations import FORMAT, migrated
 from calibration.model.parts import ModelParts
 from calibration.model.record import Record
-from calibration.model.scorer import ScoreColumn, Scorer
+from calibration.model.scorer import ScoreColumn, Scorer, Stage
+from calibration.model.validation import validate
 
 _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
@@ -35,8 +37,9 @@ class _Header:
     features: tuple[Feature, ...]
     forest: _Link | None
     score_column: ScoreColumn | None
-    ranking: OnLeaves | None
+    ranking: tuple[Stage, ...]
     calibrator: Calibrator
+    correction: Correction | None
     record: Record
     arrays: dict[str, int]
 
@@ -55,6 +58,7 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
         score_column=source if isinstance(source, ScoreColumn) else None,
         ranking=scorer.ranking,
         calibrator=scorer.calibrator,
+        correction=scorer.correction,
         record=record,
         arrays={name: len(array) for name, array in arrays.items()},
     )
@@ -109,35 +113,17 @@ def _arrays(lengths: dict[str, int], payload: memoryview) -> dict[str, np.ndarra
 
 
 def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
-    weight, cover = map(arrays.get, _BESIDE_LEAVES)
     source: Forest | ScoreColumn
     if header.forest:
         of_forest = {name: arrays[name] for name in DTYPES}
         source = Forest(**of_forest, link=header.forest.link, offset=header.forest.offset)
-        source.validate(len(header.features))
-    elif header.score_column and len(header.features) == 1:
+    elif header.score_column and header.features:
         source = header.score_column
     else:
         raise ValueError("there is neither a forest nor a score column")
-    if header.ranking and header.calibrator.reads_leaves:
-        raise ValueError("both the ranking and the calibrator read the leaves")
-    if bool(header.ranking or header.calibrator.reads_leaves) != (weight is not None):
-        raise ValueError("the calibrator does not match the leaf weights")
-    if weight is not None and not (
-        isinstance(source, Forest) and len(weight) == source.n_leaves and (abs(weight) < 1e9).all()
-    ):
-        raise ValueError("the leaf weights do not match the leaves")
-    if cover is not None and not (
-        isinstance(source, Forest)
-        and len(cover) == source.n_leaves
-        and ((cover > 0) & (cover < 2)).all()
-    ):
-        raise ValueError("the covers do not match the leaves")
-    if not all(
-        0 < getattr(stage, "padding", 0.5) < 1 for stage in (header.ranking, header.calibrator)
-    ):
-        raise ValueError("the calibrator's padding is out of range")
-    names, baseline = {feature.name for feature in header.features}, header.record.baseline
-    if not names <= baseline.null_share.keys() & baseline.unseen_share.keys():
-        raise ValueError("the baseline lacks a feature")
-    return Scorer(header.features, source, weight, header.calibrator, header.ranking, cover)
+    weight, cover = map(arrays.get, _BESIDE_LEAVES)
+    scorer = Scorer(
+        header.features, source, weight, header.calibrator, header.ranking, header.correction, cover
+    )
+    validate(scorer, header.record)
+    return scorer

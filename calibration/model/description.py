@@ -10,7 +10,7 @@ from calibration.errors import counted
 from calibration.forest.arrays import Forest
 from calibration.model.parts import ModelParts
 
-_SHOWN_FEATURES = 15
+_SHOWN_FEATURES, _SHOWN_SHIFTS = 15, 30
 
 
 def describe(model: ModelParts) -> dict[str, Any]:
@@ -50,11 +50,19 @@ def describe(model: ModelParts) -> dict[str, Any]:
         },
         "calibrator": {
             "kind": scorer.calibrator.kind,
-            "starts_from": scorer.ranking.kind if scorer.ranking else "score",
+            "starts_from": scorer.ranking[-1].kind if scorer.ranking else "score",
             "requested": record.choice.requested,
             "params": dict(record.choice.params),
             "candidates": dict(record.choice.candidates),
         },
+        "corrections": [
+            {
+                "column": correction.feature.name,
+                "shifts": dict(zip(correction.feature.categories, correction.shifts, strict=False)),
+                "missing_shift": correction.shifts[-1],
+            }
+            for correction in scorer.corrections
+        ],
         "out_of_fold": {name: dict(metrics) for name, metrics in record.choice.metrics.items()},
         "notes": list(record.choice.notes),
     }
@@ -64,6 +72,16 @@ def most_important(model: ModelParts) -> dict[str, float]:
     """The features that move the probability most, and by how much on average."""
     ranked = sorted((model.record.importance or {}).items(), key=lambda pair: -pair[1])
     return dict(ranked[:_SHOWN_FEATURES])
+
+
+def _shifts(correction: dict[str, Any]) -> pd.DataFrame:
+    shifts = [
+        *correction["shifts"].items(),
+        *[("(null)", correction["missing_shift"])] * bool(correction["missing_shift"]),
+    ]
+    largest = sorted(shifts, key=lambda pair: -abs(pair[1]))[:_SHOWN_SHIFTS]
+    which = f", the largest {len(largest)} of {len(shifts):,}" * (len(shifts) > len(largest))
+    return figures({f"shift by {correction['column']}, in log odds{which}": dict(largest)})
 
 
 def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
@@ -91,8 +109,10 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
     parts: list[str | pd.DataFrame] = ["\n".join(lines)]
     if with_importances and (drivers := most_important(described)):
         parts.append(figures({"mean effect, in log odds": drivers}))
+    parts += map(_shifts, model["corrections"])
     if calibrator["candidates"]:
         chosen = calibrator["kind"] + " on the parent" * bool(on_top)
+        chosen += ", corrected" * bool(described.scorer.correction)
         losses = {
             f"{name} (chosen)" if name == chosen else name: loss
             for name, loss in calibrator["candidates"].items()

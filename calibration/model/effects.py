@@ -7,7 +7,7 @@ up, and keep their signs and their order.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,8 +15,10 @@ import numpy as np
 from calibration.calibrators import Calibrator
 from calibration.calibrators.leaves import Blend, LeafRegression
 from calibration.calibrators.outputs import Outputs
-from calibration.errors import InputError, option, shown
+from calibration.errors import InputError, shown
 from calibration.logits import logit, sigmoid
+from calibration.model.correction import Correction, shifted
+from calibration.model.parts import lacking
 from calibration.model.scorer import ScoreColumn, Scorer
 
 NEAREST = 1e-9  # to 0 or 1, that a probability is taken to lie
@@ -38,21 +40,23 @@ def require_covers(scorer: Scorer) -> None:
             "and so no reasons.\nCalibrate the forest that made those scores instead."
         )
     if scorer.leaf_cover is None:
-        raise InputError(
-            "This model has format 1, which lacks the covers that reasons need.\n"
-            f"Add them with calibrate {option('from')}, on rows that the forest has not seen."
-        )
+        raise lacking("the covers that reasons need")
 
 
 def effects(scorer: Scorer, values: Sequence[np.ndarray], n_rows: int) -> Effects:
     """A row's effects do not depend on the other rows, to the last bit."""
     first, *later = scorer.stages
     outputs, expected = scorer.outputs(values, n_rows), _expected_outputs(scorer)
-    found = _of_first_stage(first, scorer, values, outputs)
-    now, base = first.apply(outputs), first.apply(expected)
+    found = _of_first_stage(cast(Calibrator, first), scorer, values, outputs)
+    now, base = (cast(Calibrator, first).apply(rows) for rows in (outputs, expected))
     for stage in later:
-        slope = _slope(lambda at, stage=stage: stage.apply(_only(sigmoid(at))), _logit(base))  # type: ignore[misc]
-        now, base = stage.apply(_only(now)), stage.apply(_only(base))
+        if isinstance(stage, Correction):
+            shifts = stage.shifts_of(values[scorer.readers.index(stage.feature)])
+            found[scorer.used_place(stage.feature.name)] += shifts - stage.mean
+            now, base, slope = shifted(now, shifts), shifted(base, np.array([stage.mean])), 1.0
+        else:
+            slope = _slope(partial(_after, stage), _logit(base))
+            now, base = stage.apply(_only(now)), stage.apply(_only(base))
         found = _scaled(found, _logit(now) - _logit(base), slope)
     return Effects(found, _logit(base).item())
 
@@ -65,7 +69,12 @@ def _of_first_stage(
     wanted = _logit(stage.apply(outputs)) - _logit(stage.apply(expected))
 
     def shapley_values(of_leaves: np.ndarray) -> np.ndarray:
-        return scorer.shapley.effects(of_leaves, values, len(wanted))
+        by_input = scorer.shapley.effects(of_leaves, scorer.forest_columns(values), len(wanted))
+        by_feature = np.zeros((len(scorer.used), len(wanted)))
+        for owners, of_input in zip(scorer.owners, by_input, strict=True):
+            for owner in owners:
+                by_feature[owner] += of_input / len(owners)
+        return by_feature
 
     def of_score(change: np.ndarray) -> np.ndarray:
         """The effects that pass through the forest's score, and add up to this change."""
@@ -101,6 +110,10 @@ def _expected_sum(scorer: Scorer, of_leaves: np.ndarray) -> np.ndarray:
 
 def _only(score: np.ndarray) -> Outputs:
     return Outputs(score, np.zeros(len(score)))
+
+
+def _after(stage: Calibrator, logits: np.ndarray) -> np.ndarray:
+    return stage.apply(_only(sigmoid(logits)))
 
 
 def _logit(probability: np.ndarray) -> np.ndarray:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from calibration.calibrators import Calibrator, OnLeaves
+from calibration.calibrators import Calibrator
 from calibration.calibrators.outputs import Outputs
 from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
@@ -15,6 +15,9 @@ from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.forest.shapley import Shapley
 from calibration.logits import sigmoid
+from calibration.model.correction import Correction, shifted
+
+Stage: TypeAlias = Calibrator | Correction
 
 
 @dataclass(frozen=True)
@@ -42,18 +45,20 @@ class ScoreColumn:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """`values`, below, holds the numbers of the `used` features, in that order.
+    """`values`, below, holds the numbers of each of the `readers`, in that order.
 
-    `ranking` is a parent's regression on the leaves. Where there is one, the calibrator starts
-    from its probability and not from the forest's score.
+    `ranking` holds the stages of a parent that order rows otherwise than the forest. Where there
+    are any, the calibrator starts from their probability and not from the forest's score.
     """
 
     features: tuple[Feature, ...]
     source: Forest | ScoreColumn
     leaf_weight: np.ndarray | None
     calibrator: Calibrator
-    ranking: OnLeaves | None = None
+    ranking: tuple[Stage, ...] = ()
+    correction: Correction | None = None
     leaf_cover: np.ndarray | None = None  # the share of the training population in each leaf
+    uses_all: bool = False  # even the features that decide nothing
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is cached: each process builds its own."""
@@ -68,17 +73,50 @@ class Scorer:
             )
         return self.source
 
-    @cached_property
-    def used(self) -> tuple[Feature, ...]:
-        """The features that decide a score. Only these travel to Python."""
-        if isinstance(self.source, ScoreColumn):
-            return self.features
-        return tuple(self.features[index] for index in self.source.used_features())
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """Each reads the probability of the one before it. Only the first may read the leaves."""
+        return (*self.ranking, self.calibrator, *filter(None, [self.correction]))
 
     @property
-    def stages(self) -> tuple[Calibrator, ...]:
-        """Each reads the probability of the one before it. Only the first may read the leaves."""
-        return (self.ranking, self.calibrator) if self.ranking else (self.calibrator,)
+    def corrections(self) -> list[Correction]:
+        return [stage for stage in self.stages if isinstance(stage, Correction)]
+
+    @cached_property
+    def _sources(self) -> list[tuple[int, ...]]:
+        """For each input that the forest reads, the places of the features that it comes from."""
+        if isinstance(self.source, ScoreColumn):
+            return [(0,)]
+        return [(place,) for place in self.source.used_features().tolist()]
+
+    @cached_property
+    def used(self) -> tuple[Feature, ...]:
+        """The features that decide a probability. Only these travel to Python."""
+        wanted = {self.features[place].name for places in self._sources for place in places}
+        wanted |= {correction.feature.name for correction in self.corrections}
+        return tuple(one for one in self.features if self.uses_all or one.name in wanted)
+
+    @cached_property
+    def readers(self) -> tuple[Feature, ...]:
+        """The used features, and then the corrections' own readings of their columns."""
+        return tuple(dict.fromkeys([*self.used, *(one.feature for one in self.corrections)]))
+
+    @cached_property
+    def _used_places(self) -> dict[str, int]:
+        return {feature.name: place for place, feature in enumerate(self.used)}
+
+    def used_place(self, name: str) -> int:
+        return self._used_places[name]
+
+    @cached_property
+    def owners(self) -> list[list[int]]:
+        """`_sources`, as places among the used features."""
+        return [
+            [self.used_place(self.features[n].name) for n in places] for places in self._sources
+        ]
+
+    def forest_columns(self, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [values[place] for (place,) in self.owners]
 
     @cached_property
     def shapley(self) -> Shapley:
@@ -93,26 +131,29 @@ class Scorer:
         """The `values` of a table, which must hold every feature."""
         wanted = [feature.name for feature in self.features]
         columns = dict(zip(wanted, take_columns(table, wanted, "feature"), strict=True))
-        return [feature.read(columns[feature.name]) for feature in self.used]
+        return [feature.read(columns[feature.name]) for feature in self.readers]
 
     def outputs(self, values: Sequence[np.ndarray], n_rows: int) -> Outputs:
         if isinstance(self.source, ScoreColumn):
             return Outputs(self.source.score(self.features[0].name, values[0]), np.zeros(n_rows))
-        sums = self._runner.sums(values, n_rows)
+        sums = self._runner.sums(self.forest_columns(values), n_rows)
         return Outputs(self.source.score(sums[:, 0]), sums[:, 1])
 
     def predict(self, values: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score and probability."""
         outputs = self.outputs(values, n_rows)
-        ranked = replace(outputs, score=self.ranking.apply(outputs)) if self.ranking else outputs
-        return outputs.score, self.calibrator.apply(ranked)
-
-    def leaf_ranking(self) -> "Scorer | None":
-        """The part of this scorer that orders rows otherwise than the forest, if it has one."""
-        if self.ranking:
-            return replace(self, calibrator=self.ranking, ranking=None)
-        return self if self.calibrator.reads_leaves else None
+        probability = outputs.score
+        for stage in self.stages:
+            if isinstance(stage, Correction):
+                probability = shifted(
+                    probability, stage.shifts_of(values[self.readers.index(stage.feature)])
+                )
+            else:
+                probability = stage.apply(replace(outputs, score=probability))
+        return outputs.score, probability
 
     def leaves(self, values: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
         """Rows x trees, in the library's own numbers."""
-        return self.forest.leaf_number.take(self._runner.leaves(values, n_rows))
+        return self.forest.leaf_number.take(
+            self._runner.leaves(self.forest_columns(values), n_rows)
+        )

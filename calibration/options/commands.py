@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from calibration.options.declaring import (
+    COMMANDS,
     FITTING,
     LABELLED,
     READING,
@@ -22,6 +23,10 @@ from calibration.options.shared import (
     ReportOptions,
 )
 
+_INPUT_HELP = (
+    "A file, folder, glob or URI of Parquet, ORC, CSV, TSV or JSON lines; a Delta folder; or "
+    "table:db.name."
+)
 _MODEL_HELP = {
     **dict.fromkeys(FITTING, "Where to save the model: a path or URI."),
     **dict.fromkeys(("score", "evaluate"), "A saved model: a path or URI."),
@@ -75,11 +80,12 @@ class Settings:
     input: InputOptions = declare(
         InputOptions(),
         Flag(
-            READING,
+            COMMANDS,
             "TABLE",
-            "A file, folder, glob or URI of Parquet, ORC, CSV, TSV or JSON lines; a Delta folder; "
-            "or "
-            "table:db.name.",
+            {
+                **dict.fromkeys(READING, _INPUT_HELP),
+                "history": "What score --run-date has been writing to: a folder, or table:db.name.",
+            },
         ),
     )
     model: str | None = declare(None, Flag(READING, "PATH", _MODEL_HELP), dated=True)
@@ -104,9 +110,10 @@ class Settings:
     report: str | None = declare(
         None,
         Flag(
-            REPORTING,
+            (*REPORTING, "history"),
             "DIR",
             {
+                "history": "A folder or URI for history.html and history.csv.",
                 "train": "Evaluate the model on the holdout, and write the report to this folder.",
                 "evaluate": "A folder or URI for report.html, metrics.json and the tables as CSV.",
             },
@@ -128,6 +135,14 @@ class Settings:
     )
     score_column: str | None = declare(
         None, Flag(("calibrate",), "COL", "Calibrate another system's scores, held in this column.")
+    )
+    correct_by: str | None = declare(
+        None,
+        Flag(
+            ("calibrate",),
+            "COL",
+            "Also shift the probability for each value of this column, if that helps.",
+        ),
     )
     labels: LabelOptions = declare(LabelOptions())
     label_input: InputOptions = declare(
@@ -156,8 +171,10 @@ class Settings:
         Flag(
             ("score",),
             "RULE",
-            "Publish only if this holds, such as 'psi<0.2'. Metrics: rows, mean_probability, psi, "
-            "max_null_shift, max_unseen_share. 'NAME.psi<0.2' judges one of --models.",
+            "Publish only if this holds, such as 'psi<0.2'. Metrics: rows, mean_probability, "
+            "expected_auc, psi, "
+            "max_feature_psi, max_null_shift, max_unseen_share. 'NAME.psi<0.2' judges one "
+            "of --models.",
         ),
     )
     reporting: ReportOptions = declare(ReportOptions())
@@ -184,6 +201,6 @@ class Settings:
         ),
     )
     verbose: bool = declare(
-        False, Flag(READING, None, "Show Spark's log, and tracebacks.", "Settings")
+        False, Flag(COMMANDS, None, "Show Spark's log, and tracebacks.", "Settings")
     )
     spark: dict[str, str] = declare({})

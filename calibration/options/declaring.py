@@ -14,6 +14,7 @@ FITTING = ("train", "calibrate")
 LABELLED = (*FITTING, "evaluate")
 REPORTING = ("train", "evaluate")
 READING = (*LABELLED, "score")
+COMMANDS = (*READING, "history")
 
 
 @dataclass(frozen=True)

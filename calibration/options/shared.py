@@ -136,6 +136,15 @@ class ReportOptions:
             "Report",
         ),
     )
+    search: bool = declare(
+        False,
+        Flag(
+            ("evaluate",),
+            None,
+            "Look through each feature for slices where the model is off.",
+            "Report",
+        ),
+    )
     gate: Names = declare(
         (),
         Flag(

@@ -32,6 +32,10 @@ class Chosen:
     probability: np.ndarray | None
     notes: list[str]
 
+    @property
+    def name(self) -> str:
+        return Candidate(self.calibrator.kind, self.on_parent).name
+
 
 def methods(
     requested: str, rarer: int, *, has_folds: bool, use_leaves: bool
@@ -65,10 +69,12 @@ def choose(
     folds: list[np.ndarray],
     *,
     rescale: bool,
+    needs_parent: bool,
 ) -> Chosen:
     """The method of least held-out log loss; the simpler wins a near tie.
 
-    `parent` holds a parent's ranking in the place of the score, where it has one of its own.
+    `parent` holds a parent's ranking in the place of the score, where it has one of its own. With
+    `needs_parent`, no candidate that would lose that ranking runs, unless it was asked for by name.
     """
 
     def evidence_for(candidate: Candidate) -> HeldOutRows:
@@ -76,7 +82,10 @@ def choose(
 
     calibrators: dict[Candidate, Calibrator] = {}
     fallbacks: dict[Candidate, list[str]] = {}
-    for candidate in _candidates(kinds, has_parent=parent is not None):
+    candidates = _candidates(kinds, has_parent=parent is not None)
+    if needs_parent:
+        candidates = [candidate for candidate in candidates if candidate.on_parent] or candidates
+    for candidate in candidates:
         calibrator, fallbacks[candidate] = _fit(candidate.kind, evidence_for(candidate), rescale)
         # A method that fell back competes as the method that it became.
         calibrators[candidate._replace(kind=calibrator.kind)] = calibrator
@@ -95,7 +104,7 @@ def choose(
         for candidate, predicted in probability.items()
     }
     best = min(running, key=lambda candidate: losses[candidate].mean())
-    winner = next(other for other in running if _near_tie(losses[other], losses[best]))
+    winner = next(other for other in running if near_tie(losses[other], losses[best]))
     mean_losses = {candidate.name: float(loss.mean()) for candidate, loss in losses.items()}
     return Chosen(calibrators[winner], winner.on_parent, mean_losses, probability[winner], notes)
 
@@ -140,7 +149,7 @@ def _out_of_fold(
     return probability
 
 
-def _near_tie(losses: np.ndarray, best: np.ndarray) -> bool:
+def near_tie(losses: np.ndarray, best: np.ndarray) -> bool:
     """Whether the best leads by under half a standard error, or by under 0.02%."""
     lead = losses - best
     return bool(lead.mean() <= max(0.5 * lead.std() / np.sqrt(len(lead)), 2e-4 * best.mean()))

@@ -1,27 +1,28 @@
 """From a sample to a model: grow a forest or keep one, and fit its calibrator."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from calibration.calibrators import BY_KIND, OnLeaves
+from calibration.calibrators import BY_KIND
 from calibration.calibrators.outputs import HeldOutRows
 from calibration.calibrators.shift import Uncalibrated
 from calibration.engine.sample import Sample
-from calibration.errors import listed, option
+from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.logits import row_losses
 from calibration.model import Model, artifact
-from calibration.model.record import Baseline, Choice, Record
+from calibration.model.record import Choice, Record
 from calibration.model.scorer import ScoreColumn, Scorer
 from calibration.model.sketch import sketch
 from calibration.reliability import metrics
 from calibration.training import (
+    baseline,
     choosing,
+    correcting,
     exactness,
     growing,
     leaf_regression,
@@ -34,7 +35,6 @@ from calibration.training.design import Design
 from calibration.training.folds import deal
 from calibration.training.libraries.base import ForestCandidates
 from calibration.values.labels import Target
-from calibration.worker import drift
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
 _log = logging.getLogger("leafcal")
@@ -50,13 +50,15 @@ class FitInputs:
     options: CalibratorParams
     seed: int
     warnings: Sequence[str] = ()  # about the table, which the model keeps among its notes
+    correct_by: str | None = None
 
 
 @dataclass(frozen=True)
 class ScoreSource:
     """A forest or score column, where it came from, and what is known of it.
 
-    `ranking` is a parent's regression on the leaves. `monotone` has a direction for each feature.
+    `ranking` is what a parent adds to the forest's order of rows. `monotone` has a direction for
+    each feature.
     """
 
     source: Forest | ScoreColumn
@@ -122,26 +124,29 @@ def _finish(
     score: np.ndarray | None,
 ) -> Model:
     """Fit the calibrator on `score`, which is out of sample, and write the record."""
+    constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
+    segments = _segments(inputs.correct_by, design, constraints)
     chosen, params = _choose(inputs, design, origin, folds, fold_forests, score)
     scorer = Scorer(design.features, origin.source, None, chosen.calibrator)
     if chosen.calibrator.reads_leaves:
         weights = leaf_regression.fit(scorer.forest, design, params["C"], inputs.options)
         scorer = replace(scorer, leaf_weight=weights)
     elif origin.ranking and chosen.on_parent:
-        stage = cast(OnLeaves, origin.ranking.calibrator)
-        scorer = replace(scorer, leaf_weight=origin.ranking.leaf_weight, ranking=stage)
+        scorer = replace(
+            scorer, leaf_weight=origin.ranking.leaf_weight, ranking=origin.ranking.stages
+        )
+    if segments:
+        chosen, correction = correcting.correct(chosen, segments, design, folds)
+        is_new = segments.name not in (feature.name for feature in design.features)
+        scorer = replace(
+            scorer, features=(*design.features, *[segments] * is_new), correction=correction
+        )
     importance = None
     if isinstance(origin.source, Forest):
         scorer = replace(scorer, leaf_cover=reference.leaf_covers(origin.source, design))
         importance = reference.importances(scorer, design)
 
-    constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
-    notes = [*origin.notes, *chosen.notes]
-    if constraints and (leaf_ranking := scorer.leaf_ranking()):
-        notes.append(
-            f"{leaf_ranking.calibrator.kind} does not keep the forest's monotone constraints on "
-            f"{listed(constraints)}: the probability may move the other way. auto keeps them."
-        )
+    notes = [*origin.notes, *chosen.notes, *_losses_of_promises(scorer, origin, constraints)]
     for note in notes:
         _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}
@@ -164,13 +169,40 @@ def _finish(
         choice=Choice(
             inputs.calibrator, params, chosen.losses, figures, (*inputs.warnings, *notes)
         ),
-        baseline=_baseline(scorer, design, chosen.probability),
+        baseline=baseline.of(scorer, design, chosen.probability),
         id_sketch=sketch(() if inputs.sample.ids is None else inputs.sample.ids, origin.id_sketch),
         row_sketch=origin.row_sketch,
         monotone=constraints,
         importance=importance,
     )
     return Model(artifact.to_bytes(scorer, record))
+
+
+def _segments(column: str | None, design: Design, constraints: dict[str, int]) -> Feature | None:
+    if column in constraints:
+        raise InputError(
+            f"The model is monotone in {shown(column)}, and a shift for each value would "
+            "undo that.\n"
+            "Correct by another column."
+        )
+    return correcting.segments_of(column, design.columns_as_given[column]) if column else None
+
+
+def _losses_of_promises(
+    scorer: Scorer, origin: ScoreSource, constraints: dict[str, int]
+) -> Iterator[str]:
+    """What the forest or the parent had, and a calibrator that was asked for by name gives up."""
+    if constraints and scorer.stages[0].reads_leaves:
+        yield (
+            f"{scorer.stages[0].kind} does not keep the forest's monotone constraints on "
+            f"{listed(constraints)}: the probability may move the other way. auto keeps them."
+        )
+    if origin.ranking and origin.ranking.corrections and not scorer.ranking:
+        columns = listed(correction.feature.name for correction in origin.ranking.corrections)
+        yield (
+            f"{scorer.calibrator.kind} starts from the forest, so the parent's correction by "
+            f"{columns} is gone. auto keeps it."
+        )
 
 
 def _choose(
@@ -190,11 +222,14 @@ def _choose(
         ), params
     # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
     may_reorder = inputs.calibrator != "auto" or not any(origin.monotone)
+    is_corrected = bool(origin.ranking and origin.ranking.corrections)
     kinds, notes = choosing.methods(
         inputs.calibrator,
         design.rarer,
         has_folds=bool(folds),
-        use_leaves=bool(fold_forests) and may_reorder,
+        use_leaves=bool(fold_forests)
+        and may_reorder
+        and not (is_corrected and inputs.calibrator == "auto"),
     )
     leaf_logit = np.zeros(len(score))
     if any(BY_KIND[kind].reads_leaves for kind in kinds):
@@ -203,33 +238,14 @@ def _choose(
         )
     evidence = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
     parent = None
-    if origin.ranking and may_reorder:
+    if origin.ranking and (may_reorder or is_corrected):
         parent = replace(evidence, score=design.predict(origin.ranking)[1])
-    chosen = choosing.choose(kinds, evidence, parent, folds, rescale=inputs.options.rescale)
+    chosen = choosing.choose(
+        kinds, evidence, parent, folds, rescale=inputs.options.rescale, needs_parent=is_corrected
+    )
     return replace(chosen, notes=notes + chosen.notes), params
 
 
 def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
     figures = metrics.of_rows(prediction, design.label, design.weight)
     return {name: figures[name] for name in _RECORDED_METRICS}
-
-
-def _baseline(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) -> Baseline:
-    _, probability = design.predict(scorer)
-    edges = drift.decile_edges(probability, design.weight)
-    if out_of_fold is not None:
-        loss_in_sample = design.weight @ row_losses(probability, design.label)
-        loss_held_out = design.weight @ row_losses(out_of_fold, design.label)
-        # A model that has memorised its rows is surer of them than it will be of new ones.
-        if loss_in_sample < 0.8 * loss_held_out:
-            probability = out_of_fold
-    share = design.weight / design.weight.sum()
-    in_bins = np.bincount(np.searchsorted(edges, probability), share, len(edges) + 1)
-    nulls = [share[np.isnan(column)].sum() for column in design.rows.matrix.T] - design.unseen
-    names = [feature.name for feature in design.features]
-    return Baseline(
-        null_share=dict(zip(names, nulls.clip(0, 1).round(12).tolist(), strict=True)),
-        unseen_share=dict(zip(names, design.unseen.tolist(), strict=True)),
-        probability_edges=edges,
-        probability_shares=tuple(in_bins.tolist()),
-    )

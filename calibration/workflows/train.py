@@ -78,7 +78,11 @@ def train(
 
 
 def calibrate(
-    tables: Tables, labels: LabelColumns, fitting: FittingOptions, adoption: Adoption
+    tables: Tables,
+    labels: LabelColumns,
+    fitting: FittingOptions,
+    adoption: Adoption,
+    correct_by: str | None,
 ) -> Model:
     method = BY_KIND.get(fitting.calibrator)
     if adoption.is_score_column and method and method.reads_leaves:
@@ -93,8 +97,18 @@ def calibrate(
     found = names.find_all(columns, wanted, "score" if adoption.is_score_column else "feature")
     if adoption.is_score_column:
         target = replace(target, score_column=found[0])
-    inputs = _draw(labelled, target, found, fitting, tables.warnings)
-    features = adoption.features(inputs.sample.columns)
+    if correct_by is not None:
+        correct_by = names.find(columns, correct_by, "segment")
+        if correct_by in (target.label, target.weight):
+            raise InputError(
+                f"{shown(correct_by)} is the label or the weight, which a new row does not have.\n"
+                f"Give {option('correct-by')} a column such as a region or a product."
+            )
+    drawn = list(dict.fromkeys([*found, *filter(None, [correct_by])]))
+    inputs = replace(
+        _draw(labelled, target, drawn, fitting, tables.warnings), correct_by=correct_by
+    )
+    features = adoption.features({name: inputs.sample.columns[name] for name in found})
     _refuse_words(tables.rows, features)
     with _repeatably():
         return adoption.calibrate(inputs, features)

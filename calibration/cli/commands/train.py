@@ -48,12 +48,17 @@ def calibrate(settings: Settings) -> Result:
 
     features = adoption.parent.scorer.features if adoption.parent else ()
     texts = [*labels.ids, *labels.row_keys, *settings.fitting.drop, *settings.forest.category]
+    segments = [settings.correct_by] if settings.correct_by else []
+    texts += [name for name in segments if not names.has(adoption.known_columns, name)]
     expected = ExpectedColumns.of(
         features, texts, [*labels.wanted, *adoption.known_columns], reads_all=bool(file)
     )
     source = common.read_input(settings, expected)
-    tables = common.tables(source, labels, adoption.known_columns, settings)
-    return _save(workflow.calibrate(tables, labels, settings.fitting, adoption), settings)
+    tables = common.tables(source, labels, [*adoption.known_columns, *segments], settings)
+    return _save(
+        workflow.calibrate(tables, labels, settings.fitting, adoption, settings.correct_by),
+        settings,
+    )
 
 
 def _check_model_path(settings: Settings) -> None:

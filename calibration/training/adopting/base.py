@@ -3,21 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
 
-import numpy as np
 import pyarrow as pa
 
-from calibration.calibrators import OnLeaves
 from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.forest.arrays import Forest
 from calibration.model import Model
 from calibration.model.parts import ModelParts
-from calibration.model.scorer import Scorer
-from calibration.training import fitting
+from calibration.training import fitting, inheriting
 from calibration.training.design import Design
 from calibration.training.fitting import FitInputs, ScoreSource
+from calibration.values import names
 
 
 class Adoption(ABC):
@@ -40,27 +37,29 @@ class Adoption(ABC):
 
     def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> Model:
         # The sample's columns come in the features' order, but under the table's own spelling.
-        columns = dict(zip((f.name for f in features), inputs.sample.columns.values(), strict=True))
+        spellings = [feature.name for feature in features]
+        if inputs.correct_by and names.has(spellings, inputs.correct_by):
+            inputs = replace(inputs, correct_by=names.find(spellings, inputs.correct_by, "feature"))
+        elif inputs.correct_by:
+            spellings.append(inputs.correct_by)
+        columns = dict(zip(spellings, inputs.sample.columns.values(), strict=True))
         for feature in features:
             if (column := columns[feature.name]).null_count < len(column):
                 feature.check(family(column.type), column.type)
-        design = Design.of(replace(inputs.sample, columns=columns), features, inputs.seed)
+        inherited = self.parent.scorer.corrections if self.parent else []
+        also = [*filter(None, [inputs.correct_by]), *(one.feature.name for one in inherited)]
+        design = Design.of(
+            replace(inputs.sample, columns=columns), features, inputs.seed, also=also
+        )
         return fitting.calibrate(inputs, design, self._origin(design, inputs))
 
 
 def for_other_class(origin: ScoreSource) -> ScoreSource:
     assert isinstance(origin.source, Forest)
-    forest, ranking = origin.source.for_other_class(), origin.ranking
-    if ranking:
-        stage = cast(OnLeaves, ranking.calibrator)
-        weights = -cast(np.ndarray, ranking.leaf_weight)
-        ranking = Scorer(
-            ranking.features, forest, weights, replace(stage, intercept=-stage.intercept)
-        )
     return replace(
         origin,
-        source=forest,
+        source=origin.source.for_other_class(),
         score_correction=-origin.score_correction,
-        ranking=ranking,
+        ranking=origin.ranking and inheriting.mirrored(origin.ranking),
         monotone=[-way for way in origin.monotone],
     )

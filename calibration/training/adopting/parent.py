@@ -8,7 +8,7 @@ import pyarrow as pa
 from calibration.features import Feature
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import ScoreColumn
-from calibration.training import monotone, overlap
+from calibration.training import inheriting, monotone, overlap
 from calibration.training.adopting.base import Adoption, for_other_class
 from calibration.training.design import Design
 from calibration.training.fitting import FitInputs, ScoreSource
@@ -41,7 +41,7 @@ class OfModel(Adoption):
             parent=self.parent.model_id,
             id_sketch=known_ids,
             row_sketch=record.row_sketch,
-            ranking=scorer.leaf_ranking(),
+            ranking=inheriting.ranking_of(scorer, inputs.correct_by),
         )
         if isinstance(scorer.source, ScoreColumn):
             return origin

@@ -1,0 +1,71 @@
+"""Whether the parts of a model file fit together. A right checksum does not show that."""
+
+import numpy as np
+
+from calibration.forest.arrays import Forest
+from calibration.model.correction import Correction
+from calibration.model.record import Baseline, Record
+from calibration.model.scorer import Scorer
+from calibration.model.spread import CategorySpread
+
+
+def validate(scorer: Scorer, record: Record) -> None:
+    """Raise a ValueError that names the fault."""
+    names = {feature.name for feature in scorer.features}
+    _require(len(names) == len(scorer.features), "two features have one name")
+    n_leaves = None
+    if isinstance(scorer.source, Forest):
+        scorer.source.validate(len(scorer.features))
+        n_leaves = scorer.source.n_leaves
+
+    first, *later = scorer.stages
+    weight, cover = scorer.leaf_weight, scorer.leaf_cover
+    _require(
+        not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
+        "the stages are out of order",
+    )
+    _require(
+        first.reads_leaves == (weight is not None), "the calibrator does not match the leaf weights"
+    )
+    _require(
+        weight is None or (len(weight) == n_leaves and (abs(weight) < 1e9).all()),
+        "the leaf weights do not match the leaves",
+    )
+    _require(
+        cover is None or (len(cover) == n_leaves and ((cover > 0) & (cover < 2)).all()),
+        "the covers do not match the leaves",
+    )
+    _require(
+        all(0 < getattr(stage, "padding", 0.5) < 1 for stage in scorer.stages),
+        "the calibrator's padding is out of range",
+    )
+    _require(
+        all(correction.feature.name in names for correction in scorer.corrections),
+        "a correction's column is not a feature",
+    )
+    _validate_baseline(scorer, record.baseline)
+
+
+def _validate_baseline(scorer: Scorer, baseline: Baseline) -> None:
+    for feature in scorer.features:
+        by_name = [
+            baseline.null_share,
+            baseline.unseen_share,
+            *[baseline.spreads] * (baseline.spreads is not None),
+        ]
+        _require(
+            all(feature.name in (known or ()) for known in by_name), "the baseline lacks a feature"
+        )
+        if baseline.spreads:
+            spread = baseline.spreads[feature.name]
+            codes = spread.codes if isinstance(spread, CategorySpread) else ()
+            _require(
+                isinstance(spread, CategorySpread) == (feature.kind == "category")
+                and all(0 <= code < len(feature.categories) for code in codes),
+                "the baseline does not match a feature",
+            )
+
+
+def _require(holds: bool | np.bool_, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
