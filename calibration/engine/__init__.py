@@ -76,6 +76,17 @@ class Engine(Protocol):
     ) -> np.ndarray:
         """Of each later column's difference from the first: later columns x `FIGURES`."""
 
+    def slice_totals(
+        self,
+        table: Any,
+        query: TotalsQuery,
+        classes: Classes,
+        place: int,
+        slices: str,
+        factor: float,
+    ) -> pd.DataFrame:
+        """`rows` and the sums of `weak_spots.terms` for one column, by each of a row's `slices`."""
+
     def split(self, table: Any, rule: SplitRule) -> tuple[Any, Any]:
         """The training rows and the holdout."""
 

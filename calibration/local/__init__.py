@@ -6,6 +6,7 @@ from calibration.local.comparing import paired_variances
 from calibration.local.frames import distinct, first_rows, join_labels, refuse_words, score
 from calibration.local.repeats import ids_repeat, totals_by_id
 from calibration.local.sample import draw
+from calibration.local.slices import slice_totals
 from calibration.local.splitting import split
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "refuse_words",
     "scanner",
     "score",
+    "slice_totals",
     "split",
     "totals_by_id",
 ]

@@ -54,7 +54,7 @@ class _BinnedError(NamedTuple):
     spread: float
 
 
-def _gap_that_matters(mean_prediction: float, tolerance: float) -> float:
+def gap_that_matters(mean_prediction: float, tolerance: float) -> float:
     """`tolerance` is a share of the rarer outcome's predicted rate."""
     return min(_POINTS, tolerance * min(mean_prediction, 1 - mean_prediction))
 
@@ -86,7 +86,7 @@ def judge(curve: Curve, tolerance: float) -> Judgement:
     if by_width.ece - by_width.noise > CHANCE * by_width.spread:
         gaps.append(by_width.ece - by_width.noise)
 
-    matters = _gap_that_matters(curve.expected.sum() / total, tolerance)
+    matters = gap_that_matters(curve.expected.sum() / total, tolerance)
     # With a handful of events expected, one more is many standard errors but proves nothing.
     independent_rows = total**2 / curve.weight_squared.sum() / excess
     if gaps and max(by_width.ece, by_weight.ece, *gaps) * independent_rows > _FEW_ROWS:

@@ -14,7 +14,7 @@ from calibration.reliability.metrics import METRICS
 from calibration.reliability.scan import Group, Measured, TotalsQuery
 from calibration.report.charts.data import PlotData, is_skewed
 from calibration.report.finding import Finding, Segment
-from calibration.report.headline import contest, percent, verdict
+from calibration.report.headline import contest, percent, searched, verdict
 from calibration.values import gates, periods
 from calibration.values.grades import Grades
 
@@ -43,7 +43,9 @@ class Findings:
         options: ReportOptions,
         rules: Sequence[gates.Gate],
         comparisons: Sequence[dict[str, Any]],
+        weak_spots: list[dict[str, Any]] | None,
     ) -> None:
+        self.weak_spots = weak_spots  # None where there was no search
         self.subject, self.options, self.comparisons = subject, options, comparisons
         curves = measured.groups[0].curves
         has_default_bins = (options.binning, options.bins) == ("uniform", BINS)
@@ -90,6 +92,7 @@ class Findings:
             "segments": [{"by": segment.by, **segment.as_json()} for segment in self.segments],
             "periods": [period.as_json() for period in self.periods],
             "comparisons": list(self.comparisons),
+            "weak_spots": self.weak_spots,
             "gates": [
                 {"column": name, **self._outcome(gate, name)}
                 for gate in rules
@@ -139,7 +142,10 @@ class Findings:
 
     def headline(self, column: str) -> list[str]:
         segments = [(one.title, one.columns[column]) for one in self.worst_first(column)]
-        return verdict(column, self.whole[column], segments)
+        lines = verdict(column, self.whole[column], segments)
+        if self.weak_spots is not None:
+            lines.append(searched([spot for spot in self.weak_spots if spot["column"] == column]))
+        return lines
 
     def notes(self) -> list[str]:
         notes = [*self.gate_failures(), *self.metrics["warnings"]]

@@ -57,6 +57,17 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
     return lines
 
 
+def searched(spots: Sequence[Mapping[str, Any]]) -> str:
+    if not spots:
+        return "A search of the features found no weak spot."
+    worst = spots[0]
+    return (
+        f"A search of the features found {counted(len(spots), 'weak spot')}. The worst is where "
+        f"{worst['rule']}: it predicts {percent(worst['mean_prediction'])} on those "
+        f"{counted(worst['rows'])}, and {percent(worst['observed_rate'])} were positive."
+    )
+
+
 def contest(comparisons: Sequence[Mapping[str, Any]]) -> list[str]:
     """Which column is better, and a sentence for each pair. Nothing where there is one column."""
     if not comparisons:

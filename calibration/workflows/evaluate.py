@@ -17,6 +17,8 @@ from calibration.report import Report
 from calibration.report.findings import Findings, Subject
 from calibration.values import gates, names
 from calibration.values.grades import Grades
+from calibration.values.labels import Target
+from calibration.workflows import searching
 from calibration.workflows.further_scans import FurtherScans
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.models import ALONE, Models
@@ -59,6 +61,10 @@ class Evaluation:
             )
         for name in self.models or [ALONE]:
             self._grades(name)
+        if self.options.search and not self.models:
+            raise InputError(f"A search looks through a model's features.\nGive {option('model')}.")
+        for model in self.models.values() if self.options.search else ():
+            model.spreads("a search")
 
     def _gates(self) -> list[gates.Gate]:
         return gates.parse(self.options.gate, (*metrics.NAMES, "rows"), self.models)
@@ -88,8 +94,8 @@ class Evaluation:
     def run(self, tables: Tables, add_scores: AddScores | None = None) -> Report:
         engine = engine_of(tables.rows)
         by, over = self._segmentations(tables.rows)
-        scored, columns = self._with_predictions(tables.rows, add_scores)
-        labelled, target = self.labels.find_in(replace(tables, rows=scored))
+        columns = self._predictions(tables.rows)
+        labelled, target = self._labelled(tables, self.scoring, add_scores)
         sketches = (model.record.sketch_of(target.ids) for model in self.models.values())
         with_periods = by if over is None or (over,) in by else (*by, (over,))
         known_ids = tuple(sorted(set().union(*sketches)))
@@ -104,7 +110,14 @@ class Evaluation:
         further = FurtherScans(labelled, query, measured)
         repeat = further.allow_for_repeats(tables.rows, self.options)
         comparisons = further.compare(list(subject.judged), by_id=repeat)
-        return Report(Findings(measured, query, subject, self.options, self._gates(), comparisons))
+        spots = None
+        if self.options.search:
+            scoring = searching.with_slices(self.scoring)
+            sliced, _ = self._labelled(tables, scoring, add_scores)
+            spots = searching.search(sliced, scoring, query, measured, self.options.tolerance)
+        return Report(
+            Findings(measured, query, subject, self.options, self._gates(), comparisons, spots)
+        )
 
     def _subject(self, tables: Tables, columns: list[str], by: _Segmentations) -> Subject:
         """With a model, or by default, `score` is only there to be compared with."""
@@ -132,19 +145,23 @@ class Evaluation:
             scan.check_segments(group, len(set(first_rows)), over)
         return tuple(found), over or None
 
-    def _with_predictions(
-        self, table: Any, add_scores: AddScores | None
-    ) -> tuple[Any, dict[str, str]]:
-        """The table, and for each name in the report its column there."""
-        engine = engine_of(table)
-        present = engine.column_names(table)
+    def _labelled(
+        self, tables: Tables, scoring: Scoring, add_scores: AddScores | None
+    ) -> tuple[Any, Target]:
+        engine, rows = engine_of(tables.rows), tables.rows
+        if self.models:
+            kept = [name for name in engine.column_names(rows) if names.has(self.wanted, name)]
+            rows = add_scores(scoring, kept) if add_scores else engine.score(rows, scoring)
+        return self.labels.find_in(replace(tables, rows=rows))
+
+    def _predictions(self, table: Any) -> dict[str, str]:
+        """For each name in the report, its column in the scored table."""
+        present = engine_of(table).column_names(table)
         if not self.models:
             default = ["score"] * names.has(present, "score") + ["probability"]
             found = names.find_all(present, self.options.probability or default, "probability")
-            return table, {name: name for name in found}
-        kept = [name for name in present if names.has(self.wanted, name)]
-        scored = add_scores(self.scoring, kept) if add_scores else engine.score(table, self.scoring)
-        return scored, {
+            return {name: name for name in found}
+        return {
             _reported(name, column): f"{_HIDDEN}{name}_{column}"
             for name in self.models
             for column in ("score", "probability")

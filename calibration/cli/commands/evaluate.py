@@ -35,7 +35,10 @@ def evaluate(settings: Settings) -> Result:
     source = common.read_input(
         settings, ExpectedColumns.of(scoring.features, texts, evaluation.wanted)
     )
-    used = [feature.name for feature in scoring.used]
+    used = [
+        feature.name
+        for feature in (scoring.features if settings.reporting.search else scoring.used)
+    ]
     tables = common.tables(source, labels, [*used, *evaluation.wanted], settings)
 
     def add_scores(scoring: Scoring, kept: Sequence[str]) -> Any:

@@ -44,7 +44,7 @@ class Holdout:
                 Grades.of(self._options.grades, None)
         else:
             self._options = replace(self._options, by=(), over=None)
-        rehearsed = replace(self._options, probability=(_STAND_IN,), grades=None)
+        rehearsed = replace(self._options, probability=(_STAND_IN,), grades=None, search=False)
         self._rehearsal = Evaluation(replace(labels, ids=()), {}, rehearsed)
         self._held = Tables(None)
         self._figures: dict[str, Any] = {}

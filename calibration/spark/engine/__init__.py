@@ -6,6 +6,7 @@ from calibration.spark.engine.comparing import paired_variances
 from calibration.spark.engine.join import join_labels
 from calibration.spark.engine.repeats import ids_repeat, totals_by_id
 from calibration.spark.engine.sample import draw
+from calibration.spark.engine.slices import slice_totals
 from calibration.spark.engine.splitting import split
 from calibration.spark.keys import distinct, first_rows
 from calibration.spark.scoring.udf import score
@@ -21,6 +22,7 @@ __all__ = [
     "refuse_words",
     "scanner",
     "score",
+    "slice_totals",
     "split",
     "totals_by_id",
 ]

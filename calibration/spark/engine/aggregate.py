@@ -68,7 +68,7 @@ def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
     return scan
 
 
-def wide_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
+def wide_rows(frame: DataFrame, query: TotalsQuery, *others: Column) -> DataFrame:
     """What a report reads of each row, under plain names: `prediction0` and so on."""
     target = query.target
     predictions = [f"prediction{place}" for place in range(len(query.columns))]
@@ -83,6 +83,7 @@ def wide_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
             for p, n in zip(predictions, query.columns.values(), strict=True)
         ),
         *(named(name).alias(key) for key, name in segments.items()),
+        *others,
     )
 
 

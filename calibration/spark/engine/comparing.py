@@ -21,6 +21,13 @@ def with_labels(rows: DataFrame, classes: Classes) -> DataFrame:
     return labelled.withColumn("positive", F.col("label").isin(positives))
 
 
+def used_rows(frame: DataFrame, query: TotalsQuery, classes: Classes, *others: Column) -> DataFrame:
+    """The rows that count in a report, each once."""
+    predicted = (F.col(f"prediction{place}").isNotNull() for place in range(len(query.columns)))
+    rows = with_labels(wide_rows(frame, query, *others), classes)
+    return rows.where(reduce(and_, predicted, F.col("weight") > 0))
+
+
 def with_own_keys(rows: DataFrame) -> DataFrame:
     """Grouping by `id` and `alone` keeps each row that has no id by itself."""
     has_id = F.btrim("id", F.lit(SEPARATOR)) != ""
@@ -36,9 +43,7 @@ def influence(figure: str) -> Column:
 def paired_variances(
     frame: DataFrame, query: TotalsQuery, classes: Classes, influences: Influences, *, by_id: bool
 ) -> np.ndarray:
-    predicted = (F.col(f"prediction{place}").isNotNull() for place in range(len(query.columns)))
-    rows = with_labels(wide_rows(frame, query), classes)
-    rows = rows.where(reduce(and_, predicted, F.col("weight") > 0))
+    rows = used_rows(frame, query, classes)
     for place, table in influences.tables.items():
         one_column = {"column": F.lit(place), "prediction": F.col(f"prediction{place}")}
         rows = with_cells(rows.withColumns(one_column | {"fault": F.lit(None)}), influences.grid)

@@ -43,3 +43,9 @@ class AddedColumns(ABC):
 
     @abstractmethod
     def compute(self, batch: ScoredBatch) -> list[pa.Array]: ...
+
+
+def as_lists(matrix: np.ndarray) -> pa.Array:
+    """A list for each row."""
+    starts = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(starts, matrix.ravel())

@@ -2,12 +2,11 @@
 
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 
 from calibration.model.parts import ModelParts
 from calibration.options.shared import ColumnOptions
-from calibration.worker.added_columns.base import AddedColumns, ScoredBatch
+from calibration.worker.added_columns.base import AddedColumns, ScoredBatch, as_lists
 
 
 class Leaves(AddedColumns):
@@ -22,6 +21,4 @@ class Leaves(AddedColumns):
         return {"leaves": "array<int>"}
 
     def compute(self, batch: ScoredBatch) -> list[pa.Array]:
-        leaves = batch.scorer.leaves(batch.values, len(batch.score))
-        starts = np.arange(len(leaves) + 1, dtype=np.int32) * leaves.shape[1]
-        return [pa.ListArray.from_arrays(starts, leaves.ravel())]
+        return [as_lists(batch.scorer.leaves(batch.values, len(batch.score)))]

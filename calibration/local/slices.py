@@ -1,0 +1,25 @@
+"""Totals by slice from a pandas frame."""
+
+import numpy as np
+import pandas as pd
+
+from calibration.local.comparing import UsedRows
+from calibration.reliability import weak_spots
+from calibration.reliability.scan import TotalsQuery
+from calibration.values.labels import Classes
+
+
+def slice_totals(
+    frame: pd.DataFrame,
+    query: TotalsQuery,
+    classes: Classes,
+    place: int,
+    slices: str,
+    factor: float,
+) -> pd.DataFrame:
+    rows = UsedRows.of(frame, query, classes)
+    numbers = np.concatenate(rows.frame[slices].to_numpy())
+    terms = weak_spots.terms(rows.predictions[place], rows.label, rows.weight, factor)
+    width = len(numbers) // len(rows.label)
+    sums = {name: np.bincount(numbers, term.repeat(width)) for name, term in terms.items()}
+    return pd.DataFrame({"rows": np.bincount(numbers), **sums})

@@ -1,0 +1,110 @@
+"""The slices of one feature where a model is off by more than chance, and by enough to matter.
+
+The whole table's gap is taken out first, by shifting every logit until the level is right.
+Otherwise every large slice of a model that has drifted would be listed.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from calibration.calibrators import logistic
+from calibration.model.slicing import Slicing
+from calibration.reliability.totals import Curve
+from calibration.reliability.verdict import gap_that_matters
+
+_FALSE_ALARMS = 0.02  # the share of true models in which anything is found, at most
+_MOST_SPOTS = 20
+
+
+def odds_factor(curve: Curve) -> float:
+    """What the odds must be multiplied by to make the whole table's level right."""
+    if not curve.weight.sum(axis=1).all():
+        return 1.0
+    return float(
+        np.exp(logistic.fit([], curve.weight[1] / curve.mass, curve.mass, curve.logits())[1])
+    )
+
+
+def terms(prediction: Any, label: Any, weight: Any, factor: float) -> dict[str, Any]:
+    """What a row adds to its slices' sums, in numpy or in Spark. `label` is 0.0 or 1.0."""
+    levelled = prediction * factor / (1.0 - prediction + prediction * factor)
+    information = weight * levelled * (1.0 - levelled)
+    return {
+        "weight": weight,
+        "expected": weight * prediction,
+        "positives": weight * label,
+        "levelled": weight * levelled,
+        "information": information,
+        "variance": weight * information,
+    }
+
+
+def find(
+    totals: pd.DataFrame, slicings: Sequence[Slicing], design_effect: float, tolerance: float
+) -> list[dict[str, Any]]:
+    """`totals` has `rows` and the sums of `terms`, by slice. Worst first."""
+    runs = pd.concat(_runs(totals, slicings), ignore_index=True)
+    if not len(runs):
+        return []
+    surplus = runs["positives"] - runs["levelled"]
+    runs["z"] = surplus / np.sqrt(runs["variance_left"] * design_effect)
+    # Where few events are expected, z overstates the evidence. Bennett's bound does not.
+    excess = (
+        surplus.abs()
+        * runs["variance"]
+        / runs["information"]
+        / (runs["variance_left"] * design_effect)
+    )
+    excess = np.maximum(excess, 1e-6)
+    evidence = runs["z"].abs() * np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess)) / excess
+    runs = runs.assign(p=2 * ndtr(-evidence), surplus=surplus).sort_values("p", kind="stable")
+    runs = runs[(runs["p"] * np.arange(len(runs), 0, -1)).cummax() < _FALSE_ALARMS]  # Holm
+
+    runs["mean_prediction"] = runs["expected"] / runs["weight"]
+    runs["observed_rate"] = runs["positives"] / runs["weight"]
+    chosen: list[Any] = []
+    for run in runs.sort_values("z", key=lambda z: -z.abs(), kind="stable").itertuples():
+        # Beside a bad slice, the rest look off once the level is moved. So both gaps must matter.
+        gaps = np.sign(run.z) * np.array(
+            [run.surplus / run.weight, run.observed_rate - run.mean_prediction]
+        )
+        overlaps = (
+            one.place == run.place and one.first <= run.last and run.first <= one.last
+            for one in chosen
+        )
+        if gaps.min() > gap_that_matters(run.mean_prediction, tolerance) and not any(overlaps):
+            chosen.append(run)
+        if len(chosen) == _MOST_SPOTS:
+            break
+    return [
+        {
+            "feature": slicings[run.place].feature.name,
+            "rule": slicings[run.place].rule(run.first, run.last),
+            "rows": int(run.rows),
+            **{key: getattr(run, key) for key in ("mean_prediction", "observed_rate", "z")},
+        }
+        for run in chosen
+    ]
+
+
+def _runs(totals: pd.DataFrame, slicings: Sequence[Slicing]) -> Iterator[pd.DataFrame]:
+    """For each feature, the sums of its runs of slices that begin and end with some rows."""
+    start = 0
+    for place, slicing in enumerate(slicings):
+        by_slice = totals.reindex(range(start, start := start + slicing.size), fill_value=0)
+        first, last = np.array(slicing.runs()).T
+        below = np.vstack([np.zeros(totals.shape[1]), by_slice.cumsum()])
+        runs, whole = (
+            pd.DataFrame(below[last + 1] - below[first], columns=totals.columns),
+            by_slice.sum(),
+        )
+        # The shift was fitted on these rows too, which takes away some of their variance.
+        share = runs["information"] / max(whole["information"], 1e-300)
+        left = runs["variance"] * (1 - 2 * share) + whole["variance"] * share**2
+        filled = by_slice["rows"].to_numpy() > 0
+        can_tell = filled[first] & filled[last] & (share > 0) & (left > 1e-9 * whole["variance"])
+        yield runs.assign(place=place, first=first, last=last, variance_left=left)[can_tell]

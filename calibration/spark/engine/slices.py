@@ -1,0 +1,24 @@
+"""Totals by slice from a Spark table, in one aggregation."""
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from calibration.reliability import weak_spots
+from calibration.reliability.scan import TotalsQuery
+from calibration.spark.columns import named
+from calibration.spark.compat import to_arrow
+from calibration.spark.engine.comparing import used_rows
+from calibration.values.labels import Classes
+
+
+def slice_totals(
+    frame: DataFrame, query: TotalsQuery, classes: Classes, place: int, slices: str, factor: float
+) -> pd.DataFrame:
+    rows = used_rows(frame, query, classes, named(slices).alias("slices"))
+    label = F.col("positive").cast("double")
+    terms = weak_spots.terms(F.col(f"prediction{place}"), label, F.col("weight"), factor)
+    rows = rows.select("slices", *(term.alias(name) for name, term in terms.items()))
+    by_slice = rows.select(F.explode("slices").alias("slice"), *terms).groupBy("slice")
+    totals = by_slice.agg(F.count("*").alias("rows"), *(F.sum(name).alias(name) for name in terms))
+    return to_arrow(totals).to_pandas().set_index("slice")

@@ -1,0 +1,49 @@
+"""The steps of `evaluate --search`: score again with each row's slices, add up, and look."""
+
+import logging
+from dataclasses import replace
+from typing import Any, cast
+
+from calibration.engine.scoring import ModelRun, Scoring
+from calibration.options.shared import ColumnOptions
+from calibration.reliability import weak_spots
+from calibration.reliability.scan import Measured, TotalsQuery
+from calibration.worker.added_columns.slices import Slices
+from calibration.workflows.tables import engine_of
+
+_log = logging.getLogger("leafcal")
+
+
+def with_slices(scoring: Scoring) -> Scoring:
+    """A model may be off along a feature that its trees never use, so every feature is read."""
+
+    def sliced(run: ModelRun) -> ModelRun:
+        # Workers keep a scorer under its id.
+        scorer = replace(run.model.scorer, uses_all=True)
+        model = replace(run.model, model_id=f"{run.model.model_id} using all", scorer=scorer)
+        return replace(run, model=model, columns=(*run.columns, Slices.of(ColumnOptions(), model)))
+
+    return Scoring(tuple(map(sliced, scoring.runs)))
+
+
+def search(
+    labelled: Any, scoring: Scoring, query: TotalsQuery, measured: Measured, tolerance: float
+) -> list[dict[str, Any]]:
+    """`labelled` holds the columns of `scoring`, which came from `with_slices`."""
+    _log.info("Searching the features for weak spots")
+    found = []
+    for run in scoring.runs:
+        place = list(query.columns.values()).index(f"{run.prefix}probability")
+        column, curve = list(measured.groups[0].curves.items())[place]
+        totals = engine_of(labelled).slice_totals(
+            labelled,
+            query,
+            measured.classes,
+            place,
+            f"{run.prefix}slices",
+            weak_spots.odds_factor(curve),
+        )
+        slicings = cast(Slices, run.columns[-1]).slicings
+        spots = weak_spots.find(totals, slicings, curve.effects.level, tolerance)
+        found += [{"column": column, **spot} for spot in spots]
+    return sorted(found, key=lambda spot: -abs(spot["z"]))
