@@ -22,14 +22,14 @@ FITTING = "drop calibrator calibrator_params max_rows seed"
 # Positional arguments, in order; then keyword ones.
 FUNCTIONS = {
     "train": ("table label", f"{LABELS} {FITTING} category forest forest_params monotone"),
-    "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column"),
+    "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column correct_by"),
     "score": (
         "table model",
         "prefix leaves id keep where reasons reasons_above reason_groups grades",
     ),
     "evaluate": (
         "table label",
-        f"{LABELS} model probability by bins binning gate over grades tolerance",
+        f"{LABELS} model probability by bins binning gate over grades tolerance search",
     ),
     "split": ("table share", "id seed"),
     "load": ("path", ""),
@@ -45,10 +45,12 @@ REPORT_FLAGS = "report by over grades bins binning tolerance"
 FLAGS = {
     "train": f"{READING} {LABEL_FLAGS} drop category forest monotone calibrator overwrite "
     f"holdout holdout-where {REPORT_FLAGS}",
-    "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite",
+    "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite "
+    "correct-by",
     "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route "
     "reasons reasons-above grades",
-    "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability gate route",
+    "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability search gate route",
+    "history": "input report config set verbose",
     "inspect": "model json",
     "demo": "dir rows",
 }
@@ -126,7 +128,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         figures,
         "rows excluded assumed_negative label positive weight model_id model_ids columns segments "
-        "periods comparisons gates warnings",
+        "periods comparisons weak_spots gates warnings",
     )
     assert_names(figures["segments"][0], "by value rows columns")
     assert_names(
@@ -138,17 +140,18 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         model.describe(),
         "model_id format parent label positive id weight seed sample features forest "
-        "calibrator out_of_fold notes",
+        "calibrator corrections out_of_fold notes",
     )
     summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
     assert_names(
         summary,
         "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates "
-        "run_date rows_lacking warnings",
+        "max_feature_psi expected_auc run_date rows_lacking warnings",
     )
     assert_names(
         summary["features"]["plan"],
-        "null_share training_null_share unseen_share training_unseen_share",
+        "null_share training_null_share unseen_share training_unseen_share psi psi_beyond_chance "
+        "outside_share",
     )
     assert " ".join(pd.read_parquet("out")) == "customer_id score probability leaves model_id"
 

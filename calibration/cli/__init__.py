@@ -106,6 +106,12 @@ _add_command(
     "Report how well a model, or any column of probabilities, is calibrated.",
     "--input this_year.csv --model churn.model --report report --by plan",
 )
+_add_command(
+    "history",
+    "history",
+    "Show the nights of a dated output on one page: rows, drift and changes of model.",
+    "--input scores --report history",
+)
 
 
 @app.command(cls=flags.Command)

@@ -11,14 +11,14 @@ from calibration.calibrators import BY_KIND
 from calibration.cli import console
 from calibration.errors import shown
 from calibration.options.commands import Settings
-from calibration.options.declaring import READING, Declared, Flag, Names, all_options
+from calibration.options.declaring import COMMANDS, Declared, Flag, Names, all_options
 from calibration.training.libraries import KINDS
 
 _CONFIG = Flag(
-    READING, "FILE", "A YAML file of settings, at a path or URI. Each flag is a key.", "Settings"
+    COMMANDS, "FILE", "A YAML file of settings, at a path or URI. Each flag is a key.", "Settings"
 )
 _SET = Flag(
-    READING,
+    COMMANDS,
     "KEY=VALUE",
     "One setting: forest.params.*, calibrator.params.*, sample.max_rows, seed, input.format, "
     "input.skip_rows, input.options.*, spark.* and more.",

@@ -50,7 +50,7 @@ def _looking_up(session: SparkSession, name: str) -> Iterator[None]:
         if is_outage(error):
             raise
         advice = connectors.advice(session, str(error), name) or "Check the name."
-        raise InputError(f"Cannot write to table {name}: {short_cause(error)}\n{advice}") from error
+        raise InputError(f"Cannot use the table {name}: {short_cause(error)}\n{advice}") from error
 
 
 def provider_of(session: SparkSession, name: str) -> str | None:

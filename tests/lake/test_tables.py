@@ -4,6 +4,7 @@ import datetime
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, QueryBuilder
@@ -211,3 +212,16 @@ def test_delta_and_parquet_tables_on_s3(leafcal, spark, s3, files):
     assert spark.read.format("delta").load("s3a://lake/delta/out").count() == 2000
     assert spark.table("on_s3.scores").count() == 2000
     assert "overlaps" in leafcal("score", output=given["input"], status=2, **given).err
+
+
+@pytest.mark.parametrize("kind", ["delta folder", "iceberg"])
+def test_history_takes_each_dates_latest_summary(kind, table, leafcal, files, spark):
+    output = table(kind)
+    flags = {"output": output.name, "set": f"output.format={output.format}", **files}
+    for day, where in (("01", "age > 0"), ("02", "age > 0"), ("02", "customer_id < 100500")):
+        leafcal("score", run_date=f"2025-03-{day}", where=where, **flags)
+    spark.sql(f"INSERT INTO {output.sql} VALUES (1, 0.5, 0.5, 'theirs', DATE '2025-02-01')")
+    spark.sql(f"DELETE FROM {output.sql} WHERE run_date = '2025-03-01'")
+    found = leafcal("history", input=output.name, report="history").json
+    assert (found["dates"], found["expired"]) == (["2025-03-02"], ["2025-02-01"])
+    assert pd.read_csv("history/history.csv")["rows"].tolist() == [500]
