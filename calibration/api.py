@@ -54,6 +54,7 @@ def train(
     unlabelled: Unlabelled = "exclude",
     forest: Any = "lightgbm",
     forest_params: Mapping[str, Any] | None = None,
+    category_rates: bool = True,
     monotone: Mapping[str, int] | None = None,
     calibrator: str = "auto",
     calibrator_params: Mapping[str, Any] | None = None,
@@ -78,6 +79,8 @@ def train(
         forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost` or `xgboost`; or an unfitted
             estimator of one of these, which is used as it is.
         forest_params: The library's own settings, laid over leafcal's defaults.
+        category_rates: Whether a category with many values reaches the forest as its rate of
+            positives, alone and in pairs. An estimator of your own never gets these.
         monotone: For some features, 1 if the probability must never fall as they rise, or -1 if
             it must never rise.
         calibrator: `auto`, `leaf_lr`, `platt`, `blend`, `beta`, `shift`, `isotonic` or `none`.

@@ -43,6 +43,7 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         calibrator: str = "auto",
         *,
         forest_params: Mapping[str, Any] | None = None,
+        category_rates: bool = True,
         monotone: Mapping[str, int] | None = None,
         calibrator_params: Mapping[str, Any] | None = None,
         max_rows: int = MAX_ROWS,
@@ -51,6 +52,7 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         self.forest = forest
         self.calibrator = calibrator
         self.forest_params = forest_params
+        self.category_rates = category_rates
         self.monotone = monotone
         self.calibrator_params = calibrator_params
         self.max_rows = max_rows

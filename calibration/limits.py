@@ -3,7 +3,9 @@
 from calibration.errors import InputError
 
 FEATURES = 2_000
-CATEGORIES = 10_000
+CATEGORIES = 1_000_000
+# Of those, a model keeps the commonest: fewer where the trees split on them than for their rates.
+SPLIT_CATEGORIES, RATED_CATEGORIES, RATED_PAIRS = 10_000, 100_000, 50_000
 TREES = 10_000
 LEAVES = 10_000_000
 MODEL_BYTES = 512 * 2**20

@@ -98,6 +98,9 @@ class CalibratedForest(
     forest = _param("forest", "the kind of forest", TypeConverters.toString)
     calibrator = _param("calibrator", "the kind of calibrator", TypeConverters.toString)
     forestParams = _param("forestParams", "the forest library's settings, as a dict")
+    categoryRates = _param(
+        "categoryRates", "whether categories with many values get rates", TypeConverters.toBoolean
+    )
     monotone = _param("monotone", "1 or -1 for each feature that is constrained, as a dict")
     calibratorParams = _param("calibratorParams", "the calibrator's settings, as a dict")
     idCols = _param("idCols", "columns that identify a row", TypeConverters.toListString)
@@ -108,7 +111,14 @@ class CalibratedForest(
     def __init__(self, **params: Any) -> None:
         super().__init__()
         self._setDefault(forest="lightgbm", calibrator="auto", maxRows=MAX_ROWS, seed=0)
-        self._setDefault(forestParams={}, calibratorParams={}, idCols=[], dropCols=[], monotone={})
+        self._setDefault(
+            forestParams={},
+            calibratorParams={},
+            idCols=[],
+            dropCols=[],
+            monotone={},
+            categoryRates=True,
+        )
         self.setParams(**params)
 
     def _fit(self, dataset: DataFrame) -> "CalibratedForestModel":
@@ -131,6 +141,7 @@ class CalibratedForest(
             drop=None if features else value["dropCols"],
             forest=value["forest"],
             forest_params=value["forestParams"],
+            category_rates=value["categoryRates"],
             monotone=value["monotone"],
             calibrator=value["calibrator"],
             calibrator_params=value["calibratorParams"],

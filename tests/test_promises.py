@@ -21,7 +21,10 @@ LABELS = "positive weight id label_input on unlabelled"
 FITTING = "drop calibrator calibrator_params max_rows seed"
 # Positional arguments, in order; then keyword ones.
 FUNCTIONS = {
-    "train": ("table label", f"{LABELS} {FITTING} category forest forest_params monotone"),
+    "train": (
+        "table label",
+        f"{LABELS} {FITTING} category forest forest_params monotone category_rates",
+    ),
     "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column correct_by"),
     "score": (
         "table model",
@@ -36,7 +39,7 @@ FUNCTIONS = {
     "register": ("spark name model", ""),
     "CalibratedForestClassifier": (
         "forest calibrator",
-        "forest_params monotone calibrator_params max_rows seed",
+        "forest_params monotone category_rates calibrator_params max_rows seed",
     ),
 }
 READING = "input model id where run-date config set verbose"
@@ -92,7 +95,7 @@ def test_python_names():
         [param.name for param in calibration.CalibratedForest().params],
         "featuresCol inputCols labelCol weightCol predictionCol probabilityCol rawPredictionCol "
         "threshold seed forest calibrator forestParams calibratorParams idCols dropCols "
-        "positive maxRows monotone",
+        "positive maxRows monotone categoryRates",
     )
 
 
@@ -140,7 +143,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         model.describe(),
         "model_id format parent label positive id weight seed sample features forest "
-        "calibrator corrections out_of_fold notes",
+        "calibrator category_rates corrections out_of_fold notes",
     )
     summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
     assert_names(

@@ -51,6 +51,5 @@ class Isotonic(Method):
         return inside(np.interp(outputs.score, self.scores, self.rates))
 
     def mirrored(self) -> Self:
-        return type(self)(
-            *(tuple(1 - x for x in reversed(side)) for side in (self.scores, self.rates))
-        )
+        scores, rates = (tuple(1 - x for x in side[::-1]) for side in (self.scores, self.rates))
+        return type(self)(scores, rates)

@@ -1,10 +1,11 @@
 """One feature, and how any column becomes its numbers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
@@ -86,7 +87,7 @@ class Feature:
         if array.null_count == len(array):
             return np.full(len(array), np.nan), 0
         if self.kind == "category":
-            codes = _by_distinct_value(array, self._code)
+            codes = self._codes_of(array)
             unseen = codes == UNSEEN
             if not self.keeps_unseen:
                 codes[unseen] = np.nan
@@ -97,7 +98,7 @@ class Feature:
             return _days(array), 0
         if family(array.type) == "text":
             is_time = self.kind == "time"
-            return (_by_distinct_value(array, self._day) if is_time else self._parse(array)), 0
+            return (_by_distinct_value(array, self._day, {}) if is_time else self._parse(array)), 0
         if pa.types.is_decimal(array.type):
             # Through text a decimal rounds as it does in Spark; Arrow's own cast can be a bit off.
             array = array.cast(pa.string()).cast(pa.float64())
@@ -111,7 +112,7 @@ class Feature:
 
     def is_unseen(self, array: pa.Array) -> np.ndarray:
         """Which rows of a category hold a value that is new to the model."""
-        return np.asarray(_by_distinct_value(array, self._code) == UNSEEN)
+        return np.asarray(self._codes_of(array) == UNSEEN)
 
     @cached_property
     def _codes(self) -> dict[object, int]:
@@ -125,9 +126,35 @@ class Feature:
         }
         return unique | {spell(t): c for c, t in numbered} | {t: c for c, t in numbered}
 
+    @cached_property
+    def _whole_codes(self) -> pd.Series:
+        """`_code` of every whole number that has one."""
+        texts = (
+            key
+            for key in self._codes
+            if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,19}", key)
+        )
+        values = (
+            key for key in self._codes if isinstance(key, int | Decimal) and -(2**63) < key < 2**63
+        )
+        whole = sorted(n for n in {*map(int, texts), *map(int, values)} if -(2**63) <= n < 2**63)
+        return pd.Series([*map(self._code, whole)], pd.Index(whole, np.int64), float)
+
+    def _codes_of(self, array: pa.Array) -> np.ndarray:
+        """With thousands of categories, `_code` is too slow to call for each in every batch."""
+        if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
+            array = array.dictionary_decode()
+        if not pa.types.is_signed_integer(array.type):
+            return _by_distinct_value(
+                array, self._code, self._codes if family(array.type) == "text" else {}
+            )
+        places = self._whole_codes.index.get_indexer(
+            np.asarray(array.fill_null(0).cast(pa.int64()))
+        )
+        codes = np.append(self._whole_codes.to_numpy(), UNSEEN)[places]
+        return np.where(array.is_null(), np.nan, codes) if array.null_count else codes
+
     def _code(self, value: object) -> float:
-        if isinstance(value, str) and value in self._codes:
-            return self._codes[value]
         if not (text := spell(value)) or value != value:
             return np.nan
         return self._codes.get(text, self._codes.get(_value(text), UNSEEN))
@@ -171,10 +198,15 @@ def _is_numpy_number(column: pd.Series) -> bool:
     return isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"
 
 
-def _by_distinct_value(array: pa.Array, number: Callable[[Any], float]) -> np.ndarray:
+def _by_distinct_value(
+    array: pa.Array, number: Callable[[Any], float], known: Mapping[Any, int]
+) -> np.ndarray:
+    """`known` has the numbers of the values that need no call."""
     encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
     values = [*distinct_values(encoded.dictionary), None]
-    numbers = np.array([np.nan if value is None else number(value) for value in values], float)
+    numbers = np.array([*map(known.get, values)], float)
+    for place in np.flatnonzero(np.isnan(numbers)).tolist():
+        numbers[place] = np.nan if values[place] is None else number(values[place])
     return numbers.take(np.asarray(encoded.indices.cast(pa.int32()).fill_null(len(values) - 1)))
 
 

@@ -1,5 +1,6 @@
 """Decide at training what kind of feature a column is, from its values and not its source."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,15 +20,27 @@ from calibration.values.spelling import (
 )
 
 
-def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
-    """The feature that a column makes, or an error that says why it makes none."""
+def infer(
+    name: str,
+    array: pa.Array,
+    *,
+    as_category: bool = False,
+    most_kept: int = limits.SPLIT_CATEGORIES,
+) -> Feature:
+    """The feature that a column makes, or an error that says why it makes none.
+
+    Of more than `most_kept` categories, the rarer ones count as unseen.
+    """
     held = family(array.type)
     if held == "other":
         raise cannot_be_feature(name, array.type)
     if held == "empty":
         return Feature(name, "number")
     if as_category or pa.types.is_dictionary(array.type):
-        return _categories(name, array)
+        n_values = len(array.unique())
+        if n_values > limits.SPLIT_CATEGORIES:
+            _refuse_id(name, n_values, len(array) - array.null_count)
+        return _categories(name, array, most_kept)
     if held != "text":
         return Feature(name, "time" if held == "time" else "number")
 
@@ -50,15 +63,18 @@ def infer(name: str, array: pa.Array, *, as_category: bool = False) -> Feature:
     if holds_numbers(array):
         return Feature(name, "number")  # reading it names any stray text
 
-    feature = _categories(name, array)
-    if len(distinct) >= 20 and len(distinct) > 0.9 * len(text) and 2 * len(text) > len(array):
+    if len(distinct) >= 20 and 2 * len(text) > len(array):
+        _refuse_id(name, len(distinct), len(text))
+    return _categories(name, array, most_kept)
+
+
+def _refuse_id(name: str, n_values: int, n_rows: int) -> None:
+    if n_values > 0.9 * n_rows:
         raise InputError(
-            f"Column {shown(name)} is text that is nearly unique ({len(distinct):,} values in "
-            f"{len(text):,} rows), so it cannot be a feature.\n"
-            f"Name it with {option('id')} if it identifies the row, "
+            f"Column {shown(name)} is nearly unique ({n_values:,} values in {n_rows:,} rows), so "
+            f"it cannot be a category.\nName it with {option('id')} if it identifies the row, "
             f"or leave it out with {option('drop')}."
         )
-    return feature
 
 
 def holds_numbers(array: pa.Array) -> bool:
@@ -95,7 +111,7 @@ def categories_of(array: pa.Array) -> tuple[str, ...]:
     return tuple(sorted({spell(in_utc(value)) for value in known} - {""}))
 
 
-def _categories(name: str, array: pa.Array) -> Feature:
+def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
     categories = categories_of(array)
     limits.check(
         len(categories),
@@ -104,4 +120,19 @@ def _categories(name: str, array: pa.Array) -> Feature:
         f"Name it with {option('id')} if it identifies the row, group its values, "
         f"or use {option('drop')}.",
     )
-    return Feature(name, "category", categories)
+    feature = Feature(name, "category", categories)
+    if len(categories) <= most_kept:
+        return feature
+    codes, _ = feature.encode(array)
+    counts = np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(categories))
+    return Feature(
+        name, "category", tuple(categories[code] for code in commonest(counts, most_kept))
+    )
+
+
+def commonest(counts: np.ndarray, most: int) -> np.ndarray:
+    """The rising places of the `most` largest counts. Where some must go, all lone rows do."""
+    if len(counts) <= most:
+        return np.arange(len(counts))
+    largest = np.argsort(-counts, kind="stable")[:most]
+    return np.sort(largest[counts[largest] > 1])

@@ -4,6 +4,7 @@ import hashlib
 import json
 import struct
 from dataclasses import asdict, dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from calibration.forest.arrays import DTYPES, Forest, Link
 from calibration.model.correction import Correction
 from calibration.model.migrations import FORMAT, migrated
 from calibration.model.parts import ModelParts
+from calibration.model.rates import INPUTS_A_TABLE, RateTable
 from calibration.model.record import Record
 from calibration.model.scorer import ScoreColumn, Scorer, Stage
 from calibration.model.validation import validate
@@ -23,7 +25,7 @@ _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
 _CHECKSUM_BYTES = 32
 _BESIDE_LEAVES = ("leaf_weight", "leaf_cover")
-_DTYPES = DTYPES | dict.fromkeys(_BESIDE_LEAVES, "<f8")
+_DTYPES = DTYPES | dict.fromkeys(_BESIDE_LEAVES, "<f8") | {"rate_keys": "<i8", "rate_inputs": "<f4"}
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,17 @@ class _Link:
 
 
 @dataclass(frozen=True)
+class _Rates:
+    places: tuple[int, ...]
+    size: int
+
+
+@dataclass(frozen=True)
 class _Header:
     features: tuple[Feature, ...]
     forest: _Link | None
     score_column: ScoreColumn | None
+    rates: tuple[_Rates, ...]
     ranking: tuple[Stage, ...]
     calibrator: Calibrator
     correction: Correction | None
@@ -52,10 +61,14 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
     for name in _BESIDE_LEAVES:
         if (array := getattr(scorer, name)) is not None:
             arrays[name] = array
+    if scorer.rates:
+        arrays["rate_keys"] = np.concatenate([table.keys for table in scorer.rates])
+        arrays["rate_inputs"] = np.hstack([table.inputs for table in scorer.rates]).ravel()
     header = _Header(
         features=scorer.features,
         forest=_Link(source.link, source.offset) if isinstance(source, Forest) else None,
         score_column=source if isinstance(source, ScoreColumn) else None,
+        rates=tuple(_Rates(table.places, len(table.keys)) for table in scorer.rates),
         ranking=scorer.ranking,
         calibrator=scorer.calibrator,
         correction=scorer.correction,
@@ -123,7 +136,23 @@ def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
         raise ValueError("there is neither a forest nor a score column")
     weight, cover = map(arrays.get, _BESIDE_LEAVES)
     scorer = Scorer(
-        header.features, source, weight, header.calibrator, header.ranking, header.correction, cover
+        features=header.features,
+        source=source,
+        leaf_weight=weight,
+        calibrator=header.calibrator,
+        ranking=header.ranking,
+        correction=header.correction,
+        leaf_cover=cover,
+        rates=_rates(header.rates, arrays) if header.rates else (),
     )
     validate(scorer, header.record)
     return scorer
+
+
+def _rates(tables: tuple[_Rates, ...], arrays: dict[str, np.ndarray]) -> tuple[RateTable, ...]:
+    ends = list(accumulate(table.size for table in tables))
+    keys, inputs = arrays["rate_keys"], arrays["rate_inputs"].reshape(INPUTS_A_TABLE, -1)
+    if not len(keys) == inputs.shape[1] == ends[-1] or any(table.size < 0 for table in tables):
+        raise ValueError("the rates do not match their tables")
+    parts = zip(tables, np.split(keys, ends[:-1]), np.hsplit(inputs, ends[:-1]), strict=True)
+    return tuple(RateTable(table.places, *of_table) for table, *of_table in parts)

@@ -55,6 +55,9 @@ def describe(model: ModelParts) -> dict[str, Any]:
             "params": dict(record.choice.params),
             "candidates": dict(record.choice.candidates),
         },
+        "category_rates": [
+            [scorer.features[place].name for place in table.places] for table in scorer.rates
+        ],
         "corrections": [
             {
                 "column": correction.feature.name,
@@ -103,6 +106,10 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
         if of_kind := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
             more = f" and {len(of_kind) - 40} more" if len(of_kind) > 40 else ""
             lines.append(f"{title} ({len(of_kind)}): {', '.join(of_kind[:40])}{more}.")
+    if rated := model["category_rates"]:
+        singles = [columns[0] for columns in rated if len(columns) == 1]
+        pairs = [counted(len(rated) - len(singles), "pair")] * (len(rated) > len(singles))
+        lines.append(f"Rates of positives for: {', '.join([*singles, *pairs])}.")
     for way, words in ((1, "never falls"), (-1, "never rises")):
         if held := [feature["name"] for feature in model["features"] if feature["monotone"] == way]:
             lines.append(f"The probability {words} as these rise: {', '.join(held)}.")

@@ -12,7 +12,7 @@ Header = dict[str, Any]
 def _from_format_1(header: Header) -> Header:
     record = header["record"] | {"monotone": None, "row_sketch": [], "importance": None}
     record["baseline"] |= {"spreads": None, "rows": None}
-    return header | {"ranking": [], "correction": None, "record": record}
+    return header | {"rates": [], "ranking": [], "correction": None, "record": record}
 
 
 _STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from calibration.forest.runner import Runner
 from calibration.forest.shapley import Shapley
 from calibration.logits import sigmoid
 from calibration.model.correction import Correction, shifted
+from calibration.model.rates import INPUTS_A_TABLE, RateTable, slots_of
 
 Stage: TypeAlias = Calibrator | Correction
 
@@ -45,7 +46,7 @@ class ScoreColumn:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """`values`, below, holds the numbers of each of the `readers`, in that order.
+    """`values`, below, holds the numbers of each of the `readers`, and then the `rate_inputs`.
 
     `ranking` holds the stages of a parent that order rows otherwise than the forest. Where there
     are any, the calibrator starts from their probability and not from the forest's score.
@@ -58,6 +59,7 @@ class Scorer:
     ranking: tuple[Stage, ...] = ()
     correction: Correction | None = None
     leaf_cover: np.ndarray | None = None  # the share of the training population in each leaf
+    rates: tuple[RateTable, ...] = ()
     uses_all: bool = False  # even the features that decide nothing
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,7 +89,16 @@ class Scorer:
         """For each input that the forest reads, the places of the features that it comes from."""
         if isinstance(self.source, ScoreColumn):
             return [(0,)]
-        return [(place,) for place in self.source.used_features().tolist()]
+        own = [
+            (place,) for place in self.source.used_features().tolist() if place < len(self.features)
+        ]
+        return [*own, *(self.rates[n // INPUTS_A_TABLE].places for n in self.rate_inputs)]
+
+    @cached_property
+    def rate_inputs(self) -> list[int]:
+        """Which of the rate tables' inputs the forest reads."""
+        places = self.forest.used_features() - len(self.features) if self.rates else np.empty(0)
+        return places[places >= 0].tolist()
 
     @cached_property
     def used(self) -> tuple[Feature, ...]:
@@ -116,7 +127,22 @@ class Scorer:
         ]
 
     def forest_columns(self, values: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [values[place] for (place,) in self.owners]
+        own = self.owners[: len(self.owners) - len(self.rate_inputs)]
+        return [*(values[place] for (place,) in own), *values[len(self.readers) :]]
+
+    def with_rates(self, encoded: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From the readers' numbers to `values`."""
+
+        @cache
+        def slots(place: int) -> np.ndarray:
+            return slots_of(encoded[self.used_place(self.features[place].name)])
+
+        @cache
+        def inputs(table: RateTable) -> np.ndarray:
+            return table.look_up([slots(place) for place in table.places])
+
+        wanted = (divmod(number, INPUTS_A_TABLE) for number in self.rate_inputs)
+        return [*encoded, *(inputs(self.rates[table])[which] for table, which in wanted)]
 
     @cached_property
     def shapley(self) -> Shapley:
@@ -131,7 +157,7 @@ class Scorer:
         """The `values` of a table, which must hold every feature."""
         wanted = [feature.name for feature in self.features]
         columns = dict(zip(wanted, take_columns(table, wanted, "feature"), strict=True))
-        return [feature.read(columns[feature.name]) for feature in self.readers]
+        return self.with_rates([feature.read(columns[feature.name]) for feature in self.readers])
 
     def outputs(self, values: Sequence[np.ndarray], n_rows: int) -> Outputs:
         if isinstance(self.source, ScoreColumn):

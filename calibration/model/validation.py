@@ -4,6 +4,7 @@ import numpy as np
 
 from calibration.forest.arrays import Forest
 from calibration.model.correction import Correction
+from calibration.model.rates import INPUTS_A_TABLE
 from calibration.model.record import Baseline, Record
 from calibration.model.scorer import Scorer
 from calibration.model.spread import CategorySpread
@@ -15,7 +16,7 @@ def validate(scorer: Scorer, record: Record) -> None:
     _require(len(names) == len(scorer.features), "two features have one name")
     n_leaves = None
     if isinstance(scorer.source, Forest):
-        scorer.source.validate(len(scorer.features))
+        scorer.source.validate(len(scorer.features) + INPUTS_A_TABLE * len(scorer.rates))
         n_leaves = scorer.source.n_leaves
 
     first, *later = scorer.stages
@@ -43,6 +44,14 @@ def validate(scorer: Scorer, record: Record) -> None:
         all(correction.feature.name in names for correction in scorer.corrections),
         "a correction's column is not a feature",
     )
+    categories = {n for n, feature in enumerate(scorer.features) if feature.kind == "category"}
+    for table in scorer.rates:
+        is_placed = n_leaves and len(table.places) in (1, 2) and categories.issuperset(table.places)
+        _require(bool(is_placed), "a table of rates does not match the features")
+        _require(
+            (np.diff(table.keys, prepend=-1) > 0).all() and (table.keys >= 0).all(),
+            "the keys of a table of rates do not rise",
+        )
     _validate_baseline(scorer, record.baseline)
 
 

@@ -66,6 +66,7 @@ class ForestOptions:
         "lightgbm", Flag(("train",), "KIND", "One of {forests}."), key="forest.kind", kind=str
     )
     forest_params: Params = declare({}, key="forest.params")
+    category_rates: bool = declare(True)
     monotone: dict[str, int] = declare(
         {},
         Flag(

@@ -16,6 +16,7 @@ from calibration.features import Feature
 from calibration.features.infer import categories_of
 from calibration.logits import logit, row_losses, sigmoid
 from calibration.model.correction import Correction, shifted
+from calibration.model.scorer import Scorer
 from calibration.training.choosing import Chosen, near_tie
 from calibration.training.design import Design
 
@@ -70,6 +71,18 @@ def correct(
     shifts = _shifts(rows, size)
     mean = float(np.average(shifts[segment], weights=design.weight))
     return replace(chosen, probability=corrected), Correction(feature, tuple(shifts.tolist()), mean)
+
+
+def with_correction(scorer: Scorer, feature: Feature, correction: Correction | None) -> Scorer:
+    """The column becomes a feature, whether or not it corrects anything."""
+    scorer = replace(scorer, correction=correction)
+    if any(known.name == feature.name for known in scorer.features):
+        return scorer
+    if scorer.rates:  # whose inputs are numbered after the features
+        places = scorer.forest.feature
+        moved = places + (places >= len(scorer.features))
+        scorer = replace(scorer, source=replace(scorer.forest, feature=moved))
+    return replace(scorer, features=(*scorer.features, feature))
 
 
 def _noted(chosen: Chosen, note: str) -> Chosen:

@@ -1,7 +1,7 @@
 """A sample as numbers: the matrix that a forest reads, in a fixed order, and its folds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -19,7 +19,10 @@ from calibration.training.libraries.base import Rows
 
 @dataclass(frozen=True)
 class Design:
-    """`rows` carries the user's weights, for fitting; `weight` stands for the population."""
+    """`rows` carries the user's weights, for fitting; `weight` stands for the population.
+
+    The matrix has a column for each feature, and then any inputs of rates, taken out of fold.
+    """
 
     features: tuple[Feature, ...]
     rows: Rows
@@ -29,6 +32,8 @@ class Design:
     row_hashes: np.ndarray  # of the features alone
     draw: np.ndarray  # a random number for each row, shared by the rows of one fold key
     columns_as_given: Mapping[str, pa.Array]  # the sample's, in the order of the rows
+    set_aside: Mapping[Feature, np.ndarray] = field(default_factory=dict)  # hidden from the forest
+    fold_inputs: Sequence[np.ndarray] = ()  # each fold's own columns of rates
 
     @classmethod
     def of(
@@ -90,14 +95,37 @@ class Design:
         """Some rows as a `Runner` of this forest takes them."""
         return [self.rows.matrix[rows, place] for place in forest.used_features()]
 
+    @property
+    def inputs(self) -> list[Feature]:
+        """The matrix's columns, as the forest is told of them."""
+        own = [
+            Feature(one.name, "number") if one in self.set_aside else one for one in self.features
+        ]
+        n_rates = self.rows.matrix.shape[1] - len(own)
+        return own + [Feature(f"__leafcal_rate{number}", "number") for number in range(n_rates)]
+
+    def with_rate_inputs(self, inputs: np.ndarray, by_fold: Sequence[np.ndarray] = ()) -> Self:
+        """Each array is inputs x rows."""
+        matrix = np.hstack([self.rows.matrix[:, : len(self.features)], inputs.T])
+        return replace(self, rows=self.rows._replace(matrix=matrix), fold_inputs=by_fold)
+
+    def in_fold(self, number: int) -> Self:
+        """With rates that know nothing of the labels that this fold holds out."""
+        return self.with_rate_inputs(self.fold_inputs[number]) if self.fold_inputs else self
+
     def encoded(self, feature: Feature) -> np.ndarray:
+        if feature in self.set_aside:
+            return self.set_aside[feature]
         if feature in self.features:
             return self.rows.matrix[:, self.features.index(feature)]
         return feature.encode(self.columns_as_given[feature.name])[0]
 
     def values(self, scorer: Scorer, rows: np.ndarray | slice) -> list[np.ndarray]:
         """Some rows as this scorer takes them."""
-        return [self.encoded(feature)[rows] for feature in scorer.readers]
+        rates = (
+            self.rows.matrix[rows, len(self.features) + number] for number in scorer.rate_inputs
+        )
+        return [*(self.encoded(feature)[rows] for feature in scorer.readers), *rates]
 
     def predict(self, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
         return scorer.predict(self.values(scorer, slice(None)), len(self.label))

@@ -15,6 +15,7 @@ from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.model import Model, artifact
+from calibration.model.rates import RateTable
 from calibration.model.record import Choice, Record
 from calibration.model.scorer import ScoreColumn, Scorer
 from calibration.model.sketch import sketch
@@ -34,6 +35,7 @@ from calibration.training.calibrator_params import CalibratorParams
 from calibration.training.design import Design
 from calibration.training.folds import deal
 from calibration.training.libraries.base import ForestCandidates
+from calibration.training.rates import choosing as rate_choice
 from calibration.values.labels import Target
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
@@ -71,6 +73,7 @@ class ScoreSource:
     ranking: Scorer | None = None
     monotone: Sequence[int] = ()
     notes: Sequence[str] = ()
+    rates: tuple[RateTable, ...] = ()
 
 
 def grow_and_calibrate(
@@ -79,11 +82,16 @@ def grow_and_calibrate(
     features: Sequence[Feature],
     *,
     keep_order: bool,
+    with_rates: bool,
 ) -> Model:
+    features = rate_choice.prepared(features) if with_rates else features
     design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
     folds = deal(design.draw, design.label, inputs.options.n_folds(len(design.label)))
+    design, rates = (
+        rate_choice.with_rates(design, candidates, folds) if with_rates else (design, ())
+    )
     grown = growing.grow(candidates, design, folds)
     origin = ScoreSource(
         grown.forest,
@@ -93,6 +101,7 @@ def grow_and_calibrate(
         row_sketch=overlap.row_sketch(design),
         monotone=grown.monotone,
         notes=grown.notes,
+        rates=rates,
     )
     return _finish(
         inputs, design, origin, folds, grown.fold_forests, grown.score if folds else None
@@ -100,7 +109,7 @@ def grow_and_calibrate(
 
 
 def calibrate(inputs: FitInputs, design: Design, origin: ScoreSource) -> Model:
-    raw = Scorer(design.features, origin.source, None, Uncalibrated(0.0))
+    raw = Scorer(design.features, origin.source, None, Uncalibrated(0.0), rates=origin.rates)
     score, _ = design.predict(raw)
     auc = _figures(score, design)["auc"] or 0.5
     _log.info("The score's AUC on these rows is %.4f: compare it with the one that you expect", auc)
@@ -127,7 +136,7 @@ def _finish(
     constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
     segments = _segments(inputs.correct_by, design, constraints)
     chosen, params = _choose(inputs, design, origin, folds, fold_forests, score)
-    scorer = Scorer(design.features, origin.source, None, chosen.calibrator)
+    scorer = Scorer(design.features, origin.source, None, chosen.calibrator, rates=origin.rates)
     if chosen.calibrator.reads_leaves:
         weights = leaf_regression.fit(scorer.forest, design, params["C"], inputs.options)
         scorer = replace(scorer, leaf_weight=weights)
@@ -137,10 +146,7 @@ def _finish(
         )
     if segments:
         chosen, correction = correcting.correct(chosen, segments, design, folds)
-        is_new = segments.name not in (feature.name for feature in design.features)
-        scorer = replace(
-            scorer, features=(*design.features, *[segments] * is_new), correction=correction
-        )
+        scorer = correcting.with_correction(scorer, segments, correction)
     importance = None
     if isinstance(origin.source, Forest):
         scorer = replace(scorer, leaf_cover=reference.leaf_covers(origin.source, design))

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,12 @@ from calibration.errors import InputError, first_line
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.logits import logit, sigmoid
-from calibration.training import exactness, libraries
+from calibration.training import exactness, libraries, monotone
 from calibration.training.design import Design
 from calibration.training.libraries.base import Converted, ForestCandidates, Rows
 
 _ROUNDS_WITHOUT_FOLDS = 30
+_TRIAL_RATE, _TRIAL_PATIENCE = 0.15, 10
 _PARTNER_GAIN = 0.001
 _NOT_RECORDED = ("n_jobs", "verbose", "verbosity", "feature_types")
 _log = logging.getLogger("leafcal")
@@ -91,6 +92,19 @@ def grow(candidates: ForestCandidates, design: Design, folds: list[np.ndarray]) 
     )
 
 
+def held_out_logits(
+    candidates: ForestCandidates, design: Design, folds: list[np.ndarray]
+) -> np.ndarray:
+    """From a quick trial of the first shape alone."""
+    estimator = clone(candidates.estimators[0])
+    if candidates.patience:
+        estimator.set_params(learning_rate=max(estimator.learning_rate, _TRIAL_RATE))
+    alone = replace(
+        candidates, estimators=[estimator], patience=candidates.patience and _TRIAL_PATIENCE
+    )
+    return logit(_cross_fit(alone, estimator, design, folds, 0).score)
+
+
 def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
     """The best shape, and a second one if their mean earns the cost of scoring both."""
 
@@ -146,14 +160,14 @@ def _cross_fit(
             len(folds),
             extra={"passing": True},
         )
-        held = folds[number]
-        stop = (design.rows.take(held), candidates.patience) if candidates.patience else None
+        held, own = folds[number], design.in_fold(number)
+        stop = (own.rows.take(held), candidates.patience) if candidates.patience else None
         converted, rounds = _fit(
-            candidates, _scaled(estimator, 1 - held.mean()), design, design.rows.take(~held), stop
+            candidates, _scaled(estimator, 1 - held.mean()), own, own.rows.take(~held), stop
         )
         forest = converted.forest
         forest.validate(converted.n_features)
-        sums = Runner(forest).sums(design.columns(forest, held), int(held.sum()))
+        sums = Runner(forest).sums(own.columns(forest, held), int(held.sum()))
         score[held] = forest.score(sums[:, 0])
         return forest, rounds or 0
 
@@ -186,8 +200,9 @@ def _fit(
     stop: tuple[Rows, int] | None,
 ) -> tuple[Converted, int | None]:
     library = libraries.of_kind(candidates.kind)
+    monotone.leave_free(estimator, len(design.features), len(design.inputs))
     try:
-        rounds = library.fit(estimator, rows, design.features, stop)
+        rounds = library.fit(estimator, rows, design.inputs, stop)
     except Exception as error:
         # Each library has its own error classes, and all of them mean a bad setting here.
         if isinstance(error, MemoryError):

@@ -77,8 +77,8 @@ def cross_fit(
     Unless it is given, C rises until the held-out loss no longer falls.
     """
     regressions = [
-        _Regression(forest, design, np.flatnonzero(~held), options)
-        for forest, held in zip(forests, folds, strict=True)
+        _Regression(forest, design.in_fold(number), np.flatnonzero(~held), options)
+        for number, (forest, held) in enumerate(zip(forests, folds, strict=True))
     ]
 
     def out_of_fold(c: float) -> np.ndarray:

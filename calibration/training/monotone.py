@@ -78,6 +78,14 @@ def constrain(candidates: ForestCandidates, directions: Sequence[int]) -> None:
         estimator.set_params(**{setting: list(directions)})
 
 
+def leave_free(estimator: Any, n_features: int, n_inputs: int) -> None:
+    """Extend a list of the features' constraints over the inputs that follow them."""
+    for name, given in estimator.get_params().items():
+        is_list = name in _SETTINGS and not isinstance(given, Mapping)
+        if is_list and len(directions := parse(given)) == n_features < n_inputs:
+            estimator.set_params(**{name: directions + [0] * (n_inputs - n_features)})
+
+
 def by_name(directions: Sequence[int], columns: Sequence[str]) -> dict[str, int]:
     return {name: way for name, way in zip(columns, directions, strict=False) if way}
 

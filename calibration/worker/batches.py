@@ -66,7 +66,9 @@ class BatchScorer:
         for run in self.runs:
             scorer = run.model.scorer
             encoded = list(map(encode, scorer.readers, run.places))
-            batch = ScoredBatch.of(scorer, [values for values, _ in encoded], n_rows)
+            batch = ScoredBatch.of(
+                scorer, scorer.with_rates([values for values, _ in encoded]), n_rows
+            )
             computed += [array for added in run.columns for array in added.compute(batch)]
             if self.accumulator is not None:
                 n_used = len(scorer.used)

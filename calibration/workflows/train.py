@@ -20,6 +20,7 @@ from calibration.training import class_weights, growing, monotone
 from calibration.training.adopting.base import Adoption
 from calibration.training.calibrator_params import checked_params
 from calibration.training.fitting import FitInputs, grow_and_calibrate
+from calibration.training.rates.choosing import can_take_rates
 from calibration.values import names
 from calibration.values.labels import StrayLabelError, Target
 from calibration.workflows.label_columns import LabelColumns
@@ -40,6 +41,10 @@ def check(fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
         candidates = growing.candidates(
             forest.forest, dict(forest.forest_params), fitting.seed, fitting.max_rows
         )
+        if forest.category_rates not in (True, False):
+            raise InputError(
+                f"category_rates is {shown(forest.category_rates)}.\nGive True or False."
+            )
         monotone.check(forest.monotone, fitting.calibrator)
         if any(forest.monotone.values()):
             monotone.constrain(candidates, [])
@@ -58,14 +63,18 @@ def train(
         _refuse_descriptions(labelled, [name for name in offered if name not in categories])
         raise
     sample = inputs.sample
-    features = [
-        infer(name, column, as_category=name in categories)
-        for name, column in sample.columns.items()
-    ]
-    _refuse_words(tables.rows, features)
     candidates = growing.candidates(
         forest.forest, dict(forest.forest_params), inputs.seed, len(sample.label)
     )
+    with_rates = (
+        forest.category_rates and isinstance(forest.forest, str) and can_take_rates(candidates)
+    )
+    most_kept = limits.RATED_CATEGORIES if with_rates else limits.SPLIT_CATEGORIES
+    features = [
+        infer(name, column, as_category=name in categories, most_kept=most_kept)
+        for name, column in sample.columns.items()
+    ]
+    _refuse_words(tables.rows, features)
     if any(directions := monotone.in_order(forest.monotone, features)):
         monotone.constrain(candidates, directions)
     for estimator in candidates.estimators:
@@ -74,7 +83,9 @@ def train(
     # An estimator of the user's is fitted as they would fit it, on their rows in their order.
     keep_order = isinstance(tables.rows, pd.DataFrame) and not isinstance(forest.forest, str)
     with _repeatably():
-        return grow_and_calibrate(inputs, candidates, features, keep_order=keep_order)
+        return grow_and_calibrate(
+            inputs, candidates, features, keep_order=keep_order, with_rates=with_rates
+        )
 
 
 def calibrate(

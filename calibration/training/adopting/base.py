@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
+import numpy as np
 import pyarrow as pa
 
 from calibration.features import Feature
@@ -11,6 +13,7 @@ from calibration.features.columns import family
 from calibration.forest.arrays import Forest
 from calibration.model import Model
 from calibration.model.parts import ModelParts
+from calibration.model.rates import slots_of
 from calibration.training import fitting, inheriting
 from calibration.training.design import Design
 from calibration.training.fitting import FitInputs, ScoreSource
@@ -51,6 +54,10 @@ class Adoption(ABC):
         design = Design.of(
             replace(inputs.sample, columns=columns), features, inputs.seed, also=also
         )
+        if rates := self.parent.scorer.rates if self.parent else ():
+            slots = cache(lambda place: slots_of(design.rows.matrix[:, place]))
+            found = [table.look_up([*map(slots, table.places)]) for table in rates]
+            design = design.with_rate_inputs(np.vstack(found))
         return fitting.calibrate(inputs, design, self._origin(design, inputs))
 
 

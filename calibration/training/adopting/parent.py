@@ -42,6 +42,7 @@ class OfModel(Adoption):
             id_sketch=known_ids,
             row_sketch=record.row_sketch,
             ranking=inheriting.ranking_of(scorer, inputs.correct_by),
+            rates=scorer.rates,
         )
         if isinstance(scorer.source, ScoreColumn):
             return origin
