@@ -26,6 +26,7 @@ _TABLES: dict[str, tuple[str, dict[str, Any], str, object, list[str]]] = {
     "shoppers": ("shoppers.csv.gz", {}, "Revenue", True, []),
     "telco": ("telco.csv.gz", {"na_values": " "}, "Churn", "Yes", ["customerID"]),
     "hmeq": ("hmeq.csv.gz", {}, "BAD", 1, []),
+    "access": ("access.csv.gz", {"dtype": str}, "ACTION", "0", []),
 }
 TABLES = tuple(_TABLES)
 
@@ -37,6 +38,25 @@ def table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
     file, options, label, positive, dropped = _TABLES[name]
     rows = pd.read_csv(Path(os.environ["LEAFCAL_DATA"], file), **options).rename(columns=str)
     return rows.drop(columns=[label, *dropped]), (rows[label] == positive).to_numpy(dtype=int)
+
+
+def merchants(
+    rows: int, n_values: int, logit: float, seed: int = 0
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Made-up payments, with three columns of many values: a few common ones, and a long tail."""
+    random = np.random.default_rng(seed)
+    features = pd.DataFrame(random.normal(size=(rows, 5))).add_prefix("x")
+    risk = logit + 0.6 * features["x0"] + 0.4 * features["x1"] * (features["x2"] > 0)
+    for name, size, spread in (
+        ("merchant", n_values, 0.9),
+        ("postcode", n_values // 8, 0.5),
+        ("product", 300, 0.4),
+    ):
+        shares = 1 / (np.arange(size) + 20) ** 0.8
+        codes = random.choice(size, rows, p=shares / shares.sum())
+        features[name] = pd.Series(random.permutation(size)[codes]).map(f"{name[0]}{{}}".format)
+        risk += spread * random.normal(size=size)[codes]
+    return features, (random.logistic(size=rows) < risk).to_numpy(dtype=int)
 
 
 def published_lightgbm(**changes: Any) -> LGBMClassifier:

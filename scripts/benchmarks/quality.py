@@ -1,15 +1,22 @@
-"""Held-out log loss of `auto` beside the published recipes and CalibratedClassifierCV."""
+"""Held-out log loss of `auto` beside CatBoost, the published recipes and CalibratedClassifierCV.
 
+With the argument `catboost`, only the first.
+"""
+
+import sys
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from catboost import CatBoostClassifier
 from common import (
     EXTRA_TREES_C,
     LIGHTGBM_C,
     TABLES,
+    merchants,
     published_extra_trees,
     published_lightgbm,
+    seconds,
     show,
     table,
 )
@@ -25,6 +32,10 @@ from sklearn.preprocessing import OneHotEncoder
 import calibration
 
 
+def thirds(label: np.ndarray) -> list[np.ndarray]:
+    return train_test_split(np.arange(len(label)), test_size=1 / 3, stratify=label, random_state=1)
+
+
 def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
     """With no C, `forest` is the stock peer, and leafcal gets no settings at all."""
     features, label = table(name)
@@ -32,9 +43,7 @@ def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
     if not isinstance(forest, LGBMClassifier):
         codes = {key: column.cat.codes for key, column in coded.select_dtypes("category").items()}
         coded = coded.assign(**codes)
-    seen, held = train_test_split(
-        np.arange(len(label)), test_size=1 / 3, stratify=label, random_state=1
-    )
+    seen, held = thirds(label)
     X, y, X_held = coded.iloc[seen], label[seen], coded.iloc[held]
 
     raw = clone(forest).fit(X, y)
@@ -65,17 +74,56 @@ def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
     }
 
 
+def beside_catboost(name: str, features: pd.DataFrame, label: np.ndarray) -> dict[str, Any]:
+    """Both are told which columns are categories, and nothing else."""
+    seen, held = thirds(label)
+    categories = list(features.select_dtypes("object"))
+    filled = features.fillna(dict.fromkeys(categories, "(missing)"))  # CatBoost takes no null there
+    models = {}
+
+    def ours() -> None:
+        rows = features.iloc[seen].assign(label=label[seen])
+        models["leafcal"] = calibration.train(rows, "label", category=categories)
+
+    def theirs() -> None:
+        peer = CatBoostClassifier(verbose=0, allow_writing_files=False)
+        models["CatBoost"] = peer.fit(filled.iloc[seen], label[seen], cat_features=categories)
+
+    training = seconds(ours, theirs, repeats=1)
+    new, new_filled = features.iloc[held], filled.iloc[held]
+    predictors = (
+        lambda: models["leafcal"].predict(new)["probability"],
+        lambda: models["CatBoost"].predict_proba(new_filled)[:, 1],
+    )
+    losses = [log_loss(label[held], predict()) for predict in predictors]
+    predicting = seconds(*predictors)
+    ratios = {"over best": losses, "training time": training, "predicting time": predicting}
+    return {"table": name, "leafcal": losses[0], "CatBoost": losses[1]} | {
+        key: one / other for key, (one, other) in ratios.items()
+    }
+
+
+def report(title: str, rows: list[dict[str, Any]]) -> None:
+    mean = np.exp(np.log(pd.DataFrame(rows)["over best"]).mean())
+    print(f"{title}: {mean:.4f} of the best peer's loss, in the geometric mean")
+    show(rows)
+
+
 def main() -> None:
+    report("CatBoost's defaults", [beside_catboost(name, *table(name)) for name in TABLES])
+    report(
+        "The same, on a made-up rare event",
+        [beside_catboost("merchants", *merchants(300_000, 45_000, -7.1))],
+    )
+    if sys.argv[1:] == ["catboost"]:
+        return
     studies = {
         "Published LightGBM": (published_lightgbm(), LIGHTGBM_C),
         "Published ExtraTrees": (published_extra_trees(), EXTRA_TREES_C),
         "No settings, beside stock LightGBM": (LGBMClassifier(verbose=-1), None),
     }
     for title, study in studies.items():
-        rows = [compare(name, *study) for name in TABLES]
-        mean = np.exp(np.log(pd.DataFrame(rows)["over best"]).mean())
-        print(f"{title}: {mean:.4f} of the best peer's loss, in the geometric mean")
-        show(rows)
+        report(title, [compare(name, *study) for name in TABLES if name != "access"])
 
 
 if __name__ == "__main__":

@@ -1,25 +1,26 @@
-"""`leafcal train` with no settings, on 100,000 and on 1 M rows of the demo's table."""
+"""`leafcal train` with no settings, on the demo's table and on categories with many values."""
 
+import os
 import tempfile
 
-from common import show
+from common import merchants, show
 from on_spark import LEAFCAL, run
 
 from calibration.cli.demo_table import customers
 
 
 def main(folder: str) -> None:
-    runs = []
-    for rows in (100_000, 1_000_000):
-        customers(rows).to_parquet(f"{folder}/{rows}.parquet")
-        flags = ["--label", "churned", "--id", "customer_id", "--model", f"{folder}/{rows}.model"]
-        runs.append(
-            {
-                "rows": rows,
-                **run([*LEAFCAL, "train", "--input", f"{folder}/{rows}.parquet", *flags]),
-            }
-        )
-    show(runs)
+    features, label = merchants(1_000_000, 250_000, -3)
+    tables = {
+        "100,000 customers": customers(100_000),
+        "1 M customers": customers(1_000_000),
+        "1 M payments": features.assign(churned=label).reset_index(names="customer_id"),
+    }
+    for name, rows in tables.items():
+        rows.to_parquet(path := f"{folder}/{name}.parquet")
+        flags = ["--label", "churned", "--id", "customer_id", "--model", f"{folder}/{name}.model"]
+        figures = run([*LEAFCAL, "train", "--input", path, *flags])
+        show([{"table": name, **figures, "model MB": os.path.getsize(flags[-1]) / 2**20}])
 
 
 if __name__ == "__main__":
