@@ -15,7 +15,7 @@ from calibration.training.design import Design
 
 _GROUPS = 10
 # A rate is pulled towards the prior by this many rows, or by as many as hold this many rare events.
-_PRIOR_ROWS, _PRIOR_EVENTS = 5.0, 0.5
+_PRIOR_ROWS, _PRIOR_EVENTS = 2.0, 0.25
 
 
 class Counts:
