@@ -3,6 +3,7 @@
 import numpy as np
 
 from calibration.errors import InputError, counted, option
+from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.training.libraries.base import Converted
 
@@ -14,25 +15,43 @@ def check(converted: Converted, matrix: np.ndarray) -> None:
     """Compare on real rows, and on rows with values on the borders or missing."""
     forest = converted.forest
     forest.validate(converted.n_features)
-    probes = _probes(converted, matrix)
-    runner = Runner(forest)
-    columns = [probes[:, place] for place in forest.used_features()]
-    leaves = forest.leaf_number[runner.leaves(columns, len(probes))]
-    score = forest.score(runner.sums(columns, len(probes))[:, 0])
-    other_leaves = (leaves != np.reshape(converted.leaves(probes), leaves.shape)).any(axis=1)
-    gap = np.abs(score - converted.score(probes)).max()
-    if other_leaves.any() or not gap <= converted.tolerance:
-        raise InputError(
-            f"leafcal cannot convert this {converted.kind} model exactly: leaves differ in "
-            f"{other_leaves.sum():,} of {counted(len(probes))} tried, and scores by up to "
-            f"{gap:.1e}.\nCalibrate a column of its scores instead, with {option('score-column')}."
+    rows = probes(forest, matrix)
+    rows = rows if converted.takes_missing else np.nan_to_num(rows)
+    n_astray = 0
+    if converted.leaves:
+        leaves = forest.leaf_number[Runner(forest).leaves(_columns(forest, rows), len(rows))]
+        n_astray = (leaves != np.reshape(converted.leaves(rows), leaves.shape)).any(axis=1).sum()
+    if n_astray:
+        raise _refuse(
+            converted.kind, f"leaves differ in {n_astray:,} of {counted(len(rows))} tried"
         )
+    check_scores(forest, rows, converted.score(rows), converted.kind, converted.tolerance)
 
 
-def _probes(converted: Converted, matrix: np.ndarray) -> np.ndarray:
-    random, forest = np.random.default_rng(0), converted.forest
-    probes = matrix[random.integers(len(matrix), size=2 * _ROWS)]
-    altered = probes[_ROWS:]
+def check_scores(
+    forest: Forest, rows: np.ndarray, expected: np.ndarray, kind: str, tolerance: float
+) -> None:
+    score = forest.score(Runner(forest).sums(_columns(forest, rows), len(rows))[:, 0])
+    if not (gap := np.abs(score - expected).max()) <= tolerance:
+        raise _refuse(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")
+
+
+def _columns(forest: Forest, rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[:, place] for place in forest.used_features()]
+
+
+def _refuse(kind: str, how: str) -> InputError:
+    return InputError(
+        f"leafcal cannot convert this {kind} model exactly: {how}.\n"
+        f"Calibrate a column of its scores instead, with {option('score-column')}."
+    )
+
+
+def probes(forest: Forest, matrix: np.ndarray) -> np.ndarray:
+    """Real rows; and others with some values on a border, just above one, or missing."""
+    random = np.random.default_rng(0)
+    rows = matrix[random.integers(len(matrix), size=2 * _ROWS)]
+    altered = rows[_ROWS:]
     border_feature = np.repeat(forest.feature, forest.border_count)
     for place in forest.used_features():
         borders = random.choice(forest.borders[border_feature == place], _ROWS)
@@ -43,5 +62,4 @@ def _probes(converted: Converted, matrix: np.ndarray) -> np.ndarray:
             np.full(_ROWS, np.nan),
         ]
         altered[:, place] = np.choose(random.choice(4, _ROWS, p=(0.6, 0.15, 0.15, 0.1)), choices)
-    probes = np.clip(probes, -LARGEST, LARGEST)
-    return probes if converted.takes_missing else np.nan_to_num(probes)
+    return np.clip(rows, -LARGEST, LARGEST)

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import calibration
-from calibration import InputError
+from calibration import InputError, limits
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "none"}
 
@@ -152,7 +152,8 @@ def test_kinds_follow_the_values():
     assert kinds == ["category", "category", "number", "category", "number", "number"]
 
 
-def test_limits_are_refused_quickly():
+def test_limits_are_refused_quickly(monkeypatch):
+    monkeypatch.setattr(limits, "CATEGORIES", 10_000)
     label = {"y": [0, 1] * 15_000}
     with pytest.raises(InputError, match="Too many categories in column 'c': 15,000"):
         calibration.train(pd.DataFrame({"c": [f"c{n // 2}" for n in range(30_000)], **label}), "y")

@@ -21,18 +21,8 @@ from calibration.values.spelling import spell
 
 class OfFitted(Adoption):
     def __init__(self, model: Any) -> None:
-        library, kind = libraries.of_estimator(model), type(model).__name__
-        try:
-            if hasattr(model, "fit"):
-                check_is_fitted(model)
-        except NotFittedError:
-            raise InputError(f"This {kind} is not fitted.\nFit it, or hand it to train.") from None
-        self._classes = list(getattr(model, "classes_", ()))  # a booster does not know them
-        if len(self._classes) not in (0, 2):
-            raise InputError(
-                f"This {kind} is multiclass or has one class: {listed(self._classes)}.\n"
-                "leafcal calibrates binary classifiers only."
-            )
+        library = libraries.of_estimator(model)
+        self._classes = classes_of(model)
         self._converted = library.convert(model)
         self.known_columns = self._converted.names or ()
         self._notes = list(self._converted.notes)
@@ -42,12 +32,7 @@ class OfFitted(Adoption):
         if converted.names is not None:
             return [self._column_for(name, offered) for name in converted.names]
         if len(offered) != converted.n_features:
-            raise InputError(
-                f"The forest knows its {converted.n_features} features by position only, and the "
-                f"table offers {len(offered)}: {listed(offered)}.\n"
-                "Put them in training order, and name the other columns with "
-                f"{option('id')} or {option('drop')}."
-            )
+            raise refuse_positions(converted.n_features, offered)
         return list(offered)
 
     def _column_for(self, stored: str, offered: Sequence[str]) -> str:
@@ -86,13 +71,39 @@ class OfFitted(Adoption):
         return for_other_class(origin) if is_reversed else origin
 
 
+def classes_of(model: Any) -> list[Any]:
+    """A fitted binary classifier's two classes; none for a booster, which does not know them."""
+    kind = type(model).__name__
+    try:
+        if hasattr(model, "fit"):
+            check_is_fitted(model)
+    except NotFittedError:
+        raise InputError(f"This {kind} is not fitted.\nFit it, or hand it to train.") from None
+    classes = list(getattr(model, "classes_", ()))
+    if len(classes) not in (0, 2):
+        raise InputError(
+            f"This {kind} is multiclass or has one class: {listed(classes)}.\n"
+            "leafcal calibrates binary classifiers only."
+        )
+    return classes
+
+
+def refuse_positions(n_features: int, offered: Sequence[str]) -> InputError:
+    return InputError(
+        f"The forest knows its {n_features} features by position only, and the table offers "
+        f"{len(offered)}: {listed(offered)}.\n"
+        f"Put them in training order, and name the other columns with {option('id')} or "
+        f"{option('drop')}."
+    )
+
+
 def load_booster(location: str | os.PathLike[str]) -> Any:
     data = storage.read(location, "forest file", limits.MODEL_BYTES)
     kind = libraries.kind_of_file(data)
     if kind is None:
         raise InputError(
             f"{location} is not a LightGBM text model or an XGBoost JSON or UBJSON model.\n"
-            "Write one with the library's save_model. "
+            "Write one with the library's save_model, or give a saved Spark ML pipeline's folder. "
             f"For a leafcal model use {option('from')}. leafcal opens no pickle."
         )
     library: Any = libraries.of_kind(kind)

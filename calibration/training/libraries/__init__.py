@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from calibration import extras
 from calibration.errors import InputError, option, shown, suggestion
 
 if TYPE_CHECKING:  # the command line lists the kinds, and should not wait for pandas
@@ -49,18 +50,12 @@ def unsupported(estimator: object) -> InputError:
     return InputError(
         f"leafcal cannot convert a {type(estimator).__name__}.\n"
         f"It takes binary classifiers of these kinds: {', '.join(KINDS)}.\n"
+        "calibrate also takes scikit-learn's gradient boosting, and pipelines.\n"
         f"For any other model, calibrate a column of its scores, with {option('score-column')}."
     )
 
 
 def _load(package: str) -> "Library":
-    try:
-        library: Library = import_module(f"{__name__}.{package}")
-    except ModuleNotFoundError as error:
-        if error.name != package:
-            raise
-        raise InputError(
-            f"{package} is not installed.\n"
-            f"Run `pip install {package}`, or install leafcal with its {package} extra."
-        ) from None
+    extras.require(package, extra=package)
+    library: Library = import_module(f"{__name__}.{package}")
     return library

@@ -59,7 +59,7 @@ class Converted:
     kind: str
     forest: Forest
     score: Callable[[np.ndarray], np.ndarray]
-    leaves: Callable[[np.ndarray], np.ndarray]
+    leaves: Callable[[np.ndarray], np.ndarray] | None  # None where the library does not tell them
     n_features: int
     names: Sequence[str] | None
     categories: Callable[[Mapping[str, pa.Array]], Categories]

@@ -1,13 +1,20 @@
-"""scikit-learn's ExtraTrees, random forest and AdaBoost. They split categories by their codes."""
+"""scikit-learn's forests. Those that leafcal grows split categories by their codes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import AdaBoostClassifier, ExtraTreesClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    ExtraTreesClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from sklearn.tree import DecisionTreeClassifier
 
+from calibration.errors import InputError
 from calibration.features import Feature
 from calibration.forest.plan import EXITS
 from calibration.training import monotone
@@ -25,6 +32,7 @@ _CLASSES = {
     "random_forest": RandomForestClassifier,
     "adaboost": AdaBoostClassifier,
 }
+_ONLY_ADOPTED = (GradientBoostingClassifier, HistGradientBoostingClassifier)
 
 
 def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
@@ -44,6 +52,11 @@ def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> 
 
 
 def as_given(estimator: Any, seed: int) -> ForestCandidates:
+    if isinstance(estimator, _ONLY_ADOPTED):
+        raise InputError(
+            f"leafcal cannot convert a {type(estimator).__name__} that is not fitted yet.\n"
+            "Fit it yourself, and hand it to calibrate."
+        )
     kind = _kind(estimator)
     if estimator.random_state is None:
         estimator.set_params(random_state=seed)
@@ -79,6 +92,8 @@ def fit(
 
 
 def convert(model: Any) -> Converted:
+    if isinstance(model, _ONLY_ADOPTED):
+        return _convert_booster(model)
     kind = _kind(model)
     if getattr(model, "n_outputs_", 1) != 1:
         raise unsupported(model)
@@ -94,6 +109,26 @@ def convert(model: Any) -> Converted:
         categories=lambda columns: Categories({}),
         takes_missing=_takes_missing(model, names),
         monotone=monotone.parse(model.estimators_[0].monotonic_cst),
+    )
+
+
+def _convert_booster(model: Any) -> Converted:
+    by_histogram = isinstance(model, HistGradientBoostingClassifier)
+    if not by_histogram and model.init not in (None, "zero"):
+        raise unsupported(model.init)
+    names = getattr(model, "feature_names_in_", None)
+    return Converted(
+        kind="hist_gradient_boosting" if by_histogram else "gradient_boosting",
+        forest=sklearn_trees.convert_histogram_boosting(model)
+        if by_histogram
+        else sklearn_trees.convert_gradient_boosting(model),
+        score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
+        leaves=None if by_histogram else lambda matrix: model.apply(matrix)[:, :, 0],
+        n_features=model.n_features_in_,
+        names=None if names is None else list(names),
+        categories=lambda columns: Categories({}),
+        takes_missing=_takes_missing(model, names),
+        monotone=None if by_histogram and model.monotonic_cst is not None else (),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from calibration.forest.arrays import Forest, Tree
-from calibration.forest.borders import float32_at_most, tree_of_nodes
+from calibration.forest.borders import code_edges, float32_at_most, just_below, tree_of_nodes
 
 
 def convert_bagged(estimator: Any) -> Forest:
@@ -31,6 +31,48 @@ def convert_adaboost(estimator: Any) -> Forest:
         vote = 2.0 * member.tree_.value[:, 0, :].argmax(axis=1) - 1.0
         trees.append(_tree(member.tree_, 2 * share * vote, np.zeros(len(vote), dtype=bool)))
     return Forest.of(trees, "sigmoid")
+
+
+def convert_gradient_boosting(estimator: Any) -> Forest:
+    """Its trees take no missing value, so leafcal reads one as lower than any other."""
+    scale = 2.0 if estimator.loss == "exponential" else 1.0
+    trees = []
+    for member in estimator.estimators_[:, 0]:
+        value = scale * estimator.learning_rate * member.tree_.value[:, 0, 0]
+        trees.append(_tree(member.tree_, value, np.zeros(len(value), dtype=bool)))
+    start = estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_), np.float32))
+    return Forest.of(trees, "sigmoid", scale * start.item())
+
+
+def convert_histogram_boosting(estimator: Any) -> Forest:
+    """Without its own encoder, so that it reads a category's codes."""
+    trees = []
+    for (member,) in estimator._predictors:
+        nodes = member.nodes
+        left, right = (
+            np.where(nodes["is_leaf"], -1, nodes[side].astype(int)) for side in ("left", "right")
+        )
+        missing_right, sets = nodes["missing_go_to_left"] == 0, {}
+        for node in np.flatnonzero(nodes["is_categorical"] & (left >= 0)).tolist():
+            words = member.raw_left_cat_bitsets[nodes["bitset_idx"][node]].astype("<u4")
+            goes_left = np.unpackbits(words.view(np.uint8), bitorder="little") == 1
+            known = estimator._bin_mapper.bin_thresholds_[nodes["feature_idx"][node]].astype(int)
+            # An unknown code goes with the missing values, so the set holds those that do not.
+            sets[node] = just_below(code_edges(known[goes_left[known] == missing_right[node]]))
+            if missing_right[node]:
+                left[node], right[node], missing_right[node] = right[node], left[node], False
+        trees.append(
+            tree_of_nodes(
+                left=left,
+                right=right,
+                feature=nodes["feature_idx"],
+                threshold=nodes["num_threshold"],
+                missing_right=missing_right,
+                value=nodes["value"],
+                sets=sets,
+            )
+        )
+    return Forest.of(trees, "sigmoid", estimator._baseline_prediction.item())
 
 
 def _tree(tree: Any, value: np.ndarray, missing_right: np.ndarray) -> Tree:

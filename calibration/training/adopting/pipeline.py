@@ -1,0 +1,76 @@
+"""What scikit-learn's and Spark ML's pipelines share: folding them, and checking the result."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from calibration.errors import InputError, option
+from calibration.features.feature import UNSEEN
+from calibration.forest.arrays import Forest
+from calibration.forest.folding import Preprocessing, folded
+from calibration.training import exactness, monotone
+from calibration.training.adopting.base import Adoption, for_other_class
+from calibration.training.design import Design
+from calibration.training.fitting import FitInputs, ScoreSource
+
+
+class OfPipeline(Adoption):
+    kind: str
+    classes: Sequence[object] = ()
+    notes: Sequence[str] = ()
+    tolerance = 1e-9
+    may_be_monotone = False
+
+    @abstractmethod
+    def _parts(self, matrix: np.ndarray) -> tuple[Forest, Preprocessing]:
+        """The last step's forest, and all that comes before it. `matrix` has the sample's rows."""
+
+    @abstractmethod
+    def _accepted(self, rows: np.ndarray) -> np.ndarray:
+        """The rows, with another value in the place of each that the pipeline would fail on."""
+
+    @abstractmethod
+    def _own_scores(self, rows: np.ndarray) -> np.ndarray:
+        """What the whole pipeline predicts."""
+
+    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
+        inner, steps = self._parts(design.rows.matrix)
+        forest = folded(inner, steps)
+        forest.validate(len(design.features))
+        rows = self._accepted(_probes(forest, steps, design.rows.matrix))
+        exactness.check_scores(
+            forest, rows, self._own_scores(rows), f"{self.kind} pipeline", self.tolerance
+        )
+        shown = monotone.evident(forest) if self.may_be_monotone else []
+        directions = [
+            way * (size is None) for way, size in zip(shown, steps.n_categories, strict=False)
+        ]
+        origin = ScoreSource(forest, self.kind, {}, monotone=directions, notes=self.notes)
+        is_reversed = self.classes and inputs.sample.classes.means_positive(self.classes[0])
+        return for_other_class(origin) if is_reversed else origin
+
+
+def _probes(forest: Forest, steps: Preprocessing, matrix: np.ndarray) -> np.ndarray:
+    """A category's borders lie between its codes. Some rows also get unseen and special values."""
+    rows, random = exactness.probes(forest, matrix), np.random.default_rng(0)
+    # LightGBM's own answer at -1e-35 depends on whether the matrix is sparse.
+    rows[np.abs(rows) < 1e-30] = 0
+    for place, size in enumerate(steps.n_categories):
+        if size is not None:
+            rows[:, place] = np.ceil(rows[:, place]).clip(UNSEEN, size - 1)
+        elif place in steps.narrow:
+            rows[:, place] = rows[:, place].astype(np.float32)
+        odd = steps.special.get(place, ()) if size is None else (UNSEEN,)
+        if len(odd):
+            chosen = random.random(len(rows)) < 0.05
+            rows[chosen, place] = random.choice(odd, chosen.sum())
+    return rows
+
+
+def refuse_step(name: str, known: Sequence[str]) -> InputError:
+    return InputError(
+        f"leafcal cannot convert the pipeline's step {name}.\nIt takes {', '.join(known)}.\n"
+        "For any other, calibrate a column of the pipeline's scores, with "
+        f"{option('score-column')}."
+    )
