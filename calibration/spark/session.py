@@ -59,13 +59,13 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
-def active() -> SparkSession:
+def active(needed_for: str) -> SparkSession:
     """The caller's own session, which must be a classic one."""
     running = SparkSession.getActiveSession() or SparkSession._instantiatedSession
     if running is None or not is_classic(running):
         raise InputError(
-            "Scoring a path or a table's name needs an active classic Spark session.\n"
-            "Start one; or, on Spark Connect, read the table yourself and pass the DataFrame."
+            f"{needed_for} needs an active classic Spark session.\n"
+            "Start one; or, on Spark Connect, do that step yourself and pass the DataFrame."
         )
     return running
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def read_and_score(
     table: str, scoring: Scoring, ids: Sequence[str], keep: Sequence[str], where: str | None
 ) -> "DataFrame":
-    running = session.active()
+    running = session.active("Scoring a path or a table's name")
     ids = score.ids_of(scoring, LabelOptions(id=tuple(ids)))
     source = read.read(
         running, Location(table), ExpectedColumns.of(scoring.features, ids, keep), where

@@ -12,8 +12,8 @@ from calibration.model import Model, parts_of, refuse_to_replace
 from calibration.model.description import model_page
 from calibration.options.commands import Settings
 from calibration.spark.location import ExpectedColumns
-from calibration.training import adopting
 from calibration.values import names
+from calibration.workflows import adoptions
 from calibration.workflows import train as workflow
 
 _log = logging.getLogger("leafcal")
@@ -43,7 +43,9 @@ def calibrate(settings: Settings) -> Result:
     workflow.check(settings.fitting)
     parent = common.load(settings.parent, settings) if settings.parent else None
     file = settings.forest_file and common.reach(settings.forest_file, settings)
-    adoption = adopting.of(parent or file, settings.score_column)
+    if file and storage.is_folder(file):
+        common.spark(settings)  # which reads a Spark ML pipeline
+    adoption = adoptions.of(parent or file, settings.score_column)
     labels = common.label_columns(settings, filter(None, [adoption.parent]))
 
     features = adoption.parent.scorer.features if adoption.parent else ()

@@ -1,0 +1,82 @@
+"""Spark ML's fitted forests as neutral forests."""
+
+import json
+from typing import Any
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from calibration.errors import InputError
+from calibration.forest.arrays import Forest, Tree
+from calibration.forest.borders import code_edges, tree_of_nodes
+
+
+def convert(session: SparkSession, model: Any) -> tuple[str, Forest]:
+    """The kind of forest, and the forest."""
+    if model.numClasses != 2:
+        raise InputError(
+            f"The pipeline's forest has {model.numClasses} classes.\n"
+            "leafcal calibrates binary classifiers only."
+        )
+    members = _nodes(session, model)
+    if type(model).__name__ == "GBTClassificationModel":
+        trees = [
+            _tree(nodes, [2 * weight * node["prediction"] for node in nodes])
+            for nodes, weight in zip(members, model.treeWeights, strict=True)
+        ]
+        return "spark_gbt", Forest.of(trees, "sigmoid")
+    trees = [
+        _tree(
+            nodes,
+            [
+                node["impurityStats"][1] / (sum(node["impurityStats"]) or 1) / len(members)
+                for node in nodes
+            ],
+        )
+        for nodes in members
+    ]
+    return "spark_random_forest", Forest.of(trees, "identity")
+
+
+def _nodes(session: SparkSession, model: Any) -> list[list[dict[str, Any]]]:
+    """Each tree's nodes as Spark saves them, in one trip from the JVM for each tree."""
+    jvm: Any = session._jvm
+
+    def scala_object(package: Any, name: str) -> Any:
+        return getattr(getattr(package, f"{name}$"), "MODULE$")
+
+    writer = scala_object(jvm.org.json4s.jackson, "Serialization")
+    formats = scala_object(jvm.org.json4s, "DefaultFormats")
+    node_data = scala_object(jvm.org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData")
+    texts = (
+        writer.write(node_data.build(tree.rootNode(), 0)._1(), formats)
+        for tree in model._java_obj.trees()
+    )
+    return [sorted(json.loads(text), key=lambda node: node["id"]) for text in texts]
+
+
+def _tree(nodes: list[dict[str, Any]], values: list[float]) -> Tree:
+    left, right = (np.array([node[side] for node in nodes]) for side in ("leftChild", "rightChild"))
+    threshold, sets = np.zeros(len(nodes)), {}
+    missing_right = np.ones(len(nodes), dtype=bool)  # as NaN is not at or below a threshold
+    for number in np.flatnonzero(left >= 0).tolist():
+        split = nodes[number]["split"]
+        listed, size = np.array(split["leftCategoriesOrThreshold"], float), split["numCategories"]
+        if size < 0:
+            threshold[number] = listed[0]
+            continue
+        # Spark looks for a value in the smaller of the two sets, and sends any other the other way.
+        if len(listed) <= size // 2:
+            left[number], right[number] = right[number], left[number]
+        else:
+            listed = np.setdiff1d(np.arange(size), listed)
+        sets[number], missing_right[number] = code_edges(listed) - 0.5, False
+    return tree_of_nodes(
+        left=left,
+        right=right,
+        feature=np.array([node["split"]["featureIndex"] for node in nodes]),
+        threshold=threshold,
+        missing_right=missing_right,
+        value=np.array(values),
+        sets=sets,
+    )

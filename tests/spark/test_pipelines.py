@@ -1,0 +1,86 @@
+"""A Spark ML pipeline, folded into borders, scores as it does itself."""
+
+import pytest
+from numpy.testing import assert_allclose
+from pyspark.ml import Pipeline
+from pyspark.ml.classification import GBTClassifier, RandomForestClassifier
+from pyspark.ml.feature import Binarizer, Imputer, OneHotEncoder, StringIndexer, VectorAssembler
+from pyspark.ml.functions import vector_to_array
+
+import calibration
+from calibration import InputError
+
+
+@pytest.fixture
+def tables(spark, last_year, this_year, tmp_path):
+    """The new rows have unseen and missing values."""
+    frames = []
+    for name, rows in (("seen", last_year[:1000]), ("new", this_year[:500])):
+        rows = rows.assign(
+            support_calls=rows["support_calls"].astype("Int64").where(rows.index % 9 > 0),
+            churned=rows["churned"].map({0: "stay", 1: "leave"}),
+        )
+        if name == "new":
+            rows = rows.assign(
+                plan=rows["plan"].replace("annual", "weekly").where(rows.index % 7 > 0)
+            )
+        rows.to_parquet(tmp_path / name)
+        frames.append(spark.read.parquet(str(tmp_path / name)))
+    return frames
+
+
+def stages(forest, invalid):
+    return [
+        StringIndexer(inputCol="churned", outputCol="label"),
+        StringIndexer(inputCols=["plan", "region"], outputCols=["p", "r"], handleInvalid=invalid),
+        OneHotEncoder(
+            inputCols=["p", "late_payments"], outputCols=["ps", "ls"], handleInvalid=invalid
+        ),
+        Imputer(inputCols=["support_calls", "satisfaction"], outputCols=["c", "s"]),
+        VectorAssembler(
+            inputCols=["ps", "ls", "r", "c", "s", "autopay", "usage_trend"], outputCol="features"
+        ),
+        forest,
+    ]
+
+
+def own_scores(fitted, rows):
+    scored = fitted.transform(rows).sort("customer_id")
+    return [score for (score,) in scored.select(vector_to_array("probability")[1]).collect()]
+
+
+def test_a_saved_gbt_pipeline(leafcal, tables, tmp_path):
+    seen, new = tables
+    fitted = Pipeline(stages=stages(GBTClassifier(maxIter=2, maxDepth=5), "keep")).fit(seen)
+    fitted.save(str(tmp_path / "pipeline"))
+    leafcal(
+        "calibrate",
+        input=tmp_path / "new",
+        label="churned",
+        positive="leave",
+        forest_file="pipeline",
+        model="m",
+    )
+    scores = calibration.load("m").predict(new.sort("customer_id").toPandas())["score"]
+    assert_allclose(scores, own_scores(fitted, new), rtol=0, atol=1e-9)
+
+
+def test_a_strict_random_forest_for_the_other_class(tables):
+    seen, new = tables
+    fitted = Pipeline(stages=stages(RandomForestClassifier(numTrees=4, maxDepth=6), "error")).fit(
+        seen
+    )
+    model = calibration.calibrate(new, "churned", positive="stay", forest=fitted)
+    scores = model.predict(seen.sort("customer_id").toPandas())["score"]
+    assert_allclose(1 - scores, own_scores(fitted, seen), rtol=0, atol=1e-9)
+    assert model.predict(new.toPandas()).notna().all(axis=None)
+
+
+def test_anything_else_is_refused(tables, tmp_path):
+    fitted = Pipeline(stages=[Binarizer(inputCol="usage_trend", outputCol="b")]).fit(tables[0])
+    fitted.save(str(tmp_path / "other"))
+    for given in ({"forest": fitted}, {"forest_file": tmp_path / "other"}):
+        with pytest.raises(InputError, match="step Binarizer"):
+            calibration.calibrate(tables[1], "churned", **given)
+    with pytest.raises(InputError, match="not a saved Spark ML PipelineModel"):
+        calibration.calibrate(tables[1], "churned", forest_file=tmp_path)
