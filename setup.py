@@ -38,6 +38,9 @@ setup(
     ],
     extras_require={
         "connect": ["pyspark[connect]"],
+        # The client alone, with what it needs for a registry in a database.
+        "mlflow": ["mlflow-skinny>=3.0", "alembic", "sqlalchemy"],
+        "onnx": ["onnx>=1.17", "onnxruntime>=1.22"],
         "xgboost": [
             # On Linux the plain package brings 300 MB of GPU libraries.
             "xgboost-cpu>=2.1.4; sys_platform == 'linux'",

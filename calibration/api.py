@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from calibration import limits, storage
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
-from calibration.model import Model, parts_of
+from calibration.model import Model, from_registry, parts_of
 from calibration.model.parts import ModelParts
 from calibration.options.declaring import from_arguments
 from calibration.options.shared import (
@@ -24,6 +24,7 @@ from calibration.options.shared import (
     ReportOptions,
     Unlabelled,
 )
+from calibration.storage import registry
 from calibration.values import names
 from calibration.values.grades import GivenGrades
 from calibration.values.names import OneOrMany
@@ -129,8 +130,9 @@ def calibrate(
 
     Args:
         forest: A leafcal model, which supplies the label, ids and positive value; or a fitted
-            estimator or booster.
-        forest_file: The path or URI of a LightGBM or XGBoost model file.
+            estimator, booster, scikit-learn Pipeline or Spark ML PipelineModel.
+        forest_file: The path or URI of a LightGBM or XGBoost model file, or of the folder of a
+            saved Spark ML pipeline.
         score_column: A column of any other system's scores, on any scale. The new model scores
             tables that hold this column.
         correct_by: A column of segments, such as regions, that each get a shift of their own if
@@ -141,14 +143,14 @@ def calibrate(
     True
     """
     arguments = dict(locals())
-    from calibration.training import adopting
+    from calibration.workflows import adoptions
     from calibration.workflows import train as workflow
 
     if sum(source is not None for source in (forest, forest_file, score_column)) != 1:
         raise InputError("Give exactly one of forest, forest_file and score_column.")
     fitting = from_arguments(FittingOptions, arguments)
     workflow.check(fitting)
-    adoption = adopting.of(forest_file or forest, score_column)
+    adoption = adoptions.of(forest_file or forest, score_column)
     labels = _label_columns(arguments, filter(None, [adoption.parent]))
     return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption, correct_by)
 
@@ -290,13 +292,18 @@ def split(
 def load(path: str | PathLike[str]) -> Model:
     """Open a saved model from a path or URI. Nothing in the file is run.
 
+    `models:/NAME@ALIAS` and `models:/NAME/VERSION` are read from MLflow's registry.
+
     >>> model.save("churn.model")
     >>> calibration.load("churn.model").features == model.features
     True
     """
-    data = storage.read(path, "model", limits.MODEL_BYTES)
+    registered = registry.resolve(str(path)) if registry.is_its_uri(str(path)) else None
+    data = (
+        registry.read(registered) if registered else storage.read(path, "model", limits.MODEL_BYTES)
+    )
     try:
-        return Model(data)
+        return from_registry(data, registered) if registered else Model(data)
     except InputError as error:
         raise InputError(f"Cannot open the model {path}.\n{error}") from None
 

@@ -3,6 +3,11 @@
 from pathlib import Path
 
 import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import calibration
 from calibration.cli.demo_table import customers
@@ -31,6 +36,40 @@ def table(rows: int, seed: int) -> pd.DataFrame:
     return frame.assign(joined=joined.dt.strftime("%Y-%m-%d"))
 
 
+def with_newer_parts(
+    seen: pd.DataFrame, later: pd.DataFrame, parent: calibration.Model
+) -> dict[str, calibration.Model]:
+    """Corrections, constraints, rates and a folded pipeline."""
+    is_planted = (later["region"] == "east") | (later["lines"] == 2)
+    later = later.assign(churned=later["churned"] | (is_planted & (later.index % 3 == 0)))
+    by_region = calibration.calibrate(later, forest=parent, calibrator="platt", correct_by="region")
+    # One plan and one age of device go together, which only the pair's rate can show.
+    is_paired = (seen["device_age"] + seen["plan"].str.len()) % 5 == 0
+    paired = seen.assign(churned=seen["churned"] | is_paired | (seen["device_age"] % 7 == 0))
+    steps = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["plan", "region"]),
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["satisfaction", "monthly_fee"]),
+    )
+    pipeline = make_pipeline(steps, HistGradientBoostingClassifier(max_iter=4, max_depth=4))
+    return {
+        "lightgbm-corrected": by_region,
+        "lightgbm-corrected-twice": calibration.calibrate(
+            later, forest=by_region, calibrator="shift", correct_by="lines"
+        ),
+        "lightgbm-rates-monotone": calibration.train(
+            paired,
+            "churned",
+            id="customer_id",
+            category="device_age",
+            monotone={"support_calls": 1},
+            forest_params=SMALL,
+        ),
+        "pipeline-platt": calibration.calibrate(
+            later, "churned", forest=pipeline.fit(seen, seen["churned"]), calibrator="platt"
+        ),
+    }
+
+
 def main() -> None:
     if not (SAVED / "rows.csv").exists():
         table(40, 1).replace({"plan": {"annual": "weekly"}}).to_csv(SAVED / "rows.csv", index=False)
@@ -54,6 +93,7 @@ def main() -> None:
     models["xgboost-platt-on-blend"] = calibration.calibrate(
         later, forest=models["xgboost-blend"], calibrator="platt"
     )
+    models |= with_newer_parts(seen, later, models["lightgbm-leaf_lr"])
     for name, model in models.items():
         if not (path := SAVED / f"format-{FORMAT}/{name}.model").exists():
             model.save(path)

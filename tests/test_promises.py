@@ -55,6 +55,7 @@ FLAGS = {
     "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability search gate route",
     "history": "input report config set verbose",
     "inspect": "model json",
+    "export": "model format output overwrite",
     "demo": "dir rows",
 }
 
@@ -84,7 +85,7 @@ def test_python_names():
             keywords,
         )
     assert_names(
-        public(calibration.Model), "model_id features predict leaves explain save describe"
+        public(calibration.Model), "model_id features predict leaves explain export save describe"
     )
     assert_names(public(calibration.Report), "metrics bins table gains grades passed plot save")
     assert issubclass(calibration.InputError, ValueError)
@@ -174,7 +175,7 @@ def test_a_saved_model_gives_its_recorded_scores(path):
 
 def test_the_saved_models_cover_every_forest_and_calibrator():
     described = [calibration.load(path).describe() for path in SAVED.glob("format-*/*.model")]
-    assert {model["forest"]["kind"] for model in described} == {*KINDS, "score_column"}
+    assert {model["forest"]["kind"] for model in described} >= {*KINDS, "score_column"}
     assert {model["calibrator"]["kind"] for model in described} == set(calibrators.BY_KIND)
 
 

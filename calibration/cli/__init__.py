@@ -114,11 +114,17 @@ _add_command(
 )
 
 
+_Model = Annotated[
+    str,
+    typer.Option(
+        "--model", metavar="PATH", help="A saved model: a path, a URI, or models:/NAME@ALIAS."
+    ),
+]
+
+
 @app.command(cls=flags.Command)
 def inspect(
-    model: Annotated[
-        str, typer.Option("--model", metavar="PATH", help="A saved model: a path or URI.")
-    ],
+    model: _Model,
     as_json: Annotated[
         bool, typer.Option("--json", metavar=" ", help="Print JSON, even on a terminal.")
     ] = False,
@@ -126,11 +132,34 @@ def inspect(
     """Show what a model holds, and how its calibrator was chosen."""
 
     def command() -> Any:
-        from calibration.cli.commands.inspect import inspect
+        from calibration.cli.commands.model_file import inspect
 
         return inspect(model)
 
     raise typer.Exit(console.run(command, as_json=as_json))
+
+
+@app.command(cls=flags.Command)
+def export(
+    model: _Model,
+    format: Annotated[
+        str, typer.Option(metavar="onnx|mlflow", help="Each needs the extra of its name.")
+    ],
+    output: Annotated[
+        str, typer.Option(metavar="PATH", help="The ONNX file, or the MLflow folder.")
+    ],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", metavar=" ", help="Replace an earlier export.")
+    ] = False,
+) -> None:
+    """Write a model as an ONNX graph for serving, or as an MLflow model for a registry."""
+
+    def command() -> Any:
+        from calibration.cli.commands.model_file import export
+
+        return export(model, format.strip().lower(), output, overwrite=overwrite)
+
+    raise typer.Exit(console.run(command))
 
 
 @app.command(cls=flags.Command)

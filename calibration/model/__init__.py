@@ -1,14 +1,15 @@
 """The calibrated model, as users hold it. Pickles name `calibration.model.Model`: it stays here."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from calibration import limits, storage
-from calibration.errors import InputError, option
+from calibration import extras, limits, storage
+from calibration.errors import InputError, option, shown, suggestion
 from calibration.features import LocalTable
 from calibration.model import artifact
 from calibration.model.description import describe, model_page
@@ -16,6 +17,7 @@ from calibration.model.effects import effects, require_covers
 from calibration.model.parts import ModelParts
 from calibration.model.reason_groups import ReasonGroups
 from calibration.model.reason_groups import check as check_groups
+from calibration.storage.registry import Registered
 from calibration.values.names import OneOrMany
 
 
@@ -104,6 +106,26 @@ class Model:
             raise refuse_to_replace(path)
         storage.write(path, self._data)
 
+    def export(self, path: str | PathLike[str], *, format: str, overwrite: bool = False) -> None:
+        """Write the model for other systems, whole or not at all.
+
+        `onnx` is one file, which is first checked in ONNX Runtime. `mlflow` is a folder on this
+        machine. Each needs the extra of its name.
+        """
+        if format not in (formats := ("onnx", "mlflow")):
+            raise InputError(f"Unknown format {shown(format)}.\n{suggestion(str(format), formats)}")
+        extras.require(format, extra=format)
+        if not overwrite and storage.exists(path):
+            raise refuse_to_replace(path)
+        if format == "onnx":
+            from calibration.model.exporting import onnx_file
+
+            storage.write(path, onnx_file.checked(self._parts))
+        else:
+            from calibration.model.exporting import mlflow_folder
+
+            mlflow_folder.write(path, self._parts, self._data)
+
     def describe(self) -> dict[str, Any]:
         """Give what `leafcal inspect --json` prints.
 
@@ -121,6 +143,12 @@ class Model:
 
 def _index(frame: LocalTable) -> pd.Index | None:
     return frame.index if isinstance(frame, pd.DataFrame) else None
+
+
+def from_registry(data: bytes, registered: Registered) -> Model:
+    model = Model(data)
+    model._parts = replace(model._parts, registered=registered)
+    return model
 
 
 def parts_of(model: object) -> ModelParts:

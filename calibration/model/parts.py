@@ -6,6 +6,7 @@ from calibration.errors import InputError, option
 from calibration.model.record import Record
 from calibration.model.scorer import Scorer
 from calibration.model.spread import Spread
+from calibration.storage.registry import Registered
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class ModelParts:
     format: int
     scorer: Scorer
     record: Record
+    registered: Registered | None = None  # where it was read from MLflow's registry
 
     def spreads(self, needed_by: str) -> dict[str, Spread]:
         if self.record.baseline.spreads is None:

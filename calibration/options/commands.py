@@ -29,7 +29,7 @@ _INPUT_HELP = (
 )
 _MODEL_HELP = {
     **dict.fromkeys(FITTING, "Where to save the model: a path or URI."),
-    **dict.fromkeys(("score", "evaluate"), "A saved model: a path or URI."),
+    **dict.fromkeys(("score", "evaluate"), "A saved model: a path, a URI, or models:/NAME@ALIAS."),
 }
 
 
@@ -130,7 +130,11 @@ class Settings:
     )
     forest_file: str | None = declare(
         None,
-        Flag(("calibrate",), "FILE", "Keep the forest of this LightGBM or XGBoost model file."),
+        Flag(
+            ("calibrate",),
+            "FILE",
+            "Keep this LightGBM or XGBoost model file, or this saved Spark ML pipeline.",
+        ),
         dated=True,
     )
     score_column: str | None = declare(

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from calibration import limits
 from calibration.errors import InputError, first_line
-from calibration.storage import hadoop
+from calibration.storage import hadoop, registry
 from calibration.storage.arrow import ArrowFiles
 from calibration.storage.outages import is_outage
 
@@ -35,7 +35,7 @@ class _Files(Protocol):
 
 
 def is_remote(location: PathOrUri) -> bool:
-    return bool(re.match(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(location)))
+    return bool(re.match(r"(?!file:|models:/)[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(location)))
 
 
 def local_path(location: PathOrUri) -> str:
@@ -44,6 +44,11 @@ def local_path(location: PathOrUri) -> str:
     if text.startswith("file:"):
         text = unquote(re.sub(r"^file:(//(localhost)?)?", "", text))
     return os.path.abspath(os.path.expanduser(text))
+
+
+def as_uri(location: PathOrUri) -> str:
+    """For Hadoop, to which a bare path may be on another machine."""
+    return os.fspath(location) if is_remote(location) else f"file:{local_path(location)}"
 
 
 def join(folder: PathOrUri, name: str) -> str:
@@ -92,6 +97,11 @@ def write(location: PathOrUri, data: bytes) -> None:
 def _files(location: PathOrUri, action: str) -> Iterator[tuple[_Files, str]]:
     text = os.fspath(location)
     try:
+        if registry.is_its_uri(text):
+            raise InputError(
+                f"Cannot {action} {location}: leafcal only reads models from MLflow's registry.\n"
+                "To put one there, export it with the format mlflow, and register that folder."
+            )
         if not is_remote(text):
             yield ArrowFiles.of(local_path(text))
         elif hadoop.is_available():

@@ -5,6 +5,7 @@ from typing import Any
 
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError, option
+from calibration.model.parts import ModelParts
 from calibration.monitoring.summary import ModelDrift
 from calibration.options.shared import LabelOptions
 from calibration.values import names
@@ -53,6 +54,11 @@ def check_gates(scoring: Scoring, rules: Sequence[Gate]) -> None:
                 run.model.spreads("a gate on max_feature_psi")
 
 
+def _in_registry(model: ModelParts) -> dict[str, Any]:
+    found = model.registered
+    return {"model_uri": found.uri, "model_version": found.version} if found else {}
+
+
 def summary(
     scoring: Scoring, route: str, totals: Sequence[DriftTotals], rules: Sequence[Gate]
 ) -> dict[str, Any]:
@@ -61,7 +67,12 @@ def summary(
     for run, of_run in zip(scoring.runs, totals, strict=True):
         drift = ModelDrift(run.model, of_run)
         outcomes = [drift.outcome(rule) for rule in rules if rule.judges(run.name)]
-        models[run.name] = {"model_id": run.model.model_id, **drift.figures, "gates": outcomes}
+        models[run.name] = {
+            "model_id": run.model.model_id,
+            **_in_registry(run.model),
+            **drift.figures,
+            "gates": outcomes,
+        }
         warnings += [f"{run.name}: {line}" if run.name else line for line in drift.warnings()]
     if ALONE in models:
         return {"model_id": None, "route": route, **models[ALONE], "warnings": warnings}

@@ -49,7 +49,8 @@ def score(settings: Settings) -> Result:
             settings, ExpectedColumns.of(scoring.features, texts, settings.keep)
         )
         output.refuse_unless_free(
-            [*map(_as_uri, paths.values()), *source.places], replace=settings.if_exists == "replace"
+            [*map(storage.as_uri, paths.values()), *source.places],
+            replace=settings.if_exists == "replace",
         )
 
         kept = workflow.kept_columns(source.frame.columns, ids, settings.keep, scoring)
@@ -60,10 +61,6 @@ def score(settings: Settings) -> Result:
         output.commit(summary)
     _log.info("Published %s to %s", counted(summary["rows"]), target.path)
     return _result(summary)
-
-
-def _as_uri(path: str) -> str:
-    return path if storage.is_remote(path) else f"file:{storage.local_path(path)}"
 
 
 def _stage(

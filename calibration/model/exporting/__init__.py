@@ -1,0 +1,1 @@
+"""A model for other systems: an ONNX graph, or an MLflow folder."""

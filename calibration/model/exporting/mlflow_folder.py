@@ -1,0 +1,89 @@
+"""An MLflow model: the leafcal file, and the name of the module that opens it. No pickle."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import yaml
+from mlflow import pyfunc
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema
+
+import calibration
+from calibration import storage
+from calibration.errors import InputError, first_line
+from calibration.model.parts import ModelParts
+from calibration.storage.registry import MODEL_FILE
+
+_TYPES = {"number": "double", "category": "string", "time": "datetime"}
+
+
+def write(location: storage.PathOrUri, model: ModelParts, data: bytes) -> None:
+    if storage.is_remote(location):
+        raise InputError(
+            f"An MLflow folder is written on this machine, and {location} is not.\n"
+            "Give a local path, and hand it to mlflow.log_artifacts or register_model."
+        )
+    target = Path(storage.local_path(location)).resolve()
+    is_export = (target / MODEL_FILE).exists() and (target / "MLmodel").exists()
+    if target.exists() and not is_export and (target.is_file() or any(target.iterdir())):
+        raise InputError(f"{location} holds something else than an export.\nChoose another path.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".leafcal-", dir=target.parent) as scratch:
+            new, old = Path(scratch, "new"), Path(scratch, "old")
+            _fill(new, model, data)
+            if target.exists():
+                os.rename(target, old)
+            try:
+                os.rename(new, target)
+            finally:
+                if old.exists() and not target.exists():
+                    os.rename(old, target)
+    except OSError as error:
+        raise InputError(f"Cannot write {location}: {first_line(error)}") from error
+
+
+def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
+    folder.mkdir()
+    (folder / MODEL_FILE).write_bytes(data)
+    python, needs = (
+        ".".join(map(str, sys.version_info[:3])),
+        f"leafcal[mlflow]>={calibration.__version__}",
+    )
+    (folder / "requirements.txt").write_text(f"{needs}\n")
+    environments = {
+        "python_env.yaml": {
+            "python": python,
+            "build_dependencies": ["pip"],
+            "dependencies": ["-r requirements.txt"],
+        },
+        "conda.yaml": {
+            "name": "leafcal",
+            "channels": ["conda-forge"],
+            "dependencies": [f"python={python}", "pip", {"pip": [needs]}],
+        },
+    }
+    for name, content in environments.items():
+        (folder / name).write_text(yaml.safe_dump(content))
+    described = Model(signature=_signature(model), metadata={"leafcal_model_id": model.model_id})
+    pyfunc.add_to_model(
+        described,
+        loader_module="calibration.mlflow_loader",
+        data=MODEL_FILE,
+        conda_env="conda.yaml",
+        python_env="python_env.yaml",
+    )
+    described.save(str(folder / "MLmodel"))
+
+
+def _signature(model: ModelParts) -> ModelSignature:
+    signature = ModelSignature(
+        Schema([ColSpec(_TYPES[feature.kind], feature.name) for feature in model.scorer.features]),
+        Schema([ColSpec("double", name) for name in ("score", "probability")]),
+    )
+    # This tells MLflow that the model checks its own input. MLflow's check would refuse a column
+    # of integers for a double, and a name in another letter case.
+    signature._is_signature_from_type_hint = True
+    return signature

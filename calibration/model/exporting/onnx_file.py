@@ -1,0 +1,106 @@
+"""No ONNX graph is written until ONNX Runtime has given the model's own answers with it."""
+
+import numpy as np
+import pyarrow as pa
+
+from calibration import extras
+from calibration.errors import InputError, counted
+from calibration.features import Feature
+from calibration.features.feature import MICROSECONDS_A_DAY
+from calibration.model.exporting import onnx_graph
+from calibration.model.parts import ModelParts
+from calibration.model.rates import PAIR_STRIDE
+from calibration.model.scorer import ScoreColumn, Scorer
+
+_ROWS = 2000
+_TOLERANCE = 1e-6
+_FURTHEST_DAY = 100_000
+
+
+def checked(model: ModelParts) -> bytes:
+    runtime = extras.require("onnxruntime", extra="onnx")
+    runtime.disable_telemetry_events()
+    scorer, content = model.scorer, onnx_graph.build(model).SerializeToString()
+    table = _made_up(scorer)
+    feed = {
+        name: np.asarray(table[one.name].fill_null(""), dtype=object)
+        if one.kind == "category"
+        else one.read(table[one.name])
+        for name, one in onnx_graph.inputs_of(scorer).items()
+    }
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    theirs, ours = session.run(onnx_graph.OUTPUTS, feed), scorer.predict(scorer.read(table), _ROWS)
+    agrees = np.isclose(theirs, ours, rtol=0, atol=_TOLERANCE, equal_nan=True).all(axis=0)
+    if not agrees.all():
+        raise InputError(
+            f"ONNX Runtime {runtime.__version__} disagrees with this model in {(~agrees).sum():,} "
+            f"of {counted(_ROWS)} tried, so nothing was written.\nTry another version of it."
+        )
+    return content
+
+
+def _made_up(scorer: Scorer) -> pa.Table:
+    """Values on and beside the borders, missing and unseen ones, and the pairs that have rates."""
+    random = np.random.default_rng(0)
+    numbers = [
+        random.choice(_choices(scorer, place), _ROWS) for place in range(len(scorer.features))
+    ]
+    for table in scorer.rates:
+        if len(table.places) == 2 and len(table.keys):
+            rows = random.choice(_ROWS, _ROWS // len(scorer.rates))
+            for place, slots in zip(
+                table.places,
+                np.divmod(random.choice(table.keys, len(rows)), PAIR_STRIDE),
+                strict=True,
+            ):
+                numbers[place][rows] = slots - 1
+    for column in numbers:
+        column[random.random(_ROWS) < 0.05] = np.nan
+    return pa.table(
+        {
+            one.name: _as_given(one, column)
+            for one, column in zip(scorer.features, numbers, strict=True)
+        }
+    )
+
+
+def _choices(scorer: Scorer, place: int) -> np.ndarray:
+    feature, source = scorer.features[place], scorer.source
+    if feature.kind == "category":
+        return np.arange(-1.0, len(feature.categories))
+    if not isinstance(source, ScoreColumn):
+        borders = source.borders[source.feature.repeat(source.border_count) == place]
+        found = [
+            borders,
+            np.nextafter(borders, np.inf),
+            np.nextafter(borders, -np.inf),
+            np.zeros(1),
+        ]
+    else:
+        found = [
+            source.centre + source.spread * np.linspace(-15, 15, 999)
+            if source.spread
+            else np.linspace(0, 1, 999)
+        ]
+    for correction in scorer.corrections:
+        if correction.feature.name == feature.name:
+            segments, _ = feature.encode(pa.array(correction.feature.categories, pa.string()))
+            found.append(np.resize(segments, len(found[0]) + len(segments)))
+    return np.concatenate(found)
+
+
+def _as_given(feature: Feature, numbers: np.ndarray) -> pa.Array:
+    is_missing = np.isnan(numbers)
+    if feature.kind == "category":
+        texts = pa.array([*feature.categories, "\x01unseen"])
+        return texts.take(
+            pa.array(np.nan_to_num(numbers).astype(int) % len(texts), mask=is_missing)
+        )
+    if feature.kind == "time":
+        days = np.nan_to_num(numbers).clip(-_FURTHEST_DAY, _FURTHEST_DAY)
+        return pa.array(
+            np.round(days * MICROSECONDS_A_DAY).astype(np.int64),
+            pa.timestamp("us"),
+            mask=is_missing,
+        )
+    return pa.array(numbers, mask=is_missing)

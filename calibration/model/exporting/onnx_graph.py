@@ -1,0 +1,150 @@
+"""A whole model as one ONNX graph: categories, rates, forest, calibrator and corrections."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from onnx import TensorProto, helper
+
+import calibration
+from calibration.calibrators.outputs import Outputs
+from calibration.features import Feature
+from calibration.features.feature import UNSEEN
+from calibration.logits import sigmoid
+from calibration.model.correction import Correction, shifted
+from calibration.model.exporting.onnx_trees import leaf_sums
+from calibration.model.exporting.tracing import ML, Graph, Traced
+from calibration.model.parts import ModelParts
+from calibration.model.rates import INPUTS_A_TABLE, MISSING_SLOT, PAIR_STRIDE, RateTable
+from calibration.model.scorer import ScoreColumn, Scorer
+
+OUTPUTS = ("score", "probability")
+_OPSETS = {"": 19, ML: 5}
+_IR_VERSION = 10
+
+
+def inputs_of(scorer: Scorer) -> dict[str, Feature]:
+    """By their names in the graph, which cannot be an output's. One is needed to count the rows."""
+    return {
+        one.name + "_input" * (one.name in OUTPUTS): one
+        for one in scorer.used or scorer.features[:1]
+    }
+
+
+def build(model: ModelParts) -> Any:
+    graph, features = Graph(), inputs_of(model.scorer)
+    given = {feature.name: Traced(graph, name) for name, feature in features.items()}
+    for name, value in zip(
+        OUTPUTS, _Translation(graph, model.scorer, given).predictions(), strict=True
+    ):
+        graph.nodes.append(helper.make_node("Identity", [value.name], [name]))
+
+    def declared(name: str, is_text: bool = False) -> Any:
+        return helper.make_tensor_value_info(
+            name, TensorProto.STRING if is_text else TensorProto.DOUBLE, ["N"]
+        )
+
+    inputs = [declared(name, feature.kind == "category") for name, feature in features.items()]
+    built = helper.make_model(
+        helper.make_graph(
+            graph.nodes, "leafcal", inputs, [*map(declared, OUTPUTS)], graph.constants
+        ),
+        opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="leafcal",
+        producer_version=calibration.__version__,
+    )
+    helper.set_model_props(built, {"model_id": model.model_id})
+    return built
+
+
+class _Translation:
+    """The steps of `Scorer.predict`. numpy's functions take a `Traced`, which mypy cannot know."""
+
+    def __init__(self, graph: Graph, scorer: Scorer, given: dict[str, Traced]) -> None:
+        self._graph, self._scorer, self._given = graph, scorer, given
+        self._features = {feature.name: feature for feature in scorer.features}
+        self._numbers: dict[str, Any] = {
+            name: self._encoded(self._features[name]) for name in given
+        }
+
+    def predictions(self) -> tuple[Any, Any]:
+        outputs = self._outputs()
+        probability = outputs.score
+        for stage in self._scorer.stages:
+            if isinstance(stage, Correction):
+                probability = shifted(probability, self._shifts(stage))
+            else:
+                probability = stage.apply(replace(outputs, score=probability))
+        if isinstance(self._scorer.source, ScoreColumn):  # Min and Max may lose a NaN
+            probability = np.where(np.isnan(outputs.score), np.nan, probability)
+        return outputs.score, probability
+
+    def _encoded(self, feature: Feature) -> Traced:
+        if feature.kind != "category":
+            return self._given[feature.name]
+        codes = {"": np.nan} | {text: code for code, text in enumerate(feature.categories)}
+        return self._by_text(feature, codes, UNSEEN if feature.keeps_unseen else np.nan)
+
+    def _by_text(self, feature: Feature, numbers: dict[str, float], otherwise: float) -> Traced:
+        keys = {"keys_strings": list(numbers), "values_int64s": list(range(len(numbers)))}
+        place = self._graph.node(
+            "LabelEncoder", self._given[feature.name], domain=ML, default_int64=len(numbers), **keys
+        )
+        return place.picking_from(np.array([*numbers.values(), otherwise], dtype=np.float64))
+
+    def _outputs(self) -> Outputs:
+        scorer, source = self._scorer, self._scorer.source
+        if isinstance(source, ScoreColumn):
+            values = self._numbers[scorer.features[0].name]
+            if source.spread:
+                return Outputs(
+                    np.where(
+                        np.isnan(values), np.nan, sigmoid((values - source.centre) / source.spread)
+                    ),
+                    values,
+                )
+            return Outputs(np.where((values < 0) | (values > 1), np.nan, values), values)
+        places = {number // INPUTS_A_TABLE for number in scorer.rate_inputs}
+        found = {place: self._rate_inputs(scorer.rates[place]) for place in sorted(places)}
+        rates = [
+            found[number // INPUTS_A_TABLE][number % INPUTS_A_TABLE]
+            for number in scorer.rate_inputs
+        ]
+        own = [self._numbers[feature.name] for feature in scorer.readers]
+        columns: Any = scorer.forest_columns([*own, *rates]) or [*self._numbers.values()][:1]
+        weights = [] if scorer.leaf_weight is None else [scorer.leaf_weight]
+        sums: Any = leaf_sums(self._graph, source, columns, [source.leaf_value, *weights])
+        return Outputs(source.score(sums[0]), sums[-1])
+
+    def _rate_inputs(self, table: RateTable) -> list[Any]:
+        """Doubles hold every key exactly. An unseen value makes the key negative."""
+        key: Any = 0.0
+        for place in table.places:
+            codes = self._numbers[self._scorer.features[place].name]
+            slots = np.where(
+                codes == UNSEEN, -(2.0**60), np.where(np.isnan(codes), MISSING_SLOT, codes + 1)
+            )
+            key = key * PAIR_STRIDE + slots
+        return self._by_number(key, table.keys.astype(np.float64), table.inputs)
+
+    def _by_number(self, values: Any, rising: np.ndarray, numbers: np.ndarray) -> list[Any]:
+        """For each row of `numbers`, the entry of the key that a value equals, or else 0."""
+        rank = values.rank_among(rising)
+        is_known = values == rank.picking_from(np.append(rising, np.nan))
+        return [np.where(is_known, rank.picking_from(np.append(row, 0.0)), 0.0) for row in numbers]
+
+    def _shifts(self, correction: Correction) -> Any:
+        own, feature = correction.feature, self._features[correction.feature.name]
+        if feature.kind == "category":
+            texts = list(dict.fromkeys(["", *own.categories, *feature.categories]))
+            shifts = correction.shifts_of(own.encode(pa.array(texts))[0])
+            return self._by_text(feature, dict(zip(texts, shifts, strict=True)), 0.0)
+        keys, first = np.unique(
+            feature.encode(pa.array(own.categories, pa.string()))[0], return_index=True
+        )
+        first, keys = first[~np.isnan(keys)], keys[~np.isnan(keys)]
+        values = self._numbers[feature.name]
+        (known,) = self._by_number(values, keys, np.array([correction.shifts])[:, first])
+        return np.where(np.isnan(values), correction.shifts[-1], known)

@@ -1,0 +1,73 @@
+"""A forest as ONNX's TreeEnsemble, in double precision.
+
+That operator compares with one threshold. So a split with several borders is answered beforehand,
+in a column of its own that holds 0 or 1.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calibration.forest.arrays import Forest
+from calibration.model.exporting.tracing import ML, Graph, Traced
+
+
+def leaf_sums(
+    graph: Graph, forest: Forest, columns: Sequence[Traced], of_leaves: Sequence[np.ndarray]
+) -> list[Traced]:
+    """For each array with a number for each leaf, its sum over a row's leaves.
+
+    `columns` are the forest's used inputs, and at least one.
+    """
+    matrix, column, threshold = _questions(graph, forest, columns)
+    # A tree of one leaf gets a split that leads there both ways.
+    lone = forest.roots[forest.roots < 0]
+    roots = np.append(forest.roots[forest.roots >= 0], len(column) + np.arange(len(lone)))
+    column, threshold, missing_right = (
+        np.pad(array, (0, len(lone))) for array in (column, threshold, forest.missing_right)
+    )
+    branches = {}
+    for side, children in (("true", forest.left), ("false", forest.right)):
+        children = np.append(children, lone)
+        branches[f"nodes_{side}leafs"] = (children < 0).astype(int).tolist()
+        branches[f"nodes_{side}nodeids"] = np.where(children < 0, ~children, children).tolist()
+    trees = {
+        "tree_roots": roots.tolist(),
+        "nodes_featureids": column.tolist(),
+        "nodes_splits": threshold,
+        "nodes_modes": np.zeros(
+            len(column), np.uint8
+        ),  # true where the value is at most the split's
+        "nodes_missing_value_tracks_true": (1 - missing_right).tolist(),
+        "leaf_targetids": [0] * forest.n_leaves,
+        **branches,
+    }
+    sums = (
+        graph.node("TreeEnsemble", matrix, domain=ML, n_targets=1, leaf_weights=values, **trees)
+        for values in of_leaves
+    )
+    return [graph.node("Squeeze", total, [1]) for total in sums]
+
+
+def _questions(
+    graph: Graph, forest: Forest, columns: Sequence[Traced]
+) -> tuple[Traced, np.ndarray, np.ndarray]:
+    """A matrix of rows x columns, and each split's column and threshold in it."""
+    start, used = forest.border_start(), forest.used_features()
+    column, threshold = np.searchsorted(used, forest.feature), forest.borders[start[:-1]]
+    blocks, width = [values.as_column() for values in columns], len(columns)
+    for place, values in zip(used, columns, strict=False):
+        sets: dict[tuple[float, ...], int] = {}
+        for split in np.flatnonzero((forest.feature == place) & (forest.border_count > 1)):
+            borders = tuple(forest.borders[start[split] : start[split + 1]])
+            column[split], threshold[split] = width + sets.setdefault(borders, len(sets)), 0.5
+        if sets:
+            every = np.unique(np.concatenate(list(sets)))
+            by_rank = [np.append(0, np.searchsorted(own, every, side="right") % 2) for own in sets]
+            answers = values.rank_among(every).picking_from(np.array(by_rank, np.uint8).T.copy())
+            is_missing = graph.node("IsNaN", values.as_column())
+            blocks.append(
+                graph.node("Where", is_missing, np.float64(np.nan), answers.cast(np.float64))
+            )
+            width += len(sets)
+    return graph.node("Concat", *blocks, axis=1), column, threshold

@@ -1,0 +1,111 @@
+"""ONNX and MLflow."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import calibration
+from calibration import InputError
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+def by_onnx(path, model, rows):
+    session = pytest.importorskip("onnxruntime").InferenceSession(str(path))
+    kinds = {feature["name"]: feature["kind"] for feature in model.describe()["features"]}
+    convert = {
+        "number": lambda column: column.to_numpy(float),
+        "time": lambda column: (
+            (pd.to_datetime(column) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+        ).to_numpy(),
+        "category": lambda column: column.fillna("").astype(str).to_numpy(object),
+    }
+    names = {given.name: given.name.removesuffix("_input") for given in session.get_inputs()}
+    feed = {given: convert[kinds[name]](rows[name]) for given, name in names.items()}
+    return np.transpose(session.run(["score", "probability"], feed))
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(SAVED.glob("format-*/*.model")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_onnx_runtime_gives_each_saved_models_scores(path, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model, rows = (
+        calibration.load(path),
+        pd.read_csv(SAVED / "rows.csv", float_precision="round_trip"),
+    )
+    model.export(tmp_path / "m.onnx", format="onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    expected = pd.read_csv(path.with_suffix(".csv"))[["score", "probability"]]
+    assert_allclose(by_onnx(tmp_path / "m.onnx", model, rows), expected, rtol=0, atol=1e-6)
+
+
+def test_onnx_of_a_column_named_score_and_of_a_forest_with_no_split(this_year, tmp_path):
+    pytest.importorskip("onnx")
+    rows = this_year.assign(score=(this_year["support_calls"] / 20).where(this_year.index > 4))
+    for model in (
+        calibration.calibrate(rows, "churned", score_column="score", calibrator="isotonic"),
+        calibration.train(rows[["churned"]].assign(score=1), "churned", calibrator="shift"),
+    ):
+        model.export(tmp_path / "m.onnx", format="onnx", overwrite=True)
+        assert_allclose(by_onnx(tmp_path / "m.onnx", model, rows), model.predict(rows), atol=1e-9)
+
+
+def test_a_graph_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
+    pytest.importorskip("onnx")
+    from calibration.model.exporting import tracing
+
+    monkeypatch.setitem(tracing._OPERATORS, np.negative, "Identity")
+    with pytest.raises(InputError, match="disagrees"):
+        model.export(tmp_path / "m.onnx", format="onnx")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("extra", ["onnx", "mlflow"])
+def test_a_missing_extra_gets_one_line(model, tmp_path, monkeypatch, extra):
+    monkeypatch.setitem(sys.modules, extra, None)
+    with pytest.raises(
+        InputError, match=rf"^{extra} is not installed: run pip install 'leafcal\[{extra}\]'$"
+    ):
+        model.export(tmp_path / "out", format=extra)
+
+
+@pytest.mark.filterwarnings("ignore:::mlflow", "ignore:::sqlalchemy")
+def test_register_set_an_alias_and_score_by_it(
+    leafcal, files, model, this_year, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/registry.db")
+    mlflow = pytest.importorskip("mlflow")
+    leafcal("export", model=files["model"], format="mlflow", output="folder")
+    assert (
+        "already exists"
+        in leafcal("export", model=files["model"], format="mlflow", output="folder", status=2).err
+    )
+    leafcal("export", "--overwrite", model=files["model"], format="mlflow", output="folder")
+    with pytest.raises(InputError, match="something else"):
+        model.export(tmp_path, format="mlflow", overwrite=True)
+    assert not list(tmp_path.rglob("*.pkl"))
+
+    loaded = mlflow.pyfunc.load_model("folder")
+    assert loaded.metadata.get_input_schema().input_names() == model.features
+    rows = this_year.astype({"plan": "category"}).rename(columns={"age": "AGE"})
+    pd.testing.assert_frame_equal(loaded.predict(rows), model.predict(rows))
+
+    for _ in range(2):
+        version = mlflow.register_model((tmp_path / "folder").as_uri(), "churn").version
+    mlflow.MlflowClient().set_registered_model_alias("churn", "live", version)
+    summary = leafcal(
+        "score", input=files["input"], model="models:/churn@live", output=tmp_path / "out"
+    ).json
+    assert (summary["model_id"], summary["model_version"]) == (model.model_id, 2)
+    assert leafcal("inspect", model="models:/churn/1").json["model_id"] == model.model_id
+    for uri in ("models:/churn@dead", "models:/churn/3", "models:/other@live", "models:/churn"):
+        assert f"Cannot read {uri}" in leafcal("inspect", model=uri, status=2).err
+    with pytest.raises(InputError, match="only reads"):
+        model.save("models:/churn/3")
