@@ -17,11 +17,13 @@ import numpy as np
 import pandas as pd
 from common import credit_model, published_lightgbm, seconds, show, table, with_leaf_lr
 from on_spark import assert_same_scores, local_session, write_table
+from pyspark.ml import Pipeline
 from pyspark.ml.classification import GBTClassifier
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as F
 
+import calibration
 from calibration.cli.commands.score import score
 from calibration.cli.settings import gather
 
@@ -53,17 +55,24 @@ def main(folder: Path) -> None:
     spark = local_session()
     rows, names = spark.read.parquet(path), list(features)
 
-    # Spark ML grows its own trees, of 64 leaves at most, so its answers cannot be compared.
+    # Spark ML grows its own trees, of 64 leaves at most. leafcal scores that pipeline too.
     assembler = VectorAssembler(inputCols=names, outputCol="features")
     labelled = spark.createDataFrame(features.assign(label=label)[:10_000])
-    gbt = GBTClassifier(maxIter=100, maxDepth=6, stepSize=0.0125).fit(assembler.transform(labelled))
+    gbt = Pipeline(stages=[assembler, GBTClassifier(maxIter=100, maxDepth=6, stepSize=0.0125)]).fit(
+        labelled
+    )
+    gbt.save(str(folder / "pipeline"))
+    adopted = calibration.calibrate(
+        labelled, "label", forest_file=folder / "pipeline", calibrator="platt"
+    )
+    adopted.save(folder / "adopted")
     quarter = spark.read.parquet(f"{path}/part-0000[01].parquet")
     frames = {
         "LightGBM in a pandas UDF": _lightgbm_job.scored(
             quarter, forest.booster_.model_to_string()
         ),
-        "Spark ML GBTClassifier": gbt.transform(assembler.transform(quarter)).select(
-            "id", vector_to_array("probability")[1]
+        "Spark ML GBTClassifier": gbt.transform(quarter).select(
+            "id", vector_to_array("probability")[1].alias("score")
         ),
         "JVM only, sum of columns": rows.select("id", reduce(add, map(F.col, names)).alias("sum")),
     }
@@ -81,11 +90,19 @@ def main(folder: Path) -> None:
         }
         jobs[f"{route} route"] = partial(score, gather({}, [], flags | one))
         jobs[f"{route} route, 3 models"] = partial(score, gather({}, [], flags | three))
+    flags = {
+        "input": path,
+        "id": "id",
+        "model": str(folder / "adopted"),
+        "output": str(folder / "gbt"),
+    }
+    jobs["direct route, Spark ML's pipeline"] = partial(score, gather({}, [], flags))
 
     slow, quick = list(jobs)[:2], list(jobs)[2:]
     seconds(*map(jobs.get, quick), repeats=1)  # to warm up
     times = {name: 4 * seconds(jobs[name], repeats=1)[0] for name in slow}
     assert_same_scores(folder / slow[0], folder / "direct", rows=2 * ROWS_A_FILE)
+    assert_same_scores(folder / slow[1], folder / "gbt", rows=2 * ROWS_A_FILE)
     assert_same_scores(folder / "udf", folder / "direct")
     alone = pd.read_parquet(folder / "direct").sort_values("id")["probability"]
     for route in ("udf", "direct"):
@@ -98,6 +115,7 @@ def main(folder: Path) -> None:
                 "job": name,
                 "M rows/s": FILES * ROWS_A_FILE / elapsed / 1e6,
                 "speed / LightGBM's": times["LightGBM in a pandas UDF"] / elapsed,
+                "speed / Spark ML's": times["Spark ML GBTClassifier"] / elapsed,
                 "time / one model": elapsed / times[name.removesuffix(", 3 models")],
                 "time / JVM only": elapsed / times["JVM only, sum of columns"],
                 "time / empty UDF": elapsed / times["pandas UDF that does nothing"],
