@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 import typer.main
 from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.ml import Pipeline, PipelineModel
+from scipy.special import logit
 
 import calibration
 from calibration import calibrators, cli
@@ -173,10 +175,27 @@ def test_a_saved_model_gives_its_recorded_scores(path):
         assert_array_equal(model.leaves(rows), expected.filter(like="tree"))
 
 
+@pytest.mark.parametrize("path", sorted(SAVED.glob("format-2/[!s]*.model")), ids=lambda p: p.stem)
+def test_a_saved_forest_keeps_what_reasons_need(path):
+    probability = pd.read_csv(path.with_suffix(".csv"))["probability"].clip(1e-9, 1 - 1e-9)
+    effects = calibration.load(path).explain(saved_rows())
+    assert_allclose(effects.sum(axis=1), logit(probability), rtol=0, atol=1e-6)
+
+
+def test_the_module_that_exported_mlflow_models_name():
+    loader = import_module("calibration.mlflow_loader")
+    opened = loader._load_pyfunc(str(SAVED / "format-2/xgboost-blend.model"))
+    expected = pd.read_csv(SAVED / "format-2/xgboost-blend.csv")[["score", "probability"]]
+    assert_allclose(opened.predict(saved_rows()), expected, rtol=0, atol=1e-12)
+
+
 def test_the_saved_models_cover_every_forest_and_calibrator():
     described = [calibration.load(path).describe() for path in SAVED.glob("format-*/*.model")]
     assert {model["forest"]["kind"] for model in described} >= {*KINDS, "score_column"}
     assert {model["calibrator"]["kind"] for model in described} == set(calibrators.BY_KIND)
+    assert all(
+        any(model[part] for model in described) for part in ("category_rates", "corrections")
+    )
 
 
 def saved_rows():

@@ -1,18 +1,13 @@
 """The model file: it round-trips, and no damage gets past `load`."""
 
 import hashlib
-import json
 import pickle
-import struct
 import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import calibration
@@ -102,50 +97,3 @@ def test_a_cycle_is_refused(model):
     scorer = replace(model._parts.scorer, source=replace(forest, roots=roots, left=left))
     with pytest.raises(InputError, match="cycle"):
         Model(artifact.to_bytes(scorer, model._parts.record))
-
-
-def assert_opens_or_is_refused(body, rows):
-    with suppress(InputError), np.errstate(all="ignore"):
-        opened = Model(sealed(body))
-        assert len(opened.predict(rows)) == len(rows)
-        assert opened.model_id in repr(opened)
-
-
-@settings(max_examples=200)
-@given(
-    st.lists(st.tuples(st.floats(0, 1), st.binary(min_size=1, max_size=4)), min_size=1, max_size=3)
-)
-def test_any_bytes_give_a_model_or_an_input_error(model, this_year, edits):
-    body = bytearray(model._data[:-32])
-    for place, content in edits:
-        start = int(place * (len(body) - 4))
-        body[start : start + len(content)] = content
-    assert_opens_or_is_refused(bytes(body), this_year[:20])
-
-
-@settings(max_examples=300)
-@given(st.data())
-def test_any_description_gives_a_model_or_an_input_error(model, this_year, data):
-    body = model._data[:-32]
-    (length,) = struct.unpack_from("<Q", body, 12)
-    place = header = json.loads(body[20 : 20 + length])
-    while True:
-        key = data.draw(
-            st.sampled_from(list(place) if isinstance(place, dict) else range(len(place)))
-        )
-        if not (
-            isinstance(place[key], dict | list) and place[key] and data.draw(st.integers(0, 4))
-        ):
-            break
-        place = place[key]
-    place[key] = data.draw(
-        st.none()
-        | st.integers()
-        | st.floats()
-        | st.text()
-        | st.sampled_from([[], {}, "time", "platt", 10**400])
-    )
-    text = json.dumps(header).encode()
-    assert_opens_or_is_refused(
-        body[:12] + struct.pack("<Q", len(text)) + text + body[20 + length :], this_year[:20]
-    )

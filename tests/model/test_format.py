@@ -1,0 +1,119 @@
+"""A scorer written from docs/format.md alone gives each saved model's scores."""
+
+import json
+import math
+import struct
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+SAVED = Path(__file__).parents[1] / "saved"
+TYPES = {"missing_right": "u1", "rate_keys": "<i8", "rate_inputs": "<f4"}
+TYPES |= dict.fromkeys(("borders", "leaf_value", "leaf_weight", "leaf_cover"), "<f8")
+EDGE = 2.0**-52
+
+
+def opened(path):
+    data = path.read_bytes()
+    (length,) = struct.unpack_from("<Q", data, 12)
+    header, start, arrays = json.loads(data[20 : 20 + length]), 20 + length, {}
+    for name, size in header["arrays"].items():
+        arrays[name] = np.frombuffer(data, TYPES.get(name, "<i4"), size, start)
+        start += arrays[name].nbytes
+    return header, arrays
+
+
+def number_of(feature, value):
+    if pd.isna(value):
+        return math.nan
+    if feature["kind"] == "time":
+        return pd.Timestamp(value).timestamp() / 86_400
+    if feature["kind"] == "number":
+        return float(value)
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if text in feature["categories"]:
+        return feature["categories"].index(text)
+    return -1 if feature["keeps_unseen"] else math.nan
+
+
+def rate_inputs(header, arrays, numbers):
+    start = 0
+    for table in header["rates"]:
+        codes = [numbers[place] for place in table["places"]]
+        slots = [0 if math.isnan(code) else code + 1 for code in codes]
+        key = slots[0] if len(slots) == 1 else slots[0] * 2**24 + slots[1]
+        keys = arrays["rate_keys"][start : start + table["size"]].tolist()
+        if -1 in codes or key not in keys:
+            yield from (0.0, 0.0)
+        else:
+            yield from arrays["rate_inputs"].reshape(2, -1)[:, start + keys.index(key)].tolist()
+        start += table["size"]
+
+
+def leaves_of(arrays, inputs):
+    ends = np.cumsum(arrays["border_count"])
+    for node in arrays["roots"]:
+        while node >= 0:
+            value = inputs[arrays["feature"][node]]
+            borders = arrays["borders"][ends[node] - arrays["border_count"][node] : ends[node]]
+            is_odd = np.count_nonzero(borders < value) % 2
+            goes_right = arrays["missing_right"][node] if math.isnan(value) else is_odd
+            node = arrays["right" if goes_right else "left"][node]
+        yield ~node
+
+
+def sigmoid(x):
+    return 1 / (1 + math.exp(-x))
+
+
+def after(stage, p, leaf_sum, row):
+    kind, e = stage["kind"], stage.get("padding", 1e-15)
+    logit = math.log((p + e) / (1 - p + e))
+    if kind == "isotonic":
+        return np.clip(np.interp(p, stage["scores"], stage["rates"]), EDGE, 1 - EDGE)
+    if kind in ("none", "correction"):
+        shift = stage["correction"] if kind == "none" else shift_of(stage, row)
+        return np.clip(sigmoid(logit + shift), EDGE, 1 - EDGE) if shift else p
+    term = {
+        "shift": lambda: logit,
+        "platt": lambda: stage["slope"] * logit,
+        "beta": lambda: (
+            stage["low_slope"] * math.log(p + e) - stage["high_slope"] * math.log(1 - p + e)
+        ),
+        "leaf_lr": lambda: stage["slope"] * leaf_sum,
+        "blend": lambda: stage["score_slope"] * logit + stage["leaf_slope"] * leaf_sum,
+    }[kind]()
+    return np.clip(sigmoid(term + stage["intercept"]), EDGE, 1 - EDGE)
+
+
+def shift_of(correction, row):
+    code = number_of(correction["feature"], row[correction["feature"]["name"]])
+    return 0 if code == -1 else correction["shifts"][-1 if math.isnan(code) else code]
+
+
+def scored(header, arrays, row):
+    numbers = [number_of(feature, row[feature["name"]]) for feature in header["features"]]
+    leaf_sum = 0.0
+    if column := header["score_column"]:
+        spread = column["spread"]
+        score = sigmoid((numbers[0] - column["centre"]) / spread) if spread else numbers[0]
+    else:
+        leaves = list(leaves_of(arrays, [*numbers, *rate_inputs(header, arrays, numbers)]))
+        total = header["forest"]["offset"] + arrays["leaf_value"][leaves].sum()
+        score = sigmoid(total) if header["forest"]["link"] == "sigmoid" else np.clip(total, 0, 1)
+        leaf_sum = arrays["leaf_weight"][leaves].sum() if "leaf_weight" in arrays else 0.0
+    probability = score
+    for stage in filter(None, [*header["ranking"], header["calibrator"], header["correction"]]):
+        probability = after(stage, probability, leaf_sum, row)
+    return score, probability
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("format-2/*.model")), ids=lambda path: path.stem)
+def test_the_page_is_enough_to_write_a_scorer(path):
+    header, arrays = opened(path)
+    rows = pd.read_csv(SAVED / "rows.csv", float_precision="round_trip").to_dict("records")
+    expected = pd.read_csv(path.with_suffix(".csv"))[["score", "probability"]]
+    assert_allclose([scored(header, arrays, row) for row in rows], expected, rtol=0, atol=1e-12)

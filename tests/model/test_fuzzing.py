@@ -1,0 +1,110 @@
+"""Under a right checksum, any bytes give a model or an InputError, and never crash a kernel."""
+
+import hashlib
+import json
+import random
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from calibration import InputError, Model
+from calibration.model import artifact, parts_of
+from calibration.monitoring.summary import ModelDrift
+from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
+from calibration.worker.drift import Bounds
+
+SAVED = Path(__file__).parents[1] / "saved"
+ROWS = pd.read_csv(SAVED / "rows.csv")[:20]
+# Between them these hold every part of the format.
+NAMES = (
+    "lightgbm-corrected-twice",
+    "lightgbm-rates-monotone",
+    "pipeline-platt",
+    "random_forest-isotonic",
+    "score_column-platt",
+    "xgboost-platt-on-blend",
+)
+ODD_NUMBERS = (0, -1, 1, 2, 255, 2**24, 2**31 - 1, -(2**31), 1e-320, 1e308, np.inf, np.nan)
+ODD_VALUES = (None, True, [], {}, "", "time", "category", "platt", "age", 10**400, *ODD_NUMBERS)
+TRIES = 80
+
+
+@pytest.fixture(scope="module", params=NAMES)
+def body(request):
+    return (SAVED / f"format-2/{request.param}.model").read_bytes()[:-32]
+
+
+def header_and_arrays(body):
+    (length,) = struct.unpack_from("<Q", body, 12)
+    return json.loads(body[20 : 20 + length]), body[20 + length :]
+
+
+def joined(body, header, arrays):
+    text = json.dumps(header).encode()
+    return body[:12] + struct.pack("<Q", len(text)) + text + arrays
+
+
+class Totals(list):
+    add = list.extend
+
+
+def watch(parts):
+    """What a night's run does beside scoring."""
+    readers, totals = parts.scorer.readers, Totals()
+    shipped = ShippedModel(parts.model_id, parts.scorer)
+    run = ShippedRun(shipped, tuple(range(len(readers))), (), Bounds.of(parts))
+    BatchScorer((run,), totals)([pa.array(ROWS[one.name]) for one in readers], len(ROWS))
+    drift = ModelDrift(parts, totals[0])
+    return drift.figures["rows"], drift.warnings()
+
+
+def assert_works_or_is_refused(body):
+    with suppress(InputError), np.errstate(all="ignore"):
+        opened = Model(body + hashlib.sha256(body).digest())
+        assert opened.model_id in repr(opened)
+        assert len(opened.predict(ROWS)) == len(ROWS)
+        assert watch(parts_of(opened))[0] == len(ROWS)
+        assert len(opened.explain(ROWS)) == len(ROWS)
+
+
+def with_other_bytes(body, draw):
+    edited = bytearray(body)
+    for _ in range(draw.randint(1, 3)):
+        start, size = draw.randrange(len(body) - 4), draw.randint(1, 4)
+        edited[start : start + size] = draw.randbytes(size)
+    return bytes(edited)
+
+
+def with_an_odd_entry(body, draw):
+    header, payload = header_and_arrays(body)
+    arrays = list(artifact._arrays(header["arrays"], memoryview(payload)).values())
+    if filled := [array for array in arrays if len(array)]:
+        array = draw.choice(filled)
+        with np.errstate(all="ignore"):
+            value = np.array(draw.choice(ODD_NUMBERS)).astype(array.dtype)
+        array[draw.randrange(len(array))] = value
+    return joined(body, header, b"".join(map(bytes, arrays)))
+
+
+def with_an_odd_description(body, draw):
+    header, arrays = header_and_arrays(body)
+    place = header
+    while True:
+        key = draw.choice(list(place) if isinstance(place, dict) else range(len(place)))
+        if not (isinstance(place[key], dict | list) and place[key] and draw.random() < 0.9):
+            break
+        place = place[key]
+    place[key] = draw.choice(ODD_VALUES)
+    return joined(body, header, arrays)
+
+
+@pytest.mark.parametrize("damaged", [with_other_bytes, with_an_odd_entry, with_an_odd_description])
+def test_a_damaged_model_works_or_is_refused(body, damaged):
+    draw = random.Random(0)
+    for _ in range(TRIES):
+        assert_works_or_is_refused(damaged(body, draw))
