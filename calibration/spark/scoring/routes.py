@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pyspark import Accumulator, AccumulatorParam
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
@@ -15,7 +15,6 @@ from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error
 from calibration.spark.input.source import InputTable, NotDirectError
 from calibration.spark.scoring import direct, direct_plan, trip, udf
-from calibration.spark.scoring.in_workers import WorkerScores
 from calibration.spark.scoring.pending_scores import Scores
 from calibration.worker.drift import Bounds, DriftTotals
 
@@ -33,15 +32,14 @@ def score(
     doubles = [name for name, kind in scoring.computed.items() if kind == "double"]
     ids = [name for name, constant in scoring.added.items() if constant]
     plan = _direct_plan(source, scoring, kept, route)
-    scored: DataFrame | WorkerScores
     if plan:
         scored = direct.score(source, plan, scoring, accumulator)
-    elif trip.is_quick(source.frame.sparkSession):
-        scored = trip.score(source.frame, scoring, kept, accumulator)
+    elif trip.can_send_whole_batches(source.frame, scoring, kept):
+        scored = trip.score_whole_batches(source.frame, scoring, kept, accumulator)
     else:
-        scored = udf.score(source.frame, scoring, kept, accumulator)
-    if not isinstance(scored, WorkerScores):
-        return Scores(scored, "udf", doubles, ids)
+        inputs = trip.inputs_of(source.frame, scoring)
+        frame = udf.score(source.frame, scoring, kept, accumulator, inputs)
+        return Scores(frame, "udf", doubles, ids)
     on_workers = scored.write if scored.can_write else None
     spark_reads_rows = not plan or plan.files.positions is not None
     return Scores(

@@ -49,20 +49,31 @@ def is_quick(session: SparkSession) -> bool:
     return session.conf.get(_BYTES, None) == _NO_LIMIT
 
 
-def score(
-    frame: DataFrame, scoring: Scoring, kept: Sequence[str], accumulator: Any
-) -> DataFrame | WorkerScores:
-    """Whole batches are the quickest to send, but the kept columns must then cross too."""
-    schema, readers = frame.schema, udf.checked_readers(frame, scoring)
-    inputs = {
+def inputs_of(frame: DataFrame, scoring: Scoring) -> dict[str, Column]:
+    """What crosses to Python. Where batches have no limit in bytes, long text is cut first."""
+    inputs = udf.inputs_of(frame, scoring)
+    if not is_quick(frame.sparkSession):
+        return inputs
+    schema, readers = frame.schema, scoring.readers(frame.columns)
+    return {
         name: _shortened(column, readers[name])
         if isinstance(schema[name].dataType, T.StringType)
         else column
-        for name, column in udf.inputs_of(frame, scoring).items()
+        for name, column in inputs.items()
     }
+
+
+def can_send_whole_batches(frame: DataFrame, scoring: Scoring, kept: Sequence[str]) -> bool:
+    """Those are the quickest to send, but the kept columns must then cross too."""
+    schema, n_inputs = frame.schema, len(scoring.readers(frame.columns))
     is_narrow = all(isinstance(schema[name].dataType, _FIXED_WIDTH) for name in kept)
-    if not is_narrow or not inputs or len(kept) > len(inputs) + 2:
-        return udf.score(frame, scoring, kept, accumulator, inputs)
+    return is_quick(frame.sparkSession) and is_narrow and n_inputs >= max(1, len(kept) - 2)
+
+
+def score_whole_batches(
+    frame: DataFrame, scoring: Scoring, kept: Sequence[str], accumulator: Any
+) -> WorkerScores:
+    schema, inputs = frame.schema, inputs_of(frame, scoring)
     score_batch = ship_scoring(frame.sparkSession, scoring, list(inputs), accumulator)
     n_kept = len(kept)
 

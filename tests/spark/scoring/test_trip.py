@@ -35,9 +35,11 @@ def test_the_same_bits_as_the_plain_udf(kept, rows, model):
     scoring = scoring_of(model)
     reference = udf.score(rows, scoring, kept)
     with trip.quickened(rows, scoring):
-        scored = trip.score(rows, scoring, kept, None)
-        assert isinstance(scored, trip.WorkerScores) == ("age" in kept)
-        frame = scored.frame() if "age" in kept else scored
+        assert trip.can_send_whole_batches(rows, scoring, kept) == ("age" in kept)
+        if "age" in kept:
+            frame = trip.score_whole_batches(rows, scoring, kept, None).frame()
+        else:
+            frame = udf.score(rows, scoring, kept, None, trip.inputs_of(rows, scoring))
         assert (frame.dtypes, frame.collect()) == (reference.dtypes, reference.collect())
 
 
@@ -49,7 +51,9 @@ def test_wide_text_does_not_cross(rows, model, monkeypatch):
 
     ship = trip.ship_scoring
     monkeypatch.setattr(trip, "ship_scoring", lambda *given: Measuring(ship(*given).runs))
-    assert len(trip.score(rows, scoring_of(model), ["age"], None).frame().collect()) == 2000
+    with trip.quickened(rows, scoring_of(model)):
+        scored = trip.score_whole_batches(rows, scoring_of(model), ["age"], None)
+        assert len(scored.frame().collect()) == 2000
 
 
 def test_the_users_settings_win_and_none_is_left_behind(spark, rows, model, configured):
