@@ -1,79 +1,32 @@
 """From a sample to a model: grow a forest or keep one, and fit its calibrator."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from calibration.calibrators import BY_KIND
-from calibration.calibrators.outputs import HeldOutRows
 from calibration.calibrators.shift import Uncalibrated
-from calibration.engine.sample import Sample
-from calibration.errors import InputError, listed, option, shown
+from calibration.errors import InputError, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.model import Model, artifact
-from calibration.model.rates import RateTable
 from calibration.model.record import Choice, Record
-from calibration.model.scorer import ScoreColumn, Scorer
+from calibration.model.scorer import Scorer
 from calibration.model.sketch import sketch
 from calibration.reliability import metrics
-from calibration.training import (
-    baseline,
-    choosing,
-    correcting,
-    exactness,
-    growing,
-    leaf_regression,
-    monotone,
-    overlap,
-    reference,
-)
-from calibration.training.calibrator_params import CalibratorParams
+from calibration.training import exactness, growing, monotone
 from calibration.training.design import Design
 from calibration.training.folds import deal
+from calibration.training.given import FitInputs, ScoreSource
 from calibration.training.libraries.base import ForestCandidates
 from calibration.training.rates import choosing as rate_choice
-from calibration.values.labels import Target
+from calibration.training.recording import baseline, overlap, reference
+from calibration.training.stages import choosing, contest, correcting, leaf_regression
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
 _log = logging.getLogger("leafcal")
-
-
-@dataclass(frozen=True)
-class FitInputs:
-    """What `train` and `calibrate` share."""
-
-    sample: Sample
-    target: Target
-    calibrator: str
-    options: CalibratorParams
-    seed: int
-    warnings: Sequence[str] = ()  # about the table, which the model keeps among its notes
-    correct_by: str | None = None
-
-
-@dataclass(frozen=True)
-class ScoreSource:
-    """A forest or score column, where it came from, and what is known of it.
-
-    `ranking` is what a parent adds to the forest's order of rows. `monotone` has a direction for
-    each feature.
-    """
-
-    source: Forest | ScoreColumn
-    kind: str
-    params: dict[str, Any]
-    score_correction: float = 0.0
-    parent: str | None = None
-    id_sketch: tuple[int, ...] = ()
-    row_sketch: tuple[int, ...] = ()
-    ranking: Scorer | None = None
-    monotone: Sequence[int] = ()
-    notes: Sequence[str] = ()
-    rates: tuple[RateTable, ...] = ()
 
 
 def grow_and_calibrate(
@@ -135,15 +88,8 @@ def _finish(
     """Fit the calibrator on `score`, which is out of sample, and write the record."""
     constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
     segments = _segments(inputs.correct_by, design, constraints)
-    chosen, params = _choose(inputs, design, origin, folds, fold_forests, score)
-    scorer = Scorer(design.features, origin.source, None, chosen.calibrator, rates=origin.rates)
-    if chosen.calibrator.reads_leaves:
-        weights = leaf_regression.fit(scorer.forest, design, params["C"], inputs.options)
-        scorer = replace(scorer, leaf_weight=weights)
-    elif origin.ranking and chosen.on_parent:
-        scorer = replace(
-            scorer, leaf_weight=origin.ranking.leaf_weight, ranking=origin.ranking.stages
-        )
+    chosen, params = contest.winner(inputs, design, origin, folds, fold_forests, score)
+    scorer = _with_calibrator(inputs, design, origin, chosen, params)
     if segments:
         chosen, correction = correcting.correct(chosen, segments, design, folds)
         scorer = correcting.with_correction(scorer, segments, correction)
@@ -152,7 +98,7 @@ def _finish(
         scorer = replace(scorer, leaf_cover=reference.leaf_covers(origin.source, design))
         importance = reference.importances(scorer, design)
 
-    notes = [*origin.notes, *chosen.notes, *_losses_of_promises(scorer, origin, constraints)]
+    notes = [*origin.notes, *chosen.notes, *contest.promises_lost(scorer, origin, constraints)]
     for note in notes:
         _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}
@@ -184,6 +130,22 @@ def _finish(
     return Model(artifact.to_bytes(scorer, record))
 
 
+def _with_calibrator(
+    inputs: FitInputs,
+    design: Design,
+    origin: ScoreSource,
+    chosen: choosing.Chosen,
+    params: dict[str, Any],
+) -> Scorer:
+    scorer = Scorer(design.features, origin.source, None, chosen.calibrator, rates=origin.rates)
+    if chosen.calibrator.reads_leaves:
+        weights = leaf_regression.fit(scorer.forest, design, params["C"], inputs.options)
+        return replace(scorer, leaf_weight=weights)
+    if parent := origin.ranking if chosen.on_parent else None:
+        return replace(scorer, leaf_weight=parent.leaf_weight, ranking=parent.stages)
+    return scorer
+
+
 def _segments(column: str | None, design: Design, constraints: dict[str, int]) -> Feature | None:
     if column in constraints:
         raise InputError(
@@ -192,64 +154,6 @@ def _segments(column: str | None, design: Design, constraints: dict[str, int]) -
             "Correct by another column."
         )
     return correcting.segments_of(column, design.columns_as_given[column]) if column else None
-
-
-def _losses_of_promises(
-    scorer: Scorer, origin: ScoreSource, constraints: dict[str, int]
-) -> Iterator[str]:
-    """What the forest or the parent had, and a calibrator that was asked for by name gives up."""
-    if constraints and scorer.stages[0].reads_leaves:
-        yield (
-            f"{scorer.stages[0].kind} does not keep the forest's monotone constraints on "
-            f"{listed(constraints)}: the probability may move the other way. auto keeps them."
-        )
-    if origin.ranking and origin.ranking.corrections and not scorer.ranking:
-        columns = listed(correction.feature.name for correction in origin.ranking.corrections)
-        yield (
-            f"{scorer.calibrator.kind} starts from the forest, so the parent's correction by "
-            f"{columns} is gone. auto keeps it."
-        )
-
-
-def _choose(
-    inputs: FitInputs,
-    design: Design,
-    origin: ScoreSource,
-    folds: list[np.ndarray],
-    fold_forests: list[Forest],
-    score: np.ndarray | None,
-) -> tuple[choosing.Chosen, dict[str, Any]]:
-    """The last stage, and the calibrator's settings with the C that was found."""
-    params: dict[str, Any] = inputs.options.model_dump(exclude_defaults=True)
-    if score is None:
-        note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
-        return choosing.Chosen(
-            Uncalibrated(origin.score_correction), False, {}, None, [note]
-        ), params
-    # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
-    may_reorder = inputs.calibrator != "auto" or not any(origin.monotone)
-    is_corrected = bool(origin.ranking and origin.ranking.corrections)
-    kinds, notes = choosing.methods(
-        inputs.calibrator,
-        design.rarer,
-        has_folds=bool(folds),
-        use_leaves=bool(fold_forests)
-        and may_reorder
-        and not (is_corrected and inputs.calibrator == "auto"),
-    )
-    leaf_logit = np.zeros(len(score))
-    if any(BY_KIND[kind].reads_leaves for kind in kinds):
-        params["C"], leaf_logit = leaf_regression.cross_fit(
-            fold_forests, design, folds, inputs.options
-        )
-    evidence = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
-    parent = None
-    if origin.ranking and (may_reorder or is_corrected):
-        parent = replace(evidence, score=design.predict(origin.ranking)[1])
-    chosen = choosing.choose(
-        kinds, evidence, parent, folds, rescale=inputs.options.rescale, needs_parent=is_corrected
-    )
-    return replace(chosen, notes=notes + chosen.notes), params
 
 
 def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:

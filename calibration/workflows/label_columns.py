@@ -1,12 +1,14 @@
 """Find the label, weight and ids of a table, and join labels that arrived later."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from calibration.engine import Engine, Join
 from calibration.errors import InputError, listed, option, shown
+from calibration.model.parts import ModelParts
 from calibration.model.record import Record
+from calibration.options.declaring import from_arguments
 from calibration.options.shared import LabelOptions
 from calibration.values import labels, names
 from calibration.values.labels import Target
@@ -43,6 +45,15 @@ class LabelColumns:
     ids: tuple[str, ...]
     row_keys: tuple[str, ...]  # of the join, if there is a table of labels
     label_keys: tuple[str, ...]
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any], models: Iterable[ModelParts]) -> Self:
+        """From the arguments of a public function."""
+        return cls.of(
+            from_arguments(LabelOptions, arguments),
+            [model.record for model in models],
+            has_label_table=arguments["label_input"] is not None,
+        )
 
     @classmethod
     def of(cls, options: LabelOptions, records: Sequence[Record], *, has_label_table: bool) -> Self:

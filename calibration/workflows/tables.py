@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from calibration import local
 from calibration.engine import Engine
 from calibration.errors import InputError
+
+Frame = TypeVar("Frame")  # a Spark DataFrame or a pandas one
 
 
 @dataclass(frozen=True)

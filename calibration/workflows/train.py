@@ -18,9 +18,10 @@ from calibration.model import Model
 from calibration.options.shared import FittingOptions, ForestOptions
 from calibration.training import class_weights, growing, monotone
 from calibration.training.adopting.base import Adoption
-from calibration.training.calibrator_params import checked_params
-from calibration.training.fitting import FitInputs, grow_and_calibrate
+from calibration.training.fitting import grow_and_calibrate
+from calibration.training.given import FitInputs
 from calibration.training.rates.choosing import can_take_rates
+from calibration.training.stages.calibrator_params import checked_params
 from calibration.values import names
 from calibration.values.labels import StrayLabelError, Target
 from calibration.workflows.label_columns import LabelColumns

@@ -16,7 +16,7 @@ from calibration.model.parts import ModelParts
 from calibration.model.rates import slots_of
 from calibration.training import fitting, inheriting
 from calibration.training.design import Design
-from calibration.training.fitting import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, ScoreSource
 from calibration.values import names
 
 

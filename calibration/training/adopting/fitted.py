@@ -14,7 +14,7 @@ from calibration.features import Feature
 from calibration.training import exactness, libraries, monotone
 from calibration.training.adopting.base import Adoption, for_other_class
 from calibration.training.design import Design
-from calibration.training.fitting import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, ScoreSource
 from calibration.values import names
 from calibration.values.spelling import spell
 

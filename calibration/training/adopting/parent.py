@@ -8,10 +8,11 @@ import pyarrow as pa
 from calibration.features import Feature
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import ScoreColumn
-from calibration.training import inheriting, monotone, overlap
+from calibration.training import inheriting, monotone
 from calibration.training.adopting.base import Adoption, for_other_class
 from calibration.training.design import Design
-from calibration.training.fitting import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, ScoreSource
+from calibration.training.recording import overlap
 
 
 class OfModel(Adoption):

@@ -12,7 +12,7 @@ from calibration.forest.folding import Preprocessing, folded
 from calibration.training import exactness, monotone
 from calibration.training.adopting.base import Adoption, for_other_class
 from calibration.training.design import Design
-from calibration.training.fitting import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, ScoreSource
 
 
 class OfPipeline(Adoption):

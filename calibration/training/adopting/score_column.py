@@ -10,7 +10,7 @@ from calibration.features import Feature
 from calibration.model.scorer import ScoreColumn
 from calibration.training.adopting.base import Adoption
 from calibration.training.design import Design
-from calibration.training.fitting import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, ScoreSource
 
 
 class OfScoreColumn(Adoption):

@@ -17,8 +17,8 @@ from calibration.features.infer import categories_of
 from calibration.logits import logit, row_losses, sigmoid
 from calibration.model.correction import Correction, shifted
 from calibration.model.scorer import Scorer
-from calibration.training.choosing import Chosen, near_tie
 from calibration.training.design import Design
+from calibration.training.stages.choosing import Chosen, near_tie
 
 _WIDTHS = np.array([0.0, *(0.02 * 2 ** np.arange(0, 7.5, 0.5))])  # in log odds
 

@@ -17,8 +17,8 @@ from calibration.engine.sample import quotas
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.logits import row_losses, sigmoid
-from calibration.training.calibrator_params import CalibratorParams
 from calibration.training.design import Design
+from calibration.training.stages.calibrator_params import CalibratorParams
 
 # Rows x trees in one regression. A given C belongs to a number of rows, so it gets far more room.
 _CELLS_SEARCHED = 4_000_000

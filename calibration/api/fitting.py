@@ -1,0 +1,135 @@
+"""The public functions that make a model."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from calibration.errors import InputError
+from calibration.model import Model
+from calibration.options.declaring import from_arguments
+from calibration.options.shared import (
+    MAX_ROWS,
+    FittingOptions,
+    ForestOptions,
+    Unlabelled,
+)
+from calibration.values.names import OneOrMany
+from calibration.workflows.label_columns import LabelColumns
+from calibration.workflows.tables import Frame, Tables
+
+if TYPE_CHECKING:
+    pass
+
+
+def train(
+    table: Frame,
+    label: str,
+    *,
+    positive: object = None,
+    weight: str | None = None,
+    id: OneOrMany = None,
+    drop: OneOrMany = None,
+    category: OneOrMany = None,
+    label_input: Frame | None = None,
+    on: OneOrMany = None,
+    unlabelled: Unlabelled = "exclude",
+    forest: Any = "lightgbm",
+    forest_params: Mapping[str, Any] | None = None,
+    category_rates: bool = True,
+    monotone: Mapping[str, int] | None = None,
+    calibrator: str = "auto",
+    calibrator_params: Mapping[str, Any] | None = None,
+    max_rows: int = MAX_ROWS,
+    seed: int = 0,
+) -> Model:
+    """Fit a forest and its calibrator on the driver, from a sample of at most `max_rows` rows.
+
+    Every column is a feature but the label, the weight, the ids, the join's keys and `drop`.
+
+    Args:
+        table: The rows to learn from.
+        label: The column that says what happened: 1/0, true/false, yes/no, or any two values.
+        positive: The label's value for the event, where the values do not make it plain.
+        weight: A column of row weights. Rows of weight 0 or null are left out and counted.
+        id: The columns that identify a row or customer. Rows of one id stay in one fold.
+        drop: Columns that are not features.
+        category: Features to read as categories though they hold numbers.
+        label_input: A table of labels that arrived later, joined on `on` or else on `id`.
+        on: The join's keys, each `column` or `column=label_table_column`.
+        unlabelled: Whether rows that find no label are left out or count as negative.
+        forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost` or `xgboost`; or an unfitted
+            estimator of one of these, which is used as it is.
+        forest_params: The library's own settings, laid over leafcal's defaults.
+        category_rates: Whether a category with many values reaches the forest as its rate of
+            positives, alone and in pairs. An estimator of your own never gets these.
+        monotone: For some features, 1 if the probability must never fall as they rise, or -1 if
+            it must never rise.
+        calibrator: `auto`, `leaf_lr`, `platt`, `blend`, `beta`, `shift`, `isotonic` or `none`.
+        calibrator_params: `folds`; and `C`, `fit_intercept`, `rescale`, `tol` and `max_iter` for
+            the regression on the leaves.
+        max_rows: The sample's size. A rare class is kept whole, and corrected for.
+        seed: Decides the sample, the folds and the forest.
+
+    >>> model = calibration.train(last_year, label="churned", id="customer_id", calibrator="platt")
+    >>> model.describe()["calibrator"]["kind"]
+    'platt'
+    """
+    arguments = dict(locals())
+    from calibration.workflows import train as workflow
+
+    labels = LabelColumns.from_arguments(arguments, [])
+    fitting = from_arguments(FittingOptions, arguments)
+    forest_options = from_arguments(ForestOptions, arguments)
+    workflow.check(fitting, forest_options)
+    return workflow.train(Tables(table, label_input), labels, fitting, forest_options)
+
+
+def calibrate(
+    table: Frame,
+    label: str | None = None,
+    *,
+    forest: Any = None,
+    forest_file: str | PathLike[str] | None = None,
+    score_column: str | None = None,
+    correct_by: str | None = None,
+    positive: object = None,
+    weight: str | None = None,
+    id: OneOrMany = None,
+    drop: OneOrMany = None,
+    label_input: Frame | None = None,
+    on: OneOrMany = None,
+    unlabelled: Unlabelled = "exclude",
+    calibrator: str = "auto",
+    calibrator_params: Mapping[str, Any] | None = None,
+    max_rows: int = MAX_ROWS,
+    seed: int = 0,
+) -> Model:
+    """Keep a forest, and fit a new calibrator on rows that it has not seen.
+
+    Give exactly one of the first three arguments below. The others are those of `train`.
+
+    Args:
+        forest: A leafcal model, which supplies the label, ids and positive value; or a fitted
+            estimator, booster, scikit-learn Pipeline or Spark ML PipelineModel.
+        forest_file: The path or URI of a LightGBM or XGBoost model file, or of the folder of a
+            saved Spark ML pipeline.
+        score_column: A column of any other system's scores, on any scale. The new model scores
+            tables that hold this column.
+        correct_by: A column of segments, such as regions, that each get a shift of their own if
+            that helps out of fold. It becomes one of the model's features.
+
+    >>> fresh = calibration.calibrate(this_year, forest=model, calibrator="shift")
+    >>> fresh.describe()["parent"] == model.model_id
+    True
+    """
+    arguments = dict(locals())
+    from calibration.workflows import adoptions
+    from calibration.workflows import train as workflow
+
+    if sum(source is not None for source in (forest, forest_file, score_column)) != 1:
+        raise InputError("Give exactly one of forest, forest_file and score_column.")
+    fitting = from_arguments(FittingOptions, arguments)
+    workflow.check(fitting)
+    adoption = adoptions.of(forest_file or forest, score_column)
+    labels = LabelColumns.from_arguments(arguments, filter(None, [adoption.parent]))
+    return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption, correct_by)
