@@ -6,10 +6,22 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+JOBS = (
+    *("train", "approve", "adopt", "nightly-score", "nightly-reasons", "history"),
+    *("monthly-check", "monthly-recalibrate", "weak-spots", "correct-segments", "compare"),
+)
+
+
+def usage_of(job):
+    """The command that a settings file gives at its top."""
+    usage = re.search(r"leafcal (\w+ --config .*)", (ROOT / f"conf/{job}.yaml").read_text())[1]
+    return shlex.split(usage.replace("conf/", f"{ROOT}/conf/"))
 
 
 @pytest.fixture
@@ -31,11 +43,17 @@ def test_the_settings_in_conf(leafcal, home, last_year, this_year):
     this_year.query("churned == 1")[["customer_id", "churned"]].to_csv(
         "leavers/2025-03-01.csv", index=False
     )
-    results = {}
-    for name in ("train", "nightly-score", "monthly-check", "monthly-recalibrate"):
-        usage = re.search(r"leafcal (\w+ --config .*)", (ROOT / f"conf/{name}.yaml").read_text())[1]
-        results[name] = leafcal(*shlex.split(usage.replace("conf/", f"{ROOT}/conf/"))).json
-    assert len(results) == len(list(ROOT.glob("conf/*")))
+    numbers = last_year[["age", "support_calls"]]
+    (home / "models").mkdir()
+    booster = LGBMClassifier(n_estimators=5, verbose=-1).fit(numbers, last_year["churned"]).booster_
+    booster.save_model("models/booster.txt")
+    results = {name: leafcal(*usage_of(name)).json for name in JOBS}
+    # tests/lake runs the one for Delta.
+    assert {*JOBS, "nightly-delta"} == {path.stem for path in ROOT.glob("conf/*")}
+    assert results["approve"]["holdout"]["rows"] == results["approve"]["report"]["rows"] > 800
+    assert results["compare"]["comparisons"][0]["second"] == "challenger_probability"
+    assert "price" in set(pd.read_parquet("call_list")["reason_1"])
+    assert results["history"]["dates"] == ["2025-03-01"]
     assert results["nightly-score"]["rows"] == results["monthly-check"]["rows"] == 2000
     assert (
         results["monthly-check"]["columns"]["probability"]["base_rate"]
@@ -83,9 +101,33 @@ def test_two_propensities(spark, last_year):
         assert offers[f"{name}_probability"].mean() == pytest.approx(offers[label].mean(), abs=0.04)
 
 
+def test_declined_loans(data):
+    declined = runpy.run_path(str(ROOT / "examples/declined_loans.py"))["declined"]
+    rows = declined(pd.read_csv(data / "hmeq.csv.gz"))
+    assert rows["BAD"].mean() == pytest.approx(rows["probability"].mean(), abs=0.06)
+    assert rows["reason_1"].mode()[0] == "debt to income"
+    assert (rows["reason_1_effect"] >= rows["reason_2_effect"].fillna(0)).all()
+
+
+@pytest.fixture
+def bank(data):
+    example = runpy.run_path(str(ROOT / "examples/bank_replay.py"))
+    return example, example["read"](data / "bank.csv.gz")
+
+
 @pytest.mark.trial
-def test_the_bank_replay(data):
-    months = runpy.run_path(str(ROOT / "examples/bank_replay.py"))["replay"](data / "bank.csv.gz")
+def test_the_bank_replays_alarm_and_cure(bank, tmp_path):
+    example, calls = bank
+    frozen, mended = example["alarm_and_cure"](*calls, tmp_path).values()
+    assert (frozen["published"], mended["published"]) == (False, True)
+    assert "poutcome" in frozen["gates"][0]["features"]
+    assert len(pd.read_parquet(tmp_path / "scores")) == mended["rows"]
+
+
+@pytest.mark.trial
+def test_the_bank_replay(bank):
+    example, calls = bank
+    months = example["replay"](*calls)
     frozen, mended = (
         np.average(months[column], weights=months["rows"])
         for column in ("frozen_loss", "mended_loss")

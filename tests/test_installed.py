@@ -69,6 +69,9 @@ def test_the_demo_runs_quietly_from_an_installed_package(installed, tmp_path):
     result = json.loads(demo.stdout)
     assert result["after"]["ece"] < result["before"]["ece"] / 3
     assert Path(result["picture"]).exists()
+    assert "'monthly_fee'" in result["alarm"]
+    scores = pd.read_parquet(result["scores"])
+    assert (len(scores), scores["reason_1"].notna().any()) == (3000, True)
     assert all(" INFO " in line for line in demo.stderr.splitlines())
     assert [path.name for path in tmp_path.iterdir()] == ["leafcal-demo"]
     assert (installed / "calibration/py.typed").exists()

@@ -177,7 +177,7 @@ def demo(
         ),
     ] = 60_000,
 ) -> None:
-    """Train, score and evaluate on a made-up table of customers, on local Spark."""
+    """Train, score with reasons, stop a broken feed and write a report, on a made-up table."""
 
     def command() -> Any:
         from calibration.cli.commands.demo import demo

@@ -1,7 +1,10 @@
-"""`leafcal demo`: the three main commands, on a made-up table."""
+"""`leafcal demo`: a model's life in brief, on a made-up table."""
 
 import logging
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from calibration import storage
 from calibration.cli.commands import evaluate, score, train
@@ -9,36 +12,37 @@ from calibration.cli.demo_table import customers
 from calibration.cli.settings import gather
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, listed
+from calibration.options.commands import Settings
 from calibration.spark import jvm
+from calibration.values.gates import GateError
 
 _MARKER = ".leafcal-demo"
-_FILES = ("last_year.parquet", "this_year.parquet", "churn.model", "scores", "report")
+_TABLES = ("last_year.parquet", "this_year.parquet", "in_cents.parquet")
+_FILES = (*_TABLES, "churn.model", "scores", "report")
 # Balancing the classes is the usual way in which a forest comes to rank well and still mislead.
 _FOREST = {"params": {"is_unbalance": "true", "n_estimators": "100"}}
+_GRADES = "A=0.02,B=0.05,C=0.1,D=0.25,E=1"
+_FIGURES = ("mean_prediction", "base_rate", "ece", "log_loss", "brier", "auc")
 _log = logging.getLogger("leafcal")
 
 
 def demo(folder: Path, rows: int) -> Result:
     jvm.require_java()
     folder = folder.absolute()
-    last_year, this_year, model, scores, report = (str(folder / name) for name in _FILES)
-    taken = [name for name in _FILES if (folder / name).exists()]
-    if taken and not (folder / _MARKER).exists():
-        raise InputError(f"{folder} already holds {listed(taken)}.\nChoose another with --dir.")
-    _log.info("Making %s customers in %s", f"{rows:,}", folder)
-    storage.write(folder / _MARKER, b"")
-    table = customers(rows)
-    storage.write(last_year, table[: rows // 2].to_parquet(index=False))
-    storage.write(this_year, table[rows // 2 :].to_parquet(index=False))
+    _make_tables(folder, rows)
+    last_year, this_year, in_cents, model, scores, report = (str(folder / name) for name in _FILES)
 
-    labels = {"label": "churned", "id": "customer_id", "forest": _FOREST, "overwrite": True}
-    train.train(gather(labels, [], {"input": f"file:{last_year}", "model": model}))
-    later = {"input": f"file:{this_year}", "model": model}
-    score.score(gather(later, [], {"output": f"file:{scores}"}))
-    metrics = evaluate.evaluate(gather(later, [], {"report": report, "by": "plan"})).data
+    def settings(table: str, **keys: Any) -> Settings:
+        return gather({"input": f"file:{table}", "model": model, **keys}, [], {})
 
-    names = ("mean_prediction", "base_rate", "ece", "log_loss", "brier", "auc")
-    before, after = ({key: column[key] for key in names} for column in metrics["columns"].values())
+    labels = {"label": "churned", "id": "customer_id"}
+    train.train(settings(last_year, **labels, forest=_FOREST, overwrite=True))
+    score.score(settings(this_year, output=f"file:{scores}", grades=_GRADES, reasons=3))
+    alarm = _alarm(settings(in_cents, output=f"file:{scores}", gate="max_feature_psi<0.1"))
+    checks = {"by": "plan", "grades": _GRADES, "search": True}
+    metrics = evaluate.evaluate(settings(this_year, report=report, **checks)).data
+
+    before, after = ({key: found[key] for key in _FIGURES} for found in metrics["columns"].values())
     picture = storage.join(report, "reliability.png")
     _log.info("ECE is %s before and %s after", figure(before["ece"]), figure(after["ece"]))
     _log.info("The picture is %s", picture)
@@ -47,7 +51,42 @@ def demo(folder: Path, rows: int) -> Result:
         f"A class-weighted LightGBM on {metrics['rows']:,} customers that it has not seen",
         [
             figures({"before (score)": before, "after (probability)": after}),
+            _likeliest(scores),
+            f"Then a feed came with its fees in cents.\n{alarm}",
             "\n".join(f"The {name}: {path}" for name, path in places.items()),
         ],
     )
-    return Result({"before": before, "after": after, "model": model, **places}, page)
+    data = {"before": before, "after": after, "alarm": alarm, "model": model, **places}
+    return Result(data, page)
+
+
+def _make_tables(folder: Path, rows: int) -> None:
+    taken = [name for name in _FILES if (folder / name).exists()]
+    if taken and not (folder / _MARKER).exists():
+        raise InputError(f"{folder} already holds {listed(taken)}.\nChoose another with --dir.")
+    _log.info("Making %s customers in %s", f"{rows:,}", folder)
+    storage.write(folder / _MARKER, b"")
+    table = customers(rows)
+    last_year, this_year = table[: rows // 2], table[rows // 2 :]
+    in_cents = this_year[:10_000].assign(monthly_fee=lambda feed: 100 * feed["monthly_fee"])
+    for name, content in zip(_TABLES, (last_year, this_year, in_cents), strict=True):
+        storage.write(folder / name, content.to_parquet(index=False))
+
+
+def _alarm(broken_night: Settings) -> str:
+    """What the gate says. The log is spared it, as nothing has really gone wrong."""
+    logging.disable(logging.WARNING)
+    try:
+        score.score(broken_night)
+    except GateError as error:
+        return str(error)
+    finally:
+        logging.disable(logging.NOTSET)
+    raise AssertionError("a feature that has grown a hundredfold passed the gate")
+
+
+def _likeliest(scores: str) -> pd.DataFrame:
+    shown = ["customer_id", "probability", "grade", "reason_1", "reason_2", "reason_3"]
+    rows = pd.read_parquet(scores, columns=shown).nlargest(3, "probability")
+    rows = rows.assign(probability=rows["probability"].map(figure)).fillna("")
+    return rows.set_index("customer_id").rename_axis(index=None, columns="likeliest to leave")
