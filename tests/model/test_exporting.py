@@ -76,7 +76,7 @@ def test_a_missing_extra_gets_one_line(model, tmp_path, monkeypatch, extra):
         model.export(tmp_path / "out", format=extra)
 
 
-@pytest.mark.filterwarnings("ignore:::mlflow", "ignore:::sqlalchemy")
+@pytest.mark.filterwarnings("ignore:::sqlalchemy")
 def test_register_set_an_alias_and_score_by_it(
     leafcal, files, model, this_year, tmp_path, monkeypatch
 ):

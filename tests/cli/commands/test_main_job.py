@@ -79,6 +79,7 @@ def test_train_score_and_evaluate(leafcal, last_year, this_year, files, tmp_path
         "report.html",
         "reliability.png",
         "bins.csv",
+        "gains.csv",
         "metrics.json",
     }
 

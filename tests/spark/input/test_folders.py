@@ -87,7 +87,8 @@ def test_each_file_is_read_in_its_own_types(route, score, model):
     files["3.parquet"]["clock"] = pa.array([1] * 40, pa.time64("ns"))
     new_york = {"spark.sql.session.timeZone": "America/New_York"}
     with overriding(SparkSession.active(), new_york):
-        assert score(files | {"_metadata": b"PAR1"}, route=route).json["warnings"] == []
+        warnings = score(files | {"_metadata": b"PAR1"}, route=route).json["warnings"]
+    assert [warning[:27] for warning in warnings] == ["The feed has changed in 'x'"]  # its nulls
     expected = model.predict(ROWS.assign(x=ROWS["x"].mask(ROWS["id"] % 5 == 0)))
     assert_array_equal(pd.read_parquet("out").sort_values("id")["score"], expected["score"])
 
@@ -128,7 +129,8 @@ def test_a_file_that_lacks_a_feature_is_named_and_counted(ending, score):
     rows = ROWS.astype({"seen": str})
     outcome = score({f"a.{ending}": rows[:150], f"b.{ending}": rows[150:].drop(columns=["x", "y"])})
     assert outcome.json["rows_lacking"] == {"x": 50}
-    (warning,) = outcome.json["warnings"]
+    warning, of_drift = outcome.json["warnings"]
+    assert "missing in 0% of rows at training, 25% now" in of_drift
     assert f"b.{ending}: it is read as null in 50 rows" in warning
     assert f"WARNING {warning}" in outcome.err
 
