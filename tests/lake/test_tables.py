@@ -3,6 +3,7 @@
 import datetime
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -112,6 +113,19 @@ def test_a_table_of_the_users_own(kind, table, leafcal, spark, files):
         [1, 1],
         [2000, 0],
     ]
+    spark.sql(f"INSERT INTO {output.sql} VALUES ('later', 'v3', '1', 0.5, 0.5, '2025-01-02')")
+    refused = leafcal("score", output=output.name, run_date="2025-01-02", status=2, **files)
+    assert "1 row that leafcal did not write" in refused.err
+
+
+def test_the_settings_in_conf(leafcal, spark, files, tmp_path):
+    feed = spark.read.parquet(str(files["input"])).selectExpr("*", "DATE '2025-03-01' AS day")
+    feed.write.format("delta").save(str(tmp_path / "feed"))
+    places = {"input": tmp_path / "feed", "output": tmp_path / "scores", "model": files["model"]}
+    config = Path(__file__).parents[2] / "conf/nightly-delta.yaml"
+    summary = leafcal("score", config=config, run_date="2025-03-01", **places).json
+    assert (summary["route"], summary["rows"]) == ("direct", 2000)
+    assert len(DeltaTable(tmp_path / "scores").history()) == 1
 
 
 @pytest.mark.parametrize("kind", ["delta folder", "iceberg"])

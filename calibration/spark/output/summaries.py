@@ -46,7 +46,7 @@ def _of_folder(folder: str) -> Summaries:
 
     def read(date: str) -> dict[str, Any] | None:
         path = f"{folder}/run_date={date}/{ownership.SUMMARY}"
-        return _parsed(files.read(path, _SUMMARY_BYTES)) if files.exists(path) else None
+        return parsed(files.read(path, _SUMMARY_BYTES)) if files.exists(path) else None
 
     dates = [
         found[1]
@@ -93,12 +93,12 @@ def _dates(session: SparkSession, table: str, paths: Iterable[str]) -> set[str]:
 
 def _latest(oldest_first: Iterable[str | None], dates: set[str]) -> Summaries:
     """A date whose rows have been deleted is left out, but not one that had none."""
-    found = {summary.get("run_date"): summary for summary in map(_parsed, oldest_first) if summary}
+    found = {summary.get("run_date"): summary for summary in map(parsed, oldest_first) if summary}
     empty = {date for date, summary in found.items() if date and not summary["rows"]}
     return {date: found.get(date) for date in dates | empty}
 
 
-def _parsed(text: str | bytes | None) -> dict[str, Any] | None:
+def parsed(text: str | bytes | None) -> dict[str, Any] | None:
     """Another writer may keep anything in a commit."""
     with suppress(ValueError):
         summary = json.loads(text or "")

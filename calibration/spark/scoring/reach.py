@@ -2,13 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from calibration.errors import first_line
-from calibration.spark import compat
 from calibration.spark.input.source import NotDirectError
 from calibration.spark.scoring.shipping import ship_code
 from calibration.storage.disk import files_at
@@ -114,14 +112,11 @@ def _proof_from_a_worker(session: SparkSession, path: str, buckets: Buckets) -> 
     # In a broadcast the keys are in no query plan.
     shared = session.sparkContext.broadcast(buckets)
 
-    def look(rows: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for _ in rows:
-            try:
-                seen = stores.proof_of(path, shared.value)
-            except (OSError, ValueError, pa.ArrowException) as error:
-                seen = f"pyarrow says: {first_line(error)}"
-            yield pa.RecordBatch.from_pydict({"seen": [seen]})
+    def look(path: str) -> str:
+        try:
+            return stores.proof_of(path, shared.value)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            return f"pyarrow says: {first_line(error)}"
 
-    with compat.quietly():
-        ((seen,),) = session.range(1, numPartitions=1).mapInArrow(look, "seen string").collect()
-    return str(seen)
+    (seen,) = session.sparkContext.parallelize([path], 1).map(look).collect()
+    return seen

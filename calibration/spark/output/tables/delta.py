@@ -10,7 +10,7 @@ from calibration.spark.columns import quoted
 from calibration.spark.location import Location, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.publish import reaching
-from calibration.spark.output.tables.transactional import TransactionalOutput
+from calibration.spark.output.tables.transactional import Commit, TransactionalOutput
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
 
@@ -38,8 +38,9 @@ class DeltaOutput(TransactionalOutput):
             for entry in self._files.entries(f"{self._folder}/_delta_log")
         )
 
-    def _version(self) -> object:
-        return self._session.sql(f"DESCRIBE HISTORY {self._table} LIMIT 1").collect()[0]["version"]
+    def _latest_commit(self) -> Commit:
+        (latest,) = self._session.sql(f"DESCRIBE HISTORY {self._table} LIMIT 1").collect()
+        return Commit(latest["version"], latest["userMetadata"])
 
     def _commit_options(self, summary: str) -> dict[str, str]:
         # In a session's dynamic mode, partitions that get no new row would keep their old ones.

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import date
 from functools import reduce
 from operator import and_
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -22,6 +22,7 @@ from calibration.spark import catalog, connectors
 from calibration.spark.columns import named, nullable
 from calibration.spark.input.listing import STRICT
 from calibration.spark.location import Location, literal, table_name
+from calibration.spark.output import summaries
 from calibration.spark.output.publish import (
     Output,
     reaching,
@@ -37,6 +38,13 @@ from calibration.storage.disk import files_at, resolved
 from calibration.values import names
 
 _MODEL_ID = r"\A[0-9a-f]{16}\z"
+
+
+class Commit(NamedTuple):
+    """`summary` is whatever its metadata holds in the place where leafcal keeps its own."""
+
+    version: int | None  # None in a table that has had no commit
+    summary: str | None = None
 
 
 class TransactionalOutput(Output):
@@ -64,7 +72,7 @@ class TransactionalOutput(Output):
                     beside.end()
         self._staged = f"{self._staging.run}/new"
         self._replace = False
-        self._checked_version: Any = None
+        self._checked: Commit | None = None
         self._names: list[str] = []
         self._schema = T.StructType()
         self._id_columns: Sequence[str] = ()
@@ -97,8 +105,8 @@ class TransactionalOutput(Output):
         return self._session.catalog.tableExists(self._table)
 
     @abstractmethod
-    def _version(self) -> Any:
-        """Something that changes with each commit, read afresh."""
+    def _latest_commit(self) -> Commit:
+        """Read afresh."""
 
     @abstractmethod
     def _commit_options(self, summary: str) -> dict[str, str]:
@@ -167,8 +175,20 @@ class TransactionalOutput(Output):
 
     def _refuse_to_replace_others_rows(self) -> None:
         """One scan of the rows to be replaced, and another only if the table has changed since."""
-        if (version := self._version()) == self._checked_version:
+        if (latest := self._latest_commit()) == self._checked:
             return
+        summary = summaries.parsed(latest.summary)
+        # If the latest commit replaced just what this run will, every such row is leafcal's.
+        if summary and summary.get("run_date") == self._run_date:
+            rows = summary["rows"]
+        else:
+            rows = self._count_own_rows()
+        if rows and not self._replace:
+            raise refuse_existing(self._name)
+        self._checked = latest
+
+    def _count_own_rows(self) -> int:
+        """The rows that this run would replace. Refuse if it must not replace them all."""
         held = self._session.table(self._table)
         is_ours = reduce(and_, (named(name).rlike(_MODEL_ID) for name in self._id_columns))
         forgets_date = names.has(held.columns, "run_date") and not (
@@ -198,9 +218,7 @@ class TransactionalOutput(Output):
                 f"The output {self._name} holds scores by run date, which this run would all "
                 "replace.\nGive --run-date to replace one date, or name another table."
             )
-        if rows and not self._replace:
-            raise refuse_existing(self._name)
-        self._checked_version = version
+        return rows or 0
 
 
 def _existing_format(session: SparkSession, location: Location) -> str | None:
