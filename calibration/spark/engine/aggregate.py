@@ -50,19 +50,22 @@ def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
     sums = [F.count("*").alias("rows"), *(F.sum(term).alias(name) for name, term in terms.items())]
     sums += [F.min(shown).alias("low"), F.max(shown).alias("high")]
     # Keys that cannot vary stay out of the hash table, which is where the time goes.
-    choices = {"column": len(query.columns), "by": len(query.by)}
-    varying = [key for key, count in choices.items() if count > 1]
-    always_zero = {key: 0 for key in choices if key not in varying}
-    keys = [*varying, *segments, *(["met"] if query.id_sketch else []), "label"]
+    has_several = len(query.by) > 1
+    keys = [*["by"] * has_several, *segments, *(["met"] if query.id_sketch else []), "label"]
+    n_columns = len(query.columns)
 
     def scan(grid: Grid) -> Scanned | None:
-        spacing = 1 if grid.cuts else _CELL_SPACING  # a cut cell's number has no bits to spare
-        grouped = with_cells(rows, grid).groupBy(*keys, (F.col("cell") * spacing).alias("cell"))
+        # One key holds both the cell and the column, unless a cut cell's number needs every bit.
+        packed = (F.col("cell") * n_columns + F.col("column")) * _CELL_SPACING
+        last_keys = [F.col("column"), F.col("cell")] if grid.cuts else [packed.alias("packed")]
+        grouped = with_cells(rows, grid).groupBy(*map(F.col, keys), *last_keys)
         table = to_arrow(grouped.agg(*sums).limit(MOST_TOTALS))
         if len(table) == MOST_TOTALS:
             return None
         found = table.to_pandas(integer_object_nulls=True)
-        found = found.assign(cell=found["cell"] // spacing, **always_zero)
+        if not grid.cuts:
+            found["cell"], found["column"] = divmod(found.pop("packed") // _CELL_SPACING, n_columns)
+        found = found if has_several else found.assign(by=0)
         return Scanned(found, frozenset(found["met"].dropna() if "met" in found else ()))
 
     return scan
@@ -91,10 +94,11 @@ def evaluated_rows(frame: DataFrame, query: TotalsQuery) -> DataFrame:
     """Each row once for every prediction column and every `by`, with its fault if it has one."""
     rows = wide_rows(frame, query)
     predictions = [f"prediction{place}" for place in range(len(query.columns))]
-    if len(predictions) > 1:
-        rows = rows.select("*", F.posexplode(F.array(*predictions)).alias("column", "prediction"))
-    else:
-        rows = rows.withColumns({"column": F.lit(0), "prediction": F.col(predictions[0])})
+    places = [*map(F.lit, range(len(predictions)))]
+    # Exploding constants is quicker than making an array of each row's predictions.
+    rows = rows.withColumn("column", F.explode(F.array(*places)) if places[1:] else F.lit(0))
+    own = (F.when(F.col("column") == place, F.col(name)) for place, name in enumerate(predictions))
+    rows = rows.withColumn("prediction", F.coalesce(*own))
     if len(query.by) > 1:
         rows = rows.withColumn("by", F.explode(F.array(*map(F.lit, range(len(query.by))))))
         for number_of_segment, name in enumerate(query.segment_columns):
