@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from calibration.model import Model
     from calibration.report import Report
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = [
     "CalibratedForest",
     "CalibratedForestClassifier",

@@ -95,9 +95,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for name, summary in alarm_and_cure(calls, months, Path(scratch)).items():
             print(
-                f"\nThe {name} model's night was "
-                f"{'published' if summary['published'] else 'stopped'}"
-                f": {summary['mean_probability']:.1%} predicted, "
-                f"{summary['observed']:.1%} observed."
+                "\n"
+                f"The {name} model's night was "
+                f"{'published' if summary['published'] else 'stopped'}: "
+                f"{summary['mean_probability']:.1%} predicted, {summary['observed']:.1%} observed."
             )
             print(*summary["gates"][0].get("changes", []), sep="\n")

@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 
+from calibration.cli.demo_table import customers
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CHANGELOG.md"]
 JOBS = (
     *("train", "approve", "adopt", "nightly-score", "nightly-reasons", "history"),
     *("monthly-check", "monthly-recalibrate", "weak-spots", "correct-segments", "compare"),
@@ -62,35 +64,57 @@ def test_the_settings_in_conf(leafcal, home, last_year, this_year):
     assert results["monthly-recalibrate"]["parent"] == results["train"]["model_id"]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def test_the_code_in_the_manual(leafcal, home, spark, last_year, this_year):
-    """Pages share their files and names, in reading order. A `text` block is not run."""
-    names = {"spark": spark}
-    for name, rows in (("last_year", last_year[:1000]), ("this_year", this_year)):
-        rows.to_csv(f"{name}.csv", index=False)
-        rows.to_parquet(f"{name}.parquet")
-    commands = []
-    for page in PAGES:
-        lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-        commands += [
-            shlex.split(line, comments=True)[1:] for line in lines if line.startswith("leafcal ")
-        ]
-        for code in blocks(page, "python"):
+def follow(page, leafcal, names):
+    """Do what a page says, in order, and give the commands' results. A `text` block is not run."""
+    results = []
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
+        if language == "python":
             exec(code, names)
-    (home / "churn.model").unlink()
-    for command in commands:
-        leafcal(*command)
+        elif language == "yaml":
+            Path(code.split()[1]).write_text(code)
+        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
+            if line.startswith("leafcal "):
+                status = 3 if line.endswith("status 3") else 0
+                results.append(leafcal(*shlex.split(line, comments=True)[1:], status=status).json)
+    return results
+
+
+def test_the_code_in_the_manual(leafcal, home, spark, model, last_year, this_year):
+    """The pages start from the demo's files, and from the names in the README."""
+    last_year[:1000].to_parquet("last_year.parquet")
+    this_year.to_parquet("this_year.parquet")
+    model.save("churn.model")
+    names = {}
+    for page in PAGES:
+        if page.name != "tutorial.md":
+            follow(page, leafcal, names)
     assert names["report"].metrics["rows"] == 2000
-    assert (home / "report/report.html").exists()
+    assert (home / "my-report/report.html").exists()
+    assert pd.read_parquet("my-scores")["reason_3"].notna().any()
+
+
+def test_the_tutorial(leafcal, home, last_year):
+    last_year.to_parquet("last_year.parquet")
+    customers(9000, seed=2, first_id=100_000).to_parquet("this_year.parquet")
+    _, _, alarm, *_, history, check, _, contest = follow(ROOT / "docs/tutorial.md", leafcal, {})
+    assert alarm["gates"][1]["features"] == ["monthly_fee"]
+    assert len(history["dates"]) == 3
+    assert check["weak_spots"][0]["rule"] == "region = 'islands'"
+    assert contest["comparisons"][0]["better"] == "new_probability"
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
 
 
 def test_two_propensities(spark, last_year):

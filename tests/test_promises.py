@@ -156,8 +156,8 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     )
     assert_names(
         summary["features"]["plan"],
-        "null_share training_null_share unseen_share training_unseen_share psi psi_beyond_chance "
-        "outside_share",
+        "null_share training_null_share unseen_share training_unseen_share psi "
+        "psi_beyond_chance outside_share",
     )
     assert " ".join(pd.read_parquet("out")) == "customer_id score probability leaves model_id"
 

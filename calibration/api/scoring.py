@@ -97,8 +97,8 @@ def score(  # type: ignore[misc]
         )
     if id or keep or where:
         raise InputError(
-            "id, keep and where are for a path or a table's name.\nFilter and select a DataFrame "
-            "yourself."
+            "id, keep and where are for a path or a table's name.\n"
+            "Filter and select a DataFrame yourself."
         )
     return with_scores(table, scoring)
 

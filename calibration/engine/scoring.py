@@ -48,8 +48,8 @@ class Scoring:
     ) -> Self:
         if options.prefix and any(by_name):
             raise InputError(
-                f"{option('prefix')} is for a single model.\nLeave it out: the columns of each "
-                "named model begin with its name."
+                f"{option('prefix')} is for a single model.\n"
+                "Leave it out: the columns of each named model begin with its name."
             )
         if options.reasons:
             features = (one.name for model in by_name.values() for one in model.scorer.features)

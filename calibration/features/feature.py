@@ -166,9 +166,10 @@ class Feature:
             time = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
         except ValueError:
             raise InputError(
-                f"Feature {shown(self.name)} must hold dates or timestamps, but holds "
-                f"{shown(text)}.\nWrite them as 2024-01-31 or 2024-01-31 09:30:00, or give a CSV "
-                "file's pattern as input.options.dateFormat."
+                f"Feature {shown(self.name)} must hold dates or timestamps, "
+                f"but holds {shown(text)}.\n"
+                "Write them as 2024-01-31 or 2024-01-31 09:30:00, "
+                "or give a CSV file's pattern as input.options.dateFormat."
             ) from None
         since = (time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH
         return float(since // timedelta(microseconds=1)) / MICROSECONDS_A_DAY

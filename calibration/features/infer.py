@@ -53,12 +53,12 @@ def infer(
     if 2 * len(dates := text.filter(matches(text, f"{LOCAL_DATE}|{ISO_TIME}"))) > len(text):
         example = dates.filter(pc.invert(matches(dates, ISO_TIME)))[0]
         raise InputError(
-            f"Column {shown(name)} holds dates such as {shown(example)}, whose order of day and "
-            "month "
-            "leafcal will not guess.\nWrite them as 2024-01-31, or give a CSV file's "
-            "pattern as input.options.dateFormat or .timestampFormat.\n"
-            f"If they are only names, use {option('category')}; or leave them out with "
-            f"{option('drop')}."
+            f"Column {shown(name)} holds dates such as {shown(example)}, "
+            "whose order of day and month leafcal will not guess.\n"
+            "Write them as 2024-01-31, "
+            "or give a CSV file's pattern as input.options.dateFormat or .timestampFormat.\n"
+            f"If they are only names, use {option('category')}; "
+            f"or leave them out with {option('drop')}."
         )
     if holds_numbers(array):
         return Feature(name, "number")  # reading it names any stray text
@@ -71,8 +71,9 @@ def infer(
 def _refuse_id(name: str, n_values: int, n_rows: int) -> None:
     if n_values > 0.9 * n_rows:
         raise InputError(
-            f"Column {shown(name)} is nearly unique ({n_values:,} values in {n_rows:,} rows), so "
-            f"it cannot be a category.\nName it with {option('id')} if it identifies the row, "
+            f"Column {shown(name)} is nearly unique ({n_values:,} values in {n_rows:,} rows), "
+            "so it cannot be a category.\n"
+            f"Name it with {option('id')} if it identifies the row, "
             f"or leave it out with {option('drop')}."
         )
 

@@ -69,12 +69,10 @@ def sweep(
             for row in range(uint64(BLOCK)):
                 nodes[place, block + row] = exit_node[first + lanes[lane + row]]
         for tree in range(0, len(first_exit), TREES_AT_ONCE):
-            a, b, c, d = (
-                first_exit[tree],
-                first_exit[tree + 1],
-                first_exit[tree + 2],
-                first_exit[tree + 3],
-            )
+            a = first_exit[tree]
+            b = first_exit[tree + 1]
+            c = first_exit[tree + 2]
+            d = first_exit[tree + 3]
             add_exits((sums, block, lanes, table, (1 + tree) * BLOCK, a, b, c, d))
 
 

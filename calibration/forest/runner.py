@@ -117,8 +117,8 @@ def _load_kernel() -> ModuleType:
         from calibration.forest import kernel
     except ImportError as error:
         raise ImportError(
-            f"leafcal cannot score in this Python: {error}. Every executor needs numba, numpy, "
-            "pandas and pyarrow: install them there, or ship a packed environment "
-            "(docs/nightly.md)."
+            f"leafcal cannot score in this Python: {error}. Every executor needs numba, "
+            "numpy, pandas and pyarrow: install them there, or ship a packed "
+            "environment (docs/clusters.md)."
         ) from error
     return kernel

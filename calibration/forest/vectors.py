@@ -121,10 +121,8 @@ def rank_missing(b: ir.IRBuilder, ranks: Any, address: Any, missing_rank: Any) -
     with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
         row = b.mul(rows.index, _INDEX(_VALUES.count))
         values = _read(b, _VALUES, _doubles(b, address), row)
-        missing, rank = (
-            repeat(b, _NARROW_COUNTS, missing_rank),
-            _read(b, _NARROW_COUNTS, ranks, row),
-        )
+        missing = repeat(b, _NARROW_COUNTS, missing_rank)
+        rank = _read(b, _NARROW_COUNTS, ranks, row)
         _write(b, b.select(b.fcmp_unordered("uno", values, values), missing, rank), ranks, row)
 
 

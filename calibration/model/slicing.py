@@ -28,10 +28,8 @@ class Slicing:
             by_code[list(self.spread.codes)] = np.arange(self.size - 2)
             found = by_code[np.where(is_missing, -1, values).astype(np.int64)]
         else:
-            found, values = (
-                np.zeros(len(values), dtype=np.uint8),
-                values.astype(np.float64, copy=False),
-            )
+            found = np.zeros(len(values), dtype=np.uint8)
+            values = values.astype(np.float64, copy=False)
             for edge in self.spread.fine_edges:  # quicker than a search among so few
                 found += values > edge
         found[is_missing] = self.size - 1

@@ -24,8 +24,8 @@ from calibration.options.shared import (
 )
 
 _INPUT_HELP = (
-    "A file, folder, glob or URI of Parquet, ORC, CSV, TSV or JSON lines; a Delta folder; or "
-    "table:db.name."
+    "A file, folder, glob or URI of Parquet, ORC, CSV, TSV or JSON lines; "
+    "a Delta folder; or table:db.name."
 )
 _MODEL_HELP = {
     **dict.fromkeys(FITTING, "Where to save the model: a path or URI."),
@@ -176,9 +176,8 @@ class Settings:
             ("score",),
             "RULE",
             "Publish only if this holds, such as 'psi<0.2'. Metrics: rows, mean_probability, "
-            "expected_auc, psi, "
-            "max_feature_psi, max_null_shift, max_unseen_share. 'NAME.psi<0.2' judges one "
-            "of --models.",
+            "expected_auc, psi, max_feature_psi, max_null_shift, max_unseen_share. "
+            "'NAME.psi<0.2' judges one of --models.",
         ),
     )
     reporting: ReportOptions = declare(ReportOptions())

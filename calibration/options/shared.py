@@ -1,4 +1,4 @@
-"""The options that the public functions and the commands share. api.py describes them in full."""
+"""The options that the public functions and the commands share. api/ describes them in full."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -132,8 +132,8 @@ class ReportOptions:
         Flag(
             REPORTING,
             "SHARE",
-            "The gap that matters to the verdict, as a share of the rarer outcome's "
-            "predicted rate.",
+            "The gap that matters to the verdict, "
+            "as a share of the rarer outcome's predicted rate.",
             "Report",
         ),
     )

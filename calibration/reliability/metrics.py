@@ -1,4 +1,4 @@
-"""Every metric of a report, declared once. docs/calibration.md defines them for users."""
+"""Every metric of a report, declared once. docs/report.md defines them for users."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -174,9 +174,10 @@ def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:
             high = outside["high"].max()
             example = float(high if high > 1 else outside["low"].min())
             raise InputError(
-                f"Column {shown(name)} is outside [0, 1] in {counted(outside['rows'].sum())}, such "
-                f"as {example}.\nEvaluate a column of probabilities, or make one from these scores "
-                f"with calibrate and {option('score-column')}."
+                f"Column {shown(name)} is outside [0, "
+                f"1] in {counted(outside['rows'].sum())}, such as {example}.\n"
+                "Evaluate a column of probabilities, "
+                f"or make one from these scores with calibrate and {option('score-column')}."
             )
     bad = totals[(totals["cell"] == Fault.BAD_WEIGHT) & (totals["column"] == 0)]
     if len(bad):

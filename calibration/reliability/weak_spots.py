@@ -98,10 +98,8 @@ def _runs(totals: pd.DataFrame, slicings: Sequence[Slicing]) -> Iterator[pd.Data
         by_slice = totals.reindex(range(start, start := start + slicing.size), fill_value=0)
         first, last = np.array(slicing.runs()).T
         below = np.vstack([np.zeros(totals.shape[1]), by_slice.cumsum()])
-        runs, whole = (
-            pd.DataFrame(below[last + 1] - below[first], columns=totals.columns),
-            by_slice.sum(),
-        )
+        runs = pd.DataFrame(below[last + 1] - below[first], columns=totals.columns)
+        whole = by_slice.sum()
         # The shift was fitted on these rows too, which takes away some of their variance.
         share = runs["information"] / max(whole["information"], 1e-300)
         left = runs["variance"] * (1 - 2 * share) + whole["variance"] * share**2

@@ -39,10 +39,10 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
         headline = f"Not for every group: “{column}” fails in {counted(len(off), 'segment')}."
     lines = [
         headline,
-        f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on average, "
-        f"and {percent(figures['base_rate'])} were positive. Bin by bin it misses the truth "
-        f"by {gap} percentage points on average; a perfect model would miss by {noise} "
-        "through chance alone.",
+        f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on "
+        f"average, and {percent(figures['base_rate'])} were positive. Bin by bin it "
+        f"misses the truth by {gap} percentage points on average; a perfect model would "
+        f"miss by {noise} through chance alone.",
     ]
     if whole.slope_is_off and (slope := figures["calibration_slope"]) is not None:
         lines.append(f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right.")

@@ -90,8 +90,8 @@ class HadoopFiles:
                 raise
             version = self._hadoop.util.VersionInfo.getVersion()
             raise OSError(
-                f"Spark has no S3 connector: add org.apache.hadoop:hadoop-aws:{version} to "
-                "spark.jars.packages"
+                "Spark has no S3 connector: "
+                f"add org.apache.hadoop:hadoop-aws:{version} to spark.jars.packages"
             ) from error
         self.scheme = str(self._system.getUri().getScheme())
         self.renames_folders_at_once = self.scheme in _TRUE_FILE_SYSTEMS

@@ -68,9 +68,9 @@ def calibrate(inputs: FitInputs, design: Design, origin: ScoreSource) -> Model:
     _log.info("The score's AUC on these rows is %.4f: compare it with the one that you expect", auc)
     if auc < 0.4:
         _log.warning(
-            "Higher scores are positive less often here, and leafcal never reverses a ranking. If "
-            f"they stand for the other class, name that one with {option('positive')}, "
-            "or negate the column."
+            "Higher scores are positive less often here, and leafcal never reverses a "
+            "ranking. If they stand for the other class, name that one with "
+            f"{option('positive')}, or negate the column."
         )
     folds = deal(design.draw, design.label, inputs.options.n_folds(len(design.label)))
     forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []
@@ -149,8 +149,8 @@ def _with_calibrator(
 def _segments(column: str | None, design: Design, constraints: dict[str, int]) -> Feature | None:
     if column in constraints:
         raise InputError(
-            f"The model is monotone in {shown(column)}, and a shift for each value would "
-            "undo that.\n"
+            f"The model is monotone in {shown(column)}, "
+            "and a shift for each value would undo that.\n"
             "Correct by another column."
         )
     return correcting.segments_of(column, design.columns_as_given[column]) if column else None

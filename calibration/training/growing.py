@@ -208,8 +208,8 @@ def _fit(
         if isinstance(error, MemoryError):
             raise
         raise InputError(
-            f"{candidates.kind} could not be fitted: {first_line(error)}\nCheck the forest's "
-            "settings."
+            f"{candidates.kind} could not be fitted: {first_line(error)}\n"
+            "Check the forest's settings."
         ) from error
     return library.convert(estimator), rounds
 

@@ -112,8 +112,8 @@ def classify(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
     if not groups and (is_positive or "unlabelled" in left_out.values()):
         raise InputError(
             f"No row found a label in {shown(target.label)} of the label table.\n"
-            f"Check that {option('on')} (or {option('id')}) names keys that both tables spell "
-            "alike."
+            f"Check that {option('on')} (or {option('id')}) names "
+            "keys that both tables spell alike."
         )
     positive = _positive(
         groups, target, literal=literal, lists_events=ASSUMED_NEGATIVE in is_positive
@@ -132,9 +132,9 @@ def _positive(
     holds = f"Label column {shown(target.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
     if len(groups) > 2:
         raise (StrayLabelError if len(groups) == 3 and sizes[-1][0] == -1 else InputError)(
-            f"{holds}\nA label must have two classes, not {len(groups):,}. Recode the values, "
-            f"leave some out with {option('where')}, "
-            f"or point {option('label')} at another column."
+            f"{holds}\n"
+            f"A label must have two classes, not {len(groups):,}. Recode the values, "
+            f"leave some out with {option('where')}, or point {option('label')} at another column."
         )
     if target.positive is not None:
         # A table may hold one class only, but a table of events must hold the event.
@@ -142,7 +142,8 @@ def _positive(
         key = meaning(target.positive, literal=literal)
         if key is None or (must_be_seen and key not in groups):
             raise InputError(
-                f"{holds}\nThe positive value {shown(target.positive)} is not among them. "
+                f"{holds}\n"
+                f"The positive value {shown(target.positive)} is not among them. "
                 f"Give the right one with {option('positive')}."
             )
         return names.get(key, target.positive)

@@ -74,7 +74,8 @@ def stray_text_message(column: str, count: str, example: str) -> str:
     """What to say about text among numbers, wherever it is found."""
     return (
         f"Column {column} must hold numbers, but holds text in {count}, such as {example}.\n"
-        "Correct those values, or leave them blank if they are missing. For a CSV file, "
-        "input.missing names\nmore words for a missing number. At training, "
+        "Correct those values, or leave them blank if they are missing. "
+        "For a CSV file, input.missing names\n"
+        "more words for a missing number. At training, "
         f"{option('category')} makes the column categories and {option('drop')} leaves it out."
     )

@@ -52,8 +52,8 @@ class Evaluation:
         tolerance = self.options.tolerance
         if not isinstance(tolerance, Real) or not 0 < tolerance <= 1:
             raise InputError(
-                f"tolerance is {shown(tolerance)}.\nGive a share above 0 and at most 1, "
-                "such as 0.1."
+                f"tolerance is {shown(tolerance)}.\n"
+                "Give a share above 0 and at most 1, such as 0.1."
             )
         if any(gate.on_segments for gate in self._gates()) and not self.options.by:
             raise InputError(

@@ -77,8 +77,8 @@ class LabelColumns:
             return cls(options, records, label, ids, (), ())
         if not options.on and not ids:
             raise InputError(
-                f"Say which columns join the labels to the rows, with {option('on')} or "
-                f"{option('id')}."
+                "Say which columns join the labels to the rows, "
+                f"with {option('on')} or {option('id')}."
             )
         pairs = [text.partition("=") for text in options.on]
         row_keys = tuple(left for left, _, _ in pairs) or ids

@@ -29,8 +29,8 @@ def check_names(names: Collection[Any]) -> None:
     for name in names:
         if not isinstance(name, str) or not name or name != name.strip():
             raise InputError(
-                f"A model's name is {shown(name)}.\nGive each some text, with no space round it: "
-                "the name goes before its columns."
+                f"A model's name is {shown(name)}.\n"
+                "Give each some text, with no space round it: the name goes before its columns."
             )
         if (earlier := spellings.setdefault(folded(name), name)) != name:
             raise InputError(

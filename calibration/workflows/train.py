@@ -144,8 +144,8 @@ def _draw(
 ) -> FitInputs:
     if not features:
         raise InputError(
-            f"No column is left to be a feature.\nCheck {option('drop')}, {option('id')} and the "
-            "input."
+            "No column is left to be a feature.\n"
+            f"Check {option('drop')}, {option('id')} and the input."
         )
     limits.check(
         len(features), limits.FEATURES, "features", f"Leave some out with {option('drop')}."

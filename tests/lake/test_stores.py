@@ -215,10 +215,10 @@ def test_a_driver_killed_between_the_renames_on_hdfs(hdfs, leafcal, spark, files
     ]
     leafcal("score", *flags, prefix="old_")
     pause_in_the_gap = (
-        "import pathlib, time; from calibration.spark.output.replacing.swap import Swap"
-        "; move = Swap._move\n"
-        f"Swap._move = lambda *given: move(*given) and pathlib.Path('{tmp_path}/gap').touch() or "
-        "time.sleep(300)"
+        "import pathlib, time; from calibration.spark.output.replacing.swap "
+        "import Swap; move = Swap._move\n"
+        "Swap._move = lambda *given: "
+        f"move(*given) and pathlib.Path('{tmp_path}/gap').touch() or time.sleep(300)"
     )
     with driver(*flags, "--prefix=new_", before=pause_in_the_gap) as process:
         wait_for((tmp_path / "gap").exists)

@@ -166,9 +166,8 @@ def create(spark, source, files, **properties):
     )
     spark.sql(
         f"CREATE TABLE {source.sql} USING {source.format} PARTITIONED BY (day) TBLPROPERTIES "
-        f"({listed}) "
-        "AS SELECT *, customer_id % 2 AS day, timestamp_seconds(customer_id) AS seen FROM "
-        f"parquet.`{files['input']}`"
+        f"({listed}) AS SELECT *, customer_id % 2 AS day, timestamp_seconds(customer_id) AS seen "
+        f"FROM parquet.`{files['input']}`"
     )
 
 

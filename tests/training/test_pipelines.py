@@ -56,11 +56,9 @@ ENCODERS = [
 
 def table(seed, n_towns=12):
     random = np.random.default_rng(seed)
-    town, income, count = (
-        random.integers(n_towns, size=400),
-        random.lognormal(8, 1, 400),
-        random.integers(-1, 6, 400),
-    )
+    town = random.integers(n_towns, size=400)
+    income = random.lognormal(8, 1, 400)
+    count = random.integers(-1, 6, 400)
     rows = pd.DataFrame(
         {
             "note": "x",

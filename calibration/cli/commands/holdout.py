@@ -85,9 +85,9 @@ class Holdout:
         metrics = self._rehearsal.run(replace(self._held, rows=rows)).metrics
         if (rate := metrics["columns"][_STAND_IN]["base_rate"]) in (0, 1):
             raise InputError(
-                f"The holdout has one class only: its {counted(metrics['rows'])} are all "
-                f"{'positive' if rate else 'negative'}.\nHold out more rows, or others, with "
-                f"{self._flag}."
+                "The holdout has one class only: "
+                f"its {counted(metrics['rows'])} are all {'positive' if rate else 'negative'}.\n"
+                f"Hold out more rows, or others, with {self._flag}."
             )
         return metrics["rows"]
 

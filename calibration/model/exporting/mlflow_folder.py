@@ -48,10 +48,8 @@ def write(location: storage.PathOrUri, model: ModelParts, data: bytes) -> None:
 def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
     folder.mkdir()
     (folder / MODEL_FILE).write_bytes(data)
-    python, needs = (
-        ".".join(map(str, sys.version_info[:3])),
-        f"leafcal[mlflow]>={calibration.__version__}",
-    )
+    python = ".".join(map(str, sys.version_info[:3]))
+    needs = f"leafcal[mlflow]>={calibration.__version__}"
     (folder / "requirements.txt").write_text(f"{needs}\n")
     environments = {
         "python_env.yaml": {

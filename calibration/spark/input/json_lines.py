@@ -44,8 +44,8 @@ def _check_lines(path: str, head: bytes, *, is_whole_files: bool) -> None:
     except ValueError:
         if not is_whole_files:
             raise InputError(
-                f"The first line of {path} is not a whole JSON value.\nIf the file is one indented "
-                "array or object, set input.options.multiLine=true."
+                f"The first line of {path} is not a whole JSON value.\n"
+                "If the file is one indented array or object, set input.options.multiLine=true."
             ) from None
         return
     if is_whole_files:

@@ -192,9 +192,9 @@ def _places(
             among = f"among the partitions by {', '.join(usual.keys)}" if usual.keys else "directly"
             raise InputError(
                 f"{examples[folder].path} does not lie {among} in "
-                f"{usual.table_folder or location.path}, "
-                "so Spark would pass over it.\nMove it, name the files with a glob, or read every "
-                "folder, with no partition columns, by input.options.recursiveFileLookup=true."
+                f"{usual.table_folder or location.path}, so Spark would pass over it.\n"
+                "Move it, name the files with a glob, or read every folder, "
+                "with no partition columns, by input.options.recursiveFileLookup=true."
             )
     return places
 

@@ -86,8 +86,8 @@ def _footers(listing: Listing, reader: FooterReader, flaws: Flaws) -> list[Foote
     found = [footer(listing.files[0]), *listing.system.each(footer, listing.files[1:])]
     if not any(found):
         raise InputError(
-            f"The input {listing.location.path} holds only empty or damaged files.\nCheck the feed "
-            "that writes it."
+            f"The input {listing.location.path} holds only empty or damaged files.\n"
+            "Check the feed that writes it."
         )
     if skipped:
         flaws.warnings.append(

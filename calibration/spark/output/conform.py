@@ -38,9 +38,8 @@ def _require_same_scores(now: list[str], earlier: list[str]) -> None:
     expected = [f"{prefix}probability" for prefix in prefixes if f"{prefix}probability" in earlier]
     if earlier and not (expected and all(has(now, name) for name in expected)):
         raise InputError(
-            f"The output's other dates have the columns {listed(earlier, 12)}, and this run's "
-            "could "
-            f"not be read together with them: {listed(now, 12)}.\n"
+            f"The output's other dates have the columns {listed(earlier, 12)}, "
+            f"and this run's could not be read together with them: {listed(now, 12)}.\n"
             "Keep the same --prefix and format, or start a new output."
         )
 

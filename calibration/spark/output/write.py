@@ -41,8 +41,8 @@ class Writer:
         if name not in (["parquet"] if is_table else FORMATS):
             raise InputError(
                 f"Cannot write {location.path} as {shown(name)}.\n"
-                "A catalog table is parquet, delta or iceberg. A folder is delta, or one of "
-                f"{listed(FORMATS)}."
+                "A catalog table is parquet, delta or iceberg. "
+                f"A folder is delta, or one of {listed(FORMATS)}."
             )
         form = FORMATS[name]
         packed = {"compression": "gzip"} if location.path.endswith(".gz") else {}

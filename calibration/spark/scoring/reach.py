@@ -39,8 +39,8 @@ def buckets_for(session: SparkSession, path: str, size: int, *, is_asked_for: bo
     bucket = _s3_bucket(files, path)
     if not bucket and files.scheme != "hdfs" and not is_asked_for:
         raise NotDirectError(
-            f"pyarrow cannot be given Hadoop's way to {path}; to let it find its own, use --route "
-            "direct"
+            f"pyarrow cannot be given Hadoop's way to {path}; "
+            "to let it find its own, use --route direct"
         )
     buckets = {bucket.name: bucket} if bucket else {}
     expected = stores.proof(size, files.read_part(path, *stores.proof_range(size)))

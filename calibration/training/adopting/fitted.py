@@ -90,10 +90,10 @@ def classes_of(model: Any) -> list[Any]:
 
 def refuse_positions(n_features: int, offered: Sequence[str]) -> InputError:
     return InputError(
-        f"The forest knows its {n_features} features by position only, and the table offers "
-        f"{len(offered)}: {listed(offered)}.\n"
-        f"Put them in training order, and name the other columns with {option('id')} or "
-        f"{option('drop')}."
+        f"The forest knows its {n_features} features by position only, "
+        f"and the table offers {len(offered)}: {listed(offered)}.\n"
+        "Put them in training order, "
+        f"and name the other columns with {option('id')} or {option('drop')}."
     )
 
 

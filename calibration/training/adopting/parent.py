@@ -19,10 +19,8 @@ class OfModel(Adoption):
     parent: ModelParts
 
     def __init__(self, parent: ModelParts) -> None:
-        self.parent, self.known_columns = (
-            parent,
-            [feature.name for feature in parent.scorer.features],
-        )
+        self.parent = parent
+        self.known_columns = [feature.name for feature in parent.scorer.features]
         self.is_score_column = isinstance(parent.scorer.source, ScoreColumn)
 
     def columns(self, offered: Sequence[str]) -> list[str]:

@@ -41,11 +41,9 @@ class OfSklearnPipeline(OfPipeline):
         self._steps = [(name, step) for name, step in steps if step not in (None, "passthrough")]
         self._own_encoder, bare = _without_encoder(self._last)
         self._inner = library.convert(bare)
-        self.kind, self.tolerance, self.notes = (
-            self._inner.kind,
-            self._inner.tolerance,
-            self._inner.notes,
-        )
+        self.kind = self._inner.kind
+        self.tolerance = self._inner.tolerance
+        self.notes = self._inner.notes
         self.may_be_monotone = self._inner.monotone is None or any(self._inner.monotone)
 
         first = self._steps[0][1] if self._steps else self._last

@@ -91,7 +91,8 @@ def _best_placing(gains: np.ndarray) -> tuple[float, list[int]]:
 
 def _refuse(n_lists: int, cause: str) -> InputError:
     return InputError(
-        f"This LightGBM model lists the categories of {n_lists} pandas columns, but not their "
-        f"names. {cause}\nGive those columns as text or as pandas categories, or calibrate a "
-        f"column of the model's scores with {option('score-column')}."
+        f"This LightGBM model lists the categories of {n_lists} pandas columns, "
+        f"but not their names. {cause}\n"
+        "Give those columns as text or as pandas categories, "
+        f"or calibrate a column of the model's scores with {option('score-column')}."
     )

@@ -124,11 +124,9 @@ def convert(model: Any) -> Converted:
             f"This XGBoost model reads {missing} as missing; leafcal reads only null and NaN so."
             "\nMake those values null in the table, and hand over the model's get_booster()."
         )
-    stored, config, n_rounds = (
-        _stored_categories(booster),
-        booster.save_config(),
-        booster.num_boosted_rounds(),
-    )
+    stored = _stored_categories(booster)
+    config = booster.save_config()
+    n_rounds = booster.num_boosted_rounds()
     if (best := booster.attr("best_iteration")) is not None and int(best) < n_rounds:
         booster = booster[: int(best) + 1]
     forest = xgboost_trees.convert(json.loads(booster.save_raw("json")))

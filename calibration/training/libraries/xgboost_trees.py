@@ -22,7 +22,8 @@ def convert(document: dict[str, Any]) -> Forest:
     ):
         raise InputError(
             f"This XGBoost model has the objective {shown(objective)} and "
-            f"{shape['num_target']} target(s).\nleafcal converts binary:logistic with one target. "
+            f"{shape['num_target']} target(s).\n"
+            "leafcal converts binary:logistic with one target. "
             f"With a loss of your own, set the objective to {RAW_MARGIN}."
         )
     booster = learner["gradient_booster"]

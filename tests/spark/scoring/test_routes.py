@@ -220,8 +220,8 @@ def test_catalog_tables(spark, compare, tmp_path):
         f"PARTITIONED BY (day) LOCATION '{tmp_path}'"
     )
     spark.sql(
-        "ALTER TABLE feed ADD PARTITION (day = 1) PARTITION (day = 2) LOCATION "
-        f"'{tmp_path}/elsewhere'"
+        "ALTER TABLE feed ADD PARTITION (day = 1) PARTITION (day = 2) "
+        f"LOCATION '{tmp_path}/elsewhere'"
     )
     assert len(compare("direct", path="table:feed")) == 800
     assert {row["day"] for row in compare("direct", "day = 2 AND x > 500", "table:feed")} == {2}

@@ -60,8 +60,8 @@ def layout(path: str, head: bytes, location: Location, expected: ExpectedColumns
     )
     if twice := [name for name, count in Counter(map(names.folded, columns)).items() if count > 1]:
         raise InputError(
-            f"The header of {path} holds {listed(twice)} more than once.\nRename the columns; "
-            "or, if the file has no header, set input.options.header=false."
+            f"The header of {path} holds {listed(twice)} more than once.\n"
+            "Rename the columns; or, if the file has no header, set input.options.header=false."
         )
     breaks = any("\n" in value or "\r" in value for row in rows for value in row)
     above = tuple(row for row in rows[: first + has_header] if any(row))
@@ -78,8 +78,9 @@ def _decoded(path: str, head: bytes, location: Location) -> str:
 
 def wrong_encoding(path: str, location: Location) -> InputError:
     return InputError(
-        f"{path} is not {location.option('encoding', 'charset') or 'UTF-8'} text.\nSave it as "
-        "UTF-8, or name its encoding, such as input.options.encoding=windows-1252 or UTF-16."
+        f"{path} is not {location.option('encoding', 'charset') or 'UTF-8'} text.\n"
+        "Save it as UTF-8, or name its encoding, "
+        "such as input.options.encoding=windows-1252 or UTF-16."
     )
 
 

@@ -155,10 +155,12 @@ def _refuse_malformed(count: int, rows: DataFrame, fields: list[str]) -> InputEr
     line = F.coalesce(_RAW, F.concat_ws(",", *fields))
     ((example, file),) = rows.select(F.substring(line, 1, 300), F.input_file_name()).take(1)
     return InputError(
-        f"The input has {counted(count)} with other than {len(fields)} fields, or with a quote "
-        f"open, such as\n  {shown(example.strip(), 200)}\nin {plain_path(file)}.\n"
-        "Correct the file. If it is right, set input.options.sep, .quote, .escape or .multiLine, "
-        "or input.skip_rows."
+        f"The input has {counted(count)} with other than {len(fields)} fields, "
+        "or with a quote open, such as\n"
+        f"  {shown(example.strip(), 200)}\n"
+        f"in {plain_path(file)}.\n"
+        "Correct the file. If it is right, set input.options.sep, .quote, "
+        ".escape or .multiLine, or input.skip_rows."
     )
 
 

@@ -16,10 +16,9 @@ def fitted(rows: DataFrame, table: T.StructType, output: str) -> DataFrame:
     """The table's columns in its order and types. Its other columns are null."""
     if lacking := [field for field in rows.schema if not has(table.names, field.name)]:
         raise InputError(
-            f"The output {output} has other columns than these scores.\nKeep the same --id, "
-            "--keep, "
-            "--prefix and --run-date; or add what it lacks, with ALTER TABLE ... ADD COLUMNS "
-            f"({as_ddl(rows.sparkSession, T.StructType(lacking))})."
+            f"The output {output} has other columns than these scores.\n"
+            "Keep the same --id, --keep, --prefix and --run-date; or add what it lacks, with "
+            f"ALTER TABLE ... ADD COLUMNS ({as_ddl(rows.sparkSession, T.StructType(lacking))})."
         )
     given = {folded(field.name): field for field in rows.schema}
     return rows.select(

@@ -32,8 +32,8 @@ class ExternalTable:
         kind = details.get("Provider", "view").lower()
         if kind != "parquet" and not (kind == "hive" and "parquet" in details["Serde Library"]):
             raise InputError(
-                f"Table {self._name} is a {kind} table, and leafcal writes Parquet, Delta and "
-                "Iceberg tables only.\n"
+                f"Table {self._name} is a {kind} table, and leafcal writes Parquet, "
+                "Delta and Iceberg tables only.\n"
                 "Name a new table, or write to a path and load the scores from there."
             )
 
@@ -74,9 +74,9 @@ class ExternalTable:
         location = resolved(plain_path(details["Location"]))
         if location != folder or "parquet" not in details.get("Serde Library", "parquet").lower():
             raise InputError(
-                f"The partition {run_date} of table {self._name} lies at {location}, and not as "
-                f"Parquet at {folder}, where these scores would go.\nDrop it first, with ALTER "
-                "TABLE ... DROP PARTITION."
+                f"The partition {run_date} of table {self._name} lies at {location}, "
+                f"and not as Parquet at {folder}, where these scores would go.\n"
+                "Drop it first, with ALTER TABLE ... DROP PARTITION."
             )
 
     def register(self, schema: T.StructType, run_date: str | None) -> None:

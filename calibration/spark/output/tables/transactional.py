@@ -82,8 +82,8 @@ class TransactionalOutput(Output):
         found = _existing_format(session, location)
         if found == cls.FORMAT and location.format not in (None, found):
             raise InputError(
-                f"{location.path} is a {found.title()} table, and not {location.format}.\nLeave "
-                "out output.format."
+                f"{location.path} is a {found.title()} table, and not {location.format}.\n"
+                "Leave out output.format."
             )
         if found and found != location.format == cls.FORMAT:
             raise InputError(
@@ -96,8 +96,8 @@ class TransactionalOutput(Output):
         name = table_name(location.path)
         if name is None:
             raise InputError(
-                f"An {self.FORMAT.title()} table is named in its catalog.\nWrite --output "
-                "table:catalog.db.name."
+                f"An {self.FORMAT.title()} table is named in its catalog.\n"
+                "Write --output table:catalog.db.name."
             )
         return catalog.quoted(name), catalog.folder_of_output(self._session, name)
 
@@ -208,9 +208,9 @@ class TransactionalOutput(Output):
         ).collect()
         if rows and ours < rows:
             raise InputError(
-                f"The output {self._name} holds {counted(rows - ours)} that leafcal did not write, "
-                f"which this run would replace: {shown(self._id_columns[0])} names no model "
-                "there.\n"
+                f"The output {self._name} holds {counted(rows - ours)} that leafcal "
+                "did not write, which this run would replace: "
+                f"{shown(self._id_columns[0])} names no model there.\n"
                 "Delete those rows, or name another table."
             )
         if dated:
