@@ -55,7 +55,7 @@ FLAGS = {
     "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route "
     "reasons reasons-above grades",
     "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability search gate route",
-    "history": "input report config set verbose",
+    "history": "input report run-date config set verbose",
     "inspect": "model json",
     "export": "model format output overwrite",
     "demo": "dir rows",
@@ -152,7 +152,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         summary,
         "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates "
-        "max_feature_psi expected_auc run_date rows_lacking warnings",
+        "max_feature_psi expected_auc drifted run_date rows_lacking warnings",
     )
     assert_names(
         summary["features"]["plan"],

@@ -24,9 +24,7 @@ class Beta(Method):
     @classmethod
     def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
-        (low, high), intercept = logistic.fit_rising(
-            _tails(evidence.score, padding), evidence.label, evidence.weight
-        )
+        (low, high), intercept = logistic.fit_rising(_tails(evidence.score, padding), evidence)
         return cls(low, high, intercept, padding)
 
     def apply(self, outputs: Outputs) -> np.ndarray:

@@ -27,9 +27,7 @@ class LeafRegression(Method):
 
     @classmethod
     def fit(cls, evidence: HeldOutRows) -> Self:
-        (slope,), intercept = logistic.fit_rising(
-            [evidence.leaf_logit], evidence.label, evidence.weight
-        )
+        (slope,), intercept = logistic.fit_rising([evidence.leaf_logit], evidence)
         return cls(slope, intercept)
 
     def apply(self, outputs: Outputs) -> np.ndarray:
@@ -53,7 +51,7 @@ class Blend(Method):
     def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
         (score_slope, leaf_slope), intercept = logistic.fit_rising(
-            [logit(evidence.score, padding), evidence.leaf_logit], evidence.label, evidence.weight
+            [logit(evidence.score, padding), evidence.leaf_logit], evidence
         )
         return cls(score_slope, leaf_slope, intercept, padding)
 

@@ -26,9 +26,7 @@ class Platt(Method):
     @classmethod
     def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
-        (slope,), intercept = logistic.fit_rising(
-            [logit(evidence.score, padding)], evidence.label, evidence.weight
-        )
+        (slope,), intercept = logistic.fit_rising([logit(evidence.score, padding)], evidence)
         return cls(slope, intercept, padding)
 
     def apply(self, outputs: Outputs) -> np.ndarray:

@@ -44,7 +44,7 @@ def _add_command(name: str, module: str, summary: str, example: str) -> None:
         def command() -> Any:
             from calibration.cli.commands import common
 
-            settings = common.settings(given.pop("config", None), given.pop("set", []), given)
+            settings = common.settings(given.pop("config", None), given.pop("set", []), given, name)
             if name == "train":
                 common.refuse_report_without_holdout(settings, given)
             return getattr(import_module(f"calibration.cli.commands.{module}"), name)(settings)

@@ -26,6 +26,7 @@ from calibration.options.declaring import (
     section_of,
 )
 from calibration.values import secrets
+from calibration.values.spelling import from_percent
 
 _OPTIONS = {option.key: option for option in all_options(Settings)}
 KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OPTIONS.items())
@@ -38,11 +39,19 @@ _RIVALS = (
     ("model", "models", "probability"),
     ("holdout", "holdout_where"),
 )
+_ADVICE = {
+    "float_parsing": "Give a number such as 0.3, with a point for decimals; or 30%",
+    "int_parsing": "Give a whole number, in digits alone",
+    "bool_parsing": "Give true or false",
+}
 _log = logging.getLogger("leafcal")
 
 
 def gather(
-    file: Mapping[str, Any], assignments: Iterable[str], flags: Mapping[str, Any]
+    file: Mapping[str, Any],
+    assignments: Iterable[str],
+    flags: Mapping[str, Any],
+    command: str | None = None,
 ) -> Settings:
     """Merge a settings file's content, `key=value` assignments, and the flags that were given."""
     assigned = [dict(_flatten(_assignment(text))) for text in assignments]
@@ -56,7 +65,7 @@ def gather(
     # A flag such as --models gives the whole list, where --set changes one entry.
     merged = _without(merged, _rivals_of(flat) | flags.keys() & _LISTS_BY_NAME) | flat
     secrets.remember_among(merged)
-    _fill_run_date(merged)
+    _fill_run_date(merged, command)
     return _build(Settings, merged, "")
 
 
@@ -147,15 +156,18 @@ def _typed(option: Declared, value: Any) -> Any:
         value = settings_file.as_items(value)
     if option.kind == dict[str, Names]:
         value = {name: settings_file.as_items(items) for name, items in value.items()}
+    if option.kind in (float, float | None):
+        value = from_percent(value)
     try:
         return TypeAdapter(option.kind).validate_python(value)
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join([option.key, *map(str, fault["loc"])])
-        raise InputError(f"Setting {key} is {shown(fault['input'])}.\n{fault['msg']}.") from None
+        advice = _ADVICE.get(fault["type"], fault["msg"])
+        raise InputError(f"Setting {key} is {shown(fault['input'])}.\n{advice}.") from None
 
 
-def _fill_run_date(merged: dict[str, Any]) -> None:
+def _fill_run_date(merged: dict[str, Any], command: str | None) -> None:
     if (given := merged.get("run_date")) is not None:
         try:
             valid = date.fromisoformat(given).isoformat() == given
@@ -166,6 +178,8 @@ def _fill_run_date(merged: dict[str, Any]) -> None:
     for key, text in merged.items():
         option = _OPTIONS.get(key) or _holder_of(key)
         if option and option.dated and isinstance(text, str) and "{run_date}" in text:
+            if command and option.flag and command not in option.flag.commands:
+                continue  # another command's key, in a shared file
             if given is None:
                 raise InputError(f"Setting {key} holds {{run_date}}.\nGive one with --run-date.")
             merged[key] = text.replace("{run_date}", given)

@@ -78,12 +78,11 @@ def most_important(model: ModelParts) -> dict[str, float]:
 
 
 def _shifts(correction: dict[str, Any]) -> pd.DataFrame:
-    shifts = [
-        *correction["shifts"].items(),
-        *[("(null)", correction["missing_shift"])] * bool(correction["missing_shift"]),
-    ]
+    shifts = list(correction["shifts"].items())
+    if correction["missing_shift"]:
+        shifts.append(("(null)", correction["missing_shift"]))
     largest = sorted(shifts, key=lambda pair: -abs(pair[1]))[:_SHOWN_SHIFTS]
-    which = f", the largest {len(largest)} of {len(shifts):,}" * (len(shifts) > len(largest))
+    which = f", the largest {len(largest)} of {len(shifts):,}" if shifts[_SHOWN_SHIFTS:] else ""
     return figures({f"shift by {correction['column']}, in log odds{which}": dict(largest)})
 
 
@@ -108,7 +107,7 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
             lines.append(f"{title} ({len(of_kind)}): {', '.join(of_kind[:40])}{more}.")
     if rated := model["category_rates"]:
         singles = [columns[0] for columns in rated if len(columns) == 1]
-        pairs = [counted(len(rated) - len(singles), "pair")] * (len(rated) > len(singles))
+        pairs = [counted(len(rated) - len(singles), "pair")] if len(rated) > len(singles) else []
         lines.append(f"Rates of positives for: {', '.join([*singles, *pairs])}.")
     for way, words in ((1, "never falls"), (-1, "never rises")):
         if held := [feature["name"] for feature in model["features"] if feature["monotone"] == way]:
@@ -118,8 +117,9 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
         parts.append(figures({"mean effect, in log odds": drivers}))
     parts += map(_shifts, model["corrections"])
     if calibrator["candidates"]:
-        chosen = calibrator["kind"] + " on the parent" * bool(on_top)
-        chosen += ", corrected" * bool(described.scorer.correction)
+        chosen = f"{calibrator['kind']} on the parent" if on_top else calibrator["kind"]
+        if described.scorer.correction:
+            chosen += ", corrected"
         losses = {
             f"{name} (chosen)" if name == chosen else name: loss
             for name, loss in calibrator["candidates"].items()

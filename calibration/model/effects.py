@@ -47,8 +47,8 @@ def effects(scorer: Scorer, values: Sequence[np.ndarray], n_rows: int) -> Effect
     """A row's effects do not depend on the other rows, to the last bit."""
     first, *later = scorer.stages
     outputs, expected = scorer.outputs(values, n_rows), _expected_outputs(scorer)
-    found = _of_first_stage(cast(Calibrator, first), scorer, values, outputs)
     now, base = (cast(Calibrator, first).apply(rows) for rows in (outputs, expected))
+    found = _of_first_stage(scorer, values, outputs, expected, _logit(now) - _logit(base))
     for stage in later:
         if isinstance(stage, Correction):
             shifts = stage.shifts_of(values[scorer.readers.index(stage.feature)])
@@ -62,11 +62,15 @@ def effects(scorer: Scorer, values: Sequence[np.ndarray], n_rows: int) -> Effect
 
 
 def _of_first_stage(
-    stage: Calibrator, scorer: Scorer, values: Sequence[np.ndarray], outputs: Outputs
+    scorer: Scorer,
+    values: Sequence[np.ndarray],
+    outputs: Outputs,
+    expected: Outputs,
+    wanted: np.ndarray,
 ) -> np.ndarray:
-    forest, expected = scorer.forest, _expected_outputs(scorer)
+    """`wanted` is what each row's effects must add up to."""
+    stage, forest = cast(Calibrator, scorer.stages[0]), scorer.forest
     expected_sum = _expected_sum(scorer, forest.leaf_value)
-    wanted = _logit(stage.apply(outputs)) - _logit(stage.apply(expected))
 
     def shapley_values(of_leaves: np.ndarray) -> np.ndarray:
         by_input = scorer.shapley.effects(of_leaves, scorer.forest_columns(values), len(wanted))

@@ -47,7 +47,7 @@ class Slicing:
         name, spread = self.feature.name, self.spread
         if first == self.size - 1:
             is_mixed = self.feature.kind == "category" and not self.feature.keeps_unseen
-            return f"{name} is missing" + " or new to the model" * is_mixed
+            return f"{name} is missing or new to the model" if is_mixed else f"{name} is missing"
         if isinstance(spread, CategorySpread):
             if first == len(spread.codes):
                 return f"{name} is a rare or new value"

@@ -57,14 +57,9 @@ def validate(scorer: Scorer, record: Record) -> None:
 
 def _validate_baseline(scorer: Scorer, baseline: Baseline) -> None:
     for feature in scorer.features:
-        by_name = [
-            baseline.null_share,
-            baseline.unseen_share,
-            *[baseline.spreads] * (baseline.spreads is not None),
-        ]
-        _require(
-            all(feature.name in (known or ()) for known in by_name), "the baseline lacks a feature"
-        )
+        is_known = feature.name in baseline.null_share and feature.name in baseline.unseen_share
+        has_spread = baseline.spreads is None or feature.name in baseline.spreads
+        _require(is_known and has_spread, "the baseline lacks a feature")
         if baseline.spreads:
             spread = baseline.spreads[feature.name]
             codes = spread.codes if isinstance(spread, CategorySpread) else ()

@@ -15,7 +15,7 @@ from calibration.monitoring import psi
 from calibration.worker.drift import Bounds, DriftTotals
 
 MAXIMA = ("max_feature_psi", "max_null_shift", "max_unseen_share")
-ALARMING_PSI, _ALARMING_OUTSIDE = 0.1, 0.02
+_ALARMING_PSI, _ALARMING_OUTSIDE, _ALARMING_UNREAD = 0.1, 0.02, 0.5
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,12 @@ class FeatureDrift:
         expected = 2 * self.rows / (self.baseline.rows or 1)
         outside = self.rows * (self.figures["outside_share"] or 0)
         is_far_out = outside > max(_ALARMING_OUTSIDE * self.rows, 5 * expected + 5)
-        return is_far_out or self.part_in("max_feature_psi") >= ALARMING_PSI
+        # PSI is blind to a time that goes missing, and to new names for a long tail of categories.
+        name = self.feature.name
+        usually_unread = self.baseline.null_share[name] + self.baseline.unseen_share[name]
+        newly_unread = self.nulls + self.unseen - usually_unread * self.rows
+        is_unread = newly_unread > _ALARMING_UNREAD * self.rows + 5
+        return is_far_out or is_unread or self.part_in("max_feature_psi") >= _ALARMING_PSI
 
     def change(self) -> str:
         """What has happened to the feature, in a line."""

@@ -17,6 +17,7 @@ def nights(summaries: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
             "run_date": date,
             "model": name,
             "model_id": figures["model_id"],
+            "drifted": figures.get("drifted", []),
             **{metric: figures.get(metric) for metric in METRICS},
             **{
                 start + feature: found.get(start.removesuffix("."))
@@ -27,11 +28,11 @@ def nights(summaries: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
         for date, summary in sorted(summaries.items())
         for name, figures in summary.get("models", {"": summary}).items()
     ]
-    fixed = ["run_date", "model", "model_id", *METRICS]
+    fixed = ["run_date", "model", "model_id", "drifted", *METRICS]
     table = pd.DataFrame(rows, columns=None if rows else fixed)
     earlier = table.groupby("model")["model_id"].shift()
     table.insert(3, "model_changed", earlier.notna() & (earlier != table["model_id"]))
-    return table.astype(dict.fromkeys(table.columns[5:], float))
+    return table.astype(dict.fromkeys(table.columns[6:], float))
 
 
 def by_feature(table: pd.DataFrame, start: str) -> pd.DataFrame:

@@ -35,8 +35,10 @@ class ModelDrift:
             figures[maximum] = max((one.part_in(maximum) for one in self._features), default=0.0)
         if baseline.spreads is None:
             figures["max_feature_psi"] = None
+        self._drifted = [one for one in self._worst_first("max_feature_psi") if one.is_alarming]
         self.figures = figures | {
-            "features": {one.feature.name: one.figures for one in self._features}
+            "drifted": [one.feature.name for one in self._drifted],
+            "features": {one.feature.name: one.figures for one in self._features},
         }
 
     def outcome(self, gate: Gate) -> dict[str, Any]:
@@ -53,10 +55,9 @@ class ModelDrift:
         }
 
     def warnings(self) -> list[str]:
-        alarming = [one for one in self._worst_first("max_feature_psi") if one.is_alarming]
-        lines = [f"The feed has changed in {one.change()}" for one in alarming[:_MOST_DESCRIBED]]
-        more = len(alarming) - len(lines)
-        return lines + [f"It has changed in {more:,} more features."] * (more > 0)
+        described, more = self._drifted[:_MOST_DESCRIBED], self._drifted[_MOST_DESCRIBED:]
+        lines = [f"The feed has changed in {one.change()}" for one in described]
+        return [*lines, f"It has changed in {len(more):,} more features."] if more else lines
 
     def _worst_first(self, maximum: str) -> Sequence[FeatureDrift]:
         return sorted(self._features, key=lambda one: -one.part_in(maximum))

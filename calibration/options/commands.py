@@ -175,9 +175,9 @@ class Settings:
         Flag(
             ("score",),
             "RULE",
-            "Publish only if this holds, such as 'psi<0.2'. Metrics: rows, mean_probability, "
-            "expected_auc, psi, max_feature_psi, max_null_shift, max_unseen_share. "
-            "'NAME.psi<0.2' judges one of --models.",
+            "Publish only if this holds, such as 'max_feature_psi<0.1'. Metrics: rows, "
+            "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, "
+            "max_unseen_share. 'NAME.psi<0.2' judges one of --models.",
         ),
     )
     reporting: ReportOptions = declare(ReportOptions())
@@ -197,7 +197,7 @@ class Settings:
     run_date: str | None = declare(
         None,
         Flag(
-            READING,
+            COMMANDS,
             "DATE",
             "Fills {{run_date}} in paths and --where. score writes only that partition.",
             "Settings",

@@ -41,7 +41,7 @@ class LabelOptions:
         Flag(
             LABELLED,
             "VALUE",
-            "The label's value for the event, unless it is 1, yes or true.",
+            "The label's value for the event. Not needed for 1, yes or true.",
             "Labels",
         ),
         kind=str,
@@ -53,7 +53,12 @@ class LabelOptions:
     )
     unlabelled: Unlabelled = declare(
         "exclude",
-        Flag(LABELLED, "exclude|negative", "What a row that finds no label is.", "Labels"),
+        Flag(
+            LABELLED,
+            "exclude|negative",
+            "Leave out the rows that --label-input lacks, or count them as negative.",
+            "Labels",
+        ),
     )
 
 

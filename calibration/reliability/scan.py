@@ -1,5 +1,6 @@
 """Ask an engine for totals, sort out the rows that cannot count, and cut finer if needed."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -174,8 +175,8 @@ def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:
             high = outside["high"].max()
             example = float(high if high > 1 else outside["low"].min())
             raise InputError(
-                f"Column {shown(name)} is outside [0, "
-                f"1] in {counted(outside['rows'].sum())}, such as {example}.\n"
+                f"Column {shown(name)} is outside [0, 1] in {counted(outside['rows'].sum())}, "
+                f"such as {example}.\n"
                 "Evaluate a column of probabilities, "
                 f"or make one from these scores with calibrate and {option('score-column')}."
             )
@@ -200,9 +201,13 @@ def _segments(totals: pd.DataFrame, query: TotalsQuery) -> Iterator[_Segment]:
         spelled = pd.DataFrame({key: _map_distinct(of_by[key], spell) for key in keys})
         segments = spelled.groupby(keys, dropna=False).indices
         check_segments(names, len(segments), query.over)
+        parts = [spelled.iloc[rows[0]] for rows in segments.values()]
+        values = list(map(_segment_value, parts))
+        if len(set(values)) < len(values):  # as with null beside "", or commas in the values
+            values = [json.dumps(part.tolist(), ensure_ascii=False) for part in parts]
         found = [
-            (",".join(names), _segment_value(spelled.iloc[rows[0]]), of_by.iloc[rows])
-            for rows in segments.values()
+            (",".join(names), value, of_by.iloc[rows])
+            for value, rows in zip(values, segments.values(), strict=True)
         ]
         yield from sorted(found, key=lambda segment: (segment[1] is None, segment[1]))
 

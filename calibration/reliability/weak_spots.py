@@ -95,7 +95,8 @@ def _runs(totals: pd.DataFrame, slicings: Sequence[Slicing]) -> Iterator[pd.Data
     """For each feature, the sums of its runs of slices that begin and end with some rows."""
     start = 0
     for place, slicing in enumerate(slicings):
-        by_slice = totals.reindex(range(start, start := start + slicing.size), fill_value=0)
+        by_slice = totals.reindex(range(start, start + slicing.size), fill_value=0)
+        start += slicing.size
         first, last = np.array(slicing.runs()).T
         below = np.vstack([np.zeros(totals.shape[1]), by_slice.cumsum()])
         runs = pd.DataFrame(below[last + 1] - below[first], columns=totals.columns)

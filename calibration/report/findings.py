@@ -109,7 +109,7 @@ class Findings:
         if not gate.on_segments:
             return gate.check(figures_of(self.whole[column]))
         return gate.check_each(
-            {one.title: figures_of(one.columns[column]) for one in self.segments}
+            [(one.title, figures_of(one.columns[column])) for one in self.segments]
         )
 
     def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
@@ -119,6 +119,13 @@ class Findings:
             if met := len(measured.trained_ids.intersection(sketch)):
                 found.append(
                     overlap_warning(met, len(sketch), shown(name) if name else "the model")
+                )
+            is_other_class = measured.classes.means_positive(model.record.positive) is False
+            if is_other_class and len(measured.classes.forms) == 2:
+                found.append(
+                    f"{f'Model {shown(name)}' if name else 'The model'} predicts "
+                    f"{shown(model.record.positive)}, but this report counts "
+                    f"{shown(measured.classes.positive)} as positive."
                 )
         if (doubt := measured.auc_doubt) > ranking.AUC_TOLERANCE:
             found.append(f"Predictions lie so close that AUC may be off by {doubt:.4f}.")

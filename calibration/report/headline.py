@@ -76,7 +76,7 @@ def contest(comparisons: Sequence[Mapping[str, Any]]) -> list[str]:
     winners = [pair for pair in comparisons if pair["better"] == pair["second"]]
     if winners:
         best = min(winners, key=lambda pair: pair["log_loss_difference"])["second"]
-        lowest = ", and has the lowest log loss" * (len(comparisons) > 1)
+        lowest = ", and has the lowest log loss" if len(comparisons) > 1 else ""
         headline = f"“{best}” is better than “{first}”{lowest}."
     elif all(pair["better"] for pair in comparisons):
         other = f"“{comparisons[0]['second']}”" if len(comparisons) == 1 else "each of the others"
@@ -100,7 +100,7 @@ def _difference(pair: Mapping[str, Any], key: str, name: str) -> str:
     if low is None:
         return f"{name} that is undefined"
     size = f"{figure(abs(difference))} {'lower' if difference < 0 else 'higher'}"
-    by_chance = ", which may be chance" * (low <= 0 <= high)
+    by_chance = ", which may be chance" if low <= 0 <= high else ""
     return f"{name} {size} (± {figure((high - low) / 2)}{by_chance})"
 
 

@@ -1,13 +1,10 @@
 """history.html and history.csv."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
 from calibration.errors import counted, listed
-from calibration.monitoring.feature_drift import ALARMING_PSI
-from calibration.monitoring.history import BEYOND_CHANCE, by_feature
 from calibration.monitoring.summary import EXPECTED_AUC_LIMIT
 from calibration.report import documents
 from calibration.report.charts.history import nights_of_model
@@ -17,22 +14,22 @@ def files(table: pd.DataFrame, expired: Sequence[str]) -> dict[str, bytes]:
     page = documents.html(
         "history.html",
         headline=headline(table),
-        has_drifted=bool(len(table))
-        and any(_drifted(table[table["run_date"] == table["run_date"].max()])),
+        has_drifted=any(table["drifted"][table["run_date"] == table["run_date"].max()]),
         expired=expired,
         models={
-            name: (nights_of_model(nights), _shown(nights))
+            name: (nights_of_model(nights), nights.to_dict("records")[::-1])
             for name, nights in table.groupby("model")
         },
         expected_auc_limit=EXPECTED_AUC_LIMIT,
     )
-    return {"history.html": page, "history.csv": documents.csv(table)}
+    flat = table.assign(drifted=table["drifted"].map(", ".join))
+    return {"history.html": page, "history.csv": documents.csv(flat)}
 
 
 def headline(table: pd.DataFrame) -> list[str]:
     if table.empty:
         return ["No night has a summary any more."]
-    dates, drifted = table["run_date"], pd.Series(_drifted(table), table.index)
+    dates, drifted = table["run_date"], table["drifted"]
     latest = dates == dates.max()
     if last_night := dict.fromkeys(name for names in drifted[latest] for name in names):
         answer = (
@@ -50,16 +47,3 @@ def headline(table: pd.DataFrame) -> list[str]:
     if len(changes := dates[table["model_changed"]].unique()):
         lines.append(f"The model changed {counted(len(changes), 'time')}, last on {changes[-1]}.")
     return lines
-
-
-def _drifted(table: pd.DataFrame) -> list[list[str]]:
-    """For each row, the features that had drifted, worst first."""
-    nights = (night for _, night in by_feature(table, BEYOND_CHANCE).iterrows())
-    return [
-        night[night >= ALARMING_PSI].sort_values(ascending=False).index.tolist() for night in nights
-    ]
-
-
-def _shown(nights: pd.DataFrame) -> list[dict[str, Any]]:
-    """Latest first."""
-    return nights.assign(drifted=_drifted(nights)).to_dict("records")[::-1]

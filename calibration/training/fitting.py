@@ -89,9 +89,11 @@ def _finish(
     constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
     segments = _segments(inputs.correct_by, design, constraints)
     chosen, params = contest.winner(inputs, design, origin, folds, fold_forests, score)
+    if segments:
+        rescale = inputs.options.rescale
+        chosen, correction = correcting.correct(chosen, segments, design, folds, rescale=rescale)
     scorer = _with_calibrator(inputs, design, origin, chosen, params)
     if segments:
-        chosen, correction = correcting.correct(chosen, segments, design, folds)
         scorer = correcting.with_correction(scorer, segments, correction)
     importance = None
     if isinstance(origin.source, Forest):
@@ -121,7 +123,7 @@ def _finish(
         choice=Choice(
             inputs.calibrator, params, chosen.losses, figures, (*inputs.warnings, *notes)
         ),
-        baseline=baseline.of(scorer, design, chosen.probability),
+        baseline=baseline.of(scorer, design, chosen.probability, inputs.sample.sampling),
         id_sketch=sketch(() if inputs.sample.ids is None else inputs.sample.ids, origin.id_sketch),
         row_sketch=origin.row_sketch,
         monotone=constraints,

@@ -43,19 +43,19 @@ class Gate:
             value < self.bound if self.sign == "<" else value > self.bound
         )
         rule = f"{self.metric}{self.sign}{self.bound:.12g}"
-        rule = ".".join(filter(None, [self.model, _SEGMENTS * self.on_segments, rule]))
+        rule = ".".join(filter(None, [self.model, _SEGMENTS if self.on_segments else None, rule]))
         return {"rule": rule, "value": value, "passed": passed}
 
-    def check_each(self, segments: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    def check_each(self, segments: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
         """The worst segment's outcome, with the names of all that fail, worst first."""
 
-        def margin(name: str) -> float:
-            value = segments[name][self.metric]
+        def margin(segment: tuple[str, Mapping[str, Any]]) -> float:
+            value = segment[1][self.metric]
             return -math.inf if value is None else (value if self.sign == ">" else -value)
 
-        ranked = sorted(segments, key=margin)
-        failing = [name for name in ranked if not self.check(segments[name])["passed"]]
-        return self.check(segments[ranked[0]]) | {"segments": failing}
+        ranked = [(name, self.check(figures)) for name, figures in sorted(segments, key=margin)]
+        failing = [name for name, outcome in ranked if not outcome["passed"]]
+        return ranked[0][1] | {"segments": failing}
 
 
 def parse(rules: Iterable[str], known: Sequence[str], models: Collection[str] = ()) -> list[Gate]:

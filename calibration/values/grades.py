@@ -3,13 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import pairwise
 from typing import Self, TypeAlias
 
 from calibration import limits
 from calibration.errors import InputError, option, shown
-from calibration.values.spelling import NUMBER
+from calibration.values.spelling import NUMBER, from_percent
 
 GivenGrades: TypeAlias = str | Mapping[str, float] | None
 _EXAMPLE = "Write them as A=0.01,B=0.05,C=1, from the lowest bound up; or as deciles."
@@ -57,10 +56,8 @@ def _pairs(given: object) -> list[tuple[object, object]]:
 
 
 def _bound(name: object, bound: object) -> float:
-    number = re.fullmatch(rf"({NUMBER}) *(%?)", str(bound).strip()[:40].lower())
-    value = float(number[1]) if number else -1.0
-    if number and number[2] and 0 < value <= 100:
-        value = float(Decimal(number[1]) / 100)  # as 0.07 is not 7 / 100 to the last bit
+    text = str(from_percent(bound)).strip()[:40].lower()
+    value = float(text) if re.fullmatch(NUMBER, text) else -1.0
     if not 0 < value <= 1:
         raise InputError(
             f"The bound of grade {shown(name)} is {shown(bound)}.\n"

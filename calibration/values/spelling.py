@@ -79,3 +79,13 @@ def stray_text_message(column: str, count: str, example: str) -> str:
         "more words for a missing number. At training, "
         f"{option('category')} makes the column categories and {option('drop')} leaves it out."
     )
+
+
+def from_percent(value: object) -> object:
+    """The share that a text such as `5%` spells. Any other value passes unchanged.
+
+    >>> from_percent("7 %"), from_percent("0.07")
+    (0.07, '0.07')
+    """
+    percent = re.fullmatch(r"([0-9]{0,20}\.?[0-9]{1,20})\s*%", str(value).strip())
+    return float(Decimal(percent[1]) / 100) if percent else value  # floats would round twice

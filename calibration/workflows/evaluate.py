@@ -158,7 +158,7 @@ class Evaluation:
         """For each name in the report, its column in the scored table."""
         present = engine_of(table).column_names(table)
         if not self.models:
-            default = ["score"] * names.has(present, "score") + ["probability"]
+            default = ["score", "probability"] if names.has(present, "score") else ["probability"]
             found = names.find_all(present, self.options.probability or default, "probability")
             return {name: name for name in found}
         return {

@@ -75,7 +75,7 @@ def summary(
         }
         warnings += [f"{run.name}: {line}" if run.name else line for line in drift.warnings()]
     if ALONE in models:
-        return {"model_id": None, "route": route, **models[ALONE], "warnings": warnings}
+        return {**models[ALONE], "route": route, "warnings": warnings}
     return {
         "model_id": None,
         "route": route,

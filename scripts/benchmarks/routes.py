@@ -39,7 +39,7 @@ def empty_udf(table: str, output: Path) -> Callable[[], None]:
 
     def run() -> None:
         print(file=process.stdin, flush=True)
-        assert process.stdout.readline() == "done\n"
+        assert "done\n" in process.stdout  # the JVM may write its warnings there first
 
     return run
 

@@ -117,3 +117,15 @@ def test_any_text_gives_a_value_or_an_input_error(key, text, other):
 def test_a_key_that_is_set_twice_warns(caplog):
     assert from_file("seed: 1", "seed=2", "seed=3").fitting.seed == 3
     assert caplog.messages == ["--set gives seed 2 times: only the last counts"]
+
+
+@pytest.mark.parametrize("typed", ["0.07", " .07", "7e-2", "7%", "7.0 %"])
+def test_a_share_as_people_type_it(typed):
+    keys = ("holdout", "tolerance", "reasons_above")
+    given = gather({}, [f"{key}={typed}" for key in keys], {})
+    assert given.holdout.share == given.reporting.tolerance == given.columns.reasons_above == 0.07
+
+
+def test_a_decimal_comma_is_told_the_way_out():
+    with pytest.raises(InputError, match=r"holdout is '0,3'.\n.*a point for decimals"):
+        gather({}, ["holdout=0,3"], {})

@@ -126,6 +126,8 @@ def test_the_settings_in_conf(leafcal, spark, files, tmp_path):
     summary = leafcal("score", config=config, run_date="2025-03-01", **places).json
     assert (summary["route"], summary["rows"]) == ("direct", 2000)
     assert len(DeltaTable(tmp_path / "scores").history()) == 1
+    nights = leafcal("history", config=config, input=tmp_path / "scores", report="history")
+    assert nights.json["dates"] == ["2025-03-01"]
 
 
 @pytest.mark.parametrize("kind", ["delta folder", "iceberg"])

@@ -4,9 +4,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import calibration
 from calibration import InputError
@@ -107,3 +111,14 @@ def test_register_set_an_alias_and_score_by_it(
         assert f"Cannot read {uri}" in leafcal("inspect", model=uri, status=2).err
     with pytest.raises(InputError, match="only reads"):
         model.save("models:/churn/3")
+
+
+def test_a_pipeline_that_knows_empty_text_keeps_it_as_a_category(last_year, tmp_path, caplog):
+    rows = last_year[["plan", "churned"]].replace("monthly", "")
+    pipeline = make_pipeline(OneHotEncoder(), RandomForestClassifier(3, random_state=0))
+    pipeline.fit(rows[["plan"]], rows["churned"])
+    calibration.calibrate(rows, "churned", forest=pipeline).export(tmp_path / "m", format="onnx")
+    assert "an empty 'plan' is that category" in caplog.text
+    session = onnxruntime.InferenceSession(tmp_path / "m")
+    (score,) = session.run(["score"], {"plan": rows["plan"].to_numpy()})
+    assert_allclose(score, pipeline.predict_proba(rows[["plan"]])[:, 1], rtol=0, atol=1e-6)

@@ -141,3 +141,21 @@ def test_a_format_1_model_has_null_figures_and_refuses_the_gate(leafcal, tmp_pat
     }
     assert "calibrate --from" in leafcal("score", **flags, gate="max_feature_psi<0.1", status=2).err
     assert leafcal("score", **flags).json["max_feature_psi"] is None
+
+
+def test_a_score_columns_own_nulls_are_no_drift(this_year):
+    rows = this_year.assign(usage_trend=-this_year["usage_trend"].where(this_year.index % 10 > 0))
+    drift = watch(calibration.calibrate(rows, "churned", score_column="usage_trend"), rows)
+    assert drift.figures["features"]["usage_trend"]["training_null_share"] == pytest.approx(0.1)
+    assert (drift.figures["max_feature_psi"], drift.warnings()) == (0, [])
+
+
+def test_changes_that_psi_cannot_see_are_warned_of():
+    random = np.random.default_rng(0)
+    shop, day = random.integers(200, size=(2, 6000))
+    rows = pd.DataFrame({"shop": [f"s{n}" for n in shop], "day": pd.to_datetime(day, unit="D")})
+    rows["label"] = random.random(6000) < 0.1 + 0.4 * (shop % 2) + day / 500
+    model = calibration.train(rows, "label", forest_params={"n_estimators": 10}, calibrator="none")
+    assert watch(model, rows).figures["drifted"] == []
+    broken = rows.assign(shop="new-" + rows["shop"], day=rows["day"].where(day < 0))
+    assert sorted(watch(model, broken).figures["drifted"]) == ["day", "shop"]

@@ -224,3 +224,15 @@ def test_spark_agrees_with_pandas(spark, ids):
         pd.testing.assert_frame_equal(
             *(pd.json_normalize(one.metrics[key]) for one in (local, remote)), rtol=1e-6
         )
+
+
+def test_a_gate_judges_segments_whose_names_would_be_alike():
+    rows = pd.DataFrame({"a": "x", "b": [None, ""] * 500, "probability": 0.5})
+    rows["label"] = rows["b"].isna() | (rows.index % 4 == 1)
+    report = calibration.evaluate(rows, "label", by="a,b", gate="segments.abs_z<3.3")
+    assert report.metrics["gates"][0]["segments"] == ['a,b = ["x", null]']
+
+
+def test_a_model_of_the_other_class_is_pointed_out(model, this_year):
+    with pytest.warns(UserWarning, match="predicts '1', but this report counts '0' as positive"):
+        calibration.evaluate(this_year, model=model, positive=0)

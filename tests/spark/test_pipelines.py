@@ -36,9 +36,10 @@ def stages(forest, invalid):
         OneHotEncoder(
             inputCols=["p", "late_payments"], outputCols=["ps", "ls"], handleInvalid=invalid
         ),
-        Imputer(inputCols=["support_calls", "satisfaction"], outputCols=["c", "s"]),
+        Imputer(inputCols=["support_calls", "satisfaction"], outputCols=["support_calls", "s"]),
         VectorAssembler(
-            inputCols=["ps", "ls", "r", "c", "s", "autopay", "usage_trend"], outputCol="features"
+            inputCols=["ps", "ls", "r", "support_calls", "s", "autopay", "usage_trend"],
+            outputCol="features",
         ),
         forest,
     ]

@@ -21,7 +21,9 @@ from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Tables
 
 
-def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str, Any]) -> Settings:
+def settings(
+    config: str | None, assignments: Sequence[str], flags: Mapping[str, Any], command: str
+) -> Settings:
     file = {}
     if config:
         if storage.is_remote(config):
@@ -31,7 +33,7 @@ def settings(config: str | None, assignments: Sequence[str], flags: Mapping[str,
             session.start_jvm(spark_settings, verbose=bool(flags.get("verbose")))
         content = storage.read(config, "settings file", limits.SETTINGS_BYTES)
         file = settings_file.read(content, config)
-    return gather(file, assignments, flags)
+    return gather(file, assignments, flags, command)
 
 
 def refuse_report_without_holdout(settings: Settings, flags: Mapping[str, Any]) -> None:

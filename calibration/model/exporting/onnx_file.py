@@ -1,10 +1,12 @@
 """No ONNX graph is written until ONNX Runtime has given the model's own answers with it."""
 
+import logging
+
 import numpy as np
 import pyarrow as pa
 
 from calibration import extras
-from calibration.errors import InputError, counted
+from calibration.errors import InputError, counted, shown
 from calibration.features import Feature
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.model.exporting import onnx_graph
@@ -15,6 +17,7 @@ from calibration.model.scorer import ScoreColumn, Scorer
 _ROWS = 2000
 _TOLERANCE = 1e-6
 _FURTHEST_DAY = 100_000
+_log = logging.getLogger("leafcal")
 
 
 def checked(model: ModelParts) -> bytes:
@@ -22,6 +25,14 @@ def checked(model: ModelParts) -> bytes:
     runtime.disable_telemetry_events()
     scorer, content = model.scorer, onnx_graph.build(model).SerializeToString()
     table = _made_up(scorer)
+    for one in scorer.used:
+        if "" in one.categories:  # as after a pipeline's fillna("")
+            _log.warning(
+                "In the graph, an empty %s is that category, and not missing", shown(one.name)
+            )
+            table = table.drop_columns(one.name).append_column(
+                one.name, table[one.name].fill_null("")
+            )
     feed = {
         name: np.asarray(table[one.name].fill_null(""), dtype=object)
         if one.kind == "category"

@@ -27,7 +27,7 @@ _IR_VERSION = 10
 def inputs_of(scorer: Scorer) -> dict[str, Feature]:
     """By their names in the graph, which cannot be an output's. One is needed to count the rows."""
     return {
-        one.name + "_input" * (one.name in OUTPUTS): one
+        f"{one.name}_input" if one.name in OUTPUTS else one.name: one
         for one in scorer.used or scorer.features[:1]
     }
 

@@ -21,7 +21,7 @@ def nights_of_model(nights: pd.DataFrame) -> bytes:
         "expected_auc": "Expected\nAUC",
     }
     lines = {key: title for key, title in lines.items() if nights[key].notna().any()}
-    heights = [1.3] * len(lines) + [0.5 + 0.2 * drift.shape[1]] * bool(drift.shape[1])
+    heights = [1.3] * len(lines) + ([0.5 + 0.2 * drift.shape[1]] if drift.shape[1] else [])
     picture = Figure(figsize=(9.6, 1 + sum(heights)), layout="constrained")
     panels = picture.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     for axes, (key, title) in zip(panels, lines.items(), strict=False):

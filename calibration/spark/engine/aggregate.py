@@ -50,8 +50,8 @@ def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
     sums = [F.count("*").alias("rows"), *(F.sum(term).alias(name) for name, term in terms.items())]
     sums += [F.min(shown).alias("low"), F.max(shown).alias("high")]
     # Keys that cannot vary stay out of the hash table, which is where the time goes.
-    has_several = len(query.by) > 1
-    keys = [*["by"] * has_several, *segments, *(["met"] if query.id_sketch else []), "label"]
+    by, met = ["by"] if len(query.by) > 1 else [], ["met"] if query.id_sketch else []
+    keys = [*by, *segments, *met, "label"]
     n_columns = len(query.columns)
 
     def scan(grid: Grid) -> Scanned | None:
@@ -65,7 +65,7 @@ def scanner(frame: DataFrame, query: TotalsQuery) -> Scanner:
         found = table.to_pandas(integer_object_nulls=True)
         if not grid.cuts:
             found["cell"], found["column"] = divmod(found.pop("packed") // _CELL_SPACING, n_columns)
-        found = found if has_several else found.assign(by=0)
+        found = found if by else found.assign(by=0)
         return Scanned(found, frozenset(found["met"].dropna() if "met" in found else ()))
 
     return scan

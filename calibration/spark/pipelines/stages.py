@@ -51,18 +51,14 @@ class Stages:
                 f"The pipeline holds {len(classifiers)} forests, and leafcal calibrates one."
             )
         (self.classifier,) = classifiers
-        self._makers = {
-            output: (stage, place)
-            for stage in stages[: stages.index(self.classifier)]
-            for place, output in enumerate(_columns(stage, "output"))
-        }
+        self._stages = stages
         self.labels: dict[str, tuple[str, ...]] = {}  # of the columns that an indexer reads
         self.special: dict[str, list[float]] = {}
         self.types: dict[str, pa.DataType] = {}  # known once there is a table
         self._plain: set[str] = set()
         self._used = [self.classifier]
 
-        parts = self._parts = self._parts_of(self.classifier.getFeaturesCol())
+        parts = self._parts = self._parts_of(self.classifier.getFeaturesCol(), self.classifier)
         self.columns = list(dict.fromkeys(part.column for part in parts))
         self.sources = [
             self.columns.index(part.column) for part in parts for _ in range(part.width)
@@ -74,8 +70,10 @@ class Stages:
             )
         self.needed = [stage for stage in stages if stage in self._used]
         self.unread = {name: value for name, value in self._inputs() if name not in self.columns}
-        label, place = self._makers.get(self.classifier.getLabelCol(), (None, 0))
-        self.classes = label.labelsArray[place] if hasattr(label, "labelsArray") else (0, 1)
+        self.classes: Sequence[object] = (0, 1)
+        if of_label := self._maker(self.classifier.getLabelCol(), self.classifier):
+            indexer, place = of_label
+            self.classes = indexer.labelsArray[place] if hasattr(indexer, "labelsArray") else (0, 1)
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The classifier's inputs; and rows x columns, where Spark would not have got so far."""
@@ -91,26 +89,36 @@ class Stages:
         """The table's columns that the stages read, each with a value that they take."""
         for stage in self.needed[:-1]:
             for place, name in enumerate(_columns(stage, "input")):
-                if name not in self._makers:
+                if not self._maker(name, stage):
                     yield (
                         name,
                         stage.labelsArray[place][0] if hasattr(stage, "labelsArray") else 0.0,
                     )
 
-    def _parts_of(self, name: str) -> list[_Part]:
-        if name not in self._makers:
+    def _maker(self, name: str, reader: Any) -> tuple[Any, int] | None:
+        """The last stage before `reader` that writes a column, and which of its outputs that is.
+
+        An imputer may write the very column that it reads.
+        """
+        for stage in reversed(self._stages[: self._stages.index(reader)]):
+            if name in (outputs := _columns(stage, "output")):
+                return stage, outputs.index(name)
+        return None
+
+    def _parts_of(self, name: str, reader: Any) -> list[_Part]:
+        if not (maker := self._maker(name, reader)):
             self._plain.add(name)
             return [_Part(name, _as_it_is)]
-        stage, place = self._makers[name]
+        stage, place = maker
         self._used.append(stage)
         inputs, kind = _columns(stage, "input"), type(stage).__name__
         is_strict = stage.hasParam("handleInvalid") and stage.getHandleInvalid() != "keep"
         if kind == "VectorAssembler":
-            parts = (part for inner in inputs for part in self._parts_of(inner))
+            parts = (part for inner in inputs for part in self._parts_of(inner, stage))
             return [_then(part, partial(_assembled, is_strict), part.width) for part in parts]
-        if kind == "StringIndexerModel" and inputs[place] not in self._makers:
+        if kind == "StringIndexerModel" and not self._maker(inputs[place], stage):
             return [self._indexed(inputs[place], stage.labelsArray[place], is_strict)]
-        part = self._parts_of(inputs[place])[0]
+        part = self._parts_of(inputs[place], stage)[0]
         if kind == "OneHotEncoderModel":
             size = stage.categorySizes[place]
             self.special.setdefault(part.column, []).extend(map(float, range(size)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from calibration.features import Feature
 from calibration.logits import row_losses
-from calibration.model.record import Baseline
+from calibration.model.record import Baseline, Sampling
 from calibration.model.scorer import Scorer
 from calibration.model.spread import MOST_SLICES, CategorySpread, NumberSpread, Spread
 from calibration.training.design import Design
@@ -15,7 +15,9 @@ _COMMON_SHARE, _MOST_COMMON = 0.01, 20
 _LARGEST = 1e300  # JSON has no infinity
 
 
-def of(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) -> Baseline:
+def of(
+    scorer: Scorer, design: Design, out_of_fold: np.ndarray | None, sampling: Sampling
+) -> Baseline:
     share = design.weight / design.weight.sum()
     _, probability = design.predict(scorer)
     values, place = np.unique(probability, return_inverse=True)
@@ -28,15 +30,19 @@ def of(scorer: Scorer, design: Design, out_of_fold: np.ndarray | None) -> Baseli
             probability = out_of_fold
     in_bins = np.bincount(np.searchsorted(edges, probability), share, len(edges) + 1)
 
+    rows = max(1 / float((share**2).sum()), 1.0)
+    # The sample leaves out the rows with no score in a score column, but a night will have them.
+    unscored = sampling.excluded.get("null_score", 0)
+    unscored_share = unscored / (sampling.table_rows - sum(sampling.excluded.values()) + unscored)
+    share = share * (1 - unscored_share)
+
     null_share, unseen_share, spreads = {}, {}, {}
     for feature in scorer.features:
         column, name = feature.without_unseen(design.encoded(feature)), feature.name
         unseen_share[name] = design.unseen.get(feature, 0.0)
-        null_share[name] = float(
-            np.clip(share[np.isnan(column)].sum() - unseen_share[name], 0, 1).round(12)
-        )
+        missing = share[np.isnan(column)].sum() + unscored_share - unseen_share[name]
+        null_share[name] = float(np.clip(missing, 0, 1).round(12))
         spreads[name] = _spread(feature, column, share, null_share[name])
-    rows = max(1 / float((share**2).sum()), 1.0)
     return Baseline(
         null_share, unseen_share, tuple(edges.tolist()), tuple(in_bins.tolist()), spreads, rows
     )

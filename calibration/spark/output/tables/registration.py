@@ -51,7 +51,9 @@ class ExternalTable:
             return
         columns = self._session.catalog.listColumns(self._name)
         partitions = [column.name.lower() for column in columns if column.isPartition]
-        if partitions != ["run_date"] * self._dated or any(column.isBucket for column in columns):
+        if partitions != (["run_date"] if self._dated else []) or any(
+            column.isBucket for column in columns
+        ):
             raise InputError(
                 f"Table {self._name} is partitioned by {partitions or 'nothing'}, or has buckets.\n"
                 "Give --run-date exactly when the table is partitioned by run_date alone."
@@ -98,7 +100,7 @@ class ExternalTable:
         self._session.catalog.refreshTable(self._name)
 
     def _create(self, schema: T.StructType, *, is_dated: bool) -> None:
-        columns = as_ddl(self._session, schema) + ", run_date date" * is_dated
+        columns = as_ddl(self._session, schema) + (", run_date date" if is_dated else "")
         self._session.sql(
             f"CREATE TABLE IF NOT EXISTS {self._name} ({columns}) USING parquet "
             f"{'PARTITIONED BY (run_date)' * is_dated} "
