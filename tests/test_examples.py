@@ -75,7 +75,7 @@ def follow(page, leafcal, names):
         for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
             if line.startswith("leafcal "):
                 status = 3 if line.endswith("status 3") else 0
-                results.append(leafcal(*shlex.split(line, comments=True)[1:], status=status).json)
+                results.append(leafcal(*shlex.split(line, comments=True)[1:], status=status))
     return results
 
 
@@ -93,10 +93,12 @@ def test_the_code_in_the_manual(leafcal, home, spark, model, last_year, this_yea
     assert pd.read_parquet("my-scores")["reason_3"].notna().any()
 
 
+@pytest.mark.trial
 def test_the_tutorial(leafcal, home, last_year):
     last_year.to_parquet("last_year.parquet")
     customers(9000, seed=2, first_id=100_000).to_parquet("this_year.parquet")
-    _, _, alarm, *_, history, check, _, contest = follow(ROOT / "docs/tutorial.md", leafcal, {})
+    outcomes = follow(ROOT / "docs/tutorial.md", leafcal, {})
+    _, _, alarm, *_, history, check, _, contest = (outcome.json for outcome in outcomes)
     assert alarm["gates"][1]["features"] == ["monthly_fee"]
     assert len(history["dates"]) == 3
     assert check["weak_spots"][0]["rule"] == "region = 'islands'"
@@ -125,6 +127,7 @@ def test_two_propensities(spark, last_year):
         assert offers[f"{name}_probability"].mean() == pytest.approx(offers[label].mean(), abs=0.04)
 
 
+@pytest.mark.trial
 def test_declined_loans(data):
     declined = runpy.run_path(str(ROOT / "examples/declined_loans.py"))["declined"]
     rows = declined(pd.read_csv(data / "hmeq.csv.gz"))

@@ -24,7 +24,9 @@ class Beta(Method):
     @classmethod
     def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
-        (low, high), intercept = logistic.fit_rising(_tails(evidence.score, padding), evidence)
+        (low, high), intercept = logistic.fit_rising(
+            _tails(evidence.score, padding), evidence.label, evidence.weight
+        )
         return cls(low, high, intercept, padding)
 
     def apply(self, outputs: Outputs) -> np.ndarray:

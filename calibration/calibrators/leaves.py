@@ -27,7 +27,9 @@ class LeafRegression(Method):
 
     @classmethod
     def fit(cls, evidence: HeldOutRows) -> Self:
-        (slope,), intercept = logistic.fit_rising([evidence.leaf_logit], evidence)
+        (slope,), intercept = logistic.fit_rising(
+            [evidence.leaf_logit], evidence.label, evidence.weight
+        )
         return cls(slope, intercept)
 
     def apply(self, outputs: Outputs) -> np.ndarray:
@@ -51,7 +53,7 @@ class Blend(Method):
     def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
         (score_slope, leaf_slope), intercept = logistic.fit_rising(
-            [logit(evidence.score, padding), evidence.leaf_logit], evidence
+            [logit(evidence.score, padding), evidence.leaf_logit], evidence.label, evidence.weight
         )
         return cls(score_slope, leaf_slope, intercept, padding)
 

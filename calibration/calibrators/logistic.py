@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibration.calibrators.outputs import HeldOutRows, UnfitError
+from calibration.calibrators.outputs import UnfitError
 from calibration.logits import row_losses, sigmoid
 
 
@@ -55,13 +55,14 @@ def fit(
     return slopes.tolist(), float(fitted[-1] - slopes @ centres)
 
 
-def fit_rising(inputs: Sequence[np.ndarray], evidence: HeldOutRows) -> tuple[list[float], float]:
+def fit_rising(
+    inputs: Sequence[np.ndarray], label: np.ndarray, weight: np.ndarray
+) -> tuple[list[float], float]:
     """The same with no slope below zero, so that no ranking is reversed."""
-    label, weight = evidence.label, evidence.weight
     targets = _softened(label, weight) if separates(inputs, label) else label.astype(float)
     kept = list(range(len(inputs)))
     while kept:
-        slopes, intercept = fit([inputs[index] for index in kept], targets, weight, evidence.offset)
+        slopes, intercept = fit([inputs[index] for index in kept], targets, weight)
         if min(slopes) > 0:
             found = dict(zip(kept, slopes, strict=True))
             return [found.get(index, 0.0) for index in range(len(inputs))], intercept

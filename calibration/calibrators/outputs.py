@@ -23,21 +23,15 @@ class HeldOutRows(Outputs):
     """Outputs on rows that the forest has not seen, weighted back to the population.
 
     `correction` is what the logit lacks if the forest saw a thinned sample (He et al. 2014).
-    `shifts` are what a later stage will add to each row's logit, which a fit allows for.
     """
 
     label: np.ndarray
     weight: np.ndarray
     correction: float = 0.0
-    shifts: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
-        arrays = {name: held for name, held in vars(self).items() if isinstance(held, np.ndarray)}
-        return replace(self, **{name: array[rows] for name, array in arrays.items()})
-
-    @property
-    def offset(self) -> np.ndarray | float:
-        return 0.0 if self.shifts is None else self.shifts
+        arrays = ("score", "leaf_logit", "label", "weight")
+        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
 
     def padding(self) -> float:
         """How far a score of exactly 0 or 1 is taken to lie inside: half-way to the next score.

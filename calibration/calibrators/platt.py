@@ -26,7 +26,9 @@ class Platt(Method):
     @classmethod
     def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
-        (slope,), intercept = logistic.fit_rising([logit(evidence.score, padding)], evidence)
+        (slope,), intercept = logistic.fit_rising(
+            [logit(evidence.score, padding)], evidence.label, evidence.weight
+        )
         return cls(slope, intercept, padding)
 
     def apply(self, outputs: Outputs) -> np.ndarray:

@@ -46,7 +46,7 @@ class Shift(Method):
     @classmethod
     def fit(cls, evidence: HeldOutRows) -> Self:
         padding = evidence.padding()
-        offset = logit(evidence.score, padding) + evidence.offset
+        offset = logit(evidence.score, padding)
         return cls(logistic.fit([], evidence.label, evidence.weight, offset)[1], padding)
 
     def apply(self, outputs: Outputs) -> np.ndarray:

@@ -89,11 +89,9 @@ def _finish(
     constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
     segments = _segments(inputs.correct_by, design, constraints)
     chosen, params = contest.winner(inputs, design, origin, folds, fold_forests, score)
-    if segments:
-        rescale = inputs.options.rescale
-        chosen, correction = correcting.correct(chosen, segments, design, folds, rescale=rescale)
     scorer = _with_calibrator(inputs, design, origin, chosen, params)
     if segments:
+        chosen, correction = correcting.correct(chosen, segments, design, folds)
         scorer = correcting.with_correction(scorer, segments, correction)
     importance = None
     if isinstance(origin.source, Forest):

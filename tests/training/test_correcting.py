@@ -121,12 +121,3 @@ def test_a_column_of_scores_can_be_corrected(model, drawn):
 def test_a_bad_column_is_refused(model, this_year, column, message):
     with pytest.raises(InputError, match=message):
         calibration.calibrate(this_year, forest=model, correct_by=column)
-
-
-def test_segments_that_differ_widely_do_not_flatten_the_slope():
-    random = np.random.default_rng(0)
-    logits, shop = random.normal(-1, 1.2, 60_000), random.integers(4, size=60_000)
-    truth = expit(logits + np.array([-1.5, 0, 0, 1.5])[shop])
-    rows = pd.DataFrame({"s": expit(logits / 2), "shop": shop, "y": random.random(60_000) < truth})
-    model = calibration.calibrate(rows, "y", score_column="s", correct_by="shop")
-    assert np.abs(model.predict(rows)["probability"] - truth).mean() < 0.005

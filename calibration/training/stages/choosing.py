@@ -1,6 +1,6 @@
 """Fit the last stages, cross-validate them, and choose one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,17 +24,13 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Chosen:
-    """`probability` is the chosen method's, out of fold, where there were folds.
-
-    `evidence` is what it was fitted on.
-    """
+    """`probability` is the chosen method's, out of fold, where there were folds."""
 
     calibrator: Calibrator
     on_parent: bool
     losses: dict[str, float]
     probability: np.ndarray | None
     notes: list[str]
-    evidence: HeldOutRows | None = None
 
     @property
     def name(self) -> str:
@@ -110,21 +106,7 @@ def choose(
     best = min(running, key=lambda candidate: losses[candidate].mean())
     winner = next(other for other in running if near_tie(losses[other], losses[best]))
     mean_losses = {candidate.name: float(loss.mean()) for candidate, loss in losses.items()}
-    found = Chosen(calibrators[winner], winner.on_parent, mean_losses, probability[winner], notes)
-    return replace(found, evidence=evidence_for(winner))
-
-
-def refitted(
-    chosen: Chosen, shifts: np.ndarray, folds: list[np.ndarray], *, rescale: bool
-) -> Chosen:
-    """The same method, fitted for logits that will get these shifts."""
-    assert chosen.evidence
-    kind, evidence = chosen.calibrator.kind, replace(chosen.evidence, shifts=shifts)
-    calibrator, _ = _fit(kind, evidence, rescale)
-    if calibrator.kind != kind:
-        return chosen
-    probability = _out_of_fold(kind, evidence, folds, rescale)
-    return replace(chosen, calibrator=calibrator, probability=probability)
+    return Chosen(calibrators[winner], winner.on_parent, mean_losses, probability[winner], notes)
 
 
 def _candidates(kinds: list[str], *, has_parent: bool) -> list[Candidate]:

@@ -6,7 +6,6 @@ segments are corrected in full, while the noise in the many sound ones is left a
 """
 
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +18,9 @@ from calibration.logits import logit, row_losses, sigmoid
 from calibration.model.correction import Correction, shifted
 from calibration.model.scorer import Scorer
 from calibration.training.design import Design
-from calibration.training.stages.choosing import Chosen, near_tie, refitted
+from calibration.training.stages.choosing import Chosen, near_tie
 
 _WIDTHS = np.array([0.0, *(0.02 * 2 ** np.arange(0, 7.5, 0.5))])  # in log odds
-_TURNS = 2
 
 
 def segments_of(name: str, column: pa.Array) -> Feature:
@@ -47,9 +45,9 @@ class _Rows:
 
 
 def correct(
-    chosen: Chosen, feature: Feature, design: Design, folds: list[np.ndarray], *, rescale: bool
+    chosen: Chosen, feature: Feature, design: Design, folds: list[np.ndarray]
 ) -> tuple[Chosen, Correction | None]:
-    """`chosen` comes back with the corrected loss and, if that wins, fitted with the shifts."""
+    """`chosen` comes back with the corrected loss and, if that wins, the corrected probability."""
     left_alone = f"{shown(feature.name)} is a feature, but shifts no probability"
     if chosen.probability is None:
         return _noted(chosen, f"{left_alone}: there are too few rows to test a correction."), None
@@ -60,14 +58,8 @@ def correct(
     )[1]
     rows = _Rows(segment, logit(chosen.probability), design.label, design.weight, unit)
 
-    # Segments that differ flatten a calibrator's slope, so the two are fitted in turns.
-    joint = chosen
-    for _ in range(_TURNS):
-        joint = refitted(joint, _shifts(rows, size)[segment], folds, rescale=rescale)
-        rows = replace(rows, logits=logit(cast(np.ndarray, joint.probability)))
-
     held_out = np.select(folds, [_shifts(rows.take(~held), size)[segment] for held in folds])
-    corrected = shifted(cast(np.ndarray, joint.probability), held_out)
+    corrected = shifted(chosen.probability, held_out)
     before, after = (
         design.weight * row_losses(p, design.label) for p in (chosen.probability, corrected)
     )
@@ -78,8 +70,7 @@ def correct(
         return _noted(chosen, f"{left_alone}: a correction did not help out of fold."), None
     shifts = _shifts(rows, size)
     mean = float(np.average(shifts[segment], weights=design.weight))
-    chosen = replace(chosen, calibrator=joint.calibrator, probability=corrected)
-    return chosen, Correction(feature, tuple(shifts.tolist()), mean)
+    return replace(chosen, probability=corrected), Correction(feature, tuple(shifts.tolist()), mean)
 
 
 def with_correction(scorer: Scorer, feature: Feature, correction: Correction | None) -> Scorer:
