@@ -26,7 +26,7 @@ setup(
         "numba>=0.60.0",
         "numpy>=1.26.4",
         "pandas>=2.2.0,<3",  # with 3, pyspark warns in the user's own code too
-        "pyarrow>=18.0.0",
+        "pyarrow>=19.0.1",  # 18 fails on some Parquet files when it reads through a buffer
         "pydantic>=2.7.0",
         "pyspark>=3.5.3",
         "pyyaml>=6.0.1",

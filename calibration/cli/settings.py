@@ -156,6 +156,8 @@ def _typed(option: Declared, value: Any) -> Any:
         value = settings_file.as_items(value)
     if option.kind == dict[str, Names]:
         value = {name: settings_file.as_items(items) for name, items in value.items()}
+    if option.kind == dict[str, int]:  # pydantic 2.7 takes no plus sign
+        value = {name: str(text).removeprefix("+") for name, text in value.items()}
     if option.kind in (float, float | None):
         value = from_percent(value)
     try:

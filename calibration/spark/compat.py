@@ -32,8 +32,9 @@ def quietly() -> Iterator[None]:
 def from_arrow(session: SparkSession, table: pa.Table) -> DataFrame:
     """Spark 3.5 takes no Arrow table, and gets the rows from pandas."""
     inner: Any = session
+    rows = table if hasattr(DataFrame, "toArrow") else table.to_pandas(integer_object_nulls=True)
     with quietly():
-        return inner.createDataFrame(table if hasattr(DataFrame, "toArrow") else table.to_pandas())
+        return inner.createDataFrame(rows)
 
 
 def to_arrow(frame: DataFrame) -> pa.Table:

@@ -26,25 +26,28 @@ def leaf_sums(
     column, threshold, missing_right = (
         np.pad(array, (0, len(lone))) for array in (column, threshold, forest.missing_right)
     )
+    # Before 1.24, ONNX Runtime takes a root for a leaf if its children, a leaf and a split, have
+    # one number. So the leaves are numbered on from the splits.
+    first_leaf = len(column)
+    weights = (np.pad(values, (first_leaf, 0)) for values in of_leaves)
     branches = {}
     for side, children in (("true", forest.left), ("false", forest.right)):
         children = np.append(children, lone)
         branches[f"nodes_{side}leafs"] = (children < 0).astype(int).tolist()
-        branches[f"nodes_{side}nodeids"] = np.where(children < 0, ~children, children).tolist()
+        numbers = np.where(children < 0, first_leaf + ~children, children)
+        branches[f"nodes_{side}nodeids"] = numbers.tolist()
     trees = {
         "tree_roots": roots.tolist(),
         "nodes_featureids": column.tolist(),
         "nodes_splits": threshold,
-        "nodes_modes": np.zeros(
-            len(column), np.uint8
-        ),  # true where the value is at most the split's
+        "nodes_modes": np.zeros(len(column), np.uint8),  # true where the value <= the split's
         "nodes_missing_value_tracks_true": (1 - missing_right).tolist(),
-        "leaf_targetids": [0] * forest.n_leaves,
+        "leaf_targetids": [0] * (first_leaf + forest.n_leaves),
         **branches,
     }
     sums = (
         graph.node("TreeEnsemble", matrix, domain=ML, n_targets=1, leaf_weights=values, **trees)
-        for values in of_leaves
+        for values in weights
     )
     return [graph.node("Squeeze", total, [1]) for total in sums]
 

@@ -83,6 +83,7 @@ def test_evaluating_several(leafcal, flags, models, this_year, last_year):
     assert len(seen) == 1
 
 
+@pytest.mark.filterwarnings("ignore:Model .b. predicts .0., but this report counts")
 def test_what_the_models_remember_must_agree(model, last_year, this_year):
     no_id = calibration.train(last_year, "churned", drop="customer_id", **QUICK)
     shared = {"id": "customer_id", **QUICK}

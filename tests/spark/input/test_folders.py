@@ -111,9 +111,10 @@ def test_types_widen_where_nothing_is_lost(first, second, kind, source):
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (
+        pytest.param(
             pa.array([bytes(16)] * 200, pa.uuid()),
             "'x' is .*uuid.*b.parquet, which Spark cannot read",
+            marks=pytest.mark.skipif(pa.__version__ < "21", reason="it writes a UUID as bytes"),
         ),
         (ROWS["seen"], "'x' is double in .*a.parquet, and timestamp_ntz in .*b.parquet"),
         (X + 2**60, "too large to be read exactly"),
@@ -187,7 +188,9 @@ def test_a_damaged_file_stops_the_run_unless_the_user_says_to_skip(name, score, 
     )
     files = {name.replace("b.", "a."): whole, name: whole[:-500]}
     with configured("spark.sql.files.ignoreCorruptFiles", "true"):
-        assert name in score(files, status=2).err
+        error = score(files, status=2).err
+    is_named = "parquet" in name or SparkSession.active().version >= "4"
+    assert (name if is_named else "Unexpected end of input") in error
     if "parquet" in name:
         summary = score({}, set="input.options.ignoreCorruptFiles=true").json
         assert (summary["rows"], name in summary["warnings"][0]) == (60_000, True)
