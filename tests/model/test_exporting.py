@@ -83,6 +83,8 @@ def test_register_set_an_alias_and_score_by_it(
     leafcal, files, model, this_year, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/registry.db")
+    # MLflow 3.0 sets up logging when it makes a database, which would outlast this test.
+    monkeypatch.setattr("logging.config.fileConfig", lambda *given, **named: None)
     mlflow = pytest.importorskip("mlflow")
     leafcal("export", model=files["model"], format="mlflow", output="folder")
     assert (

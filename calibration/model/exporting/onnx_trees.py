@@ -20,7 +20,7 @@ def leaf_sums(
     `columns` are the forest's used inputs, and at least one.
     """
     matrix, column, threshold = _questions(graph, forest, columns)
-    # A tree of one leaf gets a split that leads there both ways.
+    # A tree of one leaf gets a split between that leaf and a copy of it.
     lone = forest.roots[forest.roots < 0]
     roots = np.append(forest.roots[forest.roots >= 0], len(column) + np.arange(len(lone)))
     column, threshold, missing_right = (
@@ -29,10 +29,13 @@ def leaf_sums(
     # Before 1.24, ONNX Runtime takes a root for a leaf if its children, a leaf and a split, have
     # one number. So the leaves are numbered on from the splits.
     first_leaf = len(column)
-    weights = (np.pad(values, (first_leaf, 0)) for values in of_leaves)
+    weights = (np.pad(np.append(values, values[~lone]), (first_leaf, 0)) for values in of_leaves)
+    copies = ~(forest.n_leaves + np.arange(len(lone)))
     branches = {}
-    for side, children in (("true", forest.left), ("false", forest.right)):
-        children = np.append(children, lone)
+    for side, children in (
+        ("true", np.append(forest.left, lone)),
+        ("false", np.append(forest.right, copies)),
+    ):
         branches[f"nodes_{side}leafs"] = (children < 0).astype(int).tolist()
         numbers = np.where(children < 0, first_leaf + ~children, children)
         branches[f"nodes_{side}nodeids"] = numbers.tolist()
@@ -42,7 +45,7 @@ def leaf_sums(
         "nodes_splits": threshold,
         "nodes_modes": np.zeros(len(column), np.uint8),  # true where the value <= the split's
         "nodes_missing_value_tracks_true": (1 - missing_right).tolist(),
-        "leaf_targetids": [0] * (first_leaf + forest.n_leaves),
+        "leaf_targetids": [0] * (first_leaf + forest.n_leaves + len(lone)),
         **branches,
     }
     sums = (
