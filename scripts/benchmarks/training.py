@@ -1,6 +1,10 @@
-"""`leafcal train` with no settings, on the demo's table and on categories with many values."""
+"""`leafcal train` with no settings, on the demo's table and on categories with many values.
+
+With the argument `payments`, only the latter.
+"""
 
 import os
+import sys
 import tempfile
 
 from common import merchants, show
@@ -17,6 +21,8 @@ def main(folder: str) -> None:
         "1 M payments": features.assign(churned=label).reset_index(names="customer_id"),
     }
     for name, rows in tables.items():
+        if sys.argv[1:] and sys.argv[1] not in name:
+            continue
         rows.to_parquet(path := f"{folder}/{name}.parquet")
         flags = ["--label", "churned", "--id", "customer_id", "--model", f"{folder}/{name}.model"]
         figures = run([*LEAFCAL, "train", "--input", path, *flags])
