@@ -66,7 +66,10 @@ def alarm_and_cure(rows: pd.DataFrame, period: pd.Series, folder: Path) -> dict[
     """
     calls = rows.drop(columns=["month", "day"])  # every night would differ from training in these
     in_may = period == "2009-05"
-    earlier, tonight = calls[in_may & (rows["day"] < 15)], calls[in_may & (rows["day"] == 15)]
+    earlier, tonight = (
+        calls[in_may & rows["day"].between(5, 12)],
+        calls[in_may & (rows["day"] == 13)],
+    )
     tonight.to_parquet(folder / "feed.parquet", index=False)
 
     def night(model: calibration.Model) -> dict:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -141,12 +142,15 @@ def test_every_row_comes_out_once_though_an_executor_is_killed(cluster, files, t
         "udf",
     )
 
+    def is_writing(executor):
+        """Its Python workers write the files."""
+        with suppress(psutil.NoSuchProcess):
+            family = executor.children(recursive=True)
+            return any("/part-" in file.path for worker in family for file in worker.open_files())
+        return False
+
     def writing():
-        return [
-            executor
-            for executor in cluster.executors()
-            if any("_temporary" in file.path for file in executor.open_files())
-        ]
+        return list(filter(is_writing, cluster.executors()))
 
     wait_for(writing)[0].kill()
     assert result(job)["rows"] == 1_500_000
