@@ -125,7 +125,7 @@ def test_the_settings_in_conf(leafcal, spark, files, tmp_path):
     config = Path(__file__).parents[2] / "conf/nightly-delta.yaml"
     summary = leafcal("score", config=config, run_date="2025-03-01", **places).json
     assert (summary["route"], summary["rows"]) == ("direct", 2000)
-    assert len(DeltaTable(tmp_path / "scores").history()) == 1
+    assert len(list(DeltaTable(tmp_path / "scores").history())) == 1
     nights = leafcal("history", config=config, input=tmp_path / "scores", report="history")
     assert nights.json["dates"] == ["2025-03-01"]
 

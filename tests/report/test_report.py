@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
 from calibration import InputError
+from calibration.reliability import cells, totals
+from calibration.report.charts import data as chart_data
 
 ODD = ["<script>alert(1)</script>", "=1+1", "$x^2$ $\\oops$", "a`b.c", "{{ 7 * 7 }}", "-1"]
 
@@ -182,3 +185,13 @@ def test_the_page_charts_what_drives_the_model(model, this_year, tmp_path):
 def test_an_error_in_python_speaks_of_arguments(model):
     with pytest.raises(InputError, match="Give model= or probability=, not both"):
         calibration.evaluate(table(), "y", model=model, probability="probability")
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_the_band_shows_only_how_far_rows_are_reordered(noise):
+    random = np.random.default_rng(0)
+    score = random.beta(1, 8, 20_000) * 0.7 + 0.15
+    after = score + noise * random.normal(size=len(score))
+    keys = {"cell": cells.cell(score, cells.Grid(), cells.NUMPY), "positive": score > 0.3}
+    curve = totals.Curve(totals.of_rows(score, np.ones(len(score)), after, **keys))
+    assert_allclose(chart_data._after(curve)[2], noise, rtol=0.15, atol=1e-4)

@@ -91,8 +91,12 @@ def _after(first: Curve) -> np.ndarray | None:
     share = (np.cumsum(first.mass) - first.mass / 2) / first.mass.sum()
     points = np.clip(first.rows.sum() // 20, 1, _BARS)
     _, group = np.unique((share * points).astype(int), return_inverse=True)
-    before, mean, square = (
+    level = first.expected / first.mass
+    before, mean, square, before_square, product = (
         np.bincount(group, sums) / np.bincount(group, first.mass)
-        for sums in (first.expected, *first.after)
+        for sums in (first.expected, *first.after, level * first.expected, level * first.after[0])
     )
-    return np.array([before, mean, np.sqrt(np.maximum(square - mean**2, 0))])
+    # The spread is taken round each group's own line, or a wide group would seem to reorder rows.
+    width = np.maximum(before_square - before**2, 1e-12 * before_square + 1e-300)
+    along = (product - before * mean) ** 2 / width
+    return np.array([before, mean, np.sqrt(np.maximum(square - mean**2 - along, 0))])

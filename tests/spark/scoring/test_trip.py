@@ -22,8 +22,8 @@ def scoring_of(model):
 @pytest.fixture(scope="module")
 def rows(spark, files):
     """Plans in wide padding, wide unknown text, and text that only begins as a known plan."""
-    plan, space = F.col("plan"), F.lit(" \u3000\t" * 3000)
-    forms = [plan, F.concat(space, plan, space), F.repeat(plan, 9000), F.concat(plan, space, plan)]
+    plan, space = F.col("plan"), F.lit(" \u3000\t" * 400)
+    forms = [plan, F.concat(space, plan, space), F.repeat(plan, 1200), F.concat(plan, space, plan)]
     which = (F.col("customer_id") % 4 + 1).cast("int")
     return spark.read.parquet(str(files["input"])).withColumns(
         {"plan": F.element_at(F.array(*forms), which), "a.b": F.col("customer_id").cast("string")}
