@@ -33,8 +33,8 @@ FILES, ROWS_A_FILE = 8, 1_000_000
 def empty_udf(table: str, output: Path) -> Callable[[], None]:
     """A job in a JVM of its own, which has none of leafcal's options. It ends with this process."""
     command = [sys.executable, Path(__file__).with_name("_empty_udf_job.py"), table, output]
-    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    environment = {key: os.environ[key] for key in os.environ if key != "SPARK_DRIVER_MEMORY"}
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    environment = os.environ | {"SPARK_DRIVER_MEMORY": "2g"}  # as leafcal's has
     process = subprocess.Popen(command, text=True, env=environment, **streams)
 
     def run() -> None:
