@@ -16,16 +16,15 @@ from calibration.spark.output.replacing import exchange, staging
 from calibration.storage.hadoop import HadoopFiles
 from tests.lake.servers import KEY, SECRET, wait_for
 
-N_FILES = 260  # more than S3A deletes in one request
+FEW_FILES, MANY_FILES = 20, 260  # the second is more than S3A deletes in one request
 # Counted from the commit's record on: markers, then a copy and a delete for each old and new file.
 POINTS = [0, 1, 3, 5, 250, 520, 530, 780, 1040, 1046, 1048, 1049]
 
 
-def points(usual):
-    return [
-        point if point in usual else pytest.param(point, marks=pytest.mark.trial)
-        for point in POINTS
-    ]
+def at_points(among_few):
+    """One point of a small commit. The trials take every point of a large one."""
+    trials = (pytest.param(MANY_FILES, point, marks=pytest.mark.trial) for point in POINTS)
+    return pytest.mark.parametrize(("n_files", "point"), [(FEW_FILES, among_few), *trials])
 
 
 @pytest.fixture(scope="module")
@@ -106,11 +105,11 @@ def keys(s3, prefix):
 class Job:
     """Scores of many files in a bucket behind the proxy. Old and new differ in prefix."""
 
-    def __init__(self, s3, home, files):
-        self.s3, self.home = s3, home
+    def __init__(self, s3, home, files, n_files):
+        self.s3, self.home, self.n_files = s3, home, n_files
         self.flags = [f"--{name}={path}" for name, path in files.items()]
         self.flags += [f"--output=s3a://{home}/out", "--route=udf"]
-        self.flags += [f"--set=output.options.maxRecordsPerFile={2000 // N_FILES}"]
+        self.flags += [f"--set=output.options.maxRecordsPerFile={2000 // n_files}"]
 
     def folders(self):
         found = {}
@@ -136,7 +135,7 @@ class Job:
     def assert_published(self, prefix):
         ((folder, names),) = self.folders().items()
         assert (folder, self.whole_in(folder, names)) == (f"{self.home}/out", prefix)
-        assert len(names) > 250
+        assert len(names) > self.n_files
         assert sorted(name for name in names if name[0] == "_") == [
             "_LEAFCAL",
             "_LEAFCAL_FILES",
@@ -144,9 +143,9 @@ class Job:
         ]
 
 
-@pytest.fixture(scope="module")
-def job(s3, files):
-    return Job(s3, "proxied/job", files)
+@pytest.fixture
+def job(s3, files, n_files):
+    return Job(s3, f"proxied/job-{n_files}-files", files, n_files)
 
 
 @pytest.fixture
@@ -175,14 +174,14 @@ def at_point(proxy, job, leafcal):
     proxy.allows = lambda method, path: True
 
 
-@pytest.mark.parametrize("point", points([530]))
+@at_points(among_few=50)
 def test_one_refused_request_costs_nothing(point, at_point, job, leafcal):
     at_point(point, lambda since: since > 0)
     assert "Trying again" in leafcal("score", *job.flags, prefix="new_").err
     job.assert_published("new_")
 
 
-@pytest.mark.parametrize("point", points([250]))
+@at_points(among_few=20)
 def test_a_store_that_goes_on_refusing(point, at_point, proxy, job, leafcal, monkeypatch):
     monkeypatch.setattr(exchange, "_PAUSES", (0, 0))
     at_point(point, lambda since: False)
@@ -194,7 +193,7 @@ def test_a_store_that_goes_on_refusing(point, at_point, proxy, job, leafcal, mon
     job.assert_published("again_")
 
 
-@pytest.mark.parametrize("point", points([780]))
+@at_points(among_few=60)
 def test_a_driver_killed_on_another_machine(
     point, at_point, proxy, job, leafcal, driver, monkeypatch
 ):
