@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import calibration
 
 ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.xdist_group("installed")  # one process, so that each fixture runs once
 
 
 def run(*command, cwd, **environment):
@@ -141,30 +142,36 @@ def test_the_version(tmp_path):
     assert outcome.stdout == f"leafcal {calibration.__version__}\n"
 
 
-def test_a_terminal_gets_progress_and_a_table(files, tmp_path):
+@pytest.fixture(scope="module")
+def on_a_terminal(files, tmp_path_factory):
+    """What `score` shows on a terminal, and a file that the workers' Python makes."""
+    home = tmp_path_factory.mktemp("terminal")
+    python = home / "python"
+    python.write_text(f'#!/bin/sh\ntouch {home}/used\nexec {sys.executable} "$@"')
+    python.chmod(0o755)
     ours, theirs = pty.openpty()
     flags = ["--input", files["input"], "--model", files["model"], "--output", "out"]
+    flags += ["--set", f"spark.pyspark.python={python}"]
     command = [sys.executable, "-m", "calibration", "score", *flags]
     with subprocess.Popen(
-        command, cwd=tmp_path, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+        command, cwd=home, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
     ) as process:
         os.close(theirs)
         shown = b""
         with suppress(OSError):  # the end of a terminal's output is an error
             while chunk := os.read(ours, 4096):
                 shown += chunk
-    assert process.returncode == 0
+    assert process.returncode == 0, shown
+    return shown, home / "used"
+
+
+def test_a_terminal_gets_progress_and_a_table(on_a_terminal):
+    shown, _ = on_a_terminal
     assert b"Scored 2,000 rows" in shown
     assert b" tasks" in shown
     assert not any(word in shown for word in (b"INFO", b"WARN", b"Traceback", b'"rows"'))
 
 
-def test_the_setting_for_the_workers_python_is_obeyed(files, tmp_path):
-    python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\ntouch {tmp_path}/used\nexec {sys.executable} "$@"')
-    python.chmod(0o755)
-    flags = ["--input", files["input"], "--model", files["model"], "--output", "out"]
-    flags += ["--set", f"spark.pyspark.python={python}"]
-    outcome = run(sys.executable, "-m", "calibration", "score", *flags, cwd=tmp_path)
-    assert outcome.returncode == 0, outcome.stderr
-    assert (tmp_path / "used").exists()
+def test_the_setting_for_the_workers_python_is_obeyed(on_a_terminal):
+    _, sign_of_use = on_a_terminal
+    assert sign_of_use.exists()

@@ -91,7 +91,8 @@ def test_the_kernel_equals_brute_force(seed, sizes):
 def test_platt_gives_lightgbms_values_times_its_slope(last_year, this_year, num_leaves):
     kinds = dict.fromkeys(["plan", "region", "channel"], "category")
     seen, new = (rows.drop(columns="customer_id").astype(kinds) for rows in (last_year, this_year))
-    forest = LGBMClassifier(n_estimators=20, num_leaves=num_leaves, min_child_samples=2, verbose=-1)
+    new = new[:300]  # LightGBM takes milliseconds for each row of a deep forest
+    forest = LGBMClassifier(n_estimators=6, num_leaves=num_leaves, min_child_samples=2, verbose=-1)
     forest.fit(seen.drop(columns="churned"), seen["churned"])
     model = calibration.calibrate(seen, "churned", forest=forest, calibrator="platt")
     predicted = logit(model.predict(new))
