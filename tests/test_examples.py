@@ -37,6 +37,7 @@ def home(leafcal, spark, tmp_path, monkeypatch):
     local.setWorkingDirectory(before)
 
 
+@pytest.mark.trial
 def test_the_settings_in_conf(leafcal, home, last_year, this_year):
     last_year.to_parquet("last_year.parquet")
     for folder in ("feed/2025-03-01", "leavers"):
@@ -119,6 +120,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
+@pytest.mark.trial
 def test_two_propensities(spark, last_year):
     best_offers = runpy.run_path(str(ROOT / "examples/two_propensities.py"))["best_offers"]
     offers = best_offers(spark.createDataFrame(last_year)).toPandas()

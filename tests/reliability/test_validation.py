@@ -119,7 +119,7 @@ def exact(rows, weight=None):
     return np.array([good[1], good[0] - rough[0], good[1] - rough[1]])
 
 
-@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("weight", [pytest.param(None, marks=pytest.mark.trial), "w"])
 def test_intervals_are_as_wide_as_a_bootstraps(weight):
     rows, random = table(1500), np.random.default_rng(1)
     weights = rows["w"] if weight else 1

@@ -81,7 +81,7 @@ def test_six_copies_of_each_id_tell_no_more_than_one(binning):
     )
 
 
-@pytest.mark.parametrize("per_run", [600, 5000])
+@pytest.mark.parametrize("per_run", [600, pytest.param(5000, marks=pytest.mark.trial)])
 @pytest.mark.parametrize("n_bins", [1, 5])
 def test_intervals_cover_a_rare_event_under_uneven_weights(per_run, n_bins):
     rows = true_rows(per_run, -4.55, runs=200)

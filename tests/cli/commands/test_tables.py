@@ -27,9 +27,9 @@ TEXTS = [
         pytest.param(
             "bank.csv.gz", {"label": "y", "drop": "duration"}, 45_211, marks=pytest.mark.trial
         ),
-        ("shoppers.csv.gz", {"label": "Revenue"}, 12_330),
+        pytest.param("shoppers.csv.gz", {"label": "Revenue"}, 12_330, marks=pytest.mark.trial),
         ("telco.csv.gz", {"label": "Churn", "id": "customerID"}, 7043),
-        ("hmeq.csv.gz", {"label": "BAD"}, 5960),
+        pytest.param("hmeq.csv.gz", {"label": "BAD"}, 5960, marks=pytest.mark.trial),
     ],
 )
 def test_public_tables_as_they_stand(file, flags, rows, leafcal, data, tmp_path):
