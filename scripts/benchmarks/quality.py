@@ -1,6 +1,6 @@
 """Held-out log loss of `auto` beside CatBoost, the published recipes and CalibratedClassifierCV.
 
-With the argument `catboost`, only the first.
+With the argument `catboost`, only the first; with `calibrators`, only the others.
 """
 
 import sys
@@ -109,14 +109,15 @@ def report(title: str, rows: list[dict[str, Any]]) -> None:
     show(rows)
 
 
-def main() -> None:
+def against_catboost() -> None:
     report("CatBoost's defaults", [beside_catboost(name, *table(name)) for name in TABLES])
     report(
         "The same, on a made-up rare event",
         [beside_catboost("merchants", *merchants(300_000, 45_000, -7.1))],
     )
-    if sys.argv[1:] == ["catboost"]:
-        return
+
+
+def against_calibrators() -> None:
     studies = {
         "Published LightGBM": (published_lightgbm(), LIGHTGBM_C),
         "Published ExtraTrees": (published_extra_trees(), EXTRA_TREES_C),
@@ -127,4 +128,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"catboost": against_catboost, "calibrators": against_calibrators}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
