@@ -52,7 +52,7 @@ def refuse_words(frame: pd.DataFrame, columns: Sequence[str]) -> None:
 
 
 def first_rows(frame: pd.DataFrame, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
-    return list(zip(*(texts(column(frame[:count], name)) for name in columns), strict=True))
+    return list(zip(*(texts(column(frame.iloc[:count], name)) for name in columns), strict=True))
 
 
 def join_labels(frame: pd.DataFrame, label_frame: pd.DataFrame, join: Join) -> pd.DataFrame:

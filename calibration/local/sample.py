@@ -18,7 +18,7 @@ def draw(
     frame: pd.DataFrame, target: Target, features: Sequence[str], max_rows: int, seed: int
 ) -> Sample:
     for name in features:
-        if family(kind := as_arrow(column(frame, name)[:1000]).type) == "other":
+        if family(kind := as_arrow(column(frame, name).iloc[:1000]).type) == "other":
             raise cannot_be_feature(name, kind)
     weight = numbers(frame, target.weight)
     reasons = faults.in_sample(weight, numbers(frame, target.score_column), np.isnan)

@@ -234,3 +234,21 @@ def test_versions_and_open_ended_counts_are_categories():
     rows["sort code"] = ["40-47-84", "12-34-56"] * 50
     features = calibration.train(rows, "y", **QUICK).describe()["features"]
     assert [feature["kind"] for feature in features] == ["category"] * 3
+
+
+@pytest.mark.parametrize("index", ["floats", "repeated", "levels", "times"])
+def test_the_index_never_matters(index, last_year):
+    draws = np.random.default_rng(0).random(len(last_year))
+    labels = {
+        "floats": draws,
+        "repeated": draws > 0.5,
+        "levels": [draws, draws > 0.5],
+        "times": pd.to_datetime(draws * 1e18),
+    }
+    plain = last_year.assign(customer_id=last_year["customer_id"] // 2)
+    found = []
+    for rows in (plain, plain.set_index(labels[index])):
+        training, held = calibration.split(rows, 0.3, id="customer_id")
+        model = calibration.train(training, "churned", id="customer_id", max_rows=900, **QUICK)
+        found.append(calibration.evaluate(held, model=model, by="plan", search=True).metrics)
+    assert found[0] == found[1]
