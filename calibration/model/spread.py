@@ -6,13 +6,15 @@ from itertools import pairwise
 import numpy as np
 
 MOST_SLICES = 250
+UNBOUNDED = 1e30  # stands for infinity, which JSON lacks
+_SINGLE_PRECISION = 2.0**-23
 
 
 @dataclass(frozen=True)
 class NumberSpread:
     """Of a number or a time. An edge belongs to the bin below it.
 
-    `shares` has one entry for each bin between the deciles in `edges`, and then one for missing.
+    `shares` has one entry for each bin between the `edges`, and then one for missing.
     `fine_edges` cut the slices that `evaluate --search` tries.
     """
 
@@ -36,14 +38,20 @@ class NumberSpread:
 
     @property
     def bounds(self) -> np.ndarray:
-        """A worker counts the values above each of these."""
-        return np.array([np.nextafter(self.low, -np.inf), *self.edges, self.high])
+        """A worker counts the values above each of these.
+
+        The range has room for a value that was rounded to single precision, then or now.
+        """
+        low = np.nextafter(self.low - abs(self.low) * _SINGLE_PRECISION, -np.inf)
+        return np.array([low, *self.edges, self.high + abs(self.high) * _SINGLE_PRECISION])
 
     def in_bins(self, above: np.ndarray, rows: int, nulls: int) -> np.ndarray:
         return np.append(-np.diff([rows - nulls, *above[1:-1], 0]), nulls)
 
     def outside(self, above: np.ndarray, rows: int, nulls: int) -> int:
-        return int(rows - nulls - above[0] + above[-1])
+        too_low = rows - nulls - above[0] if self.low > -UNBOUNDED else 0
+        too_high = above[-1] if self.high < UNBOUNDED else 0
+        return int(too_low + too_high)
 
 
 @dataclass(frozen=True)

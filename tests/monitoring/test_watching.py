@@ -159,3 +159,40 @@ def test_changes_that_psi_cannot_see_are_warned_of():
     assert watch(model, rows).figures["drifted"] == []
     broken = rows.assign(shop="new-" + rows["shop"], day=rows["day"].where(day < 0))
     assert sorted(watch(model, broken).figures["drifted"]) == ["day", "shop"]
+
+
+def accounts(seed, size=5000):
+    random = np.random.default_rng(seed)
+    is_usual = random.random(size) < 0.8
+    rows = pd.DataFrame(
+        {
+            "lowest": np.where(is_usual, 0, random.integers(1, 60, size)),
+            "highest": np.where(is_usual, 0, -random.random(size)),
+            "between": np.where(is_usual, 0, random.choice([-5000, 7000], size)),
+            "ratio": random.choice([-np.inf, np.inf, 0, 0, 0], size) + random.random(size),
+            "rate": random.choice([0.05, 0.075, 0.1], size),
+        }
+    )
+    for name in ("lowest", "highest", "between"):
+        rows[name] = random.permutation(rows[name])
+    signal = (rows.iloc[:, :3] != 0).sum(axis=1) + (rows["ratio"] > 0.5) + 20 * rows["rate"]
+    return rows.assign(y=signal + random.normal(size=size) > 3)
+
+
+@pytest.fixture(scope="module")
+def of_accounts():
+    return calibration.train(accounts(0), "y", forest_params={"n_estimators": 20})
+
+
+@pytest.mark.parametrize("code", [-999, -1, 999])
+@pytest.mark.parametrize("name", ["lowest", "highest", "between"])
+def test_a_usual_zero_that_turns_into_a_code_is_drift(of_accounts, name, code):
+    rows = accounts(1).replace({name: {0: code}})
+    assert watch(of_accounts, rows).outcome(GATE)["features"] == [name]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_infinity_and_single_precision_are_no_drift(of_accounts, dtype):
+    found = watch(of_accounts, accounts(1).astype(dtype)).figures
+    assert (found["drifted"], found["max_feature_psi"]) == ([], 0)
+    assert [found["features"][name]["outside_share"] for name in ("ratio", "rate")] == [0, 0]

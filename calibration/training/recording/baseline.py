@@ -6,13 +6,13 @@ from calibration.features import Feature
 from calibration.logits import row_losses
 from calibration.model.record import Baseline, Sampling
 from calibration.model.scorer import Scorer
-from calibration.model.spread import MOST_SLICES, CategorySpread, NumberSpread, Spread
+from calibration.model.spread import MOST_SLICES, UNBOUNDED, CategorySpread, NumberSpread, Spread
 from calibration.training.design import Design
 
 _DECILES = np.arange(1, 10) / 10
 _FINE = np.array([1, 2, *range(5, 100, 5), 98, 99]) / 100
 _COMMON_SHARE, _MOST_COMMON = 0.01, 20
-_LARGEST = 1e300  # JSON has no infinity
+_OWN_BIN_SHARE = 0.05  # of the rows, from which on one number has a bin to itself
 
 
 def of(
@@ -50,7 +50,7 @@ def of(
 
 def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share: float) -> Spread:
     known = ~np.isnan(column)
-    values, place = np.unique(np.clip(column[known], -_LARGEST, _LARGEST), return_inverse=True)
+    values, place = np.unique(np.clip(column[known], -UNBOUNDED, UNBOUNDED), return_inverse=True)
     by_value = np.bincount(place, share[known], len(values))
     if feature.kind == "category":
         commonest = np.argsort(-by_value, kind="stable")[:MOST_SLICES]
@@ -64,7 +64,7 @@ def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share:
     if not len(values):
         return NumberSpread((), (0.0, 1.0), (), 0.0, None, 0.0)
     at_or_below = np.cumsum(by_value) / by_value.sum()
-    edges, fine_edges = (_edges(values, at_or_below, levels) for levels in (_DECILES, _FINE))
+    edges, fine_edges = _drift_edges(values, at_or_below), _edges(values, at_or_below, _FINE)
     in_bins = np.bincount(np.searchsorted(edges, values), by_value, len(edges) + 1)
     low, median, high = values[[0, int(np.searchsorted(at_or_below, 0.5)), -1]].tolist()
     return NumberSpread(edges, (*in_bins.tolist(), null_share), fine_edges, low, median, high)
@@ -82,6 +82,25 @@ def _edges(values: np.ndarray, at_or_below: np.ndarray, levels: np.ndarray) -> t
     if len(values) > 1 and at_or_below[-2] < levels[-1]:  # a common top value gets its own bin
         last = np.union1d(last, [len(values) - 2])
     return tuple(_roundest(*values[place : place + 2].tolist()) for place in last)
+
+
+def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ...]:
+    """The deciles, and close edges on both sides of each common value.
+
+    Where the usual 0 turns into a code such as -999, the rows then change their bin.
+    """
+    common = np.flatnonzero(np.diff(at_or_below, prepend=0) >= _OWN_BIN_SHARE)
+    last = np.setdiff1d(_last_below(at_or_below, _DECILES), [*common, *(common - 1)])
+    edges = {_roundest(*values[place : place + 2].tolist()) for place in last}
+    padded = np.concatenate([[-np.inf], values, [np.inf]])
+    for place in common:
+        below, value, above = padded[place : place + 3].tolist()
+        step = max(1.0, 1e-5 * abs(value))
+        if value > -UNBOUNDED:
+            edges.add(_roundest(max(below, value - step), value))
+        if value < UNBOUNDED:
+            edges.add(_roundest(value, min(above, value + step)))
+    return tuple(sorted(edges))
 
 
 def _roundest(low: float, high: float) -> float:
