@@ -121,3 +121,10 @@ def test_a_column_of_scores_can_be_corrected(model, drawn):
 def test_a_bad_column_is_refused(model, this_year, column, message):
     with pytest.raises(InputError, match=message):
         calibration.calibrate(this_year, forest=model, correct_by=column)
+
+
+def test_missing_scores_do_not_count_as_missing_segments(this_year):
+    rows = this_year.assign(old=this_year["support_calls"].where(this_year.index % 10 > 2))
+    model = calibration.calibrate(rows, "churned", score_column="old", correct_by="plan")
+    missing = {one["name"]: one["null_share"] for one in model.describe()["features"]}
+    assert missing == pytest.approx(rows[["old", "plan"]].isna().mean().to_dict())

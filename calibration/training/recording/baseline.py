@@ -34,15 +34,16 @@ def of(
     # The sample leaves out the rows with no score in a score column, but a night will have them.
     unscored = sampling.excluded.get("null_score", 0)
     unscored_share = unscored / (sampling.table_rows - sum(sampling.excluded.values()) + unscored)
-    share = share * (1 - unscored_share)
 
     null_share, unseen_share, spreads = {}, {}, {}
     for feature in scorer.features:
         column, name = feature.without_unseen(design.encoded(feature)), feature.name
         unseen_share[name] = design.unseen.get(feature, 0.0)
-        missing = share[np.isnan(column)].sum() + unscored_share - unseen_share[name]
+        absent = unscored_share if feature is scorer.features[0] else 0.0
+        present = share * (1 - absent)
+        missing = present[np.isnan(column)].sum() + absent - unseen_share[name]
         null_share[name] = float(np.clip(missing, 0, 1).round(12))
-        spreads[name] = _spread(feature, column, share, null_share[name])
+        spreads[name] = _spread(feature, column, present, null_share[name])
     return Baseline(
         null_share, unseen_share, tuple(edges.tolist()), tuple(in_bins.tolist()), spreads, rows
     )
