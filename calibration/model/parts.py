@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from calibration.errors import InputError, option
+from calibration.features import Feature
 from calibration.model.record import Record
 from calibration.model.scorer import Scorer
 from calibration.model.spread import Spread
@@ -18,6 +19,10 @@ class ModelParts:
     scorer: Scorer
     record: Record
     registered: Registered | None = None  # where it was read from MLflow's registry
+
+    def was_empty(self, feature: Feature) -> bool:
+        """Such a column was taken for numbers, but nothing is known of what it will hold."""
+        return feature.kind == "number" and self.record.baseline.null_share[feature.name] == 1
 
     def spreads(self, needed_by: str) -> dict[str, Spread]:
         if self.record.baseline.spreads is None:

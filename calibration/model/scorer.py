@@ -60,7 +60,7 @@ class Scorer:
     correction: Correction | None = None
     leaf_cover: np.ndarray | None = None  # the share of the training population in each leaf
     rates: tuple[RateTable, ...] = ()
-    uses_all: bool = False  # even the features that decide nothing
+    also_uses: frozenset[str] = frozenset()  # features to be read though they decide nothing
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is cached: each process builds its own."""
@@ -104,8 +104,8 @@ class Scorer:
     def used(self) -> tuple[Feature, ...]:
         """The features that decide a probability. Only these travel to Python."""
         wanted = {self.features[place].name for places in self._sources for place in places}
-        wanted |= {correction.feature.name for correction in self.corrections}
-        return tuple(one for one in self.features if self.uses_all or one.name in wanted)
+        wanted |= {correction.feature.name for correction in self.corrections} | self.also_uses
+        return tuple(one for one in self.features if one.name in wanted)
 
     @cached_property
     def readers(self) -> tuple[Feature, ...]:

@@ -18,8 +18,10 @@ def with_slices(scoring: Scoring) -> Scoring:
     """A model may be off along a feature that its trees never use, so every feature is read."""
 
     def sliced(run: ModelRun) -> ModelRun:
+        features = run.model.scorer.features
+        searched = frozenset(one.name for one in features if not run.model.was_empty(one))
+        scorer = replace(run.model.scorer, also_uses=searched)
         # Workers keep a scorer under its id.
-        scorer = replace(run.model.scorer, uses_all=True)
         model = replace(run.model, model_id=f"{run.model.model_id} using all", scorer=scorer)
         return replace(run, model=model, columns=(*run.columns, Slices.of(ColumnOptions(), model)))
 

@@ -121,3 +121,17 @@ def test_the_held_out_auc_is_logged(model, this_year, caplog):
     calibration.calibrate(this_year, forest=model, calibrator="shift")
     auc = roc_auc_score(this_year["churned"], model.predict(this_year)["score"])
     assert f"AUC on these rows is {auc:.3f}"[:-1] in caplog.text
+
+
+@pytest.mark.parametrize("filling", ["spring", pd.Timestamp("2024-05-01"), 3.5])
+def test_a_column_that_was_empty_at_training_may_be_filled_later(filling, last_year, this_year):
+    options = {"id": "customer_id", "forest_params": {"n_estimators": 5}}
+    model = calibration.train(last_year.assign(coupon=None), "churned", **options)
+    later = this_year.assign(coupon=filling)
+    fresh = calibration.calibrate(later, forest=model, calibrator="shift")
+    assert_array_equal(fresh.predict(later)["score"], model.predict(later)["score"])
+    filled, empty = (
+        calibration.evaluate(rows, model=model, search=True).metrics
+        for rows in (later, later.assign(coupon=None))
+    )
+    assert filled == empty

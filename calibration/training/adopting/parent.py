@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from calibration import limits
 from calibration.features import Feature
+from calibration.features.columns import family
+from calibration.features.infer import categories_of
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import ScoreColumn
 from calibration.training import inheriting, monotone
@@ -27,7 +30,10 @@ class OfModel(Adoption):
         return list(self.known_columns)
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
-        return self.parent.scorer.features
+        return [
+            _as_filled(feature, column) if self.parent.was_empty(feature) else feature
+            for feature, column in zip(self.parent.scorer.features, sampled.values(), strict=True)
+        ]
 
     def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
         scorer, record = self.parent.scorer, self.parent.record
@@ -57,3 +63,11 @@ class OfModel(Adoption):
         score, _ = design.predict(scorer)
         is_reversed = score[design.label].mean() < score[~design.label].mean()
         return for_other_class(origin) if is_reversed else origin
+
+
+def _as_filled(feature: Feature, column: pa.Array) -> Feature:
+    """The forest never reads a column that was empty, so it may hold anything that is no number."""
+    if family(column.type) in ("number", "empty"):
+        return feature
+    names = categories_of(column)
+    return Feature(feature.name, "category", names if len(names) <= limits.SEGMENTS else ())
