@@ -23,12 +23,16 @@ _log = logging.getLogger("leafcal")
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows with a label and a positive weight. `ids` holds each row's id as text, or "" if null."""
+    """Rows with a label and a positive weight.
+
+    `ids` holds each row's `Target.names` as text, and `units` its `Target.units`; "" for none.
+    """
 
     columns: dict[str, pa.Array]
     label: np.ndarray
     weight: np.ndarray
-    ids: np.ndarray | None
+    ids: np.ndarray
+    units: np.ndarray
     classes: Classes
     sampling: Sampling
 
@@ -95,27 +99,23 @@ class ClassCounts:
         limits.check(values, limits.SAMPLE_VALUES, "values in the sample", way_out)
 
     def choose(self, label: np.ndarray, draw: np.ndarray) -> np.ndarray:
-        """The places, rising, of each class's quota of rows with the smallest draws.
-
-        Rows that share a draw share an id, and are taken or left together.
-        """
-        chosen = np.ones(len(label), dtype=bool)
-        for positive, quota in self.quota.items():
-            in_class = label == positive
-            if in_class.sum() > quota:
-                chosen[in_class] = draw[in_class] < np.partition(draw[in_class], quota)[quota]
-            if not chosen[in_class].any():
-                raise refuse_coarse_ids()
-        return np.flatnonzero(chosen)
+        """The places, rising, of each class's quota of rows with the smallest draws."""
+        by_draw = np.argsort(draw)
+        taken = [by_draw[label[by_draw] == which][:quota] for which, quota in self.quota.items()]
+        return np.sort(np.concatenate(taken))
 
     def sample(
         self,
         columns: dict[str, pa.Array],
         label: np.ndarray,
         weight: np.ndarray,
-        ids: np.ndarray | None,
+        ids: np.ndarray,
+        units: np.ndarray,
     ) -> Sample:
-        positives = int(label.sum())
+        if (positives := int(label.sum())) in (0, len(label)):
+            raise InputError(
+                "The table changed while its sample was drawn.\nSave it, and train on that."
+            )
         sampling = Sampling(
             table_rows=self.table_rows,
             excluded=dict(sorted(self.excluded.items())),
@@ -127,15 +127,16 @@ class ClassCounts:
         for reason, count in sampling.excluded.items():
             _log.warning("Left out %s: %s", counted(count), reason)
         _log.info("The sample holds %s of %s", f"{len(label):,}", counted(self.table_rows))
-        return Sample(columns, label, weight, ids, self.classes, sampling)
+        return Sample(columns, label, weight, ids, units, self.classes, sampling)
 
 
-def refuse_coarse_ids() -> InputError:
-    return InputError(
-        "So many rows share an id that a sample cannot be drawn by id.\n"
-        f"Give {option('id')} a column that identifies a customer or a row, "
-        f"or raise {option('sample.max_rows')}."
-    )
+def row_draws(hashes: np.ndarray, occurrence: np.ndarray, equal_rows: np.ndarray) -> np.ndarray:
+    """A draw between 0 and 1 for each row, from a signed hash of all that it holds.
+
+    Thinning takes rows and not ids, or most ids would arrive with their rare class alone. Equal
+    rows share a hash, so their draws are spread evenly: any rate takes its share of them.
+    """
+    return np.asarray((hashes / 2.0**64 + 0.5 + occurrence) / equal_rows)
 
 
 def quotas(rows: dict[bool, int], max_rows: int) -> dict[bool, int]:

@@ -1,4 +1,4 @@
-"""The engine for pandas frames: the same sample, scores and totals as Spark's, with no JVM."""
+"""The engine for pandas frames: Spark's holdout, scores and totals, with no JVM."""
 
 from calibration.features import column_names
 from calibration.local.aggregate import scanner

@@ -10,7 +10,6 @@ from calibration.local.aggregate import cell_of
 from calibration.local.frames import column, id_texts, numbers
 from calibration.reliability.comparing import FIGURES, Influences
 from calibration.reliability.scan import TotalsQuery
-from calibration.values.keys import SEPARATOR
 from calibration.values.labels import Classes
 
 
@@ -35,8 +34,7 @@ class UsedRows:
     def id_codes(self, ids: tuple[str, ...]) -> np.ndarray:
         """A row with no id gets a code of its own."""
         texts = id_texts(self.frame, ids)
-        has_id = texts != SEPARATOR * (len(ids) - 1)
-        return np.where(has_id, pd.factorize(texts)[0], ~np.arange(len(texts)))
+        return np.where(texts != "", pd.factorize(texts)[0], ~np.arange(len(texts)))
 
     def influence(self, influences: Influences, place: int, figure: str) -> np.ndarray:
         table = influences.tables[place]

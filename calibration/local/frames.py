@@ -40,10 +40,13 @@ def texts(values: pd.Series) -> np.ndarray:
 
 
 def id_texts(frame: pd.DataFrame, ids: Sequence[str]) -> np.ndarray:
+    """Several columns as one text, which is "" for a row that has none of them."""
+    if not ids:
+        return np.full(len(frame), "", dtype=object)
     first, *others = (texts(column(frame, name)) for name in ids)
     for other in others:
         first = first + SEPARATOR + other
-    return first
+    return np.where(first == SEPARATOR * len(others), "", first)
 
 
 def refuse_words(frame: pd.DataFrame, columns: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from calibration.engine import faults
-from calibration.engine.sample import ClassCounts, LabelCount, Sample, hash_text
+from calibration.engine.sample import ClassCounts, LabelCount, Sample, row_draws
 from calibration.features import as_arrow
 from calibration.features.columns import family
 from calibration.features.infer import cannot_be_feature
@@ -33,22 +33,22 @@ def draw(
     is_positive = rows["label"].map(counts.classes.is_positive)
     places = np.flatnonzero(is_positive.notna() & (state == "used"))
     label = is_positive.to_numpy()[places].astype(bool)
-    ids = id_texts(frame, target.ids) if target.ids else None
     if len(places) > max_rows:
-        draws = _draws(frame, [target.label, *features], ids, seed)
-        chosen = counts.choose(label, draws[places])
+        read = [target.label, *filter(None, [target.weight]), *target.names, *target.units]
+        chosen = counts.choose(label, _draws(frame, [*read, *features], places, seed))
         places, label = places[chosen], label[chosen]
-    columns = {name: as_arrow(column(frame, name).iloc[places]) for name in features}
-    return counts.sample(columns, label, weight[places], None if ids is None else ids[places])
+    taken = frame.iloc[places]
+    columns = {name: as_arrow(column(taken, name)) for name in features}
+    ids, units = (id_texts(taken, names) for names in (target.names, target.units))
+    return counts.sample(columns, label, weight[places], ids, units)
 
 
 def _draws(
-    frame: pd.DataFrame, content: Sequence[str], ids: np.ndarray | None, seed: int
+    frame: pd.DataFrame, content: Sequence[str], places: np.ndarray, seed: int
 ) -> np.ndarray:
-    """A hash of the id; or, with none, of the row and how often it has occurred so far."""
-    if ids is not None and (ids != "").all():
-        return hash_text(ids, f"sample {seed}")
-    values = pd.concat([column(frame, name) for name in content], axis=1)
-    rows = pd.util.hash_pandas_object(values, index=False).reset_index(drop=True)
-    keys = (rows.astype(str) + " " + rows.groupby(rows).cumcount().astype(str)).to_numpy(object)
-    return hash_text(keys if ids is None else np.where(ids == "", keys, ids), f"sample {seed}")
+    """pandas hashes otherwise than Spark, so the two draw different samples."""
+    values = pd.concat([column(frame, name).iloc[places] for name in content], axis=1)
+    hashes = pd.util.hash_pandas_object(values, index=False).to_numpy()
+    hashes = pd.util.hash_array(hashes + pd.util.hash_array(np.array([seed + 1]))).view(np.int64)
+    equal = pd.Series(hashes).groupby(hashes, sort=False)
+    return row_draws(hashes, equal.cumcount().to_numpy(), equal.transform("size").to_numpy())

@@ -1,6 +1,6 @@
 """The rule of `calibration.keys`, in Spark's expressions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -39,8 +39,10 @@ def _number_text(value: Column) -> Column:
     )
 
 
-def id_text(frame: DataFrame, ids: Iterable[str]) -> Column:
-    return F.concat_ws(SEPARATOR, *(key_text(frame, name) for name in ids))
+def id_text(frame: DataFrame, ids: Sequence[str]) -> Column:
+    """Several columns as one text, which is "" for a row that has none of them."""
+    text = F.concat_ws(SEPARATOR, *(key_text(frame, name) for name in ids))
+    return F.when(text != SEPARATOR * (len(ids) - 1), text).otherwise("") if ids[1:] else text
 
 
 def is_ascii(text: Column) -> Column:

@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calibration.engine import units
 from calibration.engine.sample import Sample, hash_text
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.model.scorer import Scorer
-from calibration.training import folds
 from calibration.training.libraries.base import Rows
 
 
@@ -30,7 +30,7 @@ class Design:
     correction: float
     unseen: dict[Feature, float]  # the population's share of categories new to a feature
     row_hashes: np.ndarray  # of the features alone
-    draw: np.ndarray  # a random number for each row, shared by the rows of one fold key
+    draw: np.ndarray  # a random number for each row, shared by the rows of one unit
     columns_as_given: Mapping[str, pa.Array]  # the sample's, in the order of the rows
     set_aside: Mapping[Feature, np.ndarray] = field(default_factory=dict)  # hidden from the forest
     fold_inputs: Sequence[np.ndarray] = ()  # each fold's own columns of rates
@@ -64,8 +64,7 @@ class Design:
             content = pd.util.hash_array(content + column_hashes)
             row_hashes = pd.util.hash_array(row_hashes + column_hashes)
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
-        ids = None if sample.ids is None else sample.ids[order]
-        keys = folds.fold_keys(ids, row_hashes[order], sample.label[order])
+        keys = _unit_keys(sample.units[order], row_hashes[order], sample.label[order])
         weight = sample.weight[order]
         return cls(
             features=tuple(features),
@@ -135,8 +134,15 @@ def _unit_mean(weight: np.ndarray) -> np.ndarray:
     return np.asarray(weight / weight.mean())
 
 
-def _order(ids: np.ndarray | None, content: np.ndarray) -> np.ndarray:
-    if ids is None:
+def _unit_keys(ids: np.ndarray, features: np.ndarray, label: np.ndarray) -> np.ndarray:
+    copies = units.Copies.of(units.tally_of(features, label, ids))
+    places = np.arange(len(ids)).astype(str).astype(object)
+    # No id starts with a space.
+    return units.unit_keys(ids, features, " " + places if any(ids) else places, copies)
+
+
+def _order(ids: np.ndarray, content: np.ndarray) -> np.ndarray:
+    if not any(ids):
         return np.argsort(content)
     text = pa.array(ids, pa.large_string())
     keys = pa.table({"length": pc.utf8_length(text), "id": text, "content": content})

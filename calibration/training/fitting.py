@@ -122,7 +122,7 @@ def _finish(
             inputs.calibrator, params, chosen.losses, figures, (*inputs.warnings, *notes)
         ),
         baseline=baseline.of(scorer, design, chosen.probability, inputs.sample.sampling),
-        id_sketch=sketch(() if inputs.sample.ids is None else inputs.sample.ids, origin.id_sketch),
+        id_sketch=sketch(inputs.sample.ids, origin.id_sketch),
         row_sketch=origin.row_sketch,
         monotone=constraints,
         importance=importance,

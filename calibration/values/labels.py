@@ -34,6 +34,18 @@ class Target:
     positive_hint: str | None = None
     # A column of another system's scores: a row that has none cannot be calibrated on.
     score_column: str | None = None
+    # The keys of the labels' join, where they hold more rows together than the ids do.
+    keys: tuple[str, ...] = ()
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """The columns whose rows count as one."""
+        return self.keys or self.ids
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns by which a model knows its training rows again."""
+        return self.ids or self.keys
 
 
 @dataclass(frozen=True)

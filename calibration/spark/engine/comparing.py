@@ -10,7 +10,6 @@ from pyspark.sql import functions as F
 from calibration.reliability.comparing import FIGURES, Influences
 from calibration.reliability.scan import TotalsQuery
 from calibration.spark.engine.aggregate import small_table, wide_rows, with_cells
-from calibration.values.keys import SEPARATOR
 from calibration.values.labels import Classes
 
 
@@ -30,7 +29,7 @@ def used_rows(frame: DataFrame, query: TotalsQuery, classes: Classes, *others: C
 
 def with_own_keys(rows: DataFrame) -> DataFrame:
     """Grouping by `id` and `alone` keeps each row that has no id by itself."""
-    has_id = F.btrim("id", F.lit(SEPARATOR)) != ""
+    has_id = F.col("id") != ""
     return rows.withColumn("alone", F.when(~has_id, F.monotonically_increasing_id()))
 
 

@@ -1,15 +1,16 @@
-"""Draw the training sample from a Spark table: one scan to count, and one to collect."""
+"""Draw the training sample from a Spark table: count its classes, and then collect."""
 
 import logging
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from pyspark.sql import Column, DataFrame, Window
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from calibration.engine import faults
-from calibration.engine.sample import ClassCounts, LabelCount, Sample, refuse_coarse_ids
+from calibration.engine.sample import ClassCounts, LabelCount, Sample, row_draws
 from calibration.features import as_arrow
 from calibration.features.infer import cannot_be_feature
 from calibration.spark.columns import family, first_that_holds, named, number
@@ -35,7 +36,8 @@ def draw(
         key_text(frame, target.label).alias("label"),
         state.alias("state"),
         weight.alias("weight"),
-        id_text(frame, target.ids).alias("id"),
+        id_text(frame, target.names).alias("id"),
+        id_text(frame, target.units).alias("unit"),
         *(_collectable(frame, name).alias(place) for place, name in places.items()),
     )
     _log.info("Counting rows and labels")
@@ -48,21 +50,26 @@ def draw(
     classes = counts.classes.is_positive
     positive = F.col("label").isin([value for value, is_positive in classes.items() if is_positive])
     rows = rows.where((F.col("state") == "used") & F.col("label").isin(list(classes)))
-    rows = rows.select(positive.alias("positive"), "weight", "id", *places)
+    rows = rows.select(positive.alias("positive"), "weight", "id", "unit", *places)
     _log.info("Drawing the sample")
     if counts.quota == counts.rows:
         table = to_arrow(rows)
     else:
-        most = 2 * max_rows + 1000
-        table = to_arrow(_thinned(rows, counts, seed, has_ids=bool(target.ids)).limit(most))
-        if len(table) == most:
-            raise refuse_coarse_ids()
-        table = table.take(counts.choose(table["positive"].to_numpy(), table["draw"].to_numpy()))
+        # A few more than each class's quota, to be cut to size.
+        negatives, positives = (
+            (1.02 * counts.quota[which] + 6 * math.sqrt(counts.quota[which])) / counts.rows[which]
+            for which in (False, True)
+        )
+        table, draws = _thinned(
+            rows, F.when(F.col("positive"), positives).otherwise(negatives), seed
+        )
+        table = table.take(counts.choose(table["positive"].to_numpy(), draws))
     return counts.sample(
         {name: as_arrow(table[place]) for place, name in places.items()},
         table["positive"].to_numpy(),
         table["weight"].to_numpy(),
-        np.asarray(table["id"], dtype=object) if target.ids else None,
+        np.asarray(table["id"], dtype=object),
+        np.asarray(table["unit"], dtype=object),
     )
 
 
@@ -71,24 +78,22 @@ def _collectable(frame: DataFrame, name: str) -> Column:
     return named(name).cast("double") if is_void else named(name)
 
 
-def _thinned(rows: DataFrame, counts: ClassCounts, seed: int, *, has_ids: bool) -> DataFrame:
-    """A few more rows than each class's quota. The driver cuts them to size.
+def _thinned(rows: DataFrame, rate: Column, seed: int) -> tuple[pa.Table, np.ndarray]:
+    """The rows whose `row_draws` lie below the rate, and those draws.
 
-    `DataFrame.sample` would depend on the partitioning, so rows are drawn by a hash.
+    `DataFrame.sample` would depend on the partitioning. Equal rows are counted by their hash
+    alone, so only the rows that are taken are shuffled whole.
     """
     # The hash skips nulls, so it is told where they are.
-    content = F.xxhash64(*rows.columns, *(F.isnull(name) for name in rows.columns))
-    if has_ids:
-        key = F.when(F.col("id") != "", F.col("id")).otherwise(content.cast("string"))
-        drawn = rows.withColumn("draw", F.xxhash64(F.lit(str(seed)), key))
-    else:
-        # Without its occurrence number, a repeated row would be taken every time or never.
-        occurrence = F.row_number().over(Window.partitionBy("draw").orderBy("draw"))
-        drawn = rows.withColumn("draw", content)
-        drawn = drawn.withColumn("draw", F.xxhash64(F.lit(str(seed)), "draw", occurrence))
-    rate = {
-        positive: (1.02 * quota + 6 * math.sqrt(quota)) / counts.rows[positive]
-        for positive, quota in counts.quota.items()
-    }
-    uniform = F.col("draw") / 2.0**64 + 0.5
-    return drawn.where(uniform < F.when(F.col("positive"), rate[True]).otherwise(rate[False]))
+    content = F.xxhash64(F.lit(str(seed)), *rows.columns, *map(F.isnull, rows.columns))
+    rows = rows.withColumn("hash", content)
+    groups = rows.groupBy("hash", rate.alias("rate")).agg(F.count("*").alias("equal"))
+    due = F.ceil(F.col("rate") * F.col("equal") - (F.col("hash") / 2.0**64 + 0.5))
+    groups = groups.select("hash", "equal", F.least(due, F.col("equal")).alias("taken"))
+    drawn = rows.join(F.broadcast(groups.where(F.col("taken") > 0)), "hash")
+    table = to_arrow(drawn.dropDuplicates(["hash"]))
+
+    taken = table["taken"].to_numpy()
+    table = table.take(np.repeat(np.arange(len(table)), taken))
+    occurrence = np.arange(len(table)) - np.repeat(np.cumsum(taken) - taken, taken)
+    return table, row_draws(table["hash"].to_numpy(), occurrence, table["equal"].to_numpy())

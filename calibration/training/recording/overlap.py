@@ -18,10 +18,10 @@ def row_sketch(design: Design) -> tuple[int, ...]:
 
 
 def notes(
-    design: Design, ids: np.ndarray | None, known_ids: tuple[int, ...], known_rows: tuple[int, ...]
+    design: Design, ids: np.ndarray, known_ids: tuple[int, ...], known_rows: tuple[int, ...]
 ) -> list[str]:
     """A warning where the ids, or else the features, are those of a parent's sketches."""
-    if ids is not None and known_ids:
+    if known_ids:
         met = set(known_ids).intersection(map(sketch.id_hash, ids))
         if met:
             return [sketch.overlap_warning(len(met), len(known_ids))]
