@@ -36,7 +36,7 @@ FUNCTIONS = {
         "table label",
         f"{LABELS} model probability by bins binning gate over grades tolerance search",
     ),
-    "split": ("table share", "id seed"),
+    "split": ("table share", "id label seed"),
     "load": ("path", ""),
     "register": ("spark name model", ""),
     "CalibratedForestClassifier": (

@@ -83,17 +83,21 @@ def evaluate(
 
 
 def split(
-    table: Frame, share: float, *, id: OneOrMany = None, seed: int = 0
+    table: Frame, share: float, *, id: OneOrMany = None, label: str | None = None, seed: int = 0
 ) -> tuple[Frame, Frame]:
     """Part a table into training rows and a holdout, by a hash that is the same on every engine.
 
-    Args:
-        share: The part of the ids to hold out, such as 0.3.
-        id: The columns that identify a customer. Rows of one id go to one side. With no id, or a
-            null one, so do equal rows.
+    The rows of an id go to one side, and so do the copies of a row. Rows that are equal by chance,
+    because the features have few combinations, are dealt one by one.
 
-    >>> training, holdout = calibration.split(last_year, 0.3, id="customer_id")
+    Args:
+        share: The part of the ids, or else of the rows, to hold out, such as 0.3.
+        id: The columns that identify a customer.
+        label: The column that says what happened. Copies agree in it, and that tells them from
+            rows that are equal by chance. Without it, each column of two values is tried.
+
+    >>> training, holdout = calibration.split(last_year, 0.3, id="customer_id", label="churned")
     >>> len(training) + len(holdout) == len(last_year), round(len(holdout) / len(last_year), 1)
     (True, 0.3)
     """
-    return splitting.split(table, share, names.as_list(id), seed)
+    return splitting.split(table, share, names.as_list(id), label, seed)

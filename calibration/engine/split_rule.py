@@ -1,28 +1,64 @@
 """Which rows are held out. Both engines follow this rule, and so choose the same rows.
 
-A row's *key* is its id as text or, where it has none, its content. The row is held out if the
-first 32 bits of the MD5 of `seed:key` lie below the share. MD5 is the one hash that Python and
-every Spark share, and that leaves no trace of consecutive ids.
+A row is held out if the first 32 bits of the MD5 of `seed:key` lie below the share, where the key
+is its unit's. MD5 is the one hash that Python and every Spark share, and that leaves no trace of
+consecutive ids.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import pandas as pd
+
+from calibration.engine.units import Copies
+from calibration.values.keys import SEPARATOR
 
 # The engines spell some numbers differently. So in content, a number stands as
 # floor(fmod(number * SCALE, MODULUS)), which both compute exactly.
 SCALE, MODULUS = 2.0**30, 2.0**52 - 47
+_MOST_GROUPS, _MOST_VALUES = 100_000, 2_000_000
+_log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
 class SplitRule:
-    """`content` has the columns that tell two rows apart. Nested and binary ones do not count."""
+    """`content` has the columns that tell two rows apart. Nested and binary ones do not count.
+
+    As text, each of a row's values that is not missing stands as `SEPARATOR place=value`.
+    """
 
     share: float
     ids: Sequence[str]
+    label: str | None
     content: Sequence[str]
     seed: int
+    ignored: Sequence[str] = ()  # columns that are not to be read
 
     @property
     def bound(self) -> str:
         """Eight hex digits. A digest that sorts before them is held out."""
         return f"{min(round(self.share * 2**32), 2**32 - 1):08x}"
+
+    def is_feature(self, name: str) -> bool:
+        return name != self.label and name not in self.ids
+
+    @property
+    def tally_size(self) -> int:
+        """How many lines of the table's tally decide: the first by their group's MD5 and label."""
+        return min(_MOST_GROUPS, _MOST_VALUES // max(len(self.content), 1))
+
+    def copies(self, tally: pd.DataFrame) -> Copies:
+        """From those lines, where a `group` is its features as text."""
+        if self.label is None:
+            parts = (text.split(SEPARATOR) for text in tally["group"])
+            values = pd.DataFrame([dict(part.partition("=")[::2] for part in row) for row in parts])
+            found = Copies.of_unlabelled(tally, values)
+        else:
+            found = Copies.of(tally)
+        if found.across_ids:
+            _log.warning(
+                "Many rows are copies of others, under ids of their own, as after oversampling. "
+                "They go to one side, but they distort the rate of positives on both."
+            )
+        return found

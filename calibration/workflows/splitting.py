@@ -18,7 +18,12 @@ def check_share(share: object) -> None:
 
 
 def split(
-    table: Any, share: float, ids: Sequence[str], seed: int, ignored: Sequence[str] = ()
+    table: Any,
+    share: float,
+    ids: Sequence[str],
+    label: str | None,
+    seed: int,
+    ignored: Sequence[str] = (),
 ) -> tuple[Any, Any]:
     """Rows that differ only in the `ignored` columns, or in a saved index, count as equal."""
     check_share(share)
@@ -26,10 +31,14 @@ def split(
         raise InputError(f"seed is {shown(seed)}.\nGive a whole number.")
     engine = engine_of(table)
     columns = engine.column_names(table)
-    content = [
-        name for name in columns if not names.has(ignored, name) and not names.is_saved_index(name)
-    ]
-    found = names.find_all(columns, ids, "id")
-    return engine.split(
-        table, SplitRule(float(share), found, sorted(content, key=names.folded), int(seed))
+    unread = [name for name in columns if names.has(ignored, name)]
+    content = [name for name in columns if name not in unread and not names.is_saved_index(name)]
+    rule = SplitRule(
+        share=float(share),
+        ids=names.find_all(columns, ids, "id"),
+        label=None if label is None else names.find(columns, label, "label"),
+        content=sorted(content, key=names.folded),
+        seed=int(seed),
+        ignored=unread,
     )
+    return engine.split(table, rule)

@@ -57,7 +57,10 @@ class Holdout:
             training, held = split_where(tables.rows, str(where))
         else:
             fitting = self._settings.fitting
-            training, held = splitting.split(tables.rows, share, ids, fitting.seed, fitting.drop)
+            label = self._labels.label if tables.labels is None else None
+            training, held = splitting.split(
+                tables.rows, share, ids, label, fitting.seed, fitting.drop
+            )
         for side, what in ((held, "holds out no rows"), (training, "leaves no rows to train on")):
             if side.isEmpty():
                 raise InputError(f"{self._flag} {what}.\nCheck it, and the input.")
