@@ -52,6 +52,9 @@ class Engine(Protocol):
 
     def scanner(self, table: Any, query: TotalsQuery) -> Scanner: ...
 
+    def count_units(self, table: Any, by: Sequence[Sequence[str]]) -> list[int]:
+        """For each set of columns, its distinct values. A row that has none counts by itself."""
+
     def ids_repeat(self, table: Any, ids: Sequence[str], n_rows: int) -> bool:
         """Whether ids stand more than once, often enough to matter."""
 

@@ -4,13 +4,14 @@ from calibration.features import column_names
 from calibration.local.aggregate import scanner
 from calibration.local.comparing import paired_variances
 from calibration.local.frames import distinct, first_rows, join_labels, refuse_words, score
-from calibration.local.repeats import ids_repeat, totals_by_id
+from calibration.local.repeats import count_units, ids_repeat, totals_by_id
 from calibration.local.sample import draw
 from calibration.local.slices import slice_totals
 from calibration.local.splitting import split
 
 __all__ = [
     "column_names",
+    "count_units",
     "distinct",
     "draw",
     "first_rows",

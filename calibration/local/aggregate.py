@@ -22,7 +22,7 @@ def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:
     coded = {key: pd.factorize(column(frame, name)) for key, name in values.items()}
     met = set(query.id_sketch)
     if met:
-        met &= set(map(id_hash, id_texts(frame, target.ids)))
+        met &= set(map(id_hash, id_texts(frame, target.names)))
 
     def scan(grid: Grid) -> Scanned:
         found = []

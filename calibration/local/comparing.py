@@ -60,5 +60,5 @@ def paired_variances(
     )
     differences = pd.DataFrame(np.concatenate([other - first for other in later]).T)
     if by_id:
-        differences = differences.groupby(rows.id_codes(query.target.ids), sort=False).sum()
+        differences = differences.groupby(rows.id_codes(query.target.units), sort=False).sum()
     return (differences**2).sum().to_numpy().reshape(-1, len(FIGURES))

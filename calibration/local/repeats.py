@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from calibration.local.comparing import UsedRows
-from calibration.local.frames import column
+from calibration.local.frames import column, id_texts
 from calibration.logits import logit
 from calibration.reliability import repeats
 from calibration.reliability.comparing import Influences
@@ -15,9 +15,13 @@ from calibration.values.labels import Classes
 from calibration.values.spelling import spell
 
 
+def count_units(frame: pd.DataFrame, by: Sequence[Sequence[str]]) -> list[int]:
+    texts = (id_texts(frame, columns) for columns in by)
+    return [len(set(text) - {""}) + int((text == "").sum()) for text in texts]
+
+
 def ids_repeat(frame: pd.DataFrame, ids: Sequence[str], n_rows: int) -> bool:
-    values = pd.concat([column(frame, name) for name in ids], axis=1, ignore_index=True)
-    return bool(values.dropna(how="all").duplicated().any())
+    return count_units(frame, [ids])[0] < len(frame)
 
 
 def totals_by_id(
@@ -28,7 +32,7 @@ def totals_by_id(
     influences: Influences,
 ) -> pd.DataFrame:
     used = UsedRows.of(frame, query, classes)
-    id_code = used.id_codes(query.target.ids)
+    id_code = used.id_codes(query.target.units)
     segments = {
         f"segment{place}": column(used.frame, name)
         .astype(object)

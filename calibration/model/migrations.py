@@ -1,6 +1,6 @@
 """Bring the description of an older model file up to today's format, one version at a time.
 
-The file itself is never rewritten, so it keeps its id. What an older format lacks becomes None.
+The file itself is never rewritten, so it keeps its id. What an older format lacks is left empty.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,12 @@ def _from_format_1(header: Header) -> Header:
     return header | {"rates": [], "ranking": [], "correction": None, "record": record}
 
 
-_STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1}
+def _from_format_2(header: Header) -> Header:
+    record = header["record"] | {"keys": []}
+    return header | {"record": record}
+
+
+_STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1, 2: _from_format_2}
 FORMAT = max(_STEPS) + 1
 
 

@@ -58,6 +58,7 @@ class Record:
     label: str
     positive: str
     ids: tuple[str, ...]
+    keys: tuple[str, ...]  # of the labels' join, where they and not the ids made the units
     weight: str | None
     seed: int
     parent: str | None
@@ -74,4 +75,5 @@ class Record:
 
     def sketch_of(self, ids: Sequence[str]) -> tuple[int, ...]:
         """The sketch of the training ids, if rows with these id columns can be compared with it."""
-        return self.id_sketch if [*map(folded, ids)] == [*map(folded, self.ids)] else ()
+        known = self.ids or self.keys
+        return self.id_sketch if [*map(folded, ids)] == [*map(folded, known)] else ()

@@ -115,7 +115,7 @@ class Findings:
     def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
         found = []
         for name, model in self.subject.models.items():
-            sketch = model.record.sketch_of(query.target.ids)
+            sketch = model.record.sketch_of(query.target.names)
             if met := len(measured.trained_ids.intersection(sketch)):
                 found.append(
                     overlap_warning(met, len(sketch), shown(name) if name else "the model")

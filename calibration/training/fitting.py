@@ -111,6 +111,7 @@ def _finish(
         label=inputs.target.label,
         positive=inputs.sample.classes.positive,
         ids=inputs.target.ids,
+        keys=inputs.target.keys,
         weight=inputs.target.weight,
         seed=inputs.seed,
         parent=origin.parent,

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -96,7 +96,7 @@ class Evaluation:
         by, over = self._segmentations(tables.rows)
         columns = self._predictions(tables.rows)
         labelled, target = self._labelled(tables, self.scoring, add_scores)
-        sketches = (model.record.sketch_of(target.ids) for model in self.models.values())
+        sketches = (model.record.sketch_of(target.names) for model in self.models.values())
         with_periods = by if over is None or (over,) in by else (*by, (over,))
         known_ids = tuple(sorted(set().union(*sketches)))
         query = scan.TotalsQuery(columns, target, with_periods, known_ids, over)
@@ -152,7 +152,7 @@ class Evaluation:
         if self.models:
             kept = [name for name in engine.column_names(rows) if names.has(self.wanted, name)]
             rows = add_scores(scoring, kept) if add_scores else engine.score(rows, scoring)
-        return self.labels.find_in(replace(tables, rows=rows))
+        return self.labels.find_in(tables, scored=rows)
 
     def _predictions(self, table: Any) -> dict[str, str]:
         """For each name in the report, its column in the scored table."""

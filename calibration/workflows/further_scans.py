@@ -25,7 +25,7 @@ class FurtherScans:
 
         The ids are read from the unscored rows, so that unique ones run no model again.
         """
-        engine, ids = engine_of(self.labelled), self.query.target.ids
+        engine, ids = engine_of(self.labelled), self.query.target.units
         curves = list(self.measured.groups[0].curves.values())
         has_ids = ids and set(ids) <= set(engine.column_names(unscored))
         if not has_ids or not engine.ids_repeat(unscored, ids, int(curves[0].rows.sum())):

@@ -1,5 +1,6 @@
 """Find the label, weight and ids of a table, and join labels that arrived later."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,6 +17,7 @@ from calibration.values.spelling import spell
 from calibration.workflows.tables import Tables, engine_of
 
 _FILLS = {"exclude": labels.UNLABELLED, "negative": labels.ASSUMED_NEGATIVE}
+_log = logging.getLogger("leafcal")
 
 
 def id_columns(options: LabelOptions, records: Sequence[Record]) -> tuple[str, ...]:
@@ -24,6 +26,33 @@ def id_columns(options: LabelOptions, records: Sequence[Record]) -> tuple[str, .
         return options.id
     _require_agreement([record.ids for record in records], "id", "id columns")
     return records[0].ids
+
+
+def remembered_keys(records: Sequence[Record]) -> tuple[str, ...]:
+    return next((record.keys for record in records if record.keys), ())
+
+
+def holds_more_together(table: Any, keys: Sequence[str], ids: Sequence[str]) -> bool:
+    """Whether a table's units are those of the keys. Their names tell, or else a count does."""
+    if not keys or not ids:
+        return bool(keys)
+    if set(ids) <= set(keys) or set(keys) <= set(ids):
+        return len(keys) < len(ids)
+    of_keys, of_ids, of_both = engine_of(table).count_units(table, [keys, ids, [*keys, *ids]])
+    if of_both > 1.1 * max(of_keys, of_ids):
+        _log.warning(
+            "The rows of one %s have several %s, and the reverse. Only those of one %s count as "
+            "one, so figures may look surer than they are.",
+            *map(listed, (ids, keys, keys if of_keys < of_ids else ids)),
+        )
+    return of_keys < of_ids
+
+
+def _found(
+    columns: Sequence[str], wanted: Sequence[str], role: str, *, must: bool
+) -> tuple[str, ...]:
+    is_present = must or all(names.has(columns, name) for name in wanted)
+    return tuple(names.find_all(columns, wanted, role)) if is_present else ()
 
 
 def _require_agreement(remembered: Sequence[Sequence[str]], flag: str, what: str) -> None:
@@ -89,18 +118,30 @@ class LabelColumns:
     def wanted(self) -> list[str]:
         """The columns that the rows' table may be asked for."""
         weight = [self.options.weight] if self.options.weight else []
-        return [self.label, *weight, *self.ids, *self.row_keys]
+        return [self.label, *weight, *self.ids, *(self.row_keys or remembered_keys(self.records))]
 
-    def find_in(self, tables: Tables) -> tuple[Any, Target]:
-        """The rows with their labels, and the columns in that table's own spelling."""
-        table, engine, options = tables.rows, engine_of(tables.rows), self.options
+    def ids_and_keys(self, table: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """`Target.ids` and `Target.keys`. What a model only remembers may be absent."""
+        columns = engine_of(table).column_names(table)
+        ids = _found(columns, self.ids, "id", must=bool(self.options.id))
+        keys = self.row_keys or remembered_keys(self.records)
+        keys = _found(columns, keys, "key", must=bool(self.row_keys))
+        return ids, keys if holds_more_together(table, keys, ids) else ()
+
+    def find_in(self, tables: Tables, scored: Any = None) -> tuple[Any, Target]:
+        """The rows with their labels, and the columns in that table's own spelling.
+
+        `scored` takes the place of the rows, where models have added their columns.
+        """
+        table = tables.rows if scored is None else scored
+        engine, options = engine_of(table), self.options
         if tables.labels is not None:
             if engine_of(tables.labels) is not engine:
                 raise InputError("The rows and label_input must both be Spark, or both pandas.")
             table = engine.join_labels(table, tables.labels, self._join(engine, tables))
         columns = engine.column_names(table)
         label = names.find(columns, self.label, "label")
-        has_ids = options.id or all(names.has(columns, name) for name in self.ids)
+        ids, keys = self.ids_and_keys(tables.rows)
         positive = None if options.positive is None else spell(options.positive)
         alike = [record for record in self.records if names.has([record.label], label)]
         if positive is None and alike:
@@ -113,7 +154,8 @@ class LabelColumns:
             weight=None
             if options.weight is None
             else names.find(columns, options.weight, "weight"),
-            ids=tuple(names.find_all(columns, self.ids, "id")) if has_ids else (),
+            ids=ids,
+            keys=keys,
             positive_hint=hints.pop() if len(hints) == 1 else None,
         )
 

@@ -130,7 +130,14 @@ def _offered(table: Any, target: Target, keys: Sequence[str], fitting: FittingOp
     """The columns that have no other role."""
     columns = engine_of(table).column_names(table)
     dropped = names.find_all(columns, fitting.drop, "dropped")
-    taken = [target.label, *filter(None, [target.weight]), *target.ids, *keys, *dropped]
+    taken = [
+        target.label,
+        *filter(None, [target.weight]),
+        *target.ids,
+        *target.keys,
+        *keys,
+        *dropped,
+    ]
     free = (name for name in columns if not names.has(taken, name))
     return [name for name in free if not names.is_saved_index(name)]
 

@@ -73,7 +73,7 @@ def test_a_format_1_parent_keeps_its_ranking_too():
     child = calibration.calibrate(new, forest=parent, calibrator="shift")
     moved = logit(child.predict(new)["probability"]) - logit(parent.predict(new)["probability"])
     assert np.ptp(moved) < 1e-9
-    assert (parent.describe()["format"], child.describe()["format"]) == (1, 2)
+    assert (parent.describe()["format"], child.describe()["format"]) == (1, 3)
 
 
 @pytest.mark.parametrize(

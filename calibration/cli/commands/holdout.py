@@ -13,7 +13,6 @@ from calibration.model import Model, parts_of
 from calibration.options.commands import Settings
 from calibration.report.report import check_folder
 from calibration.spark.engine.splitting import shared_ids, split_where
-from calibration.values import names
 from calibration.values.grades import Grades, are_deciles
 from calibration.workflows import splitting
 from calibration.workflows.evaluate import Evaluation
@@ -52,21 +51,22 @@ class Holdout:
     def part(self, tables: Tables) -> Tables:
         """Give the training rows, once it is known that the others can be reported on."""
         share, where = self._settings.holdout.share, self._settings.holdout.where
-        ids = names.find_all(tables.rows.columns, self._labels.ids or self._labels.row_keys, "id")
+        ids, keys = self._labels.ids_and_keys(tables.rows)
+        units = keys or ids
         if share is None:
             training, held = split_where(tables.rows, str(where))
         else:
             fitting = self._settings.fitting
             label = self._labels.label if tables.labels is None else None
             training, held = splitting.split(
-                tables.rows, share, ids, label, fitting.seed, fitting.drop
+                tables.rows, share, units, label, fitting.seed, fitting.drop
             )
         for side, what in ((held, "holds out no rows"), (training, "leaves no rows to train on")):
             if side.isEmpty():
                 raise InputError(f"{self._flag} {what}.\nCheck it, and the input.")
         self._held = replace(tables, rows=held)
         rows = self._rehearse()
-        shared = (shared_ids(training, held, ids) if where else 0) if ids else None
+        shared = (shared_ids(training, held, units) if where else 0) if units else None
         self._figures = {"share": share, "where": where, "rows": rows, "shared_ids": shared}
         _log.info("Holding out %s", counted(rows))
         if shared:

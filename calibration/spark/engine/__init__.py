@@ -4,7 +4,7 @@ from calibration.spark.columns import column_names, refuse_words
 from calibration.spark.engine.aggregate import scanner
 from calibration.spark.engine.comparing import paired_variances
 from calibration.spark.engine.join import join_labels
-from calibration.spark.engine.repeats import ids_repeat, totals_by_id
+from calibration.spark.engine.repeats import count_units, ids_repeat, totals_by_id
 from calibration.spark.engine.sample import draw
 from calibration.spark.engine.slices import slice_totals
 from calibration.spark.engine.splitting import split
@@ -13,6 +13,7 @@ from calibration.spark.scoring.udf import score
 
 __all__ = [
     "column_names",
+    "count_units",
     "distinct",
     "draw",
     "first_rows",

@@ -80,7 +80,7 @@ def wide_rows(frame: DataFrame, query: TotalsQuery, *others: Column) -> DataFram
         named(target.label).alias("label"),
         number(frame, target.weight).alias("weight"),
         _met(frame, query).alias("met"),
-        id_text(frame, target.ids).alias("id"),
+        id_text(frame, target.units).alias("id"),
         *(
             number(frame, n).alias(p)
             for p, n in zip(predictions, query.columns.values(), strict=True)
@@ -116,7 +116,7 @@ def _met(frame: DataFrame, query: TotalsQuery) -> Column:
     """The hash of a row's id, as `sketch.id_hash` computes it, where the sketch holds it."""
     if not query.id_sketch:
         return F.lit(None).cast("long")
-    text = id_text(frame, query.target.ids)
+    text = id_text(frame, query.target.names)
     forward, backward = (F.crc32(way.cast("binary")) for way in (text, F.reverse(text)))
     whole = F.shiftleft(forward, 31).bitwiseOR(F.shiftright(backward, 1))
     near = forward <= max(query.id_sketch) >> 31  # spares most rows the second checksum

@@ -14,9 +14,19 @@ from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.spark.engine.aggregate import count_below, evaluated_rows, small_table, with_cells
 from calibration.spark.engine.comparing import influence, with_labels, with_own_keys
+from calibration.spark.keys import id_text
 from calibration.values.labels import Classes
 
 _SAMPLED_ROWS = 200_000
+
+
+def count_units(frame: DataFrame, by: Sequence[Sequence[str]]) -> list[int]:
+    texts = (id_text(frame, columns) for columns in by)
+    counts = (
+        F.count_distinct(F.when(text != "", F.xxhash64(text))) + F.count_if(text == "")
+        for text in texts
+    )
+    return list(frame.agg(*counts).collect()[0])
 
 
 def ids_repeat(frame: DataFrame, ids: Sequence[str], n_rows: int) -> bool:

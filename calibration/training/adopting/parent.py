@@ -37,7 +37,7 @@ class OfModel(Adoption):
 
     def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
         scorer, record = self.parent.scorer, self.parent.record
-        known_ids = record.sketch_of(inputs.target.ids)
+        known_ids = record.sketch_of(inputs.target.names)
         origin = ScoreSource(
             scorer.source,
             record.forest,
