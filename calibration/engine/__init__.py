@@ -36,6 +36,9 @@ class Engine(Protocol):
     def first_rows(self, table: Any, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
         """A quick look, to refuse what would make a whole scan pointless."""
 
+    def holds_rounded(self, table: Any, name: str) -> bool:
+        """Whether a column holds floats that are too large to be ids."""
+
     def join_labels(self, table: Any, label_table: Any, join: Join) -> Any:
         """One row out for each row in, with the label as text."""
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration.errors import InputError
+from calibration.errors import InputError, shown
 from calibration.values import names
 from calibration.values.spelling import spell
 
@@ -87,3 +88,21 @@ def plain_text(array: pa.Array) -> pa.Array:
 def matches(text: pa.Array, pattern: str) -> pa.Array:
     """Which values match a pattern whole."""
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def is_rounded(array: pa.Array) -> np.ndarray:
+    """Which values are floats so large that neighbouring whole numbers fall together."""
+    if pa.types.is_dictionary(array.type) and pa.types.is_floating(array.type.value_type):
+        array = array.dictionary_decode()
+    if not pa.types.is_floating(array.type):
+        return np.zeros(len(array), dtype=bool)
+    size = np.abs(array.to_numpy(zero_copy_only=False))
+    return np.asarray((size > 2.0 ** (np.finfo(size.dtype).nmant + 1)) & np.isfinite(size))
+
+
+def rounded_message(name: str) -> str:
+    return (
+        f"Column {shown(name)} holds floats too large to keep their last digits, so they name "
+        "nothing. pandas makes floats of whole numbers where one is missing.\n"
+        "Read the column as text, or as Int64."
+    )

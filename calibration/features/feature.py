@@ -21,8 +21,10 @@ from calibration.features.columns import (
     as_arrow,
     distinct_values,
     family,
+    is_rounded,
     matches,
     plain_text,
+    rounded_message,
 )
 from calibration.values.spelling import (
     ISO_TIME,
@@ -89,6 +91,8 @@ class Feature:
         if self.kind == "category":
             codes = self._codes_of(array)
             unseen = codes == UNSEEN
+            if self.categories and unseen.any() and is_rounded(array)[unseen].any():
+                raise InputError(rounded_message(self.name))
             if not self.keeps_unseen:
                 codes[unseen] = np.nan
             return codes, int(np.count_nonzero(unseen))

@@ -6,7 +6,14 @@ import pyarrow.compute as pc
 
 from calibration import limits
 from calibration.errors import InputError, option, shown
-from calibration.features.columns import distinct_values, family, matches, plain_text
+from calibration.features.columns import (
+    distinct_values,
+    family,
+    is_rounded,
+    matches,
+    plain_text,
+    rounded_message,
+)
 from calibration.features.feature import Feature
 from calibration.values.spelling import (
     ISO_TIME,
@@ -113,6 +120,8 @@ def categories_of(array: pa.Array) -> tuple[str, ...]:
 
 
 def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
+    if is_rounded(array).any():
+        raise InputError(rounded_message(name))
     categories = categories_of(array)
     limits.check(
         len(categories),

@@ -3,7 +3,14 @@
 from calibration.features import column_names
 from calibration.local.aggregate import scanner
 from calibration.local.comparing import paired_variances
-from calibration.local.frames import distinct, first_rows, join_labels, refuse_words, score
+from calibration.local.frames import (
+    distinct,
+    first_rows,
+    holds_rounded,
+    join_labels,
+    refuse_words,
+    score,
+)
 from calibration.local.repeats import count_units, ids_repeat, totals_by_id
 from calibration.local.sample import draw
 from calibration.local.slices import slice_totals
@@ -15,6 +22,7 @@ __all__ = [
     "distinct",
     "draw",
     "first_rows",
+    "holds_rounded",
     "ids_repeat",
     "join_labels",
     "paired_variances",

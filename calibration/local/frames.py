@@ -10,6 +10,7 @@ import pyarrow as pa
 from calibration.engine import Join
 from calibration.engine.scoring import Scoring
 from calibration.features import Feature, as_arrow, take_columns
+from calibration.features.columns import is_rounded
 from calibration.values import labels, names
 from calibration.values.keys import SEPARATOR, key_text
 from calibration.worker.added_columns.base import ScoredBatch
@@ -47,6 +48,10 @@ def id_texts(frame: pd.DataFrame, ids: Sequence[str]) -> np.ndarray:
     for other in others:
         first = first + SEPARATOR + other
     return np.where(first == SEPARATOR * len(others), "", first)
+
+
+def holds_rounded(frame: pd.DataFrame, name: str) -> bool:
+    return bool(is_rounded(as_arrow(column(frame, name))).any())
 
 
 def refuse_words(frame: pd.DataFrame, columns: Sequence[str]) -> None:

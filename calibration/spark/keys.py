@@ -45,6 +45,16 @@ def id_text(frame: DataFrame, ids: Sequence[str]) -> Column:
     return F.when(text != SEPARATOR * (len(ids) - 1), text).otherwise("") if ids[1:] else text
 
 
+def holds_rounded(frame: DataFrame, name: str) -> bool:
+    largest_exact = {"float": 2.0**24, "double": 2.0**53}.get(
+        frame.schema[name].dataType.typeName()
+    )
+    if largest_exact is None:
+        return False
+    size = F.abs(named(name))
+    return not frame.where((size > largest_exact) & (size < float("inf"))).isEmpty()
+
+
 def is_ascii(text: Column) -> Column:
     return F.octet_length(text) == F.length(text)
 

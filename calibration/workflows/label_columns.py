@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from calibration.engine import Engine, Join
 from calibration.errors import InputError, listed, option, shown
+from calibration.features.columns import rounded_message
 from calibration.model.parts import ModelParts
 from calibration.model.record import Record
 from calibration.options.declaring import from_arguments
@@ -26,6 +27,13 @@ def id_columns(options: LabelOptions, records: Sequence[Record]) -> tuple[str, .
         return options.id
     _require_agreement([record.ids for record in records], "id", "id columns")
     return records[0].ids
+
+
+def warn_of_rounded(table: Any, ids: Sequence[str]) -> None:
+    """Such ids only join some strangers into one unit, so the work can go on."""
+    for name in ids:
+        if engine_of(table).holds_rounded(table, name):
+            _log.warning("%s", rounded_message(name))
 
 
 def remembered_keys(records: Sequence[Record]) -> tuple[str, ...]:
@@ -142,6 +150,7 @@ class LabelColumns:
         columns = engine.column_names(table)
         label = names.find(columns, self.label, "label")
         ids, keys = self.ids_and_keys(tables.rows)
+        warn_of_rounded(tables.rows, ids)
         positive = None if options.positive is None else spell(options.positive)
         alike = [record for record in self.records if names.has([record.label], label)]
         if positive is None and alike:
@@ -164,9 +173,14 @@ class LabelColumns:
         carried = [self.label]
         if self.options.weight is not None and not names.has(of_rows, self.options.weight):
             carried.append(self.options.weight)
-        return Join(
+        join = Join(
             label_keys=names.find_all(of_labels, self.label_keys, "key", "label table"),
             carried=names.find_all(of_labels, carried, "label", "label table"),
             row_keys=names.find_all(of_rows, self.row_keys, "key"),
             fill=_FILLS[self.options.unlabelled],
         )
+        for table, keys in ((tables.rows, join.row_keys), (tables.labels, join.label_keys)):
+            for name in keys:
+                if engine.holds_rounded(table, name):
+                    raise InputError(rounded_message(name))
+        return join

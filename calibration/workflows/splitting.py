@@ -7,6 +7,7 @@ from typing import Any
 from calibration.engine.split_rule import SplitRule
 from calibration.errors import InputError, shown
 from calibration.values import names
+from calibration.workflows.label_columns import warn_of_rounded
 from calibration.workflows.tables import engine_of
 
 
@@ -41,4 +42,5 @@ def split(
         seed=int(seed),
         ignored=unread,
     )
+    warn_of_rounded(table, rule.ids)
     return engine.split(table, rule)

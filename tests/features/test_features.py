@@ -252,3 +252,15 @@ def test_the_index_never_matters(index, last_year):
         model = calibration.train(training, "churned", id="customer_id", max_rows=900, **QUICK)
         found.append(calibration.evaluate(held, model=model, by="plan", search=True).metrics)
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(("first", "dtype"), [(10**17, "float64"), (10**8, "float32")])
+def test_a_category_of_long_ids_is_refused_as_floats(first, dtype):
+    shop = np.arange(600) % 6
+    rows = pd.DataFrame({"shop": first + shop, "y": shop % 2})
+    model = calibration.train(rows, "y", category="shop", **QUICK)
+    rounded = rows.astype({"shop": dtype})
+    with pytest.raises(InputError, match="'shop' holds floats too large"):
+        model.predict(rounded)
+    with pytest.raises(InputError, match="'shop' holds floats too large"):
+        calibration.train(rounded, "y", category="shop", **QUICK)

@@ -8,7 +8,7 @@ from calibration.spark.engine.repeats import count_units, ids_repeat, totals_by_
 from calibration.spark.engine.sample import draw
 from calibration.spark.engine.slices import slice_totals
 from calibration.spark.engine.splitting import split
-from calibration.spark.keys import distinct, first_rows
+from calibration.spark.keys import distinct, first_rows, holds_rounded
 from calibration.spark.scoring.udf import score
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "distinct",
     "draw",
     "first_rows",
+    "holds_rounded",
     "ids_repeat",
     "join_labels",
     "paired_variances",

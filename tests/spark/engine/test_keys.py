@@ -71,3 +71,15 @@ def test_text_is_the_same_number_on_both_engines(spark):
         *expected.values()
     ]
     assert [None if math.isnan(value) else value for value in on_pandas] == [*expected.values()]
+
+
+@pytest.mark.parametrize("engine", ["pandas", "spark"])
+def test_long_ids_as_floats_join_no_labels_and_are_warned_of(engine, spark, caplog):
+    table = spark.createDataFrame if engine == "spark" else pd.DataFrame
+    exact = pd.DataFrame({"id": [10**17 + 1, 10**17 + 300], "probability": 0.5, "y": [0, 1]})
+    rounded = exact.astype({"id": float})
+    for rows, labels in ((exact, rounded), (rounded, exact)):
+        with pytest.raises(calibration.InputError, match="'id' holds floats too large"):
+            calibration.evaluate(table(rows), "y", id="id", label_input=table(labels))
+    calibration.split(table(rounded), 0.5, id="id")
+    assert "'id' holds floats too large" in caplog.text
