@@ -16,7 +16,7 @@ def _from_format_1(header: Header) -> Header:
 
 
 def _from_format_2(header: Header) -> Header:
-    record = header["record"] | {"keys": []}
+    record = header["record"] | {"keys": [], "leaf_sketch": []}
     return header | {"record": record}
 
 

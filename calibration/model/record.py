@@ -70,6 +70,7 @@ class Record:
     baseline: Baseline
     id_sketch: tuple[int, ...]
     row_sketch: tuple[int, ...]  # of the rows that the forest was grown on, where leafcal grew it
+    leaf_sketch: tuple[int, ...]  # of the rows that the regression on the leaves was fitted on
     monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
     importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
 

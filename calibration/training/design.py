@@ -51,8 +51,6 @@ class Design:
         """
         n_rows = len(sample.label)
         matrix, unseen = np.empty((n_rows, len(features))), {}
-        content = pd.util.hash_array(sample.weight) + sample.label
-        row_hashes = np.zeros(n_rows, dtype=np.uint64)
         population = sample.population_weight()
         for place, feature in enumerate(features):
             column = sample.columns[feature.name]
@@ -60,9 +58,8 @@ class Design:
             matrix[:, place] = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one zero
             if n_unseen:
                 unseen[feature] = float(np.average(feature.is_unseen(column), weights=population))
-            column_hashes = pd.util.hash_array(matrix[:, place])
-            content = pd.util.hash_array(content + column_hashes)
-            row_hashes = pd.util.hash_array(row_hashes + column_hashes)
+        row_hashes = hash_rows(matrix)
+        content = hash_rows(matrix, start=pd.util.hash_array(sample.weight) + sample.label)
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
         keys = _unit_keys(sample.units[order], row_hashes[order], sample.label[order])
         weight = sample.weight[order]
@@ -128,6 +125,14 @@ class Design:
 
     def predict(self, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
         return scorer.predict(self.values(scorer, slice(None)), len(self.label))
+
+
+def hash_rows(matrix: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+    """Saved sketches hold these hashes, so they must never change."""
+    hashes = np.zeros(len(matrix), dtype=np.uint64) if start is None else start
+    for column in matrix.T:
+        hashes = pd.util.hash_array(hashes + pd.util.hash_array(column))
+    return hashes
 
 
 def _unit_mean(weight: np.ndarray) -> np.ndarray:

@@ -125,6 +125,7 @@ def _finish(
         baseline=baseline.of(scorer, design, chosen.probability, inputs.sample.sampling),
         id_sketch=sketch(inputs.sample.ids, origin.id_sketch),
         row_sketch=origin.row_sketch,
+        leaf_sketch=_leaf_sketch(scorer, design, origin),
         monotone=constraints,
         importance=importance,
     )
@@ -145,6 +146,12 @@ def _with_calibrator(
     if parent := origin.ranking if chosen.on_parent else None:
         return replace(scorer, leaf_weight=parent.leaf_weight, ranking=parent.stages)
     return scorer
+
+
+def _leaf_sketch(scorer: Scorer, design: Design, origin: ScoreSource) -> tuple[int, ...]:
+    if scorer.calibrator.reads_leaves:
+        return overlap.row_sketch(design)
+    return () if scorer.leaf_weight is None else origin.leaf_sketch
 
 
 def _segments(column: str | None, design: Design, constraints: dict[str, int]) -> Feature | None:

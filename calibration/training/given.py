@@ -40,6 +40,7 @@ class ScoreSource:
     parent: str | None = None
     id_sketch: tuple[int, ...] = ()
     row_sketch: tuple[int, ...] = ()
+    leaf_sketch: tuple[int, ...] = ()
     ranking: Scorer | None = None
     monotone: Sequence[int] = ()
     notes: Sequence[str] = ()

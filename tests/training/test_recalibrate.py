@@ -135,3 +135,32 @@ def test_a_column_that_was_empty_at_training_may_be_filled_later(filling, last_y
         for rows in (later, later.assign(coupon=None))
     )
     assert filled == empty
+
+
+def notes_of(rows, parent, **options):
+    child = calibration.calibrate(rows, forest=parent, calibrator="platt", **options)
+    return child, " ".join(child.describe()["notes"])
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_training_rows_are_noted_after_corrections_add_columns(copies):
+    seen, later, new = (curved(1500, seed).assign(shop="a", city="b") for seed in range(3))
+    model = calibration.train(
+        pd.concat([seen] * copies), "y", drop=["shop", "city"], forest_params=SLOW
+    )
+    for column in ("shop", "city"):
+        model, _ = notes_of(later, model, correct_by=column)
+        assert "rows that the model was trained on" in notes_of(seen, model)[1]
+        assert "trained on" not in notes_of(new, model)[1]
+
+
+@pytest.mark.parametrize("digits", [9, 0])
+def test_the_rows_of_a_parents_regression_on_the_leaves_are_noted(digits):
+    seen, month, new = (curved(2000, seed).round(digits) for seed in range(3))
+    first = calibration.train(seen, "y", forest_params=SLOW, calibrator="platt")
+    parent = calibration.calibrate(month, forest=first, calibrator="leaf_lr")
+    assert "was trained on" in notes_of(month, parent)[1]
+    child, said = notes_of(new, parent)
+    assert "trained on" not in said
+    if digits:
+        assert "regression on the leaves was trained on" in notes_of(month, child)[1]

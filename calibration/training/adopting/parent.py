@@ -46,6 +46,7 @@ class OfModel(Adoption):
             parent=self.parent.model_id,
             id_sketch=known_ids,
             row_sketch=record.row_sketch,
+            leaf_sketch=record.leaf_sketch,
             ranking=inheriting.ranking_of(scorer, inputs.correct_by),
             rates=scorer.rates,
         )
@@ -55,7 +56,7 @@ class OfModel(Adoption):
             directions = monotone.of_format_1(scorer.source, record.forest_params)
         else:
             directions = [record.monotone.get(name, 0) for name in self.known_columns]
-        notes = overlap.notes(design, inputs.sample.ids, known_ids, record.row_sketch)
+        notes = overlap.notes(design, inputs.sample, self.parent, known_ids)
         origin = replace(origin, monotone=directions, notes=notes)
         if inputs.sample.classes.means_positive(record.positive):
             return origin

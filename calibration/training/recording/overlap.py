@@ -1,9 +1,14 @@
-"""Notice that a model is being calibrated on the rows that its forest was grown on."""
+"""Notice that a model is being calibrated on rows that it has learnt from."""
+
+from itertools import takewhile
 
 import numpy as np
+import pandas as pd
 
+from calibration.engine.sample import Sample
 from calibration.model import sketch
-from calibration.training.design import Design
+from calibration.model.parts import ModelParts
+from calibration.training.design import Design, hash_rows
 
 _MOSTLY_DISTINCT = 0.9
 _FEWEST_MET = 5
@@ -11,32 +16,52 @@ _FEWEST_MET = 5
 
 def row_sketch(design: Design) -> tuple[int, ...]:
     """The smallest hashes of the rows; none where rows are often equal by chance."""
-    hashes = _distinct_hashes(design)
-    if len(hashes) < _MOSTLY_DISTINCT * len(design.label):
+    hashes = _distinct(design.row_hashes)
+    by_unit = pd.DataFrame({"row": design.row_hashes, "unit": design.draw}).drop_duplicates()
+    if len(hashes) < _MOSTLY_DISTINCT * len(by_unit):
         return ()
     return tuple(hashes[: sketch.SIZE].tolist())
 
 
 def notes(
-    design: Design, ids: np.ndarray, known_ids: tuple[int, ...], known_rows: tuple[int, ...]
+    design: Design, sample: Sample, parent: ModelParts, known_ids: tuple[int, ...]
 ) -> list[str]:
     """A warning where the ids, or else the features, are those of a parent's sketches."""
-    if known_ids:
-        met = set(known_ids).intersection(map(sketch.id_hash, ids))
-        if met:
-            return [sketch.overlap_warning(len(met), len(known_ids))]
-    hashes = _distinct_hashes(design).tolist()
-    largest_known = max(known_rows, default=-1)
-    # The sketch holds every training row up to its largest hash, so these are a fair sample.
-    sampled = [value for value in hashes if value <= largest_known]
-    met = set(known_rows).intersection(sampled)
-    if len(met) < max(_FEWEST_MET, len(sampled) / 4):
-        return []
-    return [
-        f"About {len(met) / len(sampled):.0%} of these rows equal rows that the model was trained "
-        "on. Figures on training rows mislead: calibrate on rows that the forest has not seen."
-    ]
+    record = parent.record
+    if known_ids and (met := set(known_ids).intersection(map(sketch.id_hash, sample.ids))):
+        return [sketch.overlap_warning(len(met), len(known_ids))]
+    for known_rows, fitted in (
+        (record.row_sketch, "the model"),
+        (record.leaf_sketch, "the model's regression on the leaves"),
+    ):
+        if share := _share_met(design, known_rows):
+            return [_warning(f"About {share:.0%} of these rows equal", fitted)]
+    is_unsketched = parent.scorer.calibrator.reads_leaves and not record.leaf_sketch
+    if is_unsketched and record.sampling == sample.sampling:
+        return [_warning("By their counts, these are the", "the model")]
+    return []
 
 
-def _distinct_hashes(design: Design) -> np.ndarray:
-    return np.unique(design.row_hashes >> np.uint64(11))  # 53 bits, which any JSON reader keeps
+def _warning(opening: str, fitted: str) -> str:
+    return (
+        f"{opening} rows that {fitted} was trained on. "
+        "Figures on training rows mislead: calibrate on rows that it has not seen."
+    )
+
+
+def _share_met(design: Design, known_rows: tuple[int, ...]) -> float:
+    """The sketch may be older than the last features, which corrections have added."""
+    n_features = len(design.features)
+    n_added = len([*takewhile(lambda feature: feature.keeps_unseen, design.features[::-1])])
+    for width in range(n_features, n_features - n_added - 1, -1) if known_rows else ():
+        hashes = _distinct(hash_rows(design.rows.matrix[:, :width]))
+        # The sketch holds every training row up to its largest hash, so these are a fair sample.
+        sampled = hashes[hashes <= max(known_rows)].tolist()
+        met = len(set(known_rows).intersection(sampled))
+        if met >= max(_FEWEST_MET, len(sampled) / 4):
+            return met / len(sampled)
+    return 0.0
+
+
+def _distinct(hashes: np.ndarray) -> np.ndarray:
+    return np.unique(hashes >> np.uint64(11))  # 53 bits, which any JSON reader keeps
