@@ -90,14 +90,13 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
 
 
-def is_rounded(array: pa.Array) -> np.ndarray:
-    """Which values are floats so large that neighbouring whole numbers fall together."""
-    if pa.types.is_dictionary(array.type) and pa.types.is_floating(array.type.value_type):
-        array = array.dictionary_decode()
-    if not pa.types.is_floating(array.type):
-        return np.zeros(len(array), dtype=bool)
-    size = np.abs(array.to_numpy(zero_copy_only=False))
-    return np.asarray((size > 2.0 ** (np.finfo(size.dtype).nmant + 1)) & np.isfinite(size))
+def holds_rounded(array: pa.Array) -> bool:
+    """Whether it has floats so large that neighbouring whole numbers fall together."""
+    values = array.dictionary if pa.types.is_dictionary(array.type) else array
+    if not pa.types.is_floating(values.type):
+        return False
+    size = np.abs(values.to_numpy(zero_copy_only=False))
+    return bool(((size > 2.0 ** (np.finfo(size.dtype).nmant + 1)) & np.isfinite(size)).any())
 
 
 def rounded_message(name: str) -> str:

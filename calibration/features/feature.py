@@ -21,7 +21,7 @@ from calibration.features.columns import (
     as_arrow,
     distinct_values,
     family,
-    is_rounded,
+    holds_rounded,
     matches,
     plain_text,
     rounded_message,
@@ -89,10 +89,10 @@ class Feature:
         if array.null_count == len(array):
             return np.full(len(array), np.nan), 0
         if self.kind == "category":
+            if holds_rounded(array) and self._loses_digits(array):
+                raise InputError(rounded_message(self.name))
             codes = self._codes_of(array)
             unseen = codes == UNSEEN
-            if self.categories and unseen.any() and is_rounded(array)[unseen].any():
-                raise InputError(rounded_message(self.name))
             if not self.keeps_unseen:
                 codes[unseen] = np.nan
             return codes, int(np.count_nonzero(unseen))
@@ -143,6 +143,12 @@ class Feature:
         )
         whole = sorted(n for n in {*map(int, texts), *map(int, values)} if -(2**63) <= n < 2**63)
         return pd.Series([*map(self._code, whole)], pd.Index(whole, np.int64), float)
+
+    def _loses_digits(self, floats: pa.Array) -> bool:
+        """Whether some category is a whole number that such a float cannot hold."""
+        as_float = getattr(floats.type, "value_type", floats.type).to_pandas_dtype()
+        whole = (int(text) for text in self.categories if re.fullmatch(r"-?[0-9]{8,38}", text))
+        return any(int(as_float(number)) != number for number in whole)
 
     def _codes_of(self, array: pa.Array) -> np.ndarray:
         """With thousands of categories, `_code` is too slow to call for each in every batch."""

@@ -9,7 +9,7 @@ from calibration.errors import InputError, option, shown
 from calibration.features.columns import (
     distinct_values,
     family,
-    is_rounded,
+    holds_rounded,
     matches,
     plain_text,
     rounded_message,
@@ -120,7 +120,7 @@ def categories_of(array: pa.Array) -> tuple[str, ...]:
 
 
 def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
-    if is_rounded(array).any():
+    if holds_rounded(array):
         raise InputError(rounded_message(name))
     categories = categories_of(array)
     limits.check(

@@ -10,7 +10,7 @@ import pyarrow as pa
 from calibration.engine import Join
 from calibration.engine.scoring import Scoring
 from calibration.features import Feature, as_arrow, take_columns
-from calibration.features.columns import is_rounded
+from calibration.features.columns import holds_rounded as array_holds_rounded
 from calibration.values import labels, names
 from calibration.values.keys import SEPARATOR, key_text
 from calibration.worker.added_columns.base import ScoredBatch
@@ -51,7 +51,7 @@ def id_texts(frame: pd.DataFrame, ids: Sequence[str]) -> np.ndarray:
 
 
 def holds_rounded(frame: pd.DataFrame, name: str) -> bool:
-    return bool(is_rounded(as_arrow(column(frame, name))).any())
+    return array_holds_rounded(as_arrow(column(frame, name)))
 
 
 def refuse_words(frame: pd.DataFrame, columns: Sequence[str]) -> None:
