@@ -26,16 +26,29 @@ class ScoreColumn:
     """Another system's scores in place of a forest.
 
     Scores that lay in [0, 1] at calibration pass unchanged, and `spread` is None. Others are
-    standardised and read as logits. A missing score gives a missing probability.
+    standardised and read as logits. Where there are `knots`, a score is first put on the line that
+    joins their `levels`. A missing score gives a missing probability.
     """
 
     centre: float = 0.0
     spread: float | None = None
+    knots: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.knots) != len(self.levels) or not (np.diff(self.knots) > 0).all():
+            raise ValueError("the score column's knots do not rise, or lack their levels")
+
+    def logits(self, values: np.ndarray) -> np.ndarray:
+        if self.knots:
+            inside = np.minimum(np.maximum(values, self.knots[0]), self.knots[-1])
+            values = np.interp(inside, self.knots, self.levels)
+        return (values - self.centre) / (self.spread or 1.0)
 
     def score(self, name: str, values: np.ndarray) -> np.ndarray:
         values = values.astype(np.float64)
         if self.spread:
-            return sigmoid((values - self.centre) / self.spread)
+            return sigmoid(self.logits(values))
         if len(outside := values[(values < 0) | (values > 1)]):
             raise InputError(
                 f"Score column {shown(name)} lay in [0, 1] when this model was calibrated, but "

@@ -87,6 +87,8 @@ def _choices(scorer: Scorer, place: int) -> np.ndarray:
             np.nextafter(borders, -np.inf),
             np.zeros(1),
         ]
+    elif source.knots:
+        found = [np.array(source.knots), np.convolve(source.knots, [0.5, 0.5])]
     else:
         found = [
             source.centre + source.spread * np.linspace(-15, 15, 999)

@@ -100,9 +100,7 @@ class _Translation:
             values = self._numbers[scorer.features[0].name]
             if source.spread:
                 return Outputs(
-                    np.where(
-                        np.isnan(values), np.nan, sigmoid((values - source.centre) / source.spread)
-                    ),
+                    np.where(np.isnan(values), np.nan, sigmoid(source.logits(values))),
                     values,
                 )
             return Outputs(np.where((values < 0) | (values > 1), np.nan, values), values)
