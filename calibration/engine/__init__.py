@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from calibration.engine.sample import Sample
 from calibration.engine.scoring import Scoring
@@ -46,6 +47,11 @@ class Engine(Protocol):
         self, table: Any, target: Target, features: Sequence[str], max_rows: int, seed: int
     ) -> Sample:
         """A bounded sample that does not depend on the order or partitioning of the rows."""
+
+    def some_rows(
+        self, table: Any, ids: Sequence[str], columns: Sequence[str], rate: float
+    ) -> tuple[np.ndarray, pa.Table]:
+        """A share of the rows, drawn in the same way: their ids as text, and these columns."""
 
     def refuse_words(self, table: Any, columns: Sequence[str]) -> None:
         """Refuse text in these columns of numbers, counted over the whole table."""

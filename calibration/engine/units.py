@@ -79,6 +79,11 @@ def tally_of(features: np.ndarray, label: np.ndarray, ids: np.ndarray) -> pd.Dat
     return rows.groupby(["group", "label"], sort=False).agg(**counts).reset_index()
 
 
+def unit_codes(ids: np.ndarray) -> np.ndarray:
+    """A number for each row's unit, where copies are not looked for. A row with no id is alone."""
+    return np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0])
+
+
 def unit_keys(
     ids: np.ndarray, features: np.ndarray, content: np.ndarray, copies: Copies
 ) -> np.ndarray:

@@ -12,7 +12,7 @@ from calibration.local.frames import (
     score,
 )
 from calibration.local.repeats import count_units, ids_repeat, totals_by_id
-from calibration.local.sample import draw
+from calibration.local.sample import draw, some_rows
 from calibration.local.slices import slice_totals
 from calibration.local.splitting import split
 
@@ -30,6 +30,7 @@ __all__ = [
     "scanner",
     "score",
     "slice_totals",
+    "some_rows",
     "split",
     "totals_by_id",
 ]

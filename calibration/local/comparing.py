@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from calibration.engine.units import unit_codes
 from calibration.local.aggregate import cell_of
 from calibration.local.frames import column, id_texts, numbers
 from calibration.reliability.comparing import FIGURES, Influences
@@ -31,11 +32,6 @@ class UsedRows:
         used = ~np.isnan(label) & (weight > 0) & ~np.isnan(predictions).any(axis=0)
         return cls(frame[used], label[used], weight[used], predictions[:, used])
 
-    def id_codes(self, ids: tuple[str, ...]) -> np.ndarray:
-        """A row with no id gets a code of its own."""
-        texts = id_texts(self.frame, ids)
-        return np.where(texts != "", pd.factorize(texts)[0], ~np.arange(len(texts)))
-
     def influence(self, influences: Influences, place: int, figure: str) -> np.ndarray:
         table = influences.tables[place]
         found = np.searchsorted(
@@ -60,5 +56,7 @@ def paired_variances(
     )
     differences = pd.DataFrame(np.concatenate([other - first for other in later]).T)
     if by_id:
-        differences = differences.groupby(rows.id_codes(query.target.units), sort=False).sum()
+        differences = differences.groupby(
+            unit_codes(id_texts(rows.frame, query.target.units)), sort=False
+        ).sum()
     return (differences**2).sum().to_numpy().reshape(-1, len(FIGURES))

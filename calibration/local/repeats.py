@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from calibration.engine.units import unit_codes
 from calibration.local.comparing import UsedRows
 from calibration.local.frames import column, id_texts
 from calibration.logits import logit
@@ -32,7 +33,7 @@ def totals_by_id(
     influences: Influences,
 ) -> pd.DataFrame:
     used = UsedRows.of(frame, query, classes)
-    id_code = used.id_codes(query.target.units)
+    id_code = unit_codes(id_texts(used.frame, query.target.units))
     segments = {
         f"segment{place}": column(used.frame, name)
         .astype(object)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from calibration.engine import faults
 from calibration.engine.sample import ClassCounts, LabelCount, Sample, row_draws
@@ -41,6 +42,13 @@ def draw(
     columns = {name: as_arrow(column(taken, name)) for name in features}
     ids, units = (id_texts(taken, names) for names in (target.names, target.units))
     return counts.sample(columns, label, weight[places], ids, units)
+
+
+def some_rows(
+    frame: pd.DataFrame, ids: Sequence[str], columns: Sequence[str], rate: float
+) -> tuple[np.ndarray, pa.Table]:
+    taken = frame[_draws(frame, [*ids, *columns], np.arange(len(frame)), seed=0) < rate]
+    return id_texts(taken, ids), pa.table({name: as_arrow(column(taken, name)) for name in columns})
 
 
 def _draws(

@@ -17,6 +17,7 @@ def _from_format_1(header: Header) -> Header:
 
 def _from_format_2(header: Header) -> Header:
     record = header["record"] | {"keys": [], "leaf_sketch": []}
+    record["baseline"] |= {"design_effects": {}}
     return header | {"record": record}
 
 

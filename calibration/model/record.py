@@ -25,7 +25,8 @@ class Baseline:
     """What the training rows looked like, for a later feed to be compared with.
 
     `probability_shares` has one entry more than `probability_edges`, which are its inner edges.
-    `rows` is the number of equal rows that would give the shares as precisely.
+    `rows` is the number of equal rows that would give the shares as precisely. A feature whose
+    rows are alike within a unit has fewer, by the factor in `design_effects`.
     """
 
     null_share: dict[str, float]
@@ -34,12 +35,19 @@ class Baseline:
     probability_shares: tuple[float, ...]
     spreads: dict[str, Spread] | None
     rows: float | None
+    design_effects: dict[str, float]
 
     def __post_init__(self) -> None:
         if len(self.probability_shares) != len(self.probability_edges) + 1:
             raise ValueError("the baseline's shares do not match its edges")
         if self.spreads is not None and not (self.rows or 0) >= 1:
             raise ValueError("the baseline has no rows")
+        if min(self.design_effects.values(), default=1) < 1:
+            raise ValueError("a design effect is below 1")
+
+    def rows_behind(self, name: str) -> float:
+        """The number of independent rows that one feature's shares are worth."""
+        return (self.rows or 1) / self.design_effects.get(name, 1.0)
 
 
 @dataclass(frozen=True)

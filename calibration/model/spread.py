@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 MOST_SLICES = 250
 UNBOUNDED = 1e30  # stands for infinity, which JSON lacks
@@ -48,6 +49,9 @@ class NumberSpread:
     def in_bins(self, above: np.ndarray, rows: int, nulls: int) -> np.ndarray:
         return np.append(-np.diff([rows - nulls, *above[1:-1], 0]), nulls)
 
+    def bin_of(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values))
+
     def outside(self, above: np.ndarray, rows: int, nulls: int) -> int:
         too_low = rows - nulls - above[0] if self.low > -UNBOUNDED else 0
         too_high = above[-1] if self.high < UNBOUNDED else 0
@@ -77,5 +81,34 @@ class CategorySpread:
         common = above[::2] - above[1::2]
         return np.append(common, [rows - nulls - common.sum(), nulls])
 
+    def bin_of(self, values: np.ndarray) -> np.ndarray:
+        common = self.codes[: len(self.shares) - 2]
+        return np.select([np.isnan(values), np.isin(values, common)], [0, values + 2], 1).astype(
+            int
+        )
+
 
 Spread = NumberSpread | CategorySpread
+
+
+def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> float:
+    """How many times noisier the bins' shares are than if each row were a unit by itself.
+
+    Sixty customers with fifty rows each tell no more about age than sixty rows do, but nearly as
+    much about amounts as 3,000. So it counts how often two rows of one unit differ, against how
+    often two of different units do. `bins` and `unit` are small whole numbers.
+    """
+
+    def pairs(key: np.ndarray) -> float:
+        """The weight of the pairs of rows that share a key. A row is a pair with itself."""
+        return float((np.bincount(pd.factorize(key)[0], weight) ** 2).sum())
+
+    alone, of_unit = float(weight @ weight), pairs(unit)
+    within, between = of_unit - alone, weight.sum() ** 2 - of_unit
+    if within <= 1e-9 * alone:
+        return 1.0
+    differ_within = of_unit - pairs(unit * (bins.max() + 1) + bins)
+    differ_between = weight.sum() ** 2 - pairs(bins) - differ_within
+    can_tell = differ_between > 1e-9 * of_unit
+    alike = 1 - (differ_within / within) / (differ_between / between) if can_tell else 1.0
+    return 1 + max(alike, 0.0) * within / alone

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from calibration.errors import shown
-from calibration.features import Feature
+from calibration.features import Feature, take_columns
 from calibration.model.parts import ModelParts
 from calibration.model.record import Baseline
-from calibration.model.spread import CategorySpread, NumberSpread, Spread
+from calibration.model.spread import CategorySpread, NumberSpread, Spread, design_effect
 from calibration.monitoring import psi
 from calibration.worker.drift import Bounds, DriftTotals
 
@@ -19,8 +20,29 @@ _ALARMING_PSI, _ALARMING_OUTSIDE, _ALARMING_UNREAD = 0.1, 0.02, 0.5
 
 
 @dataclass(frozen=True)
+class FeedUnits:
+    """A random sample of a feed's rows: each one's unit as a number, and the used columns."""
+
+    unit: np.ndarray
+    rows: pa.Table
+
+    def design_effect(self, feature: Feature, baseline: Baseline, n_rows: int) -> float:
+        """Of the whole feed, in which each row has more others of its unit than in the sample."""
+        if baseline.spreads is None or not len(self.unit):
+            return 1.0
+        (column,) = take_columns(self.rows, [feature.name], "feature")
+        values = feature.read(column).astype(np.float64)
+        bins = baseline.spreads[feature.name].bin_of(values)
+        in_sample = design_effect(bins, self.unit, np.ones(len(bins)))
+        return 1 + (in_sample - 1) * n_rows / len(bins)
+
+
+@dataclass(frozen=True)
 class FeatureDrift:
-    """`above` follows the bounds of the feature's spread. `median` is a sample's."""
+    """`above` follows the bounds of the feature's spread. `median` is a sample's.
+
+    The feed's shares are as precise as those of `rows / design_effect` independent rows.
+    """
 
     feature: Feature
     baseline: Baseline
@@ -29,13 +51,19 @@ class FeatureDrift:
     unseen: int
     above: np.ndarray
     median: float | None
+    design_effect: float
 
     @classmethod
-    def each(cls, model: ModelParts, totals: DriftTotals) -> Iterator["FeatureDrift"]:
+    def each(
+        cls, model: ModelParts, totals: DriftTotals, units: FeedUnits | None
+    ) -> Iterator["FeatureDrift"]:
         above = np.split(totals.above, np.cumsum([*map(len, Bounds.of(model).features)], dtype=int))
         for n, feature in enumerate(model.scorer.used):
             counts = (totals.rows, int(totals.nulls[n]), int(totals.unseen[n]), above[n])
-            yield cls(feature, model.record.baseline, *counts, totals.sampled.median(n))
+            effect = (
+                units.design_effect(feature, model.record.baseline, totals.rows) if units else 1
+            )
+            yield cls(feature, model.record.baseline, *counts, totals.sampled.median(n), effect)
 
     @property
     def _spread(self) -> Spread | None:
@@ -62,7 +90,7 @@ class FeatureDrift:
             counts = spread.in_bins(self.above, rows, self.nulls)
             found["psi"] = psi.psi(counts, spread.shares)
             found["psi_beyond_chance"] = psi.beyond_chance(
-                counts, spread.shares, self.baseline.rows or 1
+                counts / self.design_effect, spread.shares, self.baseline.rows_behind(name)
             )
         if isinstance(spread, NumberSpread):
             found["outside_share"] = spread.outside(self.above, rows, self.nulls) / rows
@@ -80,14 +108,14 @@ class FeatureDrift:
     @property
     def is_alarming(self) -> bool:
         # Of m training rows, a new one lies outside their range about 2 times in m.
-        expected = 2 * self.rows / (self.baseline.rows or 1)
+        name, few_rows = self.feature.name, 5 * self.design_effect
+        expected = 2 * self.rows / self.baseline.rows_behind(name)
         outside = self.rows * (self.figures["outside_share"] or 0)
-        is_far_out = outside > max(_ALARMING_OUTSIDE * self.rows, 5 * expected + 5)
+        is_far_out = outside > max(_ALARMING_OUTSIDE * self.rows, 5 * expected + few_rows)
         # PSI is blind to a time that goes missing, and to new names for a long tail of categories.
-        name = self.feature.name
         usually_unread = self.baseline.null_share[name] + self.baseline.unseen_share[name]
         newly_unread = self.nulls + self.unseen - usually_unread * self.rows
-        is_unread = newly_unread > _ALARMING_UNREAD * self.rows + 5
+        is_unread = newly_unread > _ALARMING_UNREAD * self.rows + few_rows
         return is_far_out or is_unread or self.part_in("max_feature_psi") >= _ALARMING_PSI
 
     def change(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from calibration.model.parts import ModelParts
-from calibration.monitoring.feature_drift import MAXIMA, FeatureDrift
+from calibration.monitoring.feature_drift import MAXIMA, FeatureDrift, FeedUnits
 from calibration.monitoring.psi import psi
 from calibration.values.gates import Gate
 from calibration.worker.drift import DriftTotals
@@ -22,9 +22,11 @@ _MOST_DESCRIBED = 10
 class ModelDrift:
     """With no rows, every figure but `rows` is undefined."""
 
-    def __init__(self, model: ModelParts, totals: DriftTotals) -> None:
+    def __init__(
+        self, model: ModelParts, totals: DriftTotals, units: FeedUnits | None = None
+    ) -> None:
         baseline = model.record.baseline
-        self._features = list(FeatureDrift.each(model, totals))
+        self._features = list(FeatureDrift.each(model, totals, units))
         self._rows = totals.rows
         figures: dict[str, Any] = dict.fromkeys(METRICS) | {"rows": totals.rows}
         if scored := int(totals.in_bins.sum()):
@@ -53,6 +55,11 @@ class ModelDrift:
             "features": [one.feature.name for one in failing],
             "changes": [one.change() for one in failing[:_MOST_DESCRIBED]],
         }
+
+    def raises_alarm(self, rules: Sequence[Gate]) -> bool:
+        """Whether a warning or a failed gate rests on what chance can give."""
+        on_psi = (rule for rule in rules if rule.metric == "max_feature_psi")
+        return bool(self._drifted) or not all(self.outcome(rule)["passed"] for rule in on_psi)
 
     def warnings(self) -> list[str]:
         described, more = self._drifted[:_MOST_DESCRIBED], self._drifted[_MOST_DESCRIBED:]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -81,6 +82,15 @@ class Design:
     @property
     def label(self) -> np.ndarray:
         return np.asarray(self.rows.label == 1)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """Each row's unit, numbered from 0 in random order."""
+        return np.unique(self.draw, return_inverse=True)[1]
+
+    @property
+    def units_repeat(self) -> bool:
+        return bool(self.unit.max() + 1 < len(self.unit))
 
     @property
     def rarer(self) -> int:

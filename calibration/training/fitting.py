@@ -41,7 +41,7 @@ def grow_and_calibrate(
     design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
-    folds = deal(design.draw, design.label, inputs.options.n_folds(len(design.label)))
+    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.label)))
     design, rates = (
         rate_choice.with_rates(design, candidates, folds) if with_rates else (design, ())
     )
@@ -72,7 +72,7 @@ def calibrate(inputs: FitInputs, design: Design, origin: ScoreSource) -> Model:
             "ranking. If they stand for the other class, name that one with "
             f"{option('positive')}, or negate the column."
         )
-    folds = deal(design.draw, design.label, inputs.options.n_folds(len(design.label)))
+    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.label)))
     forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []
     return _finish(inputs, design, origin, folds, forests, score)
 

@@ -56,11 +56,10 @@ def holds_more_together(table: Any, keys: Sequence[str], ids: Sequence[str]) -> 
     return of_keys < of_ids
 
 
-def _found(
-    columns: Sequence[str], wanted: Sequence[str], role: str, *, must: bool
-) -> tuple[str, ...]:
-    is_present = must or all(names.has(columns, name) for name in wanted)
-    return tuple(names.find_all(columns, wanted, role)) if is_present else ()
+def found_if_present(columns: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
+    """What a model only remembers may be absent."""
+    is_present = all(names.has(columns, name) for name in wanted)
+    return tuple(names.find_all(columns, wanted, "id")) if is_present else ()
 
 
 def _require_agreement(remembered: Sequence[Sequence[str]], flag: str, what: str) -> None:
@@ -129,11 +128,12 @@ class LabelColumns:
         return [self.label, *weight, *self.ids, *(self.row_keys or remembered_keys(self.records))]
 
     def ids_and_keys(self, table: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """`Target.ids` and `Target.keys`. What a model only remembers may be absent."""
+        """`Target.ids` and `Target.keys`."""
         columns = engine_of(table).column_names(table)
-        ids = _found(columns, self.ids, "id", must=bool(self.options.id))
-        keys = self.row_keys or remembered_keys(self.records)
-        keys = _found(columns, keys, "key", must=bool(self.row_keys))
+        names.find_all(columns, self.options.id, "id")
+        names.find_all(columns, self.row_keys, "key")
+        ids = found_if_present(columns, self.ids)
+        keys = found_if_present(columns, self.row_keys or remembered_keys(self.records))
         return ids, keys if holds_more_together(table, keys, ids) else ()
 
     def find_in(self, tables: Tables, scored: Any = None) -> tuple[Any, Target]:

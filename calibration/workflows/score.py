@@ -1,19 +1,31 @@
 """The steps of `score`: which columns stand beside the scores, and the summary of a run."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from calibration.engine.scoring import Scoring
+from calibration.engine.units import unit_codes
 from calibration.errors import InputError, option
 from calibration.model.parts import ModelParts
+from calibration.monitoring.feature_drift import FeedUnits
 from calibration.monitoring.summary import ModelDrift
 from calibration.options.shared import LabelOptions
 from calibration.values import names
 from calibration.values.gates import Gate
 from calibration.worker.drift import DriftTotals
-from calibration.workflows.label_columns import id_columns
+from calibration.workflows.label_columns import (
+    found_if_present,
+    holds_more_together,
+    id_columns,
+    remembered_keys,
+)
 from calibration.workflows.models import ALONE
 from calibration.workflows.tables import engine_of
+
+_SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000
+_log = logging.getLogger("leafcal")
 
 
 def with_scores(table: Any, scoring: Scoring) -> Any:
@@ -54,19 +66,44 @@ def check_gates(scoring: Scoring, rules: Sequence[Gate]) -> None:
                 run.model.spreads("a gate on max_feature_psi")
 
 
+def feed_units(table: Any, scoring: Scoring, ids: Sequence[str], n_rows: int) -> FeedUnits | None:
+    """Where the feed's ids, or the keys that a model remembers, repeat."""
+    engine = engine_of(table)
+    columns = engine.column_names(table)
+    keys = remembered_keys([run.model.record for run in scoring.runs])
+    ids, keys = (found_if_present(columns, wanted) for wanted in (ids, keys))
+    units = keys if holds_more_together(table, keys, ids) else ids
+    if not units or not engine.ids_repeat(table, units, n_rows):
+        return None
+    _log.info("Ids repeat: looking at a sample of the feed, to measure chance")
+    read = list(scoring.readers(columns))
+    wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(read), 1))
+    texts, rows = engine.some_rows(table, units, read, min(wanted / n_rows, 1.0))
+    return FeedUnits(unit_codes(texts), rows)
+
+
 def _in_registry(model: ModelParts) -> dict[str, Any]:
     found = model.registered
     return {"model_uri": found.uri, "model_version": found.version} if found else {}
 
 
 def summary(
-    scoring: Scoring, route: str, totals: Sequence[DriftTotals], rules: Sequence[Gate]
+    scoring: Scoring,
+    route: str,
+    totals: Sequence[DriftTotals],
+    rules: Sequence[Gate],
+    find_units: Callable[[], FeedUnits | None],
 ) -> dict[str, Any]:
+    """`find_units` scans the feed again, so it is called only before an alarm is raised."""
+    units = cache(find_units)
     models: dict[str, dict[str, Any]] = {}
     warnings = []
     for run, of_run in zip(scoring.runs, totals, strict=True):
         drift = ModelDrift(run.model, of_run)
-        outcomes = [drift.outcome(rule) for rule in rules if rule.judges(run.name)]
+        judging = [rule for rule in rules if rule.judges(run.name)]
+        if of_run.rows and drift.raises_alarm(judging):
+            drift = ModelDrift(run.model, of_run, units())
+        outcomes = [drift.outcome(rule) for rule in judging]
         models[run.name] = {
             "model_id": run.model.model_id,
             **_in_registry(run.model),

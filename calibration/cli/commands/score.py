@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -55,7 +56,7 @@ def score(settings: Settings) -> Result:
 
         kept = workflow.kept_columns(source.frame.columns, ids, settings.keep, scoring)
         kept = _without_run_date(source, kept, settings.run_date)
-        summary = _stage(source, scoring, kept, rules, settings, output)
+        summary = _stage(source, scoring, ids, kept, rules, settings, output)
         _refuse_unless_passed(summary, settings)
         output.check(summary["rows"])
         output.commit(summary)
@@ -66,6 +67,7 @@ def score(settings: Settings) -> Result:
 def _stage(
     source: InputTable,
     scoring: Scoring,
+    ids: tuple[str, ...],
     kept: list[str],
     rules: list[gates.Gate],
     settings: Settings,
@@ -80,7 +82,8 @@ def _stage(
         _log.info("Scoring by the %s route", scores.route)
         output.stage(scores)
     lacking = source.flaws.rows_lacking
-    summary = workflow.summary(scoring, scores.route, totals.value, rules)
+    units = partial(workflow.feed_units, source.frame, scoring, ids, totals.value[0].rows)
+    summary = workflow.summary(scoring, scores.route, totals.value, rules, units)
     for warning in summary["warnings"]:
         _log.warning("%s", warning)
     return {

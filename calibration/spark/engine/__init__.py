@@ -5,7 +5,7 @@ from calibration.spark.engine.aggregate import scanner
 from calibration.spark.engine.comparing import paired_variances
 from calibration.spark.engine.join import join_labels
 from calibration.spark.engine.repeats import count_units, ids_repeat, totals_by_id
-from calibration.spark.engine.sample import draw
+from calibration.spark.engine.sample import draw, some_rows
 from calibration.spark.engine.slices import slice_totals
 from calibration.spark.engine.splitting import split
 from calibration.spark.keys import distinct, first_rows, holds_rounded
@@ -25,6 +25,7 @@ __all__ = [
     "scanner",
     "score",
     "slice_totals",
+    "some_rows",
     "split",
     "totals_by_id",
 ]

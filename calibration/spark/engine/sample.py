@@ -73,6 +73,15 @@ def draw(
     )
 
 
+def some_rows(
+    frame: DataFrame, ids: Sequence[str], columns: Sequence[str], rate: float
+) -> tuple[np.ndarray, pa.Table]:
+    places = [f"feature{place}" for place in range(len(columns))]
+    rows = frame.select(id_text(frame, ids), *(_collectable(frame, name) for name in columns))
+    table, _ = _thinned(rows.toDF("id", *places), F.lit(rate), seed=0)
+    return np.asarray(table["id"], dtype=object), table.select(places).rename_columns(columns)
+
+
 def _collectable(frame: DataFrame, name: str) -> Column:
     is_void = family(frame.schema[name].dataType) == "empty"
     return named(name).cast("double") if is_void else named(name)

@@ -56,7 +56,7 @@ def _on_best_scale(values: np.ndarray, design: Design) -> ScoreColumn:
         return as_logits
 
     # On the scale of a log likelihood of independent units.
-    by_unit = np.bincount(np.unique(design.draw, return_inverse=True)[1], design.weight)
+    by_unit = np.bincount(design.unit, design.weight)
     weight = design.weight * by_unit.sum() / (by_unit**2).sum()
     knots, ranks = _knots(values)
     # A few wild scores leave the others no room, however well a steep slope would then fit.

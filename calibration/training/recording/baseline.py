@@ -6,7 +6,14 @@ from calibration.features import Feature
 from calibration.logits import row_losses
 from calibration.model.record import Baseline, Sampling
 from calibration.model.scorer import Scorer
-from calibration.model.spread import MOST_SLICES, UNBOUNDED, CategorySpread, NumberSpread, Spread
+from calibration.model.spread import (
+    MOST_SLICES,
+    UNBOUNDED,
+    CategorySpread,
+    NumberSpread,
+    Spread,
+    design_effect,
+)
 from calibration.training.design import Design
 
 _DECILES = np.arange(1, 10) / 10
@@ -35,7 +42,7 @@ def of(
     unscored = sampling.excluded.get("null_score", 0)
     unscored_share = unscored / (sampling.table_rows - sum(sampling.excluded.values()) + unscored)
 
-    null_share, unseen_share, spreads = {}, {}, {}
+    null_share, unseen_share, spreads, effects = {}, {}, {}, {}
     for feature in scorer.features:
         column, name = feature.without_unseen(design.encoded(feature)), feature.name
         unseen_share[name] = design.unseen.get(feature, 0.0)
@@ -44,8 +51,16 @@ def of(
         missing = present[np.isnan(column)].sum() + absent - unseen_share[name]
         null_share[name] = float(np.clip(missing, 0, 1).round(12))
         spreads[name] = _spread(feature, column, present, null_share[name])
+        if design.units_repeat:
+            effects[name] = design_effect(spreads[name].bin_of(column), design.unit, share)
     return Baseline(
-        null_share, unseen_share, tuple(edges.tolist()), tuple(in_bins.tolist()), spreads, rows
+        null_share,
+        unseen_share,
+        tuple(edges.tolist()),
+        tuple(in_bins.tolist()),
+        spreads,
+        rows,
+        effects,
     )
 
 

@@ -67,6 +67,7 @@ def choose(
     evidence: HeldOutRows,
     parent: HeldOutRows | None,
     folds: list[np.ndarray],
+    unit: np.ndarray,
     *,
     rescale: bool,
     needs_parent: bool,
@@ -104,7 +105,7 @@ def choose(
         for candidate, predicted in probability.items()
     }
     best = min(running, key=lambda candidate: losses[candidate].mean())
-    winner = next(other for other in running if near_tie(losses[other], losses[best]))
+    winner = next(other for other in running if near_tie(losses[other], losses[best], unit))
     mean_losses = {candidate.name: float(loss.mean()) for candidate, loss in losses.items()}
     return Chosen(calibrators[winner], winner.on_parent, mean_losses, probability[winner], notes)
 
@@ -149,7 +150,8 @@ def _out_of_fold(
     return probability
 
 
-def near_tie(losses: np.ndarray, best: np.ndarray) -> bool:
+def near_tie(losses: np.ndarray, best: np.ndarray, unit: np.ndarray) -> bool:
     """Whether the best leads by under half a standard error, or by under 0.02%."""
     lead = losses - best
-    return bool(lead.mean() <= max(0.5 * lead.std() / np.sqrt(len(lead)), 2e-4 * best.mean()))
+    standard_error = np.linalg.norm(np.bincount(unit, lead - lead.mean())) / len(lead)
+    return bool(lead.mean() <= max(0.5 * standard_error, 2e-4 * best.mean()))

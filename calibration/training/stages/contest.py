@@ -53,7 +53,13 @@ def winner(
     if origin.ranking and (may_reorder or is_corrected):
         parent = replace(evidence, score=design.predict(origin.ranking)[1])
     chosen = choosing.choose(
-        kinds, evidence, parent, folds, rescale=inputs.options.rescale, needs_parent=is_corrected
+        kinds,
+        evidence,
+        parent,
+        folds,
+        design.unit,
+        rescale=inputs.options.rescale,
+        needs_parent=is_corrected,
     )
     return replace(chosen, notes=notes + chosen.notes), params
 

@@ -38,7 +38,7 @@ class _Rows:
     logits: np.ndarray
     label: np.ndarray
     weight: np.ndarray
-    unit: np.ndarray  # shared by the rows of one id in one segment
+    unit: np.ndarray  # shared by the rows of one unit in one segment
 
     def take(self, rows: np.ndarray) -> "_Rows":
         return _Rows(*(array[rows] for array in vars(self).values()))
@@ -53,9 +53,7 @@ def correct(
         return _noted(chosen, f"{left_alone}: there are too few rows to test a correction."), None
     size = len(feature.categories) + 1
     segment = np.nan_to_num(design.encoded(feature), nan=size - 1).astype(np.int64)
-    unit = np.unique(
-        np.unique(design.draw, return_inverse=True)[1] * size + segment, return_inverse=True
-    )[1]
+    unit = np.unique(design.unit * size + segment, return_inverse=True)[1]
     rows = _Rows(segment, logit(chosen.probability), design.label, design.weight, unit)
 
     held_out = np.select(folds, [_shifts(rows.take(~held), size)[segment] for held in folds])
@@ -66,7 +64,7 @@ def correct(
     chosen = replace(
         chosen, losses=chosen.losses | {f"{chosen.name}, corrected": float(after.mean())}
     )
-    if near_tie(before, after):
+    if near_tie(before, after, design.unit):
         return _noted(chosen, f"{left_alone}: a correction did not help out of fold."), None
     shifts = _shifts(rows, size)
     mean = float(np.average(shifts[segment], weights=design.weight))
