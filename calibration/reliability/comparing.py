@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from calibration.reliability import losses, ranking
-from calibration.reliability.bins import Z_95
 from calibration.reliability.cells import Grid
 from calibration.reliability.totals import Curve
 
@@ -53,15 +53,22 @@ def compare(
     """Set each later column against the first. `variances` is later columns x `FIGURES`."""
     first, *later = curves
     found = []
-    for second, (of_loss, of_auc) in zip(later, variances, strict=True):
+    reach = _standard_errors(curves[first])
+    for second, of_pair in zip(later, variances, strict=True):
         loss, auc = _figures(curves[second]) - _figures(curves[first])
+        of_loss, of_auc = reach * np.sqrt(of_pair)
         entry: dict[str, Any] = {"first": first, "second": second}
         entry |= _with_interval("log_loss", loss, of_loss) | _with_interval("auc", auc, of_auc)
-        is_clear = (
-            abs(loss) > max(Z_95 * np.sqrt(of_loss), _ROUNDING) and curves[first].rows.sum() > 1
-        )
+        is_clear = abs(loss) > max(of_loss, _ROUNDING) and curves[first].rows.sum() > 1
         found.append(entry | {"better": (second if loss < 0 else first) if is_clear else None})
     return found
+
+
+def _standard_errors(curve: Curve) -> float:
+    """How many make a 95% interval. Most of the variance rests on the rarer class's few rows."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        size = max(float(np.nanmin(ranking.independent_rows(curve))), 2.0)
+    return float(stdtrit(size - 1, 0.975) * np.sqrt(size / (size - 1)))
 
 
 def _figures(curve: Curve) -> np.ndarray:
@@ -69,8 +76,7 @@ def _figures(curve: Curve) -> np.ndarray:
         return np.array([losses.log_loss(curve) / curve.mass.sum(), ranking.auc(curve)])
 
 
-def _with_interval(figure: str, difference: float, variance: float) -> dict[str, float | None]:
-    margin = Z_95 * np.sqrt(variance)
+def _with_interval(figure: str, difference: float, margin: float) -> dict[str, float | None]:
     values = {"difference": difference, "low": difference - margin, "high": difference + margin}
     return {
         f"{figure}_{name}": float(value) if np.isfinite(value) else None

@@ -29,7 +29,7 @@ class _Group:
         self.entropy = -self.rate * np.log(self.rate) - (1 - self.rate) * np.log1p(-self.rate)
         filled = table[table["rows"] > 0]
         self.auc = ranking.auc(curve)
-        self.auc_margin = bins.Z_95 * ranking.auc_standard_error(curve)
+        self.auc_low, self.auc_high = ranking.auc_interval(curve)
         self.bin_shares = filled["weight"] / total
         self.bin_gaps = (filled["observed_rate"] - filled["mean_prediction"]).abs()
         # The mean absolute value of a normal error is sqrt(2 / pi) standard deviations.
@@ -55,14 +55,14 @@ METRICS = {
         _ONE_CLASS,
     ),
     "auc_low": Metric(
-        lambda group: np.maximum(group.auc - group.auc_margin, 0),
+        lambda group: group.auc_low,
         10,
         "AUC, at least",
         "the lower end of its 95% interval",
         _FEW_OF_A_CLASS,
     ),
     "auc_high": Metric(
-        lambda group: np.minimum(group.auc + group.auc_margin, 1),
+        lambda group: group.auc_high,
         11,
         "AUC, at most",
         "the upper end",

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
+from calibration.logits import logit, sigmoid
 from calibration.reliability.totals import Curve
 
 AUC_TOLERANCE = 1e-4
@@ -17,7 +19,7 @@ def placements(curve: Curve) -> np.ndarray:
 
 
 def auc(curve: Curve) -> float:
-    return float(curve.weight[1] @ placements(curve)[1] / curve.weight[1].sum())
+    return float(np.clip(curve.weight[1] @ placements(curve)[1] / curve.weight[1].sum(), 0, 1))
 
 
 def auc_influence(curve: Curve) -> np.ndarray:
@@ -25,11 +27,37 @@ def auc_influence(curve: Curve) -> np.ndarray:
     return (placements(curve) - auc(curve)) / curve.weight.sum(axis=1, keepdims=True)
 
 
-def auc_standard_error(curve: Curve) -> float:
-    """DeLong, DeLong and Clarke-Pearson (1988)."""
-    rows = curve.rows.sum(axis=1)
-    by_label = (curve.weight_squared * auc_influence(curve) ** 2).sum(axis=1) * rows / (rows - 1)
-    return float(np.sqrt(by_label.sum() * curve.effects.rank))
+def independent_rows(curve: Curve) -> np.ndarray:
+    """For each class, the number of equal and unrelated rows that would tell as much."""
+    return np.asarray(
+        curve.weight.sum(axis=1) ** 2 / curve.weight_squared.sum(axis=1) / curve.effects.rank
+    )
+
+
+def auc_interval(curve: Curve) -> tuple[float, float]:
+    """At 95%, from the variance of DeLong, DeLong and Clarke-Pearson (1988).
+
+    With few events AUC's error is skewed, and its variance is itself a rough estimate. So the
+    interval is made on the logit, with Student's t.
+    """
+    area, rows, size = auc(curve), curve.rows.sum(axis=1), independent_rows(curve)
+    if not rows.min() >= 2:
+        return np.nan, np.nan
+    if min(area, 1 - area) < 1e-12:
+        # No misranked pair was seen. This is the exact bound for so many pairs that share no row.
+        reach = 1 - 0.025 ** (1 / size.min())
+        return max(area - reach, 0.0), min(area + reach, 1.0)
+    squares = (placements(curve) - area) ** 2
+    weighted = (curve.weight_squared * squares).sum(axis=1) / curve.weight_squared.sum(axis=1)
+    # A few heavy rows may happen to be ordinary ones, and the light ones then show the spread.
+    spread = np.maximum(weighted, (curve.rows * squares).sum(axis=1) / rows)
+    freedom = np.maximum(size - 1, 1)
+    if not (variances := spread / freedom).any():
+        return area, area
+    welch = variances.sum() ** 2 / (variances**2 / freedom).sum()
+    margin = stdtrit(welch, 0.975) * np.sqrt(variances.sum()) / (area * (1 - area))
+    low, high = sigmoid(logit(np.array(area), 0.0) + np.array([-margin, margin]))
+    return min(float(low), area), max(float(high), area)
 
 
 def roc(curve: Curve) -> np.ndarray:
