@@ -12,6 +12,7 @@ from calibration.engine.sample import Sample
 from calibration.engine.scoring import Scoring
 from calibration.engine.split_rule import SplitRule
 from calibration.reliability.comparing import Influences
+from calibration.reliability.repeats import Edges
 from calibration.reliability.scan import Scanner, TotalsQuery
 from calibration.values.labels import Classes, Target
 
@@ -72,7 +73,7 @@ class Engine(Protocol):
         table: Any,
         query: TotalsQuery,
         classes: Classes,
-        inner_edges: Sequence[np.ndarray],
+        edges: Sequence[Edges],
         influences: Influences,
     ) -> pd.DataFrame:
         """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
@@ -96,8 +97,13 @@ class Engine(Protocol):
         place: int,
         slices: str,
         factor: float,
+        *,
+        by_id: bool,
     ) -> pd.DataFrame:
-        """`rows` and the sums of `weak_spots.terms` for one column, by each of a row's `slices`."""
+        """`rows` and the sums of `weak_spots.terms` for one column, by each of a row's `slices`.
+
+        With `by_id`, the sums of `weak_spots.unit_terms` too.
+        """
 
     def split(self, table: Any, rule: SplitRule) -> tuple[Any, Any]:
         """The training rows and the holdout."""

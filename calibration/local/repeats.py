@@ -29,11 +29,11 @@ def totals_by_id(
     frame: pd.DataFrame,
     query: TotalsQuery,
     classes: Classes,
-    inner_edges: Sequence[np.ndarray],
+    edges: Sequence[repeats.Edges],
     influences: Influences,
 ) -> pd.DataFrame:
     used = UsedRows.of(frame, query, classes)
-    id_code = unit_codes(id_texts(used.frame, query.target.units))
+    unit = unit_codes(id_texts(used.frame, query.target.units))
     segments = {
         f"segment{place}": column(used.frame, name)
         .astype(object)
@@ -43,30 +43,21 @@ def totals_by_id(
     }
     found = []
     for place, prediction in enumerate(used.predictions):
-        residual = used.weight * (used.label - prediction)
-        tilted = residual * logit(prediction.clip(repeats.NEAREST, 1 - repeats.NEAREST), 0.0)
-        terms = {
-            "residual": residual,
-            "tilted": tilted,
-            "influence": used.influence(influences, place, "auc"),
-        }
-        rows = pd.DataFrame({"id": id_code, **segments, **terms, **repeats.squares(**terms)})
+        logits = logit(prediction.clip(repeats.NEAREST, 1 - repeats.NEAREST), 0.0)
+        influence = used.influence(influences, place, "auc")
+        terms = repeats.row_terms(prediction, logits, used.label, used.weight, influence)
+        rows = pd.DataFrame({"unit": unit, **segments, **terms})
         for by, group in enumerate(query.by or [()]):
             keys = [f"segment{query.segment_columns.index(name)}" for name in group]
-            for bins in (repeats.ALL_BINS, np.searchsorted(inner_edges[place], prediction)):
-                totals = _squared_by_id(rows.assign(bin=bins), [*keys, "bin"])
-                found.append(totals.assign(column=place, by=by))
+            for binning, inner in edges[place].items():
+                binned = rows.assign(bin=np.searchsorted(inner, prediction))
+                totals = _totals(binned, [*keys, "bin"], list(terms))
+                found.append(totals.assign(column=place, by=by, binning=binning))
     return pd.concat(found, ignore_index=True)
 
 
-def _squared_by_id(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    summed = ["residual", "tilted", "influence", *repeats.SQUARES]
-    by_id = rows.groupby([*keys, "id"], dropna=False, sort=False)[summed].sum()
-    id_squares = pd.DataFrame(
-        repeats.squares(by_id["residual"], by_id["tilted"], by_id["influence"])
-    )
-    squares = pd.concat(
-        [id_squares.add_prefix("id_"), by_id[[*repeats.SQUARES]].add_prefix("row_")], axis=1
-    )
-    totals = squares.groupby(level=keys, dropna=False, sort=False).sum().reset_index()
+def _totals(rows: pd.DataFrame, keys: list[str], terms: list[str]) -> pd.DataFrame:
+    by_unit = rows.groupby([*keys, "unit"], dropna=False, sort=False)[terms]
+    of_units = pd.DataFrame(repeats.unit_terms(by_unit.sum(), by_unit.size().to_numpy()))
+    totals = of_units.groupby(level=keys, dropna=False, sort=False).sum().reset_index()
     return totals.astype(dict.fromkeys(keys[:-1], object))

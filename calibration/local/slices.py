@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from calibration.engine.units import unit_codes
 from calibration.local.comparing import UsedRows
+from calibration.local.frames import id_texts
 from calibration.reliability import weak_spots
 from calibration.reliability.scan import TotalsQuery
 from calibration.values.labels import Classes
@@ -16,10 +18,16 @@ def slice_totals(
     place: int,
     slices: str,
     factor: float,
+    *,
+    by_id: bool,
 ) -> pd.DataFrame:
     rows = UsedRows.of(frame, query, classes)
     numbers = np.concatenate(rows.frame[slices].to_numpy())
     terms = weak_spots.terms(rows.predictions[place], rows.label, rows.weight, factor)
+    if by_id:
+        unit = unit_codes(id_texts(rows.frame, query.target.units))
+        of_unit = (np.bincount(unit, term)[unit] for term in (weak_spots.residual(terms), None))
+        terms |= weak_spots.unit_terms(terms, *of_unit)
     width = len(numbers) // len(rows.label)
     sums = {name: np.bincount(numbers, term.repeat(width)) for name, term in terms.items()}
     return pd.DataFrame({"rows": np.bincount(numbers), **sums})

@@ -21,7 +21,7 @@ def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
     return between(curve, edges_of(curve, n_bins, binning))
 
 
-def between(curve: Curve, edges: np.ndarray) -> pd.DataFrame:
+def between(curve: Curve, edges: np.ndarray, binning: str = "bins") -> pd.DataFrame:
     """A row for each bin. A bin holds `lower < prediction <= upper`, and the first holds 0 too.
 
     `expected_variance` is the variance of the observed rate if the predictions were true.
@@ -36,7 +36,7 @@ def between(curve: Curve, edges: np.ndarray) -> pd.DataFrame:
     with np.errstate(invalid="ignore", divide="ignore"):
         rate = total(curve.weight[1]) / weight
         mean_prediction = total(curve.expected) / weight
-        effect = curve.effects.at(mean_prediction)
+        effect = curve.effects.at(binning, mean_prediction)
         sums, squares = (
             np.array([*map(total, by_label)]) for by_label in (curve.weight, curve.weight_squared)
         )
@@ -74,7 +74,7 @@ def rate_interval(curve: Curve) -> tuple[float, float]:
 
 def of_grades(curve: Curve, grades: Grades) -> pd.DataFrame:
     """A row for each grade, with Jeffreys' test: a small p says that the prediction is too low."""
-    table = between(curve, np.array([0.0, *grades.uppers]))
+    table = between(curve, np.array([0.0, *grades.uppers]), "grades")
     size = table["effective_rows"]
     events = size * table["observed_rate"]
     table["jeffreys_p"] = betainc(events + 0.5, size - events + 0.5, table["mean_prediction"])

@@ -1,69 +1,96 @@
-"""Chance where ids repeat: the rows of one id are not independent.
+"""Chance where ids repeat: the rows of one unit are not independent.
 
-Adding up an id's residuals before squaring them gives a variance that allows for this. Its ratio
-to the same sum over single rows is the *design effect* (Kish 1965), by which every variance of the
-report is multiplied. It is 6 where each row stands six times, and near 1 for unrelated rows.
+Adding up a unit's residuals before squaring them gives a variance that allows for this. Its ratio
+to the same sum over single rows is the *design effect* (Kish 1965), by which a variance is
+multiplied. It is 6 where each row stands six times, and near 1 for unrelated rows. A few large
+units may all lie in one bin, grade or slice, so each of those has its own.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-ALL_BINS = -1  # the bin of the totals that cover every prediction
 NEAREST = 1e-9  # to 0 or 1, that a prediction counts as where its logit is needed
-SQUARES = ("level", "mixed", "slope", "rank")
+WHOLE = "whole"  # the binning with no edges
+Edges = Mapping[str, np.ndarray]  # the inner edges of each binning of one column
+_SQUARES = ("level", "mixed", "slope", "rank")
 
 
-def squares(residual: Any, tilted: Any, influence: Any) -> dict[str, Any]:
-    """Of one row's terms, or of one id's sums of them.
+def row_terms(
+    prediction: Any, logit: Any, label: Any, weight: Any, influence: Any
+) -> dict[str, Any]:
+    """What a row adds to its unit's sums, in numpy or in Spark. `influence` is that on AUC."""
+    residual = weight * (label - prediction)
+    terms = {"residual": residual, "tilted": residual * logit, "influence": influence}
+    variance = weight * weight * prediction * (1.0 - prediction)
+    return terms | _squares(**terms) | {"variance": variance}
 
-    `tilted` is the residual times the logit, and `influence` is that on the whole table's AUC.
-    """
+
+def unit_terms(sums: Any, rows: Any) -> dict[str, Any]:
+    """What a unit of so many rows adds to the totals, from its `sums` of `row_terms`."""
+    of_unit = _squares(sums["residual"], sums["tilted"], sums["influence"])
+    return {
+        **{f"unit_{name}": of_unit[name] for name in _SQUARES},
+        **{name: sums[name] for name in (*_SQUARES, "variance")},
+        **{f"crowded_{name}": (rows - 1) * sums[name] for name in ("level", "rank", "variance")},
+    }
+
+
+def _squares(residual: Any, tilted: Any, influence: Any) -> dict[str, Any]:
     products = (residual * residual, residual * tilted, tilted * tilted, influence * influence)
-    return dict(zip(SQUARES, products, strict=True))
+    return dict(zip(_SQUARES, products, strict=True))
+
+
+def design_effect(totals: Any, name: str = "level") -> Any:
+    """From totals of `unit_terms`. It is never below 1, which would claim more than rows show.
+
+    Large units that happen to have no event have small residuals, and would pass for light ones.
+    So their rows' correlation is also applied to the variance that the predictions expect.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = (totals[f"unit_{name}"] - totals[name]) / totals[f"crowded_{name}"]
+        correlation = np.where(totals[f"crowded_{name}"] > 0, np.minimum(correlation, 1.0), 0.0)
+        expected = 1 + correlation * totals["crowded_variance"] / totals["variance"]
+        return np.fmax(np.fmax(totals[f"unit_{name}"] / totals[name], expected), 1.0)
 
 
 @dataclass(frozen=True)
 class DesignEffects:
-    """For one column in one group. None is below 1: that would claim more than the rows show."""
+    """For one column in one group."""
 
     level: float = 1.0
     slope: float = 1.0
     rank: float = 1.0
-    inner_edges: np.ndarray = field(default_factory=lambda: np.empty(0))
-    by_bin: np.ndarray = field(default_factory=lambda: np.ones(1))
+    edges: Edges = field(default_factory=dict)
+    by_bin: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, totals: pd.DataFrame, inner_edges: np.ndarray, mean_logit: float) -> Self:
-        """`totals` has `bin`, and each of `SQUARES` summed as `id_NAME` and as `row_NAME`."""
-        sums = totals.groupby("bin")[
-            [f"{unit}_{name}" for unit in ("id", "row") for name in SQUARES]
-        ].sum()
-        by_bin = (sums["id_level"] / sums["row_level"]).reindex(range(len(inner_edges) + 1))
-        whole = sums.loc[ALL_BINS]
+    def of(cls, totals: pd.DataFrame, edges: Edges, mean_logit: float) -> Self:
+        """`totals` has the keys `binning` and `bin`, and the sums of `unit_terms`."""
+        sums = totals.groupby(["binning", "bin"]).sum(numeric_only=True)
+        whole = sums.loc[WHOLE, 0]
 
-        def about_the_mean(unit: str) -> float:
-            level, mixed, slope, _ = (whole[f"{unit}_{name}"] for name in SQUARES)
+        def about_the_mean(prefix: str) -> float:
+            level, mixed, slope, _ = (whole[prefix + name] for name in _SQUARES)
             return slope - 2 * mean_logit * mixed + mean_logit**2 * level
 
-        def ratio(name: str) -> float:
-            return (
-                max(whole[f"id_{name}"] / whole[f"row_{name}"], 1.0)
-                if whole[f"row_{name}"]
-                else 1.0
-            )
-
-        has_spread = about_the_mean("row") > 1e-9 * whole["row_slope"]
+        has_spread = about_the_mean("") > 1e-9 * whole["slope"]
         return cls(
-            level=ratio("level"),
-            rank=ratio("rank"),
-            slope=max(about_the_mean("id") / about_the_mean("row"), 1.0) if has_spread else 1.0,
-            inner_edges=inner_edges,
-            by_bin=np.fmax(by_bin.to_numpy(), 1.0),
+            level=float(design_effect(whole)),
+            rank=float(design_effect(whole, "rank")),
+            slope=max(about_the_mean("unit_") / about_the_mean(""), 1.0) if has_spread else 1.0,
+            edges=edges,
+            by_bin={
+                name: np.asarray(design_effect(sums.loc[name].reindex(range(len(inner) + 1))))
+                for name, inner in edges.items()
+            },
         )
 
-    def at(self, prediction: np.ndarray) -> np.ndarray:
-        """The effect in the whole table's bin that holds each prediction."""
-        return self.by_bin[np.searchsorted(self.inner_edges, np.nan_to_num(prediction))]
+    def at(self, binning: str, prediction: np.ndarray) -> np.ndarray:
+        """The effect in the bin that holds each prediction."""
+        if binning not in self.edges:
+            return np.ones(len(prediction))
+        return self.by_bin[binning][np.searchsorted(self.edges[binning], np.nan_to_num(prediction))]

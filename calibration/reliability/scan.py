@@ -15,7 +15,7 @@ from calibration.errors import InputError, counted, option, shown
 from calibration.reliability import cells, ranking
 from calibration.reliability.cells import Grid
 from calibration.reliability.ranking import AUC_TOLERANCE
-from calibration.reliability.repeats import DesignEffects
+from calibration.reliability.repeats import DesignEffects, Edges
 from calibration.reliability.totals import Curve
 from calibration.values import labels
 from calibration.values.labels import Target
@@ -120,7 +120,7 @@ def measure(scan: Scanner, query: TotalsQuery, grid: Grid) -> Measured:
 
 
 def allow_for_repeats(
-    measured: Measured, query: TotalsQuery, totals: pd.DataFrame, inner_edges: Sequence[np.ndarray]
+    measured: Measured, query: TotalsQuery, totals: pd.DataFrame, edges: Sequence[Edges]
 ) -> None:
     """Give each curve its design effects, from an engine's totals by id."""
     found = {(by, value): rows for by, value, rows in _segments(totals, query)}
@@ -128,7 +128,7 @@ def allow_for_repeats(
         rows = found[group.by, group.value]
         for place, curve in enumerate(group.curves.values()):
             of_column = rows[rows["column"] == place]
-            curve.effects = DesignEffects.of(of_column, inner_edges[place], curve.mean_logit())
+            curve.effects = DesignEffects.of(of_column, edges[place], curve.mean_logit())
 
 
 def check_segments(names: Sequence[str], count: int, over: str | None) -> None:

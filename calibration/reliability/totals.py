@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calibration.calibrators import logistic
 from calibration.logits import logit
 from calibration.reliability import cells
 from calibration.reliability.repeats import NEAREST, DesignEffects
@@ -83,6 +84,13 @@ class Curve:
         """Of each cell's mean prediction."""
         near = np.maximum(self.tail.sum(axis=0) / self.mass, NEAREST)
         return np.where(self.is_upper, -1, 1) * logit(near, 0.0)
+
+    def odds_factor(self) -> float:
+        """What the odds must be multiplied by to make the level right."""
+        if not self.weight.sum(axis=1).all():
+            return 1.0
+        _, shift = logistic.fit([], self.weight[1] / self.mass, self.mass, self.logits())
+        return float(np.exp(shift))
 
     def mean_logit(self) -> float:
         """Weighted by what each cell can tell about the level."""

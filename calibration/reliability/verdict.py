@@ -1,7 +1,7 @@
 """Whether predictions can be taken as probabilities. It does not depend on the report's bins.
 
-Four tests ask whether the gap is more than chance: of the level, of the slope, of the running sum
-of residuals, and of ECE over fixed bins. Those that say yes then tell how large the gap is.
+Five tests ask whether the gap is more than chance: of the level, the slope, the running sum of
+residuals, ECE over fixed bins, and bands of the logit. Those that say yes tell how large it is.
 """
 
 from enum import IntEnum
@@ -11,12 +11,12 @@ import numpy as np
 
 from calibration.calibrators import logistic
 from calibration.logits import sigmoid
+from calibration.reliability.bands import FEW_ROWS, Band, worst_band
 from calibration.reliability.totals import Curve
 
 # Standard deviations beyond which a gap is not put down to chance. Reports have many segments.
 CHANCE = 3.3
 _RANGE_BY_CHANCE = 3.7  # as seldom passed by the range of a random walk (Kuiper's statistic)
-_FEW_ROWS = 3
 _POINTS = 0.02  # a gap that matters whatever the tolerance
 _EQUAL_WIDTHS, _EQUAL_WEIGHTS = 20, 10
 
@@ -39,11 +39,15 @@ class Verdict(IntEnum):
 
 
 class Judgement(NamedTuple):
-    """`gap` is the mean distance from the truth that chance does not explain."""
+    """`gap` is the mean distance from the truth that chance does not explain.
+
+    `band` is given where it alone decides the verdict.
+    """
 
     verdict: Verdict
     gap: float = 0.0
     slope_is_off: bool = False
+    band: Band | None = None
 
 
 class _BinnedError(NamedTuple):
@@ -60,6 +64,16 @@ def gap_that_matters(mean_prediction: float, tolerance: float) -> float:
 
 
 def judge(curve: Curve, tolerance: float) -> Judgement:
+    whole = _as_a_whole(curve, tolerance)
+    if whole.verdict == Verdict.OFF or not (band := worst_band(curve)):
+        return whole
+    verdict = Verdict.OFF if band.least_gap > tolerance else Verdict.CLOSE
+    if verdict == whole.verdict:
+        return whole
+    return Judgement(verdict, max(whole.gap, band.gap_in_table), whole.slope_is_off, band)
+
+
+def _as_a_whole(curve: Curve, tolerance: float) -> Judgement:
     total = curve.mass.sum()
     residual = (curve.weight[1] - curve.expected) / total
     centred = curve.logits() - curve.mean_logit()
@@ -76,10 +90,7 @@ def judge(curve: Curve, tolerance: float) -> Judgement:
     gaps = []
     if abs(residual.sum()) > CHANCE * np.sqrt(variance.sum() * level_excess):
         gaps.append(abs(residual.sum()))
-    slope_is_off = len(centred) > 1 and bool(
-        abs(centred @ residual) > CHANCE * np.sqrt(centred**2 @ variance * slope_excess)
-    )
-    if slope_is_off:
+    if slope_is_off := _slope_is_off(curve, slope_excess):
         gaps.append(_gap_to_best_line(curve))
     if walk > _RANGE_BY_CHANCE * np.sqrt(variance.sum() * excess):
         gaps.append(walk)
@@ -89,13 +100,26 @@ def judge(curve: Curve, tolerance: float) -> Judgement:
     matters = gap_that_matters(curve.expected.sum() / total, tolerance)
     # With a handful of events expected, one more is many standard errors but proves nothing.
     independent_rows = total**2 / curve.weight_squared.sum() / excess
-    if gaps and max(by_width.ece, by_weight.ece, *gaps) * independent_rows > _FEW_ROWS:
+    if gaps and max(by_width.ece, by_weight.ece, *gaps) * independent_rows > FEW_ROWS:
         gap = max(by_width.ece - by_width.noise, by_weight.ece - by_weight.noise, *gaps)
         return Judgement(Verdict.OFF if gap > matters else Verdict.CLOSE, gap, slope_is_off)
     could_hide = max(by_width.noise, by_weight.noise) > 2.5 * matters
     return Judgement(
         Verdict.UNSURE if could_hide or gaps else Verdict.GOOD, by_width.ece - by_width.noise
     )
+
+
+def _slope_is_off(curve: Curve, excess: float) -> bool:
+    """The level is made right first, or a mere shift of the logit would pass for a wrong slope."""
+    logits = curve.logits()
+    if len(logits) < 2 or not curve.weight.sum(axis=1).all():
+        return False
+    levelled = sigmoid(logits + np.log(curve.odds_factor()))
+    information = levelled * (1 - levelled)
+    centred = logits - np.average(logits, weights=curve.mass * information + 1e-300)
+    variance = centred**2 @ (curve.weight_squared.sum(axis=0) * information)
+    tilt = centred @ (curve.weight[1] - curve.mass * levelled)
+    return bool(abs(tilt) > CHANCE * np.sqrt(variance * excess))
 
 
 def _heavy_misses(curve: Curve, leverage: np.ndarray | float) -> float:

@@ -9,24 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
-from calibration.calibrators import logistic
 from calibration.model.slicing import Slicing
-from calibration.reliability.totals import Curve
+from calibration.reliability.bands import chance_of
+from calibration.reliability.repeats import design_effect
 from calibration.reliability.verdict import gap_that_matters
 
 _FALSE_ALARMS = 0.02  # the share of true models in which anything is found, at most
 _MOST_SPOTS = 20
-
-
-def odds_factor(curve: Curve) -> float:
-    """What the odds must be multiplied by to make the whole table's level right."""
-    if not curve.weight.sum(axis=1).all():
-        return 1.0
-    return float(
-        np.exp(logistic.fit([], curve.weight[1] / curve.mass, curve.mass, curve.logits())[1])
-    )
 
 
 def terms(prediction: Any, label: Any, weight: Any, factor: float) -> dict[str, Any]:
@@ -43,25 +33,37 @@ def terms(prediction: Any, label: Any, weight: Any, factor: float) -> dict[str, 
     }
 
 
+def residual(terms: Any) -> Any:
+    return terms["positives"] - terms["levelled"]
+
+
+def unit_terms(terms: Any, unit_residual: Any, unit_rows: Any) -> dict[str, Any]:
+    """A row's share of what `design_effect` needs, given its whole unit's residual and size.
+
+    Shares add up over any run of slices. Where a unit lies partly outside the run, they overstate
+    the effect, which errs on the side of no alarm.
+    """
+    own = residual(terms)
+    return {
+        "level": own * own,
+        "unit_level": own * unit_residual,
+        "crowded_level": (unit_rows - 1) * own * own,
+        "crowded_variance": (unit_rows - 1) * terms["variance"],
+    }
+
+
 def find(
-    totals: pd.DataFrame, slicings: Sequence[Slicing], design_effect: float, tolerance: float
+    totals: pd.DataFrame, slicings: Sequence[Slicing], tolerance: float
 ) -> list[dict[str, Any]]:
-    """`totals` has `rows` and the sums of `terms`, by slice. Worst first."""
+    """`totals` has `rows` and the sums of `terms`, and perhaps `unit_terms`. Worst first."""
     runs = pd.concat(_runs(totals, slicings), ignore_index=True)
     if not len(runs):
         return []
-    surplus = runs["positives"] - runs["levelled"]
-    runs["z"] = surplus / np.sqrt(runs["variance_left"] * design_effect)
-    # Where few events are expected, z overstates the evidence. Bennett's bound does not.
-    excess = (
-        surplus.abs()
-        * runs["variance"]
-        / runs["information"]
-        / (runs["variance_left"] * design_effect)
-    )
-    excess = np.maximum(excess, 1e-6)
-    evidence = runs["z"].abs() * np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess)) / excess
-    runs = runs.assign(p=2 * ndtr(-evidence), surplus=surplus).sort_values("p", kind="stable")
+    effect = design_effect(runs) if "unit_level" in runs else 1.0
+    surplus, variance = residual(runs), runs["variance_left"] * effect
+    runs["z"] = surplus / np.sqrt(variance)
+    chance = chance_of(surplus, variance, effect * runs["variance"] / runs["information"])
+    runs = runs.assign(p=chance, surplus=surplus).sort_values("p", kind="stable")
     runs = runs[(runs["p"] * np.arange(len(runs), 0, -1)).cummax() < _FALSE_ALARMS]  # Holm
 
     runs["mean_prediction"] = runs["expected"] / runs["weight"]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from calibration.options.shared import ReportOptions
 from calibration.reliability import bins, metrics
+from calibration.reliability.bands import Band
 from calibration.reliability.totals import Curve
 from calibration.reliability.verdict import Verdict, judge
 from calibration.report.charts.data import drawn_bins
@@ -23,6 +24,7 @@ class Finding:
     verdict: Verdict
     gap: float  # that chance does not explain
     slope_is_off: bool
+    band: Band | None
     drawn_bins: pd.DataFrame
     rate_interval: tuple[float, float]
 

@@ -46,6 +46,12 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
     ]
     if whole.slope_is_off and (slope := figures["calibration_slope"]) is not None:
         lines.append(f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right.")
+    if band := whole.band:
+        lines.append(
+            f"It is furthest off on the {counted(band.rows)} from {percent(band.low)} to "
+            f"{percent(band.high)}: it predicts {percent(band.mean_prediction)} there, and "
+            f"{percent(band.observed_rate)} were positive."
+        )
     if whole.positives in (0, whole.rows):
         lines.append("The labels hold one class only, so nothing can be said about ranking.")
     if off:

@@ -108,13 +108,15 @@ class Evaluation:
         )
         measured = scan.measure(engine.scanner(labelled, query), query, grid)
         further = FurtherScans(labelled, query, measured)
-        repeat = further.allow_for_repeats(tables.rows, self.options)
+        repeat = further.allow_for_repeats(tables.rows, self.options, subject.grades)
         comparisons = further.compare(list(subject.judged), by_id=repeat)
         spots = None
         if self.options.search:
             scoring = searching.with_slices(self.scoring)
             sliced, _ = self._labelled(tables, scoring, add_scores)
-            spots = searching.search(sliced, scoring, query, measured, self.options.tolerance)
+            spots = searching.search(
+                sliced, scoring, query, measured, self.options.tolerance, by_id=repeat
+            )
         return Report(
             Findings(measured, query, subject, self.options, self._gates(), comparisons, spots)
         )

@@ -1,14 +1,19 @@
 """What `evaluate` can learn only from another scan, once it has each column's totals."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from calibration.options.shared import ReportOptions
 from calibration.reliability import comparing, scan
+from calibration.reliability.bands import BAND_EDGES
 from calibration.reliability.bins import edges_of
 from calibration.reliability.comparing import Influences
+from calibration.reliability.repeats import WHOLE
+from calibration.values.grades import Grades
 from calibration.workflows.tables import engine_of
 
 _log = logging.getLogger("leafcal")
@@ -20,7 +25,9 @@ class FurtherScans:
     query: scan.TotalsQuery
     measured: scan.Measured
 
-    def allow_for_repeats(self, unscored: Any, options: ReportOptions) -> bool:
+    def allow_for_repeats(
+        self, unscored: Any, options: ReportOptions, grades: Mapping[str, Grades]
+    ) -> bool:
         """Where ids repeat, give each curve its design effects. Say whether they do.
 
         The ids are read from the unscored rows, so that unique ones run no model again.
@@ -31,7 +38,15 @@ class FurtherScans:
         if not has_ids or not engine.ids_repeat(unscored, ids, int(curves[0].rows.sum())):
             return False
         _log.info("Ids repeat: adding up the rows of each, to measure chance")
-        edges = [edges_of(curve, int(options.bins), options.binning)[1:-1] for curve in curves]
+        edges = [
+            {
+                WHOLE: np.empty(0),
+                "bins": edges_of(curve, int(options.bins), options.binning)[1:-1],
+                "bands": BAND_EDGES,
+                **({"grades": np.array(grades[name].uppers[:-1])} if name in grades else {}),
+            }
+            for name, curve in self.measured.groups[0].curves.items()
+        ]
         influences = Influences.of(dict(enumerate(curves)), self.measured.grid)
         by_id = engine.totals_by_id(
             self.labelled, self.query, self.measured.classes, edges, influences

@@ -29,7 +29,13 @@ def with_slices(scoring: Scoring) -> Scoring:
 
 
 def search(
-    labelled: Any, scoring: Scoring, query: TotalsQuery, measured: Measured, tolerance: float
+    labelled: Any,
+    scoring: Scoring,
+    query: TotalsQuery,
+    measured: Measured,
+    tolerance: float,
+    *,
+    by_id: bool,
 ) -> list[dict[str, Any]]:
     """`labelled` holds the columns of `scoring`, which came from `with_slices`."""
     _log.info("Searching the features for weak spots")
@@ -43,9 +49,10 @@ def search(
             measured.classes,
             place,
             f"{run.prefix}slices",
-            weak_spots.odds_factor(curve),
+            curve.odds_factor(),
+            by_id=by_id,
         )
         slicings = cast(Slices, run.columns[-1]).slicings
-        spots = weak_spots.find(totals, slicings, curve.effects.level, tolerance)
+        spots = weak_spots.find(totals, slicings, tolerance)
         found += [{"column": column, **spot} for spot in spots]
     return sorted(found, key=lambda spot: -abs(spot["z"]))

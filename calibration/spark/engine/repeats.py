@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -47,7 +46,7 @@ def totals_by_id(
     frame: DataFrame,
     query: TotalsQuery,
     classes: Classes,
-    inner_edges: Sequence[np.ndarray],
+    edges: Sequence[repeats.Edges],
     influences: Influences,
 ) -> pd.DataFrame:
     prediction = F.col("prediction")
@@ -58,25 +57,27 @@ def totals_by_id(
     )
 
     inside = F.least(F.greatest(prediction, F.lit(repeats.NEAREST)), F.lit(1 - repeats.NEAREST))
-    residual = F.col("weight") * (F.col("positive").cast("double") - prediction)
-    tilted = residual * F.log(inside / (1 - inside))
-    terms = {"residual": residual, "tilted": tilted, "influence": influence("auc")}
-    bin_by_column = [
-        F.when(F.col("column") == place, count_below(edges.tolist(), prediction))
-        for place, edges in enumerate(inner_edges)
-    ]
-    rows = with_own_keys(rows).withColumn(
-        "bin", F.explode(F.array(F.lit(repeats.ALL_BINS), F.coalesce(*bin_by_column)))
+    label, logit = F.col("positive").cast("double"), F.log(inside / (1 - inside))
+    terms = repeats.row_terms(prediction, logit, label, F.col("weight"), influence("auc"))
+    binnings = dict.fromkeys(name for of_column in edges for name in of_column)
+    bins = (
+        F.when(
+            (F.col("column") == place) & (F.col("binning") == name),
+            count_below(inner.tolist(), prediction),
+        )
+        for place, of_column in enumerate(edges)
+        for name, inner in of_column.items()
     )
+    rows = with_own_keys(rows).withColumn("binning", F.explode(F.array(*map(F.lit, binnings))))
+    rows = rows.withColumn("bin", F.coalesce(*bins)).where(F.col("bin").isNotNull())
 
     segments = [f"segment{place}" for place in range(len(query.segment_columns))]
-    keys = ["column", "by", *segments, "bin"]
-    by_id = rows.groupBy(*keys, "id", "alone").agg(
-        *(F.sum(term).alias(name) for name, term in (terms | repeats.squares(**terms)).items())
+    keys = ["column", "by", *segments, "binning", "bin"]
+    by_unit = rows.groupBy(*keys, "id", "alone").agg(
+        F.count("*").alias("rows"), *(F.sum(term).alias(name) for name, term in terms.items())
     )
-    id_squares = repeats.squares(*map(F.col, terms))
-    totals = by_id.groupBy(*keys).agg(
-        *(F.sum(square).alias(f"id_{name}") for name, square in id_squares.items()),
-        *(F.sum(name).alias(f"row_{name}") for name in repeats.SQUARES),
+    of_units = repeats.unit_terms(by_unit, by_unit["rows"])
+    totals = by_unit.groupBy(*keys).agg(
+        *(F.sum(term).alias(name) for name, term in of_units.items())
     )
     return to_arrow(totals).to_pandas(integer_object_nulls=True)

@@ -1,23 +1,34 @@
 """Totals by slice from a Spark table, in one aggregation."""
 
 import pandas as pd
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from calibration.reliability import weak_spots
 from calibration.reliability.scan import TotalsQuery
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
-from calibration.spark.engine.comparing import used_rows
+from calibration.spark.engine.comparing import used_rows, with_own_keys
 from calibration.values.labels import Classes
 
 
 def slice_totals(
-    frame: DataFrame, query: TotalsQuery, classes: Classes, place: int, slices: str, factor: float
+    frame: DataFrame,
+    query: TotalsQuery,
+    classes: Classes,
+    place: int,
+    slices: str,
+    factor: float,
+    *,
+    by_id: bool,
 ) -> pd.DataFrame:
     rows = used_rows(frame, query, classes, named(slices).alias("slices"))
     label = F.col("positive").cast("double")
     terms = weak_spots.terms(F.col(f"prediction{place}"), label, F.col("weight"), factor)
+    if by_id:
+        rows, unit = with_own_keys(rows), Window.partitionBy("id", "alone")
+        residual = F.sum(weak_spots.residual(terms)).over(unit)
+        terms |= weak_spots.unit_terms(terms, residual, F.count("*").over(unit))
     rows = rows.select("slices", *(term.alias(name) for name, term in terms.items()))
     by_slice = rows.select(F.explode("slices").alias("slice"), *terms).groupBy("slice")
     totals = by_slice.agg(F.count("*").alias("rows"), *(F.sum(name).alias(name) for name in terms))
