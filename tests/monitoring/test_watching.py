@@ -196,3 +196,28 @@ def test_infinity_and_single_precision_are_no_drift(of_accounts, dtype):
     found = watch(of_accounts, accounts(1).astype(dtype)).figures
     assert (found["drifted"], found["max_feature_psi"]) == ([], 0)
     assert [found["features"][name]["outside_share"] for name in ("ratio", "rate")] == [0, 0]
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_few_customers_with_many_rows_pass_the_gate_unless_broken(
+    leafcal, files, this_year, tmp_path, is_broken
+):
+    night = this_year.loc[this_year.index[:60].repeat(50)]
+    # This one feature differs from row to row, so its 3,000 values can show a small change.
+    paid = np.resize(this_year["total_paid"], len(night)) * (1.8 if is_broken else 1)
+    night.assign(total_paid=paid).to_parquet("night", index=False)
+    summary = leafcal(
+        "score",
+        input=tmp_path / "night",
+        model=files["model"],
+        output=tmp_path / "out",
+        gate="max_feature_psi<0.1",
+        status=3 if is_broken else 0,
+    ).json
+    assert summary["drifted"] == (["total_paid"] if is_broken else [])
+
+
+def test_few_customers_at_training_are_allowed_for_too(last_year, this_year):
+    rows = last_year.loc[last_year.index[:80].repeat(40)]
+    model = calibration.train(rows, "churned", id="customer_id", forest_params={"n_estimators": 9})
+    assert watch(model, this_year).outcome(GATE)["passed"]

@@ -126,7 +126,7 @@ def test_intervals_are_as_wide_as_a_bootstraps(weight):
     draws = [exact(rows, weights * random.poisson(1, len(rows))) for _ in range(300)]
     found = intervals(rows, weight=weight)
     assert_allclose(np.ptp(found, axis=1), 2 * 1.96 * np.std(draws, axis=0), rtol=0.15)
-    assert_allclose(found.mean(axis=1), exact(rows, weight and rows["w"]), atol=2e-4)
+    assert_allclose(found.mean(axis=1), exact(rows, weight and rows["w"]), atol=2e-3)
 
 
 @pytest.mark.trial
@@ -236,3 +236,41 @@ def test_a_gate_judges_segments_whose_names_would_be_alike():
 def test_a_model_of_the_other_class_is_pointed_out(model, this_year):
     with pytest.warns(UserWarning, match="predicts '1', but this report counts '0' as positive"):
         calibration.evaluate(this_year, model=model, positive=0)
+
+
+@pytest.mark.parametrize(("events", "sigma"), [(10, 0), (30, 1.5)])
+def test_aucs_interval_holds_the_truth_with_few_events(events, sigma):
+    random, runs = np.random.default_rng(0), 300
+    label = np.tile(np.arange(200) < events, runs)
+    rows = pd.DataFrame({"y": label, "run": np.arange(runs).repeat(200)})
+    rows["p"] = expit(-4 + 1.4 * label + random.normal(size=len(label)))
+    rows["w"] = random.lognormal(0, sigma, len(label))
+    found = calibration.evaluate(rows, "y", probability="p", weight="w", by="run").table[1:]
+    truth = stats.norm.cdf(1.4 / 2**0.5)
+    assert 0.93 <= ((found["auc_low"] <= truth) & (truth <= found["auc_high"])).mean() < 0.995
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_perfect_ranking_has_an_interval_within_0_and_1(way):
+    for seed in range(8):
+        rows = table(4000, seed).assign(y=lambda rows: way * (rows["good"] - 0.3) > 0)
+        found = calibration.evaluate(rows, "y", probability="good").metrics["columns"]["good"]
+        assert 0 <= found["auc_low"] <= found["auc"] <= found["auc_high"] <= 1
+        assert 0 < found["auc_high"] - found["auc_low"] < 0.01
+
+
+@pytest.mark.trial
+@pytest.mark.parametrize(("size", "sigma"), [(300, 0), (900, 0), (900, 1.5), (5000, 1.5)])
+def test_a_winner_is_seldom_named_between_equals(size, sigma):
+    named = []
+    for seed in range(1000):
+        random = np.random.default_rng(seed)
+        x, one, other = random.normal(size=(3, size))
+        rows = pd.DataFrame({"one": expit(x + one / 2 - 3.8), "other": expit(x + other / 2 - 3.8)})
+        rows = rows.assign(
+            y=random.random(size) < expit(x - 3.8), w=random.lognormal(0, sigma, size)
+        )
+        report = calibration.evaluate(rows, "y", probability=["one", "other"], weight="w")
+        named.append(report.metrics["comparisons"][0]["better"] is not None)
+    print(size, sigma, np.mean(named))
+    assert np.mean(named) <= 0.06

@@ -90,3 +90,43 @@ def test_intervals_cover_a_rare_event_under_uneven_weights(per_run, n_bins):
     assert (
         0.9 <= bins["mean_prediction"].between(bins["rate_low"], bins["rate_high"]).mean() < 0.995
     )
+
+
+@pytest.mark.parametrize("grades", [None, "A=0.02,B=0.15,C=1"])
+@pytest.mark.parametrize("end", ["safest", "riskiest"])
+def test_a_band_with_three_times_its_risk_is_not_calibrated(end, grades):
+    random = np.random.default_rng(0)
+    p = expit(random.normal(-2, 1.4, 40_000))
+    y = random.random(len(p)) < np.where(p < 0.02, 3 * p, p)
+    rows = pd.DataFrame({"p": p, "y": y} if end == "safest" else {"p": 1 - p, "y": ~y})
+    report = calibration.evaluate(rows, "y", probability="p", grades=grades)
+    assert report.metrics["columns"]["p"]["verdict"] == "not calibrated"
+    assert "It is furthest off on the" in repr(report)
+
+
+@pytest.mark.parametrize("shift", [-1.2, 1.2])
+def test_a_wrong_level_is_not_blamed_on_the_slope(shift):
+    rows = true_rows(20_000, -1.5, runs=1)
+    said = repr(calibration.evaluate(rows.assign(probability=expit(rows["z"] - 1.5 + shift)), "y"))
+    assert "cannot be taken" in said
+    assert "calibration slope is" not in said
+
+
+def test_a_few_large_ids_raise_no_alarm_in_their_grade():
+    p_values = []
+    for seed in range(30):
+        rows = true_rows(2000, -1, seed, runs=1)
+        rows = rows.loc[rows.index.repeat(np.where(rows["id"] < 10, 100, 1))]
+        report = calibration.evaluate(rows, "y", id="id", grades="A=0.3,B=1")
+        p_values += report.grades["jeffreys_p"].tolist()
+    assert min(p_values) > 0.001
+
+
+def test_large_ids_with_no_event_do_not_pass_for_many_rows():
+    rows = pd.DataFrame({"id": np.arange(50).repeat(100), "probability": 0.02, "y": False})
+    alone = pd.DataFrame({"id": np.arange(50, 2050), "probability": 0.02})
+    alone["y"] = alone.index < 40
+    found = calibration.evaluate(pd.concat([rows, alone]), "y", id="id").table["abs_z"]
+    assert found.item() == pytest.approx(
+        100 / (0.02 * 0.98 * (50 * 100**2 + 2000)) ** 0.5, rel=0.02
+    )

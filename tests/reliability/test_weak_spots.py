@@ -90,3 +90,20 @@ def test_the_command_finds_what_pandas_does(leafcal, model, files, drawn, tmp_pa
 def test_a_search_needs_a_model(this_year):
     with pytest.raises(InputError, match="Give model="):
         calibration.evaluate(this_year, "churned", probability="discount", search=True)
+
+
+def with_large_customers(rows):
+    is_large = (rows["region"] == "islands") & (rows["plan"] == "annual")
+    return rows.loc[rows.index.repeat(np.where(is_large, 40, 1))]
+
+
+def test_a_few_customers_with_many_rows_make_no_weak_spot(model, drawn):
+    found = (spots(with_large_customers(drawn(seed=seed)[:4000]), model) for seed in range(10))
+    assert not any(found)
+
+
+def test_spark_allows_for_large_customers_alike(spark, model, drawn):
+    rows = with_large_customers(drawn(lambda rows: 1.5 * (rows["region"] == "north"))[:4000])
+    local, remote = (spots(table, model) for table in (rows, spark.createDataFrame(rows)))
+    assert local[0]["feature"] == "region"
+    pd.testing.assert_frame_equal(pd.DataFrame(local), pd.DataFrame(remote))
