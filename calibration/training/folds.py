@@ -9,9 +9,10 @@ def deal(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
     Where that cannot be, there are no folds.
     """
     rare = label if 2 * label.sum() <= len(label) else ~label
-    holds_rare = np.bincount(unit, rare) > 0
-    count = min(wanted, int(holds_rare.sum()))
-    # Dealing the units round, those with the rarer class first, keeps the classes' shares.
-    fold = np.argsort(np.argsort(~holds_rare, kind="stable"))[unit] % count
+    rare_rows = np.bincount(unit, rare)
+    count = min(wanted, int(np.count_nonzero(rare_rows)))
+    # Dealing the units round, by their rows of the rarer class and then by size, keeps the classes'
+    # shares. Otherwise a fold with many events would be scored by a forest that saw few.
+    fold = np.argsort(np.lexsort([-np.bincount(unit), -rare_rows]))[unit] % count
     masks = [fold == number for number in range(count)]
     return masks if count > 1 and not any(rare[mask].all() for mask in masks) else []
