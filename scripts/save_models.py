@@ -89,6 +89,11 @@ def main() -> None:
     models["score_column-platt"] = calibration.calibrate(
         seen, "churned", score_column="support_calls", calibrator="platt"
     )
+    models["score_column-knots"] = calibration.calibrate(
+        seen.assign(churned=seen["churned"] & (seen["total_paid"] > 300)),
+        "churned",
+        score_column="total_paid",
+    )
     later = table(2000, 2).assign(customer_id=lambda rows: rows["customer_id"] + 10**6)
     models["xgboost-platt-on-blend"] = calibration.calibrate(
         later, forest=models["xgboost-blend"], calibrator="platt"

@@ -98,8 +98,9 @@ def scored(header, arrays, row):
     numbers = [number_of(feature, row[feature["name"]]) for feature in header["features"]]
     leaf_sum = 0.0
     if column := header["score_column"]:
-        spread = column["spread"]
-        score = sigmoid((numbers[0] - column["centre"]) / spread) if spread else numbers[0]
+        x, spread = numbers[0], column["spread"]
+        x = np.interp(x, column["knots"], column["levels"]) if column.get("knots") else x
+        score = sigmoid((x - column["centre"]) / spread) if spread else x
     else:
         leaves = list(leaves_of(arrays, [*numbers, *rate_inputs(header, arrays, numbers)]))
         total = header["forest"]["offset"] + arrays["leaf_value"][leaves].sum()
@@ -111,7 +112,11 @@ def scored(header, arrays, row):
     return score, probability
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("format-2/*.model")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(SAVED.glob("format-[23]/*.model")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
 def test_the_page_is_enough_to_write_a_scorer(path):
     header, arrays = opened(path)
     rows = pd.read_csv(SAVED / "rows.csv", float_precision="round_trip").to_dict("records")

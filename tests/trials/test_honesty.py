@@ -1,0 +1,182 @@
+"""Samples and verdicts on each shape of table, where the truth is known. `-s` prints the figures.
+
+docs/figures.md has the method.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+from sklearn.metrics import log_loss, roc_auc_score
+
+import calibration
+from calibration.engine.scoring import Scoring
+from calibration.options.shared import ColumnOptions
+from calibration.values import gates
+from calibration.worker.drift import Bounds, DriftTotals
+from calibration.workflows import score
+
+pytestmark = [pytest.mark.trial, pytest.mark.filterwarnings("ignore::UserWarning")]
+FOREST = {"forest_params": {"n_estimators": 40, "learning_rate": 0.1, "num_leaves": 8}}
+ROWS, SEEDS, RUNS = 20_000, 20, 500
+GATE = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])
+
+
+@dataclass(frozen=True)
+class Shape:
+    sizes: str = "one"  # how many rows a customer has
+    named_by: str | None = None  # "id", "join", or "row" for a number given to each row
+    varies: bool = False  # whether a customer's rows differ
+    own_labels: bool = False  # whether each row's label is drawn by itself
+    banded: bool = False
+    level: float = -2.8
+    weighted: bool = False
+
+    def table(self, rows, seed):
+        """A row is positive where its `luck` lies below its probability."""
+        random = np.random.default_rng(seed)
+        sizes = {
+            "one": lambda: np.ones(rows, int),
+            "few": lambda: random.integers(1, 5, rows * 2 // 5),
+            "five": lambda: np.full(rows // 5, 5),
+            "fifty": lambda: np.full(rows // 50, 50),
+            "uneven": lambda: np.where(random.random(rows * 2 // 3) < 0.005, 100, 1),
+        }[self.sizes]()
+        a, b, c = random.normal(size=(3, len(sizes)))
+        if self.banded:
+            a, b, c = (x.round().clip(-2, 2) for x in (a, b, c))
+        customers = pd.DataFrame({"a": a, "b": b, "c": c, "luck": random.random(len(sizes))})
+        table = customers.iloc[customers.index.repeat(sizes)].reset_index(names="id")
+        if self.varies:
+            table["c"] = random.normal(size=len(table))
+        if self.own_labels:
+            table["luck"] = random.random(len(table))
+        if self.named_by == "join":
+            table["device"] = f"{seed}-" + table["id"].astype(str)
+        if self.weighted:
+            table["w"] = random.lognormal(sigma=1.5, size=len(table))
+        table["id"] = (table.index if self.named_by == "row" else table["id"]) + seed * 10**7
+        return table.assign(y=table["luck"] < expit(self.level + table["a"] + 0.5 * table["b"]))
+
+    @property
+    def ids(self):
+        return ["id"] if self.named_by else []
+
+    def given(self, table):
+        """The arguments of `train` and `evaluate`."""
+        rows = table.drop(columns=["luck"] if self.named_by else ["luck", "id"])
+        given = {"label": "y", "weight": "w" if self.weighted else None}
+        if self.named_by != "join":
+            return given | {"table": rows, "id": self.ids}
+        labels = table[["id", "y"]].drop_duplicates()
+        return given | {"table": rows.drop(columns="y"), "label_input": labels, "on": "id"}
+
+    def trained(self, seed, thinned):
+        """A model, and the arguments that evaluate it on its holdout."""
+        given = self.given(self.table(ROWS, seed))
+        label = "y" if "y" in given["table"] else None
+        training, held = calibration.split(given["table"], 0.3, id=self.ids, label=label)
+        options = FOREST | {"max_rows": 4000 if thinned else ROWS, "calibrator": "platt"}
+        return calibration.train(**given | {"table": training}, **options), given | {"table": held}
+
+
+SHAPES = {
+    "no id": Shape(),
+    "unique ids": Shape(named_by="id"),
+    "5 rows an id, one label": Shape("five", "id", varies=True),
+    "50 rows an id, own labels": Shape("fifty", "id", varies=True, own_labels=True),
+    "1 or 100 rows an id": Shape("uneven", "id"),
+    "joined labels": Shape("five", "join"),
+    "copies, no id": Shape("few"),
+    "copies with own ids": Shape("few", "row"),
+    "125 distinct rows": Shape(banded=True),
+    "a rare event": Shape(level=-5),
+    "uneven weights": Shape(weighted=True),
+}
+# evaluate and drift look for no copies, so they need the id that copies share.
+KNOWN_UNITS = [name for name in SHAPES if not name.startswith("copies")]
+
+
+@pytest.mark.parametrize("thinned", [False, True])
+@pytest.mark.parametrize("name", SHAPES)
+def test_held_out_figures_are_those_of_new_units(name, thinned):
+    shape, found = SHAPES[name], []
+    for seed in range(SEEDS * (3 if shape.sizes == "uneven" or shape.weighted else 1)):
+        model, holdout = shape.trained(seed, thinned)
+        new = shape.table(5 * ROWS, seed + 1000)
+        predicted = model.predict(new)["probability"]
+        truth = expit(shape.level + new["a"] + 0.5 * new["b"])
+        auc = roc_auc_score(new["y"], predicted, sample_weight=new.get("w"))
+        report = calibration.evaluate(**holdout, model=model).metrics["columns"]["probability"]
+        out_of_fold = model.describe()["out_of_fold"]["probability"]["auc"]
+        found.append([auc, out_of_fold - auc, report["auc"] - auc, predicted.mean() / truth.mean()])
+    auc, fold_gap, holdout_gap, level = np.mean(found, axis=0)
+    print(
+        f"\n| {name} | {thinned} | {auc:.3f} | {fold_gap:+.3f} | {holdout_gap:+.3f} | {level:.3f} |"
+    )
+    assert max(abs(fold_gap), abs(holdout_gap)) < 0.02
+    assert abs(level - 1) < 0.05
+
+
+def as_if_true(shape, model, rows, seed):
+    """New rows whose labels follow the model, with two rivals that are equally rough."""
+    table = shape.table(rows, seed)
+    table["p"] = model.predict(table)["probability"]
+    noise = np.random.default_rng(seed + 10**6).normal(0, 0.5, (2, table["id"].nunique()))
+    for rival, error in zip(("one", "other"), noise, strict=True):
+        table[rival] = expit(logit(table["p"]) + error[pd.factorize(table["id"])[0]])
+    return table.assign(y=table["luck"] < table["p"])
+
+
+def gate_fails(model, table, ids):
+    parts = model._parts
+    probability = model.predict(table)["probability"].to_numpy()
+    values = [one.without_unseen(one.read(table[one.name])) for one in parts.scorer.used]
+    totals = DriftTotals.of(probability, values, [0] * len(values), Bounds.of(parts))
+    scoring = Scoring.of({"": parts}, ColumnOptions())
+    summary = score.summary(
+        scoring, "udf", [totals], GATE, lambda: score.feed_units(table, scoring, ids, len(table))
+    )
+    return not summary["gates"][0]["passed"]
+
+
+def one_run(shape, model, seed, truths):
+    table = as_if_true(shape, model, 3000, seed)
+    given = shape.given(table)
+    report = calibration.evaluate(**given, model=model, search=True, grades="A=0.02,B=0.1,C=1")
+    found, grades = report.metrics["columns"]["probability"], report.grades.dropna()
+    rivals = calibration.evaluate(**given, probability=["one", "other", "p"]).metrics
+    equals, unequals = rivals["comparisons"]
+    auc, loss = truths
+    return {
+        "verdict": found["verdict"] in ("slightly off", "not calibrated"),
+        "grade": (grades["jeffreys_p"] < 0.01).mean(),
+        "search": bool(report.metrics["weak_spots"]),
+        "drift": gate_fails(model, table, shape.ids),
+        "winner": equals["better"] is not None,
+        "auc": found["auc_low"] is None or found["auc_low"] <= auc <= found["auc_high"],
+        "rate": grades["mean_prediction"].between(grades["rate_low"], grades["rate_high"]).mean(),
+        "difference": unequals["log_loss_low"] <= loss <= unequals["log_loss_high"],
+    }
+
+
+@pytest.mark.parametrize("name", KNOWN_UNITS)
+def test_a_true_model_raises_few_alarms_and_intervals_cover(name):
+    shape, runs = SHAPES[name], []
+    for thinned in (False, True):
+        model, _ = shape.trained(0, thinned)
+        large = as_if_true(shape, model, 1_000_000, 999)
+        # Each row stands as both classes, weighted by its probability.
+        both = pd.concat([large.assign(y=1, w=large["p"]), large.assign(y=0, w=1 - large["p"])])
+        of_p, of_one = (log_loss(both["y"], both[n], sample_weight=both["w"]) for n in ("p", "one"))
+        truths = roc_auc_score(both["y"], both["p"], sample_weight=both["w"]), of_p - of_one
+        seeds = range(1000 + thinned, 1000 + RUNS, 2)
+        runs += [one_run(shape, model, seed, truths) for seed in seeds]
+    found = pd.DataFrame(runs).mean()
+    print(f"\n| {name} | {' | '.join(f'{share:.1%}' for share in found)} |")
+    documented = pd.Series({"verdict": 0.005, "grade": 0.01, "search": 0.02, "drift": 0.002})
+    allowed = pd.concat([documented, pd.Series({"winner": 0.05})])
+    assert (found[allowed.index] <= allowed + 2 * np.sqrt(allowed / RUNS)).all(), found
+    assert (found[["auc", "rate", "difference"]] >= 0.93).all(), found
