@@ -78,7 +78,7 @@ class Engine(Protocol):
     ) -> pd.DataFrame:
         """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
 
-    def paired_variances(
+    def paired_moments(
         self,
         table: Any,
         query: TotalsQuery,
@@ -87,7 +87,7 @@ class Engine(Protocol):
         *,
         by_id: bool,
     ) -> np.ndarray:
-        """Of each later column's difference from the first: later columns x `FIGURES`."""
+        """Of each later column's difference from the first: later columns x `FIGURES` x `POWERS`."""
 
     def slice_totals(
         self,

@@ -2,7 +2,7 @@
 
 from calibration.features import column_names
 from calibration.local.aggregate import scanner
-from calibration.local.comparing import paired_variances
+from calibration.local.comparing import paired_moments
 from calibration.local.frames import (
     distinct,
     first_rows,
@@ -25,7 +25,7 @@ __all__ = [
     "holds_rounded",
     "ids_repeat",
     "join_labels",
-    "paired_variances",
+    "paired_moments",
     "refuse_words",
     "scanner",
     "score",

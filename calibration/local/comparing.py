@@ -1,4 +1,4 @@
-"""Each row's influence on a figure, in a pandas frame; and the variances of paired differences."""
+"""Each row's influence on a figure, in a pandas frame; and the moments of paired differences."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +9,7 @@ import pandas as pd
 from calibration.engine.units import unit_codes
 from calibration.local.aggregate import cell_of
 from calibration.local.frames import column, id_texts, numbers
-from calibration.reliability.comparing import FIGURES, Influences
+from calibration.reliability.comparing import FIGURES, POWERS, Influences
 from calibration.reliability.scan import TotalsQuery
 from calibration.values.labels import Classes
 
@@ -41,7 +41,7 @@ class UsedRows:
         return self.weight * by_label[found, self.label.astype(int)]
 
 
-def paired_variances(
+def paired_moments(
     frame: pd.DataFrame,
     query: TotalsQuery,
     classes: Classes,
@@ -59,4 +59,5 @@ def paired_variances(
         differences = differences.groupby(
             unit_codes(id_texts(rows.frame, query.target.units)), sort=False
         ).sum()
-    return (differences**2).sum().to_numpy().reshape(-1, len(FIGURES))
+    sums = np.array([(differences**power).sum() for power in POWERS])
+    return sums.T.reshape(-1, len(FIGURES), len(POWERS))

@@ -5,7 +5,7 @@ columns, so a second scan looks up the row's *influence* on each figure, and add
 the differences. Where ids repeat, it adds up each id's differences before it squares them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from calibration.reliability.cells import Grid
 from calibration.reliability.totals import Curve
 
 FIGURES = ("log_loss", "auc")
+POWERS = (2, 4)
 _ROUNDING = 1e-9  # a difference in log loss that proves nothing, however steady
 
 
@@ -47,16 +48,16 @@ def _table(curve: Curve) -> pd.DataFrame:
     return pd.DataFrame({"cell": curve.cell, **columns})
 
 
-def compare(
-    curves: Mapping[str, Curve], variances: Sequence[Sequence[float]]
-) -> list[dict[str, Any]]:
-    """Set each later column against the first. `variances` is later columns x `FIGURES`."""
+def compare(curves: Mapping[str, Curve], moments: np.ndarray) -> list[dict[str, Any]]:
+    """Set each later column against the first.
+
+    `moments` is later columns x `FIGURES` x `POWERS`: the sums of the differences' powers.
+    """
     first, *later = curves
     found = []
-    reach = _standard_errors(curves[first])
-    for second, of_pair in zip(later, variances, strict=True):
+    for second, of_pair in zip(later, moments, strict=True):
         loss, auc = _figures(curves[second]) - _figures(curves[first])
-        of_loss, of_auc = reach * np.sqrt(of_pair)
+        of_loss, of_auc = (_margin(curves[first], *sums) for sums in of_pair)
         entry: dict[str, Any] = {"first": first, "second": second}
         entry |= _with_interval("log_loss", loss, of_loss) | _with_interval("auc", auc, of_auc)
         is_clear = abs(loss) > max(of_loss, _ROUNDING) and curves[first].rows.sum() > 1
@@ -64,11 +65,12 @@ def compare(
     return found
 
 
-def _standard_errors(curve: Curve) -> float:
-    """How many make a 95% interval. Most of the variance rests on the rarer class's few rows."""
+def _margin(curve: Curve, squares: float, fourth_powers: float) -> float:
+    """Half of a 95% interval. The variance may rest on few events, or on few heavy units."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        size = max(float(np.nanmin(ranking.independent_rows(curve))), 2.0)
-    return float(stdtrit(size - 1, 0.975) * np.sqrt(size / (size - 1)))
+        sizes = [*ranking.independent_rows(curve), 3 * squares**2 / fourth_powers]
+    size = max(float(np.nanmin(sizes)), 2.0)
+    return float(stdtrit(size - 1, 0.975) * np.sqrt(squares * size / (size - 1)))
 
 
 def _figures(curve: Curve) -> np.ndarray:

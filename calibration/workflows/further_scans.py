@@ -61,7 +61,7 @@ class FurtherScans:
         whole = self.measured.groups[0].curves
         by_place = {list(whole).index(name): whole[name] for name in columns}
         influences = Influences.of(by_place, self.measured.grid)
-        variances = engine_of(self.labelled).paired_variances(
+        moments = engine_of(self.labelled).paired_moments(
             self.labelled, self.query, self.measured.classes, influences, by_id=by_id
         )
-        return comparing.compare({name: whole[name] for name in columns}, variances.tolist())
+        return comparing.compare({name: whole[name] for name in columns}, moments)

@@ -2,7 +2,7 @@
 
 from calibration.spark.columns import column_names, refuse_words
 from calibration.spark.engine.aggregate import scanner
-from calibration.spark.engine.comparing import paired_variances
+from calibration.spark.engine.comparing import paired_moments
 from calibration.spark.engine.join import join_labels
 from calibration.spark.engine.repeats import count_units, ids_repeat, totals_by_id
 from calibration.spark.engine.sample import draw, some_rows
@@ -20,7 +20,7 @@ __all__ = [
     "holds_rounded",
     "ids_repeat",
     "join_labels",
-    "paired_variances",
+    "paired_moments",
     "refuse_words",
     "scanner",
     "score",

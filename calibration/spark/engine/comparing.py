@@ -1,4 +1,4 @@
-"""Each row's influence on a figure, on Spark; and the variances of paired differences."""
+"""Each row's influence on a figure, on Spark; and the moments of paired differences."""
 
 from functools import reduce
 from operator import and_
@@ -7,7 +7,7 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from calibration.reliability.comparing import FIGURES, Influences
+from calibration.reliability.comparing import FIGURES, POWERS, Influences
 from calibration.reliability.scan import TotalsQuery
 from calibration.spark.engine.aggregate import small_table, wide_rows, with_cells
 from calibration.values.labels import Classes
@@ -39,7 +39,7 @@ def influence(figure: str) -> Column:
     return F.col("weight") * by_label
 
 
-def paired_variances(
+def paired_moments(
     frame: DataFrame, query: TotalsQuery, classes: Classes, influences: Influences, *, by_id: bool
 ) -> np.ndarray:
     rows = used_rows(frame, query, classes)
@@ -60,5 +60,5 @@ def paired_variances(
         sums = (F.sum(difference).alias(f"sum{n}") for n, difference in enumerate(differences))
         rows = with_own_keys(rows).groupBy("id", "alone").agg(*sums)
         differences = [F.col(f"sum{n}") for n in range(len(differences))]
-    (found,) = rows.agg(*(F.sum(difference * difference) for difference in differences)).collect()
-    return np.array(found, dtype=float).reshape(-1, len(FIGURES))
+    sums = (F.sum(difference**power) for difference in differences for power in POWERS)
+    return np.array(rows.agg(*sums).collect(), dtype=float).reshape(-1, len(FIGURES), len(POWERS))
