@@ -87,7 +87,7 @@ class Engine(Protocol):
         *,
         by_id: bool,
     ) -> np.ndarray:
-        """Of each later column's difference from the first: later columns x `FIGURES` x `POWERS`."""
+        """Of the later columns' differences from the first, as `comparing.compare` takes them."""
 
     def slice_totals(
         self,

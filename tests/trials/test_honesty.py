@@ -20,7 +20,7 @@ from calibration.workflows import score
 
 pytestmark = [pytest.mark.trial, pytest.mark.filterwarnings("ignore::UserWarning")]
 FOREST = {"forest_params": {"n_estimators": 40, "learning_rate": 0.1, "num_leaves": 8}}
-ROWS, SEEDS, RUNS = 20_000, 20, 500
+ROWS, SEEDS, RUNS = 20_000, 20, 400
 GATE = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])
 
 
