@@ -27,7 +27,10 @@ FUNCTIONS = {
         "table label",
         f"{LABELS} {FITTING} category forest forest_params monotone category_rates",
     ),
-    "calibrate": ("table label", f"{LABELS} {FITTING} forest forest_file score_column correct_by"),
+    "calibrate": (
+        "table label",
+        f"{LABELS} {FITTING} forest forest_file score_column features correct_by",
+    ),
     "score": (
         "table model",
         "prefix leaves id keep where reasons reasons_above reason_groups grades",
@@ -51,7 +54,7 @@ FLAGS = {
     "train": f"{READING} {LABEL_FLAGS} drop category forest monotone calibrator overwrite "
     f"holdout holdout-where {REPORT_FLAGS}",
     "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite "
-    "correct-by",
+    "correct-by features",
     "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route "
     "reasons reasons-above grades",
     "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability search gate route",

@@ -13,7 +13,7 @@ from calibration.options.shared import (
     ForestOptions,
     Unlabelled,
 )
-from calibration.values.names import OneOrMany
+from calibration.values.names import OneOrMany, as_list
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Frame, Tables
 
@@ -91,6 +91,7 @@ def calibrate(
     forest: Any = None,
     forest_file: str | PathLike[str] | None = None,
     score_column: str | None = None,
+    features: OneOrMany = None,
     correct_by: str | None = None,
     positive: object = None,
     weight: str | None = None,
@@ -115,6 +116,7 @@ def calibrate(
             saved Spark ML pipeline.
         score_column: A column of any other system's scores, on any scale. The new model scores
             tables that hold this column.
+        features: The columns of a forest that has no names for them, in training's order.
         correct_by: A column of segments, such as regions, that each get a shift of their own if
             that helps out of fold. It becomes one of the model's features.
 
@@ -130,6 +132,6 @@ def calibrate(
         raise InputError("Give exactly one of forest, forest_file and score_column.")
     fitting = from_arguments(FittingOptions, arguments)
     workflow.check(fitting)
-    adoption = adoptions.of(forest_file or forest, score_column)
+    adoption = adoptions.of(forest_file or forest, score_column, as_list(features))
     labels = LabelColumns.from_arguments(arguments, filter(None, [adoption.parent]))
     return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption, correct_by)

@@ -18,6 +18,7 @@ from calibration.values import labels
 from calibration.values.labels import Classes, Target
 
 _RARE = 0.1
+_GIVEN_ROWS = 5000
 _log = logging.getLogger("leafcal")
 
 
@@ -35,11 +36,19 @@ class Sample:
     units: np.ndarray
     classes: Classes
     sampling: Sampling
+    untouched: pd.DataFrame | None = None  # some of the rows, where they came as a pandas frame
 
     @property
     def correction(self) -> float:
         """What to add to a logit learnt on this sample to make it the population's."""
         return math.log(self.sampling.negative_rate / self.sampling.positive_rate)
+
+    def as_given(self) -> pd.DataFrame:
+        """Some of the rows, in the user's own types or the nearest that pandas has."""
+        if self.untouched is not None:
+            return self.untouched
+        some = pa.table(self.columns).take(spread_over(len(self.label)))
+        return some.to_pandas(date_as_object=False)
 
     def population_weight(self) -> np.ndarray:
         """Weights under which the sample stands for the whole table."""
@@ -128,6 +137,11 @@ class ClassCounts:
             _log.warning("Left out %s: %s", counted(count), reason)
         _log.info("The sample holds %s of %s", f"{len(label):,}", counted(self.table_rows))
         return Sample(columns, label, weight, ids, units, self.classes, sampling)
+
+
+def spread_over(n_rows: int) -> np.ndarray:
+    """The places of the rows that `Sample.as_given` gives."""
+    return np.arange(0, n_rows, n_rows // _GIVEN_ROWS + 1)
 
 
 def row_draws(hashes: np.ndarray, occurrence: np.ndarray, equal_rows: np.ndarray) -> np.ndarray:

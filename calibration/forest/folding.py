@@ -6,14 +6,15 @@ transformation by bisection, to the bit.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from calibration.forest.arrays import Forest
-from calibration.forest.borders import code_edges, just_below, pack
+from calibration.forest.borders import code_edges, float32_at_most, float32_below, just_below, pack
 
 _FURTHEST = 1e30
 _VALUES_AT_ONCE = 2**23
@@ -33,7 +34,9 @@ class Preprocessing:
     sources: Sequence[int]
     n_categories: Sequence[int | None]
     special: Mapping[int, Sequence[float]]
-    narrow: Collection[int] = ()  # the features that are held in single precision
+    narrow: Mapping[
+        int, Any
+    ]  # the dtypes of the features that are held in less than double precision
 
     def each(self, rows: np.ndarray, inputs: np.ndarray, table: np.ndarray) -> np.ndarray:
         """Transform a table, and give its values at these rows and inputs."""
@@ -44,6 +47,12 @@ class Preprocessing:
                 rows[inside] - start, inputs[inside]
             ]
         return found
+
+
+def rounded(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """To a type of float, within its range."""
+    largest = float(np.finfo(dtype).max)
+    return np.asarray(values.clip(-largest, largest).astype(dtype))
 
 
 def folded(forest: Forest, steps: Preprocessing) -> Forest:
@@ -74,13 +83,15 @@ def folded(forest: Forest, steps: Preprocessing) -> Forest:
     )
 
 
-def with_zero_as_missing(forest: Forest) -> Forest:
-    """As XGBoost reads a sparse matrix."""
-    start, around_zero, sets = forest.border_start(), np.append(just_below(0.0), 0.0), {}
+def with_missing(forest: Forest, value: float) -> Forest:
+    """As XGBoost reads its `missing`, in single precision, or the zeros of a sparse matrix."""
+    single = np.array([value], dtype=np.float32).astype(np.float64)
+    around = np.concatenate([float32_below(single), float32_at_most(single)])
+    start, sets = forest.border_start(), {}
     for split, missing_right in enumerate(forest.missing_right):
         own = forest.borders[start[split] : start[split + 1]]
-        goes_along = np.searchsorted(own, 0.0) % 2 == missing_right
-        sets[split] = own if goes_along else np.setxor1d(own, around_zero)
+        goes_along = np.searchsorted(own, single[0]) % 2 == missing_right
+        sets[split] = own if goes_along else np.setxor1d(own, around)
     border_count, borders = pack(np.zeros(len(sets)), sets)
     return replace(forest, border_count=border_count, borders=borders)
 
@@ -123,7 +134,7 @@ def _bisected(inputs: np.ndarray, borders: np.ndarray, steps: Preprocessing) -> 
     def is_above(values: np.ndarray) -> np.ndarray:
         table[rows, sources] = values
         for source, special in steps.special.items():
-            column = table[:, source].astype(np.float32 if source in steps.narrow else np.float64)
+            column = rounded(table[:, source], steps.narrow.get(source, np.float64))
             is_special = np.isin(column, special)
             table[is_special, source] = np.nextafter(
                 column[is_special], -np.inf, dtype=column.dtype

@@ -1,13 +1,14 @@
 """Draw the training sample from a pandas frame."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from calibration.engine import faults
-from calibration.engine.sample import ClassCounts, LabelCount, Sample, row_draws
+from calibration.engine.sample import ClassCounts, LabelCount, Sample, row_draws, spread_over
 from calibration.features import as_arrow
 from calibration.features.columns import family
 from calibration.features.infer import cannot_be_feature
@@ -41,7 +42,8 @@ def draw(
     taken = frame.iloc[places]
     columns = {name: as_arrow(column(taken, name)) for name in features}
     ids, units = (id_texts(taken, names) for names in (target.names, target.units))
-    return counts.sample(columns, label, weight[places], ids, units)
+    sample = counts.sample(columns, label, weight[places], ids, units)
+    return replace(sample, untouched=taken.iloc[spread_over(len(taken))])
 
 
 def some_rows(

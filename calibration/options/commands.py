@@ -140,6 +140,10 @@ class Settings:
     score_column: str | None = declare(
         None, Flag(("calibrate",), "COL", "Calibrate another system's scores, held in this column.")
     )
+    features: Names = declare(
+        (),
+        Flag(("calibrate",), "A,B,C", "The columns, in order, of a forest that has no names."),
+    )
     correct_by: str | None = declare(
         None,
         Flag(

@@ -22,9 +22,7 @@ def check(converted: Converted, matrix: np.ndarray) -> None:
         leaves = forest.leaf_number[Runner(forest).leaves(_columns(forest, rows), len(rows))]
         n_astray = (leaves != np.reshape(converted.leaves(rows), leaves.shape)).any(axis=1).sum()
     if n_astray:
-        raise _refuse(
-            converted.kind, f"leaves differ in {n_astray:,} of {counted(len(rows))} tried"
-        )
+        raise refuse(converted.kind, f"leaves differ in {n_astray:,} of {counted(len(rows))} tried")
     check_scores(forest, rows, converted.score(rows), converted.kind, converted.tolerance)
 
 
@@ -33,14 +31,14 @@ def check_scores(
 ) -> None:
     score = forest.score(Runner(forest).sums(_columns(forest, rows), len(rows))[:, 0])
     if not (gap := np.abs(score - expected).max()) <= tolerance:
-        raise _refuse(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")
+        raise refuse(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")
 
 
 def _columns(forest: Forest, rows: np.ndarray) -> list[np.ndarray]:
     return [rows[:, place] for place in forest.used_features()]
 
 
-def _refuse(kind: str, how: str) -> InputError:
+def refuse(kind: str, how: str) -> InputError:
     return InputError(
         f"leafcal cannot convert this {kind} model exactly: {how}.\n"
         f"Calibrate a column of its scores instead, with {option('score-column')}."

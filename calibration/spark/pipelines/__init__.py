@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -13,7 +14,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from calibration.errors import InputError
-from calibration.features import Feature
+from calibration.features import Feature, as_arrow
 from calibration.forest.arrays import Forest
 from calibration.forest.folding import Preprocessing
 from calibration.spark import compat
@@ -29,11 +30,12 @@ from calibration.training.adopting.pipeline import OfPipeline
 def load(session: SparkSession, folder: str) -> PipelineModel:
     """The stages' classes are checked first, as Spark would import whichever the folder names."""
     try:
-        stages = session.read.option("pathGlobFilter", "part-*").json(
-            f"{literal(folder)}/stages/*/metadata"
-        )
-        for (name,) in stages.select("class").collect():
-            check_name(str(name))
+        level, is_nested = literal(folder), True
+        while is_nested:
+            level += "/stages/*"
+            stages = session.read.option("pathGlobFilter", "part-*").json(f"{level}/metadata")
+            kinds = [check_name(str(name)) for (name,) in stages.select("class").collect()]
+            is_nested = "PipelineModel" in kinds
         return PipelineModel.load(folder)
     except (PySparkException, Py4JJavaError, KeyError, NotImplementedError) as error:
         if is_outage(error):
@@ -71,7 +73,7 @@ class OfSparkPipeline(OfPipeline):
             for name, known in zip(sampled, self.known_columns, strict=True)
         ]
 
-    def _parts(self, matrix: np.ndarray) -> tuple[Forest, Preprocessing]:
+    def _parts(self, matrix: np.ndarray, given: pd.DataFrame) -> tuple[Forest, Preprocessing]:
         stages, names = self._stages, list(self.known_columns)
         sizes = [len(stages.labels[name]) if name in stages.labels else None for name in names]
         special = {
@@ -79,7 +81,11 @@ class OfSparkPipeline(OfPipeline):
             for place, name in enumerate(names)
             if name in stages.special and sizes[place] is None
         }
-        narrow = [place for place, name in enumerate(names) if stages.types[name] == pa.float32()]
+        narrow = {
+            place: np.float32
+            for place, name in enumerate(names)
+            if stages.types[name] == pa.float32()
+        }
         return self._forest, Preprocessing(
             lambda rows: stages.run(rows)[0], stages.sources, sizes, special, narrow
         )
@@ -92,14 +98,24 @@ class OfSparkPipeline(OfPipeline):
             ):
                 most = 2.0 ** min(kind.bit_width - 1, 53) - 1
                 rows[:, place] = np.ceil(rows[:, place]).clip(-most, most)
-        return np.where(self._stages.run(rows)[1], 0.0, rows)
+        fails = self._stages.run(rows)[1]
+        return np.where(fails, rows[fails.argmin(axis=0), np.arange(rows.shape[1])], rows)
 
-    def _own_scores(self, rows: np.ndarray) -> np.ndarray:
-        columns = {
-            name: self._as_given(name, values)
-            for name, values in zip(self.known_columns, rows.T, strict=True)
-        }
-        frame = compat.from_arrow(self._session, pa.table(columns))
+    def _scores_of_made_up(self, rows: np.ndarray) -> np.ndarray:
+        named_values = zip(self.known_columns, rows.T, strict=True)
+        return self._transform([self._as_given(name, values) for name, values in named_values])
+
+    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+        """pandas widens whole numbers that have gaps, so each column gets its own type back."""
+        numbers = np.column_stack([feature.read(rows[feature.name]) for feature in features])
+        if self._stages.run(numbers.astype(np.float64))[1].any():
+            raise ValueError("a stage would fail on some of their values, or drop the rows")
+        types = (getattr(kind, "value_type", kind) for kind in self._stages.types.values())
+        columns = (as_arrow(rows[feature.name]) for feature in features)
+        return self._transform([one.cast(kind) for one, kind in zip(columns, types, strict=True)])
+
+    def _transform(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        frame = compat.from_arrow(self._session, pa.table(columns, list(self.known_columns)))
         frame = frame.withColumns(
             {name: F.lit(value) for name, value in self._stages.unread.items()}
         )

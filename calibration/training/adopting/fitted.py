@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -12,28 +14,32 @@ from calibration import limits, storage
 from calibration.errors import InputError, first_line, listed, option, shown
 from calibration.features import Feature
 from calibration.training import exactness, libraries, monotone
-from calibration.training.adopting.base import Adoption, for_other_class
+from calibration.training.adopting.base import OfOriginal, by_position
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, ScoreSource
+from calibration.training.given import ScoreSource
 from calibration.values import names
 from calibration.values.spelling import spell
 
 
-class OfFitted(Adoption):
-    def __init__(self, model: Any) -> None:
+class OfFitted(OfOriginal):
+    def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
         library = libraries.of_estimator(model)
-        self._classes = classes_of(model)
+        self.classes = classes_of(model)
         self._converted = library.convert(model)
-        self.known_columns = self._converted.names or ()
+        self.tolerance = self._converted.tolerance
+        if features and self._converted.names is not None:
+            raise refuse_features()
+        self.known_columns = self._converted.names or features
         self._notes = list(self._converted.notes)
+        self._categories: Mapping[int, Sequence[object]] = {}
 
     def columns(self, offered: Sequence[str]) -> list[str]:
         converted = self._converted
         if converted.names is not None:
             return [self._column_for(name, offered) for name in converted.names]
-        if len(offered) != converted.n_features:
-            raise refuse_positions(converted.n_features, offered)
-        return list(offered)
+        columns, notes = by_position(converted.n_features, offered, self.known_columns)
+        self._notes += notes
+        return columns
 
     def _column_for(self, stored: str, offered: Sequence[str]) -> str:
         """The library may have altered a name. A column of exactly the stored name wins."""
@@ -48,6 +54,7 @@ class OfFitted(Adoption):
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         categories = self._converted.categories(sampled)
+        self._categories = categories.values
         self._notes += categories.notes
         texts = {
             place: tuple(value if isinstance(value, str) else spell(value) for value in values)
@@ -58,17 +65,29 @@ class OfFitted(Adoption):
             for place, name in enumerate(sampled)
         ]
 
-    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
+    def _converted_source(self, design: Design, rows: pd.DataFrame) -> ScoreSource:
         converted = self._converted
         exactness.check(converted, design.rows.matrix)
         directions = converted.monotone
         if directions is None:
             directions = monotone.evident(converted.forest)
-        origin = ScoreSource(
+        return ScoreSource(
             converted.forest, converted.kind, {}, monotone=directions, notes=self._notes
         )
-        is_reversed = self._classes and inputs.sample.classes.means_positive(self._classes[0])
-        return for_other_class(origin) if is_reversed else origin
+
+    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+        """The libraries take a category only as a pandas one, which a Spark table cannot hold."""
+        table = rows[[feature.name for feature in features]].copy()
+        for place, values in self._categories.items():
+            feature = features[place]
+            if not isinstance(table[feature.name].dtype, pd.CategoricalDtype):
+                table[feature.name] = as_categorical(feature.read(table[feature.name]), values)
+        stored = self._converted.names
+        return self._converted.score(table.set_axis(stored or range(len(features)), axis=1))
+
+
+def as_categorical(codes: np.ndarray, values: Sequence[object]) -> pd.Categorical:
+    return pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), list(values))
 
 
 def classes_of(model: Any) -> list[Any]:
@@ -88,12 +107,10 @@ def classes_of(model: Any) -> list[Any]:
     return classes
 
 
-def refuse_positions(n_features: int, offered: Sequence[str]) -> InputError:
+def refuse_features() -> InputError:
     return InputError(
-        f"The forest knows its {n_features} features by position only, "
-        f"and the table offers {len(offered)}: {listed(offered)}.\n"
-        "Put them in training order, "
-        f"and name the other columns with {option('id')} or {option('drop')}."
+        f"{option('features')} names the columns of a forest that has no names, and this source of "
+        "scores has its own.\nLeave it out, and rename the table's columns if they differ."
     )
 
 

@@ -4,26 +4,25 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from calibration.errors import InputError, option
 from calibration.features.feature import UNSEEN
 from calibration.forest.arrays import Forest
-from calibration.forest.folding import Preprocessing, folded
+from calibration.forest.folding import Preprocessing, folded, rounded
 from calibration.training import exactness, monotone
-from calibration.training.adopting.base import Adoption, for_other_class
+from calibration.training.adopting.base import OfOriginal
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, ScoreSource
+from calibration.training.given import ScoreSource
 
 
-class OfPipeline(Adoption):
+class OfPipeline(OfOriginal):
     kind: str
-    classes: Sequence[object] = ()
     notes: Sequence[str] = ()
-    tolerance = 1e-9
     may_be_monotone = False
 
     @abstractmethod
-    def _parts(self, matrix: np.ndarray) -> tuple[Forest, Preprocessing]:
+    def _parts(self, matrix: np.ndarray, given: pd.DataFrame) -> tuple[Forest, Preprocessing]:
         """The last step's forest, and all that comes before it. `matrix` has the sample's rows."""
 
     @abstractmethod
@@ -31,24 +30,22 @@ class OfPipeline(Adoption):
         """The rows, with another value in the place of each that the pipeline would fail on."""
 
     @abstractmethod
-    def _own_scores(self, rows: np.ndarray) -> np.ndarray:
-        """What the whole pipeline predicts."""
+    def _scores_of_made_up(self, rows: np.ndarray) -> np.ndarray:
+        """What the whole pipeline predicts for rows of leafcal's numbers."""
 
-    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
-        inner, steps = self._parts(design.rows.matrix)
+    def _converted_source(self, design: Design, rows: pd.DataFrame) -> ScoreSource:
+        inner, steps = self._parts(design.rows.matrix, rows)
         forest = folded(inner, steps)
         forest.validate(len(design.features))
-        rows = self._accepted(_probes(forest, steps, design.rows.matrix))
+        tried = self._accepted(_probes(forest, steps, design.rows.matrix))
         exactness.check_scores(
-            forest, rows, self._own_scores(rows), f"{self.kind} pipeline", self.tolerance
+            forest, tried, self._scores_of_made_up(tried), f"{self.kind} pipeline", self.tolerance
         )
         shown = monotone.evident(forest) if self.may_be_monotone else []
         directions = [
             way * (size is None) for way, size in zip(shown, steps.n_categories, strict=False)
         ]
-        origin = ScoreSource(forest, self.kind, {}, monotone=directions, notes=self.notes)
-        is_reversed = self.classes and inputs.sample.classes.means_positive(self.classes[0])
-        return for_other_class(origin) if is_reversed else origin
+        return ScoreSource(forest, self.kind, {}, monotone=directions, notes=self.notes)
 
 
 def _probes(forest: Forest, steps: Preprocessing, matrix: np.ndarray) -> np.ndarray:
@@ -60,7 +57,7 @@ def _probes(forest: Forest, steps: Preprocessing, matrix: np.ndarray) -> np.ndar
         if size is not None:
             rows[:, place] = np.ceil(rows[:, place]).clip(UNSEEN, size - 1)
         elif place in steps.narrow:
-            rows[:, place] = rows[:, place].astype(np.float32)
+            rows[:, place] = rounded(rows[:, place], steps.narrow[place])
         odd = steps.special.get(place, ()) if size is None else (UNSEEN,)
         if len(odd):
             chosen = random.random(len(rows)) < 0.05

@@ -13,15 +13,17 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from calibration.errors import InputError, first_line, option, shown
-from calibration.features import Feature
+from calibration.features import Feature, take_columns
 from calibration.forest.arrays import Forest
-from calibration.forest.folding import Preprocessing, with_zero_as_missing
+from calibration.forest.folding import Preprocessing, with_missing
 from calibration.training import exactness, libraries
-from calibration.training.adopting.fitted import classes_of, refuse_positions
+from calibration.training.adopting.base import by_position
+from calibration.training.adopting.fitted import classes_of, refuse_features
 from calibration.training.adopting.pipeline import OfPipeline
+from calibration.training.adopting.sklearn_columns import GivenColumn, category_text
 from calibration.training.adopting.sklearn_steps import Origin, Trace
 from calibration.training.adopting.wrappers import unwrapped
-from calibration.values.spelling import spell
+from calibration.values import names
 
 _CHECKED_ROWS = 1000
 
@@ -31,14 +33,14 @@ def has_steps(model: Any) -> bool:
 
 
 class OfSklearnPipeline(OfPipeline):
-    def __init__(self, model: Any) -> None:
-        steps, self._last = [], model
+    def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
+        steps, self._model, self._last = [], model, model
         while isinstance(self._last, Pipeline):
             steps += deepcopy(self._last.steps[:-1])
             self._last = unwrapped(self._last.steps[-1][1])
         library = libraries.of_estimator(self._last)
         self.classes = classes_of(self._last)
-        self._steps = [(name, step) for name, step in steps if step not in (None, "passthrough")]
+        self._steps = [(name, step) for name, step in steps if _runs_at_scoring(step)]
         self._own_encoder, bare = _without_encoder(self._last)
         self._inner = library.convert(bare)
         self.kind = self._inner.kind
@@ -47,113 +49,166 @@ class OfSklearnPipeline(OfPipeline):
         self.may_be_monotone = self._inner.monotone is None or any(self._inner.monotone)
 
         first = self._steps[0][1] if self._steps else self._last
-        self._names = getattr(first, "feature_names_in_", None)
+        self._has_names = hasattr(first, "feature_names_in_")
+        if features and self._has_names:
+            raise refuse_features()
+        self._names = list(first.feature_names_in_ if self._has_names else features)
         self._n_columns = getattr(first, "n_features_in_", 0)
         self._trace, origins = Trace(), [Origin(column) for column in range(self._n_columns)]
         for name, step in (*self._steps, *self._own_encoder):
             origins = self._trace.through(step, origins, name)
+        self._origins = origins
         self._read = sorted({origin.column for origin in origins})  # the columns that are features
         self._sources = [self._read.index(origin.column) for origin in origins]
-        self._numbers = {origin.column for origin in origins if not origin.is_coded}
-        self._narrow: set[int] = set()
-        self.known_columns = [] if self._names is None else [self._names[n] for n in self._read]
+        self._passed_on: Mapping[int, Sequence[object]] = {}  # pandas categories, by input
+        self._given: list[GivenColumn] = []  # known once there is a table
+        self.known_columns = [self._names[n] for n in self._read] if self._has_names else features
 
     def columns(self, offered: Sequence[str]) -> list[str]:
-        if self._names is None and len(offered) != self._n_columns:
-            raise refuse_positions(self._n_columns, offered)
-        return list(self.known_columns) or [offered[column] for column in self._read]
+        if not self._has_names:
+            self._names, notes = by_position(self._n_columns, offered, self._names)
+            self.notes = [*self.notes, *notes]
+        return [self._names[column] for column in self._read]
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
+        self._find_passed_on(sampled)
         found = []
         for column, (name, values) in zip(self._read, sampled.items(), strict=True):
-            if values.type == pa.float32():
-                self._narrow.add(column)  # scikit-learn then computes in single precision
-            if (
-                len({value is None for value in self._trace.categories[column] if pd.isna(value)})
-                > 1
-            ):
+            nulls = {value is None for value in self._trace.categories[column] if pd.isna(value)}
+            if len(nulls) > 1:
                 raise InputError(
                     f"The pipeline tells None from NaN in {shown(name)}, and a table has one kind "
                     "of missing value.\nFit it on a column that holds only one of the two."
                 )
-            texts = tuple(
-                value if isinstance(value, str) else spell(value) for value in self._known(column)
-            )
-            is_category = self._is_category(column)
-            found.append(
-                Feature(name, "category", texts, keeps_unseen=True)
-                if is_category
-                else Feature(name, "number")
-            )
+            if self._is_category(column):
+                texts = tuple(category_text(value, values.type) for value in self._known(column))
+                found.append(Feature(name, "category", texts, keeps_unseen=True))
+            else:
+                found.append(Feature(name, "number"))
         return found
 
+    def _find_passed_on(self, sampled: Mapping[str, pa.Array]) -> None:
+        """LightGBM and XGBoost code a pandas category themselves, if it reaches them unchanged."""
+        columns = list(sampled.items())
+        inputs: dict[str, pa.Array] = {}
+        for origin, source in zip(self._origins, self._sources, strict=True):
+            name, values = columns[source]
+            is_changed = origin.is_coded or origin.is_scaled
+            inputs[f"{name}, input {len(inputs)}"] = (
+                pa.nulls(1, pa.float64()) if is_changed else values
+            )
+        found = self._inner.categories(inputs)
+        self._passed_on = found.values
+        self.notes = [*self.notes, *(found.notes if found.values else ())]
+        for place, known in found.values.items():
+            self._trace.categories[self._origins[place].column] += known
+            self._origins[place] = self._origins[place]._replace(is_coded=True)
+
     def _is_category(self, column: int) -> bool:
-        return bool(self._trace.categories[column]) and column not in self._numbers
+        as_number = any(origin.column == column and not origin.is_coded for origin in self._origins)
+        return bool(self._trace.categories[column]) and not as_number
 
     def _known(self, column: int) -> list[Any]:
         """The values that some step looks for in a column."""
         values = (*self._trace.categories[column], *self._trace.missing_marks[column])
         return list(dict.fromkeys(value for value in values if not pd.isna(value)))
 
-    def _parts(self, matrix: np.ndarray) -> tuple[Forest, Preprocessing]:
+    def _given_column(self, column: int, rows: pd.DataFrame) -> GivenColumn:
+        name, trace = self._names[column], self._trace
+        dtype = take_columns(rows, [name], "feature")[0].dtype if names.has(rows, name) else float
+        knows_none = any(value is None for value in trace.categories[column])
+        missing = trace.for_missing.get(column, None if knows_none else np.nan)
+        as_objects = column in trace.as_objects or missing is None or isinstance(missing, str)
+        known = self._known(column) if self._is_category(column) else None
+        return GivenColumn(pd.api.types.pandas_dtype(dtype), known, missing, as_objects)
+
+    def _parts(self, matrix: np.ndarray, given: pd.DataFrame) -> tuple[Forest, Preprocessing]:
+        self._given = [self._given_column(column, given) for column in range(self._n_columns)]
         real = matrix[:_CHECKED_ROWS]
         exactness.check(self._inner, self._transform(real))
         forest = self._inner.forest
         if self.kind == "xgboost" and sparse.issparse(self._through(self._steps, real)):
-            forest = with_zero_as_missing(forest)
-        sizes = [len(self._known(n)) if self._is_category(n) else None for n in self._read]
-        special = {
-            place: self._known(n) for place, n in enumerate(self._read) if sizes[place] is None
-        }
-        narrow = [self._read.index(column) for column in self._narrow]
+            forest = with_missing(forest, 0.0)
+        sizes, special, narrow = [], {}, {}
+        for place, column in enumerate(self._read):
+            known = self._known(column)
+            sizes.append(len(known) if self._is_category(column) else None)
+            if not self._is_category(column):
+                special[place] = known
+                if dtype := self._given[column].narrow_float:
+                    narrow[place] = dtype
         return forest, Preprocessing(self._transform, self._sources, sizes, special, narrow)
 
     def _accepted(self, rows: np.ndarray) -> np.ndarray:
+        for place, column in enumerate(self._read):
+            if self._given[column].is_narrow_whole:
+                rows[:, place] = self._given[column].nearest(rows[:, place])
         if not self._inner.takes_missing:
-            row, place = np.nonzero(np.isnan(self._transform(rows)))
-            rows[row, np.array(self._sources)[place]] = 0
+            row, missing = np.nonzero(np.isnan(self._transform(rows)))
+            rows[row, np.array(self._sources)[missing]] = 0
         return rows
 
-    def _own_scores(self, rows: np.ndarray) -> np.ndarray:
+    def _scores_of_made_up(self, rows: np.ndarray) -> np.ndarray:
+        table = self._through(self._steps, rows)
+        if sparse.issparse(table) and self.kind != "xgboost":
+            table = table.toarray()  # scikit-learn's forests take NaN only so
+        for place, known in self._passed_on.items():
+            table.isetitem(place, pd.Categorical(table.iloc[:, place], known))
         with _running():
-            return self._last.predict_proba(self._through(self._steps, rows))[:, 1]
+            return np.asarray(self._last.predict_proba(table)[:, 1])
+
+    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+        """A column that no input comes from may be absent, and is then made up."""
+        columns = [
+            take_columns(rows, [name], "feature")[0]
+            if names.has(rows, name)
+            else given.of(np.zeros(len(rows)))
+            for name, given in zip(self._names, self._given, strict=True)
+        ]
+        with warnings.catch_warnings(action="ignore"):
+            return np.asarray(self._model.predict_proba(self._table(columns))[:, 1])
 
     def _transform(self, rows: np.ndarray) -> np.ndarray:
-        found = self._through([*self._steps, *self._own_encoder], rows)
-        with _running():
-            return np.asarray(
-                found.toarray() if sparse.issparse(found) else found, dtype=np.float64
-            )
+        """Each input is computed in the user's own types, wherever those can hold its value."""
+        fits = [self._given[n].fits(values) for n, values in zip(self._read, rows.T, strict=True)]
+        fit = np.column_stack(fits)[:, self._sources]
+        found = self._inputs(rows, widened=False)
+        return found if fit.all() else np.where(fit, found, self._inputs(rows, widened=True))
 
-    def _through(self, steps: Sequence[tuple[str, Any]], rows: np.ndarray) -> Any:
-        """A column that no input comes from is filled with a value that the steps take."""
-        given = dict(
-            zip(self._read, rows.clip(-exactness.LARGEST, exactness.LARGEST).T, strict=True)
-        )
+    def _inputs(self, rows: np.ndarray, *, widened: bool) -> np.ndarray:
+        table = self._through([*self._steps, *self._own_encoder], rows, widened=widened)
+        for place, known in self._passed_on.items():
+            codes = pd.Categorical(table.iloc[:, place], known).codes
+            table.isetitem(place, np.where(codes < 0, np.nan, codes))
         with _running():
-            table: Any = pd.DataFrame(
-                {
-                    n: self._as_given(n, given.get(n, np.zeros(len(rows))))
-                    for n in range(self._n_columns)
-                }
+            if isinstance(table, pd.DataFrame):
+                return np.asarray(table.to_numpy(np.float64, na_value=np.nan))
+            return np.asarray(table.toarray() if sparse.issparse(table) else table, np.float64)
+
+    def _through(
+        self, steps: Sequence[tuple[str, Any]], rows: np.ndarray, *, widened: bool = False
+    ) -> Any:
+        """A column that no input comes from is filled with a value that the steps take."""
+        numbers = dict(zip(self._read, rows.T, strict=True))
+        with _running():
+            table = self._table(
+                [
+                    given.of(numbers.get(column, np.zeros(len(rows))), widened=widened)
+                    for column, given in enumerate(self._given)
+                ]
             )
-            table = table.to_numpy() if self._names is None else table.set_axis(self._names, axis=1)
             for _, step in steps:
                 table = step.transform(table)
         return table
 
-    def _as_given(self, column: int, values: np.ndarray) -> np.ndarray:
-        """From leafcal's numbers back to values that the pipeline could be given."""
-        if not self._is_category(column):
-            return values.astype(np.float32) if column in self._narrow else values
-        known = self._known(column)
-        are_numbers = all(isinstance(value, int | float) for value in known)
-        missing = None if any(value is None for value in self._trace.categories[column]) else np.nan
-        unseen = 2 * max(map(abs, known), default=0) + 2 if are_numbers else "\0unseen"
-        # Doubles would round a long whole number.
-        fits_doubles = are_numbers and missing is not None and all(abs(v) < 2**52 for v in known)
-        choices = np.array([*known, missing, unseen], dtype=float if fits_doubles else object)
-        return choices[np.nan_to_num(values, nan=-2).astype(np.int64)]
+    def _table(self, columns: Sequence[pd.Series]) -> Any:
+        table = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
+        return table.set_axis(self._names, axis=1) if self._has_names else table.to_numpy()
+
+
+def _runs_at_scoring(step: Any) -> bool:
+    """imbalanced-learn's samplers only choose the rows to fit on."""
+    return step not in (None, "passthrough") and not hasattr(step, "fit_resample")
 
 
 def _without_encoder(estimator: Any) -> tuple[list[tuple[str, Any]], Any]:

@@ -18,13 +18,15 @@ from sklearn.preprocessing import (
     OrdinalEncoder,
     RobustScaler,
     StandardScaler,
+    TargetEncoder,
 )
 from sklearn.utils.validation import check_array
 
 from calibration.training.adopting.pipeline import refuse_step
 
 _SCALERS = (StandardScaler, MinMaxScaler, RobustScaler)
-_KNOWN = (Pipeline, ColumnTransformer, SimpleImputer, *_SCALERS, OneHotEncoder, OrdinalEncoder)
+_ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
+_KNOWN = (Pipeline, ColumnTransformer, SimpleImputer, *_SCALERS, *_ENCODERS)
 
 
 class Origin(NamedTuple):
@@ -33,6 +35,7 @@ class Origin(NamedTuple):
     column: int
     is_scaled: bool = False
     is_coded: bool = False
+    is_filled: bool = False  # by an imputer, so that it is never NaN
 
 
 class Trace:
@@ -41,6 +44,8 @@ class Trace:
     def __init__(self) -> None:
         self.categories: defaultdict[int, list[Any]] = defaultdict(list)  # that an encoder knows
         self.missing_marks: defaultdict[int, list[Any]] = defaultdict(list)  # such as -1 or "?"
+        self.for_missing: dict[int, Any] = {}  # the mark of an imputer that fails on NaN
+        self.as_objects: set[int] = set()  # the columns that an encoder met as Python objects
 
     def through(self, step: Any, inputs: list[Origin], name: str) -> list[Origin]:
         kind = type(step)
@@ -63,14 +68,19 @@ class Trace:
             return [origin._replace(is_scaled=True) for origin in inputs]
         if kind is SimpleImputer:
             return self._imputed(step, inputs, name)
-        if kind in (OneHotEncoder, OrdinalEncoder):
+        if kind in _ENCODERS:
             return self._encoded(step, inputs, name)
         raise _refuse(step, name)
 
     def _imputed(self, step: SimpleImputer, inputs: list[Origin], name: str) -> list[Origin]:
-        if not pd.isna(step.missing_values):
+        mark = step.missing_values
+        if pd.isna(mark) and mark is not None:
+            inputs = [origin._replace(is_filled=True) for origin in inputs]
+        else:
             for origin in self._as_given(step, inputs, name):
-                self.missing_marks[origin.column].append(step.missing_values)
+                self.missing_marks[origin.column].append(mark)
+                if not origin.is_filled:
+                    self.for_missing.setdefault(origin.column, mark)
         marked = step.indicator_.features_ if step.add_indicator else []
         names = getattr(step, "feature_names_in_", [f"x{n}" for n in range(len(inputs))])
         outputs = step.get_feature_names_out()
@@ -84,13 +94,19 @@ class Trace:
         self._as_given(step, inputs, name)
         for origin, categories in zip(inputs, step.categories_, strict=True):
             if not origin.is_coded:
-                self.categories[origin.column] += categories.tolist()
+                self.categories[origin.column] += pd.Series(
+                    categories, dtype=categories.dtype
+                ).tolist()
+                if categories.dtype == object:
+                    self.as_objects.add(origin.column)
         is_one_hot = isinstance(step, OneHotEncoder)
-        if is_one_hot and step.handle_unknown == "error":
+        is_strict = getattr(step, "handle_unknown", None) == "error"
+        if is_strict and is_one_hot:
             step.handle_unknown = "ignore"
-        elif step.handle_unknown == "error":
+        elif is_strict:
+            with_nan = step.dtype if np.dtype(step.dtype).kind == "f" else np.float64
             step.set_params(
-                handle_unknown="use_encoded_value", unknown_value=np.nan, dtype=np.float64
+                handle_unknown="use_encoded_value", unknown_value=np.nan, dtype=with_nan
             )
         widths = step._n_features_outs if is_one_hot else [1] * len(inputs)
         return [

@@ -51,6 +51,7 @@ class Categories(NamedTuple):
 class Converted:
     """A fitted model in the neutral form, and the library's own answers to check it by.
 
+    `score` takes a matrix, or a frame of the user's own columns under the stored names.
     `categories` takes the features' columns, and gives the values behind those that are coded.
     `name_form` is what the library does to a column's name before it stores it. `monotone` has
     each feature's constraint, and is None where the model may have lost them.
@@ -58,7 +59,7 @@ class Converted:
 
     kind: str
     forest: Forest
-    score: Callable[[np.ndarray], np.ndarray]
+    score: Callable[[Any], np.ndarray]
     leaves: Callable[[np.ndarray], np.ndarray] | None  # None where the library does not tell them
     n_features: int
     names: Sequence[str] | None

@@ -16,6 +16,7 @@ from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.features.infer import holds_numbers
 from calibration.forest.arrays import Forest
+from calibration.forest.folding import with_missing
 from calibration.logits import sigmoid
 from calibration.training import monotone
 from calibration.training.libraries import unsupported, xgboost_trees
@@ -119,23 +120,24 @@ def convert(model: Any) -> Converted:
     if not isinstance(model, xgboost.Booster | xgboost.XGBModel):
         raise unsupported(model)
     booster = model if isinstance(model, xgboost.Booster) else model.get_booster()
-    if (missing := getattr(model, "missing", None)) is not None and not math.isnan(missing):
-        raise InputError(
-            f"This XGBoost model reads {missing} as missing; leafcal reads only null and NaN so."
-            "\nMake those values null in the table, and hand over the model's get_booster()."
-        )
+    missing = getattr(model, "missing", None)
+    missing = math.nan if missing is None else float(missing)
     stored = _stored_categories(booster)
     config = booster.save_config()
     n_rounds = booster.num_boosted_rounds()
     if (best := booster.attr("best_iteration")) is not None and int(best) < n_rounds:
         booster = booster[: int(best) + 1]
     forest = xgboost_trees.convert(json.loads(booster.save_raw("json")))
+    if not math.isnan(missing):
+        forest = with_missing(forest, missing)
     n_grown = forest.n_trees * n_rounds // booster.num_boosted_rounds()
     gives_margin = f'"{xgboost_trees.RAW_MARGIN}"' in config
     constraints = re.search(r'"monotone_constraints": ?"([^"]*)"', config)
 
     def predict(matrix: np.ndarray, **options: Any) -> np.ndarray:
-        data = xgboost.DMatrix(matrix, feature_types=booster.feature_types, enable_categorical=True)
+        data = xgboost.DMatrix(
+            matrix, missing=missing, feature_types=booster.feature_types, enable_categorical=True
+        )
         return np.asarray(booster.predict(data, validate_features=False, **options))
 
     return Converted(
