@@ -4,7 +4,18 @@ import pytest
 from numpy.testing import assert_allclose
 from pyspark.ml import Pipeline
 from pyspark.ml.classification import GBTClassifier, RandomForestClassifier
-from pyspark.ml.feature import Binarizer, Imputer, OneHotEncoder, StringIndexer, VectorAssembler
+from pyspark.ml.feature import (
+    Binarizer,
+    Imputer,
+    MaxAbsScaler,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+    StringIndexer,
+    VectorAssembler,
+    VectorIndexer,
+)
 from pyspark.ml.functions import vector_to_array
 
 import calibration
@@ -75,6 +86,36 @@ def test_a_strict_random_forest_for_the_other_class(tables):
     scores = model.predict(seen.sort("customer_id").toPandas())["score"]
     assert_allclose(1 - scores, own_scores(fitted, seen), rtol=0, atol=1e-9)
     assert model.predict(new.toPandas()).notna().all(axis=None)
+
+
+def test_an_indexed_vector_the_scalers_and_a_nested_pipeline(tables, tmp_path):
+    seen, new = tables
+    scalers = [
+        StandardScaler(withMean=True),
+        MinMaxScaler(min=-1.0),
+        RobustScaler(),
+        MaxAbsScaler(),
+    ]
+    scaling = [
+        VectorAssembler(inputCols=["usage_trend", "age", "autopay"], outputCol="v0"),
+        *(one.setInputCol(f"v{n}").setOutputCol(f"v{n + 1}") for n, one in enumerate(scalers)),
+    ]
+    outer = [
+        Pipeline(stages=scaling),
+        StringIndexer(inputCol="churned", outputCol="label"),
+        VectorAssembler(inputCols=["lines", "monthly_fee"], outputCol="plain"),
+        VectorIndexer(inputCol="plain", outputCol="indexed", handleInvalid="keep"),
+        VectorAssembler(inputCols=["v4", "indexed"], outputCol="features"),
+        RandomForestClassifier(numTrees=3, featureSubsetStrategy="all"),
+    ]
+    fitted = Pipeline(stages=outer).fit(seen)
+    fitted.save(str(tmp_path / "nested"))
+    model = calibration.calibrate(
+        seen, "churned", positive="leave", forest_file=tmp_path / "nested"
+    )
+    new = new.withColumn("lines", new["lines"] + 2)
+    scores = model.predict(new.sort("customer_id").toPandas())["score"]
+    assert_allclose(scores, own_scores(fitted, new), rtol=0, atol=1e-9)
 
 
 def test_anything_else_is_refused(tables, tmp_path):

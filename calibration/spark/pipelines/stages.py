@@ -1,13 +1,15 @@
 """A Spark ML pipeline's feature stages, as functions of the user's own columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from calibration.errors import InputError, option, shown
+from calibration.spark.pipelines.scalers import SCALERS, Line
 from calibration.training.adopting.pipeline import refuse_step
 
 _CLASSIFIERS = ("GBTClassificationModel", "RandomForestClassificationModel")
@@ -16,6 +18,9 @@ _KNOWN = (
     "OneHotEncoderModel",
     "ImputerModel",
     "VectorAssembler",
+    "VectorIndexerModel",
+    *SCALERS,
+    "PipelineModel",
     *_CLASSIFIERS,
 )
 _BESIDE = ("IndexToString",)  # which names the predicted class, and changes no probability
@@ -31,20 +36,27 @@ class _Part(NamedTuple):
     width: int = 1
 
 
-def check_name(name: str) -> None:
+def check_name(name: str) -> str:
+    """Give a known class's own name, without its package."""
     package, _, kind = name.rpartition(".")
     if kind not in (*_KNOWN, *_BESIDE) or not package.startswith(
         ("org.apache.spark.ml.", "pyspark.ml.")
     ):
         raise refuse_step(kind, _KNOWN)
+    return kind
+
+
+def _flattened(stages: Sequence[Any]) -> Iterator[Any]:
+    for stage in stages:
+        kind = check_name(f"{type(stage).__module__}.{type(stage).__name__}")
+        yield from _flattened(stage.stages) if kind == "PipelineModel" else [stage]
 
 
 class Stages:
     """Where Spark would fail on a value or drop its row, these act as `handleInvalid=keep`."""
 
     def __init__(self, stages: Sequence[Any]) -> None:
-        for stage in stages:
-            check_name(f"{type(stage).__module__}.{type(stage).__name__}")
+        stages = list(_flattened(stages))
         classifiers = [stage for stage in stages if type(stage).__name__ in _CLASSIFIERS]
         if len(classifiers) != 1:
             raise InputError(
@@ -114,11 +126,16 @@ class Stages:
         inputs, kind = _columns(stage, "input"), type(stage).__name__
         is_strict = stage.hasParam("handleInvalid") and stage.getHandleInvalid() != "keep"
         if kind == "VectorAssembler":
-            parts = (part for inner in inputs for part in self._parts_of(inner, stage))
+            parts = [part for inner in inputs for part in self._parts_of(inner, stage)]
             return [_then(part, partial(_assembled, is_strict), part.width) for part in parts]
         if kind == "StringIndexerModel" and not self._maker(inputs[place], stage):
             return [self._indexed(inputs[place], stage.labelsArray[place], is_strict)]
-        part = self._parts_of(inputs[place], stage)[0]
+        parts = self._parts_of(inputs[place], stage)
+        if kind in SCALERS:
+            return _by_entry(parts, partial(_scaled, SCALERS[kind](stage)))
+        if kind == "VectorIndexerModel":
+            return self._vector_indexed(parts, stage.categoryMaps, is_strict)
+        part = parts[0]
         if kind == "OneHotEncoderModel":
             size = stage.categorySizes[place]
             self.special.setdefault(part.column, []).extend(map(float, range(size)))
@@ -146,6 +163,23 @@ class Stages:
 
         return _Part(column, compute)
 
+    def _vector_indexed(
+        self, parts: list[_Part], maps: Mapping[int, Mapping[float, int]], is_strict: bool
+    ) -> list[_Part]:
+        columns = [part.column for part in parts for _ in range(part.width)]
+        for entry, index_of in maps.items():
+            self.special.setdefault(columns[entry], []).extend(index_of)
+
+        def compute(entries: slice, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, fails = values.copy(), np.zeros(len(values), dtype=bool)
+            for column, entry in zip(values.T, range(entries.start, entries.stop), strict=True):
+                if index_of := maps.get(entry):
+                    column[:] = [index_of.get(value, len(index_of)) for value in column.tolist()]
+                    fails |= is_strict & (column == len(index_of))
+            return values, fails
+
+        return _by_entry(parts, compute)
+
     def _imputed(
         self, name: str, mark: float, surrogate: float, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -172,6 +206,26 @@ def _then(part: _Part, step: _Compute, width: int) -> _Part:
         return values, failed | failed_now
 
     return _Part(part.column, compute, width)
+
+
+def _by_entry(
+    parts: list[_Part], step: Callable[[slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
+) -> list[_Part]:
+    """A stage that reads a vector. `step` takes a part's places in it, and rows x those entries."""
+
+    def on_part(entries: slice, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return step(entries, values.reshape(len(values), entries.stop - entries.start))
+
+    ends = accumulate(part.width for part in parts)
+    return [
+        _then(part, partial(on_part, slice(end - part.width, end)), part.width)
+        for part, end in zip(parts, ends, strict=True)
+    ]
+
+
+def _scaled(line: Line, entries: slice, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    shift, scale, offset = (term[entries] for term in line)
+    return _as_it_is((values - shift) * scale + offset)
 
 
 def _as_it_is(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
