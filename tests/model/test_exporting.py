@@ -124,3 +124,21 @@ def test_a_pipeline_that_knows_empty_text_keeps_it_as_a_category(last_year, tmp_
     session = onnxruntime.InferenceSession(tmp_path / "m")
     (score,) = session.run(["score"], {"plan": rows["plan"].to_numpy()})
     assert_allclose(score, pipeline.predict_proba(rows[["plan"]])[:, 1], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_onnx_keeps_a_correction_by_a_fraction_and_any_names(dtype, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(3000, 2)), columns=["score", "score_input"])
+    risk, rate = rows.sum(axis=1), random.choice([0.1, 0.2, 0.3], 3000).astype(dtype)
+    rows = rows.assign(rate=rate, y=random.logistic(size=3000) < risk)
+    first = calibration.train(rows, "y", forest_params={"n_estimators": 9}, calibrator="platt")
+    later = rows.assign(y=random.logistic(size=3000) < risk + 2 * (rate > 0.25))
+    model = calibration.calibrate(later, forest=first, correct_by="rate", calibrator="platt")
+    model.export(tmp_path / "m.onnx", format="onnx")
+    columns = {"score_input_input": "score", "score_input": "score_input", "rate": "rate"}
+    feed = {name: rows[column].to_numpy(np.float64) for name, column in columns.items()}
+    (theirs,) = runtime.InferenceSession(tmp_path / "m.onnx").run(["probability"], feed)
+    assert model.describe()["corrections"]
+    np.testing.assert_allclose(theirs, model.predict(rows)["probability"], rtol=0, atol=1e-6)

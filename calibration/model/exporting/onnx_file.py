@@ -1,9 +1,11 @@
 """No ONNX graph is written until ONNX Runtime has given the model's own answers with it."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from calibration import extras
 from calibration.errors import InputError, counted, shown
@@ -33,21 +35,37 @@ def checked(model: ModelParts) -> bytes:
             table = table.drop_columns(one.name).append_column(
                 one.name, table[one.name].fill_null("")
             )
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    for rows in (table, _in_single_precision(table)):
+        if n_astray := _count_astray(session, scorer, rows):
+            raise InputError(
+                f"ONNX Runtime {runtime.__version__} disagrees with this model in {n_astray:,} "
+                f"of {counted(_ROWS)} tried, so nothing was written.\nTry another version of it."
+            )
+    return content
+
+
+def _count_astray(session: Any, scorer: Scorer, table: pa.Table) -> int:
     feed = {
         name: np.asarray(table[one.name].fill_null(""), dtype=object)
         if one.kind == "category"
-        else one.read(table[one.name])
+        else one.read(table[one.name]).astype(np.float64)
         for name, one in onnx_graph.inputs_of(scorer).items()
     }
-    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     theirs, ours = session.run(onnx_graph.OUTPUTS, feed), scorer.predict(scorer.read(table), _ROWS)
     agrees = np.isclose(theirs, ours, rtol=0, atol=_TOLERANCE, equal_nan=True).all(axis=0)
-    if not agrees.all():
-        raise InputError(
-            f"ONNX Runtime {runtime.__version__} disagrees with this model in {(~agrees).sum():,} "
-            f"of {counted(_ROWS)} tried, so nothing was written.\nTry another version of it."
-        )
-    return content
+    return int((~agrees).sum())
+
+
+def _in_single_precision(table: pa.Table) -> pa.Table:
+    """A model does not record its columns' types, so both are tried. Long numbers become null."""
+
+    def narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if column.type != pa.float64():
+            return column
+        return pc.if_else(pc.less(pc.abs(column), 2**24), column, None).cast(pa.float32())
+
+    return pa.table([*map(narrowed, table.columns)], table.column_names)
 
 
 def _made_up(scorer: Scorer) -> pa.Table:

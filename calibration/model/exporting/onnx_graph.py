@@ -26,10 +26,13 @@ _IR_VERSION = 10
 
 def inputs_of(scorer: Scorer) -> dict[str, Feature]:
     """By their names in the graph, which cannot be an output's. One is needed to count the rows."""
-    return {
-        f"{one.name}_input" if one.name in OUTPUTS else one.name: one
-        for one in scorer.used or scorer.features[:1]
-    }
+    features = scorer.used or scorer.features[:1]
+    taken = {*OUTPUTS, *(one.name for one in features)}
+
+    def free(name: str) -> str:
+        return free(f"{name}_input") if name in taken else name
+
+    return {free(one.name) if one.name in OUTPUTS else one.name: one for one in features}
 
 
 def build(model: ModelParts) -> Any:
@@ -139,10 +142,13 @@ class _Translation:
             texts = list(dict.fromkeys(["", *own.categories, *feature.categories]))
             shifts = correction.shifts_of(own.encode(pa.array(texts))[0])
             return self._by_text(feature, dict(zip(texts, shifts, strict=True)), 0.0)
-        keys, first = np.unique(
-            feature.encode(pa.array(own.categories, pa.string()))[0], return_index=True
-        )
-        first, keys = first[~np.isnan(keys)], keys[~np.isnan(keys)]
+        # A float32 is read as it prints, but reaches the graph as the double that it equals.
+        exact = feature.encode(pa.array(own.categories, pa.string()))[0].astype(np.float64)
+        with np.errstate(over="ignore"):
+            single = exact.astype(np.float32)
+        single = np.where(single.astype(str).astype(np.float64) == exact, single, np.nan)
+        keys, first = np.unique(np.concatenate([exact, single]), return_index=True)
+        first, keys = first[~np.isnan(keys)] % len(exact), keys[~np.isnan(keys)]
         values = self._numbers[feature.name]
         (known,) = self._by_number(values, keys, np.array([correction.shifts])[:, first])
         return np.where(np.isnan(values), correction.shifts[-1], known)
