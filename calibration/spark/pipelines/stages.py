@@ -38,8 +38,8 @@ class _Part(NamedTuple):
 
 def check_name(name: str) -> str:
     """Give a known class's own name, without its package."""
-    package, _, kind = name.rpartition(".")
-    if kind not in (*_KNOWN, *_BESIDE) or not package.startswith(
+    kind = name.rpartition(".")[2]
+    if kind not in (*_KNOWN, *_BESIDE) or not name.startswith(
         ("org.apache.spark.ml.", "pyspark.ml.")
     ):
         raise refuse_step(kind, _KNOWN)
