@@ -1,6 +1,8 @@
-"""The libraries that only some features need."""
+"""Code beside what runs here: libraries that only some features need, and leafcal's own files."""
 
-from importlib import import_module
+from collections.abc import Iterator
+from importlib import import_module, resources
+from importlib.resources.abc import Traversable
 from typing import Any
 
 from calibration.errors import InputError
@@ -13,3 +15,16 @@ def require(module: str, extra: str) -> Any:
         if error.name != module:
             raise
         raise InputError(f"{module} is not installed: run pip install 'leafcal[{extra}]'") from None
+
+
+def own_files() -> Iterator[tuple[str, bytes]]:
+    """This package's files, for executors and exports. It may itself run from a zip."""
+
+    def inside(folder: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
+        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+            if entry.is_file():
+                yield f"{path}/{entry.name}", entry.read_bytes()
+            elif entry.name != "__pycache__":
+                yield from inside(entry, f"{path}/{entry.name}")
+
+    return inside(resources.files("calibration"), "calibration")

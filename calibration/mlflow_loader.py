@@ -16,8 +16,11 @@ class _Predictor:
         return self._model
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
-        """MLflow's server may hand over a list of records, or a dict of columns."""
-        return self._model.predict(pd.DataFrame(model_input))
+        """MLflow's server may hand over one record, a list of them, or a dict of columns."""
+        is_record = isinstance(model_input, dict) and not any(
+            map(pd.api.types.is_list_like, model_input.values())
+        )
+        return self._model.predict(pd.DataFrame([model_input] if is_record else model_input))
 
 
 def _load_pyfunc(path: str) -> _Predictor:

@@ -1,5 +1,6 @@
 """ONNX and MLflow."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -142,3 +143,28 @@ def test_onnx_keeps_a_correction_by_a_fraction_and_any_names(dtype, tmp_path):
     (theirs,) = runtime.InferenceSession(tmp_path / "m.onnx").run(["probability"], feed)
     assert model.describe()["corrections"]
     np.testing.assert_allclose(theirs, model.predict(rows)["probability"], rtol=0, atol=1e-6)
+
+
+def test_an_mlflow_export_scores_a_record_with_its_own_code_and_libraries(
+    model, this_year, tmp_path
+):
+    pytest.importorskip("mlflow")
+    model.export(tmp_path / "m", format="mlflow")
+    pinned = [line.split("==")[0] for line in (tmp_path / "m/requirements.txt").read_text().split()]
+    assert "leafcal" not in pinned
+    others = {"lightgbm", "sklearn", "scipy", "matplotlib", "pyspark", "jinja2", "typer", "rich"}
+    program = f"""
+import json, sys
+from mlflow.pyfunc import load_model
+sys.modules.update(dict.fromkeys({[*others - set(pinned)]}))
+found = load_model("m").predict(json.loads(sys.argv[1]))
+print(found["probability"].item(), sys.modules["calibration"].__file__)
+"""
+    record = this_year.iloc[0].to_json(double_precision=15)
+    run = subprocess.run(
+        [sys.executable, "-c", program, record], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    probability, source = run.stdout.split()
+    assert float(probability) == pytest.approx(model.predict(this_year[:1])["probability"].item())
+    assert source.endswith("m/code/calibration/__init__.py")

@@ -1,22 +1,28 @@
-"""An MLflow model: the leafcal file, and the name of the module that opens it. No pickle."""
+"""An MLflow model: the leafcal file, and the code that opens it. No pickle."""
 
+import logging
 import os
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
+import mlflow
 import yaml
 from mlflow import pyfunc
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
-import calibration
-from calibration import storage
-from calibration.errors import InputError, first_line
+from calibration import extras, storage
+from calibration.errors import InputError, first_line, listed
 from calibration.model.parts import ModelParts
 from calibration.storage.registry import MODEL_FILE
 
 _TYPES = {"number": "double", "category": "string", "time": "datetime"}
+_NEEDS = {"mlflow": mlflow.__version__} | {
+    name: version(name) for name in ("numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy")
+}
+_log = logging.getLogger("leafcal")
 
 
 def write(location: storage.PathOrUri, model: ModelParts, data: bytes) -> None:
@@ -29,6 +35,12 @@ def write(location: storage.PathOrUri, model: ModelParts, data: bytes) -> None:
     is_export = (target / MODEL_FILE).exists() and (target / "MLmodel").exists()
     if target.exists() and not is_export and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{location} holds something else than an export.\nChoose another path.")
+    if times := [one.name for one in model.scorer.used if one.kind == "time"]:
+        _log.warning(
+            "MLflow's spark_udf hands over %s on the session's clock, which leafcal reads as UTC. "
+            "Set spark.sql.session.timeZone to UTC there, or use calibration.score.",
+            listed(times),
+        )
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".leafcal-", dir=target.parent) as scratch:
@@ -49,8 +61,12 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
     folder.mkdir()
     (folder / MODEL_FILE).write_bytes(data)
     python = ".".join(map(str, sys.version_info[:3]))
-    needs = f"leafcal[mlflow]>={calibration.__version__}"
-    (folder / "requirements.txt").write_text(f"{needs}\n")
+    # No index of packages is asked for leafcal: anyone could publish under that name.
+    for name, code in extras.own_files():
+        (folder / "code" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "code" / name).write_bytes(code)
+    needs = [f"{name}=={pinned}" for name, pinned in _NEEDS.items()]
+    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in needs))
     environments = {
         "python_env.yaml": {
             "python": python,
@@ -60,7 +76,7 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
         "conda.yaml": {
             "name": "leafcal",
             "channels": ["conda-forge"],
-            "dependencies": [f"python={python}", "pip", {"pip": [needs]}],
+            "dependencies": [f"python={python}", "pip", {"pip": needs}],
         },
     }
     for name, content in environments.items():
@@ -70,6 +86,7 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
         described,
         loader_module="calibration.mlflow_loader",
         data=MODEL_FILE,
+        code="code",
         conda_env="conda.yaml",
         python_env="python_env.yaml",
     )

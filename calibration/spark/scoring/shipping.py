@@ -7,10 +7,8 @@ import logging
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from importlib import resources
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -18,6 +16,7 @@ from weakref import WeakSet
 from pyspark.sql import SparkSession
 
 import calibration
+from calibration import extras
 from calibration.engine.scoring import Scoring
 from calibration.errors import first_line
 from calibration.model.parts import ModelParts
@@ -82,18 +81,10 @@ def _code_file() -> str:
     """This package as a zip, named by its content so that two versions never collide."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for name, file in _files(resources.files("calibration"), "calibration"):
-            archive.writestr(zipfile.ZipInfo(name), file.read_bytes())
+        for name, data in extras.own_files():
+            archive.writestr(zipfile.ZipInfo(name), data)
     folder = tempfile.mkdtemp(prefix="leafcal-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     path = Path(folder, f"leafcal-{hashlib.sha256(content.getvalue()).hexdigest()[:12]}.zip")
     path.write_bytes(content.getvalue())
     return str(path)
-
-
-def _files(folder: Traversable, path: str) -> Iterator[tuple[str, Traversable]]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.is_file():
-            yield f"{path}/{entry.name}", entry
-        elif entry.name != "__pycache__":
-            yield from _files(entry, f"{path}/{entry.name}")
