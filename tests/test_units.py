@@ -205,3 +205,40 @@ def test_five_banded_columns_of_the_telco_table_give_a_fair_holdout(leafcal, dat
     assert trained["report"]["columns"]["probability"]["auc"] == pytest.approx(0.82, abs=0.02)
     scored = leafcal("score", output=tmp_path / "scores", **given).json
     assert scored["mean_probability"] == pytest.approx(1869 / 7043, abs=0.015)
+
+
+def test_a_customers_equal_rows_are_one_though_their_labels_differ():
+    random, people = np.random.default_rng(0), customers(400)
+    rows = people.loc[people.index.repeat(8)]
+    own_risk = random.normal(0, 2, 400)[rows.index]
+    rows = rows.assign(y=random.random(len(rows)) < expit(own_risk - 2))
+    assert calibration.train(rows, "y", **QUICK).describe()["out_of_fold"]["score"]["auc"] < 0.6
+    for label in (None, "y"):
+        training, held = calibration.split(rows, 0.3, label=label)
+        assert not set(training.index) & set(held.index)
+
+
+def test_a_table_of_counts_keeps_a_combinations_classes_together():
+    rows = banded(20_000, 4)
+    counts = rows.groupby(list(rows)).size().reset_index(name="n")
+    found = calibration.train(counts, "y", weight="n", **QUICK).describe()["out_of_fold"]
+    assert found["score"]["auc"] == pytest.approx(roc_auc_score(rows["y"], rows["a"]), abs=0.02)
+
+
+@pytest.mark.parametrize("label", [None, "flag"])
+def test_a_column_that_follows_from_the_others_makes_no_copies(label, caplog):
+    rows = banded(4000, 5).drop(columns="y").assign(flag=lambda rows: rows["a"] > 3, id=range(4000))
+    held, by_id = (
+        calibration.split(one, 0.3, id="id", label=name)[1]
+        for one, name in ((rows, label), (rows[["id"]], None))
+    )
+    assert held.index.equals(by_id.index)
+    assert not caplog.text
+
+
+def test_the_holdout_finds_copies_whose_weights_differ(leafcal, tmp_path):
+    rows = copied("positives thrice").reset_index(drop=True)
+    rows.assign(id=rows.index, w=1 + rows.index / 1000).to_parquet("rows")
+    quick = {"calibrator": "platt", "set": "forest.params.n_estimators=5"}
+    flags = {"input": tmp_path / "rows", "label": "y", "id": "id", "weight": "w", "holdout": 0.3}
+    assert "under ids of their own" in leafcal("train", model="m", **flags, **quick).err

@@ -94,7 +94,7 @@ def split(
         share: The part of the ids, or else of the rows, to hold out, such as 0.3.
         id: The columns that identify a customer.
         label: The column that says what happened. Copies agree in it, and that tells them from
-            rows that are equal by chance. Without it, each column of two values is tried.
+            rows that are equal by chance. Without it, a column of two values stands in.
 
     >>> training, holdout = calibration.split(last_year, 0.3, id="customer_id", label="churned")
     >>> len(training) + len(holdout) == len(last_year), round(len(holdout) / len(last_year), 1)

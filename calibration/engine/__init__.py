@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from calibration.engine.sample import Sample
 from calibration.engine.scoring import Scoring
-from calibration.engine.split_rule import SplitRule
+from calibration.engine.split_rule import EqualRows, SplitRule
+from calibration.engine.units import Copies
 from calibration.reliability.comparing import Influences
 from calibration.reliability.repeats import Edges
 from calibration.reliability.scan import Scanner, TotalsQuery
@@ -105,8 +106,11 @@ class Engine(Protocol):
         With `by_id`, the sums of `weak_spots.unit_terms` too.
         """
 
-    def split(self, table: Any, rule: SplitRule) -> tuple[Any, Any]:
-        """The training rows and the holdout."""
+    def equal_rows(self, table: Any, rule: SplitRule) -> EqualRows | None:
+        """None where no rows have equal features, but for those of one id."""
+
+    def split(self, table: Any, rule: SplitRule, copies: Copies | None) -> tuple[Any, Any]:
+        """The training rows and the holdout. With no `copies`, each row's own key decides."""
 
     def distinct(self, table: Any, name: str, most: int) -> list[str]:
         """The first `most` of a column's values as text, in order, without null."""

@@ -5,20 +5,18 @@ is its unit's. MD5 is the one hash that Python and every Spark share, and that l
 consecutive ids.
 """
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 
-from calibration.engine.units import Copies
 from calibration.values.keys import SEPARATOR
 
 # The engines spell some numbers differently. So in content, a number stands as
 # floor(fmod(number * SCALE, MODULUS)), which both compute exactly.
 SCALE, MODULUS = 2.0**30, 2.0**52 - 47
 _MOST_GROUPS, _MOST_VALUES = 100_000, 2_000_000
-_log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class SplitRule:
     label: str | None
     content: Sequence[str]
     seed: int
+    weight: str | None = None
     ignored: Sequence[str] = ()  # columns that are not to be read
 
     @property
@@ -41,24 +40,23 @@ class SplitRule:
         return f"{min(round(self.share * 2**32), 2**32 - 1):08x}"
 
     def is_feature(self, name: str) -> bool:
-        return name != self.label and name not in self.ids
+        return name not in (self.label, self.weight, *self.ids)
 
     @property
     def tally_size(self) -> int:
         """How many lines of the table's tally decide: the first by their group's MD5 and label."""
         return min(_MOST_GROUPS, _MOST_VALUES // max(len(self.content), 1))
 
-    def copies(self, tally: pd.DataFrame) -> Copies:
-        """From those lines, where a `group` is its features as text."""
-        if self.label is None:
-            parts = (text.split(SEPARATOR) for text in tally["group"])
-            values = pd.DataFrame([dict(part.partition("=")[::2] for part in row) for row in parts])
-            found = Copies.of_unlabelled(tally, values)
-        else:
-            found = Copies.of(tally)
-        if found.across_ids:
-            _log.warning(
-                "Many rows are copies of others, under ids of their own, as after oversampling. "
-                "They go to one side, but they distort the rate of positives on both."
-            )
-        return found
+    def values_of(self, tally: pd.DataFrame) -> pd.DataFrame:
+        """The features of each of those lines, whose `group` has them as text."""
+        parts = (text.split(SEPARATOR) for text in tally["group"])
+        names = {str(place): name for place, name in enumerate(self.content)}
+        values = pd.DataFrame([dict(part.partition("=")[::2] for part in row) for row in parts])
+        return values.filter(list(names)).rename(columns=names)
+
+
+class EqualRows(NamedTuple):
+    """A table's first lines of `units.tally_of`, and whether some equal rows lack an id."""
+
+    tally: pd.DataFrame
+    lack_ids: bool

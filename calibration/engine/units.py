@@ -5,10 +5,10 @@ forest that has seen one row of a unit knows much about the others' labels, so a
 parted. Rows can also be equal by chance, where the features have few combinations. New rows will
 be equal to them too, so each is a unit by itself.
 
-The labels tell the two apart: copies agree, and rows that are equal by chance often do not.
+Two things tell them apart. Copies agree in their labels, and rows that are equal by chance often
+do not. And chance makes rows equal only where each feature's values are shared by many.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,52 +23,67 @@ _FEW_GROUPS = 50  # of so few, a holdout could not spare a whole large one
 # Parting copies flatters a model, while joining a few strangers costs little.
 _MOSTLY, _NEARLY_ALWAYS = 0.6, 0.9
 _MANY_COPIED = 0.1  # of the rarer class
-_FEW_TELLING = 5  # groups, which prove nothing about a column that may not be the label
+_BEYOND_CHANCE = 1000  # times as many equal rows as unrelated features would give
+_FEW_COPIES = 3
+_FEW_MERGED = 0.05  # of the repeated rows
 
 
 @dataclass(frozen=True)
 class Copies:
-    """Which of a table's groups of rows with equal features are copies of one row.
-
-    The methods take a `tally`: for each `group` and `label`, the number of `rows`, of distinct
-    `ids`, and of rows with `no_id`.
-    """
+    """Which of a table's groups of rows with equal features are one unit."""
 
     small: bool = True
     large: bool = False
     across_ids: bool = False  # the copies were given ids of their own, as after oversampling
 
     @classmethod
-    def of(cls, tally: pd.DataFrame) -> Self:
-        return cls._by_least_agreement([tally], fewest_telling=1)
+    def of(cls, tally: pd.DataFrame, values: pd.DataFrame, *, label_is_sure: bool = True) -> Self:
+        """`values` has the features of each `group`, in any order.
 
-    @classmethod
-    def of_unlabelled(cls, tally: pd.DataFrame, values: pd.DataFrame) -> Self:
-        """Any of the columns of fewest `values` may be the label, so copies must agree in each."""
-        n_values = values.nunique()
-        varying = n_values[n_values > 1]
-        hashes = values.apply(pd.util.hash_pandas_object, index=False)
-        whole = hashes.to_numpy(np.uint64).sum(axis=1)
-        tallies = [
-            tally.assign(group=whole - hashes[name].to_numpy(), label=values[name].fillna(""))
-            for name in varying.index[varying == varying.min()]
-        ]
-        fewest_telling = _FEW_TELLING if len(tally) >= _FEW_GROUPS else 1
-        return cls._by_least_agreement(tallies or [tally], fewest_telling)
-
-    @classmethod
-    def _by_least_agreement(cls, tallies: Sequence[pd.DataFrame], fewest_telling: int) -> Self:
-        evidence = pd.DataFrame([_evidence(tally, fewest_telling) for tally in tallies])
-        least = evidence.min()
-        if least["groups"] < _FEW_GROUPS:
-            return cls(small=bool(least["all"] >= _NEARLY_ALWAYS))
+        For each `group` and `label`, the `tally` has the number of `rows`, of distinct `ids`, and
+        of rows with `no_id`.
+        """
+        groups = _Groups(tally[tally["label"] != ""])
+        members = groups.tally["ids"] + groups.tally["no_id"]
+        if len(values) < _FEW_GROUPS:
+            return cls(small=groups.agreement(members) >= _NEARLY_ALWAYS)
+        is_beyond_chance = _is_beyond_chance(tally, values)
+        # One column alone, such as a shop, is always all that its group has in common.
+        is_one_customer = is_beyond_chance and (values.nunique(dropna=False) > 1).sum() > 1
+        is_table_of_counts = tally["rows"].max() == 1
+        ids = groups.tally["ids"]
+        rarer_ids = ids[groups.is_rarer]
         return cls(
-            small=not least["all"] < _MOSTLY,
-            large=bool(least["large"] >= _NEARLY_ALWAYS),
+            small=bool(
+                is_one_customer or is_table_of_counts or not groups.agreement(members) < _MOSTLY
+            ),
+            large=groups.agreement(members, among=groups.rows > SMALL_GROUP) >= _NEARLY_ALWAYS,
             across_ids=bool(
-                least["of_ids"] >= _NEARLY_ALWAYS and evidence["copied"].max() > _MANY_COPIED
+                is_beyond_chance
+                and groups.agreement(ids) >= _NEARLY_ALWAYS
+                and rarer_ids[rarer_ids > 1].sum() > _MANY_COPIED * rarer_ids.sum()
+                and (label_is_sure or ids.median() <= _FEW_COPIES)
             ),
         )
+
+
+def likeliest_label(values: pd.DataFrame, rows: pd.Series) -> str | None:
+    """Of distinct rows, the column of fewest values that a split must most beware of.
+
+    That is the one in which otherwise equal rows most often differ. Where none do, it is the one
+    that best tells which rows were repeated.
+    """
+    n_values = values.nunique()
+    varying = n_values[n_values > 1]
+    hashes = values.apply(pd.util.hash_pandas_object, index=False)
+    whole = hashes.to_numpy(np.uint64).sum(axis=1)
+
+    def evidence(name: str) -> tuple[int, float]:
+        merged = len(values) - len(np.unique(whole - hashes[name].to_numpy()))
+        repeated = (rows > 1).groupby(hashes[name]).mean()
+        return merged if merged > _FEW_MERGED * (rows > 1).sum() else 0, float(np.ptp(repeated))
+
+    return max(varying.index[varying == varying.min()], key=evidence, default=None)
 
 
 def tally_of(features: np.ndarray, label: np.ndarray, ids: np.ndarray) -> pd.DataFrame:
@@ -119,28 +134,36 @@ def unit_keys(
     return np.asarray(keys[order[head]])
 
 
-def _evidence(tally: pd.DataFrame, fewest_telling: int) -> dict[str, float]:
-    """How often a row of a rarer class has the same label as its equals. NaN is no evidence."""
-    tally = tally[tally["label"] != ""]
-    group, distinct = pd.factorize(tally["group"])
-    label = pd.factorize(tally["label"], sort=True)[0]
-    rows = np.bincount(group, tally["rows"])
-    # Oversampling can make any class the largest, so each group has one vote.
-    votes = np.bincount(label, tally["rows"] / rows[group], minlength=1)
-    is_rarer = label != votes.argmax()
+class _Groups:
+    def __init__(self, tally: pd.DataFrame) -> None:
+        self.tally, self._group = tally, pd.factorize(tally["group"])[0]
+        self.rows = np.bincount(self._group, tally["rows"])
+        label = pd.factorize(tally["label"], sort=True)[0]
+        # Oversampling can make any class the largest, so each group has one vote.
+        votes = np.bincount(label, tally["rows"] / self.rows[self._group], minlength=1)
+        self.is_rarer = label != votes.argmax()
 
-    def agreement(members: pd.Series, among: np.ndarray | bool = True) -> float:
-        size, alike = np.bincount(group, members), np.zeros(len(distinct))
-        np.maximum.at(alike, group[is_rarer], members.to_numpy()[is_rarer])
+    def agreement(self, members: pd.Series, among: np.ndarray | bool = True) -> float:
+        """How often a member of a rarer class has the label of its equals. NaN is no evidence."""
+        size, alike = np.bincount(self._group, members), np.zeros(len(self.rows))
+        np.maximum.at(alike, self._group[self.is_rarer], members.to_numpy()[self.is_rarer])
         telling = (size > 1) & (alike > 0) & among
         shares = (alike[telling] - 1) / (size[telling] - 1)
-        return float(shares.mean()) if len(shares) >= fewest_telling else np.nan
+        return float(shares.mean()) if len(shares) else np.nan
 
-    members, rarer_ids = tally["ids"] + tally["no_id"], tally["ids"][is_rarer]
-    return {
-        "groups": len(distinct),
-        "all": agreement(members),
-        "large": agreement(members, among=rows > SMALL_GROUP),
-        "of_ids": agreement(tally["ids"]),
-        "copied": rarer_ids[rarer_ids > 1].sum() / max(rarer_ids.sum(), 1),
-    }
+
+def _is_beyond_chance(tally: pd.DataFrame, values: pd.DataFrame) -> bool:
+    """Whether rows are equal far more often than groups share all of their single values."""
+
+    def share_of_equal_pairs(counts: pd.Series) -> float:
+        counts = counts.astype(float)
+        return float(counts @ (counts - 1) / (counts.sum() * (counts.sum() - 1)))
+
+    if not (seen := share_of_equal_pairs(tally.groupby("group", sort=False)["rows"].sum())):
+        return False
+    by_chance = 1.0
+    for _, column in values.items():
+        by_chance *= share_of_equal_pairs(column.value_counts(dropna=False))
+        if seen > _BEYOND_CHANCE * by_chance:
+            return True
+    return False

@@ -14,13 +14,14 @@ from calibration.local.frames import (
 from calibration.local.repeats import count_units, ids_repeat, totals_by_id
 from calibration.local.sample import draw, some_rows
 from calibration.local.slices import slice_totals
-from calibration.local.splitting import split
+from calibration.local.splitting import equal_rows, split
 
 __all__ = [
     "column_names",
     "count_units",
     "distinct",
     "draw",
+    "equal_rows",
     "first_rows",
     "holds_rounded",
     "ids_repeat",

@@ -7,41 +7,46 @@ import numpy as np
 import pandas as pd
 
 from calibration.engine import units
-from calibration.engine.split_rule import MODULUS, SCALE, SplitRule
+from calibration.engine.split_rule import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.features import as_arrow
 from calibration.features.columns import family
 from calibration.local.frames import column, id_texts, numbers, texts
 from calibration.values.keys import SEPARATOR
 
 
-def split(frame: pd.DataFrame, rule: SplitRule) -> tuple[pd.DataFrame, pd.DataFrame]:
-    keys = id_texts(frame, rule.ids)
-    if (keys == "").any() or _has_equal_rows(frame, rule, keys):
-        keys = _unit_keys(frame, rule, keys)
+def equal_rows(frame: pd.DataFrame, rule: SplitRule) -> EqualRows | None:
+    ids, features = id_texts(frame, rule.ids), _hashes(frame, rule)
+    members = pd.DataFrame({"group": features, "unit": units.unit_codes(ids)})
+    if members.drop_duplicates()["group"].is_unique:
+        return None
+    tally = units.tally_of(features, id_texts(frame, [rule.label] if rule.label else []), ids)
+    distinct, first = np.unique(features, return_index=True)
+    spelt = _as_text(frame.iloc[first], rule, filter(rule.is_feature, rule.content))
+    tally["group"] = spelt[np.searchsorted(distinct, tally["group"])]
+    tally = tally.assign(digest=_digests(tally["group"])).sort_values(["digest", "label"])
+    lack_ids = (members["group"].duplicated(keep=False) & (ids == "")).any()
+    return EqualRows(tally.head(rule.tally_size).reset_index(drop=True), bool(lack_ids))
+
+
+def split(
+    frame: pd.DataFrame, rule: SplitRule, copies: units.Copies | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    ids = id_texts(frame, rule.ids)
+    keys, lacks_id = ids.copy(), ids == ""
+    keys[lacks_id] = _as_text(frame[lacks_id], rule, rule.content)
+    if copies:
+        keys = units.unit_keys(ids, _hashes(frame, rule), keys, copies)
     is_held = _digests(f"{rule.seed}:" + keys) < rule.bound
     return frame[~is_held], frame[is_held]
 
 
-def _has_equal_rows(frame: pd.DataFrame, rule: SplitRule, ids: np.ndarray) -> bool:
-    """Under different ids. This is much quicker than spelling out the rows."""
+def _hashes(frame: pd.DataFrame, rule: SplitRule) -> np.ndarray:
+    """Equal where the features are equal as text, and much quicker to make."""
     hashes = np.zeros(len(frame), dtype=np.uint64)
     for name in filter(rule.is_feature, rule.content):
-        hashes = pd.util.hash_array(
-            hashes + pd.factorize(_values(frame, name))[0].astype(np.uint64)
-        )
-    return not pd.DataFrame({"hash": hashes, "id": ids}).drop_duplicates()["hash"].is_unique
-
-
-def _unit_keys(frame: pd.DataFrame, rule: SplitRule, ids: np.ndarray) -> np.ndarray:
-    parts = {name: _part(frame, place, name) for place, name in enumerate(rule.content)}
-    content = _joined(parts.values(), len(frame))
-    features = _joined((parts[name] for name in parts if rule.is_feature(name)), len(frame))
-    if pd.Index(features).is_unique:
-        return np.where(ids == "", content, ids)
-    tally = units.tally_of(features, id_texts(frame, [rule.label] if rule.label else []), ids)
-    tally = tally.assign(digest=_digests(tally["group"])).sort_values(["digest", "label"])
-    copies = rule.copies(tally.head(rule.tally_size).reset_index(drop=True))
-    return units.unit_keys(ids, features, content, copies)
+        codes = pd.factorize(_values(frame, name))[0].astype(np.uint64)
+        hashes = pd.util.hash_array(hashes + codes)
+    return hashes
 
 
 def _digests(keys: Iterable[str]) -> np.ndarray:
@@ -57,12 +62,11 @@ def _values(frame: pd.DataFrame, name: str) -> pd.Series:
     return pd.Series([""] * len(frame) if held == "other" else texts(column(frame, name)))
 
 
-def _part(frame: pd.DataFrame, place: int, name: str) -> np.ndarray:
+def _as_text(frame: pd.DataFrame, rule: SplitRule, names: Iterable[str]) -> np.ndarray:
     """A missing value adds nothing, so it does not matter which type an empty column has."""
-    values = _values(frame, name)
-    spelt = values.to_numpy() if values.dtype == object else texts(values)
-    return np.where(spelt == "", "", f"{SEPARATOR}{place}=" + spelt)
-
-
-def _joined(parts: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
-    return np.array([*map("".join, zip([""] * n_rows, *parts, strict=True))], dtype=object)
+    text = np.full(len(frame), "", dtype=object)
+    for name in names if len(frame) else ():
+        values = _values(frame, name)
+        spelt = values.to_numpy() if values.dtype == object else texts(values)
+        text += np.where(spelt == "", "", f"{SEPARATOR}{rule.content.index(name)}=" + spelt)
+    return text

@@ -62,12 +62,13 @@ class Design:
         row_hashes = hash_rows(matrix)
         content = hash_rows(matrix, start=pd.util.hash_array(sample.weight) + sample.label)
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
-        keys = _unit_keys(sample.units[order], row_hashes[order], sample.label[order])
+        matrix = matrix[order]
+        keys = _unit_keys(sample.units[order], matrix, row_hashes[order], sample.label[order])
         weight = sample.weight[order]
         return cls(
             features=tuple(features),
             rows=Rows(
-                matrix[order],
+                matrix,
                 sample.label[order].astype(np.int8),
                 weight / weight.mean() if np.ptp(weight) else None,
             ),
@@ -149,8 +150,13 @@ def _unit_mean(weight: np.ndarray) -> np.ndarray:
     return np.asarray(weight / weight.mean())
 
 
-def _unit_keys(ids: np.ndarray, features: np.ndarray, label: np.ndarray) -> np.ndarray:
-    copies = units.Copies.of(units.tally_of(features, label, ids))
+def _unit_keys(
+    ids: np.ndarray, matrix: np.ndarray, features: np.ndarray, label: np.ndarray
+) -> np.ndarray:
+    _, first = np.unique(features, return_index=True)
+    copies = units.Copies()
+    if len(first) < len(features):
+        copies = units.Copies.of(units.tally_of(features, label, ids), pd.DataFrame(matrix[first]))
     places = np.arange(len(ids)).astype(str).astype(object)
     # No id starts with a space.
     return units.unit_keys(ids, features, " " + places if any(ids) else places, copies)

@@ -59,7 +59,13 @@ class Holdout:
             fitting = self._settings.fitting
             label = self._labels.label if tables.labels is None else None
             training, held = splitting.split(
-                tables.rows, share, units, label, fitting.seed, fitting.drop
+                tables.rows,
+                share,
+                units,
+                label,
+                fitting.seed,
+                weight=self._labels.options.weight,
+                ignored=fitting.drop,
             )
         for side, what in ((held, "holds out no rows"), (training, "leaves no rows to train on")):
             if side.isEmpty():

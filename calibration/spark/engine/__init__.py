@@ -7,7 +7,7 @@ from calibration.spark.engine.join import join_labels
 from calibration.spark.engine.repeats import count_units, ids_repeat, totals_by_id
 from calibration.spark.engine.sample import draw, some_rows
 from calibration.spark.engine.slices import slice_totals
-from calibration.spark.engine.splitting import split
+from calibration.spark.engine.splitting import equal_rows, split
 from calibration.spark.keys import distinct, first_rows, holds_rounded
 from calibration.spark.scoring.udf import score
 
@@ -16,6 +16,7 @@ __all__ = [
     "count_units",
     "distinct",
     "draw",
+    "equal_rows",
     "first_rows",
     "holds_rounded",
     "ids_repeat",

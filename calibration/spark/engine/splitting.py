@@ -7,7 +7,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, Row, Window
 from pyspark.sql import functions as F
 
-from calibration.engine.split_rule import MODULUS, SCALE, SplitRule
+from calibration.engine.split_rule import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.engine.units import OCCURRENCE, SMALL_GROUP, Copies
 from calibration.errors import InputError, first_line, shown
 from calibration.spark.columns import family, named, number
@@ -21,18 +21,18 @@ _ID, _FEATURES, _CONTENT, _RANK = (
 )
 
 
-def split(frame: DataFrame, rule: SplitRule) -> tuple[DataFrame, DataFrame]:
-    """Follow engine/split_rule.py, after a look for accents and one for equal rows.
+def equal_rows(frame: DataFrame, rule: SplitRule) -> EqualRows | None:
+    rows = frame.withColumns(_texts(frame, rule))
+    found = _count_groups(rows)
+    return EqualRows(_tally(rows, rule), bool(found.with_no_id)) if found.groups else None
 
-    The parts are lazy. They shuffle the table only if equal rows that share no id decide a unit.
-    """
+
+def split(frame: DataFrame, rule: SplitRule, copies: Copies | None) -> tuple[DataFrame, DataFrame]:
+    """Follow engine/split_rule.py. This is lazy, but for one look for accents in text."""
     rows = frame.withColumns(_texts(frame, rule))
     key = F.when(F.col(_ID) != "", F.col(_ID)).otherwise(F.col(_CONTENT))
-    equal = _equal_rows(rows)
-    if equal.groups:
-        copies = rule.copies(_tally(rows, rule))
-        if equal.with_no_id or copies.across_ids:
-            rows, key = _with_unit_keys(rows, key, rule, copies)
+    if copies:
+        rows, key = _with_unit_keys(rows, key, rule, copies)
     training, held = _parted(rows, F.md5(F.concat(F.lit(f"{rule.seed}:"), key)) < rule.bound)
     added = (_ID, _FEATURES, _CONTENT, _RANK)
     return training.drop(*added), held.drop(*added)
@@ -86,7 +86,7 @@ def _value_text(frame: DataFrame, name: str) -> Column:
     return F.when(~F.isnan(remainder), F.floor(remainder).cast("string"))
 
 
-def _equal_rows(rows: DataFrame) -> Row:
+def _count_groups(rows: DataFrame) -> Row:
     """Count the groups of equal rows that no id joins already. Only hashes are shuffled."""
     id_hash = F.xxhash64(_ID)
     groups = rows.groupBy(F.xxhash64(_FEATURES)).agg(
