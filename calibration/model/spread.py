@@ -82,10 +82,9 @@ class CategorySpread:
         return np.append(common, [rows - nulls - common.sum(), nulls])
 
     def bin_of(self, values: np.ndarray) -> np.ndarray:
-        common = self.codes[: len(self.shares) - 2]
-        return np.select([np.isnan(values), np.isin(values, common)], [0, values + 2], 1).astype(
-            int
-        )
+        n_common = len(self.shares) - 2
+        place = pd.Index(self.codes[:n_common], dtype=float).get_indexer(values)
+        return np.select([np.isnan(values), place < 0], [n_common + 1, n_common], place)
 
 
 Spread = NumberSpread | CategorySpread

@@ -17,6 +17,7 @@ from calibration.worker.drift import Bounds, DriftTotals
 
 MAXIMA = ("max_feature_psi", "max_null_shift", "max_unseen_share")
 _ALARMING_PSI, _ALARMING_OUTSIDE, _ALARMING_UNREAD = 0.1, 0.02, 0.5
+_SELDOM = 0.0005
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class FeedUnits:
             return 1.0
         (column,) = take_columns(self.rows, [feature.name], "feature")
         values = feature.read(column).astype(np.float64)
-        bins = baseline.spreads[feature.name].bin_of(values)
+        spread = baseline.spreads[feature.name]
+        bins = spread.bin_of(values)
+        # A broken feature is alike in every unit, and must not pass for a few customers' own.
+        if not np.ptp(bins) and _share_then(spread, values) ** len(np.unique(self.unit)) < _SELDOM:
+            return 1.0
         in_sample = design_effect(bins, self.unit, np.ones(len(bins)))
         return 1 + (in_sample - 1) * n_rows / len(bins)
 
@@ -108,7 +113,7 @@ class FeatureDrift:
     @property
     def is_alarming(self) -> bool:
         # Of m training rows, a new one lies outside their range about 2 times in m.
-        name, few_rows = self.feature.name, 5 * self.design_effect
+        name, few_rows = self.feature.name, min(5 * self.design_effect, 5 + self.rows / 4)
         expected = 2 * self.rows / self.baseline.rows_behind(name)
         outside = self.rows * (self.figures["outside_share"] or 0)
         is_far_out = outside > max(_ALARMING_OUTSIDE * self.rows, 5 * expected + few_rows)
@@ -157,6 +162,13 @@ class FeatureDrift:
         place = int(np.abs(now - then).argmax())
         before, after = _percent(then[place]), _percent(now[place])
         return f"{names[place]} in {before} of rows at training, {after} now"
+
+
+def _share_then(spread: Spread, values: np.ndarray) -> float:
+    """Training's share of the one bin that holds these values; 0 if they are outside its range."""
+    if isinstance(spread, NumberSpread) and ((values < spread.low) | (values > spread.high)).all():
+        return 0.0
+    return spread.shares[int(spread.bin_of(values[:1])[0])]
 
 
 def _number(value: float, digits: int) -> str:

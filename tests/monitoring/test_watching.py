@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import calibration
+from calibration.monitoring.feature_drift import FeedUnits
 from calibration.monitoring.summary import ModelDrift
 from calibration.values import gates
 from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
@@ -18,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 (GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])
 
 
-def watch(model, rows, n_batches=1):
+def watch(model, rows, n_batches=1, units=None):
     """As the workers do, with no JVM."""
     parts, totals = model._parts, []
     readers, bounds = parts.scorer.readers, Bounds.of(parts)
@@ -29,7 +30,7 @@ def watch(model, rows, n_batches=1):
     for places in np.array_split(np.arange(len(rows)), n_batches):
         arrays = [pa.array(rows[feature.name].iloc[places]) for feature in readers]
         BatchScorer((run,), accumulator)(arrays, len(places))
-    return ModelDrift(parts, sum(totals, DriftTotals.empty(bounds)))
+    return ModelDrift(parts, sum(totals, DriftTotals.empty(bounds)), units)
 
 
 def psi_by_hand(then, now):
@@ -221,3 +222,10 @@ def test_few_customers_at_training_are_allowed_for_too(last_year, this_year):
     rows = last_year.loc[last_year.index[:80].repeat(40)]
     model = calibration.train(rows, "churned", id="customer_id", forest_params={"n_estimators": 9})
     assert watch(model, this_year).outcome(GATE)["passed"]
+
+
+@pytest.mark.parametrize(("n_ids", "value"), [(1, np.nan), (2, -999), (10, 500)])
+def test_a_destroyed_feature_is_no_matter_of_chance_among_few_ids(model, this_year, n_ids, value):
+    rows = this_year.assign(total_paid=value)
+    units = FeedUnits(np.arange(len(rows)) % n_ids, pa.table(rows))
+    assert watch(model, rows, units=units).outcome(GATE)["features"] == ["total_paid"]

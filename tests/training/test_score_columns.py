@@ -13,6 +13,7 @@ SCALES = {
     "logits": lambda z: z,
     "points": lambda z: 600 + 29 * z,
     "odds": np.exp,
+    "tiny": lambda z: 1e-200 * z,
     "percent": lambda z: 100 * expit(z),
     "whole percent": lambda z: np.round(100 * expit(z)),
     "per mille": lambda z: 1000 * expit(z),

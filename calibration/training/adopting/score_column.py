@@ -63,7 +63,7 @@ def _on_best_scale(values: np.ndarray, design: Design) -> ScoreColumn:
     is_squeezed = np.subtract(*np.interp([1, -1], ranks, knots)) < 0.01 * spread
     best, least = as_logits, np.inf
     if not is_squeezed:
-        least = logistic.rescaled_loss(values, design.label, weight) - _CLEAR_LEAD
+        least = logistic.rescaled_loss(as_logits.logits(values), design.label, weight) - _CLEAR_LEAD
     for parts in _scales(knots, ranks, design.rarer):
         inputs = [np.interp(values, knots, part) for part in parts]
         slopes, intercept = logistic.fit(inputs, design.label, weight)
