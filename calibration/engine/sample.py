@@ -48,7 +48,8 @@ class Sample:
         if self.untouched is not None:
             return self.untouched
         some = pa.table(self.columns).take(spread_over(len(self.label)))
-        return some.to_pandas(date_as_object=False)
+        # As floats, long whole numbers with gaps would lose digits.
+        return some.to_pandas(date_as_object=False, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
     def population_weight(self) -> np.ndarray:
         """Weights under which the sample stands for the whole table."""

@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.errors import PythonException
 from pyspark.sql import functions as F
@@ -262,3 +263,15 @@ def test_labels_that_arrive_later(engine, spark, model, this_year):
             unlabelled="negative",
             **on,
         )
+
+
+def test_a_booster_is_checked_on_a_spark_table_of_long_ids_with_gaps(spark, tmp_path, caplog):
+    shop = pd.Series(10**17 + np.arange(600) % 6, dtype="Int64").mask(np.arange(600) % 7 == 0)
+    rows = pd.DataFrame({"shop": shop, "n": np.arange(600) % 5, "y": np.arange(600) % 2})
+    rows.to_parquet(tmp_path / "rows")
+    coded = rows[["shop", "n"]].astype({"shop": "category"})
+    forest = LGBMClassifier(n_estimators=3, min_data_per_group=5, verbose=-1).fit(coded, rows["y"])
+    table = spark.read.parquet(str(tmp_path / "rows"))
+    model = calibration.calibrate(table, "y", forest=forest, calibrator="none")
+    assert_allclose(model.predict(rows)["score"], forest.predict_proba(coded)[:, 1], atol=1e-9)
+    assert "could not score" not in caplog.text
