@@ -105,7 +105,7 @@ def unit_keys(
     """A text for each row, which the rows of a unit share.
 
     A row that stands alone has its id or, with none, its `content`. Copies take the text of their
-    *head*: the one whose id has most rows, and of those the first in alphabetical order.
+    *head*: the one whose id has most rows, and of those the shortest and first in order.
     spark/engine/splitting.py says the same in Spark's expressions.
     """
     has_id = ids != ""
@@ -125,7 +125,8 @@ def unit_keys(
 
     id_code = pd.factorize(ids)[0]
     ranked = pd.DataFrame({"rows": np.bincount(id_code)[id_code] * has_id, "key": keys})
-    order = ranked.sort_values(["rows", "key"], ascending=[False, True]).index.to_numpy()
+    ranked = ranked.assign(rows=-ranked["rows"], length=ranked["key"].str.len())
+    order = ranked.sort_values(["rows", "length", "key"]).index.to_numpy()
     rank = pd.Series(np.argsort(order))
     head = rank.mask(
         are_copies & (~has_id | copies.across_ids), rank.groupby(group).transform("min")

@@ -131,7 +131,12 @@ def _with_unit_keys(
 
     id_rows = F.when(has_id, F.count("*").over(of_id)) if rule.ids else F.lit(None)
     rows = rows.withColumn(
-        _RANK, F.struct((-F.coalesce(id_rows, F.lit(0))).alias("rows"), own_key.alias("key"))
+        _RANK,
+        F.struct(
+            (-F.coalesce(id_rows, F.lit(0))).alias("rows"),
+            F.length(own_key).alias("length"),
+            own_key.alias("key"),
+        ),
     )
     numbered = rank.withField("key", F.concat(own_key, F.lit(OCCURRENCE), number.cast("string")))
     head = (
