@@ -55,6 +55,9 @@ def auc_interval(curve: Curve) -> tuple[float, float]:
     if not (variances := spread / freedom).any():
         return area, area
     welch = variances.sum() ** 2 / (variances**2 / freedom).sum()
+    if curve.effects.unit_rows > 1:
+        # The design effect rests on the units. Their sums have long tails, so count a third.
+        welch = min(welch, max(rows.sum() / curve.effects.unit_rows / 3, 1.0))
     margin = stdtrit(welch, 0.975) * np.sqrt(variances.sum()) / (area * (1 - area))
     low, high = sigmoid(logit(np.array(area), 0.0) + np.array([-margin, margin]))
     return min(float(low), area), max(float(high), area)

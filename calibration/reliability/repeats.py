@@ -64,6 +64,7 @@ class DesignEffects:
     level: float = 1.0
     slope: float = 1.0
     rank: float = 1.0
+    unit_rows: float = 1.0  # in the unit of a usual row
     edges: Edges = field(default_factory=dict)
     by_bin: Mapping[str, np.ndarray] = field(default_factory=dict)
 
@@ -82,6 +83,7 @@ class DesignEffects:
             level=float(design_effect(whole)),
             rank=float(design_effect(whole, "rank")),
             slope=max(about_the_mean("unit_") / about_the_mean(""), 1.0) if has_spread else 1.0,
+            unit_rows=1 + whole["crowded_variance"] / (whole["variance"] or np.inf),
             edges=edges,
             by_bin={
                 name: np.asarray(design_effect(sums.loc[name].reindex(range(len(inner) + 1))))

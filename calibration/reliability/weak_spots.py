@@ -59,10 +59,9 @@ def find(
     runs = pd.concat(_runs(totals, slicings), ignore_index=True)
     if not len(runs):
         return []
-    effect = design_effect(runs) if "unit_level" in runs else 1.0
-    surplus, variance = residual(runs), runs["variance_left"] * effect
+    surplus, variance = residual(runs), runs["variance_left"] * runs["effect"]
     runs["z"] = surplus / np.sqrt(variance)
-    chance = chance_of(surplus, variance, effect * runs["variance"] / runs["information"])
+    chance = chance_of(surplus, variance, runs["effect"] * runs["variance"] / runs["information"])
     runs = runs.assign(p=chance, surplus=surplus).sort_values("p", kind="stable")
     runs = runs[(runs["p"] * np.arange(len(runs), 0, -1)).cummax() < _FALSE_ALARMS]  # Holm
 
@@ -103,9 +102,22 @@ def _runs(totals: pd.DataFrame, slicings: Sequence[Slicing]) -> Iterator[pd.Data
         below = np.vstack([np.zeros(totals.shape[1]), by_slice.cumsum()])
         runs = pd.DataFrame(below[last + 1] - below[first], columns=totals.columns)
         whole = by_slice.sum()
-        # The shift was fitted on these rows too, which takes away some of their variance.
         share = runs["information"] / max(whole["information"], 1e-300)
-        left = runs["variance"] * (1 - 2 * share) + whole["variance"] * share**2
+        left = _variance_left(runs["variance"], whole["variance"] - runs["variance"], share)
+        runs["effect"] = 1.0
+        if "unit_level" in runs:
+            inside, outside = (
+                part["variance"] * design_effect(part) for part in (runs, whole - runs)
+            )
+            runs["effect"] = _variance_left(inside, outside, share) / left
         filled = by_slice["rows"].to_numpy() > 0
         can_tell = filled[first] & filled[last] & (share > 0) & (left > 1e-9 * whole["variance"])
         yield runs.assign(place=place, first=first, last=last, variance_left=left)[can_tell]
+
+
+def _variance_left(inside: pd.Series, outside: pd.Series, share: pd.Series) -> pd.Series:
+    """The fitted shift takes some of a run's variance away, and brings in some of the rest's.
+
+    So a large unit elsewhere moves every slice.
+    """
+    return inside * (1 - share) ** 2 + outside * share**2

@@ -102,6 +102,13 @@ def test_a_few_customers_with_many_rows_make_no_weak_spot(model, drawn):
     assert not any(found)
 
 
+def test_a_large_customer_elsewhere_makes_no_weak_spot(model, drawn):
+    rows = drawn()[:4000]
+    likely = model.predict(rows)["probability"].sub(0.3).abs().nsmallest(3).index
+    rows.loc[likely, "churned"] = True
+    assert not spots(rows.loc[rows.index.repeat(np.where(rows.index.isin(likely), 300, 1))], model)
+
+
 def test_spark_allows_for_large_customers_alike(spark, model, drawn):
     rows = with_large_customers(drawn(lambda rows: 1.5 * (rows["region"] == "north"))[:4000])
     local, remote = (spots(table, model) for table in (rows, spark.createDataFrame(rows)))
