@@ -103,7 +103,7 @@ def _tally(rows: DataFrame, rule: SplitRule) -> pd.DataFrame:
     label = F.lit("") if rule.label is None else key_text(rows, rule.label)
     tally = rows.groupBy(F.col(_FEATURES).alias("group"), label.alias("label")).agg(
         F.count("*").alias("rows"),
-        F.count_distinct(F.nullif(F.col(_ID), F.lit(""))).alias("ids"),
+        F.count_distinct(F.when(F.col(_ID) != "", F.col(_ID))).alias("ids"),
         F.count_if(F.col(_ID) == "").alias("no_id"),
     )
     return to_arrow(tally.sort(F.md5("group"), "label").limit(rule.tally_size)).to_pandas()
