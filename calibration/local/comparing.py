@@ -32,6 +32,9 @@ class UsedRows:
         used = ~np.isnan(label) & (weight > 0) & ~np.isnan(predictions).any(axis=0)
         return cls(frame[used], label[used], weight[used], predictions[:, used])
 
+    def units(self, query: TotalsQuery) -> np.ndarray:
+        return unit_codes(id_texts(self.frame, query.target.units))
+
     def influence(self, influences: Influences, place: int, figure: str) -> np.ndarray:
         table = influences.tables[place]
         found = np.searchsorted(
@@ -56,8 +59,6 @@ def paired_moments(
     )
     differences = pd.DataFrame(np.concatenate([other - first for other in later]).T)
     if by_id:
-        differences = differences.groupby(
-            unit_codes(id_texts(rows.frame, query.target.units)), sort=False
-        ).sum()
+        differences = differences.groupby(rows.units(query), sort=False).sum()
     sums = np.array([(differences**power).sum() for power in POWERS])
     return sums.T.reshape(-1, len(FIGURES), len(POWERS))

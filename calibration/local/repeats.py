@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from calibration.engine.units import unit_codes
 from calibration.local.comparing import UsedRows
 from calibration.local.frames import column, id_texts
 from calibration.logits import logit
@@ -33,7 +32,7 @@ def totals_by_id(
     influences: Influences,
 ) -> pd.DataFrame:
     used = UsedRows.of(frame, query, classes)
-    unit = unit_codes(id_texts(used.frame, query.target.units))
+    unit = used.units(query)
     segments = {
         f"segment{place}": column(used.frame, name)
         .astype(object)

@@ -3,9 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from calibration.engine.units import unit_codes
 from calibration.local.comparing import UsedRows
-from calibration.local.frames import id_texts
 from calibration.reliability import weak_spots
 from calibration.reliability.scan import TotalsQuery
 from calibration.values.labels import Classes
@@ -25,7 +23,7 @@ def slice_totals(
     numbers = np.concatenate(rows.frame[slices].to_numpy())
     terms = weak_spots.terms(rows.predictions[place], rows.label, rows.weight, factor)
     if by_id:
-        unit = unit_codes(id_texts(rows.frame, query.target.units))
+        unit = rows.units(query)
         of_unit = (np.bincount(unit, term)[unit] for term in (weak_spots.residual(terms), None))
         terms |= weak_spots.unit_terms(terms, *of_unit)
     width = len(numbers) // len(rows.label)

@@ -40,7 +40,16 @@ def remembered_keys(records: Sequence[Record]) -> tuple[str, ...]:
     return next((record.keys for record in records if record.keys), ())
 
 
-def holds_more_together(table: Any, keys: Sequence[str], ids: Sequence[str]) -> bool:
+def present_ids_and_keys(
+    table: Any, ids: Sequence[str], keys: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Those that a table holds, in its spelling. Keys count only where they make the units."""
+    columns = engine_of(table).column_names(table)
+    ids, keys = _found_if_present(columns, ids), _found_if_present(columns, keys)
+    return ids, keys if _holds_more_together(table, keys, ids) else ()
+
+
+def _holds_more_together(table: Any, keys: Sequence[str], ids: Sequence[str]) -> bool:
     """Whether a table's units are those of the keys. Their names tell, or else a count does."""
     if not keys or not ids:
         return bool(keys)
@@ -56,7 +65,7 @@ def holds_more_together(table: Any, keys: Sequence[str], ids: Sequence[str]) -> 
     return of_keys < of_ids
 
 
-def found_if_present(columns: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
+def _found_if_present(columns: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
     """What a model only remembers may be absent."""
     is_present = all(names.has(columns, name) for name in wanted)
     return tuple(names.find_all(columns, wanted, "id")) if is_present else ()
@@ -132,9 +141,7 @@ class LabelColumns:
         columns = engine_of(table).column_names(table)
         names.find_all(columns, self.options.id, "id")
         names.find_all(columns, self.row_keys, "key")
-        ids = found_if_present(columns, self.ids)
-        keys = found_if_present(columns, self.row_keys or remembered_keys(self.records))
-        return ids, keys if holds_more_together(table, keys, ids) else ()
+        return present_ids_and_keys(table, self.ids, self.row_keys or remembered_keys(self.records))
 
     def find_in(self, tables: Tables, scored: Any = None) -> tuple[Any, Target]:
         """The rows with their labels, and the columns in that table's own spelling.

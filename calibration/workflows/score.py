@@ -15,12 +15,7 @@ from calibration.options.shared import LabelOptions
 from calibration.values import names
 from calibration.values.gates import Gate
 from calibration.worker.drift import DriftTotals
-from calibration.workflows.label_columns import (
-    found_if_present,
-    holds_more_together,
-    id_columns,
-    remembered_keys,
-)
+from calibration.workflows.label_columns import id_columns, present_ids_and_keys, remembered_keys
 from calibration.workflows.models import ALONE
 from calibration.workflows.tables import engine_of
 
@@ -69,14 +64,13 @@ def check_gates(scoring: Scoring, rules: Sequence[Gate]) -> None:
 def feed_units(table: Any, scoring: Scoring, ids: Sequence[str], n_rows: int) -> FeedUnits | None:
     """Where the feed's ids, or the keys that a model remembers, repeat."""
     engine = engine_of(table)
-    columns = engine.column_names(table)
-    keys = remembered_keys([run.model.record for run in scoring.runs])
-    ids, keys = (found_if_present(columns, wanted) for wanted in (ids, keys))
-    units = keys if holds_more_together(table, keys, ids) else ids
+    records = [run.model.record for run in scoring.runs]
+    ids, keys = present_ids_and_keys(table, ids, remembered_keys(records))
+    units = keys or ids
     if not units or not engine.ids_repeat(table, units, n_rows):
         return None
     _log.info("Ids repeat: looking at a sample of the feed, to measure chance")
-    read = list(scoring.readers(columns))
+    read = list(scoring.readers(engine.column_names(table)))
     wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(read), 1))
     texts, rows = engine.some_rows(table, units, read, min(wanted / n_rows, 1.0))
     return FeedUnits(unit_codes(texts), rows)

@@ -62,8 +62,9 @@ def _with_copies(table: Any, rule: SplitRule) -> tuple[SplitRule, Copies | None]
     equal = engine.equal_rows(table, rule)
     if equal and not label_is_sure:
         members = equal.tally["ids"] + equal.tally["no_id"]
-        rule = replace(rule, label=likeliest_label(rule.values_of(equal.tally), members))
-        equal = engine.equal_rows(table, rule)
+        if (label := likeliest_label(rule.values_of(equal.tally), members)) is not None:
+            rule = replace(rule, label=label)
+            equal = engine.equal_rows(table, rule)
     if not equal:
         return rule, None
     values = rule.values_of(equal.tally.drop_duplicates("group"))
