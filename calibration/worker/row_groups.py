@@ -1,4 +1,4 @@
-"""What a worker does on the direct route: read its row groups, and score them."""
+"""What a worker does on the direct route: read its row groups as Spark would."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from calibration.features.columns import family
 from calibration.forest.plan import BLOCK
 from calibration.storage.outages import is_outage
 from calibration.values.names import folded
-from calibration.worker.batches import BatchScorer
 from calibration.worker.stores import Buckets, locate
 
 _BATCH_VALUES = 2**19
@@ -56,22 +55,19 @@ def _open(
 
 
 @dataclass(frozen=True)
-class SliceScorer:
-    """`types` has Spark's type for each column that is read, used feature or kept."""
+class SliceReader:
+    """`types` has Spark's type for each column that is read, used feature or kept.
 
-    score_batch: BatchScorer
-    features: Sequence[str]
+    `added_width` is the number of values that scoring adds to a row, which makes batches smaller.
+    """
+
     kept: Sequence[str]
     types: Mapping[str, pa.DataType]
     buckets: Buckets
+    added_width: int = 0
 
-    def __call__(self, file_slice: FileSlice) -> Iterator[pa.RecordBatch]:
-        for columns, n_rows in self._batches(file_slice):
-            scored = self.score_batch([columns[name] for name in self.features], n_rows)
-            arrays = [*(columns[name] for name in self.kept), *scored]
-            yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
-
-    def _batches(self, file_slice: FileSlice) -> Iterator[tuple[dict[str, pa.Array], int]]:
+    def batches(self, file_slice: FileSlice) -> Iterator[tuple[dict[str, pa.Array], int]]:
+        """Each batch's columns, and its number of rows."""
         path, system = locate(file_slice.path, self.buckets)
         try:
             with system.open_input_file(path) as source:
@@ -102,7 +98,7 @@ class SliceScorer:
             [stored[name] for name in stored if self._is_text_feature(name)],
             footer,
         )
-        width = len(self.types) + self.score_batch.values_a_row
+        width = len(self.types) + self.added_width
         size = BLOCK * max(1, _BATCH_VALUES // max(width, 16) // BLOCK)
         # One group at a time: pyarrow keeps what it has read until its reader ends.
         for group in file_slice.row_groups:

@@ -5,8 +5,10 @@ files of one schema are read together.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
@@ -41,8 +43,15 @@ class _Group:
         self.twice = {key for key, count in counts.items() if count > 1}
 
 
-def read(listing: Listing, flaws: Flaws, *, with_positions: bool) -> tuple[DataFrame, list[Footer]]:
-    """The rows, perhaps with `FILE` and `ROW` at the end; and the files' footers."""
+class TypedFiles(NamedTuple):
+    """`rows` may end with `FILE` and `ROW`. `rows_in` reads the first of some files alone."""
+
+    rows: DataFrame
+    footers: list[Footer]
+    rows_in: Callable[[Sequence[Footer]], DataFrame]
+
+
+def read(listing: Listing, flaws: Flaws, *, with_positions: bool) -> TypedFiles:
     reader = FooterReader(listing.session, listing.system, str(listing.location.format))
     footers = _footers(listing, reader, flaws)
     groups = _groups(footers)
@@ -62,10 +71,18 @@ def read(listing: Listing, flaws: Flaws, *, with_positions: bool) -> tuple[DataF
     positions = positions_in_files() if with_positions and "_metadata" not in spellings else []
     order += [FILE, ROW] if positions else []
     frames = (
-        _rows(listing, group, kinds, flaws, positions).select(*map(named, order))
+        _rows(listing, group, group.footers, kinds, flaws, positions).select(*map(named, order))
         for group in groups
     )
-    return reduce(lambda rows, more: rows.union(more), frames), footers
+    rows = reduce(lambda rows, more: rows.union(more), frames)
+
+    def rows_in(files: Sequence[Footer]) -> DataFrame:
+        is_all = len(footers) == 1 and not positions
+        group = next(one for one in groups if any(files[0] is other for other in one.footers))
+        alone = rows if is_all else _rows(listing, group, files[:1], kinds, flaws, [])
+        return alone.withColumn(FILE, F.lit(quote(files[0].path)))
+
+    return TypedFiles(rows, footers, rows_in)
 
 
 def _footers(listing: Listing, reader: FooterReader, flaws: Flaws) -> list[Footer]:
@@ -199,6 +216,7 @@ def _common_type(listing: Listing, kinds: Sequence[T.DataType]) -> T.DataType | 
 def _rows(
     listing: Listing,
     group: _Group,
+    files: Sequence[Footer],
     kinds: Mapping[str, T.DataType | None],
     flaws: Flaws,
     positions: Sequence[Column],
@@ -222,5 +240,5 @@ def _rows(
 
     values = [value(name, wanted).alias(name) for name, wanted in kinds.items()]
     reader = listing.reader().format(str(listing.location.format))
-    rows = listing.load(reader, [footer.path for footer in group.footers], fields, positions)
+    rows = listing.load(reader, [footer.path for footer in files], fields, positions)
     return rows.select(*values, *map(named, rows.columns[len(fields) :]))

@@ -13,7 +13,7 @@ from calibration.spark import catalog, connectors
 from calibration.spark.failures import short_cause
 from calibration.spark.formats import FORMATS
 from calibration.spark.input import csv, json_lines, parquet_orc, table_files
-from calibration.spark.input.footers import NANOSECONDS_AS_INTEGERS, Footer, one_of_each_schema
+from calibration.spark.input.footers import NANOSECONDS_AS_INTEGERS, one_of_each_schema
 from calibration.spark.input.listing import STRICT, Listing, list_files
 from calibration.spark.input.source import (
     FILE,
@@ -100,26 +100,26 @@ def _read_files(
     else:
         is_plain_parquet = kind == "parquet" and not location.options
         with_positions = is_plain_parquet and listing.row_filter is not None
-        rows, footers = parquet_orc.read(listing, flaws, with_positions=with_positions)
-        rows = _filtered(rows, where)
+        files = parquet_orc.read(listing, flaws, with_positions=with_positions)
+        rows = _filtered(files.rows, where)
         frame = rows.drop(FILE, ROW) if with_positions else rows
         if any(
             column.counts_nanoseconds
-            for footer in one_of_each_schema(footers)
+            for footer in one_of_each_schema(files.footers)
             for column in footer.columns
         ):
             settings[NANOSECONDS_AS_INTEGERS] = "true"
         if is_plain_parquet:
-            parquet = partial(_chosen_files, listing, footers, rows)
+            parquet = partial(_chosen_files, listing, files, rows)
     return InputTable(frame, listing.places, parquet, flaws, settings)
 
 
 def _chosen_files(
-    listing: Listing, footers: list[Footer], rows: DataFrame, needed: Collection[str]
+    listing: Listing, files: parquet_orc.TypedFiles, rows: DataFrame, needed: Collection[str]
 ) -> ParquetFiles:
-    chosen = [footer for footer in footers if footer.path in listing.values]
+    chosen = [footer for footer in files.footers if footer.path in listing.values]
     if listing.row_filter is None:
-        return ParquetFiles(chosen, listing.values)
+        return ParquetFiles(chosen, listing.values, files.rows_in)
     if FILE not in rows.columns:
         raise NotDirectError("a column named _metadata hides which file each row comes from")
-    return ParquetFiles(chosen, listing.values, rows.select(FILE, ROW))
+    return ParquetFiles(chosen, listing.values, files.rows_in, rows.select(FILE, ROW))

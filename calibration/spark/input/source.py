@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from calibration.errors import InputError, counted, shown
 from calibration.spark.input.footers import Footer
 from calibration.values import names
+from calibration.worker.stores import plain_path
 
 FILE, ROW = "__leafcal_file", "__leafcal_row"
 _log = logging.getLogger("leafcal")
@@ -42,12 +43,15 @@ class ParquetFiles:
     """The files that hold a table's rows, each with its partition columns' values.
 
     Where only some of their rows are wanted, `positions` has a row for each: `FILE` and `ROW`.
+    `rows_in` gives Spark's own reading of at least one of some files, with `FILE`; and with `ROW`,
+    unless a file's rows come whole and in order. `path_of` turns a `FILE` into a footer's path.
     """
 
     footers: Sequence[Footer]
     partitions: Mapping[str, Mapping[str, object]]  # by the file's path
+    rows_in: Callable[[Sequence[Footer]], DataFrame]
     positions: DataFrame | None = None
-    has_encoded_paths: bool = True
+    path_of: Callable[[str], str] = plain_path
 
 
 @dataclass(frozen=True)

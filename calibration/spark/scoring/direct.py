@@ -4,10 +4,10 @@ Features never enter the JVM. Nor do the scores, where workers can write the out
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration.engine.scoring import Scoring
@@ -17,8 +17,7 @@ from calibration.spark.scoring.direct_plan import ReadPlan
 from calibration.spark.scoring.in_workers import Batches, Tasks, WorkerScores
 from calibration.spark.scoring.shipping import ship_scoring
 from calibration.worker.positions import slices_at
-from calibration.worker.row_groups import FileSlice, SliceScorer
-from calibration.worker.stores import plain_path
+from calibration.worker.row_groups import FileSlice, SliceReader
 
 # What spreads the work over tasks, and how a worker turns its batches into slices.
 _Work: TypeAlias = tuple[DataFrame | Tasks, Callable[[Batches], Iterator[FileSlice]]]
@@ -26,20 +25,24 @@ _Work: TypeAlias = tuple[DataFrame | Tasks, Callable[[Batches], Iterator[FileSli
 
 def score(source: InputTable, plan: ReadPlan, scoring: Scoring, accumulator: Any) -> WorkerScores:
     session, schema = source.frame.sparkSession, source.frame.schema
-    score_batch = ship_scoring(session, scoring, plan.features, accumulator)
-    score_slice = SliceScorer(score_batch, plan.features, plan.kept, plan.types, {})
+    features, kept = plan.features, plan.kept
+    score_batch = ship_scoring(session, scoring, features, accumulator)
     # In a broadcast the keys are in no query plan.
-    buckets = session.sparkContext.broadcast(plan.buckets)
+    reader = session.sparkContext.broadcast(
+        SliceReader(kept, plan.types, plan.buckets, score_batch.values_a_row)
+    )
     deal = _whole_row_groups if plan.files.positions is None else _chosen_rows
     work, slices = deal(session, plan.files)
 
     def scored(batches: Batches) -> Batches:
-        with_keys = replace(score_slice, buckets=buckets.value)
         for file_slice in slices(batches):
-            yield from with_keys(file_slice)
+            for columns, n_rows in reader.value.batches(file_slice):
+                added = score_batch([columns[name] for name in features], n_rows)
+                arrays = [*(columns[name] for name in kept), *added]
+                yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
 
-    kept = {name: schema[name].dataType.simpleString() for name in plan.kept}
-    return WorkerScores(work, scored, kept, scoring, plan.buckets)
+    types = {name: schema[name].dataType for name in kept}
+    return WorkerScores(work, scored, types, scoring, plan.buckets)
 
 
 def _whole_row_groups(session: SparkSession, files: ParquetFiles) -> _Work:
@@ -54,19 +57,13 @@ def _whole_row_groups(session: SparkSession, files: ParquetFiles) -> _Work:
 
 
 def _chosen_rows(session: SparkSession, files: ParquetFiles) -> _Work:
-    is_encoded = files.has_encoded_paths
+    path_of = files.path_of
     known = session.sparkContext.broadcast(
-        {
-            footer.path: (
-                FileSlice(footer.path, (), files.partitions[footer.path], sum(footer.row_groups)),
-                np.cumsum([0, *footer.row_groups[:-1]]),
-            )
-            for footer in files.footers
-        }
+        {footer.path: direct_plan.whole_file(files, footer) for footer in files.footers}
     )
 
     def find(name: str) -> tuple[FileSlice, np.ndarray]:
-        if (path := plain_path(name) if is_encoded else name) not in known.value:
+        if (path := path_of(name)) not in known.value:
             raise RuntimeError(f"the input changed while it was being scored: {path} is new")
         return known.value[path]
 

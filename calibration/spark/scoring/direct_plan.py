@@ -7,18 +7,17 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
-from calibration.engine.scoring import Scoring
 from calibration.errors import shown
 from calibration.features.columns import family
 from calibration.spark.input.footers import Footer, one_of_each_schema
 from calibration.spark.input.source import InputTable, NotDirectError, ParquetFiles
 from calibration.spark.scoring import reach
-from calibration.spark.scoring.udf import checked_readers
 from calibration.values import names
 from calibration.worker.row_groups import FileSlice
 from calibration.worker.stores import Buckets, S3Bucket, store_of
@@ -50,10 +49,9 @@ class ReadPlan:
 
 
 def plan(
-    source: InputTable, scoring: Scoring, kept: Sequence[str], *, is_asked_for: bool
+    source: InputTable, features: list[str], kept: Sequence[str], *, is_asked_for: bool
 ) -> ReadPlan:
     session, schema = source.frame.sparkSession, source.frame.schema
-    features = list(checked_readers(source.frame, scoring))
     for name in (*features, *kept):
         if not isinstance(kind := schema[name].dataType, _TESTED):
             raise NotDirectError(f"column {shown(name)} has the type {kind.simpleString()}")
@@ -88,6 +86,12 @@ def _require_plain_columns(footer: Footer, needed: Collection[str]) -> None:
             raise NotDirectError(
                 f"pyarrow reads column {shown(column.name)} of {footer.path} otherwise"
             )
+
+
+def whole_file(files: ParquetFiles, footer: Footer) -> tuple[FileSlice, np.ndarray]:
+    """A file as `slices_at` must know it, with the first row of each of its row groups."""
+    whole = FileSlice(footer.path, (), files.partitions[footer.path], sum(footer.row_groups))
+    return whole, np.cumsum([0, *footer.row_groups[:-1]])
 
 
 def tasks(files: ParquetFiles, parallelism: int) -> list[list[FileSlice]]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from calibration.engine.scoring import Scoring
 from calibration.spark import compat
@@ -38,19 +39,19 @@ class WorkerScores:
 
     work: DataFrame | Tasks
     scored: Callable[[Batches], Batches]
-    kept: Mapping[str, str]
+    kept: Mapping[str, T.DataType]
     scoring: Scoring
     buckets: Buckets
 
     @property
     def can_write(self) -> bool:
         """Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone."""
-        return "timestamp" not in self.kept.values()
+        return T.TimestampType() not in self.kept.values()
 
     def frame(self) -> DataFrame:
         """Lazily give the kept columns and the models'."""
         # Plain names go through Python: a dot in one would break mapInArrow.
-        types = {**self.kept, **self.scoring.computed}
+        types = {name: _spelt(kind) for name, kind in self.kept.items()} | self.scoring.computed
         schema = ", ".join(f"c{n} {kind}" for n, kind in enumerate(types.values()))
         columns = {name: F.col(f"c{n}") for n, name in enumerate(types)}
         kept = (columns[name].alias(name) for name in self.kept)
@@ -90,3 +91,8 @@ class WorkerScores:
             work = work.session.range(work.count, numPartitions=max(1, work.count))
         with compat.quietly():
             return work.mapInArrow(run, schema)
+
+
+def _spelt(kind: T.DataType) -> str:
+    """What `timestamp` means is a setting of the session."""
+    return "timestamp_ltz" if kind == T.TimestampType() else kind.simpleString()

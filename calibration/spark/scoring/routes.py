@@ -12,9 +12,9 @@ from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
 from calibration.features import StrayTextError
 from calibration.spark.columns import refuse_words
-from calibration.spark.failures import as_input_error
+from calibration.spark.failures import as_input_error, short_cause
 from calibration.spark.input.source import InputTable, NotDirectError
-from calibration.spark.scoring import direct, direct_plan, trip, udf
+from calibration.spark.scoring import direct, direct_plan, read_check, trip, udf
 from calibration.spark.scoring.pending_scores import Scores
 from calibration.worker.drift import Bounds, DriftTotals
 
@@ -52,15 +52,21 @@ def _direct_plan(
 ) -> direct_plan.ReadPlan | None:
     if route == "udf":
         return None
+    features = list(udf.checked_readers(source.frame, scoring))
     try:
-        return direct_plan.plan(source, scoring, kept, is_asked_for=route == "direct")
-    except NotDirectError as reason:
+        plan = direct_plan.plan(source, features, kept, is_asked_for=route == "direct")
+        read_check.require_same_rows(source, plan)
+        return plan
+    except NotDirectError as error:
+        reason = str(error)
+    except Exception as error:  # whatever went wrong, Spark can still read the table itself
         if route == "direct":
-            raise InputError(
-                f"The direct route cannot be taken: {reason}.\nUse --route auto or udf."
-            ) from None
-        _log.info("Taking the UDF route, not the direct one: %s", reason)
-        return None
+            raise
+        reason = f"planning it failed with {short_cause(error)}"
+    if route == "direct":
+        raise InputError(f"The direct route cannot be taken: {reason}.\nUse --route auto or udf.")
+    _log.info("Taking the UDF route, not the direct one: %s", reason)
+    return None
 
 
 @contextmanager

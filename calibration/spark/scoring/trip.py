@@ -84,7 +84,7 @@ def score_whole_batches(
 
     crossing = [*map(named, kept), *inputs.values()]
     work = frame.select(*(column.alias(f"c{n}") for n, column in enumerate(crossing)))
-    types = {name: schema[name].dataType.simpleString() for name in kept}
+    types = {name: schema[name].dataType for name in kept}
     return WorkerScores(work, scored, types, scoring, {})
 
 

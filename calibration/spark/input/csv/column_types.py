@@ -95,11 +95,7 @@ def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
         if forms == Form.DATE:
             return F.to_date(known, pattern)
         has_zone = re.search("[XxZzOV]", re.sub("'.*?'", "", pattern))
-        return (
-            F.to_timestamp(known, pattern)
-            if has_zone
-            else F.to_timestamp_ntz(known, F.lit(pattern))
-        )
+        return (F.to_timestamp_ltz if has_zone else F.to_timestamp_ntz)(known, F.lit(pattern))
     if not is_numeric(forms) or len(marks) != 1:
         return value
     plain = F.translate(known, ",.", ".") if marks == "," else F.replace(known, F.lit(","))
