@@ -1,7 +1,12 @@
-"""Tell a store or cluster that is down from a user's mistake: only the first is worth a retry."""
+"""Tell a store or cluster that is down from a user's mistake: only the first is worth a retry.
+
+An error is judged by its class and its causes' classes. A message counts only under a class of
+input and output, since any other may quote a user's data.
+"""
 
 import errno
 import re
+from collections.abc import Iterator
 
 _ERROR_NUMBERS = {
     errno.EIO,
@@ -14,26 +19,45 @@ _ERROR_NUMBERS = {
     errno.ENETUNREACH,
     errno.ENOTCONN,
 }
-_WORDS = (
-    # Spark
-    *("ExecutorLostFailure", "OutOfMemoryError", "SparkContext was shut down"),
-    # Java's sockets, and the disk
+_CLASSES = {
+    *("OutOfMemoryError", "Py4JNetworkError", "FetchFailedException"),
     *("ConnectException", "SocketTimeoutException", "ConnectTimeoutException", "SocketException"),
-    *("NoRouteToHostException", "UnknownHostException", "Connection refused", "Connection reset"),
-    *("No space left on device", "Input/output error", "Stale file handle"),
-    # HDFS
+    *("NoRouteToHostException", "UnknownHostException", "HttpHostConnectException"),
     *("SafeModeException", "StandbyException", "BlockMissingException", "RetriableException"),
-    # Object stores, through Hadoop and through pyarrow
-    *("Unable to execute HTTP request", r"Status Code: (5\d\d|429)", r"HTTP status (5\d\d|429)"),
-    *("NETWORK_CONNECTION", "SERVICE_UNAVAILABLE", "SLOW_DOWN", "INTERNAL_FAILURE", "THROTTLING"),
+}
+# Classes that stand for many faults, and the messages that make one of them an outage.
+_MESSAGES = {
+    "SparkException": r"\): ExecutorLostFailure \(|^Job \d+ cancelled because SparkContext was",
+    r"OSError|IOException|FileSystemException|FSError": (
+        r"(^|: )(Connection (refused|reset)|No space left on device|Input/output error|Stale file)"
+        r"|AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|SLOW_DOWN|INTERNAL_FAILURE|THROTTLING)"
+        r"|HTTP status (5\d\d|429)"
+    ),
+    "RemoteException": r"safe mode|in state standby",
+    r"(AWS|Amazon|Sdk|S3)\w*Exception": r"Unable to execute HTTP request|Status Code: (5\d\d|429)",
+}
+# As Java prints an error and its causes, and Python the last line of a traceback.
+_PRINTED = re.compile(
+    r"^(?:: |Caused by: )?(?:[\w$]+\.)*(\w*(?:Exception|Error))\b(?:: )?(.*)", re.M
 )
 
 
 def is_outage(error: BaseException) -> bool:
     """Whether the same request may well work on another try."""
-    return (
-        isinstance(error, ConnectionError | TimeoutError)
-        or type(error).__name__ == "Py4JNetworkError"
-        or getattr(error, "errno", None) in _ERROR_NUMBERS
-        or bool(re.search("|".join(_WORDS), str(error)))
-    )
+    if isinstance(error, ConnectionError | TimeoutError):
+        return True
+    if getattr(error, "errno", None) in _ERROR_NUMBERS:
+        return True
+    for name, message in _classes_and_messages(error):
+        telling = (words for kind, words in _MESSAGES.items() if re.fullmatch(kind, name))
+        if name in _CLASSES or any(re.search(words, message) for words in telling):
+            return True
+    return error.__cause__ is not None and is_outage(error.__cause__)
+
+
+def _classes_and_messages(error: BaseException) -> Iterator[tuple[str, str]]:
+    """An error from the JVM or a worker brings its causes as text."""
+    yield type(error).__name__, str(error)
+    if type(error).__module__.startswith(("pyspark", "py4j")):
+        stack = getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None)
+        yield from _PRINTED.findall(f"{error}\n{stack or ''}")

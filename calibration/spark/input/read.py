@@ -2,10 +2,14 @@
 
 import logging
 from collections.abc import Collection
+from csv import Error as CsvError
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException
+from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration.errors import InputError, first_line, shown
@@ -28,6 +32,8 @@ from calibration.spark.location import ExpectedColumns, Location, files_of, tabl
 from calibration.storage.outages import is_outage
 
 _HAS_OPTIONS = "input.options are for Spark's reader"
+# What readers raise of an input. Any other error is a fault of leafcal's own.
+_COMPLAINTS = (CapturedException, Py4JJavaError, OSError, pa.ArrowException, CsvError)
 _log = logging.getLogger("leafcal")
 
 
@@ -43,9 +49,7 @@ def read(
         if not name and location.format in (None, *FORMATS):
             return _read_files(session, location, expected, where)
         return _read_by_spark(session, location, where)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # whatever the reader dislikes, it is this input
+    except _COMPLAINTS as error:
         if is_outage(error):
             raise
         advice = connectors.advice(session, str(error), name)

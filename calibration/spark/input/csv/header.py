@@ -105,11 +105,13 @@ def _separator(lines: list[str], location: Location) -> str:
 
 
 def _rows(lines: list[str], separator: str, location: Location, most: int) -> list[Row]:
-    escape = location.option("escape")
+    escape, quote = location.option("escape"), location.option("quote") or '"'
+    if len(quote) > 1 or len(escape or "") > 1:
+        raise InputError("input.options.quote and input.options.escape take one character each.")
     reader = csv.reader(
         (line.replace(separator, "\x1f") for line in lines),  # the module takes one character
         delimiter="\x1f",
-        quotechar=location.option("quote") or '"',
+        quotechar=quote,
         escapechar=escape if escape not in (None, "", '"') else None,
         skipinitialspace=True,
     )
