@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -30,9 +31,14 @@ def details_of(session: SparkSession, described: str) -> dict[str, str]:
 
 
 def location_of(session: SparkSession, name: str) -> str | None:
-    """None for a view."""
-    folder = details_of(session, name).get("Location", "")
-    return plain_path(folder) if "/" in folder else None
+    """The folder of a table, or of `name PARTITION (...)`. None for a view."""
+    details = details_of(session, name)
+    folder = details.get("Location", "")
+    if "/" not in folder:
+        return None
+    # Spark 3 prints a URI for a table of its own kind, and Spark 4 and the connectors a path.
+    is_uri = session.version.startswith("3.") and "Created Time" in details
+    return plain_path(folder if is_uri else quote(folder, safe="/:"))
 
 
 def quoted(name: str) -> str:
@@ -68,8 +74,9 @@ def folder_of_output(session: SparkSession, name: str) -> str:
         if session.catalog.tableExists(quoted(name)):
             return location_of(session, quoted(name)) or ""
         home = session.catalog.getDatabase(quoted(database or session.catalog.currentDatabase()))
-    folder = home.locationUri or session.conf.get("spark.sql.warehouse.dir")
-    return f"{plain_path(str(folder)).rstrip('/')}/{table.lower()}"
+    folder = home.locationUri or str(session.conf.get("spark.sql.warehouse.dir"))
+    is_uri = home.locationUri and home.catalog == "spark_catalog"
+    return f"{(plain_path(folder) if is_uri else folder).rstrip('/')}/{table.lower()}"
 
 
 def as_ddl(session: SparkSession, schema: T.StructType) -> str:

@@ -24,17 +24,12 @@ def files_at(location: str) -> HadoopFiles:
 
 def resolved(path: str) -> str:
     """A path with its scheme and host, and without symbolic links if it is on this machine."""
-    # An input may have thousands of files, which Spark names in full: spare those the JVM.
-    is_full = re.fullmatch(r"(file:|\w+://[^/]+)(/[^/.][^/]*)+", path) and not path.startswith(
-        "file://"
-    )
+    # Spark names an input's files in full, which needs neither the JVM nor a connector.
+    is_full = re.fullmatch(r"(file:|(?!file:)\w+://[^/]+)(/(?!\.\.?(/|$))[^/]+)+/?", path)
     qualified = path if is_full else files_at(path).qualified(path)
-    is_local = qualified.startswith("file:")
-    return (
-        f"file:{os.path.realpath(qualified.removeprefix('file:'))}"
-        if is_local
-        else qualified.rstrip("/")
-    )
+    if qualified.startswith("file:"):
+        return f"file:{os.path.realpath(qualified.removeprefix('file:'))}"
+    return qualified.rstrip("/")
 
 
 class DiskFiles(HadoopFiles):

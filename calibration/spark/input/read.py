@@ -71,18 +71,18 @@ def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
 def _read_by_spark(session: SparkSession, location: Location, where: str | None) -> InputTable:
     """A catalog table, a Delta folder, or any other source that Spark knows."""
     reader = session.read.options(**STRICT) if location.path else session.read
-    reader, folder = reader.options(**location.options), None
+    reader, folder, kind = reader.options(**location.options), None, location.format
     if name := table_name(location.path):
         whole, folder = reader.table(name), catalog.location_of(session, name)
+        kind = catalog.details_of(session, name).get("Provider", "").lower()
     else:
-        if location.format in connectors.TABLE_FORMATS:
-            connectors.require(session, str(location.format), location.path)
-            folder = location.path if "/" in location.path or location.format == "delta" else None
-        whole = reader.format(str(location.format)).load(location.path or None)
+        if kind in connectors.TABLE_FORMATS:
+            connectors.require(session, str(kind), location.path)
+            folder = location.path if "/" in location.path or kind == "delta" else None
+        whole = reader.format(str(kind)).load(location.path or None)
     frame = _filtered(whole, where)
     # A Delta table's files all lie in its folder. Others are listed only now, after the condition.
-    is_delta = folder and connectors.is_delta_folder(folder)
-    places = [*filter(None, [folder]), *([] if is_delta else files_of(frame))]
+    places = [*filter(None, [folder]), *([] if kind == "delta" else files_of(frame))]
     if location.options:
         return InputTable(frame, places, not_direct(_HAS_OPTIONS))
     return InputTable(frame, places, partial(table_files.parquet_files, whole, where))

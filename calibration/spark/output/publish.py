@@ -88,3 +88,9 @@ def refuse_overlap(output: str, root: str, inputs: Iterable[str]) -> None:
 
 def refuse_existing(target: str) -> InputError:
     return InputError(f"The output {target} exists.\nTo replace it, use --if-exists replace.")
+
+
+def require_shown(output: str, shown: int, committed: int) -> None:
+    """A commit to a table counts only once Spark reads its rows there."""
+    if shown != committed:
+        raise OSError(f"{counted(committed)} were committed, but Spark sees {shown:,} in {output}")

@@ -9,6 +9,7 @@ from pyspark.sql import types as T
 from calibration.spark.location import Location, literal, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.folder import FolderOutput
+from calibration.spark.output.publish import require_shown
 from calibration.spark.output.tables.registration import ExternalTable
 from calibration.spark.scoring.pending_scores import Scores
 
@@ -42,6 +43,9 @@ class ParquetTableOutput(FolderOutput):
         super().commit(summary)
         try:
             self._table.register(self._schema, self._run_date)
+            shown = self._table.count(self._run_date)
+            if ownership.written(self._files, self._target) == self._names:  # not a later run's
+                require_shown(self._name, shown, summary["rows"])
         except BaseException:
             self._replacement.undo()
             raise

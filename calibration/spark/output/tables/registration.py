@@ -5,9 +5,16 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from calibration.errors import InputError
-from calibration.spark.catalog import as_ddl, as_sql_text, details_of, folder_of_output, quoted
+from calibration.spark.catalog import (
+    as_ddl,
+    as_sql_text,
+    details_of,
+    folder_of_output,
+    location_of,
+    quoted,
+)
+from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
-from calibration.worker.stores import plain_path
 
 _OURS = "leafcal.scores"
 
@@ -69,11 +76,12 @@ class ExternalTable:
         """A partition may have been given a folder or a format of its own."""
         if not self.exists:
             return
+        partition = f"{self._name} PARTITION (run_date = '{run_date}')"
         try:
-            details = details_of(self._session, f"{self._name} PARTITION (run_date = '{run_date}')")
+            details = details_of(self._session, partition)
         except AnalysisException:  # there is no such partition yet
             return
-        location = resolved(plain_path(details["Location"]))
+        location = resolved(str(location_of(self._session, partition)))
         if location != folder or "parquet" not in details.get("Serde Library", "parquet").lower():
             raise InputError(
                 f"The partition {run_date} of table {self._name} lies at {location}, "
@@ -101,8 +109,13 @@ class ExternalTable:
 
     def _create(self, schema: T.StructType, *, is_dated: bool) -> None:
         columns = as_ddl(self._session, schema) + (", run_date date" if is_dated else "")
-        self._session.sql(
-            f"CREATE TABLE IF NOT EXISTS {self._name} ({columns}) USING parquet "
-            f"{'PARTITIONED BY (run_date)' * is_dated} "
-            f"LOCATION {as_sql_text(self.location)} TBLPROPERTIES ('{_OURS}' = 'true')"
-        )
+        with overriding(self._session, {"spark.sql.timestampType": "TIMESTAMP_LTZ"}):
+            self._session.sql(
+                f"CREATE TABLE IF NOT EXISTS {self._name} ({columns}) USING parquet "
+                f"{'PARTITIONED BY (run_date)' * is_dated} "
+                f"LOCATION {as_sql_text(self.location)} TBLPROPERTIES ('{_OURS}' = 'true')"
+            )
+
+    def count(self, run_date: str | None) -> int:
+        rows = self._session.table(self._name)
+        return (rows.where(f"run_date = '{run_date}'") if run_date else rows).count()
