@@ -1,16 +1,18 @@
 """The Spark session of a command. Whatever spark-submit or spark-defaults.conf set is kept."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
-from calibration.errors import InputError
+from calibration.errors import InputError, listed
 from calibration.spark import jvm
 from calibration.spark.compat import is_classic
 from calibration.values import secrets
@@ -24,6 +26,7 @@ _DEFAULTS = {
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
     "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
     "spark.ui.showConsoleProgress": "false",
 }
 _LOCAL_DEFAULTS = {
@@ -32,12 +35,16 @@ _LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
+_READ_AT_START = ("spark.hadoop.", "spark.master", "spark.app.", "spark.jars", "spark.executorEnv.")
+_log = logging.getLogger("leafcal")
 
 
 def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
     """The running session, or a new one. `catalog` asks for Hive's, in which tables last."""
     if SparkContext._active_spark_context:
-        return SparkSession.builder.getOrCreate()
+        running = SparkSession.builder.getOrCreate()
+        _apply(running, settings)
+        return running
     start_jvm(settings, verbose=verbose)
     conf = SparkConf()
     for key, value in {**_DEFAULTS, **settings}.items():
@@ -57,6 +64,21 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
     if not verbose and _has_stock_logging(SparkContext._jvm):
         conf.setIfMissing("spark.log.level", "ERROR")
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _apply(running: SparkSession, settings: Mapping[str, str]) -> None:
+    """Only SQL's settings can change once a session runs, and not all of those."""
+    fixed = []
+    for key, value in settings.items():
+        if running.conf.get(key, None) == value:
+            continue
+        with suppress(AnalysisException):
+            if not key.startswith(_READ_AT_START):
+                running.conf.set(key, value)
+                continue
+        fixed.append(key)
+    if fixed:
+        _log.warning("Spark is already running, so these settings do not apply: %s", listed(fixed))
 
 
 def active(needed_for: str) -> SparkSession:
@@ -98,8 +120,8 @@ def _is_submitted() -> bool:
 
 def _has_stock_logging(java: Any) -> bool:
     """Whether nobody has given Spark a log4j file."""
-    logging = java.org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
-    source = logging.getConfigurationSource().getLocation()
+    log4j = java.org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
+    source = log4j.getConfigurationSource().getLocation()
     return source is None or "log4j2-defaults" in source
 
 

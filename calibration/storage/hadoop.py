@@ -101,14 +101,18 @@ class HadoopFiles:
     def class_name(self) -> str:
         return str(self._system.getClass().getName())
 
+    @property
+    def settings(self) -> Any:
+        """Hadoop's settings, as this file system has them: a bucket's own ones win."""
+        return self._system.getConf()
+
     def setting(self, key: str) -> str | None:
-        """One of Hadoop's settings, as this file system has it: a bucket's own ones win."""
-        return self._system.getConf().getTrimmed(key) or None
+        return self.settings.getTrimmed(key) or None
 
     @_java_errors()
     def secret(self, key: str) -> str | None:
         """The same for one that may lie in a credential store."""
-        characters = self._system.getConf().getPassword(key)
+        characters = self.settings.getPassword(key)
         return "".join(characters or ()).strip() or None
 
     @_java_errors()

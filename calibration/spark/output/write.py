@@ -91,7 +91,7 @@ class Writer:
         files, wanted = files_at(folder), set(names)
         parts = [entry for entry in files.entries(folder) if entry.name in wanted]
         if self.format == "parquet" and not self.options:
-            with suppress(pa.ArrowException):  # Spark may have been set to encrypt them
+            with suppress(pa.ArrowException, OSError):  # Spark may have been set to encrypt them
                 return sum(
                     files.each(
                         lambda part: parquet_metadata(files, part.path, part.size).num_rows, parts

@@ -1,5 +1,6 @@
 """Give the workers Hadoop's way to a store, and have one prove that it sees the same files."""
 
+import logging
 import os
 import re
 
@@ -8,6 +9,7 @@ from pyspark.sql import SparkSession
 
 from calibration.errors import first_line
 from calibration.spark.input.source import NotDirectError
+from calibration.spark.scoring import write_settings
 from calibration.spark.scoring.shipping import ship_code
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import HadoopFiles
@@ -19,13 +21,7 @@ from calibration.worker.stores import Buckets, S3Bucket
 _PLAIN_PROVIDERS = re.compile(
     "Simple|Temporary|Anonymous|EnvironmentVariable|InstanceProfile|IAMInstance|Container|Default|WebIdentity"
 )
-# With any of these, a file that pyarrow wrote would not be stored as the user asked.
-_WRITE_SETTINGS = (
-    "encryption.algorithm",
-    "server-side-encryption-algorithm",
-    "acl.default",
-    "create.storage.class",
-)
+_log = logging.getLogger("leafcal")
 
 
 def buckets_for(session: SparkSession, path: str, size: int, *, is_asked_for: bool) -> Buckets:
@@ -52,11 +48,13 @@ def buckets_for(session: SparkSession, path: str, size: int, *, is_asked_for: bo
 
 def buckets_for_writing(session: SparkSession, folder: str, proven: Buckets) -> Buckets | None:
     """None where Spark must write. `proven` are the buckets that workers are known to reach."""
+    if setting := write_settings.unknown(session, folder):
+        _log.info("Spark writes the files, as workers would not follow %s", setting)
+        return None
     if folder.startswith("file:"):
         return {}
     files = files_at(folder)
-    bucket = _s3_bucket(files, folder)
-    if not bucket or any(files.setting(f"fs.s3a.{key}") for key in _WRITE_SETTINGS):
+    if not (bucket := _s3_bucket(files, folder)):
         return None
     if proven.get(bucket.name) == bucket:
         return proven
