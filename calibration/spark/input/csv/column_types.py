@@ -30,6 +30,7 @@ class Form(IntFlag):
     TOTAL = auto()  # the word that starts a spreadsheet's last row
 
 
+TOTAL_WORDS = ("total", "total:", "totals", "totals:", "grand total", "sum", "sum:")
 _NUMERIC = (
     Form.INTEGER | Form.POINT | Form.COMMA | Form.POINT_OR_THOUSANDS | Form.COMMA_OR_THOUSANDS
 )
@@ -65,7 +66,7 @@ def form(value: Column, location: Location) -> Column:
     is_long = matches(text, "-?[1-9][0-9]{18}") & (F.btrim(text, F.lit("-")) <= str(2**63 - 1))
     tests += [
         (F.lower(text).isin("true", "false"), Form.TRUTH),
-        (F.lower(text).isin("total", "total:", "totals", "grand total", "sum"), Form.TOTAL),
+        (F.lower(text).isin(*TOTAL_WORDS), Form.TOTAL),
         (value.contains("\ufffd"), Form.UNDECODED),
         (~matches(text, f"[-+0-9.,e]+|{NUMBER}"), Form.TEXT),
         (is_long, Form.INTEGER),

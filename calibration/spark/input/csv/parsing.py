@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, counted, shown
-from calibration.spark.columns import trimmed
+from calibration.spark.columns import named, trimmed
 from calibration.spark.input.csv import column_types
 from calibration.spark.input.csv.column_types import Form
 from calibration.spark.input.csv.header import Layout, Row, wrong_encoding
@@ -71,20 +71,35 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
     forms = {name: tallies["data"].forms.get(n, Form(0)) for n, name in enumerate(layout.columns)}
     if not encoding and any(found & Form.UNDECODED for found in forms.values()):
         raise wrong_encoding(location.path, location)
-    first = forms[layout.columns[0]]
-    if first & Form.TOTAL and column_types.is_numeric(first & ~Form.TOTAL):
-        raise InputError(
-            f"{location.path} has a row of totals: among the numbers of its first column, "
-            f"{shown(layout.columns[0])}, stands the word Total or Sum.\nRemove that row."
-        )
+    data = _only(rows, _is_data(layout, fields, has_empty_rows=tallies["empty"].rows > 0))
+    if any(found & Form.TOTAL for found in forms.values()):
+        _refuse_totals(data, fields, forms[layout.columns[0]])
     text = dict(zip(layout.columns, map(F.col, fields), strict=True))
-    return FileGroup(
-        _only(rows, _is_data(layout, fields, has_empty_rows=tallies["empty"].rows > 0)),
-        text,
-        forms,
-        layout,
-        files[0],
+    return FileGroup(data, text, forms, layout, files[0])
+
+
+def _refuse_totals(rows: DataFrame, fields: list[str], in_first_column: Form) -> None:
+    """Such a row begins with a word like Total. Among numbers, that word says all.
+
+    Among words it may be a category's, so there it must end its file and begin no other row.
+    """
+    word = F.lower(trimmed(F.coalesce(*fields)))
+    place = F.struct(F.input_file_block_start(), F.monotonically_increasing_id())
+    starts = rows.select(F.input_file_name().alias("file"), word.alias("word"), place.alias("at"))
+    by_file = starts.groupBy("file").agg(
+        F.max_by("word", "at").alias("last"),
+        *(F.count_if(F.col("word") == one).alias(one) for one in column_types.TOTAL_WORDS),
     )
+    among_numbers = column_types.is_numeric(in_first_column & ~Form.TOTAL)
+    is_total = (
+        named(one) > 0 if among_numbers else (F.col("last") == one) & (named(one) == 1)
+        for one in column_types.TOTAL_WORDS
+    )
+    if found := by_file.where(reduce(or_, is_total)).first():
+        raise InputError(
+            f"{plain_path(found['file'])} has a row of totals, which begins with the word Total or "
+            "Sum.\nRemove that row."
+        )
 
 
 def _kind(layout: Layout, fields: list[str], *, find_swallowed: bool) -> Column:
