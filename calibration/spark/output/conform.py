@@ -33,15 +33,24 @@ def conformed(frame: DataFrame, earlier: T.StructType, *, has_types: bool) -> Da
 
 
 def _require_same_scores(now: list[str], earlier: list[str]) -> None:
-    """Columns may come and go, but a reader must find the probability under one name."""
-    prefixes = [name.removesuffix("model_id") for name in earlier if name.endswith("model_id")]
-    expected = [f"{prefix}probability" for prefix in prefixes if f"{prefix}probability" in earlier]
-    if earlier and not (expected and all(has(now, name) for name in expected)):
+    """Columns and models may come and go, but a reader must find some probability in every date."""
+    expected = [f"{prefix}probability" for prefix in model_prefixes(earlier)]
+    gone = [name for name in expected if not has(now, name)]
+    if earlier and gone == expected:
         raise InputError(
             f"The output's other dates have the columns {listed(earlier, 12)}, "
             f"and this run's could not be read together with them: {listed(now, 12)}.\n"
-            "Keep the same --prefix and format, or start a new output."
+            "Keep the same --prefix and format, and one of the --models; or start a new output."
         )
+    if gone:
+        _log.warning("This date lacks %s, which the output's latest other has", listed(gone))
+
+
+def model_prefixes(columns: list[str]) -> list[str]:
+    """What comes before the names of each model's columns, among published ones."""
+    ids = (name for name in columns if folded(name).endswith("model_id"))
+    prefixes = (name[: -len("model_id")] for name in ids)
+    return [prefix for prefix in prefixes if has(columns, f"{prefix}probability")]
 
 
 def _cast(field: T.StructField, wanted: T.DataType) -> Column:

@@ -17,6 +17,5 @@ class Scores:
     frame: DataFrame
     route: str
     seldom_repeated: Sequence[str]  # columns for which Parquet's dictionary would be wasted
-    model_id_columns: Sequence[str]
     on_workers: WorkerWrite | None = None
     spark_reads_rows: bool = True

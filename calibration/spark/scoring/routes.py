@@ -30,7 +30,6 @@ def score(
 ) -> Scores:
     """Lazily give the kept columns and the models'."""
     doubles = [name for name, kind in scoring.computed.items() if kind == "double"]
-    ids = [name for name, constant in scoring.added.items() if constant]
     plan = _direct_plan(source, scoring, kept, route)
     if plan:
         scored = direct.score(source, plan, scoring, accumulator)
@@ -39,11 +38,11 @@ def score(
     else:
         inputs = trip.inputs_of(source.frame, scoring)
         frame = udf.score(source.frame, scoring, kept, accumulator, inputs)
-        return Scores(frame, "udf", doubles, ids)
+        return Scores(frame, "udf", doubles)
     on_workers = scored.write if scored.can_write else None
     spark_reads_rows = not plan or plan.files.positions is not None
     return Scores(
-        scored.frame(), "direct" if plan else "udf", doubles, ids, on_workers, spark_reads_rows
+        scored.frame(), "direct" if plan else "udf", doubles, on_workers, spark_reads_rows
     )
 
 

@@ -1,18 +1,27 @@
 """A Delta table of scores, named in a catalog or by its folder."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
+from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed
-from calibration.spark import connectors
+from calibration.spark import catalog, connectors
 from calibration.spark.columns import quoted
 from calibration.spark.location import Location, table_name
 from calibration.spark.output import ownership
 from calibration.spark.output.publish import reaching
+from calibration.spark.output.tables import fitting_in
 from calibration.spark.output.tables.transactional import Commit, TransactionalOutput
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
+from calibration.values import names
+
+_FILLED = {"delta.generationExpression", "delta.identity.start", "CURRENT_DEFAULT"}
 
 
 class DeltaOutput(TransactionalOutput):
@@ -55,6 +64,33 @@ class DeltaOutput(TransactionalOutput):
                 f"The output {self._name} is no Delta table, and its folder holds "
                 f"{listed(sorted(held), 3)}.\nChoose an empty or new folder."
             )
+
+    def _check_new_table(self) -> None:
+        """Whether Delta takes an odd name or type depends on its settings, so it is asked."""
+        if not re.search("`|VOID|INTERVAL", catalog.as_ddl(self._session, self._schema)):
+            return
+        empty = self._session.createDataFrame([], self._schema).write.format("delta")
+        try:
+            empty.options(**self._options).save(f"{self._staging.run}/trial")
+        except AnalysisException as error:
+            raise InputError(
+                f"Delta cannot hold these scores: {' '.join(str(error).split())[:400]}\n"
+                "Leave that column out, or rename it. For odd names, set "
+                "spark.databricks.delta.properties.defaults.columnMapping.mode=name."
+            ) from None
+
+    def _fitted(self, rows: DataFrame) -> DataFrame:
+        """Delta fills its generated columns, and those with a default, if they are left out."""
+        tables: Any = self._session._jvm.org.apache.spark.sql.delta.DeltaLog
+        log = tables.forTable(self._session._jsparkSession, self._folder)
+        stored = json.loads(log.unsafeVolatileSnapshot().metadata().schemaString())["fields"]
+        filled = [field["name"] for field in stored if _FILLED.intersection(field["metadata"])]
+        columns = [
+            field
+            for field in self._session.table(self._table).schema
+            if field.name not in filled or names.has(rows.columns, field.name)
+        ]
+        return fitting_in.fitted(rows, T.StructType(columns), self._name)
 
     def _create(self, rows: DataFrame, options: Mapping[str, str]) -> None:
         if not self._is_folder:

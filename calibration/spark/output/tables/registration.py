@@ -45,12 +45,13 @@ class ExternalTable:
             )
 
     def _fits(self, schema: T.StructType) -> bool:
-        def described(fields: list[T.StructField]) -> set[tuple[str, str]]:
-            return {(field.name.lower(), field.dataType.simpleString()) for field in fields}
+        """A date may lack some of the table's columns, as when a model is retired."""
 
-        held = self._session.table(self._name).schema.fields
-        stored = [field for field in held if not (self._dated and field.name.lower() == "run_date")]
-        return described(stored) == described(schema.fields)
+        def described(columns: T.StructType) -> set[tuple[str, str]]:
+            return {(field.name.lower(), field.dataType.simpleString()) for field in columns}
+
+        held, given = described(self._session.table(self._name).schema), described(schema)
+        return given <= held if self._dated else given == held
 
     def check(self, schema: T.StructType) -> None:
         """Only a table that leafcal made, and replaces whole, may change its columns."""

@@ -6,11 +6,11 @@ must come between. Only rows whose `model_id` is one of leafcal's are ever repla
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date
 from functools import reduce
-from operator import and_
+from operator import or_
 from typing import Any, ClassVar, NamedTuple, cast
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -23,11 +23,13 @@ from calibration.spark.columns import named, nullable
 from calibration.spark.input.listing import STRICT
 from calibration.spark.location import Location, literal, table_name
 from calibration.spark.output import summaries
+from calibration.spark.output.conform import model_prefixes
 from calibration.spark.output.publish import (
     Output,
     reaching,
     refuse_existing,
     refuse_overlap,
+    require_shown,
     tidying,
 )
 from calibration.spark.output.replacing.staging import Staging
@@ -75,7 +77,6 @@ class TransactionalOutput(Output):
         self._checked: Commit | None = None
         self._names: list[str] = []
         self._schema = T.StructType()
-        self._id_columns: Sequence[str] = ()
 
     @classmethod
     def takes(cls, session: SparkSession, location: Location) -> bool:
@@ -116,18 +117,29 @@ class TransactionalOutput(Output):
         writer = rows.writeTo(self._table).using(self.FORMAT).options(**options)
         (writer.partitionedBy(F.col("run_date")) if self._run_date else writer).create()
 
+    def _check_new_table(self) -> None:
+        """Refuse, before any row is scored, columns that the connector would not take."""
+
+    def _overwrite(self, rows: DataFrame, options: Mapping[str, str]) -> None:
+        rows.writeTo(self._table).options(**options).overwrite(self._is_replaced())
+
+    def _require_shown(self, committed: int) -> None:
+        shown = self._session.table(self._table).where(self._is_replaced()).count()
+        require_shown(self._name, shown, committed)
+
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
         refuse_overlap(self._name, self._folder, inputs)
         self._replace = replace
 
     def stage(self, scores: Scores) -> None:
         self._schema = cast(T.StructType, nullable(scores.frame.schema))
-        self._id_columns = scores.model_id_columns
         if self._exists():
             self._fitted(self._dated(scores.frame))
             self._refuse_to_replace_others_rows()
         with reaching(self._name):
             self._staging.begin()
+        if not self._exists():
+            self._check_new_table()
         self._names = self._writer.write(scores, self._staged)
 
     def count_staged(self) -> int:
@@ -139,14 +151,13 @@ class TransactionalOutput(Output):
         rows = self._dated(reader.parquet(*paths))
         # Not every store can refuse the second of two commits by itself, so leafcal's take turns.
         with self._staging.alone():
-            if not self._exists():
-                self._create(rows, self._options | self._commit_options(json.dumps(summary)))
-                return
-            self._refuse_to_replace_others_rows()
-            options = self._options | self._commit_options(json.dumps(summary))
-            self._fitted(rows).writeTo(self._table).options(**options).overwrite(
-                self._is_replaced()
-            )
+            if self._exists():
+                self._refuse_to_replace_others_rows()
+                write, rows = self._overwrite, self._fitted(rows)
+            else:
+                write = self._create
+            write(rows, self._options | self._commit_options(json.dumps(summary)))
+            self._require_shown(summary["rows"])
 
     def close(self) -> None:
         with tidying(self._name):
@@ -190,14 +201,15 @@ class TransactionalOutput(Output):
     def _count_own_rows(self) -> int:
         """The rows that this run would replace. Refuse if it must not replace them all."""
         held = self._session.table(self._table)
-        is_ours = reduce(and_, (named(name).rlike(_MODEL_ID) for name in self._id_columns))
+        ids = [f"{prefix}model_id" for prefix in model_prefixes(held.columns)]
+        is_ours = reduce(or_, (named(name).rlike(_MODEL_ID) for name in ids))
         forgets_date = names.has(held.columns, "run_date") and not (
             self._run_date or names.has(self._schema.names, "run_date")
         )
         is_dated = named("run_date").isNotNull() if forgets_date else F.lit(False)
         kinds = (
             held.where(self._is_replaced())
-            .groupBy(*map(named, self._id_columns), is_dated.alias("dated"))
+            .groupBy(*map(named, ids), is_dated.alias("dated"))
             .count()
         )
         ((rows, ours, dated),) = kinds.agg(
@@ -210,7 +222,7 @@ class TransactionalOutput(Output):
             raise InputError(
                 f"The output {self._name} holds {counted(rows - ours)} that leafcal "
                 "did not write, which this run would replace: "
-                f"{shown(self._id_columns[0])} names no model there.\n"
+                f"{shown(ids[0])} names no model there.\n"
                 "Delete those rows, or name another table."
             )
         if dated:
