@@ -1,11 +1,13 @@
 """How MLflow opens an exported model. Exported folders name this module: it must stay."""
 
+import os
 from typing import Any
 
 import pandas as pd
 
 from calibration import api
 from calibration.model import Model
+from calibration.storage.registry import MODEL_FILE
 
 
 class _Predictor:
@@ -17,11 +19,15 @@ class _Predictor:
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
         """MLflow's server may hand over one record, a list of them, or a dict of columns."""
-        is_record = isinstance(model_input, dict) and not any(
-            map(pd.api.types.is_list_like, model_input.values())
-        )
-        return self._model.predict(pd.DataFrame([model_input] if is_record else model_input))
+        rows = model_input
+        if isinstance(rows, dict) and not any(map(pd.api.types.is_list_like, rows.values())):
+            rows = [rows]
+        frame = pd.DataFrame(rows)
+        if len(frame) == 1 and all(isinstance(cell, list) for cell in frame.iloc[0]):
+            frame = pd.DataFrame(frame.iloc[0].to_dict())  # it takes columns of text for one row
+        return self._model.predict(frame)
 
 
 def _load_pyfunc(path: str) -> _Predictor:
-    return _Predictor(api.load(path))
+    """Older exports name the file, and newer ones its folder."""
+    return _Predictor(api.load(os.path.join(path, MODEL_FILE) if os.path.isdir(path) else path))

@@ -103,8 +103,8 @@ class Model:
         if not overwrite and storage.exists(path):
             if storage.read(path, "model", limits.MODEL_BYTES) == self._data:
                 return
-            raise refuse_to_replace(path)
-        storage.write(path, self._data)
+            raise storage.refuse_to_replace(path)
+        storage.write(path, self._data, replace=overwrite)
 
     def export(self, path: str | PathLike[str], *, format: str, overwrite: bool = False) -> None:
         """Write the model for other systems, whole or not at all.
@@ -116,15 +116,15 @@ class Model:
             raise InputError(f"Unknown format {shown(format)}.\n{suggestion(str(format), formats)}")
         extras.require(format, extra=format)
         if not overwrite and storage.exists(path):
-            raise refuse_to_replace(path)
+            raise storage.refuse_to_replace(path)
         if format == "onnx":
             from calibration.model.exporting import onnx_file
 
-            storage.write(path, onnx_file.checked(self._parts))
+            storage.write(path, onnx_file.checked(self._parts), replace=overwrite)
         else:
             from calibration.model.exporting import mlflow_folder
 
-            mlflow_folder.write(path, self._parts, self._data)
+            mlflow_folder.write(path, self._parts, self._data, replace=overwrite)
 
     def describe(self) -> dict[str, Any]:
         """Give what `leafcal inspect --json` prints.
@@ -158,10 +158,3 @@ def parts_of(model: object) -> ModelParts:
             "Get one from calibration.train, calibration.calibrate or calibration.load."
         )
     return model._parts
-
-
-def refuse_to_replace(path: str | PathLike[str]) -> InputError:
-    return InputError(
-        f"{path} already exists.\n"
-        f"Choose another path, or replace it with {option('overwrite', True)}."
-    )

@@ -7,13 +7,13 @@ Spark session runs, so that the cluster's schemes and credentials work, and else
 import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol, TypeAlias
 from urllib.parse import unquote
 
 from calibration import limits
-from calibration.errors import InputError, first_line
+from calibration.errors import InputError, first_line, option
 from calibration.storage import hadoop, registry
 from calibration.storage.arrow import ArrowFiles
 from calibration.storage.outages import is_outage
@@ -22,15 +22,15 @@ PathOrUri: TypeAlias = str | os.PathLike[str]
 
 
 class _Files(Protocol):
-    """A file system. Every failure is an OSError."""
+    """A file system. Every failure is an OSError; a FileExistsError, for want of `replace`."""
 
     writes_files_whole: bool  # as an object store does, where a rename would be the weaker way
 
     def exists(self, path: str) -> bool: ...
     def is_folder(self, path: str) -> bool: ...
     def read(self, path: str, most: int) -> bytes: ...
-    def create(self, path: str, data: bytes) -> None: ...
-    def replace(self, source: str, target: str) -> None: ...
+    def create(self, path: str, data: bytes, *, replace: bool = True) -> None: ...
+    def move(self, source: str, target: str, *, replace: bool) -> None: ...
     def delete(self, path: str) -> None: ...
 
 
@@ -75,39 +75,93 @@ def read(location: PathOrUri, what: str, limit: int) -> bytes:
     return data
 
 
-def write(location: PathOrUri, data: bytes) -> None:
-    """Write beside the target and rename, so that a reader never sees half a file."""
+def write(location: PathOrUri, data: bytes, *, replace: bool = True) -> None:
+    """A reader never sees half a file. Without `replace`, of two writers at once one is refused."""
+    with staged(location, data, replace=replace) as commit:
+        commit()
+
+
+@contextmanager
+def staged(
+    location: PathOrUri, data: bytes, *, replace: bool = True
+) -> Iterator[Callable[[], None]]:
+    """Write a file beside its place, and give the function that puts it there."""
     with _files(location, "write") as (files, path):
         if files.is_folder(path):
             raise InputError(f"{location} is a folder.\nGive the path of a file.")
-        if files.writes_files_whole:
-            files.create(path, data)
-            return
-        aside = f"{path.rpartition('/')[0]}/.leafcal-{uuid.uuid4().hex}"
-        try:
-            files.create(aside, data)
-            files.replace(aside, path)
-        except BaseException:
-            with suppress(OSError):
-                files.delete(aside)
-            raise
+    aside = f"{path.rpartition('/')[0]}/.leafcal-{uuid.uuid4().hex}"
+
+    def commit() -> None:
+        with _blaming(location, "write"):
+            try:
+                if files.writes_files_whole:
+                    files.create(path, data, replace=replace)
+                else:
+                    files.move(aside, path, replace=replace)
+            except FileExistsError:
+                raise refuse_to_replace(location) from None
+
+    try:
+        with _blaming(location, "write"):  # on an object store it only shows that writing works
+            files.create(aside, b"" if files.writes_files_whole else data)
+        yield commit
+    finally:
+        with suppress(OSError):
+            files.delete(aside)
+
+
+@contextmanager
+def writing_folder(folder: PathOrUri, contents: Mapping[str, bytes]) -> Iterator[None]:
+    """Write files aside, and put them in a folder once the block has ended well.
+
+    The last file vouches for the others: it is removed first, and comes back when all are new.
+    """
+    with ExitStack() as stack:
+        commits = [
+            stack.enter_context(staged(join(folder, name), contents[name])) for name in contents
+        ]
+        yield
+        delete(join(folder, [*contents][-1]))
+        for commit in commits:
+            commit()
+
+
+def delete(location: PathOrUri) -> None:
+    """Remove a file, if it is there."""
+    with _files(location, "remove") as (files, path):
+        if files.exists(path):
+            files.delete(path)
+
+
+def refuse_to_replace(location: PathOrUri) -> InputError:
+    return InputError(
+        f"{location} already exists.\n"
+        f"Choose another path, or replace it with {option('overwrite', True)}."
+    )
 
 
 @contextmanager
 def _files(location: PathOrUri, action: str) -> Iterator[tuple[_Files, str]]:
     text = os.fspath(location)
-    try:
-        if registry.is_its_uri(text):
-            raise InputError(
-                f"Cannot {action} {location}: leafcal only reads models from MLflow's registry.\n"
-                "To put one there, export it with the format mlflow, and register that folder."
-            )
+    if registry.is_its_uri(text):
+        raise InputError(
+            f"Cannot {action} {location}: leafcal only reads models from MLflow's registry.\n"
+            "To put one there, export it with the format mlflow, and register that folder."
+        )
+    with _blaming(location, action):
         if not is_remote(text):
             yield ArrowFiles.of(local_path(text))
         elif hadoop.is_available():
             yield hadoop.HadoopFiles(text), text
         else:
             yield ArrowFiles.of(text)
+
+
+@contextmanager
+def _blaming(location: PathOrUri, action: str) -> Iterator[None]:
+    """A failure is the user's to mend, unless the store is down."""
+    try:
+        yield
     except OSError as error:
         if is_outage(error):
             raise

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Self
 
 from pyarrow import ArrowException, fs
@@ -34,7 +35,9 @@ class ArrowFiles:
         with self._system.open_input_file(path) as file:
             return bytes(file.read(min(most, file.size())))
 
-    def create(self, path: str, data: bytes) -> None:
+    def create(self, path: str, data: bytes, *, replace: bool = True) -> None:
+        if not replace and self.exists(path):
+            raise FileExistsError(path)
         if not self.writes_files_whole:  # an object store has no folders to make
             self._system.create_dir(path.rpartition("/")[0] or "/")
         with self._system.open_output_stream(path, compression=None) as file:
@@ -43,8 +46,13 @@ class ArrowFiles:
             with open(path, "rb+") as written:
                 os.fsync(written.fileno())
 
-    def replace(self, source: str, target: str) -> None:
-        self._system.move(source, target)
+    def move(self, source: str, target: str, *, replace: bool) -> None:
+        if not replace and self._local:
+            with suppress(OSError):  # the name is taken, or this file system has no links
+                return os.link(source, target)
+        if not replace and self.exists(target):
+            raise FileExistsError(target)
+        return self._system.move(source, target)
 
     def delete(self, path: str) -> None:
         self._system.delete_file(path)

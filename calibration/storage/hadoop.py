@@ -67,7 +67,9 @@ def _java_errors() -> Iterator[None]:
         java = getattr(error, "java_exception", None)
         if java is None and not type(error).__module__.startswith("pyspark"):
             raise
-        raise OSError(str(error) if java is None else java.toString()) from error
+        text = str(error) if java is None else java.toString()
+        is_taken = re.match(r"[\w.]+\.(FileAlreadyExists|RemoteFileChanged)Exception", text)
+        raise (FileExistsError if is_taken else OSError)(text) from error
 
 
 class HadoopFiles:
@@ -208,8 +210,8 @@ class HadoopFiles:
             return bytes(stream.readNBytes(count))
 
     @_java_errors()
-    def create(self, path: str, data: bytes) -> None:
-        with closing(self._system.create(self._path(path), True)) as stream:
+    def create(self, path: str, data: bytes, *, replace: bool = True) -> None:
+        with closing(self._system.create(self._path(path), replace)) as stream:
             stream.write(data)
 
     @_java_errors()
@@ -222,8 +224,12 @@ class HadoopFiles:
         """Hadoop's own rename. Onto a folder that exists, it moves the source *into* it."""
         return bool(self._system.rename(self._path(source), self._path(target)))
 
-    def replace(self, source: str, target: str) -> None:
-        """Rename a file over another, which most Hadoop file systems do only in two steps."""
+    def move(self, source: str, target: str, *, replace: bool) -> None:
+        """Rename a file. Over another, most Hadoop file systems do that only in two steps."""
+        if not replace:
+            if self.exists(target) or not self.rename(source, target):
+                raise FileExistsError(target) if self.exists(target) else OSError("cannot rename")
+            return
         old = f"{source}.old"
         if self.exists(target) and not self.rename(target, old):
             raise OSError(f"cannot move {target} aside")

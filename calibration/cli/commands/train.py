@@ -8,7 +8,7 @@ from calibration.cli.commands.holdout import Holdout
 from calibration.cli.settings import required
 from calibration.display import Result
 from calibration.errors import InputError
-from calibration.model import Model, parts_of, refuse_to_replace
+from calibration.model import Model, parts_of
 from calibration.model.description import model_page
 from calibration.options.commands import Settings
 from calibration.spark.location import ExpectedColumns
@@ -71,7 +71,7 @@ def _check_model_path(settings: Settings) -> None:
     if storage.local_path(path) in map(storage.local_path, tables):
         raise InputError(f"{path} is the input.\nGive --model another path.")
     if storage.exists(path) and not settings.overwrite:
-        raise refuse_to_replace(path)
+        raise storage.refuse_to_replace(path)
 
 
 def _save(model: Model, settings: Settings) -> Result:

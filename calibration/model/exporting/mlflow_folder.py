@@ -1,31 +1,29 @@
 """An MLflow model: the leafcal file, and the code that opens it. No pickle."""
 
+import errno
 import logging
 import os
-import sys
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 import mlflow
-import yaml
 from mlflow import pyfunc
-from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.models import ModelSignature
+from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from calibration import extras, storage
 from calibration.errors import InputError, first_line, listed
 from calibration.model.parts import ModelParts
 from calibration.storage.registry import MODEL_FILE
 
-_TYPES = {"number": "double", "category": "string", "time": "datetime"}
 _NEEDS = {"mlflow": mlflow.__version__} | {
     name: version(name) for name in ("numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy")
 }
 _log = logging.getLogger("leafcal")
 
 
-def write(location: storage.PathOrUri, model: ModelParts, data: bytes) -> None:
+def write(location: storage.PathOrUri, model: ModelParts, data: bytes, *, replace: bool) -> None:
     if storage.is_remote(location):
         raise InputError(
             f"An MLflow folder is written on this machine, and {location} is not.\n"
@@ -46,7 +44,7 @@ def write(location: storage.PathOrUri, model: ModelParts, data: bytes) -> None:
         with tempfile.TemporaryDirectory(prefix=".leafcal-", dir=target.parent) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
             _fill(new, model, data)
-            if target.exists():
+            if replace and target.exists():
                 os.rename(target, old)
             try:
                 os.rename(new, target)
@@ -54,51 +52,27 @@ def write(location: storage.PathOrUri, model: ModelParts, data: bytes) -> None:
                 if old.exists() and not target.exists():
                     os.rename(old, target)
     except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):  # another export came first
+            raise storage.refuse_to_replace(location) from None
         raise InputError(f"Cannot write {location}: {first_line(error)}") from error
 
 
 def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
-    folder.mkdir()
-    (folder / MODEL_FILE).write_bytes(data)
-    python = ".".join(map(str, sys.version_info[:3]))
     # No index of packages is asked for leafcal: anyone could publish under that name.
     for name, code in extras.own_files():
-        (folder / "code" / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "code" / name).write_bytes(code)
-    needs = [f"{name}=={pinned}" for name, pinned in _NEEDS.items()]
-    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in needs))
-    environments = {
-        "python_env.yaml": {
-            "python": python,
-            "build_dependencies": ["pip"],
-            "dependencies": ["-r requirements.txt"],
-        },
-        "conda.yaml": {
-            "name": "leafcal",
-            "channels": ["conda-forge"],
-            "dependencies": [f"python={python}", "pip", {"pip": needs}],
-        },
-    }
-    for name, content in environments.items():
-        (folder / name).write_text(yaml.safe_dump(content))
-    described = Model(signature=_signature(model), metadata={"leafcal_model_id": model.model_id})
-    pyfunc.add_to_model(
-        described,
-        loader_module="calibration.mlflow_loader",
-        data=MODEL_FILE,
-        code="code",
-        conda_env="conda.yaml",
-        python_env="python_env.yaml",
-    )
-    described.save(str(folder / "MLmodel"))
-
-
-def _signature(model: ModelParts) -> ModelSignature:
+        (folder.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder.parent / name).write_bytes(code)
+    # The model checks its own input. MLflow's check would refuse whole numbers for a double.
     signature = ModelSignature(
-        Schema([ColSpec(_TYPES[feature.kind], feature.name) for feature in model.scorer.features]),
+        Schema([ColSpec(AnyType(), feature.name) for feature in model.scorer.features]),
         Schema([ColSpec("double", name) for name in ("score", "probability")]),
     )
-    # This tells MLflow that the model checks its own input. MLflow's check would refuse a column
-    # of integers for a double, and a name in another letter case.
-    signature._is_signature_from_type_hint = True
-    return signature
+    pyfunc.save_model(
+        folder,
+        loader_module="calibration.mlflow_loader",
+        code_paths=[str(folder.parent / "calibration")],
+        signature=signature,
+        pip_requirements=[f"{name}=={pinned}" for name, pinned in _NEEDS.items()],
+        metadata={"leafcal_model_id": model.model_id},
+    )
+    (folder / MODEL_FILE).write_bytes(data)
