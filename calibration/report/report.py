@@ -1,6 +1,7 @@
 """The result of `evaluate`, as users hold it."""
 
 import json
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from calibration.report.findings import Findings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+FILES = ("report.html", "reliability.png", "bins.csv", "gains.csv", "grades.csv", "metrics.json")
 
 
 class Report:
@@ -108,6 +111,11 @@ class Report:
 
         >>> report.save("report")
         """
+        with self._saving(folder):
+            pass
+
+    def _saving(self, folder: str | PathLike[str]) -> AbstractContextManager[None]:
+        """The files take their places when the block ends well, and metrics.json last."""
         from calibration.report import documents, page
 
         check_folder(folder)
@@ -117,13 +125,12 @@ class Report:
             "reliability.png": picture,
             "bins.csv": documents.csv(self.bins),
             "gains.csv": documents.csv(self.gains),
-            "metrics.json": json.dumps(self._findings.metrics, indent=2, allow_nan=False).encode(),
         }
         # An earlier report's grades must not pass for this one's.
         if self._findings.grades or storage.exists(storage.join(folder, "grades.csv")):
             files["grades.csv"] = documents.csv(self.grades)
-        for name, content in files.items():
-            storage.write(storage.join(folder, name), content)
+        metrics = json.dumps(self._findings.metrics, indent=2, allow_nan=False)
+        return storage.writing_folder(folder, files | {"metrics.json": metrics.encode()})
 
     def _picture(self) -> bytes:
         from calibration.report.charts.reliability import overview

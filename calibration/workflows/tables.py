@@ -16,11 +16,12 @@ Frame = TypeVar("Frame")  # a Spark DataFrame or a pandas one
 
 @dataclass(frozen=True)
 class Tables:
-    """`labels` holds labels that arrived later. `warnings` are about the files behind the rows."""
+    """`labels` holds labels that arrived later. `warnings` are about the files at `places`."""
 
     rows: Any
     labels: Any = None
     warnings: Sequence[str] = ()
+    places: Sequence[str] = ()
 
 
 def engine_of(table: Any) -> Engine:

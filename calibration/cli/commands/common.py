@@ -11,11 +11,14 @@ from calibration.errors import InputError
 from calibration.model import Model, parts_of
 from calibration.model.parts import ModelParts
 from calibration.options.commands import OutputOptions, Settings
+from calibration.report.report import FILES
 from calibration.spark import session
 from calibration.spark.formats import usual_name
 from calibration.spark.input import read
 from calibration.spark.input.source import InputTable
 from calibration.spark.location import ExpectedColumns, Location, table_name
+from calibration.storage.disk import resolved
+from calibration.storage.hadoop import is_hidden
 from calibration.workflows import models
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Tables
@@ -117,8 +120,27 @@ def tables(
     """The input's rows, and the table of labels if there is one."""
     warnings = source.check([*needed, *labels.wanted], settings.where)
     if not labels.label_keys:
-        return Tables(source.frame, None, warnings)
+        return Tables(source.frame, None, warnings, source.places)
     expected = ExpectedColumns((labels.label, *labels.label_keys), labels.label_keys)
     later = _read(spark(settings), location(settings.label_input, "label-input"), expected, None)
     warnings += later.check([*labels.wanted, *labels.label_keys])
-    return Tables(source.frame, later.frame, warnings)
+    return Tables(source.frame, later.frame, warnings, [*source.places, *later.places])
+
+
+def report_files(folder: str) -> list[str]:
+    return [storage.join(folder, name) for name in FILES]
+
+
+def refuse_overlap(written: Iterable[str], read: Iterable[str], *, may_hide: bool = True) -> None:
+    """Refuse to write a file over an input, or into one unless it hides from readers there."""
+    inputs = {resolved(path) for path in read}
+    for location in written:
+        path = resolved(storage.as_uri(location))
+        while "/" in path:
+            if path in inputs:
+                raise InputError(
+                    f"{location} overlaps {path}, which this run reads.\nWrite it somewhere else."
+                )
+            path, _, name = path.rpartition("/")
+            if may_hide and is_hidden(name) and path in inputs:
+                break

@@ -40,6 +40,9 @@ def evaluate(settings: Settings) -> Result:
         for feature in (scoring.features if settings.reporting.search else scoring.used)
     ]
     tables = common.tables(source, labels, [*used, *evaluation.wanted], settings)
+    common.refuse_overlap(
+        common.report_files(folder), [*tables.places, *map(storage.as_uri, paths.values())]
+    )
 
     def add_scores(scoring: Scoring, kept: Sequence[str]) -> Any:
         scores = routes.score(source, scoring, kept, settings.route)
@@ -48,15 +51,15 @@ def evaluate(settings: Settings) -> Result:
 
     with trip.quickened(source.frame, scoring), routes.explaining_stray_text(source, scoring):
         report = evaluation.run(tables, add_scores)
-    result = save_report(report, folder, tables.warnings)
+    report.save(folder)
+    result = saved_report(report, folder, tables.warnings)
     if not report.passed:
         raise gates.GateError("\n".join(report._findings.gate_failures()), result)
     return result
 
 
-def save_report(report: Report, folder: str, logged: Sequence[str]) -> Result:
+def saved_report(report: Report, folder: str, logged: Sequence[str]) -> Result:
     """`logged` are the warnings that the user has already seen."""
-    report.save(folder)
     metrics = report.metrics
     for warning in metrics["warnings"]:
         if warning not in logged:

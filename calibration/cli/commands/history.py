@@ -19,7 +19,8 @@ _log = logging.getLogger("leafcal")
 def history(settings: Settings) -> Result:
     folder, scores = required(settings.report, "report"), common.location(settings.input, "input")
     check_folder(common.reach(folder, settings))
-    by_date = summaries.by_date(common.spark(settings), scores)
+    by_date, place = summaries.by_date(common.spark(settings), scores)
+    common.refuse_overlap([folder], [place], may_hide=False)
     if not by_date:
         raise InputError(
             f"{scores.path} holds no scores by run date.\n"
@@ -28,8 +29,8 @@ def history(settings: Settings) -> Result:
     if expired := sorted(date for date, summary in by_date.items() if not summary):
         _log.warning("These dates' summaries have expired or are missing: %s", listed(expired, 30))
     table = nights({date: summary for date, summary in by_date.items() if summary})
-    for name, content in pages.files(table, expired).items():
-        storage.write(storage.join(folder, name), content)
+    with storage.writing_folder(folder, pages.files(table, expired)):
+        pass
     page = storage.join(folder, "history.html")
     _log.info("Wrote %s", page)
     data = {"dates": table["run_date"].unique().tolist(), "expired": expired, "report": page}

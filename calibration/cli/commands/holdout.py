@@ -1,11 +1,13 @@
 """`leafcal train --holdout`: keep rows out of training, and report on them."""
 
 import logging
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from calibration.cli.commands import common
-from calibration.cli.commands.evaluate import save_report
+from calibration.cli.commands.evaluate import saved_report
 from calibration.cli.settings import required
 from calibration.display import Page, Result
 from calibration.errors import InputError, counted
@@ -100,12 +102,18 @@ class Holdout:
             )
         return metrics["rows"]
 
-    def finish(self, model: Model, trained: Result) -> Result:
+    def finish(self, model: Model, save: Callable[[], Result]) -> Result:
+        """The model is saved only when its report is made, and lies ready beside its folder."""
+        folder, report = self._settings.report, None
+        if folder:
+            evaluation = Evaluation(self._labels, {ALONE: parts_of(model)}, self._options)
+            report = evaluation.run(self._held)
+        with report._saving(str(folder)) if report else nullcontext():
+            trained = save()
         data, parts = trained.data | {"holdout": self._figures}, list(trained.page.parts)
         parts.append(f"Held out: {counted(self._figures['rows'])}.")
-        if folder := self._settings.report:
-            evaluation = Evaluation(self._labels, {ALONE: parts_of(model)}, self._options)
-            reported = save_report(evaluation.run(self._held), folder, self._held.warnings)
+        if report:
+            reported = saved_report(report, str(folder), self._held.warnings)
             data["report"] = reported.data
             parts += reported.page.parts
         return Result(data, Page(trained.page.title, parts))

@@ -1,6 +1,7 @@
 """`leafcal train` and `leafcal calibrate`."""
 
 import logging
+from functools import partial
 
 from calibration import storage
 from calibration.cli.commands import common
@@ -30,10 +31,13 @@ def train(settings: Settings) -> Result:
     )
     needed = [name for name in source.frame.columns if not names.has(dropped, name)]
     tables = common.tables(source, labels, needed, settings)
+    report = common.report_files(settings.report) if holdout and settings.report else []
+    common.refuse_overlap([str(settings.model), *report], tables.places)
+    common.refuse_overlap(report, [storage.as_uri(str(settings.model))])
     training = holdout.part(tables) if holdout else tables
     model = workflow.train(training, labels, settings.fitting, settings.forest)
-    trained = _save(model, settings)
-    return holdout.finish(model, trained) if holdout else trained
+    save = partial(_save, model, settings)
+    return holdout.finish(model, save) if holdout else save()
 
 
 def calibrate(settings: Settings) -> Result:
@@ -57,6 +61,9 @@ def calibrate(settings: Settings) -> Result:
     )
     source = common.read_input(settings, expected)
     tables = common.tables(source, labels, [*adoption.known_columns, *segments], settings)
+    common.refuse_overlap(
+        [str(settings.model)], [*tables.places, *map(storage.as_uri, filter(None, [file]))]
+    )
     return _save(
         workflow.calibrate(tables, labels, settings.fitting, adoption, settings.correct_by),
         settings,
@@ -67,9 +74,6 @@ def _check_model_path(settings: Settings) -> None:
     path = common.reach(required(settings.model, "model"), settings)
     if storage.is_folder(path):
         raise InputError(f"{path} is a folder.\nGive --model the path of a file.")
-    tables = filter(None, (settings.input.path, settings.label_input.path))
-    if storage.local_path(path) in map(storage.local_path, tables):
-        raise InputError(f"{path} is the input.\nGive --model another path.")
     if storage.exists(path) and not settings.overwrite:
         raise storage.refuse_to_replace(path)
 

@@ -21,7 +21,8 @@ _PARTITION = r"run_date=(\d{4}-\d\d-\d\d)"
 _SUMMARY_BYTES = 2**26
 
 
-def by_date(session: SparkSession, location: Location) -> Summaries:
+def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
+    """Also give the output's folder."""
     if name := table_name(location.path):
         kind, table = catalog.provider_of(session, name), catalog.quoted(name)
         folder = catalog.location_of(session, table) if kind else None
@@ -34,11 +35,11 @@ def by_date(session: SparkSession, location: Location) -> Summaries:
             f"There are no scores at {location.path}.\nGive --input what score had as --output."
         )
     if kind not in connectors.TABLE_FORMATS:
-        return _of_folder(folder)
+        return _of_folder(folder), folder
     connectors.require(session, str(kind), location.path)
     if not names.has(session.table(table).columns, "run_date"):
-        return {}
-    return (_of_delta if kind == "delta" else _of_iceberg)(session, table)
+        return {}, folder
+    return (_of_delta if kind == "delta" else _of_iceberg)(session, table), folder
 
 
 def _of_folder(folder: str) -> Summaries:
