@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from calibration import extras, limits, storage
-from calibration.errors import InputError, option, shown, suggestion
+from calibration.errors import InputError, shown, suggestion
 from calibration.features import LocalTable
 from calibration.model import artifact
 from calibration.model.description import describe, model_page

@@ -58,6 +58,6 @@ def is_outage(error: BaseException) -> bool:
 def _classes_and_messages(error: BaseException) -> Iterator[tuple[str, str]]:
     """An error from the JVM or a worker brings its causes as text."""
     yield type(error).__name__, str(error)
-    if type(error).__module__.startswith(("pyspark", "py4j")):
+    if isinstance(error, OSError) or type(error).__module__.startswith(("pyspark", "py4j")):
         stack = getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None)
         yield from _PRINTED.findall(f"{error}\n{stack or ''}")

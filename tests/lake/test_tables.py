@@ -2,7 +2,9 @@
 
 import datetime
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +17,9 @@ from pyiceberg.table import StaticTable
 import calibration
 from calibration.cli.commands.score import score as score_command
 from calibration.cli.settings import gather
+from calibration.spark.input import table_files
+from calibration.spark.output.write import Writer
+from calibration.spark.session import overriding
 
 KINDS = ["delta", "delta folder", "iceberg"]
 
@@ -62,7 +67,7 @@ class Table:
 def table(request, spark, warehouse):
     spark.sql("CREATE NAMESPACE IF NOT EXISTS ice.db")
     return lambda kind: Table(
-        kind, f"{request.node.originalname[5:30]}_{KINDS.index(kind)}", warehouse
+        kind, f"{request.node.originalname[5:40]}_{KINDS.index(kind)}", warehouse
     )
 
 
@@ -162,14 +167,14 @@ def compare(spark, model):
     return run
 
 
-def create(spark, source, files, **properties):
+def create(spark, source, files, layout="day", **properties):
     listed = ", ".join(
         f"'{key}' = '{value}'" for key, value in ({"made-by": "test"} | properties).items()
     )
     spark.sql(
-        f"CREATE TABLE {source.sql} USING {source.format} PARTITIONED BY (day) TBLPROPERTIES "
-        f"({listed}) AS SELECT *, customer_id % 2 AS day, timestamp_seconds(customer_id) AS seen "
-        f"FROM parquet.`{files['input']}`"
+        f"CREATE OR REPLACE TABLE {source.sql} USING {source.format} PARTITIONED BY ({layout}) "
+        f"TBLPROPERTIES ({listed}) AS SELECT *, customer_id % 2 AS day, "
+        f"timestamp_seconds(customer_id) AS seen FROM parquet.`file:{files['input']}`"
     )
 
 
@@ -240,3 +245,169 @@ def test_history_takes_each_dates_latest_summary(kind, table, leafcal, files, sp
     found = leafcal("history", input=output.name, report="history").json
     assert (found["dates"], found["expired"]) == (["2025-03-02"], ["2025-02-01"])
     assert pd.read_csv("history/history.csv")["rows"].tolist() == [500]
+
+
+@pytest.mark.parametrize("layout", ["days(seen)", "months(seen)", "truncate(500, customer_id)"])
+def test_icebergs_usual_layouts_go_direct(layout, table, compare, spark, files):
+    create(spark, source := table("iceberg"), files, layout=layout)
+    assert compare(source, "direct") == 2000 > compare(source, "direct", "age > 40")
+
+
+def test_an_iceberg_partition_that_the_files_lack(
+    table, compare, spark, files, monkeypatch, tmp_path
+):
+    create(spark, source := table("iceberg"), files)
+    rows = spark.table(source.sql)
+    numbered = (
+        rows[name].alias(name, metadata={"parquet.field.id": n})
+        for n, name in enumerate(rows.columns, 1)
+    )
+    rows.select(*numbered).write.partitionBy("day").parquet(str(tmp_path / "old"))
+    spark.sql(f"DELETE FROM {source.sql}")
+    spark.sql(f"CALL ice.system.add_files('{source.sql}', '`parquet`.`{tmp_path}/old`')")
+    assert compare(source, "direct") == 2000
+
+    # Without the partitions' values workers read nulls, and the check of reading finds that.
+    known = table_files.parquet_files
+
+    def forgetful(*arguments):
+        files = known(*arguments)
+        return replace(files, partitions={path: {} for path in files.partitions})
+
+    monkeypatch.setattr(table_files, "parquet_files", forgetful)
+    assert compare(source, "udf") == 2000
+
+
+def test_an_iceberg_tag_has_its_own_columns(table, compare, spark, files):
+    create(spark, source := table("iceberg"), files)
+    for change in ("RENAME COLUMN age TO years", "RENAME COLUMN logins TO age"):
+        spark.sql(f"ALTER TABLE {source.sql} {change}")
+    spark.sql(f"ALTER TABLE {source.sql} RENAME COLUMN years TO logins")
+    spark.sql(f"DELETE FROM {source.sql} WHERE day = 1")
+    spark.sql(f"ALTER TABLE {source.sql} CREATE TAG swapped")
+    for old, new in (("age", "spare"), ("logins", "age"), ("spare", "logins")):
+        spark.sql(f"ALTER TABLE {source.sql} RENAME COLUMN {old} TO {new}")
+    source.sql += ".tag_swapped"
+    source.name = f"table:{source.sql}"
+    assert compare(source, "udf") == 1000
+
+
+def test_an_iceberg_tag_with_a_column_that_was_added_again(table, spark, files, model, this_year):
+    create(spark, source := table("iceberg"), files)
+    spark.sql(f"ALTER TABLE {source.sql} RENAME COLUMN seen TO met")
+    spark.sql(f"DELETE FROM {source.sql} WHERE day = 1")
+    spark.sql(f"ALTER TABLE {source.sql} CREATE TAG before")
+    spark.sql(f"ALTER TABLE {source.sql} DROP COLUMN met")
+    spark.sql(f"ALTER TABLE {source.sql} ADD COLUMN met timestamp")
+    scored = calibration.score(f"{source.name}.tag_before", model, keep="met")
+    assert scored.where("unix_seconds(met) = customer_id").count() == 1000
+
+
+def test_iceberg_with_files_that_hadoop_cannot_reach(table, compare, spark, files):
+    catalog = {
+        "": "org.apache.iceberg.spark.SparkCatalog",
+        ".catalog-impl": "org.apache.iceberg.inmemory.InMemoryCatalog",
+        ".warehouse": "own://bucket",
+    }
+    source = table("iceberg")
+    source.sql, source.name = "own.db.feed", "table:own.db.feed"
+    with overriding(spark, {f"spark.sql.catalog.own{key}": catalog[key] for key in catalog}):
+        spark.sql("CREATE NAMESPACE own.db")
+        create(spark, source, files)
+        assert compare(source, "udf") == 2000
+
+
+def test_iceberg_paths_with_no_scheme_are_on_the_default_store(table, compare, spark, s3, files):
+    hadoop, source = spark.sparkContext._jsc.hadoopConfiguration(), table("iceberg")
+    source.sql, source.name = "bare.db.feed", "table:bare.db.feed"
+    catalog = {
+        "": "org.apache.iceberg.spark.SparkCatalog",
+        ".type": "hadoop",
+        ".warehouse": "/bare",
+    }
+    hadoop.set("fs.defaultFS", "s3a://lake")
+    try:
+        with overriding(spark, {f"spark.sql.catalog.bare{key}": catalog[key] for key in catalog}):
+            create(spark, source, files)
+            assert spark.table("bare.db.feed.files").first()["file_path"].startswith("/bare")
+            assert compare(source, "direct") == 2000
+    finally:
+        hadoop.set("fs.defaultFS", "file:///")
+
+
+def test_a_model_can_join_an_undated_table(table, leafcal, spark, files):
+    output = table("delta folder")
+    flags = {"input": files["input"], "output": output.name, "set": "output.format=delta"}
+    both = [f"{name}={files['model']}" for name in "ab"]
+    leafcal("score", models=both[0], **flags)
+    advice = leafcal("score", models=both, status=2, **flags).err
+    spark.sql(re.search(r"ALTER TABLE .*\)", advice)[0].replace("...", output.sql))
+    leafcal("score", models=both, **flags)
+    assert output.rows()["b_probability"].count() == 2000
+
+
+def test_delta_fills_its_own_columns(table, leafcal, spark, files):
+    output = table("delta")
+    builder = spark._jvm.io.delta.tables.DeltaTable
+    percent = builder.columnBuilder("percent").dataType("double").nullable(False)
+    made = builder.create().tableName(output.sql)
+    for column in ("customer_id long", "score double", "probability double", "model_id string"):
+        made = made.addColumn(*column.split())
+    made = made.addColumn(percent.generatedAlwaysAs("probability * 100").build())
+    made = made.addColumn("team", "string").addColumn("note", "string")
+    made.property("delta.feature.allowColumnDefaults", "supported").execute()
+    spark.sql(f"ALTER TABLE {output.sql} ALTER COLUMN team SET DEFAULT 'risk'")
+    leafcal("score", output=output.name, **files)
+    filled = "percent = probability * 100 AND team = 'risk' AND note IS NULL"
+    assert spark.table(output.sql).where(filled).count() == 2000
+
+
+def test_a_name_that_delta_refuses_is_refused_before_the_scan(
+    table, leafcal, files, this_year, monkeypatch, tmp_path
+):
+    this_year.assign(**{"post code": 1}).to_parquet(tmp_path / "in")
+    output = table("delta folder")
+    flags = files | {"input": tmp_path / "in", "output": output.name, "keep": "post code"}
+    with monkeypatch.context() as patch:
+        patch.delattr(Writer, "write")
+        assert "post code" in leafcal("score", set="output.format=delta", status=2, **flags).err
+    assert not output.folder.exists()
+    mapped = "output.options.delta.columnMapping.mode=name"
+    leafcal("score", set=["output.format=delta", mapped], **flags)
+
+
+SCORES = "customer_id long, score double, probability double, model_id string, run_date date"
+
+
+def test_an_iceberg_file_of_several_dates_is_named_as_the_cause(table, leafcal, spark, files):
+    output = table("iceberg")
+    spark.sql(
+        f"CREATE TABLE {output.sql} ({SCORES}) USING iceberg PARTITIONED BY (months(run_date))"
+    )
+    flags = {"output": output.name, **files}
+    for day in ("2025-01-01", "2025-01-02"):
+        leafcal("score", run_date=day, **flags)
+    rewrite = (
+        f"CALL ice.system.rewrite_data_files('{output.sql}', options => map('rewrite-all', 'true'))"
+    )
+    spark.sql(rewrite.replace("('ice", "(table => 'ice"))
+    assert "compaction" in leafcal("score", run_date=day, status=2, **flags).err
+    spark.sql(f"ALTER TABLE {output.sql} ADD PARTITION FIELD run_date")
+    spark.sql(rewrite.replace("('ice", "(table => 'ice"))
+    leafcal("score", run_date=day, where="customer_id < 100010", **flags)
+    assert spark.table(output.sql).count() == 2010
+
+
+def test_a_branch_for_audit_can_be_rerun(table, leafcal, spark, configured, files):
+    output = table("iceberg")
+    audited = "TBLPROPERTIES ('write.wap.enabled' = 'true')"
+    spark.sql(
+        f"CREATE TABLE {output.sql} ({SCORES}) USING iceberg PARTITIONED BY (run_date) {audited}"
+    )
+    flags = {"output": output.name, "run_date": "2025-01-01", **files}
+    leafcal("score", where="customer_id < 100010", **flags)
+    with configured("spark.wap.branch", "audit"):
+        for _ in range(2):
+            leafcal("score", **flags)
+    assert spark.table(f"{output.sql}.branch_audit").count() == 2000
+    assert len(output.rows()) == 10

@@ -1,5 +1,6 @@
 """ONNX and MLflow."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -99,7 +100,7 @@ def test_register_set_an_alias_and_score_by_it(
 
     loaded = mlflow.pyfunc.load_model("folder")
     assert loaded.metadata.get_input_schema().input_names() == model.features
-    rows = this_year.astype({"plan": "category"}).rename(columns={"age": "AGE"})
+    rows = this_year.astype({"plan": "category"})
     pd.testing.assert_frame_equal(loaded.predict(rows), model.predict(rows))
 
     for _ in range(2):
@@ -168,3 +169,39 @@ print(found["probability"].item(), sys.modules["calibration"].__file__)
     probability, source = run.stdout.split()
     assert float(probability) == pytest.approx(model.predict(this_year[:1])["probability"].item())
     assert source.endswith("m/code/calibration/__init__.py")
+
+
+@pytest.mark.parametrize(
+    "columns", [["plan", "region"], ["plan", "age", "satisfaction", "autopay"]]
+)
+def test_mlflows_server_takes_every_form_of_request(columns, last_year, this_year, tmp_path):
+    server = pytest.importorskip("mlflow.pyfunc.scoring_server")
+    model = calibration.train(
+        last_year[[*columns, "churned"]], "churned", forest_params={"n_estimators": 10}
+    )
+    model.export(tmp_path / "m", format="mlflow")
+    loaded, rows = server.load_model(str(tmp_path / "m")), this_year[["customer_id", *columns]][:9]
+    records, split = (json.loads(rows.to_json(orient=form)) for form in ("records", "split"))
+    by_column = {name: [record[name] for record in records] for name in columns}
+    first = {name: records[0][name] for name in columns}
+    forms = [("dataframe_split", split), ("inputs", by_column), ("inputs", first)]
+    forms += [(key, records) for key in ("dataframe_records", "instances", "inputs")]
+    requests = [(json.dumps({key: value}), "application/json") for key, value in forms]
+    for request in [*requests, (rows.to_csv(index=False), "text/csv")]:
+        answer = server.invocations(*request, loaded, loaded.metadata.get_input_schema())
+        served = [row["probability"] for row in json.loads(answer.response)["predictions"]]
+        assert len(served) == (1 if request == requests[2] else 9)
+        assert served == model.predict(rows)["probability"].tolist()[: len(served)]
+    assert loaded.predict(rows[columns].to_dict("list")).equals(model.predict(rows))
+
+
+@pytest.mark.parametrize("kind", ["saved", "onnx", "mlflow"])
+def test_of_two_writers_at_once_one_is_refused(kind, model, monkeypatch, tmp_path):
+    def write():
+        model.save(tmp_path / "m") if kind == "saved" else model.export(tmp_path / "m", format=kind)
+
+    write()
+    monkeypatch.setattr("calibration.storage.exists", lambda path: False)  # as both saw at first
+    with pytest.raises(InputError, match="already exists"):
+        write()
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]

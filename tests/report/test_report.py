@@ -14,6 +14,7 @@ import calibration
 from calibration import InputError
 from calibration.reliability import cells, totals
 from calibration.report.charts import data as chart_data
+from calibration.storage.arrow import ArrowFiles
 
 ODD = ["<script>alert(1)</script>", "=1+1", "$x^2$ $\\oops$", "a`b.c", "{{ 7 * 7 }}", "-1"]
 
@@ -195,3 +196,14 @@ def test_the_band_shows_only_how_far_rows_are_reordered(noise):
     keys = {"cell": cells.cell(score, cells.Grid(), cells.NUMPY), "positive": score > 0.3}
     curve = totals.Curve(totals.of_rows(score, np.ones(len(score)), after, **keys))
     assert_allclose(chart_data._after(curve)[2], noise, rtol=0.15, atol=1e-4)
+
+
+@pytest.mark.parametrize("moves", [0, 4])
+def test_a_report_that_was_cut_short_has_no_metrics(moves, model, this_year, monkeypatch, tmp_path):
+    report = calibration.evaluate(this_year, model=model)
+    report.save(tmp_path)
+    move, left = ArrowFiles.move, [None] * moves
+    monkeypatch.setattr(ArrowFiles, "move", lambda *a, **k: [left.pop(), move(*a, **k)])
+    with pytest.raises(IndexError):
+        report.save(tmp_path)
+    assert not (tmp_path / "metrics.json").exists()

@@ -115,3 +115,20 @@ def test_a_bad_holdout_is_refused_before_any_fitting(leafcal, files, flags, mess
     outcome = leafcal("train", input=files["input"], model="m", status=2, **QUICK, **flags)
     assert message in outcome.err
     assert "Fitting" not in outcome.err
+
+
+@pytest.mark.parametrize("fault", ["a held-out value", "the report's folder"])
+def test_a_run_that_fails_in_its_report_writes_nothing(fault, leafcal, last_year, tmp_path):
+    rows = last_year[["age", "plan", "churned"]].astype({"age": str})
+    rows.loc[rows["plan"].eq("annual").idxmax(), "age"] = "old" if "value" in fault else "40"
+    rows.to_parquet(tmp_path / "in")
+    (tmp_path / "live").write_text("yesterday's")
+    (tmp_path / "report/bins.csv").mkdir(parents=True)
+    flags = {"input": tmp_path / "in", "label": "churned", "holdout_where": "plan = 'annual'"}
+    quick = "forest.params.n_estimators=5"
+    outcome = leafcal(
+        "train", "--overwrite", model="live", report="report", set=quick, status=2, **flags
+    )
+    assert ("'old'" if "value" in fault else "is a folder") in outcome.err
+    assert (tmp_path / "live").read_text() == "yesterday's"
+    assert [path.name for path in (tmp_path / "report").iterdir()] == ["bins.csv"]

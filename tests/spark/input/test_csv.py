@@ -145,10 +145,16 @@ def test_dates_in_a_given_pattern(table):
         ((CLEAN + BODY * 9000 + "1,1,1,é,no\n").encode("latin-1"), "not UTF-8"),
         ({"a.csv": CLEAN, "b.csv": "id,age,y\n1,2,no\n"}, "differ in the columns 'fee', 'plan'"),
         ("id,fee,y\n1,2,0\nTotal,2,\n", "row of totals"),
+        ("id,fee,y\nA-1,2,0\nB-2,3,1\nTOTAL,5,1\n", "row of totals"),
+        ("plan,id,fee,y\na,A-1,2,0\n,Grand total,2,0\n\n", "row of totals"),
         ("", "is empty"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_what_cannot_be_read_right_is_refused(content, message, table):
     with pytest.raises(InputError, match=f"(?s){message}"):
         table(content)
+
+
+def test_a_category_named_total_is_data(table):
+    assert table("plan,id,y\nTotal,1,0\nBasic,2,1\nSum,3,1\nTotal,4,1\n").count() == 4

@@ -4,9 +4,11 @@ import os
 import stat
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from calibration.spark.output.replacing.swap import Swap
+from calibration.spark.output.tables import registration
 from calibration.spark.output.tables.registration import ExternalTable
 from calibration.spark.output.write import Writer
 
@@ -52,7 +54,7 @@ def test_no_fault_touches_the_last_good_output(score, files, this_year, tmp_path
             2,
             f"text in 2 rows, such as 'old' in file://{tmp_path}/words",
         ),
-        ({"input": tmp_path / "torn"}, 2, "cannot read"),
+        ({"input": tmp_path / "torn"}, 2, "cannot use the input"),
         ({"model": tmp_path / "model"}, 2, "cut short"),
         ({"where": "assert_true(age < 90, 'a task fails') IS NULL"}, 1, "a task fails"),
         ({"set": "output.options.compression=unheard"}, 1, "unheard"),
@@ -254,3 +256,112 @@ def test_a_mount_point_is_refused_before_any_scoring(score):
 )
 def test_a_missing_connector_is_named(flags, package, leafcal, files, tmp_path):
     assert package in leafcal("score", status=2, **files | {"output": tmp_path / "out"} | flags).err
+
+
+@pytest.mark.parametrize("dated", [{}, {"run_date": "2024-01-01"}])
+def test_a_table_whose_location_holds_a_percent_sign(dated, score, spark, tmp_path):
+    database = f"odd_{len(dated)}"
+    spark.sql(f"CREATE DATABASE {database} LOCATION '{tmp_path}/a%20b c'")
+    for _ in range(2):
+        score(output=f"table:{database}.scores", **dated)
+        assert spark.table(f"{database}.scores").count() == 2000
+    assert [path.name for path in tmp_path.iterdir()] == ["a%20b c"]
+
+
+def test_a_commit_that_the_table_does_not_show_is_taken_back(score, spark, monkeypatch, tmp_path):
+    score(output="table:unseen", where="customer_id < 100010")
+    monkeypatch.setattr(registration, "folder_of_output", lambda *_: str(tmp_path / "elsewhere"))
+    assert "but Spark sees 10" in score(output="table:unseen", status=1).err
+    assert not (tmp_path / "elsewhere").exists()
+
+
+@pytest.mark.parametrize("output", ["out", "table:retiring"])
+def test_a_model_can_be_retired(output, score, files, spark, tmp_path):
+    both = [f"{name}={files['model']}" for name in "ab"]
+    given = {"model": [], "output": output if ":" in output else tmp_path / output}
+    score(models=both, run_date="2024-01-01", **given)
+    assert "lacks 'b_probability'" in score(models=both[0], run_date="2024-01-02", **given).err
+    score(models=both[0], run_date="2024-01-03", **given)
+    reader = spark.read.option("mergeSchema", True)
+    rows = reader.table("retiring") if ":" in output else reader.parquet(str(tmp_path / output))
+    assert rows.selectExpr("count(a_probability)", "count(b_probability)").first() == (6000, 2000)
+
+
+def test_nothing_is_written_into_an_input(score, leafcal, files, this_year, tmp_path):
+    score(run_date="2024-01-01")
+    (feed := tmp_path / "feed").mkdir()
+    this_year.to_parquet(feed / "a.parquet")
+    before = snapshot(tmp_path)
+    training = {"input": feed, "label": "churned"}
+    for command, flags in [
+        ("history", {"input": tmp_path / "out", "report": "out"}),
+        ("history", {"input": tmp_path / "out", "report": "out/_history"}),
+        ("evaluate", files | {"input": feed, "report": "feed/report"}),
+        ("evaluate", files | {"label_input": feed, "report": "feed"}),
+        ("train", training | {"model": "feed/churn.model"}),
+        ("calibrate", training | {"model": "feed/churn.model", "from": files["model"]}),
+    ]:
+        assert "overlaps" in leafcal(command, status=2, **flags).err
+    assert snapshot(tmp_path) == before
+    leafcal("evaluate", **files | {"input": feed, "report": "feed/_report"})
+
+
+def test_a_bad_cell_is_no_outage_whatever_it_says(score, this_year, tmp_path):
+    this_year.assign(note="Connection reset").to_parquet(tmp_path / "in")
+    with_cast = {"input": tmp_path / "in", "where": "CAST(note AS int) > 0"}
+    outcome = score(set="spark.sql.ansi.enabled=true", status=2, **with_cast)
+    assert "Connection reset" in outcome.err
+    (tmp_path / "in.json").write_text('{"age": 1}\n{"age": Connection reset\n')
+    score(input=tmp_path / "in.json", status=2)
+
+
+def test_a_bug_in_reading_is_not_blamed_on_the_input(score, monkeypatch):
+    monkeypatch.setattr("calibration.spark.input.read.list_files", lambda *_: {}["bug"])
+    assert "KeyError" in score(status=1).err
+
+
+def test_settings_for_a_session_that_already_runs(score, configured, tmp_path):
+    codec = "spark.sql.parquet.compression.codec"
+    with configured(codec, "snappy"):
+        outcome = score(set=[f"{codec}=gzip", "spark.executor.memory=9g", "spark.hadoop.a=b"])
+    assert "do not apply: 'spark.executor.memory', 'spark.hadoop.a'" in outcome.err
+    assert list(tmp_path.glob("out/*.gz.parquet"))
+
+
+def test_a_timestamp_before_1900_is_written(score, this_year, tmp_path):
+    born = pd.Timestamp("1850-01-01", tz="UTC")
+    this_year.assign(born=born).to_parquet(tmp_path / "in", coerce_timestamps="us")
+    score(input=tmp_path / "in", keep="born")
+    assert set(pd.read_parquet(tmp_path / "out")["born"]) == {born.tz_localize(None)}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "writer"),
+    [
+        ("parquet.bloom.filter.enabled", "true", "parquet-mr"),
+        ("spark.sql.files.maxRecordsPerFile", "1000", "parquet-mr"),
+        ("parquet.never.heard.of", "1", "parquet-mr"),
+        ("spark.sql.parquet.filterPushdown", "false", "parquet-cpp"),
+    ],
+)
+def test_workers_write_only_under_settings_that_they_know(
+    key, value, writer, leafcal, files, configured, tmp_path
+):
+    with configured(key, value):
+        assert leafcal("score", output=tmp_path / "out", **files).json["route"] == "direct"
+    assert pq.read_metadata(next(tmp_path.glob("out/part-*"))).created_by.startswith(writer)
+
+
+def test_no_plain_file_is_written_where_hadoop_would_encrypt(leafcal, files, spark, tmp_path):
+    factory = "org.apache.parquet.crypto.keytools.PropertiesDrivenCryptoFactory"
+    settings = {"parquet.crypto.factory.class": factory, "parquet.encryption.uniform.key": "k"}
+    hadoop = spark.sparkContext._jsc.hadoopConfiguration()
+    for key, value in settings.items():
+        hadoop.set(key, value)
+    try:
+        outcome = leafcal("score", output=tmp_path / "out", status=1, **files)
+    finally:
+        for key in settings:
+            hadoop.unset(key)
+    assert "kms.client.class" in outcome.err  # Spark asks for the service that holds the keys
+    assert not list(tmp_path.rglob("part-*"))

@@ -1,6 +1,7 @@
 """The direct route gives the UDF route's rows, types and bits, or it is not taken."""
 
 import datetime
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -233,7 +234,7 @@ def test_catalog_tables(spark, compare, tmp_path):
     spark.sql("ALTER TABLE feed ADD COLUMN bonus int DEFAULT 7")
     for name, route in (("some", "udf"), ("other", "udf"), ("hive", "direct")):
         assert len(compare(route, path=f"table:{name}")) == 400
-    assert {row["bonus"] for row in compare("udf", path="table:feed")} == {7}
+    assert {row["bonus"] for row in compare("direct", path="table:feed")} == {7}
 
 
 def test_a_session_scores_a_path_by_the_direct_route(spark, model, configured, tmp_path):
@@ -250,3 +251,65 @@ def test_a_session_scores_a_path_by_the_direct_route(spark, model, configured, t
             calibration.score(tmp_path, model, where="x > 1")
     with pytest.raises(InputError, match="for a path or a table's name"):
         calibration.score(scored, model, where="x > 1")
+
+
+def test_a_stored_metadata_column_leads_to_no_other_files(spark, model, tmp_path):
+    write(tmp_path / "landing.parquet")
+    landed = spark.read.parquet(str(tmp_path / "landing.parquet")).select("*", "_metadata")
+    landed.withColumn("x", 1000 - landed["x"]).write.saveAsTable("bronze")
+    scored = calibration.score("table:bronze", model, keep="x").collect()
+    assert sorted(row["x"] for row in scored) == sorted(1000 - X)
+
+
+def test_two_partitions_that_share_a_folder_keep_their_values(spark, compare, tmp_path):
+    write(tmp_path / "both/a.parquet", k=None)
+    spark.sql("CREATE TABLE shared (id long, x double, k string) USING parquet PARTITIONED BY (k)")
+    for value in ("1", "a"):
+        spark.sql(f"ALTER TABLE shared ADD PARTITION (k = '{value}') LOCATION '{tmp_path}/both'")
+    found = [row["k"] for row in compare("udf", "x > 500", "table:shared")]
+    assert found.count("1") == found.count("a") == sum(X > 500)
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_case_sensitive", "route", "is_read"),
+    [("x ", False, "udf", False), ("X", True, "udf", False), ("X", False, "direct", True)],
+)
+def test_a_files_own_spelling_counts_as_in_spark(
+    stored, is_case_sensitive, route, is_read, spark, configured, compare, tmp_path
+):
+    write(tmp_path / "a.parquet", x=None, **{stored: X})
+    name = f"spelt_{tmp_path.name[-1]}"
+    spark.sql(
+        f"CREATE TABLE {name} (id long, x double, k string) USING parquet LOCATION '{tmp_path}'"
+    )
+    with configured("spark.sql.caseSensitive", str(is_case_sensitive).lower()):
+        assert {row["x"] is not None for row in compare(route, path=f"table:{name}")} == {is_read}
+
+
+def test_a_moment_stays_one_whatever_timestamp_means(configured, compare, tmp_path):
+    write(tmp_path / "a.parquet", moment=pa.array(range(400), pa.timestamp("s", "UTC")))
+    with (
+        configured("spark.sql.timestampType", "TIMESTAMP_NTZ"),
+        configured("spark.sql.session.timeZone", "Asia/Tokyo"),
+    ):
+        assert [row["moment"].timestamp() for row in compare("direct")] == list(range(400))
+
+
+@pytest.mark.parametrize("planted", ["a wrong partition", "an error"])
+def test_a_fault_in_the_direct_route_leads_to_the_udf(
+    planted, spark, model, monkeypatch, caplog, tmp_path
+):
+    write(tmp_path / "k=1/a.parquet", k=None)
+    write(tmp_path / "k=a/a.parquet", k=None, x=X.astype("float32"))
+    source = read(spark, Location(str(tmp_path)), ExpectedColumns(), None)
+
+    def faulty(needed):
+        files = source.parquet(needed)
+        values = {**files.partitions, files.footers[-1].path: {"k": "2"}}
+        return replace(files, partitions=values) if planted != "an error" else 1 / 0
+
+    caplog.set_level("INFO", "leafcal")
+    scoring = Scoring.of({"": parts_of(model)}, ColumnOptions())
+    assert routes.score(source, scoring, ["id"]).route == "direct"
+    assert routes.score(replace(source, parquet=faulty), scoring, ["id"]).route == "udf"
+    assert ("by zero" if planted == "an error" else "read column 'k' of") in caplog.text

@@ -81,8 +81,10 @@ class DeltaOutput(TransactionalOutput):
 
     def _fitted(self, rows: DataFrame) -> DataFrame:
         """Delta fills its generated columns, and those with a default, if they are left out."""
-        tables: Any = self._session._jvm.org.apache.spark.sql.delta.DeltaLog
-        log = tables.forTable(self._session._jsparkSession, self._folder)
+        jvm: Any = self._session._jvm
+        log = jvm.org.apache.spark.sql.delta.DeltaLog.forTable(
+            self._session._jsparkSession, self._folder
+        )
         stored = json.loads(log.unsafeVolatileSnapshot().metadata().schemaString())["fields"]
         filled = [field["name"] for field in stored if _FILLED.intersection(field["metadata"])]
         columns = [

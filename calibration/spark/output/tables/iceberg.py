@@ -19,13 +19,14 @@ class IcebergOutput(TransactionalOutput):
         """A setting of write-audit-publish, which counts only on a table that has that on."""
         if not (value := self._session.conf.get(f"spark.wap.{setting}", None)):
             return None
-        properties = dict(self._session.sql(f"SHOW TBLPROPERTIES {self._table}").collect())
-        return value if properties.get("write.wap.enabled", "").lower() == "true" else None
+        properties = self._session.sql(f"SHOW TBLPROPERTIES {self._table}")
+        is_on = properties.where("key = 'write.wap.enabled' AND lower(value) = 'true'").count()
+        return value if is_on else None
 
     def _latest_commit(self) -> Commit:
         self._session.catalog.refreshTable(self._table)
         refs = self._session.table(f"{self._table}.refs").select("name", "snapshot_id").collect()
-        heads = dict(refs)
+        heads = {ref["name"]: ref["snapshot_id"] for ref in refs}
         head = heads.get(self._for_audit("branch"), heads.get("main"))
         if head is None:
             return Commit(None)
