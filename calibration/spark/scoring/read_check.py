@@ -26,12 +26,17 @@ from calibration.worker.row_groups import FileSlice, SliceReader
 from calibration.worker.stores import store_of
 
 _ROWS = 32
+# For so few rows, generating code would take twice as long as the rest.
+_INTERPRETED = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+}
 
 
 def require_same_rows(source: InputTable, plan: ReadPlan) -> None:
     session, files = source.frame.sparkSession, plan.files
     ship_code(session)
-    with ThreadPoolExecutor(1) as pool, overriding(session, source.settings):
+    with ThreadPoolExecutor(1) as pool, overriding(session, {**_INTERPRETED, **source.settings}):
         pool.submit(_start_a_worker, session)
         samples = [_as_spark_reads(plan, kind) for kind in _kinds(plan)]
     footers = {footer.path: footer for footer in files.footers}
