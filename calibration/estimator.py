@@ -18,9 +18,9 @@ from sklearn.utils.validation import (
 
 from calibration import api
 from calibration.errors import InputError
-from calibration.options.shared import MAX_ROWS
+from calibration.settings.groups import MAX_ROWS
+from calibration.spelling import spell
 from calibration.training import class_weights
-from calibration.values.spelling import spell
 
 _LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
 

@@ -18,12 +18,11 @@ from pyspark.ml.util import (
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from calibration import api
+from calibration import api, names
 from calibration.errors import InputError, suggestion
 from calibration.model import Model
-from calibration.options.shared import MAX_ROWS
+from calibration.settings.groups import MAX_ROWS
 from calibration.spark.columns import named
-from calibration.values import names
 
 _INNER = "__leafcal_"
 

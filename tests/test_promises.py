@@ -15,7 +15,7 @@ from scipy.special import logit
 
 import calibration
 from calibration import calibrators, cli
-from calibration.cli import settings
+from calibration.settings import gathering
 from calibration.training.libraries import KINDS
 
 SAVED = Path(__file__).parent / "saved"
@@ -124,7 +124,7 @@ def test_flags_and_setting_keys():
         "reason_groups.*",
     ]
     nested += ["forest.kind", "forest.params.*", "calibrator.kind", "calibrator.params.*"]
-    assert sorted(key for key in settings.KEYS if "." in key) == sorted(nested)
+    assert sorted(key for key in gathering.KEYS if "." in key) == sorted(nested)
 
 
 def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path):

@@ -4,18 +4,12 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from calibration import names
 from calibration.model import Model
-from calibration.options.declaring import from_arguments
-from calibration.options.shared import (
-    BINS,
-    TOLERANCE,
-    Binning,
-    ReportOptions,
-    Unlabelled,
-)
-from calibration.values import names
-from calibration.values.grades import GivenGrades
-from calibration.values.names import OneOrMany
+from calibration.names import OneOrMany
+from calibration.settings.declaring import from_arguments
+from calibration.settings.grades import GivenGrades
+from calibration.settings.groups import BINS, TOLERANCE, Binning, ReportOptions, Unlabelled
 from calibration.workflows import models, splitting
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Frame, Tables

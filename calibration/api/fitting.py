@@ -6,14 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from calibration.errors import InputError
 from calibration.model import Model
-from calibration.options.declaring import from_arguments
-from calibration.options.shared import (
-    MAX_ROWS,
-    FittingOptions,
-    ForestOptions,
-    Unlabelled,
-)
-from calibration.values.names import OneOrMany, as_list
+from calibration.names import OneOrMany, as_list
+from calibration.settings.declaring import from_arguments
+from calibration.settings.groups import MAX_ROWS, FittingOptions, ForestOptions, Unlabelled
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Frame, Tables
 

@@ -5,18 +5,15 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, overload
 
-from calibration import limits, storage
-from calibration.engine.scoring import Scoring
+from calibration import limits, names, storage
 from calibration.errors import InputError
 from calibration.model import Model, from_registry, parts_of
-from calibration.options.declaring import from_arguments
-from calibration.options.shared import (
-    ColumnOptions,
-)
+from calibration.names import OneOrMany
+from calibration.scoring import Scoring
+from calibration.settings.declaring import from_arguments
+from calibration.settings.grades import GivenGrades
+from calibration.settings.groups import ColumnOptions
 from calibration.storage import registry
-from calibration.values import names
-from calibration.values.grades import GivenGrades
-from calibration.values.names import OneOrMany
 from calibration.workflows import models
 from calibration.workflows.score import with_scores
 from calibration.workflows.tables import Frame

@@ -24,8 +24,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from calibration.errors import InputError, first_line, naming_flags
-from calibration.values.gates import GateError
-from calibration.values.secrets import redacted
+from calibration.settings.gates import GateError
+from calibration.settings.secrets import redacted
 
 DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
 _log = logging.getLogger("leafcal")

@@ -10,8 +10,8 @@ from typer.core import TyperCommand, TyperGroup
 from calibration.calibrators import BY_KIND
 from calibration.cli import console
 from calibration.errors import shown
-from calibration.options.commands import Settings
-from calibration.options.declaring import COMMANDS, Declared, Flag, Names, all_options
+from calibration.settings.commands import Settings
+from calibration.settings.declaring import COMMANDS, Declared, Flag, Names, all_options
 from calibration.training.libraries import KINDS
 
 _CONFIG = Flag(

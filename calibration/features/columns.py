@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calibration import names
 from calibration.errors import InputError, shown
-from calibration.values import names
-from calibration.values.spelling import spell
+from calibration.spelling import spell
 
 LocalTable: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch
 Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray

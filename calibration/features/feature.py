@@ -26,7 +26,7 @@ from calibration.features.columns import (
     plain_text,
     rounded_message,
 )
-from calibration.values.spelling import (
+from calibration.spelling import (
     ISO_TIME,
     MISSING_WORDS,
     NUMBER,

@@ -15,7 +15,7 @@ from calibration.features.columns import (
     rounded_message,
 )
 from calibration.features.feature import Feature
-from calibration.values.spelling import (
+from calibration.spelling import (
     ISO_TIME,
     LOCAL_DATE,
     MISSING_WORDS,

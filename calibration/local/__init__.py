@@ -1,6 +1,7 @@
 """The engine for pandas frames: Spark's holdout, scores and totals, with no JVM."""
 
 from calibration.features import column_names
+from calibration.frames.split_on_pandas import equal_rows, split
 from calibration.local.aggregate import scanner
 from calibration.local.comparing import paired_moments
 from calibration.local.frames import (
@@ -14,7 +15,6 @@ from calibration.local.frames import (
 from calibration.local.repeats import count_units, ids_repeat, totals_by_id
 from calibration.local.sample import draw, some_rows
 from calibration.local.slices import slice_totals
-from calibration.local.splitting import equal_rows, split
 
 __all__ = [
     "column_names",

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from calibration.engine import faults
+from calibration.evaluation import cells, totals
+from calibration.evaluation.cells import NUMPY, Grid
+from calibration.evaluation.scan import Fault, Scanned, Scanner, TotalsQuery
+from calibration.frames import faults
 from calibration.local.frames import column, id_texts, numbers
 from calibration.model.sketch import id_hash
-from calibration.reliability import cells, totals
-from calibration.reliability.cells import NUMPY, Grid
-from calibration.reliability.scan import Fault, Scanned, Scanner, TotalsQuery
 
 
 def scanner(frame: pd.DataFrame, query: TotalsQuery) -> Scanner:

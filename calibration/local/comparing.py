@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from calibration.engine.units import unit_codes
+from calibration.evaluation.comparing import FIGURES, POWERS, Influences
+from calibration.evaluation.scan import TotalsQuery
+from calibration.frames.labels import Classes
+from calibration.frames.units import unit_codes
 from calibration.local.aggregate import cell_of
 from calibration.local.frames import column, id_texts, numbers
-from calibration.reliability.comparing import FIGURES, POWERS, Influences
-from calibration.reliability.scan import TotalsQuery
-from calibration.values.labels import Classes
 
 
 @dataclass(frozen=True)

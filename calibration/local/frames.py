@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibration.engine import Join
-from calibration.engine.scoring import Scoring
+from calibration import names
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.columns import holds_rounded as array_holds_rounded
-from calibration.values import labels, names
-from calibration.values.keys import SEPARATOR, key_text
-from calibration.worker.added_columns.base import ScoredBatch
+from calibration.frames import Join, labels
+from calibration.scoring import Scoring
+from calibration.scoring.columns import ScoredBatch
+from calibration.spelling import SEPARATOR, key_text
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:

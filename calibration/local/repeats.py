@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from calibration.evaluation import repeats
+from calibration.evaluation.comparing import Influences
+from calibration.evaluation.scan import TotalsQuery
+from calibration.frames.labels import Classes
 from calibration.local.comparing import UsedRows
 from calibration.local.frames import column, id_texts
 from calibration.logits import logit
-from calibration.reliability import repeats
-from calibration.reliability.comparing import Influences
-from calibration.reliability.scan import TotalsQuery
-from calibration.values.labels import Classes
-from calibration.values.spelling import spell
+from calibration.spelling import spell
 
 
 def count_units(frame: pd.DataFrame, by: Sequence[Sequence[str]]) -> list[int]:

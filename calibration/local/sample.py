@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibration.engine import faults
-from calibration.engine.sample import ClassCounts, LabelCount, Sample, row_draws, spread_over
 from calibration.features import as_arrow
 from calibration.features.columns import family
 from calibration.features.infer import cannot_be_feature
+from calibration.frames import faults
+from calibration.frames.labels import Target
+from calibration.frames.sample import ClassCounts, LabelCount, Sample, row_draws, spread_over
 from calibration.local.frames import column, id_texts, numbers, texts
-from calibration.values.labels import Target
 
 
 def draw(

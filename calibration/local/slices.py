@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from calibration.evaluation import weak_spots
+from calibration.evaluation.scan import TotalsQuery
+from calibration.frames.labels import Classes
 from calibration.local.comparing import UsedRows
-from calibration.reliability import weak_spots
-from calibration.reliability.scan import TotalsQuery
-from calibration.values.labels import Classes
 
 
 def slice_totals(

@@ -17,8 +17,8 @@ from calibration.model.effects import effects, require_covers
 from calibration.model.parts import ModelParts
 from calibration.model.reason_groups import ReasonGroups
 from calibration.model.reason_groups import check as check_groups
+from calibration.names import OneOrMany
 from calibration.storage.registry import Registered
-from calibration.values.names import OneOrMany
 
 
 class Model:

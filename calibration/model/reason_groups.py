@@ -8,7 +8,7 @@ import numpy as np
 
 from calibration.errors import InputError, listed, shown, suggestion
 from calibration.model.scorer import Scorer
-from calibration.values.names import OneOrMany, as_list, folded, has
+from calibration.names import OneOrMany, as_list, folded, has
 
 
 def check(groups: Mapping[str, OneOrMany], features: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from calibration.model.spread import Spread
-from calibration.values.names import folded
+from calibration.names import folded
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from calibration.model.parts import ModelParts
-from calibration.monitoring.feature_drift import MAXIMA, FeatureDrift, FeedUnits
+from calibration.monitoring.features import MAXIMA, FeatureDrift, FeedUnits
 from calibration.monitoring.psi import psi
-from calibration.values.gates import Gate
-from calibration.worker.drift import DriftTotals
+from calibration.monitoring.totals import DriftTotals
+from calibration.settings.gates import Gate
 
 METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA)
 EXPECTED_AUC_LIMIT = (

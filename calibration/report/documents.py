@@ -9,7 +9,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from calibration.display import figure
 from calibration.report.headline import percent
-from calibration.values.spelling import NUMBER
+from calibration.spelling import NUMBER
 
 
 def html(template: str, **values: Any) -> bytes:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from calibration.options.shared import ReportOptions
-from calibration.reliability import bins, metrics
-from calibration.reliability.bands import Band
-from calibration.reliability.totals import Curve
-from calibration.reliability.verdict import Verdict, judge
+from calibration.evaluation import bins, metrics
+from calibration.evaluation.bands import Band
+from calibration.evaluation.totals import Curve
+from calibration.evaluation.verdict import Verdict, judge
 from calibration.report.charts.data import drawn_bins
+from calibration.settings.groups import ReportOptions
 
 _LOGIT_BINS = 14
 

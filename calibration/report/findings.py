@@ -6,17 +6,18 @@ from typing import Any
 
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted, listed, option, shown
+from calibration.evaluation import bins, ranking
+from calibration.evaluation.metrics import METRICS
+from calibration.evaluation.scan import Group, Measured, TotalsQuery
 from calibration.model.parts import ModelParts
 from calibration.model.sketch import overlap_warning
-from calibration.options.shared import BINS, ReportOptions
-from calibration.reliability import bins, ranking
-from calibration.reliability.metrics import METRICS
-from calibration.reliability.scan import Group, Measured, TotalsQuery
+from calibration.report import periods
 from calibration.report.charts.data import PlotData, is_skewed
 from calibration.report.finding import Finding, Segment
 from calibration.report.headline import contest, percent, searched, verdict
-from calibration.values import gates, periods
-from calibration.values.grades import Grades
+from calibration.settings import gates
+from calibration.settings.grades import Grades
+from calibration.settings.groups import BINS, ReportOptions
 
 
 @dataclass(frozen=True)

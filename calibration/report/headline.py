@@ -5,7 +5,7 @@ from typing import Any
 
 from calibration.display import figure
 from calibration.errors import counted
-from calibration.reliability.verdict import Verdict
+from calibration.evaluation.verdict import Verdict
 from calibration.report.finding import Finding
 
 _HEADLINES = {

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from calibration.evaluation.metrics import METRICS
+from calibration.evaluation.verdict import CHANCE, Verdict
 from calibration.logits import logit
 from calibration.model.description import model_page, most_important
-from calibration.reliability.metrics import METRICS
-from calibration.reliability.verdict import CHANCE, Verdict
 from calibration.report import documents
 from calibration.report.charts.ranking import roc_and_gains
 from calibration.report.charts.reliability import after_against_before

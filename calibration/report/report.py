@@ -10,7 +10,7 @@ import pandas as pd
 
 from calibration import storage
 from calibration.errors import InputError
-from calibration.reliability.bins import GRADE_COLUMNS
+from calibration.evaluation.bins import GRADE_COLUMNS
 from calibration.report.findings import Findings
 
 if TYPE_CHECKING:

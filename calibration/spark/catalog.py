@@ -12,10 +12,10 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, shown
+from calibration.outages import is_outage
 from calibration.spark import connectors
 from calibration.spark.columns import nullable
 from calibration.spark.failures import short_cause
-from calibration.storage.outages import is_outage
 from calibration.worker.stores import plain_path
 
 

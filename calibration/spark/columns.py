@@ -12,8 +12,7 @@ from pyspark.sql import types as T
 from calibration.errors import counted, shown
 from calibration.features import Feature, StrayTextError
 from calibration.features.columns import Family
-from calibration.values.keys import WHITESPACE
-from calibration.values.spelling import MISSING_WORDS, NUMBER, NUMBER_LIKE, stray_text_message
+from calibration.spelling import MISSING_WORDS, NUMBER, NUMBER_LIKE, WHITESPACE, stray_text_message
 
 _TRUTH = ("true", "false")
 

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from calibration.errors import InputError, first_line
 from calibration.features import StrayTextError
-from calibration.storage.outages import is_outage
+from calibration.outages import is_outage
 
 _OURS = re.compile(
     r"^calibration\.[\w.]+\.(InputError|StrayTextError): (.*(?:\n\S.*){0,3})", re.MULTILINE

@@ -12,7 +12,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 
 from calibration.errors import InputError
-from calibration.values import secrets
+from calibration.settings import secrets
 
 _JAVA = 17
 _GET_JAVA = (

@@ -10,8 +10,7 @@ from pyspark.sql import types as T
 
 from calibration.spark import compat
 from calibration.spark.columns import family, named
-from calibration.values.keys import SEPARATOR, WHITESPACE
-from calibration.values.spelling import WHOLE_WITH_POINT
+from calibration.spelling import SEPARATOR, WHITESPACE, WHOLE_WITH_POINT
 
 
 def key_text(frame: DataFrame, name: str) -> Column:

@@ -8,7 +8,7 @@ from typing import Self
 from pyspark.sql import DataFrame
 
 from calibration.features import Feature
-from calibration.values.names import has
+from calibration.names import has
 from calibration.worker.stores import plain_path
 
 

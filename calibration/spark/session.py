@@ -13,9 +13,9 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, listed
+from calibration.settings import secrets
 from calibration.spark import jvm
 from calibration.spark.compat import is_classic
-from calibration.values import secrets
 
 _DEFAULTS = {
     "spark.master": "local[*]",

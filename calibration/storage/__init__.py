@@ -14,9 +14,9 @@ from urllib.parse import unquote
 
 from calibration import limits
 from calibration.errors import InputError, first_line, option
+from calibration.outages import is_outage
 from calibration.storage import hadoop, registry
 from calibration.storage.arrow import ArrowFiles
-from calibration.storage.outages import is_outage
 
 PathOrUri: TypeAlias = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from calibration.errors import InputError, listed
-from calibration.values.spelling import spell
+from calibration.spelling import spell
 
 MeansPositive = Callable[[object], bool | None]  # None for a value that is neither class
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration.engine import units
-from calibration.engine.sample import Sample, hash_text
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
+from calibration.frames import units
+from calibration.frames.sample import Sample, hash_text
 from calibration.model.scorer import Scorer
 from calibration.training.libraries.base import Rows
 

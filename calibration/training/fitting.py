@@ -9,13 +9,13 @@ import numpy as np
 
 from calibration.calibrators.shift import Uncalibrated
 from calibration.errors import InputError, option, shown
+from calibration.evaluation import metrics
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.model import Model, artifact
 from calibration.model.record import Choice, Record
 from calibration.model.scorer import Scorer
 from calibration.model.sketch import sketch
-from calibration.reliability import metrics
 from calibration.training import exactness, growing, monotone
 from calibration.training.design import Design
 from calibration.training.folds import deal

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibration.engine.units import SMALL_GROUP
+from calibration.frames.units import SMALL_GROUP
 
 
 def deal(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from calibration.engine.sample import Sample
 from calibration.forest.arrays import Forest
+from calibration.frames.labels import Target
+from calibration.frames.sample import Sample
 from calibration.model.rates import RateTable
 from calibration.model.scorer import ScoreColumn, Scorer
 from calibration.training.stages.calibrator_params import CalibratorParams
-from calibration.values.labels import Target
 
 
 @dataclass(frozen=True)

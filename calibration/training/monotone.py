@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from calibration import names
 from calibration.calibrators import BY_KIND
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.training.libraries import KINDS
 from calibration.training.libraries.base import ForestCandidates
-from calibration.values import names
 
 _SETTINGS = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")
 _TELLING_SPLITS = 10

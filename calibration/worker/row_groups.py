@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from calibration.errors import InputError, first_line
 from calibration.features.columns import family
 from calibration.forest.plan import BLOCK
-from calibration.storage.outages import is_outage
-from calibration.values.names import folded
+from calibration.names import folded
+from calibration.outages import is_outage
 from calibration.worker.stores import Buckets, locate
 
 _BATCH_VALUES = 2**19

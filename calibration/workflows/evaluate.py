@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, get_args
 
-from calibration import limits
-from calibration.engine.scoring import Scoring
+from calibration import limits, names
 from calibration.errors import InputError, option, shown, suggestion
-from calibration.options.shared import Binning, ColumnOptions, ReportOptions
-from calibration.reliability import metrics, scan
-from calibration.reliability.cells import Grid
+from calibration.evaluation import metrics, scan
+from calibration.evaluation.cells import Grid
+from calibration.frames.labels import Target
 from calibration.report import Report
 from calibration.report.findings import Findings, Subject
-from calibration.values import gates, names
-from calibration.values.grades import Grades
-from calibration.values.labels import Target
+from calibration.scoring import Scoring
+from calibration.settings import gates
+from calibration.settings.grades import Grades
+from calibration.settings.groups import Binning, ColumnOptions, ReportOptions
 from calibration.workflows import searching
 from calibration.workflows.further_scans import FurtherScans
 from calibration.workflows.label_columns import LabelColumns

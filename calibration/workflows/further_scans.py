@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from calibration.options.shared import ReportOptions
-from calibration.reliability import comparing, scan
-from calibration.reliability.bands import BAND_EDGES
-from calibration.reliability.bins import edges_of
-from calibration.reliability.comparing import Influences
-from calibration.reliability.repeats import WHOLE
-from calibration.values.grades import Grades
+from calibration.evaluation import comparing, scan
+from calibration.evaluation.bands import BAND_EDGES
+from calibration.evaluation.bins import edges_of
+from calibration.evaluation.comparing import Influences
+from calibration.evaluation.repeats import WHOLE
+from calibration.settings.grades import Grades
+from calibration.settings.groups import ReportOptions
 from calibration.workflows.tables import engine_of
 
 _log = logging.getLogger("leafcal")

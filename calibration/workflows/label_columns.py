@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from calibration.engine import Engine, Join
+from calibration import names
 from calibration.errors import InputError, listed, option, shown
 from calibration.features.columns import rounded_message
+from calibration.frames import Engine, Join, labels
+from calibration.frames.labels import Target
 from calibration.model.parts import ModelParts
 from calibration.model.record import Record
-from calibration.options.declaring import from_arguments
-from calibration.options.shared import LabelOptions
-from calibration.values import labels, names
-from calibration.values.labels import Target
-from calibration.values.spelling import spell
+from calibration.settings.declaring import from_arguments
+from calibration.settings.groups import LabelOptions
+from calibration.spelling import spell
 from calibration.workflows.tables import Tables, engine_of
 
 _FILLS = {"exclude": labels.UNLABELLED, "negative": labels.ASSUMED_NEGATIVE}

@@ -7,7 +7,7 @@ from calibration import limits
 from calibration.errors import InputError, shown
 from calibration.model import parts_of
 from calibration.model.parts import ModelParts
-from calibration.values.names import folded
+from calibration.names import folded
 
 Models: TypeAlias = Mapping[str, ModelParts]
 ALONE = ""

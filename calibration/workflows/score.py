@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from calibration.engine.scoring import Scoring
-from calibration.engine.units import unit_codes
+from calibration import names
 from calibration.errors import InputError, option
+from calibration.frames.units import unit_codes
 from calibration.model.parts import ModelParts
-from calibration.monitoring.feature_drift import FeedUnits
+from calibration.monitoring.features import FeedUnits
 from calibration.monitoring.summary import ModelDrift
-from calibration.options.shared import LabelOptions
-from calibration.values import names
-from calibration.values.gates import Gate
-from calibration.worker.drift import DriftTotals
+from calibration.monitoring.totals import DriftTotals
+from calibration.scoring import Scoring
+from calibration.settings.gates import Gate
+from calibration.settings.groups import LabelOptions
 from calibration.workflows.label_columns import id_columns, present_ids_and_keys, remembered_keys
 from calibration.workflows.models import ALONE
 from calibration.workflows.tables import engine_of

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
-from calibration.options.shared import LabelOptions
+from calibration.scoring import Scoring
+from calibration.settings.groups import LabelOptions
 from calibration.spark import session
 from calibration.spark.input import read
 from calibration.spark.location import ExpectedColumns, Location

@@ -4,11 +4,11 @@ import logging
 from dataclasses import replace
 from typing import Any, cast
 
-from calibration.engine.scoring import ModelRun, Scoring
-from calibration.options.shared import ColumnOptions
-from calibration.reliability import weak_spots
-from calibration.reliability.scan import Measured, TotalsQuery
-from calibration.worker.added_columns.slices import Slices
+from calibration.evaluation import weak_spots
+from calibration.evaluation.scan import Measured, TotalsQuery
+from calibration.scoring import ModelRun, Scoring
+from calibration.scoring.columns import Slices
+from calibration.settings.groups import ColumnOptions
 from calibration.workflows.tables import engine_of
 
 _log = logging.getLogger("leafcal")

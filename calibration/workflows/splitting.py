@@ -6,10 +6,10 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-from calibration.engine.split_rule import SplitRule
-from calibration.engine.units import Copies, likeliest_label
+from calibration import names
 from calibration.errors import InputError, shown
-from calibration.values import names
+from calibration.frames.split import SplitRule
+from calibration.frames.units import Copies, likeliest_label
 from calibration.workflows.label_columns import warn_of_rounded
 from calibration.workflows.tables import engine_of
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from calibration import local
-from calibration.engine import Engine
 from calibration.errors import InputError
+from calibration.frames import Engine
 
 Frame = TypeVar("Frame")  # a Spark DataFrame or a pandas one
 

@@ -9,21 +9,20 @@ import pandas as pd
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from calibration import limits
+from calibration import limits, names
 from calibration.calibrators import BY_KIND
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
+from calibration.frames.labels import StrayLabelError, Target
 from calibration.model import Model
-from calibration.options.shared import FittingOptions, ForestOptions
+from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.training import class_weights, growing, monotone
 from calibration.training.adopting.base import Adoption
 from calibration.training.fitting import grow_and_calibrate
 from calibration.training.given import FitInputs
 from calibration.training.rates.choosing import can_take_rates
 from calibration.training.stages.calibrator_params import checked_params
-from calibration.values import names
-from calibration.values.labels import StrayLabelError, Target
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Tables, engine_of
 

@@ -15,7 +15,7 @@ from on_spark import write_table
 from pyspark.sql import functions as F
 
 from calibration.cli.commands.score import score
-from calibration.cli.settings import gather
+from calibration.settings.gathering import gather
 from calibration.spark import session
 
 sys.path.append(str(Path(__file__).parents[2]))

@@ -18,7 +18,7 @@ from pyspark.sql import functions as F
 
 import calibration
 from calibration.cli.commands.score import score
-from calibration.cli.settings import gather
+from calibration.settings.gathering import gather
 
 ROWS_A_FILE, PEER_ROWS = 500_000, 30_000
 

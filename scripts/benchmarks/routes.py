@@ -25,7 +25,7 @@ from pyspark.sql import functions as F
 
 import calibration
 from calibration.cli.commands.score import score
-from calibration.cli.settings import gather
+from calibration.settings.gathering import gather
 
 FILES, ROWS_A_FILE = 8, 1_000_000
 

@@ -12,8 +12,8 @@ from on_spark import assert_same_scores, local_session, write_table
 
 from calibration.cli.commands.evaluate import evaluate
 from calibration.cli.commands.score import score
-from calibration.cli.settings import gather
 from calibration.model import Model, artifact, parts_of
+from calibration.settings.gathering import gather
 
 
 def without_baselines(model: Model) -> Model:

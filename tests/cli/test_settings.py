@@ -7,15 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibration import InputError
-from calibration.cli import settings_file
-from calibration.cli.settings import KEYS, gather
-from calibration.options.commands import Settings
-from calibration.values import gates
+from calibration.settings import gates, yaml_file
+from calibration.settings.commands import Settings
+from calibration.settings.gathering import KEYS, gather
 
 
 def from_file(text, *assignments, **flags):
     content = text if isinstance(text, bytes) else text.encode()
-    return gather(settings_file.read(content, "job.yaml"), assignments, flags)
+    return gather(yaml_file.read(content, "job.yaml"), assignments, flags)
 
 
 def test_flags_beat_set_which_beats_the_file():

@@ -16,7 +16,7 @@ from pyiceberg.table import StaticTable
 
 import calibration
 from calibration.cli.commands.score import score as score_command
-from calibration.cli.settings import gather
+from calibration.settings.gathering import gather
 from calibration.spark.input import table_files
 from calibration.spark.output.write import Writer
 from calibration.spark.session import overriding

@@ -15,8 +15,8 @@ import pytest
 from calibration import InputError, Model
 from calibration.model import artifact, parts_of
 from calibration.monitoring.summary import ModelDrift
-from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
-from calibration.worker.drift import Bounds
+from calibration.monitoring.totals import Bounds
+from calibration.scoring.batches import BatchScorer, ShippedModel, ShippedRun
 
 SAVED = Path(__file__).parents[1] / "saved"
 ROWS = pd.read_csv(SAVED / "rows.csv")[:20]

@@ -9,11 +9,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import calibration
-from calibration.monitoring.feature_drift import FeedUnits
+from calibration.monitoring.features import FeedUnits
 from calibration.monitoring.summary import ModelDrift
-from calibration.values import gates
-from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
-from calibration.worker.drift import Bounds, DriftTotals
+from calibration.monitoring.totals import Bounds, DriftTotals
+from calibration.scoring.batches import BatchScorer, ShippedModel, ShippedRun
+from calibration.settings import gates
 
 ROOT = Path(__file__).parents[2]
 (GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])

@@ -6,8 +6,8 @@ import re
 import pytest
 
 import calibration
-from calibration.options.declaring import declarations
-from calibration.options.shared import (
+from calibration.settings.declaring import declarations
+from calibration.settings.groups import (
     ColumnOptions,
     FittingOptions,
     ForestOptions,

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
 from calibration import InputError
-from calibration.reliability import cells, totals
+from calibration.evaluation import cells, totals
 from calibration.report.charts import data as chart_data
 from calibration.storage.arrow import ArrowFiles
 

@@ -12,10 +12,10 @@ from scipy.special import expit, logit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
-from calibration.engine.scoring import Scoring
-from calibration.options.shared import ColumnOptions
-from calibration.values import gates
-from calibration.worker.drift import Bounds, DriftTotals
+from calibration.monitoring.totals import Bounds, DriftTotals
+from calibration.scoring import Scoring
+from calibration.settings import gates
+from calibration.settings.groups import ColumnOptions
 from calibration.workflows import score
 
 pytestmark = [pytest.mark.trial, pytest.mark.filterwarnings("ignore::UserWarning")]

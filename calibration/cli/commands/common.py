@@ -5,13 +5,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from calibration import api, limits, storage
-from calibration.cli import settings_file
-from calibration.cli.settings import gather, required
 from calibration.errors import InputError
 from calibration.model import Model, parts_of
 from calibration.model.parts import ModelParts
-from calibration.options.commands import OutputOptions, Settings
 from calibration.report.report import FILES
+from calibration.settings import yaml_file
+from calibration.settings.commands import OutputOptions, Settings
+from calibration.settings.gathering import gather, required
 from calibration.spark import session
 from calibration.spark.formats import usual_name
 from calibration.spark.input import read
@@ -35,7 +35,7 @@ def settings(
             spark_settings = _spark_settings(gather({}, launch, {}))
             session.start_jvm(spark_settings, verbose=bool(flags.get("verbose")))
         content = storage.read(config, "settings file", limits.SETTINGS_BYTES)
-        file = settings_file.read(content, config)
+        file = yaml_file.read(content, config)
     return gather(file, assignments, flags, command)
 
 

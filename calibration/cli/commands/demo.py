@@ -9,12 +9,12 @@ import pandas as pd
 from calibration import storage
 from calibration.cli.commands import evaluate, score, train
 from calibration.cli.demo_table import customers
-from calibration.cli.settings import gather
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, listed
-from calibration.options.commands import Settings
+from calibration.settings.commands import Settings
+from calibration.settings.gates import GateError
+from calibration.settings.gathering import gather
 from calibration.spark import jvm
-from calibration.values.gates import GateError
 
 _MARKER = ".leafcal-demo"
 _TABLES = ("last_year.parquet", "this_year.parquet", "in_cents.parquet")

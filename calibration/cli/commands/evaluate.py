@@ -6,15 +6,15 @@ from typing import Any
 
 from calibration import storage
 from calibration.cli.commands import common
-from calibration.cli.settings import required
 from calibration.display import Result
-from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
-from calibration.options.commands import Settings
 from calibration.report.report import Report, check_folder
+from calibration.scoring import Scoring
+from calibration.settings import gates
+from calibration.settings.commands import Settings
+from calibration.settings.gathering import required
 from calibration.spark.location import ExpectedColumns
 from calibration.spark.scoring import routes, trip
-from calibration.values import gates
 from calibration.workflows.evaluate import Evaluation
 
 _log = logging.getLogger("leafcal")

@@ -4,13 +4,13 @@ import logging
 
 from calibration import storage
 from calibration.cli.commands import common
-from calibration.cli.settings import required
 from calibration.display import Page, Result
 from calibration.errors import InputError, listed
 from calibration.monitoring.history import nights
-from calibration.options.commands import Settings
 from calibration.report import history as pages
 from calibration.report.report import check_folder
+from calibration.settings.commands import Settings
+from calibration.settings.gathering import required
 from calibration.spark.output import summaries
 
 _log = logging.getLogger("leafcal")

@@ -8,14 +8,14 @@ from typing import Any
 
 from calibration.cli.commands import common
 from calibration.cli.commands.evaluate import saved_report
-from calibration.cli.settings import required
 from calibration.display import Page, Result
 from calibration.errors import InputError, counted
+from calibration.frames.split_on_spark import shared_ids, split_where
 from calibration.model import Model, parts_of
-from calibration.options.commands import Settings
 from calibration.report.report import check_folder
-from calibration.spark.engine.splitting import shared_ids, split_where
-from calibration.values.grades import Grades, are_deciles
+from calibration.settings.commands import Settings
+from calibration.settings.gathering import required
+from calibration.settings.grades import Grades, are_deciles
 from calibration.workflows import splitting
 from calibration.workflows.evaluate import Evaluation
 from calibration.workflows.label_columns import LabelColumns

@@ -3,17 +3,16 @@
 import logging
 from functools import partial
 
-from calibration import storage
+from calibration import names, storage
 from calibration.cli.commands import common
 from calibration.cli.commands.holdout import Holdout
-from calibration.cli.settings import required
 from calibration.display import Result
 from calibration.errors import InputError
 from calibration.model import Model, parts_of
 from calibration.model.description import model_page
-from calibration.options.commands import Settings
+from calibration.settings.commands import Settings
+from calibration.settings.gathering import required
 from calibration.spark.location import ExpectedColumns
-from calibration.values import names
 from calibration.workflows import adoptions
 from calibration.workflows import train as workflow
 

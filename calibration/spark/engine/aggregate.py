@@ -7,10 +7,10 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from calibration.engine import faults
-from calibration.reliability import cells, totals
-from calibration.reliability.cells import Arithmetic, Grid
-from calibration.reliability.scan import MOST_TOTALS, Fault, Scanned, Scanner, TotalsQuery
+from calibration.evaluation import cells, totals
+from calibration.evaluation.cells import Arithmetic, Grid
+from calibration.evaluation.scan import MOST_TOTALS, Fault, Scanned, Scanner, TotalsQuery
+from calibration.frames import faults
 from calibration.spark.columns import first_that_holds, named, number
 from calibration.spark.compat import from_arrow, to_arrow
 from calibration.spark.keys import id_text

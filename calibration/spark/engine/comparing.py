@@ -7,10 +7,10 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from calibration.reliability.comparing import FIGURES, POWERS, Influences
-from calibration.reliability.scan import TotalsQuery
+from calibration.evaluation.comparing import FIGURES, POWERS, Influences
+from calibration.evaluation.scan import TotalsQuery
+from calibration.frames.labels import Classes
 from calibration.spark.engine.aggregate import small_table, wide_rows, with_cells
-from calibration.values.labels import Classes
 
 
 def with_labels(rows: DataFrame, classes: Classes) -> DataFrame:

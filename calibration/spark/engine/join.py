@@ -6,10 +6,10 @@ from operator import and_
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
-from calibration.engine import Join
+from calibration import names
+from calibration.frames import Join, labels
 from calibration.spark.columns import named, number
 from calibration.spark.keys import id_text, is_ascii, key_text, with_composed_accents
-from calibration.values import labels, names
 
 _KEY = "__leafcal_key"
 

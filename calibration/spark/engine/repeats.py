@@ -6,15 +6,15 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from calibration.reliability import repeats
-from calibration.reliability.comparing import Influences
-from calibration.reliability.scan import TotalsQuery
+from calibration.evaluation import repeats
+from calibration.evaluation.comparing import Influences
+from calibration.evaluation.scan import TotalsQuery
+from calibration.frames.labels import Classes
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.spark.engine.aggregate import count_below, evaluated_rows, small_table, with_cells
 from calibration.spark.engine.comparing import influence, with_labels, with_own_keys
 from calibration.spark.keys import id_text
-from calibration.values.labels import Classes
 
 _SAMPLED_ROWS = 200_000
 

@@ -4,12 +4,12 @@ import pandas as pd
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from calibration.reliability import weak_spots
-from calibration.reliability.scan import TotalsQuery
+from calibration.evaluation import weak_spots
+from calibration.evaluation.scan import TotalsQuery
+from calibration.frames.labels import Classes
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.spark.engine.comparing import used_rows, with_own_keys
-from calibration.values.labels import Classes
 
 
 def slice_totals(

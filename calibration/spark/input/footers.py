@@ -12,11 +12,11 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from calibration.errors import first_line
+from calibration.outages import is_outage
 from calibration.spark.columns import nullable
 from calibration.spark.failures import short_cause
 from calibration.spark.location import literal
 from calibration.storage.hadoop import Entry, HadoopFiles
-from calibration.storage.outages import is_outage
 
 NANOSECONDS_AS_INTEGERS = "spark.sql.legacy.parquet.nanosAsLong"
 _USUAL_FOOTER_BYTES = 2**15

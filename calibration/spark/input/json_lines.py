@@ -5,12 +5,12 @@ import json
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from calibration import names
 from calibration.errors import InputError
 from calibration.spark.columns import named
 from calibration.spark.input.listing import Listing
 from calibration.spark.input.source import Flaws
 from calibration.spark.location import ExpectedColumns
-from calibration.values import names
 from calibration.worker.stores import plain_path
 
 _HEAD_BYTES = 2**16

@@ -16,7 +16,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration import limits
+from calibration import limits, names
 from calibration.errors import InputError, counted, shown
 from calibration.spark.columns import named
 from calibration.spark.failures import refusal
@@ -30,7 +30,6 @@ from calibration.spark.input.footers import (
 from calibration.spark.input.listing import Listing
 from calibration.spark.input.source import FILE, ROW, Flaws, positions_in_files
 from calibration.storage.hadoop import Entry
-from calibration.values import names
 
 
 class _Group:

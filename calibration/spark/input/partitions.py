@@ -17,9 +17,9 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from calibration.names import has
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
-from calibration.values.names import has
 
 Values = tuple[str, ...]  # as they stand in a path, one for each column
 _NULL = "__HIVE_DEFAULT_PARTITION__"

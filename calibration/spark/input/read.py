@@ -13,6 +13,7 @@ from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration.errors import InputError, first_line, shown
+from calibration.outages import is_outage
 from calibration.spark import catalog, connectors
 from calibration.spark.failures import short_cause
 from calibration.spark.formats import FORMATS
@@ -29,7 +30,6 @@ from calibration.spark.input.source import (
     not_direct,
 )
 from calibration.spark.location import ExpectedColumns, Location, files_of, table_name
-from calibration.storage.outages import is_outage
 
 _HAS_OPTIONS = "input.options are for Spark's reader"
 # What readers raise of an input. Any other error is a fault of leafcal's own.

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from calibration import names
 from calibration.errors import InputError, counted, shown
 from calibration.spark.input.footers import Footer
-from calibration.values import names
 from calibration.worker.stores import plain_path
 
 FILE, ROW = "__leafcal_file", "__leafcal_row"

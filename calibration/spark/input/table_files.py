@@ -16,6 +16,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from calibration import names
 from calibration.errors import first_line, shown
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
@@ -36,7 +37,6 @@ from calibration.spark.input.source import (
 )
 from calibration.spark.location import literal
 from calibration.storage.disk import files_at
-from calibration.values import names
 from calibration.worker.stores import plain_path, store_of
 
 _FILES_IN_A_FILTER = 100

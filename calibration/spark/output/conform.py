@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, shown
+from calibration.names import folded, has
 from calibration.spark.columns import named, quoted
 from calibration.spark.failures import refusal
-from calibration.values.names import folded, has
 
 _log = logging.getLogger("leafcal")
 

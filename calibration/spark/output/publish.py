@@ -9,10 +9,10 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, counted, first_line
+from calibration.outages import is_outage
 from calibration.spark.location import Location
 from calibration.spark.scoring.pending_scores import Scores
 from calibration.storage.disk import resolved
-from calibration.storage.outages import is_outage
 
 _log = logging.getLogger("leafcal")
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from calibration import names
 from calibration.errors import InputError
 from calibration.spark import catalog, connectors
 from calibration.spark.columns import named, quoted
 from calibration.spark.location import Location, table_name
 from calibration.spark.output import ownership
 from calibration.storage.disk import files_at, resolved
-from calibration.values import names
 
 Summaries = dict[str, dict[str, Any] | None]  # by run date; None where the summary is gone
 _PARTITION = r"run_date=(\d{4}-\d\d-\d\d)"

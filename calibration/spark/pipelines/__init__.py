@@ -17,13 +17,13 @@ from calibration.errors import InputError
 from calibration.features import Feature, as_arrow
 from calibration.forest.arrays import Forest
 from calibration.forest.folding import Preprocessing
+from calibration.outages import is_outage
 from calibration.spark import compat
 from calibration.spark.columns import named
 from calibration.spark.failures import short_cause
 from calibration.spark.location import literal
 from calibration.spark.pipelines import trees
 from calibration.spark.pipelines.stages import Stages, check_name
-from calibration.storage.outages import is_outage
 from calibration.training.adopting.pipeline import OfPipeline
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from calibration.engine.scoring import Scoring
+from calibration.scoring import Scoring
 from calibration.spark.input.source import InputTable, ParquetFiles
 from calibration.spark.scoring import direct_plan
 from calibration.spark.scoring.direct_plan import ReadPlan

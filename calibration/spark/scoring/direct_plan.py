@@ -13,12 +13,12 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
+from calibration import names
 from calibration.errors import shown
 from calibration.features.columns import family
 from calibration.spark.input.footers import Footer, one_of_each_schema
 from calibration.spark.input.source import InputTable, NotDirectError, ParquetFiles
 from calibration.spark.scoring import reach
-from calibration.values import names
 from calibration.worker.row_groups import FileSlice
 from calibration.worker.stores import Buckets, S3Bucket, store_of
 

@@ -10,11 +10,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.engine.scoring import Scoring
+from calibration.scoring import Scoring
+from calibration.scoring.batches import one_batch
 from calibration.spark import compat
 from calibration.spark.scoring import reach
 from calibration.spark.scoring.udf import added_columns
-from calibration.worker.batches import one_batch
 from calibration.worker.stores import Buckets
 from calibration.worker.writing import write_parquet
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from calibration.errors import first_line
+from calibration.settings import secrets
 from calibration.spark.input.source import NotDirectError
 from calibration.spark.scoring import write_settings
 from calibration.spark.scoring.shipping import ship_code
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import HadoopFiles
-from calibration.values import secrets
 from calibration.worker import stores
 from calibration.worker.stores import Buckets, S3Bucket
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
+from calibration import names
 from calibration.errors import shown
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
@@ -20,7 +21,6 @@ from calibration.spark.input.source import FILE, ROW, InputTable, NotDirectError
 from calibration.spark.scoring.direct_plan import ReadPlan, whole_file
 from calibration.spark.scoring.shipping import ship_code
 from calibration.spark.session import overriding
-from calibration.values import names
 from calibration.worker.positions import slices_at
 from calibration.worker.row_groups import FileSlice, SliceReader
 from calibration.worker.stores import store_of

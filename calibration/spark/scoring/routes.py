@@ -8,15 +8,15 @@ from typing import Any
 from pyspark import Accumulator, AccumulatorParam
 from pyspark.sql import SparkSession
 
-from calibration.engine.scoring import Scoring
 from calibration.errors import InputError
 from calibration.features import StrayTextError
+from calibration.monitoring.totals import Bounds, DriftTotals
+from calibration.scoring import Scoring
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error, short_cause
 from calibration.spark.input.source import InputTable, NotDirectError
 from calibration.spark.scoring import direct, direct_plan, read_check, trip, udf
 from calibration.spark.scoring.pending_scores import Scores
-from calibration.worker.drift import Bounds, DriftTotals
 
 _log = logging.getLogger("leafcal")
 

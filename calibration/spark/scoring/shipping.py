@@ -17,13 +17,13 @@ from pyspark.sql import SparkSession
 
 import calibration
 from calibration import extras
-from calibration.engine.scoring import Scoring
 from calibration.errors import first_line
 from calibration.model.parts import ModelParts
+from calibration.monitoring.totals import Bounds
+from calibration.names import folded
+from calibration.scoring import Scoring
+from calibration.scoring.batches import BatchScorer, ShippedModel, ShippedRun
 from calibration.spark.compat import is_classic
-from calibration.values.names import folded
-from calibration.worker.batches import BatchScorer, ShippedModel, ShippedRun
-from calibration.worker.drift import Bounds
 
 _supplied: WeakSet[Any] = WeakSet()
 _log = logging.getLogger("leafcal")

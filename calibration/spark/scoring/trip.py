@@ -13,8 +13,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.engine.scoring import Scoring
 from calibration.features import Feature
+from calibration.scoring import Scoring
 from calibration.spark.columns import named
 from calibration.spark.scoring import udf
 from calibration.spark.scoring.in_workers import Batches, WorkerScores

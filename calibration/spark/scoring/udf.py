@@ -9,13 +9,13 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.engine.scoring import Scoring
 from calibration.features import Feature, as_arrow
 from calibration.features.feature import MICROSECONDS_A_DAY
+from calibration.scoring import Scoring
+from calibration.scoring.batches import BatchScorer
 from calibration.spark import compat
 from calibration.spark.columns import family, named
 from calibration.spark.scoring.shipping import ship_scoring
-from calibration.worker.batches import BatchScorer
 
 _SCORED = "__leafcal_scored"
 

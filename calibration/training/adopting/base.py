@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from calibration import names
 from calibration.errors import InputError, listed, option
 from calibration.features import Feature
 from calibration.features.columns import family
@@ -20,7 +21,6 @@ from calibration.training import fitting, inheriting
 from calibration.training.adopting import original
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, ScoreSource
-from calibration.values import names
 
 
 class Adoption(ABC):

@@ -10,15 +10,14 @@ import pyarrow as pa
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from calibration import limits, storage
+from calibration import limits, names, storage
 from calibration.errors import InputError, first_line, listed, option, shown
 from calibration.features import Feature
+from calibration.spelling import spell
 from calibration.training import exactness, libraries, monotone
 from calibration.training.adopting.base import OfOriginal, by_position
 from calibration.training.design import Design
 from calibration.training.given import ScoreSource
-from calibration.values import names
-from calibration.values.spelling import spell
 
 
 class OfFitted(OfOriginal):

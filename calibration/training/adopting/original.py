@@ -12,7 +12,7 @@ import pandas as pd
 
 from calibration.errors import counted, first_line
 from calibration.model import Model, parts_of
-from calibration.storage.outages import is_outage
+from calibration.outages import is_outage
 from calibration.training import exactness
 
 _log = logging.getLogger("leafcal")

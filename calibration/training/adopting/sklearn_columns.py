@@ -14,8 +14,8 @@ import pyarrow as pa
 from calibration.features import as_arrow
 from calibration.features.columns import distinct_values
 from calibration.forest.folding import rounded
+from calibration.spelling import in_utc, spell
 from calibration.training.exactness import LARGEST
-from calibration.values.spelling import in_utc, spell
 
 _NEARLY_WHOLE = 0.01  # more than single precision can move a 16-bit number
 

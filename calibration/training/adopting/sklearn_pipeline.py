@@ -12,6 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
+from calibration import names
 from calibration.errors import InputError, first_line, option, shown
 from calibration.features import Feature, take_columns
 from calibration.forest.arrays import Forest
@@ -23,7 +24,6 @@ from calibration.training.adopting.pipeline import OfPipeline
 from calibration.training.adopting.sklearn_columns import GivenColumn, category_text
 from calibration.training.adopting.sklearn_steps import Origin, Trace
 from calibration.training.adopting.wrappers import unwrapped
-from calibration.values import names
 
 _CHECKED_ROWS = 1000
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from calibration.errors import InputError, listed, option
 from calibration.features.columns import distinct_values, family
+from calibration.spelling import spell
 from calibration.training.libraries.base import Categories
-from calibration.values.spelling import spell
 
 _ROWS = 5000
 _CLEAR_LEAD = 0.002  # of a column's rows

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
+from calibration import names
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.features.columns import family
@@ -31,7 +32,6 @@ from calibration.training.libraries.base import (
     canonical,
     left_out_notes,
 )
-from calibration.values import names
 
 _DEFAULTS = {
     "learning_rate": 0.05,

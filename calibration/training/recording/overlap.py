@@ -5,7 +5,7 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
-from calibration.engine.sample import Sample
+from calibration.frames.sample import Sample
 from calibration.model import sketch
 from calibration.model.parts import ModelParts
 from calibration.training.design import Design, hash_rows

@@ -13,9 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from calibration.calibrators import logistic
-from calibration.engine.sample import quotas
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
+from calibration.frames.sample import quotas
 from calibration.logits import row_losses, sigmoid
 from calibration.training.design import Design
 from calibration.training.stages.calibrator_params import CalibratorParams

@@ -12,9 +12,9 @@ import pytest
 
 import calibration
 from calibration import InputError
-from calibration.engine.scoring import Scoring
 from calibration.model import parts_of
-from calibration.options.shared import ColumnOptions
+from calibration.scoring import Scoring
+from calibration.settings.groups import ColumnOptions
 from calibration.spark.input.read import read
 from calibration.spark.location import ExpectedColumns, Location
 from calibration.spark.scoring import routes

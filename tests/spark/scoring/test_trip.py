@@ -6,11 +6,11 @@ import pytest
 from pyspark.sql import functions as F
 
 import calibration
-from calibration.engine.scoring import Scoring
 from calibration.model import parts_of
-from calibration.options.shared import ColumnOptions
+from calibration.scoring import Scoring
+from calibration.scoring.batches import BatchScorer
+from calibration.settings.groups import ColumnOptions
 from calibration.spark.scoring import trip, udf
-from calibration.worker.batches import BatchScorer
 
 BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 

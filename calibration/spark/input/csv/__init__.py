@@ -12,6 +12,7 @@ from operator import or_
 
 from pyspark.sql import Column, DataFrame
 
+from calibration import names
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import named
 from calibration.spark.input.csv import column_types, header, parsing
@@ -20,7 +21,6 @@ from calibration.spark.input.csv.header import Layout
 from calibration.spark.input.csv.parsing import FileGroup
 from calibration.spark.input.listing import Listing
 from calibration.spark.location import ExpectedColumns, Location
-from calibration.values import names
 
 
 def read(listing: Listing, expected: ExpectedColumns) -> DataFrame:

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from calibration.spark.columns import matches, trimmed
 from calibration.spark.location import Location
-from calibration.values.spelling import MISSING_WORDS, NUMBER
+from calibration.spelling import MISSING_WORDS, NUMBER
 
 
 class Form(IntFlag):

@@ -9,9 +9,9 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
+from calibration import names
 from calibration.errors import InputError, listed
 from calibration.spark.location import ExpectedColumns, Location
-from calibration.values import names
 
 HEAD_BYTES = 2**18
 _SEPARATORS = [",", ";", "\t", "|"]

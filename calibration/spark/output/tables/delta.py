@@ -9,6 +9,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from calibration import names
 from calibration.errors import InputError, listed
 from calibration.spark import catalog, connectors
 from calibration.spark.columns import quoted
@@ -19,7 +20,6 @@ from calibration.spark.output.tables import fitting_in
 from calibration.spark.output.tables.transactional import Commit, TransactionalOutput
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
-from calibration.values import names
 
 _FILLED = {"delta.generationExpression", "delta.identity.start", "CURRENT_DEFAULT"}
 

@@ -5,11 +5,11 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, shown
+from calibration.names import folded, has
 from calibration.spark.catalog import as_ddl
 from calibration.spark.columns import named, nullable
 from calibration.spark.input import widening
 from calibration.spark.output.conform import cast_or_refuse
-from calibration.values.names import folded, has
 
 
 def fitted(rows: DataFrame, table: T.StructType, output: str) -> DataFrame:

@@ -17,6 +17,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from calibration import names
 from calibration.errors import InputError, counted, shown
 from calibration.spark import catalog, connectors
 from calibration.spark.columns import named, nullable
@@ -37,7 +38,6 @@ from calibration.spark.output.tables import fitting_in
 from calibration.spark.output.write import Writer
 from calibration.spark.scoring.pending_scores import Scores
 from calibration.storage.disk import files_at, resolved
-from calibration.values import names
 
 _MODEL_ID = r"\A[0-9a-f]{16}\z"
 

@@ -1,0 +1,245 @@
+"""Ask an engine for totals, sort out the rows that cannot count, and cut finer if needed."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from calibration import limits
+from calibration.errors import InputError, counted, option, shown
+from calibration.evaluation import cells, ranking
+from calibration.evaluation.cells import Grid
+from calibration.evaluation.ranking import AUC_TOLERANCE
+from calibration.evaluation.repeats import DesignEffects, Edges
+from calibration.evaluation.totals import Curve
+from calibration.frames import labels
+from calibration.frames.labels import Target
+from calibration.spelling import spell
+
+MOST_TOTALS = 6_000_000
+_Segment = tuple[str | None, str | None, pd.DataFrame]  # by, value, totals
+_log = logging.getLogger("leafcal")
+
+
+class Fault(IntEnum):
+    """Why a row has no cell. The first that applies stands in the cell's place."""
+
+    OUT_OF_RANGE = -1
+    BAD_WEIGHT = -2
+    NULL_PREDICTION = -3
+    NULL_WEIGHT = -4
+    ZERO_WEIGHT = -5
+
+
+@dataclass(frozen=True)
+class TotalsQuery:
+    """What to evaluate. `columns` maps the report's name for each prediction to the table's."""
+
+    columns: dict[str, str]
+    target: Target
+    by: tuple[tuple[str, ...], ...] = ()
+    id_sketch: tuple[int, ...] = ()
+    over: str | None = None  # the column of periods, which also stands alone in `by`
+
+    @property
+    def segment_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for group in self.by for name in group))
+
+
+@dataclass(frozen=True)
+class Scanned:
+    """An engine's answer.
+
+    `totals` has the keys `column` and `by` (places in the query), `segment0`... (the values of
+    the `by` columns), `label` (as the table holds it) and `cell` (or a `Fault`). `trained_ids` are
+    those of the sketch that were met.
+    """
+
+    totals: pd.DataFrame
+    trained_ids: frozenset[int]
+
+
+class Scanner(Protocol):
+    def __call__(self, grid: Grid) -> Scanned | None:
+        """Scan the table once. None means that there were more than `MOST_TOTALS`."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The whole table, where `by` is None, or one segment, with a curve for each column."""
+
+    by: str | None
+    value: str | None
+    curves: dict[str, Curve]
+
+
+@dataclass(frozen=True)
+class Measured:
+    groups: list[Group]
+    classes: labels.Classes
+    excluded: dict[str, int]
+    assumed_negative: int
+    trained_ids: frozenset[int]
+    grid: Grid
+
+    @property
+    def auc_doubt(self) -> float:
+        return max(
+            ranking.auc_doubt(curve).sum()
+            for group in self.groups
+            for curve in group.curves.values()
+        )
+
+
+def measure(scan: Scanner, query: TotalsQuery, grid: Grid) -> Measured:
+    """Scan once, and again while distinct predictions in one cell leave the ranking in doubt."""
+    while (scanned := scan(grid)) is None:
+        if grid.resolution < cells.FINE // 16:
+            raise InputError(
+                "There are too many segments, columns or label values for one report.\n"
+                f"Check {option('label')}, or evaluate fewer "
+                f"{option('by')} and {option('probability')} columns at a time."
+            )
+        _log.info("Too many totals for the driver: scanning again with wider cells")
+        grid = replace(grid, resolution=grid.resolution // 8)
+    measured = _sort_out(scanned, query, grid)
+    while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
+        if (cuts := _cuts(measured.groups)).empty:
+            break
+        _log.info("Close predictions leave the ranking in doubt: scanning again with finer cells")
+        grid = replace(grid, cuts=(*grid.cuts, cuts))
+        if (scanned := scan(grid)) is None:
+            break
+        measured = _sort_out(scanned, query, grid)
+    return measured
+
+
+def allow_for_repeats(
+    measured: Measured, query: TotalsQuery, totals: pd.DataFrame, edges: Sequence[Edges]
+) -> None:
+    """Give each curve its design effects, from an engine's totals by id."""
+    found = {(by, value): rows for by, value, rows in _segments(totals, query)}
+    for group in measured.groups:
+        rows = found[group.by, group.value]
+        for place, curve in enumerate(group.curves.values()):
+            of_column = rows[rows["column"] == place]
+            curve.effects = DesignEffects.of(of_column, edges[place], curve.mean_logit())
+
+
+def check_segments(names: Sequence[str], count: int, over: str | None) -> None:
+    what = "periods" if [*names] == [over] else "segments"
+    way_out = "Use a coarser column, or group its values first."
+    limits.check(count, limits.SEGMENTS, f"{what} of {shown(','.join(names))}", way_out)
+
+
+def _sort_out(scanned: Scanned, query: TotalsQuery, grid: Grid) -> Measured:
+    totals = scanned.totals
+    # Every row stands once for each column and each `by`; count it where it stands first.
+    first = ((totals["column"] == 0) & (totals["by"] == 0)).to_numpy()
+    code, values = pd.factorize(totals["label"])
+    rows = np.bincount(code[first] + 1, totals["rows"][first], len(values) + 1).astype(int)
+    seen = [(None, int(rows[0])), *zip(values.tolist(), rows[1:].tolist(), strict=True)]
+    classes = labels.classify(seen, query.target)
+    _refuse_faults(totals[totals["by"] == 0], query)
+
+    excluded: dict[str, int] = {}
+    for value, count in seen:
+        if count and (reason := classes.left_out.get(value)):
+            excluded[reason] = excluded.get(reason, 0) + count
+    labelled = np.array([value in classes.is_positive for value, _ in seen])[code + 1]
+    faulty = totals[first & labelled & (totals["cell"] < 0)]
+    for fault, count in faulty.groupby("cell")["rows"].sum().items():
+        excluded[Fault(fault).name.lower()] = int(count)
+
+    positive = np.array([classes.is_positive.get(value, False) for value, _ in seen])[code + 1]
+    used = totals.assign(positive=positive)[labelled & (totals["cell"] >= 0)]
+    if used.empty:
+        reasons = "".join(f", {count:,} {reason}" for reason, count in excluded.items())
+        raise InputError(
+            f"There is no row to evaluate: the table has {counted(int(rows.sum()))}{reasons}.\n"
+            f"Check the input, {option('where')} and the labels."
+        )
+    assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
+    return Measured(_groups(used, query), classes, excluded, assumed, scanned.trained_ids, grid)
+
+
+def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:
+    for place, name in enumerate(query.columns):
+        outside = totals[(totals["cell"] == Fault.OUT_OF_RANGE) & (totals["column"] == place)]
+        if len(outside):
+            high = outside["high"].max()
+            example = float(high if high > 1 else outside["low"].min())
+            raise InputError(
+                f"Column {shown(name)} is outside [0, 1] in {counted(outside['rows'].sum())}, "
+                f"such as {example}.\n"
+                "Evaluate a column of probabilities, "
+                f"or make one from these scores with calibrate and {option('score-column')}."
+            )
+    bad = totals[(totals["cell"] == Fault.BAD_WEIGHT) & (totals["column"] == 0)]
+    if len(bad):
+        raise labels.refuse_weights(str(query.target.weight), bad["rows"].sum(), bad["low"].min())
+
+
+def _groups(totals: pd.DataFrame, query: TotalsQuery) -> list[Group]:
+    def curves(rows: pd.DataFrame) -> dict[str, Curve]:
+        return {name: Curve(rows[rows["column"] == n]) for n, name in enumerate(query.columns)}
+
+    return [Group(by, value, curves(rows)) for by, value, rows in _segments(totals, query)]
+
+
+def _segments(totals: pd.DataFrame, query: TotalsQuery) -> Iterator[_Segment]:
+    """The whole table's totals, and then each segment's."""
+    yield None, None, totals[totals["by"] == 0]
+    for place, names in enumerate(query.by):
+        of_by = totals[totals["by"] == place]
+        keys = [f"segment{query.segment_columns.index(name)}" for name in names]
+        spelled = pd.DataFrame({key: _map_distinct(of_by[key], spell) for key in keys})
+        segments = spelled.groupby(keys, dropna=False).indices
+        check_segments(names, len(segments), query.over)
+        parts = [spelled.iloc[rows[0]] for rows in segments.values()]
+        values = list(map(_segment_value, parts))
+        if len(set(values)) < len(values):  # as with null beside "", or commas in the values
+            values = [json.dumps(part.tolist(), ensure_ascii=False) for part in parts]
+        found = [
+            (",".join(names), value, of_by.iloc[rows])
+            for value, rows in zip(values, segments.values(), strict=True)
+        ]
+        yield from sorted(found, key=lambda segment: (segment[1] is None, segment[1]))
+
+
+def _map_distinct(values: pd.Series, function: Callable[[object], str]) -> np.ndarray:
+    code, distinct = pd.factorize(values)
+    return np.array([*map(function, distinct.tolist()), None], dtype=object)[code]
+
+
+def _segment_value(parts: pd.Series) -> str | None:
+    if parts.isna().all() and len(parts) == 1:
+        return None
+    return ",".join(parts.fillna(""))
+
+
+def _cuts(groups: list[Group]) -> pd.DataFrame:
+    """Cut crowded cells until the doubt is a quarter of the tolerance, with the fewest cuts."""
+    found = []
+    for place, (name, whole) in enumerate(groups[0].curves.items()):
+        parts = np.zeros(len(whole.cell))
+        for curve in (group.curves[name] for group in groups):
+            doubt = ranking.doubt(curve) if curve is whole else ranking.auc_doubt(curve)
+            if doubt.sum() > AUC_TOLERANCE:
+                wanted = np.sqrt(doubt) * np.sqrt(doubt).sum() / (AUC_TOLERANCE / 4)
+                np.maximum.at(parts, np.searchsorted(whole.cell, curve.cell), wanted)
+        crowded = parts > 1
+        # A cell of few rows cannot become many cells, however finely it is cut.
+        parts = np.where(whole.rows.sum(axis=0) <= 64, cells.PARTS, np.ceil(parts))
+        width = np.maximum(whole.high - whole.low, 1e-300)
+        scale = np.minimum(parts, cells.PARTS) / width
+        table = pd.DataFrame(
+            {"column": place, "cell": whole.cell, "low": whole.low, "scale": scale}
+        )
+        found.append(table[crowded])
+    return pd.concat(found, ignore_index=True)

@@ -1,0 +1,183 @@
+"""One feature of a feed, against its baseline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from calibration.errors import shown
+from calibration.features import Feature, take_columns
+from calibration.model.parts import ModelParts
+from calibration.model.record import Baseline
+from calibration.model.spread import CategorySpread, NumberSpread, Spread, design_effect
+from calibration.monitoring import psi
+from calibration.monitoring.totals import Bounds, DriftTotals
+
+MAXIMA = ("max_feature_psi", "max_null_shift", "max_unseen_share")
+_ALARMING_PSI, _ALARMING_OUTSIDE, _ALARMING_UNREAD = 0.1, 0.02, 0.5
+_SELDOM = 0.0005
+
+
+@dataclass(frozen=True)
+class FeedUnits:
+    """A random sample of a feed's rows: each one's unit as a number, and the used columns."""
+
+    unit: np.ndarray
+    rows: pa.Table
+
+    def design_effect(self, feature: Feature, baseline: Baseline, n_rows: int) -> float:
+        """Of the whole feed, in which each row has more others of its unit than in the sample."""
+        if baseline.spreads is None or not len(self.unit):
+            return 1.0
+        (column,) = take_columns(self.rows, [feature.name], "feature")
+        values = feature.read(column).astype(np.float64)
+        spread = baseline.spreads[feature.name]
+        bins = spread.bin_of(values)
+        # A broken feature is alike in every unit, and must not pass for a few customers' own.
+        if not np.ptp(bins) and _share_then(spread, values) ** len(np.unique(self.unit)) < _SELDOM:
+            return 1.0
+        in_sample = design_effect(bins, self.unit, np.ones(len(bins)))
+        return 1 + (in_sample - 1) * n_rows / len(bins)
+
+
+@dataclass(frozen=True)
+class FeatureDrift:
+    """`above` follows the bounds of the feature's spread. `median` is a sample's.
+
+    The feed's shares are as precise as those of `rows / design_effect` independent rows.
+    """
+
+    feature: Feature
+    baseline: Baseline
+    rows: int
+    nulls: int
+    unseen: int
+    above: np.ndarray
+    median: float | None
+    design_effect: float
+
+    @classmethod
+    def each(
+        cls, model: ModelParts, totals: DriftTotals, units: FeedUnits | None
+    ) -> Iterator["FeatureDrift"]:
+        above = np.split(totals.above, np.cumsum([*map(len, Bounds.of(model).features)], dtype=int))
+        for n, feature in enumerate(model.scorer.used):
+            counts = (totals.rows, int(totals.nulls[n]), int(totals.unseen[n]), above[n])
+            effect = (
+                units.design_effect(feature, model.record.baseline, totals.rows) if units else 1
+            )
+            yield cls(feature, model.record.baseline, *counts, totals.sampled.median(n), effect)
+
+    @property
+    def _spread(self) -> Spread | None:
+        """A time always moves on, so it is not compared."""
+        is_compared = self.rows and self.feature.kind != "time"
+        return (
+            self.baseline.spreads[self.feature.name]
+            if is_compared and self.baseline.spreads
+            else None
+        )
+
+    @cached_property
+    def figures(self) -> dict[str, float | None]:
+        """The feature's entry in the summary."""
+        name, rows = self.feature.name, self.rows
+        found = {
+            "null_share": self.nulls / rows if rows else None,
+            "training_null_share": self.baseline.null_share[name],
+            "unseen_share": self.unseen / rows if rows else None,
+            "training_unseen_share": self.baseline.unseen_share[name],
+            **dict.fromkeys(("psi", "psi_beyond_chance", "outside_share")),
+        }
+        if spread := self._spread:
+            counts = spread.in_bins(self.above, rows, self.nulls)
+            found["psi"] = psi.psi(counts, spread.shares)
+            found["psi_beyond_chance"] = psi.beyond_chance(
+                counts / self.design_effect, spread.shares, self.baseline.rows_behind(name)
+            )
+        if isinstance(spread, NumberSpread):
+            found["outside_share"] = spread.outside(self.above, rows, self.nulls) / rows
+        return found
+
+    def part_in(self, maximum: str) -> float:
+        """The feature's own figure behind one of `MAXIMA`."""
+        if maximum == "max_null_shift":
+            return abs(self.nulls / self.rows - self.baseline.null_share[self.feature.name])
+        return (
+            self.figures["psi_beyond_chance" if maximum == "max_feature_psi" else "unseen_share"]
+            or 0.0
+        )
+
+    @property
+    def is_alarming(self) -> bool:
+        # Of m training rows, a new one lies outside their range about 2 times in m.
+        name, few_rows = self.feature.name, min(5 * self.design_effect, 5 + self.rows / 4)
+        expected = 2 * self.rows / self.baseline.rows_behind(name)
+        outside = self.rows * (self.figures["outside_share"] or 0)
+        is_far_out = outside > max(_ALARMING_OUTSIDE * self.rows, 5 * expected + few_rows)
+        # PSI is blind to a time that goes missing, and to new names for a long tail of categories.
+        usually_unread = self.baseline.null_share[name] + self.baseline.unseen_share[name]
+        newly_unread = self.nulls + self.unseen - usually_unread * self.rows
+        is_unread = newly_unread > _ALARMING_UNREAD * self.rows + few_rows
+        return is_far_out or is_unread or self.part_in("max_feature_psi") >= _ALARMING_PSI
+
+    def change(self) -> str:
+        """What has happened to the feature, in a line."""
+        figures, spread, parts = self.figures, self._spread, []
+        if (
+            isinstance(spread, NumberSpread)
+            and spread.median is not None
+            and self.median is not None
+        ):
+            parts.append(
+                f"median {_number(spread.median, 3)} at training, about "
+                f"{_number(self.median, 2)} now"
+            )
+        if spread and (moved := self._most_moved(spread)):
+            parts.append(moved)
+        if outside := figures["outside_share"]:
+            parts.append(f"{_percent(outside)} outside training's range")
+        for key, words in (("null_share", "missing"), ("unseen_share", "new to the model")):
+            then, now = figures[f"training_{key}"] or 0.0, figures[key] or 0.0
+            if abs(now - then) > 0.1 * max(now, then):
+                parts.append(
+                    f"{words} in {_percent(then)} of rows at training, {_percent(now)} now"
+                )
+        index = "" if figures["psi"] is None else f" (PSI {figures['psi']:.2f})"
+        return f"{shown(self.feature.name)}{index}: {'; '.join(parts) or 'much as at training'}."
+
+    def _most_moved(self, spread: Spread) -> str | None:
+        """The commoner category, or the decile's edge, whose share has changed most."""
+        now = spread.in_bins(self.above, self.rows, self.nulls)[:-2] / self.rows
+        then = np.array(spread.shares[:-2])
+        if isinstance(spread, CategorySpread):
+            names = [shown(self.feature.categories[code]) for code in spread.codes]
+        else:
+            names = [f"up to {_number(edge, 6)}" for edge in spread.edges]
+            now, then = np.cumsum(now), np.cumsum(then)
+        if np.abs(now - then).max(initial=0) < 0.02:
+            return None
+        place = int(np.abs(now - then).argmax())
+        before, after = _percent(then[place]), _percent(now[place])
+        return f"{names[place]} in {before} of rows at training, {after} now"
+
+
+def _share_then(spread: Spread, values: np.ndarray) -> float:
+    """Training's share of the one bin that holds these values; 0 if they are outside its range."""
+    if isinstance(spread, NumberSpread) and ((values < spread.low) | (values > spread.high)).all():
+        return 0.0
+    return spread.shares[int(spread.bin_of(values[:1])[0])]
+
+
+def _number(value: float, digits: int) -> str:
+    """
+    >>> _number(541234.5, 2), _number(0.00123, 2)
+    ('540,000', '0.0012')
+    """
+    return f"{float(f'{value:.{digits}g}'):,.12g}"
+
+
+def _percent(share: float) -> str:
+    return f"{_number(100 * share, 3 if share > 0.99 else 2)}%"

@@ -1,0 +1,131 @@
+"""Totals of a feed, which workers keep while they score it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from calibration.model.parts import ModelParts
+
+_MOST_ROWS, _MOST_VALUES = 1000, 100_000
+# Probabilities are counted by the leading bits of their odds: 16 steps to a doubling.
+_LEAST_ODDS, _STEPS, _DROPPED_BITS = 2.0**-32, 1024, 48
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    """Each row of a feed draws a random number, and the rows with the smallest draws are kept."""
+
+    draws: np.ndarray
+    values: np.ndarray  # features x rows
+
+    @classmethod
+    def empty(cls, n_features: int) -> Self:
+        return cls(np.empty(0), np.empty((n_features, 0)))
+
+    @classmethod
+    def of(cls, columns: Sequence[np.ndarray], n_rows: int, seed: int) -> Self:
+        random, size = np.random.default_rng(abs(seed)), min(n_rows, _size(len(columns)))
+        # The smallest of `n_rows` exponential draws, without making the others.
+        draws = np.cumsum(random.exponential(size=size) / (n_rows - np.arange(size)))
+        rows = random.choice(n_rows, size, replace=False)
+        return cls(
+            draws, np.array([column[rows] for column in columns], float).reshape(len(columns), size)
+        )
+
+    def __add__(self, other: "SampledRows") -> "SampledRows":
+        draws = np.concatenate([self.draws, other.draws])
+        kept = np.argsort(draws, kind="stable")[: _size(len(self.values))]
+        return SampledRows(draws[kept], np.hstack([self.values, other.values]).take(kept, axis=1))
+
+    def median(self, place: int) -> float | None:
+        known = np.sort(self.values[place][~np.isnan(self.values[place])])
+        return float(known[len(known) // 2]) if len(known) else None
+
+
+def _size(n_features: int) -> int:
+    return min(_MOST_ROWS, _MOST_VALUES // max(n_features, 1))
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What a worker counts the values above: for the probability, and for each used feature."""
+
+    probability: np.ndarray
+    features: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, model: ModelParts) -> Self:
+        spreads = model.record.baseline.spreads
+        return cls(
+            np.array(model.record.baseline.probability_edges, dtype=float),
+            tuple(
+                spreads[one.name].bounds if spreads else np.empty(0) for one in model.scorer.used
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class DriftTotals:
+    """Totals over scored rows, which add up. `nulls` and `unseen` follow the used features."""
+
+    rows: int
+    in_bins: np.ndarray  # of the probability. A row that has none is in no bin.
+    by_odds: np.ndarray  # 2 x steps: the rows, and the sum of their probabilities
+    nulls: np.ndarray
+    unseen: np.ndarray
+    above: np.ndarray  # the values above each of the features' bounds, end to end
+    sampled: SampledRows
+
+    @classmethod
+    def empty(cls, bounds: Bounds) -> Self:
+        sizes = (len(bounds.features), len(bounds.features), sum(map(len, bounds.features)))
+        in_bins, *by_feature = (
+            np.zeros(n, np.int64) for n in (len(bounds.probability) + 1, *sizes)
+        )
+        nulls, unseen, above = by_feature
+        return cls(
+            0,
+            in_bins,
+            np.zeros((2, _STEPS + 1)),
+            nulls,
+            unseen,
+            above,
+            SampledRows.empty(len(nulls)),
+        )
+
+    @classmethod
+    def of(
+        cls,
+        probability: np.ndarray,
+        values: Sequence[np.ndarray],
+        unseen: Sequence[int],
+        bounds: Bounds,
+    ) -> Self:
+        from calibration.monitoring.counting import counts  # the driver needs no numba
+
+        known = probability[~np.isnan(probability)]
+        above_edges = counts(known, bounds.probability)
+        by_feature = list(map(counts, values, bounds.features))
+        new = np.array(unseen, dtype=np.int64)
+        return cls(
+            rows=len(probability),
+            in_bins=-np.diff([*above_edges, 0]),
+            by_odds=_by_odds(known),
+            nulls=len(probability) - np.array([found[0] for found in by_feature], np.int64) - new,
+            unseen=new,
+            above=np.concatenate([np.empty(0, np.int64), *(found[1:] for found in by_feature)]),
+            sampled=SampledRows.of(values, len(probability), seed=hash(float(known.sum()))),
+        )
+
+    def __add__(self, other: "DriftTotals") -> "DriftTotals":
+        return DriftTotals(
+            *(getattr(self, one.name) + getattr(other, one.name) for one in fields(self))
+        )
+
+
+def _by_odds(probability: np.ndarray) -> np.ndarray:
+    odds = np.clip(probability / (1 - probability + 1e-300), _LEAST_ODDS, 1 / _LEAST_ODDS)
+    step = (odds.view(np.int64) - np.float64(_LEAST_ODDS).view(np.int64)) >> _DROPPED_BITS
+    return np.array([np.bincount(step, weights, _STEPS + 1) for weights in (None, probability)])

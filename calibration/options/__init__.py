@@ -1,1 +1,0 @@
-"""Every option, declared once. Its setting key, its flag and its default all come from here."""

@@ -1,0 +1,101 @@
+"""Which models run over a table, and which columns each adds. Executors import this folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from calibration import names
+from calibration.errors import InputError, option, shown
+from calibration.features import Feature
+from calibration.model import reason_groups
+from calibration.model.parts import ModelParts
+from calibration.scoring.columns import AddedColumns, Grade, Leaves, Predictions
+from calibration.scoring.reasons import Reasons
+from calibration.settings.groups import ColumnOptions
+
+KINDS: tuple[type[AddedColumns], ...] = (Predictions, Grade, Leaves, Reasons)
+
+
+@dataclass(frozen=True)
+class ModelRun:
+    name: str  # empty for a model that runs alone
+    model: ModelParts
+    prefix: str
+    columns: tuple[AddedColumns, ...]
+
+    @property
+    def computed(self) -> dict[str, str]:
+        """The names and Spark types of the columns that are worked out for each row."""
+        return {
+            self.prefix + name: kind
+            for added in self.columns
+            for name, kind in added.types().items()
+        }
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """With `names_model`, each model's columns end with its `model_id`, as published scores do."""
+
+    runs: tuple[ModelRun, ...]
+    names_model: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        by_name: Mapping[str, ModelParts],
+        options: ColumnOptions,
+        *,
+        names_model: bool = False,
+    ) -> Self:
+        if options.prefix and any(by_name):
+            raise InputError(
+                f"{option('prefix')} is for a single model.\n"
+                "Leave it out: the columns of each named model begin with its name."
+            )
+        if options.reasons:
+            features = (one.name for model in by_name.values() for one in model.scorer.features)
+            reason_groups.check(options.reason_groups, features)
+        runs = []
+        for name, model in by_name.items():
+            prefix = f"{name}_" if name else options.prefix
+            try:
+                asked_for = [kind.of(options, model) for kind in KINDS]
+            except InputError as error:
+                raise InputError(f"Model {shown(name)}: {error}" if name else str(error)) from None
+            runs.append(ModelRun(name, model, prefix, tuple(filter(None, asked_for))))
+        return cls(tuple(runs), names_model)
+
+    @property
+    def computed(self) -> dict[str, str]:
+        return {name: kind for run in self.runs for name, kind in run.computed.items()}
+
+    @property
+    def added(self) -> dict[str, str | None]:
+        """Every added column in order, with its text if that is the same in all rows."""
+        found: dict[str, str | None] = {}
+        for run in self.runs:
+            found |= dict.fromkeys(run.computed)
+            if self.names_model:
+                found[f"{run.prefix}model_id"] = run.model.model_id
+        return found
+
+    @property
+    def features(self) -> list[Feature]:
+        return [feature for run in self.runs for feature in run.model.scorer.features]
+
+    @property
+    def used(self) -> list[Feature]:
+        return [feature for run in self.runs for feature in run.model.scorer.readers]
+
+    def readers(self, columns: Sequence[str]) -> dict[str, list[Feature]]:
+        """The table's columns that some model uses, each with the features that read it.
+
+        The table must hold the features that go unused too.
+        """
+        names.find_all(columns, dict.fromkeys(feature.name for feature in self.features), "feature")
+        found: dict[str, list[Feature]] = {}
+        spellings = names.find_all(columns, (feature.name for feature in self.used), "feature")
+        for name, feature in zip(spellings, self.used, strict=True):
+            found.setdefault(name, []).append(feature)
+        return found

@@ -1,0 +1,122 @@
+"""The columns that scoring can add: what a kind must do, and the simple kinds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from calibration.model.parts import ModelParts
+from calibration.model.scorer import Scorer
+from calibration.model.slicing import Slicing
+from calibration.settings.grades import Grades
+from calibration.settings.groups import ColumnOptions
+
+
+@dataclass(frozen=True)
+class ScoredBatch:
+    """Some rows under one model. `values` holds the numbers of the features that it uses."""
+
+    scorer: Scorer
+    values: Sequence[np.ndarray]
+    score: np.ndarray
+    probability: np.ndarray
+
+    @classmethod
+    def of(cls, scorer: Scorer, values: Sequence[np.ndarray], n_rows: int) -> Self:
+        return cls(scorer, values, *scorer.predict(values, n_rows))
+
+
+class AddedColumns(ABC):
+    """Made on the driver for one model, and sent to the workers."""
+
+    values_a_row = 1  # so that a worker can size its batches
+
+    @classmethod
+    @abstractmethod
+    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+        """None unless the options ask for these columns. Refuse a model that cannot give them."""
+
+    @abstractmethod
+    def types(self) -> dict[str, str]:
+        """The columns' names, before any prefix, and their types in Spark."""
+
+    @abstractmethod
+    def compute(self, batch: ScoredBatch) -> list[pa.Array]: ...
+
+
+def as_lists(matrix: np.ndarray) -> pa.Array:
+    """A list for each row."""
+    starts = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(starts, matrix.ravel())
+
+
+class Predictions(AddedColumns):
+    @classmethod
+    def of(cls, options: ColumnOptions, model: ModelParts) -> Self:
+        return cls()
+
+    def types(self) -> dict[str, str]:
+        return {"score": "double", "probability": "double"}
+
+    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+        """NaN, from a missing score column, becomes null."""
+        return [pa.array(values, from_pandas=True) for values in (batch.score, batch.probability)]
+
+
+class Grade(AddedColumns):
+    def __init__(self, grades: Grades) -> None:
+        self._grades = grades
+
+    @classmethod
+    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+        if options.grades is None:
+            return None
+        return cls(Grades.of(options.grades, model.record.baseline.probability_edges))
+
+    def types(self) -> dict[str, str]:
+        return {"grade": "string"}
+
+    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+        places = np.searchsorted(self._grades.uppers[:-1], batch.probability)
+        names = pa.array(self._grades.names, pa.string())
+        return [names.take(pa.array(places, mask=np.isnan(batch.probability)))]
+
+
+class Leaves(AddedColumns):
+    def __init__(self, n_trees: int) -> None:
+        self.values_a_row = n_trees
+
+    @classmethod
+    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+        return cls(model.scorer.forest.n_trees) if options.leaves else None
+
+    def types(self) -> dict[str, str]:
+        return {"leaves": "array<int>"}
+
+    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+        return [as_lists(batch.scorer.leaves(batch.values, len(batch.score)))]
+
+
+class Slices(AddedColumns):
+    """The slices of all used features are numbered on from one feature to the next."""
+
+    def __init__(self, slicings: Sequence[Slicing]) -> None:
+        self.slicings, self.values_a_row = slicings, len(slicings)
+
+    @classmethod
+    def of(cls, options: ColumnOptions, model: ModelParts) -> Self:
+        spreads = model.spreads("a search")
+        return cls([Slicing(feature, spreads[feature.name]) for feature in model.scorer.used])
+
+    def types(self) -> dict[str, str]:
+        return {"slices": "array<int>"}
+
+    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+        firsts = np.cumsum([0, *(slicing.size for slicing in self.slicings[:-1])], dtype=np.int32)
+        by_feature = [
+            one.slices(values) for one, values in zip(self.slicings, batch.values, strict=False)
+        ]
+        return [as_lists(np.array(by_feature).T + firsts)]

@@ -1,0 +1,1 @@
+"""Every option, declared once, and how flags, files and keywords become options."""

@@ -1,0 +1,122 @@
+"""Gates: rules such as `ece<0.03` that a result must pass."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calibration.errors import InputError, counted, listed, shown, suggestion
+from calibration.names import folded, has
+from calibration.spelling import NUMBER
+
+_SEGMENTS = "segments"
+
+
+class GateError(Exception):
+    """A gate failed. `result` is what the command still reports."""
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+@dataclass(frozen=True)
+class Gate:
+    """With a `model`, it judges that one alone. `on_segments`, it judges each segment."""
+
+    metric: str
+    sign: str
+    bound: float
+    model: str | None = None
+    on_segments: bool = False
+
+    def judges(self, model: str) -> bool:
+        return self.model in (None, model)
+
+    def check(self, figures: Mapping[str, Any]) -> dict[str, Any]:
+        """The outcome, as JSON holds it. An undefined figure fails."""
+        value = figures[self.metric]
+        passed = value is not None and (
+            value < self.bound if self.sign == "<" else value > self.bound
+        )
+        rule = f"{self.metric}{self.sign}{self.bound:.12g}"
+        rule = ".".join(filter(None, [self.model, _SEGMENTS if self.on_segments else None, rule]))
+        return {"rule": rule, "value": value, "passed": passed}
+
+    def check_each(self, segments: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
+        """The worst segment's outcome, with the names of all that fail, worst first."""
+
+        def margin(segment: tuple[str, Mapping[str, Any]]) -> float:
+            value = segment[1][self.metric]
+            return -math.inf if value is None else (value if self.sign == ">" else -value)
+
+        ranked = [(name, self.check(figures)) for name, figures in sorted(segments, key=margin)]
+        failing = [name for name, outcome in ranked if not outcome["passed"]]
+        return ranked[0][1] | {"segments": failing}
+
+
+def parse(rules: Iterable[str], known: Sequence[str], models: Collection[str] = ()) -> list[Gate]:
+    """Read rules, and refuse one whose metric or model is not known.
+
+    >>> parse(["ECE < 0.03"], ["ece"])
+    [Gate(metric='ece', sign='<', bound=0.03, model=None, on_segments=False)]
+    """
+    gates = []
+    for rule in rules:
+        match = re.fullmatch(rf"(?:(.+)\.)?(\w+) *([<>]) *({NUMBER})", rule.strip()[:200], re.I)
+        if not match or len(rule) > 200:
+            raise InputError(
+                f"Cannot read the gate {shown(rule)}.\n"
+                "Write METRIC<VALUE or METRIC>VALUE, such as 'ece<0.03'. A shell needs the quotes."
+            )
+        model, metric = match[1], match[2].lower()
+        if metric not in known:
+            raise InputError(
+                f"The gate {shown(rule)} names an unknown metric.\n{suggestion(metric, known)}"
+            )
+        owner, _, last = (model or "").rpartition(".")
+        on_segments = last.lower() == _SEGMENTS and not has(models, model)
+        model = owner if on_segments else model
+        model = _model(rule, model, models) if model else None
+        gates.append(Gate(metric, match[3], float(match[4]), model, on_segments))
+    return gates
+
+
+def _model(rule: str, name: str, models: Collection[str]) -> str:
+    spellings = {folded(model): model for model in models if model}
+    if folded(name) not in spellings:
+        advice = (
+            suggestion(name, models) if spellings else "No model has a name: write METRIC<VALUE."
+        )
+        raise InputError(f"The gate {shown(rule)} names an unknown model.\n{advice}")
+    return spellings[folded(name)]
+
+
+def failures(outcomes: Iterable[Mapping[str, Any]], undefined_when: Mapping[str, str]) -> list[str]:
+    """A sentence for each gate that failed."""
+    lines = []
+    for outcome in outcomes:
+        if outcome["passed"]:
+            continue
+        metric = re.findall(r"(\w+)[<>]", outcome["rule"])[-1]
+        why = undefined_when.get(metric, "no row was scored")
+        value = (
+            f"undefined, because {why}" if outcome["value"] is None else _plain(outcome["value"])
+        )
+        judged = outcome.get("column", outcome.get("model"))
+        where = "" if judged is None else f" on {shown(judged)}"
+        if failing := outcome.get("segments"):
+            where += f" in {counted(len(failing), 'segment')}, {listed(failing, 20)}"
+            metric = f"the worst {metric}"
+        if features := outcome.get("features"):
+            where += f" for {listed(features, 20)}"
+        lines.append(f"Gate {outcome['rule']} failed{where}: {metric} is {value}.")
+        lines += [f"  {change}" for change in outcome.get("changes", ())]
+    return lines
+
+
+def _plain(value: float) -> str:
+    return np.format_float_positional(float(value), 6, fractional=False, trim="-")

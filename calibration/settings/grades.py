@@ -1,0 +1,86 @@
+"""Rating grades: names for ranges of the probability."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self, TypeAlias
+
+from calibration import limits
+from calibration.errors import InputError, option, shown
+from calibration.spelling import NUMBER, from_percent
+
+GivenGrades: TypeAlias = str | Mapping[str, float] | None
+_EXAMPLE = "Write them as A=0.01,B=0.05,C=1, from the lowest bound up; or as deciles."
+
+
+def are_deciles(given: object) -> bool:
+    return isinstance(given, str) and given.strip().lower() == "deciles"
+
+
+@dataclass(frozen=True)
+class Grades:
+    """A grade holds the probabilities up to and including its upper bound. The last bound is 1."""
+
+    names: tuple[str, ...]
+    uppers: tuple[float, ...]
+
+    @classmethod
+    def of(cls, given: object, decile_edges: Sequence[float] | None) -> Self:
+        """`decile_edges` are a model's, where there is one.
+
+        >>> Grades.of("A=0.01, B=5%, C=1", None)
+        Grades(names=('A', 'B', 'C'), uppers=(0.01, 0.05, 1.0))
+        """
+        if not are_deciles(given):
+            pairs = [(str(name).strip(), _bound(name, bound)) for name, bound in _pairs(given)]
+            _check(pairs)
+            return cls(*zip(*pairs, strict=True))
+        if decile_edges is None:
+            raise InputError(
+                "Deciles are those of a model's training rows.\n"
+                f"Give {option('model')}, or give the grades their bounds, as in A=0.01,B=0.05,C=1."
+            )
+        uppers = (*decile_edges, 1.0)
+        return cls(tuple(map(str, range(len(uppers), 0, -1))), uppers)
+
+
+def _pairs(given: object) -> list[tuple[object, object]]:
+    if isinstance(given, Mapping):
+        return list(given.items())
+    texts = given if isinstance(given, list | tuple) else str(given).strip().rstrip(",").split(",")
+    parts = [str(text).rpartition("=") for text in texts]
+    if not all(equals and "=" not in name.lstrip("<>=") for name, equals, _ in parts):
+        raise InputError(f"Cannot read the grades {shown(given, 200)}.\n{_EXAMPLE}")
+    return [(name, bound) for name, _, bound in parts]
+
+
+def _bound(name: object, bound: object) -> float:
+    text = str(from_percent(bound)).strip()[:40].lower()
+    value = float(text) if re.fullmatch(NUMBER, text) else -1.0
+    if not 0 < value <= 1:
+        raise InputError(
+            f"The bound of grade {shown(name)} is {shown(bound)}.\n"
+            "Give a probability above 0 and at most 1, such as 0.05."
+        )
+    return value
+
+
+def _check(pairs: Sequence[tuple[str, float]]) -> None:
+    limits.check(len(pairs), limits.GRADES, "grades", "Merge some.")
+    names = [name for name, _ in pairs]
+    if not names or not all(names):
+        raise InputError(f"The grades lack a name.\n{_EXAMPLE}")
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"The grade {shown(twice[0])} stands twice.\nGive each its own name.")
+    for (lower, low), (upper, high) in pairwise(pairs):
+        if high <= low:
+            raise InputError(
+                f"The grades' bounds must rise, but {shown(upper)} ends at {high:g}, after "
+                f"{shown(lower)} at {low:g}.\n{_EXAMPLE}"
+            )
+    if pairs[-1][1] != 1:
+        raise InputError(
+            f"The last grade, {shown(names[-1])}, ends at {pairs[-1][1]:g}, so a higher "
+            "probability would have none.\nLet it end at 1, or add a grade that does."
+        )

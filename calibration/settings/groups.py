@@ -1,0 +1,163 @@
+"""The options that the public functions and the commands share. api/ describes them in full."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from calibration.settings.declaring import (
+    FITTING,
+    LABELLED,
+    READING,
+    REPORTING,
+    Flag,
+    Names,
+    Params,
+    declare,
+)
+from calibration.settings.grades import GivenGrades
+
+MAX_ROWS = 1_000_000
+Binning = Literal["uniform", "quantile", "logit"]
+Unlabelled = Literal["exclude", "negative"]
+BINS, TOLERANCE = 20, 0.2
+_GradesText = str | dict[str, str] | list[str]
+_GRADES = "A=0.01,B=1|deciles"
+_BOUNDS = "Give each grade's upper bound, or ask for the deciles of the model's training rows."
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    id: Names = declare(
+        (),
+        Flag(READING, "COL", "A column that identifies a row or customer. A model remembers it."),
+    )
+    label: str | None = declare(
+        None,
+        Flag(
+            LABELLED, "COL", "The column that says what happened. A model remembers it.", "Labels"
+        ),
+    )
+    positive: object = declare(
+        None,
+        Flag(
+            LABELLED,
+            "VALUE",
+            "The label's value for the event. Not needed for 1, yes or true.",
+            "Labels",
+        ),
+        kind=str,
+    )
+    weight: str | None = declare(None, Flag(LABELLED, "COL", "A column of row weights.", "Labels"))
+    on: Names = declare(
+        (),
+        Flag(LABELLED, "COL[=LABEL_COL]", "A key of the labels' join. Default: the id.", "Labels"),
+    )
+    unlabelled: Unlabelled = declare(
+        "exclude",
+        Flag(
+            LABELLED,
+            "exclude|negative",
+            "Leave out the rows that --label-input lacks, or count them as negative.",
+            "Labels",
+        ),
+    )
+
+
+@dataclass(frozen=True)
+class ForestOptions:
+    category: Names = declare(
+        (), Flag(("train",), "COL", "A feature of numbers to read as categories.")
+    )
+    forest: Any = declare(
+        "lightgbm", Flag(("train",), "KIND", "One of {forests}."), key="forest.kind", kind=str
+    )
+    forest_params: Params = declare({}, key="forest.params")
+    category_rates: bool = declare(True)
+    monotone: dict[str, int] = declare(
+        {},
+        Flag(
+            ("train",),
+            "COL=1|-1",
+            "As this feature rises, the probability never falls (1) or never rises (-1).",
+        ),
+    )
+
+
+@dataclass(frozen=True)
+class FittingOptions:
+    drop: Names = declare((), Flag(FITTING, "COL", "A column that is not a feature."))
+    calibrator: str = declare(
+        "auto", Flag(FITTING, "KIND", "One of auto, {calibrators}."), key="calibrator.kind"
+    )
+    calibrator_params: Params = declare({}, key="calibrator.params")
+    max_rows: int = declare(MAX_ROWS, key="sample.max_rows")
+    seed: int = declare(0)
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """Which columns scoring adds."""
+
+    prefix: str = declare("", Flag(("score",), "TEXT", "Goes before each added column's name."))
+    leaves: bool = declare(False, Flag(("score",), None, "Also write each tree's leaf."))
+    reasons: int = declare(
+        0, Flag(("score",), "N", "Also write the N features that raise each probability most.")
+    )
+    reasons_above: float | None = declare(
+        None, Flag(("score",), "P", "Give reasons only to rows with a probability over P.")
+    )
+    reason_groups: dict[str, Names] = declare({})
+    grades: GivenGrades = declare(
+        None, Flag(("score",), _GRADES, f"Also write each row's grade. {_BOUNDS}"), kind=_GradesText
+    )
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    probability: Names = declare(
+        (),
+        Flag(("evaluate",), "COL", "A column of probabilities to evaluate, in place of a model."),
+    )
+    by: Names = declare(
+        (), Flag(REPORTING, "COL[,COL]", "Also evaluate each segment of these columns.", "Report")
+    )
+    over: str | None = declare(
+        None, Flag(REPORTING, "COL", "Show the trend over this column's periods.", "Report")
+    )
+    grades: GivenGrades = declare(
+        None,
+        Flag(REPORTING, _GRADES, f"Test each rating grade. {_BOUNDS}", "Report"),
+        kind=_GradesText,
+    )
+    bins: int = declare(BINS, Flag(REPORTING, "N", "The number of reliability bins.", "Report"))
+    binning: Binning = declare(
+        "uniform", Flag(REPORTING, "uniform|quantile|logit", "logit suits rare events.", "Report")
+    )
+    tolerance: float = declare(
+        TOLERANCE,
+        Flag(
+            REPORTING,
+            "SHARE",
+            "The gap that matters to the verdict, "
+            "as a share of the rarer outcome's predicted rate.",
+            "Report",
+        ),
+    )
+    search: bool = declare(
+        False,
+        Flag(
+            ("evaluate",),
+            None,
+            "Look through each feature for slices where the model is off.",
+            "Report",
+        ),
+    )
+    gate: Names = declare(
+        (),
+        Flag(
+            ("evaluate",),
+            "RULE",
+            "End with status 3 unless this holds, such as 'ece<0.03', 'abs_z<3.3' or 'gini>0.4'. "
+            "Any metric of the report will do, and 'segments.abs_z<3.3' judges every segment.",
+            "Report",
+        ),
+    )

@@ -1,1 +1,0 @@
-"""Names, numbers, keys, labels and gates, as people type them."""

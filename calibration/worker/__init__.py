@@ -1,1 +1,0 @@
-"""What a Python worker runs. Nothing here imports Spark or a training library."""
