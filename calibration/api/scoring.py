@@ -108,6 +108,6 @@ def register(spark: "SparkSession", name: str, model: Model) -> None:
     >>> spark.sql("SELECT customer_id, churn(struct(*)) AS probability FROM customers").columns
     ['customer_id', 'probability']
     """
-    from calibration.spark.scoring import sql
+    from calibration.routes import sql
 
     sql.register(spark, name, parts_of(model))

@@ -10,9 +10,16 @@ from pyspark.sql import functions as F
 from calibration.errors import InputError, first_line, shown
 from calibration.frames.split import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.frames.units import OCCURRENCE, SMALL_GROUP, Copies
-from calibration.spark.columns import family, named, number
+from calibration.spark.columns import (
+    family,
+    id_text,
+    is_ascii,
+    key_text,
+    named,
+    number,
+    with_composed_accents,
+)
 from calibration.spark.compat import to_arrow
-from calibration.spark.keys import id_text, is_ascii, key_text, with_composed_accents
 from calibration.spelling import SEPARATOR
 
 _HELD = "__leafcal_held"

@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, listed
 from calibration.settings import secrets
-from calibration.spark import jvm
+from calibration.spark import launch
 from calibration.spark.compat import is_classic
 
 _DEFAULTS = {
@@ -94,7 +94,7 @@ def active(needed_for: str) -> SparkSession:
 
 def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
     if not _is_submitted() and not SparkContext._gateway:
-        jvm.launch(settings, verbose=verbose)
+        launch.launch(settings, verbose=verbose)
     SparkContext._ensure_initialized()
 
 

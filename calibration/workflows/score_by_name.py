@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from calibration import routes
 from calibration.errors import InputError
 from calibration.scoring import Scoring
 from calibration.settings.groups import LabelOptions
 from calibration.spark import session
-from calibration.spark.input import read
-from calibration.spark.location import ExpectedColumns, Location
-from calibration.spark.scoring import routes
+from calibration.tables import read
+from calibration.tables.location import ExpectedColumns, Location
 from calibration.workflows import score
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from pathlib import Path
 from common import seconds, show, table
 from on_spark import local_session
 
-from calibration.spark.input.read import read
-from calibration.spark.location import ExpectedColumns, Location
+from calibration.tables.location import ExpectedColumns, Location
+from calibration.tables.read import read
 
 FILES = 10_000
 

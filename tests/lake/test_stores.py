@@ -12,8 +12,8 @@ from pyarrow import fs
 
 import calibration
 from calibration import storage
-from calibration.spark.output.replacing import exchange, staging
 from calibration.storage.hadoop import HadoopFiles
+from calibration.tables.publish import exchange, staging
 from tests.lake.servers import KEY, SECRET, wait_for
 
 FEW_FILES, MANY_FILES = 20, 260  # the second is more than S3A deletes in one request

@@ -17,9 +17,9 @@ from pyiceberg.table import StaticTable
 import calibration
 from calibration.cli.commands.score import score as score_command
 from calibration.settings.gathering import gather
-from calibration.spark.input import table_files
-from calibration.spark.output.write import Writer
 from calibration.spark.session import overriding
+from calibration.tables.publish.writer import Writer
+from calibration.tables.read import table_files
 
 KINDS = ["delta", "delta folder", "iceberg"]
 

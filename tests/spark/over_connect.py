@@ -7,7 +7,7 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 import calibration
-from calibration.spark.scoring import shipping
+from calibration.routes import shipping
 
 
 def main(rows_path, model_path):

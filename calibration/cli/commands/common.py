@@ -13,12 +13,11 @@ from calibration.settings import yaml_file
 from calibration.settings.commands import OutputOptions, Settings
 from calibration.settings.gathering import gather, required
 from calibration.spark import session
-from calibration.spark.formats import usual_name
-from calibration.spark.input import read
-from calibration.spark.input.source import InputTable
-from calibration.spark.location import ExpectedColumns, Location, table_name
 from calibration.storage.disk import resolved
 from calibration.storage.hadoop import is_hidden
+from calibration.tables import read
+from calibration.tables.location import ExpectedColumns, Location, table_name, usual_name
+from calibration.tables.read.source import InputTable
 from calibration.workflows import models
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Tables

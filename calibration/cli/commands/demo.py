@@ -14,7 +14,7 @@ from calibration.errors import InputError, listed
 from calibration.settings.commands import Settings
 from calibration.settings.gates import GateError
 from calibration.settings.gathering import gather
-from calibration.spark import jvm
+from calibration.spark import launch
 
 _MARKER = ".leafcal-demo"
 _TABLES = ("last_year.parquet", "this_year.parquet", "in_cents.parquet")
@@ -27,7 +27,7 @@ _log = logging.getLogger("leafcal")
 
 
 def demo(folder: Path, rows: int) -> Result:
-    jvm.require_java()
+    launch.require_java()
     folder = folder.absolute()
     _make_tables(folder, rows)
     last_year, this_year, in_cents, model, scores, report = (str(folder / name) for name in _FILES)

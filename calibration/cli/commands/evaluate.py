@@ -4,17 +4,17 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from calibration import storage
+from calibration import routes, storage
 from calibration.cli.commands import common
 from calibration.display import Result
 from calibration.errors import InputError
 from calibration.report.report import Report, check_folder
+from calibration.routes import trip
 from calibration.scoring import Scoring
 from calibration.settings import gates
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
-from calibration.spark.location import ExpectedColumns
-from calibration.spark.scoring import routes, trip
+from calibration.tables.location import ExpectedColumns
 from calibration.workflows.evaluate import Evaluation
 
 _log = logging.getLogger("leafcal")

@@ -11,7 +11,7 @@ from calibration.report import history as pages
 from calibration.report.report import check_folder
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
-from calibration.spark.output import summaries
+from calibration.tables.publish import summaries
 
 _log = logging.getLogger("leafcal")
 

@@ -7,21 +7,21 @@ from typing import Any
 
 import pandas as pd
 
-from calibration import names, storage
+from calibration import names, routes, storage
 from calibration.cli.commands import common
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, counted
 from calibration.monitoring.summary import EXPECTED_AUC_LIMIT, METRICS
+from calibration.routes import trip
 from calibration.scoring import Scoring
 from calibration.settings import gates
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
 from calibration.spark.columns import holds_only
-from calibration.spark.input.source import InputTable
-from calibration.spark.location import ExpectedColumns
-from calibration.spark.output import open_output
-from calibration.spark.output.publish import Output
-from calibration.spark.scoring import routes, trip
+from calibration.tables.location import ExpectedColumns
+from calibration.tables.publish import open_output
+from calibration.tables.publish.output import Output
+from calibration.tables.read.source import InputTable
 from calibration.workflows import score as workflow
 from calibration.workflows.models import ALONE
 

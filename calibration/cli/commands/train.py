@@ -12,7 +12,7 @@ from calibration.model import Model, parts_of
 from calibration.model.description import model_page
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
-from calibration.spark.location import ExpectedColumns
+from calibration.tables.location import ExpectedColumns
 from calibration.workflows import adoptions
 from calibration.workflows import train as workflow
 

@@ -1,15 +1,20 @@
 """The engine for Spark DataFrames, classic or Connect."""
 
 from calibration.frames.split_on_spark import equal_rows, split
-from calibration.spark.columns import column_names, refuse_words
+from calibration.routes.udf import score
+from calibration.spark.columns import (
+    column_names,
+    distinct,
+    first_rows,
+    holds_rounded,
+    refuse_words,
+)
 from calibration.spark.engine.aggregate import scanner
 from calibration.spark.engine.comparing import paired_moments
 from calibration.spark.engine.join import join_labels
 from calibration.spark.engine.repeats import count_units, ids_repeat, totals_by_id
 from calibration.spark.engine.sample import draw, some_rows
 from calibration.spark.engine.slices import slice_totals
-from calibration.spark.keys import distinct, first_rows, holds_rounded
-from calibration.spark.scoring.udf import score
 
 __all__ = [
     "column_names",

@@ -11,9 +11,8 @@ from calibration.evaluation import cells, totals
 from calibration.evaluation.cells import Arithmetic, Grid
 from calibration.evaluation.scan import MOST_TOTALS, Fault, Scanned, Scanner, TotalsQuery
 from calibration.frames import faults
-from calibration.spark.columns import first_that_holds, named, number
+from calibration.spark.columns import first_that_holds, id_text, named, number
 from calibration.spark.compat import from_arrow, to_arrow
-from calibration.spark.keys import id_text
 
 # Spark's fast hash table looks at a key's slot and the next, and else falls back to a slow table.
 # It adds the last key to the hash as it is, so consecutive cells of one label would fill a run of

@@ -8,8 +8,14 @@ from pyspark.sql import functions as F
 
 from calibration import names
 from calibration.frames import Join, labels
-from calibration.spark.columns import named, number
-from calibration.spark.keys import id_text, is_ascii, key_text, with_composed_accents
+from calibration.spark.columns import (
+    id_text,
+    is_ascii,
+    key_text,
+    named,
+    number,
+    with_composed_accents,
+)
 
 _KEY = "__leafcal_key"
 

@@ -10,11 +10,10 @@ from calibration.evaluation import repeats
 from calibration.evaluation.comparing import Influences
 from calibration.evaluation.scan import TotalsQuery
 from calibration.frames.labels import Classes
-from calibration.spark.columns import named
+from calibration.spark.columns import id_text, named
 from calibration.spark.compat import to_arrow
 from calibration.spark.engine.aggregate import count_below, evaluated_rows, small_table, with_cells
 from calibration.spark.engine.comparing import influence, with_labels, with_own_keys
-from calibration.spark.keys import id_text
 
 _SAMPLED_ROWS = 200_000
 

@@ -14,9 +14,8 @@ from calibration.features.infer import cannot_be_feature
 from calibration.frames import faults
 from calibration.frames.labels import Target
 from calibration.frames.sample import ClassCounts, LabelCount, Sample, row_draws
-from calibration.spark.columns import family, first_that_holds, named, number
+from calibration.spark.columns import family, first_that_holds, id_text, key_text, named, number
 from calibration.spark.compat import to_arrow
-from calibration.spark.keys import id_text, key_text
 
 _MOST_TALLIES = 1000
 _log = logging.getLogger("leafcal")

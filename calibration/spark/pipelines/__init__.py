@@ -21,9 +21,9 @@ from calibration.outages import is_outage
 from calibration.spark import compat
 from calibration.spark.columns import named
 from calibration.spark.failures import short_cause
-from calibration.spark.location import literal
 from calibration.spark.pipelines import trees
 from calibration.spark.pipelines.stages import Stages, check_name
+from calibration.tables.location import literal
 from calibration.training.adopting.pipeline import OfPipeline
 
 

@@ -5,8 +5,8 @@ import gzip
 import pytest
 
 from calibration import InputError
-from calibration.spark.input.read import read
-from calibration.spark.location import ExpectedColumns, Location
+from calibration.tables.location import ExpectedColumns, Location
+from calibration.tables.read import read
 
 CLEAN = "id,age,fee,plan,y\n007,31,1.5,a,yes\n008,,20.25,b c,no\n009,45,3,NA,no\n"
 ROWS = [

@@ -17,9 +17,9 @@ from pyspark.sql import SparkSession
 
 import calibration
 from calibration import InputError
-from calibration.spark.input.read import read
-from calibration.spark.location import ExpectedColumns, Location
 from calibration.spark.session import overriding
+from calibration.tables.location import ExpectedColumns, Location
+from calibration.tables.read import read
 
 X = np.arange(200) % 50
 ROWS = pd.DataFrame({"id": np.arange(200), "x": X, "y": X % 20 > 9})

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from calibration.spark.output.replacing.swap import Swap
-from calibration.spark.output.tables import registration
-from calibration.spark.output.tables.registration import ExternalTable
-from calibration.spark.output.write import Writer
+from calibration.tables.publish import parquet_table
+from calibration.tables.publish.parquet_table import ExternalTable
+from calibration.tables.publish.replacement import Swap
+from calibration.tables.publish.writer import Writer
 
 
 def snapshot(folder):
@@ -270,7 +270,7 @@ def test_a_table_whose_location_holds_a_percent_sign(dated, score, spark, tmp_pa
 
 def test_a_commit_that_the_table_does_not_show_is_taken_back(score, spark, monkeypatch, tmp_path):
     score(output="table:unseen", where="customer_id < 100010")
-    monkeypatch.setattr(registration, "folder_of_output", lambda *_: str(tmp_path / "elsewhere"))
+    monkeypatch.setattr(parquet_table, "folder_of_output", lambda *_: str(tmp_path / "elsewhere"))
     assert "but Spark sees 10" in score(output="table:unseen", status=1).err
     assert not (tmp_path / "elsewhere").exists()
 
@@ -316,7 +316,7 @@ def test_a_bad_cell_is_no_outage_whatever_it_says(score, this_year, tmp_path):
 
 
 def test_a_bug_in_reading_is_not_blamed_on_the_input(score, monkeypatch):
-    monkeypatch.setattr("calibration.spark.input.read.list_files", lambda *_: {}["bug"])
+    monkeypatch.setattr("calibration.tables.read.list_files", lambda *_: {}["bug"])
     assert "KeyError" in score(status=1).err
 
 

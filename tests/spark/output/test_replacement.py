@@ -12,13 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from calibration.spark.output import ownership
-from calibration.spark.output.replacing import exchange, staging
-from calibration.spark.output.replacing.exchange import Exchange
-from calibration.spark.output.replacing.staging import Staging
-from calibration.spark.output.replacing.swap import Swap
 from calibration.storage.disk import DiskFiles
 from calibration.storage.hadoop import HadoopFiles
+from calibration.tables.publish import exchange, ownership, staging
+from calibration.tables.publish.exchange import Exchange
+from calibration.tables.publish.replacement import Swap
+from calibration.tables.publish.staging import Staging
 
 CHANGES = ("rename", "delete", "make_folder", "create")
 

@@ -11,13 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import calibration
-from calibration import InputError
+from calibration import InputError, routes
 from calibration.model import parts_of
 from calibration.scoring import Scoring
 from calibration.settings.groups import ColumnOptions
-from calibration.spark.input.read import read
-from calibration.spark.location import ExpectedColumns, Location
-from calibration.spark.scoring import routes
+from calibration.tables.location import ExpectedColumns, Location
+from calibration.tables.read import read
 
 X = np.random.default_rng(0).integers(0, 10**6, 400) / 1000
 

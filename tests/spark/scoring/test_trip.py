@@ -7,10 +7,10 @@ from pyspark.sql import functions as F
 
 import calibration
 from calibration.model import parts_of
+from calibration.routes import trip, udf
 from calibration.scoring import Scoring
 from calibration.scoring.batches import BatchScorer
 from calibration.settings.groups import ColumnOptions
-from calibration.spark.scoring import trip, udf
 
 BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 

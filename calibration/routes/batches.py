@@ -1,0 +1,112 @@
+"""Scored rows that are yet to be computed, and how workers make them from whole batches."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration.routes import store_access
+from calibration.routes.udf import added_columns
+from calibration.scoring import Scoring
+from calibration.scoring.batches import one_batch
+from calibration.spark import compat
+from calibration.storage.buckets import Buckets
+from calibration.tables.in_workers import write_parquet
+
+# Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
+# None means that workers cannot reach the folder.
+WorkerWrite = Callable[[str, str], list[str] | None]
+Batches: TypeAlias = Iterator[pa.RecordBatch]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`on_workers`, if there is one, is a quicker way to write the very rows of `frame`."""
+
+    frame: DataFrame
+    route: str
+    seldom_repeated: Sequence[str]  # columns for which Parquet's dictionary would be wasted
+    on_workers: WorkerWrite | None = None
+    spark_reads_rows: bool = True
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Work with no rows: each task is handed one batch, which holds its number."""
+
+    session: SparkSession
+    count: int
+
+
+@dataclass(frozen=True)
+class WorkerScores:
+    """The rows go back to the JVM, or straight into Parquet files.
+
+    `scored` turns the batches of `work` into the kept columns and the computed ones. `kept` gives
+    Spark's types, and `buckets` are those that workers are known to reach.
+    """
+
+    work: DataFrame | Tasks
+    scored: Callable[[Batches], Batches]
+    kept: Mapping[str, T.DataType]
+    scoring: Scoring
+    buckets: Buckets
+
+    @property
+    def can_write(self) -> bool:
+        """Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone."""
+        return T.TimestampType() not in self.kept.values()
+
+    def frame(self) -> DataFrame:
+        """Lazily give the kept columns and the models'."""
+        # Plain names go through Python: a dot in one would break mapInArrow.
+        types = {name: _spelt(kind) for name, kind in self.kept.items()} | self.scoring.computed
+        schema = ", ".join(f"c{n} {kind}" for n, kind in enumerate(types.values()))
+        columns = {name: F.col(f"c{n}") for n, name in enumerate(types)}
+        kept = (columns[name].alias(name) for name in self.kept)
+        return self._in_tasks(self.scored, schema).select(
+            *kept, *added_columns(self.scoring, columns)
+        )
+
+    def write(self, folder: str, codec: str) -> list[str] | None:
+        """Have the workers write the same rows, and give the files' names; None if they cannot."""
+        work = self.work
+        session = work.session if isinstance(work, Tasks) else work.sparkSession
+        reachable = store_access.buckets_for_writing(session, folder, self.buckets)
+        if reachable is None:
+            return None
+        buckets = session.sparkContext.broadcast(reachable)
+        scored, columns = self.scored, dict.fromkeys(self.kept) | self.scoring.added
+
+        def written(batches: Batches) -> list[str]:
+            task = cast(TaskContext, TaskContext.get()).partitionId()
+            name = write_parquet(scored(batches), columns, folder, buckets.value, codec, task)
+            return [name] if name else []
+
+        if isinstance(work, Tasks):
+            # An RDD spares the JVM a query plan, generated code and Arrow: seconds, when it is
+            # cold.
+            numbers = session.sparkContext.parallelize(range(work.count), max(1, work.count))
+            return numbers.flatMap(lambda number: written(one_batch("number", [number]))).collect()
+
+        def run(batches: Batches) -> Batches:
+            return one_batch("name", names) if (names := written(batches)) else iter(())
+
+        return [name for (name,) in self._in_tasks(run, "name string").collect()]
+
+    def _in_tasks(self, run: Callable[[Batches], Batches], schema: str) -> DataFrame:
+        work = self.work
+        if isinstance(work, Tasks):
+            work = work.session.range(work.count, numPartitions=max(1, work.count))
+        with compat.quietly():
+            return work.mapInArrow(run, schema)
+
+
+def _spelt(kind: T.DataType) -> str:
+    """What `timestamp` means is a setting of the session."""
+    return "timestamp_ltz" if kind == T.TimestampType() else kind.simpleString()

@@ -1,0 +1,113 @@
+"""Before the direct route is taken, Spark and a worker read the same few rows, and must agree.
+
+The rules in `direct_plan` name the differences that are known. This finds the others. It reads
+from each kind of file, and its cost does not grow with the rows.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import SparkSession
+
+from calibration import names
+from calibration.errors import shown
+from calibration.routes.direct_plan import ReadPlan, whole_file
+from calibration.routes.shipping import ship_code
+from calibration.spark.columns import named
+from calibration.spark.compat import to_arrow
+from calibration.spark.session import overriding
+from calibration.storage.buckets import store_of
+from calibration.tables.in_workers import FileSlice, SliceReader, slices_at
+from calibration.tables.read.footers import Footer, one_of_each_schema
+from calibration.tables.read.source import FILE, ROW, InputTable, NotDirectError
+
+_ROWS = 32
+# For so few rows, generating code would take twice as long as the rest.
+_INTERPRETED = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+}
+
+
+def require_same_rows(source: InputTable, plan: ReadPlan) -> None:
+    session, files = source.frame.sparkSession, plan.files
+    ship_code(session)
+    with ThreadPoolExecutor(1) as pool, overriding(session, {**_INTERPRETED, **source.settings}):
+        pool.submit(_start_a_worker, session)
+        samples = [_as_spark_reads(plan, kind) for kind in _kinds(plan)]
+    footers = {footer.path: footer for footer in files.footers}
+
+    def slices(rows: pa.Table) -> list[FileSlice]:
+        positions = rows.select([FILE, ROW]).to_batches()
+        return list(slices_at(positions, lambda name: whole_file(files, footers[name])))
+
+    in_worker = _as_a_worker_reads(session, plan, [slices(rows) for rows in samples])
+    for theirs, ours in zip(samples, in_worker, strict=True):
+        for name in (name for name in plan.types if name in theirs.column_names):
+            if not _are_equal(theirs[name].cast(plan.types[name]), ours[name]):
+                raise NotDirectError(
+                    f"Spark and a worker read column {shown(name)} of {theirs[FILE][0]} differently"
+                )
+
+
+def _kinds(plan: ReadPlan) -> list[list[Footer]]:
+    """The files with rows, by their store, their partitions' layout and their needed columns."""
+    needed = {
+        id(footer.columns): frozenset(c for c in footer.columns if names.has(plan.types, c.name))
+        for footer in one_of_each_schema(plan.files.footers)
+    }
+    kinds: dict[object, list[Footer]] = {}
+    for footer in plan.files.footers:
+        values = plan.files.partitions[footer.path]
+        layout = tuple((name, value is None) for name, value in values.items())
+        if sum(footer.row_groups):
+            kind = store_of(footer.path), layout, needed[id(footer.columns)]
+            kinds.setdefault(kind, []).append(footer)
+    return list(kinds.values())
+
+
+def _as_spark_reads(plan: ReadPlan, kind: Sequence[Footer]) -> pa.Table:
+    """A few rows of one file, in order, with its path in `FILE` and their places in `ROW`."""
+    frame = plan.files.rows_in(kind)
+    wanted = [name for name in (FILE, ROW, *plan.types) if name in frame.columns]
+    rows = to_arrow(frame.select(*map(named, wanted)).limit(_ROWS))
+    if not len(rows):
+        raise NotDirectError(f"Spark finds no rows in {kind[0].path}")
+    name = rows[FILE][0].as_py()
+    rows = rows.filter(pc.equal(rows[FILE], name))
+    if ROW not in wanted:
+        rows = rows.append_column(ROW, pa.array(np.arange(len(rows))))
+    path = pa.repeat(plan.files.path_of(name), len(rows))
+    return rows.set_column(0, FILE, path).sort_by(ROW)
+
+
+def _start_a_worker(session: SparkSession) -> None:
+    """It makes its imports while Spark reads, and is used again for the scoring."""
+    session.sparkContext.parallelize([0], 1).map(lambda _: SliceReader.__name__).collect()
+
+
+def _as_a_worker_reads(
+    session: SparkSession, plan: ReadPlan, samples: Sequence[Sequence[FileSlice]]
+) -> list[dict[str, pa.ChunkedArray]]:
+    types = plan.types
+    # In a broadcast the keys are in no query plan.
+    reader = session.sparkContext.broadcast(SliceReader(plan.kept, types, plan.buckets))
+
+    def read(slices: Sequence[FileSlice]) -> dict[str, pa.ChunkedArray]:
+        batches = [columns for one in slices for columns, _ in reader.value.batches(one)]
+        return {
+            name: pa.chunked_array([columns[name].cast(kind) for columns in batches], kind)
+            for name, kind in types.items()
+        }
+
+    return session.sparkContext.parallelize(samples, 1).map(read).collect()
+
+
+def _are_equal(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
+    if not pa.types.is_floating(one.type):
+        return one.equals(other)
+    same_nulls = one.is_null().equals(other.is_null())
+    return same_nulls and np.array_equal(one.to_numpy(), other.to_numpy(), equal_nan=True)

@@ -1,0 +1,54 @@
+"""A model as a function for Spark SQL."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from calibration.errors import InputError
+from calibration.model.parts import ModelParts
+from calibration.routes.shipping import ship
+from calibration.spark import compat
+
+
+def register(session: SparkSession, name: str, model: ModelParts) -> None:
+    """The function takes one struct, as SQL cannot check the order of a list of features.
+
+    It stays deterministic, because Spark allows no other kind inside an aggregate.
+    """
+    shipped = ship(session, model)
+    zone = session.conf.get("spark.sql.session.timeZone")
+
+    def probability(rows: pa.RecordBatch | pd.DataFrame) -> pa.Array:
+        scorer = shipped.scorer
+        return pa.array(scorer.predict(scorer.read(rows), len(rows))[1], from_pandas=True)
+
+    def require_struct(rows: object) -> None:
+        if not isinstance(rows, pa.StructArray | pd.DataFrame):
+            raise InputError(
+                f"The function {name} takes one struct that holds the features.\n"
+                f"Call it as {name}(struct(*))."
+            )
+
+    def with_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        for rows in batches:
+            require_struct(rows)
+            yield probability(pa.RecordBatch.from_struct_array(rows))
+
+    def with_pandas(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+        for rows in batches:
+            require_struct(rows)
+            # pandas is handed timestamps as the session's clock shows them.
+            for column in rows.select_dtypes("datetime"):
+                clock = rows[column].dt
+                rows[column] = clock.tz_localize(zone, [True] * len(rows), "shift_forward")
+            yield probability(rows).to_pandas()
+
+    with compat.quietly():
+        if compat.has_arrow_udf(session):
+            udf = F.arrow_udf(with_arrow, "double")  # type: ignore[attr-defined]
+        else:
+            udf = F.pandas_udf(with_pandas, "double")  # type: ignore[attr-defined]
+        session.udf.register(name, udf)

@@ -1,1 +1,0 @@
-"""Read a table: list its files, check them, and give a DataFrame."""

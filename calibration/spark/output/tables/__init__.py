@@ -1,1 +1,0 @@
-"""Outputs that are tables: Parquet in the catalog, Delta and Iceberg."""

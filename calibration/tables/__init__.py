@@ -1,0 +1,1 @@
+"""Tables on a disk, HDFS or S3, and in a catalog, Delta or Iceberg: read/ and publish/."""

@@ -1,0 +1,165 @@
+"""A folder of scores, or its partition for one run date."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from calibration.errors import InputError, listed
+from calibration.routes.batches import Scores
+from calibration.storage.disk import files_at, resolved
+from calibration.tables.location import Location
+from calibration.tables.publish import conform, ownership
+from calibration.tables.publish.exchange import Exchange
+from calibration.tables.publish.output import (
+    Output,
+    reaching,
+    refuse_existing,
+    refuse_overlap,
+    tidying,
+)
+from calibration.tables.publish.replacement import Replacement, Swap
+from calibration.tables.publish.staging import Staging
+from calibration.tables.publish.writer import Writer
+
+_PARTITION = re.compile(r"run_date=.+")
+
+
+class FolderOutput(Output):
+    """`root` is the output's folder, and `target` the one that this run replaces."""
+
+    def __init__(
+        self,
+        session: SparkSession,
+        location: Location,
+        run_date: str | None,
+        root: str | None = None,
+    ) -> None:
+        super().__init__(session, location, run_date)
+        self._writer = Writer.of(session, location)
+        with reaching(self._name):
+            self._files = files_at(root or location.path)
+            self._root = resolved(root or location.path)
+        self._target = self._folder_of(run_date)
+        self._replacement = self._replacement_of(run_date)
+        self._replace = False
+        self._names: list[str] = []
+        with reaching(self._name):
+            self._root_is_new = not self._files.exists(self._root)
+            self._interrupted = self._recover()
+
+    @classmethod
+    def takes(cls, session: SparkSession, location: Location) -> bool:
+        return True
+
+    def _folder_of(self, run_date: str | None) -> str:
+        return f"{self._root}/run_date={run_date}" if run_date else self._root
+
+    def _replacement_of(self, run_date: str | None) -> Replacement:
+        parent, _, name = self._root.rpartition("/")
+        staging = f"{self._root}/.leafcal/{run_date}" if run_date else f"{parent}/.{name}.leafcal"
+        kind = Swap if self._files.renames_folders_at_once else Exchange
+        is_ours = run_date == self._run_date
+        return kind(
+            self._files,
+            self._folder_of(run_date),
+            Staging(self._files, staging, waits_for_rivals=is_ours),
+        )
+
+    def _recover(self) -> set[str | None]:
+        """Mend what killed runs left, whatever their dates, and give those dates."""
+        interrupted = {self._run_date} if self._replacement.recover() else set()
+        for staging in self._files.entries(f"{self._root}/.leafcal"):
+            if staging.name != self._run_date:
+                of_other_date = self._replacement_of(staging.name)
+                if of_other_date.recover():
+                    interrupted.add(staging.name)
+                of_other_date.end()
+        return interrupted
+
+    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
+        refuse_overlap(self._name, self._root, inputs)
+        for folder in (self._root, self._target):
+            if self._files.exists(folder) and not self._files.is_folder(folder):
+                raise InputError(f"The output {folder} is a file.\nScores are written as a folder.")
+        if self._files.is_mount_point(self._target):
+            raise InputError(
+                f"The output {self._target} is a mount point, which cannot be replaced whole.\n"
+                f"Name a folder inside it, such as {self._name.rstrip('/')}/scores."
+            )
+        if self._run_date:
+            beside = ownership.contents(self._files, self._root)
+            self._refuse_foreign([name for name in beside if not _PARTITION.fullmatch(name)])
+        self._replace = replace
+        # Another run may be in mid-commit. The commit looks again, when it has the folder to
+        # itself.
+        if not self._files.exists(f"{self._target}/{ownership.RECORD}"):
+            self._refuse_to_replace(self._target)
+
+    def _refuse_to_replace(self, folder: str) -> None:
+        self._refuse_foreign(ownership.foreign(self._files, folder))
+        if not self._replace and ownership.holds_scores(self._files, folder):
+            raise refuse_existing(self._target)
+
+    def _refuse_foreign(self, held: list[str]) -> None:
+        if not held:
+            return
+        advice = "Choose an empty or new folder, or remove them."
+        if any(map(_PARTITION.fullmatch, held)):
+            advice = "Give --run-date to replace one partition, or choose another folder."
+        elif self._run_date and ownership.holds_scores(self._files, self._root):
+            advice = "It holds scores with no run date: leave out --run-date, or choose another."
+        raise InputError(
+            f"The output {self._name} holds {listed(sorted(held), 3)}, which this run "
+            f"must not replace.\n{advice}"
+        )
+
+    def stage(self, scores: Scores) -> None:
+        scores = self._fitted(scores)
+        with reaching(self._name):
+            self._replacement.begin()
+        self._names = self._writer.write(scores, self._replacement.staged)
+
+    def _fitted(self, scores: Scores) -> Scores:
+        """The scores in a form that can be read together with the other dates'."""
+        entries = self._files.entries(self._root) if self._run_date else []
+        others = (
+            e.path for e in entries if _PARTITION.fullmatch(e.name) and e.path != self._target
+        )
+        published = (
+            path
+            for path in sorted(others, reverse=True)
+            if ownership.holds_scores(self._files, path)
+        )
+        if (latest := next(published, None)) is None:
+            return scores
+        frame = conform.conformed(
+            scores.frame,
+            self._writer.stored_schema(self._files, latest),
+            has_types=self._writer.stores_types,
+        )
+        return (
+            scores
+            if frame.dtypes == scores.frame.dtypes
+            else dataclasses.replace(scores, frame=frame, on_workers=None)
+        )
+
+    def count_staged(self) -> int:
+        return self._writer.count(self._replacement.staged, self._names)
+
+    def commit(self, summary: Mapping[str, Any]) -> None:
+        ownership.mark(self._files, self._replacement.staged, self._names, summary)
+        self._replacement.commit(self._refuse_to_replace)
+        self._session.catalog.refreshByPath(self._root)
+
+    def close(self) -> None:
+        with tidying(self._name):
+            self._replacement.end()
+        if self._run_date:
+            with suppress(OSError):  # these go only if they are empty
+                self._files.delete(f"{self._root}/.leafcal")
+                if self._root_is_new:
+                    self._files.delete(self._root)

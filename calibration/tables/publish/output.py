@@ -1,0 +1,96 @@
+"""Publish scores whole or not at all: stage them aside, check them, and then commit."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from calibration.errors import InputError, counted, first_line
+from calibration.outages import is_outage
+from calibration.routes.batches import Scores
+from calibration.storage.disk import resolved
+from calibration.tables.location import Location
+
+_log = logging.getLogger("leafcal")
+
+
+class Output(ABC):
+    """Where scores go. A command calls these in order, and `close` whatever happens.
+
+    Making one mends what a killed run left behind. Until `commit`, readers see the old scores.
+    """
+
+    def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
+        self._session, self._name, self._run_date = session, location.path, run_date
+
+    @classmethod
+    @abstractmethod
+    def takes(cls, session: SparkSession, location: Location) -> bool:
+        """Whether a location names this kind of output."""
+
+    @abstractmethod
+    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
+        """Refuse to replace anything but earlier scores. `inputs` are all that the run reads."""
+
+    @abstractmethod
+    def stage(self, scores: Scores) -> None:
+        """Score the rows, and write them where no reader looks."""
+
+    @abstractmethod
+    def count_staged(self) -> int: ...
+
+    def check(self, rows: int) -> None:
+        """Make sure that every row that was scored can be read back."""
+        if (written := self.count_staged()) != rows:
+            raise OSError(f"{counted(rows)} were scored, but {written:,} written")
+
+    @abstractmethod
+    def commit(self, summary: Mapping[str, Any]) -> None:
+        """Put the staged scores and their summary in the place of the old ones."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Remove what this run staged."""
+
+
+@contextmanager
+def reaching(output: str) -> Iterator[None]:
+    """A failure to reach an output is the user's to mend, unless the store is down."""
+    try:
+        yield
+    except OSError as error:
+        if is_outage(error):
+            raise
+        raise InputError(f"Cannot write {output}: {first_line(error)}") from error
+
+
+@contextmanager
+def tidying(output: str) -> Iterator[None]:
+    """A failure to tidy up must neither fail a run that published, nor hide another error."""
+    try:
+        yield
+    except OSError as error:
+        _log.warning("The next run on %s must tidy up: %s", output, first_line(error))
+
+
+def refuse_overlap(output: str, root: str, inputs: Iterable[str]) -> None:
+    for path in inputs:
+        read = resolved(path)
+        if f"{read}/".startswith(f"{root}/") or root.startswith(f"{read}/"):
+            raise InputError(
+                f"The output {output} overlaps {path}, which this run reads.\n"
+                "Write the scores somewhere else."
+            )
+
+
+def refuse_existing(target: str) -> InputError:
+    return InputError(f"The output {target} exists.\nTo replace it, use --if-exists replace.")
+
+
+def require_shown(output: str, shown: int, committed: int) -> None:
+    """A commit to a table counts only once Spark reads its rows there."""
+    if shown != committed:
+        raise OSError(f"{counted(committed)} were committed, but Spark sees {shown:,} in {output}")

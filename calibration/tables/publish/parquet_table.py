@@ -1,0 +1,167 @@
+"""A catalog table of scores: an external Parquet table over a folder that is replaced as any is."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
+from pyspark.sql import types as T
+
+from calibration.errors import InputError
+from calibration.routes.batches import Scores
+from calibration.spark.session import overriding
+from calibration.storage.disk import resolved
+from calibration.tables.catalog import (
+    as_ddl,
+    as_sql_text,
+    details_of,
+    folder_of_output,
+    location_of,
+    quoted,
+)
+from calibration.tables.location import Location, literal, table_name
+from calibration.tables.publish import ownership
+from calibration.tables.publish.folder import FolderOutput
+from calibration.tables.publish.output import require_shown
+
+_OURS = "leafcal.scores"
+
+
+class ParquetTableOutput(FolderOutput):
+    def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
+        self._table = ExternalTable(session, str(table_name(location.path)), run_date)
+        self._schema = T.StructType()
+        super().__init__(session, location, run_date, self._table.location)
+        for date in self._interrupted:  # such a run may have died before it told the catalog
+            if ownership.holds_scores(self._files, folder := self._folder_of(date)):
+                self._table.register(session.read.parquet(literal(folder)).schema, date)
+
+    @classmethod
+    def takes(cls, session: SparkSession, location: Location) -> bool:
+        return table_name(location.path) is not None
+
+    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
+        # The files that a dropped table left may go.
+        super().refuse_unless_free(inputs, replace=replace or not self._table.exists)
+        if self._run_date:
+            self._table.require_partition_at(self._run_date, self._target)
+
+    def _fitted(self, scores: Scores) -> Scores:
+        scores = super()._fitted(scores)
+        self._schema = scores.frame.schema
+        self._table.check(self._schema)
+        return scores
+
+    def commit(self, summary: Mapping[str, Any]) -> None:
+        super().commit(summary)
+        try:
+            self._table.register(self._schema, self._run_date)
+            shown = self._table.count(self._run_date)
+            if ownership.written(self._files, self._target) == self._names:  # not a later run's
+                require_shown(self._name, shown, summary["rows"])
+        except BaseException:
+            self._replacement.undo()
+            raise
+
+
+class ExternalTable:
+    def __init__(self, session: SparkSession, name: str, run_date: str | None) -> None:
+        self._session, self._dated = session, run_date is not None
+        self._name = quoted(name)
+        self.location = folder_of_output(session, name)
+        if self.exists:
+            self._require_parquet()
+
+    @property
+    def exists(self) -> bool:
+        return self._session.catalog.tableExists(self._name)
+
+    def _details(self) -> dict[str, str]:
+        return details_of(self._session, self._name)
+
+    def _require_parquet(self) -> None:
+        details = self._details()
+        kind = details.get("Provider", "view").lower()
+        if kind != "parquet" and not (kind == "hive" and "parquet" in details["Serde Library"]):
+            raise InputError(
+                f"Table {self._name} is a {kind} table, and leafcal writes Parquet, "
+                "Delta and Iceberg tables only.\n"
+                "Name a new table, or write to a path and load the scores from there."
+            )
+
+    def _fits(self, schema: T.StructType) -> bool:
+        """A date may lack some of the table's columns, as when a model is retired."""
+
+        def described(columns: T.StructType) -> set[tuple[str, str]]:
+            return {(field.name.lower(), field.dataType.simpleString()) for field in columns}
+
+        held, given = described(self._session.table(self._name).schema), described(schema)
+        return given <= held if self._dated else given == held
+
+    def check(self, schema: T.StructType) -> None:
+        """Only a table that leafcal made, and replaces whole, may change its columns."""
+        if not self.exists:
+            return
+        columns = self._session.catalog.listColumns(self._name)
+        partitions = [column.name.lower() for column in columns if column.isPartition]
+        if partitions != (["run_date"] if self._dated else []) or any(
+            column.isBucket for column in columns
+        ):
+            raise InputError(
+                f"Table {self._name} is partitioned by {partitions or 'nothing'}, or has buckets.\n"
+                "Give --run-date exactly when the table is partitioned by run_date alone."
+            )
+        is_ours = _OURS in self._details().get("Table Properties", "")
+        if not self._fits(schema) and (self._dated or not is_ours):
+            raise InputError(
+                f"Table {self._name} has other columns than these scores: {schema.simpleString()}."
+                "\nKeep the same --id, --keep and --prefix, or name another table."
+            )
+
+    def require_partition_at(self, run_date: str, folder: str) -> None:
+        """A partition may have been given a folder or a format of its own."""
+        if not self.exists:
+            return
+        partition = f"{self._name} PARTITION (run_date = '{run_date}')"
+        try:
+            details = details_of(self._session, partition)
+        except AnalysisException:  # there is no such partition yet
+            return
+        location = resolved(str(location_of(self._session, partition)))
+        if location != folder or "parquet" not in details.get("Serde Library", "parquet").lower():
+            raise InputError(
+                f"The partition {run_date} of table {self._name} lies at {location}, "
+                f"and not as Parquet at {folder}, where these scores would go.\n"
+                "Drop it first, with ALTER TABLE ... DROP PARTITION."
+            )
+
+    def register(self, schema: T.StructType, run_date: str | None) -> None:
+        """Make the catalog show the folder as it is now. Doing so twice does no harm."""
+        if self.exists and not run_date and not self._fits(schema):
+            self.check(schema)
+            earlier = self._session.table(self._name).schema
+            self._session.sql(f"DROP TABLE {self._name}")  # external, so the files stay
+            try:
+                self._create(schema, is_dated=False)
+            except BaseException:
+                self._create(earlier, is_dated=False)
+                raise
+        self._create(schema, is_dated=bool(run_date))
+        if run_date:
+            self._session.sql(
+                f"ALTER TABLE {self._name} ADD IF NOT EXISTS PARTITION (run_date = '{run_date}')"
+            )
+        self._session.catalog.refreshTable(self._name)
+
+    def _create(self, schema: T.StructType, *, is_dated: bool) -> None:
+        columns = as_ddl(self._session, schema) + (", run_date date" if is_dated else "")
+        with overriding(self._session, {"spark.sql.timestampType": "TIMESTAMP_LTZ"}):
+            self._session.sql(
+                f"CREATE TABLE IF NOT EXISTS {self._name} ({columns}) USING parquet "
+                f"{'PARTITIONED BY (run_date)' * is_dated} "
+                f"LOCATION {as_sql_text(self.location)} TBLPROPERTIES ('{_OURS}' = 'true')"
+            )
+
+    def count(self, run_date: str | None) -> int:
+        rows = self._session.table(self._name)
+        return (rows.where(f"run_date = '{run_date}'") if run_date else rows).count()

@@ -1,0 +1,108 @@
+"""Read back the summaries of a dated output. No scores are read."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from calibration import names
+from calibration.errors import InputError
+from calibration.spark.columns import named, quoted
+from calibration.storage.disk import files_at, resolved
+from calibration.tables import catalog, connectors
+from calibration.tables.location import Location, table_name
+from calibration.tables.publish import ownership
+
+Summaries = dict[str, dict[str, Any] | None]  # by run date; None where the summary is gone
+_PARTITION = r"run_date=(\d{4}-\d\d-\d\d)"
+_SUMMARY_BYTES = 2**26
+
+
+def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
+    """Also give the output's folder."""
+    if name := table_name(location.path):
+        kind, table = catalog.provider_of(session, name), catalog.quoted(name)
+        folder = catalog.location_of(session, table) if kind else None
+    else:
+        folder = resolved(location.path) if files_at(location.path).exists(location.path) else None
+        kind = "delta" if folder and connectors.is_delta_folder(folder) else None
+        table = f"delta.{quoted(folder or '')}"
+    if not folder:
+        raise InputError(
+            f"There are no scores at {location.path}.\nGive --input what score had as --output."
+        )
+    if kind not in connectors.TABLE_FORMATS:
+        return _of_folder(folder), folder
+    connectors.require(session, str(kind), location.path)
+    if not names.has(session.table(table).columns, "run_date"):
+        return {}, folder
+    return (_of_delta if kind == "delta" else _of_iceberg)(session, table), folder
+
+
+def _of_folder(folder: str) -> Summaries:
+    files = files_at(folder)
+
+    def read(date: str) -> dict[str, Any] | None:
+        path = f"{folder}/run_date={date}/{ownership.SUMMARY}"
+        return parsed(files.read(path, _SUMMARY_BYTES)) if files.exists(path) else None
+
+    dates = [
+        found[1]
+        for entry in files.entries(folder)
+        if (found := re.fullmatch(_PARTITION, entry.name))
+    ]
+    return dict(zip(dates, files.each(read, dates), strict=True))
+
+
+def _of_delta(session: SparkSession, table: str) -> Summaries:
+    commits = session.sql(f"DESCRIBE HISTORY {table}").select(
+        "version", "operation", "operationParameters", "userMetadata"
+    )
+    texts, restored = [], None
+    for version, operation, parameters, text in sorted(commits.collect(), key=lambda row: -row[0]):
+        if restored is not None and version > restored:
+            continue  # a later RESTORE undid this commit
+        if operation == "RESTORE":
+            restored = int(parameters.get("version") or -1)
+        texts.append(text)
+    return _latest(reversed(texts), _dates(session, table, session.table(table).inputFiles()))
+
+
+def _of_iceberg(session: SparkSession, table: str) -> Summaries:
+    session.catalog.refreshTable(table)
+    current = session.table(f"{table}.history").where("is_current_ancestor").select("snapshot_id")
+    snapshots = session.table(f"{table}.snapshots").join(current, "snapshot_id", "semi")
+    texts = (
+        summary.get("leafcal")
+        for (summary,) in snapshots.sort("committed_at").select("summary").collect()
+    )
+    paths = [path for (path,) in session.table(f"{table}.data_files").select("file_path").collect()]
+    return _latest(texts, _dates(session, table, paths))
+
+
+def _dates(session: SparkSession, table: str, paths: Iterable[str]) -> set[str]:
+    """The files' folders name them, unless the table is laid out otherwise."""
+    matches = [re.findall(f"/{_PARTITION}/", path) for path in paths]
+    if all(matches):
+        return {found[-1] for found in matches}
+    column = named("run_date").cast("date").cast("string")
+    return {date for (date,) in session.table(table).select(column).dropna().distinct().collect()}
+
+
+def _latest(oldest_first: Iterable[str | None], dates: set[str]) -> Summaries:
+    """A date whose rows have been deleted is left out, but not one that had none."""
+    found = {summary.get("run_date"): summary for summary in map(parsed, oldest_first) if summary}
+    empty = {date for date, summary in found.items() if date and not summary["rows"]}
+    return {date: found.get(date) for date in dates | empty}
+
+
+def parsed(text: str | bytes | None) -> dict[str, Any] | None:
+    """Another writer may keep anything in a commit."""
+    with suppress(ValueError):
+        summary = json.loads(text or "")
+        if isinstance(summary, dict) and {"rows", "model_id"} <= summary.keys():
+            return summary
+    return None

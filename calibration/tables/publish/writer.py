@@ -1,0 +1,124 @@
+"""Write a table to a new folder, in a form that reads back unchanged."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+from pyspark.sql import Column, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration.errors import InputError, listed, shown
+from calibration.routes.batches import Scores, WorkerWrite
+from calibration.spark.columns import named
+from calibration.storage.disk import files_at
+from calibration.storage.hadoop import HadoopFiles
+from calibration.tables.location import FORMATS, Location, format_of, literal, table_name
+from calibration.tables.publish import ownership
+from calibration.tables.read.footers import parquet_metadata
+from calibration.tables.read.listing import STRICT
+
+_CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Spark's name for a format, and the options that it is written and read with."""
+
+    session: SparkSession
+    format: str
+    options: dict[str, str]
+    stores_types: bool
+
+    @classmethod
+    def of(cls, session: SparkSession, location: Location) -> Self:
+        is_table = table_name(location.path) is not None
+        name = location.format or (None if is_table else format_of(location.path)) or "parquet"
+        if name not in (["parquet"] if is_table else FORMATS):
+            raise InputError(
+                f"Cannot write {location.path} as {shown(name)}.\n"
+                "A catalog table is parquet, delta or iceberg. "
+                f"A folder is delta, or one of {listed(FORMATS)}."
+            )
+        form = FORMATS[name]
+        packed = {"compression": "gzip"} if location.path.endswith(".gz") else {}
+        return cls(
+            session,
+            form.name_in_spark,
+            {**form.write_options, **packed, **location.options},
+            form.stores_types,
+        )
+
+    def write(self, scores: Scores, folder: str) -> list[str]:
+        """Give the names of the files that hold the rows."""
+        if scores.on_workers and (names := self._write_on_workers(scores.on_workers, folder)):
+            return names
+        rows = scores.frame
+        if self.format == "csv":
+            rows = rows.select(*map(_flat, rows.schema))
+        plain = {f"parquet.enable.dictionary#{name}": "false" for name in scores.seldom_repeated}
+        rows.write.format(self.format).options(**plain | self.options).save(folder)
+        return ownership.contents(files_at(folder), folder)
+
+    def _write_on_workers(self, write: WorkerWrite, folder: str) -> list[str]:
+        """Spare the JVM the rows, where the files would be the same.
+
+        With no names, Spark must write: it also gives an empty table its schema.
+        """
+        codec = _CODECS.get(
+            str(self.session.conf.get("spark.sql.parquet.compression.codec")).lower()
+        )
+        if self.format != "parquet" or self.options or not codec:
+            return []
+        files = files_at(folder)
+        if not files.renames_folders_at_once:
+            # Such a commit takes files by name, so what a failed attempt wrote stays behind.
+            return write(folder, codec) or []
+        attempts = f"{folder}-attempts"
+        files.make_folder(attempts)
+        if names := write(attempts, codec) or []:
+            files.make_folder(folder)
+            files.each(lambda name: files.rename(f"{attempts}/{name}", f"{folder}/{name}"), names)
+            files.create(f"{folder}/{ownership.SUCCESS}", b"")
+        return names
+
+    def count(self, folder: str, names: Sequence[str]) -> int:
+        """The rows that can be read back from these files. Parquet's footers need no Spark job."""
+        files, wanted = files_at(folder), set(names)
+        parts = [entry for entry in files.entries(folder) if entry.name in wanted]
+        if self.format == "parquet" and not self.options:
+            with suppress(pa.ArrowException, OSError):  # Spark may have been set to encrypt them
+                return sum(
+                    files.each(
+                        lambda part: parquet_metadata(files, part.path, part.size).num_rows, parts
+                    )
+                )
+        reader = self.session.read.format(self.format).options(**self.options, **STRICT)
+        reader = reader.schema("__leafcal_none string").option("multiLine", self.format == "csv")
+        return reader.load(literal(folder)).count()
+
+    def stored_schema(self, files: HadoopFiles, folder: str) -> T.StructType:
+        """The columns of earlier scores, read as this writer's would be. Refuse another format."""
+        parts = [entry for entry in files.entries(folder) if entry.name.startswith("part-")]
+        if any(self.format not in part.name.split(".") for part in parts):
+            raise InputError(
+                f"{folder} does not hold {self.format}, so it could not be read together with "
+                "this run's scores.\nKeep the output's format, or start a new output."
+            )
+        largest = max(parts, key=lambda part: part.size, default=None)
+        if not largest or not largest.size or self.options.get("header") == "false":
+            return T.StructType()
+        if self.format == "json":  # each line holds every key
+            (line,) = self.session.read.text(literal(largest.path)).first() or ("{}",)
+            return T.StructType([T.StructField(key, T.StringType()) for key in json.loads(line)])
+        reader = self.session.read.format(self.format).options(**self.options)
+        return reader.load(literal(largest.path)).schema
+
+
+def _flat(field: T.StructField) -> Column:
+    """CSV has no nested types, so they are written as JSON."""
+    nested = isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType)
+    return F.to_json(named(field.name)).alias(field.name) if nested else named(field.name)

@@ -1,0 +1,128 @@
+"""Read a table from a path, a glob or the catalog."""
+
+import logging
+from collections.abc import Collection
+from csv import Error as CsvError
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException
+from pyspark.errors.exceptions.captured import CapturedException
+from pyspark.sql import DataFrame, SparkSession
+
+from calibration.errors import InputError, first_line, shown
+from calibration.outages import is_outage
+from calibration.spark.failures import short_cause
+from calibration.tables import catalog, connectors
+from calibration.tables.location import FORMATS, ExpectedColumns, Location, files_of, table_name
+from calibration.tables.read import csv, json_lines, parquet_orc, table_files
+from calibration.tables.read.footers import NANOSECONDS_AS_INTEGERS, one_of_each_schema
+from calibration.tables.read.listing import STRICT, Listing, list_files
+from calibration.tables.read.source import (
+    FILE,
+    ROW,
+    Flaws,
+    InputTable,
+    NotDirectError,
+    ParquetFiles,
+    not_direct,
+)
+
+_HAS_OPTIONS = "input.options are for Spark's reader"
+# What readers raise of an input. Any other error is a fault of leafcal's own.
+_COMPLAINTS = (CapturedException, Py4JJavaError, OSError, pa.ArrowException, CsvError)
+_log = logging.getLogger("leafcal")
+
+
+def read(
+    session: SparkSession, location: Location, expected: ExpectedColumns, where: str | None
+) -> InputTable:
+    """Only a CSV or JSON table is scanned here, to find its types."""
+    _log.info("Reading %s", location.path or location.format)
+    name = table_name(location.path)
+    try:
+        if not name and location.format is None and connectors.is_delta_folder(location.path):
+            location = replace(location, format="delta")
+        if not name and location.format in (None, *FORMATS):
+            return _read_files(session, location, expected, where)
+        return _read_by_spark(session, location, where)
+    except _COMPLAINTS as error:
+        if is_outage(error):
+            raise
+        advice = connectors.advice(session, str(error), name)
+        raise InputError(
+            f"Cannot read {location.path} as {location.format or 'a table'}: {short_cause(error)}\n"
+            + (advice or "Check the name, input.format and input.options.")
+        ) from error
+
+
+def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
+    try:
+        return frame.where(where) if where else frame
+    except AnalysisException as error:
+        raise InputError(
+            f"Cannot use the condition {shown(where, 200)}: {first_line(error)}"
+        ) from error
+
+
+def _read_by_spark(session: SparkSession, location: Location, where: str | None) -> InputTable:
+    """A catalog table, a Delta folder, or any other source that Spark knows."""
+    reader = session.read.options(**STRICT) if location.path else session.read
+    reader, folder, kind = reader.options(**location.options), None, location.format
+    if name := table_name(location.path):
+        whole, folder = reader.table(name), catalog.location_of(session, name)
+        kind = catalog.details_of(session, name).get("Provider", "").lower()
+    else:
+        if kind in connectors.TABLE_FORMATS:
+            connectors.require(session, str(kind), location.path)
+            folder = location.path if "/" in location.path or kind == "delta" else None
+        whole = reader.format(str(kind)).load(location.path or None)
+    frame = _filtered(whole, where)
+    # A Delta table's files all lie in its folder. Others are listed only now, after the condition.
+    places = [*filter(None, [folder]), *([] if kind == "delta" else files_of(frame))]
+    if location.options:
+        return InputTable(frame, places, not_direct(_HAS_OPTIONS))
+    return InputTable(frame, places, partial(table_files.parquet_files, whole, where))
+
+
+def _read_files(
+    session: SparkSession, location: Location, expected: ExpectedColumns, where: str | None
+) -> InputTable:
+    listing = list_files(session, location, where)
+    kind, flaws = listing.location.format, Flaws(warnings=list(listing.warnings))
+    parquet = not_direct(_HAS_OPTIONS if kind == "parquet" else "the input is not Parquet")
+    settings = {}
+    if location.option("encoding", "charset"):
+        session.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark 4 knows only seven
+    if kind in ("csv", "tsv"):
+        frame = _filtered(csv.read(listing, expected), where)
+    elif kind == "json":
+        frame = _filtered(json_lines.read(listing, expected, flaws), where)
+    else:
+        is_plain_parquet = kind == "parquet" and not location.options
+        with_positions = is_plain_parquet and listing.row_filter is not None
+        files = parquet_orc.read(listing, flaws, with_positions=with_positions)
+        rows = _filtered(files.rows, where)
+        frame = rows.drop(FILE, ROW) if with_positions else rows
+        if any(
+            column.counts_nanoseconds
+            for footer in one_of_each_schema(files.footers)
+            for column in footer.columns
+        ):
+            settings[NANOSECONDS_AS_INTEGERS] = "true"
+        if is_plain_parquet:
+            parquet = partial(_chosen_files, listing, files, rows)
+    return InputTable(frame, listing.places, parquet, flaws, settings)
+
+
+def _chosen_files(
+    listing: Listing, files: parquet_orc.TypedFiles, rows: DataFrame, needed: Collection[str]
+) -> ParquetFiles:
+    chosen = [footer for footer in files.footers if footer.path in listing.values]
+    if listing.row_filter is None:
+        return ParquetFiles(chosen, listing.values, files.rows_in)
+    if FILE not in rows.columns:
+        raise NotDirectError("a column named _metadata hides which file each row comes from")
+    return ParquetFiles(chosen, listing.values, files.rows_in, rows.select(FILE, ROW))
