@@ -5,8 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from calibration.calibrators.method import Method
-from calibration.calibrators.outputs import HeldOutRows, Outputs, UnfitError
+from calibration.calibrators.base import HeldOutRows, Method, Outputs, UnfitError
 from calibration.logits import inside
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibration.calibrators.outputs import UnfitError
+from calibration.calibrators.base import UnfitError
 from calibration.logits import row_losses, sigmoid
 
 

@@ -6,8 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
-from calibration.calibrators.method import Method
-from calibration.calibrators.outputs import HeldOutRows, Outputs
+from calibration.calibrators.base import HeldOutRows, Method, Outputs
 from calibration.logits import inside, logit, sigmoid
 
 

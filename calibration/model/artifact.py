@@ -1,20 +1,24 @@
-"""A model to bytes and back: JSON and arrays, no pickle. docs/format.md describes the file."""
+"""A model to bytes and back: JSON and arrays, no pickle. docs/format.md describes the file.
+
+The file itself is never rewritten, so it keeps its id. What an older format lacks is left empty.
+"""
 
 import hashlib
 import json
 import struct
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from calibration import limits
 from calibration.calibrators import Calibrator
+from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
-from calibration.model.correction import Correction
-from calibration.model.migrations import FORMAT, migrated
 from calibration.model.parts import ModelParts
 from calibration.model.rates import INPUTS_A_TABLE, RateTable
 from calibration.model.record import Record
@@ -26,6 +30,7 @@ _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
 _CHECKSUM_BYTES = 32
 _BESIDE_LEAVES = ("leaf_weight", "leaf_cover")
 _DTYPES = DTYPES | dict.fromkeys(_BESIDE_LEAVES, "<f8") | {"rate_keys": "<i8", "rate_inputs": "<f4"}
+Header = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -156,3 +161,25 @@ def _rates(tables: tuple[_Rates, ...], arrays: dict[str, np.ndarray]) -> tuple[R
         raise ValueError("the rates do not match their tables")
     parts = zip(tables, np.split(keys, ends[:-1]), np.hsplit(inputs, ends[:-1]), strict=True)
     return tuple(RateTable(table.places, *of_table) for table, *of_table in parts)
+
+
+def _from_format_1(header: Header) -> Header:
+    record = header["record"] | {"monotone": None, "row_sketch": [], "importance": None}
+    record["baseline"] |= {"spreads": None, "rows": None}
+    return header | {"rates": [], "ranking": [], "correction": None, "record": record}
+
+
+def _from_format_2(header: Header) -> Header:
+    record = header["record"] | {"keys": [], "leaf_sketch": []}
+    record["baseline"] |= {"design_effects": {}}
+    return header | {"record": record}
+
+
+_STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1, 2: _from_format_2}
+FORMAT = max(_STEPS) + 1
+
+
+def migrated(header: Header, version: int) -> Header:
+    for older in range(version, FORMAT):
+        header = _STEPS[older](header)
+    return header

@@ -13,11 +13,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from calibration.calibrators import Calibrator
+from calibration.calibrators.base import Outputs
+from calibration.calibrators.correction import Correction, shifted
 from calibration.calibrators.leaves import Blend, LeafRegression
-from calibration.calibrators.outputs import Outputs
 from calibration.errors import InputError, shown
 from calibration.logits import logit, sigmoid
-from calibration.model.correction import Correction, shifted
 from calibration.model.parts import lacking
 from calibration.model.scorer import ScoreColumn, Scorer
 

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calibration.calibrators import Calibrator
-from calibration.calibrators.outputs import Outputs
+from calibration.calibrators.base import Outputs
+from calibration.calibrators.correction import Correction, shifted
 from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.forest.shapley import Shapley
 from calibration.logits import sigmoid
-from calibration.model.correction import Correction, shifted
 from calibration.model.rates import INPUTS_A_TABLE, RateTable, slots_of
 
 Stage: TypeAlias = Calibrator | Correction

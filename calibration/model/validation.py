@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from calibration.calibrators.correction import Correction
 from calibration.forest.arrays import Forest
-from calibration.model.correction import Correction
 from calibration.model.rates import INPUTS_A_TABLE
 from calibration.model.record import Baseline, Record
 from calibration.model.scorer import Scorer

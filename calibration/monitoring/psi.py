@@ -3,7 +3,7 @@
 import numpy as np
 
 _LEAST_SHARE = 1e-4  # stands in for an empty bin's share, whose logarithm PSI needs
-_SELDOM = 3.3  # standard deviations, which chance passes once in 2,000 times
+_SELDOM_DEVIATIONS = 3.3  # standard deviations, which chance passes once in 2,000 times
 
 
 def psi(counts: np.ndarray, shares: tuple[float, ...]) -> float:
@@ -24,7 +24,10 @@ def beyond_chance(counts: np.ndarray, shares: tuple[float, ...], training_rows: 
     then = np.maximum(then, np.clip(now, _LEAST_SHARE, max(0.5 / training_rows, _LEAST_SHARE)))
     # The upper tail of chi-squared, by Wilson and Hilferty's cube.
     spread = 2 / (9 * _freedom(shares))
-    most = _usual_level(counts, shares, training_rows) * (1 - spread + _SELDOM * spread**0.5) ** 3
+    most = (
+        _usual_level(counts, shares, training_rows)
+        * (1 - spread + _SELDOM_DEVIATIONS * spread**0.5) ** 3
+    )
     return max(_index(now, then) - most, 0.0)
 
 

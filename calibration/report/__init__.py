@@ -1,5 +1,160 @@
-"""The reliability report: its tables, its verdict, its pictures and its page."""
+"""The result of `evaluate`, as users hold it."""
 
-from calibration.report.report import Report
+import json
+from contextlib import AbstractContextManager
+from copy import deepcopy
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from calibration import storage
+from calibration.errors import InputError
+from calibration.evaluation.bins import GRADE_COLUMNS
+from calibration.report.findings import Findings
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FILES = ("report.html", "reliability.png", "bins.csv", "gains.csv", "grades.csv", "metrics.json")
 __all__ = ["Report"]
+
+
+class Report:
+    """Reliability bins and metrics, for the whole table and each segment. `evaluate` makes one."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """What metrics.json holds.
+
+        >>> sorted(report.metrics["columns"])
+        ['probability', 'score']
+        """
+        return deepcopy(self._findings.metrics)
+
+    @property
+    def bins(self) -> pd.DataFrame:
+        """What bins.csv holds. The two segment fields are null for the whole table.
+
+        >>> report.bins.groupby("column").size().to_dict()
+        {'probability': 20, 'score': 20}
+        """
+        tables = [
+            pd.DataFrame({"column": name, "segment_by": by, "segment": value, **finding.bins})
+            for by, value, columns in self._findings.groups
+            for name, finding in columns.items()
+        ]
+        return pd.concat(tables, ignore_index=True).drop(
+            columns=["expected_variance", "effective_rows"]
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The metrics, with a row for each column in the whole table and in each segment.
+
+        >>> report.table["column"].tolist()
+        ['score', 'probability']
+        """
+        return pd.DataFrame(
+            {
+                "column": name,
+                "segment_by": by,
+                "segment": value,
+                "rows": finding.rows,
+                **finding.metrics,
+            }
+            for by, value, columns in self._findings.groups
+            for name, finding in columns.items()
+        )
+
+    @property
+    def gains(self) -> pd.DataFrame:
+        """What gains.csv holds: the rows at or above each cutoff, by hundredths, likeliest first.
+
+        >>> report.gains.query("column == 'probability'")["share_of_positives"].iloc[-1].item()
+        1.0
+        """
+        return _stacked(self._findings.gains)
+
+    @property
+    def grades(self) -> pd.DataFrame:
+        """What grades.csv holds, from the lowest grade up. It is empty unless grades were given."""
+        tables = self._findings.grades
+        return _stacked(tables) if tables else pd.DataFrame(columns=["column", *GRADE_COLUMNS])
+
+    @property
+    def passed(self) -> bool:
+        """Whether every gate passed. `metrics["gates"]` has each one's outcome."""
+        return all(outcome["passed"] for outcome in self._findings.metrics["gates"])
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the curves of `bins` on matplotlib axes, or on new ones, and return the axes.
+
+        >>> report.plot().get_xlabel()
+        'Predicted'
+        """
+        from calibration.report.charts.reliability import reliability
+
+        findings = self._findings
+        if ax is None:
+            from matplotlib import pyplot
+
+            _, ax = pyplot.subplots(figsize=(6, 5.5), layout="constrained")
+        return reliability(
+            ax, findings.whole, findings.plot_data, in_logits=findings.in_logits, every_bin=True
+        )
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write report.html, reliability.png, metrics.json and the CSV files to a folder or URI.
+
+        >>> report.save("report")
+        """
+        with self._saving(folder):
+            pass
+
+    def _saving(self, folder: str | PathLike[str]) -> AbstractContextManager[None]:
+        """The files take their places when the block ends well, and metrics.json last."""
+        from calibration.report import documents, page
+
+        check_folder(folder)
+        picture = self._picture()
+        files = {
+            "report.html": page.render(self._findings, picture),
+            "reliability.png": picture,
+            "bins.csv": documents.csv(self.bins),
+            "gains.csv": documents.csv(self.gains),
+        }
+        # An earlier report's grades must not pass for this one's.
+        if self._findings.grades or storage.exists(storage.join(folder, "grades.csv")):
+            files["grades.csv"] = documents.csv(self.grades)
+        metrics = json.dumps(self._findings.metrics, indent=2, allow_nan=False)
+        return storage.writing_folder(folder, files | {"metrics.json": metrics.encode()})
+
+    def _picture(self) -> bytes:
+        from calibration.report.charts.reliability import overview
+
+        findings = self._findings
+        return overview(findings.whole, findings.plot_data, in_logits=findings.in_logits)
+
+    def __repr__(self) -> str:
+        return self._findings.as_page().text()
+
+    def _repr_html_(self) -> str:
+        from calibration.report.documents import image
+
+        source = image(self._picture())
+        text = self._findings.as_page().html()
+        return f'{text}<img width="480" alt="Reliability curves" src="{source}">'
+
+
+def check_folder(folder: str | PathLike[str]) -> None:
+    if storage.exists(folder) and not storage.is_folder(folder):
+        raise InputError(f"{folder} is a file.\nA report is written to a folder.")
+
+
+def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    named = [pd.DataFrame({"column": name, **table}) for name, table in tables.items()]
+    return pd.concat(named, ignore_index=True)

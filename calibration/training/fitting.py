@@ -12,18 +12,24 @@ from calibration.errors import InputError, option, shown
 from calibration.evaluation import metrics
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
+from calibration.importers import exactness
 from calibration.model import Model, artifact
 from calibration.model.record import Choice, Record
 from calibration.model.scorer import Scorer
 from calibration.model.sketch import sketch
-from calibration.training import exactness, growing, monotone
-from calibration.training.design import Design
-from calibration.training.folds import deal
+from calibration.training import (
+    baseline,
+    choosing,
+    correcting,
+    growing,
+    leaf_regression,
+    monotone,
+    overlap,
+)
+from calibration.training import rates as rate_choice
+from calibration.training.design import Design, deal
 from calibration.training.given import FitInputs, ScoreSource
-from calibration.training.libraries.base import ForestCandidates
-from calibration.training.rates import choosing as rate_choice
-from calibration.training.recording import baseline, overlap, reference
-from calibration.training.stages import choosing, contest, correcting, leaf_regression
+from calibration.training.growers.base import ForestCandidates
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
 _log = logging.getLogger("leafcal")
@@ -88,17 +94,17 @@ def _finish(
     """Fit the calibrator on `score`, which is out of sample, and write the record."""
     constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
     segments = _segments(inputs.correct_by, design, constraints)
-    chosen, params = contest.winner(inputs, design, origin, folds, fold_forests, score)
+    chosen, params = choosing.winner(inputs, design, origin, folds, fold_forests, score)
     scorer = _with_calibrator(inputs, design, origin, chosen, params)
     if segments:
         chosen, correction = correcting.correct(chosen, segments, design, folds)
         scorer = correcting.with_correction(scorer, segments, correction)
     importance = None
     if isinstance(origin.source, Forest):
-        scorer = replace(scorer, leaf_cover=reference.leaf_covers(origin.source, design))
-        importance = reference.importances(scorer, design)
+        scorer = replace(scorer, leaf_cover=baseline.leaf_covers(origin.source, design))
+        importance = baseline.importances(scorer, design)
 
-    notes = [*origin.notes, *chosen.notes, *contest.promises_lost(scorer, origin, constraints)]
+    notes = [*origin.notes, *chosen.notes, *choosing.promises_lost(scorer, origin, constraints)]
     for note in notes:
         _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}

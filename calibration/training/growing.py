@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from calibration import limits
+from calibration import importers, limits
 from calibration.calibrators import logistic
 from calibration.errors import InputError, first_line
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
+from calibration.importers import exactness
+from calibration.importers.base import Converted
 from calibration.logits import logit, sigmoid
-from calibration.training import exactness, libraries, monotone
+from calibration.training import monotone
 from calibration.training.design import Design
-from calibration.training.libraries.base import Converted, ForestCandidates, Rows
+from calibration.training.growers.base import ForestCandidates, Rows
 
 _ROUNDS_WITHOUT_FOLDS = 30
 _TRIAL_RATE, _TRIAL_PATIENCE = 0.15, 10
@@ -52,16 +54,16 @@ class _Trial:
 def candidates(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> ForestCandidates:
     """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
     if isinstance(forest, str):
-        found = libraries.of_kind(forest).candidates(forest, params, seed, n_rows)
+        found = importers.of_kind(forest).candidates(forest, params, seed, n_rows)
     elif hasattr(forest, "get_params"):
         estimator = clone(forest)
         if params:
             raise InputError(
                 "Give forest_params with a kind of forest; an estimator is used as it is."
             )
-        found = libraries.of_estimator(forest).as_given(estimator, seed)
+        found = importers.of_estimator(forest).as_given(estimator, seed)
     else:
-        raise libraries.unsupported(forest)
+        raise importers.unsupported(forest)
     if isinstance(trees := found.estimators[0].get_params()["n_estimators"], int):
         limits.check(trees, limits.TREES, "trees", "Ask for fewer.")
     return found
@@ -199,7 +201,7 @@ def _fit(
     rows: Rows,
     stop: tuple[Rows, int] | None,
 ) -> tuple[Converted, int | None]:
-    library = libraries.of_kind(candidates.kind)
+    library = importers.of_kind(candidates.kind)
     monotone.leave_free(estimator, len(design.features), len(design.inputs))
     try:
         rounds = library.fit(estimator, rows, design.inputs, stop)

@@ -1,31 +1,18 @@
 """Monotone constraints: giving them to a forest, and knowing which ones a forest has."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from calibration import names
 from calibration.calibrators import BY_KIND
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.training.libraries import KINDS
-from calibration.training.libraries.base import ForestCandidates
+from calibration.forest.monotone import evident_directions, parse_directions
+from calibration.importers import KINDS
+from calibration.training.growers.base import ForestCandidates
 
 _SETTINGS = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")
-_TELLING_SPLITS = 10
-
-
-def parse(constraints: object) -> list[int]:
-    """Each feature's direction, however a library writes the list.
-
-    >>> parse("(1,0,-1)"), parse(None)
-    ([1, 0, -1], [])
-    """
-    listed = constraints.tolist() if isinstance(constraints, np.ndarray) else constraints
-    return [int(float(number)) for number in re.findall(r"(?<![\w.])-?[\d.]+", str(listed))]
 
 
 def check(wanted: object, calibrator: str) -> None:
@@ -82,7 +69,7 @@ def leave_free(estimator: Any, n_features: int, n_inputs: int) -> None:
     """Extend a list of the features' constraints over the inputs that follow them."""
     for name, given in estimator.get_params().items():
         is_list = name in _SETTINGS and not isinstance(given, Mapping)
-        if is_list and len(directions := parse(given)) == n_features < n_inputs:
+        if is_list and len(directions := parse_directions(given)) == n_features < n_inputs:
             estimator.set_params(**{name: directions + [0] * (n_inputs - n_features)})
 
 
@@ -95,32 +82,4 @@ def of_format_1(forest: Forest, params: Mapping[str, Any]) -> list[int]:
     given = [params[name] for name in _SETTINGS if name in params]
     if params and not given:
         return []
-    return (parse(given[0]) if given else []) or evident(forest)
-
-
-def evident(forest: Forest) -> list[int]:
-    """The directions that the trees themselves show, for a file that does not state them.
-
-    Under a constraint, every leaf on one side of a split lies above every leaf on the other. That
-    seldom holds by chance for many splits with more splits below them.
-    """
-    n_splits = len(forest.feature)
-    # A leaf's pointer is negative, so it counts from the end of these lists.
-    lowest = [0.0] * n_splits + forest.leaf_value[::-1].tolist()
-    highest = lowest.copy()
-    for split in reversed(range(n_splits)):
-        left, right = forest.left.item(split), forest.right.item(split)
-        lowest[split] = min(lowest[left], lowest[right])
-        highest[split] = max(highest[left], highest[right])
-    low, high = np.array(lowest), np.array(highest)
-    rises = high[forest.left] <= low[forest.right]
-    falls = low[forest.left] >= high[forest.right]
-    has_splits_below = (forest.left >= 0) | (forest.right >= 0)
-
-    directions = [0] * (forest.feature.max(initial=-1) + 1)
-    for feature in forest.used_features():
-        splits = forest.feature == feature
-        is_ordered = (forest.border_count[splits] == 1).all()
-        if is_ordered and has_splits_below[splits].sum() >= _TELLING_SPLITS:
-            directions[feature] = int(rises[splits].all()) - int(falls[splits].all())
-    return directions
+    return (parse_directions(given[0]) if given else []) or evident_directions(forest)

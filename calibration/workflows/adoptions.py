@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from calibration import storage
-from calibration.training import adopting
-from calibration.training.adopting.base import Adoption
+from calibration.importers.fitted import refuse_features
+from calibration.training import sources
+from calibration.training.adopting import Adoption
 
 
 def of(forest: Any, score_column: str | None, features: Sequence[str]) -> Adoption:
@@ -14,12 +15,13 @@ def of(forest: Any, score_column: str | None, features: Sequence[str]) -> Adopti
         features = [name.strip() for name in features[0].split(",")]
     is_folder = isinstance(forest, str | os.PathLike) and storage.is_folder(forest)
     if not is_folder and not type(forest).__module__.startswith("pyspark.ml"):
-        return adopting.of(forest, score_column, features)
+        return sources.of(forest, score_column, features)
     if features:
-        raise adopting.fitted.refuse_features()
-    from calibration.spark import pipelines, session
+        raise refuse_features()
+    from calibration.importers import spark_ml
+    from calibration.spark import session
 
     running = session.active("Running a Spark ML pipeline")
     if is_folder:
-        forest = pipelines.load(running, storage.as_uri(forest))
-    return pipelines.OfSparkPipeline(running, forest)
+        forest = spark_ml.load(running, storage.as_uri(forest))
+    return spark_ml.OfSparkPipeline(running, forest)

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import calibration
+from calibration.calibrators.base import HeldOutRows
 from calibration.calibrators.leaves import Blend
-from calibration.calibrators.outputs import HeldOutRows
 
 RISING = ["shift", "platt", "beta", "isotonic"]
 random = np.random.default_rng(0)

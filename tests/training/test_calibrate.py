@@ -13,7 +13,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import calibration
 from calibration import InputError
 from calibration.cli.demo_table import customers
-from calibration.training.libraries import lightgbm as lightgbm_library
+from calibration.importers import lightgbm as lightgbm_library
 
 NUMBERS = ["age", "tenure_months", "support_calls", "monthly_fee"]
 

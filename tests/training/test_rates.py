@@ -15,7 +15,7 @@ import calibration
 from calibration import InputError, limits
 from calibration.features import Feature
 from calibration.training import fitting
-from calibration.training.rates.counting import Counts
+from calibration.training.rates import Counts
 
 QUICK = {"forest_params": {"learning_rate": 0.15, "num_leaves": 8}, "calibrator": "platt"}
 EFFECTS = np.random.default_rng(0).normal(size=(2, 1200))

@@ -226,7 +226,7 @@ def test_bad_settings_are_refused_by_name(options, message, last_year):
 
 def test_a_missing_xgboost_says_how_to_get_it(last_year, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
-    monkeypatch.delitem(sys.modules, "calibration.training.libraries.xgboost", raising=False)
+    monkeypatch.delitem(sys.modules, "calibration.importers.xgboost", raising=False)
     with pytest.raises(InputError, match=r"pip install 'leafcal\[xgboost\]'"):
         train(last_year, forest="xgboost")
 

@@ -8,7 +8,7 @@ from calibration import api, limits, storage
 from calibration.errors import InputError
 from calibration.model import Model, parts_of
 from calibration.model.parts import ModelParts
-from calibration.report.report import FILES
+from calibration.report import FILES
 from calibration.settings import yaml_file
 from calibration.settings.commands import OutputOptions, Settings
 from calibration.settings.gathering import gather, required

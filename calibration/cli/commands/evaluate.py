@@ -8,7 +8,7 @@ from calibration import routes, storage
 from calibration.cli.commands import common
 from calibration.display import Result
 from calibration.errors import InputError
-from calibration.report.report import Report, check_folder
+from calibration.report import Report, check_folder
 from calibration.routes import trip
 from calibration.scoring import Scoring
 from calibration.settings import gates

@@ -7,8 +7,8 @@ from calibration.cli.commands import common
 from calibration.display import Page, Result
 from calibration.errors import InputError, listed
 from calibration.monitoring.history import nights
+from calibration.report import check_folder
 from calibration.report import history as pages
-from calibration.report.report import check_folder
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
 from calibration.tables.publish import summaries

@@ -12,7 +12,7 @@ from calibration.display import Page, Result
 from calibration.errors import InputError, counted
 from calibration.frames.split_on_spark import shared_ids, split_where
 from calibration.model import Model, parts_of
-from calibration.report.report import check_folder
+from calibration.report import check_folder
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
 from calibration.settings.grades import Grades, are_deciles

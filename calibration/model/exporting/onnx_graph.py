@@ -8,11 +8,11 @@ import pyarrow as pa
 from onnx import TensorProto, helper
 
 import calibration
-from calibration.calibrators.outputs import Outputs
+from calibration.calibrators.base import Outputs
+from calibration.calibrators.correction import Correction, shifted
 from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.logits import sigmoid
-from calibration.model.correction import Correction, shifted
 from calibration.model.exporting.onnx_trees import leaf_sums
 from calibration.model.exporting.tracing import ML, Graph, Traced
 from calibration.model.parts import ModelParts

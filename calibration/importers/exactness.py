@@ -1,0 +1,111 @@
+"""No converted forest is used until it has given the library's own leaves and scores.
+
+The checks in `exactness` make their rows from leafcal's numbers, so they cannot see a column that
+leafcal reads otherwise than the original does.
+"""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from calibration.errors import InputError, counted, first_line, option
+from calibration.forest.arrays import Forest
+from calibration.forest.runner import Runner
+from calibration.importers.base import Converted
+from calibration.model import Model, parts_of
+from calibration.outages import is_outage
+
+_ROWS = 1000
+LARGEST = 1e30  # scikit-learn and XGBoost refuse what float32 cannot hold, or add up
+_log = logging.getLogger("leafcal")
+
+
+def check(converted: Converted, matrix: np.ndarray) -> None:
+    """Compare on real rows, and on rows with values on the borders or missing."""
+    forest = converted.forest
+    forest.validate(converted.n_features)
+    rows = probes(forest, matrix)
+    rows = rows if converted.takes_missing else np.nan_to_num(rows)
+    n_astray = 0
+    if converted.leaves:
+        leaves = forest.leaf_number[Runner(forest).leaves(_columns(forest, rows), len(rows))]
+        n_astray = (leaves != np.reshape(converted.leaves(rows), leaves.shape)).any(axis=1).sum()
+    if n_astray:
+        raise refuse(converted.kind, f"leaves differ in {n_astray:,} of {counted(len(rows))} tried")
+    check_scores(forest, rows, converted.score(rows), converted.kind, converted.tolerance)
+
+
+def check_scores(
+    forest: Forest, rows: np.ndarray, expected: np.ndarray, kind: str, tolerance: float
+) -> None:
+    score = forest.score(Runner(forest).sums(_columns(forest, rows), len(rows))[:, 0])
+    if not (gap := np.abs(score - expected).max()) <= tolerance:
+        raise refuse(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")
+
+
+def _columns(forest: Forest, rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[:, place] for place in forest.used_features()]
+
+
+def refuse(kind: str, how: str) -> InputError:
+    return InputError(
+        f"leafcal cannot convert this {kind} model exactly: {how}.\n"
+        f"Calibrate a column of its scores instead, with {option('score-column')}."
+    )
+
+
+def probes(forest: Forest, matrix: np.ndarray) -> np.ndarray:
+    """Real rows; and others with some values on a border, just above one, or missing."""
+    random = np.random.default_rng(0)
+    rows = matrix[random.integers(len(matrix), size=2 * _ROWS)]
+    altered = rows[_ROWS:]
+    border_feature = np.repeat(forest.feature, forest.border_count)
+    for place in forest.used_features():
+        borders = random.choice(forest.borders[border_feature == place], _ROWS)
+        choices = [
+            altered[:, place],
+            borders,
+            np.nextafter(borders, np.inf),
+            np.full(_ROWS, np.nan),
+        ]
+        altered[:, place] = np.choose(random.choice(4, _ROWS, p=(0.6, 0.15, 0.15, 0.1)), choices)
+    return np.clip(rows, -LARGEST, LARGEST)
+
+
+def check_on_real_rows(
+    model: Model, rows: pd.DataFrame, ask: Callable[[pd.DataFrame], np.ndarray], tolerance: float
+) -> None:
+    """An original may fail on unseen or missing values. It is then asked about the other rows."""
+    parts = parts_of(model)
+    is_seen, is_filled = np.ones((2, len(rows)), dtype=bool)
+    for feature in parts.scorer.features:
+        if feature.name in rows:
+            is_missing = rows[feature.name].isna().to_numpy()
+            is_seen &= is_missing | ~np.isnan(
+                feature.without_unseen(feature.read(rows[feature.name]))
+            )
+            is_filled &= ~is_missing
+    cause = "none is free of unseen and missing values"
+    for taken in filter(np.any, (np.ones(len(rows), dtype=bool), is_seen, is_seen & is_filled)):
+        try:
+            expected = ask(rows[taken])
+        except Exception as error:  # each library has its own classes
+            if is_outage(error):
+                raise
+            cause = first_line(error)
+            continue
+        gaps = np.abs(model.predict(rows[taken])["score"].to_numpy() - expected)
+        if n_astray := int((~(gaps <= tolerance)).sum()):
+            raise refuse(
+                parts.record.forest,
+                f"its own scores differ in {n_astray:,} of {counted(len(gaps))} of this table, "
+                f"by up to {gaps.max():.1e}. Check that the columns have their types of training",
+            )
+        return
+    _log.warning(
+        "The original model could not score this table's rows (%s), so the conversion was checked "
+        "on made-up rows alone.",
+        cause,
+    )

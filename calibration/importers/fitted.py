@@ -1,0 +1,158 @@
+"""Keep a forest that its own library fitted: an estimator, a booster or a model file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from calibration import importers, limits, names, storage
+from calibration.errors import InputError, first_line, listed, option, shown
+from calibration.features import Feature
+from calibration.forest.monotone import evident_directions
+from calibration.importers import exactness
+from calibration.spelling import spell
+from calibration.training.adopting import OfOriginal, by_position
+from calibration.training.design import Design
+from calibration.training.given import ScoreSource
+
+# For each wrapper, by its class's name: the attribute that holds its forest or forests.
+_HOLDERS = {
+    "BaseSearchCV": "best_estimator_",
+    "FrozenEstimator": "estimator",
+    "BaseThresholdClassifier": "estimator_",
+    "CalibratedClassifierCV": "calibrated_classifiers_",
+    "_CalibratedClassifier": "estimator",
+    "CVBooster": "boosters",
+}
+
+
+class OfFitted(OfOriginal):
+    def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
+        library = importers.of_estimator(model)
+        self.classes = classes_of(model)
+        self._converted = library.convert(model)
+        self.tolerance = self._converted.tolerance
+        if features and self._converted.names is not None:
+            raise refuse_features()
+        self.known_columns = self._converted.names or features
+        self._notes = list(self._converted.notes)
+        self._categories: Mapping[int, Sequence[object]] = {}
+
+    def columns(self, offered: Sequence[str]) -> list[str]:
+        converted = self._converted
+        if converted.names is not None:
+            return [self._column_for(name, offered) for name in converted.names]
+        columns, notes = by_position(converted.n_features, offered, self.known_columns)
+        self._notes += notes
+        return columns
+
+    def _column_for(self, stored: str, offered: Sequence[str]) -> str:
+        """The library may have altered a name. A column of exactly the stored name wins."""
+        form = self._converted.name_form
+        alike = [name for name in offered if names.folded(form(name)) == names.folded(stored)]
+        if len(alike) > 1:
+            doubt = f"The forest's feature {shown(stored)} could be any of {listed(alike)}"
+            if not names.has(alike, stored):
+                raise InputError(f"{doubt}.\nLeave out the others with {option('drop')}.")
+            self._notes.append(f"{doubt}: the one of exactly that name is used.")
+        return alike[0] if len(alike) == 1 else stored
+
+    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
+        categories = self._converted.categories(sampled)
+        self._categories = categories.values
+        self._notes += categories.notes
+        texts = {
+            place: tuple(value if isinstance(value, str) else spell(value) for value in values)
+            for place, values in categories.values.items()
+        }
+        return [
+            Feature(name, "category", texts[place]) if place in texts else Feature(name, "number")
+            for place, name in enumerate(sampled)
+        ]
+
+    def _converted_source(self, design: Design, rows: pd.DataFrame) -> ScoreSource:
+        converted = self._converted
+        exactness.check(converted, design.rows.matrix)
+        directions = converted.monotone
+        if directions is None:
+            directions = evident_directions(converted.forest)
+        return ScoreSource(
+            converted.forest, converted.kind, {}, monotone=directions, notes=self._notes
+        )
+
+    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+        """The libraries take a category only as a pandas one, which a Spark table cannot hold."""
+        table = rows[[feature.name for feature in features]].copy()
+        for place, values in self._categories.items():
+            feature = features[place]
+            if not isinstance(table[feature.name].dtype, pd.CategoricalDtype):
+                table[feature.name] = as_categorical(feature.read(table[feature.name]), values)
+        stored = self._converted.names
+        return self._converted.score(table.set_axis(stored or range(len(features)), axis=1))
+
+
+def as_categorical(codes: np.ndarray, values: Sequence[object]) -> pd.Categorical:
+    return pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), list(values))
+
+
+def classes_of(model: Any) -> list[Any]:
+    """A fitted binary classifier's two classes; none for a booster, which does not know them."""
+    kind = type(model).__name__
+    try:
+        if hasattr(model, "fit"):
+            check_is_fitted(model)
+    except NotFittedError:
+        raise InputError(f"This {kind} is not fitted.\nFit it, or hand it to train.") from None
+    classes = list(getattr(model, "classes_", ()))
+    if len(classes) not in (0, 2):
+        raise InputError(
+            f"This {kind} is multiclass or has one class: {listed(classes)}.\n"
+            "leafcal calibrates binary classifiers only."
+        )
+    return classes
+
+
+def refuse_features() -> InputError:
+    return InputError(
+        f"{option('features')} names the columns of a forest that has no names, and this source of "
+        "scores has its own.\nLeave it out, and rename the table's columns if they differ."
+    )
+
+
+def load_booster(location: str | os.PathLike[str]) -> Any:
+    data = storage.read(location, "forest file", limits.MODEL_BYTES)
+    kind = importers.kind_of_file(data)
+    if kind is None:
+        raise InputError(
+            f"{location} is not a LightGBM text model or an XGBoost JSON or UBJSON model.\n"
+            "Write one with the library's save_model, or give a saved Spark ML pipeline's folder. "
+            f"For a leafcal model use {option('from')}. leafcal opens no pickle."
+        )
+    library: Any = importers.of_kind(kind)
+    try:
+        return library.load(data)
+    except Exception as error:  # each library has its own error classes
+        raise InputError(f"Cannot read {location} as a {kind} model: {first_line(error)}") from None
+
+
+def unwrapped(model: Any) -> Any:
+    wrappers = [kind.__name__ for kind in type(model).__mro__ if kind.__name__ in _HOLDERS]
+    if not wrappers:
+        return model
+    name, attribute = type(model).__name__, _HOLDERS[wrappers[0]]
+    held = getattr(model, attribute, [])
+    forests = held if isinstance(held, list) else [held]
+    if not forests:
+        raise InputError(f"This {name} holds no fitted forest.\nFit it; a search needs refit=True.")
+    if len(forests) > 1:
+        raise InputError(
+            f"This {name} holds {len(forests)} forests, and leafcal calibrates one.\n"
+            f"Hand over one from its {attribute}, or calibrate a column of its scores with "
+            f"{option('score-column')}."
+        )
+    return unwrapped(forests[0])

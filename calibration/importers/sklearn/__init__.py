@@ -1,0 +1,170 @@
+"""scikit-learn's fitted forests as neutral forests."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    ExtraTreesClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.tree import DecisionTreeClassifier
+
+from calibration.forest.arrays import Forest, Tree
+from calibration.forest.borders import code_edges, float32_at_most, just_below, tree_of_nodes
+from calibration.forest.monotone import parse_directions
+from calibration.importers import unsupported
+from calibration.importers.base import Categories, Converted
+
+CLASSES = {
+    "extra_trees": ExtraTreesClassifier,
+    "random_forest": RandomForestClassifier,
+    "adaboost": AdaBoostClassifier,
+}
+ONLY_ADOPTED = (GradientBoostingClassifier, HistGradientBoostingClassifier)
+
+
+def kind_of(estimator: Any) -> str:
+    is_boosted = isinstance(estimator, AdaBoostClassifier)
+    if is_boosted and not isinstance(estimator.estimator, DecisionTreeClassifier | None):
+        raise unsupported(estimator.estimator)
+    for kind, forest_class in CLASSES.items():
+        if isinstance(estimator, forest_class):
+            return kind
+    raise unsupported(estimator)
+
+
+def convert(model: Any) -> Converted:
+    if isinstance(model, ONLY_ADOPTED):
+        return _convert_booster(model)
+    kind = kind_of(model)
+    if getattr(model, "n_outputs_", 1) != 1:
+        raise unsupported(model)
+    boosted = kind == "adaboost"
+    names = getattr(model, "feature_names_in_", None)
+    return Converted(
+        kind=kind,
+        forest=(convert_adaboost if boosted else convert_bagged)(model),
+        score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
+        leaves=lambda matrix: np.column_stack([tree.apply(matrix) for tree in model.estimators_]),
+        n_features=model.n_features_in_,
+        names=None if names is None else list(names),
+        categories=lambda columns: Categories({}),
+        takes_missing=_takes_missing(model, names),
+        monotone=parse_directions(model.estimators_[0].monotonic_cst),
+    )
+
+
+def _convert_booster(model: Any) -> Converted:
+    by_histogram = isinstance(model, HistGradientBoostingClassifier)
+    if not by_histogram and model.init not in (None, "zero"):
+        raise unsupported(model.init)
+    names = getattr(model, "feature_names_in_", None)
+    return Converted(
+        kind="hist_gradient_boosting" if by_histogram else "gradient_boosting",
+        forest=convert_histogram_boosting(model)
+        if by_histogram
+        else convert_gradient_boosting(model),
+        score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
+        leaves=None if by_histogram else lambda matrix: model.apply(matrix)[:, :, 0],
+        n_features=model.n_features_in_,
+        names=None if names is None else list(names),
+        categories=lambda columns: Categories({}),
+        takes_missing=_takes_missing(model, names),
+        monotone=None if by_histogram and model.monotonic_cst is not None else (),
+    )
+
+
+def _takes_missing(model: Any, names: np.ndarray | None) -> bool:
+    """It depends on the kind of forest, its settings and the version of scikit-learn."""
+    try:
+        model.predict_proba(_named(np.full((1, model.n_features_in_), np.nan), names))
+    except ValueError:
+        return False
+    return True
+
+
+def _named(matrix: np.ndarray, names: np.ndarray | None) -> Any:
+    return matrix if names is None else pd.DataFrame(matrix, columns=names)
+
+
+def convert_bagged(estimator: Any) -> Forest:
+    """A random forest or ExtraTrees: the mean of the leaves' shares of the second class."""
+    trees = []
+    for member in estimator.estimators_:
+        classes = member.tree_.value[:, 0, :]
+        share = classes[:, 1] / np.maximum(classes.sum(axis=1), np.finfo(float).tiny)
+        missing_right = member.tree_.missing_go_to_left == 0
+        trees.append(_tree(member.tree_, share / len(estimator.estimators_), missing_right))
+    return Forest.of(trees, "identity")
+
+
+def convert_adaboost(estimator: Any) -> Forest:
+    """AdaBoost: a leaf votes for its majority class with twice its tree's share of the weight.
+
+    AdaBoost accepts no missing value, so leafcal reads one as lower than any other.
+    """
+    shares = estimator.estimator_weights_ / estimator.estimator_weights_.sum()
+    trees = []
+    # The weights go on past the last tree where boosting ended early.
+    for member, share in zip(estimator.estimators_, shares, strict=False):
+        vote = 2.0 * member.tree_.value[:, 0, :].argmax(axis=1) - 1.0
+        trees.append(_tree(member.tree_, 2 * share * vote, np.zeros(len(vote), dtype=bool)))
+    return Forest.of(trees, "sigmoid")
+
+
+def convert_gradient_boosting(estimator: Any) -> Forest:
+    """Its trees take no missing value, so leafcal reads one as lower than any other."""
+    scale = 2.0 if estimator.loss == "exponential" else 1.0
+    trees = []
+    for member in estimator.estimators_[:, 0]:
+        value = scale * estimator.learning_rate * member.tree_.value[:, 0, 0]
+        trees.append(_tree(member.tree_, value, np.zeros(len(value), dtype=bool)))
+    start = estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_), np.float32))
+    return Forest.of(trees, "sigmoid", scale * start.item())
+
+
+def convert_histogram_boosting(estimator: Any) -> Forest:
+    """Without its own encoder, so that it reads a category's codes."""
+    trees = []
+    for (member,) in estimator._predictors:
+        nodes = member.nodes
+        left, right = (
+            np.where(nodes["is_leaf"], -1, nodes[side].astype(int)) for side in ("left", "right")
+        )
+        missing_right, sets = nodes["missing_go_to_left"] == 0, {}
+        for node in np.flatnonzero(nodes["is_categorical"] & (left >= 0)).tolist():
+            words = member.raw_left_cat_bitsets[nodes["bitset_idx"][node]].astype("<u4")
+            goes_left = np.unpackbits(words.view(np.uint8), bitorder="little") == 1
+            known = estimator._bin_mapper.bin_thresholds_[nodes["feature_idx"][node]].astype(int)
+            # An unknown code goes with the missing values, so the set holds those that do not.
+            sets[node] = just_below(code_edges(known[goes_left[known] == missing_right[node]]))
+            if missing_right[node]:
+                left[node], right[node], missing_right[node] = right[node], left[node], False
+        trees.append(
+            tree_of_nodes(
+                left=left,
+                right=right,
+                feature=nodes["feature_idx"],
+                threshold=nodes["num_threshold"],
+                missing_right=missing_right,
+                value=nodes["value"],
+                sets=sets,
+            )
+        )
+    return Forest.of(trees, "sigmoid", estimator._baseline_prediction.item())
+
+
+def _tree(tree: Any, value: np.ndarray, missing_right: np.ndarray) -> Tree:
+    return tree_of_nodes(
+        left=tree.children_left,
+        right=tree.children_right,
+        feature=tree.feature,
+        threshold=float32_at_most(tree.threshold),
+        missing_right=missing_right,
+        value=value,
+        sets={},
+    )

@@ -1,0 +1,122 @@
+"""XGBoost."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+
+from calibration.errors import InputError, listed, option, shown
+from calibration.features.columns import family
+from calibration.features.infer import holds_numbers
+from calibration.forest.arrays import Forest
+from calibration.forest.monotone import parse_directions
+from calibration.importers import unsupported
+from calibration.importers.base import MARGIN_NOTE, Categories, Converted, left_out_notes
+from calibration.importers.folding import with_missing
+from calibration.importers.xgboost import trees
+from calibration.logits import sigmoid
+
+
+def load(data: bytes) -> xgboost.Booster:
+    return xgboost.Booster(model_file=bytearray(data))
+
+
+def convert(model: Any) -> Converted:
+    """A model that stopped early is read up to its best round, as XGBoost's estimator reads it."""
+    if not isinstance(model, xgboost.Booster | xgboost.XGBModel):
+        raise unsupported(model)
+    booster = model if isinstance(model, xgboost.Booster) else model.get_booster()
+    missing = getattr(model, "missing", None)
+    missing = math.nan if missing is None else float(missing)
+    stored = _stored_categories(booster)
+    config = booster.save_config()
+    n_rounds = booster.num_boosted_rounds()
+    if (best := booster.attr("best_iteration")) is not None and int(best) < n_rounds:
+        booster = booster[: int(best) + 1]
+    forest = trees.convert(json.loads(booster.save_raw("json")))
+    if not math.isnan(missing):
+        forest = with_missing(forest, missing)
+    n_grown = forest.n_trees * n_rounds // booster.num_boosted_rounds()
+    gives_margin = f'"{trees.RAW_MARGIN}"' in config
+    constraints = re.search(r'"monotone_constraints": ?"([^"]*)"', config)
+
+    def predict(matrix: np.ndarray, **options: Any) -> np.ndarray:
+        data = xgboost.DMatrix(
+            matrix, missing=missing, feature_types=booster.feature_types, enable_categorical=True
+        )
+        return np.asarray(booster.predict(data, validate_features=False, **options))
+
+    return Converted(
+        kind="xgboost",
+        forest=forest,
+        score=(lambda matrix: sigmoid(predict(matrix).astype(float))) if gives_margin else predict,
+        leaves=lambda matrix: predict(matrix, pred_leaf=True),
+        n_features=booster.num_features(),
+        names=booster.feature_names,
+        categories=partial(_categories, stored, booster.feature_types or (), forest),
+        # XGBoost sums in float32, so its own error grows with the number of trees.
+        tolerance=1e-6 * max(1.0, math.sqrt(forest.n_trees / 200)),
+        # XGBoost's files do not hold them.
+        monotone=parse_directions(constraints and constraints[1]) or None,
+        notes=[MARGIN_NOTE] * gives_margin
+        + left_out_notes(n_grown - forest.n_trees, forest.n_trees),
+    )
+
+
+def _categories(
+    stored: Mapping[int, list[object]],
+    feature_types: Sequence[str],
+    forest: Forest,
+    table: Mapping[str, pa.Array],
+) -> Categories:
+    """Where the model lacks a feature's categories, a pandas category gives them, as to XGBoost."""
+    found, notes = dict(stored), []
+    for place, (kind, (name, column)) in enumerate(zip(feature_types, table.items(), strict=False)):
+        if kind != "c" or place in stored:
+            continue
+        lacks = f"This XGBoost model does not store the categories of {shown(name)}"
+        way_out = (
+            "give the column as a pandas category that lists the training categories in their "
+            "order, or save the model with XGBoost 3.1 or later after training it there"
+        )
+        if pa.types.is_dictionary(column.type):
+            found[place] = column.dictionary.to_pylist()
+            borders = forest.borders[np.repeat(forest.feature, forest.border_count) == place]
+            if borders[np.isfinite(borders)].max(initial=0) > len(found[place]):
+                raise InputError(
+                    f"{lacks}, and it knows more than these.\nTo mend that, {way_out}."
+                )
+            notes.append(f"{lacks}. They are taken to be {listed(found[place])}, in this order.")
+        elif family(column.type) == "text" and not holds_numbers(column):
+            raise InputError(f"{lacks}, only their codes.\nTo mend that, {way_out}.")
+        else:
+            notes.append(
+                f"{lacks}, so its numbers are taken for XGBoost's codes. If it was trained on a "
+                f"pandas category, the scores are wrong: {way_out}."
+            )
+    return Categories(found, notes)
+
+
+def _stored_categories(booster: xgboost.Booster) -> dict[int, list[object]]:
+    """The values behind the codes, which XGBoost keeps from version 3.1."""
+    if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
+        return {}
+    kept = booster.get_categories(export_to_arrow=True)
+    found = {}
+    for place, (name, values) in enumerate([] if kept.empty() else kept.to_arrow() or []):
+        if values is None:
+            continue
+        if values.type == "string" and not values.buffers()[2].to_pybytes().isascii():
+            raise InputError(
+                f"XGBoost stores the categories of {name!r} cut short, as they are not ASCII.\n"
+                "Train it on numeric codes, or calibrate a column of its scores, "
+                f"with {option('score-column')}."
+            )
+        found[place] = values.to_pylist()
+    return found

@@ -1,0 +1,157 @@
+"""What the training rows looked like, weighted back to the population: for drift and reasons."""
+
+import numpy as np
+
+from calibration.features import Feature
+from calibration.forest.arrays import Forest
+from calibration.forest.runner import Runner
+from calibration.logits import row_losses
+from calibration.model.effects import effects
+from calibration.model.record import Baseline, Sampling
+from calibration.model.scorer import Scorer
+from calibration.model.spread import (
+    MOST_SLICES,
+    UNBOUNDED,
+    CategorySpread,
+    NumberSpread,
+    Spread,
+    design_effect,
+)
+from calibration.training.design import Design
+
+_DECILES = np.arange(1, 10) / 10
+_FINE = np.array([1, 2, *range(5, 100, 5), 98, 99]) / 100
+_COMMON_SHARE, _MOST_COMMON = 0.01, 20
+_OWN_BIN_SHARE = 0.05  # of the rows, from which on one number has a bin to itself
+_LEAVES_AT_ONCE = 2**21  # rows x trees
+_UNREACHED = 1e-9  # the cover of a leaf that no row reaches, in rows
+_MOST_ROWS, _FEWEST_ROWS = 20_000, 500
+_MOST_VISITS = 200_000_000  # rows x leaves, which take a few tenths of a second
+
+
+def of(
+    scorer: Scorer, design: Design, out_of_fold: np.ndarray | None, sampling: Sampling
+) -> Baseline:
+    share = design.weight / design.weight.sum()
+    _, probability = design.predict(scorer)
+    values, place = np.unique(probability, return_inverse=True)
+    last = _last_below(np.cumsum(np.bincount(place, share)), _DECILES)
+    edges = (values[last] + values[last + 1]) / 2
+    if out_of_fold is not None:
+        loss_in_sample = share @ row_losses(probability, design.label)
+        # A model that has memorised its rows is surer of them than it will be of new ones.
+        if loss_in_sample < 0.8 * share @ row_losses(out_of_fold, design.label):
+            probability = out_of_fold
+    in_bins = np.bincount(np.searchsorted(edges, probability), share, len(edges) + 1)
+
+    rows = max(1 / float((share**2).sum()), 1.0)
+    # The sample leaves out the rows with no score in a score column, but a night will have them.
+    unscored = sampling.excluded.get("null_score", 0)
+    unscored_share = unscored / (sampling.table_rows - sum(sampling.excluded.values()) + unscored)
+
+    null_share, unseen_share, spreads, effects = {}, {}, {}, {}
+    for feature in scorer.features:
+        column, name = feature.without_unseen(design.encoded(feature)), feature.name
+        unseen_share[name] = design.unseen.get(feature, 0.0)
+        absent = unscored_share if feature is scorer.features[0] else 0.0
+        present = share * (1 - absent)
+        missing = present[np.isnan(column)].sum() + absent - unseen_share[name]
+        null_share[name] = float(np.clip(missing, 0, 1).round(12))
+        spreads[name] = _spread(feature, column, present, null_share[name])
+        if design.units_repeat:
+            effects[name] = design_effect(spreads[name].bin_of(column), design.unit, share)
+    return Baseline(
+        null_share,
+        unseen_share,
+        tuple(edges.tolist()),
+        tuple(in_bins.tolist()),
+        spreads,
+        rows,
+        effects,
+    )
+
+
+def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share: float) -> Spread:
+    known = ~np.isnan(column)
+    values, place = np.unique(np.clip(column[known], -UNBOUNDED, UNBOUNDED), return_inverse=True)
+    by_value = np.bincount(place, share[known], len(values))
+    if feature.kind == "category":
+        commonest = np.argsort(-by_value, kind="stable")[:MOST_SLICES]
+        common = [
+            part for part in by_value[commonest[:_MOST_COMMON]].tolist() if part >= _COMMON_SHARE
+        ]
+        others = max(round(1 - null_share - sum(common), 12), 0.0)
+        return CategorySpread(
+            tuple(values[commonest].astype(int).tolist()), (*common, others, null_share)
+        )
+    if not len(values):
+        return NumberSpread((), (0.0, 1.0), (), 0.0, None, 0.0)
+    at_or_below = np.cumsum(by_value) / by_value.sum()
+    edges, fine_edges = _drift_edges(values, at_or_below), _edges(values, at_or_below, _FINE)
+    in_bins = np.bincount(np.searchsorted(edges, values), by_value, len(edges) + 1)
+    low, median, high = values[[0, int(np.searchsorted(at_or_below, 0.5)), -1]].tolist()
+    return NumberSpread(edges, (*in_bins.tolist(), null_share), fine_edges, low, median, high)
+
+
+def _last_below(at_or_below: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """For each level, the place of the distinct value that an edge comes after."""
+    last = np.unique(np.searchsorted(at_or_below, levels * at_or_below[-1] - 1e-12))
+    return last[last < len(at_or_below) - 1]
+
+
+def _edges(values: np.ndarray, at_or_below: np.ndarray, levels: np.ndarray) -> tuple[float, ...]:
+    """Edges lie between distinct values, so that rounding moves no tied rows across."""
+    last = _last_below(at_or_below, levels)
+    if len(values) > 1 and at_or_below[-2] < levels[-1]:  # a common top value gets its own bin
+        last = np.union1d(last, [len(values) - 2])
+    return tuple(_roundest(*values[place : place + 2].tolist()) for place in last)
+
+
+def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ...]:
+    """The deciles, and close edges on both sides of each common value.
+
+    Where the usual 0 turns into a code such as -999, the rows then change their bin.
+    """
+    common = np.flatnonzero(np.diff(at_or_below, prepend=0) >= _OWN_BIN_SHARE)
+    last = np.setdiff1d(_last_below(at_or_below, _DECILES), [*common, *(common - 1)])
+    edges = {_roundest(*values[place : place + 2].tolist()) for place in last}
+    padded = np.concatenate([[-np.inf], values, [np.inf]])
+    for place in common:
+        below, value, above = padded[place : place + 3].tolist()
+        step = max(1.0, 1e-5 * abs(value))
+        if value > -UNBOUNDED:
+            edges.add(_roundest(max(below, value - step), value))
+        if value < UNBOUNDED:
+            edges.add(_roundest(value, min(above, value + step)))
+    return tuple(sorted(edges))
+
+
+def _roundest(low: float, high: float) -> float:
+    """A number between two others, with as few digits as may be.
+
+    >>> _roundest(59, 60), _roundest(1234.5, 1399.9)
+    (59.5, 1300.0)
+    """
+    middles = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(1, 18))
+    return next((middle for middle in middles if low < middle < high), low)
+
+
+def leaf_covers(forest: Forest, design: Design) -> np.ndarray:
+    """The share of the population that reaches each leaf. Those of one tree add up to 1."""
+    runner, weight = Runner(forest), design.weight
+    cover = np.zeros(forest.n_leaves)
+    step = _LEAVES_AT_ONCE // forest.n_trees
+    for start in range(0, len(weight), step):
+        rows = slice(start, start + step)
+        leaves = runner.leaves(design.columns(forest, rows), len(weight[rows]))
+        cover += np.bincount(leaves.ravel(), weight[rows].repeat(forest.n_trees), len(cover))
+    return np.maximum(cover / weight.sum(), _UNREACHED / len(weight))
+
+
+def importances(scorer: Scorer, design: Design) -> dict[str, float]:
+    """Each used feature's mean absolute effect. Of a large sample, a random part stands in."""
+    most = np.clip(_MOST_VISITS // scorer.forest.n_leaves, _FEWEST_ROWS, _MOST_ROWS)
+    rows = np.random.default_rng(0).permutation(len(design.weight))[:most]
+    found = effects(scorer, design.values(scorer, rows), len(rows))
+    means = np.average(np.abs(found.by_feature), axis=1, weights=design.weight[rows])
+    return {feature.name: float(mean) for feature, mean in zip(scorer.used, means, strict=True)}

@@ -1,0 +1,227 @@
+"""Fit the last stages, cross-validate them, and choose one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibration.calibrators import BY_KIND, Calibrator
+from calibration.calibrators.base import HeldOutRows, UnfitError
+from calibration.calibrators.leaves import LeafRegression
+from calibration.calibrators.shift import Uncalibrated
+from calibration.errors import listed
+from calibration.forest.arrays import Forest
+from calibration.logits import row_losses
+from calibration.model.scorer import Scorer
+from calibration.training import leaf_regression
+from calibration.training.design import Design
+from calibration.training.given import FitInputs, ScoreSource
+
+
+class Candidate(NamedTuple):
+    """A method, and whether it starts from a parent's ranking or from the forest's outputs."""
+
+    kind: str
+    on_parent: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} on the parent" if self.on_parent else self.kind
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """`probability` is the chosen method's, out of fold, where there were folds."""
+
+    calibrator: Calibrator
+    on_parent: bool
+    losses: dict[str, float]
+    probability: np.ndarray | None
+    notes: list[str]
+
+    @property
+    def name(self) -> str:
+        return Candidate(self.calibrator.kind, self.on_parent).name
+
+
+def methods(
+    requested: str, rarer: int, *, has_folds: bool, use_leaves: bool
+) -> tuple[list[str], list[str]]:
+    """The methods worth fitting, simplest first, and a note where rows are too few for some."""
+
+    def can_fit(kind: str) -> bool:
+        method = BY_KIND[kind]
+        return rarer >= method.least_rows and (has_folds or not method.reads_leaves)
+
+    too_few = f"The rarer class has only {rarer:,} rows, too few for"
+    if requested == "auto":
+        offered = [
+            kind
+            for kind, method in BY_KIND.items()
+            if method.in_auto and (use_leaves or not method.reads_leaves)
+        ]
+        kinds = [kind for kind in offered if can_fit(kind)] if has_folds else ["shift"]
+        rest = [kind for kind in offered if kind not in ("none", "shift", *kinds)]
+        return kinds, [f"{too_few} {', '.join(rest)}: chose among simpler ones."] if rest else []
+    kind = requested
+    while not can_fit(kind):
+        kind = BY_KIND[kind].simpler
+    return [kind], [] if kind == requested else [f"{too_few} {requested}: fell back to {kind}."]
+
+
+def choose(
+    kinds: list[str],
+    evidence: HeldOutRows,
+    parent: HeldOutRows | None,
+    folds: list[np.ndarray],
+    unit: np.ndarray,
+    *,
+    rescale: bool,
+    needs_parent: bool,
+) -> Chosen:
+    """The method of least held-out log loss; the simpler wins a near tie.
+
+    `parent` holds a parent's ranking in the place of the score, where it has one of its own. With
+    `needs_parent`, no candidate that would lose that ranking runs, unless it was asked for by name.
+    """
+
+    def evidence_for(candidate: Candidate) -> HeldOutRows:
+        return parent if parent and candidate.on_parent else evidence
+
+    calibrators: dict[Candidate, Calibrator] = {}
+    fallbacks: dict[Candidate, list[str]] = {}
+    candidates = _candidates(kinds, has_parent=parent is not None)
+    if needs_parent:
+        candidates = [candidate for candidate in candidates if candidate.on_parent] or candidates
+    for candidate in candidates:
+        calibrator, fallbacks[candidate] = _fit(candidate.kind, evidence_for(candidate), rescale)
+        # A method that fell back competes as the method that it became.
+        calibrators[candidate._replace(kind=calibrator.kind)] = calibrator
+    # Among several, the others' reasons for falling back would only repeat Platt's.
+    notes = fallbacks.get(Candidate("platt"), next(iter(fallbacks.values())))
+    running = sorted(calibrators, key=_simplicity)
+    if not folds:
+        return Chosen(calibrators[running[0]], running[0].on_parent, {}, None, notes)
+
+    probability = {
+        candidate: _out_of_fold(candidate.kind, evidence_for(candidate), folds, rescale)
+        for candidate in dict.fromkeys([Candidate("none"), *running])
+    }
+    losses = {
+        candidate: evidence.weight * row_losses(predicted, evidence.label)
+        for candidate, predicted in probability.items()
+    }
+    best = min(running, key=lambda candidate: losses[candidate].mean())
+    winner = next(other for other in running if near_tie(losses[other], losses[best], unit))
+    mean_losses = {candidate.name: float(loss.mean()) for candidate, loss in losses.items()}
+    return Chosen(calibrators[winner], winner.on_parent, mean_losses, probability[winner], notes)
+
+
+def _candidates(kinds: list[str], *, has_parent: bool) -> list[Candidate]:
+    """A method that keeps a ranking keeps the parent's. `auto` also tries it on the score."""
+    found = []
+    for kind in kinds:
+        keeps_ranking = kind != "none" and not BY_KIND[kind].reads_leaves
+        if has_parent and keeps_ranking:
+            found.append(Candidate(kind, on_parent=True))
+        if len(kinds) > 1 or not found:
+            found.append(Candidate(kind))
+    return found
+
+
+def _simplicity(candidate: Candidate) -> tuple[int, bool]:
+    return list(BY_KIND).index(candidate.kind), not candidate.on_parent
+
+
+def _fit(kind: str, evidence: HeldOutRows, rescale: bool) -> tuple[Calibrator, list[str]]:
+    """Fit a method or, where it would reverse the ranking, the next simpler one that does not."""
+    if kind == "leaf_lr" and not rescale:
+        return LeafRegression(1.0, 0.0), []
+    try:
+        return BY_KIND[kind].fit(evidence), []
+    except UnfitError as error:
+        simpler, _ = _fit(BY_KIND[kind].simpler, evidence, rescale)
+        note = (
+            f"{kind} would reverse or flatten the ranking, as {error}: fell back to {simpler.kind}."
+        )
+        return simpler, [note]
+
+
+def _out_of_fold(
+    kind: str, evidence: HeldOutRows, folds: list[np.ndarray], rescale: bool
+) -> np.ndarray:
+    probability = np.empty(len(evidence.label))
+    for held in folds:
+        calibrator, _ = _fit(kind, evidence.take(~held), rescale)
+        probability[held] = calibrator.apply(evidence.take(held))
+    return probability
+
+
+def near_tie(losses: np.ndarray, best: np.ndarray, unit: np.ndarray) -> bool:
+    """Whether the best leads by under half a standard error, or by under 0.02%."""
+    lead = losses - best
+    standard_error = np.linalg.norm(np.bincount(unit, lead - lead.mean())) / len(lead)
+    return bool(lead.mean() <= max(0.5 * standard_error, 2e-4 * best.mean()))
+
+
+def winner(
+    inputs: FitInputs,
+    design: Design,
+    origin: ScoreSource,
+    folds: list[np.ndarray],
+    fold_forests: list[Forest],
+    score: np.ndarray | None,
+) -> tuple[Chosen, dict[str, Any]]:
+    """The last stage, and the calibrator's settings with the C that was found."""
+    params: dict[str, Any] = inputs.options.model_dump(exclude_defaults=True)
+    if score is None:
+        note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
+        return Chosen(Uncalibrated(origin.score_correction), False, {}, None, [note]), params
+    # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
+    may_reorder = inputs.calibrator != "auto" or not any(origin.monotone)
+    is_corrected = bool(origin.ranking and origin.ranking.corrections)
+    kinds, notes = methods(
+        inputs.calibrator,
+        design.rarer,
+        has_folds=bool(folds),
+        use_leaves=bool(fold_forests)
+        and may_reorder
+        and not (is_corrected and inputs.calibrator == "auto"),
+    )
+    leaf_logit = np.zeros(len(score))
+    if any(BY_KIND[kind].reads_leaves for kind in kinds):
+        params["C"], leaf_logit = leaf_regression.cross_fit(
+            fold_forests, design, folds, inputs.options
+        )
+    evidence = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
+    parent = None
+    if origin.ranking and (may_reorder or is_corrected):
+        parent = replace(evidence, score=design.predict(origin.ranking)[1])
+    chosen = choose(
+        kinds,
+        evidence,
+        parent,
+        folds,
+        design.unit,
+        rescale=inputs.options.rescale,
+        needs_parent=is_corrected,
+    )
+    return replace(chosen, notes=notes + chosen.notes), params
+
+
+def promises_lost(
+    scorer: Scorer, origin: ScoreSource, constraints: dict[str, int]
+) -> Iterator[str]:
+    """What the forest or the parent had, and a calibrator that was asked for by name gives up."""
+    if constraints and scorer.stages[0].reads_leaves:
+        yield (
+            f"{scorer.stages[0].kind} does not keep the forest's monotone constraints on "
+            f"{listed(constraints)}: the probability may move the other way. auto keeps them."
+        )
+    if origin.ranking and origin.ranking.corrections and not scorer.ranking:
+        columns = listed(correction.feature.name for correction in origin.ranking.corrections)
+        yield (
+            f"{scorer.calibrator.kind} starts from the forest, so the parent's correction by "
+            f"{columns} is gone. auto keeps it."
+        )

@@ -1,0 +1,84 @@
+"""What the growers share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibration.errors import InputError, listed, option, shown, suggestion
+from calibration.spelling import spell
+
+MOST_ROUNDS = 1000
+PATIENCE = 40
+MeansPositive = Callable[[object], bool | None]  # None for a value that is neither class
+
+
+class Rows(NamedTuple):
+    """A matrix of rows x features, with NaN for a missing value, and labels of 0 and 1."""
+
+    matrix: np.ndarray
+    label: np.ndarray
+    weight: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        weight = None if self.weight is None else self.weight[rows]
+        return Rows(self.matrix[rows], self.label[rows], weight)
+
+
+@dataclass(frozen=True)
+class ForestCandidates:
+    """Unfitted estimators to choose among. With `patience`, each stops early on held-out rows.
+
+    `folds_at_once` is for estimators that use one thread.
+    """
+
+    kind: str
+    estimators: Sequence[Any]
+    patience: int | None = None
+    folds_at_once: bool = False
+
+
+def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) -> dict[str, Any]:
+    """Put each setting under its one name. `known` maps every name and alias to that name."""
+    found: dict[str, Any] = {}
+    for name, value in params.items():
+        if name not in known:
+            raise InputError(
+                f"Unknown setting {shown(name)} in {option('forest.params')} for {kind}.\n"
+                + suggestion(str(name), known)
+            )
+        earlier = found.setdefault(known[name], value)
+        if earlier is not value and not np.array_equal(earlier, value):
+            raise InputError(
+                f"The setting {shown(known[name])} is given twice, under two of its names.\n"
+                "Keep one of them."
+            )
+    return found
+
+
+def recoded(params: Mapping[str, Any], means_positive: MeansPositive) -> dict[str, Any]:
+    """Of an estimator's settings, its class weights, keyed by 0 and 1.
+
+    >>> recoded({"class_weight": {"churn": 5}, "max_depth": 3}, lambda value: value == "churn")
+    {'class_weight': {0: 1, 1: 5}}
+    """
+    return {
+        name: _by_code(weights, means_positive)
+        for name, weights in params.items()
+        if name.endswith("class_weight") and isinstance(weights, Mapping)
+    }
+
+
+def _by_code(weights: Mapping[Any, float], means_positive: MeansPositive) -> dict[int, float]:
+    if all(means_positive(key) is not None for key in weights):
+        coded = {int(bool(means_positive(key))): weight for key, weight in weights.items()}
+    elif {spell(key) for key in weights} <= {"0", "1"}:
+        coded = {int(spell(key)): weight for key, weight in weights.items()}
+    else:
+        unknown = [key for key in weights if means_positive(key) is None]
+        raise InputError(
+            f"class_weight names {listed(unknown)}, which the label does not hold.\n"
+            "Key it by the label's own two values."
+        )
+    return {0: 1, 1: 1} | coded

@@ -1,0 +1,125 @@
+"""Grow a forest with LightGBM."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import lightgbm
+from lightgbm.basic import _ConfigAliases
+
+from calibration.features import Feature
+from calibration.importers import unsupported
+from calibration.training.growers.base import (
+    MOST_ROUNDS,
+    PATIENCE,
+    ForestCandidates,
+    Rows,
+    canonical,
+)
+
+_DEFAULTS: dict[str, Any] = {
+    "learning_rate": 0.05,
+    "num_leaves": 31,
+    "subsample": 0.8,
+    "subsample_freq": 1,
+    "colsample_bytree": 0.6,
+    "reg_lambda": 5.0,
+    "verbosity": -1,
+    # With these two, the trees do not depend on the number of threads.
+    "deterministic": True,
+    "force_col_wise": True,
+}
+# No one shape suits every table, so the folds choose: see docs/calibration.md.
+_SHAPES: list[dict[str, Any]] = [
+    {},
+    {"num_leaves": 6, "learning_rate": 0.08, "colsample_bytree": 0.5},
+    {
+        "extra_trees": True,
+        "learning_rate": 0.08,
+        "colsample_bytree": 0.8,
+        "reg_lambda": 2.0,
+        "min_child_samples": 10,
+    },
+    {
+        "num_leaves": 63,
+        "subsample": 1.0,
+        "colsample_bytree": 0.7,
+        "reg_lambda": 0.1,
+        "min_child_samples": 10,
+    },
+]
+_LARGE = 200_000  # rows, beyond which there is time for two shapes only, and larger steps
+_LARGE_SHAPES: list[dict[str, Any]] = [
+    _SHAPES[1] | {"learning_rate": 0.2},
+    _SHAPES[3] | {"learning_rate": 0.1},
+]
+_SHAPELESS = {"verbosity", "n_jobs", "random_state"}
+
+
+def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
+    given = canonical(params, _names(), kind)
+    patience = given.pop("early_stopping_round", None)
+    if patience is None and "n_estimators" not in given and given.get("boosting_type") != "dart":
+        patience = PATIENCE
+    base: dict[str, Any] = _DEFAULTS | {
+        "random_state": seed,
+        "min_child_samples": min(20, n_rows // 20 + 1),
+    }
+    if patience:
+        base["n_estimators"] = MOST_ROUNDS
+    if any(given.get(name) for name in ("is_unbalance", "scale_pos_weight", "class_weight")):
+        base["metric"] = "auc"  # class weights worsen log loss from the first round on
+    if given.get("force_row_wise"):
+        del base["force_col_wise"]
+    if "goss" in (given.get("boosting_type"), given.get("data_sample_strategy")):
+        base |= {"subsample": 1.0, "subsample_freq": 0}
+    # On few rows LightGBM's threads mostly wait for each other, so each takes a fold instead.
+    if folds_at_once := n_rows <= _LARGE and "n_jobs" not in given:
+        base["n_jobs"] = 1
+    shapes = _LARGE_SHAPES if n_rows > _LARGE else _SHAPES
+    if not given.keys() <= _SHAPELESS:
+        shapes = [{}]
+    estimators = [lightgbm.LGBMClassifier(**base | shape | given) for shape in shapes]
+    return ForestCandidates(kind, estimators, patience or None, folds_at_once)
+
+
+def _names() -> dict[str, str]:
+    """Each name that LightGBM knows, mapped to the one that its estimator takes."""
+    of_estimator = lightgbm.LGBMClassifier().get_params()
+    known = {name: name for name in of_estimator}
+    for name, aliases in _ConfigAliases._get_all_param_aliases().items():
+        group = [name, *aliases]
+        known |= dict.fromkeys(
+            group, next((alias for alias in group if alias in of_estimator), name)
+        )
+    return known
+
+
+def as_given(estimator: Any, seed: int) -> ForestCandidates:
+    if not isinstance(estimator, lightgbm.LGBMClassifier):
+        raise unsupported(estimator)
+    params = estimator.get_params()
+    if not {"verbose", "verbosity"} & params.keys():
+        estimator.set_params(verbosity=-1)  # LightGBM would write to stdout, where results go
+    stopping = [name for name in params if _names().get(name) == "early_stopping_round"]
+    estimator.set_params(**dict.fromkeys(stopping))
+    return ForestCandidates(
+        "lightgbm", [estimator], (params[stopping[0]] or None) if stopping else None
+    )
+
+
+def fit(
+    estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
+) -> int | None:
+    options: dict[str, Any] = {}
+    if stop:
+        held, patience = stop
+        if "eval_X" in inspect.signature(estimator.fit).parameters:  # from LightGBM 4.7
+            options = {"eval_X": held.matrix, "eval_y": held.label}
+        else:
+            options = {"eval_set": [(held.matrix, held.label)]}
+        options["eval_sample_weight"] = [held.weight]
+        options["callbacks"] = [lightgbm.early_stopping(patience, True, verbose=False)]
+    categorical = [place for place, feature in enumerate(features) if feature.kind == "category"]
+    estimator.fit(rows.matrix, rows.label, rows.weight, categorical_feature=categorical, **options)
+    return (estimator.best_iteration_ or estimator.n_iter_) if stop else None

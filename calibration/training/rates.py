@@ -1,0 +1,171 @@
+"""Rates and counts for categories with many values, and which of them a model gets.
+
+A rate that included a row's own label would tell the forest that label (Prokhorenkova et al. 2018).
+So the rows are dealt into groups, an id's rows together, and each gets the rates of the others.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from calibration import limits
+from calibration.calibrators import logistic
+from calibration.features import Feature
+from calibration.features.infer import commonest
+from calibration.logits import sigmoid
+from calibration.model.rates import INPUTS_A_TABLE, RateTable, keys_of, slots_of
+from calibration.training import growing
+from calibration.training.design import Design
+from calibration.training.growers.base import ForestCandidates
+
+_GROUPS = 10
+# A rate is pulled towards the prior by this many rows, or by as many as hold this many rare events.
+_PRIOR_ROWS, _PRIOR_EVENTS = 2.0, 0.25
+_MANY = 50  # values, above which the forest sees a category's rates and not the category
+_MOST_PAIRED = 12  # features
+_MOST_PAIRS = 24
+_MOST_PAIR_CELLS = 8_000_000  # pairs x rows
+_TELLING = 2.5  # standard errors
+_LEAST_GAIN = 0.002
+# These have an entry for each feature, and would not cover the rates.
+_BY_FEATURE = ("interaction_constraints", "feature_contri", "feature_weights", "max_bin_by_feature")
+_log = logging.getLogger("leafcal")
+
+
+class Counts:
+    """The keys of one feature or of a pair, in the sample."""
+
+    def __init__(self, design: Design, places: Sequence[int]) -> None:
+        self.places, self._design = tuple(places), design
+        keys = keys_of([slots_of(design.encoded(design.features[place])) for place in places])
+        distinct, number, rows = np.unique(keys, return_inverse=True, return_counts=True)
+        kept = commonest(rows, limits.RATED_PAIRS if len(places) > 1 else len(rows))
+        kept = kept[distinct[kept] >= 0]
+        renumbered = np.full(len(distinct), len(kept), dtype=np.int32)
+        renumbered[kept] = np.arange(len(kept))
+        self._keys = distinct[kept]
+        self.number = renumbered[number]  # of each row's key; one past the last where it has none
+        self._group = (design.draw % np.uint64(_GROUPS)).astype(np.int8)
+
+    def table(self) -> RateTable:
+        weight, label = self._weight(), self._design.label
+        sums = (
+            np.bincount(self.number, term, len(self._keys) + 1) for term in (weight, weight * label)
+        )
+        return RateTable(self.places, self._keys, _inputs(*sums)[:, :-1])
+
+    def out_of_fold(self, held: np.ndarray | None = None) -> np.ndarray:
+        """Inputs x rows. No `held` row's label reaches them, and those rows get full rates."""
+        weight = self._weight() if held is None else self._weight() * ~held
+        group = self._group if held is None else np.where(held, _GROUPS, self._group)
+        size = len(self._keys) + 1
+        cell = group.astype(np.int64) * size + self.number
+        by_group = [
+            np.bincount(cell, term, (_GROUPS + 1) * size).reshape(-1, size)
+            for term in (weight, weight * self._design.label)
+        ]
+        others = [sums.sum(axis=0) - sums for sums in by_group]
+        return _inputs(*others).reshape(INPUTS_A_TABLE, -1).take(cell, axis=1)
+
+    def _weight(self) -> np.ndarray:
+        """As the forest weighs the rows. The calibrator corrects for a thinned sample."""
+        weight = self._design.rows.weight
+        return np.ones(len(self.number)) if weight is None else weight
+
+
+def _inputs(rows: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """From sums whose last axis is the keys, ending with the rows that have none."""
+    prior = (positives.sum(axis=-1, keepdims=True) + 0.5) / (rows.sum(axis=-1, keepdims=True) + 1)
+    pull = np.maximum(_PRIOR_ROWS, _PRIOR_EVENTS / np.minimum(prior, 1 - prior))
+    inputs = np.array([(positives - rows * prior) / (rows + pull), rows], dtype=np.float32)
+    inputs[..., -1] = 0
+    return inputs
+
+
+def can_take_rates(candidates: ForestCandidates) -> bool:
+    settings = candidates.estimators[0].get_params()
+    return all(settings.get(name) is None for name in _BY_FEATURE)
+
+
+def prepared(features: Sequence[Feature]) -> list[Feature]:
+    """Where only rates read a category, an unseen value need not pass for a missing one."""
+    return [replace(one, keeps_unseen=len(one.categories) > _MANY) for one in features]
+
+
+def with_rates(
+    design: Design, candidates: ForestCandidates, folds: list[np.ndarray]
+) -> tuple[Design, tuple[RateTable, ...]]:
+    """`design` has `prepared` features."""
+    sizes = [len(feature.categories) for feature in design.features]
+    if max(sizes) <= _MANY:
+        return design, ()
+    _log.info("Trying rates for the categories with many values")
+    design = _with_columns_set_aside(design)
+    singles = [Counts(design, [place]) for place, size in enumerate(sizes) if size > _MANY]
+    base_rate = np.full(len(design.label), np.average(design.label, weights=design.weight))
+    chosen = _telling(singles, design, base_rate)
+    if folds:
+        chosen += _helpful_pairs(design, chosen, candidates, folds)
+    return _with_inputs(design, chosen, folds), tuple(counts.table() for counts in chosen)
+
+
+def _with_columns_set_aside(design: Design) -> Design:
+    aside = {one: design.encoded(one).copy() for one in design.features if one.keeps_unseen}
+    design.rows.matrix[:, [feature.keeps_unseen for feature in design.features]] = 0
+    return replace(design, set_aside=aside)
+
+
+def _with_inputs(design: Design, tables: Sequence[Counts], folds: list[np.ndarray]) -> Design:
+    if not tables:
+        return design
+    whole, *by_fold = (
+        np.vstack([one.out_of_fold(held) for one in tables]) for held in (None, *folds)
+    )
+    return design.with_rate_inputs(whole, by_fold)
+
+
+def _helpful_pairs(
+    design: Design, singles: list[Counts], candidates: ForestCandidates, folds: list[np.ndarray]
+) -> list[Counts]:
+    """The pairs that foretell a trial forest's errors, if a second forest then does better."""
+    sizes = {
+        place: len(one.categories)
+        for place, one in enumerate(design.features)
+        if len(one.categories) > 1
+    }
+    paired = sorted(sorted(sizes, key=lambda place: -sizes[place])[:_MOST_PAIRED])
+    places = [pair for pair in combinations(paired, 2) if max(map(sizes.__getitem__, pair)) > _MANY]
+    if not places:
+        return []
+
+    def trial(tables: list[Counts]) -> tuple[np.ndarray, float]:
+        logits = growing.held_out_logits(candidates, _with_inputs(design, tables, folds), folds)
+        (slope,), intercept = logistic.fit([logits], design.label, design.weight)
+        return sigmoid(slope * logits + intercept), logistic.rescaled_loss(
+            logits, design.label, design.weight
+        )
+
+    probability, loss = trial(singles)
+    most = int(np.clip(_MOST_PAIR_CELLS // len(design.label), 4, _MOST_PAIRS))
+    pairs = _telling((Counts(design, pair) for pair in places), design, probability)[:most]
+    return pairs if pairs and trial(singles + pairs)[1] < loss * (1 - _LEAST_GAIN) else []
+
+
+def _telling(tables: Iterable[Counts], design: Design, probability: np.ndarray) -> list[Counts]:
+    """Those whose rate or count goes with what these probabilities miss, the clearest first."""
+    residual = design.weight * (design.label - probability)
+    variance = design.weight**2 * probability * (1 - probability)
+
+    def strength(counts: Counts) -> float:
+        rate, count = counts.out_of_fold().astype(np.float64)
+        found = np.zeros(INPUTS_A_TABLE)
+        for place, values in enumerate((rate, np.log1p(count))):
+            values = values - np.average(values, weights=variance)
+            found[place] = values @ residual / np.sqrt(values**2 @ variance + 1e-12)
+        return max(found[0], abs(found[1]))
+
+    strengths = [(found, counts) for counts in tables if (found := strength(counts)) > _TELLING]
+    return [counts for _, counts in sorted(strengths, key=lambda pair: -pair[0])]

@@ -1,1 +1,0 @@
-"""Rates and counts for categories with many values: working them out, and choosing among them."""
