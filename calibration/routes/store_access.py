@@ -27,9 +27,10 @@ _PLAIN_PROVIDERS = re.compile(
 )
 _SHAPING = r"^(spark\.hadoop\.)?parquet\.|^spark\.sql\.(parquet\.|files\.maxRecords)|umask-mode$"
 _HARMLESS = re.compile(
-    r"(?i)(spark\.sql\.)?parquet\.(.*(read|pushdown|vectorized|filter\.|committer).*"
-    r"|compression\.codec|outputTimestampType|.*RebaseModeInWrite|(merge|respect)\w+"
-    r"|binaryAsString|int96\w+|inferTimestampNTZ\.enabled|fs\.optimized\..*)"
+    r"parquet\.(read|filter)\.[\w.-]+"
+    r"|spark\.sql\.parquet\.(\w*(Read|Reader|VectorizedReader)\b.*|filterPushdown.*|pushdown\..*"
+    r"|compression\.codec|outputTimestampType|\w+RebaseModeInWrite|(merge|respect)\w+|fieldId\..*"
+    r"|binaryAsString|int96\w+|inferTimestampNTZ\.enabled|columnarReader\w+|.*committer.*)"
     # How S3 is reached, and how quickly.
     r"|fs\.s3a\.(bucket\..*|(access|secret)\.key|session\.token|aws\.credentials\..*|impl.*"
     r"|endpoint.*|path\.style\.access|(connection|threads|retry|attempts|executor|paging|list"
