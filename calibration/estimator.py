@@ -20,7 +20,7 @@ from calibration import api
 from calibration.errors import InputError
 from calibration.settings.groups import MAX_ROWS
 from calibration.spelling import spell
-from calibration.training.growers import base
+from calibration.training.growers.base import recoded_class_weights
 
 _LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
 
@@ -99,10 +99,10 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
 
         settings = self.get_params(deep=False)
         if self.forest_params:
-            weights = base.recoded(self.forest_params, means_positive)
+            weights = recoded_class_weights(self.forest_params, means_positive)
             settings["forest_params"] = {**self.forest_params, **weights}
         if hasattr(self.forest, "get_params"):
-            weights = base.recoded(self.forest.get_params(), means_positive)
+            weights = recoded_class_weights(self.forest.get_params(), means_positive)
             settings["forest"] = clone(self.forest).set_params(**weights)
         return settings
 

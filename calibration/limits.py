@@ -17,6 +17,8 @@ REASONS = 100
 GRADES = 100
 BINS = 1_000
 SEGMENTS = 1_000
+# Stands for infinity, which JSON lacks and the forest libraries refuse.
+LARGEST = 1e30
 SETTINGS_BYTES = 2**20
 SETTINGS_DEPTH = 10
 SETTINGS_VALUES = 20_000

@@ -15,8 +15,8 @@ from scipy.special import logit
 
 import calibration
 from calibration import calibrators, cli
-from calibration.importers import KINDS
 from calibration.settings import gathering
+from calibration.training.growers import KINDS
 
 SAVED = Path(__file__).parent / "saved"
 LABELS = "positive weight id label_input on unlabelled"

@@ -127,6 +127,6 @@ def calibrate(
         raise InputError("Give exactly one of forest, forest_file and score_column.")
     fitting = from_arguments(FittingOptions, arguments)
     workflow.check(fitting)
-    adoption = adoptions.of(forest_file or forest, score_column, as_list(features))
+    adoption = adoptions.adoption_of(forest_file or forest, score_column, as_list(features))
     labels = LabelColumns.from_arguments(arguments, filter(None, [adoption.parent]))
     return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption, correct_by)

@@ -9,7 +9,7 @@ from calibration import limits, names, storage
 from calibration.errors import InputError
 from calibration.model import Model, from_registry, parts_of
 from calibration.names import OneOrMany
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings.declaring import from_arguments
 from calibration.settings.grades import GivenGrades
 from calibration.settings.groups import ColumnOptions
@@ -85,7 +85,7 @@ def score(  # type: ignore[misc]
     ['churn_score', 'churn_probability']
     """
     options = from_arguments(ColumnOptions, locals())
-    scoring = Scoring.of(models.by_name(model), options)
+    scoring = ModelSet.of(models.by_name(model), options)
     if isinstance(table, str | PathLike):
         from calibration.workflows.score_by_name import read_and_score
 

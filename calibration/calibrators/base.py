@@ -1,6 +1,7 @@
 """What a calibrator reads, what it is fitted on, and what training must know of it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,16 +12,21 @@ class UnfitError(Exception):
 
 
 @dataclass(frozen=True)
-class Outputs:
-    """For each row, the forest's score and the sum of its leaves' fitted weights."""
+class Prediction:
+    """What a stage reads for each row. `score` is the head's, or the stage's before it.
+
+    `leaf_logit` is the sum of the leaves' fitted weights. `inputs` has the rows' own numbers by
+    feature, and is None for the one made-up row that stands for the population.
+    """
 
     score: np.ndarray
     leaf_logit: np.ndarray
+    inputs: Mapping[Any, np.ndarray] | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
-class HeldOutRows(Outputs):
-    """Outputs on rows that the forest has not seen, weighted back to the population.
+class HeldOutRows(Prediction):
+    """Predictions for rows that the forest has not seen, weighted back to the population.
 
     `correction` is what the logit lacks if the forest saw a thinned sample (He et al. 2014).
     """
@@ -51,6 +57,6 @@ class Method:
     reads_leaves: ClassVar[bool] = False
 
     def mirrored(self) -> Self:
-        """The stage that gives 1 - p from the outputs of the forest for the other class."""
+        """The stage that gives 1 - p from the sums of the forest for the other class."""
         stage: Any = self
         return replace(stage, intercept=-stage.intercept)

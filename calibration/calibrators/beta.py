@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
-from calibration.calibrators.base import HeldOutRows, Method, Outputs
+from calibration.calibrators.base import HeldOutRows, Method, Prediction
 from calibration.logits import inside, sigmoid
 
 
@@ -28,8 +28,8 @@ class Beta(Method):
         )
         return cls(low, high, intercept, padding)
 
-    def apply(self, outputs: Outputs) -> np.ndarray:
-        low, high = _tails(outputs.score, self.padding)
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        low, high = _tails(prediction.score, self.padding)
         return inside(sigmoid(self.low_slope * low + self.high_slope * high + self.intercept))
 
     def mirrored(self) -> Self:

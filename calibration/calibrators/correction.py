@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from calibration.calibrators.base import Prediction
 from calibration.features import Feature
 from calibration.logits import inside, logit, sigmoid
 
@@ -29,9 +30,15 @@ class Correction:
         if not is_category or len(self.shifts) != len(self.feature.categories) + 1:
             raise ValueError("a correction needs one shift for each category")
 
-    def shifts_of(self, codes: np.ndarray) -> np.ndarray:
-        places = np.nan_to_num(codes, nan=len(self.shifts) - 1).astype(np.int64)
-        return np.array([*self.shifts, 0.0])[places]  # an unseen value's code is -1
+    def shifts_of(self, prediction: Prediction) -> np.ndarray:
+        if prediction.inputs is None:
+            return np.array([self.mean])
+        codes = prediction.inputs[self.feature]  # an unseen value's is -1
+        places = np.where(np.isnan(codes), len(self.shifts) - 1, codes)
+        return np.take_along_axis(np.array([*self.shifts, 0.0]), places.astype(np.int64), 0)
+
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        return shifted(prediction.score, self.shifts_of(prediction))
 
     def mirrored(self) -> Self:
         return replace(self, shifts=tuple(-shift for shift in self.shifts), mean=-self.mean)

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from calibration.calibrators.base import HeldOutRows, Method, Outputs, UnfitError
+from calibration.calibrators.base import HeldOutRows, Method, Prediction, UnfitError
 from calibration.logits import inside
 
 
@@ -46,8 +46,8 @@ class Isotonic(Method):
         corners, step = np.unique(np.concatenate([first, last]), return_index=True)
         return cls(tuple(scores[corners].tolist()), tuple(np.tile(rates, 2)[step].tolist()))
 
-    def apply(self, outputs: Outputs) -> np.ndarray:
-        return inside(np.interp(outputs.score, self.scores, self.rates))
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        return inside(np.interp(prediction.score, self.scores, self.rates))
 
     def mirrored(self) -> Self:
         scores, rates = (tuple(1 - x for x in side[::-1]) for side in (self.scores, self.rates))

@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
-from calibration.calibrators.base import HeldOutRows, Method, Outputs
+from calibration.calibrators.base import HeldOutRows, Method, Prediction
 from calibration.logits import inside, logit, sigmoid
 
 
@@ -31,8 +31,8 @@ class LeafRegression(Method):
         )
         return cls(slope, intercept)
 
-    def apply(self, outputs: Outputs) -> np.ndarray:
-        return inside(sigmoid(self.slope * outputs.leaf_logit + self.intercept))
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        return inside(sigmoid(self.slope * prediction.leaf_logit + self.intercept))
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Blend(Method):
         )
         return cls(score_slope, leaf_slope, intercept, padding)
 
-    def apply(self, outputs: Outputs) -> np.ndarray:
-        from_score = self.score_slope * logit(outputs.score, self.padding)
-        return inside(sigmoid(from_score + self.leaf_slope * outputs.leaf_logit + self.intercept))
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        from_score = self.score_slope * logit(prediction.score, self.padding)
+        return inside(
+            sigmoid(from_score + self.leaf_slope * prediction.leaf_logit + self.intercept)
+        )

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
-from calibration.calibrators.base import HeldOutRows, Method, Outputs
+from calibration.calibrators.base import HeldOutRows, Method, Prediction
 from calibration.logits import inside, logit, sigmoid
 
 
@@ -30,5 +30,5 @@ class Platt(Method):
         )
         return cls(slope, intercept, padding)
 
-    def apply(self, outputs: Outputs) -> np.ndarray:
-        return inside(sigmoid(self.slope * logit(outputs.score, self.padding) + self.intercept))
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        return inside(sigmoid(self.slope * logit(prediction.score, self.padding) + self.intercept))

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators import logistic
-from calibration.calibrators.base import HeldOutRows, Method, Outputs
+from calibration.calibrators.base import HeldOutRows, Method, Prediction
 from calibration.logits import inside, logit, sigmoid
 
 
@@ -23,10 +23,10 @@ class Uncalibrated(Method):
     def fit(cls, evidence: HeldOutRows) -> Self:
         return cls(evidence.correction)
 
-    def apply(self, outputs: Outputs) -> np.ndarray:
+    def apply(self, prediction: Prediction) -> np.ndarray:
         if not self.correction:
-            return outputs.score.copy()
-        return inside(sigmoid(logit(outputs.score) + self.correction))
+            return prediction.score.copy()
+        return inside(sigmoid(logit(prediction.score) + self.correction))
 
     def mirrored(self) -> Self:
         return type(self)(-self.correction)
@@ -48,5 +48,5 @@ class Shift(Method):
         offset = logit(evidence.score, padding)
         return cls(logistic.fit([], evidence.label, evidence.weight, offset)[1], padding)
 
-    def apply(self, outputs: Outputs) -> np.ndarray:
-        return inside(sigmoid(logit(outputs.score, self.padding) + self.intercept))
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        return inside(sigmoid(logit(prediction.score, self.padding) + self.intercept))

@@ -10,9 +10,9 @@ from typer.core import TyperCommand, TyperGroup
 from calibration.calibrators import BY_KIND
 from calibration.cli import console
 from calibration.errors import shown
-from calibration.importers import KINDS
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import COMMANDS, Declared, Flag, Names, all_options
+from calibration.training.growers import KINDS
 
 _CONFIG = Flag(
     COMMANDS, "FILE", "A YAML file of settings, at a path or URI. Each flag is a key.", "Settings"

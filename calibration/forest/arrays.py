@@ -97,6 +97,9 @@ class Forest:
         """Split `n` has `borders[start[n]:start[n + 1]]`."""
         return np.concatenate([[0], np.cumsum(self.border_count, dtype=np.int64)])
 
+    def borders_of(self, feature: int) -> np.ndarray:
+        return self.borders[self.feature.repeat(self.border_count) == feature]
+
     def used_features(self) -> np.ndarray:
         """The positions, rising, of the features that some split reads."""
         return np.unique(self.feature)

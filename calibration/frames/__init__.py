@@ -15,7 +15,7 @@ from calibration.frames.labels import Classes, Target
 from calibration.frames.sample import Sample
 from calibration.frames.split import EqualRows, SplitRule
 from calibration.frames.units import Copies
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Engine(Protocol):
     def refuse_words(self, table: Any, columns: Sequence[str]) -> None:
         """Refuse text in these columns of numbers, counted over the whole table."""
 
-    def score(self, table: Any, scoring: Scoring) -> Any:
+    def score(self, table: Any, scoring: ModelSet) -> Any:
         """The table with the models' columns added."""
 
     def scanner(self, table: Any, query: TotalsQuery) -> Scanner: ...

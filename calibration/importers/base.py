@@ -1,19 +1,17 @@
-"""The interface that each library's module fills in."""
+"""What an importer must do, and what the importers share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from calibration.errors import counted
+from calibration.errors import InputError, counted, listed, option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.training.growers.base import (
-    ForestCandidates,
-    Rows,
-)
 
 
 class Categories(NamedTuple):
@@ -47,22 +45,36 @@ class Converted:
     notes: Sequence[str] = ()
 
 
-class Library(Protocol):
-    def candidates(
-        self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int
-    ) -> ForestCandidates:
-        """leafcal's defaults for a sample of this size, under the user's settings."""
+class Importer(ABC):
+    """A fitted model of another library, on its way to the neutral form. Call these in order.
 
-    def as_given(self, estimator: Any, seed: int) -> ForestCandidates:
-        """A user's estimator, as it is."""
+    Scores are those of its second class. A booster has no `classes`, as it does not know them.
+    """
 
-    def fit(
-        self, estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
-    ) -> int | None:
-        """Fit in place. Given rows to stop on and a patience, give the best number of rounds."""
+    kind: str
+    classes: Sequence[object] = ()
+    known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
+    notes: Sequence[str] = ()
+    tolerance = 1e-9
 
-    def convert(self, model: Any) -> Converted:
-        """Read a fitted estimator or booster."""
+    @abstractmethod
+    def columns(self, offered: Sequence[str]) -> list[str]:
+        """The features' names, given the table's columns that have no other role."""
+
+    @abstractmethod
+    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
+        """The features, given their columns of the sample."""
+
+    @abstractmethod
+    def forest(self, matrix: np.ndarray, rows: pd.DataFrame) -> tuple[Forest, Sequence[int]]:
+        """The forest, checked on made-up rows; and the direction of each monotone feature.
+
+        `matrix` has the sample's features as numbers, and `rows` some of the user's own.
+        """
+
+    @abstractmethod
+    def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+        """What the original gives the user's rows."""
 
 
 MARGIN_NOTE = (
@@ -78,3 +90,30 @@ def left_out_notes(n_left_out: int, n_kept: int) -> list[str]:
         f"The forest records an early stop, so its first {counted(n_kept, 'tree')} are used and "
         f"the {n_left_out:,} after them are left out. To use all, clear its best_iteration."
     ]
+
+
+def by_position(
+    n_features: int, offered: Sequence[str], named: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The columns of a model that has no names, and a note unless the user has named them."""
+    columns = list(named or offered)
+    if len(columns) != n_features:
+        raise InputError(
+            f"The forest knows its {n_features} features by position only, and "
+            f"{'it was given' if named else 'the table offers'} {len(columns)}: "
+            f"{listed(columns)}.\n"
+            f"Name them in training order, with {option('features')}."
+        )
+    note = (
+        f"The forest has no names for its features, so they are taken in the table's order: "
+        f"{listed(columns, len(columns))}. If training had another, the scores are wrong: "
+        f"name them with {option('features')}."
+    )
+    return columns, [] if named else [note]
+
+
+def refuse_features() -> InputError:
+    return InputError(
+        f"{option('features')} names the columns of a forest that has no names, and this source of "
+        "scores has its own.\nLeave it out, and rename the table's columns if they differ."
+    )

@@ -1,11 +1,10 @@
 """No converted forest is used until it has given the library's own leaves and scores.
 
-The checks in `exactness` make their rows from leafcal's numbers, so they cannot see a column that
-leafcal reads otherwise than the original does.
+Made-up rows come from leafcal's own numbers, so they cannot show a column that leafcal reads
+otherwise than the original does. The user's own rows can.
 """
 
 import logging
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,12 @@ import pandas as pd
 from calibration.errors import InputError, counted, first_line, option
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
-from calibration.importers.base import Converted
-from calibration.model import Model, parts_of
+from calibration.importers.base import Converted, Importer
+from calibration.limits import LARGEST
+from calibration.model.scorer import Scorer
 from calibration.outages import is_outage
 
 _ROWS = 1000
-LARGEST = 1e30  # scikit-learn and XGBoost refuse what float32 cannot hold, or add up
 _log = logging.getLogger("leafcal")
 
 
@@ -61,9 +60,8 @@ def probes(forest: Forest, matrix: np.ndarray) -> np.ndarray:
     random = np.random.default_rng(0)
     rows = matrix[random.integers(len(matrix), size=2 * _ROWS)]
     altered = rows[_ROWS:]
-    border_feature = np.repeat(forest.feature, forest.border_count)
     for place in forest.used_features():
-        borders = random.choice(forest.borders[border_feature == place], _ROWS)
+        borders = random.choice(forest.borders_of(place), _ROWS)
         choices = [
             altered[:, place],
             borders,
@@ -74,13 +72,10 @@ def probes(forest: Forest, matrix: np.ndarray) -> np.ndarray:
     return np.clip(rows, -LARGEST, LARGEST)
 
 
-def check_on_real_rows(
-    model: Model, rows: pd.DataFrame, ask: Callable[[pd.DataFrame], np.ndarray], tolerance: float
-) -> None:
+def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -> None:
     """An original may fail on unseen or missing values. It is then asked about the other rows."""
-    parts = parts_of(model)
     is_seen, is_filled = np.ones((2, len(rows)), dtype=bool)
-    for feature in parts.scorer.features:
+    for feature in scorer.features:
         if feature.name in rows:
             is_missing = rows[feature.name].isna().to_numpy()
             is_seen &= is_missing | ~np.isnan(
@@ -90,16 +85,17 @@ def check_on_real_rows(
     cause = "none is free of unseen and missing values"
     for taken in filter(np.any, (np.ones(len(rows), dtype=bool), is_seen, is_seen & is_filled)):
         try:
-            expected = ask(rows[taken])
+            expected = original.own_scores(rows[taken], scorer.features)
         except Exception as error:  # each library has its own classes
             if is_outage(error):
                 raise
             cause = first_line(error)
             continue
-        gaps = np.abs(model.predict(rows[taken])["score"].to_numpy() - expected)
-        if n_astray := int((~(gaps <= tolerance)).sum()):
+        score = scorer.predict(scorer.read(rows[taken]), len(expected))["score"]
+        gaps = np.abs(score - expected)
+        if n_astray := int((~(gaps <= original.tolerance)).sum()):
             raise refuse(
-                parts.record.forest,
+                original.kind,
                 f"its own scores differ in {n_astray:,} of {counted(len(gaps))} of this table, "
                 f"by up to {gaps.max():.1e}. Check that the columns have their types of training",
             )

@@ -13,13 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from calibration import importers, limits, names, storage
 from calibration.errors import InputError, first_line, listed, option, shown
 from calibration.features import Feature
+from calibration.forest.arrays import Forest
 from calibration.forest.monotone import evident_directions
 from calibration.importers import exactness
+from calibration.importers.base import Importer, by_position, refuse_features
 from calibration.spelling import spell
-from calibration.training.adopting import OfOriginal, by_position
-from calibration.training.design import Design
-from calibration.training.given import ScoreSource
 
+_FILE_STARTS = {"lightgbm": b"t", "xgboost": b"{"}
 # For each wrapper, by its class's name: the attribute that holds its forest or forests.
 _HOLDERS = {
     "BaseSearchCV": "best_estimator_",
@@ -31,16 +31,16 @@ _HOLDERS = {
 }
 
 
-class OfFitted(OfOriginal):
+class FittedForest(Importer):
     def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
-        library = importers.of_estimator(model)
+        library = importers.library_of(model)
         self.classes = classes_of(model)
         self._converted = library.convert(model)
-        self.tolerance = self._converted.tolerance
+        self.kind, self.tolerance = self._converted.kind, self._converted.tolerance
         if features and self._converted.names is not None:
             raise refuse_features()
         self.known_columns = self._converted.names or features
-        self._notes = list(self._converted.notes)
+        self.notes: list[str] = list(self._converted.notes)
         self._categories: Mapping[int, Sequence[object]] = {}
 
     def columns(self, offered: Sequence[str]) -> list[str]:
@@ -48,7 +48,7 @@ class OfFitted(OfOriginal):
         if converted.names is not None:
             return [self._column_for(name, offered) for name in converted.names]
         columns, notes = by_position(converted.n_features, offered, self.known_columns)
-        self._notes += notes
+        self.notes += notes
         return columns
 
     def _column_for(self, stored: str, offered: Sequence[str]) -> str:
@@ -59,13 +59,13 @@ class OfFitted(OfOriginal):
             doubt = f"The forest's feature {shown(stored)} could be any of {listed(alike)}"
             if not names.has(alike, stored):
                 raise InputError(f"{doubt}.\nLeave out the others with {option('drop')}.")
-            self._notes.append(f"{doubt}: the one of exactly that name is used.")
+            self.notes.append(f"{doubt}: the one of exactly that name is used.")
         return alike[0] if len(alike) == 1 else stored
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         categories = self._converted.categories(sampled)
         self._categories = categories.values
-        self._notes += categories.notes
+        self.notes += categories.notes
         texts = {
             place: tuple(value if isinstance(value, str) else spell(value) for value in values)
             for place, values in categories.values.items()
@@ -75,17 +75,12 @@ class OfFitted(OfOriginal):
             for place, name in enumerate(sampled)
         ]
 
-    def _converted_source(self, design: Design, rows: pd.DataFrame) -> ScoreSource:
-        converted = self._converted
-        exactness.check(converted, design.rows.matrix)
-        directions = converted.monotone
-        if directions is None:
-            directions = evident_directions(converted.forest)
-        return ScoreSource(
-            converted.forest, converted.kind, {}, monotone=directions, notes=self._notes
-        )
+    def forest(self, matrix: np.ndarray, rows: pd.DataFrame) -> tuple[Forest, Sequence[int]]:
+        forest, directions = self._converted.forest, self._converted.monotone
+        exactness.check(self._converted, matrix)
+        return forest, evident_directions(forest) if directions is None else directions
 
-    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+    def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         """The libraries take a category only as a pandas one, which a Spark table cannot hold."""
         table = rows[[feature.name for feature in features]].copy()
         for place, values in self._categories.items():
@@ -117,23 +112,16 @@ def classes_of(model: Any) -> list[Any]:
     return classes
 
 
-def refuse_features() -> InputError:
-    return InputError(
-        f"{option('features')} names the columns of a forest that has no names, and this source of "
-        "scores has its own.\nLeave it out, and rename the table's columns if they differ."
-    )
-
-
 def load_booster(location: str | os.PathLike[str]) -> Any:
     data = storage.read(location, "forest file", limits.MODEL_BYTES)
-    kind = importers.kind_of_file(data)
+    kind = next((name for name, start in _FILE_STARTS.items() if data.startswith(start)), None)
     if kind is None:
         raise InputError(
             f"{location} is not a LightGBM text model or an XGBoost JSON or UBJSON model.\n"
             "Write one with the library's save_model, or give a saved Spark ML pipeline's folder. "
             f"For a leafcal model use {option('from')}. leafcal opens no pickle."
         )
-    library: Any = importers.of_kind(kind)
+    library = importers.library_named(kind)
     try:
         return library.load(data)
     except Exception as error:  # each library has its own error classes

@@ -15,8 +15,8 @@ import numpy as np
 
 from calibration.forest.arrays import Forest
 from calibration.forest.borders import code_edges, float32_at_most, float32_below, just_below, pack
+from calibration.limits import LARGEST
 
-_FURTHEST = 1e30
 _VALUES_AT_ONCE = 2**23
 _MAGNITUDE = np.int64(2**63 - 1)
 
@@ -141,7 +141,7 @@ def _bisected(inputs: np.ndarray, borders: np.ndarray, steps: Preprocessing) -> 
             )
         return steps.each(rows, inputs, table) > borders
 
-    lowest, highest = (np.full(len(rows), end) for end in (-_FURTHEST, _FURTHEST))
+    lowest, highest = (np.full(len(rows), end) for end in (-LARGEST, LARGEST))
     low, high = _in_order(lowest.view(np.int64)), _in_order(highest.view(np.int64))
     for _ in range(64):
         middle = (low >> 1) + (high >> 1) + (low & high & 1)

@@ -11,15 +11,11 @@ from calibration.features.feature import UNSEEN
 from calibration.forest.arrays import Forest
 from calibration.forest.monotone import evident_directions
 from calibration.importers import exactness
+from calibration.importers.base import Importer
 from calibration.importers.folding import Preprocessing, folded, rounded
-from calibration.training.adopting import OfOriginal
-from calibration.training.design import Design
-from calibration.training.given import ScoreSource
 
 
-class OfPipeline(OfOriginal):
-    kind: str
-    notes: Sequence[str] = ()
+class PipelineImporter(Importer):
     may_be_monotone = False
 
     @abstractmethod
@@ -34,11 +30,11 @@ class OfPipeline(OfOriginal):
     def _scores_of_made_up(self, rows: np.ndarray) -> np.ndarray:
         """What the whole pipeline predicts for rows of leafcal's numbers."""
 
-    def _converted_source(self, design: Design, rows: pd.DataFrame) -> ScoreSource:
-        inner, steps = self._parts(design.rows.matrix, rows)
+    def forest(self, matrix: np.ndarray, rows: pd.DataFrame) -> tuple[Forest, Sequence[int]]:
+        inner, steps = self._parts(matrix, rows)
         forest = folded(inner, steps)
-        forest.validate(len(design.features))
-        tried = self._accepted(_probes(forest, steps, design.rows.matrix))
+        forest.validate(matrix.shape[1])
+        tried = self._accepted(_probes(forest, steps, matrix))
         exactness.check_scores(
             forest, tried, self._scores_of_made_up(tried), f"{self.kind} pipeline", self.tolerance
         )
@@ -46,7 +42,7 @@ class OfPipeline(OfOriginal):
         directions = [
             way * (size is None) for way, size in zip(shown, steps.n_categories, strict=False)
         ]
-        return ScoreSource(forest, self.kind, {}, monotone=directions, notes=self.notes)
+        return forest, directions
 
 
 def _probes(forest: Forest, steps: Preprocessing, matrix: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from calibration import names
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.columns import holds_rounded as array_holds_rounded
 from calibration.frames import Join, labels
-from calibration.scoring import Scoring
-from calibration.scoring.columns import ScoredBatch
+from calibration.scoring import ModelSet
+from calibration.scoring.columns import Batch
 from calibration.spelling import SEPARATOR, key_text
 
 
@@ -79,11 +79,11 @@ def join_labels(frame: pd.DataFrame, label_frame: pd.DataFrame, join: Join) -> p
     return _with_columns(unchanged, joined)
 
 
-def score(frame: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:
+def score(frame: pd.DataFrame, scoring: ModelSet) -> pd.DataFrame:
     added = {}
     for run in scoring.runs:
         scorer = run.model.scorer
-        batch = ScoredBatch.of(scorer, scorer.read(frame), len(frame))
+        batch = Batch.of(scorer, scorer.read(frame, run.also_reads), len(frame))
         arrays = (array for columns in run.columns for array in columns.compute(batch))
         for name, array in zip(run.computed, arrays, strict=True):
             added[name] = array.to_numpy(zero_copy_only=False, writable=True)

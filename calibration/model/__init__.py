@@ -54,8 +54,9 @@ class Model:
         ['score', 'probability']
         """
         scorer = self._parts.scorer
-        score, probability = scorer.predict(scorer.read(frame), len(frame))
-        return pd.DataFrame({"score": score, "probability": probability}, _index(frame), copy=False)
+        return pd.DataFrame(
+            scorer.predict(scorer.read(frame), len(frame)), _index(frame), copy=False
+        )
 
     def leaves(self, frame: LocalTable) -> np.ndarray:
         """Give the leaf that each row reaches in each tree, as the forest's library numbers it.

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 
 from calibration import limits
-from calibration.calibrators import Calibrator
+from calibration.calibrators import Calibrator, Stage
 from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
+from calibration.model.heads import ForestHead, Head, ScoreColumn
 from calibration.model.parts import ModelParts
 from calibration.model.rates import INPUTS_A_TABLE, RateTable
 from calibration.model.record import Record
-from calibration.model.scorer import ScoreColumn, Scorer, Stage
+from calibration.model.scorer import Scorer
 from calibration.model.validation import validate
 
 _MAGIC = b"LEAFCAL\n"
@@ -61,22 +62,24 @@ class _Header:
 
 
 def to_bytes(scorer: Scorer, record: Record) -> bytes:
-    source = scorer.source
-    arrays = {name: getattr(source, name) for name in DTYPES if isinstance(source, Forest)}
-    for name in _BESIDE_LEAVES:
-        if (array := getattr(scorer, name)) is not None:
-            arrays[name] = array
+    head, arrays, link = scorer.head, {}, None
+    if isinstance(head, ForestHead):
+        link = _Link(head.forest.link, head.forest.offset)
+        arrays = {name: getattr(head.forest, name) for name in DTYPES}
+        beside = {name: getattr(head, name) for name in _BESIDE_LEAVES}
+        arrays |= {name: array for name, array in beside.items() if array is not None}
+    ranking, calibrator, correction = scorer.own_stages
     if scorer.rates:
         arrays["rate_keys"] = np.concatenate([table.keys for table in scorer.rates])
         arrays["rate_inputs"] = np.hstack([table.inputs for table in scorer.rates]).ravel()
     header = _Header(
         features=scorer.features,
-        forest=_Link(source.link, source.offset) if isinstance(source, Forest) else None,
-        score_column=source if isinstance(source, ScoreColumn) else None,
+        forest=link,
+        score_column=head if isinstance(head, ScoreColumn) else None,
         rates=tuple(_Rates(table.places, len(table.keys)) for table in scorer.rates),
-        ranking=scorer.ranking,
-        calibrator=scorer.calibrator,
-        correction=scorer.correction,
+        ranking=ranking,
+        calibrator=calibrator,
+        correction=correction,
         record=record,
         arrays={name: len(array) for name, array in arrays.items()},
     )
@@ -131,25 +134,18 @@ def _arrays(lengths: dict[str, int], payload: memoryview) -> dict[str, np.ndarra
 
 
 def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
-    source: Forest | ScoreColumn
+    head: Head
     if header.forest:
         of_forest = {name: arrays[name] for name in DTYPES}
-        source = Forest(**of_forest, link=header.forest.link, offset=header.forest.offset)
-    elif header.score_column and header.features:
-        source = header.score_column
+        forest = Forest(**of_forest, link=header.forest.link, offset=header.forest.offset)
+        head = ForestHead(forest, *map(arrays.get, _BESIDE_LEAVES))
+    elif header.score_column and header.features and not arrays:
+        head = header.score_column
     else:
         raise ValueError("there is neither a forest nor a score column")
-    weight, cover = map(arrays.get, _BESIDE_LEAVES)
-    scorer = Scorer(
-        features=header.features,
-        source=source,
-        leaf_weight=weight,
-        calibrator=header.calibrator,
-        ranking=header.ranking,
-        correction=header.correction,
-        leaf_cover=cover,
-        rates=_rates(header.rates, arrays) if header.rates else (),
-    )
+    stages = (*header.ranking, header.calibrator, *filter(None, [header.correction]))
+    rates = _rates(header.rates, arrays) if header.rates else ()
+    scorer = Scorer(header.features, head, stages, rates)
     validate(scorer, header.record)
     return scorer
 

@@ -7,7 +7,6 @@ import pandas as pd
 
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted
-from calibration.forest.arrays import Forest
 from calibration.model.parts import ModelParts
 
 _SHOWN_FEATURES, _SHOWN_SHIFTS = 15, 30
@@ -15,7 +14,8 @@ _SHOWN_FEATURES, _SHOWN_SHIFTS = 15, 30
 
 def describe(model: ModelParts) -> dict[str, Any]:
     scorer, record = model.scorer, model.record
-    forest = scorer.source if isinstance(scorer.source, Forest) else None
+    forest = scorer.forest_head.forest if scorer.has_forest else None
+    of_parent, calibrator, _ = scorer.own_stages
     used = {feature.name for feature in scorer.used}
     importance = record.importance
     # A regression on the leaves undoes the forest's constraints.
@@ -49,8 +49,8 @@ def describe(model: ModelParts) -> dict[str, Any]:
             "params": dict(record.forest_params),
         },
         "calibrator": {
-            "kind": scorer.calibrator.kind,
-            "starts_from": scorer.ranking[-1].kind if scorer.ranking else "score",
+            "kind": calibrator.kind,
+            "starts_from": of_parent[-1].kind if of_parent else "score",
             "requested": record.choice.requested,
             "params": dict(record.choice.params),
             "candidates": dict(record.choice.candidates),
@@ -118,7 +118,7 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
     parts += map(_shifts, model["corrections"])
     if calibrator["candidates"]:
         chosen = f"{calibrator['kind']} on the parent" if on_top else calibrator["kind"]
-        if described.scorer.correction:
+        if described.scorer.stages[-1].kind == "correction":
             chosen += ", corrected"
         losses = {
             f"{name} (chosen)" if name == chosen else name: loss

@@ -6,8 +6,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from calibration.limits import LARGEST
+
 MOST_SLICES = 250
-UNBOUNDED = 1e30  # stands for infinity, which JSON lacks
 _SINGLE_PRECISION = 2.0**-23
 
 
@@ -53,8 +54,8 @@ class NumberSpread:
         return np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values))
 
     def outside(self, above: np.ndarray, rows: int, nulls: int) -> int:
-        too_low = rows - nulls - above[0] if self.low > -UNBOUNDED else 0
-        too_high = above[-1] if self.high < UNBOUNDED else 0
+        too_low = rows - nulls - above[0] if self.low > -LARGEST else 0
+        too_high = above[-1] if self.high < LARGEST else 0
         return int(too_low + too_high)
 
 

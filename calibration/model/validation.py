@@ -3,7 +3,7 @@
 import numpy as np
 
 from calibration.calibrators.correction import Correction
-from calibration.forest.arrays import Forest
+from calibration.model.heads import ForestHead
 from calibration.model.rates import INPUTS_A_TABLE
 from calibration.model.record import Baseline, Record
 from calibration.model.scorer import Scorer
@@ -14,27 +14,16 @@ def validate(scorer: Scorer, record: Record) -> None:
     """Raise a ValueError that names the fault."""
     names = {feature.name for feature in scorer.features}
     _require(len(names) == len(scorer.features), "two features have one name")
-    n_leaves = None
-    if isinstance(scorer.source, Forest):
-        scorer.source.validate(len(scorer.features) + INPUTS_A_TABLE * len(scorer.rates))
-        n_leaves = scorer.source.n_leaves
-
+    if isinstance(scorer.head, ForestHead):
+        _validate_forest(scorer.head, len(scorer.features) + INPUTS_A_TABLE * len(scorer.rates))
     first, *later = scorer.stages
-    weight, cover = scorer.leaf_weight, scorer.leaf_cover
     _require(
         not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
         "the stages are out of order",
     )
     _require(
-        first.reads_leaves == (weight is not None), "the calibrator does not match the leaf weights"
-    )
-    _require(
-        weight is None or (len(weight) == n_leaves and (abs(weight) < 1e9).all()),
-        "the leaf weights do not match the leaves",
-    )
-    _require(
-        cover is None or (len(cover) == n_leaves and ((cover > 0) & (cover < 2)).all()),
-        "the covers do not match the leaves",
+        first.reads_leaves == (scorer.head.leaf_weight is not None),
+        "the calibrator does not match the leaf weights",
     )
     _require(
         all(0 < getattr(stage, "padding", 0.5) < 1 for stage in scorer.stages),
@@ -46,13 +35,26 @@ def validate(scorer: Scorer, record: Record) -> None:
     )
     categories = {n for n, feature in enumerate(scorer.features) if feature.kind == "category"}
     for table in scorer.rates:
-        is_placed = n_leaves and len(table.places) in (1, 2) and categories.issuperset(table.places)
-        _require(bool(is_placed), "a table of rates does not match the features")
+        is_placed = len(table.places) in (1, 2) and categories.issuperset(table.places)
+        _require(is_placed, "a table of rates does not match the features")
         _require(
             (np.diff(table.keys, prepend=-1) > 0).all() and (table.keys >= 0).all(),
             "the keys of a table of rates do not rise",
         )
     _validate_baseline(scorer, record.baseline)
+
+
+def _validate_forest(head: ForestHead, n_inputs: int) -> None:
+    head.forest.validate(n_inputs)
+    weight, cover, n_leaves = head.leaf_weight, head.leaf_cover, head.forest.n_leaves
+    _require(
+        weight is None or (len(weight) == n_leaves and (abs(weight) < 1e9).all()),
+        "the leaf weights do not match the leaves",
+    )
+    _require(
+        cover is None or (len(cover) == n_leaves and ((cover > 0) & (cover < 2)).all()),
+        "the covers do not match the leaves",
+    )
 
 
 def _validate_baseline(scorer: Scorer, baseline: Baseline) -> None:

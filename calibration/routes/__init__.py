@@ -13,7 +13,7 @@ from calibration.features import StrayTextError
 from calibration.monitoring.totals import Bounds, DriftTotals
 from calibration.routes import direct, direct_plan, read_check, trip, udf
 from calibration.routes.batches import Scores
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error, short_cause
 from calibration.tables.read.source import InputTable, NotDirectError
@@ -23,7 +23,7 @@ _log = logging.getLogger("leafcal")
 
 def score(
     source: InputTable,
-    scoring: Scoring,
+    scoring: ModelSet,
     kept: Sequence[str],
     route: str = "auto",
     accumulator: Any = None,
@@ -47,7 +47,7 @@ def score(
 
 
 def _direct_plan(
-    source: InputTable, scoring: Scoring, kept: Sequence[str], route: str
+    source: InputTable, scoring: ModelSet, kept: Sequence[str], route: str
 ) -> direct_plan.ReadPlan | None:
     if route == "udf":
         return None
@@ -69,7 +69,7 @@ def _direct_plan(
 
 
 @contextmanager
-def explaining_stray_text(source: InputTable, scoring: Scoring) -> Iterator[None]:
+def explaining_stray_text(source: InputTable, scoring: ModelSet) -> Iterator[None]:
     """A worker that meets text among numbers has seen one batch. Count it in the whole table."""
     try:
         yield
@@ -81,7 +81,7 @@ def explaining_stray_text(source: InputTable, scoring: Scoring) -> Iterator[None
         raise
 
 
-def new_accumulator(session: SparkSession, scoring: Scoring) -> Accumulator[Any]:
+def new_accumulator(session: SparkSession, scoring: ModelSet) -> Accumulator[Any]:
     """For each model's `DriftTotals`. Spark adds each task of a job's last stage to it once."""
     empty = [DriftTotals.empty(Bounds.of(run.model)) for run in scoring.runs]
     return session.sparkContext.accumulator(empty, _Sum(empty))

@@ -12,8 +12,7 @@ from pyspark.sql import types as T
 
 from calibration.routes import store_access
 from calibration.routes.udf import added_columns
-from calibration.scoring import Scoring
-from calibration.scoring.batches import one_batch
+from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.storage.buckets import Buckets
 from calibration.tables.in_workers import write_parquet
@@ -54,7 +53,7 @@ class WorkerScores:
     work: DataFrame | Tasks
     scored: Callable[[Batches], Batches]
     kept: Mapping[str, T.DataType]
-    scoring: Scoring
+    scoring: ModelSet
     buckets: Buckets
 
     @property
@@ -92,10 +91,12 @@ class WorkerScores:
             # An RDD spares the JVM a query plan, generated code and Arrow: seconds, when it is
             # cold.
             numbers = session.sparkContext.parallelize(range(work.count), max(1, work.count))
-            return numbers.flatMap(lambda number: written(one_batch("number", [number]))).collect()
+            return numbers.flatMap(
+                lambda number: written(iter([pa.record_batch({"number": [number]})]))
+            ).collect()
 
         def run(batches: Batches) -> Batches:
-            return one_batch("name", names) if (names := written(batches)) else iter(())
+            return (pa.record_batch({"name": [name]}) for name in written(batches))
 
         return [name for (name,) in self._in_tasks(run, "name string").collect()]
 

@@ -14,7 +14,7 @@ from calibration.routes import direct_plan
 from calibration.routes.batches import Batches, Tasks, WorkerScores
 from calibration.routes.direct_plan import ReadPlan
 from calibration.routes.shipping import ship_scoring
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.tables.in_workers import FileSlice, SliceReader, slices_at
 from calibration.tables.read.source import InputTable, ParquetFiles
 
@@ -22,7 +22,7 @@ from calibration.tables.read.source import InputTable, ParquetFiles
 _Work: TypeAlias = tuple[DataFrame | Tasks, Callable[[Batches], Iterator[FileSlice]]]
 
 
-def score(source: InputTable, plan: ReadPlan, scoring: Scoring, accumulator: Any) -> WorkerScores:
+def score(source: InputTable, plan: ReadPlan, scoring: ModelSet, accumulator: Any) -> WorkerScores:
     session, schema = source.frame.sparkSession, source.frame.schema
     features, kept = plan.features, plan.kept
     score_batch = ship_scoring(session, scoring, features, accumulator)

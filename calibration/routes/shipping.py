@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -19,10 +19,8 @@ import calibration
 from calibration import extras
 from calibration.errors import first_line
 from calibration.model.parts import ModelParts
-from calibration.monitoring.totals import Bounds
-from calibration.names import folded
-from calibration.scoring import Scoring
-from calibration.scoring.batches import BatchScorer, ShippedModel, ShippedRun
+from calibration.scoring import ModelSet
+from calibration.scoring.batches import BatchFunction, ShippedModel
 from calibration.spark.compat import is_classic
 
 _supplied: WeakSet[Any] = WeakSet()
@@ -30,20 +28,9 @@ _log = logging.getLogger("leafcal")
 
 
 def ship_scoring(
-    session: SparkSession, scoring: Scoring, inputs: Sequence[str], accumulator: Any
-) -> BatchScorer:
-    """`inputs` names the arrays of each batch."""
-    place = {folded(name): number for number, name in enumerate(inputs)}
-    runs = (
-        ShippedRun(
-            ship(session, run.model),
-            tuple(place[folded(feature.name)] for feature in run.model.scorer.readers),
-            run.columns,
-            Bounds.of(run.model),
-        )
-        for run in scoring.runs
-    )
-    return BatchScorer(tuple(runs), accumulator)
+    session: SparkSession, scoring: ModelSet, inputs: Sequence[str], accumulator: Any
+) -> BatchFunction:
+    return BatchFunction.of(scoring, inputs, partial(ship, session), accumulator)
 
 
 def ship(session: SparkSession, model: ModelParts) -> ShippedModel:

@@ -22,8 +22,10 @@ def register(session: SparkSession, name: str, model: ModelParts) -> None:
     zone = session.conf.get("spark.sql.session.timeZone")
 
     def probability(rows: pa.RecordBatch | pd.DataFrame) -> pa.Array:
-        scorer = shipped.scorer
-        return pa.array(scorer.predict(scorer.read(rows), len(rows))[1], from_pandas=True)
+        scorer = shipped()
+        return pa.array(
+            scorer.predict(scorer.read(rows), len(rows))["probability"], from_pandas=True
+        )
 
     def require_struct(rows: object) -> None:
         if not isinstance(rows, pa.StructArray | pd.DataFrame):

@@ -17,7 +17,7 @@ from calibration.features import Feature
 from calibration.routes import udf
 from calibration.routes.batches import Batches, WorkerScores
 from calibration.routes.shipping import ship_scoring
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.spark.columns import named
 from calibration.spark.session import overriding
 
@@ -32,7 +32,7 @@ _FIXED_WIDTH = (T.BooleanType, T.IntegralType, T.FloatType, T.DoubleType, T.Date
 
 
 @contextmanager
-def quickened(frame: DataFrame, scoring: Scoring) -> Iterator[None]:
+def quickened(frame: DataFrame, scoring: ModelSet) -> Iterator[None]:
     """For a block, make the settings that the user has left open, if batches stay small."""
     session, schema = frame.sparkSession, frame.schema
     row_bytes = sum(
@@ -49,7 +49,7 @@ def is_quick(session: SparkSession) -> bool:
     return session.conf.get(_BYTES, None) == _NO_LIMIT
 
 
-def inputs_of(frame: DataFrame, scoring: Scoring) -> dict[str, Column]:
+def inputs_of(frame: DataFrame, scoring: ModelSet) -> dict[str, Column]:
     """What crosses to Python. Where batches have no limit in bytes, long text is cut first."""
     inputs = udf.inputs_of(frame, scoring)
     if not is_quick(frame.sparkSession):
@@ -63,7 +63,7 @@ def inputs_of(frame: DataFrame, scoring: Scoring) -> dict[str, Column]:
     }
 
 
-def can_send_whole_batches(frame: DataFrame, scoring: Scoring, kept: Sequence[str]) -> bool:
+def can_send_whole_batches(frame: DataFrame, scoring: ModelSet, kept: Sequence[str]) -> bool:
     """Those are the quickest to send, but the kept columns must then cross too."""
     schema, n_inputs = frame.schema, len(scoring.readers(frame.columns))
     is_narrow = all(isinstance(schema[name].dataType, _FIXED_WIDTH) for name in kept)
@@ -71,7 +71,7 @@ def can_send_whole_batches(frame: DataFrame, scoring: Scoring, kept: Sequence[st
 
 
 def score_whole_batches(
-    frame: DataFrame, scoring: Scoring, kept: Sequence[str], accumulator: Any
+    frame: DataFrame, scoring: ModelSet, kept: Sequence[str], accumulator: Any
 ) -> WorkerScores:
     schema, inputs = frame.schema, inputs_of(frame, scoring)
     score_batch = ship_scoring(frame.sparkSession, scoring, list(inputs), accumulator)

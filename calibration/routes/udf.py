@@ -12,15 +12,15 @@ from pyspark.sql import types as T
 from calibration.features import Feature, as_arrow
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.routes.shipping import ship_scoring
-from calibration.scoring import Scoring
-from calibration.scoring.batches import BatchScorer
+from calibration.scoring import ModelSet
+from calibration.scoring.batches import BatchFunction
 from calibration.spark import compat
 from calibration.spark.columns import family, named
 
 _SCORED = "__leafcal_scored"
 
 
-def checked_readers(frame: DataFrame, scoring: Scoring) -> dict[str, list[Feature]]:
+def checked_readers(frame: DataFrame, scoring: ModelSet) -> dict[str, list[Feature]]:
     """The columns that the models use, once each is known to have a type that its features take."""
     readers, schema = scoring.readers(frame.columns), frame.schema
     for name, features in readers.items():
@@ -30,7 +30,7 @@ def checked_readers(frame: DataFrame, scoring: Scoring) -> dict[str, list[Featur
     return readers
 
 
-def inputs_of(frame: DataFrame, scoring: Scoring) -> dict[str, Column]:
+def inputs_of(frame: DataFrame, scoring: ModelSet) -> dict[str, Column]:
     """What crosses to Python for each column that the models use."""
     schema = frame.schema
     return {
@@ -41,7 +41,7 @@ def inputs_of(frame: DataFrame, scoring: Scoring) -> dict[str, Column]:
 
 def score(
     frame: DataFrame,
-    scoring: Scoring,
+    scoring: ModelSet,
     kept: Sequence[str] | None = None,
     accumulator: Any = None,
     inputs: Mapping[str, Column] | None = None,
@@ -60,7 +60,7 @@ def score(
     return scored.select(*carried, *added_columns(scoring, computed)).drop(_SCORED)
 
 
-def added_columns(scoring: Scoring, computed: Mapping[str, Column]) -> list[Column]:
+def added_columns(scoring: ModelSet, computed: Mapping[str, Column]) -> list[Column]:
     return [
         (computed[name] if constant is None else F.lit(constant)).alias(name)
         for name, constant in scoring.added.items()
@@ -87,7 +87,7 @@ def _sent(readers: Sequence[Feature], column: Column, kind: T.DataType) -> Colum
     return column.cast("string") if isinstance(kind, T.TimestampNTZType) else column
 
 
-def _udf(session: SparkSession, score_batch: BatchScorer, types: Sequence[str]) -> Any:
+def _udf(session: SparkSession, score_batch: BatchFunction, types: Sequence[str]) -> Any:
     # Plain names go through Python: a prefix may hold any character.
     plain_names = [f"c{n}" for n in range(len(types))]
 

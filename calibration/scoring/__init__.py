@@ -24,6 +24,10 @@ class ModelRun:
     columns: tuple[AddedColumns, ...]
 
     @property
+    def also_reads(self) -> list[Feature]:
+        return [feature for added in self.columns for feature in added.reads]
+
+    @property
     def computed(self) -> dict[str, str]:
         """The names and Spark types of the columns that are worked out for each row."""
         return {
@@ -34,7 +38,7 @@ class ModelRun:
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ModelSet:
     """With `names_model`, each model's columns end with its `model_id`, as published scores do."""
 
     runs: tuple[ModelRun, ...]
@@ -86,7 +90,9 @@ class Scoring:
 
     @property
     def used(self) -> list[Feature]:
-        return [feature for run in self.runs for feature in run.model.scorer.readers]
+        return [
+            feature for run in self.runs for feature in (*run.model.scorer.readers, *run.also_reads)
+        ]
 
     def readers(self, columns: Sequence[str]) -> dict[str, list[Feature]]:
         """The table's columns that some model uses, each with the features that read it.

@@ -1,20 +1,21 @@
-"""What a Python worker does with each batch of Arrow arrays, on either route."""
+"""What is done with each batch of Arrow arrays, on either route and on pandas."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from calibration import limits
 from calibration.features import Feature
+from calibration.model.parts import ModelParts
 from calibration.model.scorer import Scorer
 from calibration.monitoring.totals import Bounds, DriftTotals
-from calibration.scoring.columns import AddedColumns, ScoredBatch
-
-_loaded: dict[str, Scorer] = {}
+from calibration.names import folded
+from calibration.scoring import ModelSet
+from calibration.scoring.columns import AddedColumns, Batch
 
 
 @dataclass(frozen=True)
@@ -22,66 +23,57 @@ class ShippedModel:
     """A model on its way to the workers. `packed` is its scorer, or a broadcast of that."""
 
     model_id: str
-    packed: Any
+    packed: Any = field(compare=False)
 
-    @property
-    def scorer(self) -> Scorer:
-        """Loaded and laid out once in each worker, when its first rows arrive."""
-        if self.model_id not in _loaded:
-            if len(_loaded) == limits.MODELS:
-                del _loaded[next(iter(_loaded))]
-            _loaded[self.model_id] = getattr(self.packed, "value", self.packed)
-        return _loaded[self.model_id]
+    def __call__(self) -> Scorer:
+        return _unpacked(self)
 
 
-@dataclass(frozen=True)
-class ShippedRun:
-    """`places` says which of a batch's arrays each of the scorer's readers reads."""
-
-    model: ShippedModel
-    places: tuple[int, ...]
-    columns: tuple[AddedColumns, ...]
-    bounds: Bounds
+@lru_cache(limits.MODELS)
+def _unpacked(model: ShippedModel) -> Scorer:
+    """A worker lays a model out once, for all the tasks that bring it."""
+    return getattr(model.packed, "value", model.packed)
 
 
 @dataclass(frozen=True)
-class BatchScorer:
-    """Where there is an `accumulator`, each batch adds every model's `DriftTotals` to it."""
+class BatchFunction:
+    """`inputs` names a batch's arrays. Each batch adds every model's `DriftTotals` to `totals`."""
 
-    runs: tuple[ShippedRun, ...]
-    accumulator: Any = None
+    inputs: Sequence[str]
+    runs: Sequence[tuple[Callable[[], Scorer], Sequence[AddedColumns], Bounds]]
+    totals: Any = None
+
+    @classmethod
+    def of(
+        cls,
+        models: ModelSet,
+        inputs: Sequence[str],
+        ship: Callable[[ModelParts], Callable[[], Scorer]],
+        totals: Any,
+    ) -> Self:
+        runs = [(ship(run.model), run.columns, Bounds.of(run.model)) for run in models.runs]
+        return cls([*map(folded, inputs)], runs, totals)
 
     @property
     def values_a_row(self) -> int:
-        return sum(added.values_a_row for run in self.runs for added in run.columns)
+        return sum(added.values_a_row for _, columns, _ in self.runs for added in columns)
 
     def __call__(self, arrays: Sequence[pa.Array], n_rows: int) -> list[pa.Array]:
         """Every model's computed columns, in order."""
-        computed, totals = [], []
+        by_name, computed, totals = dict(zip(self.inputs, arrays, strict=False)), [], []
 
         @cache  # models often read a column alike
-        def encode(feature: Feature, place: int) -> tuple[np.ndarray, int]:
-            return feature.encode(arrays[place])
+        def encode(feature: Feature) -> tuple[np.ndarray, int]:
+            return feature.encode(by_name[folded(feature.name)])
 
-        for run in self.runs:
-            scorer = run.model.scorer
-            encoded = list(map(encode, scorer.readers, run.places))
-            batch = ScoredBatch.of(
-                scorer, scorer.with_rates([values for values, _ in encoded]), n_rows
-            )
-            computed += [array for added in run.columns for array in added.compute(batch)]
-            if self.accumulator is not None:
-                n_used = len(scorer.used)
-                values = [
-                    one.without_unseen(column)
-                    for one, column in zip(scorer.used, batch.values, strict=False)
-                ]
-                unseen = [count for _, count in encoded[:n_used]]
-                totals.append(DriftTotals.of(batch.probability, values, unseen, run.bounds))
+        for unpack, columns, bounds in self.runs:
+            scorer, also = unpack(), (feature for added in columns for feature in added.reads)
+            batch = Batch.of(scorer, scorer.values(lambda one: encode(one)[0], also), n_rows)
+            computed += [array for added in columns for array in added.compute(batch)]
+            if self.totals is not None:
+                values = [one.without_unseen(batch.values[one]) for one in scorer.used]
+                unseen = [encode(one)[1] for one in scorer.used]
+                totals.append(DriftTotals.of(batch.probability, values, unseen, bounds))
         if totals:
-            self.accumulator.add(totals)
+            self.totals.add(totals)
         return computed
-
-
-def one_batch(name: str, values: Sequence[object]) -> Iterator[pa.RecordBatch]:
-    yield pa.RecordBatch.from_pydict({name: values})

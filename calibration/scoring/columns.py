@@ -8,31 +8,33 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from calibration.features import Feature
 from calibration.model.parts import ModelParts
-from calibration.model.scorer import Scorer
+from calibration.model.scorer import Scorer, Values
 from calibration.model.slicing import Slicing
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ColumnOptions
 
 
 @dataclass(frozen=True)
-class ScoredBatch:
-    """Some rows under one model. `values` holds the numbers of the features that it uses."""
+class Batch:
+    """Some rows under one model."""
 
     scorer: Scorer
-    values: Sequence[np.ndarray]
+    values: Values
     score: np.ndarray
     probability: np.ndarray
 
     @classmethod
-    def of(cls, scorer: Scorer, values: Sequence[np.ndarray], n_rows: int) -> Self:
-        return cls(scorer, values, *scorer.predict(values, n_rows))
+    def of(cls, scorer: Scorer, values: Values, n_rows: int) -> Self:
+        return cls(scorer, values, **scorer.predict(values, n_rows))
 
 
 class AddedColumns(ABC):
     """Made on the driver for one model, and sent to the workers."""
 
     values_a_row = 1  # so that a worker can size its batches
+    reads: Sequence[Feature] = ()  # beside the features that the model uses
 
     @classmethod
     @abstractmethod
@@ -44,7 +46,7 @@ class AddedColumns(ABC):
         """The columns' names, before any prefix, and their types in Spark."""
 
     @abstractmethod
-    def compute(self, batch: ScoredBatch) -> list[pa.Array]: ...
+    def compute(self, batch: Batch) -> list[pa.Array]: ...
 
 
 def as_lists(matrix: np.ndarray) -> pa.Array:
@@ -54,6 +56,8 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
 
 
 class Predictions(AddedColumns):
+    """`score` and `probability`, which every run adds."""
+
     @classmethod
     def of(cls, options: ColumnOptions, model: ModelParts) -> Self:
         return cls()
@@ -61,12 +65,14 @@ class Predictions(AddedColumns):
     def types(self) -> dict[str, str]:
         return {"score": "double", "probability": "double"}
 
-    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+    def compute(self, batch: Batch) -> list[pa.Array]:
         """NaN, from a missing score column, becomes null."""
         return [pa.array(values, from_pandas=True) for values in (batch.score, batch.probability)]
 
 
 class Grade(AddedColumns):
+    """`grade`: the name of the range that holds the probability."""
+
     def __init__(self, grades: Grades) -> None:
         self._grades = grades
 
@@ -79,44 +85,50 @@ class Grade(AddedColumns):
     def types(self) -> dict[str, str]:
         return {"grade": "string"}
 
-    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+    def compute(self, batch: Batch) -> list[pa.Array]:
         places = np.searchsorted(self._grades.uppers[:-1], batch.probability)
         names = pa.array(self._grades.names, pa.string())
         return [names.take(pa.array(places, mask=np.isnan(batch.probability)))]
 
 
 class Leaves(AddedColumns):
+    """`leaves`: the leaf that a row reaches in each tree."""
+
     def __init__(self, n_trees: int) -> None:
         self.values_a_row = n_trees
 
     @classmethod
     def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
-        return cls(model.scorer.forest.n_trees) if options.leaves else None
+        return cls(model.scorer.forest_head.forest.n_trees) if options.leaves else None
 
     def types(self) -> dict[str, str]:
         return {"leaves": "array<int>"}
 
-    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+    def compute(self, batch: Batch) -> list[pa.Array]:
         return [as_lists(batch.scorer.leaves(batch.values, len(batch.score)))]
 
 
 class Slices(AddedColumns):
-    """The slices of all used features are numbered on from one feature to the next."""
+    """What `evaluate --search` adds for itself: the slice of each of a row's values.
+
+    They are numbered on from one feature to the next. A model may be off along a feature that its
+    trees never use, so every feature is read.
+    """
 
     def __init__(self, slicings: Sequence[Slicing]) -> None:
         self.slicings, self.values_a_row = slicings, len(slicings)
+        self.reads = [slicing.feature for slicing in slicings]
 
     @classmethod
     def of(cls, options: ColumnOptions, model: ModelParts) -> Self:
         spreads = model.spreads("a search")
-        return cls([Slicing(feature, spreads[feature.name]) for feature in model.scorer.used])
+        searched = (one for one in model.scorer.features if not model.was_empty(one))
+        return cls([Slicing(feature, spreads[feature.name]) for feature in searched])
 
     def types(self) -> dict[str, str]:
         return {"slices": "array<int>"}
 
-    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+    def compute(self, batch: Batch) -> list[pa.Array]:
         firsts = np.cumsum([0, *(slicing.size for slicing in self.slicings[:-1])], dtype=np.int32)
-        by_feature = [
-            one.slices(values) for one, values in zip(self.slicings, batch.values, strict=False)
-        ]
+        by_feature = [one.slices(batch.values[one.feature]) for one in self.slicings]
         return [as_lists(np.array(by_feature).T + firsts)]

@@ -11,7 +11,7 @@ from calibration.errors import InputError, option, shown
 from calibration.model.effects import effects, require_covers
 from calibration.model.parts import ModelParts
 from calibration.model.reason_groups import ReasonGroups
-from calibration.scoring.columns import AddedColumns, ScoredBatch
+from calibration.scoring.columns import AddedColumns, Batch
 from calibration.settings.groups import ColumnOptions
 
 _EFFECTS_AT_ONCE = 2**19
@@ -48,14 +48,16 @@ class Reasons(AddedColumns):
             for ending, kind in (("", "string"), ("_effect", "double"))
         }
 
-    def compute(self, batch: ScoredBatch) -> list[pa.Array]:
+    def compute(self, batch: Batch) -> list[pa.Array]:
         shape = (self._count, len(batch.probability))
         reasons, sizes = np.full(shape, _NO_REASON, dtype=np.int32), np.zeros(shape)
         chosen = np.flatnonzero(batch.probability > (-1 if self._above is None else self._above))
         step = _EFFECTS_AT_ONCE // len(batch.scorer.features)
         for start in range(0, len(chosen), step):
             rows = chosen[start : start + step]
-            found = effects(batch.scorer, [column[rows] for column in batch.values], len(rows))
+            found = effects(
+                batch.scorer, {one: batch.values[one][rows] for one in batch.values}, len(rows)
+            )
             reasons[:, rows], sizes[:, rows] = self._largest(self._groups.summed(found.by_feature))
         names = pa.array(self._groups.names, pa.string())
         arrays = []

@@ -4,28 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import cast
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from calibration import limits, names
-from calibration.calibrators import Calibrator
 from calibration.calibrators.correction import Correction
-from calibration.errors import InputError, listed, option
 from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.features.infer import categories_of
-from calibration.forest.arrays import Forest
 from calibration.importers import exactness
+from calibration.importers.base import Importer
 from calibration.model import Model
+from calibration.model.heads import ForestHead
 from calibration.model.parts import ModelParts
 from calibration.model.rates import slots_of
-from calibration.model.scorer import ScoreColumn, Scorer, Stage
+from calibration.model.scorer import Scorer
 from calibration.training import fitting, monotone, overlap
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, Origin
 
 
 class Adoption(ABC):
@@ -44,7 +41,7 @@ class Adoption(ABC):
         """The features, given their columns of the sample."""
 
     @abstractmethod
-    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource: ...
+    def _origin(self, design: Design, inputs: FitInputs) -> Origin: ...
 
     def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> Model:
         # The sample's columns come in the features' order, but under the table's own spelling.
@@ -69,68 +66,39 @@ class Adoption(ABC):
         return fitting.calibrate(inputs, design, self._origin(design, inputs))
 
 
-class OfOriginal(Adoption):
-    """Another library's model, which can be asked for its own scores."""
+class OfImported(Adoption):
+    """Another library's model."""
 
-    classes: Sequence[object] = ()  # none for a booster, which does not know them
-    tolerance = 1e-9
+    def __init__(self, importer: Importer) -> None:
+        self._importer, self.known_columns = importer, importer.known_columns
 
-    @abstractmethod
-    def _converted_source(self, design: Design, rows: pd.DataFrame) -> ScoreSource:
-        """For the model's second class. `rows` are some of the user's own."""
+    def columns(self, offered: Sequence[str]) -> list[str]:
+        return self._importer.columns(offered)
 
-    @abstractmethod
-    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
-        """What the original gives the user's rows, for its second class."""
+    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
+        return self._importer.features(sampled)
 
-    def _is_reversed(self, inputs: FitInputs) -> bool:
-        return bool(self.classes and inputs.sample.classes.means_positive(self.classes[0]))
-
-    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
-        origin = self._converted_source(design, _rows_of(inputs))
-        return for_other_class(origin) if self._is_reversed(inputs) else origin
-
-    def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> Model:
-        def ask(rows: pd.DataFrame) -> np.ndarray:
-            scores = np.asarray(self._own_scores(rows, features), dtype=np.float64)
-            return 1 - scores if self._is_reversed(inputs) else scores
-
-        model = super().calibrate(inputs, features)
-        exactness.check_on_real_rows(model, _rows_of(inputs), ask, self.tolerance)
-        return model
+    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+        importer = self._importer
+        rows = inputs.sample.as_given().rename(columns=str).reset_index(drop=True)
+        forest, directions = importer.forest(design.rows.matrix, rows)
+        head = ForestHead(forest)
+        exactness.check_on_real_rows(Scorer(design.features, head), rows, importer)
+        origin = Origin(head, importer.kind, {}, monotone=directions, notes=importer.notes)
+        is_reversed = importer.classes and inputs.sample.classes.means_positive(importer.classes[0])
+        return _for_other_class(origin) if is_reversed else origin
 
 
-def _rows_of(inputs: FitInputs) -> pd.DataFrame:
-    return inputs.sample.as_given().rename(columns=str).reset_index(drop=True)
-
-
-def by_position(
-    n_features: int, offered: Sequence[str], named: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    """The columns of a model that has no names, and a note unless the user has named them."""
-    columns = list(named or offered)
-    if len(columns) != n_features:
-        raise InputError(
-            f"The forest knows its {n_features} features by position only, and "
-            f"{'it was given' if named else 'the table offers'} {len(columns)}: "
-            f"{listed(columns)}.\n"
-            f"Name them in training order, with {option('features')}."
-        )
-    note = (
-        f"The forest has no names for its features, so they are taken in the table's order: "
-        f"{listed(columns, len(columns))}. If training had another, the scores are wrong: "
-        f"name them with {option('features')}."
-    )
-    return columns, [] if named else [note]
-
-
-def for_other_class(origin: ScoreSource) -> ScoreSource:
-    assert isinstance(origin.source, Forest)
+def _for_other_class(origin: Origin) -> Origin:
+    assert isinstance(origin.head, ForestHead)
+    if ranking := origin.ranking:
+        stages = tuple(stage.mirrored() for stage in ranking.stages)
+        ranking = replace(ranking, head=ranking.forest_head.mirrored(), stages=stages)
     return replace(
         origin,
-        source=origin.source.for_other_class(),
+        head=origin.head.mirrored(),
         score_correction=-origin.score_correction,
-        ranking=origin.ranking and mirrored(origin.ranking),
+        ranking=ranking,
         monotone=[-way for way in origin.monotone],
     )
 
@@ -141,7 +109,7 @@ class OfModel(Adoption):
     def __init__(self, parent: ModelParts) -> None:
         self.parent = parent
         self.known_columns = [feature.name for feature in parent.scorer.features]
-        self.is_score_column = isinstance(parent.scorer.source, ScoreColumn)
+        self.is_score_column = not parent.scorer.has_forest
 
     def columns(self, offered: Sequence[str]) -> list[str]:
         return list(self.known_columns)
@@ -152,11 +120,11 @@ class OfModel(Adoption):
             for feature, column in zip(self.parent.scorer.features, sampled.values(), strict=True)
         ]
 
-    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
+    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
         scorer, record = self.parent.scorer, self.parent.record
         known_ids = record.sketch_of(inputs.target.names)
-        origin = ScoreSource(
-            scorer.source,
+        origin = Origin(
+            scorer.head,
             record.forest,
             record.forest_params,
             record.score_correction,
@@ -167,10 +135,10 @@ class OfModel(Adoption):
             ranking=ranking_of(scorer, inputs.correct_by),
             rates=scorer.rates,
         )
-        if isinstance(scorer.source, ScoreColumn):
+        if not scorer.has_forest:
             return origin
         if record.monotone is None:
-            directions = monotone.of_format_1(scorer.source, record.forest_params)
+            directions = monotone.of_format_1(scorer.forest_head.forest, record.forest_params)
         else:
             directions = [record.monotone.get(name, 0) for name in self.known_columns]
         notes = overlap.notes(design, inputs.sample, self.parent, known_ids)
@@ -178,9 +146,9 @@ class OfModel(Adoption):
         if inputs.sample.classes.means_positive(record.positive):
             return origin
         # The other class, or the same one under another name: the scores show which.
-        score, _ = design.predict(scorer)
+        score = design.predict(replace(scorer, stages=()))
         is_reversed = score[design.label].mean() < score[~design.label].mean()
-        return for_other_class(origin) if is_reversed else origin
+        return _for_other_class(origin) if is_reversed else origin
 
 
 def _as_filled(feature: Feature, column: pa.Array) -> Feature:
@@ -200,22 +168,4 @@ def ranking_of(parent: Scorer, corrected_anew: str | None) -> Scorer | None:
     ]
     while stages and not (stages[-1].reads_leaves or isinstance(stages[-1], Correction)):
         stages.pop()
-    return _with_stages(parent, stages) if stages else None
-
-
-def mirrored(ranking: Scorer) -> Scorer:
-    """The same for the other class."""
-    weight = None if ranking.leaf_weight is None else -ranking.leaf_weight
-    flipped = replace(ranking, source=ranking.forest.for_other_class(), leaf_weight=weight)
-    return _with_stages(flipped, [stage.mirrored() for stage in ranking.stages])
-
-
-def _with_stages(scorer: Scorer, stages: Sequence[Stage]) -> Scorer:
-    correction = stages[-1] if isinstance(stages[-1], Correction) else None
-    *ranking, calibrator = stages[:-1] if correction else stages
-    return replace(
-        scorer,
-        ranking=tuple(ranking),
-        calibrator=cast(Calibrator, calibrator),
-        correction=correction,
-    )
+    return replace(parent, stages=tuple(stages)) if stages else None

@@ -5,13 +5,13 @@ import numpy as np
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
+from calibration.limits import LARGEST
 from calibration.logits import row_losses
 from calibration.model.effects import effects
 from calibration.model.record import Baseline, Sampling
 from calibration.model.scorer import Scorer
 from calibration.model.spread import (
     MOST_SLICES,
-    UNBOUNDED,
     CategorySpread,
     NumberSpread,
     Spread,
@@ -33,7 +33,7 @@ def of(
     scorer: Scorer, design: Design, out_of_fold: np.ndarray | None, sampling: Sampling
 ) -> Baseline:
     share = design.weight / design.weight.sum()
-    _, probability = design.predict(scorer)
+    probability = design.predict(scorer)
     values, place = np.unique(probability, return_inverse=True)
     last = _last_below(np.cumsum(np.bincount(place, share)), _DECILES)
     edges = (values[last] + values[last + 1]) / 2
@@ -73,7 +73,7 @@ def of(
 
 def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share: float) -> Spread:
     known = ~np.isnan(column)
-    values, place = np.unique(np.clip(column[known], -UNBOUNDED, UNBOUNDED), return_inverse=True)
+    values, place = np.unique(np.clip(column[known], -LARGEST, LARGEST), return_inverse=True)
     by_value = np.bincount(place, share[known], len(values))
     if feature.kind == "category":
         commonest = np.argsort(-by_value, kind="stable")[:MOST_SLICES]
@@ -119,9 +119,9 @@ def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ..
     for place in common:
         below, value, above = padded[place : place + 3].tolist()
         step = max(1.0, 1e-5 * abs(value))
-        if value > -UNBOUNDED:
+        if value > -LARGEST:
             edges.add(_roundest(max(below, value - step), value))
-        if value < UNBOUNDED:
+        if value < LARGEST:
             edges.add(_roundest(value, min(above, value + step)))
     return tuple(sorted(edges))
 
@@ -150,7 +150,7 @@ def leaf_covers(forest: Forest, design: Design) -> np.ndarray:
 
 def importances(scorer: Scorer, design: Design) -> dict[str, float]:
     """Each used feature's mean absolute effect. Of a large sample, a random part stands in."""
-    most = np.clip(_MOST_VISITS // scorer.forest.n_leaves, _FEWEST_ROWS, _MOST_ROWS)
+    most = np.clip(_MOST_VISITS // scorer.forest_head.forest.n_leaves, _FEWEST_ROWS, _MOST_ROWS)
     rows = np.random.default_rng(0).permutation(len(design.weight))[:most]
     found = effects(scorer, design.values(scorer, rows), len(rows))
     means = np.average(np.abs(found.by_feature), axis=1, weights=design.weight[rows])

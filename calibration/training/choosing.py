@@ -16,11 +16,11 @@ from calibration.logits import row_losses
 from calibration.model.scorer import Scorer
 from calibration.training import leaf_regression
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, Origin
 
 
 class Candidate(NamedTuple):
-    """A method, and whether it starts from a parent's ranking or from the forest's outputs."""
+    """A method, and whether it starts from a parent's ranking or from the forest's prediction."""
 
     kind: str
     on_parent: bool = False
@@ -168,7 +168,7 @@ def near_tie(losses: np.ndarray, best: np.ndarray, unit: np.ndarray) -> bool:
 def winner(
     inputs: FitInputs,
     design: Design,
-    origin: ScoreSource,
+    origin: Origin,
     folds: list[np.ndarray],
     fold_forests: list[Forest],
     score: np.ndarray | None,
@@ -197,7 +197,7 @@ def winner(
     evidence = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
     parent = None
     if origin.ranking and (may_reorder or is_corrected):
-        parent = replace(evidence, score=design.predict(origin.ranking)[1])
+        parent = replace(evidence, score=design.predict(origin.ranking))
     chosen = choose(
         kinds,
         evidence,
@@ -210,18 +210,16 @@ def winner(
     return replace(chosen, notes=notes + chosen.notes), params
 
 
-def promises_lost(
-    scorer: Scorer, origin: ScoreSource, constraints: dict[str, int]
-) -> Iterator[str]:
+def promises_lost(scorer: Scorer, origin: Origin, constraints: dict[str, int]) -> Iterator[str]:
     """What the forest or the parent had, and a calibrator that was asked for by name gives up."""
     if constraints and scorer.stages[0].reads_leaves:
         yield (
             f"{scorer.stages[0].kind} does not keep the forest's monotone constraints on "
             f"{listed(constraints)}: the probability may move the other way. auto keeps them."
         )
-    if origin.ranking and origin.ranking.corrections and not scorer.ranking:
+    if origin.ranking and origin.ranking.corrections and not scorer.own_stages[0]:
         columns = listed(correction.feature.name for correction in origin.ranking.corrections)
         yield (
-            f"{scorer.calibrator.kind} starts from the forest, so the parent's correction by "
+            f"{scorer.stages[0].kind} starts from the forest, so the parent's correction by "
             f"{columns} is gone. auto keeps it."
         )

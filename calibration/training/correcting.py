@@ -73,13 +73,13 @@ def correct(
 
 def with_correction(scorer: Scorer, feature: Feature, correction: Correction | None) -> Scorer:
     """The column becomes a feature, whether or not it corrects anything."""
-    scorer = replace(scorer, correction=correction)
+    scorer = replace(scorer, stages=(*scorer.stages, *filter(None, [correction])))
     if any(known.name == feature.name for known in scorer.features):
         return scorer
     if scorer.rates:  # whose inputs are numbered after the features
-        places = scorer.forest.feature
-        moved = places + (places >= len(scorer.features))
-        scorer = replace(scorer, source=replace(scorer.forest, feature=moved))
+        head = scorer.forest_head
+        moved = head.forest.feature + (head.forest.feature >= len(scorer.features))
+        scorer = replace(scorer, head=replace(head, forest=replace(head.forest, feature=moved)))
     return replace(scorer, features=(*scorer.features, feature))
 
 

@@ -15,7 +15,7 @@ from calibration.forest.arrays import Forest
 from calibration.frames import units
 from calibration.frames.sample import Sample, hash_text
 from calibration.frames.units import SMALL_GROUP
-from calibration.model.scorer import Scorer
+from calibration.model.scorer import Input, Scorer, Values
 from calibration.training.growers.base import Rows
 
 
@@ -128,15 +128,17 @@ class Design:
             return self.rows.matrix[:, self.features.index(feature)]
         return feature.encode(self.columns_as_given[feature.name])[0]
 
-    def values(self, scorer: Scorer, rows: np.ndarray | slice) -> list[np.ndarray]:
-        """Some rows as this scorer takes them."""
-        rates = (
-            self.rows.matrix[rows, len(self.features) + number] for number in scorer.rate_inputs
+    def values(self, scorer: Scorer, rows: np.ndarray | slice) -> Values:
+        """Some rows as this scorer takes them. Their rates are those of the matrix."""
+        found: dict[Input, np.ndarray] = {one: self.encoded(one)[rows] for one in scorer.readers}
+        derived = scorer.inputs[len(scorer.features) :]
+        return found | dict(
+            zip(derived, self.rows.matrix[rows, len(self.features) :].T, strict=True)
         )
-        return [*(self.encoded(feature)[rows] for feature in scorer.readers), *rates]
 
-    def predict(self, scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
-        return scorer.predict(self.values(scorer, slice(None)), len(self.label))
+    def predict(self, scorer: Scorer) -> np.ndarray:
+        """The probability of the scorer's last stage, or with none its score."""
+        return scorer.predict(self.values(scorer, slice(None)), len(self.label))["probability"]
 
 
 def hash_rows(matrix: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:

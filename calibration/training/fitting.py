@@ -2,18 +2,17 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from calibration.calibrators.shift import Uncalibrated
 from calibration.errors import InputError, option, shown
 from calibration.evaluation import metrics
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.importers import exactness
+from calibration.limits import LARGEST
 from calibration.model import Model, artifact
+from calibration.model.heads import ForestHead
 from calibration.model.record import Choice, Record
 from calibration.model.scorer import Scorer
 from calibration.model.sketch import sketch
@@ -28,7 +27,7 @@ from calibration.training import (
 )
 from calibration.training import rates as rate_choice
 from calibration.training.design import Design, deal
-from calibration.training.given import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, Origin
 from calibration.training.growers.base import ForestCandidates
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
@@ -46,14 +45,14 @@ def grow_and_calibrate(
     features = rate_choice.prepared(features) if with_rates else features
     design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
-    np.clip(design.rows.matrix, -exactness.LARGEST, exactness.LARGEST, out=design.rows.matrix)
+    np.clip(design.rows.matrix, -LARGEST, LARGEST, out=design.rows.matrix)
     folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.label)))
     design, rates = (
         rate_choice.with_rates(design, candidates, folds) if with_rates else (design, ())
     )
     grown = growing.grow(candidates, design, folds)
-    origin = ScoreSource(
-        grown.forest,
+    origin = Origin(
+        ForestHead(grown.forest),
         grown.kind,
         grown.params,
         design.correction,
@@ -67,9 +66,9 @@ def grow_and_calibrate(
     )
 
 
-def calibrate(inputs: FitInputs, design: Design, origin: ScoreSource) -> Model:
-    raw = Scorer(design.features, origin.source, None, Uncalibrated(0.0), rates=origin.rates)
-    score, _ = design.predict(raw)
+def calibrate(inputs: FitInputs, design: Design, origin: Origin) -> Model:
+    raw = Scorer(design.features, origin.head, (), origin.rates)
+    score = design.predict(raw)
     auc = _figures(score, design)["auc"] or 0.5
     _log.info("The score's AUC on these rows is %.4f: compare it with the one that you expect", auc)
     if auc < 0.4:
@@ -79,14 +78,14 @@ def calibrate(inputs: FitInputs, design: Design, origin: ScoreSource) -> Model:
             f"{option('positive')}, or negate the column."
         )
     folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.label)))
-    forests = [origin.source] * len(folds) if isinstance(origin.source, Forest) else []
+    forests = [raw.forest_head.forest] * len(folds) if raw.has_forest else []
     return _finish(inputs, design, origin, folds, forests, score)
 
 
 def _finish(
     inputs: FitInputs,
     design: Design,
-    origin: ScoreSource,
+    origin: Origin,
     folds: list[np.ndarray],
     fold_forests: list[Forest],
     score: np.ndarray | None,
@@ -99,10 +98,7 @@ def _finish(
     if segments:
         chosen, correction = correcting.correct(chosen, segments, design, folds)
         scorer = correcting.with_correction(scorer, segments, correction)
-    importance = None
-    if isinstance(origin.source, Forest):
-        scorer = replace(scorer, leaf_cover=baseline.leaf_covers(origin.source, design))
-        importance = baseline.importances(scorer, design)
+    importance = baseline.importances(scorer, design) if scorer.has_forest else None
 
     notes = [*origin.notes, *chosen.notes, *choosing.promises_lost(scorer, origin, constraints)]
     for note in notes:
@@ -141,23 +137,24 @@ def _finish(
 def _with_calibrator(
     inputs: FitInputs,
     design: Design,
-    origin: ScoreSource,
+    origin: Origin,
     chosen: choosing.Chosen,
     params: dict[str, Any],
 ) -> Scorer:
-    scorer = Scorer(design.features, origin.source, None, chosen.calibrator, rates=origin.rates)
-    if chosen.calibrator.reads_leaves:
-        weights = leaf_regression.fit(scorer.forest, design, params["C"], inputs.options)
-        return replace(scorer, leaf_weight=weights)
-    if parent := origin.ranking if chosen.on_parent else None:
-        return replace(scorer, leaf_weight=parent.leaf_weight, ranking=parent.stages)
-    return scorer
+    head, parent = origin.head, origin.ranking if chosen.on_parent else None
+    if isinstance(head, ForestHead):
+        weights = parent.head.leaf_weight if parent else None
+        if chosen.calibrator.reads_leaves:
+            weights = leaf_regression.fit(head.forest, design, params["C"], inputs.options)
+        head = ForestHead(head.forest, weights, baseline.leaf_covers(head.forest, design))
+    stages = (*(parent.stages if parent else ()), chosen.calibrator)
+    return Scorer(design.features, head, stages, origin.rates)
 
 
-def _leaf_sketch(scorer: Scorer, design: Design, origin: ScoreSource) -> tuple[int, ...]:
-    if scorer.calibrator.reads_leaves:
+def _leaf_sketch(scorer: Scorer, design: Design, origin: Origin) -> tuple[int, ...]:
+    if scorer.own_stages[1].reads_leaves:
         return overlap.row_sketch(design)
-    return () if scorer.leaf_weight is None else origin.leaf_sketch
+    return () if scorer.head.leaf_weight is None else origin.leaf_sketch
 
 
 def _segments(column: str | None, design: Design, constraints: dict[str, int]) -> Feature | None:

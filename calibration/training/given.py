@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from calibration.calibrators import BY_KIND
 from calibration.errors import InputError, option, shown, suggestion
-from calibration.forest.arrays import Forest
 from calibration.frames.labels import Target
 from calibration.frames.sample import Sample
+from calibration.model.heads import Head
 from calibration.model.rates import RateTable
-from calibration.model.scorer import ScoreColumn, Scorer
+from calibration.model.scorer import Scorer
 
 
 class CalibratorParams(BaseModel):
@@ -65,14 +65,14 @@ class FitInputs:
 
 
 @dataclass(frozen=True)
-class ScoreSource:
+class Origin:
     """A forest or score column, where it came from, and what is known of it.
 
     `ranking` is what a parent adds to the forest's order of rows. `monotone` has a direction for
     each feature.
     """
 
-    source: Forest | ScoreColumn
+    head: Head
     kind: str
     params: dict[str, Any]
     score_correction: float = 0.0

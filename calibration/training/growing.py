@@ -19,7 +19,7 @@ from calibration.forest.runner import Runner
 from calibration.importers import exactness
 from calibration.importers.base import Converted
 from calibration.logits import logit, sigmoid
-from calibration.training import monotone
+from calibration.training import growers, monotone
 from calibration.training.design import Design
 from calibration.training.growers.base import ForestCandidates, Rows
 
@@ -54,14 +54,14 @@ class _Trial:
 def candidates(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> ForestCandidates:
     """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
     if isinstance(forest, str):
-        found = importers.of_kind(forest).candidates(forest, params, seed, n_rows)
+        found = growers.of_kind(forest).candidates(forest, params, seed, n_rows)
     elif hasattr(forest, "get_params"):
         estimator = clone(forest)
         if params:
             raise InputError(
                 "Give forest_params with a kind of forest; an estimator is used as it is."
             )
-        found = importers.of_estimator(forest).as_given(estimator, seed)
+        found = growers.of_package(importers.package_of(forest)).as_given(estimator, seed)
     else:
         raise importers.unsupported(forest)
     if isinstance(trees := found.estimators[0].get_params()["n_estimators"], int):
@@ -201,10 +201,10 @@ def _fit(
     rows: Rows,
     stop: tuple[Rows, int] | None,
 ) -> tuple[Converted, int | None]:
-    library = importers.of_kind(candidates.kind)
+    grower = growers.of_kind(candidates.kind)
     monotone.leave_free(estimator, len(design.features), len(design.inputs))
     try:
-        rounds = library.fit(estimator, rows, design.inputs, stop)
+        rounds = grower.fit(estimator, rows, design.inputs, stop)
     except Exception as error:
         # Each library has its own error classes, and all of them mean a bad setting here.
         if isinstance(error, MemoryError):
@@ -213,7 +213,7 @@ def _fit(
             f"{candidates.kind} could not be fitted: {first_line(error)}\n"
             "Check the forest's settings."
         ) from error
-    return library.convert(estimator), rounds
+    return importers.library_of(estimator).convert(estimator), rounds
 
 
 def _settings(estimator: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.forest.monotone import evident_directions, parse_directions
-from calibration.importers import KINDS
+from calibration.training.growers import KINDS
 from calibration.training.growers.base import ForestCandidates
 
 _SETTINGS = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")

@@ -36,7 +36,7 @@ def notes(
     ):
         if share := _share_met(design, known_rows):
             return [_warning(f"About {share:.0%} of these rows equal", fitted)]
-    is_unsketched = parent.scorer.calibrator.reads_leaves and not record.leaf_sketch
+    is_unsketched = parent.scorer.own_stages[1].reads_leaves and not record.leaf_sketch
     if is_unsketched and record.sampling == sample.sampling:
         return [_warning("By their counts, these are the", "the model")]
     return []

@@ -11,10 +11,10 @@ from calibration.calibrators import logistic
 from calibration.errors import InputError, counted, option, shown
 from calibration.features import Feature
 from calibration.logits import logit, row_losses, sigmoid
-from calibration.model.scorer import ScoreColumn
+from calibration.model.heads import ScoreColumn
 from calibration.training.adopting import Adoption
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, ScoreSource
+from calibration.training.given import FitInputs, Origin
 
 _LARGEST_LOGIT = 15
 _CLEAR_LEAD = 3.0  # in log likelihood
@@ -34,7 +34,7 @@ class OfScoreColumn(Adoption):
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return [Feature(name, "number") for name in sampled]
 
-    def _origin(self, design: Design, inputs: FitInputs) -> ScoreSource:
+    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
         values = design.rows.matrix[:, 0]
         if infinite := int(np.isinf(values).sum()):
             raise InputError(
@@ -43,7 +43,7 @@ class OfScoreColumn(Adoption):
             )
         is_probability = values.min() >= 0 and values.max() <= 1
         source = ScoreColumn() if is_probability else _on_best_scale(values, design)
-        return ScoreSource(source, "score_column", {})
+        return Origin(source, "score_column", {})
 
 
 def _on_best_scale(values: np.ndarray, design: Design) -> ScoreColumn:

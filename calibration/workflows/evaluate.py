@@ -14,7 +14,7 @@ from calibration.evaluation.cells import Grid
 from calibration.frames.labels import Target
 from calibration.report import Report
 from calibration.report.findings import Findings, Subject
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings import gates
 from calibration.settings.grades import Grades
 from calibration.settings.groups import Binning, ColumnOptions, ReportOptions
@@ -25,7 +25,7 @@ from calibration.workflows.models import ALONE, Models
 from calibration.workflows.tables import Tables, engine_of
 
 # Gives a table with at least the named columns, and those of the scoring.
-AddScores = Callable[[Scoring, Sequence[str]], Any]
+AddScores = Callable[[ModelSet, Sequence[str]], Any]
 _Segmentations = tuple[tuple[str, ...], ...]
 _MOST_MODEL_IDS = 100
 _HIDDEN = "__leafcal_model"  # so that no added column takes the name of one of the table's
@@ -76,9 +76,9 @@ class Evaluation:
         return Grades.of(self.options.grades, edges)
 
     @property
-    def scoring(self) -> Scoring:
+    def scoring(self) -> ModelSet:
         hidden = {_HIDDEN + name: model for name, model in self.models.items()}
-        return Scoring.of(hidden, ColumnOptions())
+        return ModelSet.of(hidden, ColumnOptions())
 
     @property
     def segment_names(self) -> list[str]:
@@ -148,7 +148,7 @@ class Evaluation:
         return tuple(found), over or None
 
     def _labelled(
-        self, tables: Tables, scoring: Scoring, add_scores: AddScores | None
+        self, tables: Tables, scoring: ModelSet, add_scores: AddScores | None
     ) -> tuple[Any, Target]:
         engine, rows = engine_of(tables.rows), tables.rows
         if self.models:

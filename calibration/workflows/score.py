@@ -12,7 +12,7 @@ from calibration.model.parts import ModelParts
 from calibration.monitoring.features import FeedUnits
 from calibration.monitoring.summary import ModelDrift
 from calibration.monitoring.totals import DriftTotals
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings.gates import Gate
 from calibration.settings.groups import LabelOptions
 from calibration.workflows.label_columns import id_columns, present_ids_and_keys, remembered_keys
@@ -23,19 +23,19 @@ _SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000
 _log = logging.getLogger("leafcal")
 
 
-def with_scores(table: Any, scoring: Scoring) -> Any:
+def with_scores(table: Any, scoring: ModelSet) -> Any:
     """A table's own columns, and the models'."""
     engine = engine_of(table)
     names.refuse_clashes(engine.column_names(table), scoring.added)
     return engine.score(table, scoring)
 
 
-def ids_of(scoring: Scoring, labels: LabelOptions) -> tuple[str, ...]:
+def ids_of(scoring: ModelSet, labels: LabelOptions) -> tuple[str, ...]:
     return id_columns(labels, [run.model.record for run in scoring.runs])
 
 
 def kept_columns(
-    columns: Sequence[str], ids: Sequence[str], keep: Sequence[str], scoring: Scoring
+    columns: Sequence[str], ids: Sequence[str], keep: Sequence[str], scoring: ModelSet
 ) -> list[str]:
     """The ids and the columns to keep, in the table's spelling; with neither, every column."""
     try:
@@ -49,7 +49,7 @@ def kept_columns(
     return kept
 
 
-def check_gates(scoring: Scoring, rules: Sequence[Gate]) -> None:
+def check_gates(scoring: ModelSet, rules: Sequence[Gate]) -> None:
     """Refuse, before any scan, a gate that could never be judged."""
     for rule in rules:
         if rule.on_segments:
@@ -61,7 +61,7 @@ def check_gates(scoring: Scoring, rules: Sequence[Gate]) -> None:
                 run.model.spreads("a gate on max_feature_psi")
 
 
-def feed_units(table: Any, scoring: Scoring, ids: Sequence[str], n_rows: int) -> FeedUnits | None:
+def feed_units(table: Any, scoring: ModelSet, ids: Sequence[str], n_rows: int) -> FeedUnits | None:
     """Where the feed's ids, or the keys that a model remembers, repeat."""
     engine = engine_of(table)
     records = [run.model.record for run in scoring.runs]
@@ -82,7 +82,7 @@ def _in_registry(model: ModelParts) -> dict[str, Any]:
 
 
 def summary(
-    scoring: Scoring,
+    scoring: ModelSet,
     route: str,
     totals: Sequence[DriftTotals],
     rules: Sequence[Gate],

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from calibration import routes
 from calibration.errors import InputError
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings.groups import LabelOptions
 from calibration.spark import session
 from calibration.tables import read
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def read_and_score(
-    table: str, scoring: Scoring, ids: Sequence[str], keep: Sequence[str], where: str | None
+    table: str, scoring: ModelSet, ids: Sequence[str], keep: Sequence[str], where: str | None
 ) -> "DataFrame":
     running = session.active("Scoring a path or a table's name")
     ids = score.ids_of(scoring, LabelOptions(id=tuple(ids)))

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from calibration.evaluation import weak_spots
 from calibration.evaluation.scan import Measured, TotalsQuery
-from calibration.scoring import ModelRun, Scoring
+from calibration.scoring import ModelRun, ModelSet
 from calibration.scoring.columns import Slices
 from calibration.settings.groups import ColumnOptions
 from calibration.workflows.tables import engine_of
@@ -14,23 +14,16 @@ from calibration.workflows.tables import engine_of
 _log = logging.getLogger("leafcal")
 
 
-def with_slices(scoring: Scoring) -> Scoring:
-    """A model may be off along a feature that its trees never use, so every feature is read."""
-
+def with_slices(scoring: ModelSet) -> ModelSet:
     def sliced(run: ModelRun) -> ModelRun:
-        features = run.model.scorer.features
-        searched = frozenset(one.name for one in features if not run.model.was_empty(one))
-        scorer = replace(run.model.scorer, also_uses=searched)
-        # Workers keep a scorer under its id.
-        model = replace(run.model, model_id=f"{run.model.model_id} using all", scorer=scorer)
-        return replace(run, model=model, columns=(*run.columns, Slices.of(ColumnOptions(), model)))
+        return replace(run, columns=(*run.columns, Slices.of(ColumnOptions(), run.model)))
 
-    return Scoring(tuple(map(sliced, scoring.runs)))
+    return ModelSet(tuple(map(sliced, scoring.runs)))
 
 
 def search(
     labelled: Any,
-    scoring: Scoring,
+    scoring: ModelSet,
     query: TotalsQuery,
     measured: Measured,
     tolerance: float,

@@ -21,7 +21,7 @@ from calibration.training import growing, monotone
 from calibration.training.adopting import Adoption
 from calibration.training.fitting import grow_and_calibrate
 from calibration.training.given import FitInputs, checked_params
-from calibration.training.growers import base
+from calibration.training.growers.base import recoded_class_weights
 from calibration.training.rates import can_take_rates
 from calibration.workflows.label_columns import LabelColumns
 from calibration.workflows.tables import Tables, engine_of
@@ -78,7 +78,7 @@ def train(
     if any(directions := monotone.in_order(forest.monotone, features)):
         monotone.constrain(candidates, directions)
     for estimator in candidates.estimators:
-        weights = base.recoded(estimator.get_params(), sample.classes.means_positive)
+        weights = recoded_class_weights(estimator.get_params(), sample.classes.means_positive)
         estimator.set_params(**weights)
     # An estimator of the user's is fitted as they would fit it, on their rows in their order.
     keep_order = isinstance(tables.rows, pd.DataFrame) and not isinstance(forest.forest, str)

@@ -16,7 +16,7 @@ from calibration import InputError, Model
 from calibration.model import artifact, parts_of
 from calibration.monitoring.summary import ModelDrift
 from calibration.monitoring.totals import Bounds
-from calibration.scoring.batches import BatchScorer, ShippedModel, ShippedRun
+from calibration.scoring.batches import BatchFunction, ShippedModel, ShippedRun
 
 SAVED = Path(__file__).parents[1] / "saved"
 ROWS = pd.read_csv(SAVED / "rows.csv")[:20]
@@ -58,7 +58,7 @@ def watch(parts):
     readers, totals = parts.scorer.readers, Totals()
     shipped = ShippedModel(parts.model_id, parts.scorer)
     run = ShippedRun(shipped, tuple(range(len(readers))), (), Bounds.of(parts))
-    BatchScorer((run,), totals)([pa.array(ROWS[one.name]) for one in readers], len(ROWS))
+    BatchFunction((run,), totals)([pa.array(ROWS[one.name]) for one in readers], len(ROWS))
     drift = ModelDrift(parts, totals[0])
     return drift.figures["rows"], drift.warnings()
 

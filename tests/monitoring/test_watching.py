@@ -12,7 +12,7 @@ import calibration
 from calibration.monitoring.features import FeedUnits
 from calibration.monitoring.summary import ModelDrift
 from calibration.monitoring.totals import Bounds, DriftTotals
-from calibration.scoring.batches import BatchScorer, ShippedModel, ShippedRun
+from calibration.scoring.batches import BatchFunction, ShippedModel, ShippedRun
 from calibration.settings import gates
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ def watch(model, rows, n_batches=1, units=None):
     accumulator = type("Accumulator", (), {"add": staticmethod(totals.extend)})
     for places in np.array_split(np.arange(len(rows)), n_batches):
         arrays = [pa.array(rows[feature.name].iloc[places]) for feature in readers]
-        BatchScorer((run,), accumulator)(arrays, len(places))
+        BatchFunction((run,), accumulator)(arrays, len(places))
     return ModelDrift(parts, sum(totals, DriftTotals.empty(bounds)), units)
 
 

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
 from calibration.monitoring.totals import Bounds, DriftTotals
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings import gates
 from calibration.settings.groups import ColumnOptions
 from calibration.workflows import score
@@ -135,7 +135,7 @@ def gate_fails(model, table, ids):
     probability = model.predict(table)["probability"].to_numpy()
     values = [one.without_unseen(one.read(table[one.name])) for one in parts.scorer.used]
     totals = DriftTotals.of(probability, values, [0] * len(values), Bounds.of(parts))
-    scoring = Scoring.of({"": parts}, ColumnOptions())
+    scoring = ModelSet.of({"": parts}, ColumnOptions())
     summary = score.summary(
         scoring, "udf", [totals], GATE, lambda: score.feed_units(table, scoring, ids, len(table))
     )

@@ -10,7 +10,7 @@ from calibration.display import Result
 from calibration.errors import InputError
 from calibration.report import Report, check_folder
 from calibration.routes import trip
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings import gates
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
@@ -44,7 +44,7 @@ def evaluate(settings: Settings) -> Result:
         common.report_files(folder), [*tables.places, *map(storage.as_uri, paths.values())]
     )
 
-    def add_scores(scoring: Scoring, kept: Sequence[str]) -> Any:
+    def add_scores(scoring: ModelSet, kept: Sequence[str]) -> Any:
         scores = routes.score(source, scoring, kept, settings.route)
         _log.info("Scoring by the %s route", scores.route)
         return scores.frame

@@ -13,7 +13,7 @@ from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, counted
 from calibration.monitoring.summary import EXPECTED_AUC_LIMIT, METRICS
 from calibration.routes import trip
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings import gates
 from calibration.settings.commands import Settings
 from calibration.settings.gathering import required
@@ -35,7 +35,7 @@ def score(settings: Settings) -> Result:
     common.location(settings.input, "input")
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(common.spark(settings), target, settings.run_date)) as output:
-        scoring = Scoring.of(common.load_all(paths, settings), settings.columns, names_model=True)
+        scoring = ModelSet.of(common.load_all(paths, settings), settings.columns, names_model=True)
         workflow.check_gates(scoring, rules)
         ids = workflow.ids_of(scoring, settings.labels)
         # A file that is shared with other commands may say which columns are not numbers.
@@ -66,7 +66,7 @@ def score(settings: Settings) -> Result:
 
 def _stage(
     source: InputTable,
-    scoring: Scoring,
+    scoring: ModelSet,
     ids: tuple[str, ...],
     kept: list[str],
     rules: list[gates.Gate],

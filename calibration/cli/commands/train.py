@@ -48,7 +48,7 @@ def calibrate(settings: Settings) -> Result:
     file = settings.forest_file and common.reach(settings.forest_file, settings)
     if file and storage.is_folder(file):
         common.spark(settings)  # which reads a Spark ML pipeline
-    adoption = adoptions.of(parent or file, settings.score_column, settings.features)
+    adoption = adoptions.adoption_of(parent or file, settings.score_column, settings.features)
     labels = common.label_columns(settings, filter(None, [adoption.parent]))
 
     features = adoption.parent.scorer.features if adoption.parent else ()

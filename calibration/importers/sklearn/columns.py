@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from calibration.features import as_arrow
 from calibration.features.columns import distinct_values
-from calibration.importers.exactness import LARGEST
 from calibration.importers.folding import rounded
+from calibration.limits import LARGEST
 from calibration.spelling import in_utc, spell
 
 _NEARLY_WHOLE = 0.01  # more than single precision can move a 16-bit number

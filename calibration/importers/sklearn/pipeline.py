@@ -17,12 +17,12 @@ from calibration.errors import InputError, first_line, option, shown
 from calibration.features import Feature, take_columns
 from calibration.forest.arrays import Forest
 from calibration.importers import exactness
-from calibration.importers.fitted import classes_of, refuse_features, unwrapped
+from calibration.importers.base import by_position, refuse_features
+from calibration.importers.fitted import classes_of, unwrapped
 from calibration.importers.folding import Preprocessing, with_missing
-from calibration.importers.pipeline import OfPipeline
+from calibration.importers.pipeline import PipelineImporter
 from calibration.importers.sklearn.columns import GivenColumn, category_text
 from calibration.importers.sklearn.steps import Lineage, Trace
-from calibration.training.adopting import by_position
 
 _CHECKED_ROWS = 1000
 
@@ -31,13 +31,13 @@ def has_steps(model: Any) -> bool:
     return isinstance(model, Pipeline) or getattr(model, "_preprocessor", None) is not None
 
 
-class OfSklearnPipeline(OfPipeline):
+class SklearnPipeline(PipelineImporter):
     def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
         steps, self._model, self._last = [], model, model
         while isinstance(self._last, Pipeline):
             steps += deepcopy(self._last.steps[:-1])
             self._last = unwrapped(self._last.steps[-1][1])
-        library = importers.of_estimator(self._last)
+        library = importers.library_of(self._last)
         self.classes = classes_of(self._last)
         self._steps = [(name, step) for name, step in steps if _runs_at_scoring(step)]
         self._own_encoder, bare = _without_encoder(self._last)
@@ -156,7 +156,7 @@ class OfSklearnPipeline(OfPipeline):
         with _running():
             return np.asarray(self._last.predict_proba(table)[:, 1])
 
-    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+    def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         """A column that no input comes from may be absent, and is then made up."""
         columns = [
             take_columns(rows, [name], "feature")[0]

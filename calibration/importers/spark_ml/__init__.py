@@ -17,17 +17,18 @@ from calibration.errors import InputError
 from calibration.features import Feature, as_arrow
 from calibration.forest.arrays import Forest
 from calibration.importers.folding import Preprocessing
-from calibration.importers.pipeline import OfPipeline
+from calibration.importers.pipeline import PipelineImporter
 from calibration.importers.spark_ml import trees
 from calibration.importers.spark_ml.stages import Stages, check_name
 from calibration.outages import is_outage
 from calibration.spark import compat
 from calibration.spark.columns import named
 from calibration.spark.failures import short_cause
+from calibration.spark.session import active
 from calibration.tables.location import literal
 
 
-def load(session: SparkSession, folder: str) -> PipelineModel:
+def _load(session: SparkSession, folder: str) -> PipelineModel:
     """The stages' classes are checked first, as Spark would import whichever the folder names."""
     try:
         level, is_nested = literal(folder), True
@@ -46,8 +47,11 @@ def load(session: SparkSession, folder: str) -> PipelineModel:
         ) from None
 
 
-class OfSparkPipeline(OfPipeline):
-    def __init__(self, session: SparkSession, model: Any) -> None:
+class SparkPipeline(PipelineImporter):
+    def __init__(self, model: Any) -> None:
+        """`model` may be the URI of a saved pipeline."""
+        session = active("Running a Spark ML pipeline")
+        model = _load(session, model) if isinstance(model, str) else model
         model = getattr(model, "bestModel", model)  # of a search
         if not isinstance(model, PipelineModel):
             raise InputError(
@@ -105,7 +109,7 @@ class OfSparkPipeline(OfPipeline):
         named_values = zip(self.known_columns, rows.T, strict=True)
         return self._transform([self._as_given(name, values) for name, values in named_values])
 
-    def _own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+    def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         """pandas widens whole numbers that have gaps, so each column gets its own type back."""
         numbers = np.column_stack([feature.read(rows[feature.name]) for feature in features])
         if self._stages.run(numbers.astype(np.float64))[1].any():

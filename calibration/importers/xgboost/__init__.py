@@ -87,7 +87,7 @@ def _categories(
         )
         if pa.types.is_dictionary(column.type):
             found[place] = column.dictionary.to_pylist()
-            borders = forest.borders[np.repeat(forest.feature, forest.border_count) == place]
+            borders = forest.borders_of(place)
             if borders[np.isfinite(borders)].max(initial=0) > len(found[place]):
                 raise InputError(
                     f"{lacks}, and it knows more than these.\nTo mend that, {way_out}."

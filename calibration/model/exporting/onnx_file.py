@@ -12,9 +12,10 @@ from calibration.errors import InputError, counted, shown
 from calibration.features import Feature
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.model.exporting import onnx_graph
+from calibration.model.heads import ScoreColumn
 from calibration.model.parts import ModelParts
 from calibration.model.rates import PAIR_STRIDE
-from calibration.model.scorer import ScoreColumn, Scorer
+from calibration.model.scorer import Scorer
 
 _ROWS = 2000
 _TOLERANCE = 1e-6
@@ -52,7 +53,8 @@ def _count_astray(session: Any, scorer: Scorer, table: pa.Table) -> int:
         else one.read(table[one.name]).astype(np.float64)
         for name, one in onnx_graph.inputs_of(scorer).items()
     }
-    theirs, ours = session.run(onnx_graph.OUTPUTS, feed), scorer.predict(scorer.read(table), _ROWS)
+    theirs = session.run(onnx_graph.OUTPUTS, feed)
+    ours = [*scorer.predict(scorer.read(table), _ROWS).values()]
     agrees = np.isclose(theirs, ours, rtol=0, atol=_TOLERANCE, equal_nan=True).all(axis=0)
     return int((~agrees).sum())
 
@@ -94,23 +96,23 @@ def _made_up(scorer: Scorer) -> pa.Table:
 
 
 def _choices(scorer: Scorer, place: int) -> np.ndarray:
-    feature, source = scorer.features[place], scorer.source
+    feature, head = scorer.features[place], scorer.head
     if feature.kind == "category":
         return np.arange(-1.0, len(feature.categories))
-    if not isinstance(source, ScoreColumn):
-        borders = source.borders[source.feature.repeat(source.border_count) == place]
+    if not isinstance(head, ScoreColumn):
+        borders = head.forest.borders_of(place)
         found = [
             borders,
             np.nextafter(borders, np.inf),
             np.nextafter(borders, -np.inf),
             np.zeros(1),
         ]
-    elif source.knots:
-        found = [np.array(source.knots), np.convolve(source.knots, [0.5, 0.5])]
+    elif head.knots:
+        found = [np.array(head.knots), np.convolve(head.knots, [0.5, 0.5])]
     else:
         found = [
-            source.centre + source.spread * np.linspace(-15, 15, 999)
-            if source.spread
+            head.centre + head.spread * np.linspace(-15, 15, 999)
+            if head.spread
             else np.linspace(0, 1, 999)
         ]
     for correction in scorer.corrections:

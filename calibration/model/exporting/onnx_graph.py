@@ -1,6 +1,7 @@
 """A whole model as one ONNX graph: categories, rates, forest, calibrator and corrections."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,18 @@ import pyarrow as pa
 from onnx import TensorProto, helper
 
 import calibration
-from calibration.calibrators.base import Outputs
-from calibration.calibrators.correction import Correction, shifted
+from calibration import calibrators
+from calibration.calibrators.base import Prediction
+from calibration.calibrators.correction import Correction
 from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.logits import sigmoid
 from calibration.model.exporting.onnx_trees import leaf_sums
 from calibration.model.exporting.tracing import ML, Graph, Traced
+from calibration.model.heads import ScoreColumn
 from calibration.model.parts import ModelParts
-from calibration.model.rates import INPUTS_A_TABLE, MISSING_SLOT, PAIR_STRIDE, RateTable
-from calibration.model.scorer import ScoreColumn, Scorer
+from calibration.model.rates import MISSING_SLOT, PAIR_STRIDE, RateTable
+from calibration.model.scorer import DerivedInput, Scorer
 
 OUTPUTS = ("score", "probability")
 _OPSETS = {"": 19, ML: 5}
@@ -73,16 +76,12 @@ class _Translation:
         }
 
     def predictions(self) -> tuple[Any, Any]:
-        outputs = self._outputs()
-        probability = outputs.score
-        for stage in self._scorer.stages:
-            if isinstance(stage, Correction):
-                probability = shifted(probability, self._shifts(stage))
-            else:
-                probability = stage.apply(replace(outputs, score=probability))
-        if isinstance(self._scorer.source, ScoreColumn):  # Min and Max may lose a NaN
-            probability = np.where(np.isnan(outputs.score), np.nan, probability)
-        return outputs.score, probability
+        codes = {one.feature: self._segment_codes(one) for one in self._scorer.corrections}
+        first = replace(self._head(), inputs=codes)
+        probability = calibrators.through(self._scorer.stages, first)[-1].score
+        if not self._scorer.has_forest:  # Min and Max may lose a NaN
+            probability = np.where(np.isnan(first.score), np.nan, probability)
+        return first.score, probability
 
     def _encoded(self, feature: Feature) -> Traced:
         if feature.kind != "category":
@@ -97,27 +96,22 @@ class _Translation:
         )
         return place.picking_from(np.array([*numbers.values(), otherwise], dtype=np.float64))
 
-    def _outputs(self) -> Outputs:
-        scorer, source = self._scorer, self._scorer.source
-        if isinstance(source, ScoreColumn):
-            values = self._numbers[scorer.features[0].name]
-            if source.spread:
-                return Outputs(
-                    np.where(np.isnan(values), np.nan, sigmoid(source.logits(values))),
-                    values,
-                )
-            return Outputs(np.where((values < 0) | (values > 1), np.nan, values), values)
-        places = {number // INPUTS_A_TABLE for number in scorer.rate_inputs}
-        found = {place: self._rate_inputs(scorer.rates[place]) for place in sorted(places)}
-        rates = [
-            found[number // INPUTS_A_TABLE][number % INPUTS_A_TABLE]
-            for number in scorer.rate_inputs
-        ]
-        own = [self._numbers[feature.name] for feature in scorer.readers]
-        columns: Any = scorer.forest_columns([*own, *rates]) or [*self._numbers.values()][:1]
-        weights = [] if scorer.leaf_weight is None else [scorer.leaf_weight]
-        sums: Any = leaf_sums(self._graph, source, columns, [source.leaf_value, *weights])
-        return Outputs(source.score(sums[0]), sums[-1])
+    def _head(self) -> Prediction:
+        head, look_up = self._scorer.head, cache(self._rate_inputs)
+        columns = [
+            look_up(one.table)[one.which]
+            if isinstance(one, DerivedInput)
+            else self._numbers[one.name]
+            for one in self._scorer.head_inputs
+        ] or [*self._numbers.values()][:1]
+        if isinstance(head, ScoreColumn):
+            (values,) = columns
+            is_bad = np.isnan(values) if head.spread else (values < 0) | (values > 1)
+            score = sigmoid(head.logits(values)) if head.spread else values
+            return Prediction(np.where(is_bad, np.nan, score), values)
+        weights = [] if head.leaf_weight is None else [head.leaf_weight]
+        sums: Any = leaf_sums(self._graph, head.forest, columns, [head.forest.leaf_value, *weights])
+        return Prediction(head.forest.score(sums[0]), sums[-1])
 
     def _rate_inputs(self, table: RateTable) -> list[Any]:
         """Doubles hold every key exactly. An unseen value makes the key negative."""
@@ -136,12 +130,13 @@ class _Translation:
         is_known = values == rank.picking_from(np.append(rising, np.nan))
         return [np.where(is_known, rank.picking_from(np.append(row, 0.0)), 0.0) for row in numbers]
 
-    def _shifts(self, correction: Correction) -> Any:
+    def _segment_codes(self, correction: Correction) -> Any:
+        """The column as the correction reads it, which may not be as the forest does."""
         own, feature = correction.feature, self._features[correction.feature.name]
         if feature.kind == "category":
             texts = list(dict.fromkeys(["", *own.categories, *feature.categories]))
-            shifts = correction.shifts_of(own.encode(pa.array(texts))[0])
-            return self._by_text(feature, dict(zip(texts, shifts, strict=True)), 0.0)
+            codes = own.encode(pa.array(texts))[0]
+            return self._by_text(feature, dict(zip(texts, codes, strict=True)), UNSEEN)
         # A float32 is read as it prints, but reaches the graph as the double that it equals.
         exact = feature.encode(pa.array(own.categories, pa.string()))[0].astype(np.float64)
         with np.errstate(over="ignore"):
@@ -150,5 +145,5 @@ class _Translation:
         keys, first = np.unique(np.concatenate([exact, single]), return_index=True)
         first, keys = first[~np.isnan(keys)] % len(exact), keys[~np.isnan(keys)]
         values = self._numbers[feature.name]
-        (known,) = self._by_number(values, keys, np.array([correction.shifts])[:, first])
-        return np.where(np.isnan(values), correction.shifts[-1], known)
+        (place,) = self._by_number(values, keys, np.array([first + 1.0]))
+        return np.where(np.isnan(values), np.nan, place - 1)

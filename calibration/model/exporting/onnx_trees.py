@@ -73,7 +73,7 @@ def _questions(
             answers = values.rank_among(every).picking_from(np.array(by_rank, np.uint8).T.copy())
             is_missing = graph.node("IsNaN", values.as_column())
             blocks.append(
-                graph.node("Where", is_missing, np.float64(np.nan), answers.cast(np.float64))
+                graph.node("Where", is_missing, np.float64(np.nan), answers.astype(np.float64))
             )
             width += len(sets)
     return graph.node("Concat", *blocks, axis=1), column, threshold

@@ -63,6 +63,8 @@ class Traced(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is np.where:
             return self.graph.node("Where", *map(_typed, arguments))
+        if function is np.take_along_axis:
+            return arguments[1].picking_from(arguments[0])
         if function is np.clip:
             return np.minimum(np.maximum(arguments[0], arguments[1]), arguments[2])
         return self._interpolated(*arguments[1:]) if function is np.interp else NotImplemented
@@ -70,7 +72,7 @@ class Traced(NDArrayOperatorsMixin):
     def copy(self) -> "Traced":
         return self
 
-    def cast(self, dtype: type) -> "Traced":
+    def astype(self, dtype: type) -> "Traced":
         return self.graph.node("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def as_column(self) -> "Traced":
@@ -82,9 +84,9 @@ class Traced(NDArrayOperatorsMixin):
     def rank_among(self, rising: np.ndarray) -> "Traced":
         """How many of these lie below each value, by a binary search."""
         padded = np.append(rising, np.full(len(rising) + 1, np.inf))
-        rank = self.graph.node("IsNaN", self).cast(np.int64) * np.int64(0)
+        rank = self.graph.node("IsNaN", self).astype(np.int64) * np.int64(0)
         for step in 2 ** np.arange(len(rising).bit_length(), dtype=np.int64)[::-1]:
-            rank = rank + (self > (rank + (step - 1)).picking_from(padded)).cast(np.int64) * step
+            rank = rank + (self > (rank + (step - 1)).picking_from(padded)).astype(np.int64) * step
         return rank
 
     def _interpolated(self, xs: Sequence[float], ys: Sequence[float]) -> "Traced":

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from calibration.errors import InputError, listed, option, shown, suggestion
+from calibration.features import Feature
 from calibration.spelling import spell
 
 MOST_ROUNDS = 1000
@@ -39,6 +40,21 @@ class ForestCandidates:
     folds_at_once: bool = False
 
 
+class Grower(Protocol):
+    def candidates(
+        self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int
+    ) -> ForestCandidates:
+        """leafcal's defaults for a sample of this size, under the user's settings."""
+
+    def as_given(self, estimator: Any, seed: int) -> ForestCandidates:
+        """A user's estimator, as it is."""
+
+    def fit(
+        self, estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
+    ) -> int | None:
+        """Fit in place. Given rows to stop on and a patience, give the best number of rounds."""
+
+
 def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) -> dict[str, Any]:
     """Put each setting under its one name. `known` maps every name and alias to that name."""
     found: dict[str, Any] = {}
@@ -57,10 +73,12 @@ def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) ->
     return found
 
 
-def recoded(params: Mapping[str, Any], means_positive: MeansPositive) -> dict[str, Any]:
+def recoded_class_weights(
+    params: Mapping[str, Any], means_positive: MeansPositive
+) -> dict[str, Any]:
     """Of an estimator's settings, its class weights, keyed by 0 and 1.
 
-    >>> recoded({"class_weight": {"churn": 5}, "max_depth": 3}, lambda value: value == "churn")
+    >>> recoded_class_weights({"class_weight": {"churn": 5}}, lambda value: value == "churn")
     {'class_weight': {0: 1, 1: 5}}
     """
     return {

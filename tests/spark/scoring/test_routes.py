@@ -13,7 +13,7 @@ import pytest
 import calibration
 from calibration import InputError, routes
 from calibration.model import parts_of
-from calibration.scoring import Scoring
+from calibration.scoring import ModelSet
 from calibration.settings.groups import ColumnOptions
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.read import read
@@ -55,7 +55,7 @@ def compare(spark, model, tmp_path):
         for key, value in source.settings.items():
             spark.conf.set(key, value)
         kept = source.frame.columns
-        scoring = Scoring.of({"": parts_of(model)}, ColumnOptions(leaves=True))
+        scoring = ModelSet.of({"": parts_of(model)}, ColumnOptions(leaves=True))
         auto = routes.score(source, scoring, kept)
         assert auto.route == route
         if route == "udf":
@@ -308,7 +308,7 @@ def test_a_fault_in_the_direct_route_leads_to_the_udf(
         return replace(files, partitions=values) if planted != "an error" else 1 / 0
 
     caplog.set_level("INFO", "leafcal")
-    scoring = Scoring.of({"": parts_of(model)}, ColumnOptions())
+    scoring = ModelSet.of({"": parts_of(model)}, ColumnOptions())
     assert routes.score(source, scoring, ["id"]).route == "direct"
     assert routes.score(replace(source, parquet=faulty), scoring, ["id"]).route == "udf"
     assert ("by zero" if planted == "an error" else "read column 'k' of") in caplog.text

@@ -8,15 +8,15 @@ from pyspark.sql import functions as F
 import calibration
 from calibration.model import parts_of
 from calibration.routes import trip, udf
-from calibration.scoring import Scoring
-from calibration.scoring.batches import BatchScorer
+from calibration.scoring import ModelSet
+from calibration.scoring.batches import BatchFunction
 from calibration.settings.groups import ColumnOptions
 
 BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 
 
 def scoring_of(model):
-    return Scoring.of({"": parts_of(model)}, ColumnOptions(leaves=True))
+    return ModelSet.of({"": parts_of(model)}, ColumnOptions(leaves=True))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_the_same_bits_as_the_plain_udf(kept, rows, model):
 
 
 def test_wide_text_does_not_cross(rows, model, monkeypatch):
-    class Measuring(BatchScorer):
+    class Measuring(BatchFunction):
         def __call__(self, arrays, n_rows):
             assert sum(array.nbytes for array in arrays) < 1000 * n_rows
             return super().__call__(arrays, n_rows)
