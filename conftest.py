@@ -33,9 +33,8 @@ def source_of(doctest):
 def pytest_collection_modifyitems(items):
     """Of the test processes, one alone starts the shared session."""
     for item in items:
-        if "spark" in (
-            source_of(item) if isinstance(item, pytest.DoctestItem) else item.fixturenames
-        ):
+        needs = source_of(item) if isinstance(item, pytest.DoctestItem) else item.fixturenames
+        if "spark" in needs or "leafcal" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("spark"))
 
 
@@ -68,6 +67,12 @@ def spark(tmp_path_factory, mounted):
     home = tmp_path_factory.mktemp("spark")
     spark_settings = {
         "spark.master": "local[2]",
+        "spark.python.daemon.module": "tests.warm_daemon",
+        "spark.executorEnv.PYTHONPATH": str(Path(__file__).parent),
+        # On tiny tables, planning and compiling take all the time. Other sessions keep both.
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(home / "warehouse"),
         "spark.hadoop.javax.jdo.option.ConnectionURL": "jdbc:derby:memory:catalog;create=true",
         "spark.hadoop.fs.viewfs.mounttable.test.link./data": mounted.as_uri(),
@@ -104,11 +109,13 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def leafcal(spark, capsys, tmp_path, monkeypatch):
+def leafcal(request, capsys, tmp_path, monkeypatch):
     """Run a command in this process, on the shared session, and check its status."""
     monkeypatch.chdir(tmp_path)
 
     def run(command, *arguments, status=0, **flags):
+        if command not in ("inspect", "export"):
+            request.getfixturevalue("spark")
         for name, values in flags.items():
             for value in values if isinstance(values, list) else [values]:
                 arguments += (f"--{name.replace('_', '-')}", value)

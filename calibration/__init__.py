@@ -8,8 +8,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from calibration.api import calibrate, evaluate, load, register, score, split, train
-    from calibration.errors import InputError
+    from calibration.api import (
+        calibrate,
+        drift,
+        evaluate,
+        history,
+        load,
+        publish,
+        register,
+        score,
+        split,
+        train,
+    )
+    from calibration.errors import GateError, InputError
     from calibration.estimator import CalibratedForestClassifier
     from calibration.ml import CalibratedForest, CalibratedForestModel
     from calibration.model import Model
@@ -20,12 +31,16 @@ __all__ = [
     "CalibratedForest",
     "CalibratedForestClassifier",
     "CalibratedForestModel",
+    "GateError",
     "InputError",
     "Model",
     "Report",
     "calibrate",
+    "drift",
     "evaluate",
+    "history",
     "load",
+    "publish",
     "register",
     "score",
     "split",
@@ -35,9 +50,11 @@ _HOMES = {
     "CalibratedForest": "ml",
     "CalibratedForestClassifier": "estimator",
     "CalibratedForestModel": "ml",
+    "GateError": "errors",
     "InputError": "errors",
     "Model": "model",
     "Report": "report",
+    "load": "model",
 }
 
 

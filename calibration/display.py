@@ -48,6 +48,7 @@ class Result:
 
     data: dict[str, Any]
     page: Page
+    failed_gates: Sequence[str] = ()  # a line for each
 
 
 def figure(value: float | None) -> str:

@@ -1,9 +1,10 @@
-"""The one error that users are meant to catch, and the wording that its messages share."""
+"""The errors that users are meant to catch, and the wording that their messages share."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from typing import Any
 
 _in_command = ContextVar("in_command", default=False)
 # The options that Python spells in another way than as a keyword of the same name.
@@ -12,6 +13,17 @@ _IN_PYTHON = {"where": "a filter", "from": "forest=", "sample.max_rows": "max_ro
 
 class InputError(ValueError):
     """Bad settings or input. The message names the cause and a way out."""
+
+
+class GateError(Exception):
+    """A gate stopped `publish`. `summary` is what it would have given, with each gate's outcome."""
+
+    def __init__(self, message: str, summary: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.summary = summary
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GateError, (str(self), self.summary)
 
 
 @contextmanager
@@ -76,3 +88,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException | str) -> str:
     """The first line of another library's error, without its stack."""
     return str(error).strip().partition("\n")[0][:400] or type(error).__name__
+
+
+class StrayTextError(InputError):
+    """Text in a column of numbers. Spark can then count it over the whole table."""

@@ -1,6 +1,7 @@
 """leafcal as a pyspark.ml Estimator and Model. Saved pipelines name this module: it must stay."""
 
 from base64 import b64decode, b64encode
+from os import PathLike
 from typing import Any
 
 from pyspark import ml
@@ -20,7 +21,7 @@ from pyspark.sql import functions as F
 
 from calibration import api, names
 from calibration.errors import InputError, suggestion
-from calibration.model import Model
+from calibration.model import Model, opened
 from calibration.settings.groups import MAX_ROWS
 from calibration.spark.columns import named
 
@@ -129,7 +130,7 @@ class CalibratedForest(
             dataset, features = self._spread(dataset, size), [f"features[{n}]" for n in range(size)]
         if features:
             roles = [value["labelCol"], *value["idCols"], *filter(None, [value.get("weightCol")])]
-            wanted = names.find_all(dataset.columns, dict.fromkeys([*features, *roles]), "such")
+            wanted = names.find_all(dataset.columns, dict.fromkeys([*features, *roles]), "needed")
             dataset = dataset.select(*map(named, wanted))
         model = api.train(
             dataset,
@@ -160,9 +161,9 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
     0.3
     """
 
-    def __init__(self, model: Model, **params: Any) -> None:
+    def __init__(self, model: Model | str | PathLike[str], **params: Any) -> None:
         super().__init__()
-        self.model = model
+        self.model = opened(model)
         self.setParams(**params)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:

@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from calibration import api
-from calibration.model import Model
+from calibration.model import Model, load
 from calibration.storage.registry import MODEL_FILE
 
 
@@ -30,4 +29,4 @@ class _Predictor:
 
 def _load_pyfunc(path: str) -> _Predictor:
     """Older exports name the file, and newer ones its folder."""
-    return _Predictor(api.load(os.path.join(path, MODEL_FILE) if os.path.isdir(path) else path))
+    return _Predictor(load(os.path.join(path, MODEL_FILE) if os.path.isdir(path) else path))

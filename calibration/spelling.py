@@ -1,12 +1,14 @@
 """How people write values. Patterns here mean the same to Python, Arrow and Spark.
 
-This is the rule. spark/keys.py writes it in Spark's expressions, and one test holds the two equal.
+Ids and join keys are text, so that 7, 7.0 and "7" are one key. spark/columns.py writes that rule in
+Spark's expressions, and one test holds the two equal.
 """
 
 import re
 import unicodedata
 from datetime import UTC, datetime, time
 from decimal import Decimal
+from zlib import crc32
 
 import numpy as np
 
@@ -114,3 +116,8 @@ def key_text(value: object) -> str:
 
 def _without_last_zeros(text: str) -> str:
     return text.rstrip("0") if "." in text else text
+
+
+def id_hash(text: str) -> int:
+    """63 bits from two checksums that Spark also computes, and cheaply."""
+    return crc32(text.encode()) << 31 | crc32(text[::-1].encode()) >> 1

@@ -62,6 +62,7 @@ def installed(tmp_path_factory):
     return home / "site"
 
 
+@pytest.mark.trial
 def test_the_demo_runs_quietly_from_an_installed_package(installed, tmp_path):
     demo = run(
         installed / "bin/leafcal", "demo", "--rows", 6000, cwd=tmp_path, PYTHONPATH=str(installed)

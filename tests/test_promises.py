@@ -39,6 +39,13 @@ FUNCTIONS = {
         "table label",
         f"{LABELS} model probability by bins binning gate over grades tolerance search",
     ),
+    "publish": (
+        "table model output",
+        "run_date gate format id keep where prefix leaves reasons reasons_above reason_groups "
+        "grades if_exists allow_empty route",
+    ),
+    "drift": ("table model", "gate id where"),
+    "history": ("output", ""),
     "split": ("table share", "id label seed"),
     "load": ("path", ""),
     "register": ("spark name model", ""),
@@ -47,7 +54,7 @@ FUNCTIONS = {
         "forest_params monotone category_rates calibrator_params max_rows seed",
     ),
 }
-READING = "input model id where run-date config set verbose"
+READING = "input model id where run-date config set verbose result"
 LABEL_FLAGS = "label positive weight label-input on unlabelled"
 REPORT_FLAGS = "report by over grades bins binning tolerance"
 FLAGS = {
@@ -74,7 +81,7 @@ def public(kind):
 
 
 def test_python_names():
-    classes = "CalibratedForest CalibratedForestModel InputError Model Report"
+    classes = "CalibratedForest CalibratedForestModel GateError InputError Model Report"
     assert_names(calibration.__all__, f"{' '.join(FUNCTIONS)} {classes}")
     for name, (positional, keywords) in FUNCTIONS.items():
         parameters = inspect.signature(getattr(calibration, name)).parameters.values()

@@ -197,6 +197,7 @@ def test_thinning_takes_rows_and_not_whole_ids(engine, spark):
     assert probability.mean() == pytest.approx(truth.mean(), rel=0.1)
 
 
+@pytest.mark.trial
 def test_five_banded_columns_of_the_telco_table_give_a_fair_holdout(leafcal, data, tmp_path):
     features = ["Contract", "InternetService", "PaymentMethod", "SeniorCitizen", "Partner"]
     pd.read_csv(data / "telco.csv.gz")[[*features, "Churn"]].to_csv("telco.csv", index=False)

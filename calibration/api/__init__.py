@@ -2,6 +2,19 @@
 
 from calibration.api.evaluating import evaluate, split
 from calibration.api.fitting import calibrate, train
-from calibration.api.scoring import load, register, score
+from calibration.api.nightly import drift, history, publish
+from calibration.api.scoring import register, score
+from calibration.model import load
 
-__all__ = ["calibrate", "evaluate", "load", "register", "score", "split", "train"]
+__all__ = [
+    "calibrate",
+    "drift",
+    "evaluate",
+    "history",
+    "load",
+    "publish",
+    "register",
+    "score",
+    "split",
+    "train",
+]

@@ -1,33 +1,40 @@
 """The public functions that hold rows out and judge a model on them."""
 
 import warnings
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from calibration import names
-from calibration.model import Model
+from calibration.frames import Table, frame_of
+from calibration.frames import split as splitting
+from calibration.jobs.labelling import LabelColumns, Tables
 from calibration.names import OneOrMany
-from calibration.settings.declaring import from_arguments
+from calibration.scoring import GivenModels, opened_by_name
+from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
-from calibration.settings.groups import BINS, TOLERANCE, Binning, ReportOptions, Unlabelled
-from calibration.workflows import models, splitting
-from calibration.workflows.label_columns import LabelColumns
-from calibration.workflows.tables import Frame, Tables
+from calibration.settings.groups import (
+    BINS,
+    TOLERANCE,
+    Binning,
+    LabelOptions,
+    ReportOptions,
+    SplitOptions,
+    Unlabelled,
+)
 
 if TYPE_CHECKING:
     from calibration.report import Report
 
 
 def evaluate(
-    table: Frame,
+    table: Table,
     label: str | None = None,
     *,
-    model: Model | Mapping[str, Model] | None = None,
+    model: GivenModels | None = None,
     probability: OneOrMany = None,
     positive: object = None,
     weight: str | None = None,
     id: OneOrMany = None,
-    label_input: Frame | None = None,
+    label_input: Table | None = None,
     on: OneOrMany = None,
     unlabelled: Unlabelled = "exclude",
     by: OneOrMany = None,
@@ -45,8 +52,8 @@ def evaluate(
     that is present. The label arguments are those of `train`.
 
     Args:
-        model: Scores the table first, and supplies the label, ids and positive value. A dict of
-            models by name gives the columns `NAME_score` and `NAME_probability` for each.
+        model: A model or its path. It scores the table first, and supplies the label, ids and
+            positive value. A dict by name gives `NAME_score` and `NAME_probability` for each.
         probability: The columns to evaluate, from any system. Values must lie in [0, 1].
         by: Segmentations, each a column or several joined by commas.
         over: A column of periods, such as months, for the trend.
@@ -63,22 +70,41 @@ def evaluate(
     >>> report.passed, report.metrics["rows"] == len(this_year)
     (True, True)
     """
-    arguments = dict(locals())
-    from calibration.workflows.evaluate import Evaluation
+    from calibration.jobs.evaluate import Evaluation
 
-    by_name = {} if model is None else models.by_name(model)
-    options = from_arguments(ReportOptions, arguments)
-    report = Evaluation(
-        LabelColumns.from_arguments(arguments, by_name.values()), by_name, options
-    ).run(Tables(table, label_input))
+    label_options = validated(
+        LabelOptions,
+        label=label,
+        positive=positive,
+        weight=weight,
+        id=id,
+        on=on,
+        unlabelled=unlabelled,
+    )
+    options = validated(
+        ReportOptions,
+        probability=probability,
+        by=by,
+        over=over,
+        grades=grades,
+        bins=bins,
+        binning=binning,
+        tolerance=tolerance,
+        search=search,
+        gate=gate,
+    )
+    models = {} if model is None else opened_by_name(model)
+    records = [one.record for one in models.values()]
+    labels = LabelColumns.of(label_options, records, has_label_table=label_input is not None)
+    report = Evaluation(labels, models, options).run(Tables.of(table, label_input))
     for warning in report.metrics["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return report
 
 
 def split(
-    table: Frame, share: float, *, id: OneOrMany = None, label: str | None = None, seed: int = 0
-) -> tuple[Frame, Frame]:
+    table: Table, share: float, *, id: OneOrMany = None, label: str | None = None, seed: int = 0
+) -> tuple[Table, Table]:
     """Part a table into training rows and a holdout, by a hash that is the same on every engine.
 
     The rows of an id go to one side, and so do the copies of a row. Rows that are equal by chance,
@@ -94,4 +120,5 @@ def split(
     >>> len(training) + len(holdout) == len(last_year), round(len(holdout) / len(last_year), 1)
     (True, 0.3)
     """
-    return splitting.split(table, share, names.as_list(id), label, seed)
+    options = validated(SplitOptions, share=str(share) if share is None else share, seed=seed)
+    return splitting.split(frame_of(table), options.share, names.as_list(id), label, options.seed)

@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from calibration.errors import InputError
+from calibration.frames import Table
+from calibration.jobs.labelling import LabelColumns, Tables
 from calibration.model import Model
 from calibration.names import OneOrMany, as_list
-from calibration.settings.declaring import from_arguments
-from calibration.settings.groups import MAX_ROWS, FittingOptions, ForestOptions, Unlabelled
-from calibration.workflows.label_columns import LabelColumns
-from calibration.workflows.tables import Frame, Tables
-
-if TYPE_CHECKING:
-    pass
+from calibration.settings.declaring import validated
+from calibration.settings.groups import (
+    MAX_ROWS,
+    FittingOptions,
+    ForestOptions,
+    LabelOptions,
+    Unlabelled,
+)
 
 
 def train(
-    table: Frame,
+    table: Table,
     label: str,
     *,
     positive: object = None,
@@ -25,7 +28,7 @@ def train(
     id: OneOrMany = None,
     drop: OneOrMany = None,
     category: OneOrMany = None,
-    label_input: Frame | None = None,
+    label_input: Table | None = None,
     on: OneOrMany = None,
     unlabelled: Unlabelled = "exclude",
     forest: Any = "lightgbm",
@@ -69,18 +72,40 @@ def train(
     >>> model.describe()["calibrator"]["kind"]
     'platt'
     """
-    arguments = dict(locals())
-    from calibration.workflows import train as workflow
+    from calibration.jobs import fitting
 
-    labels = LabelColumns.from_arguments(arguments, [])
-    fitting = from_arguments(FittingOptions, arguments)
-    forest_options = from_arguments(ForestOptions, arguments)
-    workflow.check(fitting, forest_options)
-    return workflow.train(Tables(table, label_input), labels, fitting, forest_options)
+    label_options = validated(
+        LabelOptions,
+        label=label,
+        positive=positive,
+        weight=weight,
+        id=id,
+        on=on,
+        unlabelled=unlabelled,
+    )
+    options = validated(
+        FittingOptions,
+        drop=drop,
+        calibrator=calibrator,
+        calibrator_params=calibrator_params,
+        max_rows=max_rows,
+        seed=seed,
+    )
+    forest_options = validated(
+        ForestOptions,
+        category=category,
+        forest=forest,
+        forest_params=forest_params,
+        category_rates=category_rates,
+        monotone=monotone,
+    )
+    labels = LabelColumns.of(label_options, [], has_label_table=label_input is not None)
+    fitting.check(options, forest_options)
+    return fitting.train(Tables.of(table, label_input), labels, options, forest_options)
 
 
 def calibrate(
-    table: Frame,
+    table: Table,
     label: str | None = None,
     *,
     forest: Any = None,
@@ -92,7 +117,7 @@ def calibrate(
     weight: str | None = None,
     id: OneOrMany = None,
     drop: OneOrMany = None,
-    label_input: Frame | None = None,
+    label_input: Table | None = None,
     on: OneOrMany = None,
     unlabelled: Unlabelled = "exclude",
     calibrator: str = "auto",
@@ -119,14 +144,29 @@ def calibrate(
     >>> fresh.describe()["parent"] == model.model_id
     True
     """
-    arguments = dict(locals())
-    from calibration.workflows import adoptions
-    from calibration.workflows import train as workflow
+    from calibration.jobs import fitting
 
     if sum(source is not None for source in (forest, forest_file, score_column)) != 1:
         raise InputError("Give exactly one of forest, forest_file and score_column.")
-    fitting = from_arguments(FittingOptions, arguments)
-    workflow.check(fitting)
-    adoption = adoptions.adoption_of(forest_file or forest, score_column, as_list(features))
-    labels = LabelColumns.from_arguments(arguments, filter(None, [adoption.parent]))
-    return workflow.calibrate(Tables(table, label_input), labels, fitting, adoption, correct_by)
+    label_options = validated(
+        LabelOptions,
+        label=label,
+        positive=positive,
+        weight=weight,
+        id=id,
+        on=on,
+        unlabelled=unlabelled,
+    )
+    options = validated(
+        FittingOptions,
+        drop=drop,
+        calibrator=calibrator,
+        calibrator_params=calibrator_params,
+        max_rows=max_rows,
+        seed=seed,
+    )
+    fitting.check(options)
+    adoption = fitting.adoption_of(forest_file or forest, score_column, as_list(features))
+    records = [adoption.parent.record] if adoption.parent else []
+    labels = LabelColumns.of(label_options, records, has_label_table=label_input is not None)
+    return fitting.calibrate(Tables.of(table, label_input), labels, options, adoption, correct_by)

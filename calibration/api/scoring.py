@@ -1,55 +1,32 @@
-"""The public functions that open a model and run it."""
+"""The public functions that run a model."""
 
 import os
 from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any, overload
 
-from calibration import limits, names, storage
+from calibration import names
 from calibration.errors import InputError
-from calibration.model import Model, from_registry, parts_of
+from calibration.frames import Table, frame_of
+from calibration.jobs.score import read_and_score, with_scores
+from calibration.model import parts_of
 from calibration.names import OneOrMany
-from calibration.scoring import ModelSet
-from calibration.settings.declaring import from_arguments
+from calibration.scoring import GivenModel, GivenModels, ModelSet, opened_by_name
+from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
 from calibration.settings.groups import ColumnOptions
-from calibration.storage import registry
-from calibration.workflows import models
-from calibration.workflows.score import with_scores
-from calibration.workflows.tables import Frame
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
-def load(path: str | PathLike[str]) -> Model:
-    """Open a saved model from a path or URI. Nothing in the file is run.
-
-    `models:/NAME@ALIAS` and `models:/NAME/VERSION` are read from MLflow's registry.
-
-    >>> model.save("churn.model")
-    >>> calibration.load("churn.model").features == model.features
-    True
-    """
-    registered = registry.resolve(str(path)) if registry.is_its_uri(str(path)) else None
-    data = (
-        registry.read(registered) if registered else storage.read(path, "model", limits.MODEL_BYTES)
-    )
-    try:
-        return from_registry(data, registered) if registered else Model(data)
-    except InputError as error:
-        raise InputError(f"Cannot open the model {path}.\n{error}") from None
-
-
 @overload
-def score(
-    table: str | PathLike[str], model: Model | Mapping[str, Model], **options: Any
-) -> "DataFrame": ...
+def score(table: str | PathLike[str], model: GivenModels, **options: Any) -> "DataFrame": ...
 @overload
-def score(table: Frame, model: Model | Mapping[str, Model], **options: Any) -> Frame: ...
+def score(table: Table, model: GivenModels, **options: Any) -> Table: ...
 def score(  # type: ignore[misc]
     table: Any,
-    model: Model | Mapping[str, Model],
+    model: GivenModels,
     *,
     prefix: str = "",
     leaves: bool = False,
@@ -68,8 +45,8 @@ def score(  # type: ignore[misc]
     Args:
         table: A DataFrame; or a path or `table:NAME`, which leafcal then reads on the active
             session. Where that is Parquet, the workers read it themselves, which is much quicker.
-        model: One model; or a dict of up to 50 by name, which all run in one pass. Each name and
-            an underscore go before that model's columns.
+        model: One model or its path; or a dict of up to 50 by name, which all run in one pass.
+            Each name and an underscore go before that model's columns.
         prefix: Goes before each name that a single model adds.
         reasons: Also add this many of the features that raise each row's probability most, as
             `reason_1`, `reason_1_effect` (in log odds) and so on.
@@ -84,23 +61,29 @@ def score(  # type: ignore[misc]
     >>> calibration.score(this_year, model, prefix="churn_").columns[-2:].tolist()
     ['churn_score', 'churn_probability']
     """
-    options = from_arguments(ColumnOptions, locals())
-    scoring = ModelSet.of(models.by_name(model), options)
+    options = validated(
+        ColumnOptions,
+        prefix=prefix,
+        leaves=leaves,
+        reasons=reasons,
+        reasons_above=reasons_above,
+        reason_groups=reason_groups,
+        grades=grades,
+    )
+    models = ModelSet.of(opened_by_name(model), options)
     if isinstance(table, str | PathLike):
-        from calibration.workflows.score_by_name import read_and_score
-
         return read_and_score(
-            os.fspath(table), scoring, names.as_list(id), names.as_list(keep), where
+            os.fspath(table), models, tuple(names.as_list(id)), names.as_list(keep), where
         )
     if id or keep or where:
         raise InputError(
             "id, keep and where are for a path or a table's name.\n"
             "Filter and select a DataFrame yourself."
         )
-    return with_scores(table, scoring)
+    return with_scores(frame_of(table), models)
 
 
-def register(spark: "SparkSession", name: str, model: Model) -> None:
+def register(spark: "SparkSession", name: str, model: GivenModel) -> None:
     """Make a model a SQL function that takes a struct of its features and gives the probability.
 
     >>> calibration.register(spark, "churn", model)

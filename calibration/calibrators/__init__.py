@@ -19,7 +19,7 @@ Stage: TypeAlias = Calibrator | Correction
 
 
 def through(stages: Iterable[Stage], first: Prediction) -> list[Prediction]:
-    """The head's prediction, and then each stage's. ModelSet, reasons and ONNX all run this loop."""
+    """The head's prediction, and then each stage's: for scores, reasons and ONNX alike."""
     predictions = [first]
     for stage in stages:
         predictions.append(replace(first, score=stage.apply(predictions[-1])))

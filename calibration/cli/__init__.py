@@ -1,15 +1,15 @@
 """The `leafcal` command line. The files in jobs/ hand it to spark-submit."""
 
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Callable, Sequence
 from inspect import Signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 import calibration
-from calibration.cli import console, flags
+from calibration.cli import flags
+from calibration.cli.console import Console
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -31,25 +31,21 @@ app = typer.Typer(
 )
 
 
-def _add_command(name: str, module: str, summary: str, example: str) -> None:
-    """A command whose flags come from the declared options. Heavy imports wait until it runs."""
+def _finish(command: Callable[[Console], Any], *, as_json: bool = False) -> NoReturn:
+    """Run a command that takes no settings. Heavy imports wait until it runs."""
+    with Console() as console:
+        raise typer.Exit(console.show(console.attempt(lambda: command(console)), as_json=as_json))
+
+
+def _add_command(name: str, summary: str, example: str) -> None:
+    """A command whose flags come from the declared options."""
 
     def invoke(**arguments: Any) -> None:
-        given = {
-            parameter.removeprefix("flag_"): value
-            for parameter, value in arguments.items()
-            if value not in (None, [])
-        }
+        from calibration.cli.running import Command
 
-        def command() -> Any:
-            from calibration.cli.commands import common
-
-            settings = common.settings(given.pop("config", None), given.pop("set", []), given, name)
-            if name == "train":
-                common.refuse_report_without_holdout(settings, given)
-            return getattr(import_module(f"calibration.cli.commands.{module}"), name)(settings)
-
-        raise typer.Exit(console.run(command, verbose=given.get("verbose", False)))
+        given = flags.given_in(arguments)
+        with Console(verbose=given.get("verbose", False)) as console:
+            raise typer.Exit(console.show(Command(name, given, console).run()))
 
     parameters = flags.parameters(name)
     invoke.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
@@ -84,30 +80,25 @@ def _leafcal(
 
 _add_command(
     "train",
-    "train",
     "Fit a forest and its calibrator on a sample of a table.",
     "--input last_year.csv --label churned --id customer_id --model churn.model",
 )
 _add_command(
     "calibrate",
-    "train",
     "Keep a forest or a column of scores, and calibrate it on rows that it has not seen.",
     "--input last_month.csv --from churn.model --model churn-new.model",
 )
 _add_command(
-    "score",
     "score",
     "Score a table of any size, and publish the result whole or not at all.",
     "--input this_year.csv --model churn.model --output scores",
 )
 _add_command(
     "evaluate",
-    "evaluate",
     "Report how well a model, or any column of probabilities, is calibrated.",
     "--input this_year.csv --model churn.model --report report --by plan",
 )
 _add_command(
-    "history",
     "history",
     "Show the nights of a dated output on one page: rows, drift and changes of model.",
     "--input scores --report history",
@@ -131,12 +122,9 @@ def inspect(
 ) -> None:
     """Show what a model holds, and how its calibrator was chosen."""
 
-    def command() -> Any:
-        from calibration.cli.commands.model_file import inspect
+    from calibration.cli import model_file
 
-        return inspect(model)
-
-    raise typer.Exit(console.run(command, as_json=as_json))
+    _finish(lambda _: model_file.inspect(model), as_json=as_json)
 
 
 @app.command(cls=flags.Command)
@@ -154,16 +142,13 @@ def export(
 ) -> None:
     """Write a model as an ONNX graph for serving, or as an MLflow model for a registry."""
 
-    def command() -> Any:
-        from calibration.cli.commands.model_file import export
+    from calibration.cli import model_file
 
-        return export(model, format.strip().lower(), output, overwrite=overwrite)
-
-    raise typer.Exit(console.run(command))
+    _finish(lambda _: model_file.export(model, format.strip().lower(), output, overwrite=overwrite))
 
 
-@app.command(cls=flags.Command)
-def demo(
+@app.command("demo", cls=flags.Command)
+def _demo(
     folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to write.")] = Path(
         "leafcal-demo"
     ),
@@ -179,9 +164,6 @@ def demo(
 ) -> None:
     """Train, score with reasons, stop a broken feed and write a report, on a made-up table."""
 
-    def command() -> Any:
-        from calibration.cli.commands.demo import demo
+    from calibration.cli.demo import demo
 
-        return demo(folder, rows)
-
-    raise typer.Exit(console.run(command))
+    _finish(lambda console: demo(folder, rows, console))

@@ -1,14 +1,16 @@
 """A command's flags, from the options that name it."""
 
 import inspect
+import logging
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from typer import Option
 from typer.core import TyperCommand, TyperGroup
 
 from calibration.calibrators import BY_KIND
-from calibration.cli import console
+from calibration.cli.console import Console
 from calibration.errors import shown
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import COMMANDS, Declared, Flag, Names, all_options
@@ -24,6 +26,7 @@ _SET = Flag(
     "input.skip_rows, input.options.*, spark.* and more.",
     "Settings",
 )
+_log = logging.getLogger("leafcal")
 
 
 def parameters(command: str) -> list[inspect.Parameter]:
@@ -73,12 +76,39 @@ class Group(_PlainHelp, TyperGroup):
 
 
 class Command(_PlainHelp, TyperCommand):
-    """A command that notices when a flag that takes one value is given twice."""
+    """It warns of a flag that is given twice, and records any misuse in `--result`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        try:
+            values, _, given = self.make_parser(ctx).parse_args(list(args))
+            rest = super().parse_args(ctx, list(args))
+        except Exception as error:  # typer keeps its parser's classes to itself
+            if hasattr(error, "format_message") and "flag_result" in (
+                one.name for one in self.params
+            ):
+                self._record(ctx, args, error.format_message())
+            raise
         for flag, count in Counter(given).items():
             if count > 1 and not flag.multiple and not getattr(flag, "is_flag", False):
                 last = shown(values[str(flag.name)], 200)
-                console.warn(f"{flag.opts[0]} is given {count} times: only {last} counts")
-        return super().parse_args(ctx, args)
+                with Console():
+                    _log.warning("%s is given %d times: only %s counts", flag.opts[0], count, last)
+        return rest
+
+    def _record(self, ctx: Any, args: list[str], misuse: str) -> None:
+        from calibration.cli import running
+
+        ctx.resilient_parsing = ctx.ignore_unknown_options = True
+        values, _, _ = self.make_parser(ctx).parse_args(list(args))
+        with Console() as console:
+            running.Command(str(self.name), given_in(values), console, misuse).run()
+
+
+def given_in(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given, by their keys."""
+    given = (
+        pair
+        for pair in arguments.items()
+        if isinstance(pair[1], str | bool | list) and pair[1] != []
+    )
+    return {name.removeprefix("flag_"): value for name, value in given}

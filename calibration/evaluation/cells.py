@@ -4,12 +4,12 @@ A cell's number never falls as the prediction rises. The formula is written once
 operations that numpy and Spark both round exactly alike, so the two agree to the last row.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
+
+from calibration.frames import Arithmetic
 
 # Cells on each side of 0.5. Near even odds a cell is 1/2048 of a logit wide: narrow enough
 # for one scan on usual scores, and few enough for Spark's hash table to stay in the CPU's cache.
@@ -17,22 +17,6 @@ FINE = 2**15
 # A further scan cuts a crowded cell into at most this many. Three fit in a 64-bit number.
 PARTS = 2**15
 MOST_CUTS = 3
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """The operations, beyond Python's operators, that the formulas need."""
-
-    sqrt: Callable[[Any], Any]
-    floor: Callable[[Any], Any]  # gives 64-bit integers
-    least: Callable[[Any, Any], Any]
-    where: Callable[[Any, Any, Any], Any]
-    count_below: Callable[[Sequence[float], Any], Any]  # how many rising bounds lie below a value
-
-
-NUMPY = Arithmetic(
-    np.sqrt, lambda x: np.floor(x).astype(np.int64), np.minimum, np.where, np.searchsorted
-)
 
 
 @dataclass(frozen=True)
@@ -57,6 +41,8 @@ def tail(prediction: Any, math: Arithmetic) -> Any:
 def uniform_bin(prediction: Any, n_bins: int, math: Arithmetic) -> Any:
     """Number equal bins as scikit-learn does: an edge of `linspace` belongs to the lower bin.
 
+    >>> from calibration.frames import NUMPY
+    >>> import numpy as np
     >>> uniform_bin(np.array([0.0, 0.1, 0.1000001, 1.0]), 10, NUMPY).tolist()
     [0, 0, 1, 9]
     """

@@ -9,6 +9,7 @@ import pandas as pd
 from calibration.evaluation import bins, cells, losses, ranking, totals
 from calibration.evaluation.totals import Curve
 from calibration.evaluation.verdict import CHANCE
+from calibration.frames import NUMPY
 
 Metrics = dict[str, float | None]
 _ONE_CLASS = "the labels hold one class only"
@@ -172,6 +173,6 @@ def metrics(curve: Curve, table: pd.DataFrame) -> Metrics:
 
 def of_rows(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Metrics:
     """The figures for clean rows in memory, with 20 uniform bins."""
-    cell = cells.cell(prediction, cells.Grid(20), cells.NUMPY)
+    cell = cells.cell(prediction, cells.Grid(20), NUMPY)
     curve = Curve(totals.of_rows(prediction, weight, cell=cell, positive=label))
     return metrics(curve, bins.bins(curve, 20, "uniform"))

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -64,11 +63,6 @@ class Scanned:
     trained_ids: frozenset[int]
 
 
-class Scanner(Protocol):
-    def __call__(self, grid: Grid) -> Scanned | None:
-        """Scan the table once. None means that there were more than `MOST_TOTALS`."""
-
-
 @dataclass(frozen=True)
 class Group:
     """The whole table, where `by` is None, or one segment, with a curve for each column."""
@@ -96,7 +90,7 @@ class Measured:
         )
 
 
-def measure(scan: Scanner, query: TotalsQuery, grid: Grid) -> Measured:
+def measure(scan: Callable[[Grid], Scanned | None], query: TotalsQuery, grid: Grid) -> Measured:
     """Scan once, and again while distinct predictions in one cell leave the ranking in doubt."""
     while (scanned := scan(grid)) is None:
         if grid.resolution < cells.FINE // 16:

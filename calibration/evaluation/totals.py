@@ -9,6 +9,7 @@ import pandas as pd
 from calibration.calibrators import logistic
 from calibration.evaluation import cells
 from calibration.evaluation.repeats import NEAREST, DesignEffects
+from calibration.frames import NUMPY, Arithmetic
 from calibration.logits import logit
 
 SUMS = (
@@ -17,7 +18,7 @@ SUMS = (
 )
 
 
-def terms(prediction: Any, weight: Any, after: Any, math: cells.Arithmetic) -> dict[str, Any]:
+def terms(prediction: Any, weight: Any, after: Any, math: Arithmetic) -> dict[str, Any]:
     """What one row adds to each sum but `rows`. With no weight, some follow from the others.
 
     `after` is the row's second prediction where it has two, to be drawn against its first.
@@ -45,7 +46,7 @@ def of_rows(
     prediction: np.ndarray, weight: np.ndarray, after: np.ndarray | None = None, **keys: Any
 ) -> pd.DataFrame:
     """The totals of rows in memory, by the given keys."""
-    sums = terms(prediction, weight, after, cells.NUMPY) | {"low": prediction, "high": prediction}
+    sums = terms(prediction, weight, after, NUMPY) | {"low": prediction, "high": prediction}
     return merge(pd.DataFrame(keys | sums).assign(rows=1), list(keys))
 
 

@@ -1,14 +1,13 @@
 """Features: their names, kinds and categories, and columns of any source as numbers."""
 
 from calibration.features.columns import Column, LocalTable, as_arrow, column_names, take_columns
-from calibration.features.feature import Feature, StrayTextError
+from calibration.features.feature import Feature
 from calibration.features.infer import infer
 
 __all__ = [
     "Column",
     "Feature",
     "LocalTable",
-    "StrayTextError",
     "as_arrow",
     "column_names",
     "infer",

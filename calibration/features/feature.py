@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration.errors import InputError, counted, shown
+from calibration.errors import InputError, StrayTextError, counted, shown
 from calibration.features.columns import (
     Column,
     Family,
@@ -41,10 +41,6 @@ MICROSECONDS_A_DAY = 86_400_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 UNSEEN = -1.0
 _KIND_WORDS = {"number": "numbers", "category": "categories", "time": "dates or timestamps"}
-
-
-class StrayTextError(InputError):
-    """Text in a column of numbers. Spark can then count it over the whole table."""
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,66 @@
-"""What the public functions need from a table. `local` does it for pandas, `spark` for Spark."""
+"""The few things that a job needs from a table, on pandas and on Spark, side by side.
 
-from collections.abc import Sequence
+A `Frame` reads a user's columns as *expressions*: numpy arrays, or Spark's columns. `select` makes
+a frame of those, and the other primitives work on that. So each formula is written once.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibration.evaluation.comparing import Influences
-from calibration.evaluation.repeats import Edges
-from calibration.evaluation.scan import Scanner, TotalsQuery
-from calibration.frames.labels import Classes, Target
-from calibration.frames.sample import Sample
-from calibration.frames.split import EqualRows, SplitRule
-from calibration.frames.units import Copies
-from calibration.scoring import ModelSet
+from calibration.errors import InputError
+from calibration.features.columns import Family
+
+Table = TypeVar("Table")  # a Spark DataFrame or a pandas one
+Expression: TypeAlias = Any  # or a plain number, the same in every row
+Expressions: TypeAlias = Mapping[str, Expression]
 
 
 @dataclass(frozen=True)
-class Join:
+class Arithmetic:
+    """The operations, beyond Python's operators, that formulas need."""
+
+    sqrt: Callable[[Any], Any]
+    log: Callable[[Any], Any]
+    floor: Callable[[Any], Any]  # gives 64-bit integers
+    least: Callable[[Any, Any], Any]
+    where: Callable[[Any, Any, Any], Any]
+    is_missing: Callable[[Any], Any]
+    is_in: Callable[[Any, list[Any]], Any]
+    count_below: Callable[[Sequence[float], Any], Any]  # how many rising bounds lie below a value
+    entry: Callable[[Any, Any], Any]  # of a column of lists, at a place
+
+    def first_that_holds(self, conditions: Mapping[Any, Expression], otherwise: Any) -> Expression:
+        for key, condition in reversed([*conditions.items()]):
+            otherwise = self.where(condition, key, otherwise)
+        return otherwise
+
+    def choose(self, place: Expression, choices: Sequence[Expression]) -> Expression:
+        found = choices[-1]
+        for number in reversed(range(len(choices) - 1)):
+            found = self.where(place == number, choices[number], found)
+        return found
+
+
+NUMPY = Arithmetic(
+    sqrt=np.sqrt,
+    log=np.log,
+    floor=lambda values: np.floor(values).astype(np.int64),
+    least=np.minimum,
+    where=lambda test, yes, no: np.where(test, yes, no) if np.ndim(test) else yes if test else no,
+    is_missing=np.isnan,
+    is_in=lambda values, known: pd.Series(values, copy=False).isin(known).to_numpy(),
+    count_below=np.searchsorted,
+    entry=lambda lists, place: lists[:, place],
+)
+
+
+class Join(NamedTuple):
     """How labels that arrive later meet their rows. Names are each table's own spelling.
 
     `fill` is the label of a row that finds none. `carried` are the label table's columns that
@@ -33,84 +74,133 @@ class Join:
     fill: str
 
 
-class Engine(Protocol):
-    def column_names(self, table: Any) -> list[str]: ...
+class Drawn(NamedTuple):
+    """Rows on the driver. `given` has the same rows of the user's table, if that is pandas'."""
 
-    def first_rows(self, table: Any, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
-        """A quick look, to refuse what would make a whole scan pointless."""
+    table: pa.Table
+    draws: np.ndarray | None = None
+    given: pd.DataFrame | None = None
 
-    def holds_rounded(self, table: Any, name: str) -> bool:
-        """Whether a column holds floats that are too large to be ids."""
 
-    def join_labels(self, table: Any, label_table: Any, join: Join) -> Any:
-        """One row out for each row in, with the label as text."""
+class Frame(ABC):
+    """`table` is the engine's own DataFrame."""
 
-    def draw(
-        self, table: Any, target: Target, features: Sequence[str], max_rows: int, seed: int
-    ) -> Sample:
-        """A bounded sample that does not depend on the order or partitioning of the rows."""
+    math: Arithmetic
+    table: Any
+    columns: list[str]
 
-    def some_rows(
-        self, table: Any, ids: Sequence[str], columns: Sequence[str], rate: float
-    ) -> tuple[np.ndarray, pa.Table]:
-        """A share of the rows, drawn in the same way: their ids as text, and these columns."""
+    # Read the user's columns.
 
-    def refuse_words(self, table: Any, columns: Sequence[str]) -> None:
-        """Refuse text in these columns of numbers, counted over the whole table."""
+    @abstractmethod
+    def family(self, name: str) -> tuple[Family, object]:
+        """What a column can be read as, and its type."""
 
-    def score(self, table: Any, scoring: ModelSet) -> Any:
-        """The table with the models' columns added."""
+    @abstractmethod
+    def raw(self, name: str) -> Expression:
+        """To be drawn as it is."""
 
-    def scanner(self, table: Any, query: TotalsQuery) -> Scanner: ...
+    @abstractmethod
+    def value(self, name: str) -> Expression:
+        """To be grouped by."""
 
-    def count_units(self, table: Any, by: Sequence[Sequence[str]]) -> list[int]:
-        """For each set of columns, its distinct values. A row that has none counts by itself."""
+    @abstractmethod
+    def lists(self, name: str) -> Expression: ...
 
-    def ids_repeat(self, table: Any, ids: Sequence[str], n_rows: int) -> bool:
-        """Whether ids stand more than once, often enough to matter."""
+    @abstractmethod
+    def number(self, name: str | None) -> Expression:
+        """Doubles; ones where there is no name. Text among them is refused."""
 
-    def totals_by_id(
+    @abstractmethod
+    def key(self, names: Sequence[str]) -> Expression:
+        """Columns as one text, which is "" for a row that has none of them."""
+
+    @abstractmethod
+    def unit(self, names: Sequence[str]) -> Expression:
+        """Equal for the rows of one key. A row that has none is alone."""
+
+    @abstractmethod
+    def sketched(self, names: Sequence[str], sketch: Collection[int]) -> Expression:
+        """The key's `id_hash` where the sketch holds it, and else -1."""
+
+    # Primitives.
+
+    @abstractmethod
+    def __getitem__(self, name: str) -> Expression: ...
+
+    @abstractmethod
+    def select(self, columns: Expressions, *, keep: bool = False) -> Self:
+        """With `keep`, beside the columns of an earlier `select`."""
+
+    @abstractmethod
+    def where(self, condition: Expression) -> Self: ...
+
+    @abstractmethod
+    def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
+        """With the other columns of a small table, which are 0 where it lacks the keys."""
+
+    @abstractmethod
+    def totals(self, keys: Sequence[str], sums: Expressions, ranged: Expression = None) -> Self:
+        """For each group its `rows` and `sums`, and the `low` and `high` of what is `ranged`."""
+
+    @abstractmethod
+    def sum_within(self, unit: Expression, term: Expression) -> Expression: ...
+
+    @abstractmethod
+    def collect(
         self,
-        table: Any,
-        query: TotalsQuery,
-        classes: Classes,
-        edges: Sequence[Edges],
-        influences: Influences,
+        of_each: Callable[[Self], Self] | None = None,
+        counts: Mapping[str, int] | None = None,
+        most: int | None = None,
     ) -> pd.DataFrame:
-        """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
+        """Bring small results to the driver. Spark stops at `most`.
 
-    def paired_moments(
-        self,
-        table: Any,
-        query: TotalsQuery,
-        classes: Classes,
-        influences: Influences,
-        *,
-        by_id: bool,
-    ) -> np.ndarray:
-        """Of the later columns' differences from the first, as `comparing.compare` takes them."""
-
-    def slice_totals(
-        self,
-        table: Any,
-        query: TotalsQuery,
-        classes: Classes,
-        place: int,
-        slices: str,
-        factor: float,
-        *,
-        by_id: bool,
-    ) -> pd.DataFrame:
-        """`rows` and the sums of `weak_spots.terms` for one column, by each of a row's `slices`.
-
-        With `by_id`, the sums of `weak_spots.unit_terms` too.
+        `of_each` gets the rows once for every number below each of the `counts`, which stands in a
+        column of that name. It must group by those columns, as Spark makes one scan of them all.
         """
 
-    def equal_rows(self, table: Any, rule: SplitRule) -> EqualRows | None:
-        """None where no rows have equal features, but for those of one id."""
+    @abstractmethod
+    def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
+        """The rows whose `row_draws` lie below the rate, or all. Their order plays no part."""
 
-    def split(self, table: Any, rule: SplitRule, copies: Copies | None) -> tuple[Any, Any]:
-        """The training rows and the holdout. With no `copies`, each row's own key decides."""
+    # Steps that each engine takes in a way of its own.
 
-    def distinct(self, table: Any, name: str, most: int) -> list[str]:
-        """The first `most` of a column's values as text, in order, without null."""
+    @abstractmethod
+    def join_labels(self, later: Self, join: Join) -> Self:
+        """One row out for each row in, with the label as text."""
+
+    @abstractmethod
+    def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
+        """A quick look, to refuse what would make a whole scan pointless."""
+
+    @abstractmethod
+    def ids_repeat(self, ids: Sequence[str], n_rows: int) -> bool:
+        """Whether ids stand more than once, often enough to matter."""
+
+    @abstractmethod
+    def holds_rounded(self, name: str) -> bool:
+        """Whether a column holds floats that are too large to be ids."""
+
+    @abstractmethod
+    def refuse_words(self, names: Sequence[str]) -> None:
+        """Refuse text in these columns of numbers, counted over the whole table."""
+
+
+def frame_of(table: Any) -> Frame:
+    if isinstance(table, pd.DataFrame):
+        from calibration.frames.on_pandas import PandasFrame
+
+        return PandasFrame(table)
+    if type(table).__module__.startswith("pyspark.sql") and type(table).__name__ == "DataFrame":
+        from calibration.frames.on_spark import SparkFrame
+
+        return SparkFrame(table)
+    raise InputError(f"Expected a Spark or pandas DataFrame, but got {type(table).__name__}.")
+
+
+def row_draws(hashes: np.ndarray, occurrence: np.ndarray, equal_rows: np.ndarray) -> np.ndarray:
+    """A draw between 0 and 1 for each row, from a signed hash of all that it holds.
+
+    Thinning takes rows and not ids, or most ids would arrive with their rare class alone. Equal
+    rows share a hash, so their draws are spread evenly: any rate takes its share of them.
+    """
+    return np.asarray((hashes / 2.0**64 + 0.5 + occurrence) / equal_rows)

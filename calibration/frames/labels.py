@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from calibration.errors import InputError, counted, option, shown
 from calibration.spelling import MISSING_WORDS, SEPARATOR, as_number, spell
@@ -56,6 +57,10 @@ class Classes:
     left_out: Mapping[object, str]
     forms: frozenset[str]  # the classes that the column holds, as `meaning` gives them
     literal: bool
+
+    @property
+    def positives(self) -> list[object]:
+        return [value for value, is_positive in self.is_positive.items() if is_positive]
 
     def means_positive(self, value: object) -> bool | None:
         """Which class a value from elsewhere names, such as a class weight's key; or neither."""
@@ -166,6 +171,10 @@ def _positive(
     if set(groups) <= {"0", "1"}:
         return names.get("1", "1")
     raise InputError(f"{holds}\nSay which value is the event with {option('positive')}.")
+
+
+def is_bad_weight(weight: Any) -> Any:
+    return (weight < 0) | (weight == float("inf"))
 
 
 def refuse_weights(column: str, rows: int, example: float) -> InputError:

@@ -5,18 +5,25 @@ is its unit's. MD5 is the one hash that Python and every Spark share, and that l
 consecutive ids.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from calibration import names
+from calibration.frames import Frame
+from calibration.frames.units import Copies, likeliest_label, warn_of_rounded
 from calibration.spelling import SEPARATOR
 
 # The engines spell some numbers differently. So in content, a number stands as
 # floor(fmod(number * SCALE, MODULUS)), which both compute exactly.
 SCALE, MODULUS = 2.0**30, 2.0**52 - 47
 _MOST_GROUPS, _MOST_VALUES = 100_000, 2_000_000
+_log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
@@ -60,3 +67,58 @@ class EqualRows(NamedTuple):
 
     tally: pd.DataFrame
     lack_ids: bool
+
+
+def split(
+    frame: Frame,
+    share: float,
+    ids: Sequence[str],
+    label: str | None,
+    seed: int,
+    *,
+    weight: str | None = None,
+    ignored: Sequence[str] = (),
+) -> tuple[Any, Any]:
+    """Rows that differ only in the `ignored` columns, or in a saved index, count as equal."""
+    columns = frame.columns
+    unread = [name for name in columns if names.has(ignored, name)]
+    content = [name for name in columns if name not in unread and not names.is_saved_index(name)]
+    rule = SplitRule(
+        share=float(share),
+        ids=names.find_all(columns, ids, "id"),
+        label=None if label is None else names.find(columns, label, "label"),
+        content=sorted(content, key=names.folded),
+        seed=int(seed),
+        weight=names.find(columns, weight, "weight")
+        if weight and names.has(columns, weight)
+        else None,
+        ignored=unread,
+    )
+    warn_of_rounded(frame, rule.ids)
+    # Each side has `equal_rows`, and `split`, in which each row's own key decides but for copies.
+    engine = "pandas" if isinstance(frame.table, pd.DataFrame) else "spark"
+    side = import_module(f"calibration.frames.split_on_{engine}")
+    return side.split(frame, *_with_copies(partial(side.equal_rows, frame), rule))
+
+
+def _with_copies(
+    equal_rows: Callable[[SplitRule], EqualRows | None], rule: SplitRule
+) -> tuple[SplitRule, Copies | None]:
+    """The rule, perhaps with a column in the label's place, and what to make of equal rows."""
+    label_is_sure = rule.label is not None
+    equal = equal_rows(rule)
+    if equal and not label_is_sure:
+        members = equal.tally["ids"] + equal.tally["no_id"]
+        if (label := likeliest_label(rule.values_of(equal.tally), members)) is not None:
+            rule = replace(rule, label=label)
+            equal = equal_rows(rule)
+    if not equal:
+        return rule, None
+    values = rule.values_of(equal.tally.drop_duplicates("group"))
+    copies = Copies.of(equal.tally, values, label_is_sure=label_is_sure)
+    if copies.across_ids:
+        _log.warning(
+            "Many rows are copies of others, under ids of their own, as after oversampling. They "
+            "distort the rate of positives. Copies go to one side, unless that would part an id."
+        )
+    return rule, copies if equal.lack_ids or copies.across_ids else None

@@ -1,4 +1,4 @@
-"""Part a pandas frame by the rule of engine/split_rule.py."""
+"""Part a pandas frame by the rule of split.py."""
 
 from collections.abc import Iterable
 from hashlib import md5
@@ -8,20 +8,22 @@ import pandas as pd
 
 from calibration.features import as_arrow
 from calibration.features.columns import family
-from calibration.frames import units
+from calibration.frames import Frame, units
+from calibration.frames.on_pandas import PandasFrame, texts
 from calibration.frames.split import MODULUS, SCALE, EqualRows, SplitRule
-from calibration.local.frames import column, id_texts, numbers, texts
 from calibration.spelling import SEPARATOR
 
 
-def equal_rows(frame: pd.DataFrame, rule: SplitRule) -> EqualRows | None:
-    ids, features = id_texts(frame, rule.ids), _hashes(frame, rule)
+def equal_rows(frame: Frame, rule: SplitRule) -> EqualRows | None:
+    ids, features = frame.key(rule.ids), _hashes(frame, rule)
     members = pd.DataFrame({"group": features, "unit": units.unit_codes(ids)})
     if members.drop_duplicates()["group"].is_unique:
         return None
-    tally = units.tally_of(features, id_texts(frame, [rule.label] if rule.label else []), ids)
+    tally = units.tally_of(features, frame.key([rule.label] if rule.label else []), ids)
     distinct, first = np.unique(features, return_index=True)
-    spelt = _as_text(frame.iloc[first], rule, filter(rule.is_feature, rule.content))
+    spelt = _as_text(
+        PandasFrame(frame.table.iloc[first]), rule, filter(rule.is_feature, rule.content)
+    )
     tally["group"] = spelt[np.searchsorted(distinct, tally["group"])]
     tally = tally.assign(digest=_digests(tally["group"])).sort_values(["digest", "label"])
     lack_ids = (members["group"].duplicated(keep=False) & (ids == "")).any()
@@ -29,20 +31,20 @@ def equal_rows(frame: pd.DataFrame, rule: SplitRule) -> EqualRows | None:
 
 
 def split(
-    frame: pd.DataFrame, rule: SplitRule, copies: units.Copies | None
+    frame: Frame, rule: SplitRule, copies: units.Copies | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    ids = id_texts(frame, rule.ids)
+    ids = frame.key(rule.ids)
     keys, lacks_id = ids.copy(), ids == ""
-    keys[lacks_id] = _as_text(frame[lacks_id], rule, rule.content)
+    keys[lacks_id] = _as_text(PandasFrame(frame.table[lacks_id]), rule, rule.content)
     if copies:
         keys = units.unit_keys(ids, _hashes(frame, rule), keys, copies)
     is_held = _digests(f"{rule.seed}:" + keys) < rule.bound
-    return frame[~is_held], frame[is_held]
+    return frame.table[~is_held], frame.table[is_held]
 
 
-def _hashes(frame: pd.DataFrame, rule: SplitRule) -> np.ndarray:
+def _hashes(frame: Frame, rule: SplitRule) -> np.ndarray:
     """Equal where the features are equal as text, and much quicker to make."""
-    hashes = np.zeros(len(frame), dtype=np.uint64)
+    hashes = np.zeros(len(frame.table), dtype=np.uint64)
     for name in filter(rule.is_feature, rule.content):
         codes = pd.factorize(_values(frame, name))[0].astype(np.uint64)
         hashes = pd.util.hash_array(hashes + codes)
@@ -53,19 +55,19 @@ def _digests(keys: Iterable[str]) -> np.ndarray:
     return np.array([md5(key.encode(), usedforsecurity=False).hexdigest() for key in keys], object)
 
 
-def _values(frame: pd.DataFrame, name: str) -> pd.Series:
-    held = family(as_arrow(column(frame, name)).type)
+def _values(frame: Frame, name: str) -> pd.Series:
+    held = family(as_arrow(frame.raw(name)).type)
     if held == "number":
         with np.errstate(invalid="ignore", over="ignore"):
-            whole = np.floor(np.fmod(numbers(frame, name) * SCALE, MODULUS))
+            whole = np.floor(np.fmod(frame.number(name) * SCALE, MODULUS))
         return pd.Series(whole).astype("Int64")
-    return pd.Series([""] * len(frame) if held == "other" else texts(column(frame, name)))
+    return pd.Series([""] * len(frame.table) if held == "other" else texts(frame.raw(name)))
 
 
-def _as_text(frame: pd.DataFrame, rule: SplitRule, names: Iterable[str]) -> np.ndarray:
+def _as_text(frame: Frame, rule: SplitRule, names: Iterable[str]) -> np.ndarray:
     """A missing value adds nothing, so it does not matter which type an empty column has."""
-    text = np.full(len(frame), "", dtype=object)
-    for name in names if len(frame) else ():
+    text = np.full(len(frame.table), "", dtype=object)
+    for name in names if len(frame.table) else ():
         values = _values(frame, name)
         spelt = values.to_numpy() if values.dtype == object else texts(values)
         text += np.where(spelt == "", "", f"{SEPARATOR}{rule.content.index(name)}=" + spelt)

@@ -8,6 +8,7 @@ from pyspark.sql import Column, DataFrame, Row, Window
 from pyspark.sql import functions as F
 
 from calibration.errors import InputError, first_line, shown
+from calibration.frames import Frame
 from calibration.frames.split import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.frames.units import OCCURRENCE, SMALL_GROUP, Copies
 from calibration.spark.columns import (
@@ -28,15 +29,15 @@ _ID, _FEATURES, _CONTENT, _RANK = (
 )
 
 
-def equal_rows(frame: DataFrame, rule: SplitRule) -> EqualRows | None:
-    rows = frame.withColumns(_texts(frame, rule))
+def equal_rows(frame: Frame, rule: SplitRule) -> EqualRows | None:
+    rows = frame.table.withColumns(_texts(frame.table, rule))
     found = _count_groups(rows)
     return EqualRows(_tally(rows, rule), bool(found.with_no_id)) if found.groups else None
 
 
-def split(frame: DataFrame, rule: SplitRule, copies: Copies | None) -> tuple[DataFrame, DataFrame]:
-    """Follow engine/split_rule.py. This is lazy, but for one look for accents in text."""
-    rows = frame.withColumns(_texts(frame, rule))
+def split(frame: Frame, rule: SplitRule, copies: Copies | None) -> tuple[DataFrame, DataFrame]:
+    """Follow split.py. This is lazy, but for one look for accents in text."""
+    rows = frame.table.withColumns(_texts(frame.table, rule))
     key = F.when(F.col(_ID) != "", F.col(_ID)).otherwise(F.col(_CONTENT))
     if copies:
         rows, key = _with_unit_keys(rows, key, rule, copies)

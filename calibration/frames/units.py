@@ -9,12 +9,16 @@ Two things tell them apart. Copies agree in their labels, and rows that are equa
 do not. And chance makes rows equal only where each feature's values are shared by many.
 """
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from calibration.features.columns import rounded_message
+from calibration.frames import Frame
 from calibration.spelling import SEPARATOR
 
 SMALL_GROUP = 10  # equal rows, from which alone a forest learns little that would last
@@ -26,6 +30,7 @@ _MANY_COPIED = 0.1  # of the rarer class
 _BEYOND_CHANCE = 1000  # times as many equal rows as unrelated features would give
 _FEW_COPIES = 3
 _FEW_MERGED = 0.05  # of the repeated rows
+_log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ def unit_keys(
 
     A row that stands alone has its id or, with none, its `content`. Copies take the text of their
     *head*: the one whose id has most rows, and of those the shortest and first in order.
-    spark/engine/splitting.py says the same in Spark's expressions.
+    split_on_spark.py says the same in Spark's expressions.
     """
     has_id = ids != ""
     keys = np.where(has_id, ids, content)
@@ -168,3 +173,14 @@ def _is_beyond_chance(tally: pd.DataFrame, values: pd.DataFrame) -> bool:
         if seen > _BEYOND_CHANCE * by_chance:
             return True
     return False
+
+
+def count_units(frame: Frame, names: Sequence[str]) -> int:
+    units = frame.select({"unit": frame.unit(names)}).totals(["unit"], {})
+    return int(units.totals([], {}).collect()["rows"].sum())
+
+
+def warn_of_rounded(frame: Frame, ids: Sequence[str]) -> None:
+    """Such ids only join some strangers into one unit, so the work can go on."""
+    for name in filter(frame.holds_rounded, ids):
+        _log.warning("%s", rounded_message(name))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,10 @@ from calibration.model.parts import ModelParts
 from calibration.model.reason_groups import ReasonGroups
 from calibration.model.reason_groups import check as check_groups
 from calibration.names import OneOrMany
-from calibration.storage.registry import Registered
+from calibration.storage import registry
+
+if TYPE_CHECKING:
+    pass
 
 
 class Model:
@@ -146,16 +149,38 @@ def _index(frame: LocalTable) -> pd.Index | None:
     return frame.index if isinstance(frame, pd.DataFrame) else None
 
 
-def from_registry(data: bytes, registered: Registered) -> Model:
-    model = Model(data)
-    model._parts = replace(model._parts, registered=registered)
+def opened(model: object) -> Model:
+    """A model, or the one at a path or URI."""
+    if isinstance(model, str | PathLike):
+        return load(model)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"Expected a leafcal model or its path, but got {type(model).__name__}.\n"
+            "Get one from calibration.train, calibration.calibrate or calibration.load."
+        )
     return model
 
 
 def parts_of(model: object) -> ModelParts:
-    if not isinstance(model, Model):
-        raise InputError(
-            f"Expected a leafcal model, but got {type(model).__name__}.\n"
-            "Get one from calibration.train, calibration.calibrate or calibration.load."
-        )
-    return model._parts
+    return opened(model)._parts
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """Open a saved model from a path or URI. Nothing in the file is run.
+
+    `models:/NAME@ALIAS` and `models:/NAME/VERSION` are read from MLflow's registry.
+
+    >>> model.save("churn.model")
+    >>> calibration.load("churn.model").features == model.features
+    True
+    """
+    registered = registry.resolve(str(path)) if registry.is_its_uri(str(path)) else None
+    data = (
+        registry.read(registered) if registered else storage.read(path, "model", limits.MODEL_BYTES)
+    )
+    try:
+        model = Model(data)
+    except InputError as error:
+        raise InputError(f"Cannot open the model {path}.\n{error}") from None
+    model._parts = replace(model._parts, registered=registered)
+    return model

@@ -5,14 +5,10 @@ It holds the smallest hashes, which are a fair sample of the ids and reveal none
 
 import heapq
 from collections.abc import Iterable
-from zlib import crc32
+
+from calibration.spelling import id_hash
 
 SIZE = 256
-
-
-def id_hash(text: str) -> int:
-    """63 bits from two checksums that Spark also computes, and cheaply."""
-    return crc32(text.encode()) << 31 | crc32(text[::-1].encode()) >> 1
 
 
 def sketch(ids: Iterable[str], earlier: Iterable[int] = ()) -> tuple[int, ...]:

@@ -41,3 +41,8 @@ def by_feature(table: pd.DataFrame, start: str) -> pd.DataFrame:
     return (
         table[found].rename(columns=lambda name: name.removeprefix(start)).dropna(axis=1, how="all")
     )
+
+
+def flat(table: pd.DataFrame) -> pd.DataFrame:
+    """As history.csv has it."""
+    return table.assign(drifted=table["drifted"].map(", ".join))

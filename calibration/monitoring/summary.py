@@ -1,10 +1,12 @@
 """One model's part of `score`'s summary: its figures, its gates and its warnings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from calibration.display import Page, figure, figures
+from calibration.errors import counted
 from calibration.model.parts import ModelParts
 from calibration.monitoring.features import MAXIMA, FeatureDrift, FeedUnits
 from calibration.monitoring.psi import psi
@@ -76,3 +78,22 @@ def _expected_auc(rows: np.ndarray, positives: np.ndarray) -> float | None:
     if not (pairs := positives.sum() * negatives.sum()):
         return None
     return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs)
+
+
+def summary_page(summary: Mapping[str, Any]) -> Page:
+    rows, notes = (
+        counted(summary["rows"]),
+        [EXPECTED_AUC_LIMIT, f"Route: {summary['route']}.", *summary["warnings"]],
+    )
+    if models := summary.get("models"):
+        table = figures({name: {key: models[name][key] for key in METRICS[1:]} for name in models})
+        return Page(f"Scored {rows} with {counted(len(models), 'model')}", [table, *notes])
+    lines = "\n".join(f"{name:<17} {figure(summary[name])}" for name in METRICS[1:])
+    features = summary["features"]
+    most_changed = sorted(features, key=lambda name: -(features[name]["psi"] or 0))[:10]
+    keys = ("psi", "outside_share", "null_share", "training_null_share", "unseen_share")
+    table = figures({name: {key: features[name][key] for key in keys} for name in most_changed})
+    return Page(
+        f"Scored {rows} with model {summary['model_id']}",
+        [lines, *notes, *([table.T] if features else [])],
+    )

@@ -1,7 +1,6 @@
 """The result of `evaluate`, as users hold it."""
 
 import json
-from contextlib import AbstractContextManager
 from copy import deepcopy
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from calibration.report.findings import Findings
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FILES = ("report.html", "reliability.png", "bins.csv", "gains.csv", "grades.csv", "metrics.json")
+_FILES = ("report.html", "reliability.png", "bins.csv", "gains.csv", "grades.csv", "metrics.json")
 __all__ = ["Report"]
 
 
@@ -112,11 +111,9 @@ class Report:
 
         >>> report.save("report")
         """
-        with self._saving(folder):
-            pass
+        storage.write_folder(folder, self._files(folder))
 
-    def _saving(self, folder: str | PathLike[str]) -> AbstractContextManager[None]:
-        """The files take their places when the block ends well, and metrics.json last."""
+    def _files(self, folder: str | PathLike[str]) -> dict[str, bytes]:
         from calibration.report import documents, page
 
         check_folder(folder)
@@ -131,7 +128,7 @@ class Report:
         if self._findings.grades or storage.exists(storage.join(folder, "grades.csv")):
             files["grades.csv"] = documents.csv(self.grades)
         metrics = json.dumps(self._findings.metrics, indent=2, allow_nan=False)
-        return storage.writing_folder(folder, files | {"metrics.json": metrics.encode()})
+        return files | {"metrics.json": metrics.encode()}
 
     def _picture(self) -> bytes:
         from calibration.report.charts.reliability import overview
@@ -148,6 +145,10 @@ class Report:
         source = image(self._picture())
         text = self._findings.as_page().html()
         return f'{text}<img width="480" alt="Reliability curves" src="{source}">'
+
+
+def files_in(folder: str) -> list[str]:
+    return [storage.join(folder, name) for name in _FILES]
 
 
 def check_folder(folder: str | PathLike[str]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from calibration.errors import counted, listed
+from calibration.monitoring.history import flat
 from calibration.monitoring.summary import EXPECTED_AUC_LIMIT
 from calibration.report import documents
 from calibration.report.charts.history import nights_of_model
@@ -22,8 +23,7 @@ def files(table: pd.DataFrame, expired: Sequence[str]) -> dict[str, bytes]:
         },
         expected_auc_limit=EXPECTED_AUC_LIMIT,
     )
-    flat = table.assign(drifted=table["drifted"].map(", ".join))
-    return {"history.html": page, "history.csv": documents.csv(flat)}
+    return {"history.html": page, "history.csv": documents.csv(flat(table))}
 
 
 def headline(table: pd.DataFrame) -> list[str]:

@@ -1,37 +1,23 @@
 """Scored rows that are yet to be computed, and how workers make them from whole batches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.routes import store_access
-from calibration.routes.udf import added_columns
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.storage.buckets import Buckets
 from calibration.tables.in_workers import write_parquet
+from calibration.tables.publish.output import ScoredRows
 
-# Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
-# None means that workers cannot reach the folder.
-WorkerWrite = Callable[[str, str], list[str] | None]
 Batches: TypeAlias = Iterator[pa.RecordBatch]
-
-
-@dataclass(frozen=True)
-class Scores:
-    """`on_workers`, if there is one, is a quicker way to write the very rows of `frame`."""
-
-    frame: DataFrame
-    route: str
-    seldom_repeated: Sequence[str]  # columns for which Parquet's dictionary would be wasted
-    on_workers: WorkerWrite | None = None
-    spark_reads_rows: bool = True
 
 
 @dataclass(frozen=True)
@@ -43,7 +29,7 @@ class Tasks:
 
 
 @dataclass(frozen=True)
-class WorkerScores:
+class BatchWork:
     """The rows go back to the JVM, or straight into Parquet files.
 
     `scored` turns the batches of `work` into the kept columns and the computed ones. `kept` gives
@@ -56,13 +42,14 @@ class WorkerScores:
     scoring: ModelSet
     buckets: Buckets
 
-    @property
-    def can_write(self) -> bool:
-        """Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone."""
-        return T.TimestampType() not in self.kept.values()
+    def rows(self, route: str) -> ScoredRows:
+        # Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone.
+        write = None if T.TimestampType() in self.kept.values() else self._write
+        return ScoredRows(
+            self._frame(), route, self.scoring, write, not isinstance(self.work, Tasks)
+        )
 
-    def frame(self) -> DataFrame:
-        """Lazily give the kept columns and the models'."""
+    def _frame(self) -> DataFrame:
         # Plain names go through Python: a dot in one would break mapInArrow.
         types = {name: _spelt(kind) for name, kind in self.kept.items()} | self.scoring.computed
         schema = ", ".join(f"c{n} {kind}" for n, kind in enumerate(types.values()))
@@ -72,7 +59,7 @@ class WorkerScores:
             *kept, *added_columns(self.scoring, columns)
         )
 
-    def write(self, folder: str, codec: str) -> list[str] | None:
+    def _write(self, folder: str, codec: str) -> list[str] | None:
         """Have the workers write the same rows, and give the files' names; None if they cannot."""
         work = self.work
         session = work.session if isinstance(work, Tasks) else work.sparkSession
@@ -88,8 +75,7 @@ class WorkerScores:
             return [name] if name else []
 
         if isinstance(work, Tasks):
-            # An RDD spares the JVM a query plan, generated code and Arrow: seconds, when it is
-            # cold.
+            # An RDD spares the JVM a query plan, generated code and Arrow: seconds, if it is cold.
             numbers = session.sparkContext.parallelize(range(work.count), max(1, work.count))
             return numbers.flatMap(
                 lambda number: written(iter([pa.record_batch({"number": [number]})]))
@@ -111,3 +97,10 @@ class WorkerScores:
 def _spelt(kind: T.DataType) -> str:
     """What `timestamp` means is a setting of the session."""
     return "timestamp_ltz" if kind == T.TimestampType() else kind.simpleString()
+
+
+def added_columns(scoring: ModelSet, computed: Mapping[str, Column]) -> list[Column]:
+    return [
+        (computed[name] if constant is None else F.lit(constant)).alias(name)
+        for name, constant in scoring.added.items()
+    ]

@@ -3,28 +3,38 @@
 Features never enter the JVM. Nor do the scores, where workers can write the output's files.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from calibration.routes import direct_plan
-from calibration.routes.batches import Batches, Tasks, WorkerScores
-from calibration.routes.direct_plan import ReadPlan
+from calibration.routes import direct_plan, read_check
+from calibration.routes.batches import Batches, BatchWork, Tasks
 from calibration.routes.shipping import ship_scoring
 from calibration.scoring import ModelSet
 from calibration.tables.in_workers import FileSlice, SliceReader, slices_at
+from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.source import InputTable, ParquetFiles
 
 # What spreads the work over tasks, and how a worker turns its batches into slices.
 _Work: TypeAlias = tuple[DataFrame | Tasks, Callable[[Batches], Iterator[FileSlice]]]
 
 
-def score(source: InputTable, plan: ReadPlan, scoring: ModelSet, accumulator: Any) -> WorkerScores:
+def score(
+    source: InputTable,
+    scoring: ModelSet,
+    kept: Sequence[str],
+    accumulator: Any,
+    *,
+    is_asked_for: bool,
+) -> ScoredRows:
+    """Raise `NotDirectError` unless the rows will be those of the UDF route."""
     session, schema = source.frame.sparkSession, source.frame.schema
-    features, kept = plan.features, plan.kept
+    features = list(scoring.readers(source.frame.columns))
+    plan = direct_plan.plan(source, features, kept, is_asked_for=is_asked_for)
+    read_check.require_same_rows(source, plan)
     score_batch = ship_scoring(session, scoring, features, accumulator)
     # In a broadcast the keys are in no query plan.
     reader = session.sparkContext.broadcast(
@@ -41,7 +51,7 @@ def score(source: InputTable, plan: ReadPlan, scoring: ModelSet, accumulator: An
                 yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
 
     types = {name: schema[name].dataType for name in kept}
-    return WorkerScores(work, scored, types, scoring, plan.buckets)
+    return BatchWork(work, scored, types, scoring, plan.buckets).rows("direct")
 
 
 def _whole_row_groups(session: SparkSession, files: ParquetFiles) -> _Work:

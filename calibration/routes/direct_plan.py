@@ -42,7 +42,6 @@ _ROWS_A_FILE = 10_000  # what opening a file costs, in rows
 @dataclass(frozen=True)
 class ReadPlan:
     files: ParquetFiles
-    features: list[str]
     kept: Sequence[str]
     types: dict[str, pa.DataType]
     buckets: Buckets
@@ -66,7 +65,7 @@ def plan(
         buckets |= store_access.buckets_for(
             session, footer.path, footer.size, is_asked_for=is_asked_for
         )
-    return ReadPlan(files, features, kept, types, buckets)
+    return ReadPlan(files, kept, types, buckets)
 
 
 def _arrow_type(kind: T.DataType) -> pa.DataType:

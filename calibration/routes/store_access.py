@@ -14,7 +14,8 @@ from pyspark.sql import SparkSession
 
 from calibration.errors import first_line
 from calibration.routes.shipping import ship_code
-from calibration.settings import secrets
+from calibration.settings.secrets import Secrets
+from calibration.spark import jvm
 from calibration.storage import buckets as stores
 from calibration.storage.buckets import Buckets, S3Bucket
 from calibration.storage.disk import files_at
@@ -57,14 +58,18 @@ def buckets_for(session: SparkSession, path: str, size: int, *, is_asked_for: bo
     buckets = {bucket.name: bucket} if bucket else {}
     expected = stores.proof(size, files.read_part(path, *stores.proof_range(size)))
     if (seen := _proof_from_a_worker(session, path, buckets)) != expected:
-        cause = "it finds other content" if seen[:1].isdigit() else secrets.redacted(seen)
+        cause = (
+            "it finds other content"
+            if seen[:1].isdigit()
+            else Secrets(vars(bucket) if bucket else {}).hidden_in(seen)
+        )
         raise NotDirectError(f"a worker does not see the same {path} as Hadoop: {cause}")
     return buckets
 
 
 def buckets_for_writing(session: SparkSession, folder: str, proven: Buckets) -> Buckets | None:
     """None where Spark must write. `proven` are the buckets that workers are known to reach."""
-    if setting := unknown(session, folder):
+    if setting := _unknown_setting(session, folder):
         _log.info("Spark writes the files, as workers would not follow %s", setting)
         return None
     if folder.startswith("file:"):
@@ -93,7 +98,6 @@ def _s3_bucket(files: HadoopFiles, path: str) -> S3Bucket | None:
         files.secret(f"fs.s3a.{name}") if takes_keys else None
         for name in ("access.key", "secret.key", "session.token")
     )
-    secrets.remember(access_key, secret_key, token)
     scheme, _, endpoint = (files.setting("fs.s3a.endpoint") or "").rpartition("://")
     is_plain_http = files.setting("fs.s3a.connection.ssl.enabled") == "false"
     is_elsewhere = endpoint not in ("", "s3.amazonaws.com")
@@ -136,10 +140,9 @@ def _proof_from_a_worker(session: SparkSession, path: str, buckets: Buckets) -> 
     return seen
 
 
-def unknown(session: SparkSession, folder: str) -> str | None:
+def _unknown_setting(session: SparkSession, folder: str) -> str | None:
     """The first such setting that is not at Hadoop's default, and that workers would not follow."""
-    jvm: Any = session._jvm
-    defaults = jvm.org.apache.hadoop.conf.Configuration(False)
+    defaults = jvm.java().org.apache.hadoop.conf.Configuration(False)
     defaults.addResource("core-default.xml")
 
     def changed(conf: Any, pattern: str) -> Iterator[str]:
@@ -147,7 +150,7 @@ def unknown(session: SparkSession, folder: str) -> str | None:
             if not _HARMLESS.fullmatch(key) and conf.get(key) != defaults.get(key):
                 yield key
 
-    found = [*changed(session._jsparkSession.sessionState().newHadoopConf(), _SHAPING)]
+    found = [*changed(jvm.state_of(session).newHadoopConf(), _SHAPING)]
     if (files := files_at(folder)).class_name.endswith(".S3AFileSystem"):
         found += changed(files.settings, r"^fs\.s3a\.")
     return min(found, default=None)

@@ -2,18 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from calibration import names
+from calibration import limits, names
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature
-from calibration.model import reason_groups
+from calibration.model import Model, parts_of, reason_groups
 from calibration.model.parts import ModelParts
+from calibration.names import folded
 from calibration.scoring.columns import AddedColumns, Grade, Leaves, Predictions
 from calibration.scoring.reasons import Reasons
-from calibration.settings.groups import ColumnOptions
+
+if TYPE_CHECKING:
+    from calibration.settings.groups import ColumnOptions
 
 KINDS: tuple[type[AddedColumns], ...] = (Predictions, Grade, Leaves, Reasons)
+Models: TypeAlias = Mapping[str, ModelParts]
+GivenModel: TypeAlias = Model | str | PathLike[str]
+GivenModels: TypeAlias = GivenModel | Mapping[str, GivenModel]
+ALONE = ""  # the name of a model that runs alone
 
 
 @dataclass(frozen=True)
@@ -47,21 +55,21 @@ class ModelSet:
     @classmethod
     def of(
         cls,
-        by_name: Mapping[str, ModelParts],
-        options: ColumnOptions,
+        models: Models,
+        options: "ColumnOptions",
         *,
         names_model: bool = False,
     ) -> Self:
-        if options.prefix and any(by_name):
+        if options.prefix and any(models):
             raise InputError(
                 f"{option('prefix')} is for a single model.\n"
                 "Leave it out: the columns of each named model begin with its name."
             )
         if options.reasons:
-            features = (one.name for model in by_name.values() for one in model.scorer.features)
+            features = (one.name for model in models.values() for one in model.scorer.features)
             reason_groups.check(options.reason_groups, features)
         runs = []
-        for name, model in by_name.items():
+        for name, model in models.items():
             prefix = f"{name}_" if name else options.prefix
             try:
                 asked_for = [kind.of(options, model) for kind in KINDS]
@@ -105,3 +113,29 @@ class ModelSet:
         for name, feature in zip(spellings, self.used, strict=True):
             found.setdefault(name, []).append(feature)
         return found
+
+
+def by_name(given: Any) -> dict[str, Any]:
+    """From a public function's argument: a model or its path, or a dict of those."""
+    if not isinstance(given, Mapping):
+        return {ALONE: given}
+    if not given:
+        raise InputError("The dict of models is empty.\nGive at least one, under its name.")
+    limits.check(len(given), limits.MODELS, "models", "Score them in several runs.")
+    spellings: dict[str, str] = {}
+    for name in given:
+        if not isinstance(name, str) or not name or name != name.strip():
+            raise InputError(
+                f"A model's name is {shown(name)}.\n"
+                "Give each some text, with no space round it: the name goes before its columns."
+            )
+        if (earlier := spellings.setdefault(folded(name), name)) != name:
+            raise InputError(
+                f"The models {shown(earlier)} and {shown(name)} would add the same columns.\n"
+                "Rename one: letter case does not tell columns apart."
+            )
+    return dict(given)
+
+
+def opened_by_name(given: Any) -> Models:
+    return {name: parts_of(model) for name, model in by_name(given).items()}

@@ -35,6 +35,17 @@ def _unpacked(model: ShippedModel) -> Scorer:
     return getattr(model.packed, "value", model.packed)
 
 
+class FeedTotals(list[DriftTotals]):
+    """Each model's totals so far. It adds as one of Spark's accumulators does."""
+
+    @classmethod
+    def empty(cls, models: ModelSet) -> Self:
+        return cls(DriftTotals.empty(Bounds.of(run.model)) for run in models.runs)
+
+    def add(self, more: Sequence[DriftTotals]) -> None:
+        self[:] = [one + other for one, other in zip(self, more, strict=True)]
+
+
 @dataclass(frozen=True)
 class BatchFunction:
     """`inputs` names a batch's arrays. Each batch adds every model's `DriftTotals` to `totals`."""

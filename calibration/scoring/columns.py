@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,9 @@ from calibration.model.parts import ModelParts
 from calibration.model.scorer import Scorer, Values
 from calibration.model.slicing import Slicing
 from calibration.settings.grades import Grades
-from calibration.settings.groups import ColumnOptions
+
+if TYPE_CHECKING:
+    from calibration.settings.groups import ColumnOptions
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class AddedColumns(ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         """None unless the options ask for these columns. Refuse a model that cannot give them."""
 
     @abstractmethod
@@ -59,7 +61,7 @@ class Predictions(AddedColumns):
     """`score` and `probability`, which every run adds."""
 
     @classmethod
-    def of(cls, options: ColumnOptions, model: ModelParts) -> Self:
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self:
         return cls()
 
     def types(self) -> dict[str, str]:
@@ -77,7 +79,7 @@ class Grade(AddedColumns):
         self._grades = grades
 
     @classmethod
-    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         if options.grades is None:
             return None
         return cls(Grades.of(options.grades, model.record.baseline.probability_edges))
@@ -98,7 +100,7 @@ class Leaves(AddedColumns):
         self.values_a_row = n_trees
 
     @classmethod
-    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         return cls(model.scorer.forest_head.forest.n_trees) if options.leaves else None
 
     def types(self) -> dict[str, str]:
@@ -120,7 +122,7 @@ class Slices(AddedColumns):
         self.reads = [slicing.feature for slicing in slicings]
 
     @classmethod
-    def of(cls, options: ColumnOptions, model: ModelParts) -> Self:
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self:
         spreads = model.spreads("a search")
         searched = (one for one in model.scorer.features if not model.was_empty(one))
         return cls([Slicing(feature, spreads[feature.name]) for feature in searched])

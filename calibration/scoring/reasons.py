@@ -1,18 +1,18 @@
 """`reason_1`, `reason_1_effect` and so on: the features that raise a probability most."""
 
-from numbers import Integral, Real
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
 
-from calibration import limits
-from calibration.errors import InputError, option, shown
+from calibration.errors import InputError, option
 from calibration.model.effects import effects, require_covers
 from calibration.model.parts import ModelParts
 from calibration.model.reason_groups import ReasonGroups
 from calibration.scoring.columns import AddedColumns, Batch
-from calibration.settings.groups import ColumnOptions
+
+if TYPE_CHECKING:
+    from calibration.settings.groups import ColumnOptions
 
 _EFFECTS_AT_ONCE = 2**19
 _NO_REASON = -1
@@ -24,13 +24,8 @@ class Reasons(AddedColumns):
         self.values_a_row = 2 * count
 
     @classmethod
-    def of(cls, options: ColumnOptions, model: ModelParts) -> Self | None:
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         count, above = options.reasons, options.reasons_above
-        if not isinstance(count, Integral) or isinstance(count, bool) or count < 0:
-            raise InputError(f"reasons is {shown(count)}.\nGive a whole number, such as 4.")
-        limits.check(count, limits.REASONS, "reasons", "Ask for fewer, or use model.explain.")
-        if above is not None and not (isinstance(above, Real) and 0 <= float(above) <= 1):
-            raise InputError(f"reasons_above is {shown(above)}.\nGive a probability, such as 0.2.")
         if above is not None and not count:
             raise InputError(
                 f"{option('reasons-above')} says which rows get reasons.\n"

@@ -16,11 +16,13 @@ from calibration.settings.declaring import (
     declare,
 )
 from calibration.settings.groups import (
+    SHARE_ADVICE,
     ColumnOptions,
     FittingOptions,
     ForestOptions,
     LabelOptions,
     ReportOptions,
+    Share,
 )
 
 _INPUT_HELP = (
@@ -49,7 +51,7 @@ class InputOptions(OutputOptions):
 
 @dataclass(frozen=True)
 class HoldoutOptions:
-    share: float | None = declare(
+    share: Share | None = declare(
         None,
         Flag(
             ("train",),
@@ -58,6 +60,7 @@ class HoldoutOptions:
             "Report",
         ),
         key="holdout",
+        advice=SHARE_ADVICE,
     )
     where: str | None = declare(
         None,
@@ -206,6 +209,13 @@ class Settings:
             "Fills {{run_date}} in paths and --where. score writes only that partition.",
             "Settings",
         ),
+    )
+    result: str | None = declare(
+        None,
+        Flag(
+            READING, "PATH", "Also write the JSON here, with the status and any error.", "Settings"
+        ),
+        dated=True,
     )
     verbose: bool = declare(
         False, Flag(COMMANDS, None, "Show Spark's log, and tracebacks.", "Settings")

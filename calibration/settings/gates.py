@@ -15,14 +15,6 @@ from calibration.spelling import NUMBER
 _SEGMENTS = "segments"
 
 
-class GateError(Exception):
-    """A gate failed. `result` is what the command still reports."""
-
-    def __init__(self, message: str, result: Any) -> None:
-        super().__init__(message)
-        self.result = result
-
-
 @dataclass(frozen=True)
 class Gate:
     """With a `model`, it judges that one alone. `on_segments`, it judges each segment."""

@@ -8,12 +8,12 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import is_dataclass
+from contextlib import suppress
 from datetime import date
+from functools import reduce
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
+from calibration import errors
 from calibration.errors import InputError, shown, suggestion
 from calibration.settings import secrets, yaml_file
 from calibration.settings.commands import Settings
@@ -22,9 +22,9 @@ from calibration.settings.declaring import (
     Names,
     Params,
     all_options,
-    declarations,
-    section_of,
+    validated,
 )
+from calibration.settings.groups import ReasonGroups
 from calibration.spelling import from_percent
 
 _OPTIONS = {option.key: option for option in all_options(Settings)}
@@ -38,11 +38,6 @@ _RIVALS = (
     ("model", "models", "probability"),
     ("holdout", "holdout_where"),
 )
-_ADVICE = {
-    "float_parsing": "Give a number such as 0.3, with a point for decimals; or 30%",
-    "int_parsing": "Give a whole number, in digits alone",
-    "bool_parsing": "Give true or false",
-}
 _log = logging.getLogger("leafcal")
 
 
@@ -63,9 +58,52 @@ def gather(
     flat = dict(_flatten(flags))
     # A flag such as --models gives the whole list, where --set changes one entry.
     merged = _without(merged, _rivals_of(flat) | flags.keys() & _LISTS_BY_NAME) | flat
-    secrets.remember_among(merged)
-    _fill_run_date(merged, command)
-    return _build(Settings, merged, "")
+    return settings_of({key: _typed(key, value) for key, value in merged.items()}, command)
+
+
+def readable(
+    file: Mapping[str, Any], assignments: Iterable[str], flags: Mapping[str, Any]
+) -> dict[str, str]:
+    """The keys that are plain text, whatever is wrong with the others. `{run_date}` is filled."""
+    sources = [{key: value} for key, value in file.items()]
+    sources += [{text.partition("=")[0].strip(): text.partition("=")[2]} for text in assignments]
+    found: dict[str, Any] = {}
+    for source in [*sources, *({key: value} for key, value in flags.items())]:
+        with suppress(InputError):
+            found |= _flatten(source)
+    texts = {key: value for key, value in found.items() if isinstance(value, str)}
+    day = texts.get("run_date", "")
+    return {
+        key: text.replace("{run_date}", day) if _is_date(day) else text
+        for key, text in texts.items()
+    }
+
+
+def settings_of(flat: Mapping[str, Any], command: str | None) -> Settings:
+    """From dotted keys and their values."""
+    run_date, nested = flat.get("run_date"), dict[str, Any]()
+    if run_date is not None and not _is_date(run_date):
+        raise InputError(f"The run date is {shown(run_date)}.\nWrite it as 2024-01-31.")
+    for key, value in flat.items():
+        option = _OPTIONS.get(key) or _holder_of(key)
+        assert option
+        # Another command's key, in a shared file, needs no date.
+        if option.dated and not (command and option.flag and command not in option.flag.commands):
+            value = with_run_date(value, run_date, key)
+        *groups, name = (*option.path, *filter(None, [key[len(option.key) + 1 :]]))
+        if value is not None or key not in _OPTIONS:
+            reduce(lambda level, group: level.setdefault(group, {}), groups, nested)[name] = value
+    return validated(Settings, **nested)
+
+
+def with_run_date(value: Any, run_date: str | None, key: str) -> Any:
+    if not isinstance(value, str) or "{run_date}" not in value:
+        return value
+    if run_date is None:
+        raise InputError(
+            f"Setting {key} holds {{run_date}}.\nGive one with {errors.option('run-date')}."
+        )
+    return value.replace("{run_date}", run_date)
 
 
 def _rivals_of(flat: Mapping[str, Any]) -> set[str]:
@@ -132,58 +170,26 @@ def _flatten(source: Mapping[str, Any], section: str = "") -> Iterator[tuple[str
             raise InputError(f"Unknown setting {shown(key)}.\n{suggestion(key, KEYS)}")
 
 
-def _build(group: Any, merged: Mapping[str, Any], section: str) -> Any:
-    given = {}
-    for name, option in declarations(group, section):
-        if is_dataclass(option.kind):
-            given[name] = _build(option.kind, merged, section_of(option))
-        elif option.takes_any_name:
-            start = f"{option.key}."
-            inside = {
-                key.removeprefix(start): merged[key] for key in merged if key.startswith(start)
-            }
-            given[name] = _typed(option, inside) if inside else {}
-        elif option.key in merged:
-            given[name] = _typed(option, merged[option.key])
-    return group(**given)
+def _typed(key: str, value: Any) -> Any:
+    """What pydantic would not make of a text: a list, a percentage, or a library's own setting."""
+    option = _OPTIONS.get(key) or _holder_of(key)
+    kind = option and option.kind
+    if kind == Params:
+        return yaml_file.as_typed(value)
+    if kind in (Names, ReasonGroups):
+        items = yaml_file.as_items(value)
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise InputError(f"Setting {key} is {shown(value)}.\nGive a name, or a list of names.")
+        return items
+    if isinstance(value, str) and key.startswith("monotone."):  # pydantic 2.7 takes no plus sign
+        return value.removeprefix("+")
+    return from_percent(value) if "float" in str(kind) else value
 
 
-def _typed(option: Declared, value: Any) -> Any:
-    if option.kind == Params:
-        return {name: yaml_file.as_typed(text) for name, text in value.items()}
-    if option.kind == Names:
-        value = yaml_file.as_items(value)
-    if option.kind == dict[str, Names]:
-        value = {name: yaml_file.as_items(items) for name, items in value.items()}
-    if option.kind == dict[str, int]:  # pydantic 2.7 takes no plus sign
-        value = {name: str(text).removeprefix("+") for name, text in value.items()}
-    if option.kind in (float, float | None):
-        value = from_percent(value)
-    try:
-        return TypeAdapter(option.kind).validate_python(value)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join([option.key, *map(str, fault["loc"])])
-        advice = _ADVICE.get(fault["type"], fault["msg"])
-        raise InputError(f"Setting {key} is {shown(fault['input'])}.\n{advice}.") from None
-
-
-def _fill_run_date(merged: dict[str, Any], command: str | None) -> None:
-    if (given := merged.get("run_date")) is not None:
-        try:
-            valid = date.fromisoformat(given).isoformat() == given
-        except (ValueError, TypeError):
-            valid = False
-        if not valid:
-            raise InputError(f"The run date is {shown(given)}.\nWrite it as 2024-01-31.")
-    for key, text in merged.items():
-        option = _OPTIONS.get(key) or _holder_of(key)
-        if option and option.dated and isinstance(text, str) and "{run_date}" in text:
-            if command and option.flag and command not in option.flag.commands:
-                continue  # another command's key, in a shared file
-            if given is None:
-                raise InputError(f"Setting {key} holds {{run_date}}.\nGive one with --run-date.")
-            merged[key] = text.replace("{run_date}", given)
+def _is_date(text: Any) -> bool:
+    with suppress(ValueError, TypeError):
+        return date.fromisoformat(text).isoformat() == text
+    return False
 
 
 def required(value: str | None, flag: str) -> str:

@@ -1,27 +1,38 @@
 """The options that the public functions and the commands share. api/ describes them in full."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
+from calibration import limits
 from calibration.settings.declaring import (
     FITTING,
     LABELLED,
     READING,
     REPORTING,
     Flag,
+    Name,
     Names,
     Params,
     declare,
 )
-from calibration.settings.grades import GivenGrades
 
 MAX_ROWS = 1_000_000
 Binning = Literal["uniform", "quantile", "logit"]
 Unlabelled = Literal["exclude", "negative"]
 BINS, TOLERANCE = 20, 0.2
-_GradesText = str | dict[str, str] | list[str]
+ReasonGroups = dict[Name, Names]
 _GRADES = "A=0.01,B=1|deciles"
 _BOUNDS = "Give each grade's upper bound, or ask for the deciles of the model's training rows."
+Share = Annotated[float, Field(gt=0, lt=1)]
+SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    share: Share = declare(0.5, advice=SHARE_ADVICE)
+    seed: int = declare(0)
 
 
 @dataclass(frozen=True)
@@ -30,13 +41,13 @@ class LabelOptions:
         (),
         Flag(READING, "COL", "A column that identifies a row or customer. A model remembers it."),
     )
-    label: str | None = declare(
+    label: Name | None = declare(
         None,
         Flag(
             LABELLED, "COL", "The column that says what happened. A model remembers it.", "Labels"
         ),
     )
-    positive: object = declare(
+    positive: Any = declare(
         None,
         Flag(
             LABELLED,
@@ -44,9 +55,8 @@ class LabelOptions:
             "The label's value for the event. Not needed for 1, yes or true.",
             "Labels",
         ),
-        kind=str,
     )
-    weight: str | None = declare(None, Flag(LABELLED, "COL", "A column of row weights.", "Labels"))
+    weight: Name | None = declare(None, Flag(LABELLED, "COL", "A column of row weights.", "Labels"))
     on: Names = declare(
         (),
         Flag(LABELLED, "COL[=LABEL_COL]", "A key of the labels' join. Default: the id.", "Labels"),
@@ -68,17 +78,18 @@ class ForestOptions:
         (), Flag(("train",), "COL", "A feature of numbers to read as categories.")
     )
     forest: Any = declare(
-        "lightgbm", Flag(("train",), "KIND", "One of {forests}."), key="forest.kind", kind=str
+        "lightgbm", Flag(("train",), "KIND", "One of {forests}."), key="forest.kind"
     )
     forest_params: Params = declare({}, key="forest.params")
     category_rates: bool = declare(True)
-    monotone: dict[str, int] = declare(
+    monotone: dict[Name, Annotated[int, Field(ge=-1, le=1)]] = declare(
         {},
         Flag(
             ("train",),
             "COL=1|-1",
             "As this feature rises, the probability never falls (1) or never rises (-1).",
         ),
+        advice="Give 1 if the probability rises with it, or -1 if it falls, as in {'income': -1}",
     )
 
 
@@ -89,8 +100,12 @@ class FittingOptions:
         "auto", Flag(FITTING, "KIND", "One of auto, {calibrators}."), key="calibrator.kind"
     )
     calibrator_params: Params = declare({}, key="calibrator.params")
-    max_rows: int = declare(MAX_ROWS, key="sample.max_rows")
-    seed: int = declare(0)
+    max_rows: Annotated[int, Field(ge=10, le=limits.SAMPLE_ROWS)] = declare(
+        MAX_ROWS,
+        key="sample.max_rows",
+        advice=f"Give from 10 to the limit of {limits.SAMPLE_ROWS:,}",
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = declare(0)
 
 
 @dataclass(frozen=True)
@@ -99,15 +114,19 @@ class ColumnOptions:
 
     prefix: str = declare("", Flag(("score",), "TEXT", "Goes before each added column's name."))
     leaves: bool = declare(False, Flag(("score",), None, "Also write each tree's leaf."))
-    reasons: int = declare(
-        0, Flag(("score",), "N", "Also write the N features that raise each probability most.")
+    reasons: Annotated[int, Field(ge=0, le=limits.REASONS)] = declare(
+        0,
+        Flag(("score",), "N", "Also write the N features that raise each probability most."),
+        advice=f"Give from 0 to the limit of {limits.REASONS}, or use model.explain",
     )
-    reasons_above: float | None = declare(
-        None, Flag(("score",), "P", "Give reasons only to rows with a probability over P.")
+    reasons_above: Annotated[float, Field(ge=0, le=1)] | None = declare(
+        None,
+        Flag(("score",), "P", "Give reasons only to rows with a probability over P."),
+        advice="Give a probability, such as 0.2",
     )
-    reason_groups: dict[str, Names] = declare({})
-    grades: GivenGrades = declare(
-        None, Flag(("score",), _GRADES, f"Also write each row's grade. {_BOUNDS}"), kind=_GradesText
+    reason_groups: ReasonGroups = declare({}, advice="Give a dict of names and columns")
+    grades: Any = declare(
+        None, Flag(("score",), _GRADES, f"Also write each row's grade. {_BOUNDS}")
     )
 
 
@@ -120,19 +139,22 @@ class ReportOptions:
     by: Names = declare(
         (), Flag(REPORTING, "COL[,COL]", "Also evaluate each segment of these columns.", "Report")
     )
-    over: str | None = declare(
+    over: Name | None = declare(
         None, Flag(REPORTING, "COL", "Show the trend over this column's periods.", "Report")
     )
-    grades: GivenGrades = declare(
+    grades: Any = declare(
         None,
         Flag(REPORTING, _GRADES, f"Test each rating grade. {_BOUNDS}", "Report"),
-        kind=_GradesText,
     )
-    bins: int = declare(BINS, Flag(REPORTING, "N", "The number of reliability bins.", "Report"))
+    bins: Annotated[int, Field(ge=1, le=limits.BINS)] = declare(
+        BINS,
+        Flag(REPORTING, "N", "The number of reliability bins.", "Report"),
+        advice=f"Give a whole number from 1 to the limit of {limits.BINS:,}",
+    )
     binning: Binning = declare(
         "uniform", Flag(REPORTING, "uniform|quantile|logit", "logit suits rare events.", "Report")
     )
-    tolerance: float = declare(
+    tolerance: Annotated[float, Field(gt=0, le=1)] = declare(
         TOLERANCE,
         Flag(
             REPORTING,
@@ -141,6 +163,7 @@ class ReportOptions:
             "as a share of the rarer outcome's predicted rate.",
             "Report",
         ),
+        advice="Give a share above 0 and at most 1, such as 0.1",
     )
     search: bool = declare(
         False,

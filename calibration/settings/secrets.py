@@ -4,33 +4,32 @@ import os
 import re
 from collections.abc import Mapping
 
-_SECRET_NAME = re.compile(
+SECRET_NAME = (
     r"(?i)secret|password|passwd|token|credential(?!s.provider)|(access|account|encryption).key"
 )
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _IN_A_URI = re.compile(r"(?<=://)[^/\s:@]+:[^\s@]+(?=@)|(?i:(?<=password=))[^\s;&]+")
 _SHORTEST = 6  # hiding a shorter text wherever it stands would garble the message
-_known: set[str] = set()
 
 
 def is_secret(key: str) -> bool:
-    return bool(_SECRET_NAME.search(key))
+    return bool(re.search(SECRET_NAME, key))
 
 
-def remember(*values: str | None) -> None:
-    _known.update(value for value in values if value and len(value) >= _SHORTEST)
-
-
-def remember_among(settings: Mapping[str, object]) -> None:
-    remember(*(str(value) for key, value in settings.items() if is_secret(key)))
-
-
-def redacted(text: str) -> str:
+class Secrets:
     """
-    >>> redacted("Cannot read s3a://key:hush@bucket/a")
-    'Cannot read s3a://***@bucket/a'
+    >>> Secrets({"a.token": "sesame"}).hidden_in("Cannot read s3a://key:hush@bucket with sesame")
+    'Cannot read s3a://***@bucket with ***'
     """
-    remember(*map(os.environ.get, _VARIABLES))
-    for value in sorted(_known, key=len, reverse=True):
-        text = text.replace(value, "***")
-    return _IN_A_URI.sub("***", text)
+
+    def __init__(self, settings: Mapping[str, object]) -> None:
+        self._known = {os.environ.get(name, "") for name in _VARIABLES}
+        self.add(settings)
+
+    def add(self, settings: Mapping[str, object]) -> None:
+        self._known |= {str(value or "") for key, value in settings.items() if is_secret(key)}
+
+    def hidden_in(self, text: str) -> str:
+        for value in sorted(self._known, key=len, reverse=True):
+            text = text.replace(value, "***") if len(value) >= _SHORTEST else text
+        return _IN_A_URI.sub("***", text)

@@ -1,6 +1,6 @@
 """Users' columns and keys as Spark expressions, whatever their names and types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,8 +10,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.errors import counted, shown
-from calibration.features import Feature, StrayTextError
+from calibration.errors import StrayTextError, counted, shown
+from calibration.features import Feature
 from calibration.features.columns import Family
 from calibration.spark import compat
 from calibration.spelling import (
@@ -25,10 +25,6 @@ from calibration.spelling import (
 )
 
 _TRUTH = ("true", "false")
-
-
-def column_names(frame: DataFrame) -> list[str]:
-    return list(frame.columns)
 
 
 def quoted(name: str) -> str:
@@ -48,15 +44,6 @@ def family(kind: T.DataType) -> Family:
     if isinstance(kind, T.DateType | T.TimestampType | T.TimestampNTZType):
         return "time"
     return "empty" if isinstance(kind, T.NullType) else "other"
-
-
-def first_that_holds(conditions: Mapping[Any, Column]) -> Column:
-    """The key of the first condition that holds, or null."""
-    (first_key, first_condition), *others = conditions.items()
-    found = F.when(first_condition, first_key)
-    for key, condition in others:
-        found = found.when(condition, key)
-    return found
 
 
 def matches(text: Column, pattern: str) -> Column:
@@ -160,16 +147,6 @@ def id_text(frame: DataFrame, ids: Sequence[str]) -> Column:
     return F.when(text != SEPARATOR * (len(ids) - 1), text).otherwise("") if ids[1:] else text
 
 
-def holds_rounded(frame: DataFrame, name: str) -> bool:
-    largest_exact = {"float": 2.0**24, "double": 2.0**53}.get(
-        frame.schema[name].dataType.typeName()
-    )
-    if largest_exact is None:
-        return False
-    size = F.abs(named(name))
-    return not frame.where((size > largest_exact) & (size < float("inf"))).isEmpty()
-
-
 def is_ascii(text: Column) -> Column:
     return F.octet_length(text) == F.length(text)
 
@@ -182,13 +159,3 @@ def with_composed_accents(text: Column) -> Column:
 
     with compat.quietly():
         return F.pandas_udf(composed, "string")(text)  # type: ignore[attr-defined]
-
-
-def first_rows(frame: DataFrame, columns: Sequence[str], count: int) -> list[tuple[Any, ...]]:
-    rows = frame.select(*(key_text(frame, name) for name in columns)).take(count)
-    return [tuple(row) for row in rows]
-
-
-def distinct(frame: DataFrame, name: str, most: int) -> list[str]:
-    values = frame.select(named(name).cast("string").alias("value")).dropna().distinct()
-    return [value for (value,) in values.sort("value").take(most)]

@@ -6,8 +6,7 @@ from pyspark.errors import AnalysisException, PythonException
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from calibration.errors import InputError, first_line
-from calibration.features import StrayTextError
+from calibration.errors import InputError, StrayTextError, first_line
 from calibration.outages import is_outage
 
 _OURS = re.compile(

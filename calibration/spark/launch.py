@@ -8,11 +8,12 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf
 from pyspark.java_gateway import launch_gateway
 
 from calibration.errors import InputError
 from calibration.settings import secrets
+from calibration.spark import jvm
 
 _JAVA = 17
 _GET_JAVA = (
@@ -38,7 +39,7 @@ def launch(settings: Mapping[str, str], *, verbose: bool) -> None:
     )
     os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")  # the weakest of the ways to set it
     gateway = _tuned_gateway(conf, verbose) or _gateway(conf, verbose)
-    SparkContext._ensure_initialized(gateway=gateway)
+    jvm.connect(gateway)
     for key, value in hidden.items():
         gateway.jvm.System.setProperty(key, value)
 

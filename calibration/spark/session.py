@@ -5,16 +5,15 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, listed
 from calibration.settings import secrets
-from calibration.spark import launch
+from calibration.spark import jvm, launch
 from calibration.spark.compat import is_classic
 
 _DEFAULTS = {
@@ -39,17 +38,43 @@ _READ_AT_START = ("spark.hadoop.", "spark.master", "spark.app.", "spark.jars", "
 _log = logging.getLogger("leafcal")
 
 
-def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
+@contextmanager
+def for_command(
+    settings: Mapping[str, str], *, catalog: bool, verbose: bool
+) -> Iterator[SparkSession]:
     """The running session, or a new one. `catalog` asks for Hive's, in which tables last."""
-    if SparkContext._active_spark_context:
-        running = SparkSession.builder.getOrCreate()
-        _apply(running, settings)
-        return running
+    if not jvm.context():
+        yield start(settings, catalog=catalog, verbose=verbose)
+        return
+    with borrowed(running := SparkSession.builder.getOrCreate(), settings):
+        yield running
+
+
+@contextmanager
+def borrowed(running: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """For a block, give someone's session what a command's own would have, as far as Spark lets."""
+    in_sql = (key for key in _DEFAULTS if key.startswith("spark.sql."))
+    left_open = {key: _DEFAULTS[key] for key in in_sql if running.conf.get(key, None) is None}
+    with ExitStack() as changes:
+        fixed = []
+        for key, value in {**left_open, **settings}.items():
+            try:
+                if key.startswith(_READ_AT_START) and running.conf.get(key, None) != value:
+                    fixed.append(key)
+                else:
+                    changes.enter_context(overriding(running, {key: value}))
+            except AnalysisException:
+                fixed.append(key)
+        if fixed:
+            _log.warning("Spark already runs, so these settings do not apply: %s", listed(fixed))
+        yield
+
+
+def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
     start_jvm(settings, verbose=verbose)
     conf = SparkConf()
     for key, value in {**_DEFAULTS, **settings}.items():
         conf.setIfMissing(key, value)
-    secrets.remember_among(dict(conf.getAll()))
     if str(conf.get("spark.master")).startswith("local"):
         for key, value in _LOCAL_DEFAULTS.items():
             conf.setIfMissing(key, value)
@@ -61,29 +86,14 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     if not _is_submitted() and "spark.app.name" not in settings:
         conf.setAppName("leafcal")
-    if not verbose and _has_stock_logging(SparkContext._jvm):
+    if not verbose and _has_stock_logging():
         conf.setIfMissing("spark.log.level", "ERROR")
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
-def _apply(running: SparkSession, settings: Mapping[str, str]) -> None:
-    """Only SQL's settings can change once a session runs, and not all of those."""
-    fixed = []
-    for key, value in settings.items():
-        if running.conf.get(key, None) == value:
-            continue
-        with suppress(AnalysisException):
-            if not key.startswith(_READ_AT_START):
-                running.conf.set(key, value)
-                continue
-        fixed.append(key)
-    if fixed:
-        _log.warning("Spark is already running, so these settings do not apply: %s", listed(fixed))
-
-
 def active(needed_for: str) -> SparkSession:
     """The caller's own session, which must be a classic one."""
-    running = SparkSession.getActiveSession() or SparkSession._instantiatedSession
+    running = jvm.default_session()
     if running is None or not is_classic(running):
         raise InputError(
             f"{needed_for} needs an active classic Spark session.\n"
@@ -93,17 +103,21 @@ def active(needed_for: str) -> SparkSession:
 
 
 def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
-    if not _is_submitted() and not SparkContext._gateway:
+    if not _is_submitted() and not jvm.is_launched():
         launch.launch(settings, verbose=verbose)
-    SparkContext._ensure_initialized()
+    jvm.connect()
 
 
 @contextmanager
 def overriding(session: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
-    """Change settings for a block, and then put back what the session had."""
-    before = {key: session.conf.get(key, None) for key in settings}
-    for key, value in settings.items():
-        session.conf.set(key, value)
+    """Change settings for a block, and then put back what the session had.
+
+    One that already has its value is left alone, so blocks in two threads leave nothing behind.
+    """
+    now = {key: session.conf.get(key, None) for key in settings}
+    before = {key: value for key, value in now.items() if value != settings[key]}
+    for key in before:
+        session.conf.set(key, settings[key])
     try:
         yield
     finally:
@@ -118,9 +132,9 @@ def _is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
-def _has_stock_logging(java: Any) -> bool:
+def _has_stock_logging() -> bool:
     """Whether nobody has given Spark a log4j file."""
-    log4j = java.org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
+    log4j = jvm.java().org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
     source = log4j.getConfigurationSource().getLocation()
     return source is None or "log4j2-defaults" in source
 
@@ -129,16 +143,21 @@ class JvmStderr(io.StringIO):
     """spark-submit's own stderr. It merges a Python driver's into stdout, where the result goes."""
 
     def write(self, text: str) -> int:
-        SparkContext._ensure_initialized()
-        java: Any = SparkContext._jvm
-        java.System.err.print(text)
+        jvm.connect()
+        jvm.java().System.err.print(text)
         return len(text)
+
+
+def secret_settings() -> dict[str, str]:
+    """Of Spark and of Hadoop, in the running session."""
+    context = jvm.context()
+    of_spark = dict(context.getConf().getAll()) if context else {}
+    return of_spark | dict(jvm.hadoop_conf().getValByRegex(secrets.SECRET_NAME))
 
 
 def tasks_done() -> str:
     """How far Spark's running stages are, for a progress line."""
-    context = SparkContext._active_spark_context
-    if not context or not getattr(context, "_jsc", None):  # another thread may be starting it
+    if not (context := jvm.context()):
         return ""
     tracker = context.statusTracker()
     stages = [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]

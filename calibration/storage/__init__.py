@@ -7,16 +7,20 @@ Spark session runs, so that the cluster's schemes and credentials work, and else
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 from urllib.parse import unquote
 
 from calibration import limits
 from calibration.errors import InputError, first_line, option
 from calibration.outages import is_outage
-from calibration.storage import hadoop, registry
+from calibration.spark import jvm
+from calibration.storage import registry
 from calibration.storage.arrow import ArrowFiles
+
+if TYPE_CHECKING:
+    from calibration.storage.hadoop import HadoopFiles
 
 PathOrUri: TypeAlias = str | os.PathLike[str]
 
@@ -28,6 +32,7 @@ class _Files(Protocol):
 
     def exists(self, path: str) -> bool: ...
     def is_folder(self, path: str) -> bool: ...
+    def names_in(self, folder: str) -> list[str]: ...
     def read(self, path: str, most: int) -> bytes: ...
     def create(self, path: str, data: bytes, *, replace: bool = True) -> None: ...
     def move(self, source: str, target: str, *, replace: bool) -> None: ...
@@ -63,6 +68,11 @@ def exists(location: PathOrUri) -> bool:
 def is_folder(location: PathOrUri) -> bool:
     with _files(location, "reach") as (files, path):
         return files.is_folder(path)
+
+
+def names_in(folder: PathOrUri) -> list[str]:
+    with _files(folder, "list") as (files, path):
+        return files.names_in(path)
 
 
 def read(location: PathOrUri, what: str, limit: int) -> bytes:
@@ -110,17 +120,18 @@ def staged(
             files.delete(aside)
 
 
-@contextmanager
-def writing_folder(folder: PathOrUri, contents: Mapping[str, bytes]) -> Iterator[None]:
-    """Write files aside, and put them in a folder once the block has ended well.
+def write_folder(
+    folder: PathOrUri, contents: Mapping[str, bytes], first: Callable[[], object] = lambda: None
+) -> None:
+    """Write files aside, do what must come `first`, and then put them in a folder.
 
-    The last file vouches for the others: it is removed first, and comes back when all are new.
+    The last file vouches for the others: it is removed, and comes back when all are new.
     """
     with ExitStack() as stack:
         commits = [
             stack.enter_context(staged(join(folder, name), contents[name])) for name in contents
         ]
-        yield
+        first()
         delete(join(folder, [*contents][-1]))
         for commit in commits:
             commit()
@@ -131,6 +142,31 @@ def delete(location: PathOrUri) -> None:
     with _files(location, "remove") as (files, path):
         if files.exists(path):
             files.delete(path)
+
+
+def refuse_overlap(
+    written: Iterable[PathOrUri], read: Iterable[PathOrUri], *, may_hide: bool = True
+) -> None:
+    """Refuse to write a file over an input, or into one unless it hides from readers there."""
+    inputs = set(map(_one_spelling, read))
+    for location in written:
+        path = _one_spelling(location)
+        while "/" in path:
+            if path in inputs:
+                raise InputError(
+                    f"{location} overlaps {path}, which this run uses.\nWrite it somewhere else."
+                )
+            path, _, name = path.rpartition("/")
+            if may_hide and is_hidden(name) and path in inputs:
+                break
+
+
+def _one_spelling(location: PathOrUri) -> str:
+    text = os.fspath(location)
+    if not is_remote(text):
+        return os.path.realpath(local_path(text))
+    files = None if re.match(r"[\w+.-]+://[^/]", text) else _in_hadoop(text)
+    return (files.qualified(text) if files else text).rstrip("/")
 
 
 def refuse_to_replace(location: PathOrUri) -> InputError:
@@ -151,10 +187,17 @@ def _files(location: PathOrUri, action: str) -> Iterator[tuple[_Files, str]]:
     with _blaming(location, action):
         if not is_remote(text):
             yield ArrowFiles.of(local_path(text))
-        elif hadoop.is_available():
-            yield hadoop.HadoopFiles(text), text
+        elif files := _in_hadoop(text):
+            yield files, text
         else:
             yield ArrowFiles.of(text)
+
+
+def _in_hadoop(uri: str) -> "HadoopFiles | None":
+    """pyspark is imported only for a URI."""
+    from calibration.storage.hadoop import HadoopFiles
+
+    return HadoopFiles(uri) if jvm.is_launched() else None
 
 
 @contextmanager
@@ -166,3 +209,8 @@ def _blaming(location: PathOrUri, action: str) -> Iterator[None]:
         if is_outage(error):
             raise
         raise InputError(f"Cannot {action} {location}: {first_line(error)}") from error
+
+
+def is_hidden(name: str) -> bool:
+    """Whether Spark passes over a file or folder of this name."""
+    return bool(re.fullmatch(r"\..*|_[^=]*|.*\._COPYING_", name, re.DOTALL))

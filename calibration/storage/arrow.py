@@ -31,6 +31,9 @@ class ArrowFiles:
     def is_folder(self, path: str) -> bool:
         return bool(self._system.get_file_info(path).type == fs.FileType.Directory)
 
+    def names_in(self, folder: str) -> list[str]:
+        return [entry.base_name for entry in self._system.get_file_info(fs.FileSelector(folder))]
+
     def read(self, path: str, most: int) -> bytes:
         with self._system.open_input_file(path) as file:
             return bytes(file.read(min(most, file.size())))

@@ -1,12 +1,17 @@
 """Files through the Hadoop client in a running Spark session's JVM."""
 
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+
+from calibration.spark import jvm
+from calibration.storage import is_hidden
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -17,15 +22,6 @@ _STATUS = re.compile(
     r"\{path=(.*?); isDirectory=(true|false)(?:; length=(\d+))?.*?; modification_time=(-?\d+)",
     re.DOTALL,
 )
-
-
-def _spark() -> Any:
-    """pyspark's SparkContext class, if it is loaded. Asking does not import it."""
-    return getattr(sys.modules.get("pyspark"), "SparkContext", None)
-
-
-def is_available() -> bool:
-    return getattr(_spark(), "_jvm", None) is not None
 
 
 @dataclass(frozen=True)
@@ -53,20 +49,12 @@ class Access(NamedTuple):
     extended: Any
 
 
-def is_hidden(name: str) -> bool:
-    """Whether Spark passes over a file or folder of this name."""
-    return bool(re.fullmatch(r"\..*|_[^=]*|.*\._COPYING_", name, re.DOTALL))
-
-
 @contextmanager
 def _java_errors() -> Iterator[None]:
     try:
         yield
-    except Exception as error:
-        # pyspark has several wrappers for an error in the JVM, and this module imports none.
+    except (Py4JJavaError, PySparkException) as error:
         java = getattr(error, "java_exception", None)
-        if java is None and not type(error).__module__.startswith("pyspark"):
-            raise
         text = str(error) if java is None else java.toString()
         is_taken = re.match(r"[\w.]+\.(FileAlreadyExists|RemoteFileChanged)Exception", text)
         raise (FileExistsError if is_taken else OSError)(text) from error
@@ -76,14 +64,9 @@ class HadoopFiles:
     """The file system that holds one location. Paths are plain text, not percent-encoded."""
 
     def __init__(self, location: str) -> None:
-        apache, context = _spark()._jvm.org.apache, _spark()._active_spark_context
+        apache, self._conf = jvm.java().org.apache, jvm.hadoop_conf()
         self._hadoop, self._as_text = apache.hadoop, apache.commons.lang3.ArrayUtils.toString
         self._path = self._hadoop.fs.Path
-        if context:
-            self._conf = context._jsc.hadoopConfiguration()
-        else:  # a settings file is read before the session that it describes
-            settings = apache.spark.SparkConf()
-            self._conf = apache.spark.deploy.SparkHadoopUtil.get().newConfiguration(settings)
         try:
             with _java_errors():
                 self._system = self._path(location).getFileSystem(self._conf)
@@ -135,6 +118,9 @@ class HadoopFiles:
         """A file, under the name that it was asked for by."""
         status = self._system.getFileStatus(self._path(path))
         return Entry(path, False, status.getModificationTime() / 1000, status.getLen())
+
+    def names_in(self, folder: str) -> list[str]:
+        return [entry.name for entry in self.entries(folder)]
 
     @_java_errors()
     def entries(self, folder: str) -> list[Entry]:

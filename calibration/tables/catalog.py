@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import quote
 
 from py4j.protocol import Py4JJavaError
@@ -13,6 +12,7 @@ from pyspark.sql import types as T
 
 from calibration.errors import InputError, shown
 from calibration.outages import is_outage
+from calibration.spark import jvm
 from calibration.spark.columns import nullable
 from calibration.spark.failures import short_cause
 from calibration.storage.buckets import plain_path
@@ -79,10 +79,11 @@ def folder_of_output(session: SparkSession, name: str) -> str:
     return f"{(plain_path(folder) if is_uri else folder).rstrip('/')}/{table.lower()}"
 
 
-def as_ddl(session: SparkSession, schema: T.StructType) -> str:
+def as_ddl(schema: T.StructType) -> str:
     """Columns as CREATE TABLE takes them, with every name quoted that needs it, nested ones too."""
-    jvm: Any = session._jvm
-    return str(jvm.org.apache.spark.sql.types.DataType.fromJson(nullable(schema).json()).toDDL())
+    return str(
+        jvm.java().org.apache.spark.sql.types.DataType.fromJson(nullable(schema).json()).toDDL()
+    )
 
 
 def as_sql_text(text: str) -> str:

@@ -1,11 +1,11 @@
 """Spark's connectors for Delta and Iceberg: whether one is there, and how to add it."""
 
 import re
-from typing import Any
 
 from pyspark.sql import SparkSession
 
 from calibration.errors import InputError
+from calibration.spark import jvm
 from calibration.storage.disk import files_at
 
 # For each minor version of Spark: its Scala, and the connectors' releases that were built for it.
@@ -35,10 +35,9 @@ def how_to_add(session: SparkSession, table_format: str) -> str:
 
 
 def require(session: SparkSession, table_format: str, table: str) -> None:
-    jvm: Any = session._jvm
-    sources = jvm.org.apache.spark.sql.execution.datasources.DataSource
+    sources = jvm.java().org.apache.spark.sql.execution.datasources.DataSource
     try:
-        sources.lookupDataSource(table_format, session._jsparkSession.sessionState().conf())
+        sources.lookupDataSource(table_format, jvm.state_of(session).conf())
     except Exception:  # the class differs between versions of Spark
         raise InputError(
             f"{table} needs Spark's {table_format.title()} connector, which is not there.\n"

@@ -15,16 +15,8 @@ from calibration.training.growers.base import ForestCandidates
 _SETTINGS = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")
 
 
-def check(wanted: object, calibrator: str) -> None:
+def check(wanted: Mapping[str, int], calibrator: str) -> None:
     """Refuse a `monotone` option that no table could meet."""
-    if not isinstance(wanted, Mapping):
-        raise InputError(f"monotone is {shown(wanted)}.\nGive a dict, such as {{'income': -1}}.")
-    for name, way in wanted.items():
-        if way not in (1, 0, -1):
-            raise InputError(
-                f"The monotone direction of {shown(name)} is {shown(way)}.\n"
-                "Give 1 if the probability rises with it, or -1 if it falls."
-            )
     if any(wanted.values()) and calibrator in BY_KIND and BY_KIND[calibrator].reads_leaves:
         raise InputError(
             f"{calibrator} gives each leaf a free weight, so the probability would not obey "

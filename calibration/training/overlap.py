@@ -8,6 +8,7 @@ import pandas as pd
 from calibration.frames.sample import Sample
 from calibration.model import sketch
 from calibration.model.parts import ModelParts
+from calibration.spelling import id_hash
 from calibration.training.design import Design, hash_rows
 
 _MOSTLY_DISTINCT = 0.9
@@ -28,7 +29,7 @@ def notes(
 ) -> list[str]:
     """A warning where the ids, or else the features, are those of a parent's sketches."""
     record = parent.record
-    if known_ids and (met := set(known_ids).intersection(map(sketch.id_hash, sample.ids))):
+    if known_ids and (met := set(known_ids).intersection(map(id_hash, sample.ids))):
         return [sketch.overlap_warning(len(met), len(known_ids))]
     for known_rows, fitted in (
         (record.row_sketch, "the model"),

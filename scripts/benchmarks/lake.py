@@ -7,15 +7,14 @@ is scaled up. Name kinds to run only those.
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import _lightgbm_job
-from common import credit_model, peak_memory, seconds, show
+from common import credit_model, peak_memory, run_job, seconds, show
 from on_spark import write_table
 from pyspark.sql import functions as F
 
-from calibration.cli.commands.score import score
-from calibration.settings.gathering import gather
 from calibration.spark import session
 
 sys.path.append(str(Path(__file__).parents[2]))
@@ -50,10 +49,10 @@ def compare(spark, kind: str, rows: str, forest: str, model: Path) -> dict[str, 
         "model": str(model),
         "id": "id",
     }
-    settings = gather({}, [f"output.format={table_format}"], flags)
+    score = partial(run_job, "score", flags, [f"output.format={table_format}"])
     with peak_memory(os.getpid()) as peaks:
-        route = score(settings).data["route"]
-    (ours,) = seconds(lambda: score(settings))
+        route = score()["route"]
+    (ours,) = seconds(score)
     (peer,) = seconds(
         lambda: write(_lightgbm_job.scored(read("quarter"), forest), "peer"), repeats=1
     )

@@ -12,13 +12,11 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 import pandas as pd
-from common import peak_memory, published_lightgbm, seconds, show, table
+from common import peak_memory, published_lightgbm, run_job, seconds, show, table
 from on_spark import local_session, write_table
 from pyspark.sql import functions as F
 
 import calibration
-from calibration.cli.commands.score import score
-from calibration.settings.gathering import gather
 
 ROWS_A_FILE, PEER_ROWS = 500_000, 30_000
 
@@ -47,7 +45,7 @@ def main(folder: Path) -> None:
 
     def ours(n_files: int, **flags: object) -> None:
         given = {"input": tables[n_files], "model": str(folder / "model"), "id": "id"}
-        score(gather({}, [], given | {"output": str(folder / "scores")} | flags))
+        run_job("score", given | {"output": str(folder / "scores")} | flags)
 
     first[:PEER_ROWS].to_parquet(folder / "few")
     few = spark.read.parquet(str(folder / "few")).repartition(2)

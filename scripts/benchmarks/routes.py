@@ -15,7 +15,7 @@ from pathlib import Path
 import _lightgbm_job
 import numpy as np
 import pandas as pd
-from common import credit_model, published_lightgbm, seconds, show, table, with_leaf_lr
+from common import credit_model, published_lightgbm, run_job, seconds, show, table, with_leaf_lr
 from on_spark import assert_same_scores, local_session, write_table
 from pyspark.ml import Pipeline
 from pyspark.ml.classification import GBTClassifier
@@ -24,8 +24,6 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as F
 
 import calibration
-from calibration.cli.commands.score import score
-from calibration.settings.gathering import gather
 
 FILES, ROWS_A_FILE = 8, 1_000_000
 
@@ -88,15 +86,15 @@ def main(folder: Path) -> None:
             "models": [f"{name}={folder / name}" for name in "abc"],
             "output": str(folder / f"{route}3"),
         }
-        jobs[f"{route} route"] = partial(score, gather({}, [], flags | one))
-        jobs[f"{route} route, 3 models"] = partial(score, gather({}, [], flags | three))
+        jobs[f"{route} route"] = partial(run_job, "score", flags | one)
+        jobs[f"{route} route, 3 models"] = partial(run_job, "score", flags | three)
     flags = {
         "input": path,
         "id": "id",
         "model": str(folder / "adopted"),
         "output": str(folder / "gbt"),
     }
-    jobs["direct route, Spark ML's pipeline"] = partial(score, gather({}, [], flags))
+    jobs["direct route, Spark ML's pipeline"] = partial(run_job, "score", flags)
 
     slow, quick = list(jobs)[:2], list(jobs)[2:]
     seconds(*map(jobs.get, quick), repeats=1)  # to warm up

@@ -7,13 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import credit_model, seconds, show
+from common import credit_model, run_job, seconds, show
 from on_spark import assert_same_scores, local_session, write_table
 
-from calibration.cli.commands.evaluate import evaluate
-from calibration.cli.commands.score import score
 from calibration.model import Model, artifact, parts_of
-from calibration.settings.gathering import gather
 
 
 def without_baselines(model: Model) -> Model:
@@ -40,7 +37,7 @@ def main(folder: Path) -> None:
             "model": str(folder / name),
             "output": str(folder / f"{name}-scores"),
         }
-        return partial(score, gather({}, [], flags))
+        return partial(run_job, "score", flags)
 
     def evaluating(search: bool):
         flags = {
@@ -48,7 +45,7 @@ def main(folder: Path) -> None:
             "model": str(folder / "watched"),
             "report": str(folder / "report"),
         }
-        return partial(evaluate, gather({}, [], flags | {"search": search}))
+        return partial(run_job, "evaluate", flags | {"search": search})
 
     watched, unwatched = seconds(scoring("watched"), scoring("unwatched"), repeats=7)
     assert_same_scores(folder / "watched-scores", folder / "unwatched-scores")

@@ -5,6 +5,7 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -15,8 +16,6 @@ from numpy.testing import assert_array_equal
 from pyiceberg.table import StaticTable
 
 import calibration
-from calibration.cli.commands.score import score as score_command
-from calibration.settings.gathering import gather
 from calibration.spark.session import overriding
 from calibration.tables.publish.writer import Writer
 from calibration.tables.read import table_files
@@ -138,11 +137,12 @@ def test_the_settings_in_conf(leafcal, spark, files, tmp_path):
 @pytest.mark.parametrize("kind", ["delta folder", "iceberg"])
 def test_two_runs_at_once_leave_one_set_of_rows(kind, table, files):
     output = table(kind)
-    flags = {name: str(path) for name, path in files.items()} | {"output": output.name}
-    settings = gather({}, [f"output.format={output.format}"], flags)
+    night = partial(
+        calibration.publish, files["input"], files["model"], output.name, format=output.format
+    )
     for _ in ("while there is no table", "and once there is"):
         with ThreadPoolExecutor(2) as pool:
-            assert [result.data["rows"] for result in pool.map(score_command, [settings] * 2)] == [
+            assert [run.result()["rows"] for run in [pool.submit(night), pool.submit(night)]] == [
                 2000
             ] * 2
         assert len(output.rows()) == 2000
@@ -411,3 +411,20 @@ def test_a_branch_for_audit_can_be_rerun(table, leafcal, spark, configured, file
             leafcal("score", **flags)
     assert spark.table(f"{output.sql}.branch_audit").count() == 2000
     assert len(output.rows()) == 10
+
+
+def test_a_session_publishes_to_delta_and_is_stopped_by_a_gate(table, spark, files, model):
+    output, feed = table("delta"), spark.read.parquet(str(files["input"]))
+    night = partial(
+        calibration.publish, model=model, output=output.name, gate="max_feature_psi<0.1"
+    )
+    before = spark.sql("SET").collect()
+    summary = night(feed, run_date="2025-01-01", format="delta")
+    with pytest.raises(calibration.GateError, match="'age'"):
+        night(feed.withColumn("age", feed["age"] * 12), run_date="2025-01-01")
+    assert output.summaries() == [summary]
+    assert calibration.history(output.name)["rows"].tolist() == [len(output.rows())] == [2000]
+    assert {row.key for row in spark.sql("SET").collect() if row not in before} <= {
+        "spark.sql.parquet.fieldId.read.enabled",
+        "spark.sql.parquet.fieldId.write.enabled",
+    }

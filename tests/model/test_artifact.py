@@ -82,18 +82,23 @@ def test_a_damaged_file_is_refused(damage, message, model, tmp_path):
     ],
 )
 def test_wrong_arrays_under_a_right_checksum_are_refused(array, value, message, model):
-    forest = model._parts.scorer.forest
+    forest = model._parts.scorer.head.forest
     wrong = getattr(forest, array).copy()
     wrong[1] = value
-    scorer = replace(model._parts.scorer, source=replace(forest, **{array: wrong}))
+    scorer = with_forest(model, replace(forest, **{array: wrong}))
     with pytest.raises(InputError, match=message):
         Model(artifact.to_bytes(scorer, model._parts.record))
 
 
 def test_a_cycle_is_refused(model):
-    forest = model._parts.scorer.forest
+    forest = model._parts.scorer.head.forest
     roots, left = forest.roots.copy(), forest.left.copy()
     roots[0], left[0] = left[0], roots[0]
-    scorer = replace(model._parts.scorer, source=replace(forest, roots=roots, left=left))
+    scorer = with_forest(model, replace(forest, roots=roots, left=left))
     with pytest.raises(InputError, match="cycle"):
         Model(artifact.to_bytes(scorer, model._parts.record))
+
+
+def with_forest(model, forest):
+    scorer = model._parts.scorer
+    return replace(scorer, head=replace(scorer.head, forest=forest))

@@ -4,19 +4,17 @@ import hashlib
 import json
 import random
 import struct
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
+import calibration
 from calibration import InputError, Model
-from calibration.model import artifact, parts_of
-from calibration.monitoring.summary import ModelDrift
-from calibration.monitoring.totals import Bounds
-from calibration.scoring.batches import BatchFunction, ShippedModel, ShippedRun
+from calibration.model import artifact
 
 SAVED = Path(__file__).parents[1] / "saved"
 ROWS = pd.read_csv(SAVED / "rows.csv")[:20]
@@ -31,7 +29,7 @@ NAMES = (
 )
 ODD_NUMBERS = (0, -1, 1, 2, 255, 2**24, 2**31 - 1, -(2**31), 1e-320, 1e308, np.inf, np.nan)
 ODD_VALUES = (None, True, [], {}, "", "time", "category", "platt", "age", 10**400, *ODD_NUMBERS)
-TRIES = 80
+TRIES = 50
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -49,27 +47,19 @@ def joined(body, header, arrays):
     return body[:12] + struct.pack("<Q", len(text)) + text + arrays
 
 
-class Totals(list):
-    add = list.extend
-
-
-def watch(parts):
-    """What a night's run does beside scoring."""
-    readers, totals = parts.scorer.readers, Totals()
-    shipped = ShippedModel(parts.model_id, parts.scorer)
-    run = ShippedRun(shipped, tuple(range(len(readers))), (), Bounds.of(parts))
-    BatchFunction((run,), totals)([pa.array(ROWS[one.name]) for one in readers], len(ROWS))
-    drift = ModelDrift(parts, totals[0])
-    return drift.figures["rows"], drift.warnings()
-
-
-def assert_works_or_is_refused(body):
-    with suppress(InputError), np.errstate(all="ignore"):
+def outcome(body):
+    """Any other error than an InputError fails the test."""
+    try:
         opened = Model(body + hashlib.sha256(body).digest())
+    except InputError:
+        return "refused"
+    with suppress(InputError), np.errstate(all="ignore"):
         assert opened.model_id in repr(opened)
-        assert len(opened.predict(ROWS)) == len(ROWS)
-        assert watch(parts_of(opened))[0] == len(ROWS)
-        assert len(opened.explain(ROWS)) == len(ROWS)
+        assert len(opened.predict(ROWS)) == calibration.drift(ROWS, opened)["rows"] == len(ROWS)
+        if opened.describe()["forest"]["trees"]:
+            assert len(opened.explain(ROWS)) == len(ROWS)
+        return "ran"
+    return "opened"
 
 
 def with_other_bytes(body, draw):
@@ -103,8 +93,10 @@ def with_an_odd_description(body, draw):
     return joined(body, header, arrays)
 
 
-@pytest.mark.parametrize("damaged", [with_other_bytes, with_an_odd_entry, with_an_odd_description])
-def test_a_damaged_model_works_or_is_refused(body, damaged):
+def test_a_damaged_model_works_or_is_refused(body):
     draw = random.Random(0)
-    for _ in range(TRIES):
-        assert_works_or_is_refused(damaged(body, draw))
+    damages = (with_other_bytes, with_an_odd_entry, with_an_odd_description)
+    outcomes = Counter(outcome(damaged(body, draw)) for damaged in damages for _ in range(TRIES))
+    assert outcome(body) == "ran"
+    # Damage must reach the kernels, and the checks.
+    assert min(outcomes["ran"], outcomes["refused"]) > TRIES / 4

@@ -11,9 +11,10 @@ from sklearn.metrics import roc_auc_score
 import calibration
 from calibration.monitoring.features import FeedUnits
 from calibration.monitoring.summary import ModelDrift
-from calibration.monitoring.totals import Bounds, DriftTotals
-from calibration.scoring.batches import BatchFunction, ShippedModel, ShippedRun
+from calibration.scoring import ModelSet
+from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.settings import gates
+from calibration.settings.groups import ColumnOptions
 
 ROOT = Path(__file__).parents[2]
 (GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])
@@ -21,16 +22,12 @@ ROOT = Path(__file__).parents[2]
 
 def watch(model, rows, n_batches=1, units=None):
     """As the workers do, with no JVM."""
-    parts, totals = model._parts, []
-    readers, bounds = parts.scorer.readers, Bounds.of(parts)
-    run = ShippedRun(
-        ShippedModel(parts.model_id, parts.scorer), tuple(range(len(readers))), (), bounds
-    )
-    accumulator = type("Accumulator", (), {"add": staticmethod(totals.extend)})
+    models = ModelSet.of({"": model._parts}, ColumnOptions())
+    totals, read = FeedTotals.empty(models), list(models.readers(rows.columns))
+    score_batch = BatchFunction.of(models, read, lambda parts: lambda: parts.scorer, totals)
     for places in np.array_split(np.arange(len(rows)), n_batches):
-        arrays = [pa.array(rows[feature.name].iloc[places]) for feature in readers]
-        BatchFunction((run,), accumulator)(arrays, len(places))
-    return ModelDrift(parts, sum(totals, DriftTotals.empty(bounds)), units)
+        score_batch([pa.array(rows[name].iloc[places]) for name in read], len(places))
+    return ModelDrift(model._parts, totals[0], units)
 
 
 def psi_by_hand(then, now):

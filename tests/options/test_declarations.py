@@ -6,7 +6,7 @@ import re
 import pytest
 
 import calibration
-from calibration.settings.declaring import declarations
+from calibration.settings.declaring import all_options
 from calibration.settings.groups import (
     ColumnOptions,
     FittingOptions,
@@ -28,9 +28,9 @@ NOT_IN_PIPELINES = {"category"}
 def defaults(*groups):
     """An empty default is None in Python."""
     return {
-        name: None if option.default in ((), {}) else option.default
+        option.path[-1]: None if option.default in ((), {}) else option.default
         for group in groups
-        for name, option in declarations(group)
+        for option in all_options(group)
     }
 
 

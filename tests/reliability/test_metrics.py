@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 import calibration
 from calibration import InputError
 from calibration.evaluation import cells, scan, totals
+from calibration.frames import NUMPY
 
 random = np.random.default_rng(0)
 Z, U = random.normal(size=60_000), random.random(60_000)
@@ -177,7 +178,7 @@ def test_a_weight_is_a_repeated_row():
 )
 def test_totals_merged_from_any_split_equal_the_whole(rows):
     p, y, weight, part = map(np.array, zip(*rows, strict=True))
-    cell = cells.cell(p, cells.Grid(20), cells.NUMPY)
+    cell = cells.cell(p, cells.Grid(20), NUMPY)
     assert (np.diff(cell[np.argsort(p)]) >= 0).all()
 
     def of(chosen):
@@ -193,6 +194,7 @@ def test_without_weights_the_interval_is_wilsons():
 
 
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.trial
 def test_intervals_cover_the_truth(weighted):
     generator = np.random.default_rng(1)
     p = np.tile(np.linspace(0.05, 0.95, 10), 100_000)

@@ -120,6 +120,7 @@ def exact(rows, weight=None):
 
 
 @pytest.mark.parametrize("weight", [pytest.param(None, marks=pytest.mark.trial), "w"])
+@pytest.mark.trial
 def test_intervals_are_as_wide_as_a_bootstraps(weight):
     rows, random = table(1500), np.random.default_rng(1)
     weights = rows["w"] if weight else 1
@@ -239,6 +240,7 @@ def test_a_model_of_the_other_class_is_pointed_out(model, this_year):
 
 
 @pytest.mark.parametrize(("events", "sigma"), [(10, 0), (30, 1.5)])
+@pytest.mark.trial
 def test_aucs_interval_holds_the_truth_with_few_events(events, sigma):
     random, runs = np.random.default_rng(0), 300
     label = np.tile(np.arange(200) < events, runs)

@@ -38,7 +38,13 @@ def verdicts(rows, **options):
     return pd.Series([segment["columns"]["probability"]["verdict"] for segment in segments])
 
 
-@pytest.mark.parametrize(("per_run", "mean_logit"), [(300, -1), (3000, -1), (4000, -5.5)])
+@pytest.mark.parametrize(
+    ("per_run", "mean_logit"),
+    [
+        (300, -1),
+        *(pytest.param(*large, marks=pytest.mark.trial) for large in [(3000, -1), (4000, -5.5)]),
+    ],
+)
 @pytest.mark.parametrize("kind", ["plain", "weighted", "repeated ids"])
 def test_true_probabilities_seldom_raise_an_alarm(kind, per_run, mean_logit):
     rows, options = true_rows(per_run, mean_logit), {"weight": "w"} if kind == "weighted" else {}
@@ -48,6 +54,7 @@ def test_true_probabilities_seldom_raise_an_alarm(kind, per_run, mean_logit):
 
 
 @pytest.mark.parametrize("slope", [0.5, 2, -1])
+@pytest.mark.trial
 def test_a_wrong_slope_is_caught_on_500_rare_events(slope):
     rows = with_slope(true_rows(75_000, -5.5, runs=20), slope)
     assert rows["y"].sum() / 20 == pytest.approx(500, rel=0.05)
@@ -81,8 +88,9 @@ def test_six_copies_of_each_id_tell_no_more_than_one(binning):
     )
 
 
-@pytest.mark.parametrize("per_run", [600, pytest.param(5000, marks=pytest.mark.trial)])
+@pytest.mark.parametrize("per_run", [600, 5000])
 @pytest.mark.parametrize("n_bins", [1, 5])
+@pytest.mark.trial
 def test_intervals_cover_a_rare_event_under_uneven_weights(per_run, n_bins):
     rows = true_rows(per_run, -4.55, runs=200)
     report = calibration.evaluate(rows, "y", weight="w", by="run", bins=n_bins, binning="quantile")
@@ -112,6 +120,7 @@ def test_a_wrong_level_is_not_blamed_on_the_slope(shift):
     assert "calibration slope is" not in said
 
 
+@pytest.mark.trial
 def test_a_few_large_ids_raise_no_alarm_in_their_grade():
     p_values = []
     for seed in range(30):

@@ -97,6 +97,7 @@ def with_large_customers(rows):
     return rows.loc[rows.index.repeat(np.where(is_large, 40, 1))]
 
 
+@pytest.mark.trial
 def test_a_few_customers_with_many_rows_make_no_weak_spot(model, drawn):
     found = (spots(with_large_customers(drawn(seed=seed)[:4000]), model) for seed in range(10))
     assert not any(found)

@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import calibration
 from calibration import InputError
 from calibration.evaluation import cells, totals
+from calibration.frames import NUMPY
 from calibration.report.charts import data as chart_data
 from calibration.storage.arrow import ArrowFiles
 
@@ -193,7 +194,7 @@ def test_the_band_shows_only_how_far_rows_are_reordered(noise):
     random = np.random.default_rng(0)
     score = random.beta(1, 8, 20_000) * 0.7 + 0.15
     after = score + noise * random.normal(size=len(score))
-    keys = {"cell": cells.cell(score, cells.Grid(), cells.NUMPY), "positive": score > 0.3}
+    keys = {"cell": cells.cell(score, cells.Grid(), NUMPY), "positive": score > 0.3}
     curve = totals.Curve(totals.of_rows(score, np.ones(len(score)), after, **keys))
     assert_allclose(chart_data._after(curve)[2], noise, rtol=0.15, atol=1e-4)
 

@@ -4,6 +4,7 @@ import sys
 from unittest.mock import patch
 
 import pandas as pd
+import pytest
 from pyspark.sql import SparkSession
 
 import calibration
@@ -62,6 +63,18 @@ def main(rows_path, model_path):
     )
     for frame in (report.bins, report.table, calibration.score(rows.toPandas(), model)):
         frame.to_parquet("frame.parquet")
+    changed = (
+        frame.assign(age=local["age"] * 2)
+        if frame is local
+        else frame.withColumn("age", rows["age"] * 2)
+        for frame in (rows, local)
+    )
+    summary, local_summary = (calibration.drift(frame, model_path) for frame in changed)
+    assert (summary["features"], summary["drifted"]) == (local_summary["features"], ["age"])
+    assert abs(summary["mean_probability"] - local_summary["mean_probability"]) < 1e-12
+    for table in (rows, rows_path):
+        with pytest.raises(calibration.InputError, match="classic Spark session"):
+            calibration.publish(table, model, "scores")
     spark.stop()
     print("connect agrees")
 

@@ -8,8 +8,8 @@ import pytest
 
 SHOW_COLLECTOR = """
 from pyspark import SparkContext
-from calibration.spark import jvm
-jvm.launch({}, verbose=False)
+from calibration.spark import launch
+launch.launch({}, verbose=False)
 print(SparkContext._jvm.java.lang.management.ManagementFactory.getRuntimeMXBean().getInputArguments())
 """
 

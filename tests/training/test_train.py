@@ -74,6 +74,7 @@ def test_the_published_recipe_equals_a_scikit_learn_pipeline(forest, last_year, 
 
 
 @pytest.mark.parametrize("calibrator", ["leaf_lr", "platt"])
+@pytest.mark.trial
 def test_the_credit_table_is_calibrated(calibrator, data):
     rows = pd.read_csv(data / "credit.csv.gz").sample(frac=1, random_state=0)
     params = {

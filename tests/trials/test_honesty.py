@@ -12,16 +12,10 @@ from scipy.special import expit, logit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
-from calibration.monitoring.totals import Bounds, DriftTotals
-from calibration.scoring import ModelSet
-from calibration.settings import gates
-from calibration.settings.groups import ColumnOptions
-from calibration.workflows import score
 
 pytestmark = [pytest.mark.trial, pytest.mark.filterwarnings("ignore::UserWarning")]
 FOREST = {"forest_params": {"n_estimators": 40, "learning_rate": 0.1, "num_leaves": 8}}
 ROWS, SEEDS, RUNS = 20_000, 20, 400
-GATE = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])
 
 
 @dataclass(frozen=True)
@@ -131,14 +125,7 @@ def as_if_true(shape, model, rows, seed):
 
 
 def gate_fails(model, table, ids):
-    parts = model._parts
-    probability = model.predict(table)["probability"].to_numpy()
-    values = [one.without_unseen(one.read(table[one.name])) for one in parts.scorer.used]
-    totals = DriftTotals.of(probability, values, [0] * len(values), Bounds.of(parts))
-    scoring = ModelSet.of({"": parts}, ColumnOptions())
-    summary = score.summary(
-        scoring, "udf", [totals], GATE, lambda: score.feed_units(table, scoring, ids, len(table))
-    )
+    summary = calibration.drift(table, model, id=ids or None, gate="max_feature_psi<0.1")
     return not summary["gates"][0]["passed"]
 
 

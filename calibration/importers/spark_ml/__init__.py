@@ -59,7 +59,7 @@ class SparkPipeline(PipelineImporter):
                 "Give the whole pipeline, with the VectorAssembler that names its columns."
             )
         self._session, self._stages = session, Stages(model.stages)
-        self.kind, self._forest = trees.convert(session, self._stages.classifier)
+        self.kind, self._forest = trees.convert(self._stages.classifier)
         self.classes, self.known_columns = self._stages.classes, self._stages.columns
 
     def columns(self, offered: Sequence[str]) -> list[str]:

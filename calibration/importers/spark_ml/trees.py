@@ -4,21 +4,21 @@ import json
 from typing import Any
 
 import numpy as np
-from pyspark.sql import SparkSession
 
 from calibration.errors import InputError
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, tree_of_nodes
+from calibration.spark import jvm
 
 
-def convert(session: SparkSession, model: Any) -> tuple[str, Forest]:
+def convert(model: Any) -> tuple[str, Forest]:
     """The kind of forest, and the forest."""
     if model.numClasses != 2:
         raise InputError(
             f"The pipeline's forest has {model.numClasses} classes.\n"
             "leafcal calibrates binary classifiers only."
         )
-    members = _nodes(session, model)
+    members = _nodes(model)
     if type(model).__name__ == "GBTClassificationModel":
         trees = [
             _tree(nodes, [2 * weight * node["prediction"] for node in nodes])
@@ -38,19 +38,19 @@ def convert(session: SparkSession, model: Any) -> tuple[str, Forest]:
     return "spark_random_forest", Forest.of(trees, "identity")
 
 
-def _nodes(session: SparkSession, model: Any) -> list[list[dict[str, Any]]]:
+def _nodes(model: Any) -> list[list[dict[str, Any]]]:
     """Each tree's nodes as Spark saves them, in one trip from the JVM for each tree."""
-    jvm: Any = session._jvm
+    org = jvm.java().org
 
     def scala_object(package: Any, name: str) -> Any:
         return getattr(getattr(package, f"{name}$"), "MODULE$")
 
-    writer = scala_object(jvm.org.json4s.jackson, "Serialization")
-    formats = scala_object(jvm.org.json4s, "DefaultFormats")
-    node_data = scala_object(jvm.org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData")
+    writer = scala_object(org.json4s.jackson, "Serialization")
+    formats = scala_object(org.json4s, "DefaultFormats")
+    node_data = scala_object(org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData")
     texts = (
         writer.write(node_data.build(tree.rootNode(), 0)._1(), formats)
-        for tree in model._java_obj.trees()
+        for tree in jvm.trees_of(model)
     )
     return [sorted(json.loads(text), key=lambda node: node["id"]) for text in texts]
 

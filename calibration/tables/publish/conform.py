@@ -84,7 +84,7 @@ def fitted(rows: DataFrame, table: T.StructType, output: str) -> DataFrame:
         raise InputError(
             f"The output {output} has other columns than these scores.\n"
             "Keep the same --id, --keep, --prefix and --run-date; or add what it lacks, with "
-            f"ALTER TABLE ... ADD COLUMNS ({as_ddl(rows.sparkSession, T.StructType(lacking))})."
+            f"ALTER TABLE ... ADD COLUMNS ({as_ddl(T.StructType(lacking))})."
         )
     given = {folded(field.name): field for field in rows.schema}
     return rows.select(

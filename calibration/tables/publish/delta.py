@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
@@ -11,6 +10,7 @@ from pyspark.sql import types as T
 
 from calibration import names
 from calibration.errors import InputError, listed
+from calibration.spark import jvm
 from calibration.spark.columns import quoted
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
@@ -66,7 +66,7 @@ class DeltaOutput(TransactionalOutput):
 
     def _check_new_table(self) -> None:
         """Whether Delta takes an odd name or type depends on its settings, so it is asked."""
-        if not re.search("`|VOID|INTERVAL", catalog.as_ddl(self._session, self._schema)):
+        if not re.search("`|VOID|INTERVAL", catalog.as_ddl(self._schema)):
             return
         empty = self._session.createDataFrame([], self._schema).write.format("delta")
         try:
@@ -80,9 +80,8 @@ class DeltaOutput(TransactionalOutput):
 
     def _fitted(self, rows: DataFrame) -> DataFrame:
         """Delta fills its generated columns, and those with a default, if they are left out."""
-        jvm: Any = self._session._jvm
-        log = jvm.org.apache.spark.sql.delta.DeltaLog.forTable(
-            self._session._jsparkSession, self._folder
+        log = jvm.java().org.apache.spark.sql.delta.DeltaLog.forTable(
+            jvm.java_session(self._session), self._folder
         )
         stored = json.loads(log.unsafeVolatileSnapshot().metadata().schemaString())["fields"]
         filled = [field["name"] for field in stored if _FILLED.intersection(field["metadata"])]

@@ -8,14 +8,14 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from calibration.errors import InputError, listed
-from calibration.routes.batches import Scores
+from calibration.errors import InputError, listed, option
 from calibration.storage.disk import files_at, resolved
 from calibration.tables.location import Location
 from calibration.tables.publish import conform, ownership
 from calibration.tables.publish.exchange import Exchange
 from calibration.tables.publish.output import (
     Output,
+    ScoredRows,
     reaching,
     refuse_existing,
     refuse_overlap,
@@ -109,21 +109,23 @@ class FolderOutput(Output):
             return
         advice = "Choose an empty or new folder, or remove them."
         if any(map(_PARTITION.fullmatch, held)):
-            advice = "Give --run-date to replace one partition, or choose another folder."
+            advice = (
+                f"Give {option('run-date')} to replace one partition, or choose another folder."
+            )
         elif self._run_date and ownership.holds_scores(self._files, self._root):
-            advice = "It holds scores with no run date: leave out --run-date, or choose another."
+            advice = f"It holds scores with no run date: leave out {option('run-date')}."
         raise InputError(
             f"The output {self._name} holds {listed(sorted(held), 3)}, which this run "
             f"must not replace.\n{advice}"
         )
 
-    def stage(self, scores: Scores) -> None:
+    def stage(self, scores: ScoredRows) -> None:
         scores = self._fitted(scores)
         with reaching(self._name):
             self._replacement.begin()
         self._names = self._writer.write(scores, self._replacement.staged)
 
-    def _fitted(self, scores: Scores) -> Scores:
+    def _fitted(self, scores: ScoredRows) -> ScoredRows:
         """The scores in a form that can be read together with the other dates'."""
         entries = self._files.entries(self._root) if self._run_date else []
         others = (

@@ -2,18 +2,22 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
-from calibration.errors import InputError, counted, first_line
+from calibration.errors import InputError, counted, first_line, option
 from calibration.outages import is_outage
-from calibration.routes.batches import Scores
+from calibration.scoring import ModelSet
 from calibration.storage.disk import resolved
 from calibration.tables.location import Location
 
+# Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
+# None means that workers cannot reach the folder.
+WorkerWrite = Callable[[str, str], list[str] | None]
 _log = logging.getLogger("leafcal")
 
 
@@ -36,7 +40,7 @@ class Output(ABC):
         """Refuse to replace anything but earlier scores. `inputs` are all that the run reads."""
 
     @abstractmethod
-    def stage(self, scores: Scores) -> None:
+    def stage(self, scores: ScoredRows) -> None:
         """Score the rows, and write them where no reader looks."""
 
     @abstractmethod
@@ -87,10 +91,23 @@ def refuse_overlap(output: str, root: str, inputs: Iterable[str]) -> None:
 
 
 def refuse_existing(target: str) -> InputError:
-    return InputError(f"The output {target} exists.\nTo replace it, use --if-exists replace.")
+    return InputError(
+        f"The output {target} exists.\nTo replace it, use {option('if-exists', 'replace')}."
+    )
 
 
 def require_shown(output: str, shown: int, committed: int) -> None:
     """A commit to a table counts only once Spark reads its rows there."""
     if shown != committed:
         raise OSError(f"{counted(committed)} were committed, but Spark sees {shown:,} in {output}")
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """What every route gives. `on_workers` is a quicker way to write the very rows of `frame`."""
+
+    frame: DataFrame
+    route: str
+    models: ModelSet
+    on_workers: WorkerWrite | None = None
+    spark_reads_rows: bool = True

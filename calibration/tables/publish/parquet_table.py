@@ -8,7 +8,6 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from calibration.errors import InputError
-from calibration.routes.batches import Scores
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
 from calibration.tables.catalog import (
@@ -22,7 +21,7 @@ from calibration.tables.catalog import (
 from calibration.tables.location import Location, literal, table_name
 from calibration.tables.publish import ownership
 from calibration.tables.publish.folder import FolderOutput
-from calibration.tables.publish.output import require_shown
+from calibration.tables.publish.output import ScoredRows, require_shown
 
 _OURS = "leafcal.scores"
 
@@ -46,7 +45,7 @@ class ParquetTableOutput(FolderOutput):
         if self._run_date:
             self._table.require_partition_at(self._run_date, self._target)
 
-    def _fitted(self, scores: Scores) -> Scores:
+    def _fitted(self, scores: ScoredRows) -> ScoredRows:
         scores = super()._fitted(scores)
         self._schema = scores.frame.schema
         self._table.check(self._schema)
@@ -154,7 +153,7 @@ class ExternalTable:
         self._session.catalog.refreshTable(self._name)
 
     def _create(self, schema: T.StructType, *, is_dated: bool) -> None:
-        columns = as_ddl(self._session, schema) + (", run_date date" if is_dated else "")
+        columns = as_ddl(schema) + (", run_date date" if is_dated else "")
         with overriding(self._session, {"spark.sql.timestampType": "TIMESTAMP_LTZ"}):
             self._session.sql(
                 f"CREATE TABLE IF NOT EXISTS {self._name} ({columns}) USING parquet "

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from pyspark.sql import SparkSession
 
-from calibration import names
+from calibration import names, storage
 from calibration.errors import InputError
 from calibration.spark.columns import named, quoted
 from calibration.storage.disk import files_at, resolved
@@ -32,29 +33,29 @@ def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
         table = f"delta.{quoted(folder or '')}"
     if not folder:
         raise InputError(
-            f"There are no scores at {location.path}.\nGive --input what score had as --output."
+            f"There are no scores at {location.path}.\nName the output of a nightly job."
         )
     if kind not in connectors.TABLE_FORMATS:
-        return _of_folder(folder), folder
+        return of_folder(folder.removeprefix("file:")), folder
     connectors.require(session, str(kind), location.path)
     if not names.has(session.table(table).columns, "run_date"):
         return {}, folder
     return (_of_delta if kind == "delta" else _of_iceberg)(session, table), folder
 
 
-def _of_folder(folder: str) -> Summaries:
-    files = files_at(folder)
+def of_folder(folder: str) -> Summaries:
+    """On this machine's disks it needs no JVM."""
 
     def read(date: str) -> dict[str, Any] | None:
         path = f"{folder}/run_date={date}/{ownership.SUMMARY}"
-        return parsed(files.read(path, _SUMMARY_BYTES)) if files.exists(path) else None
+        return (
+            parsed(storage.read(path, "summary", _SUMMARY_BYTES)) if storage.exists(path) else None
+        )
 
-    dates = [
-        found[1]
-        for entry in files.entries(folder)
-        if (found := re.fullmatch(_PARTITION, entry.name))
-    ]
-    return dict(zip(dates, files.each(read, dates), strict=True))
+    held = storage.names_in(folder) if storage.is_folder(folder) else []
+    dates = [found[1] for name in held if (found := re.fullmatch(_PARTITION, name))]
+    with ThreadPoolExecutor(16) as pool:
+        return dict(zip(dates, pool.map(read, dates), strict=True))
 
 
 def _of_delta(session: SparkSession, table: str) -> Summaries:

@@ -18,8 +18,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration import names
-from calibration.errors import InputError, counted, shown
-from calibration.routes.batches import Scores
+from calibration.errors import InputError, counted, option, shown
 from calibration.spark.columns import named, nullable
 from calibration.storage.disk import files_at, resolved
 from calibration.tables import catalog, connectors
@@ -28,6 +27,7 @@ from calibration.tables.publish import conform, summaries
 from calibration.tables.publish.conform import model_prefixes
 from calibration.tables.publish.output import (
     Output,
+    ScoredRows,
     reaching,
     refuse_existing,
     refuse_overlap,
@@ -130,7 +130,7 @@ class TransactionalOutput(Output):
         refuse_overlap(self._name, self._folder, inputs)
         self._replace = replace
 
-    def stage(self, scores: Scores) -> None:
+    def stage(self, scores: ScoredRows) -> None:
         self._schema = cast(T.StructType, nullable(scores.frame.schema))
         if self._exists():
             self._fitted(self._dated(scores.frame))
@@ -227,7 +227,7 @@ class TransactionalOutput(Output):
         if dated:
             raise InputError(
                 f"The output {self._name} holds scores by run date, which this run would all "
-                "replace.\nGive --run-date to replace one date, or name another table."
+                f"replace.\nGive {option('run-date')} to replace one date, or name another table."
             )
         return rows or 0
 

@@ -12,12 +12,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, shown
-from calibration.routes.batches import Scores, WorkerWrite
 from calibration.spark.columns import named
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import HadoopFiles
 from calibration.tables.location import FORMATS, Location, format_of, literal, table_name
 from calibration.tables.publish import ownership
+from calibration.tables.publish.output import ScoredRows, WorkerWrite
 from calibration.tables.read.footers import parquet_metadata
 from calibration.tables.read.listing import STRICT
 
@@ -52,14 +52,17 @@ class Writer:
             form.stores_types,
         )
 
-    def write(self, scores: Scores, folder: str) -> list[str]:
+    def write(self, scores: ScoredRows, folder: str) -> list[str]:
         """Give the names of the files that hold the rows."""
         if scores.on_workers and (names := self._write_on_workers(scores.on_workers, folder)):
             return names
         rows = scores.frame
         if self.format == "csv":
             rows = rows.select(*map(_flat, rows.schema))
-        plain = {f"parquet.enable.dictionary#{name}": "false" for name in scores.seldom_repeated}
+        doubles = (name for name, kind in scores.models.computed.items() if kind == "double")
+        plain = {
+            f"parquet.enable.dictionary#{name}": "false" for name in doubles
+        }  # seldom repeated
         rows.write.format(self.format).options(**plain | self.options).save(folder)
         return ownership.contents(files_at(folder), folder)
 

@@ -58,6 +58,14 @@ def read(
         ) from error
 
 
+def given(frame: DataFrame, where: str | None) -> InputTable:
+    """A caller's own DataFrame."""
+    if frame.isStreaming:
+        raise InputError("This DataFrame is a stream.\nHand over each batch, in foreachBatch.")
+    frame = _filtered(frame, where)
+    return InputTable(frame, files_of(frame), not_direct("the input is a DataFrame"))
+
+
 def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
     try:
         return frame.where(where) if where else frame

@@ -13,6 +13,7 @@ from pyspark.sql import types as T
 
 from calibration.errors import first_line
 from calibration.outages import is_outage
+from calibration.spark import jvm
 from calibration.spark.columns import nullable
 from calibration.spark.failures import short_cause
 from calibration.storage.hadoop import Entry, HadoopFiles
@@ -70,7 +71,6 @@ class FooterReader:
 
     def __init__(self, session: SparkSession, system: HadoopFiles, file_format: str) -> None:
         self._session, self._system, self._format = session, system, file_format
-        self._jvm: Any = session._jvm
         self._known: dict[object, tuple[StoredColumn, ...]] = {}
 
     def read(self, file: Entry) -> Footer:
@@ -128,7 +128,7 @@ class FooterReader:
 
     def _footer_in_spark(self, path: str) -> Any:
         java_path, conf = self._system.for_java(path)
-        return self._jvm.org.apache.parquet.hadoop.ParquetFileReader.readFooter(conf, java_path)
+        return jvm.java().org.apache.parquet.hadoop.ParquetFileReader.readFooter(conf, java_path)
 
     def _as_spark_reads(self, footer: Any) -> Iterator[StoredColumn]:
         """Column by column, since Spark refuses a whole file for one type that it lacks."""
@@ -140,9 +140,9 @@ class FooterReader:
             if written.names == [field.getName() for field in stored]:
                 yield from (StoredColumn(field.name, nullable(field.dataType)) for field in written)
                 return
-        settings = self._session._jsparkSession.sessionState().conf().clone()
+        settings = jvm.state_of(self._session).conf().clone()
         settings.setConfString(NANOSECONDS_AS_INTEGERS, "false")
-        apache = self._jvm.org.apache
+        apache = jvm.java().org.apache
         converter = apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter(
             settings
         )
@@ -162,7 +162,7 @@ class FooterReader:
 
     def _orc(self, file: Entry) -> Footer:
         java_path, conf = self._system.for_java(file.path)
-        orc = self._jvm.org.apache.orc.OrcFile
+        orc = jvm.java().org.apache.orc.OrcFile
         with closing(orc.createReader(java_path, orc.readerOptions(conf))) as reader:
             key, rows = reader.getSchema().toString(), reader.getNumberOfRows()
         if key not in self._known:

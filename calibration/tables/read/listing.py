@@ -18,8 +18,9 @@ from pyspark.sql import types as T
 from calibration.errors import InputError, counted
 from calibration.spark.columns import named
 from calibration.spark.session import overriding
+from calibration.storage import is_hidden
 from calibration.storage.disk import files_at
-from calibration.storage.hadoop import Entry, HadoopFiles, is_hidden
+from calibration.storage.hadoop import Entry, HadoopFiles
 from calibration.tables.location import Location, files_of, format_of, literal
 from calibration.tables.read import partitions
 from calibration.tables.read.partitions import PartitionColumn

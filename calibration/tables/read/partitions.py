@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.names import has
+from calibration.spark import jvm
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 
@@ -85,7 +86,7 @@ def filtered(partitions: DataFrame, where: str | None) -> tuple[DataFrame, bool]
         except AnalysisException:
             is_settled = False
             continue
-        if fewer._jdf.queryExecution().analyzed().deterministic():
+        if jvm.plan_of(fewer).deterministic():
             partitions = fewer
         else:
             is_settled = False
@@ -93,7 +94,7 @@ def filtered(partitions: DataFrame, where: str | None) -> tuple[DataFrame, bool]
 
 
 def _parser(session: SparkSession) -> Any:
-    return session._jsparkSession.sessionState().sqlParser().parseExpression
+    return jvm.state_of(session).sqlParser().parseExpression
 
 
 def _reads_only(partitions: DataFrame, condition: str) -> bool:

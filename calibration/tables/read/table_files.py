@@ -18,6 +18,7 @@ from pyspark.sql import types as T
 
 from calibration import names
 from calibration.errors import first_line, shown
+from calibration.spark import jvm
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.storage.buckets import plain_path, store_of
@@ -67,7 +68,7 @@ def parquet_files(whole: DataFrame, where: str | None, needed: Collection[str]) 
         rows = whole.select("*", storage.file).where(where or "true")
     except AnalysisException:
         raise NotDirectError("Spark does not say which file each row comes from") from None
-    if not rows._jdf.queryExecution().analyzed().deterministic():
+    if not jvm.plan_of(rows).deterministic():
         raise NotDirectError("--where gives other rows each time")
     seen = _by_file(rows, storage, storage.partition_columns)
     if shared := [
@@ -188,7 +189,7 @@ def _positions_in_plain_parquet(
 
 
 def _storage(whole: DataFrame) -> _Storage:
-    plan = whole._jdf.queryExecution().analyzed()
+    plan = jvm.plan_of(whole)
     while plan.nodeName() == "SubqueryAlias":
         plan = plan.child()
     is_iceberg = (

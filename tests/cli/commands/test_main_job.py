@@ -167,3 +167,10 @@ def test_models_settings_scores_and_reports_at_a_uri(leafcal, mounted, this_year
         len(pd.read_parquet(mounted / "scores"))
         == json.loads((mounted / "report/metrics.json").read_text())["rows"]
     )
+
+
+def test_the_demo(leafcal):
+    result = leafcal("demo", rows=6000).json
+    assert result["after"]["ece"] < result["before"]["ece"] / 3
+    assert "'monthly_fee'" in result["alarm"]
+    assert pd.read_parquet(result["scores"])["reason_1"].notna().any()

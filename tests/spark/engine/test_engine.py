@@ -13,8 +13,8 @@ from pyspark.sql import functions as F
 
 import calibration
 from calibration import InputError
+from calibration.evaluation import queries
 from calibration.spark import compat
-from calibration.spark.engine import aggregate
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
 
@@ -212,7 +212,7 @@ def test_repeated_ids_are_allowed_for_alike(binning, spark, model, this_year):
 
 
 def test_too_many_totals_give_wider_cells(rows, model, this_year, monkeypatch):
-    monkeypatch.setattr(aggregate, "MOST_TOTALS", 3000)
+    monkeypatch.setattr(queries, "MOST_TOTALS", 3000)
     with pytest.warns(UserWarning, match="AUC may be off by"):
         actual = calibration.evaluate(rows, model=model)
     expected = calibration.evaluate(this_year, model=model)
@@ -275,3 +275,21 @@ def test_a_booster_is_checked_on_a_spark_table_of_long_ids_with_gaps(spark, tmp_
     model = calibration.calibrate(table, "y", forest=forest, calibrator="none")
     assert_allclose(model.predict(rows)["score"], forest.predict_proba(coded)[:, 1], atol=1e-9)
     assert "could not score" not in caplog.text
+
+
+def test_past_max_rows_both_engines_take_fair_samples(spark):
+    """They draw other rows, so each is held to the table's own rate and to the other's counts."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=40_000)
+    table = pd.DataFrame({"x": x, "y": random.random(len(x)) < 1 / (1 + np.exp(4 - x))})
+    models = [
+        calibration.train(rows, "y", max_rows=4000, **QUICK)
+        for rows in (table, spark.createDataFrame(table))
+    ]
+    one, other = (model.describe()["sample"] for model in models)
+    assert one == other
+    assert (one["rows"], one["positives"]) == (4000, table["y"].sum())
+    for model in models:
+        assert model.predict(table)["probability"].mean() == pytest.approx(
+            table["y"].mean(), rel=0.05
+        )

@@ -9,10 +9,7 @@ import pyarrow as pa
 import pytest
 
 import calibration
-from calibration import local
-from calibration.local.frames import numbers
-from calibration.spark import engine as on_spark
-from calibration.spark.columns import number
+from calibration.frames import frame_of
 
 NOON = datetime.datetime(2024, 1, 31, 12, 0, 0, 500_000)
 SPELLINGS = [
@@ -39,12 +36,11 @@ SPELLINGS = [
 
 @pytest.mark.parametrize(("sql_type", "arrow_type", "expected"), SPELLINGS)
 def test_a_key_has_one_spelling(sql_type, arrow_type, expected, spark):
-    frames = {
-        local: pa.table({"key": pa.array(list(expected), arrow_type)}).to_pandas(),
-        on_spark: spark.createDataFrame([(value,) for value in expected], f"key {sql_type}"),
-    }
-    for engine, frame in frames.items():
-        assert [text for (text,) in engine.first_rows(frame, ["key"], 9)] == [*expected.values()]
+    for table in (
+        pa.table({"key": pa.array(list(expected), arrow_type)}).to_pandas(),
+        spark.createDataFrame([(value,) for value in expected], f"key {sql_type}"),
+    ):
+        assert [text for (text,) in frame_of(table).first_rows(["key"], 9)] == [*expected.values()]
 
 
 @pytest.mark.parametrize("engine", ["pandas", "spark"])
@@ -65,12 +61,10 @@ def test_text_is_the_same_number_on_both_engines(spark):
         ".5": 0.5,
         "N/A": None,
     }
-    on_pandas = numbers(pd.DataFrame({"x": list(expected)}), "x")
-    frame = spark.createDataFrame([(text,) for text in expected], "x string")
-    assert [value for (value,) in frame.select(number(frame, "x")).collect()] == [
-        *expected.values()
-    ]
-    assert [None if math.isnan(value) else value for value in on_pandas] == [*expected.values()]
+    texts = pd.DataFrame({"x": list(expected)})
+    for frame in map(frame_of, (texts, spark.createDataFrame(texts))):
+        read = frame.select({"x": frame.number("x")}).collect()["x"]
+        assert [None if math.isnan(value) else value for value in read] == [*expected.values()]
 
 
 @pytest.mark.parametrize("engine", ["pandas", "spark"])

@@ -320,10 +320,10 @@ def test_a_bug_in_reading_is_not_blamed_on_the_input(score, monkeypatch):
     assert "KeyError" in score(status=1).err
 
 
-def test_settings_for_a_session_that_already_runs(score, configured, tmp_path):
+def test_settings_for_a_session_that_already_runs(score, spark, tmp_path):
     codec = "spark.sql.parquet.compression.codec"
-    with configured(codec, "snappy"):
-        outcome = score(set=[f"{codec}=gzip", "spark.executor.memory=9g", "spark.hadoop.a=b"])
+    outcome = score(set=[f"{codec}=gzip", "spark.executor.memory=9g", "spark.hadoop.a=b"])
+    assert spark.conf.get(codec) == "snappy"
     assert "do not apply: 'spark.executor.memory', 'spark.hadoop.a'" in outcome.err
     assert list(tmp_path.glob("out/*.gz.parquet"))
 

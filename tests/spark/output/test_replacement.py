@@ -139,24 +139,36 @@ def ended_process():
     return ended.pid
 
 
+def changes_in(action, files):
+    """How many changes an action makes to the file system, when nothing stops it."""
+    seen = []
+    action(Interrupted(files, seen.append))
+    return len(seen)
+
+
+def moments_of_a_run(files, home):
+    """A folder with old scores for each change that replacing them makes, and its number."""
+    publish(files, home / "count", "old")
+    for moment in range(changes_in(lambda f: publish(f, home / "count", "new"), files)):
+        publish(files, home / str(moment), "old")
+        yield home / str(moment), moment
+
+
+def stopping_at(moment, files):
+    def stop(count):
+        if count >= moment:
+            raise Killed
+
+    return Interrupted(files, stop)
+
+
 def killed_runs(files, home, monkeypatch, pid):
     """For each moment, a folder in which a run was killed just then."""
-    for moment in itertools.count():
-
-        def stop(count, moment=moment):
-            if count >= moment:
-                raise Killed
-
-        publish(files, folder := home / str(moment), "old")
+    for folder, moment in moments_of_a_run(files, home):
         with monkeypatch.context() as patch:
             patch.setattr("os.getpid", lambda: pid)
-            try:
-                publish(Interrupted(files, stop), folder, "new")
-            except Killed:
-                pass
-            else:
-                assert moment > 8
-                return
+            with pytest.raises(Killed):
+                publish(stopping_at(moment, files), folder, "new")
         yield folder
 
 
@@ -207,42 +219,40 @@ def test_undoing_spares_a_later_runs_scores(files, tmp_path):
     assert_whole(tmp_path, "later")
 
 
-@pytest.mark.parametrize("moment", range(2, 20))
-def test_a_stop_while_restoring_loses_nothing_either(moment, tmp_path, monkeypatch, ended_process):
-    def stop_at(last):
-        def stop(count):
-            if count >= last:
-                raise Killed
-
-        return Interrupted(Store("/"), stop)
-
-    publish(Store("/"), tmp_path, "old")
-    with monkeypatch.context() as patch:
-        patch.setattr("os.getpid", lambda: ended_process)
-        with pytest.raises(Killed):
-            publish(stop_at(20), tmp_path, "new")
-        with suppress(Killed):
-            recover(stop_at(moment), tmp_path)
-    recover(Store("/"), tmp_path)
-    assert_whole(tmp_path, "old")
+def test_a_stop_while_restoring_loses_nothing_either(tmp_path, monkeypatch, ended_process):
+    killed = killed_runs(Store("/"), tmp_path / "runs", monkeypatch, ended_process)
+    half_done = next(folder for folder in killed if parts(folder / "out") == ["new-a"])
+    for moment in itertools.count():
+        shutil.copytree(half_done, tmp_path / "spare")
+        with monkeypatch.context() as patch, suppress(Killed):
+            patch.setattr("os.getpid", lambda: ended_process)
+            recover(stopping_at(moment, Store("/")), half_done)
+            break
+        recover(Store("/"), half_done)
+        assert_whole(half_done, "old")
+        shutil.rmtree(half_done)
+        (tmp_path / "spare").rename(half_done)
+    assert moment > 0
+    assert_whole(half_done, "old")
 
 
 @pytest.mark.parametrize("refusals", [1, 1000])
-@pytest.mark.parametrize("moment", range(8, 34))
-def test_a_store_that_refuses_requests(moment, refusals, tmp_path, monkeypatch):
-    def refuse(count):
-        if moment <= count < moment + refusals:
-            raise OSError("403 Forbidden")
-
+def test_a_store_that_refuses_requests(refusals, tmp_path, monkeypatch):
     monkeypatch.setattr(exchange, "_PAUSES", (0, 0, 0))
-    publish(Store("/"), tmp_path, "old")
-    expected = ["old", "new"]
-    with suppress(OSError):
-        publish(Interrupted(Store("/"), refuse), tmp_path, "new")
-        expected = ["new"]
-    monkeypatch.setattr(staging, "_has_ended", lambda process: True)
-    recover(Store("/"), tmp_path)
-    assert_whole(tmp_path, *expected)
+    for folder, moment in moments_of_a_run(Store("/"), tmp_path):
+
+        def refuse(count, moment=moment):
+            if moment <= count < moment + refusals:
+                raise OSError("403 Forbidden")
+
+        expected = ["old", "new"]
+        with suppress(OSError):
+            publish(Interrupted(Store("/"), refuse), folder, "new")
+            expected = ["new"]
+        with monkeypatch.context() as patch:
+            patch.setattr(staging, "_has_ended", lambda process: True)
+            recover(Store("/"), folder)
+        assert_whole(folder, *expected)
 
 
 def test_a_run_on_another_machine_is_dead_once_it_falls_silent(files, tmp_path, monkeypatch):
@@ -260,27 +270,27 @@ def test_a_run_on_another_machine_is_dead_once_it_falls_silent(files, tmp_path, 
 
 
 @pytest.mark.parametrize("kind", [HadoopFiles, DiskFiles])
-@pytest.mark.parametrize("moment", range(13))
-def test_two_swaps_never_mix(moment, kind, spark, tmp_path):
-    def rival(count):
-        if count == moment:
-            publish(kind("/"), tmp_path, "rival")
+def test_two_swaps_never_mix(kind, spark, tmp_path):
+    for folder, moment in moments_of_a_run(kind("/"), tmp_path):
 
-    publish(kind("/"), tmp_path, "old")
-    publish(Interrupted(kind("/"), rival), tmp_path, "ours")
-    assert_whole(tmp_path, "ours", "rival")
+        def rival(count, folder=folder, moment=moment):
+            if count == moment:
+                publish(kind("/"), folder, "rival")
+
+        publish(Interrupted(kind("/"), rival), folder, "ours")
+        assert_whole(folder, "ours", "rival")
 
 
-@pytest.mark.parametrize("moment", [9, 14, 20, 26])
-def test_two_runs_on_a_store_take_turns(moment, tmp_path):
-    other = threading.Thread(target=publish, args=(Store("/"), tmp_path, "rival"))
+def test_two_runs_on_a_store_take_turns(tmp_path, monkeypatch):
+    monkeypatch.setattr(staging.random, "uniform", lambda low, high: staging.random.random() / 50)
+    for folder, moment in moments_of_a_run(Store("/"), tmp_path):
+        other = threading.Thread(target=publish, args=(Store("/"), folder, "rival"))
 
-    def rival(count):
-        if count == moment:
-            other.start()
-            other.join(0.1)
+        def rival(count, other=other, moment=moment):
+            if count == moment:
+                other.start()
+                other.join(0.03)
 
-    publish(Store("/"), tmp_path, "old")
-    publish(Interrupted(Store("/"), rival), tmp_path, "ours")
-    other.join()
-    assert_whole(tmp_path, "ours", "rival")
+        publish(Interrupted(Store("/"), rival), folder, "ours")
+        other.join()
+        assert_whole(folder, "ours", "rival")

@@ -1,22 +1,14 @@
-"""The commands' quicker trip to Python gives the plain UDF's rows, and yields to the user."""
+"""A job's quicker UDF route gives the scores of pandas, and yields to the user's settings."""
 
-import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 from pyspark.sql import functions as F
 
 import calibration
-from calibration.model import parts_of
-from calibration.routes import trip, udf
-from calibration.scoring import ModelSet
-from calibration.scoring.batches import BatchFunction
-from calibration.settings.groups import ColumnOptions
+from calibration.routes import udf
 
 BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
-
-
-def scoring_of(model):
-    return ModelSet.of({"": parts_of(model)}, ColumnOptions(leaves=True))
 
 
 @pytest.fixture(scope="module")
@@ -30,43 +22,42 @@ def rows(spark, files):
     )
 
 
-@pytest.mark.parametrize("kept", [["customer_id", "age"], ["a.b", "plan"]])
-def test_the_same_bits_as_the_plain_udf(kept, rows, model):
-    scoring = scoring_of(model)
-    reference = udf.score(rows, scoring, kept)
-    with trip.quickened(rows, scoring):
-        assert trip.can_send_whole_batches(rows, scoring, kept) == ("age" in kept)
-        if "age" in kept:
-            frame = trip.score_whole_batches(rows, scoring, kept, None).frame()
-        else:
-            frame = udf.score(rows, scoring, kept, None, trip.inputs_of(rows, scoring))
-        assert (frame.dtypes, frame.collect()) == (reference.dtypes, reference.collect())
+def refuse_wide_batches(monkeypatch):
+    ship = udf.ship_scoring
+
+    def measuring(*given):
+        score_batch = ship(*given)
+
+        def measured(arrays, n_rows):
+            assert sum(array.nbytes for array in arrays) < 1000 * n_rows, "a wide batch"
+            return score_batch(arrays, n_rows)
+
+        return measured
+
+    monkeypatch.setattr(udf, "ship_scoring", measuring)
 
 
-def test_wide_text_does_not_cross(rows, model, monkeypatch):
-    class Measuring(BatchFunction):
-        def __call__(self, arrays, n_rows):
-            assert sum(array.nbytes for array in arrays) < 1000 * n_rows
-            return super().__call__(arrays, n_rows)
-
-    ship = trip.ship_scoring
-    monkeypatch.setattr(trip, "ship_scoring", lambda *given: Measuring(ship(*given).runs))
-    with trip.quickened(rows, scoring_of(model)):
-        scored = trip.score_whole_batches(rows, scoring_of(model), ["age"], None)
-        assert len(scored.frame().collect()) == 2000
+@pytest.mark.parametrize("keep", [["age"], ["a.b", "plan"]])
+def test_wide_text_does_not_cross_and_changes_no_score(keep, rows, model, monkeypatch, tmp_path):
+    refuse_wide_batches(monkeypatch)
+    calibration.publish(rows, model, tmp_path / "out", keep=keep)
+    table, written = rows.toPandas(), pd.read_parquet(tmp_path / "out")
+    assert_array_equal(written[keep], table[keep])
+    assert_array_equal(written[["score", "probability"]], model.predict(table))
 
 
-def test_the_users_settings_win_and_none_is_left_behind(spark, rows, model, configured):
-    with trip.quickened(rows, scoring_of(model)):
-        assert trip.is_quick(spark)
-    assert spark.conf.get(BYTES, None) is None
-    for key, value in ((BYTES, "1000000"), ("spark.sql.execution.arrow.maxRecordsPerBatch", "0")):
-        with configured(key, value), trip.quickened(rows, scoring_of(model)):
-            assert (trip.is_quick(spark), spark.conf.get(key)) == (False, value)
+def test_a_limit_of_the_users_own_stays(spark, rows, model, configured, monkeypatch, tmp_path):
+    """With a limit in bytes, text needs no cutting."""
+    refuse_wide_batches(monkeypatch)
+    with configured(BYTES, "1000000"):
+        with pytest.raises(Exception, match="a wide batch"):
+            calibration.publish(rows, model, tmp_path / "out")
+        assert spark.conf.get(BYTES) == "1000000"
 
 
-def test_a_model_of_long_categories_keeps_sparks_limit(spark):
-    table = pd.DataFrame({"k": ["a" * 5000, "b"] * 100, "y": np.arange(200) % 2})
+def test_long_categories_are_still_known(spark, tmp_path):
+    table = pd.DataFrame({"k": ["a" * 5000, "a" * 5000 + "b"] * 100, "y": [0, 1] * 100})
     model = calibration.train(table, "y", forest_params={"n_estimators": 2}, calibrator="none")
-    with trip.quickened(spark.createDataFrame([("b",)], "k string"), scoring_of(model)):
-        assert not trip.is_quick(spark)
+    calibration.publish(spark.createDataFrame(table), model, tmp_path / "out")
+    written = pd.read_parquet(tmp_path / "out")
+    assert_array_equal(written["score"] > 0.5, written["y"] == 1)

@@ -100,7 +100,7 @@ def _typed(
         if column_types.is_numeric(forms) and names.folded(name) not in verbatim
     ]
     in_file = reduce(or_, numbers, Form(0))
-    for name, spelling in zip(merged, names.find_all(part.forms, merged, "such"), strict=True):
+    for name, spelling in zip(merged, names.find_all(part.forms, merged, "needed"), strict=True):
         text, forms = part.text[spelling], merged[name]
         if names.folded(name) in verbatim and forms != Form.INTEGER:
             yield text.alias(name)

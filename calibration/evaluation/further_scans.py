@@ -7,35 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from calibration.evaluation import comparing, scan
+from calibration.evaluation import comparing, scan, weak_spots
 from calibration.evaluation.bands import BAND_EDGES
 from calibration.evaluation.bins import edges_of
 from calibration.evaluation.comparing import Influences
+from calibration.evaluation.queries import Queries
 from calibration.evaluation.repeats import WHOLE
+from calibration.frames import Frame
+from calibration.model.slicing import Slicing
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ReportOptions
-from calibration.workflows.tables import engine_of
 
 _log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
 class FurtherScans:
-    labelled: Any
+    queries: Queries
     query: scan.TotalsQuery
     measured: scan.Measured
 
     def allow_for_repeats(
-        self, unscored: Any, options: ReportOptions, grades: Mapping[str, Grades]
+        self, unscored: Frame, options: ReportOptions, grades: Mapping[str, Grades]
     ) -> bool:
         """Where ids repeat, give each curve its design effects. Say whether they do.
 
         The ids are read from the unscored rows, so that unique ones run no model again.
         """
-        engine, ids = engine_of(self.labelled), self.query.target.units
+        ids = self.query.target.units
         curves = list(self.measured.groups[0].curves.values())
-        has_ids = ids and set(ids) <= set(engine.column_names(unscored))
-        if not has_ids or not engine.ids_repeat(unscored, ids, int(curves[0].rows.sum())):
+        has_ids = ids and set(ids) <= set(unscored.columns)
+        if not has_ids or not unscored.ids_repeat(ids, int(curves[0].rows.sum())):
             return False
         _log.info("Ids repeat: adding up the rows of each, to measure chance")
         edges = [
@@ -48,9 +50,7 @@ class FurtherScans:
             for name, curve in self.measured.groups[0].curves.items()
         ]
         influences = Influences.of(dict(enumerate(curves)), self.measured.grid)
-        by_id = engine.totals_by_id(
-            self.labelled, self.query, self.measured.classes, edges, influences
-        )
+        by_id = self.queries.totals_by_unit(self.measured.classes, edges, influences)
         scan.allow_for_repeats(self.measured, self.query, by_id, edges)
         return True
 
@@ -61,7 +61,22 @@ class FurtherScans:
         whole = self.measured.groups[0].curves
         by_place = {list(whole).index(name): whole[name] for name in columns}
         influences = Influences.of(by_place, self.measured.grid)
-        moments = engine_of(self.labelled).paired_moments(
-            self.labelled, self.query, self.measured.classes, influences, by_id=by_id
-        )
+        moments = self.queries.paired_moments(self.measured.classes, influences, by_unit=by_id)
         return comparing.compare({name: whole[name] for name in columns}, moments)
+
+    def search(
+        self,
+        column: str,
+        slices: str,
+        slicings: Sequence[Slicing],
+        tolerance: float,
+        *,
+        by_id: bool,
+    ) -> list[dict[str, Any]]:
+        """The weak spots of one column. The table's column `slices` follows the `slicings`."""
+        place = list(self.query.columns.values()).index(column)
+        name, curve = list(self.measured.groups[0].curves.items())[place]
+        totals = self.queries.slice_totals(
+            self.measured.classes, place, slices, len(slicings), curve.odds_factor(), by_unit=by_id
+        )
+        return [{"column": name, **spot} for spot in weak_spots.find(totals, slicings, tolerance)]

@@ -1,39 +1,44 @@
 """Find the label, weight and ids of a table, and join labels that arrived later."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from calibration import names
-from calibration.errors import InputError, listed, option, shown
+from calibration.errors import InputError, listed, option
 from calibration.features.columns import rounded_message
-from calibration.frames import Engine, Join, labels
+from calibration.frames import Frame, Join, frame_of, labels
 from calibration.frames.labels import Target
-from calibration.model.parts import ModelParts
+from calibration.frames.units import count_units, warn_of_rounded
 from calibration.model.record import Record
-from calibration.settings.declaring import from_arguments
 from calibration.settings.groups import LabelOptions
 from calibration.spelling import spell
-from calibration.workflows.tables import Tables, engine_of
 
 _FILLS = {"exclude": labels.UNLABELLED, "negative": labels.ASSUMED_NEGATIVE}
 _log = logging.getLogger("leafcal")
 
 
-def id_columns(options: LabelOptions, records: Sequence[Record]) -> tuple[str, ...]:
+@dataclass(frozen=True)
+class Tables:
+    """`labels` holds labels that arrived later. `warnings` are about the files at `places`."""
+
+    rows: Frame
+    labels: Frame | None = None
+    warnings: Sequence[str] = ()
+    places: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, rows: Any, later: Any) -> Self:
+        return cls(frame_of(rows), None if later is None else frame_of(later))
+
+
+def id_columns(given: tuple[str, ...], records: Sequence[Record]) -> tuple[str, ...]:
     """The ids that were given, or else those that the models remember."""
-    if options.id or not records:
-        return options.id
+    if given or not records:
+        return given
     _require_agreement([record.ids for record in records], "id", "id columns")
     return records[0].ids
-
-
-def warn_of_rounded(table: Any, ids: Sequence[str]) -> None:
-    """Such ids only join some strangers into one unit, so the work can go on."""
-    for name in ids:
-        if engine_of(table).holds_rounded(table, name):
-            _log.warning("%s", rounded_message(name))
 
 
 def remembered_keys(records: Sequence[Record]) -> tuple[str, ...]:
@@ -41,21 +46,21 @@ def remembered_keys(records: Sequence[Record]) -> tuple[str, ...]:
 
 
 def present_ids_and_keys(
-    table: Any, ids: Sequence[str], keys: Sequence[str]
+    table: Frame, ids: Sequence[str], keys: Sequence[str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Those that a table holds, in its spelling. Keys count only where they make the units."""
-    columns = engine_of(table).column_names(table)
+    columns = table.columns
     ids, keys = _found_if_present(columns, ids), _found_if_present(columns, keys)
     return ids, keys if _holds_more_together(table, keys, ids) else ()
 
 
-def _holds_more_together(table: Any, keys: Sequence[str], ids: Sequence[str]) -> bool:
+def _holds_more_together(table: Frame, keys: Sequence[str], ids: Sequence[str]) -> bool:
     """Whether a table's units are those of the keys. Their names tell, or else a count does."""
     if not keys or not ids:
         return bool(keys)
     if set(ids) <= set(keys) or set(keys) <= set(ids):
         return len(keys) < len(ids)
-    of_keys, of_ids, of_both = engine_of(table).count_units(table, [keys, ids, [*keys, *ids]])
+    of_keys, of_ids, of_both = (count_units(table, one) for one in (keys, ids, [*keys, *ids]))
     if of_both > 1.1 * max(of_keys, of_ids):
         _log.warning(
             "The rows of one %s have several %s, and the reverse. Only those of one %s count as "
@@ -92,20 +97,7 @@ class LabelColumns:
     label_keys: tuple[str, ...]
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any], models: Iterable[ModelParts]) -> Self:
-        """From the arguments of a public function."""
-        return cls.of(
-            from_arguments(LabelOptions, arguments),
-            [model.record for model in models],
-            has_label_table=arguments["label_input"] is not None,
-        )
-
-    @classmethod
     def of(cls, options: LabelOptions, records: Sequence[Record], *, has_label_table: bool) -> Self:
-        if options.unlabelled not in _FILLS:
-            raise InputError(
-                f"unlabelled is {shown(options.unlabelled)}.\nChoose exclude or negative."
-            )
         if not has_label_table and (options.on or options.unlabelled != "exclude"):
             raise InputError(
                 f"{option('on')} and {option('unlabelled')} say how labels are joined: "
@@ -117,7 +109,7 @@ class LabelColumns:
             label = records[0].label
         if label is None:
             raise InputError(f"Say which column holds the label, with {option('label')}.")
-        ids = id_columns(options, records)
+        ids = id_columns(options.id, records)
         if not has_label_table:
             return cls(options, records, label, ids, (), ())
         if not options.on and not ids:
@@ -136,25 +128,25 @@ class LabelColumns:
         weight = [self.options.weight] if self.options.weight else []
         return [self.label, *weight, *self.ids, *(self.row_keys or remembered_keys(self.records))]
 
-    def ids_and_keys(self, table: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def ids_and_keys(self, table: Frame) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """`Target.ids` and `Target.keys`."""
-        columns = engine_of(table).column_names(table)
+        columns = table.columns
         names.find_all(columns, self.options.id, "id")
         names.find_all(columns, self.row_keys, "key")
         return present_ids_and_keys(table, self.ids, self.row_keys or remembered_keys(self.records))
 
-    def find_in(self, tables: Tables, scored: Any = None) -> tuple[Any, Target]:
+    def find_in(self, tables: Tables, scored: Frame | None = None) -> tuple[Frame, Target]:
         """The rows with their labels, and the columns in that table's own spelling.
 
         `scored` takes the place of the rows, where models have added their columns.
         """
         table = tables.rows if scored is None else scored
-        engine, options = engine_of(table), self.options
+        options = self.options
         if tables.labels is not None:
-            if engine_of(tables.labels) is not engine:
+            if type(tables.labels) is not type(table):
                 raise InputError("The rows and label_input must both be Spark, or both pandas.")
-            table = engine.join_labels(table, tables.labels, self._join(engine, tables))
-        columns = engine.column_names(table)
+            table = table.join_labels(tables.labels, self._join(tables.rows, tables.labels))
+        columns = table.columns
         label = names.find(columns, self.label, "label")
         ids, keys = self.ids_and_keys(tables.rows)
         warn_of_rounded(tables.rows, ids)
@@ -175,8 +167,8 @@ class LabelColumns:
             positive_hint=hints.pop() if len(hints) == 1 else None,
         )
 
-    def _join(self, engine: Engine, tables: Tables) -> Join:
-        of_rows, of_labels = engine.column_names(tables.rows), engine.column_names(tables.labels)
+    def _join(self, rows: Frame, later: Frame) -> Join:
+        of_rows, of_labels = rows.columns, later.columns
         carried = [self.label]
         if self.options.weight is not None and not names.has(of_rows, self.options.weight):
             carried.append(self.options.weight)
@@ -186,8 +178,8 @@ class LabelColumns:
             row_keys=names.find_all(of_rows, self.row_keys, "key"),
             fill=_FILLS[self.options.unlabelled],
         )
-        for table, keys in ((tables.rows, join.row_keys), (tables.labels, join.label_keys)):
+        for table, keys in ((rows, join.row_keys), (later, join.label_keys)):
             for name in keys:
-                if engine.holds_rounded(table, name):
+                if table.holds_rounded(name):
                     raise InputError(rounded_message(name))
         return join

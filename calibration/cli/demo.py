@@ -7,13 +7,11 @@ from typing import Any
 import pandas as pd
 
 from calibration import storage
-from calibration.cli.commands import evaluate, score, train
+from calibration.cli.console import Console
 from calibration.cli.demo_table import customers
+from calibration.cli.running import Command
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, listed
-from calibration.settings.commands import Settings
-from calibration.settings.gates import GateError
-from calibration.settings.gathering import gather
 from calibration.spark import launch
 
 _MARKER = ".leafcal-demo"
@@ -26,21 +24,26 @@ _FIGURES = ("mean_prediction", "base_rate", "ece", "log_loss", "brier", "auc")
 _log = logging.getLogger("leafcal")
 
 
-def demo(folder: Path, rows: int) -> Result:
+def demo(folder: Path, rows: int, console: Console) -> Result:
     launch.require_java()
     folder = folder.absolute()
     _make_tables(folder, rows)
     last_year, this_year, in_cents, model, scores, report = (str(folder / name) for name in _FILES)
 
-    def settings(table: str, **keys: Any) -> Settings:
-        return gather({"input": f"file:{table}", "model": model, **keys}, [], {})
+    def run(command: str, table: str, **keys: Any) -> Result:
+        return Command(
+            command, {"input": f"file:{table}", "model": model, **keys}, console
+        ).job_result()
 
-    labels = {"label": "churned", "id": "customer_id"}
-    train.train(settings(last_year, **labels, forest=_FOREST, overwrite=True))
-    score.score(settings(this_year, output=f"file:{scores}", grades=_GRADES, reasons=3))
-    alarm = _alarm(settings(in_cents, output=f"file:{scores}", gate="max_feature_psi<0.1"))
-    checks = {"by": "plan", "grades": _GRADES, "search": True}
-    metrics = evaluate.evaluate(settings(this_year, report=report, **checks)).data
+    run("train", last_year, label="churned", id="customer_id", forest=_FOREST, overwrite=True)
+    run("score", this_year, output=f"file:{scores}", grades=_GRADES, reasons=3)
+    logging.disable(logging.WARNING)  # nothing has really gone wrong
+    try:
+        broken_night = run("score", in_cents, output=f"file:{scores}", gate="max_feature_psi<0.1")
+    finally:
+        logging.disable(logging.NOTSET)
+    alarm = "\n".join(broken_night.failed_gates)
+    metrics = run("evaluate", this_year, report=report, by="plan", grades=_GRADES, search=True).data
 
     before, after = ({key: found[key] for key in _FIGURES} for found in metrics["columns"].values())
     picture = storage.join(report, "reliability.png")
@@ -71,18 +74,6 @@ def _make_tables(folder: Path, rows: int) -> None:
     in_cents = this_year[:10_000].assign(monthly_fee=lambda feed: 100 * feed["monthly_fee"])
     for name, content in zip(_TABLES, (last_year, this_year, in_cents), strict=True):
         storage.write(folder / name, content.to_parquet(index=False))
-
-
-def _alarm(broken_night: Settings) -> str:
-    """What the gate says. The log is spared it, as nothing has really gone wrong."""
-    logging.disable(logging.WARNING)
-    try:
-        score.score(broken_night)
-    except GateError as error:
-        return str(error)
-    finally:
-        logging.disable(logging.NOTSET)
-    raise AssertionError("a feature that has grown a hundredfold passed the gate")
 
 
 def _likeliest(scores: str) -> pd.DataFrame:

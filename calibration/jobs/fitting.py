@@ -1,50 +1,44 @@
-"""The steps of `train` and `calibrate`: check the settings, draw the sample, fit."""
+"""The steps of `train` and `calibrate` on any table: check the settings, draw the sample, fit."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from calibration import limits, names
+from calibration import limits, names, storage
 from calibration.calibrators import BY_KIND
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
+from calibration.frames import Frame
 from calibration.frames.labels import StrayLabelError, Target
-from calibration.model import Model
+from calibration.frames.sample import draw
+from calibration.importers import fitted
+from calibration.importers.base import refuse_features
+from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps
+from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.model import Model, parts_of
 from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.training import growing, monotone
-from calibration.training.adopting import Adoption
+from calibration.training.adopting import Adoption, OfImported, OfModel
 from calibration.training.fitting import grow_and_calibrate
 from calibration.training.given import FitInputs, checked_params
 from calibration.training.growers.base import recoded_class_weights
 from calibration.training.rates import can_take_rates
-from calibration.workflows.label_columns import LabelColumns
-from calibration.workflows.tables import Tables, engine_of
+from calibration.training.score_column import OfScoreColumn
 
 
 def check(fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
     """Refuse options that cannot work, before any table is read."""
     checked_params(fitting.calibrator, fitting.calibrator_params)
-    for name, least, most in (("max_rows", 10, limits.SAMPLE_ROWS), ("seed", 0, 2**31 - 1)):
-        value = getattr(fitting, name)
-        if not isinstance(value, Integral) or not least <= int(value) <= most:
-            raise InputError(
-                f"{name} is {shown(value)}.\n"
-                f"It must be a whole number from {least} to the limit of {most:,}."
-            )
     if forest:
         candidates = growing.candidates(
             forest.forest, dict(forest.forest_params), fitting.seed, fitting.max_rows
         )
-        if forest.category_rates not in (True, False):
-            raise InputError(
-                f"category_rates is {shown(forest.category_rates)}.\nGive True or False."
-            )
         monotone.check(forest.monotone, fitting.calibrator)
         if any(forest.monotone.values()):
             monotone.constrain(candidates, [])
@@ -81,7 +75,7 @@ def train(
         weights = recoded_class_weights(estimator.get_params(), sample.classes.means_positive)
         estimator.set_params(**weights)
     # An estimator of the user's is fitted as they would fit it, on their rows in their order.
-    keep_order = isinstance(tables.rows, pd.DataFrame) and not isinstance(forest.forest, str)
+    keep_order = isinstance(tables.rows.table, pd.DataFrame) and not isinstance(forest.forest, str)
     with _repeatably():
         return grow_and_calibrate(
             inputs, candidates, features, keep_order=keep_order, with_rates=with_rates
@@ -103,7 +97,7 @@ def calibrate(
             f"Choose from auto, {', '.join(others)}."
         )
     labelled, target = labels.find_in(tables)
-    columns = engine_of(labelled).column_names(labelled)
+    columns = labelled.columns
     wanted = adoption.columns(_offered(labelled, target, labels.row_keys, fitting))
     found = names.find_all(columns, wanted, "score" if adoption.is_score_column else "feature")
     if adoption.is_score_column:
@@ -125,9 +119,11 @@ def calibrate(
         return adoption.calibrate(inputs, features)
 
 
-def _offered(table: Any, target: Target, keys: Sequence[str], fitting: FittingOptions) -> list[str]:
+def _offered(
+    table: Frame, target: Target, keys: Sequence[str], fitting: FittingOptions
+) -> list[str]:
     """The columns that have no other role."""
-    columns = engine_of(table).column_names(table)
+    columns = table.columns
     dropped = names.find_all(columns, fitting.drop, "dropped")
     taken = [
         target.label,
@@ -142,7 +138,7 @@ def _offered(table: Any, target: Target, keys: Sequence[str], fitting: FittingOp
 
 
 def _draw(
-    table: Any,
+    table: Frame,
     target: Target,
     features: Sequence[str],
     fitting: FittingOptions,
@@ -157,10 +153,9 @@ def _draw(
         len(features), limits.FEATURES, "features", f"Leave some out with {option('drop')}."
     )
     names.find_all(features, features, "feature")  # refuses names that differ only in case
-    seed = int(fitting.seed)
-    sample = engine_of(table).draw(table, target, features, int(fitting.max_rows), seed)
+    sample = draw(table, target, features, fitting.max_rows, fitting.seed)
     params = checked_params(fitting.calibrator, fitting.calibrator_params)
-    return FitInputs(sample, target, fitting.calibrator, params, seed, warnings)
+    return FitInputs(sample, target, fitting.calibrator, params, fitting.seed, warnings)
 
 
 def _repeatably() -> Any:
@@ -168,15 +163,36 @@ def _repeatably() -> Any:
     return threadpool_limits(1, "blas")
 
 
-def _refuse_words(table: Any, features: Sequence[Feature]) -> None:
+def _refuse_words(table: Frame, features: Sequence[Feature]) -> None:
     """Stray text may lie outside the sample, and would then stop the first night's scoring."""
-    engine = engine_of(table)
     numbers = [feature.name for feature in features if feature.kind == "number"]
-    engine.refuse_words(table, names.find_all(engine.column_names(table), numbers, "feature"))
+    table.refuse_words(names.find_all(table.columns, numbers, "feature"))
 
 
-def _refuse_descriptions(table: Any, columns: Sequence[str]) -> None:
+def _refuse_descriptions(table: Frame, columns: Sequence[str]) -> None:
     """A third label may be one cell of a row of words under the header. Say that instead."""
-    engine = engine_of(table)
-    first = zip(columns, zip(*engine.first_rows(table, columns, 1000), strict=True), strict=True)
-    engine.refuse_words(table, [name for name, values in first if holds_numbers(pa.array(values))])
+    first = zip(columns, zip(*table.first_rows(columns, 1000), strict=True), strict=True)
+    table.refuse_words([name for name, values in first if holds_numbers(pa.array(values))])
+
+
+def adoption_of(forest: Any, score_column: str | None, features: Sequence[str]) -> Adoption:
+    """`forest` is a leafcal model, a fitted estimator, pipeline or booster, or the path of one."""
+    if len(features) == 1:  # as in --features A,B,C
+        features = [name.strip() for name in features[0].split(",")]
+    is_path = isinstance(forest, str | os.PathLike)
+    is_sparks = (
+        storage.is_folder(forest) if is_path else type(forest).__module__.startswith("pyspark.ml")
+    )
+    if features and (is_sparks or score_column is not None or isinstance(forest, Model)):
+        raise refuse_features()
+    if score_column is not None:
+        return OfScoreColumn(score_column)
+    if isinstance(forest, Model):
+        return OfModel(parts_of(forest))
+    if is_sparks:
+        from calibration.importers.spark_ml import SparkPipeline
+
+        return OfImported(SparkPipeline(storage.as_uri(forest) if is_path else forest))
+    model = fitted.load_booster(forest) if is_path else fitted.unwrapped(forest)
+    importer = SklearnPipeline if has_steps(model) else fitted.FittedForest
+    return OfImported(importer(model, features))

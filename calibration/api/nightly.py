@@ -1,0 +1,197 @@
+"""The nightly job, as public functions."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from calibration import names
+from calibration.errors import GateError, InputError
+from calibration.frames import frame_of
+from calibration.names import OneOrMany
+from calibration.scoring import GivenModels, ModelSet, by_name, opened_by_name
+from calibration.settings.gathering import settings_of, with_run_date
+from calibration.settings.grades import GivenGrades
+from calibration.storage import PathOrUri
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from calibration.jobs.job import Job
+    from calibration.settings.commands import Settings
+
+
+def publish(
+    table: "DataFrame | PathOrUri",
+    model: GivenModels,
+    output: PathOrUri,
+    *,
+    run_date: str | date | None = None,
+    gate: OneOrMany = None,
+    format: str | None = None,
+    id: OneOrMany = None,
+    keep: OneOrMany = None,
+    where: str | None = None,
+    prefix: str = "",
+    leaves: bool = False,
+    reasons: int = 0,
+    reasons_above: float | None = None,
+    reason_groups: Mapping[str, OneOrMany] | None = None,
+    grades: GivenGrades = None,
+    if_exists: Literal["replace", "fail"] = "replace",
+    allow_empty: bool = False,
+    route: Literal["auto", "udf", "direct"] = "auto",
+) -> dict[str, Any]:
+    """Do what `leafcal score` does: write a table's scores whole or not at all, and give a summary.
+
+    It runs on the active classic session, and leaves its settings as they were. The arguments that
+    are not listed below are those of `score`.
+
+    Args:
+        table: A Spark DataFrame, a path or `table:NAME`.
+        output: A folder, a URI or `table:NAME`.
+        run_date: Replace only this date's partition. It fills `{run_date}` in paths and `where`.
+        gate: Rules such as `max_feature_psi<0.1`. A failed one raises `GateError`, and the old
+            scores stay in place.
+        format: `parquet`, `orc`, `csv`, `tsv`, `json`, `delta` or `iceberg`, for a new output.
+        if_exists: What to do about earlier scores.
+        allow_empty: Publish even if the table has no rows.
+        route: `direct` has workers read Parquet themselves, and `auto` does where that is safe.
+
+    >>> import os
+    >>> feed = spark.createDataFrame(this_year)
+    >>> calibration.publish(feed, model, os.path.abspath("scores"), gate="psi<0.2")["rows"]
+    2000
+    """
+    day = run_date.isoformat() if isinstance(run_date, date) else run_date
+    given = {
+        "output.path": _text(output),
+        "output.format": format,
+        "run_date": day,
+        "gate": gate,
+        "id": id,
+        "keep": keep,
+        "where": where,
+        "route": route,
+        "prefix": prefix,
+        "leaves": leaves,
+        "grades": grades,
+        "if_exists": if_exists,
+        "reasons": reasons,
+        "reasons_above": reasons_above,
+        "reason_groups": reason_groups,
+        "allow_empty": allow_empty,
+    }
+    is_named = isinstance(table, str | os.PathLike)
+    settings = settings_of(given | {"input.path": _text(table) if is_named else None}, "score")
+    models = {name: with_run_date(_text(one), day, "model") for name, one in by_name(model).items()}
+    frame = None if is_named else _classic(table)
+    from calibration.jobs import publish as nightly
+
+    with _job(settings, "publish", frame) as job:
+        result = nightly.run(job, models, frame)
+    if result.failed_gates:
+        raise GateError("\n".join(result.failed_gates), result.data)
+    return result.data
+
+
+def drift(
+    table: Any,
+    model: GivenModels,
+    *,
+    gate: OneOrMany = None,
+    id: OneOrMany = None,
+    where: str | None = None,
+) -> dict[str, Any]:
+    """Say how a table differs from a model's training rows, as `publish` does, but write nothing.
+
+    Args:
+        table: A pandas or Spark DataFrame, classic or Connect; or a path or `table:NAME`.
+        gate: Rules such as `max_feature_psi<0.1`. A failed one raises nothing: see `gates`.
+        id: The columns that identify a customer, if they are not the model's.
+        where: For a path or name: a condition in SQL that the rows must meet.
+
+    >>> in_cents = this_year.assign(monthly_fee=100 * this_year["monthly_fee"])
+    >>> calibration.drift(in_cents, model)["drifted"]
+    ['monthly_fee']
+    """
+    from calibration.jobs import drift as watching
+    from calibration.jobs.score import ids_of
+
+    path = _text(table) if isinstance(table, str | os.PathLike) else None
+    settings = settings_of({"input.path": path, "gate": gate, "id": id, "where": where}, "score")
+    models = ModelSet.of(opened_by_name(model), settings.columns)
+    if path is not None:
+        from calibration.jobs.publish import rehearse
+
+        with _job(settings, "Reading a path or a table's name") as job:
+            return rehearse(job, models)
+    if where:
+        raise InputError("where is for a path or a table's name.\nFilter a DataFrame yourself.")
+    frame, rules = frame_of(table), watching.gates_for(models, settings.gate)
+    names.find_all(frame.columns, settings.labels.id, "id")
+    with _naming_the_cause():
+        return watching.of_frame(frame, models, ids_of(models, settings.labels.id), rules)
+
+
+def history(output: PathOrUri) -> pd.DataFrame:
+    """Give what history.csv holds: a row for each night and model of an output that has run dates.
+
+    A folder on this machine needs no session. Any other output needs an active classic one.
+    """
+    from calibration.jobs.history import nights_of
+    from calibration.jobs.job import Job
+    from calibration.monitoring.history import flat
+    from calibration.spark import jvm, session
+
+    settings = settings_of({"input.path": _text(output)}, "history")
+    with Job(settings, lambda: session.active(f"Reading {output}")) as job:
+        return flat(nights_of(job, may_be_local=not jvm.context())[0])
+
+
+def _text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _classic(table: Any) -> "DataFrame":
+    from calibration.spark.compat import is_classic
+
+    if isinstance(frame_of(table).table, pd.DataFrame):
+        raise InputError(
+            "publish writes through Spark, and this is a pandas frame.\n"
+            "Pass spark.createDataFrame(table); or use calibration.drift for the gates, and write "
+            "calibration.score's result yourself."
+        )
+    if not is_classic(table.sparkSession):
+        raise InputError(
+            "publish needs a classic Spark session, and this DataFrame is on Spark Connect.\n"
+            "Use calibration.drift for the gates, and write calibration.score's result yourself."
+        )
+    return table
+
+
+@contextmanager
+def _job(settings: "Settings", purpose: str, frame: "DataFrame | None" = None) -> Iterator["Job"]:
+    from calibration.jobs.job import Job
+    from calibration.spark import session
+
+    running = session.active(purpose) if frame is None else frame.sparkSession
+    with _naming_the_cause(), session.borrowed(running, {}), Job(settings, lambda: running) as job:
+        yield job
+
+
+@contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    """Bad input that a worker finds arrives wrapped in an error of Spark's."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.startswith(("pyspark", "py4j")):
+            from calibration.spark.failures import as_input_error
+
+            if cause := as_input_error(error):
+                raise cause from error
+        raise

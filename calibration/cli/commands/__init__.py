@@ -1,1 +1,0 @@
-"""The commands: settings in, tables and files out."""

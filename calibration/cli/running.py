@@ -1,0 +1,140 @@
+"""From a command's flags to its job, and from the job's outcome to `--result`."""
+
+import json
+import logging
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from calibration import limits, storage
+from calibration.cli.console import Console, Outcome
+from calibration.display import Result
+from calibration.errors import InputError, first_line
+from calibration.settings import yaml_file
+from calibration.settings.commands import Settings
+from calibration.settings.gathering import gather, readable
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_JOBS = {
+    "train": ("train", "train"),
+    "calibrate": ("train", "calibrate"),
+    "score": ("publish", "run"),
+    "evaluate": ("evaluate", "run"),
+    "history": ("history", "run"),
+}
+_PLACES = (
+    "input.path",
+    "label_input.path",
+    "output.path",
+    "model",
+    "from",
+    "forest_file",
+    "config",
+)
+_log = logging.getLogger("leafcal")
+
+
+class Command:
+    """One run of a command that takes settings. `misuse` is what the parser found wrong with it."""
+
+    def __init__(
+        self, name: str, flags: Mapping[str, Any], console: Console, misuse: str | None = None
+    ) -> None:
+        self._name, self._console, self._misuse = name, console, misuse
+        self._flags = {key: value for key, value in flags.items() if key not in ("config", "set")}
+        self._config, self._assignments = flags.get("config"), flags.get("set", [])
+        # What can be told even of settings that are at fault.
+        self._known = readable({}, self._assignments, self._flags)
+        self._result_path: str | None = None
+        self._spark = cache(self._start_spark)
+
+    def run(self) -> Outcome:
+        outcome = self._console.attempt(self.job_result)
+        if self._result_path:
+            data = outcome.result.data if outcome.result else {}
+            text = json.dumps(data | {"status": outcome.status, "error": outcome.error}, indent=2)
+            try:
+                storage.write(self._result_path, text.encode())
+            except (InputError, OSError) as error:
+                _log.warning("The result was not written: %s", first_line(error))
+        return outcome
+
+    def job_result(self) -> Result:
+        file = {}
+        try:
+            file = self._settings_file()
+        finally:
+            self._known = readable(file, self._assignments, self._flags)
+            self._console.secrets.add(self._known)
+            self._clear_result()
+        if self._misuse:
+            raise InputError(self._misuse)
+        settings = gather(file, self._assignments, self._flags, self._name)
+        if self._name == "train":
+            _refuse_report_without_holdout(settings, self._flags)
+        from calibration.jobs.job import Job
+
+        module, function = _JOBS[self._name]
+        with Job(settings, self._spark) as job:
+            return getattr(import_module(f"calibration.jobs.{module}"), function)(job)
+
+    @property
+    def _spark_settings(self) -> dict[str, str]:
+        return {key: value for key, value in self._known.items() if key.startswith("spark.")}
+
+    @property
+    def _is_verbose(self) -> bool:
+        return bool(self._flags.get("verbose")) or self._known.get("verbose", "").lower() == "true"
+
+    def _settings_file(self) -> dict[str, Any]:
+        if not self._config:
+            return {}
+        if storage.is_remote(self._config):
+            from calibration.spark import session
+
+            # The JVM must run before this file can be read, so its own settings cannot be there.
+            self._console.secrets.add(self._known)
+            session.start_jvm(self._spark_settings, verbose=self._is_verbose)
+        content = storage.read(self._config, "settings file", limits.SETTINGS_BYTES)
+        return yaml_file.read(content, self._config)
+
+    def _start_spark(self) -> "SparkSession":
+        from calibration.spark import session
+
+        catalog = any(self._known.get(key, "").startswith("table:") for key in _PLACES)
+        running = self._console.enter_context(
+            session.for_command(self._spark_settings, catalog=catalog, verbose=self._is_verbose)
+        )
+        self._console.secrets.add(session.secret_settings())
+        self._console.tasks_done = session.tasks_done
+        return running
+
+    def _clear_result(self) -> None:
+        """Remove an earlier run's, and make sure that this run's can be written."""
+        path = self._known.get("result")
+        if not path or "{run_date}" in path or self._name == "history":
+            return
+        if storage.is_remote(path):
+            self._spark()
+        from calibration.report import files_in
+
+        known = self._known | {"config": self._config or ""}
+        used = [known[key] for key in known if key in _PLACES or key.startswith("models.")]
+        used += files_in(known["report"]) if known.get("report") else []
+        storage.refuse_overlap([path], filter(None, used), may_hide=False)
+        with storage.staged(path, b""):
+            storage.delete(path)
+        self._result_path = path
+
+
+def _refuse_report_without_holdout(settings: Settings, flags: Mapping[str, Any]) -> None:
+    """`train` passes over these keys, which may be `evaluate`'s. As flags they ask for a report."""
+    asked = [name for name in ("report", *vars(settings.reporting)) if name in flags]
+    if asked and not (settings.holdout.is_asked_for and settings.report):
+        raise InputError(
+            f"--{asked[0]} is for a report on rows that the model has not seen.\n"
+            "Give --report with --holdout 0.3, or with --holdout-where."
+        )

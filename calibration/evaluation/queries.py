@@ -1,0 +1,226 @@
+"""What `evaluate` asks of a table, on either engine. Only totals come to the driver."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_, or_
+
+import numpy as np
+import pandas as pd
+
+from calibration.evaluation import cells, repeats, totals, weak_spots
+from calibration.evaluation.cells import Grid
+from calibration.evaluation.comparing import FIGURES, POWERS, Influences
+from calibration.evaluation.scan import MOST_TOTALS, Fault, Scanned, TotalsQuery
+from calibration.frames import Expression, Expressions, Frame
+from calibration.frames.labels import Classes, is_bad_weight
+
+# Spark's fast hash table looks at a key's slot and the next, and else falls back to a slow table.
+# It adds the last key to the hash as it is, so consecutive cells of one label would fill a run of
+# slots and push out the other label's. Multiplying the cells by 3 leaves free slots between them.
+_CELL_SPACING = 3
+
+
+class Queries:
+    """`labelled` has the label and the predictions. Making one checks that those are numbers."""
+
+    def __init__(self, labelled: Frame, query: TotalsQuery) -> None:
+        self._labelled, self._query, self._math = labelled, query, labelled.math
+        self._predictions = [f"prediction{place}" for place in range(len(query.columns))]
+        self._segments = [f"segment{place}" for place in range(len(query.segment_columns))]
+        self._counts = {"column": len(query.columns), "by": max(len(query.by), 1)}
+        self._columns = {
+            "label": labelled.value(query.target.label),
+            "weight": labelled.number(query.target.weight),
+            **dict(
+                zip(self._predictions, map(labelled.number, query.columns.values()), strict=True)
+            ),
+            **dict(zip(self._segments, map(labelled.value, query.segment_columns), strict=True)),
+        }
+
+    def scan(self, grid: Grid) -> Scanned | None:
+        """The totals of each cell. None means that there were more than `MOST_TOTALS`."""
+        query, n_columns = self._query, len(self._predictions)
+        # Keys that cannot vary stay out of the hash table, which is where the time goes.
+        by = ["by"] if len(query.by) > 1 else []
+        met = (
+            {"met": self._labelled.sketched(query.target.names, query.id_sketch)}
+            if query.id_sketch
+            else {}
+        )
+
+        def by_cell(rows: Frame) -> Frame:
+            rows = self._in_cells(self._of_column_and_segment(rows), grid, self._fault)
+            prediction, weight = rows["prediction"], rows["weight"]
+            after = rows["prediction1"] if n_columns == 2 else None
+            sums = totals.terms(
+                prediction, weight if query.target.weight else None, after, self._math
+            )
+            shown = self._math.where(rows["fault"] == Fault.BAD_WEIGHT.value, weight, prediction)
+            # One key holds the cell and the column, unless a cut cell's number needs every bit.
+            packed = (rows["cell"] * n_columns + rows["column"]) * _CELL_SPACING
+            last = ["column", "cell"] if grid.cuts else ["packed"]
+            rows = rows if grid.cuts else rows.select({"packed": packed}, keep=True)
+            return rows.totals([*by, *self._segments, *met, "label", *last], sums, shown)
+
+        found = self._labelled.select(self._columns | met).collect(
+            by_cell, self._counts, MOST_TOTALS
+        )
+        if len(found) == MOST_TOTALS:
+            return None
+        if not grid.cuts:
+            found["cell"], found["column"] = divmod(found.pop("packed") // _CELL_SPACING, n_columns)
+        trained_ids = frozenset(found["met"].tolist()) - {-1} if met else frozenset()
+        return Scanned(found if by else found.assign(by=0), trained_ids)
+
+    def totals_by_unit(
+        self, classes: Classes, edges: Sequence[repeats.Edges], influences: Influences
+    ) -> pd.DataFrame:
+        """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
+        math, binnings = self._math, [*dict.fromkeys(name for one in edges for name in one)]
+        by_cell = pd.concat(table.assign(column=n) for n, table in influences.tables.items())
+
+        def by_bin(rows: Frame) -> Frame:
+            rows = self._in_cells(self._of_column_and_segment(rows), influences.grid)
+            rows = rows.looked_up(by_cell, ["column", "cell"])
+            prediction = rows["prediction"]
+            inside = -math.least(-math.least(prediction, 1 - repeats.NEAREST), -repeats.NEAREST)
+            logit = math.log(inside / (1 - inside))
+            terms = repeats.row_terms(
+                prediction, logit, rows["positive"], rows["weight"], _influence(rows, "auc")
+            )
+            bins = rows.math.choose(
+                rows["column"], [self._bin(rows, one, binnings) for one in edges]
+            )
+            rows = rows.select({"bin": bins, **terms}, keep=True)
+            rows = rows.where(rows["bin"] >= 0)
+            keys = ["column", "by", *self._segments, "binning", "bin"]
+            units = rows.totals([*keys, "unit"], {name: rows[name] for name in terms})
+            return units.totals(keys, repeats.unit_terms(units, units["rows"]))
+
+        counts = self._counts | {"binning": len(binnings)}
+        found = self._used(classes, by_unit=True).collect(by_bin, counts)
+        return found.assign(binning=np.array(binnings)[found["binning"]])
+
+    def paired_moments(
+        self, classes: Classes, influences: Influences, *, by_unit: bool
+    ) -> np.ndarray:
+        """Of the later columns' differences from the first, as `comparing.compare` takes them."""
+        rows = self._used(classes, by_unit=by_unit)
+        for place, table in influences.tables.items():
+            rows = rows.select(
+                {"column": place, "prediction": rows[f"prediction{place}"]}, keep=True
+            )
+            rows = self._in_cells(rows, influences.grid).looked_up(table, ["cell"])
+            rows = rows.select(
+                {f"{one}_of_{place}": _influence(rows, one) for one in FIGURES}, keep=True
+            )
+        first, *later = influences.tables
+        differences = {
+            f"{figure}_by_{place}": rows[f"{figure}_of_{place}"] - rows[f"{figure}_of_{first}"]
+            for place in later
+            for figure in FIGURES
+        }
+        if by_unit:
+            rows = rows.totals(["unit"], differences)
+            differences = {name: rows[name] for name in differences}
+        sums = {f"{name}_{n}": differences[name] ** n for name in differences for n in POWERS}
+        found = rows.totals([], sums).collect()[list(sums)]
+        return found.to_numpy(float).reshape(-1, len(FIGURES), len(POWERS))
+
+    def slice_totals(
+        self, classes: Classes, place: int, slices: str, width: int, factor: float, *, by_unit: bool
+    ) -> pd.DataFrame:
+        """`rows` and the sums of `weak_spots.terms` for one column, by each of a row's `slices`."""
+        rows = self._used(classes, by_unit=by_unit, more={"slices": self._labelled.lists(slices)})
+        terms = weak_spots.terms(
+            rows[f"prediction{place}"], rows["positive"], rows["weight"], factor
+        )
+        if by_unit:
+            of_unit = (
+                rows.sum_within(rows["unit"], term) for term in (weak_spots.residual(terms), 1)
+            )
+            terms |= weak_spots.unit_terms(terms, *of_unit)
+
+        def by_slice(rows: Frame) -> Frame:
+            rows = rows.select(
+                {"slice": self._math.entry(rows["slices"], rows["feature"])}, keep=True
+            )
+            return rows.totals(["slice"], {name: rows[name] for name in terms})
+
+        found = rows.select({"slices": rows["slices"], **terms}).collect(
+            by_slice, {"feature": width}
+        )
+        return found.set_index("slice")
+
+    def _used(self, classes: Classes, *, by_unit: bool, more: Expressions | None = None) -> Frame:
+        """The rows that count in a report, with `positive` as 0 or 1."""
+        math, target = self._math, self._query.target
+        unit = {"unit": self._labelled.unit(target.units)} if by_unit else {}
+        rows = self._labelled.select({**self._columns, **unit, **(more or {})})
+        has_label = math.is_in(rows["label"], [*classes.is_positive])
+        is_predicted = (~math.is_missing(rows[name]) for name in self._predictions)
+        rows = rows.where(reduce(and_, is_predicted, has_label & (rows["weight"] > 0)))
+        positive = math.where(math.is_in(rows["label"], classes.positives), 1.0, 0.0)
+        return rows.select({"positive": positive}, keep=True)
+
+    def _of_column_and_segment(self, rows: Frame) -> Frame:
+        """With the `prediction` of the row's `column`, and only the segments of its `by`."""
+        math, query = self._math, self._query
+        found = {
+            "prediction": math.choose(rows["column"], [rows[one] for one in self._predictions])
+        }
+        for key, name in zip(self._segments, query.segment_columns, strict=True):
+            found[key] = math.choose(
+                rows["by"], [rows[key] if name in by else None for by in query.by]
+            )
+        return rows.select(found, keep=True)
+
+    def _fault(self, rows: Frame) -> Expression:
+        """A row that lacks one prediction is left out for all, so that they stay comparable."""
+        math, prediction, weight = self._math, rows["prediction"], rows["weight"]
+        reasons = {
+            Fault.OUT_OF_RANGE: (prediction < 0) | (prediction > 1),
+            Fault.BAD_WEIGHT: is_bad_weight(weight),
+            Fault.NULL_PREDICTION: reduce(
+                or_, (math.is_missing(rows[n]) for n in self._predictions)
+            ),
+            Fault.NULL_WEIGHT: math.is_missing(weight),
+            Fault.ZERO_WEIGHT: weight == 0,
+        }
+        return math.first_that_holds({fault.value: test for fault, test in reasons.items()}, 0)
+
+    def _in_cells(
+        self, rows: Frame, grid: Grid, fault: Callable[[Frame], Expression] | None = None
+    ) -> Frame:
+        """With the `cell` of the `prediction`. A `fault` stands in the place of a row's cell."""
+        math, rows = self._math, rows.select({"fault": fault(rows) if fault else 0}, keep=True)
+
+        def placed(rows: Frame, cell: Expression) -> Frame:
+            return rows.select(
+                {"cell": math.where(rows["fault"] < 0, rows["fault"], cell)}, keep=True
+            )
+
+        rows = placed(rows, cells.cell(rows["prediction"], grid, math))
+        for cuts in grid.cuts:
+            rows = rows.looked_up(cuts, ["column", "cell"])
+            rows = placed(
+                rows, cells.cut(rows["cell"], rows["prediction"], rows["low"], rows["scale"], math)
+            )
+        return rows
+
+    def _bin(self, rows: Frame, edges: repeats.Edges, binnings: Sequence[str]) -> Expression:
+        """In the row's `binning`, or -1 where its column has no such binning."""
+        bins = [
+            self._math.count_below(edges[name].tolist(), rows["prediction"])
+            if name in edges
+            else -1
+            for name in binnings
+        ]
+        return self._math.choose(rows["binning"], bins)
+
+
+def _influence(rows: Frame, figure: str) -> Expression:
+    """Of rows that have looked up their table of `Influences`."""
+    return rows["weight"] * rows.math.where(
+        rows["positive"] > 0, rows[f"{figure}1"], rows[f"{figure}0"]
+    )

@@ -1,0 +1,200 @@
+"""A `Frame` over a pandas DataFrame. It needs no JVM."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
+from itertools import product
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from calibration import names as spellings
+from calibration.features import Feature, as_arrow, column_names, take_columns
+from calibration.features.columns import Family, family, holds_rounded
+from calibration.frames import NUMPY, Drawn, Expression, Expressions, Frame, Join, labels, row_draws
+from calibration.frames.units import unit_codes
+from calibration.spelling import SEPARATOR, id_hash, key_text
+
+
+class PandasFrame(Frame):
+    math = NUMPY
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table, self.columns = table, column_names(table)
+        self._selected: dict[str, Expression] = {}
+        self._places = np.arange(len(table))  # in the table, of the selected rows
+
+    def family(self, name: str) -> tuple[Family, object]:
+        kind = as_arrow(self.raw(name).iloc[:1000]).type
+        return family(kind), kind
+
+    def raw(self, name: str) -> pd.Series:
+        return take_columns(self.table, [name], "needed")[0]
+
+    def value(self, name: str) -> pd.Categorical:
+        return _coded(self.raw(name))
+
+    def lists(self, name: str) -> np.ndarray:
+        return np.stack(self.raw(name).to_numpy())
+
+    def number(self, name: str | None) -> np.ndarray:
+        if name is None:
+            return np.ones(len(self.table))
+        return Feature(name, "number").read(self.raw(name)).astype(np.float64)
+
+    def key(self, names: Sequence[str]) -> np.ndarray:
+        if not names:
+            return np.full(len(self.table), "", dtype=object)
+        first, *others = (texts(self.raw(name)) for name in names)
+        for other in others:
+            first = first + SEPARATOR + other
+        return np.where(first == SEPARATOR * len(others), "", first)
+
+    def unit(self, names: Sequence[str]) -> np.ndarray:
+        return unit_codes(self.key(names))
+
+    def sketched(self, names: Sequence[str], sketch: Collection[int]) -> np.ndarray:
+        hashes = np.fromiter(map(id_hash, self.key(names)), np.int64)
+        return np.where(np.isin(hashes, list(sketch)), hashes, -1)
+
+    def __getitem__(self, name: str) -> Expression:
+        return self._selected[name]
+
+    def select(self, columns: Expressions, *, keep: bool = False) -> Self:
+        frame = copy(self)
+        frame._selected = {**(self._selected if keep else {}), **columns}
+        return frame
+
+    def where(self, condition: Expression) -> Self:
+        if np.all(condition):
+            return self
+        mask = np.broadcast_to(condition, len(self._places))
+        selected = self._selected.items()
+        frame = self.select({name: one[mask] if np.ndim(one) else one for name, one in selected})
+        frame._places = self._places[mask]
+        return frame
+
+    def _as_table(self, columns: Expressions) -> pd.DataFrame:
+        return pd.DataFrame(dict(columns), pd.RangeIndex(len(self._places)), copy=False)
+
+    def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
+        found = self._as_table({key: self[key] for key in keys}).merge(small, "left", list(keys))
+        others = found.drop(columns=list(keys)).fillna(0.0)
+        return self.select({name: others[name].to_numpy() for name in others}, keep=True)
+
+    def totals(self, keys: Sequence[str], sums: Expressions, ranged: Expression = None) -> Self:
+        varying = {key: self[key] for key in keys if np.ndim(self[key])}
+        codes = {key: getattr(values, "codes", values) for key, values in varying.items()}
+        ends = {} if ranged is None else {"low": ranged, "high": ranged}
+        how = dict.fromkeys(["rows", *sums], "sum") | dict(zip(ends, ("min", "max"), strict=False))
+        table = self._as_table({"": 0, **codes, "rows": 1, **sums, **ends})
+        found = table.groupby([*codes] or [""]).agg(how).reset_index()
+        columns = {name: found[name].to_numpy() for name in [*codes, *how]}
+        for key, values in varying.items():
+            if isinstance(values, pd.Categorical):
+                columns[key] = pd.Categorical.from_codes(columns[key], dtype=values.dtype)
+        return type(self)(found).select({key: self[key] for key in keys} | columns)
+
+    def sum_within(self, unit: np.ndarray, term: Expression) -> np.ndarray:
+        return np.bincount(unit, np.broadcast_to(term, len(unit)))[unit]
+
+    def collect(
+        self,
+        of_each: Callable[[Self], Self] | None = None,
+        counts: Mapping[str, int] | None = None,
+        most: int | None = None,
+    ) -> pd.DataFrame:
+        found, counts = [], counts or {}
+        for numbers in product(*map(range, counts.values())):
+            frame = self.select(dict(zip(counts, numbers, strict=True)), keep=True)
+            with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+                frame = of_each(frame) if of_each else frame
+            plain = {
+                name: _plain(values, len(frame._places)) for name, values in frame._selected.items()
+            }
+            found.append(frame._as_table(plain))
+        return pd.concat([table for table in found if len(table)] or found[:1], ignore_index=True)
+
+    def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
+        """pandas hashes otherwise than Spark, so the two draw different samples."""
+        if rate is None:
+            arrays = {name: as_arrow(_series(values)) for name, values in self._selected.items()}
+            return Drawn(pa.table(arrays), None, self.table.iloc[self._places])
+        values = self._as_table({name: _series(one).array for name, one in self._selected.items()})
+        hashes = pd.util.hash_pandas_object(values, index=False).to_numpy()
+        hashes = pd.util.hash_array(hashes + pd.util.hash_array(np.array([seed + 1]))).view(
+            np.int64
+        )
+        equal = pd.Series(hashes).groupby(hashes, sort=False)
+        draws = row_draws(hashes, equal.cumcount().to_numpy(), equal.transform("size").to_numpy())
+        return self.where(draws < rate).draw()._replace(draws=draws[draws < rate])
+
+    def join_labels(self, later: Self, join: Join) -> Self:
+        has_key = np.all([later.key([name]) != "" for name in join.label_keys], axis=0)
+        labels.note_keyless(int((~has_key).sum()))
+        later = type(self)(later.table[has_key])
+        keys = pd.Index(later.key(join.label_keys), dtype=object)
+        if len(repeated := keys[keys.duplicated()].unique()):
+            raise labels.refuse_repeated_keys(join.label_keys, len(repeated), min(repeated))
+        place = keys.get_indexer(self.key(join.row_keys))  # -1, the last, where there is none
+        label, *others = join.carried
+        joined = {label: np.append(later.key([label]), [join.fill])[place]}
+        for name in others:
+            joined[name] = np.append(later.number(name), 1.0)[place]
+        is_unchanged = [not spellings.has(join.carried, name) for name in self.columns]
+        return type(self)(with_columns(self.table.loc[:, is_unchanged], joined))
+
+    def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
+        return list(zip(*(texts(self.raw(name).iloc[:count]) for name in names), strict=True))
+
+    def ids_repeat(self, ids: Sequence[str], n_rows: int) -> bool:
+        return len(np.unique(self.unit(ids))) < len(self.table)
+
+    def holds_rounded(self, name: str) -> bool:
+        return holds_rounded(as_arrow(self.raw(name)))
+
+    def refuse_words(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.number(name)
+
+
+def texts(values: pd.Series) -> np.ndarray:
+    """Each value in its one spelling, and "" for a missing one."""
+    array = as_arrow(values)
+    if pa.types.is_integer(array.type):
+        return np.asarray(array.cast(pa.large_string()).fill_null(""), dtype=object)
+    code, distinct = pd.factorize(values)
+    # `tolist` would widen a float32, and 0.1 would become 0.10000000149.
+    keys = distinct.to_numpy(np.float32) if array.type == pa.float32() else distinct.tolist()
+    return np.array([*map(key_text, keys), ""], dtype=object)[code]
+
+
+def with_columns(table: pd.DataFrame, added: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    result = table.copy(deep=False)
+    # Spark Connect leaves plan metrics there, and `to_parquet` cannot write them.
+    result.attrs = {
+        k: v for k, v in table.attrs.items() if k not in ("metrics", "observed_metrics")
+    }
+    for name, values in added.items():
+        result[name] = values
+    return result
+
+
+def _coded(values: pd.Series) -> pd.Categorical:
+    code, distinct = pd.factorize(values)
+    known = pd.Index(distinct.tolist(), dtype=object, tupleize_cols=False)
+    return pd.Categorical.from_codes(code, dtype=pd.CategoricalDtype(known))
+
+
+def _series(values: Expression) -> pd.Series:
+    return values if isinstance(values, pd.Series) else pd.Series(values)
+
+
+def _plain(values: Expression, n_rows: int) -> Expression:
+    """A user's values as they were given, with None for a missing one."""
+    if values is None:
+        return pd.Series([None] * n_rows, dtype=object)
+    if not isinstance(values, pd.Categorical):
+        return values
+    return pd.Series(np.array([*values.categories, None], dtype=object)[values.codes], dtype=object)

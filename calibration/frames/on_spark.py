@@ -1,0 +1,227 @@
+"""A `Frame` over a Spark DataFrame, classic or Connect."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, reduce
+from operator import and_
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, Row, Window
+from pyspark.sql import functions as F
+
+from calibration import names as spellings
+from calibration.features.columns import Family
+from calibration.frames import (
+    Arithmetic,
+    Drawn,
+    Expression,
+    Expressions,
+    Frame,
+    Join,
+    labels,
+    row_draws,
+)
+from calibration.spark import columns as read
+from calibration.spark.columns import id_text, is_ascii, key_text, named, with_composed_accents
+from calibration.spark.compat import from_arrow, to_arrow
+from calibration.spelling import SEPARATOR
+
+_KEY = "__leafcal_key"
+_SAMPLED_ROWS = 200_000
+
+
+def _where(test: Expression, yes: Expression, no: Expression) -> Expression:
+    return (yes if test else no) if isinstance(test, bool) else F.when(test, yes).otherwise(no)
+
+
+def _count_below(bounds: Sequence[float], value: Column, first: int = 0) -> Column:
+    """A binary search. A value on a bound belongs below it."""
+    if not len(bounds):
+        return F.lit(first)
+    middle = len(bounds) // 2
+    below = _count_below(bounds[:middle], value, first)
+    above = _count_below(bounds[middle + 1 :], value, first + middle + 1)
+    return F.when(value <= float(bounds[middle]), below).otherwise(above)
+
+
+class SparkFrame(Frame):
+    math = Arithmetic(
+        sqrt=F.sqrt,
+        log=F.log,
+        floor=F.floor,
+        least=lambda one, other: F.least(one, F.lit(other)),
+        where=_where,
+        is_missing=F.isnull,
+        is_in=lambda values, known: values.isin(known),
+        count_below=_count_below,
+        entry=F.get,
+    )
+    table: DataFrame
+
+    def __init__(self, table: DataFrame) -> None:
+        self.table = table
+
+    @cached_property
+    def columns(self) -> list[str]:  # type: ignore[override]
+        return list(self.table.columns)
+
+    def family(self, name: str) -> tuple[Family, object]:
+        kind = self.table.schema[name].dataType
+        return read.family(kind), kind.simpleString()
+
+    def raw(self, name: str) -> Column:
+        return named(name).cast("double") if self.family(name)[0] == "empty" else named(name)
+
+    def value(self, name: str) -> Column:
+        return named(name)
+
+    lists = __getitem__ = value
+
+    def number(self, name: str | None) -> Column:
+        return read.number(self.table, name)
+
+    def key(self, names: Sequence[str]) -> Column:
+        return id_text(self.table, names)
+
+    def unit(self, names: Sequence[str]) -> Column:
+        alone = F.concat(
+            F.lit(SEPARATOR * len(names)), F.monotonically_increasing_id().cast("string")
+        )
+        return F.when((key := self.key(names)) != "", key).otherwise(alone)
+
+    def sketched(self, names: Sequence[str], sketch: Collection[int]) -> Column:
+        text = self.key(names)
+        forward, backward = (F.crc32(way.cast("binary")) for way in (text, F.reverse(text)))
+        whole = F.shiftleft(forward, 31).bitwiseOR(F.shiftright(backward, 1))
+        near = forward <= max(sketch) >> 31  # spares most rows the second checksum
+        return F.when(near & whole.isin(list(sketch)), whole).otherwise(-1)
+
+    def select(self, columns: Expressions, *, keep: bool = False) -> Self:
+        added = {name: F.lit(expression) for name, expression in columns.items()}
+        if keep:
+            return type(self)(self.table.withColumns(added))
+        return type(self)(self.table.select(*(added[name].alias(name) for name in added)))
+
+    def where(self, condition: Expression) -> Self:
+        return type(self)(self.table.where(condition))
+
+    def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
+        others = [name for name in small if name not in keys]
+        sent = from_arrow(
+            self.table.sparkSession, pa.Table.from_pandas(small, preserve_index=False)
+        )
+        joined = self.table.drop(*others).join(F.broadcast(sent), list(keys), "left")
+        return type(self)(joined.fillna(0.0, others))
+
+    def totals(self, keys: Sequence[str], sums: Expressions, ranged: Expression = None) -> Self:
+        figures = [F.count("*").alias("rows"), *(F.sum(sums[name]).alias(name) for name in sums)]
+        if ranged is not None:
+            figures += [F.min(ranged).alias("low"), F.max(ranged).alias("high")]
+        return type(self)(self.table.groupBy(*keys).agg(*figures))
+
+    def sum_within(self, unit: Column, term: Expression) -> Column:
+        return F.sum(F.lit(term)).over(Window.partitionBy(unit))
+
+    def collect(
+        self,
+        of_each: Callable[[Self], Self] | None = None,
+        counts: Mapping[str, int] | None = None,
+        most: int | None = None,
+    ) -> pd.DataFrame:
+        frame = self
+        for name, count in (counts or {}).items():
+            # Exploding constants is quicker than making an array of each row's values.
+            numbers = F.explode(F.array(*map(F.lit, range(count)))) if count > 1 else F.lit(0)
+            frame = type(self)(frame.table.withColumn(name, numbers))
+        table = (of_each(frame) if of_each else frame).table
+        return to_arrow(table.limit(most) if most else table).to_pandas(integer_object_nulls=True)
+
+    def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
+        """`DataFrame.sample` would depend on the partitioning.
+
+        Equal rows are counted by their hash, so only the rows that are taken are shuffled whole.
+        """
+        if rate is None:
+            return Drawn(to_arrow(self.table))
+        # The hash skips nulls, so it is told where they are.
+        content = F.xxhash64(F.lit(str(seed)), *self.columns, *map(F.isnull, self.columns))
+        rows = self.table.withColumn("hash", content)
+        groups = rows.groupBy("hash", F.lit(rate).alias("rate")).agg(F.count("*").alias("equal"))
+        due = F.ceil(F.col("rate") * F.col("equal") - (F.col("hash") / 2.0**64 + 0.5))
+        groups = groups.select("hash", "equal", F.least(due, F.col("equal")).alias("taken"))
+        drawn = rows.join(F.broadcast(groups.where(F.col("taken") > 0)), "hash")
+        table = to_arrow(drawn.dropDuplicates(["hash"]))
+        taken = table["taken"].to_numpy()
+        table = table.take(np.repeat(np.arange(len(table)), taken))
+        occurrence = np.arange(len(table)) - np.repeat(np.cumsum(taken) - taken, taken)
+        return Drawn(
+            table, row_draws(table["hash"].to_numpy(), occurrence, table["equal"].to_numpy())
+        )
+
+    def join_labels(self, later: Self, join: Join) -> Self:
+        """Scan the labels once for repeated keys; the join itself is lazy."""
+        label, *others = join.carried
+        has_key = reduce(and_, (later.key([name]) != "" for name in join.label_keys))
+        keyed = later.table.select(
+            F.when(has_key, later.key(join.label_keys)).alias(_KEY),
+            key_text(later.table, label).alias(label),
+            *(later.number(name).alias(name) for name in others),
+        )
+        row_key, survey = self.key(join.row_keys), _survey(keyed)
+        if survey.accented:
+            keyed = keyed.withColumn(_KEY, with_composed_accents(F.col(_KEY)))
+            row_key, survey = with_composed_accents(row_key), _survey(keyed)
+        if survey.repeated:
+            raise labels.refuse_repeated_keys(join.label_keys, survey.repeated, survey.example)
+        labels.note_keyless(survey.keyless or 0)
+        unchanged = [named(name) for name in self.columns if not spellings.has(join.carried, name)]
+        joined = self.table.select(*unchanged, row_key.alias(_KEY)).join(keyed, _KEY, "left")
+        found = named(label).isNotNull()
+        carried = (F.when(found, named(name)).otherwise(1.0).alias(name) for name in others)
+        filled = F.coalesce(named(label), F.lit(join.fill)).alias(label)
+        return type(self)(joined.select(*unchanged, filled, *carried))
+
+    def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
+        rows = self.table.select(*(key_text(self.table, name) for name in names)).take(count)
+        return [tuple(row) for row in rows]
+
+    def ids_repeat(self, ids: Sequence[str], n_rows: int) -> bool:
+        """Look in a sample, so that unique ids cost one scan of their column and no large shuffle.
+
+        A share of the ids finds repeats that are spread over many. A share of the rows finds the
+        few ids that stand very often.
+        """
+        rate = max(_SAMPLED_ROWS / n_rows, (2000 / n_rows) ** 0.5)
+        hashes = self.table.select(*map(named, ids)).toDF(*map(str, range(len(ids)))).dropna("all")
+        hashes = hashes.select(F.xxhash64(*hashes.columns).alias("hash"))
+        id_is_drawn = F.col("hash") / 2.0**64 + 0.5 < rate
+        sampled = hashes.where(id_is_drawn | (F.rand(0) < rate))
+        return not sampled.groupBy("hash").count().where(F.col("count") > 1).isEmpty()
+
+    def holds_rounded(self, name: str) -> bool:
+        largest_exact = {"float": 2.0**24, "double": 2.0**53}.get(str(self.family(name)[1]))
+        if largest_exact is None:
+            return False
+        size = F.abs(named(name))
+        return not self.table.where((size > largest_exact) & (size < float("inf"))).isEmpty()
+
+    def refuse_words(self, names: Sequence[str]) -> None:
+        read.refuse_words(self.table, names)
+
+
+def _survey(keyed: DataFrame) -> Row:
+    key, rows = F.col(_KEY), F.col("count")
+    repeated = F.when(rows > 1, key)
+    figures = (
+        keyed.groupBy(key)
+        .count()
+        .agg(
+            F.count(repeated).alias("repeated"),
+            F.min(repeated).alias("example"),
+            F.sum(F.when(key.isNull(), rows)).alias("keyless"),
+            F.count_if(~is_ascii(key)).alias("accented"),
+        )
+    )
+    return figures.collect()[0]

@@ -1,0 +1,1 @@
+"""train, calibrate, score, publish, evaluate and history, for the commands and functions alike."""

@@ -1,0 +1,124 @@
+"""`drift`, and the summary that it shares with `publish`."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calibration.errors import InputError
+from calibration.features import as_arrow, take_columns
+from calibration.features.columns import family
+from calibration.frames import Frame, frame_of
+from calibration.frames.units import unit_codes
+from calibration.jobs.labelling import present_ids_and_keys, remembered_keys
+from calibration.model.parts import ModelParts
+from calibration.monitoring.features import FeedUnits
+from calibration.monitoring.summary import METRICS, ModelDrift
+from calibration.monitoring.totals import DriftTotals
+from calibration.scoring import ALONE, ModelSet
+from calibration.scoring.batches import BatchFunction, FeedTotals
+from calibration.settings import gates
+from calibration.settings.gates import Gate
+
+_SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000
+_ROWS_A_BATCH = 2**16
+_log = logging.getLogger("leafcal")
+
+
+def gates_for(models: ModelSet, texts: Sequence[str]) -> list[Gate]:
+    """Refuse, before any scan, a gate that could never be judged."""
+    rules = gates.parse(texts, METRICS, [run.name for run in models.runs])
+    for rule in rules:
+        if rule.on_segments:
+            raise InputError(
+                "score has no segments for a gate to judge.\nGive that gate to evaluate."
+            )
+        for run in models.runs:
+            if rule.metric == "max_feature_psi" and rule.judges(run.name):
+                run.model.spreads("a gate on max_feature_psi")
+    return rules
+
+
+def of_frame(
+    frame: Frame, models: ModelSet, ids: Sequence[str], rules: Sequence[Gate]
+) -> dict[str, Any]:
+    """The summary of a DataFrame of any kind."""
+    if isinstance(frame.table, pd.DataFrame):
+        return summary(frame, models, ids, _totals_on_pandas(frame.table, models), rules, None)
+    from calibration.routes import udf
+
+    return summary(frame, models, ids, udf.totals_of(frame.table, models), rules, "udf")
+
+
+def _totals_on_pandas(table: pd.DataFrame, models: ModelSet) -> FeedTotals:
+    readers, totals = models.readers(frame_of(table).columns), FeedTotals.empty(models)
+    arrays = [*map(as_arrow, take_columns(table, readers, "feature"))]
+    for array, features in zip(arrays, readers.values(), strict=True):
+        for feature in features if array.null_count < len(array) else ():
+            feature.check(family(array.type), array.type)
+    score_batch = BatchFunction.of(models, [*readers], lambda model: lambda: model.scorer, totals)
+    for start in range(0, len(table), _ROWS_A_BATCH):
+        size = min(_ROWS_A_BATCH, len(table) - start)
+        score_batch([array.slice(start, size) for array in arrays], size)
+    return totals
+
+
+def summary(
+    feed: Frame,
+    models: ModelSet,
+    ids: Sequence[str],
+    totals: Sequence[DriftTotals],
+    rules: Sequence[Gate],
+    route: str | None,
+) -> dict[str, Any]:
+    # Finding the units scans the feed again, so that waits until an alarm would be raised.
+    units = cache(partial(feed_units, feed, models, ids, totals[0].rows))
+    by_name: dict[str, dict[str, Any]] = {}
+    warnings = []
+    for run, of_run in zip(models.runs, totals, strict=True):
+        drift = ModelDrift(run.model, of_run)
+        judging = [rule for rule in rules if rule.judges(run.name)]
+        if of_run.rows and drift.raises_alarm(judging):
+            drift = ModelDrift(run.model, of_run, units())
+        by_name[run.name] = {
+            "model_id": run.model.model_id,
+            **_in_registry(run.model),
+            **drift.figures,
+            "gates": [drift.outcome(rule) for rule in judging],
+        }
+        warnings += [f"{run.name}: {line}" if run.name else line for line in drift.warnings()]
+    for warning in warnings:
+        _log.warning("%s", warning)
+    about: dict[str, Any] = {
+        "route": route,
+        "warnings": warnings,
+        "run_date": None,
+        "rows_lacking": {},
+    }
+    if ALONE in by_name:
+        return by_name[ALONE] | about
+    outcomes = [{"model": name, **one} for name in by_name for one in by_name[name]["gates"]]
+    return {"model_id": None, "rows": totals[0].rows, "gates": outcomes, "models": by_name} | about
+
+
+def feed_units(feed: Frame, models: ModelSet, ids: Sequence[str], n_rows: int) -> FeedUnits | None:
+    """Where the feed's ids, or the keys that a model remembers, repeat."""
+    records = [run.model.record for run in models.runs]
+    ids, keys = present_ids_and_keys(feed, ids, remembered_keys(records))
+    if not (units := keys or ids) or not feed.ids_repeat(units, n_rows):
+        return None
+    _log.info("Ids repeat: looking at a sample of the feed, to measure chance")
+    places = {f"feature{n}": name for n, name in enumerate(models.readers(feed.columns))}
+    wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(places), 1))
+    rows = feed.select({"id": feed.key(units), **{key: feed.raw(places[key]) for key in places}})
+    table = rows.draw(min(wanted / n_rows, 1.0)).table
+    read = table.select([*places]).rename_columns([*places.values()])
+    return FeedUnits(unit_codes(np.asarray(table["id"], dtype=object)), read)
+
+
+def _in_registry(model: ModelParts) -> dict[str, Any]:
+    found = model.registered
+    return {"model_uri": found.uri, "model_version": found.version} if found else {}

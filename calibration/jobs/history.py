@@ -1,0 +1,51 @@
+"""`history`: the nights of a dated output."""
+
+import logging
+import os
+
+import pandas as pd
+
+from calibration import storage
+from calibration.display import Page, Result
+from calibration.errors import InputError, listed, option
+from calibration.jobs.job import Job, location_of
+from calibration.monitoring.history import nights
+from calibration.report import check_folder
+from calibration.report import history as pages
+from calibration.settings.gathering import required
+from calibration.tables.publish import summaries
+
+_log = logging.getLogger("leafcal")
+
+
+def run(job: Job) -> Result:
+    folder = required(job.settings.report, "report")
+    check_folder(job.reach(folder))
+    table, expired, place = nights_of(job, may_be_local=False)
+    storage.refuse_overlap([folder], [place.removeprefix("file:")], may_hide=False)
+    storage.write_folder(folder, pages.files(table, expired))
+    page = storage.join(folder, "history.html")
+    _log.info("Wrote %s", page)
+    data = {"dates": table["run_date"].unique().tolist(), "expired": expired, "report": page}
+    return Result(data, Page("leafcal history", ["\n".join(pages.headline(table))]))
+
+
+def nights_of(job: Job, *, may_be_local: bool) -> tuple[pd.DataFrame, list[str], str]:
+    """Also give the dates whose summaries are gone, and the output's folder.
+
+    With `may_be_local`, a plain folder on this machine is read without a session.
+    """
+    scores = location_of(job.settings.input, "input")
+    place = storage.local_path(scores.path)
+    if may_be_local and os.path.isdir(place) and not os.path.isdir(f"{place}/_delta_log"):
+        by_date = summaries.of_folder(place)
+    else:
+        by_date, place = summaries.by_date(job.spark, scores)
+    if not by_date:
+        raise InputError(
+            f"{scores.path} holds no scores by run date.\n"
+            f"Name the output of runs that had {option('run-date')}."
+        )
+    if expired := sorted(date for date, summary in by_date.items() if not summary):
+        _log.warning("These dates' summaries have expired or are missing: %s", listed(expired, 30))
+    return nights({date: one for date, one in by_date.items() if one}), expired, place

@@ -1,0 +1,129 @@
+"""One run of a job: its settings, its session, and the models and tables that it reads."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from calibration import routes, storage
+from calibration.errors import InputError
+from calibration.features import Feature
+from calibration.frames import Frame, frame_of
+from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.model import Model, opened, parts_of
+from calibration.model.parts import ModelParts
+from calibration.scoring import Models, ModelSet, by_name
+from calibration.settings.commands import OutputOptions, Settings
+from calibration.settings.gathering import required
+from calibration.spark.session import overriding
+from calibration.storage.disk import resolved
+from calibration.tables import read
+from calibration.tables.location import ExpectedColumns, Location, usual_name
+from calibration.tables.read.source import InputTable
+
+_log = logging.getLogger("leafcal")
+
+
+class Job(ExitStack):
+    """The session is asked for only when it is needed. Leaving a job puts its settings back."""
+
+    def __init__(self, settings: Settings, session: Callable[[], SparkSession]) -> None:
+        super().__init__()
+        self.settings, self._session = settings, session
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        return self._session()
+
+    def reach(self, path: Any) -> Any:
+        """Start Spark if a path needs Hadoop's file systems. A local one waits for no JVM."""
+        if isinstance(path, str | PathLike) and storage.is_remote(path):
+            _ = self.spark
+        return path
+
+    def model(self, given: Any) -> Model:
+        return opened(self.reach(given))
+
+    def models(self, given: dict[str, Any]) -> Models:
+        return {name: parts_of(self.model(model)) for name, model in given.items()}
+
+    @property
+    def model_paths(self) -> dict[str, str]:
+        """By the models' names. There is none where neither flag is given."""
+        if self.settings.models and self.settings.model:
+            raise InputError("Give --model or --models, not both.")
+        given = self.settings.models or self.settings.model
+        return by_name(given) if given else {}
+
+    def label_columns(self, known: Iterable[ModelParts]) -> LabelColumns:
+        later, records = self.settings.label_input, [model.record for model in known]
+        return LabelColumns.of(
+            self.settings.labels, records, has_label_table=bool(later.path or later.format)
+        )
+
+    def read_input(
+        self,
+        features: Sequence[Feature],
+        texts: Sequence[str],
+        others: Sequence[str],
+        *,
+        reads_all: bool = False,
+        given: DataFrame | None = None,
+    ) -> InputTable:
+        """A CSV file is read in the light of these columns: see `ExpectedColumns`."""
+        if given is not None:
+            return read.given(given, self.settings.where)
+        expected = ExpectedColumns.of(features, texts, others, reads_all=reads_all)
+        return self._read(location_of(self.settings.input, "input"), expected, self.settings.where)
+
+    def _read(self, table: Location, expected: ExpectedColumns, where: str | None) -> InputTable:
+        found = read.read(self.spark, table, expected, where)
+        self.enter_context(overriding(self.spark, found.settings))
+        return found
+
+    def tables(self, source: InputTable, labels: LabelColumns, needed: Iterable[str]) -> Tables:
+        """The input's rows, and the table of labels if there is one."""
+        warnings = source.check([*needed, *labels.wanted], self.settings.where)
+        sources = [source]
+        if labels.label_keys:
+            expected = ExpectedColumns((labels.label, *labels.label_keys), labels.label_keys)
+            sources.append(
+                self._read(location_of(self.settings.label_input, "label-input"), expected, None)
+            )
+            warnings += sources[1].check([*labels.wanted, *labels.label_keys])
+        places = [resolved(path).removeprefix("file:") for one in sources for path in one.places]
+        return Tables(
+            frame_of(source.frame),
+            frame_of(sources[1].frame) if sources[1:] else None,
+            warnings,
+            places,
+        )
+
+    @contextmanager
+    def scoring(
+        self, source: InputTable, models: ModelSet
+    ) -> Iterator[Callable[[ModelSet, Sequence[str]], Frame]]:
+        """Give a function that scores the input by its quickest route, and keeps some columns."""
+
+        def add_scores(models: ModelSet, kept: Sequence[str]) -> Frame:
+            rows = routes.score(source, models, kept, self.settings.route)
+            _log.info("Scoring by the %s route", rows.route)
+            return frame_of(rows.frame)
+
+        with routes.running(source, models):
+            yield add_scores
+
+
+def location_of(table: OutputOptions, flag: str) -> Location:
+    # A source such as JDBC has options and no path.
+    is_pathless = flag != "output" and table.format and table.options
+    path = (table.path or "") if is_pathless else required(table.path, flag)
+    if path.startswith("~"):
+        path = f"file:{storage.local_path(path)}"
+    kind = table.format and usual_name(table.format)
+    return Location(**asdict(replace(table, path=path, format=kind)))

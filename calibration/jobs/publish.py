@@ -1,0 +1,118 @@
+"""The nightly job: read, score into a staging place, judge the gates, and commit."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from os import PathLike
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from calibration import names, routes, storage
+from calibration.display import Result
+from calibration.errors import InputError, counted, option
+from calibration.frames import frame_of
+from calibration.jobs import drift
+from calibration.jobs.job import Job, location_of
+from calibration.jobs.score import ids_of, kept_columns
+from calibration.monitoring.summary import METRICS, summary_page
+from calibration.scoring import ALONE, ModelSet
+from calibration.settings import gates
+from calibration.settings.gates import Gate
+from calibration.settings.gathering import required
+from calibration.spark.columns import holds_only
+from calibration.tables.publish import open_output
+from calibration.tables.publish.output import ScoredRows
+from calibration.tables.read.source import InputTable
+
+_log = logging.getLogger("leafcal")
+
+
+def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None = None) -> Result:
+    """The `given` models or their paths, and the `table`, take the place of the settings' own."""
+    settings, target = job.settings, location_of(job.settings.output, "output")
+    given = given or job.model_paths or {ALONE: required(None, "model")}
+    gates.parse(settings.gate, METRICS, given)  # before the session starts
+    if table is None:
+        location_of(settings.input, "input")
+    # The output comes first, as opening it restores scores that a killed run left aside.
+    with closing(open_output(job.spark, target, settings.run_date)) as output:
+        models = ModelSet.of(job.models(given), settings.columns, names_model=True)
+        rules, ids = drift.gates_for(models, settings.gate), ids_of(models, settings.labels.id)
+        # A file that is shared with other commands may say which columns are not numbers.
+        texts = [
+            *ids,
+            *settings.fitting.drop,
+            *settings.forest.category,
+            *settings.labels.on,
+            *settings.reporting.by,
+        ]
+        source = job.read_input(models.features, texts, settings.keep, given=table)
+        paths = (storage.as_uri(one) for one in given.values() if isinstance(one, str | PathLike))
+        output.refuse_unless_free([*paths, *source.places], replace=settings.if_exists == "replace")
+        kept = kept_columns(source.frame.columns, ids, settings.keep, models)
+        kept = _without_run_date(source, kept, settings.run_date)
+        summary = _scored(job, source, models, kept, rules, output.stage)
+        if not summary["rows"] and not settings.allow_empty:
+            raise InputError(
+                "The input is empty, so nothing was published.\n"
+                f"Check the feed and {option('where')}, "
+                f"or publish no rows with {option('allow-empty', True)}."
+            )
+        if failed := gates.failures(summary["gates"], {}):
+            return Result(
+                summary, summary_page(summary), [*failed, "The scores were not published."]
+            )
+        output.check(summary["rows"])
+        output.commit(summary)
+    _log.info("Published %s to %s", counted(summary["rows"]), target.path)
+    return Result(summary, summary_page(summary))
+
+
+def rehearse(job: Job, models: ModelSet) -> dict[str, Any]:
+    """The summary of the job's input, with nothing written."""
+    rules = drift.gates_for(models, job.settings.gate)
+    source = job.read_input(models.features, ids_of(models, job.settings.labels.id), ())
+    names.find_all(source.frame.columns, job.settings.labels.id, "id")
+
+    def discard(rows: ScoredRows) -> None:
+        rows.frame.write.format("noop").mode("overwrite").save()
+
+    return _scored(job, source, models, [], rules, discard)
+
+
+def _scored(
+    job: Job,
+    source: InputTable,
+    models: ModelSet,
+    kept: Sequence[str],
+    rules: Sequence[Gate],
+    consume: Callable[[ScoredRows], None],
+) -> dict[str, Any]:
+    """Hand the scored rows on, and give their summary."""
+    settings, needed = job.settings, [*(feature.name for feature in models.used), *kept]
+    warnings, totals = source.check(needed, settings.where), routes.new_totals(job.spark, models)
+    with routes.running(source, models):
+        rows = routes.score(source, models, kept, settings.route, totals)
+        _log.info("Scoring by the %s route", rows.route)
+        consume(rows)
+    ids, lacking = ids_of(models, settings.labels.id), source.flaws.rows_lacking
+    summary = drift.summary(frame_of(source.frame), models, ids, totals.value, rules, rows.route)
+    return summary | {
+        "run_date": settings.run_date,
+        "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},
+        "warnings": [*warnings, *summary["warnings"]],
+    }
+
+
+def _without_run_date(source: InputTable, kept: list[str], run_date: str | None) -> list[str]:
+    """The output's partition gives that column back."""
+    if not run_date or not names.has(kept, "run_date"):
+        return kept
+    column = names.find(kept, "run_date", "kept")
+    if not holds_only(source.frame, column, run_date):
+        raise InputError(
+            f"The input's column {column} holds other dates than the partition that this run "
+            f"writes.\nSelect the day with {option('where')}, or do not keep that column."
+        )
+    return [name for name in kept if name != column]

@@ -1,0 +1,80 @@
+"""`score`: a table with the models' columns added, and nothing written."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from calibration import names
+from calibration.errors import InputError, option
+from calibration.frames import Frame
+from calibration.frames.on_pandas import with_columns
+from calibration.jobs.labelling import id_columns
+from calibration.scoring import ModelSet
+from calibration.scoring.columns import Batch
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def with_scores(frame: Frame, models: ModelSet) -> Any:
+    """A table's own columns, and the models'. On Spark it is lazy."""
+    names.refuse_clashes(frame.columns, models.added)
+    if not isinstance(frame.table, pd.DataFrame):
+        from calibration.routes import udf
+
+        return udf.with_scores(frame.table, models)
+    added = {}
+    for run in models.runs:
+        scorer = run.model.scorer
+        batch = Batch.of(scorer, scorer.read(frame.table, run.also_reads), len(frame.table))
+        arrays = (array for columns in run.columns for array in columns.compute(batch))
+        for name, array in zip(run.computed, arrays, strict=True):
+            added[name] = array.to_numpy(zero_copy_only=False, writable=True)
+    return with_columns(frame.table, added)
+
+
+def read_and_score(
+    table: str, models: ModelSet, ids: tuple[str, ...], keep: Sequence[str], where: str | None
+) -> "DataFrame":
+    """The result is lazy, so no setting of the caller's session can be changed for it."""
+    from calibration import routes
+    from calibration.spark import session
+    from calibration.tables import read
+    from calibration.tables.location import ExpectedColumns, Location
+
+    running, ids = session.active("Scoring a path or a table's name"), ids_of(models, ids)
+    source = read.read(
+        running, Location(table), ExpectedColumns.of(models.features, ids, keep), where
+    )
+    kept = kept_columns(source.frame.columns, ids, keep, models)
+    for warning in source.check([*(feature.name for feature in models.used), *kept], where):
+        warnings.warn(warning, stacklevel=3)
+    rows = routes.score(source, models, kept)
+    for key, value in source.settings.items():
+        if rows.spark_reads_rows and running.conf.get(key) != value:
+            raise InputError(
+                f"Spark must read {table} itself, and cannot with this session's settings.\n"
+                f"Call spark.conf.set({key!r}, {value!r}) first."
+            )
+    return rows.frame
+
+
+def ids_of(models: ModelSet, given: tuple[str, ...]) -> tuple[str, ...]:
+    return id_columns(given, [run.model.record for run in models.runs])
+
+
+def kept_columns(
+    columns: Sequence[str], ids: Sequence[str], keep: Sequence[str], models: ModelSet
+) -> list[str]:
+    """The ids and the columns to keep, in the table's spelling; with neither, every column."""
+    try:
+        found_ids = names.find_all(columns, ids, "id")
+    except InputError as error:
+        raise InputError(f"{error}\nName this table's id with {option('id')}.") from None
+    kept = list(dict.fromkeys([*found_ids, *names.find_all(columns, keep, "kept")])) or list(
+        columns
+    )
+    names.refuse_clashes(kept, models.added)
+    return kept

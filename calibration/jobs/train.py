@@ -1,0 +1,177 @@
+"""`train` and `calibrate` as whole jobs: read, fit, and save. `train` may hold rows out."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from calibration import names, storage
+from calibration.display import Page, Result
+from calibration.errors import InputError, counted
+from calibration.frames import frame_of
+from calibration.frames.split import split
+from calibration.frames.split_on_spark import shared_ids, split_where
+from calibration.jobs import evaluate, fitting
+from calibration.jobs.evaluate import Evaluation
+from calibration.jobs.job import Job
+from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.model import Model, parts_of
+from calibration.model.description import model_page
+from calibration.report import check_folder, files_in
+from calibration.scoring import ALONE
+from calibration.settings.gathering import required
+from calibration.settings.grades import Grades, are_deciles
+
+_STAND_IN = "__leafcal_half"
+_log = logging.getLogger("leafcal")
+
+
+def train(job: Job) -> Result:
+    settings, path = job.settings, _model_path(job)
+    labels, dropped = job.label_columns([]), settings.fitting.drop
+    fitting.check(settings.fitting, settings.forest)
+    holdout = _Holdout(job, labels) if settings.holdout.is_asked_for else None
+    texts = [*labels.ids, *labels.row_keys, *dropped, *settings.forest.category]
+    source = job.read_input([], texts, labels.wanted, reads_all=True)
+    needed = [name for name in source.frame.columns if not names.has(dropped, name)]
+    tables = job.tables(source, labels, needed)
+    report = files_in(settings.report) if holdout and settings.report else []
+    storage.refuse_overlap([path, *report], tables.places)
+    storage.refuse_overlap(report, [path])
+    training = holdout.part(tables) if holdout else tables
+    model = fitting.train(training, labels, settings.fitting, settings.forest)
+    if holdout:
+        return holdout.finish(model, partial(_save, job, model))
+    _save(job, model)
+    return _described(model)
+
+
+def calibrate(job: Job) -> Result:
+    settings = job.settings
+    if sum(map(bool, (settings.parent, settings.forest_file, settings.score_column))) != 1:
+        raise InputError("Give exactly one of --from, --forest-file and --score-column.")
+    path = _model_path(job)
+    fitting.check(settings.fitting)
+    parent, file = settings.parent and job.model(settings.parent), job.reach(settings.forest_file)
+    if file and storage.is_folder(file):
+        _ = job.spark  # which reads a Spark ML pipeline
+    adoption = fitting.adoption_of(parent or file, settings.score_column, settings.features)
+    labels = job.label_columns(filter(None, [adoption.parent]))
+    features = adoption.parent.scorer.features if adoption.parent else ()
+    texts = [*labels.ids, *labels.row_keys, *settings.fitting.drop, *settings.forest.category]
+    known, segments = adoption.known_columns, [settings.correct_by] if settings.correct_by else []
+    texts += [name for name in segments if not names.has(known, name)]
+    source = job.read_input(features, texts, [*labels.wanted, *known], reads_all=bool(file))
+    tables = job.tables(source, labels, [*known, *segments])
+    storage.refuse_overlap([path], [*tables.places, *filter(None, [file])])
+    model = fitting.calibrate(tables, labels, settings.fitting, adoption, settings.correct_by)
+    _save(job, model)
+    return _described(model)
+
+
+def _model_path(job: Job) -> str:
+    path = job.reach(required(job.settings.model, "model"))
+    if storage.is_folder(path):
+        raise InputError(f"{path} is a folder.\nGive --model the path of a file.")
+    if storage.exists(path) and not job.settings.overwrite:
+        raise storage.refuse_to_replace(path)
+    return path
+
+
+def _save(job: Job, model: Model) -> None:
+    model.save(str(job.settings.model), overwrite=job.settings.overwrite)
+    _log.info("Saved model %s to %s", model.model_id, job.settings.model)
+
+
+def _described(model: Model) -> Result:
+    return Result(model.describe(), model_page(parts_of(model)))
+
+
+class _Holdout:
+    """Call `part` before training, and `finish` after. Making one checks the settings."""
+
+    _held: Tables
+    _figures: dict[str, Any]
+
+    def __init__(self, job: Job, labels: LabelColumns) -> None:
+        self._settings, self._labels = (settings := job.settings), labels
+        self._flag = "--holdout" if settings.holdout.where is None else "--holdout-where"
+        if settings.holdout.share is None:
+            required(settings.holdout.where, "holdout-where")
+        elif settings.holdout.where is not None:
+            raise InputError("Give --holdout or --holdout-where, not both.")
+        # In a shared file, `gate` and `probability` are another command's.
+        self._options = replace(settings.reporting, gate=(), probability=())
+        if settings.report:
+            check_folder(job.reach(settings.report))
+            if self._options.grades is not None and not are_deciles(self._options.grades):
+                Grades.of(self._options.grades, None)
+        else:
+            self._options = replace(self._options, by=(), over=None)
+        rehearsed = replace(self._options, probability=(_STAND_IN,), grades=None, search=False)
+        self._rehearsal = Evaluation(replace(labels, ids=()), {}, rehearsed)
+
+    def part(self, tables: Tables) -> Tables:
+        """Give the training rows, once it is known that the others can be reported on."""
+        share, where = self._settings.holdout.share, self._settings.holdout.where
+        ids, keys = self._labels.ids_and_keys(tables.rows)
+        units = keys or ids
+        if share is None:
+            training, held = split_where(tables.rows.table, str(where))
+        else:
+            options = self._settings.fitting
+            label = self._labels.label if tables.labels is None else None
+            training, held = split(
+                tables.rows,
+                share,
+                units,
+                label,
+                options.seed,
+                weight=self._labels.options.weight,
+                ignored=options.drop,
+            )
+        for side, what in ((held, "holds out no rows"), (training, "leaves no rows to train on")):
+            if side.isEmpty():
+                raise InputError(f"{self._flag} {what}.\nCheck it, and the input.")
+        self._held = replace(tables, rows=frame_of(held))
+        rows = self._rehearse()
+        shared = (shared_ids(training, held, units) if where else 0) if units else None
+        self._figures = {"share": share, "where": where, "rows": rows, "shared_ids": shared}
+        _log.info("Holding out %s", counted(rows))
+        if shared:
+            warning = (
+                f"The holdout shares {counted(shared, 'id')} with the training rows. That suits a "
+                "test on a later period, but it does not show how the model does on new customers."
+            )
+            _log.warning("%s", warning)
+            self._held = replace(self._held, warnings=[*tables.warnings, warning])
+        return replace(tables, rows=frame_of(training))
+
+    def _rehearse(self) -> int:
+        """Count the rows by evaluating a constant, which meets each fault that a report would."""
+        rows = frame_of(self._held.rows.table.selectExpr("*", f"0.5D AS {_STAND_IN}"))
+        metrics = self._rehearsal.run(replace(self._held, rows=rows)).metrics
+        if (rate := metrics["columns"][_STAND_IN]["base_rate"]) in (0, 1):
+            raise InputError(
+                "The holdout has one class only: "
+                f"its {counted(metrics['rows'])} are all {'positive' if rate else 'negative'}.\n"
+                f"Hold out more rows, or others, with {self._flag}."
+            )
+        return metrics["rows"]
+
+    def finish(self, model: Model, save: Callable[[], None]) -> Result:
+        """The model is saved only when its report is made, and lies ready beside its folder."""
+        trained = _described(model)
+        data = trained.data | {"holdout": self._figures}
+        parts = [*trained.page.parts, f"Held out: {counted(self._figures['rows'])}."]
+        if folder := self._settings.report:
+            report = Evaluation(self._labels, {ALONE: parts_of(model)}, self._options).run(
+                self._held
+            )
+            reported = evaluate.saved(report, folder, self._held.warnings, first=save)
+            data["report"] = reported.data
+            parts += reported.page.parts
+        else:
+            save()
+        return Result(data, Page(trained.page.title, parts))

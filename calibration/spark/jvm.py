@@ -1,0 +1,55 @@
+"""Every use of pyspark's private attributes. A new version of Spark can break only this."""
+
+from typing import Any
+
+from pyspark import SparkContext
+from pyspark.sql import DataFrame, SparkSession
+
+
+def java() -> Any:
+    """The JVM's packages, or None where none runs."""
+    return SparkContext._jvm
+
+
+def is_launched() -> bool:
+    return SparkContext._gateway is not None
+
+
+def connect(gateway: Any = None) -> None:
+    """Use this JVM, or else spark-submit's."""
+    SparkContext._ensure_initialized(gateway=gateway)
+
+
+def context() -> SparkContext | None:
+    """None also while another thread is starting it."""
+    running = SparkContext._active_spark_context
+    return running if getattr(running, "_jsc", None) else None
+
+
+def default_session() -> SparkSession | None:
+    return SparkSession.getActiveSession() or SparkSession._instantiatedSession
+
+
+def hadoop_conf() -> Any:
+    """A settings file is read before the session that it describes has started."""
+    if running := context():
+        return running._jsc.hadoopConfiguration()
+    spark = java().org.apache.spark
+    return spark.deploy.SparkHadoopUtil.get().newConfiguration(spark.SparkConf())
+
+
+def java_session(session: SparkSession) -> Any:
+    return session._jsparkSession
+
+
+def state_of(session: SparkSession) -> Any:
+    """It has the session's `conf`, `sqlParser` and `newHadoopConf`."""
+    return java_session(session).sessionState()
+
+
+def plan_of(frame: DataFrame) -> Any:
+    return frame._jdf.queryExecution().analyzed()
+
+
+def trees_of(model: Any) -> Any:
+    return model._java_obj.trees()
