@@ -21,6 +21,17 @@ WorkerWrite = Callable[[str, str], list[str] | None]
 _log = logging.getLogger("leafcal")
 
 
+@dataclass(frozen=True)
+class ScoredRows:
+    """What every route gives. `on_workers` is a quicker way to write the very rows of `frame`."""
+
+    frame: DataFrame
+    route: str
+    models: ModelSet
+    on_workers: WorkerWrite | None = None
+    spark_reads_rows: bool = True
+
+
 class Output(ABC):
     """Where scores go. A command calls these in order, and `close` whatever happens.
 
@@ -100,14 +111,3 @@ def require_shown(output: str, shown: int, committed: int) -> None:
     """A commit to a table counts only once Spark reads its rows there."""
     if shown != committed:
         raise OSError(f"{counted(committed)} were committed, but Spark sees {shown:,} in {output}")
-
-
-@dataclass(frozen=True)
-class ScoredRows:
-    """What every route gives. `on_workers` is a quicker way to write the very rows of `frame`."""
-
-    frame: DataFrame
-    route: str
-    models: ModelSet
-    on_workers: WorkerWrite | None = None
-    spark_reads_rows: bool = True
