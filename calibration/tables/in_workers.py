@@ -148,7 +148,7 @@ def _only(rows: np.ndarray, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Re
 
 
 def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As spark/input/widening.py has Spark do it. A value that would change is an error."""
+    """As tables/read/widening.py has Spark do it. A value that would change is an error."""
     if array.type == kind:
         return array
     if array.null_count == len(array):

@@ -113,7 +113,7 @@ def _shifts(rows: _Rows, size: int) -> np.ndarray:
 
 
 def _variance_of_surplus(rows: _Rows, size: int) -> np.ndarray:
-    """If the probabilities were true. Rows of one id count as reliability/repeats.py has it."""
+    """If the probabilities were true. Rows of one id count as evaluation/repeats.py has it."""
     p = sigmoid(rows.logits)
     residual = rows.weight * (rows.label - p)
     effect = max((np.bincount(rows.unit, residual) ** 2).sum() / (residual**2).sum(), 1.0)

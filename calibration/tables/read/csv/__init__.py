@@ -1,6 +1,6 @@
 """Read CSV as it is saved, or refuse it with the cause.
 
-`csv_layout` finds each file's separator and header, `csv_rows` has Spark parse and check the rows,
+`header` finds each file's separator and header, `parsing` has Spark parse and check the rows,
 and `csv_types` gives the columns their types. This module puts the files together.
 """
 
