@@ -27,7 +27,8 @@ from calibration.settings.declaring import (
 from calibration.settings.groups import ReasonGroups
 from calibration.spelling import from_percent
 
-_OPTIONS = {option.key: option for option in all_options(Settings)}
+_ALL = [*all_options(Settings)]  # `gate` and `grades` come twice: for score, and for a report
+_OPTIONS = {option.key: option for option in _ALL}
 KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OPTIONS.items())
 # `input: PATH` is short for `input.path: PATH`, as the flag is.
 _FULL_KEYS = {key.partition(".")[0]: key for key, option in _OPTIONS.items() if option.flag}
@@ -90,8 +91,10 @@ def settings_of(flat: Mapping[str, Any], command: str | None) -> Settings:
         # Another command's key, in a shared file, needs no date.
         if option.dated and not (command and option.flag and command not in option.flag.commands):
             value = with_run_date(value, run_date, key)
-        *groups, name = (*option.path, *filter(None, [key[len(option.key) + 1 :]]))
-        if value is not None or key not in _OPTIONS:
+        if value is None and key in _OPTIONS:
+            continue
+        for path in (one.path for one in _ALL if one.key == option.key):
+            *groups, name = (*path, *filter(None, [key[len(option.key) + 1 :]]))
             reduce(lambda level, group: level.setdefault(group, {}), groups, nested)[name] = value
     return validated(Settings, **nested)
 

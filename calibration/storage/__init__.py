@@ -15,7 +15,6 @@ from urllib.parse import unquote
 from calibration import limits
 from calibration.errors import InputError, first_line, option
 from calibration.outages import is_outage
-from calibration.spark import jvm
 from calibration.storage import registry
 from calibration.storage.arrow import ArrowFiles
 
@@ -195,6 +194,7 @@ def _files(location: PathOrUri, action: str) -> Iterator[tuple[_Files, str]]:
 
 def _in_hadoop(uri: str) -> "HadoopFiles | None":
     """pyspark is imported only for a URI."""
+    from calibration.spark import jvm
     from calibration.storage.hadoop import HadoopFiles
 
     return HadoopFiles(uri) if jvm.is_launched() else None

@@ -56,8 +56,8 @@ def test_each_segment_equals_its_own_rows():
     ("options", "message"),
     [
         ({"by": "id"}, "Too many segments of 'id'"),
-        ({"bins": 5000}, "Too many bins"),
-        ({"bins": 0}, "1 or more"),
+        ({"bins": 5000}, "the limit of 1,000"),
+        ({"bins": 0}, "from 1 to"),
         ({"gate": "ecee<0.1"}, "Did you mean 'ece'"),
         ({"gate": "ece<=0.1"}, "METRIC<VALUE"),
         ({"probability": "p"}, "no probability column 'p'"),

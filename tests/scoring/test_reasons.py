@@ -34,8 +34,8 @@ def test_only_rows_above_the_bound_get_reasons(model, this_year):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"reasons": -1}, "whole number"),
-        ({"reasons": 101}, "Too many reasons"),
+        ({"reasons": -1}, "from 0 to"),
+        ({"reasons": 101}, "the limit of 100"),
         ({"reasons": 2, "reasons_above": 20}, "a probability"),
         ({"reasons": 2, "reasons_above": np.nan}, "a probability"),
         ({"reasons_above": 0.2}, "Say how many"),

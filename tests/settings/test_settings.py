@@ -78,7 +78,7 @@ def test_a_file_as_windows_saves_it(encoding):
         ("label: a\nlabel: b", "Line 2 of job.yaml repeats a key"),
         ("forest:\n\tkind: x", "as YAML.*line 2"),
         ("- a", "key: value"),
-        ("input: a/{run_date}", "--run-date"),
+        ("input: a/{run_date}", "holds {run_date}"),
         ("run_date: ../x", "2024-01-31"),
         ("a: " + "[" * 5000, "Too many levels"),
         ("a: &a [*a]", "Too many levels"),
@@ -128,3 +128,9 @@ def test_a_share_as_people_type_it(typed):
 def test_a_decimal_comma_is_told_the_way_out():
     with pytest.raises(InputError, match=r"holdout is '0,3'.\n.*a point for decimals"):
         gather({}, ["holdout=0,3"], {})
+
+
+def test_a_key_that_two_commands_declare_reaches_both():
+    settings = gather({}, [], {"gate": ["rows>1"], "grades": "deciles"})
+    assert settings.gate == settings.reporting.gate == ("rows>1",)
+    assert settings.columns.grades == settings.reporting.grades == "deciles"
