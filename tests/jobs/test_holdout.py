@@ -29,7 +29,7 @@ def test_no_id_and_no_repeated_row_lands_on_both_sides(last_year):
     assert len(one & other) / len(last_year) == pytest.approx(0.25, abs=0.03)
 
 
-@pytest.mark.parametrize("share", [0, 1, 30, "a third", np.nan])
+@pytest.mark.parametrize("share", [0, 1, 30, -0.3, np.nan])
 def test_a_bad_share_is_refused(last_year, share):
     with pytest.raises(InputError, match="between 0 and 1"):
         calibration.split(last_year, share)
