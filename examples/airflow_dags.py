@@ -1,4 +1,4 @@
-"""Two Airflow 3 DAGs: score every night, and check the scores once a month.
+"""Airflow 3 DAGs: score every night, in one of three ways, and check the scores once a month.
 
 Copy this file into Airflow's folder of DAGs. LEAFCAL_JOB names the folder that holds conf/, the
 model and the feed, and LEAFCAL_COMMAND the `leafcal` of the environment that it is installed in.
@@ -7,13 +7,19 @@ model and the feed, and LEAFCAL_COMMAND the `leafcal` of the environment that it
 import json
 import os
 import subprocess
-from datetime import UTC, datetime, timedelta
+import uuid
+from datetime import UTC, date, datetime, timedelta
 
 from airflow.sdk import dag, task
 from airflow.sdk.exceptions import AirflowFailException
 
 JOB = os.environ.get("LEAFCAL_JOB", "/srv/churn")
 LEAFCAL = os.environ.get("LEAFCAL_COMMAND", f"{JOB}/.venv/bin/leafcal")
+SPARK_SUBMIT = """spark-submit --master yarn --deploy-mode cluster
+    --py-files dist/leafcal.zip --archives dist/environment.tar.gz#environment
+    --conf spark.pyspark.python=./environment/bin/python
+    --conf spark.executor.memoryOverhead=1g --conf spark.driver.memoryOverhead=1g
+    --conf spark.yarn.maxAppAttempts=1"""
 OUTCOMES_TAKE = timedelta(days=60)  # until it is known who has left
 BAD_INPUT, GATE_FAILED = 2, 3
 SHARED = {
@@ -21,6 +27,10 @@ SHARED = {
     "catchup": False,
     "default_args": {"retries": 2, "retry_delay": timedelta(minutes=10)},
 }
+
+
+def day_of(dag_run) -> date:
+    return (dag_run.logical_date or dag_run.run_after).date()
 
 
 def leafcal(*arguments: str) -> dict:
@@ -37,10 +47,8 @@ def leafcal(*arguments: str) -> dict:
 def leafcal_nightly_score():
     @task
     def score(dag_run=None) -> int:
-        day = (dag_run.logical_date or dag_run.run_after).date()
-        return leafcal("score", "--config", "conf/nightly-score.yaml", "--run-date", str(day))[
-            "rows"
-        ]
+        day = str(day_of(dag_run))
+        return leafcal("score", "--config", "conf/nightly-score.yaml", "--run-date", day)["rows"]
 
     @task
     def history() -> None:
@@ -49,11 +57,60 @@ def leafcal_nightly_score():
     score() >> history()
 
 
+@dag(schedule="30 2 * * *", **SHARED)
+def leafcal_nightly_score_in_python():
+    """For a feed that needs some PySpark first. Airflow's own Python must have leafcal."""
+
+    @task
+    def publish(dag_run=None) -> int:
+        from pyspark.sql import SparkSession
+
+        import calibration
+
+        day = day_of(dag_run)
+        with SparkSession.builder.getOrCreate() as spark:
+            feed = spark.read.parquet(f"{JOB}/feed/{day}").where("monthly_fee > 0")
+            try:
+                summary = calibration.publish(
+                    feed,
+                    f"{JOB}/models/churn.model",
+                    f"{JOB}/paying-scores",
+                    run_date=day,
+                    gate="max_feature_psi<0.1",
+                )
+            except (calibration.InputError, calibration.GateError) as error:
+                raise AirflowFailException(str(error)) from error
+        return summary["rows"]
+
+    publish()
+
+
+@dag(schedule="30 2 * * *", **SHARED)
+def leafcal_nightly_score_on_yarn():
+    """In cluster mode spark-submit gives 1 for any failure, and `--result` tells them apart."""
+
+    @task
+    def submit(dag_run=None) -> int:
+        day = day_of(dag_run)
+        result_uri = f"hdfs:///jobs/results/{day}-{uuid.uuid4().hex}.json"  # never an earlier try's
+        command = f"{SPARK_SUBMIT} jobs/score.py --config hdfs:///jobs/nightly-score.yaml"
+        subprocess.run([*command.split(), f"--run-date={day}", f"--result={result_uri}"], cwd=JOB)
+        # With no result, the driver was killed or never started, and that is worth a retry.
+        result = json.loads(subprocess.check_output(["hdfs", "dfs", "-cat", result_uri]))
+        if result["status"] in (BAD_INPUT, GATE_FAILED):
+            raise AirflowFailException(result["error"])
+        if result["status"]:
+            raise RuntimeError(result["error"])
+        return result["rows"]
+
+    submit()
+
+
 @dag(schedule="0 6 1 * *", **SHARED)
 def leafcal_monthly_check():
     @task
     def check(dag_run=None) -> str:
-        day = (dag_run.logical_date or dag_run.run_after).date() - OUTCOMES_TAKE
+        day = day_of(dag_run) - OUTCOMES_TAKE
         metrics = leafcal("evaluate", "--config", "conf/monthly-check.yaml", "--run-date", str(day))
         return metrics["columns"]["probability"]["verdict"]
 
@@ -61,4 +118,6 @@ def leafcal_monthly_check():
 
 
 leafcal_nightly_score()
+leafcal_nightly_score_in_python()
+leafcal_nightly_score_on_yarn()
 leafcal_monthly_check()

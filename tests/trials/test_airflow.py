@@ -8,6 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -32,6 +33,7 @@ def test_the_dags_pass_and_a_failed_gate_is_not_retried(model, this_year, tmp_pa
         "AIRFLOW_HOME": str(tmp_path / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(tmp_path / "dags"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "PYSPARK_PYTHON": str(Path(airflow).with_name("python")),
         "LEAFCAL_JOB": str(tmp_path),
         "LEAFCAL_COMMAND": str(Path(sys.executable).with_name("leafcal")),
     }
@@ -46,6 +48,7 @@ def test_the_dags_pass_and_a_failed_gate_is_not_retried(model, this_year, tmp_pa
     for arguments in (
         ("db", "migrate"),
         ("dags", "test", "leafcal_nightly_score", "2025-03-02"),
+        ("dags", "test", "leafcal_nightly_score_in_python", "2025-03-02"),
         ("dags", "test", "leafcal_monthly_check", "2025-05-01"),
     ):
         done = run(*arguments)
@@ -53,11 +56,15 @@ def test_the_dags_pass_and_a_failed_gate_is_not_retried(model, this_year, tmp_pa
     for page in ("history/history.html", "2025-03-02/report.html"):
         assert (tmp_path / "reports" / page).exists()
 
-    failed = run("dags", "test", "leafcal_nightly_score", "2025-03-03")
-    assert failed.returncode
-    assert "max_feature_psi<0.1 failed" in failed.stdout + failed.stderr
-    with closing(sqlite3.connect(tmp_path / "airflow/airflow.db")) as database:
-        tries = database.execute(
-            "SELECT state, try_number FROM task_instance WHERE task_id = 'score'"
-        )
-        assert sorted(tries) == [("failed", 1), ("success", 1)]
+    paying = pd.read_parquet(tmp_path / "paying-scores")
+    assert len(paying) == (feed["monthly_fee"] > 0).sum()
+
+    for name, task in (("score", "score"), ("score_in_python", "publish")):
+        failed = run("dags", "test", f"leafcal_nightly_{name}", "2025-03-03")
+        assert failed.returncode
+        assert "max_feature_psi<0.1 failed" in failed.stdout + failed.stderr
+        with closing(sqlite3.connect(tmp_path / "airflow/airflow.db")) as database:
+            tries = database.execute(
+                "SELECT state, try_number FROM task_instance WHERE task_id = ?", [task]
+            )
+            assert sorted(tries) == [("failed", 1), ("success", 1)]
