@@ -51,6 +51,6 @@ environment() {
 # The Delta and Iceberg connectors are built for one minor version of Spark. deltalake and pyiceberg
 # read what they write, independently.
 lake_environment() {
-  environment .venv-lake --editable . pyspark==4.0.3 deltalake pyiceberg hypothesis psutil pytest \
+  environment .venv-lake --editable . pyspark==4.1.4 deltalake pyiceberg hypothesis psutil pytest \
     pytest-xdist
 }

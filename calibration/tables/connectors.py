@@ -9,7 +9,11 @@ from calibration.spark import jvm
 from calibration.storage.disk import files_at
 
 # For each minor version of Spark: its Scala, and the connectors' releases that were built for it.
-_RELEASES = {"3.5": ("2.12", "3.3.2", "1.10.0"), "4.0": ("2.13", "4.0.0", "1.10.0")}
+_RELEASES = {
+    "3.5": ("2.12", "delta-spark_2.12:3.3.2", "1.10.0"),
+    "4.0": ("2.13", "delta-spark_2.13:4.0.0", "1.10.0"),
+    "4.1": ("2.13", "delta-spark_4.1_2.13:4.1.0", "1.12.0"),
+}
 _SETTINGS = {
     "delta": (
         "spark.sql.extensions=io.delta.sql.DeltaSparkSessionExtension and "
@@ -25,9 +29,11 @@ TABLE_FORMATS = tuple(_SETTINGS)
 
 def how_to_add(session: SparkSession, table_format: str) -> str:
     minor = ".".join(session.version.split(".")[:2])
-    scala, delta, iceberg = _RELEASES.get(minor, ("2.13", "VERSION", "VERSION"))
+    scala, delta, iceberg = _RELEASES.get(
+        minor, ("2.13", f"delta-spark_{minor}_2.13:VERSION", "VERSION")
+    )
     package = {
-        "delta": f"io.delta:delta-spark_{scala}:{delta}",
+        "delta": f"io.delta:{delta}",
         "iceberg": f"org.apache.iceberg:iceberg-spark-runtime-{minor}_{scala}:{iceberg}",
     }[table_format]
     which = "" if minor in _RELEASES else f" (the release for Spark {minor})"
