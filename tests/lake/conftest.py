@@ -16,7 +16,7 @@ from tests.lake import servers
 def lake():
     if "LEAFCAL_LAKE" not in os.environ:
         pytest.skip("LEAFCAL_LAKE does not name the folder of servers and connectors")
-    return Path(os.environ["LEAFCAL_LAKE"])
+    return Path(os.environ["LEAFCAL_LAKE"]).resolve()
 
 
 @pytest.fixture(scope="session")
@@ -38,9 +38,14 @@ def proxy(s3_port):
 
 
 @pytest.fixture(scope="session")
-def hdfs(lake, tmp_path_factory):
-    with servers.hdfs(lake, tmp_path_factory.mktemp("hdfs")) as uri:
-        yield uri
+def hadoop(lake):
+    with servers.hadoop() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def hdfs(hadoop):
+    return hadoop.uri
 
 
 @pytest.fixture(scope="session")
@@ -71,7 +76,7 @@ def driver(settings, tmp_path):
     def start(*flags, before=""):
         code = f"{before}\nfrom calibration.cli import main; main()"
         assignments = [f"--set={key}={value}" for key, value in settings.items()]
-        command = [sys.executable, "-c", code, "score", *flags, *assignments]
+        command = [sys.executable, "-c", code, "score", *assignments, *flags]
         with servers.running(command, tmp_path / "driver.log") as process:
             family = psutil.Process(process.pid)
 

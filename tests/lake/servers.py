@@ -1,22 +1,31 @@
-"""MinIO, HDFS and a proxy that can refuse requests, all on 127.0.0.1; and Spark's way to them.
+"""MinIO, HDFS, YARN and a proxy that can refuse requests, on 127.0.0.1; and Spark's way to them.
 
-The folder that LEAFCAL_LAKE names is described in docs/architecture.md.
+scripts/servers fills the folder that LEAFCAL_LAKE names.
 """
 
 import http.client
 import os
+import re
 import socket
 import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 from pyarrow import fs
 
+ROOT = Path(__file__).parents[2]
 KEY, SECRET = "dummykey", "dummysecret"
 # No client may look for keys or a region anywhere else.
-NO_LOOK_UPS = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "us-east-1"}
+NO_LOOK_UPS = {
+    "NO_GCE_CHECK": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_REGION": "us-east-1",
+}
 
 
 def free_port():
@@ -68,14 +77,25 @@ def s3_client(port):
     return fs.S3FileSystem(access_key=KEY, secret_key=SECRET, allow_bucket_creation=True, **where)
 
 
+class Hadoop(NamedTuple):
+    """`home` holds the cluster's conf/, log and data."""
+
+    uri: str
+    home: Path
+    process: psutil.Process
+
+
 @contextmanager
-def hdfs(lake, home):
-    """Give the URI of a NameNode with one DataNode."""
-    port = free_port()
-    command = ["java", "-cp", "hdfs:hdfs/jars/*:hdfs/jars/extra", "MiniHdfs", port, home / "data"]
-    with running(command, home / "log", cwd=lake):
-        wait_for(lambda: "HDFS is up" in (home / "log").read_text())
-        yield f"hdfs://127.0.0.1:{port}"
+def hadoop():
+    """HDFS and YARN, which stay up for as long as `cat` has something to read."""
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([ROOT / "scripts/cluster", "cat"], **pipes) as process:
+        said = ""
+        while not (found := re.search(r"(hdfs://\S+) are up.* in (\S+)", said)):
+            line = process.stderr.readline()
+            assert line, said
+            said += line
+        yield Hadoop(found[1], Path(found[2]), psutil.Process(process.pid))
 
 
 def s3_settings(lake, port, proxy_port=None):
@@ -89,13 +109,9 @@ def s3_settings(lake, port, proxy_port=None):
         "aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
         "attempts.maximum": "1",
         "retry.limit": "1",
-        # This connector is older than Spark's Hadoop, and cannot parse its defaults, such as 60s.
-        "threads.keepalivetime": "60",
-        "connection.establish.timeout": "30000",
-        "connection.timeout": "200000",
-        "multipart.purge.age": "86400",
+        "committer.name": "file",
     }
-    jars = {"spark.driver.extraClassPath": f"{lake}/s3-jars/*:{lake}/table-jars/*"}
+    jars = {"spark.driver.extraClassPath": f"{lake}/s3/*:{lake}/tables/*:{lake}/clouds/*"}
     return jars | {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()}
 
 
