@@ -60,6 +60,15 @@ def _java_errors() -> Iterator[None]:
         raise (FileExistsError if is_taken else OSError)(text) from error
 
 
+def has_connector(uri: str) -> bool:
+    file_system = jvm.java().org.apache.hadoop.fs.FileSystem
+    try:
+        file_system.getFileSystemClass(uri.partition(":")[0], jvm.hadoop_conf())
+    except Py4JJavaError:
+        return False
+    return True
+
+
 class HadoopFiles:
     """The file system that holds one location. Paths are plain text, not percent-encoded."""
 

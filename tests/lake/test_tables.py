@@ -13,12 +13,14 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, QueryBuilder
 from numpy.testing import assert_array_equal
+from pyarrow import fs
 from pyiceberg.table import StaticTable
 
 import calibration
 from calibration.spark.session import overriding
 from calibration.tables.publish.writer import Writer
 from calibration.tables.read import table_files
+from tests.lake.servers import KEY, SECRET
 
 KINDS = ["delta", "delta folder", "iceberg"]
 
@@ -428,3 +430,43 @@ def test_a_session_publishes_to_delta_and_is_stopped_by_a_gate(table, spark, fil
         "spark.sql.parquet.fieldId.read.enabled",
         "spark.sql.parquet.fieldId.write.enabled",
     }
+
+
+def test_iceberg_on_its_own_s3_client(
+    leafcal, spark, s3, s3_port, files, model, this_year, tmp_path
+):
+    """Hadoop knows no `s3://`, so only S3FileIO can reach these tables."""
+    s3_file_io = {
+        "s3.endpoint": f"http://127.0.0.1:{s3_port}",
+        "s3.access-key-id": KEY,
+        "s3.secret-access-key": SECRET,
+    }
+    catalog = s3_file_io | {
+        "type": "jdbc",
+        "uri": f"jdbc:sqlite:{tmp_path}/catalog",
+        "warehouse": "s3://lake/own",
+        "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
+        "s3.path-style-access": "true",
+        "client.region": "us-east-1",
+    }
+    spark.conf.set("spark.sql.catalog.aws", "org.apache.iceberg.spark.SparkCatalog")
+    for key, value in catalog.items():
+        spark.conf.set(f"spark.sql.catalog.aws.{key}", value)
+    spark.sql("CREATE NAMESPACE aws.db")
+    spark.read.parquet(str(files["input"])).writeTo("aws.db.feed").create()
+    given = {"input": "table:aws.db.feed", "model": files["model"], "run_date": "2025-03-01"}
+    for _ in range(2):
+        leafcal("score", output="table:aws.db.scores", **given)
+    leafcal(
+        "score", output="table:aws.db.scores", where="age > 30", gate="rows<5", status=3, **given
+    )
+    assert "overlaps" in leafcal("score", output=given["input"], status=2, **given).err
+
+    stored = s3.get_file_info(fs.FileSelector("lake/own/db/scores/metadata"))
+    latest = max(file.path for file in stored if file.path.endswith(".metadata.json"))
+    scores = StaticTable.from_metadata(f"s3://{latest}", s3_file_io | {"s3.region": "us-east-1"})
+    rows = scores.scan().to_pandas().sort_values("customer_id")
+    assert_array_equal(rows["probability"], model.predict(this_year)["probability"])
+    assert leafcal("history", input="table:aws.db.scores", report="h").json["dates"] == [
+        "2025-03-01"
+    ]

@@ -7,6 +7,8 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame
 
 from calibration.errors import InputError
+from calibration.storage.disk import resolved
+from calibration.storage.hadoop import has_connector
 from calibration.tables.publish.transactional import Commit, TransactionalOutput
 
 _log = logging.getLogger("leafcal")
@@ -14,6 +16,14 @@ _log = logging.getLogger("leafcal")
 
 class IcebergOutput(TransactionalOutput):
     FORMAT = "iceberg"
+
+    def _home_of_staging(self) -> str:
+        """Iceberg may have a client of its own for a store that Hadoop has no connector for."""
+        if has_connector(self._folder):
+            return self._folder
+        warehouse = resolved(str(self._session.conf.get("spark.sql.warehouse.dir")))
+        _log.info("Hadoop cannot reach the table's folder, so staging in %s", warehouse)
+        return f"{warehouse}/.{self._table.replace('`', '').lower()}"
 
     def _for_audit(self, setting: str) -> str | None:
         """A setting of write-audit-publish, which counts only on a table that has that on."""

@@ -58,12 +58,13 @@ class TransactionalOutput(Output):
         self._table, folder = self._find(location)
         self._writer = Writer.of(session, Location(folder, "parquet"))
         with reaching(self._name):
-            self._folder, self._files = resolved(folder), files_at(folder)
-            parent, _, name = self._folder.rpartition("/")
+            self._folder = resolved(folder)
+            home = self._home_of_staging()
+            self._files, (parent, _, name) = files_at(home), home.rpartition("/")
             # A connector wants the folder of a new table empty, and passes over a name with a _.
             inside, beside = (
                 Staging(self._files, path)
-                for path in (f"{self._folder}/_leafcal", f"{parent}/.{name}.leafcal")
+                for path in (f"{home}/_leafcal", f"{parent}/.{name}.leafcal")
             )
             self._staging = inside if self._exists() else beside
             self._staging.discard_dead()
@@ -100,6 +101,9 @@ class TransactionalOutput(Output):
                 "Write --output table:catalog.db.name."
             )
         return catalog.quoted(name), catalog.folder_of_output(self._session, name)
+
+    def _home_of_staging(self) -> str:
+        return self._folder
 
     def _exists(self) -> bool:
         return self._session.catalog.tableExists(self._table)
