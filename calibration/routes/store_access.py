@@ -31,6 +31,7 @@ _HARMLESS = re.compile(
     r"parquet\.(read|filter)\.[\w.-]+"
     r"|spark\.sql\.parquet\.(\w*(Read|Reader|VectorizedReader)\b.*|filterPushdown.*|pushdown\..*"
     r"|compression\.codec|outputTimestampType|\w+RebaseModeInWrite|(merge|respect)\w+|fieldId\..*"
+    r"|aggregatePushdown|recordLevelFilter\.enabled"
     r"|binaryAsString|int96\w+|inferTimestampNTZ\.enabled|columnarReader\w+|.*committer.*)"
     # How S3 is reached, and how quickly.
     r"|fs\.s3a\.(bucket\..*|(access|secret)\.key|session\.token|aws\.credentials\..*|impl.*"

@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from functools import partial
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -16,15 +17,21 @@ from calibration.storage.hadoop import HadoopFiles
 from calibration.tables.publish import exchange, staging
 from tests.lake.servers import KEY, SECRET, wait_for
 
+COMMITTERS = ("file", "magic", "directory")  # how Spark's tasks put their files on S3
 FEW_FILES, MANY_FILES = 20, 260  # the second is more than S3A deletes in one request
 # Counted from the commit's record on: markers, then a copy and a delete for each old and new file.
 POINTS = [0, 1, 3, 5, 250, 520, 530, 780, 1040, 1046, 1048, 1049]
 
 
-def at_points(among_few):
-    """One point of a small commit. The trials take every point of a large one."""
-    trials = (pytest.param(MANY_FILES, point, marks=pytest.mark.trial) for point in POINTS)
-    return pytest.mark.parametrize(("n_files", "point"), [(FEW_FILES, among_few), *trials])
+def at_points(among_few, committers=("file",)):
+    """One point of a small commit. Trials take each committer, and every point of a large one."""
+    trial = partial(pytest.param, marks=pytest.mark.trial)
+    cases = [
+        (pytest.param if name in committers else trial)(name, FEW_FILES, among_few)
+        for name in COMMITTERS
+    ]
+    cases += [trial("file", MANY_FILES, point) for point in POINTS]
+    return pytest.mark.parametrize(("committer", "n_files", "point"), cases)
 
 
 @pytest.fixture(scope="module")
@@ -144,15 +151,20 @@ class Job:
 
 
 @pytest.fixture
-def job(s3, files, n_files):
-    return Job(s3, f"proxied/job-{n_files}-files", files, n_files)
+def job(s3, files, n_files, committer, configured):
+    with configured("fs.s3a.committer.name", committer):
+        yield Job(s3, f"proxied/{committer}-{n_files}-files", files, n_files)
 
 
 @pytest.fixture
-def at_point(proxy, job, leafcal):
+def at_point(proxy, job, leafcal, committer):
     """Have `act` answer for each change from the commit's nth on."""
     if not keys(job.s3, job.home):
+        paths = []
+        proxy.allows = lambda method, path: not paths.append(path)
         leafcal("score", *job.flags, prefix="old_")
+        assert any(path.endswith("?uploads") for path in paths) == (committer != "file")
+        assert any("/__magic" in path for path in paths) == (committer == "magic")
 
     def arm(point, act):
         changes, has_begun = itertools.count(), threading.Event()
@@ -174,7 +186,7 @@ def at_point(proxy, job, leafcal):
     proxy.allows = lambda method, path: True
 
 
-@at_points(among_few=50)
+@at_points(among_few=50, committers=COMMITTERS)
 def test_one_refused_request_costs_nothing(point, at_point, job, leafcal):
     at_point(point, lambda since: since > 0)
     assert "Trying again" in leafcal("score", *job.flags, prefix="new_").err
@@ -195,10 +207,11 @@ def test_a_store_that_goes_on_refusing(point, at_point, proxy, job, leafcal, mon
 
 @at_points(among_few=60)
 def test_a_driver_killed_on_another_machine(
-    point, at_point, proxy, job, leafcal, driver, monkeypatch
+    point, committer, at_point, proxy, job, leafcal, driver, monkeypatch
 ):
     elsewhere = "import socket; socket.gethostname = lambda: 'elsewhere'"
-    with driver(*job.flags, "--prefix=new_", before=elsewhere) as process:
+    flags = [*job.flags, "--prefix=new_", f"--set=spark.hadoop.fs.s3a.committer.name={committer}"]
+    with driver(*flags, before=elsewhere) as process:
         at_point(point, lambda since: process.kill_family() if since == 0 else False)
         assert process.wait(300) == -9
     job.assert_nothing_is_lost()
@@ -214,7 +227,7 @@ def test_a_driver_killed_between_the_renames_on_hdfs(hdfs, leafcal, spark, files
     ]
     leafcal("score", *flags, prefix="old_")
     pause_in_the_gap = (
-        "import pathlib, time; from calibration.spark.output.replacing.swap "
+        "import pathlib, time; from calibration.tables.publish.replacement "
         "import Swap; move = Swap._move\n"
         "Swap._move = lambda *given: "
         f"move(*given) and pathlib.Path('{tmp_path}/gap').touch() or time.sleep(300)"
