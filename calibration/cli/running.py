@@ -13,6 +13,7 @@ from calibration.display import Result
 from calibration.errors import InputError, first_line
 from calibration.settings import yaml_file
 from calibration.settings.commands import Settings
+from calibration.settings.declaring import FITTING, READING
 from calibration.settings.gathering import gather, readable
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Command:
         settings = gather(file, self._assignments, self._flags, self._name)
         if self._name == "train":
             _refuse_report_without_holdout(settings, self._flags)
+        _refuse_files_that_would_vanish(settings, self._name)
         from calibration.jobs.job import Job
 
         module, function = _JOBS[self._name]
@@ -138,3 +140,23 @@ def _refuse_report_without_holdout(settings: Settings, flags: Mapping[str, Any])
             f"--{asked[0]} is for a report on rows that the model has not seen.\n"
             "Give --report with --holdout 0.3, or with --holdout-where."
         )
+
+
+def _refuse_files_that_would_vanish(settings: Settings, command: str) -> None:
+    """In cluster mode the driver's folder is a container's. Its node's disks may be shared ones."""
+    from calibration.spark import session
+
+    written = {"result": settings.result if command in READING else None}
+    if command in FITTING:
+        written["model"] = settings.model
+    if command in ("evaluate", "history") or (command == "train" and settings.holdout.is_asked_for):
+        written["report"] = settings.report
+    for flag, path in written.items():
+        if not path or ":/" in path or not session.driver_is_in_cluster():
+            continue
+        if not path.startswith("/"):
+            raise InputError(
+                f"The driver runs inside the cluster, so --{flag} {path} would be deleted with "
+                "its container.\nGive a URI, such as hdfs:///..."
+            )
+        _log.warning("--%s %s is on the disk of the driver's node, and not on HDFS", flag, path)

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
@@ -88,6 +89,8 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
         conf.setAppName("leafcal")
     if not verbose and _has_stock_logging():
         conf.setIfMissing("spark.log.level", "ERROR")
+    if conf.get("spark.master") == "yarn":  # which has put those files on Python's path itself
+        warnings.filterwarnings("ignore", "Failed to add file .* 'spark.submit.pyFiles'")
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
@@ -126,6 +129,14 @@ def overriding(session: SparkSession, settings: Mapping[str, str]) -> Iterator[N
                 session.conf.unset(key)
             else:
                 session.conf.set(key, earlier)
+
+
+def driver_is_in_cluster() -> bool:
+    if not _is_submitted():
+        return False
+    jvm.connect()
+    on_kubernetes = SparkConf().get("spark.kubernetes.submitInDriver") == "true"
+    return on_kubernetes or SparkConf().get("spark.submit.deployMode") == "cluster"
 
 
 def _is_submitted() -> bool:
