@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from calibration import limits
 from calibration.settings.declaring import (
@@ -27,6 +27,8 @@ _GRADES = "A=0.01,B=1|deciles"
 _BOUNDS = "Give each grade's upper bound, or ask for the deciles of the model's training rows."
 Share = Annotated[float, Field(gt=0, lt=1)]
 SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
+# pydantic would read True as 1. As text, it is refused.
+_NO_SWITCH = BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class ColumnOptions:
 
     prefix: str = declare("", Flag(("score",), "TEXT", "Goes before each added column's name."))
     leaves: bool = declare(False, Flag(("score",), None, "Also write each tree's leaf."))
-    reasons: Annotated[int, Field(ge=0, le=limits.REASONS)] = declare(
+    reasons: Annotated[int, Field(ge=0, le=limits.REASONS), _NO_SWITCH] = declare(
         0,
         Flag(("score",), "N", "Also write the N features that raise each probability most."),
         advice=f"Give from 0 to the limit of {limits.REASONS}, or use model.explain",

@@ -35,6 +35,7 @@ def test_only_rows_above_the_bound_get_reasons(model, this_year):
     ("options", "message"),
     [
         ({"reasons": -1}, "from 0 to"),
+        ({"reasons": True}, "a whole number"),
         ({"reasons": 101}, "the limit of 100"),
         ({"reasons": 2, "reasons_above": 20}, "a probability"),
         ({"reasons": 2, "reasons_above": np.nan}, "a probability"),
