@@ -39,6 +39,8 @@ _RIVALS = (
     ("model", "models", "probability"),
     ("holdout", "holdout_where"),
 )
+# Python may give these as any object, so their types would let a file's list or mapping through.
+_ONE_TEXT = ("label", "positive", "weight", "over", "forest.kind")
 _log = logging.getLogger("leafcal")
 
 
@@ -184,6 +186,8 @@ def _typed(key: str, value: Any) -> Any:
         if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
             raise InputError(f"Setting {key} is {shown(value)}.\nGive a name, or a list of names.")
         return items
+    if key in _ONE_TEXT and isinstance(value, list | dict):
+        raise InputError(f"Setting {key} is {shown(value)}.\nGive one value.")
     if isinstance(value, str) and key.startswith("monotone."):  # pydantic 2.7 takes no plus sign
         return value.removeprefix("+")
     return from_percent(value) if "float" in str(kind) else value

@@ -134,3 +134,9 @@ def test_a_key_that_two_commands_declare_reaches_both():
     settings = gather({}, [], {"gate": ["rows>1"], "grades": "deciles"})
     assert settings.gate == settings.reporting.gate == ("rows>1",)
     assert settings.columns.grades == settings.reporting.grades == "deciles"
+
+
+@pytest.mark.parametrize("text", ["positive: [a, b]", "label: [a]", "over: {a: b}", "forest: [a]"])
+def test_a_setting_of_one_value_takes_no_list(text):
+    with pytest.raises(InputError, match="Give one value"):
+        from_file(text)
