@@ -160,7 +160,6 @@ METRICS = {
         lambda group: group.uncertainty, 20, "Uncertainty", "the base rate's own Brier score"
     ),
 }
-NAMES = tuple(METRICS)
 
 
 def metrics(curve: Curve, table: pd.DataFrame) -> Metrics:

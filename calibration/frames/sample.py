@@ -197,8 +197,3 @@ def quotas(rows: dict[bool, int], max_rows: int) -> dict[bool, int]:
     share = rows[fewer] / total
     quota = min(rows[fewer], max_rows // 2) if share < _RARE else round(share * max_rows)
     return {fewer: quota, not fewer: max_rows - quota}
-
-
-def hash_text(text: np.ndarray, salt: str) -> np.ndarray:
-    """A repeatable 64-bit draw for each text."""
-    return np.asarray(pd.util.hash_array(salt + ":" + text.astype(object), categorize=False))

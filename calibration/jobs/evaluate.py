@@ -93,7 +93,7 @@ class Evaluation:
             model.spreads("a search")
 
     def _gates(self) -> list[gates.Gate]:
-        return gates.parse(self.options.gate, (*metrics.NAMES, "rows"), self.models)
+        return gates.parse(self.options.gate, (*metrics.METRICS, "rows"), self.models)
 
     def _grades(self, model: str) -> Grades | None:
         if self.options.grades is None:

@@ -15,7 +15,7 @@ from calibration.errors import InputError
 from calibration.features import Feature
 from calibration.frames import Frame, frame_of
 from calibration.jobs.labelling import LabelColumns, Tables
-from calibration.model import Model, opened, parts_of
+from calibration.model import parts_of
 from calibration.model.parts import ModelParts
 from calibration.scoring import Models, ModelSet, by_name
 from calibration.settings.commands import OutputOptions, Settings
@@ -46,11 +46,8 @@ class Job(ExitStack):
             _ = self.spark
         return path
 
-    def model(self, given: Any) -> Model:
-        return opened(self.reach(given))
-
     def models(self, given: dict[str, Any]) -> Models:
-        return {name: parts_of(self.model(model)) for name, model in given.items()}
+        return {name: parts_of(self.reach(model)) for name, model in given.items()}
 
     @property
     def model_paths(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from calibration.jobs import evaluate, fitting
 from calibration.jobs.evaluate import Evaluation
 from calibration.jobs.job import Job
 from calibration.jobs.labelling import LabelColumns, Tables
-from calibration.model import Model, parts_of
+from calibration.model import Model, load, parts_of
 from calibration.model.description import model_page
 from calibration.report import check_folder, files_in
 from calibration.scoring import ALONE
@@ -53,7 +53,8 @@ def calibrate(job: Job) -> Result:
         raise InputError("Give exactly one of --from, --forest-file and --score-column.")
     path = _model_path(job)
     fitting.check(settings.fitting)
-    parent, file = settings.parent and job.model(settings.parent), job.reach(settings.forest_file)
+    parent = settings.parent and load(job.reach(settings.parent))
+    file = job.reach(settings.forest_file)
     if file and storage.is_folder(file):
         _ = job.spark  # which reads a Spark ML pipeline
     adoption = fitting.adoption_of(parent or file, settings.score_column, settings.features)

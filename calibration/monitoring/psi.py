@@ -10,11 +10,6 @@ def psi(counts: np.ndarray, shares: tuple[float, ...]) -> float:
     return _index(np.maximum(counts / counts.sum(), _LEAST_SHARE), np.maximum(shares, _LEAST_SHARE))
 
 
-def _usual_level(counts: np.ndarray, shares: tuple[float, ...], training_rows: float) -> float:
-    """What PSI is on average where nothing has changed."""
-    return float(_freedom(shares) * (1 / counts.sum() + 1 / training_rows))
-
-
 def beyond_chance(counts: np.ndarray, shares: tuple[float, ...], training_rows: float) -> float:
     """PSI, less the most that chance plausibly gives. An empty bin counts as half a row."""
     rows = counts.sum()
@@ -22,12 +17,11 @@ def beyond_chance(counts: np.ndarray, shares: tuple[float, ...], training_rows: 
     # Where a bin is too rare to show in one of the two samples, they do not differ.
     now = np.maximum(now, np.clip(then, _LEAST_SHARE, max(0.5 / rows, _LEAST_SHARE)))
     then = np.maximum(then, np.clip(now, _LEAST_SHARE, max(0.5 / training_rows, _LEAST_SHARE)))
+    # What PSI is on average where nothing has changed.
+    usual = float(_freedom(shares) * (1 / rows + 1 / training_rows))
     # The upper tail of chi-squared, by Wilson and Hilferty's cube.
     spread = 2 / (9 * _freedom(shares))
-    most = (
-        _usual_level(counts, shares, training_rows)
-        * (1 - spread + _SELDOM_DEVIATIONS * spread**0.5) ** 3
-    )
+    most = usual * (1 - spread + _SELDOM_DEVIATIONS * spread**0.5) ** 3
     return max(_index(now, then) - most, 0.0)
 
 

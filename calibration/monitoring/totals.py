@@ -21,10 +21,6 @@ class SampledRows:
     values: np.ndarray  # features x rows
 
     @classmethod
-    def empty(cls, n_features: int) -> Self:
-        return cls(np.empty(0), np.empty((n_features, 0)))
-
-    @classmethod
     def of(cls, columns: Sequence[np.ndarray], n_rows: int, seed: int) -> Self:
         random, size = np.random.default_rng(abs(seed)), min(n_rows, _size(len(columns)))
         # The smallest of `n_rows` exponential draws, without making the others.
@@ -81,19 +77,11 @@ class DriftTotals:
     @classmethod
     def empty(cls, bounds: Bounds) -> Self:
         sizes = (len(bounds.features), len(bounds.features), sum(map(len, bounds.features)))
-        in_bins, *by_feature = (
+        in_bins, nulls, unseen, above = (
             np.zeros(n, np.int64) for n in (len(bounds.probability) + 1, *sizes)
         )
-        nulls, unseen, above = by_feature
-        return cls(
-            0,
-            in_bins,
-            np.zeros((2, _STEPS + 1)),
-            nulls,
-            unseen,
-            above,
-            SampledRows.empty(len(nulls)),
-        )
+        no_rows = SampledRows(np.empty(0), np.empty((len(nulls), 0)))
+        return cls(0, in_bins, np.zeros((2, _STEPS + 1)), nulls, unseen, above, no_rows)
 
     @classmethod
     def of(

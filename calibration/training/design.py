@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.frames import units
-from calibration.frames.sample import Sample, hash_text
+from calibration.frames.sample import Sample
 from calibration.frames.units import SMALL_GROUP
 from calibration.model.scorer import Input, Scorer, Values
 from calibration.training.growers.base import Rows
@@ -65,7 +65,7 @@ class Design:
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
         matrix = matrix[order]
         keys = _unit_keys(sample.units[order], matrix, row_hashes[order], sample.label[order])
-        weight = sample.weight[order]
+        weight, population = sample.weight[order], population[order]
         return cls(
             features=tuple(features),
             rows=Rows(
@@ -73,11 +73,11 @@ class Design:
                 sample.label[order].astype(np.int8),
                 weight / weight.mean() if np.ptp(weight) else None,
             ),
-            weight=_unit_mean(population[order]),
+            weight=population / population.mean(),
             correction=sample.correction,
             unseen=unseen,
             row_hashes=row_hashes[order],
-            draw=hash_text(keys, f"fold {seed}"),
+            draw=pd.util.hash_array(f"fold {seed}:" + keys.astype(object), categorize=False),
             columns_as_given={name: sample.columns[name].take(order) for name in also},
         )
 
@@ -147,10 +147,6 @@ def hash_rows(matrix: np.ndarray, start: np.ndarray | None = None) -> np.ndarray
     for column in matrix.T:
         hashes = pd.util.hash_array(hashes + pd.util.hash_array(column))
     return hashes
-
-
-def _unit_mean(weight: np.ndarray) -> np.ndarray:
-    return np.asarray(weight / weight.mean())
 
 
 def _unit_keys(

@@ -22,7 +22,6 @@ from calibration.training import (
     correcting,
     growing,
     leaf_regression,
-    monotone,
     overlap,
 )
 from calibration.training import rates as rate_choice
@@ -91,7 +90,8 @@ def _finish(
     score: np.ndarray | None,
 ) -> Model:
     """Fit the calibrator on `score`, which is out of sample, and write the record."""
-    constraints = monotone.by_name(origin.monotone, [feature.name for feature in design.features])
+    directions = zip(design.features, origin.monotone, strict=False)
+    constraints = {feature.name: way for feature, way in directions if way}
     segments = _segments(inputs.correct_by, design, constraints)
     chosen, params = choosing.winner(inputs, design, origin, folds, fold_forests, score)
     scorer = _with_calibrator(inputs, design, origin, chosen, params)

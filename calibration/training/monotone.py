@@ -65,10 +65,6 @@ def leave_free(estimator: Any, n_features: int, n_inputs: int) -> None:
             estimator.set_params(**{name: directions + [0] * (n_inputs - n_features)})
 
 
-def by_name(directions: Sequence[int], columns: Sequence[str]) -> dict[str, int]:
-    return {name: way for name, way in zip(columns, directions, strict=False) if way}
-
-
 def of_format_1(forest: Forest, params: Mapping[str, Any]) -> list[int]:
     """That format holds the settings of a forest that leafcal grew, and none of another's."""
     given = [params[name] for name in _SETTINGS if name in params]

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.gridspec import SubplotSpec
 
 from calibration.display import figure
 from calibration.errors import counted
@@ -72,16 +71,12 @@ def overview(findings: Mapping[str, Finding], plot_data: PlotData, *, in_logits:
     picture.suptitle(f"Reliability on {counted(next(iter(findings.values())).rows)}")
     grid = picture.add_gridspec(down, across)
     for place, panel in enumerate(panels):
-        top, bottom = map(picture.add_subplot, _halves(grid[place]))
+        halves = grid[place].subgridspec(2, 1, height_ratios=(3.6, 1))
+        top, bottom = picture.add_subplot(halves[0]), picture.add_subplot(halves[1])
         reliability(top, panel, plot_data, in_logits=in_logits).set_xlabel("")
         of_panel = replace(plot_data, rows={name: plot_data.rows[name] for name in panel})
         histogram(bottom, of_panel, in_logits=in_logits)
     return png(picture)
-
-
-def _halves(place: SubplotSpec) -> tuple[SubplotSpec, SubplotSpec]:
-    parts = place.subgridspec(2, 1, height_ratios=(3.6, 1))
-    return parts[0], parts[1]
 
 
 def after_against_before(names: Sequence[str], plot_data: PlotData, *, in_logits: bool) -> bytes:
