@@ -43,7 +43,7 @@ class FurtherScans:
         edges = [
             {
                 WHOLE: np.empty(0),
-                "bins": edges_of(curve, int(options.bins), options.binning)[1:-1],
+                "bins": edges_of(curve, options.bins, options.binning)[1:-1],
                 "bands": BAND_EDGES,
                 **({"grades": np.array(grades[name].uppers[:-1])} if name in grades else {}),
             }

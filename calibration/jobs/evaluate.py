@@ -128,7 +128,7 @@ class Evaluation:
         subject = self._subject(tables, list(columns), by)
         _log.info("Adding up the rows")
         grid = Grid(
-            int(self.options.bins) if self.options.binning == "uniform" else 1,
+            self.options.bins if self.options.binning == "uniform" else 1,
             bounds=tuple(sorted({b for one in subject.grades.values() for b in one.uppers[:-1]})),
         )
         queries = Queries(labelled, query)

@@ -30,7 +30,7 @@ class Finding:
 
     @classmethod
     def of(cls, curve: Curve, options: ReportOptions, *, in_logits: bool) -> Self:
-        table = bins.bins(curve, int(options.bins), options.binning)
+        table = bins.bins(curve, options.bins, options.binning)
         rows, positives = (int(table[name].sum()) for name in ("rows", "positives"))
         is_redrawn = in_logits and options.binning == "uniform"
         drawn = drawn_bins(curve, bins.bins(curve, _LOGIT_BINS, "logit") if is_redrawn else table)

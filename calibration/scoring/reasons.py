@@ -34,7 +34,7 @@ class Reasons(AddedColumns):
         if not count:
             return None
         require_covers(model.scorer)
-        return cls(int(count), above, ReasonGroups.of(model.scorer, options.reason_groups))
+        return cls(count, above, ReasonGroups.of(model.scorer, options.reason_groups))
 
     def types(self) -> dict[str, str]:
         return {

@@ -32,9 +32,9 @@ class Adoption(ABC):
     is_score_column = False
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
 
-    @abstractmethod
     def columns(self, offered: Sequence[str]) -> list[str]:
         """The features' names, given the table's columns that have no other role."""
+        return list(self.known_columns)
 
     @abstractmethod
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
@@ -110,9 +110,6 @@ class OfModel(Adoption):
         self.parent = parent
         self.known_columns = [feature.name for feature in parent.scorer.features]
         self.is_score_column = not parent.scorer.has_forest
-
-    def columns(self, offered: Sequence[str]) -> list[str]:
-        return list(self.known_columns)
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return [

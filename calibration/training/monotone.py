@@ -36,7 +36,7 @@ def in_order(wanted: Mapping[str, int], features: Sequence[Feature]) -> list[int
                 f"{shown(feature.name)} is a category, whose values have no order to be monotone "
                 f"in.\nGive it as numbers, or leave it out of {option('monotone')}."
             )
-    return [int(found.get(name, 0)) for name in known]
+    return [found.get(name, 0) for name in known]
 
 
 def constrain(candidates: ForestCandidates, directions: Sequence[int]) -> None:

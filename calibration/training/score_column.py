@@ -28,9 +28,6 @@ class OfScoreColumn(Adoption):
     def __init__(self, name: str) -> None:
         self._name, self.known_columns = name, [name]
 
-    def columns(self, offered: Sequence[str]) -> list[str]:
-        return [self._name]
-
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return [Feature(name, "number") for name in sampled]
 
