@@ -1,1 +1,1 @@
-"""Everything that imports pyspark: sessions and columns here, and a folder for each job."""
+"""Spark itself: its session and JVM, columns as expressions, and the causes of its failures."""

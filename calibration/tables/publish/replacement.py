@@ -55,6 +55,8 @@ class Replacement(ABC):
 
 
 class Swap(Replacement):
+    """Two renames, on a disk or on HDFS: the old output out, and the new one in."""
+
     _last_error = "the file system refused"
     _names: Sequence[str] = ()
 

@@ -234,7 +234,7 @@ def _hidden_data(entries: list[Entry], folders: set[str]) -> list[str]:
 
 
 def refuse(system: HadoopFiles, roots: Sequence[Entry], below: Sequence[Entry]) -> None:
-    """Refuse an input that holds such a table, or that is part of one."""
+    """Refuse an input that holds a Delta, Iceberg or Hudi table, or that is part of one."""
     for folder, kind in _tables(system, roots, below):
         raise InputError(
             f"{folder} is a table in the {kind} format: read as plain files, it would show rows "
