@@ -101,7 +101,7 @@ def staged(
     aside = f"{path.rpartition('/')[0]}/.leafcal-{uuid.uuid4().hex}"
 
     def commit() -> None:
-        with _blaming(location, "write"):
+        with blaming(location, "write"):
             try:
                 if files.writes_files_whole:
                     files.create(path, data, replace=replace)
@@ -111,7 +111,7 @@ def staged(
                 raise refuse_to_replace(location) from None
 
     try:
-        with _blaming(location, "write"):  # on an object store it only shows that writing works
+        with blaming(location, "write"):  # on an object store it only shows that writing works
             files.create(aside, b"" if files.writes_files_whole else data)
         yield commit
     finally:
@@ -183,7 +183,7 @@ def _files(location: PathOrUri, action: str) -> Iterator[tuple[_Files, str]]:
             f"Cannot {action} {location}: leafcal only reads models from MLflow's registry.\n"
             "To put one there, export it with the format mlflow, and register that folder."
         )
-    with _blaming(location, action):
+    with blaming(location, action):
         if not is_remote(text):
             yield ArrowFiles.of(local_path(text))
         elif files := _in_hadoop(text):
@@ -201,7 +201,7 @@ def _in_hadoop(uri: str) -> "HadoopFiles | None":
 
 
 @contextmanager
-def _blaming(location: PathOrUri, action: str) -> Iterator[None]:
+def blaming(location: PathOrUri, action: str) -> Iterator[None]:
     """A failure is the user's to mend, unless the store is down."""
     try:
         yield

@@ -3,14 +3,14 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from calibration import storage
 from calibration.errors import InputError, counted, first_line, option
-from calibration.outages import is_outage
 from calibration.scoring import ModelSet
 from calibration.storage.disk import resolved
 from calibration.tables.location import Location
@@ -71,15 +71,8 @@ class Output(ABC):
         """Remove what this run staged."""
 
 
-@contextmanager
-def reaching(output: str) -> Iterator[None]:
-    """A failure to reach an output is the user's to mend, unless the store is down."""
-    try:
-        yield
-    except OSError as error:
-        if is_outage(error):
-            raise
-        raise InputError(f"Cannot write {output}: {first_line(error)}") from error
+def reaching(output: str) -> AbstractContextManager[None]:
+    return storage.blaming(output, "write")
 
 
 @contextmanager
