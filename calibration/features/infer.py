@@ -53,7 +53,7 @@ def infer(
 
     text = _filled(array)
     distinct = text.unique()
-    if _all_match(distinct, "true|false"):
+    if pc.all(matches(distinct, "true|false"), min_count=0).as_py():
         return Feature(name, "number")
     if 2 * pc.sum(matches(text, ISO_TIME)).as_py() > len(text):
         return Feature(name, "time")  # reading it names any stray text
@@ -107,10 +107,6 @@ def cannot_be_feature(name: str, type_name: object) -> InputError:
         f"Column {shown(name)} has the type {type_name}, which cannot be a feature.\n"
         f"Turn it into columns of numbers or text, or leave it out with {option('drop')}."
     )
-
-
-def _all_match(distinct: pa.Array, pattern: str) -> bool:
-    return bool(pc.all(matches(distinct, pattern), min_count=0).as_py())
 
 
 def categories_of(array: pa.Array) -> tuple[str, ...]:

@@ -86,13 +86,10 @@ class FittedForest(Importer):
         for place, values in self._categories.items():
             feature = features[place]
             if not isinstance(table[feature.name].dtype, pd.CategoricalDtype):
-                table[feature.name] = as_categorical(feature.read(table[feature.name]), values)
+                codes = np.nan_to_num(feature.read(table[feature.name]), nan=-1).astype(int)
+                table[feature.name] = pd.Categorical.from_codes(codes, list(values))
         stored = self._converted.names
         return self._converted.score(table.set_axis(stored or range(len(features)), axis=1))
-
-
-def as_categorical(codes: np.ndarray, values: Sequence[object]) -> pd.Categorical:
-    return pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), list(values))
 
 
 def classes_of(model: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,6 @@ from calibration.model.reason_groups import ReasonGroups
 from calibration.model.reason_groups import check as check_groups
 from calibration.names import OneOrMany
 from calibration.storage import registry
-
-if TYPE_CHECKING:
-    pass
 
 
 class Model:

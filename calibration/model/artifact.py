@@ -107,7 +107,9 @@ def from_bytes(data: bytes) -> ModelParts:
         )
     rest = body[_PREFIX.size :]
     try:
-        described = migrated(json.loads(bytes(rest[:length])), version)
+        described = json.loads(bytes(rest[:length]))
+        for older in range(version, FORMAT):
+            described = _STEPS[older](described)
         header = TypeAdapter(_Header).validate_json(json.dumps(described))
     except ValidationError as error:
         fault = error.errors()[0]
@@ -173,9 +175,3 @@ def _from_format_2(header: Header) -> Header:
 
 _STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1, 2: _from_format_2}
 FORMAT = max(_STEPS) + 1
-
-
-def migrated(header: Header, version: int) -> Header:
-    for older in range(version, FORMAT):
-        header = _STEPS[older](header)
-    return header

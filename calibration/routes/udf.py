@@ -181,16 +181,12 @@ def _is_quick(session: SparkSession) -> bool:
 
 def _short_inputs(frame: DataFrame, scoring: ModelSet) -> dict[str, Column]:
     """What crosses to Python. Where batches have no limit in bytes, long text is cut first."""
-    inputs = _inputs(frame, scoring)
-    if not _is_quick(frame.sparkSession):
-        return inputs
-    schema, readers = frame.schema, scoring.readers(frame.columns)
-    return {
-        name: _shortened(column, readers[name])
-        if isinstance(schema[name].dataType, T.StringType)
-        else column
-        for name, column in inputs.items()
-    }
+    inputs, schema = _inputs(frame, scoring), frame.schema
+    if _is_quick(frame.sparkSession):
+        for name, features in scoring.readers(frame.columns).items():
+            if isinstance(schema[name].dataType, T.StringType):
+                inputs[name] = _shortened(inputs[name], features)
+    return inputs
 
 
 def _can_send_whole_batches(frame: DataFrame, scoring: ModelSet, kept: Sequence[str]) -> bool:

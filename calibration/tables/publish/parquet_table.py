@@ -75,11 +75,8 @@ class ExternalTable:
     def exists(self) -> bool:
         return self._session.catalog.tableExists(self._name)
 
-    def _details(self) -> dict[str, str]:
-        return details_of(self._session, self._name)
-
     def _require_parquet(self) -> None:
-        details = self._details()
+        details = details_of(self._session, self._name)
         kind = details.get("Provider", "view").lower()
         if kind != "parquet" and not (kind == "hive" and "parquet" in details["Serde Library"]):
             raise InputError(
@@ -110,7 +107,7 @@ class ExternalTable:
                 f"Table {self._name} is partitioned by {partitions or 'nothing'}, or has buckets.\n"
                 "Give --run-date exactly when the table is partitioned by run_date alone."
             )
-        is_ours = _OURS in self._details().get("Table Properties", "")
+        is_ours = _OURS in details_of(self._session, self._name).get("Table Properties", "")
         if not self._fits(schema) and (self._dated or not is_ours):
             raise InputError(
                 f"Table {self._name} has other columns than these scores: {schema.simpleString()}."

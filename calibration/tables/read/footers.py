@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -176,18 +176,13 @@ def _counts_nanoseconds(arrow: pa.DataType | None) -> bool:
 
 
 def _with_arrow_field(column: StoredColumn, field: pa.Field) -> StoredColumn:
-    field_id = (field.metadata or {}).get(b"PARQUET:field_id")
-    return replace(_with_arrow_type(column, field.type), field_id=field_id and int(field_id))
-
-
-def _with_arrow_type(column: StoredColumn, arrow: pa.DataType) -> StoredColumn:
     """Nanoseconds, which pandas writes and Spark refuses, are read as Spark's microseconds."""
-    if pa.types.is_dictionary(arrow):
-        arrow = arrow.value_type
+    arrow = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    kind, field_id = column.kind, (field.metadata or {}).get(b"PARQUET:field_id")
     if pa.types.is_time(arrow):  # Spark 4 has a name for a time of day, but cannot use one
-        return StoredColumn(column.name, None, arrow)
-    if not _counts_nanoseconds(arrow):
-        return replace(column, arrow=arrow)
-    if column.kind == T.TimestampType():  # Spark's own INT96, which pyarrow calls nanoseconds
-        return replace(column, arrow=pa.timestamp("us", "UTC"))
-    return StoredColumn(column.name, T.TimestampType() if arrow.tz else T.TimestampNTZType(), arrow)
+        kind = None
+    elif _counts_nanoseconds(arrow) and kind == T.TimestampType():
+        arrow = pa.timestamp("us", "UTC")  # Spark's own INT96, which pyarrow calls nanoseconds
+    elif _counts_nanoseconds(arrow):
+        kind = T.TimestampType() if arrow.tz else T.TimestampNTZType()
+    return StoredColumn(column.name, kind, arrow, field_id and int(field_id))

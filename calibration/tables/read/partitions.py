@@ -78,15 +78,11 @@ def filtered(partitions: DataFrame, where: str | None) -> tuple[DataFrame, bool]
     """Apply the parts of a condition that these columns can answer, and say if that was all."""
     is_settled = True
     for condition in _conjuncts(partitions.sparkSession, where) if where else ():
-        if not _reads_only(partitions, condition):
-            is_settled = False
-            continue
         try:
-            fewer = partitions.where(condition)
+            fewer = partitions.where(condition) if _reads_only(partitions, condition) else None
         except AnalysisException:
-            is_settled = False
-            continue
-        if jvm.plan_of(fewer).deterministic():
+            fewer = None
+        if fewer is not None and jvm.plan_of(fewer).deterministic():
             partitions = fewer
         else:
             is_settled = False
