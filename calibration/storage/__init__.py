@@ -6,6 +6,7 @@ Spark session runs, so that the cluster's schemes and credentials work, and else
 
 import os
 import re
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -193,7 +194,9 @@ def _files(location: PathOrUri, action: str) -> Iterator[tuple[_Files, str]]:
 
 
 def _in_hadoop(uri: str) -> "HadoopFiles | None":
-    """pyspark is imported only for a URI."""
+    """No JVM runs before pyspark is imported, and a process that only scores may lack it."""
+    if not sys.modules.get("pyspark"):
+        return None
     from calibration.spark import jvm
     from calibration.storage.hadoop import HadoopFiles
 

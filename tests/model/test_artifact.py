@@ -102,3 +102,12 @@ def test_a_cycle_is_refused(model):
 def with_forest(model, forest):
     scorer = model._parts.scorer
     return replace(scorer, head=replace(scorer.head, forest=forest))
+
+
+def test_a_uri_is_read_without_pyspark():
+    program = (
+        "import sys; sys.modules['pyspark'] = None\n"
+        "import calibration; calibration.load('mock:///absent.model')"  # pyarrow's, in memory
+    )
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "InputError: The model mock:///absent.model does not exist" in run.stderr
