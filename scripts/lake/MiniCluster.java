@@ -1,19 +1,25 @@
 import java.io.File;
+import java.io.IOException;
 import java.io.OutputStream;
+import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.DelegateToFileSystem;
+import org.apache.hadoop.fs.RawLocalFileSystem;
+import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.server.MiniYARNCluster;
 
 /**
- * HDFS, and YARN with two node managers, on 127.0.0.1. Its argument is an empty folder. It writes the
- * clients' settings to conf/ there, prints one line, and runs until its standard input ends.
+ * HDFS, and YARN with two node managers, on 127.0.0.1. Its argument is an empty folder on the class
+ * path. It writes the clients' settings to conf/ there, prints one line, and runs until its input ends.
  */
 public class MiniCluster {
     private static final String LOOPBACK = "127.0.0.1";
@@ -24,6 +30,8 @@ public class MiniCluster {
         try {
             Path home = Path.of(arguments[0]);
             System.setProperty("test.build.data", home.resolve("data").toString());
+            Thread.currentThread().setContextClassLoader(Disk.class.getClassLoader());
+            write(home.resolve("core-site.xml"), Map.of("fs.AbstractFileSystem.file.impl", Disk.class.getName()));
             Path conf = Files.createDirectories(home.resolve("conf"));
             String files = startHdfs(home.resolve("hdfs").toFile());
             write(conf.resolve("core-site.xml"), Map.of("fs.defaultFS", files));
@@ -83,6 +91,24 @@ public class MiniCluster {
         settings.forEach(conf::set);
         try (OutputStream stream = Files.newOutputStream(file)) {
             conf.writeXml(stream);
+        }
+    }
+
+    /** Without its native library, Hadoop would start `chmod` for each file of an unpacked archive. */
+    public static class Disk extends DelegateToFileSystem {
+        public Disk(URI uri, Configuration conf) throws Exception {
+            super(URI.create("file:///"), new RawLocalFileSystem(), conf, "file", false);
+        }
+
+        @Override
+        public void setPermission(org.apache.hadoop.fs.Path path, FsPermission mode) throws IOException {
+            String letters = new FsPermission((short) (mode.toShort() & 0777)).toString();
+            Files.setPosixFilePermissions(Path.of(path.toUri().getPath()), PosixFilePermissions.fromString(letters));
+        }
+
+        @Override
+        public boolean isValidName(String name) {
+            return true;
         }
     }
 
