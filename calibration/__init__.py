@@ -8,22 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from calibration.api import (
-        calibrate,
-        drift,
-        evaluate,
-        history,
-        load,
-        publish,
-        register,
-        score,
-        split,
-        train,
-    )
+    from calibration.api.evaluating import evaluate, split
+    from calibration.api.fitting import calibrate, train
+    from calibration.api.nightly import drift, history, publish
+    from calibration.api.scoring import register, score
     from calibration.errors import GateError, InputError
     from calibration.estimator import CalibratedForestClassifier
     from calibration.ml import CalibratedForest, CalibratedForestModel
-    from calibration.model import Model
+    from calibration.model import Model, load
     from calibration.report import Report
 
 __version__ = "1.1.0"
@@ -47,21 +39,23 @@ __all__ = [
     "train",
 ]
 _HOMES = {
-    "CalibratedForest": "ml",
-    "CalibratedForestClassifier": "estimator",
-    "CalibratedForestModel": "ml",
-    "GateError": "errors",
-    "InputError": "errors",
-    "Model": "model",
-    "Report": "report",
-    "load": "model",
+    "api.evaluating": ("evaluate", "split"),
+    "api.fitting": ("calibrate", "train"),
+    "api.nightly": ("drift", "history", "publish"),
+    "api.scoring": ("register", "score"),
+    "errors": ("GateError", "InputError"),
+    "estimator": ("CalibratedForestClassifier",),
+    "ml": ("CalibratedForest", "CalibratedForestModel"),
+    "model": ("Model", "load"),
+    "report": ("Report",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'calibration' has no attribute {name!r}")
-    return getattr(import_module(f"calibration.{_HOMES.get(name, 'api')}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"calibration.{home}"), name)
+    raise AttributeError(f"module 'calibration' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

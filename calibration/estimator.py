@@ -16,7 +16,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from calibration import api
+from calibration.api.fitting import train
 from calibration.errors import InputError
 from calibration.settings.groups import MAX_ROWS
 from calibration.spelling import spell
@@ -81,7 +81,7 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         added = {_LABEL: label, _WEIGHT: _check_sample_weight(sample_weight, label)}
         if groups is not None:
             added[_GROUP] = np.asarray(groups)
-        self.model_ = api.train(
+        self.model_ = train(
             table.assign(**added),
             _LABEL,
             weight=_WEIGHT,

@@ -19,7 +19,9 @@ from pyspark.ml.util import (
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from calibration import api, names
+from calibration import names
+from calibration.api.fitting import train
+from calibration.api.scoring import score
 from calibration.errors import InputError, suggestion
 from calibration.model import Model, opened
 from calibration.settings.groups import MAX_ROWS
@@ -132,7 +134,7 @@ class CalibratedForest(
             roles = [value["labelCol"], *value["idCols"], *filter(None, [value.get("weightCol")])]
             wanted = names.find_all(dataset.columns, dict.fromkeys([*features, *roles]), "needed")
             dataset = dataset.select(*map(named, wanted))
-        model = api.train(
+        model = train(
             dataset,
             value["labelCol"],
             positive=value.get("positive"),
@@ -182,7 +184,7 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
         rows = dataset
         if self.model.features[0] == "features[0]" and self._has_vector(dataset):
             rows = self._spread(dataset, len(self.model.features))
-        return api.score(rows, self.model, prefix=_INNER).select(
+        return score(rows, self.model, prefix=_INNER).select(
             *map(named, dataset.columns),
             *(column.alias(name) for name, column in added.items() if name),
         )
