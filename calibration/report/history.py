@@ -8,7 +8,7 @@ from calibration.errors import counted, listed
 from calibration.monitoring.history import flat
 from calibration.monitoring.summary import EXPECTED_AUC_LIMIT
 from calibration.report import documents
-from calibration.report.charts.history import nights_of_model
+from calibration.report.charts.trend import nights_of_model
 
 
 def files(table: pd.DataFrame, expired: Sequence[str]) -> dict[str, bytes]:
