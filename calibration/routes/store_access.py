@@ -12,9 +12,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from calibration.errors import first_line
 from calibration.routes.shipping import ship_code
-from calibration.settings.secrets import Secrets
 from calibration.spark import jvm
 from calibration.storage import buckets as stores
 from calibration.storage.buckets import Buckets, S3Bucket
@@ -59,11 +57,7 @@ def buckets_for(session: SparkSession, path: str, size: int, *, is_asked_for: bo
     buckets = {bucket.name: bucket} if bucket else {}
     expected = stores.proof(size, files.read_part(path, *stores.proof_range(size)))
     if (seen := _proof_from_a_worker(session, path, buckets)) != expected:
-        cause = (
-            "it finds other content"
-            if seen[:1].isdigit()
-            else Secrets(vars(bucket) if bucket else {}).hidden_in(seen)
-        )
+        cause = "it finds other content" if seen[:1].isdigit() else seen
         raise NotDirectError(f"a worker does not see the same {path} as Hadoop: {cause}")
     return buckets
 
@@ -135,7 +129,7 @@ def _proof_from_a_worker(session: SparkSession, path: str, buckets: Buckets) -> 
         try:
             return stores.proof_of(path, shared.value)
         except (OSError, ValueError, pa.ArrowException) as error:
-            return f"pyarrow says: {first_line(error)}"
+            return f"pyarrow says: {stores.told(error, shared.value)}"
 
     (seen,) = session.sparkContext.parallelize([path], 1).map(look).collect()
     return seen

@@ -1,4 +1,4 @@
-"""Every use of pyspark's private attributes. A new version of Spark can break only this."""
+"""The private ways into pyspark's JVM, which a new version of Spark may break."""
 
 from typing import Any
 

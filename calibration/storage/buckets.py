@@ -9,6 +9,9 @@ from urllib.parse import unquote
 
 from pyarrow import fs
 
+from calibration.errors import first_line
+from calibration.settings.secrets import Secrets
+
 _PROOF_BYTES = 2**12
 
 
@@ -87,3 +90,11 @@ def _s3(bucket: S3Bucket) -> fs.FileSystem:
         connect_timeout=10,
         request_timeout=200,
     )
+
+
+def told(error: Exception, buckets: Buckets) -> str:
+    """An error's first line, without the buckets' keys."""
+    text = first_line(error)
+    for bucket in buckets.values():
+        text = Secrets(vars(bucket)).hidden_in(text)
+    return text

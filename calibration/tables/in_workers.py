@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from calibration.errors import InputError, first_line
+from calibration.errors import InputError
 from calibration.features.columns import family
 from calibration.forest.plan import BLOCK
 from calibration.names import folded
 from calibration.outages import is_outage
-from calibration.storage.buckets import Buckets, locate
+from calibration.storage.buckets import Buckets, locate, told
 
 _BATCH_VALUES = 2**19
 _READ_AHEAD_BYTES = 2**26
@@ -83,7 +83,7 @@ class SliceReader:
             if is_outage(error):
                 raise
             raise InputError(
-                f"A worker cannot read {file_slice.path}: {first_line(error)}\n"
+                f"A worker cannot read {file_slice.path}: {told(error, self.buckets)}\n"
                 "If the file is whole, let Spark read it, with --route udf."
             ) from None
 
