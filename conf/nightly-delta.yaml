@@ -1,4 +1,4 @@
-# Score one day's customers from a Delta table into another, on Spark 4.0:
+# Score one day's customers from a Delta table into another, on Spark 4.1:
 #   leafcal score --config conf/nightly-delta.yaml --run-date 2025-03-01
 
 input: lake/customers  # a Delta folder, or table:db.name
@@ -13,6 +13,6 @@ gate:  # these run before the commit, so a failed one leaves the table as it was
   - max_feature_psi<0.1
 
 spark:  # leave these out where your cluster has Delta set up
-  jars.packages: io.delta:delta-spark_2.13:4.0.0
+  jars.packages: io.delta:delta-spark_4.1_2.13:4.4.1
   sql.extensions: io.delta.sql.DeltaSparkSessionExtension
   sql.catalog.spark_catalog: org.apache.spark.sql.delta.catalog.DeltaCatalog

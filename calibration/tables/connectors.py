@@ -12,7 +12,7 @@ from calibration.storage.disk import files_at
 _RELEASES = {
     "3.5": ("2.12", "delta-spark_2.12:3.3.2", "1.10.0"),
     "4.0": ("2.13", "delta-spark_2.13:4.0.0", "1.10.0"),
-    "4.1": ("2.13", "delta-spark_4.1_2.13:4.1.0", "1.12.0"),
+    "4.1": ("2.13", "delta-spark_4.1_2.13:4.4.1", "1.12.0"),
 }
 _SETTINGS = {
     "delta": (

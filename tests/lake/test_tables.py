@@ -443,6 +443,7 @@ def test_iceberg_on_its_own_s3_client(
     }
     catalog = s3_file_io | {
         "type": "jdbc",
+        "jdbc.schema-version": "V1",
         "uri": f"jdbc:sqlite:{tmp_path}/catalog",
         "warehouse": "s3://lake/own",
         "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
