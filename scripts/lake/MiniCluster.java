@@ -59,7 +59,7 @@ public class MiniCluster {
         conf.set("fs.defaultFS", files);
         conf.set("yarn.resourcemanager.bind-host", LOOPBACK);
         conf.set("yarn.nodemanager.bind-host", LOOPBACK);
-        conf.set("yarn.nodemanager.env-whitelist", "JAVA_HOME,LANG,PATH,SPARK_LOCAL_IP");
+        conf.set("yarn.nodemanager.env-whitelist", String.join(",", System.getenv().keySet()));
         conf.set("yarn.minicluster.yarn.nodemanager.resource.memory-mb", "8192");
         // As on a real cluster, a container that takes more memory than it asked for is killed.
         conf.set("yarn.minicluster.control-resource-monitoring", "true");
