@@ -80,6 +80,7 @@ def follow(page, leafcal, names):
     return results
 
 
+@pytest.mark.slow
 def test_the_code_in_the_manual(leafcal, home, spark, model, last_year, this_year):
     """The pages start from the demo's files, and from the names in the README."""
     last_year[:1000].to_parquet("last_year.parquet")

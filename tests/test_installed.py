@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 import calibration
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.xdist_group("installed")  # one process, so that each fixture runs once
+# In one process, so that each fixture runs once.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed")]
 
 
 def run(*command, cwd, **environment):

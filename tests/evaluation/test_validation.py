@@ -206,6 +206,7 @@ def test_tolerance_sets_the_gap_that_matters():
 
 
 @pytest.mark.parametrize("ids", [None, "customer"])
+@pytest.mark.slow
 def test_spark_agrees_with_pandas(spark, ids):
     rows = table(3000).assign(customer=np.arange(3000) // 3, month=np.arange(3000) % 2)
     rows = rows.assign(narrow=0.2 + rows["rough"] * 1e-6, rough=rows["rough"].where(rows.index > 9))

@@ -46,6 +46,7 @@ def verdicts(rows, **options):
     ],
 )
 @pytest.mark.parametrize("kind", ["plain", "weighted", "repeated ids"])
+@pytest.mark.slow
 def test_true_probabilities_seldom_raise_an_alarm(kind, per_run, mean_logit):
     rows, options = true_rows(per_run, mean_logit), {"weight": "w"} if kind == "weighted" else {}
     if kind == "repeated ids":

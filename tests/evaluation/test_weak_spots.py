@@ -72,6 +72,7 @@ def test_a_feature_that_the_trees_never_use_is_searched(last_year, drawn, tmp_pa
     assert "<h2>Weak spots" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_command_finds_what_pandas_does(leafcal, model, files, drawn, tmp_path):
     rows = drawn(lambda rows: rows["age"] > 60).assign(w=lambda rows: rows["lines"] / 2)
     rows.to_parquet("rows")
@@ -110,6 +111,7 @@ def test_a_large_customer_elsewhere_makes_no_weak_spot(model, drawn):
     assert not spots(rows.loc[rows.index.repeat(np.where(rows.index.isin(likely), 300, 1))], model)
 
 
+@pytest.mark.slow
 def test_spark_allows_for_large_customers_alike(spark, model, drawn):
     rows = with_large_customers(drawn(lambda rows: 1.5 * (rows["region"] == "north"))[:4000])
     local, remote = (spots(table, model) for table in (rows, spark.createDataFrame(rows)))

@@ -150,6 +150,7 @@ def test_random_forests_match_their_library(seed, trees, depth, missing, library
         ExtraTreesClassifier(3, random_state=0),
     ],
 )
+@pytest.mark.slow
 def test_unusual_settings_and_very_large_trees_match(estimator, missing):
     X, y = rows(1, size=4000, missing=missing)
     assert_exact(fit(estimator, X, y), X)

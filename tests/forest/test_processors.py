@@ -42,6 +42,7 @@ def test_columns_read_in_place_or_copied(fitted, n_rows, step):
 
 
 @pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2")])
+@pytest.mark.slow
 def test_a_plainer_processor(fitted, name, features, tmp_path):
     if features and not binding.get_host_cpu_features().get("avx2"):
         pytest.skip("this processor has no AVX2")

@@ -160,6 +160,7 @@ def test_faults_in_the_schema_are_named_before_any_scan(rows, model):
 
 
 @pytest.mark.parametrize("options", [{"id": "customer_id"}, {"drop": "customer_id"}])
+@pytest.mark.slow
 def test_the_sample_does_not_depend_on_partitioning(options, rows):
     twice = rows.union(rows)
     first, second = (
@@ -198,6 +199,7 @@ def test_figures_match_pandas(spark):
 
 
 @pytest.mark.parametrize("binning", ["uniform", "quantile"])
+@pytest.mark.slow
 def test_repeated_ids_are_allowed_for_alike(binning, spark, model, this_year):
     scored = calibration.score(this_year, model).assign(w=lambda rows: rows["lines"] - 1)
     frame = scored.loc[scored.index.repeat(1 + scored["support_calls"])].reset_index(drop=True)

@@ -115,6 +115,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize(("table", "label"), [("banded", None), *((name, "y") for name in AWKWARD)])
+@pytest.mark.slow
 def test_spark_holds_out_the_same_units(spark, table, label):
     rows, ids = AWKWARD[table]()
     expected = calibration.split(rows, 0.3, id=ids, label=label)
@@ -167,6 +168,7 @@ def test_ids_that_hold_more_together_than_the_keys_stay_the_units():
     assert found.item() == pytest.approx(abs(rows["y"].sum() - 90) / (300 * 0.21) ** 0.5)
 
 
+@pytest.mark.slow
 def test_the_holdout_keeps_a_labels_rows_together(leafcal, tmp_path):
     rows, labels = visits(300, 0)
     rows.reset_index(names="visit").to_parquet("rows")

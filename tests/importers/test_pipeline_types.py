@@ -101,6 +101,7 @@ def random_pipeline(seed):
 
 
 @pytest.mark.parametrize("count", [15, pytest.param(400, marks=pytest.mark.trial)])
+@pytest.mark.slow
 def test_random_pipelines_give_their_own_scores_and_few_are_refused(count):
     tried, refused = 0, []
     for seed in range(count):

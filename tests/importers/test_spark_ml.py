@@ -61,6 +61,7 @@ def own_scores(fitted, rows):
     return [score for (score,) in scored.select(vector_to_array("probability")[1]).collect()]
 
 
+@pytest.mark.slow
 def test_a_saved_gbt_pipeline(leafcal, tables, tmp_path):
     seen, new = tables
     fitted = Pipeline(stages=stages(GBTClassifier(maxIter=2, maxDepth=5), "keep")).fit(seen)
@@ -88,6 +89,7 @@ def test_a_strict_random_forest_for_the_other_class(tables):
     assert model.predict(new.toPandas()).notna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_an_indexed_vector_the_scalers_and_a_nested_pipeline(tables, tmp_path):
     seen, new = tables
     scalers = [

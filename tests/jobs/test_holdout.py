@@ -60,6 +60,7 @@ def test_spark_holds_out_the_same_rows(spark, tmp_path, ids):
         assert sorted(row.row for row in remote.select("row").collect()) == local["row"].tolist()
 
 
+@pytest.mark.slow
 def test_one_command_gives_a_model_and_an_honest_report(leafcal, files, this_year, tmp_path):
     flags = {"holdout": 0.3, "report": "report", "by": "plan", "grades": "deciles"}
     result = leafcal(

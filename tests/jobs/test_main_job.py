@@ -169,6 +169,7 @@ def test_models_settings_scores_and_reports_at_a_uri(leafcal, mounted, this_year
     )
 
 
+@pytest.mark.slow
 def test_the_demo(leafcal):
     result = leafcal("demo", rows=6000).json
     assert result["after"]["ece"] < result["before"]["ece"] / 3

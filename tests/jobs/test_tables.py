@@ -32,6 +32,7 @@ TEXTS = [
         pytest.param("hmeq.csv.gz", {"label": "BAD"}, 5960, marks=pytest.mark.trial),
     ],
 )
+@pytest.mark.slow
 def test_public_tables_as_they_stand(file, flags, rows, leafcal, data, tmp_path):
     given = {"input": data / file, "model": "m"}
     trained = leafcal("train", set=QUICK, **given, **flags).json
@@ -62,6 +63,7 @@ def test_adult_with_no_header_and_each_files_own_positive(leafcal, data):
     assert figures["columns"]["probability"]["auc"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_credit_table_as_a_spreadsheet_saved_it(leafcal, data, tmp_path):
     clean = pd.read_csv(data / "credit.csv.gz")
     leafcal(
@@ -86,6 +88,7 @@ def test_the_credit_table_as_a_spreadsheet_saved_it(leafcal, data, tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "orc", "tsv.gz"])
+@pytest.mark.slow
 def test_text_and_scores_survive_each_format_out_and_in(
     ending, leafcal, files, model, this_year, spark, tmp_path
 ):

@@ -81,6 +81,7 @@ def test_a_missing_extra_gets_one_line(model, tmp_path, monkeypatch, extra):
 
 
 @pytest.mark.filterwarnings("ignore:::sqlalchemy")
+@pytest.mark.slow
 def test_register_set_an_alias_and_score_by_it(
     leafcal, files, model, this_year, tmp_path, monkeypatch
 ):
@@ -146,6 +147,7 @@ def test_onnx_keeps_a_correction_by_a_fraction_and_any_names(dtype, tmp_path):
     np.testing.assert_allclose(theirs, model.predict(rows)["probability"], rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_mlflow_export_scores_a_record_with_its_own_code_and_libraries(
     model, this_year, tmp_path
 ):

@@ -93,6 +93,7 @@ def with_an_odd_description(body, draw):
     return joined(body, header, arrays)
 
 
+@pytest.mark.slow
 def test_a_damaged_model_works_or_is_refused(body):
     draw = random.Random(0)
     damages = (with_other_bytes, with_an_odd_entry, with_an_odd_description)

@@ -113,6 +113,7 @@ def test_files_that_disagree(second, compare, tmp_path):
     assert len(compare("direct")) == 800
 
 
+@pytest.mark.slow
 def test_partition_values_come_from_spark_and_the_path_wins(compare, tmp_path):
     for folder in (
         "day=2024-01-01/n=007/k=a",
@@ -212,6 +213,7 @@ def test_a_condition_on_data_columns_counts_only_the_rows_kept(leafcal, model, t
     )
 
 
+@pytest.mark.slow
 def test_catalog_tables(spark, compare, tmp_path):
     for folder in ("day=1", "elsewhere"):
         write(tmp_path / folder / "a.parquet")

@@ -10,6 +10,7 @@ import pytest
 
 
 @pytest.mark.skipif(pyspark.__version__ < "4", reason="Spark 3.5 ships without the Connect server")
+@pytest.mark.slow
 def test_connect_gives_the_results_of_pandas(files, tmp_path):
     script = Path(__file__).with_name("over_connect.py")
     run = subprocess.run(

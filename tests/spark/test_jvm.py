@@ -15,6 +15,7 @@ print(SparkContext._jvm.java.lang.management.ManagementFactory.getRuntimeMXBean(
 
 
 @pytest.mark.parametrize("chosen_in", [None, "JAVA_TOOL_OPTIONS", "spark-defaults.conf"])
+@pytest.mark.slow
 def test_the_users_collector_wins(chosen_in, tmp_path):
     environment = os.environ | {"SPARK_CONF_DIR": str(tmp_path), "SPARK_LOCAL_IP": "127.0.0.1"}
     del environment["SPARK_SUBMIT_OPTS"]

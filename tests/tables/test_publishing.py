@@ -24,6 +24,7 @@ def score(leafcal, files, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_no_fault_touches_the_last_good_output(score, files, this_year, tmp_path, monkeypatch):
     feeds = {
         "empty": this_year[:0].astype(dict.fromkeys(("plan", "region", "channel"), "string")),
@@ -109,6 +110,7 @@ def test_a_run_date_replaces_its_partition_and_no_other(score, this_year, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_catalog_tables(score, spark, files):
     spark.sql("CREATE DATABASE marts")
     spark.read.parquet(str(files["input"])).write.saveAsTable("marts.customers")

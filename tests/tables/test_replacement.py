@@ -270,6 +270,7 @@ def test_a_run_on_another_machine_is_dead_once_it_falls_silent(files, tmp_path, 
 
 
 @pytest.mark.parametrize("kind", [HadoopFiles, DiskFiles])
+@pytest.mark.slow
 def test_two_swaps_never_mix(kind, spark, tmp_path):
     for folder, moment in moments_of_a_run(kind("/"), tmp_path):
 

@@ -28,6 +28,7 @@ def train(rows, **options):
 @pytest.mark.parametrize(
     "forest", ["lightgbm", "extra_trees", "random_forest", "adaboost", "xgboost"]
 )
+@pytest.mark.slow
 def test_every_forest_gives_good_probabilities(forest, last_year, this_year):
     params = {} if forest in ("lightgbm", "xgboost") else {"n_estimators": 30}
     model = train(last_year, forest=forest, forest_params=params, calibrator="auto")
@@ -108,6 +109,7 @@ def test_the_credit_table_is_calibrated(calibrator, data):
         },
     ],
 )
+@pytest.mark.slow
 def test_thinning_and_class_weights_leave_the_population_rate(options):
     rows = customers(60_000, seed=3)
     rows = rows[(rows["churned"] == 0) | (rows["customer_id"] % 6 == 0)]
