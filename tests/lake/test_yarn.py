@@ -4,10 +4,11 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -24,6 +25,10 @@ MANUAL = re.search(
 )[0].strip()
 RESULT = "hdfs:///jobs/result.json"
 MANY_ROWS = 3_000_000
+QUICK_START = """
+spark.driver.defaultJavaOptions -XX:TieredStopAtLevel=1
+spark.executor.defaultJavaOptions -XX:TieredStopAtLevel=1
+"""
 TRAINING = "--label churned --id customer_id --set forest.params.n_estimators=20"
 
 
@@ -36,8 +41,11 @@ class Yarn:
         self.environment |= {
             "HADOOP_CONF_DIR": str(hadoop.home / "conf"),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "SPARK_CONF_DIR": str(home / "spark"),
             "SPARK_LOCAL_IP": "127.0.0.1",
         }
+        (home / "spark").mkdir()
+        (home / "spark/spark-defaults.conf").write_text(QUICK_START)
         packaging = self.environment | {"PYTHON": sys.executable}
         subprocess.run([ROOT / "scripts/package", home / "dist"], check=True, env=packaging)
         shutil.copytree(ROOT / "jobs", home / "jobs")
@@ -164,6 +172,27 @@ def test_the_result_tells_failures_apart(yarn):
     assert "would be deleted with its container" in lost["error"]
 
 
+@trial
+def test_airflow_does_not_retry_bad_input(yarn, tmp_path):
+    if not (airflow := os.environ.get("LEAFCAL_AIRFLOW")):
+        pytest.skip("LEAFCAL_AIRFLOW does not name the airflow command")
+    (tmp_path / "dags").mkdir()
+    shutil.copy(ROOT / "examples/airflow_dags.py", tmp_path / "dags")
+    environment = yarn.environment | {
+        "AIRFLOW_HOME": str(tmp_path),
+        "LEAFCAL_JOB": str(yarn.home),
+        "PATH": f"{yarn.environment['PATH']}:{ROOT}/scripts",  # for `hdfs`
+    }
+    subprocess.run([airflow, "db", "migrate"], env=environment, check=True, capture_output=True)
+    for day in ("2025-03-01", "2025-03-09"):
+        command = [airflow, "dags", "test", "leafcal_nightly_score_on_yarn", day]
+        run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "hdfs:///jobs/feed/2025-03-09" in run.stdout + run.stderr
+    with closing(sqlite3.connect(tmp_path / "airflow.db")) as database:
+        tries = database.execute("SELECT state, try_number FROM task_instance")
+        assert sorted(tries) == [("failed", 1), ("success", 1)]
+
+
 @pytest.fixture(scope="module")
 def large_feed(yarn):
     (yarn.home / "large").mkdir()
@@ -203,8 +232,9 @@ def test_each_row_counts_once_though_a_container_is_killed(role, yarn, large_fee
     ],
     ids=lambda job: job.partition(".")[0],
 )
-def test_containers_stay_within_what_the_manual_asks_for(job, yarn, large_feed):
+def test_containers_stay_within_what_the_manual_asks_for(job, yarn, large_feed, monkeypatch):
     """That is 1 GB of heap and 1 GB beside it, and 3 GB beside it for a driver that trains."""
+    monkeypatch.delitem(yarn.environment, "SPARK_CONF_DIR")
     yarn.peaks.clear()
     beside = 3 if job.startswith("train") else 1
     command = submitting(f"{job} {large_feed}")
