@@ -55,9 +55,14 @@ def is_outage(error: BaseException) -> bool:
     return error.__cause__ is not None and is_outage(error.__cause__)
 
 
+def is_sparks(error: BaseException) -> bool:
+    """Whether it is worth importing pyspark to look into an error."""
+    return type(error).__module__.startswith(("pyspark", "py4j"))
+
+
 def _classes_and_messages(error: BaseException) -> Iterator[tuple[str, str]]:
     """An error from the JVM or a worker brings its causes as text."""
     yield type(error).__name__, str(error)
-    if isinstance(error, OSError) or type(error).__module__.startswith(("pyspark", "py4j")):
+    if isinstance(error, OSError) or is_sparks(error):
         stack = getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None)
         yield from _PRINTED.findall(f"{error}\n{stack or ''}")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from calibration import names
 from calibration.errors import GateError, InputError
 from calibration.frames import frame_of
 from calibration.names import OneOrMany
+from calibration.outages import is_sparks
 from calibration.scoring import GivenModels, ModelSet, by_name, opened_by_name
 from calibration.settings.gathering import settings_of, with_run_date
 from calibration.settings.grades import GivenGrades
@@ -119,7 +119,6 @@ def drift(
     ['monthly_fee']
     """
     from calibration.jobs import drift as watching
-    from calibration.jobs.score import ids_of
 
     path = _text(table) if isinstance(table, str | os.PathLike) else None
     settings = settings_of({"input.path": path, "gate": gate, "id": id, "where": where}, "score")
@@ -131,10 +130,8 @@ def drift(
             return rehearse(job, models)
     if where:
         raise InputError("where is for a path or a table's name.\nFilter a DataFrame yourself.")
-    frame, rules = frame_of(table), watching.gates_for(models, settings.gate)
-    names.find_all(frame.columns, settings.labels.id, "id")
     with _naming_the_cause():
-        return watching.of_frame(frame, models, ids_of(models, settings.labels.id), rules)
+        return watching.of_frame(frame_of(table), models, settings)
 
 
 def history(output: PathOrUri) -> pd.DataFrame:
@@ -189,7 +186,7 @@ def _naming_the_cause() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if type(error).__module__.startswith(("pyspark", "py4j")):
+        if is_sparks(error):
             from calibration.spark.failures import as_input_error
 
             if cause := as_input_error(error):

@@ -15,6 +15,7 @@ import rich.console
 from rich.text import Text
 
 from calibration.errors import InputError, first_line, naming_flags
+from calibration.outages import is_sparks
 from calibration.settings.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class Console(ExitStack):
 def _explained(error: Exception) -> tuple[int, str]:
     cause: Exception | None = error if isinstance(error, InputError) else None
     short_cause = f"{type(error).__name__}: {first_line(error)}"
-    if type(error).__module__.startswith(("pyspark", "py4j")):
+    if is_sparks(error):
         from calibration.spark import failures
 
         cause, short_cause = failures.as_input_error(error), failures.short_cause(error)
@@ -122,7 +123,7 @@ class _Terminal(logging.Handler):
         if record.levelno > logging.INFO:
             self._screen.print(Text(f"! {message}", "yellow"))
             return
-        if not getattr(record, "passing", False):  # such as each of many folds
+        if not getattr(record, "passing", False):  # such as each step of a search
             self._screen.print(Text(f"  {message}", "dim"))
         self._step, self._since = message, time.monotonic()
 

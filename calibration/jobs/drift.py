@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calibration import names
 from calibration.errors import InputError
 from calibration.features import as_arrow, take_columns
 from calibration.features.columns import family
 from calibration.frames import Frame, frame_of
 from calibration.frames.units import unit_codes
 from calibration.jobs.labelling import present_ids_and_keys, remembered_keys
+from calibration.jobs.score import ids_of
 from calibration.model.parts import ModelParts
 from calibration.monitoring.features import FeedUnits
 from calibration.monitoring.summary import METRICS, ModelDrift
@@ -21,6 +23,7 @@ from calibration.monitoring.totals import DriftTotals
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.settings import gates
+from calibration.settings.commands import Settings
 from calibration.settings.gates import Gate
 
 _SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000
@@ -42,10 +45,10 @@ def gates_for(models: ModelSet, texts: Sequence[str]) -> list[Gate]:
     return rules
 
 
-def of_frame(
-    frame: Frame, models: ModelSet, ids: Sequence[str], rules: Sequence[Gate]
-) -> dict[str, Any]:
+def of_frame(frame: Frame, models: ModelSet, settings: Settings) -> dict[str, Any]:
     """The summary of a DataFrame of any kind."""
+    rules, ids = gates_for(models, settings.reporting.gate), ids_of(models, settings.labels.id)
+    names.find_all(frame.columns, settings.labels.id, "id")
     if isinstance(frame.table, pd.DataFrame):
         return summary(frame, models, ids, _totals_on_pandas(frame.table, models), rules, None)
     from calibration.routes import udf

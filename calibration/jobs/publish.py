@@ -18,8 +18,8 @@ from calibration.jobs.score import ids_of, kept_columns
 from calibration.monitoring.summary import METRICS, summary_page
 from calibration.scoring import ALONE, ModelSet
 from calibration.settings import gates
-from calibration.settings.gates import Gate
 from calibration.settings.gathering import required
+from calibration.settings.reporting.gates import Gate
 from calibration.spark.columns import holds_only
 from calibration.tables.publish import open_output
 from calibration.tables.publish.output import ScoredRows
@@ -32,13 +32,16 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
     """The `given` models or their paths, and the `table`, take the place of the settings' own."""
     settings, target = job.settings, location_of(job.settings.output, "output")
     given = given or job.model_paths or {ALONE: required(None, "model")}
-    gates.parse(settings.gate, METRICS, given)  # before the session starts
+    gates.parse(settings.reporting.gate, METRICS, given)  # before the session starts
     if table is None:
         location_of(settings.input, "input")
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(job.spark, target, settings.run_date)) as output:
         models = ModelSet.of(job.models(given), settings.columns, names_model=True)
-        rules, ids = drift.gates_for(models, settings.gate), ids_of(models, settings.labels.id)
+        rules, ids = (
+            drift.gates_for(models, settings.reporting.gate),
+            ids_of(models, settings.labels.id),
+        )
         # A file that is shared with other commands may say which columns are not numbers.
         texts = [
             *ids,
@@ -71,7 +74,7 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
 
 def rehearse(job: Job, models: ModelSet) -> dict[str, Any]:
     """The summary of the job's input, with nothing written."""
-    rules = drift.gates_for(models, job.settings.gate)
+    rules = drift.gates_for(models, job.settings.reporting.gate)
     source = job.read_input(models.features, ids_of(models, job.settings.labels.id), ())
     names.find_all(source.frame.columns, job.settings.labels.id, "id")
 

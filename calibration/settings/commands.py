@@ -177,16 +177,6 @@ class Settings:
     allow_empty: bool = declare(
         False, Flag(("score",), None, "Publish even if the input has no rows.")
     )
-    gate: Names = declare(
-        (),
-        Flag(
-            ("score",),
-            "RULE",
-            "Publish only if this holds, such as 'max_feature_psi<0.1'. Metrics: rows, "
-            "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, "
-            "max_unseen_share. 'NAME.psi<0.2' judges one of --models.",
-        ),
-    )
     reporting: ReportOptions = declare(ReportOptions())
     route: Literal["auto", "udf", "direct"] = declare(
         "auto",

@@ -27,7 +27,7 @@ from calibration.settings.declaring import (
 from calibration.settings.groups import ReasonGroups
 from calibration.spelling import from_percent
 
-_ALL = [*all_options(Settings)]  # `gate` and `grades` come twice: for score, and for a report
+_ALL = [*all_options(Settings)]  # `grades` comes twice: for score, and for a report
 _OPTIONS = {option.key: option for option in _ALL}
 KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OPTIONS.items())
 # `input: PATH` is short for `input.path: PATH`, as the flag is.

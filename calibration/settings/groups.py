@@ -25,6 +25,13 @@ BINS, TOLERANCE = 20, 0.2
 ReasonGroups = dict[Name, Names]
 _GRADES = "A=0.01,B=1|deciles"
 _BOUNDS = "Give each grade's upper bound, or ask for the deciles of the model's training rows."
+_GATE_HELP = {
+    "score": "Publish only if this holds, such as 'max_feature_psi<0.1'. Metrics: rows, "
+    "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, max_unseen_share. "
+    "'NAME.psi<0.2' judges one of --models.",
+    "evaluate": "End with status 3 unless this holds, such as 'ece<0.03' or 'gini>0.4'. Any metric "
+    "of the report will do, and 'segments.abs_z<3.3' judges every segment.",
+}
 Share = Annotated[float, Field(gt=0, lt=1)]
 SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
 # pydantic would read True as 1. As text, it is refused.
@@ -176,13 +183,4 @@ class ReportOptions:
             "Report",
         ),
     )
-    gate: Names = declare(
-        (),
-        Flag(
-            ("evaluate",),
-            "RULE",
-            "End with status 3 unless this holds, such as 'ece<0.03', 'abs_z<3.3' or 'gini>0.4'. "
-            "Any metric of the report will do, and 'segments.abs_z<3.3' judges every segment.",
-            "Report",
-        ),
-    )
+    gate: Names = declare((), Flag(("score", "evaluate"), "RULE", _GATE_HELP, "Gates"))

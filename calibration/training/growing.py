@@ -146,22 +146,12 @@ def _cross_fit(
     folds: list[np.ndarray],
     shape: int,
 ) -> _Trial:
-    which = (
-        f", shape {shape + 1} of {len(candidates.estimators)}"
-        if len(candidates.estimators) > 1
-        else ""
-    )
+    n_shapes = len(candidates.estimators)
+    which = f", shape {shape + 1} of {n_shapes}," if n_shapes > 1 else ""
+    _log.info("Fitting %s%s on %d folds", candidates.kind, which, len(folds))
     score = np.full(len(design.label), np.nan)
 
     def fit_fold(number: int) -> tuple[Forest, int]:
-        _log.info(
-            "Fitting %s%s, fold %d of %d",
-            candidates.kind,
-            which,
-            number + 1,
-            len(folds),
-            extra={"passing": True},
-        )
         held, own = folds[number], design.in_fold(number)
         stop = (own.rows.take(held), candidates.patience) if candidates.patience else None
         converted, rounds = _fit(

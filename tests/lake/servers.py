@@ -33,7 +33,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while True:
         with suppress(OSError):

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,18 +15,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from calibration.cli.demo_table import customers
+from tests.lake.servers import wait_for
 
 pytestmark = pytest.mark.trial
 ROOT, SPARK = Path(__file__).parents[2], Path(pyspark.__file__).parent
 QUICK = ["--set", "forest.params.n_estimators=20", "--label", "churned", "--id", "customer_id"]
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
 
 
 class Cluster:

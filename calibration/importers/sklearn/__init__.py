@@ -1,5 +1,7 @@
 """scikit-learn's fitted forests as neutral forests."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,50 +34,39 @@ def kind_of(estimator: Any) -> str:
     if is_boosted and not isinstance(estimator.estimator, DecisionTreeClassifier | None):
         raise unsupported(estimator.estimator)
     for kind, forest_class in CLASSES.items():
-        if isinstance(estimator, forest_class):
+        if isinstance(estimator, forest_class) and getattr(estimator, "n_outputs_", 1) == 1:
             return kind
     raise unsupported(estimator)
 
 
 def convert(model: Any) -> Converted:
-    if isinstance(model, ONLY_ADOPTED):
-        return _convert_booster(model)
-    kind = kind_of(model)
-    if getattr(model, "n_outputs_", 1) != 1:
-        raise unsupported(model)
-    boosted = kind == "adaboost"
+    leaves: Callable[[np.ndarray], np.ndarray] | None
+    monotone: Sequence[int] | None = ()
+    if isinstance(model, HistGradientBoostingClassifier):
+        kind, forest, leaves = "hist_gradient_boosting", convert_histogram_boosting(model), None
+        monotone = () if model.monotonic_cst is None else None
+    elif isinstance(model, GradientBoostingClassifier):
+        kind, forest, leaves = "gradient_boosting", convert_gradient_boosting(model), model.apply
+    else:
+        kind, leaves = kind_of(model), partial(_leaves_of_members, model)
+        forest = convert_adaboost(model) if kind == "adaboost" else convert_bagged(model)
+        monotone = parse_directions(model.estimators_[0].monotonic_cst)
     names = getattr(model, "feature_names_in_", None)
     return Converted(
         kind=kind,
-        forest=(convert_adaboost if boosted else convert_bagged)(model),
+        forest=forest,
         score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
-        leaves=lambda matrix: np.column_stack([tree.apply(matrix) for tree in model.estimators_]),
+        leaves=leaves,
         n_features=model.n_features_in_,
         names=None if names is None else list(names),
         categories=lambda columns: Categories({}),
         takes_missing=_takes_missing(model, names),
-        monotone=parse_directions(model.estimators_[0].monotonic_cst),
+        monotone=monotone,
     )
 
 
-def _convert_booster(model: Any) -> Converted:
-    by_histogram = isinstance(model, HistGradientBoostingClassifier)
-    if not by_histogram and model.init not in (None, "zero"):
-        raise unsupported(model.init)
-    names = getattr(model, "feature_names_in_", None)
-    return Converted(
-        kind="hist_gradient_boosting" if by_histogram else "gradient_boosting",
-        forest=convert_histogram_boosting(model)
-        if by_histogram
-        else convert_gradient_boosting(model),
-        score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
-        leaves=None if by_histogram else lambda matrix: model.apply(matrix)[:, :, 0],
-        n_features=model.n_features_in_,
-        names=None if names is None else list(names),
-        categories=lambda columns: Categories({}),
-        takes_missing=_takes_missing(model, names),
-        monotone=None if by_histogram and model.monotonic_cst is not None else (),
-    )
+def _leaves_of_members(model: Any, matrix: np.ndarray) -> np.ndarray:
+    return np.column_stack([tree.apply(matrix) for tree in model.estimators_])
 
 
 def _takes_missing(model: Any, names: np.ndarray | None) -> bool:
@@ -118,6 +109,8 @@ def convert_adaboost(estimator: Any) -> Forest:
 
 def convert_gradient_boosting(estimator: Any) -> Forest:
     """Its trees take no missing value, so leafcal reads one as lower than any other."""
+    if estimator.init not in (None, "zero"):
+        raise unsupported(estimator.init)
     scale = 2.0 if estimator.loss == "exponential" else 1.0
     trees = []
     for member in estimator.estimators_[:, 0]:
