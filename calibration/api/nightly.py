@@ -141,7 +141,7 @@ def history(output: PathOrUri) -> pd.DataFrame:
     """
     from calibration.jobs.history import nights_of
     from calibration.jobs.job import Job
-    from calibration.monitoring.history import flat
+    from calibration.report.history import flat
     from calibration.spark import jvm, session
 
     settings = settings_of({"input.path": _text(output)}, "history")

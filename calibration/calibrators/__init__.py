@@ -1,16 +1,14 @@
-"""The stages that turn a forest's scores into probabilities: one file per method."""
+"""The stages that turn a forest's scores into probabilities."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeAlias, get_args
 
 from calibration.calibrators.base import Prediction
-from calibration.calibrators.beta import Beta
 from calibration.calibrators.correction import Correction
 from calibration.calibrators.isotonic import Isotonic
 from calibration.calibrators.leaves import Blend, LeafRegression
-from calibration.calibrators.platt import Platt
-from calibration.calibrators.shift import Shift, Uncalibrated
+from calibration.calibrators.scaling import Beta, Platt, Shift, Uncalibrated
 
 # Simplest first, which is the order in which `auto` settles a near tie.
 Calibrator: TypeAlias = Uncalibrated | Shift | Platt | Beta | Isotonic | LeafRegression | Blend

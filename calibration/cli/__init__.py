@@ -122,9 +122,9 @@ def inspect(
 ) -> None:
     """Show what a model holds, and how its calibrator was chosen."""
 
-    from calibration.cli import model_file
+    from calibration.cli import running
 
-    _finish(lambda _: model_file.inspect(model), as_json=as_json)
+    _finish(lambda _: running.inspect(model), as_json=as_json)
 
 
 @app.command(cls=flags.Command)
@@ -142,9 +142,9 @@ def export(
 ) -> None:
     """Write a model as an ONNX graph for serving, or as an MLflow model for a registry."""
 
-    from calibration.cli import model_file
+    from calibration.cli import running
 
-    _finish(lambda _: model_file.export(model, format.strip().lower(), output, overwrite=overwrite))
+    _finish(lambda _: running.export(model, format.strip().lower(), output, overwrite=overwrite))
 
 
 @app.command("demo", cls=flags.Command)

@@ -1,4 +1,7 @@
-"""From a command's flags to its job, and from the job's outcome to `--result`."""
+"""From a command's flags to its job, and from the job's outcome to `--result`.
+
+`inspect` and `export` have no job. On a local disk they need neither Java nor Spark.
+"""
 
 import json
 import logging
@@ -9,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from calibration import limits, storage
 from calibration.cli.console import Console, Outcome
-from calibration.display import Result
+from calibration.display import Page, Result
 from calibration.errors import InputError, first_line
+from calibration.model import load, parts_of
+from calibration.model.description import model_page
 from calibration.settings import yaml_file
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import FITTING, READING
@@ -160,3 +165,27 @@ def _refuse_files_that_would_vanish(settings: Settings, command: str) -> None:
                 "its container.\nGive a URI, such as hdfs:///..."
             )
         _log.warning("--%s %s is on the disk of the driver's node, and not on HDFS", flag, path)
+
+
+def inspect(path: str) -> Result:
+    _reach(path)
+    model = load(path)
+    return Result(model.describe(), model_page(parts_of(model)))
+
+
+def export(path: str, format: str, output: str, *, overwrite: bool) -> Result:
+    _reach(path, output)
+    if f"{storage.as_uri(path)}/".startswith(f"{storage.as_uri(output)}/"):
+        raise InputError(f"The output {output} would replace the model.\nChoose another path.")
+    model = load(path)
+    model.export(output, format=format, overwrite=overwrite)
+    _log.info("Exported model %s to %s", model.model_id, output)
+    data = {"model_id": model.model_id, "format": format, "output": output}
+    return Result(data, Page(f"Exported model {model.model_id} to {output}", []))
+
+
+def _reach(*paths: str) -> None:
+    if any(map(storage.is_remote, paths)):
+        from calibration.spark import session
+
+        session.start_jvm({}, verbose=False)

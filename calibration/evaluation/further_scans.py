@@ -14,7 +14,7 @@ from calibration.evaluation.comparing import Influences
 from calibration.evaluation.queries import Queries
 from calibration.evaluation.repeats import WHOLE
 from calibration.frames import Frame
-from calibration.model.slicing import Slicing
+from calibration.model.spread import Slicing
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ReportOptions
 

@@ -13,7 +13,7 @@ import pandas as pd
 from calibration.evaluation.bands import chance_of
 from calibration.evaluation.repeats import design_effect
 from calibration.evaluation.verdict import gap_that_matters
-from calibration.model.slicing import Slicing
+from calibration.model.spread import Slicing
 
 _FALSE_ALARMS = 0.02  # the share of true models in which anything is found, at most
 _MOST_SPOTS = 20

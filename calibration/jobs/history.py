@@ -9,9 +9,9 @@ from calibration import storage
 from calibration.display import Page, Result
 from calibration.errors import InputError, listed, option
 from calibration.jobs.job import Job, location_of
-from calibration.monitoring.history import nights
 from calibration.report import check_folder
 from calibration.report import history as pages
+from calibration.report.history import nights
 from calibration.settings.gathering import required
 from calibration.tables.publish import summaries
 

@@ -22,9 +22,9 @@ from calibration.forest.arrays import DTYPES, Forest, Link
 from calibration.model.heads import ForestHead, Head, ScoreColumn
 from calibration.model.parts import ModelParts
 from calibration.model.rates import INPUTS_A_TABLE, RateTable
-from calibration.model.record import Record
+from calibration.model.record import Baseline, Record
 from calibration.model.scorer import Scorer
-from calibration.model.validation import validate
+from calibration.model.spread import CategorySpread
 
 _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
@@ -175,3 +175,70 @@ def _from_format_2(header: Header) -> Header:
 
 _STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1, 2: _from_format_2}
 FORMAT = max(_STEPS) + 1
+
+
+def validate(scorer: Scorer, record: Record) -> None:
+    """Raise a ValueError that names the fault."""
+    names = {feature.name for feature in scorer.features}
+    _require(len(names) == len(scorer.features), "two features have one name")
+    if isinstance(scorer.head, ForestHead):
+        _validate_forest(scorer.head, len(scorer.features) + INPUTS_A_TABLE * len(scorer.rates))
+    first, *later = scorer.stages
+    _require(
+        not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
+        "the stages are out of order",
+    )
+    _require(
+        first.reads_leaves == (scorer.head.leaf_weight is not None),
+        "the calibrator does not match the leaf weights",
+    )
+    _require(
+        all(0 < getattr(stage, "padding", 0.5) < 1 for stage in scorer.stages),
+        "the calibrator's padding is out of range",
+    )
+    _require(
+        all(correction.feature.name in names for correction in scorer.corrections),
+        "a correction's column is not a feature",
+    )
+    categories = {n for n, feature in enumerate(scorer.features) if feature.kind == "category"}
+    for table in scorer.rates:
+        is_placed = len(table.places) in (1, 2) and categories.issuperset(table.places)
+        _require(is_placed, "a table of rates does not match the features")
+        _require(
+            (np.diff(table.keys, prepend=-1) > 0).all() and (table.keys >= 0).all(),
+            "the keys of a table of rates do not rise",
+        )
+    _validate_baseline(scorer, record.baseline)
+
+
+def _validate_forest(head: ForestHead, n_inputs: int) -> None:
+    head.forest.validate(n_inputs)
+    weight, cover, n_leaves = head.leaf_weight, head.leaf_cover, head.forest.n_leaves
+    _require(
+        weight is None or (len(weight) == n_leaves and (abs(weight) < 1e9).all()),
+        "the leaf weights do not match the leaves",
+    )
+    _require(
+        cover is None or (len(cover) == n_leaves and ((cover > 0) & (cover < 2)).all()),
+        "the covers do not match the leaves",
+    )
+
+
+def _validate_baseline(scorer: Scorer, baseline: Baseline) -> None:
+    for feature in scorer.features:
+        is_known = feature.name in baseline.null_share and feature.name in baseline.unseen_share
+        has_spread = baseline.spreads is None or feature.name in baseline.spreads
+        _require(is_known and has_spread, "the baseline lacks a feature")
+        if baseline.spreads:
+            spread = baseline.spreads[feature.name]
+            codes = spread.codes if isinstance(spread, CategorySpread) else ()
+            _require(
+                isinstance(spread, CategorySpread) == (feature.kind == "category")
+                and all(0 <= code < len(feature.categories) for code in codes),
+                "the baseline does not match a feature",
+            )
+
+
+def _require(holds: bool | np.bool_, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)

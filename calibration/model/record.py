@@ -1,11 +1,15 @@
 """What a model remembers of its training. Every field is part of the saved format."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from calibration.model.spread import Spread
 from calibration.names import folded
+from calibration.spelling import id_hash
+
+SKETCH_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -86,3 +90,16 @@ class Record:
         """The sketch of the training ids, if rows with these id columns can be compared with it."""
         known = self.ids or self.keys
         return self.id_sketch if [*map(folded, ids)] == [*map(folded, known)] else ()
+
+
+def sketch(ids: Iterable[str], earlier: Iterable[int] = ()) -> tuple[int, ...]:
+    """The smallest hashes: a fair sample, by which `evaluate` notices ids that a model has seen."""
+    return tuple(heapq.nsmallest(SKETCH_SIZE, {*map(id_hash, filter(None, ids)), *earlier}))
+
+
+def overlap_warning(met: int, size: int, model: str = "the model") -> str:
+    """What to say of rows that hold `met` of the `size` ids of a model's sketch."""
+    return (
+        f"These rows include about {met / size:.1%} of the ids that {model} was trained on. "
+        "Figures on training rows mislead; the same customers in a later period are fine."
+    )

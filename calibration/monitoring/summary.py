@@ -8,8 +8,7 @@ import numpy as np
 from calibration.display import Page, figure, figures
 from calibration.errors import counted
 from calibration.model.parts import ModelParts
-from calibration.monitoring.features import MAXIMA, FeatureDrift, FeedUnits
-from calibration.monitoring.psi import psi
+from calibration.monitoring.features import MAXIMA, FeatureDrift, FeedUnits, psi
 from calibration.monitoring.totals import DriftTotals
 from calibration.settings.gates import Gate
 

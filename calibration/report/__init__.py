@@ -95,7 +95,7 @@ class Report:
         >>> report.plot().get_xlabel()
         'Predicted'
         """
-        from calibration.report.charts.reliability import reliability
+        from calibration.report.charts.curves import reliability
 
         findings = self._findings
         if ax is None:
@@ -131,7 +131,7 @@ class Report:
         return files | {"metrics.json": metrics.encode()}
 
     def _picture(self) -> bytes:
-        from calibration.report.charts.reliability import overview
+        from calibration.report.charts.curves import overview
 
         findings = self._findings
         return overview(findings.whole, findings.plot_data, in_logits=findings.in_logits)

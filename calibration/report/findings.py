@@ -10,7 +10,7 @@ from calibration.evaluation import bins, ranking
 from calibration.evaluation.metrics import METRICS
 from calibration.evaluation.scan import Group, Measured, TotalsQuery
 from calibration.model.parts import ModelParts
-from calibration.model.sketch import overlap_warning
+from calibration.model.record import overlap_warning
 from calibration.report import periods
 from calibration.report.charts.data import PlotData, is_skewed
 from calibration.report.finding import Finding, Segment

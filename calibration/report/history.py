@@ -1,14 +1,66 @@
-"""history.html and history.csv."""
+"""The summaries of many nights, as a table and a page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
 
 from calibration.errors import counted, listed
-from calibration.monitoring.history import flat
-from calibration.monitoring.summary import EXPECTED_AUC_LIMIT
+from calibration.monitoring.summary import EXPECTED_AUC_LIMIT, METRICS
 from calibration.report import documents
-from calibration.report.charts.trend import nights_of_model
+from calibration.report.charts.style import (
+    COLOURS,
+    in_percent,
+    label_steps,
+    plain,
+    png,
+    tidy,
+)
+
+PSI, BEYOND_CHANCE = "psi.", "psi_beyond_chance."  # before a feature's name
+_MOST_FEATURES = 25
+_FULL_COLOUR = 0.25
+
+
+def nights(summaries: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """A row for each date and model. What an earlier release did not record is null."""
+    rows = [
+        {
+            "run_date": date,
+            "model": name,
+            "model_id": figures["model_id"],
+            "drifted": figures.get("drifted", []),
+            **{metric: figures.get(metric) for metric in METRICS},
+            **{
+                start + feature: found.get(start.removesuffix("."))
+                for start in (PSI, BEYOND_CHANCE)
+                for feature, found in figures.get("features", {}).items()
+            },
+        }
+        for date, summary in sorted(summaries.items())
+        for name, figures in summary.get("models", {"": summary}).items()
+    ]
+    fixed = ["run_date", "model", "model_id", "drifted", *METRICS]
+    table = pd.DataFrame(rows, columns=None if rows else fixed)
+    earlier = table.groupby("model")["model_id"].shift()
+    table.insert(3, "model_changed", earlier.notna() & (earlier != table["model_id"]))
+    return table.astype(dict.fromkeys(table.columns[6:], float))
+
+
+def by_feature(table: pd.DataFrame, start: str) -> pd.DataFrame:
+    """One figure's columns, under the features' names."""
+    found = [name for name in table.columns if name.startswith(start)]
+    return (
+        table[found].rename(columns=lambda name: name.removeprefix(start)).dropna(axis=1, how="all")
+    )
+
+
+def flat(table: pd.DataFrame) -> pd.DataFrame:
+    """As history.csv has it."""
+    return table.assign(drifted=table["drifted"].map(", ".join))
 
 
 def files(table: pd.DataFrame, expired: Sequence[str]) -> dict[str, bytes]:
@@ -47,3 +99,47 @@ def headline(table: pd.DataFrame) -> list[str]:
     if len(changes := dates[table["model_changed"]].unique()):
         lines.append(f"The model changed {counted(len(changes), 'time')}, last on {changes[-1]}.")
     return lines
+
+
+def nights_of_model(nights: pd.DataFrame) -> bytes:
+    drift = by_feature(nights, BEYOND_CHANCE)
+    drift = drift[drift.max().sort_values(ascending=False, kind="stable").index[:_MOST_FEATURES]]
+    lines = {
+        "rows": "Rows",
+        "mean_probability": "Mean\nprobability",
+        "expected_auc": "Expected\nAUC",
+    }
+    lines = {key: title for key, title in lines.items() if nights[key].notna().any()}
+    heights = [1.3] * len(lines) + ([0.5 + 0.2 * drift.shape[1]] if drift.shape[1] else [])
+    picture = Figure(figsize=(9.6, 1 + sum(heights)), layout="constrained")
+    panels = picture.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+    for axes, (key, title) in zip(panels, lines.items(), strict=False):
+        axes.plot(
+            nights[key].to_numpy(),
+            color=COLOURS[0],
+            marker="o",
+            markersize=4 if len(nights) < 90 else 0,
+        )
+        axes.set(ylabel=title)
+        tidy(axes)
+        if key == "rows":
+            axes.set_ylim(0, 1.15 * max(nights[key].max(), 1))
+            axes.yaxis.set_major_formatter("{x:,.0f}")
+        elif key == "mean_probability":
+            in_percent(axes, "y", (0, 1.15 * nights[key].max() or 1))
+        else:
+            axes.set_ylim(min(nights[key].min(), 0.5), 1)
+    if drift.shape[1]:
+        colours = colormaps["Oranges"].with_extremes(bad="#dddddd")
+        cells = panels[-1].imshow(
+            drift.T, colours, vmin=0, vmax=_FULL_COLOUR, aspect="auto", interpolation="nearest"
+        )
+        panels[-1].set_yticks(
+            range(drift.shape[1]), [plain(name, 24) for name in drift], fontsize=9
+        )
+        picture.colorbar(cells, label="PSI beyond chance", extend="max", pad=0.01)
+    for axes in panels:
+        for place in np.flatnonzero(nights["model_changed"]):
+            axes.axvline(place - 0.5, color="#333333", linestyle="--", linewidth=1)
+    label_steps(panels[-1], nights["run_date"].tolist())
+    return png(picture)

@@ -8,9 +8,7 @@ from calibration.evaluation.verdict import CHANCE, Verdict
 from calibration.logits import logit
 from calibration.model.description import model_page, most_important
 from calibration.report import documents
-from calibration.report.charts.ranking import roc_and_gains
-from calibration.report.charts.reliability import after_against_before
-from calibration.report.charts.trend import trend
+from calibration.report.charts.curves import after_against_before, roc_and_gains, trend
 from calibration.report.finding import Finding
 from calibration.report.findings import Findings
 from calibration.report.headline import contest

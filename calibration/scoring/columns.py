@@ -11,7 +11,7 @@ import pyarrow as pa
 from calibration.features import Feature
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import Scorer, Values
-from calibration.model.slicing import Slicing
+from calibration.model.spread import Slicing
 from calibration.settings.grades import Grades
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from calibration.calibrators import BY_KIND, Calibrator
 from calibration.calibrators.base import HeldOutRows, UnfitError
 from calibration.calibrators.leaves import LeafRegression
-from calibration.calibrators.shift import Uncalibrated
+from calibration.calibrators.scaling import Uncalibrated
 from calibration.errors import listed
 from calibration.forest.arrays import Forest
 from calibration.logits import row_losses

@@ -13,9 +13,8 @@ from calibration.forest.arrays import Forest
 from calibration.limits import LARGEST
 from calibration.model import Model, artifact
 from calibration.model.heads import ForestHead
-from calibration.model.record import Choice, Record
+from calibration.model.record import Choice, Record, sketch
 from calibration.model.scorer import Scorer
-from calibration.model.sketch import sketch
 from calibration.training import (
     baseline,
     choosing,

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from calibration.frames.sample import Sample
-from calibration.model import sketch
 from calibration.model.parts import ModelParts
+from calibration.model.record import SKETCH_SIZE, overlap_warning
 from calibration.spelling import id_hash
 from calibration.training.design import Design, hash_rows
 
@@ -21,7 +21,7 @@ def row_sketch(design: Design) -> tuple[int, ...]:
     by_unit = pd.DataFrame({"row": design.row_hashes, "unit": design.draw}).drop_duplicates()
     if len(hashes) < _MOSTLY_DISTINCT * len(by_unit):
         return ()
-    return tuple(hashes[: sketch.SIZE].tolist())
+    return tuple(hashes[:SKETCH_SIZE].tolist())
 
 
 def notes(
@@ -30,7 +30,7 @@ def notes(
     """A warning where the ids, or else the features, are those of a parent's sketches."""
     record = parent.record
     if known_ids and (met := set(known_ids).intersection(map(id_hash, sample.ids))):
-        return [sketch.overlap_warning(len(met), len(known_ids))]
+        return [overlap_warning(len(met), len(known_ids))]
     for known_rows, fitted in (
         (record.row_sketch, "the model"),
         (record.leaf_sketch, "the model's regression on the leaves"),

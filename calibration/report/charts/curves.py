@@ -1,18 +1,28 @@
-"""Predicted against observed, where the rows are, and one column against another."""
+"""A report's pictures: reliability, one column against another, ROC and gains, and the trend."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibration.display import figure
 from calibration.errors import counted
 from calibration.report.charts.data import PlotData
-from calibration.report.charts.style import COLOURS, GUIDE, in_percent, plain, png, series
-from calibration.report.finding import Finding
+from calibration.report.charts.style import (
+    COLOURS,
+    GUIDE,
+    in_percent,
+    label_steps,
+    plain,
+    png,
+    series,
+    tidy,
+)
+from calibration.report.finding import Finding, Segment
 
 
 def _span(plot_data: PlotData, *, in_logits: bool) -> tuple[float, float]:
@@ -91,4 +101,63 @@ def after_against_before(names: Sequence[str], plot_data: PlotData, *, in_logits
     in_percent(axes, "xy", span, in_logits=in_logits)
     axes.set(xlabel=plain(names[0]), ylabel=plain(names[-1]))
     axes.legend(loc="upper left", fontsize=9, edgecolor="none")
+    return png(picture)
+
+
+def roc_and_gains(
+    findings: Mapping[str, Finding],
+    roc: Mapping[str, np.ndarray],
+    gains: Mapping[str, pd.DataFrame],
+) -> bytes:
+    picture = Figure(figsize=(9.6, 4.4), layout="constrained")
+    left, right = picture.subplots(1, 2)
+    for place, (name, finding) in enumerate(findings.items()):
+        style = series(place, len(findings)) | {"marker": None}
+        left.plot(
+            *roc[name], **style, label=f"{plain(name)} (AUC {figure(finding.metrics['auc'])})"
+        )
+        shares = ([0, *gains[name][key]] for key in ("share_of_rows", "share_of_positives"))
+        right.plot(*shares, **style, label=plain(name))
+    left.set(title="ROC", xlabel="Negatives above the cutoff", ylabel="Positives above the cutoff")
+    right.set(title="Gains", xlabel="Rows, likeliest first", ylabel="Positives found")
+    for axes in (left, right):
+        axes.plot([0, 1], [0, 1], **GUIDE, label="chance")
+        in_percent(axes, "xy", (0, 1.005))
+        axes.legend(loc="lower right", fontsize=9, edgecolor="none")
+    return png(picture)
+
+
+def trend(periods: Sequence[Segment], columns: Sequence[str]) -> bytes:
+    picture = Figure(figsize=(9.6, 5.4), layout="constrained")
+    rates, ranking = picture.subplots(2, 1, sharex=True, height_ratios=(3, 2))
+    places, size = np.arange(len(periods)), 4.5 if len(periods) < 60 else 0
+
+    def along(column: str, *keys: str) -> np.ndarray:
+        found = [[period.columns[column].metrics[key] for period in periods] for key in keys]
+        return np.array(found, dtype=float)
+
+    (observed,) = along(columns[0], "base_rate")
+    low, high = np.transpose([period.columns[columns[0]].rate_interval for period in periods])
+    rates.vlines(places, low, high, color="#999999", linewidth=1.2)
+    rates.plot(
+        observed, "o", color="#333333", markersize=max(size, 2), label="observed, with 95% interval"
+    )
+    highest = high.max()
+    for place, name in enumerate(columns):
+        style = series(place, len(columns)) | {"markersize": size}
+        predicted, auc, auc_low, auc_high = along(
+            name, "mean_prediction", "auc", "auc_low", "auc_high"
+        )
+        highest = max(highest, predicted.max())
+        rates.plot(predicted, **style, label=f"predicted by {plain(name)}")
+        ranking.plot(auc, **style)
+        ranking.fill_between(
+            places, auc_low, auc_high, color=style["color"], alpha=0.15, linewidth=0
+        )
+    in_percent(rates, "y", (0, min(1.1 * highest, 1.0)))
+    rates.set(ylabel="Share positive")
+    picture.legend(loc="outside upper center", ncols=3, fontsize=9, edgecolor="none")
+    ranking.set(ylabel="AUC, with 95% interval", xlabel=plain(str(periods[0].by)))
+    label_steps(ranking, [period.shown_value for period in periods])
+    tidy(ranking)
     return png(picture)

@@ -1,0 +1,106 @@
+"""`none`, `shift`, `platt` and `beta`: logistic regressions on the score, with 0 to 3 numbers."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from calibration.calibrators import logistic
+from calibration.calibrators.base import HeldOutRows, Method, Prediction
+from calibration.logits import inside, logit, sigmoid
+
+
+@dataclass(frozen=True)
+class Uncalibrated(Method):
+    """The score, corrected only for a thinned sample."""
+
+    correction: float
+    kind: Literal["none"] = "none"
+
+    least_rows = 0
+
+    @classmethod
+    def fit(cls, evidence: HeldOutRows) -> Self:
+        return cls(evidence.correction)
+
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        if not self.correction:
+            return prediction.score.copy()
+        return inside(sigmoid(logit(prediction.score) + self.correction))
+
+    def mirrored(self) -> Self:
+        return type(self)(-self.correction)
+
+
+@dataclass(frozen=True)
+class Shift(Method):
+    """One number that makes the mean probability the observed rate. It needs few labels."""
+
+    intercept: float
+    padding: float
+    kind: Literal["shift"] = "shift"
+
+    least_rows = 1
+
+    @classmethod
+    def fit(cls, evidence: HeldOutRows) -> Self:
+        padding = evidence.padding()
+        offset = logit(evidence.score, padding)
+        return cls(logistic.fit([], evidence.label, evidence.weight, offset)[1], padding)
+
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        return inside(sigmoid(logit(prediction.score, self.padding) + self.intercept))
+
+
+@dataclass(frozen=True)
+class Platt(Method):
+    """On the logit, slope 1 changes nothing; a fit on the score itself would harm a good one."""
+
+    slope: float
+    intercept: float
+    padding: float
+    kind: Literal["platt"] = "platt"
+
+    least_rows = 10
+    simpler = "shift"
+
+    @classmethod
+    def fit(cls, evidence: HeldOutRows) -> Self:
+        padding = evidence.padding()
+        (slope,), intercept = logistic.fit_rising(
+            [logit(evidence.score, padding)], evidence.label, evidence.weight
+        )
+        return cls(slope, intercept, padding)
+
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        return inside(sigmoid(self.slope * logit(prediction.score, self.padding) + self.intercept))
+
+
+@dataclass(frozen=True)
+class Beta(Method):
+    low_slope: float
+    high_slope: float
+    intercept: float
+    padding: float
+    kind: Literal["beta"] = "beta"
+
+    least_rows = 20
+
+    @classmethod
+    def fit(cls, evidence: HeldOutRows) -> Self:
+        padding = evidence.padding()
+        (low, high), intercept = logistic.fit_rising(
+            _tails(evidence.score, padding), evidence.label, evidence.weight
+        )
+        return cls(low, high, intercept, padding)
+
+    def apply(self, prediction: Prediction) -> np.ndarray:
+        low, high = _tails(prediction.score, self.padding)
+        return inside(sigmoid(self.low_slope * low + self.high_slope * high + self.intercept))
+
+    def mirrored(self) -> Self:
+        return type(self)(self.high_slope, self.low_slope, -self.intercept, self.padding)
+
+
+def _tails(score: np.ndarray, padding: float) -> list[np.ndarray]:
+    return [np.log(score + padding), -np.log(1.0 - score + padding)]
