@@ -6,11 +6,13 @@ FEATURES = 2_000
 CATEGORIES = 1_000_000
 # Of those, a model keeps the commonest: fewer where the trees split on them than for their rates.
 SPLIT_CATEGORIES, RATED_CATEGORIES, RATED_PAIRS = 10_000, 100_000, 50_000
-TREES = 10_000
+CLASSES = 100
+TREES = 10_000  # for each class
 LEAVES = 10_000_000
 MODEL_BYTES = 512 * 2**20
 SAMPLE_ROWS = 20_000_000
 SAMPLE_VALUES = 500_000_000
+SAMPLE_SCORES = 20_000_000  # rows x classes
 SCHEMAS = 200
 MODELS = 50
 REASONS = 100

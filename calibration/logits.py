@@ -1,4 +1,10 @@
-"""Probabilities to logits and back."""
+"""Probabilities to logits and back.
+
+Two classes have one number for each row. Several classes have an array of classes x rows.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -20,6 +26,32 @@ def inside(probability: np.ndarray) -> np.ndarray:
     return np.clip(probability, EPSILON, 1.0 - EPSILON)
 
 
+def over_classes(values: np.ndarray) -> np.ndarray:
+    """The sum for each row. numpy's own would add a lone row's terms in another order."""
+    return reduce(np.add, values)
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - np.max(logits, axis=0))
+    return powers / over_classes(powers)
+
+
+def to_logits(probability: np.ndarray) -> np.ndarray:
+    """Of two classes or of several."""
+    return logit(probability) if probability.ndim == 1 else np.log(probability + 1e-15)
+
+
+def from_logits(logits: np.ndarray) -> np.ndarray:
+    return sigmoid(logits) if logits.ndim == 1 else softmax(logits)
+
+
+def by_class(numbers: float | Sequence[float]) -> np.ndarray:
+    """Ready to be added to the rows' logits."""
+    return np.asarray(numbers, dtype=np.float64)[..., None]
+
+
 def row_losses(probability: np.ndarray, label: np.ndarray) -> np.ndarray:
-    """Each row's log loss."""
+    """Each row's log loss. `label` has the same shape, and is true for the row's class."""
+    if label.ndim > 1:
+        return -np.log(inside((probability * label).sum(axis=0)))
     return -np.log(inside(np.where(label, probability, 1.0 - probability)))

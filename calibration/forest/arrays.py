@@ -8,15 +8,15 @@ downstream knows which library grew the trees.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from calibration import limits
 from calibration.errors import InputError
-from calibration.logits import sigmoid
+from calibration.logits import by_class, sigmoid, softmax
 
-Link = Literal["sigmoid", "identity"]
+Link = Literal["sigmoid", "identity", "softmax"]
 _SMALLER = "Use fewer or smaller trees."
 
 
@@ -53,6 +53,9 @@ class Forest:
 
     `roots`, `left` and `right` point at nodes: `n >= 0` is split `n`, and `~n` is leaf `n`.
     A split comes before its children. `leaf_number` is the library's own number for a leaf.
+
+    With several classes, `offset` has a number for each. Then either `tree_class` says which class
+    each tree adds to, or `leaf_value` is leaves x classes.
     """
 
     roots: np.ndarray
@@ -65,25 +68,40 @@ class Forest:
     leaf_value: np.ndarray
     leaf_number: np.ndarray
     link: Link
-    offset: float
+    offset: float | tuple[float, ...]
+    tree_class: np.ndarray | None = None
 
     @classmethod
-    def of(cls, trees: Sequence[Tree], link: Link, offset: float = 0.0) -> Self:
-        """Join trees whose nodes are numbered from zero in each."""
+    def of(
+        cls, trees: Sequence[Tree], link: Link, offset: Any = 0.0, tree_class: Any = None
+    ) -> Self:
+        """Join trees whose nodes are numbered from zero in each. Two classes have one offset."""
         if not trees:
             raise InputError("The forest has no trees. Train it before you hand it over.")
         rooted = [
             vars(tree) | {"roots": np.array([0 if len(tree.feature) else ~0])} for tree in trees
         ]
-        return cls(**_joined(rooted), link=link, offset=offset)
+        offsets = np.ravel(offset).astype(float).tolist()
+        if len(offsets) == 1:
+            return cls(**_joined(rooted), link=link, offset=offsets[0])
+        owners = None if tree_class is None else np.array(tree_class, np.int32)
+        return cls(**_joined(rooted), link=link, offset=tuple(offsets), tree_class=owners)
 
     @classmethod
     def mean(cls, forests: Sequence[Self]) -> Self:
         """The forest whose sum of leaves is the mean of these forests'. They share a link."""
         arrays = _joined([vars(forest) for forest in forests])
         arrays["leaf_value"] /= len(forests)
-        offset = sum(forest.offset for forest in forests) / len(forests)
+        if owners := [one.tree_class for one in forests if one.tree_class is not None]:
+            arrays["tree_class"] = np.concatenate(owners)
+        mean = np.mean([forest.offset for forest in forests], axis=0)
+        offset = tuple(mean.tolist()) if mean.ndim else float(mean)
         return cls(**arrays, link=forests[0].link, offset=offset)
+
+    @property
+    def n_outputs(self) -> int:
+        """1 for two classes, and else their number."""
+        return np.size(self.offset)
 
     @property
     def n_trees(self) -> int:
@@ -105,18 +123,31 @@ class Forest:
         return np.unique(self.feature)
 
     def score(self, leaf_sum: np.ndarray) -> np.ndarray:
-        """Turn each row's sum of leaf values into its score."""
-        total = leaf_sum + self.offset
-        return sigmoid(total) if self.link == "sigmoid" else np.clip(total, 0.0, 1.0)
+        """Turn each row's sums of leaf values into its scores."""
+        total = leaf_sum + by_class(self.offset)
+        if self.link == "identity":
+            return np.clip(total, 0.0, 1.0)
+        return sigmoid(total) if self.link == "sigmoid" else softmax(total)
+
+    def leaf_class(self) -> np.ndarray:
+        """The class of each leaf's tree, where trees have one."""
+        found = np.zeros(len(self.feature) + self.n_leaves, np.int32)
+        nodes, owners = self.roots, self.tree_class
+        while owners is not None and len(nodes):
+            found[nodes] = owners  # a leaf's pointer is negative, so it counts from the end
+            splits, owners = nodes[nodes >= 0], np.tile(owners[nodes >= 0], 2)
+            nodes = np.concatenate([self.left[splits], self.right[splits]])
+        return found[::-1][: self.n_leaves]
 
     def for_other_class(self) -> Self:
         """The forest whose score is one minus this one's."""
+        assert not isinstance(self.offset, tuple)
         offset = -self.offset if self.link == "sigmoid" else 1.0 - self.offset
         return replace(self, leaf_value=-self.leaf_value, offset=offset)
 
     def validate(self, n_features: int) -> None:
         """Refuse arrays that are not a forest. The kernel checks no bounds: it relies on this."""
-        limits.check(self.n_trees, limits.TREES, "trees", _SMALLER)
+        limits.check(self.n_trees, limits.TREES * self.n_outputs, "trees", _SMALLER)
         limits.check(self.n_leaves, limits.LEAVES, "leaves", _SMALLER)
         n_splits = len(self.feature)
         per_split = (self.left, self.right, self.missing_right, self.border_count)
@@ -147,6 +178,19 @@ class Forest:
         rising[start[1:-1] - 1] = True
         _require(rising.all() and not np.isnan(self.borders).any(), "borders are out of order")
         _require((np.abs(self.leaf_value) < 1e100).all(), "a leaf's value is not finite")
+        self._validate_classes()
+
+    def _validate_classes(self) -> None:
+        count, owners = self.n_outputs, self.tree_class
+        is_several = isinstance(self.offset, tuple)
+        _require(2 < count <= limits.CLASSES or not is_several, "it has too few or many classes")
+        _require(is_several or (self.link != "softmax" and owners is None), "it has no classes")
+        width = (count,) if is_several and owners is None else ()
+        _require(self.leaf_value.shape[1:] == width, "its leaves do not match its classes")
+        _require(
+            owners is None or (len(owners) == self.n_trees and np.isin(owners, range(count)).all()),
+            "a tree's class does not exist",
+        )
 
 
 def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -35,11 +35,15 @@ def sweep(
     lanes: np.ndarray,
     table: np.ndarray,
     sums: np.ndarray,
+    first_row: int,
     listed: np.ndarray,
     nodes: np.ndarray,
 ) -> None:
-    """Add each row's exits' rows of `table` to `sums`. For `listed` trees, note them in `nodes`."""
-    _, searches, levels, ranges, sets, keys, tables, steps, first_exit, exit_node = plan
+    """Add each row's exits' rows of `table` to `sums`, which is outputs x rows x numbers.
+
+    `listed` has each slot's row of `nodes`, in which its exits are noted; or -1.
+    """
+    _, searches, levels, ranges, sets, keys, tables, steps, runs, slots, exit_node = plan
     for start in range(0, n_rows, BLOCK):
         block = uint64(start)
         level = in_range = in_set = 0
@@ -62,18 +66,18 @@ def sweep(
                     lanes[lane + row] = tables[answers + ranks[row]]
                 in_set += 1
 
-        run_steps((lanes, steps, len(steps)))
-
-        for place in range(len(listed)):
-            lane, first = uint64((1 + listed[place]) * BLOCK), first_exit[listed[place]]
-            for row in range(uint64(BLOCK)):
-                nodes[place, block + row] = exit_node[first + lanes[lane + row]]
-        for tree in range(0, len(first_exit), TREES_AT_ONCE):
-            a = first_exit[tree]
-            b = first_exit[tree + 1]
-            c = first_exit[tree + 2]
-            d = first_exit[tree + 3]
-            add_exits((sums, block, lanes, table, (1 + tree) * BLOCK, a, b, c, d))
+        for number in range(len(runs)):
+            run = runs[number]
+            run_steps((lanes, steps, run.first_step, run.end_step))
+            for place in range(run.first_slot, run.end_slot):
+                slot = slots[place]
+                if listed[place] >= 0:
+                    noted, own, first = uint64(listed[place]), slot.lane, slot.first_exit
+                    for row in range(uint64(BLOCK)):
+                        nodes[noted, block + row] = exit_node[first + lanes[own + row]]
+                if place % TREES_AT_ONCE == 0:
+                    at = slot.output * sums.shape[1] + first_row + start
+                    add_exits((sums, at, lanes, table, sums.shape[2], slots, place))
 
 
 @compiled
@@ -87,6 +91,8 @@ def walk(
     walked: np.ndarray,
     table: np.ndarray,
     sums: np.ndarray,
+    first_row: int,
+    outputs: np.ndarray,
 ) -> None:
     """Move `nodes` (trees x rows) down to leaves, and add those leaves' rows of `table` to `sums`.
 
@@ -115,8 +121,11 @@ def walk(
                 active[unfinished] = row
                 unfinished += uint64(node >= 0)
             n_active = unfinished
+        output = uint64(outputs[tree])
         for index in range(n_walked):
             row = walked[index]
-            leaf = uint64(~nodes[tree, row])
-            sums[row, 0] += table[leaf, 0]
-            sums[row, 1] += table[leaf, 1]
+            leaf, at = uint64(~nodes[tree, row]), uint64(first_row) + row
+            sums[output, at, 0] += table[leaf, 0]
+            sums[output, at, 1] += table[leaf, 1]
+            for number in range(2, table.shape[1]):
+                sums[output, at, number] += table[leaf, number]

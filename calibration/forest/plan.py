@@ -1,10 +1,11 @@
 """A forest laid out for the sweep. docs/architecture.md explains the method.
 
 The sweep works on *lanes*: rows of one byte for each table row of a block. Lane 0 holds zeros.
-Then come a lane for each tree's result, scratch lanes, and the lanes that describe the features.
+Then come the results of one *run* of trees, scratch lanes, and the lanes of the features.
 """
 
 from collections import deque
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +17,21 @@ BLOCK = 1024  # rows swept at once: with AVX-512, one lane fills half of the CPU
 FAN_OUT = 8  # keys that one value is compared with at once, in the search for its rank
 _ROOT_KEYS = 16  # many values are compared with each of these at once, which is cheaper
 TREES_AT_ONCE = 4  # whose leaves are added in one pass over the sums
+_TREES_A_RUN = 32  # whose results are still in the CPU's cache when their leaves are added
+WIDE = 8  # numbers of a leaf that are added at once, where it has more than two
 EXITS = 256  # what a byte can number; a larger tree is swept at its top and walked from there
 _SCRATCH = 10  # 256 exits keep at most 8 results waiting; one more lane takes those never read
-_ZERO_LANE = 0
+_ZERO_LANE, _FIRST_SCRATCH = 0, 1 + _TREES_A_RUN
 _TABLE_BYTES = 2**30
+NO_TREE = 2**32 - 1
 
 _SEARCH = np.dtype(
     [(name, "u4") for name in ("missing", "root_keys", "end_level", "end_range", "end_set")]
 )
 _RANGE = np.dtype([("lane", "u4"), ("first_rank", "i4"), ("missing", "i4")])
 _SET = np.dtype([("lane", "u4"), ("table", "u4")])
+_RUN = np.dtype([(name, "u4") for name in ("first_step", "end_step", "first_slot", "end_slot")])
+SLOT = ("tree", "lane", "first_exit", "output")
 # A step's fields, 32 bits each. The first three are lanes, and the rest are a byte four times over.
 STEP = ("out", "other", "lane", "mask", "flip", "cut", "keep", "offset")
 
@@ -41,14 +47,15 @@ class SweepPlan(NamedTuple):
     keys: np.ndarray
     tables: np.ndarray  # for each set lane, its byte by rank
     steps: np.ndarray  # the splits, children first
-    first_exit: np.ndarray  # where each tree starts in `exit_node`; padding points past its end
+    runs: np.ndarray  # each one's part of `steps` and of `slots`
+    slots: np.ndarray  # the trees, class by class, each class padded to whole `TREES_AT_ONCE`
     exit_node: np.ndarray  # the node at which each exit leaves the swept top of its tree
 
 
 def plan(forest: Forest) -> SweepPlan:
     """Lay out a valid forest."""
     order = _Order(forest)
-    lanes = _FeatureLanes(forest, first=order.first_scratch + _SCRATCH)
+    lanes = _FeatureLanes(forest, first=_FIRST_SCRATCH + _SCRATCH)
     split, out, other, flip, keep, offset = np.array(order.steps, np.int64).reshape(-1, 6).T
     tests = np.empty((3, len(split)), dtype=np.int64)
     for feature in forest.used_features():
@@ -60,7 +67,6 @@ def plan(forest: Forest) -> SweepPlan:
     flip, cut = 255 * flip ^ 128, np.where(flip, 254 - cut, cut) ^ 128
     bytes_ = np.array([mask, flip, cut, 255 * keep, offset])
     steps = np.column_stack([out * BLOCK, other * BLOCK, lane, *(bytes_ * 0x01010101)])
-    padding = [len(order.exit_node)] * (-forest.n_trees % TREES_AT_ONCE)
     return SweepPlan(
         n_lanes=lanes.count,
         searches=np.array(lanes.searches, dtype=_SEARCH),
@@ -70,7 +76,8 @@ def plan(forest: Forest) -> SweepPlan:
         keys=aligned(np.concatenate([np.empty(0), *lanes.levels])),
         tables=np.frombuffer(lanes.tables, dtype=np.uint8).copy(),
         steps=steps.astype(np.uint32),
-        first_exit=np.array(order.first_exit + padding, dtype=np.uint32),
+        runs=np.array([(a, b, c, d) for (a, c), (b, d) in pairwise(order.run_ends)], dtype=_RUN),
+        slots=np.array(order.slots, dtype=[(name, "u4") for name in SLOT]),
         exit_node=np.array(order.exit_node, dtype=np.int32),
     )
 
@@ -103,16 +110,32 @@ class _Order:
 
     def __init__(self, forest: Forest) -> None:
         self.steps: list[_Step] = []
-        self.first_exit: list[int] = []
-        self.exit_node: list[int] = []
-        self.first_scratch = 1 + forest.n_trees + TREES_AT_ONCE
+        self.run_ends = [(0, 0)]  # in the steps and in the slots
+        self.slots: list[tuple[int, int, int, int]] = []
+        self.exit_node = [0]  # for padding: an exit that is no leaf adds nothing
         self._forest = forest
-        for tree, root in enumerate(forest.roots.tolist()):
-            self._children = self._top(root)
-            self._exits: dict[int, int] = {}
-            self._count_exits(root)
-            self.first_exit.append(len(self.exit_node))
-            self.exit_node += self._sweep(root, out=1 + tree, free=self.first_scratch + 1)
+        outputs = np.zeros(forest.n_trees, int) if forest.tree_class is None else forest.tree_class
+        for output in np.unique(outputs).tolist():
+            for tree in np.flatnonzero(outputs == output).tolist():
+                self._add_tree(tree, output)
+            for _ in range(-len(self.slots) % TREES_AT_ONCE):
+                self._add_slot(NO_TREE, _ZERO_LANE, 0, output)
+        if len(self.slots) % _TREES_A_RUN:
+            self.run_ends.append((len(self.steps), len(self.slots)))
+
+    def _add_tree(self, tree: int, output: int) -> None:
+        root, first_exit = self._forest.roots.item(tree), len(self.exit_node)
+        lane = 1 + len(self.slots) % _TREES_A_RUN if root >= 0 else _ZERO_LANE
+        self._children = self._top(root)
+        self._exits: dict[int, int] = {}
+        self._count_exits(root)
+        self.exit_node += self._sweep(root, out=lane, free=_FIRST_SCRATCH + 1)
+        self._add_slot(tree, lane, first_exit, output)
+
+    def _add_slot(self, tree: int, lane: int, first_exit: int, output: int) -> None:
+        self.slots.append((tree, lane * BLOCK, first_exit, output))
+        if len(self.slots) % _TREES_A_RUN == 0:
+            self.run_ends.append((len(self.steps), len(self.slots)))
 
     def _top(self, root: int) -> dict[int, tuple[int, int]]:
         """The splits nearest the root, as many as a byte allows, with their children."""
@@ -147,7 +170,7 @@ class _Order:
         first_needs_lane = first in self._children
         first_exits = self._sweep(first, out=free, free=free)
         next_free = free + 1 if first_needs_lane else free
-        last_exits = self._sweep(last, out=self.first_scratch, free=next_free)
+        last_exits = self._sweep(last, out=_FIRST_SCRATCH, free=next_free)
         step = _Step(
             split=node,
             out=out,

@@ -1,13 +1,16 @@
 """Run a forest over columns of any length and numeric type, a chunk of rows at a time."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import pairwise
+from math import prod
 from types import ModuleType
+from typing import Self
 
 import numpy as np
 
 from calibration.forest.arrays import Forest
-from calibration.forest.plan import BLOCK, aligned, plan
+from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned, plan
 
 _CHUNK_ROWS = 8192
 _CHUNK_BYTES = 2**23
@@ -30,18 +33,39 @@ class Runner:
         self._kernel = _load_kernel()
         self._forest = forest
         self._plan = plan(forest)
-        weight = np.zeros(forest.n_leaves) if leaf_weight is None else leaf_weight
-        self._leaf_table = np.column_stack([forest.leaf_value, weight])
-        exits, first_exit = self._plan.exit_node, self._plan.first_exit[: forest.n_trees]
-        self._deep_trees = np.flatnonzero(np.maximum.reduceat(exits, first_exit) >= 0)
-        self._splits = _splits(forest) if len(self._deep_trees) else None
-        # An exit that is no leaf adds nothing, and nor does the plan's padding.
-        self._exit_table = aligned(np.zeros(2 * len(exits) + 2))
-        self._exit_table.reshape(-1, 2)[:-1][exits < 0] = self._leaf_table[~exits[exits < 0]]
+        slots = self._plan.slots
+        self._slots = np.flatnonzero(slots["tree"] != NO_TREE)
+        deepest = np.maximum.reduceat(self._plan.exit_node, slots["first_exit"][self._slots])
+        self._deep_slots = self._slots[deepest >= 0]
+        self._splits = _splits(forest) if len(self._deep_slots) else None
+        self._lay_out(leaf_weight)
 
-    def sums(self, columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
-        """Each row's sums of leaf values and of leaf weights: rows x 2."""
-        return self._run(columns, n_rows, None)
+    def weighted(self, leaf_weight: np.ndarray) -> Self:
+        """The same forest with other weights, which is quicker than a new runner."""
+        other = copy(self)
+        other._lay_out(leaf_weight)
+        return other
+
+    def _lay_out(self, leaf_weight: np.ndarray | None) -> None:
+        """A leaf's values and then its weights, in a row that the kernel can add at once."""
+        weights = [] if leaf_weight is None else [leaf_weight]
+        numbers = np.column_stack([self._forest.leaf_value, *weights])
+        self._has_weights, exits = bool(weights), self._plan.exit_node
+        spare = -numbers.shape[1] % (2 if numbers.shape[1] <= 2 else WIDE)
+        self._leaf_table = np.pad(numbers, ((0, 0), (0, spare)))
+        width = self._leaf_table.shape[1]
+        self._exit_table = aligned(np.zeros(len(exits) * width))
+        self._exit_table.reshape(-1, width)[exits < 0] = self._leaf_table[~exits[exits < 0]]
+
+    def sums(self, columns: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's sums of leaf values and of leaf weights, by class if there are several."""
+        sums, count = self._run(columns, n_rows, None), self._forest.n_outputs
+        if count == 1:
+            return sums[0, :, 0], sums[0, :, 1]
+        if self._forest.tree_class is not None:
+            return sums[:, :, 0], sums[:, :, 1]
+        numbers = sums[0].T[: count * (1 + self._has_weights)].copy()
+        return numbers[:count], numbers[count:] if self._has_weights else np.zeros_like(numbers)
 
     def leaves(self, columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
         """The leaf that each row reaches, as a place among all of the forest's: rows x trees."""
@@ -52,15 +76,18 @@ class Runner:
     def _run(
         self, columns: Sequence[np.ndarray], n_rows: int, leaves: np.ndarray | None
     ) -> np.ndarray:
-        listed = self._deep_trees if leaves is None else np.arange(self._forest.n_trees)
-        fitting = _CHUNK_BYTES // (8 * len(columns) + 4 * len(listed) + 1)
+        slots, noted = self._plan.slots, self._deep_slots if leaves is None else self._slots
+        listed, outputs = np.full(len(slots), -1), slots["output"][noted]
+        listed[noted] = np.arange(len(noted))
+        fitting = _CHUNK_BYTES // (8 * len(columns) + 4 * len(noted) + 1)
         size = _whole_blocks(max(1, min(n_rows, _CHUNK_ROWS, fitting)))
         # The spare columns keep the features' rows from sharing cache sets.
         values = np.zeros((len(columns), size + 8))
-        nodes = np.zeros((len(listed), size), dtype=np.int32)
+        nodes = np.zeros((len(noted), size), dtype=np.int32)
         ranks, spare = np.empty((2, size), dtype=np.uint32)
         lanes = aligned(np.zeros(self._plan.n_lanes * BLOCK, dtype=np.uint8))
-        sums = np.zeros((_whole_blocks(n_rows), 2))
+        n_planes = 1 if self._forest.tree_class is None else self._forest.n_outputs
+        sums = _aligned_zeros((n_planes, _whole_blocks(n_rows), self._leaf_table.shape[1]))
         copies = values.ctypes.data + values.strides[0] * np.arange(len(columns), dtype=np.int64)
         # The sweep reads a column where it lies, but the walk needs all of them in one array.
         in_place = np.array(
@@ -71,22 +98,24 @@ class Runner:
         for start, end in pairwise(
             sorted({*range(0, in_whole_blocks, size), in_whole_blocks, n_rows})
         ):
-            count, out = end - start, sums[start:]
+            count = end - start
             is_copied = (in_place == 0) | (end > in_whole_blocks)
             for feature in np.flatnonzero(is_copied).tolist():
                 values[feature, :count] = columns[feature][start:end]
             addresses = np.where(is_copied, copies, in_place + 8 * start)
-            self._kernel.sweep(
-                self._plan, addresses, count, ranks, lanes, self._exit_table, out, listed, nodes
-            )
+            out = (self._exit_table, sums, start)
+            self._kernel.sweep(self._plan, addresses, count, ranks, lanes, *out, listed, nodes)
             if self._splits is not None:
-                borders, table = self._forest.borders, self._leaf_table
-                self._kernel.walk(
-                    self._splits, borders, values, count, nodes, ranks, spare, table, out
-                )
+                trees, out = (self._splits, self._forest.borders), (self._leaf_table, sums, start)
+                self._kernel.walk(*trees, values, count, nodes, ranks, spare, *out, outputs)
             if leaves is not None:
-                leaves[start : start + count] = ~nodes[:, :count].T
-        return sums[:n_rows]
+                leaves[start:end, slots["tree"][noted]] = ~nodes[:, :count].T
+        return sums[:, :n_rows]
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    spare = np.zeros(prod(shape) + WIDE)
+    return spare[-spare.ctypes.data % 64 // 8 :][: prod(shape)].reshape(shape)
 
 
 def _address(column: np.ndarray, n_rows: int) -> int:

@@ -13,7 +13,7 @@ from numba.core.cgutils import alloca_once_value, for_range, get_or_insert_funct
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from calibration.forest.plan import BLOCK, FAN_OUT, STEP
+from calibration.forest.plan import BLOCK, FAN_OUT, SLOT, STEP, TREES_AT_ONCE, WIDE
 
 _WIDTH = 64
 _NARROW_STRIP = 256  # rows whose results fill half of the registers of AVX2, or of NEON
@@ -24,7 +24,6 @@ _KEYS = ir.VectorType(ir.DoubleType(), FAN_OUT)
 _VALUES = ir.VectorType(ir.DoubleType(), 16)
 _COUNTS = ir.VectorType(ir.IntType(64), _VALUES.count)
 _NARROW_COUNTS = ir.VectorType(ir.IntType(32), _VALUES.count)
-_PAIR = ir.VectorType(ir.DoubleType(), 2)
 _INDEX = ir.IntType(64)
 
 
@@ -145,11 +144,12 @@ def fill_range(
 
 
 @_operation(types.void)
-def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, n_steps: Any) -> None:
+def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, first: Any, end: Any) -> None:
     """For each step, over a block, with `last` held in registers:
 
     `out = last = other + offset where ((lane & mask) ^ flip) > cut, else last & keep`
     """
+    steps, n_steps = _at(b, steps, b.mul(first, _INDEX(len(STEP)))), b.sub(end, first)
     strip = BLOCK if has_wide_registers() else _NARROW_STRIP
     with for_range(b, _INDEX(BLOCK // strip)) as strips:
         _run_strip(b, _at(b, lanes, b.mul(strips.index, _INDEX(strip))), strip, steps, n_steps)
@@ -173,17 +173,42 @@ def _run_strip(b: ir.IRBuilder, lanes: Any, n_rows: int, steps: Any, n_steps: An
 
 
 @_operation(types.void)
-def add_exits(b: ir.IRBuilder, sums: Any, start: Any, lanes: Any, table: Any, *trees: Any) -> None:
-    """`sums[start + row] += table[first + lanes[lane + row]]` over a block, for a few trees.
+def add_exits(
+    b: ir.IRBuilder,
+    sums: Any,
+    start: Any,
+    lanes: Any,
+    table: Any,
+    width: Any,
+    slots: Any,
+    slot: Any,
+) -> None:
+    """`sums[start + row] += table[first + lanes[lane + row]]` over a block, for a few slots' trees.
 
-    `trees` is the first one's lane, and then each one's first exit. The arrays have two columns.
+    Both arrays have `width` columns: 2, or some `WIDE`.
     """
-    lane, *firsts = trees
-    sums, lanes = _at(b, sums, b.add(start, start)), _at(b, lanes, lane)
-    tables = [_at(b, table, b.add(first, first)) for first in firsts]
-    with for_range(b, _INDEX(BLOCK)) as loop:
-        total = _read(b, _PAIR, sums, b.add(loop.index, loop.index))
-        for tree, exits in enumerate(tables):
-            exit_ = b.zext(b.load(_at(b, _at(b, lanes, loop.index), tree * BLOCK)), _INDEX)
-            total = b.fadd(total, _read(b, _PAIR, exits, b.add(exit_, exit_)))
-        _write(b, total, sums, b.add(loop.index, loop.index))
+    sums = _at(b, sums, b.mul(start, width))
+    words = b.bitcast(_at(b, slots, slot), _RANKS.element.as_pointer())
+
+    def field(name: str) -> list[Any]:
+        places = (len(SLOT) * tree + SLOT.index(name) for tree in range(TREES_AT_ONCE))
+        return [b.zext(b.load(_at(b, words, place)), _INDEX) for place in places]
+
+    exits = [_at(b, lanes, lane) for lane in field("lane")]
+    tables = [_at(b, table, b.mul(first, width)) for first in field("first_exit")]
+
+    def add(size: int, stride: Any, column: Any) -> None:
+        numbers, own = ir.VectorType(ir.DoubleType(), size), _at(b, sums, column)
+        sources = [_at(b, one, column) for one in tables]
+        with for_range(b, _INDEX(BLOCK)) as loop:
+            total = _read(b, numbers, own, b.mul(loop.index, stride))
+            for lane, source in zip(exits, sources, strict=True):
+                exit_ = b.zext(b.load(_at(b, lane, loop.index)), _INDEX)
+                total = b.fadd(total, _read(b, numbers, source, b.mul(exit_, stride)))
+            _write(b, total, own, b.mul(loop.index, stride))
+
+    with b.if_else(b.icmp_signed("==", width, _INDEX(2))) as (narrow, wide):
+        with narrow:
+            add(2, _INDEX(2), _INDEX(0))
+        with wide, for_range(b, b.udiv(width, _INDEX(WIDE))) as part:
+            add(WIDE, width, b.mul(part.index, _INDEX(WIDE)))

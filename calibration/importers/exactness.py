@@ -39,7 +39,7 @@ def check(converted: Converted, matrix: np.ndarray) -> None:
 def check_scores(
     forest: Forest, rows: np.ndarray, expected: np.ndarray, kind: str, tolerance: float
 ) -> None:
-    score = forest.score(Runner(forest).sums(_columns(forest, rows), len(rows))[:, 0])
+    score = forest.score(Runner(forest).sums(_columns(forest, rows), len(rows))[0])
     if not (gap := np.abs(score - expected).max()) <= tolerance:
         raise refuse(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")
 

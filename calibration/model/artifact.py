@@ -37,7 +37,7 @@ Header = dict[str, Any]
 @dataclass(frozen=True)
 class _Link:
     link: Link
-    offset: float
+    offset: float | tuple[float, ...]
 
 
 @dataclass(frozen=True)

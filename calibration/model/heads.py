@@ -85,8 +85,8 @@ class ForestHead:
         return Shapley(self.forest, self.leaf_cover)
 
     def predict(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> Prediction:
-        sums = self._runner.sums([*inputs.values()], n_rows)
-        return Prediction(self.forest.score(sums[:, 0]), sums[:, 1])
+        values, weights = self._runner.sums([*inputs.values()], n_rows)
+        return Prediction(self.forest.score(values), weights)
 
     def leaves(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> np.ndarray:
         """Rows x trees, in the library's own numbers."""

@@ -59,7 +59,7 @@ class _Regression:
         self._model.set_params(C=c, tol=tolerance).fit(self._one_hot, self._label, self._weight)
         weights, intercept = self._model.coef_[0], self._model.intercept_[0] + self._correction
         columns = self._design.columns(self._forest, slice(None))
-        logits = Runner(self._forest, weights).sums(columns, len(self._design.label))[:, 1]
+        logits = Runner(self._forest, weights).sums(columns, len(self._design.label))[1]
         spread = 1.0
         if self._rescale:
             fitted, share = logits[self._fitted_rows], self._design.weight[self._fitted_rows]

@@ -88,7 +88,7 @@ def assert_exact(fitted, X, seed=0):
         score = fitted.predict_proba(probes)[:, 1]
     tolerance = 1e-6 if isinstance(fitted, xgboost.XGBClassifier) else 1e-9
     assert_array_equal(forest.leaf_number[runner.leaves(columns, len(probes))], leaves)
-    assert_allclose(forest.score(runner.sums(columns, len(probes))[:, 0]), score, 0, tolerance)
+    assert_allclose(forest.score(runner.sums(columns, len(probes))[0]), score, 0, tolerance)
 
 
 def lgbm(**params):
