@@ -18,8 +18,8 @@ from calibration.jobs.score import ids_of, kept_columns
 from calibration.monitoring.summary import METRICS, summary_page
 from calibration.scoring import ALONE, ModelSet
 from calibration.settings import gates
+from calibration.settings.gates import Gate
 from calibration.settings.gathering import required
-from calibration.settings.reporting.gates import Gate
 from calibration.spark.columns import holds_only
 from calibration.tables.publish import open_output
 from calibration.tables.publish.output import ScoredRows
