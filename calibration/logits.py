@@ -3,10 +3,10 @@
 Two classes have one number for each row. Several classes have an array of classes x rows.
 """
 
-from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -36,6 +36,11 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return powers / over_classes(powers)
 
 
+def softmax_gradient(probability: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """A function's gradient in the logits, from that in their softmax."""
+    return probability * (gradient - over_classes(probability * gradient))
+
+
 def to_logits(probability: np.ndarray) -> np.ndarray:
     """Of two classes or of several."""
     return logit(probability) if probability.ndim == 1 else np.log(probability + 1e-15)
@@ -45,7 +50,7 @@ def from_logits(logits: np.ndarray) -> np.ndarray:
     return sigmoid(logits) if logits.ndim == 1 else softmax(logits)
 
 
-def by_class(numbers: float | Sequence[float]) -> np.ndarray:
+def by_class(numbers: ArrayLike) -> np.ndarray:
     """Ready to be added to the rows' logits."""
     return np.asarray(numbers, dtype=np.float64)[..., None]
 

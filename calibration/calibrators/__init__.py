@@ -1,9 +1,10 @@
 """The stages that turn a forest's scores into probabilities."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
+from calibration.calibrators import classes
 from calibration.calibrators.base import Prediction
 from calibration.calibrators.correction import Correction
 from calibration.calibrators.isotonic import Isotonic
@@ -11,9 +12,16 @@ from calibration.calibrators.leaves import Blend, LeafRegression
 from calibration.calibrators.scaling import Beta, Platt, Shift, Uncalibrated
 
 # Simplest first, which is the order in which `auto` settles a near tie.
-Calibrator: TypeAlias = Uncalibrated | Shift | Platt | Beta | Isotonic | LeafRegression | Blend
-BY_KIND: dict[str, type[Calibrator]] = {method.kind: method for method in get_args(Calibrator)}
+TwoClasses: TypeAlias = Uncalibrated | Shift | Platt | Beta | Isotonic | LeafRegression | Blend
+BY_KIND: dict[str, type[TwoClasses]] = {method.kind: method for method in get_args(TwoClasses)}
+KINDS = (*BY_KIND, *(kind for kind in classes.METHODS if kind not in BY_KIND))
+Calibrator: TypeAlias = TwoClasses | classes.ClassScaling
 Stage: TypeAlias = Calibrator | Correction
+
+
+def methods_for(*, several_classes: bool) -> Mapping[Any, Any]:
+    """By kind: each has `fit`, and the attributes of `Method`."""
+    return classes.METHODS if several_classes else BY_KIND
 
 
 def through(stages: Iterable[Stage], first: Prediction) -> list[Prediction]:

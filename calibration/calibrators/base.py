@@ -29,22 +29,23 @@ class HeldOutRows(Prediction):
     """Predictions for rows that the forest has not seen, weighted back to the population.
 
     `correction` is what the logit lacks if the forest saw a thinned sample (He et al. 2014).
+    With several classes it has a number for each, and `label` is classes x rows, as `score` is.
     """
 
     label: np.ndarray
     weight: np.ndarray
-    correction: float = 0.0
+    correction: Any = 0.0
 
     def take(self, rows: np.ndarray) -> Self:
         arrays = ("score", "leaf_logit", "label", "weight")
-        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+        return replace(self, **{name: getattr(self, name)[..., rows] for name in arrays})
 
     def padding(self) -> float:
         """How far a score of exactly 0 or 1 is taken to lie inside: half-way to the next score.
 
         A forest of votes gives such scores often, and as logits of 35 they would rule any fit.
         """
-        distance = np.minimum(self.score, 1.0 - self.score)
+        distance = self.score if self.score.ndim > 1 else np.minimum(self.score, 1.0 - self.score)
         if distance.all():
             return 1e-15
         return float(np.clip(distance[distance > 0].min(initial=1.0) / 2, 1e-15, 0.005))

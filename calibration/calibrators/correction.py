@@ -7,7 +7,7 @@ import numpy as np
 
 from calibration.calibrators.base import Prediction
 from calibration.features import Feature
-from calibration.logits import inside, logit, sigmoid
+from calibration.logits import by_class, inside, logit, sigmoid, softmax
 
 
 @dataclass(frozen=True)
@@ -15,35 +15,51 @@ class Correction:
     """`feature` reads the column as categories, whatever the forest reads it as.
 
     `shifts` has one entry for each of them, and then one for a missing value. An unseen value gets
-    none. `mean` is the population's, which reasons are measured from.
+    none. `mean` is the population's, which reasons are measured from. With several classes there
+    is a mean for each, and their shifts stand end to end.
     """
 
     feature: Feature
     shifts: tuple[float, ...]
-    mean: float
+    mean: float | tuple[float, ...]
     kind: Literal["correction"] = "correction"
 
     reads_leaves = False
 
     def __post_init__(self) -> None:
         is_category = self.feature.kind == "category" and self.feature.keeps_unseen
-        if not is_category or len(self.shifts) != len(self.feature.categories) + 1:
+        if not is_category or len(self.shifts) != (len(self.feature.categories) + 1) * np.size(
+            self.mean
+        ):
             raise ValueError("a correction needs one shift for each category")
+
+    @property
+    def tables(self) -> np.ndarray:
+        """The shifts, in a row for each mean."""
+        return np.reshape(self.shifts, (np.size(self.mean), -1))
 
     def shifts_of(self, prediction: Prediction) -> np.ndarray:
         if prediction.inputs is None:
-            return np.array([self.mean])
+            return by_class(self.mean)
         codes = prediction.inputs[self.feature]  # an unseen value's is -1
-        places = np.where(np.isnan(codes), len(self.shifts) - 1, codes)
-        return np.take_along_axis(np.array([*self.shifts, 0.0]), places.astype(np.int64), 0)
+        places = np.where(np.isnan(codes), len(self.feature.categories), codes).astype(np.int64)
+        tables = np.pad(self.tables, ((0, 0), (0, 1)))
+        found = [np.take_along_axis(table, places, 0) for table in tables]
+        return np.stack(found) if found[1:] else found[0]
 
     def apply(self, prediction: Prediction) -> np.ndarray:
-        return shifted(prediction.score, self.shifts_of(prediction))
+        shift = shifted_classes if isinstance(self.mean, tuple) else shifted
+        return shift(prediction.score, self.shifts_of(prediction))
 
     def mirrored(self) -> Self:
+        assert not isinstance(self.mean, tuple)
         return replace(self, shifts=tuple(-shift for shift in self.shifts), mean=-self.mean)
 
 
 def shifted(probability: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """With no shift, a probability keeps its last bit."""
     return np.where(shifts == 0, probability, inside(sigmoid(logit(probability) + shifts)))
+
+
+def shifted_classes(probability: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    return inside(softmax(np.log(probability) + shifts))

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from calibration.calibrators.base import UnfitError
-from calibration.logits import row_losses, sigmoid
+from calibration.calibrators.multinomial import fit_slopes
+from calibration.logits import from_logits, row_losses, sigmoid
 
 
 def fit(
@@ -72,8 +73,13 @@ def fit_rising(
 
 def rescaled_loss(logits: np.ndarray, label: np.ndarray, weight: np.ndarray) -> float:
     """The summed log loss that is left once the logits get their best slope and intercept."""
-    (slope,), intercept = fit([logits], label, weight)
-    return float(weight @ row_losses(sigmoid(slope * logits + intercept), label))
+    return float(weight @ row_losses(rescaled(logits, label, weight), label))
+
+
+def rescaled(logits: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The probabilities that those give, for two classes or for several."""
+    (slope,), intercept = (fit if label.ndim == 1 else fit_slopes)([logits], label, weight)
+    return from_logits(slope * logits + intercept)
 
 
 def separates(inputs: Sequence[np.ndarray], label: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from typer import Option
 from typer.core import TyperCommand, TyperGroup
 
-from calibration.calibrators import BY_KIND
+from calibration.calibrators import KINDS as CALIBRATORS
 from calibration.cli.console import Console
 from calibration.errors import shown
 from calibration.settings.commands import Settings
@@ -46,7 +46,7 @@ def parameters(command: str) -> list[inspect.Parameter]:
 def _parameter(option: Declared, flag: Flag, command: str) -> inspect.Parameter:
     name = option.key.partition(".")[0]
     text = flag.help if isinstance(flag.help, str) else flag.help[command]
-    text = text.format(forests=", ".join(KINDS), calibrators=", ".join(BY_KIND))
+    text = text.format(forests=", ".join(KINDS), calibrators=", ".join(CALIBRATORS))
     kind: Any = str if flag.metavar else bool
     if option.kind == Names or option.takes_any_name:
         kind, text = list[str], f"{text} Repeatable."
