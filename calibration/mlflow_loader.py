@@ -1,17 +1,18 @@
 """How MLflow opens an exported model. Exported folders name this module: it must stay."""
 
-import os
+import json
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from calibration.model import Model, load
-from calibration.storage.registry import MODEL_FILE
+from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
 
 
 class _Predictor:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, options: dict[str, Any]) -> None:
+        self._model, self._options = model, options
 
     def get_raw_model(self) -> Model:
         return self._model
@@ -24,9 +25,11 @@ class _Predictor:
         frame = pd.DataFrame(rows)
         if len(frame) == 1 and all(isinstance(cell, list) for cell in frame.iloc[0]):
             frame = pd.DataFrame(frame.iloc[0].to_dict())  # it takes columns of text for one row
-        return self._model.predict(frame)
+        return self._model.predict(frame, **self._options)
 
 
 def _load_pyfunc(path: str) -> _Predictor:
     """Older exports name the file, and newer ones its folder."""
-    return _Predictor(load(os.path.join(path, MODEL_FILE) if os.path.isdir(path) else path))
+    options = Path(path, OPTIONS_FILE)
+    model = load(Path(path, MODEL_FILE) if Path(path).is_dir() else path)
+    return _Predictor(model, json.loads(options.read_bytes()) if options.exists() else {})

@@ -1,12 +1,14 @@
 """Column names, matched as Spark matches them: letter case does not count."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from calibration.errors import InputError, listed, option, shown, suggestion
 
 OneOrMany: TypeAlias = str | Sequence[str] | None
+GivenClasses: TypeAlias = str | Iterable[object] | None
 
 
 def as_list(names: OneOrMany) -> list[str]:
@@ -72,3 +74,15 @@ def refuse_clashes(kept: Sequence[str], added: Iterable[str]) -> None:
             f"The table already has a column {listed(clashes)}, which scoring would add.\n"
             f"Choose a prefix for the added columns, such as {option('prefix', 'new_')}."
         )
+
+
+def class_columns(classes: Sequence[str], stem: str = "probability") -> list[str]:
+    """The column of each class. Those that would clash end in their place.
+
+    >>> class_columns(["new car", "A+", "a-"])
+    ['probability_new_car', 'probability_A__2', 'probability_a__3']
+    """
+    found = [re.sub(r"\W", "_", name) for name in classes]
+    while clashes := {key for key, count in Counter(map(folded, found)).items() if count > 1}:
+        found = [f"{one}_{n}" if folded(one) in clashes else one for n, one in enumerate(found, 1)]
+    return [f"{stem}_{name}" for name in found]

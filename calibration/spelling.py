@@ -6,13 +6,14 @@ Spark's expressions, and one test holds the two equal.
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import UTC, datetime, time
 from decimal import Decimal
 from zlib import crc32
 
 import numpy as np
 
-from calibration.errors import option
+from calibration.errors import InputError, option, shown, suggestion
 
 # Compared in lower case. In a column of categories only a blank is missing: NA may be a region.
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "\\n")
@@ -48,6 +49,9 @@ _LOCAL_DAYS = (
 LOCAL_DATE = rf"(?:[a-zé-]{{2,13}}\.?,? )?(?:{'|'.join(_LOCAL_DAYS)})(?:[ ,:t].*)?"
 SEPARATOR = "\x1f"  # between the parts of an id of several columns
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
+    ("false", "f", "no", "n"), "0"
+)
 
 
 def spell(value: object) -> str:
@@ -121,3 +125,42 @@ def _without_last_zeros(text: str) -> str:
 def id_hash(text: str) -> int:
     """63 bits from two checksums that Spark also computes, and cheaply."""
     return crc32(text.encode()) << 31 | crc32(text[::-1].encode()) >> 1
+
+
+def meaning(value: object, *, literal: bool = False) -> str | None:
+    """The form in which labels are compared, or None where the label is missing.
+
+    Unless `literal`, every way to say yes is "1", and every way to say no is "0".
+
+    >>> [meaning(value) for value in (" Yes", True, 1.0, "1.0", "NO", "Churn", "NA", None)]
+    ['1', '1', '1', '1', '0', 'churn', None, None]
+    """
+    text = as_label(value).casefold()
+    # "None" is a fair name for a class, so here only a real null is missing.
+    if value is None or (text in MISSING_WORDS and text != "none"):
+        return None
+    return text if literal else _YES_OR_NO.get(text, text)
+
+
+def as_label(value: object) -> str:
+    number = as_number(spell(value))
+    return spell(value if number is None else number)
+
+
+def class_of(value: object, classes: Sequence[str]) -> int | None:
+    """The place of the class that a value names: as it is spelt, or else in the one way it can.
+
+    >>> [class_of(value, ["a", "A", "Car", "07"]) for value in ("A", " CAR", 7.0, "bike")]
+    [1, 2, 3, None]
+    """
+    if (text := key_text(value)) in classes:
+        return classes.index(text)
+    form = as_label(text).casefold()
+    alike = [place for place, name in enumerate(classes) if as_label(name).casefold() == form]
+    return alike[0] if len(alike) == 1 else None
+
+
+def find_class(value: object, classes: Sequence[str]) -> int:
+    if (place := class_of(value, classes)) is None:
+        raise InputError(f"There is no class {shown(value)}.\n{suggestion(str(value), classes)}")
+    return place

@@ -75,9 +75,14 @@ class Forest:
     def of(
         cls, trees: Sequence[Tree], link: Link, offset: Any = 0.0, tree_class: Any = None
     ) -> Self:
-        """Join trees whose nodes are numbered from zero in each. Two classes have one offset."""
+        """Join trees whose nodes are numbered from zero in each.
+
+        There is an offset for each class, or one for the second of two.
+        """
         if not trees:
             raise InputError("The forest has no trees. Train it before you hand it over.")
+        if np.size(offset) == 2:
+            return cls._of_two_classes(trees, link, np.ravel(offset), tree_class)
         rooted = [
             vars(tree) | {"roots": np.array([0 if len(tree.feature) else ~0])} for tree in trees
         ]
@@ -86,6 +91,17 @@ class Forest:
             return cls(**_joined(rooted), link=link, offset=offsets[0])
         owners = None if tree_class is None else np.array(tree_class, np.int32)
         return cls(**_joined(rooted), link=link, offset=tuple(offsets), tree_class=owners)
+
+    @classmethod
+    def _of_two_classes(cls, trees: Sequence[Tree], link: Link, offsets: Any, owners: Any) -> Self:
+        """Shares need the second class's numbers alone, and margins its lead over the first."""
+        first = -1.0 if link == "softmax" else 0.0
+        if owners is None:
+            values = [tree.leaf_value[:, 1] + first * tree.leaf_value[:, 0] for tree in trees]
+        else:
+            values = [t.leaf_value * (own or first) for t, own in zip(trees, owners, strict=True)]
+        trees = [replace(tree, leaf_value=one) for tree, one in zip(trees, values, strict=True)]
+        return cls.of(trees, "sigmoid" if first else link, offsets[1] + first * offsets[0])
 
     @classmethod
     def mean(cls, forests: Sequence[Self]) -> Self:

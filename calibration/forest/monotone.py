@@ -25,6 +25,8 @@ def evident_directions(forest: Forest) -> list[int]:
     Under a constraint, every leaf on one side of a split lies above every leaf on the other. That
     seldom holds by chance for many splits with more splits below them.
     """
+    if forest.n_outputs > 1:
+        return []
     n_splits = len(forest.feature)
     # A leaf's pointer is negative, so it counts from the end of these lists.
     lowest = [0.0] * n_splits + forest.leaf_value[::-1].tolist()

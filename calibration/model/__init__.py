@@ -45,18 +45,21 @@ class Model:
         """The columns that a table must hold to be scored, in training order."""
         return [feature.name for feature in self._parts.scorer.features]
 
-    def predict(self, frame: LocalTable) -> pd.DataFrame:
+    def predict(self, frame: LocalTable, *, positive: object = None) -> pd.DataFrame:
         """Give `score` and `probability` for a pandas frame or an Arrow table, on one thread.
 
-        Columns are found by name, in any order and letter case. The index is kept.
+        Columns are found by name, in any order and letter case. The index is kept. Several classes
+        add `prediction` and each one's `probability_CLASS`. `score` and `probability` are then
+        those of the `positive` class, or else of the row's likeliest.
 
         >>> model.predict(this_year).columns.tolist()
         ['score', 'probability']
         """
         scorer = self._parts.scorer
-        return pd.DataFrame(
-            scorer.predict(scorer.read(frame), len(frame)), _index(frame), copy=False
-        )
+        place = self._parts.for_class(positive).positive
+        outputs = scorer.outputs(scorer.predict(scorer.read(frame), len(frame), place))
+        columns = dict(zip(scorer.output_types, outputs, strict=True))
+        return pd.DataFrame(columns, _index(frame), copy=False)
 
     def leaves(self, frame: LocalTable) -> np.ndarray:
         """Give the leaf that each row reaches in each tree, as the forest's library numbers it.
@@ -68,12 +71,17 @@ class Model:
         return scorer.leaves(scorer.read(frame), len(frame))
 
     def explain(
-        self, frame: LocalTable, *, reason_groups: Mapping[str, OneOrMany] | None = None
+        self,
+        frame: LocalTable,
+        *,
+        reason_groups: Mapping[str, OneOrMany] | None = None,
+        positive: object = None,
     ) -> pd.DataFrame:
         """Give each feature's effect on each row's probability, in log odds, and `base_logit`.
 
         A row adds up to the logit of its probability, taken no nearer to 0 or 1 than 1e-9. The
-        features of a group in `reason_groups` are added up under its name. The index is kept.
+        features of a group in `reason_groups` are added up under its name. The index is kept. Of
+        several classes, the effects are on the `positive` one, or else on the row's likeliest.
 
         >>> calls = {"calls": ["support_calls", "dropped_calls"]}
         >>> model.explain(this_year, reason_groups=calls).columns[-5:].tolist()
@@ -88,7 +96,9 @@ class Model:
                 "A feature or group is named base_logit, as is the last column of the result.\n"
                 "Give it another name in reason_groups."
             )
-        found = effects(scorer, scorer.read(frame), len(frame))
+        found = effects(
+            scorer, scorer.read(frame), len(frame), self._parts.for_class(positive).positive
+        )
         table = pd.DataFrame(groups.summed(found.by_feature).T, _index(frame), groups.names)
         return table.assign(base_logit=found.base_logit)
 
@@ -107,25 +117,33 @@ class Model:
             raise storage.refuse_to_replace(path)
         storage.write(path, self._data, replace=overwrite)
 
-    def export(self, path: str | PathLike[str], *, format: str, overwrite: bool = False) -> None:
+    def export(
+        self,
+        path: str | PathLike[str],
+        *,
+        format: str,
+        overwrite: bool = False,
+        positive: object = None,
+    ) -> None:
         """Write the model for other systems, whole or not at all.
 
         `onnx` is one file, which is first checked in ONNX Runtime. `mlflow` is a folder on this
-        machine. Each needs the extra of its name.
+        machine. Each needs the extra of its name. `positive` is as in `predict`.
         """
         if format not in (formats := ("onnx", "mlflow")):
             raise InputError(f"Unknown format {shown(format)}.\n{suggestion(str(format), formats)}")
+        parts = self._parts.for_class(positive)
         extras.require(format, extra=format)
         if not overwrite and storage.exists(path):
             raise storage.refuse_to_replace(path)
         if format == "onnx":
             from calibration.model.exporting import onnx_file
 
-            storage.write(path, onnx_file.checked(self._parts), replace=overwrite)
+            storage.write(path, onnx_file.checked(parts), replace=overwrite)
         else:
             from calibration.model.exporting import mlflow_folder
 
-            mlflow_folder.write(path, self._parts, self._data, replace=overwrite)
+            mlflow_folder.write(path, parts, self._data, replace=overwrite)
 
     def describe(self) -> dict[str, Any]:
         """Give what `leafcal inspect --json` prints.

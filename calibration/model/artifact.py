@@ -19,9 +19,9 @@ from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
-from calibration.model.heads import ForestHead, Head, ScoreColumn
+from calibration.model.heads import ForestHead, Head, ScoreColumn, ScoreColumns
 from calibration.model.parts import ModelParts
-from calibration.model.rates import INPUTS_A_TABLE, RateTable
+from calibration.model.rates import RateTable
 from calibration.model.record import Baseline, Record
 from calibration.model.scorer import Scorer
 from calibration.model.spread import CategorySpread
@@ -30,7 +30,11 @@ _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
 _CHECKSUM_BYTES = 32
 _BESIDE_LEAVES = ("leaf_weight", "leaf_cover")
-_DTYPES = DTYPES | dict.fromkeys(_BESIDE_LEAVES, "<f8") | {"rate_keys": "<i8", "rate_inputs": "<f4"}
+_DTYPES = (
+    DTYPES
+    | dict.fromkeys(_BESIDE_LEAVES, "<f8")
+    | {"tree_class": "<i4", "rate_keys": "<i8", "rate_inputs": "<f4"}
+)
 Header = dict[str, Any]
 
 
@@ -50,7 +54,7 @@ class _Rates:
 class _Header:
     features: tuple[Feature, ...]
     forest: _Link | None
-    score_column: ScoreColumn | None
+    score_column: ScoreColumn | ScoreColumns | None
     rates: tuple[_Rates, ...]
     ranking: tuple[Stage, ...]
     calibrator: Calibrator
@@ -67,6 +71,7 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
         link = _Link(head.forest.link, head.forest.offset)
         arrays = {name: getattr(head.forest, name) for name in DTYPES}
         beside = {name: getattr(head, name) for name in _BESIDE_LEAVES}
+        beside["tree_class"] = head.forest.tree_class
         arrays |= {name: array for name, array in beside.items() if array is not None}
     ranking, calibrator, correction = scorer.own_stages
     if scorer.rates:
@@ -75,13 +80,13 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
     header = _Header(
         features=scorer.features,
         forest=link,
-        score_column=head if isinstance(head, ScoreColumn) else None,
+        score_column=None if isinstance(head, ForestHead) else head,
         rates=tuple(_Rates(table.places, len(table.keys)) for table in scorer.rates),
         ranking=ranking,
         calibrator=calibrator,
         correction=correction,
         record=record,
-        arrays={name: len(array) for name, array in arrays.items()},
+        arrays={name: array.size for name, array in arrays.items()},
     )
     text = json.dumps(asdict(header), allow_nan=False).encode()
     payload = (array.astype(_DTYPES[name]).tobytes() for name, array in arrays.items())
@@ -137,24 +142,30 @@ def _arrays(lengths: dict[str, int], payload: memoryview) -> dict[str, np.ndarra
 
 def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
     head: Head
+    classes = header.record.class_names
     if header.forest:
-        of_forest = {name: arrays[name] for name in DTYPES}
-        forest = Forest(**of_forest, link=header.forest.link, offset=header.forest.offset)
+        if classes and "tree_class" not in arrays:
+            for name in arrays.keys() & {"leaf_value", "leaf_weight"}:
+                arrays[name] = arrays[name].reshape(-1, len(classes))
+        of_forest: dict[str, Any] = {name: arrays[name] for name in DTYPES} | vars(header.forest)
+        forest = Forest(**of_forest, tree_class=arrays.get("tree_class"))
         head = ForestHead(forest, *map(arrays.get, _BESIDE_LEAVES))
     elif header.score_column and header.features and not arrays:
         head = header.score_column
     else:
         raise ValueError("there is neither a forest nor a score column")
     stages = (*header.ranking, header.calibrator, *filter(None, [header.correction]))
-    rates = _rates(header.rates, arrays) if header.rates else ()
-    scorer = Scorer(header.features, head, stages, rates)
+    rates = _rates(header.rates, arrays, max(len(classes), 1) + 1) if header.rates else ()
+    scorer = Scorer(header.features, head, stages, rates, classes)
     validate(scorer, header.record)
     return scorer
 
 
-def _rates(tables: tuple[_Rates, ...], arrays: dict[str, np.ndarray]) -> tuple[RateTable, ...]:
+def _rates(
+    tables: tuple[_Rates, ...], arrays: dict[str, np.ndarray], width: int
+) -> tuple[RateTable, ...]:
     ends = list(accumulate(table.size for table in tables))
-    keys, inputs = arrays["rate_keys"], arrays["rate_inputs"].reshape(INPUTS_A_TABLE, -1)
+    keys, inputs = arrays["rate_keys"], arrays["rate_inputs"].reshape(width, -1)
     if not len(keys) == inputs.shape[1] == ends[-1] or any(table.size < 0 for table in tables):
         raise ValueError("the rates do not match their tables")
     parts = zip(tables, np.split(keys, ends[:-1]), np.hsplit(inputs, ends[:-1]), strict=True)
@@ -168,7 +179,7 @@ def _from_format_1(header: Header) -> Header:
 
 
 def _from_format_2(header: Header) -> Header:
-    record = header["record"] | {"keys": [], "leaf_sketch": []}
+    record = header["record"] | {"keys": [], "leaf_sketch": [], "classes": []}
     record["baseline"] |= {"design_effects": {}}
     return header | {"record": record}
 
@@ -182,7 +193,9 @@ def validate(scorer: Scorer, record: Record) -> None:
     names = {feature.name for feature in scorer.features}
     _require(len(names) == len(scorer.features), "two features have one name")
     if isinstance(scorer.head, ForestHead):
-        _validate_forest(scorer.head, len(scorer.features) + INPUTS_A_TABLE * len(scorer.rates))
+        _validate_forest(
+            scorer.head, len(scorer.features) + sum(len(one.inputs) for one in scorer.rates)
+        )
     first, *later = scorer.stages
     _require(
         not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
@@ -209,13 +222,30 @@ def validate(scorer: Scorer, record: Record) -> None:
             "the keys of a table of rates do not rise",
         )
     _validate_baseline(scorer, record.baseline)
+    _validate_classes(scorer)
+
+
+def _validate_classes(scorer: Scorer) -> None:
+    head, classes = scorer.head, scorer.classes
+    counts = {len(set(classes)) or 1, len(classes) or 1}
+    if isinstance(head, ScoreColumns):
+        counts |= {len(head.classes), len(head.columns) + (None in head.classes)}
+        _require(len(head.columns) <= len(scorer.features), "a score column is not a feature")
+    else:
+        counts.add(head.forest.n_outputs if isinstance(head, ForestHead) else 1)
+    counts |= {np.size(getattr(one, "offsets", getattr(one, "mean", 0))) for one in scorer.stages}
+    _require(
+        len(counts) == 1 and len(classes) not in (1, 2),
+        "its parts differ in their numbers of classes",
+    )
 
 
 def _validate_forest(head: ForestHead, n_inputs: int) -> None:
     head.forest.validate(n_inputs)
     weight, cover, n_leaves = head.leaf_weight, head.leaf_cover, head.forest.n_leaves
     _require(
-        weight is None or (len(weight) == n_leaves and (abs(weight) < 1e9).all()),
+        weight is None
+        or (weight.shape == head.forest.leaf_value.shape and (abs(weight) < 1e9).all()),
         "the leaf weights do not match the leaves",
     )
     _require(

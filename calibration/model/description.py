@@ -8,6 +8,7 @@ import pandas as pd
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted
 from calibration.model.parts import ModelParts
+from calibration.names import class_columns
 
 _SHOWN_FEATURES, _SHOWN_SHIFTS = 15, 30
 
@@ -26,6 +27,11 @@ def describe(model: ModelParts) -> dict[str, Any]:
         "parent": record.parent,
         "label": record.label,
         "positive": record.positive,
+        "classes": [
+            {"value": one.value, "column": column, "share": one.share}
+            for one, column in zip(record.classes, class_columns(scorer.classes), strict=True)
+        ]
+        or None,
         "id": list(record.ids),
         "weight": record.weight,
         "seed": record.seed,
@@ -59,12 +65,17 @@ def describe(model: ModelParts) -> dict[str, Any]:
             [scorer.features[place].name for place in table.places] for table in scorer.rates
         ],
         "corrections": [
-            {
-                "column": correction.feature.name,
-                "shifts": dict(zip(correction.feature.categories, correction.shifts, strict=False)),
-                "missing_shift": correction.shifts[-1],
+            {"column": correction.feature.name}
+            | ({"class": value} if scorer.classes else {})
+            | {
+                "shifts": dict(zip(correction.feature.categories, shifts, strict=False)),
+                "missing_shift": shifts[-1],
             }
             for correction in scorer.corrections
+            for value, shifts in zip(
+                scorer.classes or [""], correction.tables.tolist(), strict=True
+            )
+            if any(shifts) or not scorer.classes
         ],
         "out_of_fold": {name: dict(metrics) for name, metrics in record.choice.metrics.items()},
         "notes": list(record.choice.notes),
@@ -83,7 +94,8 @@ def _shifts(correction: dict[str, Any]) -> pd.DataFrame:
         shifts.append(("(null)", correction["missing_shift"]))
     largest = sorted(shifts, key=lambda pair: -abs(pair[1]))[:_SHOWN_SHIFTS]
     which = f", the largest {len(largest)} of {len(shifts):,}" if shifts[_SHOWN_SHIFTS:] else ""
-    return figures({f"shift by {correction['column']}, in log odds{which}": dict(largest)})
+    whose = f" of {correction['class']}" if "class" in correction else ""
+    return figures({f"shift{whose} by {correction['column']}, in log odds{which}": dict(largest)})
 
 
 def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
@@ -92,12 +104,16 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
     size = f", {counted(forest['trees'], 'tree')}, {forest['leaves']:,} leaves"
     start = calibrator["starts_from"]
     on_top = "" if start == "score" else f" on top of the parent's {start}"
+    event, positives = f" = {model['positive']}", f", {sample['positives'] or 0:,} positive"
+    if classes := model["classes"]:
+        shares = ", ".join(f"{one['value']} ({one['share']:.1%})" for one in classes)
+        event, positives = f", with the classes {shares}", ""
     lines = [
         f"Forest: {forest['kind']}{size if forest['trees'] else ''}.",
         f"Calibrator: {calibrator['kind']}{on_top} (asked for {calibrator['requested']}).",
-        f"Label: {model['label']} = {model['positive']}. Id: {', '.join(model['id']) or 'none'}.",
-        f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}, "
-        f"{sample['positives']:,} positive. {exclusions(sample['excluded'])}",
+        f"Label: {model['label']}{event}. Id: {', '.join(model['id']) or 'none'}.",
+        f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}{positives}. "
+        f"{exclusions(sample['excluded'])}",
     ]
     if model["parent"]:
         lines.append(f"Parent: {model['parent']}.")
@@ -108,7 +124,7 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
     if rated := model["category_rates"]:
         singles = [columns[0] for columns in rated if len(columns) == 1]
         pairs = [counted(len(rated) - len(singles), "pair")] if len(rated) > len(singles) else []
-        lines.append(f"Rates of positives for: {', '.join([*singles, *pairs])}.")
+        lines.append(f"Category rates for: {', '.join([*singles, *pairs])}.")
     for way, words in ((1, "never falls"), (-1, "never rises")):
         if held := [feature["name"] for feature in model["features"] if feature["monotone"] == way]:
             lines.append(f"The probability {words} as these rise: {', '.join(held)}.")

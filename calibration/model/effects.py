@@ -3,9 +3,12 @@
 Where the probability's logit is linear in the sums of the leaves, these are its exact Shapley
 values. A stage that bends it scales all of a row's effects by one factor, so that they still add
 up, and keep their signs and their order.
+
+A class's log odds against the rest depend on every class's sums. There, each sum's Shapley values
+are weighed by the mean gradient along the straight line from the expected sums to the row's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple, cast
@@ -15,14 +18,16 @@ import numpy as np
 from calibration import calibrators
 from calibration.calibrators import Calibrator
 from calibration.calibrators.base import Prediction
-from calibration.calibrators.correction import Correction
+from calibration.calibrators.classes import ClassScaling
+from calibration.calibrators.correction import Correction, shifted_classes
 from calibration.calibrators.leaves import Blend, LeafRegression
-from calibration.logits import logit, sigmoid
+from calibration.logits import by_class, logit, over_classes, sigmoid, softmax_gradient
 from calibration.model.heads import ForestHead
 from calibration.model.parts import lacking
 from calibration.model.scorer import Scorer, Values, features_behind
 
 NEAREST = 1e-9  # to 0 or 1, that a probability is taken to lie
+_QUADRATURE = np.polynomial.legendre.leggauss(6)
 _STEP = 1e-4  # over which a stage's slope is measured
 _LINEAR = 1e-9  # a stage that strays no further from its slope counts as a straight line
 
@@ -31,7 +36,7 @@ class Effects(NamedTuple):
     """`by_feature` is used features x rows. With `base_logit` it adds up to each row's logit."""
 
     by_feature: np.ndarray
-    base_logit: float
+    base_logit: float | np.ndarray
 
 
 def require_covers(scorer: Scorer) -> None:
@@ -39,8 +44,13 @@ def require_covers(scorer: Scorer) -> None:
         raise lacking("the covers that reasons need")
 
 
-def effects(scorer: Scorer, values: Values, n_rows: int) -> Effects:
-    """A row's effects do not depend on the other rows, to the last bit."""
+def effects(scorer: Scorer, values: Values, n_rows: int, positive: int | None = None) -> Effects:
+    """A row's effects do not depend on the other rows, to the last bit.
+
+    Of several classes, they are those on the `positive` one, or else on the row's likeliest.
+    """
+    if scorer.classes:
+        return _on_a_class(scorer, values, n_rows, positive)
     of_rows = scorer.predictions(values, n_rows)
     expected = calibrators.through(scorer.stages, _expected(scorer.forest_head))
     changes = [
@@ -49,8 +59,7 @@ def effects(scorer: Scorer, values: Values, n_rows: int) -> Effects:
     found = _of_first_stage(scorer, values, of_rows[0], expected[0], changes[1])
     for number, stage in enumerate(scorer.stages[1:], 1):
         if isinstance(stage, Correction):
-            place = [feature.name for feature in scorer.used].index(stage.feature.name)
-            found[place] += stage.shifts_of(of_rows[number]) - stage.mean
+            found[_place_of(stage, scorer)] += stage.shifts_of(of_rows[number]) - stage.mean
             slope = 1.0
         else:
             slope = _slope(partial(_after, stage), _logit(expected[number].score))
@@ -63,22 +72,13 @@ def _of_first_stage(
 ) -> np.ndarray:
     """`wanted` is what each row's effects must add up to."""
     stage, head = scorer.stages[0], scorer.forest_head
-    forest, inputs = head.forest, scorer.for_head(values)
-    places = {feature: place for place, feature in enumerate(scorer.used)}
-
-    def shapley_values(of_leaves: np.ndarray) -> np.ndarray:
-        by_input = head.shapley.effects(of_leaves, [*inputs.values()], len(wanted))
-        by_feature = np.zeros((len(places), len(wanted)))
-        for owners, of_input in zip(map(features_behind, inputs), by_input, strict=True):
-            for owner in owners:
-                by_feature[places[owner]] += of_input / len(owners)
-        return by_feature
+    forest, shapley_values = head.forest, partial(_shapley_values, scorer, values, len(wanted))
 
     def of_score(change: np.ndarray) -> np.ndarray:
         """The effects that pass through the forest's score, and add up to this change."""
         slope = _slope(
             lambda at: stage.apply(replace(expected, score=forest.score(at))),
-            _expected_sum(head, forest.leaf_value),
+            head.expected_sums[0],
         )
         return _scaled(shapley_values(forest.leaf_value), change, slope)
 
@@ -95,16 +95,80 @@ def _of_first_stage(
     return _scaled(found, wanted, 1.0)  # which changes only rows nearer to 0 or 1 than NEAREST
 
 
+def _shapley_values(
+    scorer: Scorer, values: Values, n_rows: int, of_leaves: np.ndarray, output: int = 0
+) -> np.ndarray:
+    """Used features x rows. Features share the effect of an input that is derived from them."""
+    inputs, places = scorer.for_head(values), {one: n for n, one in enumerate(scorer.used)}
+    by_input = scorer.forest_head.shapley_values(of_leaves, output, [*inputs.values()], n_rows)
+    by_feature = np.zeros((len(places), n_rows))
+    for owners, of_input in zip(map(features_behind, inputs), by_input, strict=True):
+        for owner in owners:
+            by_feature[places[owner]] += of_input / len(owners)
+    return by_feature
+
+
+def _place_of(correction: Correction, scorer: Scorer) -> int:
+    return [feature.name for feature in scorer.used].index(correction.feature.name)
+
+
 def _expected(head: ForestHead) -> Prediction:
-    """One row that holds the reference population's mean sums."""
-    weight = head.leaf_weight
-    leaf_logit = np.zeros(1) if weight is None else _expected_sum(head, weight)
-    return Prediction(head.forest.score(_expected_sum(head, head.forest.leaf_value)), leaf_logit)
+    values, weights = head.expected_sums
+    return Prediction(head.forest.score(values), weights)
 
 
-def _expected_sum(head: ForestHead, of_leaves: np.ndarray) -> np.ndarray:
-    # A dot product's last bit would depend on the number of threads.
-    return (cast(np.ndarray, head.leaf_cover) * of_leaves).sum(keepdims=True)
+def _on_a_class(scorer: Scorer, values: Values, n_rows: int, positive: int | None) -> Effects:
+    head = scorer.forest_head
+    sums = head.sums(scorer.for_head(values), n_rows)
+    first = Prediction(head.forest.score(sums[0]), sums[1], inputs=values)
+    probability = calibrators.through(scorer.stages, first)[-1].score
+    chosen = probability.argmax(axis=0) if positive is None else np.full(n_rows, positive)
+
+    means = [by_class(correction.mean) for correction in scorer.corrections]
+    starts = [*head.expected_sums, *means]
+    ends = [*sums, *(correction.shifts_of(first) for correction in scorer.corrections)]
+    is_chosen, gradients = np.arange(len(probability))[:, None] == chosen, np.zeros(np.shape(ends))
+    for point, weight in zip(*_QUADRATURE, strict=True):
+        between = [a + (b - a) * (point + 1) / 2 for a, b in zip(starts, ends, strict=True)]
+        gradients += weight / 2 * _gradients(scorer, between, is_chosen)
+
+    found = np.zeros((len(scorer.used), n_rows))
+    weights = [] if head.leaf_weight is None else [head.leaf_weight]
+    for of_leaves, by_output in zip([head.forest.leaf_value, *weights], gradients, strict=False):
+        for output, gradient in enumerate(by_output):
+            found += gradient * _shapley_values(scorer, values, n_rows, of_leaves, output)
+    for n, correction in enumerate(scorer.corrections, 2):
+        found[_place_of(correction, scorer)] += over_classes(gradients[n] * (ends[n] - starts[n]))
+
+    base = _logit(calibrators.through(scorer.stages, _expected(head))[-1].score[chosen, 0])
+    error = _logit(probability[chosen, np.arange(n_rows)]) - base - reduce(np.add, found, 0 * base)
+    size = reduce(np.add, np.abs(found), 0 * base)
+    return Effects(found + np.abs(found) * error / np.where(size > 0, size, 1.0), base)
+
+
+def _gradients(scorer: Scorer, at: Sequence[np.ndarray], is_chosen: np.ndarray) -> np.ndarray:
+    """Of the chosen classes' log odds, in the sums of values and of weights and in the shifts."""
+    forest, (values, weights, *shifts) = scorer.forest_head.forest, at
+    scores = [forest.score(values)]
+    for stage in scorer.stages:
+        if isinstance(stage, Correction):
+            scores.append(shifted_classes(scores[-1], shifts.pop(0)))
+        else:
+            scores.append(stage.apply(Prediction(scores[-1], weights)))
+
+    gradient = np.where(is_chosen, 1 / scores[-1], -1 / over_classes(scores[-1] * ~is_chosen))
+    of_shifts: list[np.ndarray] = []
+    for stage in reversed(scorer.stages):
+        of_logits = softmax_gradient(scores.pop(), gradient)
+        if isinstance(stage, ClassScaling):
+            gradient, of_weights = stage.gradients(Prediction(scores[-1], weights), of_logits)
+        else:
+            gradient, of_shifts = of_logits / scores[-1], [of_logits, *of_shifts]
+    if forest.link == "softmax":
+        gradient = softmax_gradient(scores[0], gradient)
+    elif forest.link == "sigmoid":
+        gradient = gradient * scores[0] * (1 - scores[0])
+    return np.array([gradient, of_weights, *of_shifts])
 
 
 def _after(stage: Calibrator, logits: np.ndarray) -> np.ndarray:

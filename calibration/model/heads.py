@@ -1,15 +1,16 @@
-"""A model's head turns its inputs into a score: a forest does, or another system's column.
+"""A model's head turns its inputs into a score: a forest does, or another system's columns.
 
 `reads` has the places of the inputs that a head needs, and `predict` takes those, in that order.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from calibration.calibrators import TwoClasses
 from calibration.calibrators.base import Prediction
 from calibration.errors import InputError, shown
 from calibration.forest.arrays import Forest
@@ -59,6 +60,46 @@ class ScoreColumn:
         return Prediction(values, np.zeros(n_rows))
 
 
+@dataclass(frozen=True)
+class ClassColumn:
+    """A column of one class's scores, and its calibrator for that class against the rest."""
+
+    column: ScoreColumn
+    calibrator: TwoClasses
+
+
+@dataclass(frozen=True)
+class ScoreColumns:
+    """For each class in turn, the next feature's scores. One class may have None."""
+
+    classes: tuple[ClassColumn | None, ...]
+    least_share: float  # of the class that gets what the others leave
+
+    leaf_weight = None
+
+    @property
+    def columns(self) -> list[ClassColumn]:
+        return [one for one in self.classes if one]
+
+    @property
+    def reads(self) -> Sequence[int]:
+        return range(len(self.columns))
+
+    def predict(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> Prediction:
+        pairs = zip(self.columns, inputs.items(), strict=True)
+        return self.joined([one.column.predict(dict([given]), n_rows) for one, given in pairs])
+
+    def joined(self, columns: Sequence[Prediction]) -> Prediction:
+        pairs = zip(self.columns, columns, strict=True)
+        scores = [one.calibrator.apply(given) for one, given in pairs]
+        if None in self.classes:
+            rest = np.maximum(1.0 - reduce(np.add, scores), self.least_share)
+            scores.insert(self.classes.index(None), rest)
+        is_missing = np.isnan(reduce(np.add, (one.score for one in columns)))
+        found = np.where(is_missing, np.nan, np.stack(scores))
+        return Prediction(found, found)
+
+
 @dataclass(frozen=True, eq=False)
 class ForestHead:
     """`leaf_cover` is the share of the training population in each leaf."""
@@ -80,12 +121,42 @@ class ForestHead:
         return Runner(self.forest, self.leaf_weight)
 
     @cached_property
-    def shapley(self) -> Shapley:
+    def _shapley(self) -> list[Shapley]:
+        """One for each class that has trees of its own, or else one for all."""
         assert self.leaf_cover is not None
-        return Shapley(self.forest, self.leaf_cover)
+        forest = self.forest
+        if forest.tree_class is None:
+            return [Shapley(forest, self.leaf_cover)]
+        roots = (forest.roots[forest.tree_class == place] for place in range(forest.n_outputs))
+        return [Shapley(replace(forest, roots=own), self.leaf_cover) for own in roots]
+
+    def shapley_values(
+        self, of_leaves: np.ndarray, output: int, inputs: Sequence[np.ndarray], n_rows: int
+    ) -> np.ndarray:
+        """Inputs x rows, for one output's sum of the leaves' values or weights."""
+        if of_leaves.ndim > 1:
+            of_leaves, output = np.ascontiguousarray(of_leaves[:, output]), 0
+        return self._shapley[output].effects(of_leaves, inputs, n_rows)
+
+    def sums(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._runner.sums([*inputs.values()], n_rows)
+
+    @cached_property
+    def expected_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those of one row that stands for the training population."""
+        forest, cover = self.forest, cast(np.ndarray, self.leaf_cover)
+
+        def mean(of_leaves: np.ndarray) -> np.ndarray:
+            # A dot product's last bit would depend on the number of threads.
+            if forest.tree_class is None:
+                return (cover * of_leaves.T).sum(axis=-1, keepdims=True)
+            return np.bincount(forest.leaf_class(), cover * of_leaves, forest.n_outputs)[:, None]
+
+        values = mean(forest.leaf_value)
+        return values, np.zeros_like(values) if self.leaf_weight is None else mean(self.leaf_weight)
 
     def predict(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> Prediction:
-        values, weights = self._runner.sums([*inputs.values()], n_rows)
+        values, weights = self.sums(inputs, n_rows)
         return Prediction(self.forest.score(values), weights)
 
     def leaves(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> np.ndarray:
@@ -98,4 +169,4 @@ class ForestHead:
         return ForestHead(self.forest.for_other_class(), weight, self.leaf_cover)
 
 
-Head: TypeAlias = ForestHead | ScoreColumn
+Head: TypeAlias = ForestHead | ScoreColumn | ScoreColumns

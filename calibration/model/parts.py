@@ -1,12 +1,15 @@
 """What a model holds. Inner code is handed this, and never the public `Model`."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
-from calibration.errors import InputError, option
+from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.model.record import Record
 from calibration.model.scorer import Scorer
 from calibration.model.spread import Spread
+from calibration.spelling import find_class, meaning
 from calibration.storage.registry import Registered
 
 
@@ -19,6 +22,36 @@ class ModelParts:
     scorer: Scorer
     record: Record
     registered: Registered | None = None  # where it was read from MLflow's registry
+    positive: int | None = None  # the one of several classes that a run is about
+
+    def for_class(self, positive: object, *, strict: bool = True) -> Self:
+        """With one of several classes named, it is a model of two to all that reads it.
+
+        Unless `strict`, a model of two classes passes over the name, which may be for other models.
+        """
+        classes, record = self.scorer.classes, self.record
+        if positive is None or not (classes or strict):
+            return self
+        if not classes:
+            if meaning(positive) != meaning(record.positive):
+                raise InputError(
+                    f"This model has two classes, and predicts {shown(record.positive)}.\n"
+                    f"Leave out {option('positive')}: the other's probability is 1 minus that."
+                )
+            return self
+        place = find_class(positive, classes)
+        own = record.classes[place]
+        baseline = replace(
+            record.baseline,
+            probability_edges=own.probability_edges,
+            probability_shares=own.probability_shares,
+        )
+        record = replace(record, positive=classes[place], baseline=baseline)
+        return replace(self, record=record, positive=place)
+
+    def require_one_class(self, needed_by: str) -> None:
+        if self.scorer.classes and self.positive is None:
+            raise refuse_classes(needed_by, self.scorer.classes)
 
     def was_empty(self, feature: Feature) -> bool:
         """Such a column was taken for numbers, but nothing is known of what it will hold."""
@@ -34,4 +67,11 @@ def lacking(what: str) -> InputError:
     return InputError(
         f"This model has format 1, which lacks {what}.\n"
         f"Add them with calibrate {option('from')}, on rows that the forest has not seen."
+    )
+
+
+def refuse_classes(needed_by: str, classes: Sequence[str]) -> InputError:
+    return InputError(
+        f"{option(needed_by)} is about one class, and there are {listed(classes)}.\n"
+        f"Name one with {option('positive')}."
     )

@@ -1,6 +1,7 @@
 """Rates and counts for categories with many values, and for pairs of categories.
 
-Each table gives the forest two more inputs, which are numbered on from the model's features.
+Each table gives the forest a rate, or one for each of several classes, and a count. These inputs
+are numbered on from the model's features.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,6 @@ import pandas as pd
 
 from calibration.features.feature import UNSEEN
 
-INPUTS_A_TABLE = 2
 MISSING_SLOT, PAIR_STRIDE = 0, 2**24  # a category's slot is its code plus 1
 NO_KEY = -1
 
@@ -26,7 +26,7 @@ class RateTable:
 
     places: tuple[int, ...]
     keys: np.ndarray
-    inputs: np.ndarray  # `INPUTS_A_TABLE` x keys, of float32
+    inputs: np.ndarray  # inputs x keys, of float32
 
     def __getstate__(self) -> dict[str, object]:
         return {"places": self.places, "keys": self.keys, "inputs": self.inputs}
@@ -37,10 +37,10 @@ class RateTable:
 
     @cached_property
     def _padded(self) -> np.ndarray:
-        return np.hstack([self.inputs, np.zeros((INPUTS_A_TABLE, 1))])
+        return np.hstack([self.inputs, np.zeros((len(self.inputs), 1))])
 
     def look_up(self, slots: Sequence[np.ndarray]) -> np.ndarray:
-        """`INPUTS_A_TABLE` x rows, from the slots of its features."""
+        """Inputs x rows, from the slots of its features."""
         return self._padded.take(self._index.get_indexer(keys_of(slots)), axis=1)
 
 

@@ -14,14 +14,17 @@ SKETCH_SIZE = 256
 
 @dataclass(frozen=True)
 class Sampling:
-    """The rows behind a model. A rate is the share of a class's rows that the sample kept."""
+    """The rows behind a model. A rate is the share of a class's rows that the sample kept.
+
+    With several classes the last three are None.
+    """
 
     table_rows: int
     excluded: dict[str, int]
     rows: int
-    positives: int
-    positive_rate: float
-    negative_rate: float
+    positives: int | None
+    positive_rate: float | None
+    negative_rate: float | None
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,23 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class ClassRecord:
+    """One of several classes: its share of the population, and its probabilities' baseline."""
+
+    value: str
+    share: float
+    probability_edges: tuple[float, ...]
+    probability_shares: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.probability_shares) != len(self.probability_edges) + 1:
+            raise ValueError("a class's shares do not match its edges")
+
+
+@dataclass(frozen=True)
 class Record:
     label: str
-    positive: str
+    positive: str | None  # None with several classes
     ids: tuple[str, ...]
     keys: tuple[str, ...]  # of the labels' join, where they and not the ids made the units
     weight: str | None
@@ -76,7 +93,8 @@ class Record:
     parent: str | None
     forest: str
     forest_params: dict[str, Any]
-    score_correction: float  # the logit that the forest lacks for having seen a thinned sample
+    # The logit that the forest lacks for having seen a thinned sample, perhaps for each class.
+    score_correction: float | tuple[float, ...]
     sampling: Sampling
     choice: Choice
     baseline: Baseline
@@ -85,6 +103,11 @@ class Record:
     leaf_sketch: tuple[int, ...]  # of the rows that the regression on the leaves was fitted on
     monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
     importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
+    classes: tuple[ClassRecord, ...]
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(one.value for one in self.classes)
 
     def sketch_of(self, ids: Sequence[str]) -> tuple[int, ...]:
         """The sketch of the training ids, if rows with these id columns can be compared with it."""

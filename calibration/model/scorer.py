@@ -14,7 +14,8 @@ from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
 from calibration.model.heads import ForestHead, Head
-from calibration.model.rates import INPUTS_A_TABLE, RateTable, slots_of
+from calibration.model.rates import RateTable, slots_of
+from calibration.names import class_columns
 
 
 class DerivedInput(NamedTuple):
@@ -29,6 +30,19 @@ Input: TypeAlias = Feature | DerivedInput
 Values: TypeAlias = Mapping[Input, np.ndarray]
 
 
+class Predicted(NamedTuple):
+    """Of several classes, the first two are those of the positive one, or else of the `likeliest`.
+
+    The last two are classes x rows.
+    """
+
+    score: np.ndarray
+    probability: np.ndarray
+    likeliest: np.ndarray = np.empty(0)
+    scores: np.ndarray = np.empty((0, 0))
+    probabilities: np.ndarray = np.empty((0, 0))
+
+
 @dataclass(frozen=True, eq=False)
 class Scorer:
     """Each of the `stages` reads the probability of the one before. Only the first reads leaves.
@@ -40,10 +54,11 @@ class Scorer:
     head: Head
     stages: tuple[Stage, ...] = ()
     rates: tuple[RateTable, ...] = ()
+    classes: tuple[str, ...] = ()  # where there are several
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out what is cached: each process builds its own."""
-        return Scorer, (self.features, self.head, self.stages, self.rates)
+        return Scorer, (self.features, self.head, self.stages, self.rates, self.classes)
 
     @property
     def has_forest(self) -> bool:
@@ -79,7 +94,7 @@ class Scorer:
         derived = (
             DerivedInput(table, which, tuple(self.features[place] for place in table.places))
             for table in self.rates
-            for which in range(INPUTS_A_TABLE)
+            for which in range(len(table.inputs))
         )
         return [*self.features, *derived]
 
@@ -126,10 +141,30 @@ class Scorer:
         first = self.head.predict(self.for_head(values), n_rows)
         return calibrators.through(self.stages, replace(first, inputs=values))
 
-    def predict(self, values: Values, n_rows: int) -> dict[str, np.ndarray]:
-        """Each row's `score` and `probability`."""
+    def predict(self, values: Values, n_rows: int, positive: int | None = None) -> Predicted:
         predictions = self.predictions(values, n_rows)
-        return {"score": predictions[0].score, "probability": predictions[-1].score}
+        score, probability = predictions[0].score, predictions[-1].score
+        if not self.classes:
+            return Predicted(score, probability)
+        likeliest = probability.argmax(axis=0)
+        chosen = (likeliest, np.arange(n_rows)) if positive is None else positive
+        return Predicted(score[chosen], probability[chosen], likeliest, score, probability)
+
+    @cached_property
+    def output_types(self) -> dict[str, str]:
+        """The columns that every run adds, with their types in Spark."""
+        first = {"prediction": "string"} if self.classes else {}
+        return first | dict.fromkeys(
+            ["score", "probability", *class_columns(self.classes)], "double"
+        )
+
+    def outputs(self, predicted: Predicted) -> list[np.ndarray]:
+        """Those columns. A row that lacks a score has NaN, and no prediction."""
+        found = [predicted.score, predicted.probability, *predicted.probabilities]
+        if not self.classes:
+            return found
+        places = np.where(np.isnan(predicted.probability), -1, predicted.likeliest)
+        return [np.array([*self.classes, None], dtype=object)[places], *found]
 
     def leaves(self, values: Values, n_rows: int) -> np.ndarray:
         return self.forest_head.leaves(self.for_head(values), n_rows)

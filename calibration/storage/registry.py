@@ -11,6 +11,7 @@ from calibration import extras, limits
 from calibration.errors import InputError, first_line
 
 MODEL_FILE = "leafcal.model"  # in an exported folder
+OPTIONS_FILE = "options.json"  # beside it: what `predict` is to add
 _USERS_FAULTS = (
     "RESOURCE_DOES_NOT_EXIST",
     "INVALID_PARAMETER_VALUE",

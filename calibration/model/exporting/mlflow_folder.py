@@ -1,6 +1,7 @@
 """An MLflow model: the leafcal file, and the code that opens it. No pickle."""
 
 import errno
+import json
 import logging
 import os
 import tempfile
@@ -15,7 +16,7 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 from calibration import extras, storage
 from calibration.errors import InputError, first_line, listed
 from calibration.model.parts import ModelParts
-from calibration.storage.registry import MODEL_FILE
+from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
 
 _NEEDS = {"mlflow": mlflow.__version__} | {
     name: version(name) for name in ("numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy")
@@ -65,7 +66,7 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
     # The model checks its own input. MLflow's check would refuse whole numbers for a double.
     signature = ModelSignature(
         Schema([ColSpec(AnyType(), feature.name) for feature in model.scorer.features]),
-        Schema([ColSpec("double", name) for name in ("score", "probability")]),
+        Schema([ColSpec(kind, name) for name, kind in model.scorer.output_types.items()]),
     )
     pyfunc.save_model(
         folder,
@@ -76,3 +77,5 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
         metadata={"leafcal_model_id": model.model_id},
     )
     (folder / MODEL_FILE).write_bytes(data)
+    positive = None if model.positive is None else model.record.positive
+    (folder / OPTIONS_FILE).write_text(json.dumps({"positive": positive}))

@@ -12,7 +12,7 @@ from calibration.errors import InputError, counted, shown
 from calibration.features import Feature
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.model.exporting import onnx_graph
-from calibration.model.heads import ScoreColumn
+from calibration.model.heads import ScoreColumn, ScoreColumns
 from calibration.model.parts import ModelParts
 from calibration.model.rates import PAIR_STRIDE
 from calibration.model.scorer import Scorer
@@ -38,7 +38,7 @@ def checked(model: ModelParts) -> bytes:
             )
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for rows in (table, _in_single_precision(table)):
-        if n_astray := _count_astray(session, scorer, rows):
+        if n_astray := _count_astray(session, model, rows):
             raise InputError(
                 f"ONNX Runtime {runtime.__version__} disagrees with this model in {n_astray:,} "
                 f"of {counted(_ROWS)} tried, so nothing was written.\nTry another version of it."
@@ -46,15 +46,19 @@ def checked(model: ModelParts) -> bytes:
     return content
 
 
-def _count_astray(session: Any, scorer: Scorer, table: pa.Table) -> int:
+def _count_astray(session: Any, model: ModelParts, table: pa.Table) -> int:
+    scorer = model.scorer
     feed = {
         name: np.asarray(table[one.name].fill_null(""), dtype=object)
         if one.kind == "category"
         else one.read(table[one.name]).astype(np.float64)
         for name, one in onnx_graph.inputs_of(scorer).items()
     }
-    theirs = session.run(onnx_graph.OUTPUTS, feed)
-    ours = [*scorer.predict(scorer.read(table), _ROWS).values()]
+    score, probability, *of_classes = session.run(onnx_graph.outputs_of(scorer), feed)
+    found = scorer.predict(scorer.read(table), _ROWS, model.positive)
+    theirs, ours = [score, probability], [found.score, found.probability]
+    if of_classes:  # where two classes tie but for rounding, the score may be either's
+        theirs, ours = [probability, *of_classes[1].T], [found.probability, *found.probabilities]
     agrees = np.isclose(theirs, ours, rtol=0, atol=_TOLERANCE, equal_nan=True).all(axis=0)
     return int((~agrees).sum())
 
@@ -99,6 +103,8 @@ def _choices(scorer: Scorer, place: int) -> np.ndarray:
     feature, head = scorer.features[place], scorer.head
     if feature.kind == "category":
         return np.arange(-1.0, len(feature.categories))
+    if isinstance(head, ScoreColumns):
+        head = head.columns[min(place, len(head.columns) - 1)].column
     if not isinstance(head, ScoreColumn):
         borders = head.forest.borders_of(place)
         found = [

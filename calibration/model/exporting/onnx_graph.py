@@ -17,45 +17,48 @@ from calibration.features.feature import UNSEEN
 from calibration.logits import sigmoid
 from calibration.model.exporting.onnx_trees import leaf_sums
 from calibration.model.exporting.tracing import ML, Graph, Traced
-from calibration.model.heads import ScoreColumn
+from calibration.model.heads import ScoreColumn, ScoreColumns
 from calibration.model.parts import ModelParts
 from calibration.model.rates import MISSING_SLOT, PAIR_STRIDE, RateTable
 from calibration.model.scorer import DerivedInput, Scorer
 
-OUTPUTS = ("score", "probability")
 _OPSETS = {"": 19, ML: 5}
 _IR_VERSION = 10
 
 
+def outputs_of(scorer: Scorer) -> tuple[str, ...]:
+    return ("score", "probability", *(("prediction", "probabilities") if scorer.classes else ()))
+
+
 def inputs_of(scorer: Scorer) -> dict[str, Feature]:
     """By their names in the graph, which cannot be an output's. One is needed to count the rows."""
-    features = scorer.used or scorer.features[:1]
-    taken = {*OUTPUTS, *(one.name for one in features)}
+    features, outputs = scorer.used or scorer.features[:1], outputs_of(scorer)
+    taken = {*outputs, *(one.name for one in features)}
 
     def free(name: str) -> str:
         return free(f"{name}_input") if name in taken else name
 
-    return {free(one.name) if one.name in OUTPUTS else one.name: one for one in features}
+    return {free(one.name) if one.name in outputs else one.name: one for one in features}
 
 
 def build(model: ModelParts) -> Any:
-    graph, features = Graph(), inputs_of(model.scorer)
+    graph, features = Graph(len(model.scorer.classes)), inputs_of(model.scorer)
     given = {feature.name: Traced(graph, name) for name, feature in features.items()}
-    for name, value in zip(
-        OUTPUTS, _Translation(graph, model.scorer, given).predictions(), strict=True
-    ):
+    outputs = _Translation(graph, model.scorer, given).predictions(model.positive)
+    for name, value in zip(outputs_of(model.scorer), outputs, strict=True):
         graph.nodes.append(helper.make_node("Identity", [value.name], [name]))
 
-    def declared(name: str, is_text: bool = False) -> Any:
-        return helper.make_tensor_value_info(
-            name, TensorProto.STRING if is_text else TensorProto.DOUBLE, ["N"]
-        )
+    def declared(name: str, is_text: bool, *width: int) -> Any:
+        kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+        return helper.make_tensor_value_info(name, kind, ["N", *width])
 
+    results = [
+        declared(name, name == "prediction", *[graph.n_classes] * (name == "probabilities"))
+        for name in outputs_of(model.scorer)
+    ]
     inputs = [declared(name, feature.kind == "category") for name, feature in features.items()]
     built = helper.make_model(
-        helper.make_graph(
-            graph.nodes, "leafcal", inputs, [*map(declared, OUTPUTS)], graph.constants
-        ),
+        helper.make_graph(graph.nodes, "leafcal", inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
         ir_version=_IR_VERSION,
         producer_name="leafcal",
@@ -75,13 +78,29 @@ class _Translation:
             name: self._encoded(self._features[name]) for name in given
         }
 
-    def predictions(self) -> tuple[Any, Any]:
+    def predictions(self, positive: int | None) -> tuple[Any, ...]:
         codes = {one.feature: self._segment_codes(one) for one in self._scorer.corrections}
         first = replace(self._head(), inputs=codes)
         probability = calibrators.through(self._scorer.stages, first)[-1].score
         if not self._scorer.has_forest:  # Min and Max may lose a NaN
             probability = np.where(np.isnan(first.score), np.nan, probability)
-        return first.score, probability
+        if not self._scorer.classes:
+            return first.score, probability
+        return self._of_classes(first.score, probability, positive)
+
+    def _of_classes(self, score: Any, probability: Any, positive: int | None) -> tuple[Any, ...]:
+        """A row that lacks a score gets an empty prediction."""
+        node, classes = self._graph.node, self._scorer.classes
+        likeliest = node("ArgMax", probability, axis=0)
+        own, chosen = (
+            node("Squeeze", node("GatherElements", one, likeliest), [0])
+            if positive is None
+            else node("Gather", one, positive)
+            for one in (score, probability)
+        )
+        place = node("Where", np.isnan(chosen), -1, node("Squeeze", likeliest, [0]))
+        prediction = place.picking_from(np.array([*classes, ""], dtype=object))
+        return own, chosen, prediction, node("Transpose", probability)
 
     def _encoded(self, feature: Feature) -> Traced:
         if feature.kind != "category":
@@ -105,10 +124,9 @@ class _Translation:
             for one in self._scorer.head_inputs
         ] or [*self._numbers.values()][:1]
         if isinstance(head, ScoreColumn):
-            (values,) = columns
-            is_bad = np.isnan(values) if head.spread else (values < 0) | (values > 1)
-            score = sigmoid(head.logits(values)) if head.spread else values
-            return Prediction(np.where(is_bad, np.nan, score), values)
+            return _of_column(head, *columns)
+        if isinstance(head, ScoreColumns):
+            return head.joined([*map(_of_column, (one.column for one in head.columns), columns)])
         weights = [] if head.leaf_weight is None else [head.leaf_weight]
         sums: Any = leaf_sums(self._graph, head.forest, columns, [head.forest.leaf_value, *weights])
         return Prediction(head.forest.score(sums[0]), sums[-1])
@@ -147,3 +165,9 @@ class _Translation:
         values = self._numbers[feature.name]
         (place,) = self._by_number(values, keys, np.array([first + 1.0]))
         return np.where(np.isnan(values), np.nan, place - 1)
+
+
+def _of_column(head: ScoreColumn, values: Any) -> Prediction:
+    is_bad = np.isnan(values) if head.spread else (values < 0) | (values > 1)
+    score = sigmoid(head.logits(values)) if head.spread else values
+    return Prediction(np.where(is_bad, np.nan, score), values)

@@ -5,6 +5,7 @@ in a column of its own that holds 0 or 1.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from calibration.model.exporting.tracing import ML, Graph, Traced
 def leaf_sums(
     graph: Graph, forest: Forest, columns: Sequence[Traced], of_leaves: Sequence[np.ndarray]
 ) -> list[Traced]:
-    """For each array with a number for each leaf, its sum over a row's leaves.
+    """For each array of the leaves' numbers, its sum over a row's leaves, as a `Runner` has it.
 
     `columns` are the forest's used inputs, and at least one.
     """
@@ -29,7 +30,7 @@ def leaf_sums(
     # Before 1.24, ONNX Runtime takes a root for a leaf if its children, a leaf and a split, have
     # one number. So the leaves are numbered on from the splits.
     first_leaf = len(column)
-    weights = (np.pad(np.append(values, values[~lone]), (first_leaf, 0)) for values in of_leaves)
+    leaves = np.concatenate([np.zeros(first_leaf, int), np.arange(forest.n_leaves), ~lone])
     copies = ~(forest.n_leaves + np.arange(len(lone)))
     branches = {}
     for side, children in (
@@ -45,14 +46,24 @@ def leaf_sums(
         "nodes_splits": threshold,
         "nodes_modes": np.zeros(len(column), np.uint8),  # true where the value <= the split's
         "nodes_missing_value_tracks_true": (1 - missing_right).tolist(),
-        "leaf_targetids": [0] * (first_leaf + forest.n_leaves + len(lone)),
         **branches,
     }
-    sums = (
-        graph.node("TreeEnsemble", matrix, domain=ML, n_targets=1, leaf_weights=values, **trees)
-        for values in weights
-    )
-    return [graph.node("Squeeze", total, [1]) for total in sums]
+
+    def added_up(values: np.ndarray, targets: np.ndarray, count: int) -> Traced:
+        of_leaves = {"leaf_weights": values[leaves], "leaf_targetids": targets[leaves].tolist()}
+        return graph.node("TreeEnsemble", matrix, domain=ML, n_targets=count, **of_leaves, **trees)
+
+    if forest.leaf_value.ndim == 1:
+        sums = [added_up(values, forest.leaf_class(), forest.n_outputs) for values in of_leaves]
+    else:  # a leaf has one target there, so each tree gives its leaf's number, to be looked up
+        tree = replace(forest, tree_class=np.arange(forest.n_trees)).leaf_class()
+        reached = added_up(np.arange(float(forest.n_leaves)), tree, forest.n_trees).astype(np.int64)
+        sums = [
+            graph.node("ReduceSum", reached.picking_from(one), [1], keepdims=0) for one in of_leaves
+        ]
+    if forest.n_outputs == 1:
+        return [graph.node("Squeeze", total, [1]) for total in sums]
+    return [graph.node("Transpose", total) for total in sums]
 
 
 def _questions(

@@ -3,7 +3,7 @@
 A calibrator's own `apply` runs on them, so each formula stands once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,8 @@ _OPERATORS = {
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, n_classes: int) -> None:
+        self.n_classes = n_classes
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -65,9 +66,18 @@ class Traced(NDArrayOperatorsMixin):
             return self.graph.node("Where", *map(_typed, arguments))
         if function is np.take_along_axis:
             return arguments[1].picking_from(arguments[0])
+        if function is np.max:
+            return self.graph.node("ReduceMax", self, [options["axis"]], keepdims=0)
+        if function is np.stack:
+            rows = (self.graph.node("Unsqueeze", row, [0]) for row in arguments[0])
+            return self.graph.node("Concat", *rows, axis=0)
         if function is np.clip:
             return np.minimum(np.maximum(arguments[0], arguments[1]), arguments[2])
         return self._interpolated(*arguments[1:]) if function is np.interp else NotImplemented
+
+    def __iter__(self) -> Iterator["Traced"]:
+        """The rows of an array of classes x rows."""
+        return (self.graph.node("Gather", self, place) for place in range(self.graph.n_classes))
 
     def copy(self) -> "Traced":
         return self
