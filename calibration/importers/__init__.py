@@ -31,7 +31,7 @@ def library_of(model: object) -> Any:
 def unsupported(model: object) -> InputError:
     return InputError(
         f"leafcal cannot convert a {type(model).__name__}.\n"
-        "It takes binary classifiers of LightGBM and XGBoost, and scikit-learn's random forests, "
+        "It takes classifiers of LightGBM and XGBoost, and scikit-learn's random forests, "
         "ExtraTrees and AdaBoost.\n"
         "calibrate also takes scikit-learn's gradient boosting, and pipelines.\n"
         f"For any other model, calibrate a column of its scores, with {option('score-column')}."

@@ -12,6 +12,7 @@ import pyarrow as pa
 from calibration.errors import InputError, counted, listed, option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
+from calibration.logits import from_logits
 
 
 class Categories(NamedTuple):
@@ -48,10 +49,12 @@ class Converted:
 class Importer(ABC):
     """A fitted model of another library, on its way to the neutral form. Call these in order.
 
-    Scores are those of its second class. A booster has no `classes`, as it does not know them.
+    Scores are those of the second of two classes, or classes x rows for `n_outputs` of them. A
+    booster has no `classes`, as it does not know them.
     """
 
     kind: str
+    n_outputs: int
     classes: Sequence[object] = ()
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
     notes: Sequence[str] = ()
@@ -79,8 +82,18 @@ class Importer(ABC):
 
 MARGIN_NOTE = (
     "This forest gives a margin and not a probability, as with a loss of your own: its score is "
-    "taken to be the sigmoid of the margin."
+    "taken to be the margin's sigmoid, or for several classes their softmax."
 )
+
+
+def as_scores(predicted: Any) -> np.ndarray:
+    """From a library's rows x classes."""
+    found = np.asarray(predicted).T
+    return found[1] if found.shape[:-1] == (2,) else found
+
+
+def of_margins(margins: Any) -> np.ndarray:
+    return as_scores(from_logits(np.asarray(margins, np.float64).T).T)
 
 
 def left_out_notes(n_left_out: int, n_kept: int) -> list[str]:

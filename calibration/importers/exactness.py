@@ -91,8 +91,8 @@ def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -
                 raise
             cause = first_line(error)
             continue
-        score = scorer.predict(scorer.read(rows[taken]), len(expected))["score"]
-        gaps = np.abs(score - expected)
+        score = scorer.predictions(scorer.read(rows[taken]), int(taken.sum()))[0].score
+        gaps = np.atleast_2d(np.abs(score - expected)).max(axis=0)
         if n_astray := int((~(gaps <= original.tolerance)).sum()):
             raise refuse(
                 original.kind,

@@ -37,6 +37,7 @@ class FittedForest(Importer):
         self.classes = classes_of(model)
         self._converted = library.convert(model)
         self.kind, self.tolerance = self._converted.kind, self._converted.tolerance
+        self.n_outputs = self._converted.forest.n_outputs
         if features and self._converted.names is not None:
             raise refuse_features()
         self.known_columns = self._converted.names or features
@@ -93,7 +94,7 @@ class FittedForest(Importer):
 
 
 def classes_of(model: Any) -> list[Any]:
-    """A fitted binary classifier's two classes; none for a booster, which does not know them."""
+    """A fitted classifier's classes; none for a booster, which does not know them."""
     kind = type(model).__name__
     try:
         if hasattr(model, "fit"):
@@ -101,11 +102,9 @@ def classes_of(model: Any) -> list[Any]:
     except NotFittedError:
         raise InputError(f"This {kind} is not fitted.\nFit it, or hand it to train.") from None
     classes = list(getattr(model, "classes_", ()))
-    if len(classes) not in (0, 2):
-        raise InputError(
-            f"This {kind} is multiclass or has one class: {listed(classes)}.\n"
-            "leafcal calibrates binary classifiers only."
-        )
+    if len(classes) == 1:
+        raise InputError(f"This {kind} has one class: {listed(classes)}.\nFit it on two or more.")
+    limits.check(len(classes), limits.CLASSES, f"classes in this {kind}", "Group some.")
     return classes
 
 

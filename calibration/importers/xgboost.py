@@ -18,11 +18,18 @@ from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, float32_below, tree_of_nodes
 from calibration.forest.monotone import parse_directions
 from calibration.importers import unsupported
-from calibration.importers.base import MARGIN_NOTE, Categories, Converted, left_out_notes
+from calibration.importers.base import (
+    MARGIN_NOTE,
+    Categories,
+    Converted,
+    as_scores,
+    left_out_notes,
+    of_margins,
+)
 from calibration.importers.folding import with_missing
-from calibration.logits import sigmoid
 
 RAW_MARGIN = "binary:logitraw"
+_OBJECTIVES = ("binary:logistic", "reg:logistic", RAW_MARGIN, "multi:softprob", "multi:softmax")
 
 
 def load(data: bytes) -> xgboost.Booster:
@@ -54,10 +61,15 @@ def convert(model: Any) -> Converted:
         )
         return np.asarray(booster.predict(data, validate_features=False, **options))
 
+    def score(matrix: np.ndarray) -> np.ndarray:
+        if gives_margin or '"multi:softmax"' in config:  # whose prediction is the class
+            return of_margins(predict(matrix, output_margin=True))
+        return as_scores(predict(matrix))
+
     return Converted(
         kind="xgboost",
         forest=forest,
-        score=(lambda matrix: sigmoid(predict(matrix).astype(float))) if gives_margin else predict,
+        score=score,
         leaves=lambda matrix: predict(matrix, pred_leaf=True),
         n_features=booster.num_features(),
         names=booster.feature_names,
@@ -128,14 +140,11 @@ def _forest(document: dict[str, Any]) -> Forest:
     """Convert what `Booster.save_raw("json")` gives, once parsed."""
     learner = document["learner"]
     objective, shape = learner["objective"]["name"], learner["learner_model_param"]
-    if (
-        objective not in ("binary:logistic", "reg:logistic", RAW_MARGIN)
-        or int(shape["num_target"]) != 1
-    ):
+    if objective not in _OBJECTIVES or int(shape["num_target"]) != 1:
         raise InputError(
             f"This XGBoost model has the objective {shown(objective)} and "
             f"{shape['num_target']} target(s).\n"
-            "leafcal converts binary:logistic with one target. "
+            "leafcal converts binary:logistic and multi:softprob, with one target. "
             f"With a loss of your own, set the objective to {RAW_MARGIN}."
         )
     booster = learner["gradient_booster"]
@@ -144,13 +153,21 @@ def _forest(document: dict[str, Any]) -> Forest:
             "This XGBoost model uses the gblinear booster, which has no trees.\n"
             f"Calibrate its scores with {option('score-column')}."
         )
-    trees = booster.get("gbtree", booster)["model"]["trees"]
-    weights = booster.get("weight_drop") or [1.0] * len(trees)
-    base = np.float32(shape["base_score"].strip("[]"))
+    model = booster.get("gbtree", booster)["model"]
+    if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in model["trees"]):
+        raise InputError(
+            "This XGBoost model has multi_strategy=multi_output_tree, which leafcal cannot check.\n"
+            f"Train it without, or calibrate its scores with {option('score-columns')}."
+        )
+    weights = booster.get("weight_drop") or [1.0] * len(model["trees"])
+    trees = [_tree(tree, weight) for tree, weight in zip(model["trees"], weights, strict=True)]
+    base = np.array(shape["base_score"].strip("[]").split(","), np.float32)
+    if objective.startswith("multi:"):
+        return Forest.of(
+            trees, "softmax", np.resize(base, int(shape["num_class"])), model["tree_info"]
+        )
     return Forest.of(
-        [_tree(tree, weight) for tree, weight in zip(trees, weights, strict=True)],
-        "sigmoid",
-        offset=float(base) if objective == RAW_MARGIN else _logit_in_float32(base),
+        trees, "sigmoid", base if objective == RAW_MARGIN else _logit_in_float32(base[0])
     )
 
 

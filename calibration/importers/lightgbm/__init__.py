@@ -12,13 +12,13 @@ from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, just_below, pack
 from calibration.forest.monotone import parse_directions
 from calibration.importers import unsupported
-from calibration.importers.base import MARGIN_NOTE, Converted, left_out_notes
+from calibration.importers.base import MARGIN_NOTE, Converted, as_scores, left_out_notes, of_margins
 from calibration.importers.lightgbm.categories import place_lists
-from calibration.logits import sigmoid
 
 # LightGBM reads every value this near zero as zero.
 _ZERO = float(np.float32(1e-35))
 _AROUND_ZERO = np.array([just_below(-_ZERO), _ZERO])
+_OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2
 _NONE_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 
@@ -57,9 +57,7 @@ def convert(model: Any) -> Converted:
     return Converted(
         kind="lightgbm",
         forest=forest,
-        score=(lambda matrix: sigmoid(booster.predict(matrix)))
-        if gives_margin
-        else booster.predict,
+        score=lambda matrix: (of_margins if gives_margin else as_scores)(booster.predict(matrix)),
         leaves=lambda matrix: booster.predict(matrix, pred_leaf=True),
         n_features=len(names),
         names=None if names == [f"Column_{n}" for n in range(len(names))] else names,
@@ -75,12 +73,10 @@ def _forest(text: str) -> Forest:
     """Convert what `Booster.model_to_string` gives, which ends at the best iteration."""
     head, *bodies = map(_fields, text.partition("\nend of trees")[0].split("\nTree="))
     objective, *options = head.get("objective", "custom").split()
-    is_binary = objective in ("binary", "cross_entropy") or _has_own_loss(head)
-    if not is_binary or head.get("num_class", "1") != "1":
+    if objective not in _OBJECTIVES and not _has_own_loss(head):
         raise InputError(
-            f"This LightGBM model has the objective {shown(objective)} and "
-            f"{head.get('num_class', 1)} output(s).\n"
-            "leafcal converts binary classifiers only."
+            f"This LightGBM model has the objective {shown(objective)}.\n"
+            f"leafcal converts classifiers: {', '.join(_OBJECTIVES)}."
         )
     if any(body.get("is_linear") == "1" for body in bodies):
         raise InputError(
@@ -88,9 +84,12 @@ def _forest(text: str) -> Forest:
             f"Train it without linear_tree, or calibrate its scores with {option('score-column')}."
         )
     scale = float(dict(option.partition(":")[::2] for option in options).get("sigmoid", 1))
+    count = int(head.get("num_class", 1))
     if "average_output" in head:
-        scale /= len(bodies)
-    return Forest.of([_tree(body, scale) for body in bodies], "sigmoid")
+        scale /= len(bodies) // count
+    trees, owners = [_tree(body, scale) for body in bodies], np.arange(len(bodies)) % count
+    is_softmax = count > 1 and objective != "multiclassova"
+    return Forest.of(trees, "softmax" if is_softmax else "sigmoid", np.zeros(count), owners)
 
 
 def _fields(block: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ from sklearn.ensemble import (
 )
 from sklearn.tree import DecisionTreeClassifier
 
-from calibration.forest.arrays import Forest, Tree
+from calibration.forest.arrays import Forest, Link, Tree
 from calibration.forest.borders import code_edges, float32_at_most, just_below, tree_of_nodes
 from calibration.forest.monotone import parse_directions
 from calibration.importers import unsupported
-from calibration.importers.base import Categories, Converted
+from calibration.importers.base import Categories, Converted, as_scores
 
 CLASSES = {
     "extra_trees": ExtraTreesClassifier,
@@ -55,7 +56,7 @@ def convert(model: Any) -> Converted:
     return Converted(
         kind=kind,
         forest=forest,
-        score=lambda matrix: model.predict_proba(_named(matrix, names))[:, 1],
+        score=lambda matrix: as_scores(model.predict_proba(_named(matrix, names))),
         leaves=leaves,
         n_features=model.n_features_in_,
         names=None if names is None else list(names),
@@ -83,28 +84,29 @@ def _named(matrix: np.ndarray, names: np.ndarray | None) -> Any:
 
 
 def convert_bagged(estimator: Any) -> Forest:
-    """A random forest or ExtraTrees: the mean of the leaves' shares of the second class."""
+    """A random forest or ExtraTrees: the mean of the leaves' shares of each class."""
     trees = []
     for member in estimator.estimators_:
         classes = member.tree_.value[:, 0, :]
-        share = classes[:, 1] / np.maximum(classes.sum(axis=1), np.finfo(float).tiny)
+        share = classes / np.maximum(classes.sum(axis=1, keepdims=True), np.finfo(float).tiny)
         missing_right = member.tree_.missing_go_to_left == 0
         trees.append(_tree(member.tree_, share / len(estimator.estimators_), missing_right))
-    return Forest.of(trees, "identity")
+    return Forest.of(trees, "identity", np.zeros(estimator.n_classes_))
 
 
 def convert_adaboost(estimator: Any) -> Forest:
-    """AdaBoost: a leaf votes for its majority class with twice its tree's share of the weight.
+    """A leaf votes for its majority class and against the others, by its tree's weight.
 
     AdaBoost accepts no missing value, so leafcal reads one as lower than any other.
     """
     shares = estimator.estimator_weights_ / estimator.estimator_weights_.sum()
-    trees = []
+    trees, others = [], estimator.n_classes_ - 1
     # The weights go on past the last tree where boosting ended early.
     for member, share in zip(estimator.estimators_, shares, strict=False):
-        vote = 2.0 * member.tree_.value[:, 0, :].argmax(axis=1) - 1.0
-        trees.append(_tree(member.tree_, 2 * share * vote, np.zeros(len(vote), dtype=bool)))
-    return Forest.of(trees, "sigmoid")
+        is_winner = member.tree_.value[:, 0, :].argmax(axis=1)[:, None] == np.arange(others + 1)
+        vote = np.where(is_winner, 1.0, -1 / others) / others
+        trees.append(_tree(member.tree_, share * vote, np.zeros(len(vote), dtype=bool)))
+    return Forest.of(trees, "softmax", np.zeros(others + 1))
 
 
 def convert_gradient_boosting(estimator: Any) -> Forest:
@@ -113,17 +115,17 @@ def convert_gradient_boosting(estimator: Any) -> Forest:
         raise unsupported(estimator.init)
     scale = 2.0 if estimator.loss == "exponential" else 1.0
     trees = []
-    for member in estimator.estimators_[:, 0]:
+    for member in estimator.estimators_.ravel():
         value = scale * estimator.learning_rate * member.tree_.value[:, 0, 0]
         trees.append(_tree(member.tree_, value, np.zeros(len(value), dtype=bool)))
     start = estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_), np.float32))
-    return Forest.of(trees, "sigmoid", scale * start.item())
+    return _boosted(trees, scale * start)
 
 
 def convert_histogram_boosting(estimator: Any) -> Forest:
     """Without its own encoder, so that it reads a category's codes."""
     trees = []
-    for (member,) in estimator._predictors:
+    for member in chain.from_iterable(estimator._predictors):
         nodes = member.nodes
         left, right = (
             np.where(nodes["is_leaf"], -1, nodes[side].astype(int)) for side in ("left", "right")
@@ -148,7 +150,13 @@ def convert_histogram_boosting(estimator: Any) -> Forest:
                 sets=sets,
             )
         )
-    return Forest.of(trees, "sigmoid", estimator._baseline_prediction.item())
+    return _boosted(trees, estimator._baseline_prediction)
+
+
+def _boosted(trees: Sequence[Tree], start: np.ndarray) -> Forest:
+    """Each round has a tree for each entry of `start`."""
+    link: Link = "softmax" if start.size > 1 else "sigmoid"
+    return Forest.of(trees, link, start, np.arange(len(trees)) % start.size)
 
 
 def _tree(tree: Any, value: np.ndarray, missing_right: np.ndarray) -> Tree:

@@ -17,7 +17,7 @@ from calibration.errors import InputError, first_line, option, shown
 from calibration.features import Feature, take_columns
 from calibration.forest.arrays import Forest
 from calibration.importers import exactness
-from calibration.importers.base import by_position, refuse_features
+from calibration.importers.base import as_scores, by_position, refuse_features
 from calibration.importers.fitted import classes_of, unwrapped
 from calibration.importers.folding import Preprocessing, with_missing
 from calibration.importers.pipeline import PipelineImporter
@@ -42,7 +42,7 @@ class SklearnPipeline(PipelineImporter):
         self._steps = [(name, step) for name, step in steps if _runs_at_scoring(step)]
         self._own_encoder, bare = _without_encoder(self._last)
         self._inner = library.convert(bare)
-        self.kind = self._inner.kind
+        self.kind, self.n_outputs = self._inner.kind, self._inner.forest.n_outputs
         self.tolerance = self._inner.tolerance
         self.notes = self._inner.notes
         self.may_be_monotone = self._inner.monotone is None or any(self._inner.monotone)
@@ -154,7 +154,7 @@ class SklearnPipeline(PipelineImporter):
         for place, known in self._passed_on.items():
             table.isetitem(place, pd.Categorical(table.iloc[:, place], known))
         with _running():
-            return np.asarray(self._last.predict_proba(table)[:, 1])
+            return as_scores(self._last.predict_proba(table))
 
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         """A column that no input comes from may be absent, and is then made up."""
@@ -165,7 +165,7 @@ class SklearnPipeline(PipelineImporter):
             for name, given in zip(self._names, self._given, strict=True)
         ]
         with warnings.catch_warnings(action="ignore"):
-            return np.asarray(self._model.predict_proba(self._table(columns))[:, 1])
+            return as_scores(self._model.predict_proba(self._table(columns)))
 
     def _transform(self, rows: np.ndarray) -> np.ndarray:
         """Each input is computed in the user's own types, wherever those can hold its value."""

@@ -16,6 +16,7 @@ from pyspark.sql import functions as F
 from calibration.errors import InputError
 from calibration.features import Feature, as_arrow
 from calibration.forest.arrays import Forest
+from calibration.importers.base import as_scores
 from calibration.importers.folding import Preprocessing
 from calibration.importers.pipeline import PipelineImporter
 from calibration.importers.spark_ml import trees
@@ -59,7 +60,8 @@ class SparkPipeline(PipelineImporter):
                 "Give the whole pipeline, with the VectorAssembler that names its columns."
             )
         self._session, self._stages = session, Stages(model.stages)
-        self.kind, self._forest = trees.convert(self._stages.classifier)
+        self.kind, self._forest = trees.convert(self._stages.classifier, len(self._stages.classes))
+        self.n_outputs = self._forest.n_outputs
         self.classes, self.known_columns = self._stages.classes, self._stages.columns
 
     def columns(self, offered: Sequence[str]) -> list[str]:
@@ -125,8 +127,9 @@ class SparkPipeline(PipelineImporter):
         )
         for stage in self._stages.needed:
             frame = stage.transform(frame)
-        probability = vector_to_array(named(self._stages.classifier.getProbabilityCol()))[1]
-        return compat.to_arrow(frame.select(probability)).column(0).to_numpy()
+        probability = vector_to_array(named(self._stages.classifier.getProbabilityCol()))
+        found = compat.to_arrow(frame.select(probability)).column(0).to_pylist()
+        return as_scores(np.array(found)[:, : len(self.classes)])
 
     def _as_given(self, name: str, values: np.ndarray) -> pa.Array:
         if name in self._stages.labels:

@@ -82,10 +82,12 @@ class Stages:
             )
         self.needed = [stage for stage in stages if stage in self._used]
         self.unread = {name: value for name, value in self._inputs() if name not in self.columns}
-        self.classes: Sequence[object] = (0, 1)
+        self.classes: Sequence[object] = range(self.classifier.numClasses)
         if of_label := self._maker(self.classifier.getLabelCol(), self.classifier):
             indexer, place = of_label
-            self.classes = indexer.labelsArray[place] if hasattr(indexer, "labelsArray") else (0, 1)
+            self.classes = (
+                indexer.labelsArray[place] if hasattr(indexer, "labelsArray") else self.classes
+            )
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The classifier's inputs; and rows x columns, where Spark would not have got so far."""

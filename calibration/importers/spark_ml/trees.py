@@ -5,19 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from calibration.errors import InputError
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, tree_of_nodes
 from calibration.spark import jvm
 
 
-def convert(model: Any) -> tuple[str, Forest]:
-    """The kind of forest, and the forest."""
-    if model.numClasses != 2:
-        raise InputError(
-            f"The pipeline's forest has {model.numClasses} classes.\n"
-            "leafcal calibrates binary classifiers only."
-        )
+def convert(model: Any, n_classes: int) -> tuple[str, Forest]:
+    """The kind of forest, and the forest. An indexer may have added a last class with no rows."""
     members = _nodes(model)
     if type(model).__name__ == "GBTClassificationModel":
         trees = [
@@ -25,17 +19,12 @@ def convert(model: Any) -> tuple[str, Forest]:
             for nodes, weight in zip(members, model.treeWeights, strict=True)
         ]
         return "spark_gbt", Forest.of(trees, "sigmoid")
-    trees = [
-        _tree(
-            nodes,
-            [
-                node["impurityStats"][1] / (sum(node["impurityStats"]) or 1) / len(members)
-                for node in nodes
-            ],
-        )
-        for nodes in members
-    ]
-    return "spark_random_forest", Forest.of(trees, "identity")
+    trees = []
+    for nodes in members:
+        rows = np.array([node["impurityStats"] for node in nodes])[:, :n_classes]
+        total = rows.sum(axis=1, keepdims=True)
+        trees.append(_tree(nodes, rows / np.where(total > 0, total, 1) / len(members)))
+    return "spark_random_forest", Forest.of(trees, "identity", np.zeros(n_classes))
 
 
 def _nodes(model: Any) -> list[list[dict[str, Any]]]:
@@ -55,7 +44,7 @@ def _nodes(model: Any) -> list[list[dict[str, Any]]]:
     return [sorted(json.loads(text), key=lambda node: node["id"]) for text in texts]
 
 
-def _tree(nodes: list[dict[str, Any]], values: list[float]) -> Tree:
+def _tree(nodes: list[dict[str, Any]], values: Any) -> Tree:
     left, right = (np.array([node[side] for node in nodes]) for side in ("leftChild", "rightChild"))
     threshold, sets = np.zeros(len(nodes)), {}
     missing_right = np.ones(len(nodes), dtype=bool)  # as NaN is not at or below a threshold
