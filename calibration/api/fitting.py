@@ -8,7 +8,7 @@ from calibration.errors import InputError
 from calibration.frames import Table
 from calibration.jobs.labelling import LabelColumns, Tables
 from calibration.model import Model
-from calibration.names import OneOrMany, as_list
+from calibration.names import GivenClasses, OneOrMany, as_list
 from calibration.settings.declaring import validated
 from calibration.settings.groups import (
     MAX_ROWS,
@@ -24,6 +24,7 @@ def train(
     label: str,
     *,
     positive: object = None,
+    classes: GivenClasses = None,
     weight: str | None = None,
     id: OneOrMany = None,
     drop: OneOrMany = None,
@@ -48,6 +49,7 @@ def train(
         table: The rows to learn from.
         label: The column that says what happened: 1/0, true/false, yes/no, or any two values.
         positive: The label's value for the event, where the values do not make it plain.
+        classes: For a label of 3 to 100 classes: a list, or `"all"` for its values, rising.
         weight: A column of row weights. Rows of weight 0 or null are left out and counted.
         id: The columns that identify a row or customer. Rows of one id stay in one fold.
         drop: Columns that are not features.
@@ -63,6 +65,7 @@ def train(
         monotone: For some features, 1 if the probability must never fall as they rise, or -1 if
             it must never rise.
         calibrator: `auto`, `leaf_lr`, `platt`, `blend`, `beta`, `shift`, `isotonic` or `none`.
+            Several classes have `temperature` and `dirichlet` in place of `beta` and `isotonic`.
         calibrator_params: `folds`; and `C`, `fit_intercept`, `rescale`, `tol` and `max_iter` for
             the regression on the leaves.
         max_rows: The sample's size. A rare class is kept whole, and corrected for.
@@ -78,6 +81,7 @@ def train(
         LabelOptions,
         label=label,
         positive=positive,
+        classes=classes,
         weight=weight,
         id=id,
         on=on,
@@ -100,7 +104,7 @@ def train(
         monotone=monotone,
     )
     labels = LabelColumns.of(label_options, [], has_label_table=label_input is not None)
-    fitting.check(options, forest_options)
+    fitting.check(labels, options, forest_options)
     return fitting.train(Tables.of(table, label_input), labels, options, forest_options)
 
 
@@ -111,9 +115,11 @@ def calibrate(
     forest: Any = None,
     forest_file: str | PathLike[str] | None = None,
     score_column: str | None = None,
+    score_columns: Mapping[Any, str] | None = None,
     features: OneOrMany = None,
     correct_by: str | None = None,
     positive: object = None,
+    classes: GivenClasses = None,
     weight: str | None = None,
     id: OneOrMany = None,
     drop: OneOrMany = None,
@@ -127,7 +133,7 @@ def calibrate(
 ) -> Model:
     """Keep a forest, and fit a new calibrator on rows that it has not seen.
 
-    Give exactly one of the first three arguments below. The others are those of `train`.
+    Give exactly one of the first four arguments below. The others are those of `train`.
 
     Args:
         forest: A leafcal model, which supplies the label, ids and positive value; or a fitted
@@ -136,6 +142,7 @@ def calibrate(
             saved Spark ML pipeline.
         score_column: A column of any other system's scores, on any scale. The new model scores
             tables that hold this column.
+        score_columns: For each of several `classes` but perhaps one, its column of scores.
         features: The columns of a forest that has no names for them, in training's order.
         correct_by: A column of segments, such as regions, that each get a shift of their own if
             that helps out of fold. It becomes one of the model's features.
@@ -146,12 +153,16 @@ def calibrate(
     """
     from calibration.jobs import fitting
 
-    if sum(source is not None for source in (forest, forest_file, score_column)) != 1:
-        raise InputError("Give exactly one of forest, forest_file and score_column.")
+    if (
+        sum(source is not None for source in (forest, forest_file, score_column, score_columns))
+        != 1
+    ):
+        raise InputError("Give exactly one of forest, forest_file, score_column and score_columns.")
     label_options = validated(
         LabelOptions,
         label=label,
         positive=positive,
+        classes=classes,
         weight=weight,
         id=id,
         on=on,
@@ -165,8 +176,11 @@ def calibrate(
         max_rows=max_rows,
         seed=seed,
     )
-    fitting.check(options)
-    adoption = fitting.adoption_of(forest_file or forest, score_column, as_list(features))
+    adoption = fitting.adoption_of(
+        forest_file or forest,
+        score_column if score_columns is None else score_columns,
+        as_list(features),
+    )
     records = [adoption.parent.record] if adoption.parent else []
     labels = LabelColumns.of(label_options, records, has_label_table=label_input is not None)
     return fitting.calibrate(Tables.of(table, label_input), labels, options, adoption, correct_by)

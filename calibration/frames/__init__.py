@@ -33,6 +33,8 @@ class Arithmetic:
     is_missing: Callable[[Any], Any]
     is_in: Callable[[Any, list[Any]], Any]
     count_below: Callable[[Sequence[float], Any], Any]  # how many rising bounds lie below a value
+    listed: Callable[[Sequence[Any]], Any]  # makes a column of lists
+    place_of_largest: Callable[[Any], Any]  # in a column of lists; the first among equals
     entry: Callable[[Any, Any], Any]  # of a column of lists, at a place
 
     def first_that_holds(self, conditions: Mapping[Any, Expression], otherwise: Any) -> Expression:
@@ -40,11 +42,19 @@ class Arithmetic:
             otherwise = self.where(condition, key, otherwise)
         return otherwise
 
+    def pick(self, numbers: Sequence[float], place: Expression) -> Expression:
+        return self.entry(self.listed(numbers), place)
+
     def choose(self, place: Expression, choices: Sequence[Expression]) -> Expression:
         found = choices[-1]
         for number in reversed(range(len(choices) - 1)):
             found = self.where(place == number, choices[number], found)
         return found
+
+
+def _entry(lists: np.ndarray, place: Any) -> np.ndarray:
+    differs_by_row = lists.ndim > 1 and np.ndim(place)
+    return lists[np.arange(len(lists)), place] if differs_by_row else lists[..., place]
 
 
 NUMPY = Arithmetic(
@@ -56,7 +66,9 @@ NUMPY = Arithmetic(
     is_missing=np.isnan,
     is_in=lambda values, known: pd.Series(values, copy=False).isin(known).to_numpy(),
     count_below=np.searchsorted,
-    entry=lambda lists, place: lists[:, place],
+    listed=lambda columns: np.array(np.broadcast_arrays(*columns)).T,
+    place_of_largest=lambda lists: lists.argmax(axis=1),
+    entry=_entry,
 )
 
 

@@ -1,24 +1,35 @@
-"""Labels as people type them: which values are positive, which negative, and which absent."""
+"""Labels as people type them: which class each value names, and which values are absent."""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from calibration.errors import InputError, counted, option, shown
-from calibration.spelling import MISSING_WORDS, SEPARATOR, as_number, spell
+from calibration import limits
+from calibration.errors import InputError, counted, listed, option, shown
+from calibration.frames import Frame
+from calibration.spelling import (
+    SEPARATOR,
+    as_label,
+    as_number,
+    class_of,
+    find_class,
+    meaning,
+)
 
 # What a label join puts where a row found no label. No file of labels holds these.
 UNLABELLED = "\ue000unlabelled"
 ASSUMED_NEGATIVE = "\ue000negative"
+MOST_TALLIES = 5000
 
-_YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
-    ("false", "f", "no", "n"), "0"
-)
 _log = logging.getLogger("leafcal")
 
 
-class StrayLabelError(InputError):
+class ThirdLabelError(InputError):
+    """A label with more than two classes, where none are listed."""
+
+
+class StrayLabelError(ThirdLabelError):
     """A label with a third value in one row."""
 
 
@@ -32,10 +43,12 @@ class Target:
     ids: tuple[str, ...] = ()
     # A model's positive value, for a label column that is not the model's own. Used if present.
     positive_hint: str | None = None
-    # A column of another system's scores: a row that has none cannot be calibrated on.
-    score_column: str | None = None
+    # Other systems' scores: a row that lacks one cannot be calibrated on.
+    score_columns: tuple[str, ...] = ()
     # The keys of the labels' join, where they hold more rows together than the ids do.
     keys: tuple[str, ...] = ()
+    # The only values that the label may hold. Of several, a `positive` one stands against the rest.
+    classes: tuple[str, ...] = ()
 
     @property
     def units(self) -> tuple[str, ...]:
@@ -50,17 +63,28 @@ class Target:
 
 @dataclass(frozen=True)
 class Classes:
-    """What each distinct value of a label column means."""
+    """What each distinct value of a label column means.
 
-    positive: str
-    is_positive: Mapping[object, bool]
+    A value's `code` is 1 if it is `positive` and else 0; or its place among several `names`.
+    """
+
+    positive: str | None
+    code: Mapping[object, int]
     left_out: Mapping[object, str]
     forms: frozenset[str]  # the classes that the column holds, as `meaning` gives them
     literal: bool
+    names: tuple[str, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return len(self.names) or 2
 
     @property
     def positives(self) -> list[object]:
-        return [value for value, is_positive in self.is_positive.items() if is_positive]
+        return [value for value, code in self.code.items() if code]
+
+    def code_of(self, value: object) -> int | None:
+        return class_of(value, self.names) if self.names else self.means_positive(value)
 
     def means_positive(self, value: object) -> bool | None:
         """Which class a value from elsewhere names, such as a class weight's key; or neither."""
@@ -68,21 +92,6 @@ class Classes:
         if len(self.forms) == 2 and form not in self.forms:
             return None
         return form == meaning(self.positive, literal=self.literal)
-
-
-def meaning(value: object, *, literal: bool = False) -> str | None:
-    """The form in which labels are compared, or None where the label is missing.
-
-    Unless `literal`, every way to say yes is "1", and every way to say no is "0".
-
-    >>> [meaning(value) for value in (" Yes", True, 1.0, "1.0", "NO", "Churn", "NA", None)]
-    ['1', '1', '1', '1', '0', 'churn', None, None]
-    """
-    text = _spelled(value).casefold()
-    # "None" is a fair name for a class, so here only a real null is missing.
-    if value is None or (text in MISSING_WORDS and text != "none"):
-        return None
-    return text if literal else _YES_OR_NO.get(text, text)
 
 
 def _is_literal(values: Collection[object], target: Target) -> bool:
@@ -104,13 +113,10 @@ def _is_literal(values: Collection[object], target: Target) -> bool:
     return are_different_words and (has_letter if positive is None else positive in words)
 
 
-def _spelled(value: object) -> str:
-    number = as_number(spell(value))
-    return spell(value if number is None else number)
-
-
 def classify(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
     """Read a label column from its distinct values and their numbers of rows."""
+    if len(target.classes) > 2:
+        return _of_several(counts, target)
     is_positive: dict[object, bool] = {}
     left_out: dict[object, str] = {}
     groups: dict[str, dict[object, int]] = {}
@@ -125,12 +131,12 @@ def classify(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
         else:
             group = groups.setdefault(key, {})
             group[value] = group.get(value, 0) + rows
-    if not groups and (is_positive or "unlabelled" in left_out.values()):
-        raise InputError(
-            f"No row found a label in {shown(target.label)} of the label table.\n"
-            f"Check that {option('on')} (or {option('id')}) names "
-            "keys that both tables spell alike."
-        )
+    if target.classes:
+        known = {meaning(name, literal=literal) for name in target.classes}
+        strays = (group for key, group in groups.items() if key not in known)
+        _refuse_unlisted([pair for group in strays for pair in group.items()], target)
+    if not groups and (is_positive or left_out.get(UNLABELLED)):
+        raise _refuse_join(target)
     positive = _positive(
         groups, target, literal=literal, lists_events=ASSUMED_NEGATIVE in is_positive
     )
@@ -139,18 +145,90 @@ def classify(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
     return Classes(positive, is_positive, left_out, frozenset(groups), literal)
 
 
+def _refuse_join(target: Target) -> InputError:
+    return InputError(
+        f"No row found a label in {shown(target.label)} of the label table.\n"
+        f"Check that {option('on')} (or {option('id')}) names keys that both tables spell alike."
+    )
+
+
+def _of_several(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
+    """A word for a missing value, such as NA, is a class only if it is listed as one."""
+    code: dict[object, int] = {}
+    left_out: dict[object, str] = {}
+    strays = []
+    for value, rows in counts:
+        if value == UNLABELLED:
+            left_out[value] = "unlabelled"
+        elif value == ASSUMED_NEGATIVE:
+            code[value] = -1
+        elif value is not None and (place := class_of(value, target.classes)) is not None:
+            code[value] = place
+        elif meaning(value) is None:
+            left_out[value] = "null_label"
+        else:
+            strays.append((value, rows))
+    _refuse_unlisted(strays, target)
+    if max(code.values(), default=-1) < 0 and (code or UNLABELLED in left_out):
+        raise _refuse_join(target)
+    if target.positive is None:
+        return Classes(None, code, left_out, frozenset(), True, target.classes)
+    positive = find_class(target.positive, target.classes)
+    is_positive = {value: place == positive for value, place in code.items()}
+    return Classes(target.classes[positive], is_positive, left_out, frozenset(), True)
+
+
+def _refuse_unlisted(strays: Sequence[tuple[object, int]], target: Target) -> None:
+    if strays:
+        raise InputError(
+            f"Label column {shown(target.label)} holds {listed(dict(strays))} in "
+            f"{counted(sum(rows for _, rows in strays))}, but the classes are "
+            f"{listed(target.classes, 30)}.\n"
+            f"Recode those rows or leave them out with {option('where')}, "
+            f"or train with all of them in {option('classes')}."
+        )
+
+
+def tally(frame: Frame, label: str) -> list[tuple[object, int]]:
+    """The label's distinct values, as text, and their numbers of rows."""
+    found = frame.select({"label": frame.key([label])}).totals(["label"], {})
+    return [*found.collect(most=MOST_TALLIES)[["label", "rows"]].itertuples(index=False, name=None)]
+
+
+def all_classes(counts: Sequence[tuple[object, int]], label: str) -> tuple[str, ...]:
+    """A label's classes in rising order, each in its commonest spelling."""
+    spellings: dict[str, list[str]] = {}
+    for value, _ in sorted(counts, key=lambda pair: (-pair[1], str(pair[0]))):
+        if value not in (UNLABELLED, ASSUMED_NEGATIVE) and (key := meaning(value, literal=True)):
+            spellings.setdefault(key, []).append(str(value))
+    way_out = f"Group the values, or point {option('label')} at another column."
+    limits.check(len(spellings), limits.CLASSES, f"classes in {shown(label)}", way_out)
+    for texts in spellings.values():
+        if texts[1:]:
+            _log.warning(
+                "The labels %s count as one class. To part them, list them with %s.",
+                *(listed(texts), option("classes")),
+            )
+    found = [texts[0] for texts in spellings.values()]
+    if len(found) == 2 and {*map(meaning, found)} == {"0", "1"}:
+        return tuple(sorted(found, key=lambda name: str(meaning(name))))
+    are_numbers = all(as_number(name) is not None for name in found)
+    return tuple(sorted(found, key=float) if are_numbers else sorted(found))
+
+
 def _positive(
     groups: Mapping[str, Mapping[object, int]], target: Target, *, literal: bool, lists_events: bool
 ) -> str:
-    names = {key: min(map(_spelled, group)) for key, group in groups.items()}
+    names = {key: min(map(as_label, group)) for key, group in groups.items()}
     sizes = sorted((-sum(group.values()), names[key]) for key, group in groups.items())
     seen = ", ".join(f"{shown(name)} ({counted(-size)})" for size, name in sizes[:6])
     holds = f"Label column {shown(target.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
     if len(groups) > 2:
-        raise (StrayLabelError if len(groups) == 3 and sizes[-1][0] == -1 else InputError)(
+        raise (StrayLabelError if len(groups) == 3 and sizes[-1][0] == -1 else ThirdLabelError)(
             f"{holds}\n"
-            f"A label must have two classes, not {len(groups):,}. Recode the values, "
-            f"leave some out with {option('where')}, or point {option('label')} at another column."
+            f"A label must have two classes, not {len(groups):,}, unless you ask for several with "
+            f"{option('classes', 'all')}. Or recode the values, leave some out with "
+            f"{option('where')}, or point {option('label')} at another column."
         )
     if target.positive is not None:
         # A table may hold one class only, but a table of events must hold the event.

@@ -56,7 +56,9 @@ class SparkFrame(Frame):
         is_missing=F.isnull,
         is_in=lambda values, known: values.isin(known),
         count_below=_count_below,
-        entry=F.get,
+        listed=lambda columns: F.array(*map(F.lit, columns)),
+        place_of_largest=lambda lists: F.array_position(lists, F.array_max(lists)) - 1,
+        entry=lambda lists, place: F.get(lists, F.lit(place).cast("int")),
     )
     table: DataFrame
 

@@ -4,7 +4,9 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import log
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,12 @@ from calibration import limits
 from calibration.errors import InputError, counted, option, shown
 from calibration.features import as_arrow
 from calibration.features.infer import cannot_be_feature
-from calibration.frames import Frame, labels
+from calibration.frames import Expression, Frame, labels
 from calibration.frames.labels import Classes, Target
 from calibration.model.record import Sampling
 
 _RARE = 0.1
 _GIVEN_ROWS = 5000
-_MOST_TALLIES = 1000
 _log = logging.getLogger("leafcal")
 
 
@@ -30,6 +31,8 @@ class Sample:
     """Rows with a label and a positive weight.
 
     `ids` holds each row's `Target.names` as text, and `units` its `Target.units`; "" for none.
+    `label` has the classes' codes, and `rates` the share of each class that was kept. `unscored` is
+    the share of rows that each score column left out.
     """
 
     columns: dict[str, pa.Array]
@@ -39,12 +42,20 @@ class Sample:
     units: np.ndarray
     classes: Classes
     sampling: Sampling
+    rates: np.ndarray
+    unscored: dict[str, float]
     untouched: pd.DataFrame | None = None  # some of the rows, where they came as a pandas frame
 
     @property
-    def correction(self) -> float:
-        """What to add to a logit learnt on this sample to make it the population's."""
-        return log(self.sampling.negative_rate / self.sampling.positive_rate)
+    def correction(self) -> float | tuple[float, ...]:
+        """What to add to logits learnt on this sample to make them the population's."""
+        if self.classes.names:
+            return tuple(np.log(self.rates.min() / self.rates).tolist())
+        return log(self.rates[0] / self.rates[1])
+
+    @property
+    def absent_classes(self) -> list[str]:
+        return [name for code, name in enumerate(self.classes.names) if code not in self.label]
 
     def as_given(self) -> pd.DataFrame:
         """Some of the rows, in the user's own types or the nearest that pandas has."""
@@ -56,8 +67,7 @@ class Sample:
 
     def population_weight(self) -> np.ndarray:
         """Weights under which the sample stands for the whole table."""
-        rate = np.where(self.label, self.sampling.positive_rate, self.sampling.negative_rate)
-        return np.asarray(self.weight / rate)
+        return np.asarray(self.weight / self.rates[self.label])
 
 
 def draw(frame: Frame, target: Target, features: Sequence[str], max_rows: int, seed: int) -> Sample:
@@ -66,11 +76,12 @@ def draw(frame: Frame, target: Target, features: Sequence[str], max_rows: int, s
         if (found := frame.family(name))[0] == "other":
             raise cannot_be_feature(name, found[1])
     math, weight, ids = frame.math, frame.number(target.weight), frame.key(target.names)
+    lacks = [math.is_missing(frame.number(name)) for name in target.score_columns or [None]]
     reasons = {
         "bad_weight": labels.is_bad_weight(weight),
         "null_weight": math.is_missing(weight),
         "zero_weight": weight == 0,
-        "null_score": math.is_missing(frame.number(target.score_column)),
+        "null_score": reduce(or_, lacks),
     }
     places = {f"feature{place}": name for place, name in enumerate(features)}
     units = {} if target.units == target.names else {"unit": frame.key(target.units)}
@@ -81,32 +92,31 @@ def draw(frame: Frame, target: Target, features: Sequence[str], max_rows: int, s
         **{key: frame.raw(places[key]) for key in places},
     }
     state = math.first_that_holds(reasons, "used")
-    rows = frame.select({"label": frame.key([target.label]), "state": state, **drawn})
+    unscored = {f"lacks{place}": math.where(one, 1, 0) for place, one in enumerate(lacks)}
+    rows = frame.select({"label": frame.key([target.label]), "state": state, **unscored, **drawn})
     _log.info("Counting rows and labels")
-    tallies = rows.totals(["label", "state"], {}, rows["weight"]).collect(most=_MOST_TALLIES)
-    counts = ClassCounts([*tallies.itertuples()], target, max_rows)
+    tallies = rows.totals(["label", "state"], {key: rows[key] for key in unscored}, rows["weight"])
+    counts = ClassCounts(
+        [*tallies.collect(most=labels.MOST_TALLIES).itertuples()], target, max_rows
+    )
     counts.check_size(len(features))
 
-    classes = counts.classes
-    rows = rows.where((rows["state"] == "used") & math.is_in(rows["label"], [*classes.is_positive]))
-    positive = math.is_in(rows["label"], classes.positives)
-    rows = rows.select({"positive": positive, **{name: rows[name] for name in drawn}})
     _log.info("Drawing the sample")
-    is_whole = counts.quota == counts.rows
-    rate = None if is_whole else math.where(rows["positive"], counts.rate(True), counts.rate(False))
-    table, draws, given = rows.draw(rate, seed)
-    taken = np.arange(len(table))
+    rows = counts.with_codes(rows.where(rows["state"] == "used"), list(drawn))
+    table, draws, given = rows.draw(counts.rate(rows), seed)
+    label, taken = table["code"].to_numpy().astype(np.uint8), np.arange(len(table))
     if draws is not None:
-        table = table.take(taken := counts.choose(table["positive"].to_numpy(), draws))
-    label = table["positive"].to_numpy()
+        taken = counts.choose(label, draws)
+        table, label = table.take(taken), label[taken]
     return Sample(
         {name: as_arrow(table[key]) for key, name in places.items()},
         label,
         table["weight"].to_numpy(),
         np.asarray(table["id"], dtype=object),
         np.asarray(table["unit" if units else "id"], dtype=object),
-        classes,
-        counts.sampling(label),
+        counts.classes,
+        *counts.sampling(label),
+        counts.unscored,
         None if given is None else given.iloc[taken[spread_over(len(taken))]],
     )
 
@@ -122,27 +132,41 @@ class ClassCounts:
             raise labels.refuse_weights(str(target.weight), rows, least)
         self.table_rows = sum(tally.rows for tally in tallies)
         self.excluded: Counter[str] = Counter()
-        self.rows = {False: 0, True: 0}
+        self.rows = [0] * self.classes.count
         for tally in tallies:
             reason = self.classes.left_out.get(tally.label, tally.state)
             if reason == "used":
-                self.rows[self.classes.is_positive[tally.label]] += tally.rows
+                self.rows[self.classes.code[tally.label]] += tally.rows
             else:
                 self.excluded[reason] += tally.rows
+        usable = [t for t in tallies if t.label in self.classes.code and "weight" not in t.state]
+        self.unscored = {
+            name: sum(getattr(t, f"lacks{place}") for t in usable)
+            / max(sum(t.rows for t in usable), 1)
+            for place, name in enumerate(target.score_columns)
+        }
         if assumed := sum(t.rows for t in tallies if t.label == labels.ASSUMED_NEGATIVE):
             _log.info("Counting %s with no label as negative", counted(assumed))
-        self._require_both_classes(target)
+        self._require_two_classes(target)
+        if self.classes.names:
+            max_rows = min(max_rows, limits.SAMPLE_SCORES // self.classes.count)
         self.quota = quotas(self.rows, max_rows)
 
-    def _require_both_classes(self, target: Target) -> None:
-        if all(self.rows.values()):
+    def _require_two_classes(self, target: Target) -> None:
+        if np.count_nonzero(self.rows) > 1:
             return
         if not self.table_rows:
             raise InputError(f"The table has no rows.\nCheck the input and {option('where')}.")
         left_out = "".join(f", {count:,} {why}" for why, count in self.excluded.items())
+        if self.classes.names:
+            raise InputError(
+                f"Label column {shown(target.label)} must hold at least two of the classes, but "
+                f"{counted(sum(self.rows))} hold one{left_out}.\n"
+                f"Check {option('label')} and {option('where')}."
+            )
         raise InputError(
             f"Label column {shown(target.label)} must hold two classes, but has "
-            f"{'one class' if any(self.rows.values()) else 'none'}: {self.rows[True]:,} positive "
+            f"{'one class' if any(self.rows) else 'none'}: {self.rows[True]:,} positive "
             f"({shown(self.classes.positive)}), {self.rows[False]:,} negative{left_out}.\n"
             f"Check {option('label')}, {option('positive')} and {option('where')}. "
             "If a label table lists only the events, add "
@@ -150,37 +174,57 @@ class ClassCounts:
         )
 
     def check_size(self, n_columns: int) -> None:
-        values = sum(self.quota.values()) * n_columns
+        values = sum(self.quota) * n_columns
         way_out = f"Lower {option('sample.max_rows')}, or leave columns out with {option('drop')}."
         limits.check(values, limits.SAMPLE_VALUES, "values in the sample", way_out)
 
-    def rate(self, positive: bool) -> float:
-        """Takes a few more than a class's quota, to be cut to size."""
-        return (1.02 * self.quota[positive] + 6 * self.quota[positive] ** 0.5) / self.rows[positive]
+    def with_codes(self, rows: Frame, kept: Sequence[str]) -> Frame:
+        """The labelled rows, with the `code` of each one's class."""
+        codes = self.classes.code
+        rows = rows.where(rows.math.is_in(rows["label"], [*codes]))
+        if self.classes.names:
+            rows = rows.looked_up(
+                pd.DataFrame({"label": codes.keys(), "code": codes.values()}), ["label"]
+            )
+        code = (
+            rows["code"]
+            if self.classes.names
+            else rows.math.is_in(rows["label"], self.classes.positives)
+        )
+        return rows.select({"code": code, **{name: rows[name] for name in kept}})
+
+    def rate(self, rows: Frame) -> Expression:
+        """Takes a few more than each class's quota, to be cut to size. None takes all."""
+        if self.quota == self.rows:
+            return None
+        pairs = zip(self.quota, self.rows, strict=True)
+        rates = [(1.02 * quota + 6 * quota**0.5) / max(count, 1) for quota, count in pairs]
+        if self.classes.names:
+            return rows.math.pick(rates, rows["code"])
+        return rows.math.where(rows["code"], rates[1], rates[0])
 
     def choose(self, label: np.ndarray, draw: np.ndarray) -> np.ndarray:
         """The places, rising, of each class's quota of rows with the smallest draws."""
         by_draw = np.argsort(draw)
-        taken = [by_draw[label[by_draw] == which][:quota] for which, quota in self.quota.items()]
+        taken = [by_draw[label[by_draw] == code][:quota] for code, quota in enumerate(self.quota)]
         return np.sort(np.concatenate(taken))
 
-    def sampling(self, label: np.ndarray) -> Sampling:
-        if (positives := int(label.sum())) in (0, len(label)):
+    def sampling(self, label: np.ndarray) -> tuple[Sampling, np.ndarray]:
+        """Also give the share of each class that was kept."""
+        kept = np.bincount(label, minlength=len(self.rows))
+        if ((kept > 0) != (np.array(self.rows) > 0)).any():
             raise InputError(
                 "The table changed while its sample was drawn.\nSave it, and train on that."
             )
+        rates = np.maximum(kept, 1) / np.maximum(self.rows, 1)
+        of_two = (None,) * 3 if self.classes.names else (int(kept[1]), *rates[::-1].tolist())
         sampling = Sampling(
-            table_rows=self.table_rows,
-            excluded=dict(sorted(self.excluded.items())),
-            rows=len(label),
-            positives=positives,
-            positive_rate=positives / self.rows[True],
-            negative_rate=(len(label) - positives) / self.rows[False],
+            self.table_rows, dict(sorted(self.excluded.items())), len(label), *of_two
         )
         for reason, count in sampling.excluded.items():
             _log.warning("Left out %s: %s", counted(count), reason)
         _log.info("The sample holds %s of %s", f"{len(label):,}", counted(self.table_rows))
-        return sampling
+        return sampling, rates
 
 
 def spread_over(n_rows: int) -> np.ndarray:
@@ -188,12 +232,20 @@ def spread_over(n_rows: int) -> np.ndarray:
     return np.arange(0, n_rows, n_rows // _GIVEN_ROWS + 1)
 
 
-def quotas(rows: dict[bool, int], max_rows: int) -> dict[bool, int]:
-    """Equal rates, unless a class is rare: it is then kept whole, up to half of the sample."""
-    total = sum(rows.values())
+def quotas(rows: Sequence[int], max_rows: int) -> list[int]:
+    """Equal rates, but a rare class is kept whole, up to an equal part of the sample.
+
+    >>> quotas([900, 100], 100), quotas([5000, 20, 980, 4000], 1000)
+    ([90, 10], [363, 20, 326, 291])
+    """
+    found, total = list(rows), sum(rows)
     if total <= max_rows:
-        return dict(rows)
-    fewer = rows[True] <= rows[False]
-    share = rows[fewer] / total
-    quota = min(rows[fewer], max_rows // 2) if share < _RARE else round(share * max_rows)
-    return {fewer: quota, not fewer: max_rows - quota}
+        return found
+    room, waiting = max_rows, total
+    for done, code in enumerate(sorted(range(len(rows)), key=lambda code: (rows[code], -code))):
+        if rows[code] / total < _RARE:
+            found[code] = min(rows[code], max(room // (len(rows) - done), 1))
+        else:
+            found[code] = max(round(rows[code] / waiting * room), 1)
+        room, waiting = room - found[code], waiting - rows[code]
+    return found

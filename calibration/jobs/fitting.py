@@ -1,7 +1,7 @@
 """The steps of `train` and `calibrate` on any table: check the settings, draw the sample, fit."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,8 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from calibration import limits, names, storage
-from calibration.calibrators import BY_KIND
-from calibration.errors import InputError, option, shown
+from calibration.calibrators import methods_for
+from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
 from calibration.frames import Frame
@@ -20,34 +20,60 @@ from calibration.frames.sample import draw
 from calibration.importers import fitted
 from calibration.importers.base import refuse_features
 from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps
-from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.jobs.labelling import ALL, LabelColumns, Tables
 from calibration.model import Model, parts_of
 from calibration.settings.groups import FittingOptions, ForestOptions
+from calibration.spelling import find_class
 from calibration.training import growing, monotone
 from calibration.training.adopting import Adoption, OfImported, OfModel
 from calibration.training.fitting import grow_and_calibrate
 from calibration.training.given import FitInputs, checked_params
-from calibration.training.growers.base import recoded_class_weights
+from calibration.training.growers.base import ForestCandidates, Task, recoded_class_weights
 from calibration.training.rates import can_take_rates
-from calibration.training.score_column import OfScoreColumn
+from calibration.training.score_column import OfScoreColumn, OfScoreColumns
 
 
-def check(fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
-    """Refuse options that cannot work, before any table is read."""
+def check(
+    labels: LabelColumns, fitting: FittingOptions, forest: ForestOptions | None = None
+) -> None:
+    """Refuse options that cannot work. With listed classes, that needs no table."""
     checked_params(fitting.calibrator, fitting.calibrator_params)
-    if forest:
-        candidates = growing.candidates(
-            forest.forest, dict(forest.forest_params), fitting.seed, fitting.max_rows
+    labels.require_labels()
+    known = ["auto", *methods_for(several_classes=labels.has_several)]
+    if fitting.calibrator not in known and labels.classes != ALL:
+        raise InputError(
+            f"{fitting.calibrator} is not for {'several' if labels.has_several else 'two'} "
+            f"classes.\nChoose from {', '.join(known)}."
         )
-        monotone.check(forest.monotone, fitting.calibrator)
-        if any(forest.monotone.values()):
-            monotone.constrain(candidates, [])
+    if not forest:
+        return
+    candidates = _candidates(forest, labels, fitting.seed, fitting.max_rows)
+    monotone.check(forest.monotone, fitting.calibrator, several_classes=labels.has_several)
+    if any(forest.monotone.values()):
+        monotone.constrain(candidates, [])
+
+
+def _candidates(
+    forest: ForestOptions, labels: LabelColumns, seed: int, n_rows: int
+) -> ForestCandidates:
+    task = Task(seed, n_rows, len(labels.classes) if labels.has_several else 2)
+    return growing.candidates(forest.forest, dict(forest.forest_params), task)
+
+
+def _labelled(labels: LabelColumns, tables: Tables) -> tuple[Frame, Target]:
+    """Of several classes, a positive one is only for a report."""
+    labelled, target = labels.find_in(tables)
+    if labels.has_several and target.positive is not None:
+        find_class(target.positive, target.classes)
+        target = replace(target, positive=None)
+    return labelled, target
 
 
 def train(
     tables: Tables, labels: LabelColumns, fitting: FittingOptions, forest: ForestOptions
 ) -> Model:
-    labelled, target = labels.find_in(tables)
+    check(labels := labels.counted(tables), fitting, forest)
+    labelled, target = _labelled(labels, tables)
     offered = _offered(labelled, target, labels.row_keys, fitting)
     categories = names.find_all(offered, forest.category, "category")
     names.find_all(offered, forest.monotone, "monotone feature")
@@ -57,9 +83,12 @@ def train(
         _refuse_descriptions(labelled, [name for name in offered if name not in categories])
         raise
     sample = inputs.sample
-    candidates = growing.candidates(
-        forest.forest, dict(forest.forest_params), inputs.seed, len(sample.label)
-    )
+    if absent := sample.absent_classes:
+        raise InputError(
+            f"No training row has the class {listed(absent)}, so nothing can be learnt of it.\n"
+            f"Leave it out of {option('classes')}, or check the label and any holdout."
+        )
+    candidates = _candidates(forest, labels, inputs.seed, len(sample.label))
     with_rates = (
         forest.category_rates and isinstance(forest.forest, str) and can_take_rates(candidates)
     )
@@ -72,7 +101,9 @@ def train(
     if any(directions := monotone.in_order(forest.monotone, features)):
         monotone.constrain(candidates, directions)
     for estimator in candidates.estimators:
-        weights = recoded_class_weights(estimator.get_params(), sample.classes.means_positive)
+        weights = recoded_class_weights(
+            estimator.get_params(), sample.classes.code_of, sample.classes.count
+        )
         estimator.set_params(**weights)
     # An estimator of the user's is fitted as they would fit it, on their rows in their order.
     keep_order = isinstance(tables.rows.table, pd.DataFrame) and not isinstance(forest.forest, str)
@@ -89,19 +120,21 @@ def calibrate(
     adoption: Adoption,
     correct_by: str | None,
 ) -> Model:
-    method = BY_KIND.get(fitting.calibrator)
-    if adoption.is_score_column and method and method.reads_leaves:
-        others = [kind for kind, other in BY_KIND.items() if not other.reads_leaves]
+    labels = adoption_labels(labels.counted(tables), fitting, adoption)
+    methods = methods_for(several_classes=labels.has_several)
+    method = methods.get(fitting.calibrator)
+    if adoption.n_score_columns and method and method.reads_leaves:
+        others = [kind for kind, other in methods.items() if not other.reads_leaves]
         raise InputError(
             f"{fitting.calibrator} reads a forest's leaves, and a column of scores has none.\n"
             f"Choose from auto, {', '.join(others)}."
         )
-    labelled, target = labels.find_in(tables)
+    labelled, target = _labelled(labels, tables)
     columns = labelled.columns
     wanted = adoption.columns(_offered(labelled, target, labels.row_keys, fitting))
-    found = names.find_all(columns, wanted, "score" if adoption.is_score_column else "feature")
-    if adoption.is_score_column:
-        target = replace(target, score_column=found[0])
+    found = names.find_all(columns, wanted, "score" if adoption.n_score_columns else "feature")
+    if adoption.n_score_columns:
+        target = replace(target, score_columns=tuple(found[: adoption.n_score_columns]))
     if correct_by is not None:
         correct_by = names.find(columns, correct_by, "segment")
         if correct_by in (target.label, target.weight):
@@ -117,6 +150,16 @@ def calibrate(
     _refuse_words(tables.rows, features)
     with _repeatably():
         return adoption.calibrate(inputs, features)
+
+
+def adoption_labels(
+    labels: LabelColumns, fitting: FittingOptions, adoption: Adoption
+) -> LabelColumns:
+    """With the classes that the source's outputs stand for, once they are known and can work."""
+    if labels.classes != ALL:
+        labels = labels.for_outputs(*adoption.outputs(labels.classes))
+    check(labels, fitting)
+    return labels
 
 
 def _offered(
@@ -175,7 +218,9 @@ def _refuse_descriptions(table: Frame, columns: Sequence[str]) -> None:
     table.refuse_words([name for name, values in first if holds_numbers(pa.array(values))])
 
 
-def adoption_of(forest: Any, score_column: str | None, features: Sequence[str]) -> Adoption:
+def adoption_of(
+    forest: Any, score_column: str | Mapping[str, str] | None, features: Sequence[str]
+) -> Adoption:
     """`forest` is a leafcal model, a fitted estimator, pipeline or booster, or the path of one."""
     if len(features) == 1:  # as in --features A,B,C
         features = [name.strip() for name in features[0].split(",")]
@@ -185,6 +230,8 @@ def adoption_of(forest: Any, score_column: str | None, features: Sequence[str]) 
     )
     if features and (is_sparks or score_column is not None or isinstance(forest, Model)):
         raise refuse_features()
+    if isinstance(score_column, Mapping):
+        return OfScoreColumns(score_column)
     if score_column is not None:
         return OfScoreColumn(score_column)
     if isinstance(forest, Model):

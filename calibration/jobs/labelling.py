@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from calibration import names
-from calibration.errors import InputError, listed, option
+from calibration import limits, names
+from calibration.errors import InputError, listed, option, shown
 from calibration.features.columns import rounded_message
 from calibration.frames import Frame, Join, frame_of, labels
 from calibration.frames.labels import Target
 from calibration.frames.units import count_units, warn_of_rounded
+from calibration.model.parts import refuse_classes
 from calibration.model.record import Record
 from calibration.settings.groups import LabelOptions
-from calibration.spelling import spell
+from calibration.spelling import class_of, key_text, spell
 
 _FILLS = {"exclude": labels.UNLABELLED, "negative": labels.ASSUMED_NEGATIVE}
+ALL = ("all",)
 _log = logging.getLogger("leafcal")
 
 
@@ -76,6 +78,19 @@ def _found_if_present(columns: Sequence[str], wanted: Sequence[str]) -> tuple[st
     return tuple(names.find_all(columns, wanted, "id")) if is_present else ()
 
 
+def _listed_classes(given: Sequence[str]) -> tuple[str, ...]:
+    found = tuple(map(key_text, given[0].split(",") if len(given) == 1 else given))
+    if len(found) == 1 and found[0].lower() == "all":
+        return ALL
+    if len(found) == 1 or "" in found or len(set(found)) < len(found):
+        raise InputError(
+            f"Cannot read the classes {shown(','.join(given), 200)}.\n"
+            f"Name each once, as in {option('classes', 'A,B,C')}, or give 'all'."
+        )
+    limits.check(len(found), limits.CLASSES, "classes", "Group some.")
+    return found
+
+
 def _require_agreement(remembered: Sequence[Sequence[str]], flag: str, what: str) -> None:
     distinct = {tuple(map(names.folded, texts)): texts for texts in remembered}
     if len(distinct) > 1:
@@ -95,6 +110,7 @@ class LabelColumns:
     ids: tuple[str, ...]
     row_keys: tuple[str, ...]  # of the join, if there is a table of labels
     label_keys: tuple[str, ...]
+    classes: tuple[str, ...] = ()  # `ALL` until they are `counted`
 
     @classmethod
     def of(cls, options: LabelOptions, records: Sequence[Record], *, has_label_table: bool) -> Self:
@@ -109,9 +125,9 @@ class LabelColumns:
             label = records[0].label
         if label is None:
             raise InputError(f"Say which column holds the label, with {option('label')}.")
-        ids = id_columns(options.id, records)
+        ids, classes = id_columns(options.id, records), _listed_classes(options.classes)
         if not has_label_table:
-            return cls(options, records, label, ids, (), ())
+            return cls(options, records, label, ids, (), (), classes)
         if not options.on and not ids:
             raise InputError(
                 "Say which columns join the labels to the rows, "
@@ -120,7 +136,48 @@ class LabelColumns:
         pairs = [text.partition("=") for text in options.on]
         row_keys = tuple(left for left, _, _ in pairs) or ids
         label_keys = tuple(right or left for left, _, right in pairs) or ids
-        return cls(options, records, label, ids, row_keys, label_keys)
+        return cls(options, records, label, ids, row_keys, label_keys, classes)
+
+    def counted(self, tables: Tables) -> Self:
+        """With the classes that `all` stands for, which takes a scan of the label."""
+        if self.classes != ALL:
+            return self
+        table, target = replace(self, classes=()).find_in(tables)
+        found = labels.all_classes(labels.tally(table, target.label), target.label)
+        return replace(self, classes=found if found[1:] else ())
+
+    def for_outputs(self, own: Sequence[str], count: int) -> Self:
+        """With the classes of a source of scores, which may have its `own` names for them.
+
+        Those that are listed name its outputs in order, if it has only numbered them.
+        """
+        given = self.classes
+        if count == 2 and len(given) <= 2:
+            return self
+        if own and count > 2 and all(class_of(name, own) is not None for name in given):
+            return replace(self, classes=tuple(own))
+        is_numbered = list(own) == list(map(str, range(len(own))))
+        if is_numbered and len(given) == count:
+            return self
+        has = f"the classes {listed(own, 30)}" if own else f"{count} classes"
+        asked = f", and the label has {listed(given, 30)}" if given else ", and no names for them"
+        way_out = "List them in its order with" if is_numbered and count > 2 else "Leave out"
+        raise InputError(f"The forest has {has}{asked}.\n{way_out} {option('classes')}.")
+
+    @property
+    def has_several(self) -> bool:
+        return len(self.classes) > 2
+
+    def require_one_class(self, needed_by: str) -> None:
+        if self.has_several and self.options.positive is None:
+            raise refuse_classes(needed_by, self.classes)
+
+    def require_labels(self) -> None:
+        if self.has_several and self.options.unlabelled == "negative":
+            raise InputError(
+                f"With several classes, none is the negative one that {option('unlabelled')} asks "
+                "for.\nGive those rows a class of their own, such as none."
+            )
 
     @property
     def wanted(self) -> list[str]:
@@ -152,8 +209,12 @@ class LabelColumns:
         warn_of_rounded(tables.rows, ids)
         positive = None if options.positive is None else spell(options.positive)
         alike = [record for record in self.records if names.has([record.label], label)]
-        if positive is None and alike:
-            _require_agreement([[one.positive] for one in alike], "positive", "positive values")
+        if positive is None and len(self.classes) == 2:
+            positive = self.classes[1]
+        if positive is None and alike and not self.has_several:
+            _require_agreement(
+                [[str(one.positive)] for one in alike], "positive", "positive values"
+            )
             positive = alike[0].positive
         hints = {record.positive for record in self.records}
         return table, Target(
@@ -165,6 +226,7 @@ class LabelColumns:
             ids=ids,
             keys=keys,
             positive_hint=hints.pop() if len(hints) == 1 else None,
+            classes=self.classes,
         )
 
     def _join(self, rows: Frame, later: Frame) -> Join:

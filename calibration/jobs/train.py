@@ -22,6 +22,7 @@ from calibration.report import check_folder, files_in
 from calibration.scoring import ALONE
 from calibration.settings.gathering import required
 from calibration.settings.grades import Grades, are_deciles
+from calibration.training.given import checked_params
 
 _STAND_IN = "__leafcal_half"
 _log = logging.getLogger("leafcal")
@@ -30,7 +31,7 @@ _log = logging.getLogger("leafcal")
 def train(job: Job) -> Result:
     settings, path = job.settings, _model_path(job)
     labels, dropped = job.label_columns([]), settings.fitting.drop
-    fitting.check(settings.fitting, settings.forest)
+    fitting.check(labels, settings.fitting, settings.forest)
     holdout = _Holdout(job, labels) if settings.holdout.is_asked_for else None
     texts = [*labels.ids, *labels.row_keys, *dropped, *settings.forest.category]
     source = job.read_input([], texts, labels.wanted, reads_all=True)
@@ -39,7 +40,8 @@ def train(job: Job) -> Result:
     report = files_in(settings.report) if holdout and settings.report else []
     storage.refuse_overlap([path, *report], tables.places)
     storage.refuse_overlap(report, [path])
-    training = holdout.part(tables) if holdout else tables
+    labels = labels.counted(tables)
+    training = holdout.part(tables, labels) if holdout else tables
     model = fitting.train(training, labels, settings.fitting, settings.forest)
     if holdout:
         return holdout.finish(model, partial(_save, job, model))
@@ -49,16 +51,22 @@ def train(job: Job) -> Result:
 
 def calibrate(job: Job) -> Result:
     settings = job.settings
-    if sum(map(bool, (settings.parent, settings.forest_file, settings.score_column))) != 1:
-        raise InputError("Give exactly one of --from, --forest-file and --score-column.")
+    sources = (settings.parent, settings.forest_file, settings.score_column, settings.score_columns)
+    if sum(map(bool, sources)) != 1:
+        raise InputError(
+            "Give exactly one of --from, --forest-file, --score-column and --score-columns."
+        )
     path = _model_path(job)
-    fitting.check(settings.fitting)
+    checked_params(settings.fitting.calibrator, settings.fitting.calibrator_params)
     parent = settings.parent and load(job.reach(settings.parent))
     file = job.reach(settings.forest_file)
     if file and storage.is_folder(file):
         _ = job.spark  # which reads a Spark ML pipeline
-    adoption = fitting.adoption_of(parent or file, settings.score_column, settings.features)
+    adoption = fitting.adoption_of(
+        parent or file, settings.score_columns or settings.score_column, settings.features
+    )
     labels = job.label_columns(filter(None, [adoption.parent]))
+    fitting.adoption_labels(labels, settings.fitting, adoption)
     features = adoption.parent.scorer.features if adoption.parent else ()
     texts = [*labels.ids, *labels.row_keys, *settings.fitting.drop, *settings.forest.category]
     known, segments = adoption.known_columns, [settings.correct_by] if settings.correct_by else []
@@ -110,11 +118,16 @@ class _Holdout:
                 Grades.of(self._options.grades, None)
         else:
             self._options = replace(self._options, by=(), over=None)
-        rehearsed = replace(self._options, probability=(_STAND_IN,), grades=None, search=False)
-        self._rehearsal = Evaluation(replace(labels, ids=()), {}, rehearsed)
+        self._check_report()
 
-    def part(self, tables: Tables) -> Tables:
+    def _check_report(self) -> None:
+        if self._settings.report and self._options.grades is not None:
+            self._labels.require_one_class("grades")
+
+    def part(self, tables: Tables, labels: LabelColumns) -> Tables:
         """Give the training rows, once it is known that the others can be reported on."""
+        self._labels = labels
+        self._check_report()
         share, where = self._settings.holdout.share, self._settings.holdout.where
         ids, keys = self._labels.ids_and_keys(tables.rows)
         units = keys or ids
@@ -152,8 +165,12 @@ class _Holdout:
     def _rehearse(self) -> int:
         """Count the rows by evaluating a constant, which meets each fault that a report would."""
         rows = frame_of(self._held.rows.table.selectExpr("*", f"0.5D AS {_STAND_IN}"))
-        metrics = self._rehearsal.run(replace(self._held, rows=rows)).metrics
-        if (rate := metrics["columns"][_STAND_IN]["base_rate"]) in (0, 1):
+        labels, is_several = replace(self._labels, ids=()), self._labels.has_several
+        if is_several and labels.options.positive is None:
+            labels = replace(labels, options=replace(labels.options, positive=labels.classes[0]))
+        options = replace(self._options, probability=(_STAND_IN,), grades=None, search=False)
+        metrics = Evaluation.of(labels, {}, options).run(replace(self._held, rows=rows)).metrics
+        if (rate := metrics["columns"][_STAND_IN]["base_rate"]) in (0, 1) and not is_several:
             raise InputError(
                 "The holdout has one class only: "
                 f"its {counted(metrics['rows'])} are all {'positive' if rate else 'negative'}.\n"
@@ -167,7 +184,7 @@ class _Holdout:
         data = trained.data | {"holdout": self._figures}
         parts = [*trained.page.parts, f"Held out: {counted(self._figures['rows'])}."]
         if folder := self._settings.report:
-            report = Evaluation(self._labels, {ALONE: parts_of(model)}, self._options).run(
+            report = Evaluation.of(self._labels, {ALONE: parts_of(model)}, self._options).run(
                 self._held
             )
             reported = evaluate.saved(report, folder, self._held.warnings, first=save)

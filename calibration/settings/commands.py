@@ -12,6 +12,7 @@ from calibration.settings.declaring import (
     READING,
     REPORTING,
     Flag,
+    Name,
     Names,
     declare,
 )
@@ -142,6 +143,10 @@ class Settings:
     )
     score_column: str | None = declare(
         None, Flag(("calibrate",), "COL", "Calibrate another system's scores, held in this column.")
+    )
+    score_columns: dict[Name, Name] = declare(
+        {},
+        Flag(("calibrate",), "CLASS=COL", "Calibrate other systems' scores, one for each class."),
     )
     features: Names = declare(
         (),

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from calibration.errors import InputError, counted, listed, shown, suggestion
+from calibration.errors import InputError, listed, shown, suggestion
 from calibration.names import folded, has
 from calibration.spelling import NUMBER
 
-_SEGMENTS = "segments"
+# The groups that a gate can judge one by one, and the name for one of them.
+_SCOPES = {"segments": "segment", "classes": "class"}
+Scopes = Mapping[str, Sequence[str] | str]  # each one's metrics, or why it has none here
 
 
 @dataclass(frozen=True)
 class Gate:
-    """With a `model`, it judges that one alone. `on_segments`, it judges each segment."""
+    """With a `model`, it judges that one alone. With a `scope`, it judges each of those groups."""
 
     metric: str
     sign: str
     bound: float
     model: str | None = None
-    on_segments: bool = False
+    scope: str | None = None
 
     def judges(self, model: str) -> bool:
         return self.model in (None, model)
@@ -35,11 +37,11 @@ class Gate:
             value < self.bound if self.sign == "<" else value > self.bound
         )
         rule = f"{self.metric}{self.sign}{self.bound:.12g}"
-        rule = ".".join(filter(None, [self.model, _SEGMENTS if self.on_segments else None, rule]))
+        rule = ".".join(filter(None, [self.model, self.scope, rule]))
         return {"rule": rule, "value": value, "passed": passed}
 
     def check_each(self, segments: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
-        """The worst segment's outcome, with the names of all that fail, worst first."""
+        """The worst group's outcome, with the names of all that fail, worst first."""
 
         def margin(segment: tuple[str, Mapping[str, Any]]) -> float:
             value = segment[1][self.metric]
@@ -47,14 +49,16 @@ class Gate:
 
         ranked = [(name, self.check(figures)) for name, figures in sorted(segments, key=margin)]
         failing = [name for name, outcome in ranked if not outcome["passed"]]
-        return ranked[0][1] | {"segments": failing}
+        return ranked[0][1] | {str(self.scope): failing}
 
 
-def parse(rules: Iterable[str], known: Sequence[str], models: Collection[str] = ()) -> list[Gate]:
+def parse(
+    rules: Iterable[str], known: Sequence[str], models: Collection[str], scopes: Scopes
+) -> list[Gate]:
     """Read rules, and refuse one whose metric or model is not known.
 
-    >>> parse(["ECE < 0.03"], ["ece"])
-    [Gate(metric='ece', sign='<', bound=0.03, model=None, on_segments=False)]
+    >>> parse(["ECE < 0.03"], ["ece"], [], {})
+    [Gate(metric='ece', sign='<', bound=0.03, model=None, scope=None)]
     """
     gates = []
     for rule in rules:
@@ -64,16 +68,19 @@ def parse(rules: Iterable[str], known: Sequence[str], models: Collection[str] = 
                 f"Cannot read the gate {shown(rule)}.\n"
                 "Write METRIC<VALUE or METRIC>VALUE, such as 'ece<0.03'. A shell needs the quotes."
             )
-        model, metric = match[1], match[2].lower()
-        if metric not in known:
+        model, metric = match[1] or "", match[2].lower()
+        owner, _, last = model.rpartition(".")
+        scope = last.lower() if last.lower() in _SCOPES and not has(models, model) else None
+        metrics = scopes.get(scope, "Give that gate to evaluate.") if scope else known
+        if isinstance(metrics, str):
+            raise InputError(f"A gate judges the {scope}, and there are none.\n{metrics}")
+        if metric not in metrics:
             raise InputError(
-                f"The gate {shown(rule)} names an unknown metric.\n{suggestion(metric, known)}"
+                f"The gate {shown(rule)} names an unknown metric.\n{suggestion(metric, metrics)}"
             )
-        owner, _, last = (model or "").rpartition(".")
-        on_segments = last.lower() == _SEGMENTS and not has(models, model)
-        model = owner if on_segments else model
-        model = _model(rule, model, models) if model else None
-        gates.append(Gate(metric, match[3], float(match[4]), model, on_segments))
+        model = owner if scope else model
+        judged = _model(rule, model, models) if model else None
+        gates.append(Gate(metric, match[3], float(match[4]), judged, scope))
     return gates
 
 
@@ -100,8 +107,10 @@ def failures(outcomes: Iterable[Mapping[str, Any]], undefined_when: Mapping[str,
         )
         judged = outcome.get("column", outcome.get("model"))
         where = "" if judged is None else f" on {shown(judged)}"
-        if failing := outcome.get("segments"):
-            where += f" in {counted(len(failing), 'segment')}, {listed(failing, 20)}"
+        for scope in filter(outcome.get, _SCOPES):
+            failing = outcome[scope]
+            noun = scope if failing[1:] else _SCOPES[scope]
+            where += f" in {len(failing):,} {noun}, {listed(failing, 20)}"
             metric = f"the worst {metric}"
         if features := outcome.get("features"):
             where += f" for {listed(features, 20)}"

@@ -35,7 +35,7 @@ _FULL_KEYS = {key.partition(".")[0]: key for key, option in _OPTIONS.items() if 
 _LISTS_BY_NAME = {key for key, option in _OPTIONS.items() if option.takes_any_name and option.flag}
 # Flags that exclude each other: a stronger source's choice sets a weaker one's aside.
 _RIVALS = (
-    ("from", "forest_file", "score_column"),
+    ("from", "forest_file", "score_column", "score_columns"),
     ("model", "models", "probability"),
     ("holdout", "holdout_where"),
 )
@@ -122,7 +122,7 @@ def _without(merged: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 
 def _by_name(key: str, texts: Any) -> dict[str, str]:
     """The values of a flag that is repeated as NAME=VALUE."""
-    flag, found = _OPTIONS[key].flag, {}
+    flag, found, typed = _OPTIONS[key].flag, {}, f"--{key.replace('_', '-')}"
     assert flag
     for text in map(str, texts if isinstance(texts, list) else [texts]):
         # A model's path may hold run_date=2024-01-31, and a column's name may hold anything.
@@ -132,10 +132,10 @@ def _by_name(key: str, texts: Any) -> dict[str, str]:
         )
         if not (name and equals) or (is_path and "/" in name):
             raise InputError(
-                f"Cannot read --{key} {shown(text, 200)}.\nWrite {flag.metavar}, once for each."
+                f"Cannot read {typed} {shown(text, 200)}.\nWrite {flag.metavar}, once for each."
             )
         if name in found:
-            raise InputError(f"--{key} names {shown(name)} twice.\nGive each name once.")
+            raise InputError(f"{typed} names {shown(name)} twice.\nGive each name once.")
         found[name] = value
     return found
 

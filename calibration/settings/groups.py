@@ -59,11 +59,22 @@ class LabelOptions:
     positive: Any = declare(
         None,
         Flag(
-            LABELLED,
+            READING,
             "VALUE",
-            "The label's value for the event. Not needed for 1, yes or true.",
+            {
+                **dict.fromkeys(
+                    LABELLED,
+                    "The label's value for the event. Not needed for 1, yes or true. Of several "
+                    "classes, the one that a report sets against the rest.",
+                ),
+                "score": "Of several classes, the one that probability, grade and reasons are for.",
+            },
             "Labels",
         ),
+    )
+    classes: Names = declare(
+        (),
+        Flag(LABELLED, "A,B,C|all", "The label's classes, where it has 3 to 100.", "Labels"),
     )
     weight: Name | None = declare(None, Flag(LABELLED, "COL", "A column of row weights.", "Labels"))
     on: Names = declare(

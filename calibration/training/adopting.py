@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from calibration.model.heads import ForestHead
 from calibration.model.parts import ModelParts
 from calibration.model.rates import slots_of
 from calibration.model.scorer import Scorer
+from calibration.spelling import key_text
 from calibration.training import fitting, monotone, overlap
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
@@ -29,8 +31,12 @@ class Adoption(ABC):
     """A source of scores that leafcal keeps as it is, and calibrates."""
 
     parent: ModelParts | None = None
-    is_score_column = False
+    n_score_columns = 0
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
+
+    def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
+        """Its own names for its classes, if any, and their number. `classes` are the user's."""
+        return (), 2
 
     def columns(self, offered: Sequence[str]) -> list[str]:
         """The features' names, given the table's columns that have no other role."""
@@ -72,6 +78,9 @@ class OfImported(Adoption):
     def __init__(self, importer: Importer) -> None:
         self._importer, self.known_columns = importer, importer.known_columns
 
+    def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
+        return [*map(key_text, self._importer.classes)], max(self._importer.n_outputs, 2)
+
     def columns(self, offered: Sequence[str]) -> list[str]:
         return self._importer.columns(offered)
 
@@ -85,6 +94,8 @@ class OfImported(Adoption):
         head = ForestHead(forest)
         exactness.check_on_real_rows(Scorer(design.features, head), rows, importer)
         origin = Origin(head, importer.kind, {}, monotone=directions, notes=importer.notes)
+        if design.n_classes > 2:
+            return replace(origin, monotone=())
         is_reversed = importer.classes and inputs.sample.classes.means_positive(importer.classes[0])
         return _for_other_class(origin) if is_reversed else origin
 
@@ -92,7 +103,7 @@ class OfImported(Adoption):
 def _for_other_class(origin: Origin) -> Origin:
     assert isinstance(origin.head, ForestHead)
     if ranking := origin.ranking:
-        stages = tuple(stage.mirrored() for stage in ranking.stages)
+        stages = tuple(cast(Any, stage).mirrored() for stage in ranking.stages)
         ranking = replace(ranking, head=ranking.forest_head.mirrored(), stages=stages)
     return replace(
         origin,
@@ -109,7 +120,10 @@ class OfModel(Adoption):
     def __init__(self, parent: ModelParts) -> None:
         self.parent = parent
         self.known_columns = [feature.name for feature in parent.scorer.features]
-        self.is_score_column = not parent.scorer.has_forest
+        self.n_score_columns = 0 if parent.scorer.has_forest else len(parent.scorer.head.reads)
+
+    def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
+        return self.parent.scorer.classes, len(self.parent.scorer.classes) or 2
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return [
@@ -140,7 +154,7 @@ class OfModel(Adoption):
             directions = [record.monotone.get(name, 0) for name in self.known_columns]
         notes = overlap.notes(design, inputs.sample, self.parent, known_ids)
         origin = replace(origin, monotone=directions, notes=notes)
-        if inputs.sample.classes.means_positive(record.positive):
+        if scorer.classes or inputs.sample.classes.means_positive(record.positive):
             return origin
         # The other class, or the same one under another name: the scores show which.
         score = design.predict(replace(scorer, stages=()))

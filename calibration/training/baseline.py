@@ -1,5 +1,7 @@
 """What the training rows looked like, weighted back to the population: for drift and reasons."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from calibration.features import Feature
@@ -8,7 +10,7 @@ from calibration.forest.runner import Runner
 from calibration.limits import LARGEST
 from calibration.logits import row_losses
 from calibration.model.effects import effects
-from calibration.model.record import Baseline, Sampling
+from calibration.model.record import Baseline, ClassRecord
 from calibration.model.scorer import Scorer
 from calibration.model.spread import (
     MOST_SLICES,
@@ -17,6 +19,7 @@ from calibration.model.spread import (
     Spread,
     design_effect,
 )
+from calibration.names import folded
 from calibration.training.design import Design
 
 _DECILES = np.arange(1, 10) / 10
@@ -30,45 +33,50 @@ _MOST_VISITS = 200_000_000  # rows x leaves, which take a few tenths of a second
 
 
 def of(
-    scorer: Scorer, design: Design, out_of_fold: np.ndarray | None, sampling: Sampling
-) -> Baseline:
+    scorer: Scorer, design: Design, out_of_fold: np.ndarray | None, unscored: Mapping[str, float]
+) -> tuple[Baseline, tuple[ClassRecord, ...]]:
+    """The sample leaves out the `unscored` share of a score column, but a night will have them."""
     share = design.weight / design.weight.sum()
-    probability = design.predict(scorer)
-    values, place = np.unique(probability, return_inverse=True)
-    last = _last_below(np.cumsum(np.bincount(place, share)), _DECILES)
-    edges = (values[last] + values[last + 1]) / 2
+    probability = expected = design.predict(scorer)
     if out_of_fold is not None:
         loss_in_sample = share @ row_losses(probability, design.label)
         # A model that has memorised its rows is surer of them than it will be of new ones.
         if loss_in_sample < 0.8 * share @ row_losses(out_of_fold, design.label):
-            probability = out_of_fold
-    in_bins = np.bincount(np.searchsorted(edges, probability), share, len(edges) + 1)
+            expected = out_of_fold
+    classes = tuple(
+        ClassRecord(
+            name, float(share @ design.label[n]), *_deciles(probability[n], expected[n], share)
+        )
+        for n, name in enumerate(scorer.classes)
+    )
+    if classes:
+        probability, expected = probability.max(axis=0), expected.max(axis=0)
+    edges, in_bins = _deciles(probability, expected, share)
 
     rows = max(1 / float((share**2).sum()), 1.0)
-    # The sample leaves out the rows with no score in a score column, but a night will have them.
-    unscored = sampling.excluded.get("null_score", 0)
-    unscored_share = unscored / (sampling.table_rows - sum(sampling.excluded.values()) + unscored)
-
     null_share, unseen_share, spreads, effects = {}, {}, {}, {}
     for feature in scorer.features:
         column, name = feature.without_unseen(design.encoded(feature)), feature.name
         unseen_share[name] = design.unseen.get(feature, 0.0)
-        absent = unscored_share if feature is scorer.features[0] else 0.0
+        absent = next((unscored[one] for one in unscored if folded(one) == folded(name)), 0.0)
         present = share * (1 - absent)
         missing = present[np.isnan(column)].sum() + absent - unseen_share[name]
         null_share[name] = float(np.clip(missing, 0, 1).round(12))
         spreads[name] = _spread(feature, column, present, null_share[name])
         if design.units_repeat:
             effects[name] = design_effect(spreads[name].bin_of(column), design.unit, share)
-    return Baseline(
-        null_share,
-        unseen_share,
-        tuple(edges.tolist()),
-        tuple(in_bins.tolist()),
-        spreads,
-        rows,
-        effects,
-    )
+    return Baseline(null_share, unseen_share, edges, in_bins, spreads, rows, effects), classes
+
+
+def _deciles(
+    probability: np.ndarray, expected: np.ndarray, share: np.ndarray
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The probabilities' inner edges, and the share of the `expected` ones between them."""
+    values, place = np.unique(probability, return_inverse=True)
+    last = _last_below(np.cumsum(np.bincount(place, share)), _DECILES)
+    edges = (values[last] + values[last + 1]) / 2
+    in_bins = np.bincount(np.searchsorted(edges, expected), share, len(edges) + 1)
+    return tuple(edges.tolist()), tuple(in_bins.tolist())
 
 
 def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share: float) -> Spread:
@@ -150,7 +158,9 @@ def leaf_covers(forest: Forest, design: Design) -> np.ndarray:
 
 def importances(scorer: Scorer, design: Design) -> dict[str, float]:
     """Each used feature's mean absolute effect. Of a large sample, a random part stands in."""
-    most = np.clip(_MOST_VISITS // scorer.forest_head.forest.n_leaves, _FEWEST_ROWS, _MOST_ROWS)
+    most = np.clip(
+        _MOST_VISITS // scorer.forest_head.forest.leaf_value.size, _FEWEST_ROWS, _MOST_ROWS
+    )
     rows = np.random.default_rng(0).permutation(len(design.weight))[:most]
     found = effects(scorer, design.values(scorer, rows), len(rows))
     means = np.average(np.abs(found.by_feature), axis=1, weights=design.weight[rows])

@@ -1,15 +1,15 @@
 """Fit the last stages, cross-validate them, and choose one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibration.calibrators import BY_KIND, Calibrator
+from calibration.calibrators import BY_KIND, Calibrator, methods_for
 from calibration.calibrators.base import HeldOutRows, UnfitError
+from calibration.calibrators.classes import ClassScaling
 from calibration.calibrators.leaves import LeafRegression
-from calibration.calibrators.scaling import Uncalibrated
 from calibration.errors import listed
 from calibration.forest.arrays import Forest
 from calibration.logits import row_losses
@@ -45,20 +45,30 @@ class Chosen:
         return Candidate(self.calibrator.kind, self.on_parent).name
 
 
+def _known(label: np.ndarray) -> Mapping[Any, Any]:
+    return methods_for(several_classes=label.ndim > 1)
+
+
+def _reads_leaves(kind: str) -> bool:
+    return kind in BY_KIND and BY_KIND[kind].reads_leaves
+
+
 def methods(
-    requested: str, rarer: int, *, has_folds: bool, use_leaves: bool
+    requested: str, design: Design, *, has_folds: bool, use_leaves: bool
 ) -> tuple[list[str], list[str]]:
     """The methods worth fitting, simplest first, and a note where rows are too few for some."""
+    known, rarer = _known(design.label), design.rarer
 
     def can_fit(kind: str) -> bool:
-        method = BY_KIND[kind]
+        method = known[kind]
         return rarer >= method.least_rows and (has_folds or not method.reads_leaves)
 
-    too_few = f"The rarer class has only {rarer:,} rows, too few for"
+    whose = "class has" if design.n_classes == 2 else "classes have"
+    too_few = f"The rarer {whose} only {rarer:,} rows, too few for"
     if requested == "auto":
         offered = [
             kind
-            for kind, method in BY_KIND.items()
+            for kind, method in known.items()
             if method.in_auto and (use_leaves or not method.reads_leaves)
         ]
         kinds = [kind for kind in offered if can_fit(kind)] if has_folds else ["shift"]
@@ -66,7 +76,7 @@ def methods(
         return kinds, [f"{too_few} {', '.join(rest)}: chose among simpler ones."] if rest else []
     kind = requested
     while not can_fit(kind):
-        kind = BY_KIND[kind].simpler
+        kind = known[kind].simpler
     return [kind], [] if kind == requested else [f"{too_few} {requested}: fell back to {kind}."]
 
 
@@ -100,7 +110,10 @@ def choose(
         calibrators[candidate._replace(kind=calibrator.kind)] = calibrator
     # Among several, the others' reasons for falling back would only repeat Platt's.
     notes = fallbacks.get(Candidate("platt"), next(iter(fallbacks.values())))
-    running = sorted(calibrators, key=_simplicity)
+    by_simplicity = list(_known(evidence.label))
+    running = sorted(
+        calibrators, key=lambda one: (by_simplicity.index(one.kind), not one.on_parent)
+    )
     if not folds:
         return Chosen(calibrators[running[0]], running[0].on_parent, {}, None, notes)
 
@@ -122,7 +135,7 @@ def _candidates(kinds: list[str], *, has_parent: bool) -> list[Candidate]:
     """A method that keeps a ranking keeps the parent's. `auto` also tries it on the score."""
     found = []
     for kind in kinds:
-        keeps_ranking = kind != "none" and not BY_KIND[kind].reads_leaves
+        keeps_ranking = kind != "none" and not _reads_leaves(kind)
         if has_parent and keeps_ranking:
             found.append(Candidate(kind, on_parent=True))
         if len(kinds) > 1 or not found:
@@ -130,18 +143,17 @@ def _candidates(kinds: list[str], *, has_parent: bool) -> list[Candidate]:
     return found
 
 
-def _simplicity(candidate: Candidate) -> tuple[int, bool]:
-    return list(BY_KIND).index(candidate.kind), not candidate.on_parent
-
-
 def _fit(kind: str, evidence: HeldOutRows, rescale: bool) -> tuple[Calibrator, list[str]]:
     """Fit a method or, where it would reverse the ranking, the next simpler one that does not."""
+    method = _known(evidence.label)[kind]
     if kind == "leaf_lr" and not rescale:
+        if evidence.label.ndim > 1:
+            return ClassScaling("leaf_lr", 0.0, 1.0, (0.0,) * len(evidence.label), 1e-15), []
         return LeafRegression(1.0, 0.0), []
     try:
-        return BY_KIND[kind].fit(evidence), []
+        return method.fit(evidence), []
     except UnfitError as error:
-        simpler, _ = _fit(BY_KIND[kind].simpler, evidence, rescale)
+        simpler, _ = _fit(method.simpler, evidence, rescale)
         note = (
             f"{kind} would reverse or flatten the ranking, as {error}: fell back to {simpler.kind}."
         )
@@ -151,10 +163,10 @@ def _fit(kind: str, evidence: HeldOutRows, rescale: bool) -> tuple[Calibrator, l
 def _out_of_fold(
     kind: str, evidence: HeldOutRows, folds: list[np.ndarray], rescale: bool
 ) -> np.ndarray:
-    probability = np.empty(len(evidence.label))
+    probability = np.empty(evidence.label.shape)
     for held in folds:
         calibrator, _ = _fit(kind, evidence.take(~held), rescale)
-        probability[held] = calibrator.apply(evidence.take(held))
+        probability[..., held] = calibrator.apply(evidence.take(held))
     return probability
 
 
@@ -177,20 +189,22 @@ def winner(
     params: dict[str, Any] = inputs.options.model_dump(exclude_defaults=True)
     if score is None:
         note = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
-        return Chosen(Uncalibrated(origin.score_correction), False, {}, None, [note]), params
+        scores = np.full(design.label.shape, 0.5)
+        unseen = HeldOutRows(scores, scores, design.label, design.weight, origin.score_correction)
+        return Chosen(_known(design.label)["none"].fit(unseen), False, {}, None, [note]), params
     # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
     may_reorder = inputs.calibrator != "auto" or not any(origin.monotone)
     is_corrected = bool(origin.ranking and origin.ranking.corrections)
     kinds, notes = methods(
         inputs.calibrator,
-        design.rarer,
+        design,
         has_folds=bool(folds),
-        use_leaves=bool(fold_forests)
+        use_leaves=leaf_regression.is_worth_trying(fold_forests)
         and may_reorder
         and not (is_corrected and inputs.calibrator == "auto"),
     )
-    leaf_logit = np.zeros(len(score))
-    if any(BY_KIND[kind].reads_leaves for kind in kinds):
+    leaf_logit = np.zeros(score.shape)
+    if any(map(_reads_leaves, kinds)):
         params["C"], leaf_logit = leaf_regression.cross_fit(
             fold_forests, design, folds, inputs.options
         )

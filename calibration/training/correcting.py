@@ -11,15 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from calibration import limits
-from calibration.calibrators.correction import Correction, shifted
+from calibration.calibrators.correction import Correction, shifted, shifted_classes
 from calibration.errors import shown
 from calibration.features import Feature
 from calibration.features.infer import categories_of
-from calibration.logits import logit, row_losses, sigmoid
+from calibration.logits import row_losses, sigmoid, to_logits
 from calibration.model.scorer import Scorer
 from calibration.training.choosing import Chosen, near_tie
 from calibration.training.design import Design
 
+_ROUNDS = 3  # over several classes
 _WIDTHS = np.array([0.0, *(0.02 * 2 ** np.arange(0, 7.5, 0.5))])  # in log odds
 
 
@@ -41,7 +42,7 @@ class _Rows:
     unit: np.ndarray  # shared by the rows of one unit in one segment
 
     def take(self, rows: np.ndarray) -> "_Rows":
-        return _Rows(*(array[rows] for array in vars(self).values()))
+        return _Rows(*(array[..., rows] for array in vars(self).values()))
 
 
 def correct(
@@ -54,10 +55,10 @@ def correct(
     size = len(feature.categories) + 1
     segment = np.nan_to_num(design.encoded(feature), nan=size - 1).astype(np.int64)
     unit = np.unique(design.unit * size + segment, return_inverse=True)[1]
-    rows = _Rows(segment, logit(chosen.probability), design.label, design.weight, unit)
-
-    held_out = np.select(folds, [_shifts(rows.take(~held), size)[segment] for held in folds])
-    corrected = shifted(chosen.probability, held_out)
+    rows = _Rows(segment, to_logits(chosen.probability), design.label, design.weight, unit)
+    fit, shift = (_shifts, shifted) if design.n_classes == 2 else (_class_shifts, shifted_classes)
+    held_out = np.select(folds, [fit(rows.take(~held), size)[..., segment] for held in folds])
+    corrected = shift(chosen.probability, held_out)
     before, after = (
         design.weight * row_losses(p, design.label) for p in (chosen.probability, corrected)
     )
@@ -66,9 +67,11 @@ def correct(
     )
     if near_tie(before, after, design.unit):
         return _noted(chosen, f"{left_alone}: a correction did not help out of fold."), None
-    shifts = _shifts(rows, size)
-    mean = float(np.average(shifts[segment], weights=design.weight))
-    return replace(chosen, probability=corrected), Correction(feature, tuple(shifts.tolist()), mean)
+    shifts = fit(rows, size)
+    mean = np.average(shifts[..., segment], -1, design.weight)
+    means = tuple(mean.tolist()) if mean.ndim else float(mean)
+    correction = Correction(feature, tuple(shifts.ravel().tolist()), means)
+    return replace(chosen, probability=corrected), correction
 
 
 def with_correction(scorer: Scorer, feature: Feature, correction: Correction | None) -> Scorer:
@@ -85,6 +88,21 @@ def with_correction(scorer: Scorer, feature: Feature, correction: Correction | N
 
 def _noted(chosen: Chosen, note: str) -> Chosen:
     return replace(chosen, notes=[*chosen.notes, note])
+
+
+def _class_shifts(rows: _Rows, size: int) -> np.ndarray:
+    """Classes x segments. Each class in turn is fitted against the rest, with their shifts in."""
+    shifts, powers = np.zeros((len(rows.label), size)), np.exp(rows.logits)
+    total = powers.sum(axis=0)
+    surplus = [np.bincount(rows.segment, one, size) for one in rows.weight * (rows.label - powers)]
+    worst_first = np.argsort(-(np.square(surplus).sum(axis=1) / (powers @ rows.weight)))
+    for code in np.tile(worst_first, _ROUNDS):
+        rest = np.maximum(total - powers[code], 1e-15)
+        own = replace(rows, logits=rows.logits[code] - np.log(rest), label=rows.label[code])
+        shifts[code] = _shifts(own, size)
+        powers[code] = np.exp(rows.logits[code] + shifts[code, rows.segment])
+        total = rest + powers[code]
+    return shifts
 
 
 def _shifts(rows: _Rows, size: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,8 @@ class Design:
     features: tuple[Feature, ...]
     rows: Rows
     weight: np.ndarray
-    correction: float
+    n_classes: int
+    correction: Any
     unseen: dict[Feature, float]  # the population's share of categories new to a feature
     row_hashes: np.ndarray  # of the features alone
     draw: np.ndarray  # a random number for each row, shared by the rows of one unit
@@ -74,6 +75,7 @@ class Design:
                 weight / weight.mean() if np.ptp(weight) else None,
             ),
             weight=population / population.mean(),
+            n_classes=sample.classes.count,
             correction=sample.correction,
             unseen=unseen,
             row_hashes=row_hashes[order],
@@ -81,9 +83,20 @@ class Design:
             columns_as_given={name: sample.columns[name].take(order) for name in also},
         )
 
-    @property
+    @cached_property
     def label(self) -> np.ndarray:
-        return np.asarray(self.rows.label == 1)
+        """Which rows are positive; or with several classes, classes x rows, as their scores are."""
+        codes = 1 if self.n_classes == 2 else np.arange(self.n_classes)[:, None]
+        return np.asarray(self.rows.label == codes)
+
+    def for_class(self, code: int) -> Self:
+        """One of several against the rest."""
+        rows = self.rows._replace(label=self.label[code].astype(np.int8))
+        return replace(self, rows=rows, n_classes=2, correction=0.0)
+
+    def seen_without(self, held: np.ndarray) -> np.ndarray:
+        """The rows that a fold trains on. A class that it would lack is not held out."""
+        return ~held | ~np.isin(self.rows.label, self.rows.label[~held])
 
     @cached_property
     def unit(self) -> np.ndarray:
@@ -96,8 +109,8 @@ class Design:
 
     @property
     def rarer(self) -> int:
-        """The number of rows in the smaller class."""
-        return int(min(self.label.sum(), (~self.label).sum()))
+        """The number of rows outside the largest class."""
+        return len(self.weight) - int(np.bincount(self.rows.label).max())
 
     def columns(self, forest: Forest, rows: np.ndarray | slice) -> list[np.ndarray]:
         """Some rows as a `Runner` of this forest takes them."""
@@ -138,7 +151,7 @@ class Design:
 
     def predict(self, scorer: Scorer) -> np.ndarray:
         """The probability of the scorer's last stage, or with none its score."""
-        return scorer.predict(self.values(scorer, slice(None)), len(self.label))["probability"]
+        return scorer.predictions(self.values(scorer, slice(None)), len(self.weight))[-1].score
 
 
 def hash_rows(matrix: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
@@ -174,6 +187,8 @@ def deal(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
 
     Where that cannot be, there are no folds.
     """
+    if label.ndim > 1:
+        return _deal_classes(unit, label, wanted)
     rare = label if 2 * label.sum() <= len(label) else ~label
     rare_rows = np.bincount(unit, rare)
     count = min(wanted, int(np.count_nonzero(rare_rows)))
@@ -183,3 +198,15 @@ def deal(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
     fold = np.argsort(np.lexsort([*by_size, rare_rows == 0]))[unit] % count
     masks = [fold == number for number in range(count)]
     return masks if count > 1 and not any(rare[mask].all() for mask in masks) else []
+
+
+def _deal_classes(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
+    """Deal the units round in the order of their rarest class, so each class is spread evenly."""
+    rarity = np.argsort(np.argsort(label.sum(axis=1), kind="stable"))[label.argmax(axis=0)]
+    rows, rarest = np.bincount(unit), np.full(unit.max() + 1, len(label))
+    np.minimum.at(rarest, unit, rarity)
+    if len(rows) < len(label) * 2:
+        return []
+    count = min(wanted, len(rows))
+    fold = np.argsort(np.lexsort([np.where(rows > SMALL_GROUP, -rows, 0), rarest]))[unit] % count
+    return [fold == number for number in range(count)]

@@ -1,12 +1,12 @@
 """From a sample to a model: grow a forest or keep one, and fit its calibrator."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from calibration.errors import InputError, option, shown
+from calibration.errors import InputError, listed, option, shown
 from calibration.evaluation import metrics
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
@@ -29,6 +29,7 @@ from calibration.training.given import FitInputs, Origin
 from calibration.training.growers.base import ForestCandidates
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
+_FEW_UNITS = 10
 _log = logging.getLogger("leafcal")
 
 
@@ -44,7 +45,7 @@ def grow_and_calibrate(
     design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -LARGEST, LARGEST, out=design.rows.matrix)
-    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.label)))
+    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
     design, rates = (
         rate_choice.with_rates(design, candidates, folds) if with_rates else (design, ())
     )
@@ -67,17 +68,40 @@ def grow_and_calibrate(
 def calibrate(inputs: FitInputs, design: Design, origin: Origin) -> Model:
     raw = Scorer(design.features, origin.head, (), origin.rates)
     score = design.predict(raw)
-    auc = _figures(score, design)["auc"] or 0.5
+    _warn_of_reversed(score, design, inputs.sample.classes.names)
+    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
+    forests = [raw.forest_head.forest] * len(folds) if raw.has_forest else []
+    return _finish(inputs, design, origin, folds, forests, score)
+
+
+def _warn_of_reversed(score: np.ndarray, design: Design, classes: Sequence[str]) -> None:
+    pairs = zip(np.atleast_2d(score), np.atleast_2d(design.label), strict=True)
+    found = [metrics.of_rows(*pair, design.weight) for pair in pairs]
+    auc = np.mean([one["auc"] for one in found if one["auc"] is not None])
     _log.info("The score's AUC on these rows is %.4f: compare it with the one that you expect", auc)
-    if auc < 0.4:
+    if not classes and auc < 0.4:
         _log.warning(
             "Higher scores are positive less often here, and leafcal never reverses a "
             "ranking. If they stand for the other class, name that one with "
             f"{option('positive')}, or negate the column."
         )
-    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.label)))
-    forests = [raw.forest_head.forest] * len(folds) if raw.has_forest else []
-    return _finish(inputs, design, origin, folds, forests, score)
+    if astray := [
+        name for name, one in zip(classes, found, strict=False) if (one["auc_high"] or 1) < 0.5
+    ]:
+        _log.warning(
+            "The classes %s are less common where their scores are higher. Check that %s lists "
+            "them in the forest's order.",
+            *(listed(astray), option("classes")),
+        )
+
+
+def _rare_class_notes(inputs: FitInputs, design: Design) -> Iterator[str]:
+    names = inputs.sample.classes.names
+    units = [len(np.unique(design.unit[members])) for members in design.label] if names else []
+    if absent := [name for name, count in zip(names, units, strict=True) if not count]:
+        yield f"No row has the class {listed(absent)}, which is taken to be very rare now."
+    if few := [name for name, count in zip(names, units, strict=True) if 0 < count < _FEW_UNITS]:
+        yield f"The probability of {listed(few)} is rough: it has under {_FEW_UNITS} rows or ids."
 
 
 def _finish(
@@ -100,6 +124,7 @@ def _finish(
     importance = baseline.importances(scorer, design) if scorer.has_forest else None
 
     notes = [*origin.notes, *chosen.notes, *choosing.promises_lost(scorer, origin, constraints)]
+    notes += _rare_class_notes(inputs, design)
     for note in notes:
         _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}
@@ -108,6 +133,7 @@ def _finish(
         for name, predicted in held_out.items()
         if predicted is not None
     }
+    usual, classes = baseline.of(scorer, design, chosen.probability, inputs.sample.unscored)
     record = Record(
         label=inputs.target.label,
         positive=inputs.sample.classes.positive,
@@ -123,12 +149,13 @@ def _finish(
         choice=Choice(
             inputs.calibrator, params, chosen.losses, figures, (*inputs.warnings, *notes)
         ),
-        baseline=baseline.of(scorer, design, chosen.probability, inputs.sample.sampling),
+        baseline=usual,
         id_sketch=sketch(inputs.sample.ids, origin.id_sketch),
         row_sketch=origin.row_sketch,
         leaf_sketch=_leaf_sketch(scorer, design, origin),
         monotone=constraints,
         importance=importance,
+        classes=classes,
     )
     return Model(artifact.to_bytes(scorer, record))
 
@@ -147,7 +174,7 @@ def _with_calibrator(
             weights = leaf_regression.fit(head.forest, design, params["C"], inputs.options)
         head = ForestHead(head.forest, weights, baseline.leaf_covers(head.forest, design))
     stages = (*(parent.stages if parent else ()), chosen.calibrator)
-    return Scorer(design.features, head, stages, origin.rates)
+    return Scorer(design.features, head, stages, origin.rates, inputs.sample.classes.names)
 
 
 def _leaf_sketch(scorer: Scorer, design: Design, origin: Origin) -> tuple[int, ...]:
@@ -167,5 +194,7 @@ def _segments(column: str | None, design: Design, constraints: dict[str, int]) -
 
 
 def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
+    if prediction.ndim > 1:
+        return metrics.of_rows_of_classes(prediction, design.label, design.weight)
     figures = metrics.of_rows(prediction, design.label, design.weight)
     return {name: figures[name] for name in _RECORDED_METRICS}

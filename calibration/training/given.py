@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from calibration.calibrators import BY_KIND
+from calibration.calibrators import KINDS
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.frames.labels import Target
 from calibration.frames.sample import Sample
@@ -33,7 +33,7 @@ class CalibratorParams(BaseModel):
 
 def checked_params(kind: str, params: Mapping[str, Any]) -> CalibratorParams:
     """Refuse an unknown calibrator or setting."""
-    if kind not in (kinds := ["auto", *BY_KIND]):
+    if kind not in (kinds := ["auto", *KINDS]):
         raise InputError(f"Unknown calibrator {shown(kind)}.\n{suggestion(str(kind), kinds)}")
     known = CalibratorParams.model_fields
     if unknown := [name for name in params if name not in known]:
@@ -75,7 +75,7 @@ class Origin:
     head: Head
     kind: str
     params: dict[str, Any]
-    score_correction: float = 0.0
+    score_correction: Any = 0.0  # with several classes, perhaps one for each
     parent: str | None = None
     id_sketch: tuple[int, ...] = ()
     row_sketch: tuple[int, ...] = ()

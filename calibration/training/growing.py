@@ -13,19 +13,20 @@ from sklearn.base import clone
 
 from calibration import importers, limits
 from calibration.calibrators import logistic
-from calibration.errors import InputError, first_line
+from calibration.errors import InputError, first_line, option
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.importers import exactness
 from calibration.importers.base import Converted
-from calibration.logits import logit, sigmoid
+from calibration.logits import from_logits, to_logits
 from calibration.training import growers, monotone
 from calibration.training.design import Design
-from calibration.training.growers.base import ForestCandidates, Rows
+from calibration.training.growers.base import ForestCandidates, Rows, Task
 
 _ROUNDS_WITHOUT_FOLDS = 30
 _TRIAL_RATE, _TRIAL_PATIENCE = 0.15, 10
 _PARTNER_GAIN = 0.001
+_FOR_TWO = ("is_unbalance", "scale_pos_weight", "monotone_constraints", "monotonic_cst")
 _NOT_RECORDED = ("n_jobs", "verbose", "verbosity", "feature_types")
 _log = logging.getLogger("leafcal")
 
@@ -51,20 +52,26 @@ class _Trial:
     score: np.ndarray
 
 
-def candidates(forest: Any, params: dict[str, Any], seed: int, n_rows: int) -> ForestCandidates:
+def candidates(forest: Any, params: dict[str, Any], task: Task) -> ForestCandidates:
     """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
     if isinstance(forest, str):
-        found = growers.of_kind(forest).candidates(forest, params, seed, n_rows)
+        found = growers.of_kind(forest).candidates(forest, params, task)
     elif hasattr(forest, "get_params"):
         estimator = clone(forest)
         if params:
             raise InputError(
                 "Give forest_params with a kind of forest; an estimator is used as it is."
             )
-        found = growers.of_package(importers.package_of(forest)).as_given(estimator, seed)
+        found = growers.of_package(importers.package_of(forest)).as_given(estimator, task.seed)
     else:
         raise importers.unsupported(forest)
-    if isinstance(trees := found.estimators[0].get_params()["n_estimators"], int):
+    settings = found.estimators[0].get_params()
+    if task.n_classes > 2 and (names := [name for name in _FOR_TWO if settings.get(name)]):
+        raise InputError(
+            f"The forest's setting {names[0]} is for two classes.\n"
+            f"Leave it out. class_weight and {option('weight')} can weigh several."
+        )
+    if isinstance(trees := settings["n_estimators"], int):
         limits.check(trees, limits.TREES, "trees", "Ask for fewer.")
     return found
 
@@ -88,7 +95,7 @@ def grow(candidates: ForestCandidates, design: Design, folds: list[np.ndarray]) 
             Forest.mean(of_fold)
             for of_fold in zip(*(trial.forests for trial in chosen), strict=True)
         ],
-        score=sigmoid(_mean_logit(chosen)) if partner else chosen[0].score,
+        score=from_logits(_mean_logit(chosen)) if partner else chosen[0].score,
         monotone=first.monotone or (),
         notes=first.notes,
     )
@@ -104,7 +111,7 @@ def held_out_logits(
     alone = replace(
         candidates, estimators=[estimator], patience=candidates.patience and _TRIAL_PATIENCE
     )
-    return logit(_cross_fit(alone, estimator, design, folds, 0).score)
+    return to_logits(_cross_fit(alone, estimator, design, folds, 0).score)
 
 
 def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
@@ -122,7 +129,7 @@ def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
 
 
 def _mean_logit(trials: Sequence[_Trial]) -> np.ndarray:
-    return np.mean([logit(trial.score) for trial in trials], axis=0)
+    return np.mean([to_logits(trial.score) for trial in trials], axis=0)
 
 
 def _final(
@@ -149,18 +156,22 @@ def _cross_fit(
     n_shapes = len(candidates.estimators)
     which = f", shape {shape + 1} of {n_shapes}," if n_shapes > 1 else ""
     _log.info("Fitting %s%s on %d folds", candidates.kind, which, len(folds))
-    score = np.full(len(design.label), np.nan)
+    score = np.full(design.label.shape, np.nan)
 
     def fit_fold(number: int) -> tuple[Forest, int]:
         held, own = folds[number], design.in_fold(number)
         stop = (own.rows.take(held), candidates.patience) if candidates.patience else None
         converted, rounds = _fit(
-            candidates, _scaled(estimator, 1 - held.mean()), own, own.rows.take(~held), stop
+            candidates,
+            _scaled(estimator, 1 - held.mean()),
+            own,
+            own.rows.take(design.seen_without(held)),
+            stop,
         )
         forest = converted.forest
         forest.validate(converted.n_features)
         sums = Runner(forest).sums(own.columns(forest, held), int(held.sum()))
-        score[held] = forest.score(sums[0])
+        score[..., held] = forest.score(sums[0])
         return forest, rounds or 0
 
     with ThreadPoolExecutor(os.cpu_count() if candidates.folds_at_once else 1) as pool:

@@ -3,27 +3,30 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from calibration.calibrators import logistic
+from calibration.calibrators import logistic, multinomial
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.frames.sample import quotas
-from calibration.logits import row_losses, sigmoid
+from calibration.logits import by_class, from_logits, row_losses
 from calibration.training.design import Design
 from calibration.training.given import CalibratorParams
 
 # Rows x trees in one regression. A given C belongs to a number of rows, so it gets far more room.
 _CELLS_SEARCHED = 4_000_000
 _CELLS_GIVEN = 50_000_000
+_MOST_TREES = 1000
 _STEP = 4.0
+_Solve = Callable[[float, float], tuple[np.ndarray, Any]]  # C and tolerance: weights and intercept
 _log = logging.getLogger("leafcal")
 
 
@@ -34,21 +37,14 @@ class _Regression:
         self, forest: Forest, design: Design, rows: np.ndarray, options: CalibratorParams
     ) -> None:
         self._forest, self._design, self._rescale = forest, design, options.rescale
-        self._fitted_rows = rows
+        self._fitted_rows, self._runner = rows, Runner(forest)
         cells = _CELLS_SEARCHED if options.C is None else _CELLS_GIVEN
-        rows, self._correction = _bounded(design, rows, max(cells // forest.n_trees, 2000))
-        self._correction += design.correction
-        leaves = Runner(forest).leaves(design.columns(forest, rows), len(rows))
-        starts = np.arange(0, leaves.size + 1, forest.n_trees, dtype=np.int32)
-        # Columns come from the trees, not the data: a leaf that no row reached gets weight 0.
-        self._one_hot = sparse.csr_array(
-            (np.ones(leaves.size), leaves.ravel(), starts), (len(rows), forest.n_leaves)
-        )
-        self._label = design.rows.label[rows]
-        self._weight = None if design.rows.weight is None else design.rows.weight[rows]
-        self._model = LogisticRegression(
-            fit_intercept=options.fit_intercept, warm_start=True, max_iter=options.max_iter
-        )
+        rows, correction = _bounded(design, rows, max(cells // forest.n_trees, 2000))
+        self._correction = correction + design.correction
+        leaves = self._runner.leaves(design.columns(forest, rows), len(rows))
+        weight = None if design.rows.weight is None else design.rows.weight[rows]
+        solver = _of_two_classes if design.n_classes == 2 else _of_several_classes
+        self._solve = solver(forest, leaves, design.label[..., rows], weight, options)
 
     def fit(self, c: float, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
         """A weight for each leaf, and the logit that they give each row of the sample.
@@ -56,17 +52,71 @@ class _Regression:
         Under a strong penalty the logits' spread hangs on the size of the leaves, which differs
         from forest to forest. So where a last stage follows, it is handed standardised logits.
         """
-        self._model.set_params(C=c, tol=tolerance).fit(self._one_hot, self._label, self._weight)
-        weights, intercept = self._model.coef_[0], self._model.intercept_[0] + self._correction
-        columns = self._design.columns(self._forest, slice(None))
-        logits = Runner(self._forest, weights).sums(columns, len(self._design.label))[1]
+        forest, (weights, intercept) = self._forest, self._solve(c, tolerance)
+        intercept, columns = intercept + self._correction, self._design.columns(forest, slice(None))
+        logits = self._runner.weighted(weights).sums(columns, len(self._design.weight))[1]
         spread = 1.0
         if self._rescale:
-            fitted, share = logits[self._fitted_rows], self._design.weight[self._fitted_rows]
-            intercept = -np.average(fitted, weights=share)
-            spread = max(np.sqrt(np.average((fitted + intercept) ** 2, weights=share)), 1e-6)
+            fitted, share = logits[..., self._fitted_rows], self._design.weight[self._fitted_rows]
+            intercept = -np.average(fitted, -1, share)
+            squares = np.average((fitted + by_class(intercept)) ** 2, -1, share)
+            spread = max(np.sqrt(squares.mean()), 1e-6)
         # Each row reaches one leaf in each tree, so the leaves can share the intercept.
-        return (weights + intercept / self._forest.n_trees) / spread, (logits + intercept) / spread
+        if forest.tree_class is None:
+            weights = weights + intercept / forest.n_trees
+        else:
+            weights = weights + (intercept / np.bincount(forest.tree_class))[forest.leaf_class()]
+        return weights / spread, (logits + by_class(intercept)) / spread
+
+
+def _one_hot(leaves: np.ndarray, n_leaves: int) -> Any:
+    """Columns come from the trees, not the data: a leaf that no row reached gets weight 0."""
+    starts = np.arange(0, leaves.size + 1, leaves.shape[1], dtype=np.int32)
+    return sparse.csr_array((np.ones(leaves.size), leaves.ravel(), starts), (len(leaves), n_leaves))
+
+
+def _of_two_classes(
+    forest: Forest, leaves: np.ndarray, label: np.ndarray, weight: Any, options: CalibratorParams
+) -> _Solve:
+    one_hot = _one_hot(leaves, forest.n_leaves)
+    model = LogisticRegression(
+        fit_intercept=options.fit_intercept, warm_start=True, max_iter=options.max_iter
+    )
+
+    def solve(c: float, tolerance: float) -> tuple[np.ndarray, Any]:
+        model.set_params(C=c, tol=tolerance).fit(one_hot, label, weight)
+        return model.coef_[0], model.intercept_[0]
+
+    return solve
+
+
+def _of_several_classes(
+    forest: Forest, leaves: np.ndarray, label: np.ndarray, weight: Any, options: CalibratorParams
+) -> _Solve:
+    """Where a tree belongs to one class, its leaves weigh on that class alone."""
+    weight = np.ones(len(leaves)) if weight is None else weight
+    ones, count = np.full(label.shape, float(options.fit_intercept)), forest.n_leaves
+    if forest.tree_class is None:
+        parts, shape = [_one_hot(leaves, count), ones[:1].T], (count + 1, len(label))
+    else:
+        own = [_one_hot(leaves[:, forest.tree_class == n], count) for n in range(len(label))]
+        parts = [sparse.vstack(own), multinomial.one_for_each_class(ones)]
+        shape = (count + len(label),)  # type: ignore[assignment]
+    inputs, fitted = sparse.hstack([*map(sparse.csr_array, parts)], "csr"), np.zeros(shape)
+
+    def solve(c: float, tolerance: float) -> tuple[np.ndarray, Any]:
+        penalty = np.full(shape, 0.5 / c / weight.sum())
+        penalty[count:] = multinomial.FREE_INTERCEPT / weight.sum()
+        share = weight / weight.sum()
+        fitted[:] = multinomial.fit(inputs, label, share, penalty, 0.0, fitted, 100 * tolerance)
+        return fitted[:count].copy(), fitted[count:].ravel()
+
+    return solve
+
+
+def is_worth_trying(forests: Sequence[Forest]) -> bool:
+    """Several classes can have so many trees that the regression could see few of the rows."""
+    return bool(forests) and (forests[0].n_outputs == 1 or forests[0].n_trees <= _MOST_TREES)
 
 
 def cross_fit(
@@ -91,13 +141,14 @@ def cross_fit(
     if options.C is not None:
         return options.C, out_of_fold(options.C)
     c = 0.05 / float(np.mean([forest.n_trees for forest in forests]))
+    c *= 1 if forests[0].tree_class is None else design.n_classes
     best = (np.inf, c, np.empty(0))
     while c < 100:
         logits = out_of_fold(c)
         loss = (
             logistic.rescaled_loss(logits, design.label, design.weight)
             if options.rescale
-            else (float(design.weight @ row_losses(sigmoid(logits), design.label)))
+            else (float(design.weight @ row_losses(from_logits(logits), design.label)))
         )
         if loss >= best[0]:
             break
@@ -108,7 +159,7 @@ def cross_fit(
 def fit(forest: Forest, design: Design, c: float, options: CalibratorParams) -> np.ndarray:
     """The final forest's leaf weights."""
     _log.info("Fitting the final leaf regression")
-    regression = _Regression(forest, design, np.arange(len(design.label)), options)
+    regression = _Regression(forest, design, np.arange(len(design.weight)), options)
     with _quiet():
         return regression.fit(c, options.tol or (1e-5 if options.C is None else 1e-10))[0]
 
@@ -121,13 +172,13 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, float]:
-    """At most `most` of the rows, sparing a rare class, and the logit that this takes off."""
+def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, Any]:
+    """At most `most` of the rows, sparing rare classes, and the logits that this takes off."""
     if len(rows) <= most:
-        return rows, 0.0
+        return rows, np.zeros(design.label.shape[:-1])
     drawn = rows[np.argsort(design.draw[rows] << np.uint64(32), kind="stable")]
-    classes = {positive: drawn[design.label[drawn] == positive] for positive in (False, True)}
-    quota = quotas({positive: len(members) for positive, members in classes.items()}, most)
-    rate = {positive: quota[positive] / len(members) for positive, members in classes.items()}
-    kept = np.concatenate([members[: quota[positive]] for positive, members in classes.items()])
-    return np.sort(kept), float(np.log(rate[False] / rate[True]))
+    classes = [drawn[design.rows.label[drawn] == code] for code in range(design.n_classes)]
+    quota = quotas([*map(len, classes)], most)
+    rate = np.maximum(quota, 1) / np.maximum([*map(len, classes)], 1)
+    kept = np.concatenate([members[:n] for members, n in zip(classes, quota, strict=True)])
+    return np.sort(kept), np.log(rate[0] / (rate[1] if design.n_classes == 2 else rate))

@@ -15,8 +15,13 @@ from calibration.training.growers.base import ForestCandidates
 _SETTINGS = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")
 
 
-def check(wanted: Mapping[str, int], calibrator: str) -> None:
+def check(wanted: Mapping[str, int], calibrator: str, *, several_classes: bool) -> None:
     """Refuse a `monotone` option that no table could meet."""
+    if any(wanted.values()) and several_classes:
+        raise InputError(
+            f"{option('monotone')} is for two classes: as one of several rises, others must fall.\n"
+            "Leave it out, or train one class against the rest."
+        )
     if any(wanted.values()) and calibrator in BY_KIND and BY_KIND[calibrator].reads_leaves:
         raise InputError(
             f"{calibrator} gives each leaf a free weight, so the probability would not obey "

@@ -5,7 +5,7 @@ So the rows are dealt into groups, an id's rows together, and each gets the rate
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -15,8 +15,8 @@ from calibration import limits
 from calibration.calibrators import logistic
 from calibration.features import Feature
 from calibration.features.infer import commonest
-from calibration.logits import sigmoid
-from calibration.model.rates import INPUTS_A_TABLE, RateTable, keys_of, slots_of
+from calibration.logits import row_losses
+from calibration.model.rates import RateTable, keys_of, slots_of
 from calibration.training import growing
 from calibration.training.design import Design
 from calibration.training.growers.base import ForestCandidates
@@ -46,29 +46,36 @@ class Counts:
         kept = kept[distinct[kept] >= 0]
         renumbered = np.full(len(distinct), len(kept), dtype=np.int32)
         renumbered[kept] = np.arange(len(kept))
-        self._keys = distinct[kept]
+        self._keys, self._size = distinct[kept], len(kept) + 1
         self.number = renumbered[number]  # of each row's key; one past the last where it has none
         self._group = (design.draw % np.uint64(_GROUPS)).astype(np.int8)
 
     def table(self) -> RateTable:
-        weight, label = self._weight(), self._design.label
-        sums = (
-            np.bincount(self.number, term, len(self._keys) + 1) for term in (weight, weight * label)
+        inputs = self._inputs(
+            self._weight(), lambda term: np.bincount(self.number, term, self._size)
         )
-        return RateTable(self.places, self._keys, _inputs(*sums)[:, :-1])
+        return RateTable(self.places, self._keys, np.array([*inputs])[:, :-1])
 
     def out_of_fold(self, held: np.ndarray | None = None) -> np.ndarray:
         """Inputs x rows. No `held` row's label reaches them, and those rows get full rates."""
         weight = self._weight() if held is None else self._weight() * ~held
         group = self._group if held is None else np.where(held, _GROUPS, self._group)
-        size = len(self._keys) + 1
-        cell = group.astype(np.int64) * size + self.number
-        by_group = [
-            np.bincount(cell, term, (_GROUPS + 1) * size).reshape(-1, size)
-            for term in (weight, weight * self._design.label)
-        ]
-        others = [sums.sum(axis=0) - sums for sums in by_group]
-        return _inputs(*others).reshape(INPUTS_A_TABLE, -1).take(cell, axis=1)
+        cell = group.astype(np.int64) * self._size + self.number
+
+        def of_other_groups(term: np.ndarray) -> np.ndarray:
+            sums = np.bincount(cell, term, (_GROUPS + 1) * self._size).reshape(-1, self._size)
+            return sums.sum(axis=0) - sums
+
+        return np.array([one.take(cell) for one in self._inputs(weight, of_other_groups)])
+
+    def _inputs(
+        self, weight: np.ndarray, total: Callable[[np.ndarray], np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """Each rate, and the count. A `total`'s last axis ends with the rows that have no key."""
+        rows, has_key = total(weight), np.arange(self._size) < len(self._keys)
+        for label in np.atleast_2d(self._design.label):
+            yield np.where(has_key, _lead(rows, total(weight * label)), 0).astype(np.float32)
+        yield np.where(has_key, rows, 0).astype(np.float32)
 
     def _weight(self) -> np.ndarray:
         """As the forest weighs the rows. The calibrator corrects for a thinned sample."""
@@ -76,13 +83,11 @@ class Counts:
         return np.ones(len(self.number)) if weight is None else weight
 
 
-def _inputs(rows: np.ndarray, positives: np.ndarray) -> np.ndarray:
-    """From sums whose last axis is the keys, ending with the rows that have none."""
+def _lead(rows: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """How far each key's rate lies from the prior."""
     prior = (positives.sum(axis=-1, keepdims=True) + 0.5) / (rows.sum(axis=-1, keepdims=True) + 1)
     pull = np.maximum(_PRIOR_ROWS, _PRIOR_EVENTS / np.minimum(prior, 1 - prior))
-    inputs = np.array([(positives - rows * prior) / (rows + pull), rows], dtype=np.float32)
-    inputs[..., -1] = 0
-    return inputs
+    return (positives - rows * prior) / (rows + pull)
 
 
 def can_take_rates(candidates: ForestCandidates) -> bool:
@@ -105,7 +110,7 @@ def with_rates(
     _log.info("Trying rates for the categories with many values")
     design = _with_columns_set_aside(design)
     singles = [Counts(design, [place]) for place, size in enumerate(sizes) if size > _MANY]
-    base_rate = np.full(len(design.label), np.average(design.label, weights=design.weight))
+    base_rate = np.average(design.label, -1, design.weight, keepdims=True) + 0 * design.weight
     chosen = _telling(singles, design, base_rate)
     if folds:
         chosen += _helpful_pairs(design, chosen, candidates, folds)
@@ -143,13 +148,11 @@ def _helpful_pairs(
 
     def trial(tables: list[Counts]) -> tuple[np.ndarray, float]:
         logits = growing.held_out_logits(candidates, _with_inputs(design, tables, folds), folds)
-        (slope,), intercept = logistic.fit([logits], design.label, design.weight)
-        return sigmoid(slope * logits + intercept), logistic.rescaled_loss(
-            logits, design.label, design.weight
-        )
+        probability = logistic.rescaled(logits, design.label, design.weight)
+        return probability, float(design.weight @ row_losses(probability, design.label))
 
     probability, loss = trial(singles)
-    most = int(np.clip(_MOST_PAIR_CELLS // len(design.label), 4, _MOST_PAIRS))
+    most = int(np.clip(_MOST_PAIR_CELLS // design.label.size, 4, _MOST_PAIRS))
     pairs = _telling((Counts(design, pair) for pair in places), design, probability)[:most]
     return pairs if pairs and trial(singles + pairs)[1] < loss * (1 - _LEAST_GAIN) else []
 
@@ -157,15 +160,17 @@ def _helpful_pairs(
 def _telling(tables: Iterable[Counts], design: Design, probability: np.ndarray) -> list[Counts]:
     """Those whose rate or count goes with what these probabilities miss, the clearest first."""
     residual = design.weight * (design.label - probability)
-    variance = design.weight**2 * probability * (1 - probability)
+    variance = np.atleast_2d(design.weight**2 * probability * (1 - probability))
 
     def strength(counts: Counts) -> float:
-        rate, count = counts.out_of_fold().astype(np.float64)
-        found = np.zeros(INPUTS_A_TABLE)
-        for place, values in enumerate((rate, np.log1p(count))):
-            values = values - np.average(values, weights=variance)
-            found[place] = values @ residual / np.sqrt(values**2 @ variance + 1e-12)
-        return max(found[0], abs(found[1]))
+        inputs = counts.out_of_fold().astype(np.float64)
+        found, spreads = [], []
+        for values in (inputs[:-1], np.log1p(inputs[-1:]) + 0 * variance):
+            values = values - np.average(values, 1, variance, keepdims=True)
+            found.append((values * residual).sum(axis=1))
+            spreads.append((values**2 * variance).sum(axis=1) + 1e-12)
+        of_count = np.abs(found[1] / np.sqrt(spreads[1])).max() - np.sqrt(np.log(len(variance)))
+        return max(found[0].sum() / np.sqrt(spreads[0].sum()), of_count)
 
     strengths = [(found, counts) for counts in tables if (found := strength(counts)) > _TELLING]
     return [counts for _, counts in sorted(strengths, key=lambda pair: -pair[0])]

@@ -1,46 +1,107 @@
-"""Calibrate a column of another system's scores."""
+"""Calibrate a column of another system's scores, or one for each of several classes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from scipy.special import ndtri
 
-from calibration.calibrators import logistic
-from calibration.errors import InputError, counted, option, shown
+from calibration.calibrators import TwoClasses, logistic
+from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features import Feature
 from calibration.logits import logit, row_losses, sigmoid
-from calibration.model.heads import ScoreColumn
+from calibration.model.heads import ClassColumn, ScoreColumn, ScoreColumns
+from calibration.names import folded
+from calibration.spelling import find_class
+from calibration.training import choosing
 from calibration.training.adopting import Adoption
-from calibration.training.design import Design
+from calibration.training.design import Design, deal
 from calibration.training.given import FitInputs, Origin
 
 _LARGEST_LOGIT = 15
 _CLEAR_LEAD = 3.0  # in log likelihood
 _KNOTS = 200
+_LEAST_PART = 0.05  # of its usual share, that a class with no column keeps
 _ROWS_A_PIECE = 30  # of the rarer class
 
 
 class OfScoreColumn(Adoption):
-    is_score_column = True
+    n_score_columns = 1
 
     def __init__(self, name: str) -> None:
-        self._name, self.known_columns = name, [name]
+        self.known_columns = [name]
+
+    def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
+        if len(classes) > 2:
+            raise InputError(
+                f"One column of scores cannot tell {len(classes)} classes apart.\n"
+                f"Give one for each, with {option('score-columns')}."
+            )
+        return (), 2
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return [Feature(name, "number") for name in sampled]
 
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
-        values = design.rows.matrix[:, 0]
-        if infinite := int(np.isinf(values).sum()):
+        return Origin(_head_of(design.features[0], design), "score_column", {})
+
+
+class OfScoreColumns(OfScoreColumn):
+    def __init__(self, by_class: Mapping[Any, str]) -> None:
+        self._by_class, self.n_score_columns = by_class, len(by_class)
+        self.known_columns = [*map(str, by_class.values())]
+
+    def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
+        """This also puts the columns in their classes' order."""
+        if len(classes) < 3:
             raise InputError(
-                f"Score column {shown(self._name)} is infinite in {counted(infinite)}.\n"
-                f"Correct them, or leave them out with {option('where')}."
+                f"{option('score-columns')} needs three or more classes, in {option('classes')}.\n"
+                f"For two, give the positive one's scores with {option('score-column')}."
             )
-        is_probability = values.min() >= 0 and values.max() <= 1
-        source = ScoreColumn() if is_probability else _on_best_scale(values, design)
-        return Origin(source, "score_column", {})
+        self._by_code = {find_class(key, classes): name for key, name in self._by_class.items()}
+        lacking = [name for code, name in enumerate(classes) if code not in self._by_code]
+        if lacking[1:] or len({*map(folded, self._by_code.values())}) < len(self._by_class):
+            raise InputError(
+                f"Each class but one needs a column of its own: {listed(lacking or classes)}.\n"
+                f"Give them with {option('score-columns')}."
+            )
+        self.known_columns = [str(self._by_code[code]) for code in sorted(self._by_code)]
+        return classes, len(classes)
+
+    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+        """Each column is first calibrated for its own class against the rest."""
+        if absent := inputs.sample.absent_classes:
+            raise InputError(
+                f"No row has the class {listed(absent)}, so its scores cannot be read.\n"
+                f"Give more rows, or leave it out of {option('classes')}."
+            )
+        features, columns = iter(design.features), dict[int, ClassColumn]()
+        for code in sorted(self._by_code):
+            feature, own = next(features), design.for_class(code)
+            head = _head_of(feature, own)
+            score = head.predict({feature: own.encoded(feature)}, len(own.weight)).score
+            folds = deal(own.unit, own.label, inputs.options.n_folds(len(score)))
+            given = replace(inputs, calibrator="auto"), own, Origin(head, "score_column", {})
+            chosen, _ = choosing.winner(*given, folds, [], score)
+            columns[code] = ClassColumn(head, cast(TwoClasses, chosen.calibrator))
+        shares = np.average(design.label, 1, design.weight)
+        least = _LEAST_PART * float(np.delete(shares, [*columns]).sum())
+        joined = ScoreColumns(tuple(map(columns.get, range(design.n_classes))), least)
+        return Origin(joined, "score_column", {})
+
+
+def _head_of(feature: Feature, design: Design) -> ScoreColumn:
+    values = design.encoded(feature)
+    if infinite := int(np.isinf(values).sum()):
+        raise InputError(
+            f"Score column {shown(feature.name)} is infinite in {counted(infinite)}.\n"
+            f"Correct them, or leave them out with {option('where')}."
+        )
+    is_probability = values.min() >= 0 and values.max() <= 1
+    return ScoreColumn() if is_probability else _on_best_scale(values, design)
 
 
 def _on_best_scale(values: np.ndarray, design: Design) -> ScoreColumn:

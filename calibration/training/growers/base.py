@@ -12,11 +12,17 @@ from calibration.spelling import spell
 
 MOST_ROUNDS = 1000
 PATIENCE = 40
-MeansPositive = Callable[[object], bool | None]  # None for a value that is neither class
+CodeOf = Callable[[object], int | None]  # None for a value that is no class
+
+
+class Task(NamedTuple):
+    seed: int
+    n_rows: int
+    n_classes: int
 
 
 class Rows(NamedTuple):
-    """A matrix of rows x features, with NaN for a missing value, and labels of 0 and 1."""
+    """A matrix of rows x features, with NaN for a missing value, and the classes' codes."""
 
     matrix: np.ndarray
     label: np.ndarray
@@ -41,9 +47,7 @@ class ForestCandidates:
 
 
 class Grower(Protocol):
-    def candidates(
-        self, kind: str, params: Mapping[str, Any], seed: int, n_rows: int
-    ) -> ForestCandidates:
+    def candidates(self, kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
         """leafcal's defaults for a sample of this size, under the user's settings."""
 
     def as_given(self, estimator: Any, seed: int) -> ForestCandidates:
@@ -73,30 +77,25 @@ def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) ->
     return found
 
 
-def recoded_class_weights(
-    params: Mapping[str, Any], means_positive: MeansPositive
-) -> dict[str, Any]:
-    """Of an estimator's settings, its class weights, keyed by 0 and 1.
+def recoded_class_weights(params: Mapping[str, Any], code_of: CodeOf, count: int) -> dict[str, Any]:
+    """Of an estimator's settings, its class weights, keyed by the codes of `count` classes.
 
-    >>> recoded_class_weights({"class_weight": {"churn": 5}}, lambda value: value == "churn")
+    >>> recoded_class_weights({"class_weight": {"churn": 5}}, lambda value: value == "churn", 2)
     {'class_weight': {0: 1, 1: 5}}
     """
     return {
-        name: _by_code(weights, means_positive)
+        name: dict.fromkeys(range(count), 1) | _by_code(weights, code_of, count)
         for name, weights in params.items()
         if name.endswith("class_weight") and isinstance(weights, Mapping)
     }
 
 
-def _by_code(weights: Mapping[Any, float], means_positive: MeansPositive) -> dict[int, float]:
-    if all(means_positive(key) is not None for key in weights):
-        coded = {int(bool(means_positive(key))): weight for key, weight in weights.items()}
-    elif {spell(key) for key in weights} <= {"0", "1"}:
-        coded = {int(spell(key)): weight for key, weight in weights.items()}
-    else:
-        unknown = [key for key in weights if means_positive(key) is None]
-        raise InputError(
-            f"class_weight names {listed(unknown)}, which the label does not hold.\n"
-            "Key it by the label's own two values."
-        )
-    return {0: 1, 1: 1} | coded
+def _by_code(weights: Mapping[Any, float], code_of: CodeOf, count: int) -> dict[int, float]:
+    if not (unknown := [key for key in weights if code_of(key) is None]):
+        return {int(code_of(key) or 0): weight for key, weight in weights.items()}
+    if {spell(key) for key in weights} <= set(map(str, range(count))):
+        return {int(spell(key)): weight for key, weight in weights.items()}
+    raise InputError(
+        f"class_weight names {listed(unknown)}, which the label does not hold.\n"
+        "Key it by the label's own values."
+    )

@@ -14,6 +14,7 @@ from calibration.training.growers.base import (
     PATIENCE,
     ForestCandidates,
     Rows,
+    Task,
     canonical,
 )
 
@@ -56,7 +57,8 @@ _LARGE_SHAPES: list[dict[str, Any]] = [
 _SHAPELESS = {"verbosity", "n_jobs", "random_state"}
 
 
-def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
+def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
+    seed, n_rows, n_classes = task
     given = canonical(params, _names(), kind)
     patience = given.pop("early_stopping_round", None)
     if patience is None and "n_estimators" not in given and given.get("boosting_type") != "dart":
@@ -67,7 +69,9 @@ def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> 
     }
     if patience:
         base["n_estimators"] = MOST_ROUNDS
-    if any(given.get(name) for name in ("is_unbalance", "scale_pos_weight", "class_weight")):
+    if n_classes == 2 and any(
+        given.get(name) for name in ("is_unbalance", "scale_pos_weight", "class_weight")
+    ):
         base["metric"] = "auc"  # class weights worsen log loss from the first round on
     if given.get("force_row_wise"):
         del base["force_col_wise"]
@@ -119,6 +123,8 @@ def fit(
         else:
             options = {"eval_set": [(held.matrix, held.label)]}
         options["eval_sample_weight"] = [held.weight]
+        if rows.label.max() > 1 and estimator.class_weight:  # which worsens plain log loss
+            options["eval_class_weight"] = [estimator.class_weight]
         options["callbacks"] = [lightgbm.early_stopping(patience, True, verbose=False)]
     categorical = [place for place, feature in enumerate(features) if feature.kind == "category"]
     estimator.fit(rows.matrix, rows.label, rows.weight, categorical_feature=categorical, **options)

@@ -11,21 +11,21 @@ from calibration.errors import InputError
 from calibration.features import Feature
 from calibration.forest.plan import EXITS
 from calibration.importers.sklearn import CLASSES, ONLY_ADOPTED, kind_of
-from calibration.training.growers.base import ForestCandidates, Rows, canonical
+from calibration.training.growers.base import ForestCandidates, Rows, Task, canonical
 
 
-def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
+def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
     if kind == "adaboost":
         estimator = AdaBoostClassifier(DecisionTreeClassifier(max_depth=3), learning_rate=0.5)
         params = {name: value for name, value in params.items() if name != "verbose"}
     else:
         estimator = CLASSES[kind](
             max_leaf_nodes=EXITS,
-            min_samples_leaf=min(5, n_rows // 50 + 1),
+            min_samples_leaf=min(5, task.n_rows // 50 + 1),
             max_features=0.5 if kind == "extra_trees" else "sqrt",
             n_jobs=-1,
         )
-    estimator.set_params(n_estimators=100, random_state=seed)
+    estimator.set_params(n_estimators=100, random_state=task.seed)
     known = {name: name for name in estimator.get_params()}
     return ForestCandidates(kind, [estimator.set_params(**canonical(params, known, kind))])
 

@@ -14,6 +14,7 @@ from calibration.training.growers.base import (
     PATIENCE,
     ForestCandidates,
     Rows,
+    Task,
     canonical,
 )
 
@@ -42,11 +43,11 @@ _PASSED_ON = (
 )
 
 
-def candidates(kind: str, params: Mapping[str, Any], seed: int, n_rows: int) -> ForestCandidates:
+def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
     known = [*xgboost.XGBClassifier().get_params(), *_PASSED_ON]
     given = canonical(params, {name: name for name in known} | _ALIASES, kind)
     patience = given.pop("early_stopping_rounds", None if "n_estimators" in given else PATIENCE)
-    base: dict[str, Any] = _DEFAULTS | {"random_state": seed, "n_estimators": MOST_ROUNDS}
+    base: dict[str, Any] = _DEFAULTS | {"random_state": task.seed, "n_estimators": MOST_ROUNDS}
     if "scale_pos_weight" in given:
         base["eval_metric"] = "auc"  # class weights worsen log loss from the first round on
     if "verbosity" in given:
