@@ -19,14 +19,14 @@ from sklearn.utils.validation import (
 from calibration.api.fitting import train
 from calibration.errors import InputError
 from calibration.settings.groups import MAX_ROWS
-from calibration.spelling import spell
+from calibration.spelling import key_text
 from calibration.training.growers.base import recoded_class_weights
 
 _LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
 
 
 class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
-    """A binary classifier over `calibration.train`, whose arguments it takes.
+    """A classifier over `calibration.train`, whose arguments it takes.
 
     A pandas frame may hold text, categories, dates and missing values. After `fit`, `model_` is
     the leafcal model, to be saved or to score a Spark table.
@@ -64,52 +64,64 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = True
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Rows of one of `groups` stay in one fold. The second of `classes_` is the positive."""
+        """Rows of one of `groups` stay in one fold. Of two `classes_`, the second is positive."""
         table = self._table(X, y=y, reset=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
         check_consistent_length(table, y, groups)
         check_classification_targets(y)
         self.classes_, label = np.unique(y, return_inverse=True)
-        if len(self.classes_) != 2:
-            held = "1 class" if len(self.classes_) == 1 else f"{len(self.classes_)} classes"
-            raise InputError(f"Only binary classification is supported. y holds {held}.")
-        added = {_LABEL: label, _WEIGHT: _check_sample_weight(sample_weight, label)}
+        if len(self.classes_) < 2:
+            raise InputError("y holds 1 class, and a classifier needs two or more.")
+        added = {
+            _LABEL: np.array(self._labels)[label],
+            _WEIGHT: _check_sample_weight(sample_weight, label),
+        }
         if groups is not None:
             added[_GROUP] = np.asarray(groups)
         self.model_ = train(
             table.assign(**added),
             _LABEL,
+            classes=self._labels if len(self.classes_) > 2 else None,
             weight=_WEIGHT,
             id=None if groups is None else _GROUP,
             **self._settings(),
         )
         return self
 
-    def _settings(self) -> dict[str, Any]:
-        """`train` is handed labels of 0 and 1, so class weights must name those."""
-        negative, positive = map(spell, self.classes_.tolist())
+    @property
+    def _labels(self) -> list[Any]:
+        """What `train` is handed for each class. Several keep their names, for their columns."""
+        texts = [key_text(value) for value in self.classes_]
+        are_distinct = len(set(texts) - {""}) == len(texts) > 2
+        return list(texts if are_distinct else range(len(texts)))
 
-        def means_positive(value: object) -> bool | None:
-            return {negative: False, positive: True}.get(spell(value))
+    def _settings(self) -> dict[str, Any]:
+        """Class weights must name the labels that `train` is handed."""
+        codes = {key_text(value): code for code, value in enumerate(self.classes_)}
+
+        def recoded(params: Mapping[str, Any]) -> dict[str, Any]:
+            found = recoded_class_weights(params, lambda key: codes.get(key_text(key)), len(codes))
+            return {
+                name: dict(zip(self._labels, found[name].values(), strict=True)) for name in found
+            }
 
         settings = self.get_params(deep=False)
         if self.forest_params:
-            weights = recoded_class_weights(self.forest_params, means_positive)
-            settings["forest_params"] = {**self.forest_params, **weights}
+            settings["forest_params"] = {**self.forest_params, **recoded(self.forest_params)}
         if hasattr(self.forest, "get_params"):
-            weights = recoded_class_weights(self.forest.get_params(), means_positive)
-            settings["forest"] = clone(self.forest).set_params(**weights)
+            settings["forest"] = clone(self.forest).set_params(**recoded(self.forest.get_params()))
         return settings
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        probability = self.model_.predict(self._table(X, reset=False))["probability"].to_numpy()
-        return np.column_stack([1 - probability, probability])
+        found = self.model_.predict(self._table(X, reset=False))
+        if len(self.classes_) > 2:
+            return found.iloc[:, -len(self.classes_) :].to_numpy()
+        return np.column_stack([1 - found["probability"], found["probability"]])
 
     def predict(self, X: Any) -> np.ndarray:
         likelier = self.predict_proba(X).argmax(axis=1)

@@ -1,6 +1,9 @@
 """leafcal as a pyspark.ml Estimator and Model. Saved pipelines name this module: it must stay."""
 
+import re
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -23,7 +26,8 @@ from calibration import names
 from calibration.api.fitting import train
 from calibration.api.scoring import score
 from calibration.errors import InputError, suggestion
-from calibration.model import Model, opened
+from calibration.frames.labels import ThirdLabelError
+from calibration.model import Model, opened, parts_of
 from calibration.settings.groups import MAX_ROWS
 from calibration.spark.columns import named
 
@@ -34,9 +38,20 @@ def _param(name: str, doc: str, convert: Any = None) -> Param[Any]:
     return Param(Params._dummy(), name, doc, convert)
 
 
-def _vector(negative: Column, positive: Column) -> Column:
+def _vector(entries: Sequence[Column]) -> Column:
     """Null where there is no score: a vector cannot hold one."""
-    return F.when(positive.isNotNull(), array_to_vector(F.array(negative, positive)))
+    return F.when(entries[-1].isNotNull(), array_to_vector(F.array(*entries)))
+
+
+def _of_several(classes: Sequence[str]) -> tuple[Column, Column, Column]:
+    """Spark's evaluators take a label for a place in the vectors, so small numbers keep theirs."""
+    are_places = all(re.fullmatch("0|[1-9][0-9]{0,2}", name) for name in classes)
+    places = [int(name) if are_places else place for place, name in enumerate(classes)]
+    own = dict(zip(places, names.class_columns(classes, f"{_INNER}probability"), strict=True))
+    entries = [named(own[n]) if n in own else F.lit(0.0) for n in range(max(places) + 1)]
+    vector = F.array(*entries)
+    likeliest = F.array_position(vector, F.col(f"{_INNER}probability")) - 1
+    return _vector([F.log(one + 1e-300) for one in entries]), _vector(entries), likeliest
 
 
 class _Columns(
@@ -134,7 +149,8 @@ class CalibratedForest(
             roles = [value["labelCol"], *value["idCols"], *filter(None, [value.get("weightCol")])]
             wanted = names.find_all(dataset.columns, dict.fromkeys([*features, *roles]), "needed")
             dataset = dataset.select(*map(named, wanted))
-        model = train(
+        fit = partial(
+            train,
             dataset,
             value["labelCol"],
             positive=value.get("positive"),
@@ -150,6 +166,12 @@ class CalibratedForest(
             max_rows=value["maxRows"],
             seed=value["seed"],
         )
+        try:
+            model = fit()
+        except ThirdLabelError:
+            if value.get("positive") is not None:
+                raise
+            model = fit(classes="all")
         return self._copyValues(CalibratedForestModel(model))
 
 
@@ -158,6 +180,9 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
 
     As Spark's classifiers do, it adds the vectors `rawPrediction` (minus and plus the logit) and
     `probability`, and `prediction`. An empty name leaves that column out.
+
+    Of several classes, `rawPrediction` holds logarithms, and `prediction` is the likeliest's place
+    in the vectors: its label if the labels are 0, 1, 2 and so on, and else its place among them.
 
     >>> calibration.CalibratedForestModel(model, threshold=0.3).getThreshold()
     0.3
@@ -171,10 +196,15 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
     def _transform(self, dataset: DataFrame) -> DataFrame:
         probability = F.col(f"{_INNER}probability")
         logit = F.log((probability + 1e-300) / (1 - probability + 1e-300))
+        if classes := parts_of(self.model).scorer.classes:
+            raw, vector, prediction = _of_several(classes)
+        else:
+            raw, vector = _vector([-logit, logit]), _vector([1 - probability, probability])
+            prediction = probability > self.getThreshold()
         added = {
-            self.getRawPredictionCol(): _vector(-logit, logit),
-            self.getProbabilityCol(): _vector(1 - probability, probability),
-            self.getPredictionCol(): (probability > self.getThreshold()).cast("double"),
+            self.getRawPredictionCol(): raw,
+            self.getProbabilityCol(): vector,
+            self.getPredictionCol(): prediction.cast("double"),
         }
         if clashes := [name for name in added if names.has(dataset.columns, name)]:
             raise InputError(

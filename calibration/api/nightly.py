@@ -35,6 +35,7 @@ def publish(
     id: OneOrMany = None,
     keep: OneOrMany = None,
     where: str | None = None,
+    positive: object = None,
     prefix: str = "",
     leaves: bool = False,
     reasons: int = 0,
@@ -76,6 +77,7 @@ def publish(
         "keep": keep,
         "where": where,
         "route": route,
+        "positive": positive,
         "prefix": prefix,
         "leaves": leaves,
         "grades": grades,
@@ -105,6 +107,7 @@ def drift(
     gate: OneOrMany = None,
     id: OneOrMany = None,
     where: str | None = None,
+    positive: object = None,
 ) -> dict[str, Any]:
     """Say how a table differs from a model's training rows, as `publish` does, but write nothing.
 
@@ -113,6 +116,7 @@ def drift(
         gate: Rules such as `max_feature_psi<0.1`. A failed one raises nothing: see `gates`.
         id: The columns that identify a customer, if they are not the model's.
         where: For a path or name: a condition in SQL that the rows must meet.
+        positive: Of several classes, the one whose figures to give.
 
     >>> in_cents = this_year.assign(monthly_fee=100 * this_year["monthly_fee"])
     >>> calibration.drift(in_cents, model)["drifted"]
@@ -122,7 +126,7 @@ def drift(
 
     path = _text(table) if isinstance(table, str | os.PathLike) else None
     settings = settings_of({"input.path": path, "gate": gate, "id": id, "where": where}, "score")
-    models = ModelSet.of(opened_by_name(model), settings.columns)
+    models = ModelSet.of(opened_by_name(model), settings.columns, positive=positive)
     if path is not None:
         from calibration.jobs.publish import rehearse
 

@@ -28,6 +28,7 @@ def score(  # type: ignore[misc]
     table: Any,
     model: GivenModels,
     *,
+    positive: object = None,
     prefix: str = "",
     leaves: bool = False,
     reasons: int = 0,
@@ -47,6 +48,8 @@ def score(  # type: ignore[misc]
             session. Where that is Parquet, the workers read it themselves, which is much quicker.
         model: One model or its path; or a dict of up to 50 by name, which all run in one pass.
             Each name and an underscore go before that model's columns.
+        positive: Of several classes, the one that `score`, `probability`, grades and reasons are
+            for, in place of each row's likeliest. A model of two classes passes over it.
         prefix: Goes before each name that a single model adds.
         reasons: Also add this many of the features that raise each row's probability most, as
             `reason_1`, `reason_1_effect` (in log odds) and so on.
@@ -70,7 +73,7 @@ def score(  # type: ignore[misc]
         reason_groups=reason_groups,
         grades=grades,
     )
-    models = ModelSet.of(opened_by_name(model), options)
+    models = ModelSet.of(opened_by_name(model), options, positive=positive)
     if isinstance(table, str | PathLike):
         return read_and_score(
             os.fspath(table), models, tuple(names.as_list(id)), names.as_list(keep), where
@@ -83,8 +86,12 @@ def score(  # type: ignore[misc]
     return with_scores(frame_of(table), models)
 
 
-def register(spark: "SparkSession", name: str, model: GivenModel) -> None:
+def register(
+    spark: "SparkSession", name: str, model: GivenModel, *, positive: object = None
+) -> None:
     """Make a model a SQL function that takes a struct of its features and gives the probability.
+
+    For several classes it gives a map from class to probability, unless one is named `positive`.
 
     >>> calibration.register(spark, "churn", model)
     >>> spark.createDataFrame(this_year).createOrReplaceTempView("customers")
@@ -93,4 +100,4 @@ def register(spark: "SparkSession", name: str, model: GivenModel) -> None:
     """
     from calibration.routes import sql
 
-    sql.register(spark, name, parts_of(model))
+    sql.register(spark, name, parts_of(model).for_class(positive))

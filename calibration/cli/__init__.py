@@ -139,12 +139,20 @@ def export(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", metavar=" ", help="Replace an earlier export.")
     ] = False,
+    positive: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="Of several classes, the one that probability is for."),
+    ] = None,
 ) -> None:
     """Write a model as an ONNX graph for serving, or as an MLflow model for a registry."""
 
     from calibration.cli import running
 
-    _finish(lambda _: running.export(model, format.strip().lower(), output, overwrite=overwrite))
+    _finish(
+        lambda _: running.export(
+            model, format.strip().lower(), output, overwrite=overwrite, positive=positive
+        )
+    )
 
 
 @app.command("demo", cls=flags.Command)

@@ -173,12 +173,12 @@ def inspect(path: str) -> Result:
     return Result(model.describe(), model_page(parts_of(model)))
 
 
-def export(path: str, format: str, output: str, *, overwrite: bool) -> Result:
+def export(path: str, format: str, output: str, **options: Any) -> Result:
     _reach(path, output)
     if f"{storage.as_uri(path)}/".startswith(f"{storage.as_uri(output)}/"):
         raise InputError(f"The output {output} would replace the model.\nChoose another path.")
     model = load(path)
-    model.export(output, format=format, overwrite=overwrite)
+    model.export(output, format=format, **options)
     _log.info("Exported model %s to %s", model.model_id, output)
     data = {"model_id": model.model_id, "format": format, "output": output}
     return Result(data, Page(f"Exported model {model.model_id} to {output}", []))

@@ -1,7 +1,7 @@
 """`drift`, and the summary that it shares with `publish`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from calibration.jobs.labelling import present_ids_and_keys, remembered_keys
 from calibration.jobs.score import ids_of
 from calibration.model.parts import ModelParts
 from calibration.monitoring.features import FeedUnits
-from calibration.monitoring.summary import METRICS, ModelDrift
+from calibration.monitoring.summary import CLASS_METRICS, METRICS, ModelDrift
 from calibration.monitoring.totals import DriftTotals
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction, FeedTotals
@@ -31,15 +31,20 @@ _ROWS_A_BATCH = 2**16
 _log = logging.getLogger("leafcal")
 
 
+def parse_gates(texts: Sequence[str], models: Collection[str]) -> list[Gate]:
+    return gates.parse(texts, METRICS, models, {"classes": CLASS_METRICS})
+
+
 def gates_for(models: ModelSet, texts: Sequence[str]) -> list[Gate]:
     """Refuse, before any scan, a gate that could never be judged."""
-    rules = gates.parse(texts, METRICS, [run.name for run in models.runs])
+    rules = parse_gates(texts, [run.name for run in models.runs])
     for rule in rules:
-        if rule.on_segments:
-            raise InputError(
-                "score has no segments for a gate to judge.\nGive that gate to evaluate."
-            )
         for run in models.runs:
+            if rule.scope and rule.judges(run.name) and not run.model.scorer.classes:
+                raise InputError(
+                    f"A gate judges the classes, and {run.name or 'the model'} has only two.\n"
+                    "Leave out `classes.`, or put the name of another model before it."
+                )
             if rule.metric == "max_feature_psi" and rule.judges(run.name):
                 run.model.spreads("a gate on max_feature_psi")
     return rules

@@ -15,7 +15,7 @@ from calibration.frames import frame_of
 from calibration.jobs import drift
 from calibration.jobs.job import Job, location_of
 from calibration.jobs.score import ids_of, kept_columns
-from calibration.monitoring.summary import METRICS, summary_page
+from calibration.monitoring.summary import summary_page
 from calibration.scoring import ALONE, ModelSet
 from calibration.settings import gates
 from calibration.settings.gates import Gate
@@ -32,12 +32,14 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
     """The `given` models or their paths, and the `table`, take the place of the settings' own."""
     settings, target = job.settings, location_of(job.settings.output, "output")
     given = given or job.model_paths or {ALONE: required(None, "model")}
-    gates.parse(settings.reporting.gate, METRICS, given)  # before the session starts
+    drift.parse_gates(settings.reporting.gate, given)  # before the session starts
     if table is None:
         location_of(settings.input, "input")
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(job.spark, target, settings.run_date)) as output:
-        models = ModelSet.of(job.models(given), settings.columns, names_model=True)
+        models = ModelSet.of(
+            job.models(given), settings.columns, positive=settings.labels.positive, names_model=True
+        )
         rules, ids = (
             drift.gates_for(models, settings.reporting.gate),
             ids_of(models, settings.labels.id),

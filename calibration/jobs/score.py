@@ -28,7 +28,9 @@ def with_scores(frame: Frame, models: ModelSet) -> Any:
     added = {}
     for run in models.runs:
         scorer = run.model.scorer
-        batch = Batch.of(scorer, scorer.read(frame.table, run.also_reads), len(frame.table))
+        batch = Batch.of(
+            scorer, scorer.read(frame.table, run.also_reads), len(frame.table), run.model.positive
+        )
         arrays = (array for columns in run.columns for array in columns.compute(batch))
         for name, array in zip(run.computed, arrays, strict=True):
             added[name] = array.to_numpy(zero_copy_only=False, writable=True)

@@ -1,6 +1,6 @@
 """One model's part of `score`'s summary: its figures, its gates and its warnings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from calibration.monitoring.totals import DriftTotals
 from calibration.settings.gates import Gate
 
 METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA)
+CLASS_METRICS = ("mean_probability", "psi")
 EXPECTED_AUC_LIMIT = (
     "expected_auc assumes that the probabilities are still right. It sees a change in who is "
     "scored, and cannot see a change in how they behave."
@@ -39,13 +40,17 @@ class ModelDrift:
         if baseline.spreads is None:
             figures["max_feature_psi"] = None
         self._drifted = [one for one in self._worst_first("max_feature_psi") if one.is_alarming]
-        self.figures = figures | {
+        self.figures: dict[str, Any] = figures | {
             "drifted": [one.feature.name for one in self._drifted],
             "features": {one.feature.name: one.figures for one in self._features},
         }
+        if model.record.classes:
+            self.figures["classes"] = dict(_of_classes(model, totals))
 
     def outcome(self, gate: Gate) -> dict[str, Any]:
         """A gate on a maximum that fails names the features, and says how they have changed."""
+        if gate.scope:
+            return gate.check_each([*self.figures["classes"].items()])
         outcome = gate.check(self.figures)
         if outcome["passed"] or gate.metric not in MAXIMA or gate.sign == ">" or not self._rows:
             return outcome
@@ -71,6 +76,18 @@ class ModelDrift:
         return sorted(self._features, key=lambda one: -one.part_in(maximum))
 
 
+def _of_classes(model: ModelParts, totals: DriftTotals) -> Iterator[tuple[str, dict[str, Any]]]:
+    classes, scored = model.record.classes, totals.in_bins.sum()
+    ends = np.cumsum([len(one.probability_shares) for one in classes])
+    for one, total, counts in zip(
+        classes, totals.class_sums, np.split(totals.in_class_bins, ends), strict=False
+    ):
+        found = (
+            (float(total / scored), psi(counts, one.probability_shares)) if scored else (None, None)
+        )
+        yield one.value, dict(zip(CLASS_METRICS, found, strict=True))
+
+
 def _expected_auc(rows: np.ndarray, positives: np.ndarray) -> float | None:
     """Each row counts as p of a positive and 1 - p of a negative, as in NannyML's CBPE."""
     negatives = rows - positives
@@ -92,7 +109,8 @@ def summary_page(summary: Mapping[str, Any]) -> Page:
     most_changed = sorted(features, key=lambda name: -(features[name]["psi"] or 0))[:10]
     keys = ("psi", "outside_share", "null_share", "training_null_share", "unseen_share")
     table = figures({name: {key: features[name][key] for key in keys} for name in most_changed})
+    classes = [figures(summary["classes"]).T] if "classes" in summary else []
     return Page(
         f"Scored {rows} with model {summary['model_id']}",
-        [lines, *notes, *([table.T] if features else [])],
+        [lines, *classes, *notes, *([table.T] if features else [])],
     )

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from calibration.model.parts import ModelParts
+from calibration.model.scorer import Predicted
 
 _MOST_ROWS, _MOST_VALUES = 1000, 100_000
 # Probabilities are counted by the leading bits of their odds: 16 steps to a doubling.
@@ -46,10 +47,11 @@ def _size(n_features: int) -> int:
 
 @dataclass(frozen=True)
 class Bounds:
-    """What a worker counts the values above: for the probability, and for each used feature."""
+    """What a worker counts values above: for the probability, each used feature and each class."""
 
     probability: np.ndarray
     features: tuple[np.ndarray, ...]
+    classes: tuple[np.ndarray, ...]
 
     @classmethod
     def of(cls, model: ModelParts) -> Self:
@@ -59,6 +61,7 @@ class Bounds:
             tuple(
                 spreads[one.name].bounds if spreads else np.empty(0) for one in model.scorer.used
             ),
+            tuple(np.array(one.probability_edges, dtype=float) for one in model.record.classes),
         )
 
 
@@ -73,6 +76,8 @@ class DriftTotals:
     unseen: np.ndarray
     above: np.ndarray  # the values above each of the features' bounds, end to end
     sampled: SampledRows
+    in_class_bins: np.ndarray  # of each of several classes' probabilities, end to end
+    class_sums: np.ndarray
 
     @classmethod
     def empty(cls, bounds: Bounds) -> Self:
@@ -81,30 +86,41 @@ class DriftTotals:
             np.zeros(n, np.int64) for n in (len(bounds.probability) + 1, *sizes)
         )
         no_rows = SampledRows(np.empty(0), np.empty((len(nulls), 0)))
-        return cls(0, in_bins, np.zeros((2, _STEPS + 1)), nulls, unseen, above, no_rows)
+        by_class = (
+            np.zeros(sum(len(edges) + 1 for edges in bounds.classes)),
+            np.zeros(len(bounds.classes)),
+        )
+        return cls(0, in_bins, np.zeros((2, _STEPS + 1)), nulls, unseen, above, no_rows, *by_class)
 
     @classmethod
     def of(
         cls,
-        probability: np.ndarray,
+        predicted: Predicted,
         values: Sequence[np.ndarray],
         unseen: Sequence[int],
         bounds: Bounds,
     ) -> Self:
         from calibration.monitoring.counting import counts  # the driver needs no numba
 
+        def in_bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+            return -np.diff([*counts(values, edges), 0])
+
+        probability, of_classes = predicted.probability, predicted.probabilities
         known = probability[~np.isnan(probability)]
-        above_edges = counts(known, bounds.probability)
         by_feature = list(map(counts, values, bounds.features))
         new = np.array(unseen, dtype=np.int64)
         return cls(
             rows=len(probability),
-            in_bins=-np.diff([*above_edges, 0]),
+            in_bins=in_bins(known, bounds.probability),
             by_odds=_by_odds(known),
             nulls=len(probability) - np.array([found[0] for found in by_feature], np.int64) - new,
             unseen=new,
             above=np.concatenate([np.empty(0, np.int64), *(found[1:] for found in by_feature)]),
             sampled=SampledRows.of(values, len(probability), seed=hash(float(known.sum()))),
+            in_class_bins=np.concatenate([[], *map(in_bins, of_classes, bounds.classes)]),
+            class_sums=(np.sum if len(known) == len(probability) else np.nansum)(
+                of_classes, axis=1
+            ),
         )
 
     def __add__(self, other: "DriftTotals") -> "DriftTotals":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import SparkSession
@@ -21,11 +22,18 @@ def register(session: SparkSession, name: str, model: ModelParts) -> None:
     shipped = ship(session, model)
     zone = session.conf.get("spark.sql.session.timeZone")
 
+    positive = model.positive
+    classes = model.scorer.classes if positive is None else ()
+
     def probability(rows: pa.RecordBatch | pd.DataFrame) -> pa.Array:
         scorer = shipped()
-        return pa.array(
-            scorer.predict(scorer.read(rows), len(rows))["probability"], from_pandas=True
-        )
+        found = scorer.predict(scorer.read(rows), len(rows), positive)
+        if not classes:
+            return pa.array(found.probability, from_pandas=True)
+        is_missing = np.append(np.isnan(found.probability), False)
+        starts = pa.array(np.arange(len(rows) + 1, dtype=np.int32) * len(classes), mask=is_missing)
+        keys = pa.array(classes).take(np.tile(np.arange(len(classes)), len(rows)))
+        return pa.MapArray.from_arrays(starts, keys, found.probabilities.T.ravel())
 
     def require_struct(rows: object) -> None:
         if not isinstance(rows, pa.StructArray | pd.DataFrame):
@@ -46,11 +54,12 @@ def register(session: SparkSession, name: str, model: ModelParts) -> None:
             for column in rows.select_dtypes("datetime"):
                 clock = rows[column].dt
                 rows[column] = clock.tz_localize(zone, [True] * len(rows), "shift_forward")
-            yield probability(rows).to_pandas()
+            yield probability(rows).to_pandas(maps_as_pydicts="strict")
 
+    kind = "map<string,double>" if classes else "double"
     with compat.quietly():
         if compat.has_arrow_udf(session):
-            udf = F.arrow_udf(with_arrow, "double")  # type: ignore[attr-defined]
+            udf = F.arrow_udf(with_arrow, kind)  # type: ignore[attr-defined]
         else:
-            udf = F.pandas_udf(with_pandas, "double")  # type: ignore[attr-defined]
+            udf = F.pandas_udf(with_pandas, kind)  # type: ignore[attr-defined]
         session.udf.register(name, udf)

@@ -58,6 +58,7 @@ class ModelSet:
         models: Models,
         options: "ColumnOptions",
         *,
+        positive: object = None,
         names_model: bool = False,
     ) -> Self:
         if options.prefix and any(models):
@@ -69,13 +70,16 @@ class ModelSet:
             features = (one.name for model in models.values() for one in model.scorer.features)
             reason_groups.check(options.reason_groups, features)
         runs = []
-        for name, model in models.items():
+        for name, whole in models.items():
             prefix = f"{name}_" if name else options.prefix
             try:
+                model = whole.for_class(positive, strict=False)
                 asked_for = [kind.of(options, model) for kind in KINDS]
             except InputError as error:
                 raise InputError(f"Model {shown(name)}: {error}" if name else str(error)) from None
             runs.append(ModelRun(name, model, prefix, tuple(filter(None, asked_for))))
+        added = [column for run in runs for column in run.computed]
+        names.find_all(added, added, "added")  # one model's class may spell another's column
         return cls(tuple(runs), names_model)
 
     @property

@@ -51,7 +51,7 @@ class BatchFunction:
     """`inputs` names a batch's arrays. Each batch adds every model's `DriftTotals` to `totals`."""
 
     inputs: Sequence[str]
-    runs: Sequence[tuple[Callable[[], Scorer], Sequence[AddedColumns], Bounds]]
+    runs: Sequence[tuple[Callable[[], Scorer], Sequence[AddedColumns], Bounds, int | None]]
     totals: Any = None
 
     @classmethod
@@ -62,12 +62,15 @@ class BatchFunction:
         ship: Callable[[ModelParts], Callable[[], Scorer]],
         totals: Any,
     ) -> Self:
-        runs = [(ship(run.model), run.columns, Bounds.of(run.model)) for run in models.runs]
+        runs = [
+            (ship(run.model), run.columns, Bounds.of(run.model), run.model.positive)
+            for run in models.runs
+        ]
         return cls([*map(folded, inputs)], runs, totals)
 
     @property
     def values_a_row(self) -> int:
-        return sum(added.values_a_row for _, columns, _ in self.runs for added in columns)
+        return sum(added.values_a_row for _, columns, *_ in self.runs for added in columns)
 
     def __call__(self, arrays: Sequence[pa.Array], n_rows: int) -> list[pa.Array]:
         """Every model's computed columns, in order."""
@@ -77,14 +80,16 @@ class BatchFunction:
         def encode(feature: Feature) -> tuple[np.ndarray, int]:
             return feature.encode(by_name[folded(feature.name)])
 
-        for unpack, columns, bounds in self.runs:
+        for unpack, columns, bounds, positive in self.runs:
             scorer, also = unpack(), (feature for added in columns for feature in added.reads)
-            batch = Batch.of(scorer, scorer.values(lambda one: encode(one)[0], also), n_rows)
+            batch = Batch.of(
+                scorer, scorer.values(lambda one: encode(one)[0], also), n_rows, positive
+            )
             computed += [array for added in columns for array in added.compute(batch)]
             if self.totals is not None:
                 values = [one.without_unseen(batch.values[one]) for one in scorer.used]
                 unseen = [encode(one)[1] for one in scorer.used]
-                totals.append(DriftTotals.of(batch.probability, values, unseen, bounds))
+                totals.append(DriftTotals.of(batch.predicted, values, unseen, bounds))
         if totals:
             self.totals.add(totals)
         return computed

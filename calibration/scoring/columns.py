@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from calibration.features import Feature
 from calibration.model.parts import ModelParts
-from calibration.model.scorer import Scorer, Values
+from calibration.model.scorer import Predicted, Scorer, Values
 from calibration.model.spread import Slicing
+from calibration.names import class_columns
 from calibration.settings.grades import Grades
 
 if TYPE_CHECKING:
@@ -24,12 +25,16 @@ class Batch:
 
     scorer: Scorer
     values: Values
-    score: np.ndarray
-    probability: np.ndarray
+    predicted: Predicted
+    positive: int | None
 
     @classmethod
-    def of(cls, scorer: Scorer, values: Values, n_rows: int) -> Self:
-        return cls(scorer, values, **scorer.predict(values, n_rows))
+    def of(cls, scorer: Scorer, values: Values, n_rows: int, positive: int | None) -> Self:
+        return cls(scorer, values, scorer.predict(values, n_rows, positive), positive)
+
+    @property
+    def probability(self) -> np.ndarray:
+        return self.predicted.probability
 
 
 class AddedColumns(ABC):
@@ -58,18 +63,38 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
 
 
 class Predictions(AddedColumns):
-    """`score` and `probability`, which every run adds."""
+    """`score` and `probability`, which every run adds; and those of several classes."""
+
+    def __init__(self, types: dict[str, str]) -> None:
+        self._types, self.values_a_row = types, len(types) - 1
 
     @classmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self:
-        return cls()
+        return cls(model.scorer.output_types)
 
     def types(self) -> dict[str, str]:
-        return {"score": "double", "probability": "double"}
+        return self._types
 
     def compute(self, batch: Batch) -> list[pa.Array]:
         """NaN, from a missing score column, becomes null."""
-        return [pa.array(values, from_pandas=True) for values in (batch.score, batch.probability)]
+        found, classes = batch.predicted, batch.scorer.classes
+        numbers = [found.score, found.probability, *found.probabilities]
+        arrays = [pa.array(values, from_pandas=True) for values in numbers]
+        if classes:
+            places = pa.array(found.likeliest, mask=np.isnan(found.probability))
+            arrays.insert(0, pa.array(classes, pa.string()).take(places))
+        return arrays
+
+
+class ClassScores(Predictions):
+    """What `evaluate` adds for itself: the score of each of several classes."""
+
+    @classmethod
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self:
+        return cls(dict.fromkeys(class_columns(model.scorer.classes, "score"), "double"))
+
+    def compute(self, batch: Batch) -> list[pa.Array]:
+        return [pa.array(values, from_pandas=True) for values in batch.predicted.scores]
 
 
 class Grade(AddedColumns):
@@ -82,6 +107,7 @@ class Grade(AddedColumns):
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         if options.grades is None:
             return None
+        model.require_one_class("grades")
         return cls(Grades.of(options.grades, model.record.baseline.probability_edges))
 
     def types(self) -> dict[str, str]:
@@ -107,7 +133,7 @@ class Leaves(AddedColumns):
         return {"leaves": "array<int>"}
 
     def compute(self, batch: Batch) -> list[pa.Array]:
-        return [as_lists(batch.scorer.leaves(batch.values, len(batch.score)))]
+        return [as_lists(batch.scorer.leaves(batch.values, len(batch.probability)))]
 
 
 class Slices(AddedColumns):

@@ -47,11 +47,14 @@ class Reasons(AddedColumns):
         shape = (self._count, len(batch.probability))
         reasons, sizes = np.full(shape, _NO_REASON, dtype=np.int32), np.zeros(shape)
         chosen = np.flatnonzero(batch.probability > (-1 if self._above is None else self._above))
-        step = _EFFECTS_AT_ONCE // len(batch.scorer.features)
+        step = _EFFECTS_AT_ONCE // max(len(batch.scorer.features), len(batch.scorer.classes))
         for start in range(0, len(chosen), step):
             rows = chosen[start : start + step]
             found = effects(
-                batch.scorer, {one: batch.values[one][rows] for one in batch.values}, len(rows)
+                batch.scorer,
+                {one: batch.values[one][rows] for one in batch.values},
+                len(rows),
+                batch.positive,
             )
             reasons[:, rows], sizes[:, rows] = self._largest(self._groups.summed(found.by_feature))
         names = pa.array(self._groups.names, pa.string())
