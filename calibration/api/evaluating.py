@@ -32,6 +32,7 @@ def evaluate(
     model: GivenModels | None = None,
     probability: OneOrMany = None,
     positive: object = None,
+    classes: names.GivenClasses = None,
     weight: str | None = None,
     id: OneOrMany = None,
     label_input: Table | None = None,
@@ -55,6 +56,8 @@ def evaluate(
         model: A model or its path. It scores the table first, and supplies the label, ids and
             positive value. A dict by name gives `NAME_score` and `NAME_probability` for each.
         probability: The columns to evaluate, from any system. Values must lie in [0, 1].
+        positive: Of several classes, the one to set against the rest, in a report as for two.
+        classes: With `probability` P, the classes whose columns P_CLASS are to be evaluated.
         by: Segmentations, each a column or several joined by commas.
         over: A column of periods, such as months, for the trend.
         grades: Rating grades to count and test, as `score` takes them.
@@ -76,6 +79,7 @@ def evaluate(
         LabelOptions,
         label=label,
         positive=positive,
+        classes=classes,
         weight=weight,
         id=id,
         on=on,
@@ -96,7 +100,7 @@ def evaluate(
     models = {} if model is None else opened_by_name(model)
     records = [one.record for one in models.values()]
     labels = LabelColumns.of(label_options, records, has_label_table=label_input is not None)
-    report = Evaluation(labels, models, options).run(Tables.of(table, label_input))
+    report = Evaluation.of(labels, models, options).run(Tables.of(table, label_input))
     for warning in report.metrics["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return report

@@ -39,7 +39,7 @@ def chance_of(surplus: Any, variance: Any, step: Any) -> Any:
     return 2 * ndtr(-np.sqrt(2 * exponent))
 
 
-def worst_band(curve: Curve) -> Band | None:
+def worst_band(curve: Curve, n_curves: int = 1) -> Band | None:
     """Of the bands that are off by more than chance, the one that is furthest off."""
     place = np.unique(np.searchsorted(BAND_EDGES, curve.high), return_inverse=True)[1]
     first, last = _runs(int(place.max()) + 1)
@@ -63,7 +63,7 @@ def worst_band(curve: Curve) -> Band | None:
     step = effect * heaviest
     variance = total(curve.variance.sum(axis=0)) * step / usual + 1e-9 * step**2
 
-    is_rare = chance_of(surplus, variance, step) * len(first) < _FALSE_ALARMS
+    is_rare = chance_of(surplus, variance, step) * len(first) * n_curves < _FALSE_ALARMS
     is_off = is_rare & (np.abs(surplus) > FEW_ROWS * step)
     if not is_off.any():
         return None

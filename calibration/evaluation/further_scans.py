@@ -12,7 +12,8 @@ from calibration.evaluation.bands import BAND_EDGES
 from calibration.evaluation.bins import edges_of
 from calibration.evaluation.comparing import Influences
 from calibration.evaluation.queries import Queries
-from calibration.evaluation.repeats import WHOLE
+from calibration.evaluation.repeats import WHOLE, Edges
+from calibration.evaluation.totals import Curve
 from calibration.frames import Frame
 from calibration.model.spread import Slicing
 from calibration.settings.grades import Grades
@@ -24,7 +25,6 @@ _log = logging.getLogger("leafcal")
 @dataclass(frozen=True)
 class FurtherScans:
     queries: Queries
-    query: scan.TotalsQuery
     measured: scan.Measured
 
     def allow_for_repeats(
@@ -34,7 +34,7 @@ class FurtherScans:
 
         The ids are read from the unscored rows, so that unique ones run no model again.
         """
-        ids = self.query.target.units
+        ids = self.queries.query.target.units
         curves = list(self.measured.groups[0].curves.values())
         has_ids = ids and set(ids) <= set(unscored.columns)
         if not has_ids or not unscored.ids_repeat(ids, int(curves[0].rows.sum())):
@@ -50,19 +50,24 @@ class FurtherScans:
             for name, curve in self.measured.groups[0].curves.items()
         ]
         influences = Influences.of(dict(enumerate(curves)), self.measured.grid)
-        by_id = self.queries.totals_by_unit(self.measured.classes, edges, influences)
-        scan.allow_for_repeats(self.measured, self.query, by_id, edges)
+        bins = {
+            name: np.concatenate([_bins(*pair, name) for pair in zip(curves, edges, strict=True)])
+            for name in dict.fromkeys(name for of_column in edges for name in of_column)
+        }
+        by_id = self.queries.totals_by_unit(self.measured.classes, bins, influences)
+        scan.allow_for_repeats(self.measured, self.queries.query, by_id, edges)
         return True
 
-    def compare(self, columns: Sequence[str], *, by_id: bool) -> list[dict[str, Any]]:
+    def compare(self, columns: Mapping[str, str], *, by_id: bool) -> list[dict[str, Any]]:
+        """`columns` has the curve by which each is compared."""
         if len(columns) < 2:
             return []
         _log.info("Comparing the columns, row by row")
         whole = self.measured.groups[0].curves
-        by_place = {list(whole).index(name): whole[name] for name in columns}
+        by_place = {list(whole).index(name): whole[name] for name in columns.values()}
         influences = Influences.of(by_place, self.measured.grid)
         moments = self.queries.paired_moments(self.measured.classes, influences, by_unit=by_id)
-        return comparing.compare({name: whole[name] for name in columns}, moments)
+        return comparing.compare({name: whole[columns[name]] for name in columns}, moments)
 
     def search(
         self,
@@ -74,9 +79,15 @@ class FurtherScans:
         by_id: bool,
     ) -> list[dict[str, Any]]:
         """The weak spots of one column. The table's column `slices` follows the `slicings`."""
-        place = list(self.query.columns.values()).index(column)
+        place = list(self.queries.query.columns.values()).index(column)
         name, curve = list(self.measured.groups[0].curves.items())[place]
         totals = self.queries.slice_totals(
             self.measured.classes, place, slices, len(slicings), curve.odds_factor(), by_unit=by_id
         )
         return [{"column": name, **spot} for spot in weak_spots.find(totals, slicings, tolerance)]
+
+
+def _bins(curve: Curve, edges: Edges, binning: str) -> np.ndarray:
+    if binning not in edges:
+        return np.full(len(curve.cell), -1)
+    return np.searchsorted(edges[binning], curve.high)

@@ -1,6 +1,6 @@
 """Every metric of a report, declared once. docs/report.md defines them for users."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -162,6 +162,15 @@ METRICS = {
 }
 
 
+CLASS_METRICS = {
+    "log_loss": ("Log loss", "of each row's own class; lower is better"),
+    "brier": ("Brier score", "summed over the classes"),
+    "accuracy": ("Accuracy", "share of rows whose likeliest class is their own"),
+    "ece": ("Calibration error (ECE)", "of the likeliest class's probability"),
+    "auc": ("AUC", "the mean of each class against the rest"),
+}
+
+
 def metrics(curve: Curve, table: pd.DataFrame) -> Metrics:
     """The figures for one group, given its bins. One that is undefined is None."""
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -172,6 +181,31 @@ def metrics(curve: Curve, table: pd.DataFrame) -> Metrics:
 
 def of_rows(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Metrics:
     """The figures for clean rows in memory, with 20 uniform bins."""
-    cell = cells.cell(prediction, cells.Grid(20), NUMPY)
-    curve = Curve(totals.of_rows(prediction, weight, cell=cell, positive=label))
+    curve = _curve(prediction, label, weight)
     return metrics(curve, bins.bins(curve, 20, "uniform"))
+
+
+def _curve(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Curve:
+    cell = cells.cell(prediction, cells.Grid(20), NUMPY)
+    return Curve(totals.of_rows(prediction, weight, cell=cell, positive=label))
+
+
+def of_classes(likeliest: Metrics, own: Curve, classes: Sequence[Curve]) -> Metrics:
+    """From the probabilities of a row's likeliest class, of its own class, and of each class."""
+    total, ranked = own.mass.sum(), [one for one in classes if one.weight.sum(axis=1).all()]
+    return {
+        "log_loss": losses.log_loss(own) / float(total),
+        "brier": sum(map(losses.squared_error, classes)) / float(total),
+        "accuracy": likeliest["base_rate"],
+        "ece": likeliest["ece"],
+        "auc": float(np.mean([*map(ranking.auc, ranked)])) if ranked else None,
+    }
+
+
+def of_rows_of_classes(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Metrics:
+    is_right = prediction.argmax(axis=0) == label.argmax(axis=0)
+    return of_classes(
+        of_rows(prediction.max(axis=0), is_right, weight),
+        _curve((prediction * label).sum(axis=0), np.ones(len(weight), bool), weight),
+        [_curve(*pair, weight) for pair in zip(prediction, label, strict=True)],
+    )

@@ -1,8 +1,8 @@
 """What `evaluate` asks of a table, on either engine. Only totals come to the driver."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import reduce
-from operator import and_, or_
+from operator import or_
 
 import numpy as np
 import pandas as pd
@@ -24,22 +24,43 @@ class Queries:
     """`labelled` has the label and the predictions. Making one checks that those are numbers."""
 
     def __init__(self, labelled: Frame, query: TotalsQuery) -> None:
-        self._labelled, self._query, self._math = labelled, query, labelled.math
-        self._predictions = [f"prediction{place}" for place in range(len(query.columns))]
+        self._labelled, self.query, self._math = labelled, query, labelled.math
         self._segments = [f"segment{place}" for place in range(len(query.segment_columns))]
         self._counts = {"column": len(query.columns), "by": max(len(query.by), 1)}
-        self._columns = {
-            "label": labelled.value(query.target.label),
-            "weight": labelled.number(query.target.weight),
-            **dict(
-                zip(self._predictions, map(labelled.number, query.columns.values()), strict=True)
-            ),
-            **dict(zip(self._segments, map(labelled.value, query.segment_columns), strict=True)),
+        self._n_scanned = len(query.columns)
+        self._predictions = {
+            f"prediction{place}": labelled.number(name)
+            for place, name in enumerate(filter(None, query.columns.values()))
         }
+
+    def _rows(self, more: Expressions) -> Frame:
+        """A row that `lacks` one prediction is left out for all, so that they stay comparable."""
+        table, query = self._labelled, self.query
+        return table.select(
+            {
+                "label": table.value(query.target.label),
+                "weight": table.number(query.target.weight),
+                "lacks": reduce(or_, map(self._math.is_missing, self._predictions.values())),
+                **dict(zip(self._segments, map(table.value, query.segment_columns), strict=True)),
+                **self._predictions,
+                **more,
+            }
+        )
+
+    def _of_column(self, rows: Frame) -> Frame:
+        """With the `prediction` of the row's `column`."""
+        found = self._math.choose(rows["column"], [rows[one] for one in self._predictions])
+        return rows.select({"prediction": found}, keep=True)
+
+    def _with_label(self, rows: Frame, classes: Classes) -> Frame:
+        """The labelled rows, with `positive` as 0 or 1."""
+        rows = rows.where(self._math.is_in(rows["label"], [*classes.code]))
+        positive = self._math.where(self._math.is_in(rows["label"], classes.positives), 1.0, 0.0)
+        return rows.select({"positive": positive}, keep=True)
 
     def scan(self, grid: Grid) -> Scanned | None:
         """The totals of each cell. None means that there were more than `MOST_TOTALS`."""
-        query, n_columns = self._query, len(self._predictions)
+        query, n_columns = self.query, self._n_scanned
         # Keys that cannot vary stay out of the hash table, which is where the time goes.
         by = ["by"] if len(query.by) > 1 else []
         met = (
@@ -62,9 +83,7 @@ class Queries:
             rows = rows if grid.cuts else rows.select({"packed": packed}, keep=True)
             return rows.totals([*by, *self._segments, *met, "label", *last], sums, shown)
 
-        found = self._labelled.select(self._columns | met).collect(
-            by_cell, self._counts, MOST_TOTALS
-        )
+        found = self._rows(met).collect(by_cell, self._counts | {"column": n_columns}, MOST_TOTALS)
         if len(found) == MOST_TOTALS:
             return None
         if not grid.cuts:
@@ -73,11 +92,15 @@ class Queries:
         return Scanned(found if by else found.assign(by=0), trained_ids)
 
     def totals_by_unit(
-        self, classes: Classes, edges: Sequence[repeats.Edges], influences: Influences
+        self, classes: Classes, bins: Mapping[str, np.ndarray], influences: Influences
     ) -> pd.DataFrame:
-        """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'."""
-        math, binnings = self._math, [*dict.fromkeys(name for one in edges for name in one)]
+        """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'.
+
+        For each binning, `bins` has those of all columns' cells, end to end; or -1 for no bin.
+        """
+        math, binnings = self._math, list(bins)
         by_cell = pd.concat(table.assign(column=n) for n, table in influences.tables.items())
+        by_cell = by_cell.assign(**{f"bin_{name}": bins[name] for name in bins})
 
         def by_bin(rows: Frame) -> Frame:
             rows = self._in_cells(self._of_column_and_segment(rows), influences.grid)
@@ -88,10 +111,8 @@ class Queries:
             terms = repeats.row_terms(
                 prediction, logit, rows["positive"], rows["weight"], _influence(rows, "auc")
             )
-            bins = rows.math.choose(
-                rows["column"], [self._bin(rows, one, binnings) for one in edges]
-            )
-            rows = rows.select({"bin": bins, **terms}, keep=True)
+            place = math.choose(rows["binning"], [rows[f"bin_{name}"] for name in binnings])
+            rows = rows.select({"bin": place, **terms}, keep=True)
             rows = rows.where(rows["bin"] >= 0)
             keys = ["column", "by", *self._segments, "binning", "bin"]
             units = rows.totals([*keys, "unit"], {name: rows[name] for name in terms})
@@ -107,9 +128,7 @@ class Queries:
         """Of the later columns' differences from the first, as `comparing.compare` takes them."""
         rows = self._used(classes, by_unit=by_unit)
         for place, table in influences.tables.items():
-            rows = rows.select(
-                {"column": place, "prediction": rows[f"prediction{place}"]}, keep=True
-            )
+            rows = self._of_column(rows.select({"column": place}, keep=True))
             rows = self._in_cells(rows, influences.grid).looked_up(table, ["cell"])
             rows = rows.select(
                 {f"{one}_of_{place}": _influence(rows, one) for one in FIGURES}, keep=True
@@ -153,37 +172,26 @@ class Queries:
         return found.set_index("slice")
 
     def _used(self, classes: Classes, *, by_unit: bool, more: Expressions | None = None) -> Frame:
-        """The rows that count in a report, with `positive` as 0 or 1."""
-        math, target = self._math, self._query.target
-        unit = {"unit": self._labelled.unit(target.units)} if by_unit else {}
-        rows = self._labelled.select({**self._columns, **unit, **(more or {})})
-        has_label = math.is_in(rows["label"], [*classes.is_positive])
-        is_predicted = (~math.is_missing(rows[name]) for name in self._predictions)
-        rows = rows.where(reduce(and_, is_predicted, has_label & (rows["weight"] > 0)))
-        positive = math.where(math.is_in(rows["label"], classes.positives), 1.0, 0.0)
-        return rows.select({"positive": positive}, keep=True)
+        """The rows that count in a report."""
+        unit = {"unit": self._labelled.unit(self.query.target.units)} if by_unit else {}
+        rows = self._rows({**unit, **(more or {})})
+        return self._with_label(rows.where(~rows["lacks"] & (rows["weight"] > 0)), classes)
 
     def _of_column_and_segment(self, rows: Frame) -> Frame:
-        """With the `prediction` of the row's `column`, and only the segments of its `by`."""
-        math, query = self._math, self._query
-        found = {
-            "prediction": math.choose(rows["column"], [rows[one] for one in self._predictions])
-        }
+        """Also with only the segments of the row's `by`."""
+        math, query, found = self._math, self.query, {}
         for key, name in zip(self._segments, query.segment_columns, strict=True):
             found[key] = math.choose(
                 rows["by"], [rows[key] if name in by else None for by in query.by]
             )
-        return rows.select(found, keep=True)
+        return self._of_column(rows.select(found, keep=True) if found else rows)
 
     def _fault(self, rows: Frame) -> Expression:
-        """A row that lacks one prediction is left out for all, so that they stay comparable."""
         math, prediction, weight = self._math, rows["prediction"], rows["weight"]
         reasons = {
             Fault.OUT_OF_RANGE: (prediction < 0) | (prediction > 1),
             Fault.BAD_WEIGHT: is_bad_weight(weight),
-            Fault.NULL_PREDICTION: reduce(
-                or_, (math.is_missing(rows[n]) for n in self._predictions)
-            ),
+            Fault.NULL_PREDICTION: rows["lacks"],
             Fault.NULL_WEIGHT: math.is_missing(weight),
             Fault.ZERO_WEIGHT: weight == 0,
         }
@@ -207,16 +215,6 @@ class Queries:
                 rows, cells.cut(rows["cell"], rows["prediction"], rows["low"], rows["scale"], math)
             )
         return rows
-
-    def _bin(self, rows: Frame, edges: repeats.Edges, binnings: Sequence[str]) -> Expression:
-        """In the row's `binning`, or -1 where its column has no such binning."""
-        bins = [
-            self._math.count_below(edges[name].tolist(), rows["prediction"])
-            if name in edges
-            else -1
-            for name in binnings
-        ]
-        return self._math.choose(rows["binning"], bins)
 
 
 def _influence(rows: Frame, figure: str) -> Expression:

@@ -61,6 +61,7 @@ class Scanned:
 
     totals: pd.DataFrame
     trained_ids: frozenset[int]
+    confusion: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Measured:
     assumed_negative: int
     trained_ids: frozenset[int]
     grid: Grid
+    confusion: pd.DataFrame | None = None  # of several classes
 
     @property
     def auc_doubt(self) -> float:
@@ -145,12 +147,12 @@ def _sort_out(scanned: Scanned, query: TotalsQuery, grid: Grid) -> Measured:
     for value, count in seen:
         if count and (reason := classes.left_out.get(value)):
             excluded[reason] = excluded.get(reason, 0) + count
-    labelled = np.array([value in classes.is_positive for value, _ in seen])[code + 1]
+    labelled = np.array([value in classes.code for value, _ in seen])[code + 1]
     faulty = totals[first & labelled & (totals["cell"] < 0)]
     for fault, count in faulty.groupby("cell")["rows"].sum().items():
         excluded[Fault(fault).name.lower()] = int(count)
 
-    positive = np.array([classes.is_positive.get(value, False) for value, _ in seen])[code + 1]
+    positive = np.array([classes.code.get(value, 0) for value, _ in seen], bool)[code + 1]
     used = totals.assign(positive=positive)[labelled & (totals["cell"] >= 0)]
     if used.empty:
         reasons = "".join(f", {count:,} {reason}" for reason, count in excluded.items())
@@ -159,7 +161,15 @@ def _sort_out(scanned: Scanned, query: TotalsQuery, grid: Grid) -> Measured:
             f"Check the input, {option('where')} and the labels."
         )
     assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
-    return Measured(_groups(used, query), classes, excluded, assumed, scanned.trained_ids, grid)
+    return Measured(
+        _groups(used, query),
+        classes,
+        excluded,
+        assumed,
+        scanned.trained_ids,
+        grid,
+        scanned.confusion,
+    )
 
 
 def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:

@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from calibration.calibrators import logistic
 from calibration.evaluation.bands import FEW_ROWS, Band, worst_band
@@ -63,9 +64,10 @@ def gap_that_matters(mean_prediction: float, tolerance: float) -> float:
     return min(_POINTS, tolerance * min(mean_prediction, 1 - mean_prediction))
 
 
-def judge(curve: Curve, tolerance: float) -> Judgement:
-    whole = _as_a_whole(curve, tolerance)
-    if whole.verdict == Verdict.OFF or not (band := worst_band(curve)):
+def judge(curve: Curve, tolerance: float, n_curves: int = 1) -> Judgement:
+    """The `n_curves` that are judged together share the false alarms of one."""
+    whole = _as_a_whole(curve, tolerance, n_curves)
+    if whole.verdict == Verdict.OFF or not (band := worst_band(curve, n_curves)):
         return whole
     verdict = Verdict.OFF if band.least_gap > tolerance else Verdict.CLOSE
     if verdict == whole.verdict:
@@ -73,7 +75,8 @@ def judge(curve: Curve, tolerance: float) -> Judgement:
     return Judgement(verdict, max(whole.gap, band.gap_in_table), whole.slope_is_off, band)
 
 
-def _as_a_whole(curve: Curve, tolerance: float) -> Judgement:
+def _as_a_whole(curve: Curve, tolerance: float, n_curves: int) -> Judgement:
+    chance, range_by_chance = -ndtri(ndtr(-np.array([CHANCE, _RANGE_BY_CHANCE])) / n_curves)
     total = curve.mass.sum()
     residual = (curve.weight[1] - curve.expected) / total
     centred = curve.logits() - curve.mean_logit()
@@ -88,13 +91,13 @@ def _as_a_whole(curve: Curve, tolerance: float) -> Judgement:
     walk = np.ptp(np.cumsum(np.append(0.0, residual)))
 
     gaps = []
-    if abs(residual.sum()) > CHANCE * np.sqrt(variance.sum() * level_excess):
+    if abs(residual.sum()) > chance * np.sqrt(variance.sum() * level_excess):
         gaps.append(abs(residual.sum()))
-    if slope_is_off := _slope_is_off(curve, slope_excess):
+    if slope_is_off := _slope_is_off(curve, slope_excess, chance):
         gaps.append(_gap_to_best_line(curve))
-    if walk > _RANGE_BY_CHANCE * np.sqrt(variance.sum() * excess):
+    if walk > range_by_chance * np.sqrt(variance.sum() * excess):
         gaps.append(walk)
-    if by_width.ece - by_width.noise > CHANCE * by_width.spread:
+    if by_width.ece - by_width.noise > chance * by_width.spread:
         gaps.append(by_width.ece - by_width.noise)
 
     matters = gap_that_matters(curve.expected.sum() / total, tolerance)
@@ -109,7 +112,7 @@ def _as_a_whole(curve: Curve, tolerance: float) -> Judgement:
     )
 
 
-def _slope_is_off(curve: Curve, excess: float) -> bool:
+def _slope_is_off(curve: Curve, excess: float, chance: float) -> bool:
     """The level is made right first, or a mere shift of the logit would pass for a wrong slope."""
     logits = curve.logits()
     if len(logits) < 2 or not curve.weight.sum(axis=1).all():
@@ -119,7 +122,7 @@ def _slope_is_off(curve: Curve, excess: float) -> bool:
     centred = logits - np.average(logits, weights=curve.mass * information + 1e-300)
     variance = centred**2 @ (curve.weight_squared.sum(axis=0) * information)
     tilt = centred @ (curve.weight[1] - curve.mass * levelled)
-    return bool(abs(tilt) > CHANCE * np.sqrt(variance * excess))
+    return bool(abs(tilt) > chance * np.sqrt(variance * excess))
 
 
 def _heavy_misses(curve: Curve, leverage: np.ndarray | float) -> float:

@@ -2,30 +2,35 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import product
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from calibration import limits, names, storage
 from calibration.display import Result
 from calibration.errors import InputError, option
 from calibration.evaluation import metrics, scan
 from calibration.evaluation.cells import Grid
+from calibration.evaluation.classes import ClassCurves, ClassQueries
 from calibration.evaluation.further_scans import FurtherScans
 from calibration.evaluation.queries import Queries
 from calibration.frames import Frame, frame_of
-from calibration.frames.labels import Target
-from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.frames.labels import Target, tally
+from calibration.jobs.labelling import ALL, LabelColumns, Tables
 from calibration.jobs.score import with_scores
+from calibration.names import class_columns
 from calibration.report import Report, check_folder, files_in
+from calibration.report.classes import ClassFindings
 from calibration.report.findings import Findings, Subject
 from calibration.scoring import ALONE, Models, ModelSet
-from calibration.scoring.columns import Slices
+from calibration.scoring.columns import ClassScores, Slices
 from calibration.settings import gates
 from calibration.settings.gathering import required
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ColumnOptions, ReportOptions
+from calibration.spelling import find_class
 
 if TYPE_CHECKING:
     from calibration.jobs.job import Job
@@ -45,7 +50,7 @@ def run(job: "Job") -> Result:
         raise InputError("Say what to evaluate, with --model, --models or --probability.")
     models = job.models(paths)
     labels = job.label_columns(models.values())
-    evaluation = Evaluation(labels, models, settings.reporting)
+    evaluation = Evaluation.of(labels, models, settings.reporting)
     check_folder(job.reach(folder))
     scoring, texts = evaluation.scoring, [*labels.ids, *labels.row_keys, *evaluation.segment_names]
     source = job.read_input(scoring.features, texts, evaluation.wanted)
@@ -78,33 +83,64 @@ class Evaluation:
     models: Models
     options: ReportOptions
 
+    @classmethod
+    def of(cls, labels: LabelColumns, models: Models, options: ReportOptions) -> Self:
+        """The label has the models' classes."""
+        positive, own = labels.options.positive, [one.scorer.classes for one in models.values()]
+        if any(own):
+            classes = tuple(dict.fromkeys(name for of_model in own for name in of_model))
+            listed = () if labels.classes == ALL else labels.classes
+            labels = replace(labels, classes=listed).for_outputs(classes, len(classes))
+        models = {name: one.for_class(positive, strict=False) for name, one in models.items()}
+        return cls(labels, models, options)
+
     def __post_init__(self) -> None:
         if self.models and self.options.probability:
             raise InputError(f"Give {option('model')} or {option('probability')}, not both.")
-        if any(gate.on_segments for gate in self._gates()) and not self.options.by:
-            raise InputError(
-                f"A gate judges the segments, and there are none.\nAdd {option('by')}."
-            )
-        for name in self.models or [ALONE]:
-            self._grades(name)
         if self.options.search and not self.models:
             raise InputError(f"A search looks through a model's features.\nGive {option('model')}.")
         for model in self.models.values() if self.options.search else ():
+            self.labels.require_one_class("search")
             model.spreads("a search")
+        for name in self.models or [ALONE]:
+            self._grades(name)
+        if self.labels.classes != ALL:
+            self._gates()
+        if self._is_of_several:
+            self.labels.require_labels()
+            if any(
+                set(one.scorer.classes) != set(self.labels.classes) for one in self.models.values()
+            ):
+                raise InputError(
+                    "The models and the label do not all have the same classes.\n"
+                    f"Evaluate one class that they share, with {option('positive')}."
+                )
+
+    @property
+    def _is_of_several(self) -> bool:
+        return self.labels.has_several and self.labels.options.positive is None
 
     def _gates(self) -> list[gates.Gate]:
-        return gates.parse(self.options.gate, (*metrics.METRICS, "rows"), self.models)
+        of_two = (*metrics.METRICS, "rows")
+        known = (*metrics.CLASS_METRICS, "rows") if self._is_of_several else of_two
+        scopes = {
+            "segments": known if self.options.by else f"Add {option('by')}.",
+            "classes": of_two if self._is_of_several else "A report on one class has no others.",
+        }
+        return gates.parse(self.options.gate, known, self.models, scopes)
 
     def _grades(self, model: str) -> Grades | None:
         if self.options.grades is None:
             return None
+        self.labels.require_one_class("grades")
         edges = self.models[model].record.baseline.probability_edges if self.models else None
         return Grades.of(self.options.grades, edges)
 
     @property
     def scoring(self) -> ModelSet:
         hidden = {_HIDDEN + name: model for name, model in self.models.items()}
-        return ModelSet.of(hidden, ColumnOptions())
+        found = ModelSet.of(hidden, ColumnOptions())
+        return _adding(found, ClassScores) if self._is_of_several else found
 
     @property
     def segment_names(self) -> list[str]:
@@ -115,33 +151,58 @@ class Evaluation:
     @property
     def wanted(self) -> list[str]:
         """Every column but the features that the table may be asked for."""
-        return [*self.labels.wanted, *self.segment_names, *self.options.probability]
+        stems = self.options.probability
+        by_class = (name for stem in stems for name in class_columns(self.labels.classes, stem))
+        return [*self.labels.wanted, *self.segment_names, *stems, *by_class]
 
     def run(self, tables: Tables, add_scores: AddScores | None = None) -> Report:
+        if self.labels.classes == ALL:
+            return replace(self, labels=self.labels.counted(tables)).run(tables, add_scores)
         by, over = self._segmentations(tables.rows)
         columns = self._predictions(tables.rows)
-        labelled, target = self._labelled(tables, add_scores, self.scoring)
-        sketches = (model.record.sketch_of(target.names) for model in self.models.values())
-        with_periods = by if over is None or (over,) in by else (*by, (over,))
-        known_ids = tuple(sorted(set().union(*sketches)))
-        query = scan.TotalsQuery(columns, target, with_periods, known_ids, over)
         subject = self._subject(tables, list(columns), by)
+        queries = self._queries(tables, add_scores, columns, by, over)
+
         _log.info("Adding up the rows")
         grid = Grid(
             self.options.bins if self.options.binning == "uniform" else 1,
             bounds=tuple(sorted({b for one in subject.grades.values() for b in one.uppers[:-1]})),
         )
-        queries = Queries(labelled, query)
-        measured = scan.measure(queries.scan, query, grid)
-        further = FurtherScans(queries, query, measured)
+        measured = scan.measure(queries.scan, queries.query, grid)
+        further = FurtherScans(queries, measured)
         repeat = further.allow_for_repeats(tables.rows, self.options, subject.grades)
-        comparisons = further.compare(list(subject.judged), by_id=repeat)
+        given = (queries.query, subject, self.options, self._gates())
+        if isinstance(queries, ClassQueries):
+            own = {name: queries.curves.of_own(name) for name in subject.judged}
+            comparisons = further.compare(own, by_id=repeat)
+            return Report(
+                ClassFindings(queries.curves, queries.completed(measured), *given, comparisons)
+            )
+        comparisons = further.compare({name: name for name in subject.judged}, by_id=repeat)
         spots = None
         if self.options.search:
             spots = self._search(further, partial(self._labelled, tables, add_scores), by_id=repeat)
-        return Report(
-            Findings(measured, query, subject, self.options, self._gates(), comparisons, spots)
-        )
+        return Report(Findings(measured, *given, comparisons, spots))
+
+    def _queries(
+        self,
+        tables: Tables,
+        add_scores: AddScores | None,
+        columns: Mapping[str, Sequence[str]],
+        by: _Segmentations,
+        over: str | None,
+    ) -> Queries:
+        labelled, target = self._labelled(tables, add_scores, self.scoring)
+        sketches = (model.record.sketch_of(target.names) for model in self.models.values())
+        with_periods = by if over is None or (over,) in by else (*by, (over,))
+        known_ids = tuple(sorted(set().union(*sketches)))
+        firsts = {name: found[0] for name, found in columns.items()}
+        query = scan.TotalsQuery(firsts, target, with_periods, known_ids, over)
+        if not self._is_of_several:
+            return Queries(labelled, query)
+        curves = ClassCurves(target.classes, columns)
+        counts = tally(self.labels.find_in(tables)[0], target.label)  # before any row is scored
+        return ClassQueries(labelled, replace(query, columns=curves.all), curves, counts)
 
     def _search(
         self,
@@ -152,15 +213,12 @@ class Evaluation:
     ) -> list[dict[str, Any]]:
         """Score again with each row's slices, add up, and look."""
         _log.info("Searching the features for weak spots")
-        runs = [(run, Slices.of(ColumnOptions(), run.model)) for run in self.scoring.runs]
-        sliced = (replace(run, columns=(*run.columns, slices)) for run, slices in runs)
-        further = replace(
-            further, queries=Queries(labelled(ModelSet(tuple(sliced)))[0], further.query)
-        )
-        found = []
-        for run, slices in runs:
+        sliced, found = _adding(self.scoring, Slices), []
+        further = replace(further, queries=Queries(labelled(sliced)[0], further.queries.query))
+        for run in sliced.runs:
             columns = (f"{run.prefix}probability", f"{run.prefix}slices")
-            found += further.search(*columns, slices.slicings, self.options.tolerance, by_id=by_id)
+            slicings = cast(Slices, run.columns[-1]).slicings
+            found += further.search(*columns, slicings, self.options.tolerance, by_id=by_id)
         return sorted(found, key=lambda spot: -abs(spot["z"]))
 
     def _subject(self, tables: Tables, columns: list[str], by: _Segmentations) -> Subject:
@@ -197,18 +255,40 @@ class Evaluation:
             rows = add_scores(models, kept) if add_scores else frame_of(with_scores(rows, models))
         return self.labels.find_in(tables, scored=rows)
 
-    def _predictions(self, table: Frame) -> dict[str, str]:
-        """For each name in the report, its column in the scored table."""
-        present = table.columns
+    def _predictions(self, table: Frame) -> dict[str, list[str]]:
+        """For each name in the report, its column in the scored table, or each class's."""
         if not self.models:
+            return self._given_predictions(table.columns)
+        found = {}
+        for (name, model), column in product(self.models.items(), ("score", "probability")):
+            stem, own = f"{_HIDDEN}{name}_{column}", model.scorer.classes
+            by_class = dict(zip(own, class_columns(own, stem), strict=True))
+            found[_reported(name, column)] = (
+                [by_class[one] for one in self.labels.classes] if self._is_of_several else [stem]
+            )
+        return found
+
+    def _given_predictions(self, present: Sequence[str]) -> dict[str, list[str]]:
+        """Published scores of several classes hold the likeliest one's under the plain name."""
+        stems, classes = self.options.probability, self.labels.classes
+        if not self.labels.has_several:
             default = ["score", "probability"] if names.has(present, "score") else ["probability"]
-            found = names.find_all(present, self.options.probability or default, "probability")
-            return {name: name for name in found}
-        return {
-            _reported(name, column): f"{_HIDDEN}{name}_{column}"
-            for name in self.models
-            for column in ("score", "probability")
-        }
+            return {
+                name: [name] for name in names.find_all(present, stems or default, "probability")
+            }
+        by_stem = {stem: class_columns(classes, stem) for stem in stems or ["probability"]}
+        if self._is_of_several:
+            return {stem: names.find_all(present, by_stem[stem], "probability") for stem in by_stem}
+        place = find_class(self.labels.options.positive, classes)
+        wanted = (
+            own[place] if names.has(present, own[place]) else stem for stem, own in by_stem.items()
+        )
+        return {name: [name] for name in names.find_all(present, wanted, "probability")}
+
+
+def _adding(models: ModelSet, kind: type[Slices | ClassScores]) -> ModelSet:
+    added = ((run, kind.of(ColumnOptions(), run.model)) for run in models.runs)
+    return ModelSet(tuple(replace(run, columns=(*run.columns, more)) for run, more in added))
 
 
 def _reported(model: str, column: str) -> str:

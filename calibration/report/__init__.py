@@ -1,6 +1,7 @@
 """The result of `evaluate`, as users hold it."""
 
 import json
+from collections.abc import Iterator
 from copy import deepcopy
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -10,12 +11,15 @@ import pandas as pd
 from calibration import storage
 from calibration.errors import InputError
 from calibration.evaluation.bins import GRADE_COLUMNS
+from calibration.report.finding import Finding
 from calibration.report.findings import Findings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FILES = ("report.html", "reliability.png", "bins.csv", "gains.csv", "grades.csv", "metrics.json")
+_TABLES = ("bins", "gains", "grades", "confusion")
+_FILES = ("report.html", "reliability.png", *(f"{name}.csv" for name in _TABLES), "metrics.json")
+
 __all__ = ["Report"]
 
 
@@ -38,17 +42,24 @@ class Report:
     def bins(self) -> pd.DataFrame:
         """What bins.csv holds. The two segment fields are null for the whole table.
 
+        Several classes add `class`, which is null for the likeliest class's curve.
+
         >>> report.bins.groupby("column").size().to_dict()
         {'probability': 20, 'score': 20}
         """
-        tables = [
-            pd.DataFrame({"column": name, "segment_by": by, "segment": value, **finding.bins})
-            for by, value, columns in self._findings.groups
-            for name, finding in columns.items()
-        ]
-        return pd.concat(tables, ignore_index=True).drop(
-            columns=["expected_variance", "effective_rows"]
-        )
+        tables = [pd.DataFrame({**keys, **finding.bins}) for keys, finding in self._each()]
+        found = pd.concat(tables, ignore_index=True)
+        return found.drop(columns=["expected_variance", "effective_rows"])
+
+    def _each(self) -> Iterator[tuple[dict[str, Any], Finding]]:
+        classes = self._findings.classes
+        of_none = {"class": None} if classes else {}
+        for by, value, columns in self._findings.groups:
+            for name, finding in columns.items():
+                yield {"column": name, "segment_by": by, "segment": value, **of_none}, finding
+        for _, value, columns in classes:
+            for name, finding in columns.items():
+                yield {"column": name, "segment_by": None, "segment": None, "class": value}, finding
 
     @property
     def table(self) -> pd.DataFrame:
@@ -57,17 +68,7 @@ class Report:
         >>> report.table["column"].tolist()
         ['score', 'probability']
         """
-        return pd.DataFrame(
-            {
-                "column": name,
-                "segment_by": by,
-                "segment": value,
-                "rows": finding.rows,
-                **finding.metrics,
-            }
-            for by, value, columns in self._findings.groups
-            for name, finding in columns.items()
-        )
+        return pd.DataFrame({**keys, "rows": one.rows, **one.figures} for keys, one in self._each())
 
     @property
     def gains(self) -> pd.DataFrame:
@@ -76,7 +77,20 @@ class Report:
         >>> report.gains.query("column == 'probability'")["share_of_positives"].iloc[-1].item()
         1.0
         """
-        return _stacked(self._findings.gains)
+        if not (by_class := self._findings.class_gains):
+            return _stacked(self._findings.gains)
+        tables = (_stacked(by_class[value]).assign(**{"class": value}) for value in by_class)
+        return pd.concat(tables, ignore_index=True)
+
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """What confusion.csv holds: the rows by label and likeliest class. It is empty for two."""
+        found = self._findings.confusion
+        return (
+            pd.DataFrame(columns=["column", "label", "prediction", "rows"])
+            if found is None
+            else found.copy()
+        )
 
     @property
     def grades(self) -> pd.DataFrame:
@@ -121,19 +135,22 @@ class Report:
         files = {
             "report.html": page.render(self._findings, picture),
             "reliability.png": picture,
-            "bins.csv": documents.csv(self.bins),
-            "gains.csv": documents.csv(self.gains),
         }
-        # An earlier report's grades must not pass for this one's.
-        if self._findings.grades or storage.exists(storage.join(folder, "grades.csv")):
-            files["grades.csv"] = documents.csv(self.grades)
+        for name in _TABLES:
+            # An earlier report's table must not pass for this one's.
+            if len(table := getattr(self, name)) or storage.exists(
+                storage.join(folder, f"{name}.csv")
+            ):
+                files[f"{name}.csv"] = documents.csv(table)
         metrics = json.dumps(self._findings.metrics, indent=2, allow_nan=False)
         return files | {"metrics.json": metrics.encode()}
 
     def _picture(self) -> bytes:
-        from calibration.report.charts.curves import overview
+        from calibration.report.charts.curves import of_classes, overview
 
         findings = self._findings
+        if findings.classes:
+            return of_classes(findings.whole, findings.classes, list(findings.subject.judged))
         return overview(findings.whole, findings.plot_data, in_logits=findings.in_logits)
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from calibration.evaluation import bins, metrics
 from calibration.evaluation.bands import Band
+from calibration.evaluation.metrics import METRICS, Metrics
 from calibration.evaluation.totals import Curve
 from calibration.evaluation.verdict import Verdict, judge
 from calibration.report.charts.data import drawn_bins
@@ -19,7 +20,7 @@ _LOGIT_BINS = 14
 class Finding:
     rows: int
     positives: int
-    metrics: metrics.Metrics
+    metrics: Metrics
     bins: pd.DataFrame
     verdict: Verdict
     gap: float  # that chance does not explain
@@ -27,19 +28,26 @@ class Finding:
     band: Band | None
     drawn_bins: pd.DataFrame
     rate_interval: tuple[float, float]
+    reported: tuple[str, ...] = tuple(METRICS)  # of the `metrics`
 
     @classmethod
-    def of(cls, curve: Curve, options: ReportOptions, *, in_logits: bool) -> Self:
+    def of(
+        cls, curve: Curve, options: ReportOptions, *, in_logits: bool, n_curves: int = 1
+    ) -> Self:
         table = bins.bins(curve, options.bins, options.binning)
         rows, positives = (int(table[name].sum()) for name in ("rows", "positives"))
         is_redrawn = in_logits and options.binning == "uniform"
         drawn = drawn_bins(curve, bins.bins(curve, _LOGIT_BINS, "logit") if is_redrawn else table)
-        judgement = judge(curve, options.tolerance)
+        judgement = judge(curve, options.tolerance, n_curves)
         figures = metrics.metrics(curve, table)
         return cls(rows, positives, figures, table, *judgement, drawn, bins.rate_interval(curve))
 
+    @property
+    def figures(self) -> Metrics:
+        return {name: self.metrics[name] for name in self.reported}
+
     def as_json(self) -> dict[str, Any]:
-        return {**self.metrics, "verdict": self.verdict.words}
+        return {**self.figures, "verdict": self.verdict.words}
 
 
 class Segment(NamedTuple):

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted, listed, option, shown
 from calibration.evaluation import bins, ranking
@@ -36,6 +38,10 @@ class Subject:
 
 
 class Findings:
+    # Where there are several classes, each against the rest.
+    classes: Sequence[Segment] = ()
+    class_gains: Mapping[str, dict[str, pd.DataFrame]] = {}
+
     def __init__(
         self,
         measured: Measured,
@@ -44,7 +50,7 @@ class Findings:
         options: ReportOptions,
         rules: Sequence[gates.Gate],
         comparisons: Sequence[dict[str, Any]],
-        weak_spots: list[dict[str, Any]] | None,
+        weak_spots: list[dict[str, Any]] | None = None,
     ) -> None:
         self.weak_spots = weak_spots  # None where there was no search
         self.subject, self.options, self.comparisons = subject, options, comparisons
@@ -59,6 +65,7 @@ class Findings:
         self.groups = [whole, *self.segments]
         in_periods = (part for part in parts if part.by == query.over)
         self.periods = sorted(in_periods, key=lambda period: periods.place(period.value))
+        self.confusion, curves = measured.confusion, {name: curves[name] for name in self.whole}
         self.gains = {name: ranking.gains(curve) for name, curve in curves.items()}
         self.grades = {
             name: bins.of_grades(curves[name], grades) for name, grades in subject.grades.items()
@@ -104,14 +111,14 @@ class Findings:
         }
 
     def _outcome(self, gate: gates.Gate, column: str) -> dict[str, Any]:
-        def figures_of(finding: Finding) -> dict[str, Any]:
-            return finding.metrics | {"rows": finding.rows}
+        if not gate.scope:
+            return gate.check(self.whole[column].figures | {"rows": self.whole[column].rows})
+        return gate.check_each(self._each(gate.scope, column))
 
-        if not gate.on_segments:
-            return gate.check(figures_of(self.whole[column]))
-        return gate.check_each(
-            [(one.title, figures_of(one.columns[column])) for one in self.segments]
-        )
+    def _each(self, scope: str, column: str) -> list[tuple[str, Mapping[str, Any]]]:
+        """The names and figures of the groups that a gate judges."""
+        found = ((one.title, one.columns[column]) for one in self.segments)
+        return [(title, one.figures | {"rows": one.rows}) for title, one in found]
 
     def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
         found = []
@@ -175,6 +182,6 @@ class Findings:
     def as_page(self) -> Page:
         answers = [contest(self.comparisons), *map(self.headline, self.subject.judged)]
         verdicts = ["\n".join(lines) for lines in answers if lines]
-        numbers = {name: finding.metrics for name, finding in self.whole.items()}
+        numbers = {name: finding.figures for name, finding in self.whole.items()}
         counts = f"Used {counted(self.metrics['rows'])}. {exclusions(self.metrics['excluded'])}"
         return Page("leafcal report", [*verdicts, figures(numbers), counts, *self.notes()])

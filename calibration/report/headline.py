@@ -1,13 +1,14 @@
 """The report's answer in plain words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from calibration.display import figure
-from calibration.errors import counted
+from calibration.errors import counted, listed
 from calibration.evaluation.verdict import Verdict
 from calibration.report.finding import Finding
 
+_Segments = Sequence[tuple[str, Finding]]
 _HEADLINES = {
     Verdict.GOOD: "Yes: “{}” can be taken as a probability.",
     Verdict.UNSURE: "Too few rows to tell: no fault shows in “{}”, but a sizeable one could hide.",
@@ -29,16 +30,12 @@ def percent(share: float | None) -> str:
     )
 
 
-def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]) -> list[str]:
+def verdict(column: str, whole: Finding, segments: _Segments) -> list[str]:
     """A headline, and the sentences that bear it out. `segments` come worst first."""
     figures = whole.metrics
     gap, noise = (percent(figures[name]).removesuffix("%") for name in ("ece", "ece_noise"))
-    off = [name for name, finding in segments if finding.verdict == Verdict.OFF]
-    headline = _HEADLINES[whole.verdict].format(column)
-    if off and whole.verdict != Verdict.OFF:
-        headline = f"Not for every group: “{column}” fails in {counted(len(off), 'segment')}."
     lines = [
-        headline,
+        _headline(column, whole, segments),
         f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on "
         f"average, and {percent(figures['base_rate'])} were positive. Bin by bin it "
         f"misses the truth by {gap} percentage points on average; a perfect model would "
@@ -54,7 +51,37 @@ def verdict(column: str, whole: Finding, segments: Sequence[tuple[str, Finding]]
         )
     if whole.positives in (0, whole.rows):
         lines.append("The labels hold one class only, so nothing can be said about ranking.")
-    if off:
+    return lines + _on_segments(segments)
+
+
+def verdict_on_classes(
+    column: str, whole: Finding, classes: Mapping[str, Finding], segments: _Segments
+) -> list[str]:
+    figures = whole.metrics
+    lines = [
+        _headline(column, whole, segments),
+        f"On {counted(whole.rows)} it gives the likeliest of {len(classes)} classes "
+        f"{percent(figures['mean_prediction'])} on average, and that class came true in "
+        f"{percent(figures['accuracy'])}.",
+    ]
+    for kind in (Verdict.OFF, Verdict.CLOSE, Verdict.UNSURE):
+        if names := [name for name, finding in classes.items() if finding.verdict == kind]:
+            lines.append(f"{kind.words.capitalize()}: {listed(names)}.")
+    if all(finding.verdict < Verdict.CLOSE for finding in classes.values()):
+        lines.append("No class is clearly miscalibrated against the rest.")
+    return lines + _on_segments(segments)
+
+
+def _headline(column: str, whole: Finding, segments: _Segments) -> str:
+    n_off = sum(finding.verdict == Verdict.OFF for _, finding in segments)
+    if n_off and whole.verdict != Verdict.OFF:
+        return f"Not for every group: “{column}” fails in {counted(n_off, 'segment')}."
+    return _HEADLINES[whole.verdict].format(column)
+
+
+def _on_segments(segments: _Segments) -> list[str]:
+    lines = []
+    if off := [name for name, finding in segments if finding.verdict == Verdict.OFF]:
         lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {off[0]}.")
     elif segments:
         lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
@@ -93,21 +120,19 @@ def contest(comparisons: Sequence[Mapping[str, Any]]) -> list[str]:
     return [
         headline,
         *(
-            f"On the same rows, “{pair['second']}” has "
-            f"{_difference(pair, 'log_loss', 'a log loss')}"
-            f", and {_difference(pair, 'auc', 'an AUC')}."
+            f"On the same rows, “{pair['second']}” has {', and '.join(_differences(pair))}."
             for pair in comparisons
         ),
     ]
 
 
-def _difference(pair: Mapping[str, Any], key: str, name: str) -> str:
-    difference, low, high = (pair[f"{key}_{part}"] for part in ("difference", "low", "high"))
-    if low is None:
-        return f"{name} that is undefined"
-    size = f"{figure(abs(difference))} {'lower' if difference < 0 else 'higher'}"
-    by_chance = ", which may be chance" if low <= 0 <= high else ""
-    return f"{name} {size} (± {figure((high - low) / 2)}{by_chance})"
+def _differences(pair: Mapping[str, Any]) -> Iterator[str]:
+    for key, name in (("log_loss", "a log loss"), ("auc", "an AUC")):
+        difference, low, high = (pair[f"{key}_{part}"] for part in ("difference", "low", "high"))
+        if low is not None:
+            size = f"{figure(abs(difference))} {'lower' if difference < 0 else 'higher'}"
+            by_chance = ", which may be chance" if low <= 0 <= high else ""
+            yield f"{name} {size} (± {figure((high - low) / 2)}{by_chance})"
 
 
 def _fault_of(slope: float) -> str:

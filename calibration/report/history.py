@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibration.errors import counted, listed
@@ -38,6 +39,11 @@ def nights(summaries: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
                 start + feature: found.get(start.removesuffix("."))
                 for start in (PSI, BEYOND_CHANCE)
                 for feature, found in figures.get("features", {}).items()
+            },
+            **{
+                f"class_{metric}.{value}": figure
+                for value, found in figures.get("classes", {}).items()
+                for metric, figure in found.items()
             },
         }
         for date, summary in sorted(summaries.items())
@@ -126,7 +132,8 @@ def nights_of_model(nights: pd.DataFrame) -> bytes:
             axes.set_ylim(0, 1.15 * max(nights[key].max(), 1))
             axes.yaxis.set_major_formatter("{x:,.0f}")
         elif key == "mean_probability":
-            in_percent(axes, "y", (0, 1.15 * nights[key].max() or 1))
+            _draw_classes(axes, by_feature(nights, "class_mean_probability."))
+            in_percent(axes, "y", (0, 1.15 * axes.dataLim.ymax or 1))
         else:
             axes.set_ylim(min(nights[key].min(), 0.5), 1)
     if drift.shape[1]:
@@ -143,3 +150,12 @@ def nights_of_model(nights: pd.DataFrame) -> bytes:
             axes.axvline(place - 0.5, color="#333333", linestyle="--", linewidth=1)
     label_steps(panels[-1], nights["run_date"].tolist())
     return png(picture)
+
+
+def _draw_classes(axes: Axes, means: pd.DataFrame) -> None:
+    """Those of several whose mean probability has moved most."""
+    moved = (means.max() - means.min()).nlargest(len(COLOURS) - 1).index
+    for colour, name in zip(COLOURS[1:], moved, strict=False):
+        axes.plot(means[name].to_numpy(), color=colour, linewidth=1, label=plain(name, 16))
+    if len(moved):
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, frameon=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from calibration.evaluation.metrics import METRICS
+from calibration.evaluation.metrics import CLASS_METRICS, METRICS
 from calibration.evaluation.verdict import CHANCE, Verdict
 from calibration.logits import logit
 from calibration.model.description import model_page, most_important
@@ -20,13 +20,17 @@ _EXCLUDED = {
     "null_weight": "The weight is missing",
     "zero_weight": "The weight is 0",
 }
+_MEANINGS = {
+    key: (metric.title, metric.meaning)
+    for key, metric in sorted(METRICS.items(), key=lambda named: named[1].place)
+}
 _SHOWN_SHARES = np.array([1, 2, 5, 10, 20, 30, 40, 50, 75, 100]) / 100
 
 
 def render(findings: Findings, picture: bytes) -> bytes:
     columns, in_logits, plot_data = list(findings.whole), findings.in_logits, findings.plot_data
     judged = {name: findings.whole[name] for name in findings.subject.judged}
-    can_rank = next(iter(judged.values())).metrics["auc"] is not None
+    can_rank = next(iter(judged.values())).metrics["auc"] is not None and not findings.classes
     return documents.html(
         "report.html",
         findings=findings,
@@ -36,7 +40,9 @@ def render(findings: Findings, picture: bytes) -> bytes:
         contest=contest(findings.comparisons),
         tone=lambda name: _worst_verdict(findings, name),
         picture=picture,
-        change=len(columns) == 2 and after_against_before(columns, plot_data, in_logits=in_logits),
+        confusions={name: _confusion(findings, name) for name in judged if findings.classes},
+        change=plot_data.after is not None
+        and after_against_before(columns, plot_data, in_logits=in_logits),
         ranking=can_rank and roc_and_gains(judged, plot_data.roc, findings.gains),
         gains={name: _shown_gains(findings.gains[name]) for name in judged},
         trend=bool(findings.periods) and trend(findings.periods, list(judged)),
@@ -45,7 +51,7 @@ def render(findings: Findings, picture: bytes) -> bytes:
             name: (model_page(model, with_importances=False), most_important(model))
             for name, model in findings.subject.models.items()
         },
-        shown_metrics=sorted(METRICS.items(), key=lambda named: named[1].place),
+        shown_metrics=CLASS_METRICS if findings.classes else _MEANINGS,
         excluded_words=_EXCLUDED,
         chance=CHANCE,
     )
@@ -54,6 +60,13 @@ def render(findings: Findings, picture: bytes) -> bytes:
 def _worst_verdict(findings: Findings, column: str) -> Verdict:
     is_off = any(segment.columns[column].verdict == Verdict.OFF for segment in findings.segments)
     return Verdict.OFF if is_off else findings.whole[column].verdict
+
+
+def _confusion(findings: Findings, column: str) -> np.ndarray:
+    """Labels x predictions."""
+    assert findings.confusion is not None
+    rows = findings.confusion.loc[findings.confusion["column"] == column, "rows"]
+    return rows.to_numpy().reshape(len(findings.classes), -1)
 
 
 def _shown_gains(gains: pd.DataFrame) -> pd.DataFrame:

@@ -28,16 +28,26 @@ _TABLES: dict[str, tuple[str, dict[str, Any], str, object, list[str]]] = {
     "hmeq": ("hmeq.csv.gz", {}, "BAD", 1, []),
     "access": ("access.csv.gz", {"dtype": str}, "ACTION", "0", []),
 }
-TABLES = tuple(_TABLES)
+_AFTER_GRADING = ["sub_grade", "interest_rate", "installment", "loan_status", "balance"]
+_AFTER_GRADING += ["paid_total", "paid_principal", "paid_interest", "paid_late_fees"]
+_OF_CLASSES: dict[str, tuple[str, dict[str, Any], str, object, list[str]]] = {
+    "segments": ("segments.csv.gz", {}, "Segmentation", None, ["ID"]),
+    "grades": ("grades.csv.gz", {}, "grade", None, _AFTER_GRADING),
+    "dropout": ("dropout.csv.gz", {"sep": ";"}, "Target", None, []),
+    "beans": ("beans.csv.gz", {}, "Class", None, ["Bean ID"]),
+    "letters": ("letters.csv.gz", {}, "Letter", None, []),
+}
+TABLES, TABLES_OF_CLASSES = tuple(_TABLES), tuple(_OF_CLASSES)
 
 
 def table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
-    """A public table's features and labels."""
+    """A public table's features and labels. Several classes are numbered in rising order."""
     if "LEAFCAL_DATA" not in os.environ:
         sys.exit("Set LEAFCAL_DATA to the folder of public tables that docs/figures.md lists.")
-    file, options, label, positive, dropped = _TABLES[name]
+    file, options, label, positive, dropped = (_TABLES | _OF_CLASSES)[name]
     rows = pd.read_csv(Path(os.environ["LEAFCAL_DATA"], file), **options).rename(columns=str)
-    return rows.drop(columns=[label, *dropped]), (rows[label] == positive).to_numpy(dtype=int)
+    codes = pd.factorize(rows[label], sort=True)[0] if positive is None else rows[label] == positive
+    return rows.drop(columns=[label, *dropped]), np.asarray(codes, int)
 
 
 def merchants(

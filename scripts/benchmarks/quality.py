@@ -1,6 +1,6 @@
 """Held-out log loss of `auto` beside CatBoost, the published recipes and CalibratedClassifierCV.
 
-With the argument `catboost`, only the first; with `calibrators`, only the others.
+Arguments choose the parts: `catboost` and `calibrators`; for several classes, `classes`, `forest`.
 """
 
 import sys
@@ -13,6 +13,7 @@ from common import (
     EXTRA_TREES_C,
     LIGHTGBM_C,
     TABLES,
+    TABLES_OF_CLASSES,
     merchants,
     published_extra_trees,
     published_lightgbm,
@@ -23,6 +24,7 @@ from common import (
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
@@ -36,13 +38,22 @@ def thirds(label: np.ndarray) -> list[np.ndarray]:
     return train_test_split(np.arange(len(label)), test_size=1 / 3, stratify=label, random_state=1)
 
 
+def probabilities(model: calibration.Model, rows: pd.DataFrame) -> np.ndarray:
+    found = model.predict(rows)
+    return found.filter(like="probability_" if "prediction" in found else "probability").to_numpy()
+
+
+def as_codes(features: pd.DataFrame) -> pd.DataFrame:
+    texts = features.select_dtypes("object").astype("category")
+    return features.assign(**{name: column.cat.codes for name, column in texts.items()})
+
+
 def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
     """With no C, `forest` is the stock peer, and leafcal gets no settings at all."""
     features, label = table(name)
     coded = features.astype(dict.fromkeys(features.select_dtypes("object"), "category"))
     if not isinstance(forest, LGBMClassifier):
-        codes = {key: column.cat.codes for key, column in coded.select_dtypes("category").items()}
-        coded = coded.assign(**codes)
+        coded = as_codes(features)
     seen, held = thirds(label)
     X, y, X_held = coded.iloc[seen], label[seen], coded.iloc[held]
 
@@ -83,7 +94,7 @@ def beside_catboost(name: str, features: pd.DataFrame, label: np.ndarray) -> dic
 
     def ours() -> None:
         rows = features.iloc[seen].assign(label=label[seen])
-        models["leafcal"] = calibration.train(rows, "label", category=categories)
+        models["leafcal"] = calibration.train(rows, "label", classes="all", category=categories)
 
     def theirs() -> None:
         peer = CatBoostClassifier(verbose=0, allow_writing_files=False)
@@ -92,8 +103,8 @@ def beside_catboost(name: str, features: pd.DataFrame, label: np.ndarray) -> dic
     training = seconds(ours, theirs, repeats=1)
     new, new_filled = features.iloc[held], filled.iloc[held]
     predictors = (
-        lambda: models["leafcal"].predict(new)["probability"],
-        lambda: models["CatBoost"].predict_proba(new_filled)[:, 1],
+        lambda: probabilities(models["leafcal"], new),
+        lambda: models["CatBoost"].predict_proba(new_filled),
     )
     losses = [log_loss(label[held], predict()) for predict in predictors]
     predicting = seconds(*predictors)
@@ -101,6 +112,25 @@ def beside_catboost(name: str, features: pd.DataFrame, label: np.ndarray) -> dic
     return {"table": name, "leafcal": losses[0], "CatBoost": losses[1]} | {
         key: one / other for key, (one, other) in ratios.items()
     }
+
+
+def weighted_forest(name: str) -> dict[str, Any]:
+    """Both sides get the same forest, and the same numbers for categories."""
+    forest = RandomForestClassifier(class_weight="balanced", random_state=0, n_jobs=-1)
+    features, label = table(name)
+    (seen, held), coded = thirds(label), as_codes(features)
+    X, y = coded.iloc[seen], label[seen]
+    peers = {"raw": clone(forest)}
+    for method in ("sigmoid", "isotonic", "temperature"):
+        peers[method] = CalibratedClassifierCV(forest, method=method, cv=5)
+    losses = {
+        key: log_loss(label[held], peer.fit(X, y).predict_proba(coded.iloc[held]))
+        for key, peer in peers.items()
+    }
+    model = calibration.train(X.assign(label=y), "label", classes="all", forest=forest)
+    ours = log_loss(label[held], probabilities(model, coded.iloc[held]))
+    found = {"leafcal": ours, "chose": model.describe()["calibrator"]["kind"]}
+    return {"table": name, **losses, **found, "over best": ours / min(losses.values())}
 
 
 def report(title: str, rows: list[dict[str, Any]]) -> None:
@@ -128,6 +158,17 @@ def against_calibrators() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"catboost": against_catboost, "calibrators": against_calibrators}
+    parts = {
+        "catboost": against_catboost,
+        "calibrators": against_calibrators,
+        "classes": lambda: report(
+            "Several classes, beside CatBoost's defaults",
+            [beside_catboost(name, *table(name)) for name in TABLES_OF_CLASSES],
+        ),
+        "forest": lambda: report(
+            "Several classes, with a class-weighted random forest",
+            [*map(weighted_forest, TABLES_OF_CLASSES)],
+        ),
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

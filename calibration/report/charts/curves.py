@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,20 +41,55 @@ def reliability(
     span = _span(plot_data, in_logits=in_logits)
     axes.plot(span, span, **GUIDE, label="perfect calibration")
     for place, (name, finding) in enumerate(findings.items()):
-        filled = finding.bins.query("rows > 0") if every_bin else finding.drawn_bins
-        # A rate of 0 has no logit: it is drawn on the frame.
-        x, y, low, high = (
-            filled[key].clip(*span)
-            for key in ("mean_prediction", "observed_rate", "rate_low", "rate_high")
-        )
-        style = series(place, len(findings))
-        axes.vlines(x, low, high, color=style["color"], linewidth=1.2, alpha=0.55)
         label = f"{plain(name)} (ECE {figure(finding.metrics['ece'])})"
-        axes.plot(x, y, **style, markersize=4.5, linewidth=1.4, label=label, clip_on=False)
+        filled = finding.bins.query("rows > 0") if every_bin else finding.drawn_bins
+        _curve(axes, filled, span, series(place, len(findings)) | {"label": label})
     in_percent(axes, "xy", span, in_logits=in_logits)
     axes.set(xlabel="Predicted", ylabel="Observed rate, with 95% interval")
     axes.legend(loc="best", fontsize=9, framealpha=0.9, edgecolor="none")
     return axes
+
+
+def _curve(
+    axes: Axes, bins: pd.DataFrame, span: tuple[float, float], style: dict[str, Any]
+) -> None:
+    """A rate of 0 has no logit: it is drawn on the frame."""
+    keys = ("mean_prediction", "observed_rate", "rate_low", "rate_high")
+    x, y, low, high = (bins[key].clip(*span) for key in keys)
+    axes.vlines(x, low, high, color=style["color"], linewidth=1.2, alpha=0.55)
+    style = {"markersize": 4.5, "linewidth": 1.4} | style
+    axes.plot(x, y, **style, clip_on=False)
+
+
+def of_classes(
+    whole: Mapping[str, Finding], classes: Sequence[Segment], judged: Sequence[str]
+) -> bytes:
+    """A small panel for the likeliest class, and one for each class against the rest."""
+    names = list(whole) if len(judged) == 1 else judged
+    panels = [("the likeliest class", whole), *((one.shown_value, one.columns) for one in classes)]
+    across = 4 if len(panels) <= 12 else 6 if len(panels) <= 42 else 8
+    down, side = math.ceil(len(panels) / across), 10.4 / across
+    picture = Figure(figsize=(10.4, side * down * 1.08 + 0.8), layout="constrained")
+    rarest = min(one.columns[names[0]].metrics["base_rate"] or 1 for one in classes)
+    span = (min(0.002, rarest / 3), 0.998)
+    for place, (title, columns) in enumerate(panels):
+        axes = picture.add_subplot(down, across, place + 1)
+        axes.plot(span, span, **GUIDE)
+        for number, name in enumerate(names):
+            style = series(number, len(names)) | {"markersize": 3, "label": plain(name)}
+            _curve(axes, columns[name].drawn_bins, span, style)
+        sign = f" {columns[judged[0]].verdict.sign}" if place and len(judged) == 1 else ""
+        axes.set_title(plain(title, 120 // across) + sign, fontsize=10)
+        in_percent(axes, "xy", span, in_logits=True)
+        ticks = [0.01, 0.1, 0.5, 0.9, 0.99][:: 1 if across == 4 else 2]
+        axes.set(xticks=ticks, yticks=ticks)
+        axes.tick_params(labelsize=8, labelleft=place % across == 0)
+    picture.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    picture.supxlabel("Predicted", fontsize=10)
+    picture.supylabel("Observed rate, with 95% interval", fontsize=10)
+    return png(picture)
 
 
 def histogram(axes: Axes, plot_data: PlotData, *, in_logits: bool) -> None:
