@@ -5,7 +5,7 @@ Then come the results of one *run* of trees, scratch lanes, and the lanes of the
 """
 
 from collections import deque
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +113,7 @@ class _Order:
         self.run_ends = [(0, 0)]  # in the steps and in the slots
         self.slots: list[tuple[int, int, int, int]] = []
         self.exit_node = [0]  # for padding: an exit that is no leaf adds nothing
-        self._forest = forest
+        self._forest, self._border_start = forest, forest.border_start().tolist()
         outputs = np.zeros(forest.n_trees, int) if forest.tree_class is None else forest.tree_class
         for output in np.unique(outputs).tolist():
             for tree in np.flatnonzero(outputs == output).tolist():
@@ -151,6 +151,28 @@ class _Order:
         self._exits[node] = sum(map(self._count_exits, self._children.get(node, ()))) or 1
         return self._exits[node]
 
+    def _ask_the_same(self, one: int, other: int) -> bool:
+        if self._exits[one] != self._exits[other] or self._exits[one] == 1:
+            return self._exits[one] == self._exits[other]
+        pairs = zip(self._children[one], self._children[other], strict=True)
+        return self._question(one) == self._question(other) and all(
+            starmap(self._ask_the_same, pairs)
+        )
+
+    def _question(self, split: int) -> tuple[object, ...]:
+        forest, start, end = self._forest, self._border_start[split], self._border_start[split + 1]
+        return (
+            forest.feature.item(split),
+            forest.missing_right.item(split),
+            forest.borders[start:end].tobytes(),
+        )
+
+    def _exits_like(self, node: int) -> list[int]:
+        """In the order that sweeping the node would give them."""
+        n_steps, exits = len(self.steps), self._sweep(node, out=0, free=0)
+        del self.steps[n_steps:]
+        return exits
+
     def _sweep(self, node: int, out: int, free: int) -> list[int]:
         """Add the steps below and at a node, and give its exits in the order of their numbers.
 
@@ -159,6 +181,11 @@ class _Order:
         if node not in self._children:
             return [node]
         left, right = self._children[node]
+        if left in self._children and self._ask_the_same(left, right):
+            # As in CatBoost's trees: one child's result serves both.
+            exits = self._sweep(left, out=free, free=free)
+            self.steps.append(_Step(node, out, free, flip=False, keep=True, offset=len(exits)))
+            return exits + self._exits_like(right)
         smaller, larger = sorted((left, right), key=self._exits.__getitem__)
         # The child that is swept last stays in the registers, and the other must wait in a lane.
         # An exit needs no lane, as it is all zeros. Of two subtrees the larger goes first: the
