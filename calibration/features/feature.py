@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calibration import extras
 from calibration.errors import InputError, StrayTextError, counted, shown
 from calibration.features.columns import (
     Column,
@@ -33,6 +35,7 @@ from calibration.spelling import (
     NUMBER_LIKE,
     as_number,
     in_utc,
+    key_text,
     spell,
     stray_text_message,
 )
@@ -50,12 +53,16 @@ class Feature:
     A `number` is itself, with true as 1. A `time` is days since 1970 in UTC; one with no zone is
     read as UTC. A `category` is its place in `categories`, and missing where it has none.
     With `keeps_unseen`, a category that is new to the model is `UNSEEN` instead.
+
+    A `hashed` category is CatBoost's. It is matched by its exact text, and a new one is -2 less its
+    hash. Where it was fitted on numbers, the texts 7.0 and true stand for 7 and 1.
     """
 
     name: str
     kind: Literal["number", "category", "time"]
     categories: tuple[str, ...] = ()
     keeps_unseen: bool = False
+    hashed: Literal["text", "number"] | None = None
 
     def __hash__(self) -> int:
         return hash((self.name, self.kind, len(self.categories)))  # which may be very many
@@ -88,7 +95,7 @@ class Feature:
             if holds_rounded(array) and self._loses_digits(array):
                 raise InputError(rounded_message(self.name))
             codes = self._codes_of(array)
-            unseen = codes == UNSEEN
+            unseen = codes <= UNSEEN
             if not self.keeps_unseen:
                 codes[unseen] = np.nan
             return codes, int(np.count_nonzero(unseen))
@@ -108,16 +115,18 @@ class Feature:
 
     def without_unseen(self, values: np.ndarray) -> np.ndarray:
         """The feature's numbers, with NaN for a category that is new to the model."""
-        return np.where(values == UNSEEN, np.nan, values) if self.keeps_unseen else values
+        return np.where(values <= UNSEEN, np.nan, values) if self.keeps_unseen else values
 
     def is_unseen(self, array: pa.Array) -> np.ndarray:
         """Which rows of a category hold a value that is new to the model."""
-        return np.asarray(self._codes_of(array) == UNSEEN)
+        return np.asarray(self._codes_of(array) <= UNSEEN)
 
     @cached_property
     def _codes(self) -> dict[object, int]:
         """Each category's code by its exact text, its tidied text and, if unique, its value."""
         numbered = list(enumerate(self.categories))
+        if self.hashed:
+            return {text: code for code, text in numbered}
         by_value: dict[object, list[int]] = {}
         for code, text in numbered:
             by_value.setdefault(_value(spell(text)), []).append(code)
@@ -150,6 +159,8 @@ class Feature:
         """With thousands of categories, `_code` is too slow to call for each in every batch."""
         if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
             array = array.dictionary_decode()
+        if self.hashed and pa.types.is_integer(array.type):
+            array = array.cast(pa.string())
         if not pa.types.is_signed_integer(array.type):
             return _by_distinct_value(
                 array, self._code, self._codes if family(array.type) == "text" else {}
@@ -160,7 +171,16 @@ class Feature:
         codes = np.append(self._whole_codes.to_numpy(), UNSEEN)[places]
         return np.where(array.is_null(), np.nan, codes) if array.null_count else codes
 
+    def hashed_text(self, value: object) -> str:
+        if isinstance(value, str) and self.hashed == "text":
+            return value
+        text = key_text(value)
+        return {"true": "1", "false": "0"}.get(text, text)
+
     def _code(self, value: object) -> float:
+        if self.hashed and value == value:
+            text = self.hashed_text(value)
+            return self._codes[text] if text in self._codes else -2 - category_hash(text)
         if not (text := spell(value)) or value != value:
             return np.nan
         return self._codes.get(text, self._codes.get(_value(text), UNSEEN))
@@ -191,6 +211,17 @@ class Feature:
                 stray_text_message(shown(self.name), counted(len(stray)), shown(stray[0].as_py()))
             )
         return np.asarray(pc.utf8_ltrim(text, "+").cast(pa.float64()))
+
+
+def category_hash(text: str) -> int:
+    """CatBoost's: the low 32 bits of CityHash64 1.0, a version that ClickHouse's library keeps."""
+    return _city_hash()(text.encode()) & 0xFFFFFFFF
+
+
+@cache
+def _city_hash() -> Callable[[bytes], int]:
+    extras.require("clickhouse_cityhash", extra="catboost")
+    return import_module("clickhouse_cityhash.cityhash").CityHash64
 
 
 def _value(text: str) -> object:

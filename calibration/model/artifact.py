@@ -19,12 +19,15 @@ from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
+from calibration.model.counters import Counters, Layout
 from calibration.model.heads import ForestHead, Head, ScoreColumn, ScoreColumns
 from calibration.model.parts import ModelParts
 from calibration.model.rates import RateTable
-from calibration.model.record import Baseline, Record
+from calibration.model.record import Record
 from calibration.model.scorer import Scorer
-from calibration.model.spread import CategorySpread
+from calibration.model.validation import (
+    validate,
+)
 
 _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
@@ -33,7 +36,13 @@ _BESIDE_LEAVES = ("leaf_weight", "leaf_cover")
 _DTYPES = (
     DTYPES
     | dict.fromkeys(_BESIDE_LEAVES, "<f8")
-    | {"tree_class": "<i4", "rate_keys": "<i8", "rate_inputs": "<f4"}
+    | {
+        "tree_class": "<i4",
+        "rate_keys": "<i8",
+        "rate_inputs": "<f4",
+        "counter_keys": "<u8",
+        "counter_ranks": "|u1",
+    }
 )
 Header = dict[str, Any]
 
@@ -56,6 +65,7 @@ class _Header:
     forest: _Link | None
     score_column: ScoreColumn | ScoreColumns | None
     rates: tuple[_Rates, ...]
+    counters: Layout | None
     ranking: tuple[Stage, ...]
     calibrator: Calibrator
     correction: Correction | None
@@ -77,11 +87,14 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
     if scorer.rates:
         arrays["rate_keys"] = np.concatenate([table.keys for table in scorer.rates])
         arrays["rate_inputs"] = np.hstack([table.inputs for table in scorer.rates]).ravel()
+    if counters := scorer.counters:
+        arrays |= {"counter_keys": counters.keys, "counter_ranks": counters.ranks}
     header = _Header(
         features=scorer.features,
         forest=link,
         score_column=None if isinstance(head, ForestHead) else head,
         rates=tuple(_Rates(table.places, len(table.keys)) for table in scorer.rates),
+        counters=counters.layout if counters else None,
         ranking=ranking,
         calibrator=calibrator,
         correction=correction,
@@ -156,7 +169,10 @@ def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
         raise ValueError("there is neither a forest nor a score column")
     stages = (*header.ranking, header.calibrator, *filter(None, [header.correction]))
     rates = _rates(header.rates, arrays, max(len(classes), 1) + 1) if header.rates else ()
-    scorer = Scorer(header.features, head, stages, rates, classes)
+    counters = None
+    if header.counters:
+        counters = Counters(header.counters, arrays["counter_keys"], arrays["counter_ranks"])
+    scorer = Scorer(header.features, head, stages, rates, classes, counters)
     validate(scorer, header.record)
     return scorer
 
@@ -181,94 +197,8 @@ def _from_format_1(header: Header) -> Header:
 def _from_format_2(header: Header) -> Header:
     record = header["record"] | {"keys": [], "leaf_sketch": [], "classes": []}
     record["baseline"] |= {"design_effects": {}}
-    return header | {"record": record}
+    return header | {"record": record, "counters": None}
 
 
 _STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1, 2: _from_format_2}
 FORMAT = max(_STEPS) + 1
-
-
-def validate(scorer: Scorer, record: Record) -> None:
-    """Raise a ValueError that names the fault."""
-    names = {feature.name for feature in scorer.features}
-    _require(len(names) == len(scorer.features), "two features have one name")
-    if isinstance(scorer.head, ForestHead):
-        _validate_forest(
-            scorer.head, len(scorer.features) + sum(len(one.inputs) for one in scorer.rates)
-        )
-    first, *later = scorer.stages
-    _require(
-        not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
-        "the stages are out of order",
-    )
-    _require(
-        first.reads_leaves == (scorer.head.leaf_weight is not None),
-        "the calibrator does not match the leaf weights",
-    )
-    _require(
-        all(0 < getattr(stage, "padding", 0.5) < 1 for stage in scorer.stages),
-        "the calibrator's padding is out of range",
-    )
-    _require(
-        all(correction.feature.name in names for correction in scorer.corrections),
-        "a correction's column is not a feature",
-    )
-    categories = {n for n, feature in enumerate(scorer.features) if feature.kind == "category"}
-    for table in scorer.rates:
-        is_placed = len(table.places) in (1, 2) and categories.issuperset(table.places)
-        _require(is_placed, "a table of rates does not match the features")
-        _require(
-            (np.diff(table.keys, prepend=-1) > 0).all() and (table.keys >= 0).all(),
-            "the keys of a table of rates do not rise",
-        )
-    _validate_baseline(scorer, record.baseline)
-    _validate_classes(scorer)
-
-
-def _validate_classes(scorer: Scorer) -> None:
-    head, classes = scorer.head, scorer.classes
-    counts = {len(set(classes)) or 1, len(classes) or 1}
-    if isinstance(head, ScoreColumns):
-        counts |= {len(head.classes), len(head.columns) + (None in head.classes)}
-        _require(len(head.columns) <= len(scorer.features), "a score column is not a feature")
-    else:
-        counts.add(head.forest.n_outputs if isinstance(head, ForestHead) else 1)
-    counts |= {np.size(getattr(one, "offsets", getattr(one, "mean", 0))) for one in scorer.stages}
-    _require(
-        len(counts) == 1 and len(classes) not in (1, 2),
-        "its parts differ in their numbers of classes",
-    )
-
-
-def _validate_forest(head: ForestHead, n_inputs: int) -> None:
-    head.forest.validate(n_inputs)
-    weight, cover, n_leaves = head.leaf_weight, head.leaf_cover, head.forest.n_leaves
-    _require(
-        weight is None
-        or (weight.shape == head.forest.leaf_value.shape and (abs(weight) < 1e9).all()),
-        "the leaf weights do not match the leaves",
-    )
-    _require(
-        cover is None or (len(cover) == n_leaves and ((cover > 0) & (cover < 2)).all()),
-        "the covers do not match the leaves",
-    )
-
-
-def _validate_baseline(scorer: Scorer, baseline: Baseline) -> None:
-    for feature in scorer.features:
-        is_known = feature.name in baseline.null_share and feature.name in baseline.unseen_share
-        has_spread = baseline.spreads is None or feature.name in baseline.spreads
-        _require(is_known and has_spread, "the baseline lacks a feature")
-        if baseline.spreads:
-            spread = baseline.spreads[feature.name]
-            codes = spread.codes if isinstance(spread, CategorySpread) else ()
-            _require(
-                isinstance(spread, CategorySpread) == (feature.kind == "category")
-                and all(0 <= code < len(feature.categories) for code in codes),
-                "the baseline does not match a feature",
-            )
-
-
-def _require(holds: bool | np.bool_, fault: str) -> None:
-    if not holds:
-        raise ValueError(fault)

@@ -13,15 +13,19 @@ from calibration.calibrators.base import Prediction
 from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
+from calibration.model.counters import Counters
 from calibration.model.heads import ForestHead, Head
 from calibration.model.rates import RateTable, slots_of
 from calibration.names import class_columns
 
+_COUNTED_ROWS = 4096
 
-class DerivedInput(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class DerivedInput:
     """One of the numbers that a table gives for the values of some features."""
 
-    table: RateTable
+    table: RateTable | Counters
     which: int
     features: tuple[Feature, ...]
 
@@ -55,10 +59,18 @@ class Scorer:
     stages: tuple[Stage, ...] = ()
     rates: tuple[RateTable, ...] = ()
     classes: tuple[str, ...] = ()  # where there are several
+    counters: Counters | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out what is cached: each process builds its own."""
-        return Scorer, (self.features, self.head, self.stages, self.rates, self.classes)
+        return Scorer, (
+            self.features,
+            self.head,
+            self.stages,
+            self.rates,
+            self.classes,
+            self.counters,
+        )
 
     @property
     def has_forest(self) -> bool:
@@ -96,16 +108,26 @@ class Scorer:
             for table in self.rates
             for which in range(len(table.inputs))
         )
-        return [*self.features, *derived]
+        counted = (
+            DerivedInput(counters, which, tuple(self.features[place] for place in places))
+            for counters in filter(None, [self.counters])
+            for which, places in enumerate(counters.layout.places_behind)
+        )
+        return [*self.features, *derived, *counted]
 
     @cached_property
     def head_inputs(self) -> list[Input]:
         return [self.inputs[place] for place in self.head.reads]
 
     @cached_property
+    def _counted(self) -> list[Input]:
+        return self.inputs[len(self.features) :] if self.counters else []
+
+    @cached_property
     def used(self) -> tuple[Feature, ...]:
         """The features that decide a probability. Only these travel to Python."""
-        wanted = {feature.name for one in self.head_inputs for feature in features_behind(one)}
+        inputs = [*self.head_inputs, *self._counted]
+        wanted = {feature.name for one in inputs for feature in features_behind(one)}
         wanted |= {correction.feature.name for correction in self.corrections}
         return tuple(one for one in self.features if one.name in wanted)
 
@@ -123,7 +145,7 @@ class Scorer:
         }
         slots = cache(lambda feature: slots_of(found[feature]))
         look_up = cache(lambda table, features: table.look_up([*map(slots, features)]))
-        for one in self.head_inputs:
+        for one in self.head_inputs if self.rates else ():
             if isinstance(one, DerivedInput):
                 found[one] = look_up(one.table, one.features)[one.which]
         return found
@@ -135,10 +157,28 @@ class Scorer:
         return self.values(lambda feature: feature.read(columns[feature.name]), also)
 
     def for_head(self, values: Values) -> Values:
+        """A model may have hundreds of counters, so those are looked up only now."""
+        if self.counters:
+            given = {place: values[self.features[place]] for place in self.counters.places}
+            found = self.counters.look_up(self.features, given)
+            values = {**values, **dict(zip(self._counted, found, strict=True))}
         return {one: values[one] for one in self.head_inputs}
 
+    def _first(self, values: Values, n_rows: int) -> Prediction:
+        if not self.counters or n_rows <= _COUNTED_ROWS:
+            return self.head.predict(self.for_head(values), n_rows)
+        parts = [
+            self._first(
+                {one: values[one][start : start + _COUNTED_ROWS] for one in values},
+                min(_COUNTED_ROWS, n_rows - start),
+            )
+            for start in range(0, n_rows, _COUNTED_ROWS)
+        ]
+        scores, leaf_logits = zip(*((one.score, one.leaf_logit) for one in parts), strict=True)
+        return Prediction(np.concatenate(scores, -1), np.concatenate(leaf_logits, -1))
+
     def predictions(self, values: Values, n_rows: int) -> list[Prediction]:
-        first = self.head.predict(self.for_head(values), n_rows)
+        first = self._first(values, n_rows)
         return calibrators.through(self.stages, replace(first, inputs=values))
 
     def predict(self, values: Values, n_rows: int, positive: int | None = None) -> Predicted:

@@ -133,7 +133,7 @@ class Slicing:
         if isinstance(self.spread, CategorySpread):
             by_code = np.full(len(self.feature.categories) + 1, self.size - 2, dtype=np.uint8)
             by_code[list(self.spread.codes)] = np.arange(self.size - 2)
-            found = by_code[np.where(is_missing, -1, values).astype(np.int64)]
+            found = by_code[np.fmax(values, -1).astype(np.int64)]
         else:
             found = np.zeros(len(values), dtype=np.uint8)
             values = values.astype(np.float64, copy=False)

@@ -220,6 +220,8 @@ def _in_whole_batches(
 
 def _longest_text(readers: Sequence[Feature]) -> int:
     """No longer text is a number, a time or, in any of Unicode's forms, a known category."""
+    if any(feature.hashed for feature in readers):  # whose forest knows more than they list
+        return 2**31 - 1
     return max([128, *(4 * len(text) for feature in readers for text in feature.categories)])
 
 

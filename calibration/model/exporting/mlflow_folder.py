@@ -68,12 +68,14 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
         Schema([ColSpec(AnyType(), feature.name) for feature in model.scorer.features]),
         Schema([ColSpec(kind, name) for name, kind in model.scorer.output_types.items()]),
     )
+    hashing = ["clickhouse-cityhash"] * any(one.hashed for one in model.scorer.features)
+    needs = _NEEDS | {name: version(name) for name in hashing}
     pyfunc.save_model(
         folder,
         loader_module="calibration.mlflow_loader",
         code_paths=[str(folder.parent / "calibration")],
         signature=signature,
-        pip_requirements=[f"{name}=={pinned}" for name, pinned in _NEEDS.items()],
+        pip_requirements=[f"{name}=={pinned}" for name, pinned in needs.items()],
         metadata={"leafcal_model_id": model.model_id},
     )
     (folder / MODEL_FILE).write_bytes(data)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration import extras
-from calibration.errors import InputError, counted, shown
+from calibration.errors import InputError, counted, listed, shown
 from calibration.features import Feature
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.model.exporting import onnx_graph
@@ -24,6 +24,11 @@ _log = logging.getLogger("leafcal")
 
 
 def checked(model: ModelParts) -> bytes:
+    if hashed := [one.name for one in model.scorer.used if one.hashed]:
+        raise InputError(
+            f"ONNX cannot compute CatBoost's hash of the categories {listed(hashed)}.\n"
+            "Export the model for MLflow."
+        )
     runtime = extras.require("onnxruntime", extra="onnx")
     runtime.disable_telemetry_events()
     scorer, content = model.scorer, onnx_graph.build(model).SerializeToString()
