@@ -128,3 +128,37 @@ def test_anything_else_is_refused(tables, tmp_path):
             calibration.calibrate(tables[1], "churned", **given)
     with pytest.raises(InputError, match="not a saved Spark ML PipelineModel"):
         calibration.calibrate(tables[1], "churned", forest_file=tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["zeros are numbers", "zeros are missing", "alone"])
+def test_xgboost_spark(form, spark, last_year, this_year, tmp_path):
+    from xgboost.collective import Config
+    from xgboost.spark import SparkXGBClassifier
+
+    numbers = ["late_payments", "price_rise", "discount"]
+    options = {
+        "label_col": "churned",
+        "n_estimators": 6,
+        "coll_cfg": Config(tracker_host_ip="127.0.0.1"),
+    }
+    stages = [
+        StringIndexer(inputCol="region", outputCol="index"),
+        OneHotEncoder(inputCol="index", outputCol="hot"),
+        VectorAssembler(inputCols=["hot", *numbers], outputCol="features"),
+    ]
+    if form == "alone":
+        estimator = SparkXGBClassifier(features_col=numbers, **options | {"label_col": "lines"})
+    else:
+        missing = {"missing": 0.0, "enable_sparse_data_optim": True} if "missing" in form else {}
+        estimator = Pipeline(stages=[*stages, SparkXGBClassifier(**options, **missing)])
+    seen, new = (rows.assign(lines=rows["lines"].clip(1, 3) - 1) for rows in (last_year, this_year))
+    fitted = estimator.fit(spark.createDataFrame(seen))
+    fitted.save(str(tmp_path / "saved"))
+    source = {"forest": fitted} if "numbers" in form else {"forest_file": tmp_path / "saved"}
+    model = calibration.calibrate(
+        new, "lines" if form == "alone" else "churned", calibrator="shift", **source
+    )
+    own = fitted.transform(spark.createDataFrame(new)).select("probability").collect()
+    assert_allclose(model.predict(new, positive=1)["score"], [row[0][1] for row in own], 0, 1e-6)

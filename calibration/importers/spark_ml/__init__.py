@@ -1,6 +1,7 @@
 """Keep a fitted Spark ML pipeline."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from calibration import extras
 from calibration.errors import InputError
 from calibration.features import Feature, as_arrow
 from calibration.forest.arrays import Forest
 from calibration.importers.base import as_scores
 from calibration.importers.folding import Preprocessing
 from calibration.importers.pipeline import PipelineImporter
-from calibration.importers.spark_ml import trees
 from calibration.importers.spark_ml.stages import Stages, check_name
 from calibration.outages import is_outage
 from calibration.spark import compat
@@ -29,15 +30,20 @@ from calibration.spark.session import active
 from calibration.tables.location import literal
 
 
-def _load(session: SparkSession, folder: str) -> PipelineModel:
+def _kinds(session: SparkSession, folders: str) -> list[str]:
+    stages = session.read.option("pathGlobFilter", "part-*").json(f"{folders}/metadata")
+    return [check_name(str(name)) for (name,) in stages.select("class").collect()]
+
+
+def _load(session: SparkSession, folder: str) -> Any:
     """The stages' classes are checked first, as Spark would import whichever the folder names."""
     try:
-        level, is_nested = literal(folder), True
-        while is_nested:
-            level += "/stages/*"
-            stages = session.read.option("pathGlobFilter", "part-*").json(f"{level}/metadata")
-            kinds = [check_name(str(name)) for (name,) in stages.select("class").collect()]
-            is_nested = "PipelineModel" in kinds
+        level = literal(folder)
+        if (kinds := _kinds(session, level)) == ["SparkXGBClassifierModel"]:
+            extras.require("xgboost", extra="xgboost")
+            return import_module("xgboost.spark").SparkXGBClassifierModel.load(folder)
+        while "PipelineModel" in kinds:
+            kinds = _kinds(session, level := f"{level}/stages/*")
         return PipelineModel.load(folder)
     except (PySparkException, Py4JJavaError, KeyError, NotImplementedError) as error:
         if is_outage(error):
@@ -54,14 +60,17 @@ class SparkPipeline(PipelineImporter):
         session = active("Running a Spark ML pipeline")
         model = _load(session, model) if isinstance(model, str) else model
         model = getattr(model, "bestModel", model)  # of a search
+        if hasattr(model, "features_cols") and model.getOrDefault("features_cols"):
+            model = PipelineModel([model])
         if not isinstance(model, PipelineModel):
             raise InputError(
                 f"This is a {type(model).__name__}, and leafcal takes a fitted PipelineModel.\n"
                 "Give the whole pipeline, with the VectorAssembler that names its columns."
             )
         self._session, self._stages = session, Stages(model.stages)
-        self.kind, self._forest = trees.convert(self._stages.classifier, len(self._stages.classes))
-        self.n_outputs = self._forest.n_outputs
+        self.kind, self._forest = self._stages.forest.convert(len(self._stages.classes))
+        self.n_outputs, self.tolerance = self._forest.n_outputs, self._stages.forest.tolerance
+        self.may_be_monotone = self.kind == "xgboost"
         self.classes, self.known_columns = self._stages.classes, self._stages.columns
 
     def columns(self, offered: Sequence[str]) -> list[str]:

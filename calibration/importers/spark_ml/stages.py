@@ -10,9 +10,14 @@ import pyarrow as pa
 
 from calibration.errors import InputError, option, shown
 from calibration.importers.pipeline import refuse_step
+from calibration.importers.spark_ml import trees
 from calibration.importers.spark_ml.scalers import SCALERS, Line
 
-_CLASSIFIERS = ("GBTClassificationModel", "RandomForestClassificationModel")
+_CLASSIFIERS = (
+    "GBTClassificationModel",
+    "RandomForestClassificationModel",
+    "SparkXGBClassifierModel",
+)
 _KNOWN = (
     "StringIndexerModel",
     "OneHotEncoderModel",
@@ -40,7 +45,7 @@ def check_name(name: str) -> str:
     """Give a known class's own name, without its package."""
     kind = name.rpartition(".")[2]
     if kind not in (*_KNOWN, *_BESIDE) or not name.startswith(
-        ("org.apache.spark.ml.", "pyspark.ml.")
+        ("org.apache.spark.ml.", "pyspark.ml.", "xgboost.spark.")
     ):
         raise refuse_step(kind, _KNOWN)
     return kind
@@ -70,19 +75,22 @@ class Stages:
         self._plain: set[str] = set()
         self._used = [self.classifier]
 
-        parts = self._parts = self._parts_of(self.classifier.getFeaturesCol(), self.classifier)
+        self.forest = trees.of(self.classifier)
+        parts = self._parts = [
+            part for name in self.forest.columns for part in self._parts_of(name, self.classifier)
+        ]
         self.columns = list(dict.fromkeys(part.column for part in parts))
         self.sources = [
             self.columns.index(part.column) for part in parts for _ in range(part.width)
         ]
-        if len(self.sources) != self.classifier.numFeatures or self._plain & self.labels.keys():
+        if len(self.sources) != self.forest.n_features or self._plain & self.labels.keys():
             raise InputError(
                 "The pipeline reads a column that is a vector already, or one both as a number and "
                 f"as a category.\nCalibrate a column of its scores, with {option('score-column')}."
             )
         self.needed = [stage for stage in stages if stage in self._used]
         self.unread = {name: value for name, value in self._inputs() if name not in self.columns}
-        self.classes: Sequence[object] = range(self.classifier.numClasses)
+        self.classes: Sequence[object] = range(self.forest.n_classes)
         if of_label := self._maker(self.classifier.getLabelCol(), self.classifier):
             indexer, place = of_label
             self.classes = (

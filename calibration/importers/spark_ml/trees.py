@@ -1,17 +1,51 @@
-"""Spark ML's fitted forests as neutral forests."""
+"""The fitted forests of Spark ML and of xgboost.spark as neutral forests."""
 
 import json
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibration.errors import InputError, option
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, tree_of_nodes
+from calibration.importers import library_named
 from calibration.spark import jvm
 
 
-def convert(model: Any, n_classes: int) -> tuple[str, Forest]:
-    """The kind of forest, and the forest. An indexer may have added a last class with no rows."""
+class LastStage(NamedTuple):
+    """`convert` takes the number of real classes: an indexer may have added one with no rows."""
+
+    columns: list[str]
+    n_features: int
+    n_classes: int
+    convert: Callable[[int], tuple[str, Forest]]
+    tolerance: float = 1e-9
+
+
+def of(model: Any) -> LastStage:
+    if type(model).__name__ != "SparkXGBClassifierModel":
+        return LastStage(
+            [model.getFeaturesCol()], model.numFeatures, model.numClasses, partial(_convert, model)
+        )
+    if model.isDefined("base_margin_col") and model.getOrDefault("base_margin_col"):
+        raise InputError(
+            "This XGBoost model adds a base_margin_col to its trees.\n"
+            f"Calibrate a column of its scores, with {option('score-column')}."
+        )
+    # Its `missing` says all: a sparse vector's zeros are missing only where that is 0.
+    found = library_named("xgboost").convert(model._xgb_sklearn_model)
+    return LastStage(
+        model.getOrDefault("features_cols") or [model.getFeaturesCol()],
+        found.n_features,
+        max(found.forest.n_outputs, 2),
+        lambda _: (found.kind, found.forest),
+        found.tolerance,
+    )
+
+
+def _convert(model: Any, n_classes: int) -> tuple[str, Forest]:
     members = _nodes(model)
     if type(model).__name__ == "GBTClassificationModel":
         trees = [
