@@ -37,6 +37,8 @@ setup(
         "typer>=0.16.0",
     ],
     extras_require={
+        # Executors need only the second, which hashes categories.
+        "catboost": ["catboost>=1.2.7", "clickhouse-cityhash>=1.0.2.4"],
         "connect": ["pyspark[connect]"],
         # The client alone, with what it needs for a registry in a database.
         "mlflow": ["mlflow-skinny>=3.0", "alembic", "sqlalchemy"],

@@ -57,8 +57,8 @@ def train(
         label_input: A table of labels that arrived later, joined on `on` or else on `id`.
         on: The join's keys, each `column` or `column=label_table_column`.
         unlabelled: Whether rows that find no label are left out or count as negative.
-        forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost` or `xgboost`; or an unfitted
-            estimator of one of these, which is used as it is.
+        forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost`, `xgboost` or `catboost`; or
+            an unfitted estimator of one of these, which is used as it is.
         forest_params: The library's own settings, laid over leafcal's defaults.
         category_rates: Whether a category with many values reaches the forest as its rate of
             positives, alone and in pairs. An estimator of your own never gets these.
@@ -138,7 +138,7 @@ def calibrate(
     Args:
         forest: A leafcal model, which supplies the label, ids and positive value; or a fitted
             estimator, booster, scikit-learn Pipeline or Spark ML PipelineModel.
-        forest_file: The path or URI of a LightGBM or XGBoost model file, or of the folder of a
+        forest_file: The path or URI of a LightGBM, XGBoost or CatBoost file, or of the folder of a
             saved Spark ML pipeline.
         score_column: A column of any other system's scores, on any scale. The new model scores
             tables that hold this column.

@@ -9,7 +9,7 @@ from typing import Any
 from calibration import extras
 from calibration.errors import InputError, option
 
-_LIBRARIES = ("lightgbm", "sklearn", "xgboost")
+_LIBRARIES = ("catboost", "lightgbm", "sklearn", "xgboost")
 
 
 def library_named(package: str) -> Any:
@@ -31,8 +31,8 @@ def library_of(model: object) -> Any:
 def unsupported(model: object) -> InputError:
     return InputError(
         f"leafcal cannot convert a {type(model).__name__}.\n"
-        "It takes classifiers of LightGBM and XGBoost, and scikit-learn's random forests, "
-        "ExtraTrees and AdaBoost.\n"
+        "It takes classifiers of LightGBM, XGBoost and CatBoost, and scikit-learn's random "
+        "forests, ExtraTrees and AdaBoost.\n"
         "calibrate also takes scikit-learn's gradient boosting, and pipelines.\n"
         f"For any other model, calibrate a column of its scores, with {option('score-column')}."
     )

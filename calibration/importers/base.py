@@ -12,7 +12,9 @@ import pyarrow as pa
 from calibration.errors import InputError, counted, listed, option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
+from calibration.importers import library_of
 from calibration.logits import from_logits
+from calibration.model.counters import Counters
 
 
 class Categories(NamedTuple):
@@ -57,8 +59,13 @@ class Importer(ABC):
     n_outputs: int
     classes: Sequence[object] = ()
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
+    known_texts: Sequence[str] = ()  # those whose exact text counts
+    counters: Counters | None = None  # known once there is a forest
     notes: Sequence[str] = ()
     tolerance = 1e-9
+
+    def _convert(self, model: Any) -> Converted:
+        return library_of(model).convert(model)
 
     @abstractmethod
     def columns(self, offered: Sequence[str]) -> list[str]:

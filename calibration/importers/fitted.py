@@ -1,6 +1,5 @@
 """Keep a forest that its own library fitted: an estimator, a booster or a model file."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +9,8 @@ import pyarrow as pa
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from calibration import importers, limits, names, storage
-from calibration.errors import InputError, first_line, listed, option, shown
+from calibration import importers, limits, names
+from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.forest.monotone import evident_directions
@@ -19,7 +18,6 @@ from calibration.importers import exactness
 from calibration.importers.base import Importer, by_position, refuse_features
 from calibration.spelling import spell
 
-_FILE_STARTS = {"lightgbm": b"t", "xgboost": b"{"}
 # For each wrapper, by its class's name: the attribute that holds its forest or forests.
 _HOLDERS = {
     "BaseSearchCV": "best_estimator_",
@@ -33,9 +31,9 @@ _HOLDERS = {
 
 class FittedForest(Importer):
     def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
-        library = importers.library_of(model)
+        importers.library_of(model)
         self.classes = classes_of(model)
-        self._converted = library.convert(model)
+        self._converted = self._convert(model)
         self.kind, self.tolerance = self._converted.kind, self._converted.tolerance
         self.n_outputs = self._converted.forest.n_outputs
         if features and self._converted.names is not None:
@@ -97,7 +95,9 @@ def classes_of(model: Any) -> list[Any]:
     """A fitted classifier's classes; none for a booster, which does not know them."""
     kind = type(model).__name__
     try:
-        if hasattr(model, "fit"):
+        if not getattr(model, "is_fitted", lambda: True)():
+            raise NotFittedError
+        if hasattr(model, "fit") and not hasattr(model, "is_fitted"):
             check_is_fitted(model)
     except NotFittedError:
         raise InputError(f"This {kind} is not fitted.\nFit it, or hand it to train.") from None
@@ -106,22 +106,6 @@ def classes_of(model: Any) -> list[Any]:
         raise InputError(f"This {kind} has one class: {listed(classes)}.\nFit it on two or more.")
     limits.check(len(classes), limits.CLASSES, f"classes in this {kind}", "Group some.")
     return classes
-
-
-def load_booster(location: str | os.PathLike[str]) -> Any:
-    data = storage.read(location, "forest file", limits.MODEL_BYTES)
-    kind = next((name for name, start in _FILE_STARTS.items() if data.startswith(start)), None)
-    if kind is None:
-        raise InputError(
-            f"{location} is not a LightGBM text model or an XGBoost JSON or UBJSON model.\n"
-            "Write one with the library's save_model, or give a saved Spark ML pipeline's folder. "
-            f"For a leafcal model use {option('from')}. leafcal opens no pickle."
-        )
-    library = importers.library_named(kind)
-    try:
-        return library.load(data)
-    except Exception as error:  # each library has its own error classes
-        raise InputError(f"Cannot read {location} as a {kind} model: {first_line(error)}") from None
 
 
 def unwrapped(model: Any) -> Any:

@@ -19,7 +19,8 @@ from calibration.frames.labels import StrayLabelError, Target
 from calibration.frames.sample import draw
 from calibration.importers import fitted
 from calibration.importers.base import refuse_features
-from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps
+from calibration.importers.files import load_booster
+from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
 from calibration.jobs.labelling import ALL, LabelColumns, Tables
 from calibration.model import Model, parts_of
 from calibration.settings.groups import FittingOptions, ForestOptions
@@ -226,7 +227,9 @@ def adoption_of(
         features = [name.strip() for name in features[0].split(",")]
     is_path = isinstance(forest, str | os.PathLike)
     is_sparks = (
-        storage.is_folder(forest) if is_path else type(forest).__module__.startswith("pyspark.ml")
+        storage.is_folder(forest)
+        if is_path
+        else type(forest).__module__.startswith(("pyspark.ml", "xgboost.spark"))
     )
     if features and (is_sparks or score_column is not None or isinstance(forest, Model)):
         raise refuse_features()
@@ -240,6 +243,14 @@ def adoption_of(
         from calibration.importers.spark_ml import SparkPipeline
 
         return OfImported(SparkPipeline(storage.as_uri(forest) if is_path else forest))
-    model = fitted.load_booster(forest) if is_path else fitted.unwrapped(forest)
-    importer = SklearnPipeline if has_steps(model) else fitted.FittedForest
-    return OfImported(importer(model, features))
+    model = load_booster(forest) if is_path else fitted.unwrapped(forest)
+    fitted.classes_of(last := last_step(model))  # refuses one that is not fitted
+    if getattr(last, "get_cat_feature_indices", list)():
+        from calibration.importers.catboost.categories import CatBoostForest, CatBoostPipeline
+
+        return OfImported(
+            (CatBoostPipeline if has_steps(model) else CatBoostForest)(model, features)
+        )
+    return OfImported(
+        (SklearnPipeline if has_steps(model) else fitted.FittedForest)(model, features)
+    )

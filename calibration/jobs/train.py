@@ -70,6 +70,7 @@ def calibrate(job: Job) -> Result:
     features = adoption.parent.scorer.features if adoption.parent else ()
     texts = [*labels.ids, *labels.row_keys, *settings.fitting.drop, *settings.forest.category]
     known, segments = adoption.known_columns, [settings.correct_by] if settings.correct_by else []
+    texts += adoption.known_texts
     texts += [name for name in segments if not names.has(known, name)]
     source = job.read_input(features, texts, [*labels.wanted, *known], reads_all=bool(file))
     tables = job.tables(source, labels, [*known, *segments])

@@ -137,7 +137,7 @@ class Settings:
         Flag(
             ("calibrate",),
             "FILE",
-            "Keep this LightGBM or XGBoost model file, or this saved Spark ML pipeline.",
+            "Keep this LightGBM, XGBoost or CatBoost file, or this saved Spark ML pipeline.",
         ),
         dated=True,
     )

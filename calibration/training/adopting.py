@@ -33,6 +33,7 @@ class Adoption(ABC):
     parent: ModelParts | None = None
     n_score_columns = 0
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
+    known_texts: Sequence[str] = ()  # those that a CSV file must give as they are typed
 
     def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
         """Its own names for its classes, if any, and their number. `classes` are the user's."""
@@ -69,7 +70,8 @@ class Adoption(ABC):
             slots = cache(lambda place: slots_of(design.rows.matrix[:, place]))
             found = [table.look_up([*map(slots, table.places)]) for table in rates]
             design = design.with_rate_inputs(np.vstack(found))
-        return fitting.calibrate(inputs, design, self._origin(design, inputs))
+        origin = self._origin(design, inputs)
+        return fitting.calibrate(inputs, design.with_counters(origin.counters), origin)
 
 
 class OfImported(Adoption):
@@ -77,6 +79,7 @@ class OfImported(Adoption):
 
     def __init__(self, importer: Importer) -> None:
         self._importer, self.known_columns = importer, importer.known_columns
+        self.known_texts = importer.known_texts
 
     def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
         return [*map(key_text, self._importer.classes)], max(self._importer.n_outputs, 2)
@@ -92,8 +95,17 @@ class OfImported(Adoption):
         rows = inputs.sample.as_given().rename(columns=str).reset_index(drop=True)
         forest, directions = importer.forest(design.rows.matrix, rows)
         head = ForestHead(forest)
-        exactness.check_on_real_rows(Scorer(design.features, head), rows, importer)
-        origin = Origin(head, importer.kind, {}, monotone=directions, notes=importer.notes)
+        exactness.check_on_real_rows(
+            Scorer(design.features, head, counters=importer.counters), rows, importer
+        )
+        origin = Origin(
+            head,
+            importer.kind,
+            {},
+            monotone=directions,
+            notes=importer.notes,
+            counters=importer.counters,
+        )
         if design.n_classes > 2:
             return replace(origin, monotone=())
         is_reversed = importer.classes and inputs.sample.classes.means_positive(importer.classes[0])
@@ -145,6 +157,7 @@ class OfModel(Adoption):
             leaf_sketch=record.leaf_sketch,
             ranking=ranking_of(scorer, inputs.correct_by),
             rates=scorer.rates,
+            counters=scorer.counters,
         )
         if not scorer.has_forest:
             return origin

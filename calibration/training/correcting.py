@@ -79,7 +79,7 @@ def with_correction(scorer: Scorer, feature: Feature, correction: Correction | N
     scorer = replace(scorer, stages=(*scorer.stages, *filter(None, [correction])))
     if any(known.name == feature.name for known in scorer.features):
         return scorer
-    if scorer.rates:  # whose inputs are numbered after the features
+    if scorer.rates or scorer.counters:  # whose inputs are numbered after the features
         head = scorer.forest_head
         moved = head.forest.feature + (head.forest.feature >= len(scorer.features))
         scorer = replace(scorer, head=replace(head, forest=replace(head.forest, feature=moved)))

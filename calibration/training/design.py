@@ -15,6 +15,7 @@ from calibration.forest.arrays import Forest
 from calibration.frames import units
 from calibration.frames.sample import Sample
 from calibration.frames.units import SMALL_GROUP
+from calibration.model.counters import Counters
 from calibration.model.scorer import Input, Scorer, Values
 from calibration.training.growers.base import Rows
 
@@ -37,6 +38,7 @@ class Design:
     columns_as_given: Mapping[str, pa.Array]  # the sample's, in the order of the rows
     set_aside: Mapping[Feature, np.ndarray] = field(default_factory=dict)  # hidden from the forest
     fold_inputs: Sequence[np.ndarray] = ()  # each fold's own columns of rates
+    counted: Sequence[np.ndarray] = ()  # the inputs that an adopted forest's counters give
 
     @classmethod
     def of(
@@ -114,7 +116,8 @@ class Design:
 
     def columns(self, forest: Forest, rows: np.ndarray | slice) -> list[np.ndarray]:
         """Some rows as a `Runner` of this forest takes them."""
-        return [self.rows.matrix[rows, place] for place in forest.used_features()]
+        inputs = [*self.rows.matrix.T, *self.counted]
+        return [inputs[place][rows] for place in forest.used_features()]
 
     @property
     def inputs(self) -> list[Feature]:
@@ -129,6 +132,17 @@ class Design:
         """Each array is inputs x rows."""
         matrix = np.hstack([self.rows.matrix[:, : len(self.features)], inputs.T])
         return replace(self, rows=self.rows._replace(matrix=matrix), fold_inputs=by_fold)
+
+    def with_counters(self, counters: Counters | None) -> Self:
+        """Ranks fit in a byte, and hashes do not."""
+        if counters is None:
+            return self
+        n_hashes, hashes, ranks = len(counters.layout.one_hot), [], []
+        for rows in np.array_split(self.rows.matrix, len(self.weight) // 4096 + 1):
+            found = counters.look_up(self.features, dict(enumerate(rows.T)))
+            hashes.append(found[:n_hashes].copy())
+            ranks.append(found[n_hashes:].astype(np.uint8))
+        return replace(self, counted=[*np.hstack(hashes), *np.hstack(ranks)])
 
     def in_fold(self, number: int) -> Self:
         """With rates that know nothing of the labels that this fold holds out."""
@@ -145,6 +159,8 @@ class Design:
         """Some rows as this scorer takes them. Their rates are those of the matrix."""
         found: dict[Input, np.ndarray] = {one: self.encoded(one)[rows] for one in scorer.readers}
         derived = scorer.inputs[len(scorer.features) :]
+        if scorer.counters:
+            return found
         return found | dict(
             zip(derived, self.rows.matrix[rows, len(self.features) :].T, strict=True)
         )

@@ -66,7 +66,7 @@ def grow_and_calibrate(
 
 
 def calibrate(inputs: FitInputs, design: Design, origin: Origin) -> Model:
-    raw = Scorer(design.features, origin.head, (), origin.rates)
+    raw = Scorer(design.features, origin.head, (), origin.rates, counters=origin.counters)
     score = design.predict(raw)
     _warn_of_reversed(score, design, inputs.sample.classes.names)
     folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
@@ -174,7 +174,9 @@ def _with_calibrator(
             weights = leaf_regression.fit(head.forest, design, params["C"], inputs.options)
         head = ForestHead(head.forest, weights, baseline.leaf_covers(head.forest, design))
     stages = (*(parent.stages if parent else ()), chosen.calibrator)
-    return Scorer(design.features, head, stages, origin.rates, inputs.sample.classes.names)
+    return Scorer(
+        design.features, head, stages, origin.rates, inputs.sample.classes.names, origin.counters
+    )
 
 
 def _leaf_sketch(scorer: Scorer, design: Design, origin: Origin) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from calibration.calibrators import KINDS
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.frames.labels import Target
 from calibration.frames.sample import Sample
+from calibration.model.counters import Counters
 from calibration.model.heads import Head
 from calibration.model.rates import RateTable
 from calibration.model.scorer import Scorer
@@ -84,3 +85,4 @@ class Origin:
     monotone: Sequence[int] = ()
     notes: Sequence[str] = ()
     rates: tuple[RateTable, ...] = ()
+    counters: Counters | None = None

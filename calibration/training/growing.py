@@ -27,7 +27,7 @@ _ROUNDS_WITHOUT_FOLDS = 30
 _TRIAL_RATE, _TRIAL_PATIENCE = 0.15, 10
 _PARTNER_GAIN = 0.001
 _FOR_TWO = ("is_unbalance", "scale_pos_weight", "monotone_constraints", "monotonic_cst")
-_NOT_RECORDED = ("n_jobs", "verbose", "verbosity", "feature_types")
+_NOT_RECORDED = ("n_jobs", "verbose", "verbosity", "feature_types", "thread_count")
 _log = logging.getLogger("leafcal")
 
 
@@ -107,7 +107,9 @@ def held_out_logits(
     """From a quick trial of the first shape alone."""
     estimator = clone(candidates.estimators[0])
     if candidates.patience:
-        estimator.set_params(learning_rate=max(estimator.learning_rate, _TRIAL_RATE))
+        estimator.set_params(
+            learning_rate=max(estimator.get_params()["learning_rate"], _TRIAL_RATE)
+        )
     alone = replace(
         candidates, estimators=[estimator], patience=candidates.patience and _TRIAL_PATIENCE
     )
@@ -139,7 +141,9 @@ def _final(
     if candidates.patience:
         # The final forest sees more rows than a fold's did, and can use a few more rounds.
         rounds = np.mean(trial.rounds) * (1 + 0.25 / n_folds) if n_folds else _ROUNDS_WITHOUT_FOLDS
-        estimator.set_params(n_estimators=min(round(rounds), estimator.n_estimators or 100))
+        estimator.set_params(
+            n_estimators=min(round(rounds), estimator.get_params()["n_estimators"] or 100)
+        )
     _log.info("Fitting the final %s forest", candidates.kind)
     converted, _ = _fit(candidates, estimator, design, design.rows, None)
     exactness.check(converted, design.rows.matrix)

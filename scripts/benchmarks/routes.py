@@ -3,6 +3,7 @@
 The two slow peers score a quarter of the rows, and their times are scaled up.
 """
 
+import logging
 import os
 import subprocess
 import sys
@@ -124,5 +125,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # jitter is drift
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))

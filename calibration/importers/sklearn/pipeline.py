@@ -27,6 +27,10 @@ from calibration.importers.sklearn.steps import Lineage, Trace
 _CHECKED_ROWS = 1000
 
 
+def last_step(model: Any) -> Any:
+    return last_step(unwrapped(model.steps[-1][1])) if isinstance(model, Pipeline) else model
+
+
 def has_steps(model: Any) -> bool:
     return isinstance(model, Pipeline) or getattr(model, "_preprocessor", None) is not None
 
@@ -37,11 +41,11 @@ class SklearnPipeline(PipelineImporter):
         while isinstance(self._last, Pipeline):
             steps += deepcopy(self._last.steps[:-1])
             self._last = unwrapped(self._last.steps[-1][1])
-        library = importers.library_of(self._last)
+        importers.library_of(self._last)
         self.classes = classes_of(self._last)
         self._steps = [(name, step) for name, step in steps if _runs_at_scoring(step)]
         self._own_encoder, bare = _without_encoder(self._last)
-        self._inner = library.convert(bare)
+        self._inner = self._convert(bare)
         self.kind, self.n_outputs = self._inner.kind, self._inner.forest.n_outputs
         self.tolerance = self._inner.tolerance
         self.notes = self._inner.notes
@@ -122,12 +126,15 @@ class SklearnPipeline(PipelineImporter):
         return GivenColumn(pd.api.types.pandas_dtype(dtype), known, missing, as_objects)
 
     def _parts(self, matrix: np.ndarray, given: pd.DataFrame) -> tuple[Forest, Preprocessing]:
-        self._given = [self._given_column(column, given) for column in range(self._n_columns)]
-        real = matrix[:_CHECKED_ROWS]
+        steps, real = self._preprocessing(given), matrix[:_CHECKED_ROWS]
         exactness.check(self._inner, self._transform(real))
         forest = self._inner.forest
         if self.kind == "xgboost" and sparse.issparse(self._through(self._steps, real)):
             forest = with_missing(forest, 0.0)
+        return forest, steps
+
+    def _preprocessing(self, given: pd.DataFrame) -> Preprocessing:
+        self._given = [self._given_column(column, given) for column in range(self._n_columns)]
         sizes, special, narrow = [], {}, {}
         for place, column in enumerate(self._read):
             known = self._known(column)
@@ -136,7 +143,7 @@ class SklearnPipeline(PipelineImporter):
                 special[place] = known
                 if dtype := self._given[column].narrow_float:
                     narrow[place] = dtype
-        return forest, Preprocessing(self._transform, self._sources, sizes, special, narrow)
+        return Preprocessing(self._transform, self._sources, sizes, special, narrow)
 
     def _accepted(self, rows: np.ndarray) -> np.ndarray:
         for place, column in enumerate(self._read):
@@ -157,6 +164,10 @@ class SklearnPipeline(PipelineImporter):
             return as_scores(self._last.predict_proba(table))
 
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore"):
+            return as_scores(self._model.predict_proba(self._own_table(rows)))
+
+    def _own_table(self, rows: pd.DataFrame) -> Any:
         """A column that no input comes from may be absent, and is then made up."""
         columns = [
             take_columns(rows, [name], "feature")[0]
@@ -164,8 +175,7 @@ class SklearnPipeline(PipelineImporter):
             else given.of(np.zeros(len(rows)))
             for name, given in zip(self._names, self._given, strict=True)
         ]
-        with warnings.catch_warnings(action="ignore"):
-            return as_scores(self._model.predict_proba(self._table(columns)))
+        return self._table(columns)
 
     def _transform(self, rows: np.ndarray) -> np.ndarray:
         """Each input is computed in the user's own types, wherever those can hold its value."""

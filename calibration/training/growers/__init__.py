@@ -23,6 +23,7 @@ KINDS = {
     "random_forest": _Kind("sklearn", "monotonic_cst"),
     "adaboost": _Kind("sklearn"),
     "xgboost": _Kind("xgboost", "monotone_constraints"),
+    "catboost": _Kind("catboost", "monotone_constraints"),
 }
 
 

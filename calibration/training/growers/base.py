@@ -86,7 +86,7 @@ def recoded_class_weights(params: Mapping[str, Any], code_of: CodeOf, count: int
     return {
         name: dict.fromkeys(range(count), 1) | _by_code(weights, code_of, count)
         for name, weights in params.items()
-        if name.endswith("class_weight") and isinstance(weights, Mapping)
+        if name.endswith(("class_weight", "class_weights")) and isinstance(weights, Mapping)
     }
 
 

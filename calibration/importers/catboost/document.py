@@ -1,0 +1,248 @@
+"""CatBoost's JSON model as a neutral forest, with counters where it has categories."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibration import limits
+from calibration.errors import InputError, shown
+from calibration.forest.arrays import Forest, Link, Tree
+from calibration.forest.borders import float32_at_most, tree_of_nodes
+from calibration.model.counters import MULTIPLIER, Combination, Counters, Element, Layout, signed
+
+_LOSSES = (
+    *("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll"),
+    *("PythonUserDefinedPerObject", "PythonUserDefinedMultiClassification"),
+)
+_Json = dict[str, Any]
+
+
+class Reading(NamedTuple):
+    """How CatBoost's inputs come from `n_features` features. A pipeline may stand between them.
+
+    `numbers` has a split for each border of a number, in the model's order. `categories` has the
+    feature behind each category's place, and `filled` is as in `Layout`.
+    """
+
+    n_features: int
+    numbers: Forest
+    categories: Mapping[int, int]
+    filled: tuple[tuple[int, str], ...] = ()
+
+
+class Document:
+    def __init__(self, model: _Json) -> None:
+        self._model, features = model, model["features_info"]
+        self._numbers, self._counters = features.get("float_features", []), features.get("ctrs", [])
+        self._categories = features.get("categorical_features", [])
+        self.params = model.get("model_info", {}).get("params", {})
+        loss = self.params.get("loss_function", {}).get("type", "Logloss")
+        if loss not in _LOSSES:
+            raise InputError(
+                f"This CatBoost model has the loss {shown(loss)}.\n"
+                "leafcal converts classifiers of one label, such as Logloss and MultiClass."
+            )
+        self._scale, self._bias = model.get("scale_and_bias", [1, [0]])
+        self._link: Link = "softmax" if np.size(self._bias) > 1 and "Vs" not in loss else "sigmoid"
+        self.is_symmetric = "oblivious_trees" in model
+        self.n_outputs = 1 if np.size(self._bias) <= 2 else np.size(self._bias)
+
+    @property
+    def number_splits(self) -> Forest:
+        """Splits with no trees, which is all that folding reads."""
+        splits = [(one, border) for one in self._numbers for border in one.get("borders") or ()]
+        none = np.empty(0)
+        return Forest(
+            *(none, np.array([one["flat_feature_index"] for one, _ in splits], int), none, none),
+            missing_right=np.array([one["nan_value_treatment"] == "AsTrue" for one, _ in splits]),
+            border_count=np.ones(len(splits), int),
+            borders=float32_at_most(np.array([border for _, border in splits])),
+            leaf_value=none,
+            leaf_number=none,
+            link="identity",
+            offset=0.0,
+        )
+
+    def knows(self, place: int, hashes: np.ndarray) -> np.ndarray | None:
+        """Which hashes of a category's values the model holds; None if it holds none by itself."""
+        (own,) = (one for one in self._categories if one["flat_feature_index"] == place)
+        alone = [
+            {"cat_feature_index": own["feature_index"], "combination_element": "cat_feature_value"}
+        ]
+        for counter in (one for one in self._counters if one["elements"] == alone):
+            keys = signed(hashes).view(np.uint64) * np.uint64(MULTIPLIER**2 % 2**64)
+            return np.isin(keys, self._counts(counter["identifier"])[0])
+        return (
+            np.isin(signed(hashes), signed(np.array(own["values"]))) if own.get("values") else None
+        )
+
+    def with_codes(self, code_of: Mapping[int, int]) -> Forest:
+        """For a model whose categories are all one-hot, and are leafcal's codes; -1 is missing."""
+        questions = _elements(self.number_splits)
+        for one in self._categories:
+            for code in (code_of[value % 2**32] for value in one.get("values", ())):
+                questions.append(
+                    Element(one["flat_feature_index"], (code - 1.0, code + 0.0), code < 0)
+                )
+        return self._forest(questions)
+
+    def neutral(self, reading: Reading) -> tuple[Forest, Counters | None]:
+        """A `split_index` counts numbers' borders, then one-hot values, then counters' borders."""
+        questions, one_hot = _elements(reading.numbers), list[int]()
+        for category in (one for one in self._categories if one.get("values")):
+            place = reading.n_features + len(one_hot)
+            one_hot.append(reading.categories[category["flat_feature_index"]])
+            questions += [Element(place, _around(value)) for value in category["values"]]
+
+        by_elements: dict[tuple[Element, ...], list[int]] = {}
+        for number, counter in enumerate(self._counters):
+            elements = tuple(self._element(one, reading, questions) for one in counter["elements"])
+            by_elements.setdefault(elements, []).append(number)
+        order = [number for numbers in by_elements.values() for number in numbers]
+        for counter, place in zip(self._counters, np.argsort(order).tolist(), strict=True):
+            place += reading.n_features + len(one_hot)
+            questions += [Element(place, (rank + 0.5,)) for rank in range(len(counter["borders"]))]
+        if not (one_hot or order):
+            return self._forest(questions), None
+
+        distinct = list(dict.fromkeys(one for elements in by_elements for one in elements))
+        tables = [
+            self._table([self._counters[n] for n in numbers]) for numbers in by_elements.values()
+        ]
+        combinations = (
+            Combination(tuple(map(distinct.index, elements)), len(keys), ranks.shape[1])
+            for elements, (keys, ranks) in zip(by_elements, tables, strict=True)
+        )
+        return self._forest(questions), Counters(
+            Layout(tuple(one_hot), tuple(distinct), tuple(combinations), reading.filled),
+            np.concatenate([np.empty(0, np.uint64), *(keys for keys, _ in tables)]),
+            np.concatenate([np.empty(0, np.uint8), *(ranks.ravel() for _, ranks in tables)]),
+        )
+
+    def _element(self, element: _Json, reading: Reading, questions: list[Element]) -> Element:
+        if element["combination_element"] == "float_feature":
+            index = element["float_feature_index"]
+            before = sum(len(one.get("borders") or ()) for one in self._numbers[:index])
+            return questions[before + self._numbers[index]["borders"].index(element["border"])]
+        place = reading.categories[
+            self._categories[element["cat_feature_index"]]["flat_feature_index"]
+        ]
+        return Element(place, _around(element["value"]) if "value" in element else None)
+
+    def _counts(self, identifier: str) -> tuple[np.ndarray, np.ndarray]:
+        """Keys, and keys x counts. The last row of counts is for any other key."""
+        data = self._model["ctr_data"][identifier]
+        rows = np.array(data["hash_map"], object).reshape(-1, data["hash_stride"])
+        return rows[:, 0].astype(np.uint64), np.pad(rows[:, 1:].astype(float), ((0, 1), (0, 0)))
+
+    def _table(self, counters: list[_Json]) -> tuple[np.ndarray, np.ndarray]:
+        """A combination's keys and ranks, without the keys that rank as an unseen one does."""
+        counts = cache(self._counts)
+        keys = np.unique(np.concatenate([counts(one["identifier"])[0] for one in counters]))
+        ranks = np.empty((len(keys) + 1, len(counters)), np.uint8)
+        for column, counter in zip(ranks.T, counters, strict=True):
+            own_keys, own_counts = counts(counter["identifier"])
+            denominator = self._model["ctr_data"][counter["identifier"]]["counter_denominator"]
+            found = _ranks(counter, own_counts, denominator)
+            column[:] = found[-1]
+            column[np.searchsorted(keys, own_keys)] = found[:-1]
+        is_telling = (ranks != ranks[-1]).any(axis=1)[:-1]
+        return keys[is_telling], ranks[np.append(is_telling, True)]
+
+    def _forest(self, questions: list[Element]) -> Forest:
+        width, symmetric = np.size(self._bias), self._model.get("oblivious_trees", [])
+        n_leaves = sum(2 ** len(tree["splits"] or ()) for tree in symmetric)
+        limits.check(n_leaves, limits.LEAVES, "leaves", "Use fewer or smaller trees.")
+        nodes = [*map(_symmetric, symmetric), *map(_nested, self._model.get("trees", []))]
+        asked = np.array([(one.place, one.missing_right) for one in [*questions, Element(0)]], int)
+        trees = [_tree(*one, questions, asked, self._scale, width) for one in nodes]
+        return Forest.of(trees, self._link, self._bias)
+
+
+def _elements(splits: Forest) -> list[Element]:
+    borders = np.split(splits.borders, splits.border_start()[1:-1])
+    found = zip(splits.feature.tolist(), borders, splits.missing_right.tolist(), strict=False)
+    return [Element(place, tuple(own.tolist()), bool(right)) for place, own, right in found]
+
+
+def _around(value: int) -> tuple[float, float]:
+    return signed(value) - 0.5, signed(value) + 0.5
+
+
+def _ranks(counter: _Json, counts: np.ndarray, denominator: int) -> np.ndarray:
+    """In single precision, as CatBoost computes them."""
+    kind, index = counter["ctr_type"], counter["target_border_idx"]
+    if kind in ("Counter", "FeatureFreq"):
+        good, total = counts[:, 0], np.full(len(counts), denominator)
+    elif kind in ("Borders", "Buckets"):
+        good = counts[:, index + 1 :].sum(axis=1) if kind == "Borders" else counts[:, index]
+        total = counts.sum(axis=1)
+    else:  # a mean of the label
+        good, total = counts.T
+    names = ("prior_numerator", "prior_denomerator", "shift", "scale")
+    over, under, shift, scale = (np.float32(counter[name]) for name in names)
+    value = ((good.astype(np.float32) + over) / (total.astype(np.float32) + under) + shift) * scale
+    return np.searchsorted(np.array(counter["borders"], np.float32), value)
+
+
+def _symmetric(tree: _Json) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each node's children and question, and the leaves' values. Split d sets a leaf's bit d."""
+    splits = [one["split_index"] for one in tree["splits"] or ()][::-1]
+    n_leaves = 2 ** len(splits)
+    left = np.append(2 * np.arange(n_leaves - 1) + 1, np.full(n_leaves, -1))
+    asked = np.repeat([*splits, -1], 2 ** np.arange(len(splits) + 1))
+    return left, left + 1, asked, np.array(tree["leaf_values"], float)
+
+
+def _nested(tree: _Json) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The same, for a tree that was grown depthwise or by loss."""
+
+    def in_order(node: _Json) -> Iterator[_Json]:
+        """CatBoost numbers a split's own leaves before those further down."""
+        yield node
+        children = [node["left"], node["right"]] if "split" in node else []
+        for child in sorted(children, key=lambda child: "split" in child):
+            yield from in_order(child)
+
+    nodes = list(in_order(tree))
+    number = {id(node): place for place, node in enumerate(nodes)}
+    left, right = (
+        np.array([number.get(id(one.get(side)), -1) for one in nodes]) for side in ("left", "right")
+    )
+    asked = np.array([one["split"]["split_index"] if "split" in one else -1 for one in nodes])
+    return (
+        left,
+        right,
+        asked,
+        np.array([one["value"] for one in nodes if "split" not in one], float),
+    )
+
+
+def _tree(
+    left: np.ndarray,
+    right: np.ndarray,
+    question: np.ndarray,
+    values: np.ndarray,
+    questions: list[Element],
+    asked: np.ndarray,
+    scale: float,
+    width: int,
+) -> Tree:
+    tree = tree_of_nodes(
+        left=left,
+        right=right,
+        feature=asked[question, 0],
+        threshold=np.zeros(len(left)),
+        missing_right=asked[question, 1],
+        value=left,
+        sets={
+            node: np.array(questions[n].borders)
+            for node, n in enumerate(question.tolist())
+            if n >= 0
+        },
+    )
+    values = scale * (values.reshape(-1, width) if width > 1 else values.ravel())
+    return replace(tree, leaf_value=values, leaf_number=np.arange(len(values)))

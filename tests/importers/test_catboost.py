@@ -1,0 +1,239 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from catboost import CatBoostClassifier, CatBoostRegressor
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logit
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder, StandardScaler
+
+import calibration
+from calibration import InputError
+
+QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+CATEGORIES = ["town", "shop", "is_new", "size"]
+TOWNS = ["Zürich", "東京", " Paris", "Paris", "", "1.0", "1", "x" * 300, "Київ", "true"]
+
+
+def table(rows, seed, n_classes=2, shops=range(-5, 40)):
+    random = np.random.default_rng(seed)
+    found = pd.DataFrame(
+        {
+            "x": random.normal(size=rows),
+            "town": random.choice(TOWNS, rows),
+            "y": random.normal(size=rows).astype(np.float32),
+            "shop": random.choice(shops, rows) * 10**10,
+            "is_new": random.random(rows) < 0.4,
+            "size": random.choice(["S", "M", "L"], rows),
+        }
+    )
+    risk = found["town"].map(TOWNS.index) % 3 * np.sign(found["x"]) + found["shop"] // 10**10 % 4
+    risk += found["is_new"] * found["y"] + (found["size"] == "M") + random.normal(size=rows)
+    found["x"] = found["x"].mask(random.random(rows) < 0.1)
+    return found, pd.qcut(risk, n_classes, labels=False).to_numpy()
+
+
+def adopted(forest, n_classes=2, **options):
+    """The calibration rows lack most of the shops that the forest saw."""
+    rows, label = table(300, 1, n_classes, shops=range(10))
+    source = {"forest": forest} if "forest_file" not in options else {}
+    return calibration.calibrate(
+        rows.assign(label=label), "label", **source, **{"calibrator": "shift"} | options
+    )
+
+
+def assert_own_scores(model, forest, rows):
+    expected = forest.predict_proba(rows)
+    for place in range(1, expected.shape[1]):
+        found = model.predict(rows, positive=forest.classes_[place])["score"]
+        assert_allclose(found, expected[:, place], rtol=0, atol=1e-9)
+
+
+@pytest.fixture(scope="module")
+def forest():
+    return CatBoostClassifier(40, depth=4, cat_features=CATEGORIES, **QUIET).fit(*table(1500, 0))
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    rows, _ = table(5000, 2, shops=range(-5, 50))
+    return rows.assign(town=rows["town"].mask(rows.index % 50 == 0, "Αθήνα"))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(9), *(pytest.param(n, marks=pytest.mark.trial) for n in range(9, 60))]
+)
+def test_catboosts_own_leaves_and_scores(seed, fresh):
+    random, policy = (
+        np.random.default_rng(seed),
+        ("SymmetricTree", "Depthwise", "Lossguide")[seed % 3],
+    )
+    n_classes, counter = (
+        random.choice([2, 2, 3, 9]),
+        ("Borders", "Buckets", "BinarizedTargetMeanValue"),
+    )
+    settings = {
+        "depth": int(random.choice([1, 4, 6, 9])),
+        "grow_policy": policy,
+        "nan_mode": str(random.choice(["Min", "Max"])),
+        "one_hot_max_size": int(random.choice([1, 3, 12])),
+        "simple_ctr": [counter[seed // 3 % 3], "Counter:Prior=0.3"],
+        "loss_function": str(
+            random.choice(
+                ["MultiClass", "MultiClassOneVsAll"] if n_classes > 2 else ["Logloss", "MultiClass"]
+            )
+        ),
+    }
+    forest = CatBoostClassifier(12, learning_rate=0.4, cat_features=CATEGORIES, **settings, **QUIET)
+    forest.fit(*table(900, seed, n_classes))
+    scale, bias = forest.get_scale_and_bias()
+    forest.set_scale_and_bias(
+        0.9 * scale, (np.ravel(bias) + random.normal(size=np.size(bias))).tolist()
+    )
+    model = adopted(forest, n_classes)
+    assert_own_scores(model, forest, fresh)
+    assert_array_equal(model.leaves(fresh), forest.calc_leaf_indexes(fresh))
+
+
+@pytest.mark.parametrize("kind", ["cbm", "json"])
+def test_a_file_is_known_by_its_content(kind, forest, fresh, tmp_path):
+    forest.save_model(tmp_path / "forest.txt", format=kind)
+    assert_own_scores(adopted(None, forest_file=tmp_path / "forest.txt"), forest, fresh)
+
+
+def test_leaves_reasons_corrections_and_drift(forest, fresh):
+    model = adopted(forest, calibrator="blend", calibrator_params={"C": 0.05})
+    rows, label = table(600, 3)
+    rows = rows.assign(label=label | (rows.index % 3 == 0), region=rows.index % 3)
+    model = calibration.calibrate(rows, forest=model, calibrator="platt", correct_by="region")
+    fresh = fresh.assign(region=0)
+    assert_own_scores(model, forest, fresh)
+    effects = model.explain(fresh[:99])
+    assert_allclose(effects.sum(axis=1), logit(model.predict(fresh[:99])["probability"]), atol=1e-8)
+    summary = calibration.drift(fresh.assign(size=fresh["size"] + " "), model)
+    assert summary["features"]["size"]["unseen_share"] == 1
+
+
+def test_a_missing_category_is_an_unseen_one(forest, fresh):
+    missing = adopted(forest).predict(fresh.assign(town=None, shop=fresh["shop"].astype(float)))
+    assert_allclose(missing["score"], forest.predict_proba(fresh.assign(town="?"))[:, 1], 0, 1e-9)
+
+
+def test_values_that_the_forest_never_saw_get_a_note(forest):
+    rows, label = table(300, 1)
+    model = calibration.calibrate(
+        rows.assign(label=label, town="in " + rows["town"]), "label", forest=forest
+    )
+    assert "knows no value of 'town'" in model.describe()["notes"][0]
+
+
+@pytest.mark.parametrize("with_categories", [False, True])
+def test_a_pipeline(with_categories, fresh):
+    texts = (
+        SimpleImputer(strategy="constant", fill_value="Paris")
+        if with_categories
+        else OrdinalEncoder()
+    )
+    steps = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["x", "y"]), (texts, ["town", "size"])
+    )
+    last = CatBoostClassifier(
+        30, depth=4, cat_features=[2, 3] if with_categories else None, **QUIET
+    )
+    pipeline = make_pipeline(steps, last).fit(*table(900, 0))
+    rows = fresh.assign(town=fresh["town"].replace("Αθήνα", np.nan if with_categories else "1"))
+    assert_own_scores(adopted(pipeline), pipeline, rows)
+
+
+def test_the_commands_on_csv_and_both_routes(leafcal, forest, fresh):
+    forest.save_model("forest.cbm")
+    rows, label = table(300, 1)
+    rows = rows[rows["town"].isin(["Zürich", "1.0", "1", "true"])].assign(label=pd.Series(label))
+    rows.astype({"shop": float}).to_csv("rows.csv", index=False, float_format="%.9f")
+    leafcal("calibrate", input="rows.csv", label="label", forest_file="forest.cbm", model="m")
+    fresh.reset_index().to_parquet("fresh.parquet")
+    for route in ("udf", "direct"):
+        leafcal("score", input="fresh.parquet", model="m", output=route, route=route, id="index")
+        found = pd.read_parquet(route).sort_values("index")["score"]
+        assert_allclose(found, forest.predict_proba(fresh)[:, 1], rtol=0, atol=1e-9)
+    typed = pd.read_csv("rows.csv", dtype=str)
+    assert_allclose(
+        calibration.load("m").predict(typed)["score"], forest.predict_proba(rows)[:, 1], 0, 1e-9
+    )
+
+
+@pytest.mark.slow
+def test_scoring_imports_no_catboost(forest, fresh, tmp_path):
+    adopted(forest).save(tmp_path / "m")
+    fresh.to_parquet(tmp_path / "rows")
+    code = "import calibration as c, pandas, sys; c.load('m').predict(pandas.read_parquet('rows'))"
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; assert 'catboost' not in sys.modules"],
+        check=True,
+        cwd=tmp_path,
+    )
+
+
+def test_refusals(forest, tmp_path):
+    rows, label = table(200, 0)
+    with pytest.raises(InputError, match="ONNX cannot compute CatBoost's hash"):
+        adopted(forest).export(tmp_path / "m.onnx", format="onnx")
+    with pytest.raises(InputError, match="the loss 'RMSE'"):
+        adopted(CatBoostRegressor(2, **QUIET).fit(rows[["x"]], label))
+    with pytest.raises(InputError, match="not fitted"):
+        adopted(CatBoostClassifier())
+    texts = pd.DataFrame({"x": rows["x"], "note": rows["size"] + " a b " + rows["size"]})
+    with pytest.raises(InputError, match="text or embedding features 'note'"):
+        adopted(CatBoostClassifier(2, text_features=["note"], **QUIET).fit(texts, label))
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (b"\x80\x04\x95", "a pickle"),
+        (b'{"name": "tree", "tree_info": [{"tree_index": 0}]}', "LightGBM's dump_model"),
+        (b"booster[0]:\n0:leaf=1", "XGBoost's dump"),
+        (b'<?xml version="1.0"?>\n<PMML>', "a PMML model"),
+        (b"LEAFCAL\n", "a leafcal model"),
+        (b'{"weights": [1]}', "no model file"),
+        (b"", "empty"),
+    ],
+)
+def test_other_files_are_named(content, name, tmp_path):
+    (tmp_path / "model.json").write_bytes(content)
+    with pytest.raises(InputError, match=f"is {name}"):
+        adopted(None, forest_file=tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_training(n_classes, tmp_path):
+    rows, label = table(1200, 0, n_classes, shops=range(60))
+    rows = rows.assign(label=label, size=rows["size"].mask(rows.index % 7 == 0))
+    params = {"iterations": 25, "eta": 0.3, "early_stopping_rounds": 5, "thread_count": 1}
+    options = {"forest": "catboost", "forest_params": params, "calibrator": "platt"}
+    model = calibration.train(rows[:900], "label", classes="all", category="shop", **options)
+    assert calibration.evaluate(rows[900:], model=model).metrics["columns"]["score"]["auc"] > 0.72
+    model.export(tmp_path / "m.onnx", format="onnx")
+
+
+@pytest.mark.trial
+@pytest.mark.parametrize("name", ["adult", "access"])
+def test_the_public_tables(name, data):
+    if name == "adult":
+        rows = pd.read_csv(data / "adult.data.gz", header=None).add_prefix("c")
+        label, categories = "c14", list(rows.select_dtypes(object))[:-1]
+    else:
+        rows = pd.read_csv(data / "access.csv.gz")
+        label, categories = "ACTION", list(rows)[1:]
+    features = rows.drop(columns=label)
+    forest = CatBoostClassifier(200, cat_features=categories, **QUIET).fit(
+        features[:20_000], rows[label][:20_000]
+    )
+    model = calibration.calibrate(rows[20_000:23_000], label, forest=forest, classes="all")
+    assert_allclose(model.predict(rows)["score"], forest.predict_proba(features)[:, 1], 0, 1e-9)
+    assert_array_equal(model.leaves(rows), forest.calc_leaf_indexes(features))
