@@ -13,6 +13,7 @@ from calibration.report import check_folder
 from calibration.report import history as pages
 from calibration.report.history import nights
 from calibration.settings.gathering import required
+from calibration.tables.location import table_name
 from calibration.tables.publish import summaries
 
 _log = logging.getLogger("leafcal")
@@ -37,10 +38,12 @@ def nights_of(job: Job, *, may_be_local: bool) -> tuple[pd.DataFrame, list[str],
     """
     scores = location_of(job.settings.input, "input")
     place = storage.local_path(scores.path)
-    if may_be_local and os.path.isdir(place) and not os.path.isdir(f"{place}/_delta_log"):
+    is_local = may_be_local and not (storage.is_remote(scores.path) or table_name(scores.path))
+    if is_local and not os.path.isdir(f"{place}/_delta_log"):
         by_date = summaries.of_folder(place)
     else:
         by_date, place = summaries.by_date(job.spark, scores)
+    by_date = summaries.stopped(place) | by_date
     if not by_date:
         raise InputError(
             f"{scores.path} holds no scores by run date.\n"

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from calibration import names, routes, storage
 from calibration.display import Result
-from calibration.errors import InputError, counted, option
+from calibration.errors import InputError, counted, first_line, option
 from calibration.frames import frame_of
 from calibration.jobs import drift
 from calibration.jobs.job import Job, location_of
@@ -21,7 +21,7 @@ from calibration.settings import gates
 from calibration.settings.gates import Gate
 from calibration.settings.gathering import required
 from calibration.spark.columns import holds_only
-from calibration.tables.publish import open_output
+from calibration.tables.publish import open_output, summaries
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.source import InputTable
 
@@ -64,14 +64,27 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
                 f"Check the feed and {option('where')}, "
                 f"or publish no rows with {option('allow-empty', True)}."
             )
-        if failed := gates.failures(summary["gates"], {}):
-            return Result(
-                summary, summary_page(summary), [*failed, "The scores were not published."]
-            )
-        output.check(summary["rows"])
-        output.commit(summary)
+        if not (failed := gates.failures(summary["gates"], {})):
+            output.check(summary["rows"])
+            output.commit(summary)
+    if settings.run_date:
+        _record_night(output.root, summary, is_stopped=bool(failed))
+    if failed:
+        return Result(summary, summary_page(summary), [*failed, "The scores were not published."])
     _log.info("Published %s to %s", counted(summary["rows"]), target.path)
     return Result(summary, summary_page(summary))
+
+
+def _record_night(folder: str, summary: dict[str, Any], *, is_stopped: bool) -> None:
+    """The history is no reason for another outcome."""
+    try:
+        if is_stopped:
+            summaries.keep_stopped(folder, summary)
+        else:
+            summaries.forget_stopped(folder, summary["run_date"])
+    except (InputError, OSError) as error:
+        if is_stopped:
+            _log.warning("The history will lack this night: %s", first_line(error))
 
 
 def rehearse(job: Job, models: ModelSet) -> dict[str, Any]:

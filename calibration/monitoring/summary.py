@@ -15,9 +15,10 @@ from calibration.settings.gates import Gate
 METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA)
 CLASS_METRICS = ("mean_probability", "psi")
 EXPECTED_AUC_LIMIT = (
-    "expected_auc assumes that the probabilities are still right. It sees a change in who is "
-    "scored, and cannot see a change in how they behave."
+    "expected_auc is not measured: it assumes that the probabilities are still right. It sees a "
+    "change in who is scored, and cannot see a change in how they behave."
 )
+_REMARKS = {"expected_auc": " (not measured)", "max_feature_psi": " (beyond chance)"}
 _MOST_DESCRIBED = 10
 
 
@@ -104,7 +105,9 @@ def summary_page(summary: Mapping[str, Any]) -> Page:
     if models := summary.get("models"):
         table = figures({name: {key: models[name][key] for key in METRICS[1:]} for name in models})
         return Page(f"Scored {rows} with {counted(len(models), 'model')}", [table, *notes])
-    lines = "\n".join(f"{name:<17} {figure(summary[name])}" for name in METRICS[1:])
+    lines = "\n".join(
+        f"{name:<17} {figure(summary[name])}{_REMARKS.get(name, '')}" for name in METRICS[1:]
+    )
     features = summary["features"]
     most_changed = sorted(features, key=lambda name: -(features[name]["psi"] or 0))[:10]
     keys = ("psi", "outside_share", "null_share", "training_null_share", "unseen_share")

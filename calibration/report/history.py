@@ -14,16 +14,21 @@ from calibration.monitoring.summary import EXPECTED_AUC_LIMIT, METRICS
 from calibration.report import documents
 from calibration.report.charts.style import (
     COLOURS,
+    Picture,
     in_percent,
     label_steps,
     plain,
-    png,
+    rendered,
     tidy,
 )
 
 PSI, BEYOND_CHANCE = "psi.", "psi_beyond_chance."  # before a feature's name
-_MOST_FEATURES = 25
+_MOST_FEATURES, _MOST_GAPS = 25, 1000
 _FULL_COLOUR = 0.25
+_MARKS: dict[str, dict[str, Any]] = {
+    "stopped": {"color": "#f6c9b0"},
+    "no run": {"color": "#dddddd"},
+}
 
 
 def nights(summaries: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
@@ -49,11 +54,33 @@ def nights(summaries: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
         for date, summary in sorted(summaries.items())
         for name, figures in summary.get("models", {"": summary}).items()
     ]
+    outcomes = [_outcome(summaries[row["run_date"]]) for row in rows]
     fixed = ["run_date", "model", "model_id", "drifted", *METRICS]
     table = pd.DataFrame(rows, columns=None if rows else fixed)
     earlier = table.groupby("model")["model_id"].shift()
     table.insert(3, "model_changed", earlier.notna() & (earlier != table["model_id"]))
-    return table.astype(dict.fromkeys(table.columns[6:], float))
+    table = table.astype(dict.fromkeys(table.columns[6:], float))
+    return table.join(pd.DataFrame(outcomes, columns=["status", "failed_gates"]))
+
+
+def _outcome(summary: Mapping[str, Any]) -> tuple[str, str]:
+    failed = dict.fromkeys(one["rule"] for one in summary.get("gates", ()) if not one["passed"])
+    return "stopped" if failed else "published", ", ".join(failed)
+
+
+def _with_gaps(nights: pd.DataFrame, expired: Sequence[str]) -> pd.DataFrame:
+    """One model's nights, and those with no run, where the job is daily, weekly or monthly."""
+    dates = pd.DatetimeIndex(sorted({*nights["run_date"], *expired}))
+    step = min(np.diff(dates) / pd.Timedelta(days=1), default=1)
+    if step >= 28:
+        due = pd.date_range(dates[0], dates[-1], freq="MS")
+        due = due[~due.to_period("M").isin(dates.to_period("M"))]
+    else:
+        due = pd.date_range(dates[0], dates[-1], freq=f"{int(step)}D").difference(dates)
+    is_regular = step in (1, 7) or step >= 28
+    gaps = due.strftime("%Y-%m-%d") if is_regular and len(due) <= _MOST_GAPS else []
+    found = nights.set_index("run_date").reindex(sorted([*nights["run_date"], *gaps]))
+    return found.fillna({"status": "no run"}).reset_index()
 
 
 def by_feature(table: pd.DataFrame, start: str) -> pd.DataFrame:
@@ -70,14 +97,19 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def files(table: pd.DataFrame, expired: Sequence[str]) -> dict[str, bytes]:
+    by_model = {name: _with_gaps(nights, expired) for name, nights in table.groupby("model")}
+    latest = table[table["run_date"] == table["run_date"].max()]
     page = documents.html(
         "history.html",
         headline=headline(table),
-        has_drifted=any(table["drifted"][table["run_date"] == table["run_date"].max()]),
+        is_bad=any(latest["drifted"]) or any(latest["failed_gates"]),
         expired=expired,
+        missing=sorted(
+            {day for one in by_model.values() for day in one["run_date"]} - {*table["run_date"]}
+        ),
         models={
             name: (nights_of_model(nights), nights.to_dict("records")[::-1])
-            for name, nights in table.groupby("model")
+            for name, nights in by_model.items()
         },
         expected_auc_limit=EXPECTED_AUC_LIMIT,
     )
@@ -98,6 +130,11 @@ def headline(table: pd.DataFrame) -> list[str]:
     else:
         answer = f"On {dates.max()}, the latest night, no feature had drifted."
     lines = [answer, f"{counted(dates.nunique(), 'night')}, from {dates.min()} to {dates.max()}."]
+    if len(stopped := dates[table["status"] == "stopped"].unique()):
+        lines.append(f"A gate stopped {counted(len(stopped), 'night')}, last on {stopped[-1]}.")
+        if stopped[-1] == dates.max():
+            failed = table["failed_gates"][latest].iloc[0]
+            lines.insert(0, f"The latest night, {dates.max()}, was not published: {failed} failed.")
     if len(bad_nights := dates[drifted.map(bool)].unique()):
         lines.append(
             f"Features drifted on {counted(len(bad_nights), 'night')}, first on {bad_nights[0]}."
@@ -107,13 +144,13 @@ def headline(table: pd.DataFrame) -> list[str]:
     return lines
 
 
-def nights_of_model(nights: pd.DataFrame) -> bytes:
+def nights_of_model(nights: pd.DataFrame) -> Picture:
     drift = by_feature(nights, BEYOND_CHANCE)
     drift = drift[drift.max().sort_values(ascending=False, kind="stable").index[:_MOST_FEATURES]]
     lines = {
         "rows": "Rows",
         "mean_probability": "Mean\nprobability",
-        "expected_auc": "Expected\nAUC",
+        "expected_auc": "AUC if calibrated\n(not measured)",
     }
     lines = {key: title for key, title in lines.items() if nights[key].notna().any()}
     heights = [1.3] * len(lines) + ([0.5 + 0.2 * drift.shape[1]] if drift.shape[1] else [])
@@ -146,10 +183,13 @@ def nights_of_model(nights: pd.DataFrame) -> bytes:
         )
         picture.colorbar(cells, label="PSI beyond chance", extend="max", pad=0.01)
     for axes in panels:
-        for place in np.flatnonzero(nights["model_changed"]):
+        for place in np.flatnonzero(nights["model_changed"].eq(True)):
             axes.axvline(place - 0.5, color="#333333", linestyle="--", linewidth=1)
+        for status, style in _MARKS.items():
+            for place in np.flatnonzero(nights["status"] == status):
+                axes.axvspan(place - 0.5, place + 0.5, linewidth=0, zorder=0.5, **style)
     label_steps(panels[-1], nights["run_date"].tolist())
-    return png(picture)
+    return rendered(picture)
 
 
 def _draw_classes(axes: Axes, means: pd.DataFrame) -> None:

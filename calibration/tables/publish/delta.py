@@ -42,8 +42,7 @@ class DeltaOutput(TransactionalOutput):
             return super()._exists()
         # A first commit that died may have left the log's folder, with no commit in it.
         return any(
-            entry.name.endswith(".json")
-            for entry in self._files.entries(f"{self._folder}/_delta_log")
+            entry.name.endswith(".json") for entry in self._files.entries(f"{self.root}/_delta_log")
         )
 
     def _latest_commit(self) -> Commit:
@@ -56,9 +55,9 @@ class DeltaOutput(TransactionalOutput):
 
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
         super().refuse_unless_free(inputs, replace=replace)
-        if connectors.is_delta_folder(self._folder):
+        if connectors.is_delta_folder(self.root):
             return
-        if held := ownership.contents(self._files, self._folder):
+        if held := ownership.contents(self._files, self.root):
             raise InputError(
                 f"The output {self._name} is no Delta table, and its folder holds "
                 f"{listed(sorted(held), 3)}.\nChoose an empty or new folder."
@@ -81,7 +80,7 @@ class DeltaOutput(TransactionalOutput):
     def _fitted(self, rows: DataFrame) -> DataFrame:
         """Delta fills its generated columns, and those with a default, if they are left out."""
         log = jvm.java().org.apache.spark.sql.delta.DeltaLog.forTable(
-            jvm.java_session(self._session), self._folder
+            jvm.java_session(self._session), self.root
         )
         stored = json.loads(log.unsafeVolatileSnapshot().metadata().schemaString())["fields"]
         filled = [field["name"] for field in stored if _FILLED.intersection(field["metadata"])]
@@ -100,4 +99,4 @@ class DeltaOutput(TransactionalOutput):
                 super()._create(rows, options)
             return
         writer = rows.write.format("delta").options(**options)
-        (writer.partitionBy("run_date") if self._run_date else writer).save(self._folder)
+        (writer.partitionBy("run_date") if self._run_date else writer).save(self.root)

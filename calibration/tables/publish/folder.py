@@ -42,13 +42,13 @@ class FolderOutput(Output):
         self._writer = Writer.of(session, location)
         with reaching(self._name):
             self._files = files_at(root or location.path)
-            self._root = resolved(root or location.path)
+            self.root = resolved(root or location.path)
         self._target = self._folder_of(run_date)
         self._replacement = self._replacement_of(run_date)
         self._replace = False
         self._names: list[str] = []
         with reaching(self._name):
-            self._root_is_new = not self._files.exists(self._root)
+            self._root_is_new = not self._files.exists(self.root)
             self._interrupted = self._recover()
 
     @classmethod
@@ -56,11 +56,11 @@ class FolderOutput(Output):
         return True
 
     def _folder_of(self, run_date: str | None) -> str:
-        return f"{self._root}/run_date={run_date}" if run_date else self._root
+        return f"{self.root}/run_date={run_date}" if run_date else self.root
 
     def _replacement_of(self, run_date: str | None) -> Replacement:
-        parent, _, name = self._root.rpartition("/")
-        staging = f"{self._root}/.leafcal/{run_date}" if run_date else f"{parent}/.{name}.leafcal"
+        parent, _, name = self.root.rpartition("/")
+        staging = f"{self.root}/.leafcal/{run_date}" if run_date else f"{parent}/.{name}.leafcal"
         kind = Swap if self._files.renames_folders_at_once else Exchange
         is_ours = run_date == self._run_date
         return kind(
@@ -72,7 +72,7 @@ class FolderOutput(Output):
     def _recover(self) -> set[str | None]:
         """Mend what killed runs left, whatever their dates, and give those dates."""
         interrupted = {self._run_date} if self._replacement.recover() else set()
-        for staging in self._files.entries(f"{self._root}/.leafcal"):
+        for staging in self._files.entries(f"{self.root}/.leafcal"):
             if staging.name != self._run_date:
                 of_other_date = self._replacement_of(staging.name)
                 if of_other_date.recover():
@@ -81,8 +81,8 @@ class FolderOutput(Output):
         return interrupted
 
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
-        refuse_overlap(self._name, self._root, inputs)
-        for folder in (self._root, self._target):
+        refuse_overlap(self._name, self.root, inputs)
+        for folder in (self.root, self._target):
             if self._files.exists(folder) and not self._files.is_folder(folder):
                 raise InputError(f"The output {folder} is a file.\nScores are written as a folder.")
         if self._files.is_mount_point(self._target):
@@ -91,7 +91,7 @@ class FolderOutput(Output):
                 f"Name a folder inside it, such as {self._name.rstrip('/')}/scores."
             )
         if self._run_date:
-            beside = ownership.contents(self._files, self._root)
+            beside = ownership.contents(self._files, self.root)
             self._refuse_foreign([name for name in beside if not _PARTITION.fullmatch(name)])
         self._replace = replace
         # Another run may be in mid-commit. The commit looks again, when it has the folder to
@@ -112,7 +112,7 @@ class FolderOutput(Output):
             advice = (
                 f"Give {option('run-date')} to replace one partition, or choose another folder."
             )
-        elif self._run_date and ownership.holds_scores(self._files, self._root):
+        elif self._run_date and ownership.holds_scores(self._files, self.root):
             advice = f"It holds scores with no run date: leave out {option('run-date')}."
         raise InputError(
             f"The output {self._name} holds {listed(sorted(held), 3)}, which this run "
@@ -127,7 +127,7 @@ class FolderOutput(Output):
 
     def _fitted(self, scores: ScoredRows) -> ScoredRows:
         """The scores in a form that can be read together with the other dates'."""
-        entries = self._files.entries(self._root) if self._run_date else []
+        entries = self._files.entries(self.root) if self._run_date else []
         others = (
             e.path for e in entries if _PARTITION.fullmatch(e.name) and e.path != self._target
         )
@@ -155,13 +155,13 @@ class FolderOutput(Output):
     def commit(self, summary: Mapping[str, Any]) -> None:
         ownership.mark(self._files, self._replacement.staged, self._names, summary)
         self._replacement.commit(self._refuse_to_replace)
-        self._session.catalog.refreshByPath(self._root)
+        self._session.catalog.refreshByPath(self.root)
 
     def close(self) -> None:
         with tidying(self._name):
             self._replacement.end()
         if self._run_date:
             with suppress(OSError):  # these go only if they are empty
-                self._files.delete(f"{self._root}/.leafcal")
+                self._files.delete(f"{self.root}/.leafcal")
                 if self._root_is_new:
-                    self._files.delete(self._root)
+                    self._files.delete(self.root)

@@ -19,8 +19,8 @@ class IcebergOutput(TransactionalOutput):
 
     def _home_of_staging(self) -> str:
         """Iceberg may have a client of its own for a store that Hadoop has no connector for."""
-        if has_connector(self._folder):
-            return self._folder
+        if has_connector(self.root):
+            return self.root
         warehouse = resolved(str(self._session.conf.get("spark.sql.warehouse.dir")))
         _log.info("Hadoop cannot reach the table's folder, so staging in %s", warehouse)
         return f"{warehouse}/.{self._table.replace('`', '').lower()}"

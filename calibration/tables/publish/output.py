@@ -38,6 +38,8 @@ class Output(ABC):
     Making one mends what a killed run left behind. Until `commit`, readers see the old scores.
     """
 
+    root: str  # the output's folder
+
     def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
         self._session, self._name, self._run_date = session, location.path, run_date
 

@@ -10,11 +10,13 @@ from calibration.storage.hadoop import HadoopFiles
 SUMMARY = "_LEAFCAL"  # also shows that a folder holds leafcal's scores
 MANIFEST = "_LEAFCAL_FILES"
 SUCCESS = "_SUCCESS"
+STOPPED = "_leafcal_stopped"  # a folder with the summaries of nights that were not published
 MARKERS = (MANIFEST, SUMMARY, SUCCESS)
 RECORD = "_LEAFCAL_COMMIT"  # stands in a folder on an object store while it is being replaced
 _MANIFEST_BYTES = 2**28
 _BOOKKEEPING = re.compile(
-    rf"{SUMMARY}|{MANIFEST}|{SUCCESS}|{RECORD}|\..*\.crc|\.DS_Store|_(started|committed)_\d+|\.leafcal"
+    rf"{SUMMARY}|{MANIFEST}|{SUCCESS}|{RECORD}|{STOPPED}"
+    r"|\..*\.crc|\.DS_Store|_(started|committed)_\d+|\.leafcal"
 )
 # The first release kept no manifest. Its files are known by the random id in their names.
 _PART = re.compile(

@@ -1,4 +1,4 @@
-"""Read back the summaries of a dated output. No scores are read."""
+"""The summaries of a dated output, and those of the nights that a gate stopped."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 from calibration import names, storage
 from calibration.errors import InputError
 from calibration.spark.columns import named, quoted
-from calibration.storage.disk import files_at, resolved
+from calibration.storage.disk import resolved
 from calibration.tables import catalog, connectors
 from calibration.tables.location import Location, table_name
 from calibration.tables.publish import ownership
@@ -28,9 +28,9 @@ def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
         kind, table = catalog.provider_of(session, name), catalog.quoted(name)
         folder = catalog.location_of(session, table) if kind else None
     else:
-        folder = resolved(location.path) if files_at(location.path).exists(location.path) else None
-        kind = "delta" if folder and connectors.is_delta_folder(folder) else None
-        table = f"delta.{quoted(folder or '')}"
+        folder = resolved(location.path)
+        kind = "delta" if connectors.is_delta_folder(folder) else None
+        table = f"delta.{quoted(folder)}"
     if not folder:
         raise InputError(
             f"There are no scores at {location.path}.\nName the output of a nightly job."
@@ -56,6 +56,34 @@ def of_folder(folder: str) -> Summaries:
     dates = [found[1] for name in held if (found := re.fullmatch(_PARTITION, name))]
     with ThreadPoolExecutor(16) as pool:
         return dict(zip(dates, pool.map(read, dates), strict=True))
+
+
+def _stopped_folders(folder: str) -> tuple[str, str]:
+    """Inside the output, where readers pass over it; or beside it, until there is one."""
+    parent, _, name = (folder := folder.removeprefix("file:")).rpartition("/")
+    return f"{folder}/{ownership.STOPPED}", f"{parent}/.{name}{ownership.STOPPED}"
+
+
+def keep_stopped(folder: str, summary: dict[str, Any]) -> None:
+    inside, beside = _stopped_folders(folder)
+    home = inside if storage.is_folder(folder.removeprefix("file:")) else beside
+    storage.write(f"{home}/{summary['run_date']}.json", json.dumps(summary).encode())
+
+
+def forget_stopped(folder: str, run_date: str) -> None:
+    for home in _stopped_folders(folder):
+        storage.delete(f"{home}/{run_date}.json")
+
+
+def stopped(folder: str) -> Summaries:
+    return {
+        name.removesuffix(".json"): parsed(
+            storage.read(f"{home}/{name}", "summary", _SUMMARY_BYTES)
+        )
+        for home in filter(storage.is_folder, _stopped_folders(folder)[::-1])
+        for name in storage.names_in(home)
+        if re.fullmatch(r"[-\d]{10}\.json", name)
+    }
 
 
 def _of_delta(session: SparkSession, table: str) -> Summaries:

@@ -58,7 +58,7 @@ class TransactionalOutput(Output):
         self._table, folder = self._find(location)
         self._writer = Writer.of(session, Location(folder, "parquet"))
         with reaching(self._name):
-            self._folder = resolved(folder)
+            self.root = resolved(folder)
             home = self._home_of_staging()
             self._files, (parent, _, name) = files_at(home), home.rpartition("/")
             # A connector wants the folder of a new table empty, and passes over a name with a _.
@@ -103,7 +103,7 @@ class TransactionalOutput(Output):
         return catalog.quoted(name), catalog.folder_of_output(self._session, name)
 
     def _home_of_staging(self) -> str:
-        return self._folder
+        return self.root
 
     def _exists(self) -> bool:
         return self._session.catalog.tableExists(self._table)
@@ -131,7 +131,7 @@ class TransactionalOutput(Output):
         require_shown(self._name, shown, committed)
 
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
-        refuse_overlap(self._name, self._folder, inputs)
+        refuse_overlap(self._name, self.root, inputs)
         self._replace = replace
 
     def stage(self, scores: ScoredRows) -> None:
