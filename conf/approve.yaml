@@ -15,5 +15,6 @@ monotone:
 #   holdout_where: month >= '2024-10'
 holdout: 0.3
 report: reports/approval
+title: Approval of the churn model
 by: [plan, region]
-grades: {A: 0.02, B: 0.05, C: 0.1, D: 0.25, E: 1}  # each one's highest probability
+grades: {A: 0.02, B: 0.05, C: 0.1, D: 0.25, E: 1}  # upper bounds, which the model keeps

@@ -24,7 +24,12 @@ def declined(loans: pd.DataFrame) -> pd.DataFrame:
     training, applications = calibration.split(loans, 0.3)
     model = calibration.train(training, label="BAD", monotone={"DELINQ": 1, "DEROG": 1})
     scored = calibration.score(
-        applications, model, reasons=2, reasons_above=DECLINE_ABOVE, reason_groups=GROUPS
+        applications,
+        model,
+        reasons=2,
+        reasons_above=DECLINE_ABOVE,
+        reasons_min_effect=0.05,
+        reason_groups=GROUPS,
     )
     return scored[scored["probability"] > DECLINE_ABOVE]
 

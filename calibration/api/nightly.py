@@ -40,6 +40,8 @@ def publish(
     leaves: bool = False,
     reasons: int = 0,
     reasons_above: float | None = None,
+    reasons_min_effect: float = 0.0,
+    reason_values: bool = False,
     reason_groups: Mapping[str, OneOrMany] | None = None,
     grades: GivenGrades = None,
     if_exists: Literal["replace", "fail"] = "replace",
@@ -84,6 +86,8 @@ def publish(
         "if_exists": if_exists,
         "reasons": reasons,
         "reasons_above": reasons_above,
+        "reasons_min_effect": reasons_min_effect,
+        "reason_values": reason_values,
         "reason_groups": reason_groups,
         "allow_empty": allow_empty,
     }

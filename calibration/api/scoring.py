@@ -33,6 +33,8 @@ def score(  # type: ignore[misc]
     leaves: bool = False,
     reasons: int = 0,
     reasons_above: float | None = None,
+    reasons_min_effect: float = 0.0,
+    reason_values: bool = False,
     reason_groups: Mapping[str, OneOrMany] | None = None,
     grades: GivenGrades = None,
     id: OneOrMany = None,
@@ -54,9 +56,12 @@ def score(  # type: ignore[misc]
         reasons: Also add this many of the features that raise each row's probability most, as
             `reason_1`, `reason_1_effect` (in log odds) and so on.
         reasons_above: Give reasons only to rows with a probability over this.
+        reasons_min_effect: Leave out the reasons whose effect is under this.
+        reason_values: Also add `reason_1_value` and so on: the row's value, as text.
         reason_groups: Features to report as one reason, under a name of your choice.
         grades: Also add `grade`, from a dict of names and inclusive upper bounds that ends at 1;
-            or `"deciles"`, for those of the model's training rows, where 1 is the likeliest.
+            `"deciles"`, for those of the model's training rows, where 1 is the likeliest; or
+            `"model"`, for those that were saved in it.
         id: For a path or name: the ids to give back, if they are not the model's.
         keep: For a path or name: other columns to give back. With no id and none of these, all are.
         where: For a path or name: a condition in SQL that the rows must meet.
@@ -70,6 +75,8 @@ def score(  # type: ignore[misc]
         leaves=leaves,
         reasons=reasons,
         reasons_above=reasons_above,
+        reasons_min_effect=reasons_min_effect,
+        reason_values=reason_values,
         reason_groups=reason_groups,
         grades=grades,
     )

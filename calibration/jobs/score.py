@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import pyarrow as pa
 
 from calibration import names
 from calibration.errors import InputError, option
+from calibration.features import Feature, as_arrow, take_columns
 from calibration.frames import Frame
 from calibration.frames.on_pandas import with_columns
 from calibration.jobs.labelling import id_columns
@@ -25,11 +27,19 @@ def with_scores(frame: Frame, models: ModelSet) -> Any:
         from calibration.routes import udf
 
         return udf.with_scores(frame.table, models)
+
+    def column(feature: Feature) -> pa.Array:
+        return as_arrow(take_columns(frame.table, [feature.name], "feature")[0])
+
     added = {}
     for run in models.runs:
         scorer = run.model.scorer
-        batch = Batch.of(
-            scorer, scorer.read(frame.table, run.also_reads), len(frame.table), run.model.positive
+        batch = Batch(
+            scorer,
+            scorer.read(frame.table, run.also_reads),
+            len(frame.table),
+            run.model.positive,
+            column,
         )
         arrays = (array for columns in run.columns for array in columns.compute(batch))
         for name, array in zip(run.computed, arrays, strict=True):

@@ -50,6 +50,7 @@ class ReasonGroups:
 
     names: Sequence[str]
     places: Sequence[int]
+    grouped: frozenset[int]  # the places of the groups
 
     @classmethod
     def of(cls, scorer: Scorer, groups: Mapping[str, OneOrMany]) -> Self:
@@ -58,7 +59,8 @@ class ReasonGroups:
         }
         reason = {one.name: group_of.get(folded(one.name), one.name) for one in scorer.features}
         names = list(dict.fromkeys(reason.values()))
-        return cls(names, [names.index(reason[feature.name]) for feature in scorer.used])
+        grouped = frozenset(place for place, name in enumerate(names) if name in group_of.values())
+        return cls(names, [names.index(reason[feature.name]) for feature in scorer.used], grouped)
 
     def summed(self, by_feature: np.ndarray) -> np.ndarray:
         """From used features x rows to reasons x rows."""

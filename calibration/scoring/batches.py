@@ -76,14 +76,17 @@ class BatchFunction:
         """Every model's computed columns, in order."""
         by_name, computed, totals = dict(zip(self.inputs, arrays, strict=False)), [], []
 
+        def column(feature: Feature) -> pa.Array:
+            return by_name[folded(feature.name)]
+
         @cache  # models often read a column alike
         def encode(feature: Feature) -> tuple[np.ndarray, int]:
-            return feature.encode(by_name[folded(feature.name)])
+            return feature.encode(column(feature))
 
         for unpack, columns, bounds, positive in self.runs:
             scorer, also = unpack(), (feature for added in columns for feature in added.reads)
-            batch = Batch.of(
-                scorer, scorer.values(lambda one: encode(one)[0], also), n_rows, positive
+            batch = Batch(
+                scorer, scorer.values(lambda one: encode(one)[0], also), n_rows, positive, column
             )
             computed += [array for added in columns for array in added.compute(batch)]
             if self.totals is not None:

@@ -1,8 +1,9 @@
 """The columns that scoring can add: what a kind must do, and the simple kinds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -21,16 +22,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows under one model."""
+    """Some rows under one model. `column` gives a used feature's values as they came."""
 
     scorer: Scorer
     values: Values
-    predicted: Predicted
+    n_rows: int
     positive: int | None
+    column: Callable[[Feature], pa.Array]
 
-    @classmethod
-    def of(cls, scorer: Scorer, values: Values, n_rows: int, positive: int | None) -> Self:
-        return cls(scorer, values, scorer.predict(values, n_rows, positive), positive)
+    @cached_property
+    def predicted(self) -> Predicted:
+        return self.scorer.predict(self.values, self.n_rows, self.positive)
 
     @property
     def probability(self) -> np.ndarray:
@@ -107,14 +109,13 @@ class Grade(AddedColumns):
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         if options.grades is None:
             return None
-        model.require_one_class("grades")
-        return cls(Grades.of(options.grades, model.record.baseline.probability_edges))
+        return cls(model.grades(options.grades))
 
     def types(self) -> dict[str, str]:
         return {"grade": "string"}
 
     def compute(self, batch: Batch) -> list[pa.Array]:
-        places = np.searchsorted(self._grades.uppers[:-1], batch.probability)
+        places = self._grades.places(batch.probability)
         names = pa.array(self._grades.names, pa.string())
         return [names.take(pa.array(places, mask=np.isnan(batch.probability)))]
 

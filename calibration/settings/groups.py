@@ -23,14 +23,15 @@ Binning = Literal["uniform", "quantile", "logit"]
 Unlabelled = Literal["exclude", "negative"]
 BINS, TOLERANCE = 20, 0.2
 ReasonGroups = dict[Name, Names]
-_GRADES = "A=0.01,B=1|deciles"
-_BOUNDS = "Give each grade's upper bound, or ask for the deciles of the model's training rows."
+_GRADES = "A=0.01,B=1|deciles|model"
+_BOUNDS = "Give each one's upper bound; or take the training rows' deciles, or those saved."
 _GATE_HELP = {
     "score": "Publish only if this holds, such as 'max_feature_psi<0.1'. Metrics: rows, "
     "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, max_unseen_share. "
     "'NAME.psi<0.2' judges one of --models.",
     "evaluate": "End with status 3 unless this holds, such as 'ece<0.03' or 'gini>0.4'. Any metric "
-    "of the report will do, and 'segments.abs_z<3.3' judges every segment.",
+    "of the report will do, and 'segments.abs_z<3.3' judges every segment. So do "
+    "'classes.', 'grades.' and 'comparisons.' for those.",
 }
 Share = Annotated[float, Field(gt=0, lt=1)]
 SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
@@ -126,6 +127,7 @@ class FittingOptions:
         advice=f"Give from 10 to the limit of {limits.SAMPLE_ROWS:,}",
     )
     seed: Annotated[int, Field(ge=0, lt=2**31)] = declare(0)
+    grades: Any = declare(None, Flag(("calibrate",), _GRADES, "Save rating grades in the model."))
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,12 @@ class ColumnOptions:
         Flag(("score",), "P", "Give reasons only to rows with a probability over P."),
         advice="Give a probability, such as 0.2",
     )
+    reasons_min_effect: Annotated[float, Field(ge=0, allow_inf_nan=False)] = declare(
+        0.0,
+        Flag(("score",), "X", "Leave out reasons whose effect, in log odds, is under X."),
+        advice="Give an effect in log odds, such as 0.05",
+    )
+    reason_values: bool = declare(False, Flag(("score",), None, "Also write each reason's value."))
     reason_groups: ReasonGroups = declare({}, advice="Give a dict of names and columns")
     grades: Any = declare(
         None, Flag(("score",), _GRADES, f"Also write each row's grade. {_BOUNDS}")
@@ -156,6 +164,9 @@ class ReportOptions:
         (),
         Flag(("evaluate",), "COL", "A column of probabilities to evaluate, in place of a model."),
     )
+    title: Name | None = declare(
+        None, Flag(REPORTING, "TEXT", "The heading of the page.", "Report"), dated=True
+    )
     by: Names = declare(
         (), Flag(REPORTING, "COL[,COL]", "Also evaluate each segment of these columns.", "Report")
     )
@@ -164,7 +175,15 @@ class ReportOptions:
     )
     grades: Any = declare(
         None,
-        Flag(REPORTING, _GRADES, f"Test each rating grade. {_BOUNDS}", "Report"),
+        Flag(
+            REPORTING,
+            _GRADES,
+            {
+                "train": "Save rating grades in the model, and test them in any report.",
+                "evaluate": f"Test each rating grade. {_BOUNDS}",
+            },
+            "Report",
+        ),
     )
     bins: Annotated[int, Field(ge=1, le=limits.BINS)] = declare(
         BINS,
