@@ -10,6 +10,7 @@ from calibration.jobs.labelling import LabelColumns, Tables
 from calibration.model import Model
 from calibration.names import GivenClasses, OneOrMany, as_list
 from calibration.settings.declaring import validated
+from calibration.settings.grades import GivenGrades
 from calibration.settings.groups import (
     MAX_ROWS,
     FittingOptions,
@@ -38,6 +39,7 @@ def train(
     monotone: Mapping[str, int] | None = None,
     calibrator: str = "auto",
     calibrator_params: Mapping[str, Any] | None = None,
+    grades: GivenGrades = None,
     max_rows: int = MAX_ROWS,
     seed: int = 0,
 ) -> Model:
@@ -68,6 +70,7 @@ def train(
             Several classes have `temperature` and `dirichlet` in place of `beta` and `isotonic`.
         calibrator_params: `folds`; and `C`, `fit_intercept`, `rescale`, `tol` and `max_iter` for
             the regression on the leaves.
+        grades: Rating grades to save in the model, as `score` takes them.
         max_rows: The sample's size. A rare class is kept whole, and corrected for.
         seed: Decides the sample, the folds and the forest.
 
@@ -92,6 +95,7 @@ def train(
         drop=drop,
         calibrator=calibrator,
         calibrator_params=calibrator_params,
+        grades=grades,
         max_rows=max_rows,
         seed=seed,
     )
@@ -118,6 +122,7 @@ def calibrate(
     score_columns: Mapping[Any, str] | None = None,
     features: OneOrMany = None,
     correct_by: str | None = None,
+    keep_ranking: bool = False,
     positive: object = None,
     classes: GivenClasses = None,
     weight: str | None = None,
@@ -128,6 +133,7 @@ def calibrate(
     unlabelled: Unlabelled = "exclude",
     calibrator: str = "auto",
     calibrator_params: Mapping[str, Any] | None = None,
+    grades: GivenGrades = None,
     max_rows: int = MAX_ROWS,
     seed: int = 0,
 ) -> Model:
@@ -146,6 +152,7 @@ def calibrate(
         features: The columns of a forest that has no names for them, in training's order.
         correct_by: A column of segments, such as regions, that each get a shift of their own if
             that helps out of fold. It becomes one of the model's features.
+        keep_ranking: Choose only among the calibrators that keep the order of the rows.
 
     >>> fresh = calibration.calibrate(this_year, forest=model, calibrator="shift")
     >>> fresh.describe()["parent"] == model.model_id
@@ -173,6 +180,7 @@ def calibrate(
         drop=drop,
         calibrator=calibrator,
         calibrator_params=calibrator_params,
+        grades=grades,
         max_rows=max_rows,
         seed=seed,
     )
@@ -183,4 +191,6 @@ def calibrate(
     )
     records = [adoption.parent.record] if adoption.parent else []
     labels = LabelColumns.of(label_options, records, has_label_table=label_input is not None)
-    return fitting.calibrate(Tables.of(table, label_input), labels, options, adoption, correct_by)
+    return fitting.calibrate(
+        Tables.of(table, label_input), labels, options, adoption, correct_by, keep_ranking
+    )

@@ -23,6 +23,7 @@ from calibration.importers.files import load_booster
 from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
 from calibration.jobs.labelling import ALL, LabelColumns, Tables
 from calibration.model import Model, parts_of
+from calibration.settings.grades import Grades, word_for
 from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.spelling import find_class
 from calibration.training import growing, monotone
@@ -40,6 +41,12 @@ def check(
     """Refuse options that cannot work. With listed classes, that needs no table."""
     checked_params(fitting.calibrator, fitting.calibrator_params)
     labels.require_labels()
+    if labels.has_several and labels.options.positive is not None:
+        find_class(labels.options.positive, labels.classes)
+    if fitting.grades is not None:
+        labels.require_one_class("grades")
+        if not word_for(fitting.grades):
+            Grades.of(fitting.grades, None)
     known = ["auto", *methods_for(several_classes=labels.has_several)]
     if fitting.calibrator not in known and labels.classes != ALL:
         raise InputError(
@@ -61,20 +68,11 @@ def _candidates(
     return growing.candidates(forest.forest, dict(forest.forest_params), task)
 
 
-def _labelled(labels: LabelColumns, tables: Tables) -> tuple[Frame, Target]:
-    """Of several classes, a positive one is only for a report."""
-    labelled, target = labels.find_in(tables)
-    if labels.has_several and target.positive is not None:
-        find_class(target.positive, target.classes)
-        target = replace(target, positive=None)
-    return labelled, target
-
-
 def train(
     tables: Tables, labels: LabelColumns, fitting: FittingOptions, forest: ForestOptions
 ) -> Model:
     check(labels := labels.counted(tables), fitting, forest)
-    labelled, target = _labelled(labels, tables)
+    labelled, target = labels.find_in(tables)
     offered = _offered(labelled, target, labels.row_keys, fitting)
     categories = names.find_all(offered, forest.category, "category")
     names.find_all(offered, forest.monotone, "monotone feature")
@@ -120,17 +118,25 @@ def calibrate(
     fitting: FittingOptions,
     adoption: Adoption,
     correct_by: str | None,
+    keep_ranking: bool,
 ) -> Model:
     labels = adoption_labels(labels.counted(tables), fitting, adoption)
     methods = methods_for(several_classes=labels.has_several)
     method = methods.get(fitting.calibrator)
+    reorders = {
+        "several classes": labels.has_several,
+        option("correct-by"): correct_by is not None,
+        f"the calibrator {fitting.calibrator}": method and method.reads_leaves,
+    }
+    for cause in filter(reorders.get, reorders) if keep_ranking else ():
+        raise InputError(f"{option('keep-ranking')} cannot hold with {cause}.\nLeave it out.")
     if adoption.n_score_columns and method and method.reads_leaves:
         others = [kind for kind, other in methods.items() if not other.reads_leaves]
         raise InputError(
             f"{fitting.calibrator} reads a forest's leaves, and a column of scores has none.\n"
             f"Choose from auto, {', '.join(others)}."
         )
-    labelled, target = _labelled(labels, tables)
+    labelled, target = labels.find_in(tables)
     columns = labelled.columns
     wanted = adoption.columns(_offered(labelled, target, labels.row_keys, fitting))
     found = names.find_all(columns, wanted, "score" if adoption.n_score_columns else "feature")
@@ -145,7 +151,9 @@ def calibrate(
             )
     drawn = list(dict.fromkeys([*found, *filter(None, [correct_by])]))
     inputs = replace(
-        _draw(labelled, target, drawn, fitting, tables.warnings), correct_by=correct_by
+        _draw(labelled, target, drawn, fitting, tables.warnings),
+        correct_by=correct_by,
+        keep_ranking=keep_ranking,
     )
     features = adoption.features({name: inputs.sample.columns[name] for name in found})
     _refuse_words(tables.rows, features)
@@ -197,9 +205,14 @@ def _draw(
         len(features), limits.FEATURES, "features", f"Leave some out with {option('drop')}."
     )
     names.find_all(features, features, "feature")  # refuses names that differ only in case
+    positive = target.positive
+    if len(target.classes) > 2:  # of which a positive one is only for grades and a report
+        target = replace(target, positive=None)
     sample = draw(table, target, features, fitting.max_rows, fitting.seed)
     params = checked_params(fitting.calibrator, fitting.calibrator_params)
-    return FitInputs(sample, target, fitting.calibrator, params, fitting.seed, warnings)
+    return FitInputs(
+        sample, target, fitting.calibrator, params, fitting.seed, warnings, fitting.grades, positive
+    )
 
 
 def _repeatably() -> Any:

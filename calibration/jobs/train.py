@@ -21,7 +21,7 @@ from calibration.model.description import model_page
 from calibration.report import check_folder, files_in
 from calibration.scoring import ALONE
 from calibration.settings.gathering import required
-from calibration.settings.grades import Grades, are_deciles
+from calibration.settings.grades import word_for
 from calibration.training.given import checked_params
 
 _STAND_IN = "__leafcal_half"
@@ -75,7 +75,9 @@ def calibrate(job: Job) -> Result:
     source = job.read_input(features, texts, [*labels.wanted, *known], reads_all=bool(file))
     tables = job.tables(source, labels, [*known, *segments])
     storage.refuse_overlap([path], [*tables.places, *filter(None, [file])])
-    model = fitting.calibrate(tables, labels, settings.fitting, adoption, settings.correct_by)
+    model = fitting.calibrate(
+        tables, labels, settings.fitting, adoption, settings.correct_by, settings.keep_ranking
+    )
     _save(job, model)
     return _described(model)
 
@@ -115,20 +117,14 @@ class _Holdout:
         self._options = replace(settings.reporting, gate=(), probability=())
         if settings.report:
             check_folder(job.reach(settings.report))
-            if self._options.grades is not None and not are_deciles(self._options.grades):
-                Grades.of(self._options.grades, None)
+            if word_for(self._options.grades) == "model":  # in a shared file: none are saved yet
+                self._options = replace(self._options, grades=None)
         else:
             self._options = replace(self._options, by=(), over=None)
-        self._check_report()
-
-    def _check_report(self) -> None:
-        if self._settings.report and self._options.grades is not None:
-            self._labels.require_one_class("grades")
 
     def part(self, tables: Tables, labels: LabelColumns) -> Tables:
         """Give the training rows, once it is known that the others can be reported on."""
         self._labels = labels
-        self._check_report()
         share, where = self._settings.holdout.share, self._settings.holdout.where
         ids, keys = self._labels.ids_and_keys(tables.rows)
         units = keys or ids
@@ -186,7 +182,7 @@ class _Holdout:
         parts = [*trained.page.parts, f"Held out: {counted(self._figures['rows'])}."]
         if folder := self._settings.report:
             report = Evaluation.of(self._labels, {ALONE: parts_of(model)}, self._options).run(
-                self._held
+                replace(self._held, holdout=self._figures)
             )
             reported = evaluate.saved(report, folder, self._held.warnings, first=save)
             data["report"] = reported.data

@@ -195,7 +195,13 @@ def _from_format_1(header: Header) -> Header:
 
 
 def _from_format_2(header: Header) -> Header:
-    record = header["record"] | {"keys": [], "leaf_sketch": [], "classes": []}
+    record = header["record"] | {
+        "keys": [],
+        "leaf_sketch": [],
+        "classes": [],
+        "grades": None,
+        "moved": None,
+    }
     record["baseline"] |= {"design_effects": {}}
     return header | {"record": record, "counters": None}
 

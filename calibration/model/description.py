@@ -8,6 +8,7 @@ import pandas as pd
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted
 from calibration.model.parts import ModelParts
+from calibration.model.record import Moved
 from calibration.names import class_columns
 
 _SHOWN_FEATURES, _SHOWN_SHIFTS = 15, 30
@@ -61,6 +62,9 @@ def describe(model: ModelParts) -> dict[str, Any]:
             "params": dict(record.choice.params),
             "candidates": dict(record.choice.candidates),
         },
+        "grades": record.grades
+        and dict(zip(record.grades.names, record.grades.uppers, strict=True)),
+        "moved": record.moved and asdict(record.moved),
         "category_rates": [
             [scorer.features[place].name for place in table.places] for table in scorer.rates
         ],
@@ -86,6 +90,29 @@ def most_important(model: ModelParts) -> dict[str, float]:
     """The features that move the probability most, and by how much on average."""
     ranked = sorted((model.record.importance or {}).items(), key=lambda pair: -pair[1])
     return dict(ranked[:_SHOWN_FEATURES])
+
+
+def movement(moved: Moved | None) -> str:
+    if moved is None:
+        return ""
+    share = moved.changed_grade
+    return (
+        f"The probabilities moved by {100 * moved.mean:.2f} percentage points on average, and by "
+        f"at most {100 * moved.largest:.1f}."
+    ) + ("" if share is None else f" Of the rows, {share:.1%} change grade.")
+
+
+def settings_of(model: ModelParts) -> dict[str, str]:
+    """Those of its training, as their keys and texts."""
+    record = model.record
+    found = {"forest": record.forest, "calibrator": record.choice.requested, "seed": record.seed}
+    found |= {"weight": record.weight} if record.weight else {}
+    found |= {f"forest.params.{name}": value for name, value in record.forest_params.items()}
+    found |= {f"calibrator.params.{name}": value for name, value in record.choice.params.items()}
+    return {
+        key: f"{value:.6g}" if isinstance(value, float) else str(value)
+        for key, value in found.items()
+    }
 
 
 def _shifts(correction: dict[str, Any]) -> pd.DataFrame:
@@ -116,7 +143,9 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
         f"{exclusions(sample['excluded'])}",
     ]
     if model["parent"]:
-        lines.append(f"Parent: {model['parent']}.")
+        lines.append(f"Parent: {model['parent']}. {movement(described.record.moved)}".strip())
+    if grades := model["grades"]:
+        lines.append(f"Grades: {', '.join(f'{name} to {grades[name]:.4g}' for name in grades)}.")
     for kind, title in (("number", "Numbers"), ("category", "Categories"), ("time", "Times")):
         if of_kind := [feature["name"] for feature in model["features"] if feature["kind"] == kind]:
             more = f" and {len(of_kind) - 40} more" if len(of_kind) > 40 else ""

@@ -9,6 +9,7 @@ from calibration.features import Feature
 from calibration.model.record import Record
 from calibration.model.scorer import Scorer
 from calibration.model.spread import Spread
+from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class, meaning
 from calibration.storage.registry import Registered
 
@@ -49,9 +50,17 @@ class ModelParts:
         record = replace(record, positive=classes[place], baseline=baseline)
         return replace(self, record=record, positive=place)
 
-    def require_one_class(self, needed_by: str) -> None:
+    def grades(self, given: object) -> Grades:
         if self.scorer.classes and self.positive is None:
-            raise refuse_classes(needed_by, self.scorer.classes)
+            raise refuse_classes("grades", self.scorer.classes)
+        if word_for(given) != "model":
+            return Grades.of(given, self.record.baseline.probability_edges)
+        if self.record.grades is None:
+            raise InputError(
+                "This model has no saved grades.\n"
+                f"Give their bounds, or save them with {option('grades')} on train or calibrate."
+            )
+        return self.record.grades
 
     def was_empty(self, feature: Feature) -> bool:
         """Such a column was taken for numbers, but nothing is known of what it will hold."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from calibration.model.spread import Spread
 from calibration.names import folded
+from calibration.settings.grades import Grades
 from calibration.spelling import id_hash
 
 SKETCH_SIZE = 256
@@ -83,6 +84,15 @@ class ClassRecord:
 
 
 @dataclass(frozen=True)
+class Moved:
+    """How far the sample's probabilities lie from the parent's, and the share in a new grade."""
+
+    mean: float
+    largest: float
+    changed_grade: float | None
+
+
+@dataclass(frozen=True)
 class Record:
     label: str
     positive: str | None  # None with several classes
@@ -104,6 +114,8 @@ class Record:
     monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
     importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
     classes: tuple[ClassRecord, ...]
+    grades: Grades | None
+    moved: Moved | None
 
     @property
     def class_names(self) -> tuple[str, ...]:

@@ -152,6 +152,10 @@ class Settings:
         (),
         Flag(("calibrate",), "A,B,C", "The columns, in order, of a forest that has no names."),
     )
+    keep_ranking: bool = declare(
+        False,
+        Flag(("calibrate",), None, "Choose only among calibrators that keep the rows' order."),
+    )
     correct_by: str | None = declare(
         None,
         Flag(

@@ -13,7 +13,12 @@ from calibration.names import folded, has
 from calibration.spelling import NUMBER
 
 # The groups that a gate can judge one by one, and the name for one of them.
-_SCOPES = {"segments": "segment", "classes": "class"}
+_SCOPES = {
+    "segments": "segment",
+    "classes": "class",
+    "grades": "grade",
+    "comparisons": "comparison",
+}
 Scopes = Mapping[str, Sequence[str] | str]  # each one's metrics, or why it has none here
 
 
@@ -33,6 +38,7 @@ class Gate:
     def check(self, figures: Mapping[str, Any]) -> dict[str, Any]:
         """The outcome, as JSON holds it. An undefined figure fails."""
         value = figures[self.metric]
+        value = value if value == value else None
         passed = value is not None and (
             value < self.bound if self.sign == "<" else value > self.bound
         )
@@ -45,7 +51,11 @@ class Gate:
 
         def margin(segment: tuple[str, Mapping[str, Any]]) -> float:
             value = segment[1][self.metric]
-            return -math.inf if value is None else (value if self.sign == ">" else -value)
+            return (
+                -math.inf
+                if value is None or value != value
+                else (value if self.sign == ">" else -value)
+            )
 
         ranked = [(name, self.check(figures)) for name, figures in sorted(segments, key=margin)]
         failing = [name for name, outcome in ranked if not outcome["passed"]]

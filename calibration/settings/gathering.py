@@ -27,7 +27,7 @@ from calibration.settings.declaring import (
 from calibration.settings.groups import ReasonGroups
 from calibration.spelling import from_percent
 
-_ALL = [*all_options(Settings)]  # `grades` comes twice: for score, and for a report
+_ALL = [*all_options(Settings)]  # `grades` comes thrice: for a model, scores and a report
 _OPTIONS = {option.key: option for option in _ALL}
 KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OPTIONS.items())
 # `input: PATH` is short for `input.path: PATH`, as the flag is.
@@ -40,7 +40,7 @@ _RIVALS = (
     ("holdout", "holdout_where"),
 )
 # Python may give these as any object, so their types would let a file's list or mapping through.
-_ONE_TEXT = ("label", "positive", "weight", "over", "forest.kind")
+_ONE_TEXT = ("label", "positive", "weight", "over", "title", "forest.kind")
 _log = logging.getLogger("leafcal")
 
 

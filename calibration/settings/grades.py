@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self, TypeAlias
 
+import numpy as np
+
 from calibration import limits
 from calibration.errors import InputError, option, shown
 from calibration.spelling import NUMBER, from_percent
@@ -14,8 +16,10 @@ GivenGrades: TypeAlias = str | Mapping[str, float] | None
 _EXAMPLE = "Write them as A=0.01,B=0.05,C=1, from the lowest bound up; or as deciles."
 
 
-def are_deciles(given: object) -> bool:
-    return isinstance(given, str) and given.strip().lower() == "deciles"
+def word_for(given: object) -> str | None:
+    """`deciles` or `model`, if the grades are those."""
+    word = given.strip().lower() if isinstance(given, str) else None
+    return word if word in ("deciles", "model") else None
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,13 @@ class Grades:
     names: tuple[str, ...]
     uppers: tuple[float, ...]
 
+    def places(self, probability: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.uppers[:-1], probability)
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.names) == len(self.uppers):
+            raise ValueError("the grades do not match their bounds")
+
     @classmethod
     def of(cls, given: object, decile_edges: Sequence[float] | None) -> Self:
         """`decile_edges` are a model's, where there is one.
@@ -32,13 +43,13 @@ class Grades:
         >>> Grades.of("A=0.01, B=5%, C=1", None)
         Grades(names=('A', 'B', 'C'), uppers=(0.01, 0.05, 1.0))
         """
-        if not are_deciles(given):
+        if not word_for(given):
             pairs = [(str(name).strip(), _bound(name, bound)) for name, bound in _pairs(given)]
             _check(pairs)
             return cls(*zip(*pairs, strict=True))
         if decile_edges is None:
             raise InputError(
-                "Deciles are those of a model's training rows.\n"
+                f"The grades {shown(given)} come from a model.\n"
                 f"Give {option('model')}, or give the grades their bounds, as in A=0.01,B=0.05,C=1."
             )
         uppers = (*decile_edges, 1.0)

@@ -105,6 +105,7 @@ class OfImported(Adoption):
             monotone=directions,
             notes=importer.notes,
             counters=importer.counters,
+            is_imported=True,
         )
         if design.n_classes > 2:
             return replace(origin, monotone=())
@@ -122,6 +123,8 @@ def _for_other_class(origin: Origin) -> Origin:
         head=origin.head.mirrored(),
         score_correction=-origin.score_correction,
         ranking=ranking,
+        grades=None,
+        earlier=None,
         monotone=[-way for way in origin.monotone],
     )
 
@@ -158,6 +161,8 @@ class OfModel(Adoption):
             ranking=ranking_of(scorer, inputs.correct_by),
             rates=scorer.rates,
             counters=scorer.counters,
+            grades=record.grades,
+            earlier=design.predict(scorer),
         )
         if not scorer.has_forest:
             return origin

@@ -201,6 +201,7 @@ def winner(
         has_folds=bool(folds),
         use_leaves=leaf_regression.is_worth_trying(fold_forests)
         and may_reorder
+        and not inputs.keep_ranking
         and not (is_corrected and inputs.calibrator == "auto"),
     )
     leaf_logit = np.zeros(score.shape)
@@ -210,7 +211,7 @@ def winner(
         )
     evidence = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
     parent = None
-    if origin.ranking and (may_reorder or is_corrected):
+    if origin.ranking and (may_reorder or is_corrected or inputs.keep_ranking):
         parent = replace(evidence, score=design.predict(origin.ranking))
     chosen = choose(
         kinds,
@@ -219,7 +220,7 @@ def winner(
         folds,
         design.unit,
         rescale=inputs.options.rescale,
-        needs_parent=is_corrected,
+        needs_parent=is_corrected or inputs.keep_ranking,
     )
     return replace(chosen, notes=notes + chosen.notes), params
 

@@ -12,9 +12,12 @@ from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.limits import LARGEST
 from calibration.model import Model, artifact
+from calibration.model.description import movement
 from calibration.model.heads import ForestHead
-from calibration.model.record import Choice, Record, sketch
+from calibration.model.record import Choice, Moved, Record, sketch
 from calibration.model.scorer import Scorer
+from calibration.settings.grades import Grades, word_for
+from calibration.spelling import find_class
 from calibration.training import (
     baseline,
     choosing,
@@ -125,6 +128,16 @@ def _finish(
 
     notes = [*origin.notes, *chosen.notes, *choosing.promises_lost(scorer, origin, constraints)]
     notes += _rare_class_notes(inputs, design)
+    if (
+        origin.is_imported
+        and inputs.calibrator == "auto"
+        and chosen.calibrator.reads_leaves
+        and not scorer.classes
+    ):
+        notes.append(
+            f"{chosen.name} changes the order in which your forest puts the rows. To keep that, "
+            f"use {option('keep-ranking', True)}."
+        )
     for note in notes:
         _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}
@@ -134,6 +147,14 @@ def _finish(
         if predicted is not None
     }
     usual, classes = baseline.of(scorer, design, chosen.probability, inputs.sample.unscored)
+    edges = (
+        classes[find_class(inputs.graded_class, scorer.classes)]
+        if classes and inputs.graded_class
+        else usual
+    )
+    grades = origin.grades
+    if inputs.grades is not None and word_for(inputs.grades) != "model":
+        grades = Grades.of(inputs.grades, edges.probability_edges)
     record = Record(
         label=inputs.target.label,
         positive=inputs.sample.classes.positive,
@@ -156,6 +177,8 @@ def _finish(
         monotone=constraints,
         importance=importance,
         classes=classes,
+        grades=grades,
+        moved=_moved(scorer, design, origin, grades),
     )
     return Model(artifact.to_bytes(scorer, record))
 
@@ -177,6 +200,25 @@ def _with_calibrator(
     return Scorer(
         design.features, head, stages, origin.rates, inputs.sample.classes.names, origin.counters
     )
+
+
+def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None) -> Moved | None:
+    """Of several classes, a row's move is its largest."""
+    if (before := origin.earlier) is None:
+        return None
+    after, changed = design.predict(scorer), None
+    if grades and not scorer.classes:
+        old = origin.grades or grades
+        differs = np.take(old.names, old.places(before)) != np.take(
+            grades.names, grades.places(after)
+        )
+        changed = float(np.average(differs, weights=design.weight))
+    distance = np.atleast_2d(np.abs(after - before)).max(axis=0)
+    moved = Moved(
+        float(np.average(distance, weights=design.weight)), float(distance.max()), changed
+    )
+    _log.info("%s", movement(moved))
+    return moved
 
 
 def _leaf_sketch(scorer: Scorer, design: Design, origin: Origin) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from calibration.calibrators import KINDS
@@ -14,6 +15,7 @@ from calibration.model.counters import Counters
 from calibration.model.heads import Head
 from calibration.model.rates import RateTable
 from calibration.model.scorer import Scorer
+from calibration.settings.grades import Grades
 
 
 class CalibratorParams(BaseModel):
@@ -62,7 +64,10 @@ class FitInputs:
     options: CalibratorParams
     seed: int
     warnings: Sequence[str] = ()  # about the table, which the model keeps among its notes
+    grades: object = None
+    graded_class: str | None = None  # of several
     correct_by: str | None = None
+    keep_ranking: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Origin:
     """A forest or score column, where it came from, and what is known of it.
 
     `ranking` is what a parent adds to the forest's order of rows. `monotone` has a direction for
-    each feature.
+    each feature. `earlier` has a parent's probabilities for the sample.
     """
 
     head: Head
@@ -86,3 +91,6 @@ class Origin:
     notes: Sequence[str] = ()
     rates: tuple[RateTable, ...] = ()
     counters: Counters | None = None
+    grades: Grades | None = None
+    earlier: np.ndarray | None = None
+    is_imported: bool = False

@@ -1,5 +1,6 @@
 """Calibrate a column of another system's scores, or one for each of several classes."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,6 +11,8 @@ import pyarrow as pa
 from scipy.special import ndtri
 
 from calibration.calibrators import TwoClasses, logistic
+from calibration.calibrators.base import HeldOutRows, UnfitError
+from calibration.calibrators.scaling import Platt
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features import Feature
 from calibration.logits import logit, row_losses, sigmoid
@@ -26,6 +29,7 @@ _CLEAR_LEAD = 3.0  # in log likelihood
 _KNOTS = 200
 _LEAST_PART = 0.05  # of its usual share, that a class with no column keeps
 _ROWS_A_PIECE = 30  # of the rarer class
+_log = logging.getLogger("leafcal")
 
 
 class OfScoreColumn(Adoption):
@@ -78,19 +82,30 @@ class OfScoreColumns(OfScoreColumn):
                 f"No row has the class {listed(absent)}, so its scores cannot be read.\n"
                 f"Give more rows, or leave it out of {option('classes')}."
             )
-        features, columns = iter(design.features), dict[int, ClassColumn]()
-        for code in sorted(self._by_code):
-            feature, own = next(features), design.for_class(code)
-            head = _head_of(feature, own)
-            score = head.predict({feature: own.encoded(feature)}, len(own.weight)).score
-            folds = deal(own.unit, own.label, inputs.options.n_folds(len(score)))
-            given = replace(inputs, calibrator="auto"), own, Origin(head, "score_column", {})
-            chosen, _ = choosing.winner(*given, folds, [], score)
-            columns[code] = ClassColumn(head, cast(TwoClasses, chosen.calibrator))
+        pairs = zip(sorted(self._by_code), design.features, strict=True)
+        columns = {code: _of_class(one, design.for_class(code), inputs) for code, one in pairs}
         shares = np.average(design.label, 1, design.weight)
         least = _LEAST_PART * float(np.delete(shares, [*columns]).sum())
         joined = ScoreColumns(tuple(map(columns.get, range(design.n_classes))), least)
         return Origin(joined, "score_column", {})
+
+
+def _of_class(feature: Feature, design: Design, inputs: FitInputs) -> ClassColumn:
+    """A column that does not rise with its class would disturb the others, so it is flattened."""
+    head = _head_of(feature, design)
+    score = head.predict({feature: design.encoded(feature)}, len(design.weight)).score
+    evidence = HeldOutRows(score, 0 * score, design.label, design.weight)
+    try:
+        Platt.fit(evidence)
+    except UnfitError:
+        _log.warning("%s does not rise with its class, so it is not used", shown(feature.name))
+        return ClassColumn(
+            head, Platt(0.0, logistic.fit([], design.label, design.weight)[1], 1e-15)
+        )
+    folds = deal(design.unit, design.label, inputs.options.n_folds(len(score)))
+    origin, inputs = Origin(head, "score_column", {}), replace(inputs, calibrator="auto")
+    chosen, _ = choosing.winner(inputs, design, origin, folds, [], score)
+    return ClassColumn(head, cast(TwoClasses, chosen.calibrator))
 
 
 def _head_of(feature: Feature, design: Design) -> ScoreColumn:
