@@ -6,8 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from calibration.api.scoring import score
 from calibration.model import Model, load
 from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
+
+_ADDED = "__leafcal_"
 
 
 class _Predictor:
@@ -25,7 +28,12 @@ class _Predictor:
         frame = pd.DataFrame(rows)
         if len(frame) == 1 and all(isinstance(cell, list) for cell in frame.iloc[0]):
             frame = pd.DataFrame(frame.iloc[0].to_dict())  # it takes columns of text for one row
-        return self._model.predict(frame, **self._options)
+        if not self._options:
+            return self._model.predict(frame)
+        scored = score(frame, self._model, prefix=_ADDED, **self._options)
+        return scored.iloc[:, frame.shape[1] :].rename(
+            columns=lambda name: name.removeprefix(_ADDED)
+        )
 
 
 def _load_pyfunc(path: str) -> _Predictor:

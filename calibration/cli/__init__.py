@@ -10,6 +10,7 @@ import typer
 import calibration
 from calibration.cli import flags
 from calibration.cli.console import Console
+from calibration.spelling import from_percent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -127,6 +128,10 @@ def inspect(
     _finish(lambda _: running.inspect(model), as_json=as_json)
 
 
+def _as_in_score(metavar: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help="For MLflow, as in score.")
+
+
 @app.command(cls=flags.Command)
 def export(
     model: _Model,
@@ -143,16 +148,26 @@ def export(
         str | None,
         typer.Option(metavar="CLASS", help="Of several classes, the one that probability is for."),
     ] = None,
+    grades: Annotated[str | None, _as_in_score("A=0.01,B=1|deciles|model")] = None,
+    reasons: Annotated[str | None, _as_in_score("N")] = None,
+    reasons_above: Annotated[str | None, _as_in_score("P")] = None,
+    reasons_min_effect: Annotated[str | None, _as_in_score("X")] = None,
+    reason_values: Annotated[bool, _as_in_score(" ", "--reason-values")] = False,
 ) -> None:
     """Write a model as an ONNX graph for serving, or as an MLflow model for a registry."""
 
     from calibration.cli import running
 
-    _finish(
-        lambda _: running.export(
-            model, format.strip().lower(), output, overwrite=overwrite, positive=positive
-        )
-    )
+    options = {
+        "overwrite": overwrite,
+        "positive": positive,
+        "grades": grades,
+        "reasons": reasons,
+        "reasons_above": from_percent(reasons_above),
+        "reasons_min_effect": reasons_min_effect,
+        "reason_values": reason_values,
+    }
+    _finish(lambda _: running.export(model, format.strip().lower(), output, **options))
 
 
 @app.command("demo", cls=flags.Command)

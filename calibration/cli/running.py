@@ -139,7 +139,9 @@ class Command:
 
 def _refuse_report_without_holdout(settings: Settings, flags: Mapping[str, Any]) -> None:
     """`train` passes over these keys, which may be `evaluate`'s. As flags they ask for a report."""
-    asked = [name for name in ("report", *vars(settings.reporting)) if name in flags]
+    asked = [
+        name for name in ("report", *vars(settings.reporting)) if name in flags.keys() - {"grades"}
+    ]
     if asked and not (settings.holdout.is_asked_for and settings.report):
         raise InputError(
             f"--{asked[0]} is for a report on rows that the model has not seen.\n"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calibration import extras, limits, storage
-from calibration.errors import InputError, shown, suggestion
+from calibration import limits, storage
+from calibration.errors import InputError
 from calibration.features import LocalTable
 from calibration.model import artifact
 from calibration.model.description import describe, model_page
@@ -18,6 +18,7 @@ from calibration.model.parts import ModelParts
 from calibration.model.reason_groups import ReasonGroups
 from calibration.model.reason_groups import check as check_groups
 from calibration.names import OneOrMany
+from calibration.settings.grades import GivenGrades
 from calibration.storage import registry
 
 
@@ -124,26 +125,30 @@ class Model:
         format: str,
         overwrite: bool = False,
         positive: object = None,
+        grades: GivenGrades = None,
+        reasons: int = 0,
+        reasons_above: float | None = None,
+        reasons_min_effect: float = 0.0,
+        reason_values: bool = False,
+        reason_groups: Mapping[str, OneOrMany] | None = None,
     ) -> None:
         """Write the model for other systems, whole or not at all.
 
         `onnx` is one file, which is first checked in ONNX Runtime. `mlflow` is a folder on this
-        machine. Each needs the extra of its name. `positive` is as in `predict`.
+        machine, and can also give grades and reasons, as `score` does. Each needs the extra of its
+        name. `positive` is as in `predict`.
         """
-        if format not in (formats := ("onnx", "mlflow")):
-            raise InputError(f"Unknown format {shown(format)}.\n{suggestion(str(format), formats)}")
-        parts = self._parts.for_class(positive)
-        extras.require(format, extra=format)
-        if not overwrite and storage.exists(path):
-            raise storage.refuse_to_replace(path)
-        if format == "onnx":
-            from calibration.model.exporting import onnx_file
+        from calibration.jobs import export
 
-            storage.write(path, onnx_file.checked(parts), replace=overwrite)
-        else:
-            from calibration.model.exporting import mlflow_folder
-
-            mlflow_folder.write(path, parts, self._data, replace=overwrite)
+        export.run(
+            *(self._parts.for_class(positive), self._data, path, format, overwrite),
+            grades=grades,
+            reasons=reasons,
+            reasons_above=reasons_above,
+            reasons_min_effect=reasons_min_effect,
+            reason_values=reason_values,
+            reason_groups=reason_groups,
+        )
 
     def describe(self) -> dict[str, Any]:
         """Give what `leafcal inspect --json` prints.

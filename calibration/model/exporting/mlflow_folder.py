@@ -7,6 +7,7 @@ import os
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import mlflow
 from mlflow import pyfunc
@@ -24,7 +25,16 @@ _NEEDS = {"mlflow": mlflow.__version__} | {
 _log = logging.getLogger("leafcal")
 
 
-def write(location: storage.PathOrUri, model: ModelParts, data: bytes, *, replace: bool) -> None:
+class Export(NamedTuple):
+    """`options` are those of `score`, and `types` the columns that it then adds."""
+
+    model: ModelParts
+    data: bytes
+    options: dict[str, Any]
+    types: dict[str, str]
+
+
+def write(location: storage.PathOrUri, export: Export, *, replace: bool) -> None:
     if storage.is_remote(location):
         raise InputError(
             f"An MLflow folder is written on this machine, and {location} is not.\n"
@@ -34,7 +44,7 @@ def write(location: storage.PathOrUri, model: ModelParts, data: bytes, *, replac
     is_export = (target / MODEL_FILE).exists() and (target / "MLmodel").exists()
     if target.exists() and not is_export and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{location} holds something else than an export.\nChoose another path.")
-    if times := [one.name for one in model.scorer.used if one.kind == "time"]:
+    if times := [one.name for one in export.model.scorer.used if one.kind == "time"]:
         _log.warning(
             "MLflow's spark_udf hands over %s on the session's clock, which leafcal reads as UTC. "
             "Set spark.sql.session.timeZone to UTC there, or use calibration.score.",
@@ -44,7 +54,7 @@ def write(location: storage.PathOrUri, model: ModelParts, data: bytes, *, replac
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".leafcal-", dir=target.parent) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
-            _fill(new, model, data)
+            _fill(new, *export)
             if replace and target.exists():
                 os.rename(target, old)
             try:
@@ -58,7 +68,9 @@ def write(location: storage.PathOrUri, model: ModelParts, data: bytes, *, replac
         raise InputError(f"Cannot write {location}: {first_line(error)}") from error
 
 
-def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
+def _fill(
+    folder: Path, model: ModelParts, data: bytes, options: dict[str, Any], types: dict[str, str]
+) -> None:
     # No index of packages is asked for leafcal: anyone could publish under that name.
     for name, code in extras.own_files():
         (folder.parent / name).parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +78,7 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
     # The model checks its own input. MLflow's check would refuse whole numbers for a double.
     signature = ModelSignature(
         Schema([ColSpec(AnyType(), feature.name) for feature in model.scorer.features]),
-        Schema([ColSpec(kind, name) for name, kind in model.scorer.output_types.items()]),
+        Schema([ColSpec(kind, name) for name, kind in types.items()]),
     )
     hashing = ["clickhouse-cityhash"] * any(one.hashed for one in model.scorer.features)
     needs = _NEEDS | {name: version(name) for name in hashing}
@@ -79,5 +91,4 @@ def _fill(folder: Path, model: ModelParts, data: bytes) -> None:
         metadata={"leafcal_model_id": model.model_id},
     )
     (folder / MODEL_FILE).write_bytes(data)
-    positive = None if model.positive is None else model.record.positive
-    (folder / OPTIONS_FILE).write_text(json.dumps({"positive": positive}))
+    (folder / OPTIONS_FILE).write_text(json.dumps(options))
