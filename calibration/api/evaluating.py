@@ -38,6 +38,7 @@ def evaluate(
     label_input: Table | None = None,
     on: OneOrMany = None,
     unlabelled: Unlabelled = "exclude",
+    title: str | None = None,
     by: OneOrMany = None,
     over: str | None = None,
     grades: GivenGrades = None,
@@ -58,6 +59,7 @@ def evaluate(
         probability: The columns to evaluate, from any system. Values must lie in [0, 1].
         positive: Of several classes, the one to set against the rest, in a report as for two.
         classes: With `probability` P, the classes whose columns P_CLASS are to be evaluated.
+        title: The heading of the page.
         by: Segmentations, each a column or several joined by commas.
         over: A column of periods, such as months, for the trend.
         grades: Rating grades to count and test, as `score` takes them.
@@ -66,8 +68,8 @@ def evaluate(
         tolerance: The gap that matters to the verdict, as a share of the rarer outcome's
             predicted rate. A gap over 2 percentage points always matters.
         search: Look through each of the model's features for slices where it is off.
-        gate: Rules such as `ece<0.03`, or `segments.abs_z<3.3` for every segment. A failed one
-            raises nothing: see `Report.passed`.
+        gate: Rules such as `ece<0.03`, or `segments.abs_z<3.3` for every segment, and likewise
+            `classes.`, `grades.` and `comparisons.`. A failed one raises nothing: see `passed`.
 
     >>> report = calibration.evaluate(this_year, model=model, by="plan", gate="auc>0.6")
     >>> report.passed, report.metrics["rows"] == len(this_year)
@@ -88,6 +90,7 @@ def evaluate(
     options = validated(
         ReportOptions,
         probability=probability,
+        title=title,
         by=by,
         over=over,
         grades=grades,

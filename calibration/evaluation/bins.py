@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import betainc
 
 from calibration.evaluation.totals import Curve
+from calibration.evaluation.verdict import judge_level
 from calibration.logits import logit
 from calibration.settings.grades import Grades
 from calibration.settings.groups import Binning
@@ -12,8 +13,9 @@ from calibration.settings.groups import Binning
 Z_95 = 1.959963984540054
 GRADE_COLUMNS = (
     *("grade", "upper", "rows", "positives", "mean_prediction", "observed_rate"),
-    *("rate_low", "rate_high", "jeffreys_p"),
+    *("rate_low", "rate_high", "jeffreys_p", "abs_z", "verdict"),
 )
+TOTALS = ("expected_total", "observed_total")  # only with weights
 _OUTLIERS = 0.001  # the share at each end that does not stretch logit bins
 
 
@@ -72,13 +74,20 @@ def rate_interval(curve: Curve) -> tuple[float, float]:
     return low.item(), high.item()
 
 
-def of_grades(curve: Curve, grades: Grades) -> pd.DataFrame:
+def of_grades(curve: Curve, grades: Grades, tolerance: float) -> pd.DataFrame:
     """A row for each grade, with Jeffreys' test: a small p says that the prediction is too low."""
     table = between(curve, np.array([0.0, *grades.uppers]), "grades")
     size = table["effective_rows"]
     events = size * table["observed_rate"]
     table["jeffreys_p"] = betainc(events + 0.5, size - events + 0.5, table["mean_prediction"])
-    return table.assign(grade=grades.names)[list(GRADE_COLUMNS)]
+    gap = table["observed_rate"] - table["mean_prediction"]
+    table["abs_z"] = (gap.abs() / np.sqrt(table["expected_variance"])).replace(np.inf, np.nan)
+    table["verdict"] = [
+        judge_level(one, tolerance).words if one.rows else None for one in table.itertuples()
+    ]
+    for name, rate in zip(TOTALS, ("mean_prediction", "observed_rate"), strict=True):
+        table[name] = (table["weight"] * table[rate]).fillna(0.0)
+    return table.assign(grade=grades.names)[[*GRADE_COLUMNS, *TOTALS]]
 
 
 def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:

@@ -19,6 +19,10 @@ from calibration.evaluation.totals import Curve
 
 FIGURES = ("log_loss", "auc")
 POWERS = (2, 4)
+METRICS = (
+    *(f"{figure}_{part}" for figure in FIGURES for part in ("difference", "low", "high")),
+    "recalibrated_log_loss_difference",
+)
 _ROUNDING = 1e-9  # a difference in log loss that proves nothing, however steady
 
 
@@ -54,12 +58,14 @@ def compare(curves: Mapping[str, Curve], moments: np.ndarray) -> list[dict[str, 
     `moments` is later columns x `FIGURES` x `POWERS`: the sums of the differences' powers.
     """
     first, *later = curves
-    found = []
+    found, left = [], {name: losses.recalibrated_log_loss(curves[name]) for name in curves}
     for second, of_pair in zip(later, moments, strict=True):
         loss, auc = _figures(curves[second]) - _figures(curves[first])
         of_loss, of_auc = (_margin(curves[first], *sums) for sums in of_pair)
         entry: dict[str, Any] = {"first": first, "second": second}
         entry |= _with_interval("log_loss", loss, of_loss) | _with_interval("auc", auc, of_auc)
+        rest = left[second] - left[first]
+        entry["recalibrated_log_loss_difference"] = float(rest) if np.isfinite(rest) else None
         is_clear = abs(loss) > max(of_loss, _ROUNDING) and curves[first].rows.sum() > 1
         found.append(entry | {"better": (second if loss < 0 else first) if is_clear else None})
     return found

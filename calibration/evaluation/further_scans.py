@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from calibration.evaluation import comparing, scan, weak_spots
 from calibration.evaluation.bands import BAND_EDGES
@@ -19,6 +20,7 @@ from calibration.model.spread import Slicing
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ReportOptions
 
+MIGRATION_COLUMNS = ("first", "second", "from_grade", "to_grade", "rows", "positives")
 _log = logging.getLogger("leafcal")
 
 
@@ -68,6 +70,24 @@ class FurtherScans:
         influences = Influences.of(by_place, self.measured.grid)
         moments = self.queries.paired_moments(self.measured.classes, influences, by_unit=by_id)
         return comparing.compare({name: whole[columns[name]] for name in columns}, moments)
+
+    def migration(self, grades: Mapping[str, Grades]) -> pd.DataFrame | None:
+        """The rows that go from each grade of the first column to each of a later one."""
+        if len(grades) < 2:
+            return None
+        _log.info("Counting the rows that change grade")
+        (first, *later), places = grades, list(self.queries.query.columns)
+        bounds = {places.index(name): grades[name].uppers[:-1] for name in grades}
+        found = self.queries.migration(self.measured.classes, bounds)
+        cells = {
+            (number, start, end): (first, second, from_grade, to_grade)
+            for number, second in enumerate(later)
+            for start, from_grade in enumerate(grades[first].names)
+            for end, to_grade in enumerate(grades[second].names)
+        }
+        counts = found.set_index(["later", "from", "to"]).reindex([*cells], fill_value=0)
+        table = pd.DataFrame(cells.values(), columns=MIGRATION_COLUMNS[:4])
+        return table.assign(**{name: counts[name].to_numpy(int) for name in MIGRATION_COLUMNS[4:]})
 
     def search(
         self,

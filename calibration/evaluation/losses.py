@@ -45,13 +45,30 @@ def recalibrated_squared_error(curve: Curve) -> float:
     return float(curve.weight[1] @ (1 - best) ** 2 + curve.weight[0] @ best**2)
 
 
-def slope(curve: Curve) -> float:
-    """Cox's slope: of a logistic regression of the label on the prediction's logit."""
+def _by_logit(curve: Curve) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The cell, logit, label and weight of each group of rows."""
     filled = curve.weight > 0
     label, place = np.nonzero(filled)
     near = np.maximum(curve.tail[filled] / curve.weight[filled], EPSILON)
-    x = np.where(curve.is_upper[place], -1, 1) * logit(near, 0.0)
-    positive = label == 1
+    return (
+        place,
+        np.where(curve.is_upper[place], -1, 1) * logit(near, 0.0),
+        label == 1,
+        curve.weight[filled],
+    )
+
+
+def slope(curve: Curve) -> float:
+    """Cox's slope: of a logistic regression of the label on the prediction's logit."""
+    place, x, positive, weight = _by_logit(curve)
     if positive.all() or not positive.any() or logistic.separates([place], positive):
         return np.nan
-    return logistic.fit([x], positive, curve.weight[filled])[0][0]
+    return logistic.fit([x], positive, weight)[0][0]
+
+
+def recalibrated_log_loss(curve: Curve) -> float:
+    """The mean loss that Platt scaling on these very rows would leave."""
+    _, x, positive, weight = _by_logit(curve)
+    if positive.all() or not positive.any():
+        return np.nan
+    return logistic.rescaled_loss(x, positive, weight) / weight.sum()

@@ -52,7 +52,7 @@ METRICS = {
         lambda group: group.auc,
         9,
         "AUC",
-        "ranking; 0.5 is chance and 1 is perfect",
+        "ranking, with its 95% interval; 0.5 is chance and 1 is perfect",
         _ONE_CLASS,
     ),
     "auc_low": Metric(
@@ -162,6 +162,11 @@ METRICS = {
 }
 
 
+# In view on a page, where the others are folded away.
+MAIN_METRICS = (
+    *("mean_prediction", "base_rate", "ece", "calibration_slope", "auc", "gini"),
+    *("log_loss", "brier", "accuracy"),
+)
 CLASS_METRICS = {
     "log_loss": ("Log loss", "of each row's own class; lower is better"),
     "brier": ("Brier score", "summed over the classes"),

@@ -1,6 +1,6 @@
 """What `evaluate` asks of a table, on either engine. Only totals come to the driver."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 
@@ -145,6 +145,20 @@ class Queries:
         sums = {f"{name}_{n}": differences[name] ** n for name in differences for n in POWERS}
         found = rows.totals([], sums).collect()[list(sums)]
         return found.to_numpy(float).reshape(-1, len(FIGURES), len(POWERS))
+
+    def migration(self, classes: Classes, bounds: Mapping[int, Sequence[float]]) -> pd.DataFrame:
+        """Rows by their grades in the first of these columns and in each `later` one."""
+        math, rows = self._math, self._used(classes, by_unit=False)
+        first, *later = (math.count_below(bounds[n], rows[f"prediction{n}"]) for n in bounds)
+
+        def by_grades(rows: Frame) -> Frame:
+            rows = rows.select({"to": math.entry(rows["grades"], rows["later"])}, keep=True)
+            return rows.totals(["later", "from", "to"], {"positives": rows["positive"]})
+
+        rows = rows.select(
+            {"from": first, "grades": math.listed(later), "positive": rows["positive"]}
+        )
+        return rows.collect(by_grades, {"later": len(later)})
 
     def slice_totals(
         self, classes: Classes, place: int, slices: str, width: int, factor: float, *, by_unit: bool

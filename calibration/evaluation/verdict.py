@@ -5,13 +5,13 @@ residuals, ECE over fixed bins, and bands of the logit. Those that say yes tell 
 """
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from calibration.calibrators import logistic
-from calibration.evaluation.bands import FEW_ROWS, Band, worst_band
+from calibration.evaluation.bands import FEW_ROWS, Band, chance_of, worst_band
 from calibration.evaluation.totals import Curve
 from calibration.logits import sigmoid
 
@@ -73,6 +73,16 @@ def judge(curve: Curve, tolerance: float, n_curves: int = 1) -> Judgement:
     if verdict == whole.verdict:
         return whole
     return Judgement(verdict, max(whole.gap, band.gap_in_table), whole.slope_is_off, band)
+
+
+def judge_level(grade: Any, tolerance: float) -> Verdict:
+    """Of one row of `bins.between`, by its observed rate alone."""
+    gap, step = abs(grade.observed_rate - grade.mean_prediction), 1 / grade.effective_rows
+    matters = gap_that_matters(grade.mean_prediction, tolerance)
+    variance = grade.expected_variance + 1e-9 * step**2
+    if chance_of(gap, variance, step) < 2 * ndtr(-CHANCE) and gap > FEW_ROWS * step:
+        return Verdict.OFF if gap > matters else Verdict.CLOSE
+    return Verdict.UNSURE if np.sqrt(2 / np.pi * variance) > 2.5 * matters else Verdict.GOOD
 
 
 def _as_a_whole(curve: Curve, tolerance: float, n_curves: int) -> Judgement:

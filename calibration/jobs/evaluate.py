@@ -4,14 +4,16 @@ import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, Self, cast
 
+import calibration
 from calibration import limits, names, storage
 from calibration.display import Result
 from calibration.errors import InputError, option
-from calibration.evaluation import metrics, scan
+from calibration.evaluation import bins, comparing, metrics, scan
 from calibration.evaluation.cells import Grid
 from calibration.evaluation.classes import ClassCurves, ClassQueries
 from calibration.evaluation.further_scans import FurtherScans
@@ -121,20 +123,31 @@ class Evaluation:
         return self.labels.has_several and self.labels.options.positive is None
 
     def _gates(self) -> list[gates.Gate]:
-        of_two = (*metrics.METRICS, "rows")
+        totals = bins.TOTALS if self.labels.options.weight else ()
+        of_two = (*metrics.METRICS, *totals, "rows")
+        of_grades = (*bins.GRADE_COLUMNS[1:-1], *totals)
         known = (*metrics.CLASS_METRICS, "rows") if self._is_of_several else of_two
+        compares = len(self.models or self.options.probability) > 1
         scopes = {
             "segments": known if self.options.by else f"Add {option('by')}.",
             "classes": of_two if self._is_of_several else "A report on one class has no others.",
+            "grades": f"Add {option('grades')}." if self.options.grades is None else of_grades,
+            "comparisons": comparing.METRICS if compares else "Give two or more models or columns.",
         }
-        return gates.parse(self.options.gate, known, self.models, scopes)
+        rules = gates.parse(self.options.gate, known, self.models, scopes)
+        first = next(iter(self.models), ALONE)
+        if any(rule.scope == "comparisons" and rule.model == first for rule in rules):
+            raise InputError(
+                f"The others are compared with {first}.\nName one of them in the gate."
+            )
+        return rules
 
     def _grades(self, model: str) -> Grades | None:
         if self.options.grades is None:
             return None
         self.labels.require_one_class("grades")
-        edges = self.models[model].record.baseline.probability_edges if self.models else None
-        return Grades.of(self.options.grades, edges)
+        given = self.options.grades
+        return self.models[model].grades(given) if self.models else Grades.of(given, None)
 
     @property
     def scoring(self) -> ModelSet:
@@ -182,7 +195,9 @@ class Evaluation:
         spots = None
         if self.options.search:
             spots = self._search(further, partial(self._labelled, tables, add_scores), by_id=repeat)
-        return Report(Findings(measured, *given, comparisons, spots))
+        return Report(
+            Findings(measured, *given, comparisons, spots, further.migration(subject.grades))
+        )
 
     def _queries(
         self,
@@ -231,7 +246,14 @@ class Evaluation:
             model_ids = _published_by(tables.rows, list(judged))
         grades = {name: found for name, model in judged.items() if (found := self._grades(model))}
         segmented_by = [",".join(group) for group in by]
-        return Subject(judged, self.models, model_ids, tables.warnings, segmented_by, grades)
+        provenance = {
+            "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
+            "version": calibration.__version__,
+            **{name: getattr(tables, name) for name in ("input", "where", "holdout")},
+        }
+        return Subject(
+            judged, self.models, model_ids, tables.warnings, segmented_by, grades, provenance
+        )
 
     def _segmentations(self, table: Frame) -> tuple[_Segmentations, str | None]:
         """`by` and `over`, as the table spells them. A comma parts names, unless it is in one."""

@@ -20,6 +20,7 @@ from calibration.model.parts import ModelParts
 from calibration.scoring import Models, ModelSet, by_name
 from calibration.settings.commands import OutputOptions, Settings
 from calibration.settings.gathering import required
+from calibration.settings.secrets import Secrets
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
 from calibration.tables import read
@@ -94,12 +95,12 @@ class Job(ExitStack):
             )
             warnings += sources[1].check([*labels.wanted, *labels.label_keys])
         places = [resolved(path).removeprefix("file:") for one in sources for path in one.places]
-        return Tables(
-            frame_of(source.frame),
-            frame_of(sources[1].frame) if sources[1:] else None,
-            warnings,
-            places,
+        later = frame_of(sources[1].frame) if sources[1:] else None
+        path, where = (
+            text and Secrets({}).hidden_in(text)
+            for text in (self.settings.input.path, self.settings.where)
         )
+        return Tables(frame_of(source.frame), later, warnings, places, path, where)
 
     @contextmanager
     def scoring(

@@ -29,6 +29,10 @@ class Tables:
     labels: Frame | None = None
     warnings: Sequence[str] = ()
     places: Sequence[str] = ()
+    # For a report's provenance.
+    input: str | None = None
+    where: str | None = None
+    holdout: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, rows: Any, later: Any) -> Self:

@@ -11,13 +11,16 @@ import pandas as pd
 from calibration import storage
 from calibration.errors import InputError
 from calibration.evaluation.bins import GRADE_COLUMNS
+from calibration.evaluation.further_scans import MIGRATION_COLUMNS
 from calibration.report.finding import Finding
 from calibration.report.findings import Findings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TABLES = ("bins", "gains", "grades", "confusion")
+    from calibration.report.charts.style import Picture
+
+_TABLES = ("bins", "gains", "grades", "confusion", "migration")
 _FILES = ("report.html", "reliability.png", *(f"{name}.csv" for name in _TABLES), "metrics.json")
 
 __all__ = ["Report"]
@@ -99,6 +102,12 @@ class Report:
         return _stacked(tables) if tables else pd.DataFrame(columns=["column", *GRADE_COLUMNS])
 
     @property
+    def migration(self) -> pd.DataFrame:
+        """What migration.csv holds: rows by their grades in the first column and a later one."""
+        found = self._findings.migration
+        return pd.DataFrame(columns=MIGRATION_COLUMNS) if found is None else found.copy()
+
+    @property
     def passed(self) -> bool:
         """Whether every gate passed. `metrics["gates"]` has each one's outcome."""
         return all(outcome["passed"] for outcome in self._findings.metrics["gates"])
@@ -134,7 +143,7 @@ class Report:
         picture = self._picture()
         files = {
             "report.html": page.render(self._findings, picture),
-            "reliability.png": picture,
+            "reliability.png": picture.png,
         }
         for name in _TABLES:
             # An earlier report's table must not pass for this one's.
@@ -145,13 +154,14 @@ class Report:
         metrics = json.dumps(self._findings.metrics, indent=2, allow_nan=False)
         return files | {"metrics.json": metrics.encode()}
 
-    def _picture(self) -> bytes:
+    def _picture(self) -> "Picture":
         from calibration.report.charts.curves import of_classes, overview
 
         findings = self._findings
         if findings.classes:
-            return of_classes(findings.whole, findings.classes, list(findings.subject.judged))
-        return overview(findings.whole, findings.plot_data, in_logits=findings.in_logits)
+            return of_classes(findings.whole, findings.classes, findings.in_view[:6])
+        shown = {name: findings.whole[name] for name in findings.in_view}
+        return overview(shown, findings.plot_data, in_logits=findings.in_logits)
 
     def __repr__(self) -> str:
         return self._findings.as_page().text()

@@ -28,7 +28,13 @@ class ClassFindings(Findings):
         for value, names in zip(curves.classes, by_class, strict=True):
             own = {column: whole[name] for column, name in zip(curves.columns, names, strict=True)}
             columns = {
-                column: Finding.of(curve, options, in_logits=True, n_curves=self._n_curves)
+                column: Finding.of(
+                    curve,
+                    options,
+                    in_logits=True,
+                    weighted=bool(query.target.weight),
+                    n_curves=self._n_curves,
+                )
                 for column, curve in own.items()
             }
             classes.append(Segment(query.target.label, value, columns))
@@ -51,7 +57,11 @@ class ClassFindings(Findings):
         """A class that is off decides the verdict. One with too few rows does not."""
         options, each = self.options, [group.curves[one] for one in self._curves.of_each(name)]
         found = Finding.of(
-            group.curves[name], options, in_logits=self.in_logits, n_curves=self._n_curves
+            group.curves[name],
+            options,
+            in_logits=self.in_logits,
+            weighted=False,
+            n_curves=self._n_curves,
         )
         verdicts = (judge(curve, options.tolerance, self._n_curves).verdict for curve in each)
         joint = metrics.of_classes(found.metrics, group.curves[self._curves.of_own(name)], each)

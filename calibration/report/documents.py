@@ -1,13 +1,16 @@
 """Pages and CSV files in which users' text stays text."""
 
+import re
 from base64 import b64encode
 from importlib import resources
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markupsafe import Markup
 
 from calibration.display import figure
+from calibration.report.charts.style import Picture
 from calibration.report.headline import percent
 from calibration.spelling import NUMBER
 
@@ -23,12 +26,19 @@ def html(template: str, **values: Any) -> bytes:
         "percent": percent,
         "count": "{:,}".format,
         "image": image,
+        "name": _breakable,
     }
     return environment.get_template(template).render(values).encode()
 
 
-def image(png: bytes) -> str:
-    return f"data:image/png;base64,{b64encode(png).decode()}"
+def image(picture: Picture) -> str:
+    kind = "svg+xml" if picture.svg else "png"
+    return f"data:image/{kind};base64,{b64encode(picture.svg or picture.png).decode()}"
+
+
+def _breakable(text: object) -> Markup:
+    """A name that may wrap between its parts. Only a part that no column could hold is broken."""
+    return Markup("<wbr>").join(re.findall(r"[^_./,<>]{1,28}[_./,<>]*|[_./,<>]+", str(text), re.S))
 
 
 def csv(table: pd.DataFrame) -> bytes:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from calibration.evaluation import bins, metrics
 from calibration.evaluation.bands import Band
-from calibration.evaluation.metrics import METRICS, Metrics
+from calibration.evaluation.metrics import Metrics
 from calibration.evaluation.totals import Curve
 from calibration.evaluation.verdict import Verdict, judge
 from calibration.report.charts.data import drawn_bins
@@ -28,11 +28,17 @@ class Finding:
     band: Band | None
     drawn_bins: pd.DataFrame
     rate_interval: tuple[float, float]
-    reported: tuple[str, ...] = tuple(METRICS)  # of the `metrics`
+    reported: tuple[str, ...]  # of the `metrics`
 
     @classmethod
     def of(
-        cls, curve: Curve, options: ReportOptions, *, in_logits: bool, n_curves: int = 1
+        cls,
+        curve: Curve,
+        options: ReportOptions,
+        *,
+        in_logits: bool,
+        weighted: bool,
+        n_curves: int = 1,
     ) -> Self:
         table = bins.bins(curve, options.bins, options.binning)
         rows, positives = (int(table[name].sum()) for name in ("rows", "positives"))
@@ -40,7 +46,11 @@ class Finding:
         drawn = drawn_bins(curve, bins.bins(curve, _LOGIT_BINS, "logit") if is_redrawn else table)
         judgement = judge(curve, options.tolerance, n_curves)
         figures = metrics.metrics(curve, table)
-        return cls(rows, positives, figures, table, *judgement, drawn, bins.rate_interval(curve))
+        if weighted:
+            sums = (float(curve.expected.sum()), float(curve.weight[1].sum()))
+            figures |= dict(zip(bins.TOTALS, sums, strict=True))
+        interval = bins.rate_interval(curve)
+        return cls(rows, positives, figures, table, *judgement, drawn, interval, tuple(figures))
 
     @property
     def figures(self) -> Metrics:

@@ -9,8 +9,9 @@ import pandas as pd
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted, listed, option, shown
 from calibration.evaluation import bins, ranking
-from calibration.evaluation.metrics import METRICS
+from calibration.evaluation.metrics import MAIN_METRICS, METRICS
 from calibration.evaluation.scan import Group, Measured, TotalsQuery
+from calibration.evaluation.verdict import Verdict
 from calibration.model.parts import ModelParts
 from calibration.model.record import overlap_warning
 from calibration.report import periods
@@ -35,6 +36,7 @@ class Subject:
     table_warnings: Sequence[str]
     segmented_by: Sequence[str]
     grades: Mapping[str, Grades]  # for the judged columns, if they were asked for
+    provenance: Mapping[str, Any]
 
 
 class Findings:
@@ -51,7 +53,9 @@ class Findings:
         rules: Sequence[gates.Gate],
         comparisons: Sequence[dict[str, Any]],
         weak_spots: list[dict[str, Any]] | None = None,
+        migration: pd.DataFrame | None = None,
     ) -> None:
+        self.migration, self._is_weighted = migration, bool(query.target.weight)
         self.weak_spots = weak_spots  # None where there was no search
         self.subject, self.options, self.comparisons = subject, options, comparisons
         curves = measured.groups[0].curves
@@ -67,15 +71,19 @@ class Findings:
         self.periods = sorted(in_periods, key=lambda period: periods.place(period.value))
         self.confusion, curves = measured.confusion, {name: curves[name] for name in self.whole}
         self.gains = {name: ranking.gains(curve) for name, curve in curves.items()}
+        unwanted = [] if self._is_weighted else list(bins.TOTALS)
         self.grades = {
-            name: bins.of_grades(curves[name], grades) for name, grades in subject.grades.items()
+            name: bins.of_grades(curves[name], grades, options.tolerance).drop(columns=unwanted)
+            for name, grades in subject.grades.items()
         }
         self.plot_data = PlotData.of(curves, in_logits=self.in_logits)
         self.metrics = self._as_json(measured, query, rules)
 
     def _segment(self, group: Group) -> Segment:
         columns = {
-            name: Finding.of(curve, self.options, in_logits=self.in_logits)
+            name: Finding.of(
+                curve, self.options, in_logits=self.in_logits, weighted=self._is_weighted
+            )
             for name, curve in group.curves.items()
         }
         return Segment(group.by, group.value, columns)
@@ -106,8 +114,11 @@ class Findings:
                 for gate in rules
                 for name, model in judged.items()
                 if gate.judges(model)
+                and (gate.scope != "comparisons" or self._each(gate.scope, name))
             ],
             "warnings": [*self.subject.table_warnings, *self._warnings(measured, query)],
+            "title": self.options.title,
+            "provenance": dict(self.subject.provenance),
         }
 
     def _outcome(self, gate: gates.Gate, column: str) -> dict[str, Any]:
@@ -117,6 +128,12 @@ class Findings:
 
     def _each(self, scope: str, column: str) -> list[tuple[str, Mapping[str, Any]]]:
         """The names and figures of the groups that a gate judges."""
+        if scope == "grades":
+            rows = self.grades[column].query("rows > 0").to_dict("records")
+            return [(one["grade"], one) for one in rows]
+        if scope == "comparisons":
+            own = (one for one in self.comparisons if one["second"] == column)
+            return [(f"against {one['first']}", one) for one in own]
         found = ((one.title, one.columns[column]) for one in self.segments)
         return [(title, one.figures | {"rows": one.rows}) for title, one in found]
 
@@ -155,9 +172,21 @@ class Findings:
             key=lambda segment: (-segment.columns[column].verdict, -segment.columns[column].gap),
         )
 
+    @property
+    def in_view(self) -> list[str]:
+        """The columns that are shown first. Beside several models, raw scores would be a tangle."""
+        return list(self.subject.judged if len(self.subject.judged) > 1 else self.whole)
+
+    def failing_grades(self, column: str) -> list[Any]:
+        """Worst first."""
+        if column not in self.grades:
+            return []
+        failing = self.grades[column][self.grades[column]["verdict"] == Verdict.OFF.words]
+        return list(failing.sort_values("abs_z", ascending=False).itertuples())
+
     def headline(self, column: str) -> list[str]:
         segments = [(one.title, one.columns[column]) for one in self.worst_first(column)]
-        lines = verdict(column, self.whole[column], segments)
+        lines = verdict(column, self.whole[column], segments, self.failing_grades(column))
         if self.weak_spots is not None:
             lines.append(searched([spot for spot in self.weak_spots if spot["column"] == column]))
         return lines
@@ -182,6 +211,7 @@ class Findings:
     def as_page(self) -> Page:
         answers = [contest(self.comparisons), *map(self.headline, self.subject.judged)]
         verdicts = ["\n".join(lines) for lines in answers if lines]
-        numbers = {name: finding.figures for name, finding in self.whole.items()}
+        numbers = figures({name: self.whole[name].figures for name in self.in_view})
+        numbers = numbers if len(self.in_view) <= 4 else numbers.T.filter(MAIN_METRICS)
         counts = f"Used {counted(self.metrics['rows'])}. {exclusions(self.metrics['excluded'])}"
-        return Page("leafcal report", [*verdicts, figures(numbers), counts, *self.notes()])
+        return Page("leafcal report", [*verdicts, numbers, counts, *self.notes()])

@@ -30,8 +30,8 @@ def percent(share: float | None) -> str:
     )
 
 
-def verdict(column: str, whole: Finding, segments: _Segments) -> list[str]:
-    """A headline, and the sentences that bear it out. `segments` come worst first."""
+def verdict(column: str, whole: Finding, segments: _Segments, grades: Sequence[Any]) -> list[str]:
+    """A headline, and what bears it out. `segments` and failing `grades` come worst first."""
     figures = whole.metrics
     gap, noise = (percent(figures[name]).removesuffix("%") for name in ("ece", "ece_noise"))
     lines = [
@@ -41,6 +41,18 @@ def verdict(column: str, whole: Finding, segments: _Segments) -> list[str]:
         f"misses the truth by {gap} percentage points on average; a perfect model would "
         f"miss by {noise} through chance alone.",
     ]
+    if grades:
+        worst, named = (
+            grades[0],
+            ", ".join(one.grade for one in grades[:6]) + "…" * (len(grades) > 6),
+        )
+        where = f"fails in grade{'s' * (len(grades) > 1)} {named}."
+        is_off = whole.verdict == Verdict.OFF
+        lines[0] = f"{lines[0]} It {where}" if is_off else f"Not in every grade: “{column}” {where}"
+        lines.append(
+            f"In grade {worst.grade} it predicts {percent(worst.mean_prediction)} on "
+            f"{counted(worst.rows)}, and {percent(worst.observed_rate)} were positive."
+        )
     if whole.slope_is_off and (slope := figures["calibration_slope"]) is not None:
         lines.append(f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right.")
     if band := whole.band:
@@ -107,23 +119,40 @@ def contest(comparisons: Sequence[Mapping[str, Any]]) -> list[str]:
         return []
     first = comparisons[0]["first"]
     winners = [pair for pair in comparisons if pair["better"] == pair["second"]]
+    closest = min(comparisons, key=lambda pair: pair["log_loss_difference"])
     if winners:
-        best = min(winners, key=lambda pair: pair["log_loss_difference"])["second"]
+        closest = min(winners, key=lambda pair: pair["log_loss_difference"])
         lowest = ", and has the lowest log loss" if len(comparisons) > 1 else ""
-        headline = f"“{best}” is better than “{first}”{lowest}."
+        headline = f"“{closest['second']}” is better than “{first}”{lowest}.{_source(closest)}"
     elif all(pair["better"] for pair in comparisons):
-        other = f"“{comparisons[0]['second']}”" if len(comparisons) == 1 else "each of the others"
-        headline = f"“{first}” is better than {other}."
+        other = f"“{closest['second']}”" if len(comparisons) == 1 else "each of the others"
+        headline = f"“{first}” is better than {other}.{_source(closest)}"
     else:
-        level = " and ".join(f"“{pair['second']}”" for pair in comparisons if not pair["better"])
-        headline = f"No winner: chance explains the difference between “{first}” and {level}."
-    return [
-        headline,
-        *(
-            f"On the same rows, “{pair['second']}” has {', and '.join(_differences(pair))}."
-            for pair in comparisons
-        ),
+        level = [f"“{pair['second']}”" for pair in comparisons if not pair["better"]]
+        others = " and ".join(level) if len(level) <= 3 else f"{len(level)} others"
+        headline = f"No winner: chance explains the difference between “{first}” and {others}."
+    lines = [
+        f"On the same rows, “{pair['second']}” has {', and '.join(_differences(pair))}."
+        for pair in (comparisons if len(comparisons) <= 4 else [closest])
     ]
+    if closest["better"] and (rest := closest["recalibrated_log_loss_difference"]) is not None:
+        lines.append(
+            f"With both recalibrated on these rows, the log loss of “{closest['second']}” would be "
+            f"{figure(abs(rest))} {'lower' if rest < 0 else 'higher'} than that of “{first}”."
+        )
+    return [headline, *lines]
+
+
+def _source(pair: Mapping[str, Any]) -> str:
+    """A lead that recalibrating both would remove says nothing about the forests."""
+    if (rest := pair["recalibrated_log_loss_difference"]) is None:
+        return ""
+    kept = rest / pair["log_loss_difference"]
+    if 1 / 3 <= kept <= 2 / 3:
+        return " The lead comes from both ranking and calibration."
+    return (
+        f" The lead comes from {'ranking' if kept > 0.5 else 'calibration, and not from ranking'}."
+    )
 
 
 def _differences(pair: Mapping[str, Any]) -> Iterator[str]:

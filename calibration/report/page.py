@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from calibration.evaluation.metrics import CLASS_METRICS, METRICS
+from calibration.evaluation.bins import TOTALS
+from calibration.evaluation.metrics import CLASS_METRICS, MAIN_METRICS, METRICS
 from calibration.evaluation.verdict import CHANCE, Verdict
 from calibration.logits import logit
-from calibration.model.description import model_page, most_important
+from calibration.model.description import model_page, most_important, settings_of
 from calibration.report import documents
-from calibration.report.charts.curves import after_against_before, roc_and_gains, trend
+from calibration.report.charts.curves import after_against_before, overview, roc_and_gains, trend
+from calibration.report.charts.style import COLOURS, Picture
 from calibration.report.finding import Finding
 from calibration.report.findings import Findings
 from calibration.report.headline import contest
@@ -23,19 +25,31 @@ _EXCLUDED = {
 _MEANINGS = {
     key: (metric.title, metric.meaning)
     for key, metric in sorted(METRICS.items(), key=lambda named: named[1].place)
+} | {
+    "expected_total": ("Expected total", "the sum of weight times prediction"),
+    "observed_total": ("Observed total", "the weight of the positives"),
 }
 _SHOWN_SHARES = np.array([1, 2, 5, 10, 20, 30, 40, 50, 75, 100]) / 100
 
 
-def render(findings: Findings, picture: bytes) -> bytes:
+def render(findings: Findings, picture: Picture) -> bytes:
     columns, in_logits, plot_data = list(findings.whole), findings.in_logits, findings.plot_data
     judged = {name: findings.whole[name] for name in findings.subject.judged}
     can_rank = next(iter(judged.values())).metrics["auc"] is not None and not findings.classes
+    reported = findings.whole[columns[0]].reported
+    known = CLASS_METRICS if findings.classes else _MEANINGS
+    meanings = {key: known[key] for key in known if key in reported and not key.startswith("auc_")}
+    folded = [name for name in columns if name not in findings.in_view]
+    raw = {name: findings.whole[name] for name in folded}
     return documents.html(
         "report.html",
         findings=findings,
         metrics=findings.metrics,
         columns=columns,
+        folded=folded,
+        raw_picture=folded
+        and not findings.classes
+        and overview(raw, plot_data, in_logits=in_logits),
         judged=judged,
         contest=contest(findings.comparisons),
         tone=lambda name: _worst_verdict(findings, name),
@@ -45,13 +59,20 @@ def render(findings: Findings, picture: bytes) -> bytes:
         and after_against_before(columns, plot_data, in_logits=in_logits),
         ranking=can_rank and roc_and_gains(judged, plot_data.roc, findings.gains),
         gains={name: _shown_gains(findings.gains[name]) for name in judged},
-        trend=bool(findings.periods) and trend(findings.periods, list(judged)),
+        trend=bool(findings.periods) and trend(findings.periods, list(judged)[: len(COLOURS)]),
         points=lambda finding: _points(finding, plot_data.edges[[0, -1]], in_logits),
         models={
-            name: (model_page(model, with_importances=False), most_important(model))
+            name: (
+                model_page(model, with_importances=False),
+                most_important(model),
+                settings_of(model),
+            )
             for name, model in findings.subject.models.items()
         },
-        shown_metrics=CLASS_METRICS if findings.classes else _MEANINGS,
+        main_metrics=[key for key in meanings if key in MAIN_METRICS or key in TOTALS],
+        meanings=meanings,
+        migrations=_migrations(findings.migration),
+        verdicts={one.words: one for one in Verdict},
         excluded_words=_EXCLUDED,
         chance=CHANCE,
     )
@@ -59,7 +80,9 @@ def render(findings: Findings, picture: bytes) -> bytes:
 
 def _worst_verdict(findings: Findings, column: str) -> Verdict:
     is_off = any(segment.columns[column].verdict == Verdict.OFF for segment in findings.segments)
-    return Verdict.OFF if is_off else findings.whole[column].verdict
+    return (
+        Verdict.OFF if is_off or findings.failing_grades(column) else findings.whole[column].verdict
+    )
 
 
 def _confusion(findings: Findings, column: str) -> np.ndarray:
@@ -67,6 +90,14 @@ def _confusion(findings: Findings, column: str) -> np.ndarray:
     assert findings.confusion is not None
     rows = findings.confusion.loc[findings.confusion["column"] == column, "rows"]
     return rows.to_numpy().reshape(len(findings.classes), -1)
+
+
+def _migrations(table: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
+    """For each later column, the first one's grades down the side and its own along the top."""
+    return {
+        str(second): rows.pivot_table("rows", "from_grade", "to_grade", "sum", sort=False)
+        for second, rows in (() if table is None else table.groupby("second", sort=False))
+    }
 
 
 def _shown_gains(gains: pd.DataFrame) -> pd.DataFrame:

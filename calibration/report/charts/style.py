@@ -1,12 +1,17 @@
 """What every picture shares. Columns differ in marker and line as well as in colour."""
 
 import io
+import re
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
+from unicodedata import bidirectional, east_asian_width
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from calibration.logits import logit
@@ -74,9 +79,41 @@ def tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def png(picture: Figure) -> bytes:
-    content = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page shows the name in full
-        picture.savefig(content, format="png", dpi=150, metadata={"Software": None})
+class Picture(NamedTuple):
+    """There is an `svg` where some text needs a browser's fonts. The `png` numbers that text."""
+
+    png: bytes
+    svg: bytes | None = None
+
+
+def rendered(figure: Figure) -> Picture:
+    known = get_font(findfont(FontProperties())).get_charmap()
+    foreign = [
+        text
+        for text in figure.findobj(Text)
+        if any(
+            ord(c) not in known or bidirectional(c) in ("R", "AL")
+            for c in text.get_text().replace("\n", "")
+        )
+    ]
+    if not foreign:
+        return Picture(_saved(figure, "png", Software=None))
+    texts = [text.get_text() for text in foreign]
+    for text in foreign:  # the font that lays it out has narrower signs
+        text.set_text(
+            text.get_text() + " " * sum(east_asian_width(c) == "W" for c in text.get_text())
+        )
+    with (
+        warnings.catch_warnings(action="ignore"),
+        rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
+    ):
+        svg = _saved(figure, "svg", Date=None, Creator=None)
+        names = list(dict.fromkeys(texts))
+        for text, name in zip(foreign, texts, strict=True):
+            text.set_text(re.sub(r"[^ -~]+( +[^ -~]+)*", f"[name {names.index(name) + 1}]", name))
+        return Picture(_saved(figure, "png", Software=None), svg)
+
+
+def _saved(figure: Figure, kind: str, **metadata: None) -> bytes:
+    figure.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata=metadata)
     return content.getvalue()
