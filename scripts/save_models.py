@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from catboost import CatBoostClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
@@ -70,6 +72,47 @@ def with_newer_parts(
     }
 
 
+def with_classes_and_counters(seen: pd.DataFrame) -> dict[str, calibration.Model]:
+    """Three classes with each kind of head, and CatBoost's categories."""
+    went = np.select(
+        [seen["churned"] == 1, seen["device_age"] % 7 < 2], ["left", "upgraded"], "stayed"
+    )
+    rows = seen.assign(went=went).drop(columns="churned")
+    shared = {"classes": "all", "id": "customer_id", "category": "device_age", "max_rows": 4000}
+    models = {
+        f"{forest}-classes-{kind}": calibration.train(
+            rows, "went", forest=forest, forest_params=SMALL, calibrator=kind, **shared
+        )
+        for forest, kind in (
+            ("lightgbm", "blend"),
+            ("random_forest", "leaf_lr"),
+            ("catboost", "temperature"),
+        )
+    }
+    later = rows.assign(
+        went=rows["went"].mask((rows["region"] == "east") & (rows.index % 2 == 0), "left")
+    )
+    models["lightgbm-classes-corrected"] = calibration.calibrate(
+        later, forest=models["lightgbm-classes-blend"], calibrator="dirichlet", correct_by="region"
+    )
+    columns = {"left": "support_calls", "stayed": "usage_trend"}
+    models["score_columns-classes"] = calibration.calibrate(
+        rows, "went", classes="all", score_columns=columns, calibrator="platt"
+    )
+    features = ["plan", "region", "autopay", "device_age", "satisfaction", "support_calls"]
+    booster = CatBoostClassifier(
+        25, depth=4, cat_features=features[:4], verbose=0, allow_writing_files=False
+    )
+    models["catboost-counters"] = calibration.calibrate(
+        seen,
+        "churned",
+        forest=booster.fit(seen[features], went != "stayed"),
+        calibrator="platt",
+        grades="A=0.1,B=1",
+    )
+    return models
+
+
 def main() -> None:
     if not (SAVED / "rows.csv").exists():
         table(40, 1).replace({"plan": {"annual": "weekly"}}).to_csv(SAVED / "rows.csv", index=False)
@@ -99,6 +142,7 @@ def main() -> None:
         later, forest=models["xgboost-blend"], calibrator="platt"
     )
     models |= with_newer_parts(seen, later, models["lightgbm-leaf_lr"])
+    models |= with_classes_and_counters(seen)
     for name, model in models.items():
         if not (path := SAVED / f"format-{FORMAT}/{name}.model").exists():
             model.save(path)

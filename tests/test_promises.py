@@ -22,52 +22,56 @@ SAVED = Path(__file__).parent / "saved"
 LABELS = "positive weight id label_input on unlabelled"
 FITTING = "drop calibrator calibrator_params max_rows seed"
 # Positional arguments, in order; then keyword ones.
+REASONS = "reasons reasons_above reasons_min_effect reason_values reason_groups"
 FUNCTIONS = {
     "train": (
         "table label",
-        f"{LABELS} {FITTING} category forest forest_params monotone category_rates",
+        f"{LABELS} {FITTING} classes grades category forest forest_params monotone category_rates",
     ),
     "calibrate": (
         "table label",
-        f"{LABELS} {FITTING} forest forest_file score_column features correct_by",
+        f"{LABELS} {FITTING} classes grades forest forest_file score_column score_columns "
+        "features correct_by keep_ranking",
     ),
     "score": (
         "table model",
-        "prefix leaves id keep where reasons reasons_above reason_groups grades",
+        f"prefix leaves id keep where positive {REASONS} grades",
     ),
     "evaluate": (
         "table label",
-        f"{LABELS} model probability by bins binning gate over grades tolerance search",
+        f"{LABELS} classes title model probability by "
+        "bins binning gate over grades tolerance search",
     ),
     "publish": (
         "table model output",
-        "run_date gate format id keep where prefix leaves reasons reasons_above reason_groups "
+        f"run_date gate format id keep where positive prefix leaves {REASONS} "
         "grades if_exists allow_empty route",
     ),
-    "drift": ("table model", "gate id where"),
+    "drift": ("table model", "gate id where positive"),
     "history": ("output", ""),
     "split": ("table share", "id label seed"),
     "load": ("path", ""),
-    "register": ("spark name model", ""),
+    "register": ("spark name model", "positive"),
     "CalibratedForestClassifier": (
         "forest calibrator",
         "forest_params monotone category_rates calibrator_params max_rows seed",
     ),
 }
 READING = "input model id where run-date config set verbose result"
-LABEL_FLAGS = "label positive weight label-input on unlabelled"
-REPORT_FLAGS = "report by over grades bins binning tolerance"
+LABEL_FLAGS = "label positive classes weight label-input on unlabelled"
+REPORT_FLAGS = "report title by over grades bins binning tolerance"
+COLUMN_FLAGS = "positive grades reasons reasons-above reasons-min-effect reason-values"
 FLAGS = {
     "train": f"{READING} {LABEL_FLAGS} drop category forest monotone calibrator overwrite "
     f"holdout holdout-where {REPORT_FLAGS}",
     "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite "
-    "correct-by features",
+    "correct-by features score-columns keep-ranking grades",
     "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route "
-    "reasons reasons-above grades",
+    f"{COLUMN_FLAGS}",
     "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability search gate route",
     "history": "input report run-date config set verbose",
     "inspect": "model json",
-    "export": "model format output overwrite",
+    "export": f"model format output overwrite {COLUMN_FLAGS}",
     "demo": "dir rows",
 }
 
@@ -99,7 +103,10 @@ def test_python_names():
     assert_names(
         public(calibration.Model), "model_id features predict leaves explain export save describe"
     )
-    assert_names(public(calibration.Report), "metrics bins table gains grades passed plot save")
+    assert_names(
+        public(calibration.Report),
+        "metrics bins table gains grades confusion migration passed plot save",
+    )
     assert issubclass(calibration.InputError, ValueError)
     assert not any(
         Path(calibration.__file__).with_name(f"{name}.py").exists() for name in FUNCTIONS
@@ -129,6 +136,7 @@ def test_flags_and_setting_keys():
         "models.*",
         "monotone.*",
         "reason_groups.*",
+        "score_columns.*",
     ]
     nested += ["forest.kind", "forest.params.*", "calibrator.kind", "calibrator.params.*"]
     assert sorted(key for key in gathering.KEYS if "." in key) == sorted(nested)
@@ -144,7 +152,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         figures,
         "rows excluded assumed_negative label positive weight model_id model_ids columns segments "
-        "periods comparisons weak_spots gates warnings",
+        "periods comparisons weak_spots gates warnings title provenance",
     )
     assert_names(figures["segments"][0], "by value rows columns")
     assert_names(
@@ -156,7 +164,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         model.describe(),
         "model_id format parent label positive id weight seed sample features forest "
-        "calibrator category_rates corrections out_of_fold notes",
+        "calibrator category_rates corrections out_of_fold notes classes grades moved",
     )
     summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
     assert_names(
@@ -180,7 +188,8 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
 def test_a_saved_model_gives_its_recorded_scores(path):
     model, rows = calibration.load(path), saved_rows()
     expected = pd.read_csv(path.with_suffix(".csv"), float_precision="round_trip")
-    assert_allclose(model.predict(rows), expected[["score", "probability"]], rtol=0, atol=1e-12)
+    recorded = expected.drop(columns=expected.filter(like="tree"))
+    pd.testing.assert_frame_equal(model.predict(rows), recorded, rtol=0, atol=1e-12)
     if model.describe()["forest"]["trees"]:
         assert_array_equal(model.leaves(rows), expected.filter(like="tree"))
 
@@ -202,9 +211,10 @@ def test_the_module_that_exported_mlflow_models_name():
 def test_the_saved_models_cover_every_forest_and_calibrator():
     described = [calibration.load(path).describe() for path in SAVED.glob("format-*/*.model")]
     assert {model["forest"]["kind"] for model in described} >= {*KINDS, "score_column"}
-    assert {model["calibrator"]["kind"] for model in described} == set(calibrators.BY_KIND)
+    assert {model["calibrator"]["kind"] for model in described} == set(calibrators.KINDS)
     assert all(
-        any(model[part] for model in described) for part in ("category_rates", "corrections")
+        any(model[part] for model in described)
+        for part in ("category_rates", "corrections", "classes", "grades")
     )
 
 

@@ -8,10 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from clickhouse_cityhash.cityhash import CityHash64
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 SAVED = Path(__file__).parents[1] / "saved"
 TYPES = {"missing_right": "u1", "rate_keys": "<i8", "rate_inputs": "<f4"}
+
+
+TYPES |= {"counter_keys": "<u8", "counter_ranks": "u1"}
 TYPES |= dict.fromkeys(("borders", "leaf_value", "leaf_weight", "leaf_cover"), "<f8")
 EDGE = 2.0**-52
 
@@ -40,17 +45,44 @@ def number_of(feature, value):
 
 
 def rate_inputs(header, arrays, numbers):
-    start = 0
+    start, width = 0, 1 + (len(header["record"].get("classes", ())) or 1)
     for table in header["rates"]:
         codes = [numbers[place] for place in table["places"]]
         slots = [0 if math.isnan(code) else code + 1 for code in codes]
         key = slots[0] if len(slots) == 1 else slots[0] * 2**24 + slots[1]
         keys = arrays["rate_keys"][start : start + table["size"]].tolist()
         if -1 in codes or key not in keys:
-            yield from (0.0, 0.0)
+            yield from [0.0] * width
         else:
-            yield from arrays["rate_inputs"].reshape(2, -1)[:, start + keys.index(key)].tolist()
+            yield from arrays["rate_inputs"].reshape(width, -1)[:, start + keys.index(key)].tolist()
         start += table["size"]
+
+
+def counter_inputs(header, arrays, row):
+    layout, multiplier, first_key, first_rank = header["counters"], 0x4906BA494954CB65, 0, 0
+
+    def read(place):
+        feature = header["features"][place]
+        value = row[feature["name"]]
+        if not feature["hashed"]:
+            return value
+        text = value if isinstance(value, str) else str(int(value))
+        return (CityHash64(text.encode()) + 2**31) % 2**32 - 2**31
+
+    yield from map(read, layout["one_hot"])
+    for part in layout["combinations"]:
+        key = 0
+        for element in (layout["elements"][n] for n in part["elements"]):
+            value = read(element["place"])
+            if borders := element["borders"]:
+                is_odd = sum(border < value for border in borders) % 2
+                value = element["missing_right"] if math.isnan(value) else is_odd
+            key = multiplier * (key + multiplier * value) % 2**64
+        keys = [*arrays["counter_keys"][first_key : first_key + part["size"]].tolist(), key]
+        yield from arrays["counter_ranks"][first_rank + keys.index(key) * part["width"] :][
+            : part["width"]
+        ]
+        first_key, first_rank = first_key + part["size"], first_rank + len(keys) * part["width"]
 
 
 def leaves_of(arrays, inputs):
@@ -94,22 +126,56 @@ def shift_of(correction, row):
     return 0 if code == -1 else correction["shifts"][-1 if math.isnan(code) else code]
 
 
+def of_column(column, x):
+    x = np.interp(x, column["knots"], column["levels"]) if column.get("knots") else x
+    return sigmoid((x - column["centre"]) / column["spread"]) if column["spread"] else x
+
+
+def after_for_classes(stage, p, leaf_sum, row):
+    if stage["kind"] == "correction":
+        tables = np.reshape(stage["shifts"], (len(p), -1))
+        return softmax(np.log(p) + [shift_of(stage | {"shifts": one}, row) for one in tables])
+    logs = stage["score_slope"] * np.log(p + stage["padding"]) + stage["offsets"]
+    p = softmax(logs + stage["leaf_slope"] * leaf_sum)
+    if not (matrix := stage["matrix"]):
+        return p
+    z = np.log((1 - stage["mixing"]) * p + stage["mixing"] / len(p))
+    return softmax((matrix[0] * z if len(matrix) == 1 else matrix @ z) + stage["intercepts"])
+
+
 def scored(header, arrays, row):
     numbers = [number_of(feature, row[feature["name"]]) for feature in header["features"]]
-    leaf_sum = 0.0
-    if column := header["score_column"]:
-        x, spread = numbers[0], column["spread"]
-        x = np.interp(x, column["knots"], column["levels"]) if column.get("knots") else x
-        score = sigmoid((x - column["centre"]) / spread) if spread else x
+    count, leaf_sum = len(header["record"].get("classes", ())), 0.0
+    if (column := header["score_column"]) and count:
+        given = iter(numbers)
+        own = [
+            one and after(one["calibrator"], of_column(one["column"], next(given)), 0, row)
+            for one in column["classes"]
+        ]
+        rest = max(1 - sum(filter(None, own)), column["least_share"])
+        score = np.array([rest if one is None else one for one in own])
+    elif column:
+        score = of_column(column, numbers[0])
     else:
-        leaves = list(leaves_of(arrays, [*numbers, *rate_inputs(header, arrays, numbers)]))
-        total = header["forest"]["offset"] + arrays["leaf_value"][leaves].sum()
-        score = sigmoid(total) if header["forest"]["link"] == "sigmoid" else np.clip(total, 0, 1)
-        leaf_sum = arrays["leaf_weight"][leaves].sum() if "leaf_weight" in arrays else 0.0
+        more = (
+            counter_inputs(header, arrays, row)
+            if header.get("counters")
+            else rate_inputs(header, arrays, numbers)
+        )
+        leaves = list(leaves_of(arrays, [*numbers, *more]))
+
+        def total(name):
+            if "tree_class" in arrays:
+                return np.bincount(arrays["tree_class"], arrays[name][leaves])
+            return arrays[name].reshape(-1, count or 1)[leaves].sum(axis=0).squeeze()
+
+        link = {"sigmoid": sigmoid, "softmax": softmax, "identity": lambda x: np.clip(x, 0, 1)}
+        score = link[header["forest"]["link"]](total("leaf_value") + header["forest"]["offset"])
+        leaf_sum = total("leaf_weight") if "leaf_weight" in arrays else 0.0
     probability = score
     for stage in filter(None, [*header["ranking"], header["calibrator"], header["correction"]]):
-        probability = after(stage, probability, leaf_sum, row)
-    return score, probability
+        probability = (after_for_classes if count else after)(stage, probability, leaf_sum, row)
+    return (score[probability.argmax()], probability.max()) if count else (score, probability)
 
 
 @pytest.mark.parametrize(

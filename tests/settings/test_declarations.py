@@ -21,8 +21,12 @@ TAKEN_BY = {
     "score": (ColumnOptions,),
     "evaluate": (LabelOptions, ReportOptions),
 }
-NOT_IN_SCIKIT_LEARN = {"drop", "category"}  # X's own columns and types say these
-NOT_IN_PIPELINES = {"category"}
+NOT_IN_SCIKIT_LEARN = {
+    "drop",
+    "category",
+    "grades",
+}  # X says the first two, and nothing adds a grade
+NOT_IN_PIPELINES = {"category", "grades"}
 
 
 def defaults(*groups):
