@@ -1,7 +1,7 @@
-"""Two propensities for one customer, side by side.
+"""Which of two exclusive offers will a customer take, if either?
 
-One forest is class-weighted and one is not, so their scores cannot be compared. Their
-probabilities can, and each customer gets the offer that is worth more.
+Two separate propensities can add up to more than 1. Here the three probabilities add up to 1: first
+from one model of the label, and then from two scores that already exist.
 
     python examples/two_propensities.py CUSTOMERS.parquet    # such as the demo's last_year.parquet
 """
@@ -13,22 +13,50 @@ from pyspark.sql import functions as F
 
 import calibration
 
+CLASSES = ["discount", "upgrade", "none"]
+SETTINGS = {"id": "customer_id", "forest_params": {"n_estimators": 50}}
+
+
+def with_offers(customers: DataFrame) -> DataFrame:
+    """The demo's table has no offers, so `took` is made from two of its columns."""
+    took = F.when(F.col("churned") == 1, "discount").when(F.col("data_gb") > 14, "upgrade")
+    return customers.withColumn("took", took.otherwise("none")).drop("churned", "data_gb")
+
+
+def from_one_label(past: DataFrame) -> calibration.Model:
+    return calibration.train(past, "took", classes=CLASSES, **SETTINGS)
+
+
+def with_two_scores(past: DataFrame, now: DataFrame) -> DataFrame:
+    """Two teams' own models, each for its offer against everything else."""
+    models = {
+        offer: calibration.train(
+            past.withColumn("took", F.col("took") == offer), "took", **SETTINGS
+        )
+        for offer in CLASSES[:2]
+    }
+    return calibration.score(now, models)
+
+
+def from_two_scores(scored: DataFrame) -> calibration.Model:
+    columns = {offer: f"{offer}_score" for offer in CLASSES[:2]}
+    return calibration.calibrate(scored, "took", classes=CLASSES, score_columns=columns)
+
 
 def best_offers(customers: DataFrame) -> DataFrame:
-    # The table has one outcome, so a second is made from it: paying late.
-    rows = customers.withColumn("paid_late", F.col("late_payments") > 0).drop("late_payments")
-    past, now = (rows.where(F.col("customer_id") % 2 == half) for half in (0, 1))
-    shared = {"id": "customer_id", "calibrator": "platt"}
-    weighted = {"n_estimators": 50, "is_unbalance": True}
-    churn = calibration.train(past, "churned", drop="paid_late", forest_params=weighted, **shared)
-    late = calibration.train(past, "paid_late", drop="churned", forest="random_forest", **shared)
-
-    scored = calibration.score(now, {"churn": churn, "late": late})
-    churn_costs_more = 200 * F.col("churn_probability") > 80 * F.col("late_probability")
-    return scored.withColumn("offer", F.when(churn_costs_more, "discount").otherwise("autopay"))
+    rows = with_offers(customers)
+    past, recent, now = (rows.where(F.col("customer_id") % 3 == third) for third in range(3))
+    scored = with_two_scores(past, recent.union(now)).cache()
+    is_recent = F.col("customer_id") % 3 == 1
+    models = {"one": from_one_label(past), "two": from_two_scores(scored.where(is_recent))}
+    offers = calibration.score(scored.where(~is_recent), models)
+    discount_earns_more = 200 * F.col("one_probability_discount") > 80 * F.col(
+        "one_probability_upgrade"
+    )
+    return offers.withColumn("offer", F.when(discount_earns_more, "discount").otherwise("upgrade"))
 
 
 if __name__ == "__main__":
     spark = SparkSession.builder.getOrCreate()
     offers = best_offers(spark.read.parquet(sys.argv[1]))
-    offers.select("customer_id", "churn_probability", "late_probability", "offer").show(10)
+    offers.select("customer_id", offers.colRegex("`(one|two)_probability_.*`"), "offer").show(10)

@@ -125,9 +125,12 @@ def test_links_lead_somewhere(page):
 def test_two_propensities(spark, last_year):
     best_offers = runpy.run_path(str(ROOT / "examples/two_propensities.py"))["best_offers"]
     offers = best_offers(spark.createDataFrame(last_year)).toPandas()
-    assert set(offers["offer"]) == {"discount", "autopay"}
-    for name, label in (("churn", "churned"), ("late", "paid_late")):
-        assert offers[f"{name}_probability"].mean() == pytest.approx(offers[label].mean(), abs=0.04)
+    assert set(offers["offer"]) == {"discount", "upgrade"}
+    shares = offers["took"].value_counts(normalize=True)
+    for name in ("one", "two"):
+        found = offers[[f"{name}_probability_{offer}" for offer in shares.index]]
+        np.testing.assert_allclose(found.sum(axis=1), 1)
+        np.testing.assert_allclose(found.mean(), shares, atol=0.05)
 
 
 @pytest.mark.trial

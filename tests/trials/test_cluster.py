@@ -147,3 +147,23 @@ def test_every_row_comes_out_once_though_an_executor_is_killed(cluster, files, t
     wait_for(writing)[0].kill()
     assert result(job)["rows"] == 1_500_000
     assert sorted(pd.read_parquet(tmp_path / "out")["customer_id"]) == list(range(1, 1_500_001))
+
+
+def test_xgboost_trains_on_two_executors(cluster, last_year, tmp_path):
+    """Here the executors have this Python, which has xgboost."""
+    last_year.to_parquet(tmp_path / "rows")
+    command = [
+        *(SPARK / "bin/spark-submit", "--master", cluster.url, "--conf", "spark.ui.enabled=false"),
+        *("--conf", f"spark.pyspark.python={sys.executable}"),
+        *(
+            ROOT / "examples/xgboost_on_a_cluster.py",
+            tmp_path / "rows",
+            tmp_path / "out",
+            "127.0.0.1",
+        ),
+    ]
+    subprocess.run(command, env=cluster.environment, cwd=cluster.home, check=True, timeout=600)
+    scores = pd.read_parquet(tmp_path / "out")
+    assert len(scores) == len(last_year)
+    assert scores["probability"].mean() == pytest.approx(last_year["churned"].mean(), abs=0.04)
+    assert scores["score"].mean() > 1.15 * scores["probability"].mean()
