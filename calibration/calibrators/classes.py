@@ -1,7 +1,7 @@
 """The calibrators for several classes. All are one formula, which ends in a softmax.
 
-`platt` and `dirichlet` are structured vector and matrix scaling (Berta et al. 2025): a temperature
-comes first, and what follows is penalised by its number of coefficients, so nothing needs tuning.
+In `platt` and `dirichlet` a temperature comes first. The vector or matrix that follows is penalised
+by its number of coefficients, so nothing needs tuning.
 """
 
 from dataclasses import dataclass, replace

@@ -114,7 +114,7 @@ def test_the_commands_on_both_routes(leafcal, seen, new, bagged, tmp_path):
     }
     trained = leafcal(
         "train",
-        input="seen.csv",
+        input=tmp_path / "seen.csv",
         label="bought",
         id="id",
         model="m",
@@ -127,17 +127,29 @@ def test_the_commands_on_both_routes(leafcal, seen, new, bagged, tmp_path):
     expected = calibration.score(new, models, reasons=1).drop(columns=new.columns[1:])
     for day, route in (("2025-01-01", "udf"), ("2025-01-02", "direct")):
         flags = {"models": ["new=m", "old=other"], "run_date": day, "route": route, "reasons": 1}
-        summary = leafcal("score", input="new.parquet", output="out", **flags).json
+        summary = leafcal(
+            "score", input=tmp_path / "new.parquet", output=tmp_path / "out", **flags
+        ).json
         found = pd.read_parquet(f"out/run_date={day}").sort_values("id", ignore_index=True)
         pd.testing.assert_frame_equal(found[list(expected)], expected, check_exact=True)
     means = [summary["models"]["old"]["classes"][one]["mean_probability"] for one in CLASSES]
     assert_allclose(means, bagged.predict(new)[COLUMNS].mean())
     assert calibration.history(tmp_path / "out")["class_mean_probability.loan"].iloc[-1] == means[1]
 
-    flags = {"label": "bought", "label_input": "new.parquet", "on": "id", "classes": "all"}
+    flags = {
+        "label": "bought",
+        "label_input": tmp_path / "new.parquet",
+        "on": "id",
+        "classes": "all",
+    }
     where = "run_date = '2025-01-02'"
     leafcal(
-        "evaluate", input="out", where=where, probability="old_probability", report="r", **flags
+        "evaluate",
+        input=tmp_path / "out",
+        where=where,
+        probability="old_probability",
+        report="r",
+        **flags,
     )
     loss = json.loads((tmp_path / "r/metrics.json").read_text())["columns"]["old_probability"][
         "log_loss"

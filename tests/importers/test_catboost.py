@@ -150,15 +150,18 @@ def test_a_pipeline(with_categories, fresh):
     assert_own_scores(adopted(pipeline), pipeline, rows)
 
 
-def test_the_commands_on_csv_and_both_routes(leafcal, forest, fresh):
+def test_the_commands_on_csv_and_both_routes(leafcal, forest, fresh, tmp_path):
     forest.save_model("forest.cbm")
     rows, label = table(300, 1)
     rows = rows[rows["town"].isin(["Zürich", "1.0", "1", "true"])].assign(label=pd.Series(label))
     rows.astype({"shop": float}).to_csv("rows.csv", index=False, float_format="%.9f")
-    leafcal("calibrate", input="rows.csv", label="label", forest_file="forest.cbm", model="m")
+    leafcal(
+        "calibrate", input=tmp_path / "rows.csv", label="label", forest_file="forest.cbm", model="m"
+    )
     fresh.reset_index().to_parquet("fresh.parquet")
     for route in ("udf", "direct"):
-        leafcal("score", input="fresh.parquet", model="m", output=route, route=route, id="index")
+        places = {"input": tmp_path / "fresh.parquet", "output": tmp_path / route}
+        leafcal("score", model="m", route=route, id="index", **places)
         found = pd.read_parquet(route).sort_values("index")["score"]
         assert_allclose(found, forest.predict_proba(fresh)[:, 1], rtol=0, atol=1e-9)
     typed = pd.read_csv("rows.csv", dtype=str)

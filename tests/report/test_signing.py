@@ -149,7 +149,7 @@ def test_a_least_effect_and_the_reasons_values(model, this_year):
 def test_provenance_and_values_on_both_routes(leafcal, this_year, tmp_path):
     joined = pd.Timestamp("2024-01-01") - pd.to_timedelta(this_year["tenure_months"], "D")
     rows = this_year[["customer_id", "churned", "plan", "autopay"]].assign(joined=joined.dt.date)
-    rows.to_parquet("rows.parquet")
+    rows.to_parquet(table := str(tmp_path / "rows.parquet"))
     flags = {
         "label": "churned",
         "id": "customer_id",
@@ -159,7 +159,7 @@ def test_provenance_and_values_on_both_routes(leafcal, this_year, tmp_path):
     }
     leafcal(
         "train",
-        input="rows.parquet",
+        input=table,
         where="plan <> ''",
         holdout=0.3,
         report="r",
@@ -169,7 +169,7 @@ def test_provenance_and_values_on_both_routes(leafcal, this_year, tmp_path):
     )
     made = json.loads((tmp_path / "r/metrics.json").read_text())["provenance"]
     assert (made["input"], made["where"], made["holdout"]["share"]) == (
-        "rows.parquet",
+        table,
         "plan <> ''",
         0.3,
     )
@@ -181,9 +181,9 @@ def test_provenance_and_values_on_both_routes(leafcal, this_year, tmp_path):
         leafcal(
             "score",
             "--reason-values",
-            input="rows.parquet",
+            input=table,
             model="m",
-            output=route,
+            output=tmp_path / route,
             route=route,
             reasons=1,
             grades="model",
