@@ -167,7 +167,7 @@ def test_a_weight_is_a_repeated_row():
     p, y, weight = TRUTH[:900].round(3), U[:900] < 0.3, np.arange(900) % 3
     weighted, repeated = figures(p, y, weight), figures(p.repeat(weight), y.repeat(weight))
     # These measure chance, and a heavy row is not several independent ones.
-    same = weighted.keys() - {"abs_z", "ece_noise", "verdict", "auc_low", "auc_high"}
+    same = repeated.keys() - {"abs_z", "ece_noise", "verdict", "auc_low", "auc_high"}
     assert {k: weighted[k] for k in same} == pytest.approx({k: repeated[k] for k in same}, abs=1e-9)
 
 

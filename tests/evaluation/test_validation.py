@@ -93,7 +93,7 @@ def test_scores_and_the_report_agree_on_deciles(model, last_year, this_year):
         ({"grades": "A=0.1;B=1"}, "Cannot read"),
         ({"grades": "A=0.1,A=1"}, "stands twice"),
         ({"grades": {}}, "lack a name"),
-        ({"grades": "deciles"}, "training rows"),
+        ({"grades": "deciles"}, "come from a model"),
         ({"tolerance": 20}, "at most 1"),
         ({"over": "w"}, "Too many periods of 'w'"),
         ({"gate": "segments.ece<0.1"}, "there are none"),

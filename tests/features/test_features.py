@@ -251,6 +251,7 @@ def test_the_index_never_matters(index, last_year):
         training, held = calibration.split(rows, 0.3, id="customer_id")
         model = calibration.train(training, "churned", id="customer_id", max_rows=900, **QUICK)
         found.append(calibration.evaluate(held, model=model, by="plan", search=True).metrics)
+        del found[-1]["provenance"]["made_at"]
     assert found[0] == found[1]
 
 

@@ -176,7 +176,7 @@ def test_provenance_and_values_on_both_routes(leafcal, this_year, tmp_path):
     assert pd.Timestamp.now("UTC") - pd.Timestamp(made["made_at"]) < pd.Timedelta(minutes=9)
     page = (tmp_path / "r/report.html").read_text().replace("<wbr>", "")
     assert "&lt;Approval&gt;" in page
-    assert "n_estimators&nbsp;=&nbsp;8" in page
+    assert "n_estimators = 8" in page
     for route in ("udf", "direct"):
         leafcal(
             "score",
