@@ -1,5 +1,6 @@
 """A `Frame` over a pandas DataFrame. It needs no JVM."""
 
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from itertools import product
@@ -176,8 +177,10 @@ def with_columns(table: pd.DataFrame, added: Mapping[str, np.ndarray]) -> pd.Dat
     result.attrs = {
         k: v for k, v in table.attrs.items() if k not in ("metrics", "observed_metrics")
     }
-    for name, values in added.items():
-        result[name] = values
+    # pandas warns past 100 new columns, but to join them would copy the whole table.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
+        for name, values in added.items():
+            result[name] = values
     return result
 
 

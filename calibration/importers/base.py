@@ -89,7 +89,7 @@ class Importer(ABC):
 
 MARGIN_NOTE = (
     "This forest gives a margin and not a probability, as with a loss of your own: its score is "
-    "taken to be the margin's sigmoid, or for several classes their softmax."
+    "taken to be the sigmoid of the margin, or for several classes the softmax."
 )
 
 

@@ -37,8 +37,16 @@ def image(picture: Picture) -> str:
 
 
 def _breakable(text: object) -> Markup:
-    """A name that may wrap between its parts. Only a part that no column could hold is broken."""
-    return Markup("<wbr>").join(re.findall(r"[^_./,<>]{1,28}[_./,<>]*|[_./,<>]+", str(text), re.S))
+    """A word that no column could hold may wrap between its parts, or else anywhere.
+
+    >>> str(_breakable("No: “retention_challenger_probability” and a_b"))
+    'No: “retention_<wbr>challenger_<wbr>probability” and a_b'
+    """
+    parts = re.compile(r"[^_./,<>]{1,24}[_./,<>]*|[_./,<>]+").findall
+    return Markup(" ").join(
+        Markup("<wbr>").join(parts(word)) if len(word) > 24 else word
+        for word in str(text).split(" ")
+    )
 
 
 def csv(table: pd.DataFrame) -> bytes:

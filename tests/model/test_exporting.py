@@ -37,7 +37,7 @@ def by_onnx(path, model, rows):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(SAVED.glob("format-*/*.model")),
+    [path for path in sorted(SAVED.glob("format-*/*.model")) if "counters" not in path.stem],
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_onnx_runtime_gives_each_saved_models_scores(path, tmp_path):

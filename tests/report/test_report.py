@@ -140,7 +140,7 @@ def test_users_text_stays_text_in_every_file(odd_report):
 
 
 def test_the_page_opens_in_a_browser_and_asks_for_nothing(odd_report, browser):
-    shown = browser(odd_report[1] / "report.html")
+    shown = browser(odd_report[1] / "report.html").replace("<wbr>", "")
     assert "{{ 7 * 7 }}" in shown
     assert not re.search(r">[^<]*\de-\d", shown)
     order = [
@@ -148,10 +148,10 @@ def test_the_page_opens_in_a_browser_and_asks_for_nothing(odd_report, browser):
         "No: “&lt;script&gt;",
         "Predicted against observed",
         "Jeffreys' p",
-        "The ROC curve and the gains curve",
-        "Share of positives",
         "ECE from noise alone",
         "Differences from",
+        "The ROC curve and the gains curve",
+        "Share of positives",
         "Over time",
         "worst first",
         "Rows used",

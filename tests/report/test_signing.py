@@ -237,3 +237,15 @@ def test_an_mlflow_export_gives_grades_and_reasons(leafcal, files, model, this_y
             "export", model=files["model"], format="onnx", output="o", reasons=1, status=2
         ).err
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_models", [2, 5, 50])
+def test_no_page_scrolls_sideways(n_models, overflow, tmp_path):
+    random = np.random.default_rng(0)
+    true = expit(random.normal(-1, 1, 2000))
+    columns = {f"retention_challenger_{n}": true ** (1 + n / 20) for n in range(n_models)}
+    rows = pd.DataFrame(columns).assign(y=random.random(2000) < true, owed=9e6, town="北京 Süd")
+    options = {"grades": GRADES, "weight": "owed", "by": "town"}
+    calibration.evaluate(rows, "y", probability=list(columns), **options).save(tmp_path / "r")
+    assert overflow(tmp_path / "r/report.html") == 0

@@ -110,7 +110,7 @@ def test_any_text_gives_a_value_or_an_input_error(key, text, other):
         with suppress(InputError):
             assert isinstance(attempt(), Settings)
     with suppress(InputError):
-        assert gates.parse([text], ["ece"])[0].metric == "ece"
+        assert gates.parse([text], ["ece"], [], {})[0].metric == "ece"
 
 
 def test_a_key_that_is_set_twice_warns(caplog):
