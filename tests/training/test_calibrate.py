@@ -100,7 +100,7 @@ def test_features_by_position_and_a_positive_class_that_sorts_first(forest, last
     [
         (LGBMRegressor(n_estimators=2, verbose=-1), "churned", "objective 'regression'"),
         (XGBRegressor(n_estimators=2), "churned", "reg:squarederror"),
-        (LGBMClassifier(n_estimators=2, verbose=-1), "lines", "multiclass"),
+        (LGBMClassifier(n_estimators=2, verbose=-1), "lines", "but the classes are"),
         (LGBMClassifier(n_estimators=2, linear_tree=True, verbose=-1), "churned", "linear_tree"),
         (XGBClassifier(n_estimators=2, booster="gblinear"), "churned", "gblinear"),
         (RandomForestClassifier(), None, "not fitted"),
@@ -130,7 +130,7 @@ def test_a_damaged_forest_file_is_refused(damage, last_year, tmp_path):
         last_year[NUMBERS], last_year["churned"]
     )
     (tmp_path / "forest").write_text(damage(fitted.booster_.model_to_string()))
-    with pytest.raises(InputError, match=r"Cannot read|is not a LightGBM"):
+    with pytest.raises(InputError, match=r"Cannot read|is no model file"):
         calibration.calibrate(last_year, "churned", forest_file=tmp_path / "forest")
 
 

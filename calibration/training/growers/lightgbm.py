@@ -54,6 +54,12 @@ _LARGE_SHAPES: list[dict[str, Any]] = [
     _SHAPES[1] | {"learning_rate": 0.2},
     _SHAPES[3] | {"learning_rate": 0.1},
 ]
+# With many classes each one's curvature is tiny, and a usual penalty would stall the rounds.
+_LARGE_CLASS_SHAPES: list[dict[str, Any]] = [
+    _LARGE_SHAPES[0],
+    {"learning_rate": 0.1, "colsample_bytree": 0.5, "reg_lambda": 0.02, "max_delta_step": 10},
+]
+_LARGE_CLASS_ROUNDS = 300
 _SHAPELESS = {"verbosity", "n_jobs", "random_state"}
 
 
@@ -83,6 +89,8 @@ def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandid
     shapes = _LARGE_SHAPES if n_rows > _LARGE else _SHAPES
     if not given.keys() <= _SHAPELESS:
         shapes = [{}]
+    elif n_classes > 2 and n_rows * n_classes > _LARGE:  # a round grows a tree for each class
+        shapes, base["n_estimators"] = _LARGE_CLASS_SHAPES, _LARGE_CLASS_ROUNDS
     estimators = [lightgbm.LGBMClassifier(**base | shape | given) for shape in shapes]
     return ForestCandidates(kind, estimators, patience or None, folds_at_once)
 
