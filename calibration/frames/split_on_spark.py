@@ -18,6 +18,7 @@ from calibration.spark.columns import (
     key_text,
     named,
     number,
+    opaque,
     with_composed_accents,
 )
 from calibration.spark.compat import to_arrow
@@ -41,7 +42,8 @@ def split(frame: Frame, rule: SplitRule, copies: Copies | None) -> tuple[DataFra
     key = F.when(F.col(_ID) != "", F.col(_ID)).otherwise(F.col(_CONTENT))
     if copies:
         rows, key = _with_unit_keys(rows, key, rule, copies)
-    training, held = _parted(rows, F.md5(F.concat(F.lit(f"{rule.seed}:"), key)) < rule.bound)
+    is_held = F.md5(F.concat(F.lit(f"{rule.seed}:"), key)) < rule.bound
+    training, held = _parted(rows, opaque(is_held))
     added = (_ID, _FEATURES, _CONTENT, _RANK)
     return training.drop(*added), held.drop(*added)
 

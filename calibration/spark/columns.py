@@ -159,3 +159,12 @@ def with_composed_accents(text: Column) -> Column:
 
     with compat.quietly():
         return F.pandas_udf(composed, "string")(text)  # type: ignore[attr-defined]
+
+
+def opaque(condition: Column) -> Column:
+    """The same condition, for a filter that reads many columns.
+
+    The optimiser derives constraints from a deterministic filter, in a time that doubles with each
+    of its columns that is renamed later. The second test is never true, but it stops that.
+    """
+    return condition | (F.spark_partition_id() < 0)

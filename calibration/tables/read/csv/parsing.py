@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, counted, shown
-from calibration.spark.columns import named, trimmed
+from calibration.spark.columns import named, opaque, trimmed
 from calibration.storage.buckets import plain_path
 from calibration.tables.location import Location
 from calibration.tables.read.csv import column_types
@@ -63,7 +63,7 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
         tallies = _survey(rows, kind, fields, location)
         if not tallies["malformed"].rows:
             break
-        faults.append((tallies["malformed"].rows, _only(rows, kind == "malformed")))
+        faults.append((tallies["malformed"].rows, rows.where(opaque(kind == "malformed"))))
     else:
         raise _refuse_malformed(*min(faults, key=lambda fault: fault[0]), fields)
 
@@ -71,7 +71,7 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
     forms = {name: tallies["data"].forms.get(n, Form(0)) for n, name in enumerate(layout.columns)}
     if not encoding and any(found & Form.UNDECODED for found in forms.values()):
         raise wrong_encoding(location.path, location)
-    data = _only(rows, _is_data(layout, fields, has_empty_rows=tallies["empty"].rows > 0))
+    data = rows.where(opaque(_is_data(layout, fields, has_empty_rows=tallies["empty"].rows > 0)))
     if any(found & Form.TOTAL for found in forms.values()):
         _refuse_totals(data, fields, forms[layout.columns[0]])
     text = dict(zip(layout.columns, map(F.col, fields), strict=True))
@@ -127,12 +127,6 @@ def _is_data(layout: Layout, fields: list[str], *, has_empty_rows: bool) -> Colu
     """The same as `_kind` once no row is malformed, but Spark need not parse every field."""
     others = [_is_row(row, fields) for row in layout.above] + [_is_blank(fields)] * has_empty_rows
     return ~reduce(or_, others, F.lit(False))
-
-
-def _only(rows: DataFrame, condition: Column) -> DataFrame:
-    # The optimiser derives constraints from a deterministic filter, in a time that doubles with
-    # each column that is renamed later. The second test is never true, but it stops that.
-    return rows.where(condition | (F.spark_partition_id() < 0))
 
 
 def _is_blank(fields: list[str]) -> Column:
