@@ -17,7 +17,7 @@ from calibration.settings import gates
 from calibration.settings.groups import ColumnOptions
 
 ROOT = Path(__file__).parents[2]
-(GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"])
+(GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"], [], {})
 
 
 def watch(model, rows, n_batches=1, units=None):
