@@ -90,7 +90,7 @@ def test_a_date_is_replaced_in_one_commit(kind, table, leafcal, files, model, th
     assert not output.folder.exists()
     summaries = [score("2025-01-01").json, score("2025-01-02").json]
     summaries.append(score("2025-01-02", where="customer_id < 100010").json)
-    score("2025-01-02", gate="rows<5", status=3)
+    score("2025-01-04", gate="rows<5", status=3)
     assert "exists" in score("2025-01-02", if_exists="fail", status=2).err
     assert "other columns" in score("2025-01-03", prefix="a_", status=2).err
     assert "Give --run-date" in leafcal("score", output=output.name, status=2, **files).err
@@ -102,7 +102,9 @@ def test_a_date_is_replaced_in_one_commit(kind, table, leafcal, files, model, th
         datetime.date(2025, 1, 2): 10,
     }
     assert_array_equal(rows["probability"][:2000], model.predict(this_year)["probability"])
-    assert list(output.folder.parent.rglob("*leafcal*")) == []
+    assert [path.name for path in output.folder.parent.rglob("*leafcal*")] == ["_leafcal_stopped"]
+    statuses = calibration.history(output.name)["status"].tolist()
+    assert statuses == ["published", "published", "stopped"]
 
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg"])

@@ -1,6 +1,7 @@
 """The summaries of a dated output, and those of the nights that a gate stopped."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +74,8 @@ def keep_stopped(folder: str, summary: dict[str, Any]) -> None:
 def forget_stopped(folder: str, run_date: str) -> None:
     for home in _stopped_folders(folder):
         storage.delete(f"{home}/{run_date}.json")
+        with suppress(OSError):
+            os.rmdir(home)  # if it is local, and now empty
 
 
 def stopped(folder: str) -> Summaries:
