@@ -187,7 +187,7 @@ def nights_of_model(nights: pd.DataFrame) -> Picture:
             axes.axvline(place - 0.5, color="#333333", linestyle="--", linewidth=1)
         for status, style in _MARKS.items():
             for place in np.flatnonzero(nights["status"] == status):
-                axes.axvspan(place - 0.5, place + 0.5, linewidth=0, zorder=0.5, **style)
+                axes.axvspan(place - 0.5, place + 0.5, linewidth=0, zorder=-1, **style)
     label_steps(panels[-1], nights["run_date"].tolist())
     return rendered(picture)
 
