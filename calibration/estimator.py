@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -20,7 +20,7 @@ from calibration.api.fitting import train
 from calibration.errors import InputError
 from calibration.settings.groups import MAX_ROWS
 from calibration.spelling import key_text
-from calibration.training.growers.base import recoded_class_weights
+from calibration.training.growers.base import recoded_class_weights, unfitted_copy
 
 _LABEL, _WEIGHT, _GROUP = "__label__", "__weight__", "__group__"
 
@@ -113,7 +113,9 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         if self.forest_params:
             settings["forest_params"] = {**self.forest_params, **recoded(self.forest_params)}
         if hasattr(self.forest, "get_params"):
-            settings["forest"] = clone(self.forest).set_params(**recoded(self.forest.get_params()))
+            settings["forest"] = unfitted_copy(self.forest).set_params(
+                **recoded(self.forest.get_params())
+            )
         return settings
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from calibration import importers, limits
 from calibration.calibrators import logistic
@@ -21,7 +20,7 @@ from calibration.importers.base import Converted
 from calibration.logits import from_logits, to_logits
 from calibration.training import growers, monotone
 from calibration.training.design import Design
-from calibration.training.growers.base import ForestCandidates, Rows, Task
+from calibration.training.growers.base import ForestCandidates, Rows, Task, unfitted_copy
 
 _ROUNDS_WITHOUT_FOLDS = 30
 _TRIAL_RATE, _TRIAL_PATIENCE = 0.15, 10
@@ -57,7 +56,7 @@ def candidates(forest: Any, params: dict[str, Any], task: Task) -> ForestCandida
     if isinstance(forest, str):
         found = growers.of_kind(forest).candidates(forest, params, task)
     elif hasattr(forest, "get_params"):
-        estimator = clone(forest)
+        estimator = unfitted_copy(forest)
         if params:
             raise InputError(
                 "Give forest_params with a kind of forest; an estimator is used as it is."
@@ -105,7 +104,7 @@ def held_out_logits(
     candidates: ForestCandidates, design: Design, folds: list[np.ndarray]
 ) -> np.ndarray:
     """From a quick trial of the first shape alone."""
-    estimator = clone(candidates.estimators[0])
+    estimator = unfitted_copy(candidates.estimators[0])
     if candidates.patience:
         estimator.set_params(
             learning_rate=max(estimator.get_params()["learning_rate"], _TRIAL_RATE)
@@ -137,7 +136,7 @@ def _mean_logit(trials: Sequence[_Trial]) -> np.ndarray:
 def _final(
     candidates: ForestCandidates, trial: _Trial, design: Design, n_folds: int
 ) -> tuple[Converted, dict[str, Any]]:
-    estimator = clone(trial.estimator)
+    estimator = unfitted_copy(trial.estimator)
     if candidates.patience:
         # The final forest sees more rows than a fold's did, and can use a few more rounds.
         rounds = np.mean(trial.rounds) * (1 + 0.25 / n_folds) if n_folds else _ROUNDS_WITHOUT_FOLDS
@@ -196,7 +195,7 @@ def _scaled(estimator: Any, share: float) -> Any:
         and isinstance(cap, int)
         and cap > 1
     }
-    return clone(estimator).set_params(**caps)
+    return unfitted_copy(estimator).set_params(**caps)
 
 
 def _fit(

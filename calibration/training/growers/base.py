@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from sklearn.base import clone
 
 from calibration.errors import InputError, listed, option, shown, suggestion
 from calibration.features import Feature
@@ -99,3 +100,10 @@ def _by_code(weights: Mapping[Any, float], code_of: CodeOf, count: int) -> dict[
         f"class_weight names {listed(unknown)}, which the label does not hold.\n"
         "Key it by the label's own values."
     )
+
+
+def unfitted_copy(estimator: Any) -> Any:
+    """scikit-learn refuses to clone CatBoost, which copies any list among its settings."""
+    if type(estimator).__module__.startswith("catboost."):
+        return type(estimator)(**estimator.get_params())
+    return clone(estimator)

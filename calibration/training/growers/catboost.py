@@ -20,6 +20,7 @@ from calibration.training.growers.base import (
 )
 
 _FIXED = {"allow_writing_files": False, "verbose": False, "one_hot_max_size": MOST_ONE_HOT}
+_OURS = {"cat_features", "text_features", "embedding_features", "one_hot_max_size", "class_names"}
 _ALIASES = {
     **dict.fromkeys(("iterations", "num_boost_round", "num_trees"), "n_estimators"),
     **dict.fromkeys(("silent", "logging_level"), "verbose"),
@@ -47,10 +48,11 @@ def as_given(estimator: Any, seed: int) -> ForestCandidates:
 
 
 def _canonical(params: Mapping[str, Any]) -> dict[str, Any]:
-    if named := params.keys() & {"cat_features", "text_features", "embedding_features"}:
+    if named := params.keys() & _OURS:
         raise InputError(
-            f"Leave out the setting {min(named)}: leafcal tells CatBoost of the categories, and "
-            f"{option('category')} names more.\nOr fit CatBoost yourself, and hand it to calibrate."
+            f"Leave out the setting {min(named)}: leafcal tells CatBoost of the classes and "
+            f"categories, and {option('category')} names more of those.\n"
+            "Or fit CatBoost yourself, and hand it to calibrate."
         )
     known = inspect.signature(catboost.CatBoostClassifier).parameters
     return canonical(params, {name: name for name in known} | _ALIASES, "catboost") | _FIXED
