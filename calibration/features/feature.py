@@ -175,7 +175,8 @@ class Feature:
         if isinstance(value, str) and self.hashed == "text":
             return value
         text = key_text(value)
-        return {"true": "1", "false": "0"}.get(text, text)
+        spellings = ({"true": "1", "false": "0"}.get(text, text), text, str(value))
+        return next((one for one in spellings if one in self._codes), spellings[0])
 
     def _code(self, value: object) -> float:
         if self.hashed and value == value:

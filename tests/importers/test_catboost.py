@@ -240,3 +240,27 @@ def test_the_public_tables(name, data):
     model = calibration.calibrate(rows[20_000:23_000], label, forest=forest, classes="all")
     assert_allclose(model.predict(rows)["score"], forest.predict_proba(features)[:, 1], 0, 1e-9)
     assert_array_equal(model.leaves(rows), forest.calc_leaf_indexes(features))
+
+
+def test_a_pipeline_of_catboost_alone_keeps_its_names(fresh):
+    rows, label = table(300, 0)
+    pipeline = make_pipeline(CatBoostClassifier(5, **QUIET)).fit(rows[["y", "x"]], label)
+    assert_own_scores(adopted(pipeline), pipeline, fresh[["y", "x"]])
+
+
+def test_a_category_that_was_made_text_may_arrive_in_its_own_type():
+    rows, label = table(300, 0)
+    texts = rows.astype({"is_new": str})
+    forest = CatBoostClassifier(20, cat_features=CATEGORIES, **QUIET).fit(texts, label)
+    model = calibration.calibrate(texts.assign(label=label), "label", forest=forest)
+    assert_allclose(model.predict(rows)["score"], forest.predict_proba(texts)[:, 1], 0, 1e-9)
+
+
+def test_training_with_constraints_and_class_weights():
+    rows, label = table(400, 0)
+    settings = {"iterations": 10, "class_weights": {"yes": 5}, "thread_count": 1}
+    options = {"forest": "catboost", "forest_params": settings, "monotone": {"y": -1}}
+    model = calibration.train(rows.assign(label=np.where(label, "yes", "no")), "label", **options)
+    low, high = (model.predict(rows.assign(y=value)) for value in (-2.0, 2.0))
+    assert (high["probability"] <= low["probability"]).all()
+    assert low["score"].mean() > 0.55

@@ -47,7 +47,7 @@ class _WithCategories(Importer):
             note = (
                 f"The forest knows no value of {shown(name)}, such as "
                 f"{listed(feature.categories, 3)}. CatBoost matches exact text, so check the "
-                "spaces and letter case of training."
+                "type, spaces and letter case of training."
             )
             self.notes = [*self.notes, note]
         return feature

@@ -52,11 +52,12 @@ class SklearnPipeline(PipelineImporter):
         self.may_be_monotone = self._inner.monotone is None or any(self._inner.monotone)
 
         first = self._steps[0][1] if self._steps else self._last
-        self._has_names = hasattr(first, "feature_names_in_")
+        own_names = getattr(first, "feature_names_in_", None if self._steps else self._inner.names)
+        self._has_names = own_names is not None
         if features and self._has_names:
             raise refuse_features()
-        self._names = list(first.feature_names_in_ if self._has_names else features)
-        self._n_columns = getattr(first, "n_features_in_", 0)
+        self._names = list(features if own_names is None else own_names)
+        self._n_columns = getattr(first, "n_features_in_", 0) or len(self._names)
         self._trace, origins = Trace(), [Lineage(column) for column in range(self._n_columns)]
         for name, step in (*self._steps, *self._own_encoder):
             origins = self._trace.through(step, origins, name)
