@@ -46,7 +46,7 @@ def nights_of(job: Job, *, may_be_local: bool) -> tuple[pd.DataFrame, list[str],
     by_date = summaries.stopped(place) | by_date
     if not by_date:
         raise InputError(
-            f"{scores.path} holds no scores by run date.\n"
+            f"There are no scores by run date at {scores.path}.\n"
             f"Name the output of runs that had {option('run-date')}."
         )
     if expired := sorted(date for date, summary in by_date.items() if not summary):

@@ -26,6 +26,8 @@ from calibration.training import fitting, monotone, overlap
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 
+_GRADES_LOST = "The parent's grades are for the other class, so this model does not keep them."
+
 
 class Adoption(ABC):
     """A source of scores that leafcal keeps as it is, and calibrates."""
@@ -124,6 +126,7 @@ def _for_other_class(origin: Origin) -> Origin:
         score_correction=-origin.score_correction,
         ranking=ranking,
         grades=None,
+        notes=[*origin.notes, *([_GRADES_LOST] if origin.grades else [])],
         earlier=None,
         monotone=[-way for way in origin.monotone],
     )

@@ -128,6 +128,8 @@ def _finish(
 
     notes = [*origin.notes, *chosen.notes, *choosing.promises_lost(scorer, origin, constraints)]
     notes += _rare_class_notes(inputs, design)
+    if word_for(inputs.grades) == "model" and not origin.grades:
+        notes.append("The grades 'model' are those of a parent, and there are none to keep.")
     if (
         origin.is_imported
         and inputs.calibrator == "auto"

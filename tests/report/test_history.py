@@ -44,8 +44,9 @@ def test_the_first_releases_nights_alone_make_a_page(leafcal):
     assert outcome.json["dates"] == ["2025-01-01"]
 
 
-@pytest.mark.parametrize(
-    ("folder", "message"), [("absent", "no scores at"), ("", "no scores by run date")]
-)
-def test_anything_else_is_refused(leafcal, tmp_path, folder, message):
-    assert message in leafcal("history", input=tmp_path / folder, report="history", status=2).err
+@pytest.mark.parametrize("folder", ["absent", ""])
+def test_anything_else_is_refused(leafcal, tmp_path, folder):
+    assert (
+        "no scores by run date"
+        in leafcal("history", input=tmp_path / folder, report="history", status=2).err
+    )
