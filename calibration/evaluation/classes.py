@@ -10,13 +10,13 @@ from itertools import product
 
 import pandas as pd
 
-from calibration.errors import InputError, counted, option
+from calibration.errors import InputError, counted, listed, option
 from calibration.evaluation.cells import Grid
 from calibration.evaluation.queries import Queries
 from calibration.evaluation.scan import Measured, Scanned, TotalsQuery
 from calibration.frames import Expressions, Frame, labels
 from calibration.frames.labels import Classes
-from calibration.names import class_columns
+from calibration.names import class_columns, folded
 from calibration.spelling import SEPARATOR
 
 
@@ -124,3 +124,14 @@ class ClassQueries(Queries):
     def completed(self, measured: Measured) -> Measured:
         """With the label's own classes, and the rows that had none."""
         return replace(measured, classes=self._classes, excluded=self._excluded | measured.excluded)
+
+
+def require_sure_columns(classes: Sequence[str], present: Sequence[str], stem: str) -> None:
+    """The label's own `classes` may lack one of published scores, and do not tell their order."""
+    held = [name for name in present if folded(name).startswith(folded(f"{stem}_"))]
+    alone = {folded(class_columns([name], stem)[0]) for name in classes}
+    if len(held) > 2 and (unsure := [name for name in held if folded(name) not in alone]):
+        raise InputError(
+            f"The labels do not tell which class {listed(unsure)} is for.\n"
+            f"List all of the classes with {option('classes')}, in the model's order."
+        )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from calibration import limits
@@ -213,7 +214,7 @@ def all_classes(counts: Sequence[tuple[object, int]], label: str) -> tuple[str, 
     if len(found) == 2 and {*map(meaning, found)} == {"0", "1"}:
         return tuple(sorted(found, key=lambda name: str(meaning(name))))
     are_numbers = all(as_number(name) is not None for name in found)
-    return tuple(sorted(found, key=float) if are_numbers else sorted(found))
+    return tuple(sorted(found, key=Decimal) if are_numbers else sorted(found))
 
 
 def _positive(

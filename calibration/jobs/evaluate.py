@@ -15,7 +15,7 @@ from calibration.display import Result
 from calibration.errors import InputError, option
 from calibration.evaluation import bins, comparing, metrics, scan
 from calibration.evaluation.cells import Grid
-from calibration.evaluation.classes import ClassCurves, ClassQueries
+from calibration.evaluation.classes import ClassCurves, ClassQueries, require_sure_columns
 from calibration.evaluation.further_scans import FurtherScans
 from calibration.evaluation.queries import Queries
 from calibration.frames import Frame, frame_of
@@ -170,7 +170,10 @@ class Evaluation:
 
     def run(self, tables: Tables, add_scores: AddScores | None = None) -> Report:
         if self.labels.classes == ALL:
-            return replace(self, labels=self.labels.counted(tables)).run(tables, add_scores)
+            labels = self.labels.counted(tables)
+            for stem in () if self.models else self.options.probability or ["probability"]:
+                require_sure_columns(labels.classes, tables.rows.columns, stem)
+            return replace(self, labels=labels).run(tables, add_scores)
         by, over = self._segmentations(tables.rows)
         columns = self._predictions(tables.rows)
         subject = self._subject(tables, list(columns), by)

@@ -129,3 +129,15 @@ def test_a_true_model_seldom_fails(n_classes, n_rows, n_runs):
         found = calibration.evaluate(rows, "y", classes=range(n_classes)).metrics
         failed += found["columns"]["probability"]["verdict"] in ("slightly off", "not calibrated")
     assert failed <= 2 + 0.01 * n_runs
+
+
+def test_all_never_guesses_which_published_column_is_whose(chooser, new):
+    scored = calibration.score(new, chooser)
+    for n_left in (2, 3):
+        with pytest.raises(InputError, match=COLUMNS[-1]):
+            calibration.evaluate(
+                scored[new["bought"].isin(CLASSES[:n_left])], "bought", classes="all"
+            )
+    rows = pd.DataFrame({"y": ["a+", "a-", "b"], "p_a__1": 0.2, "p_a__2": 0.3, "p_b": 0.5})
+    with pytest.raises(InputError, match="in the model's order"):
+        calibration.evaluate(rows, "y", probability="p", classes="all")
