@@ -31,11 +31,12 @@ def source_of(doctest):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of the test processes, one alone starts the shared session."""
+    """One test process starts a session for the quick tests, and the other for the slow ones."""
     for item in items:
         needs = source_of(item) if isinstance(item, pytest.DoctestItem) else item.fixturenames
         if "spark" in needs or "leafcal" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("spark"))
+            group = "slow" if item.get_closest_marker("slow") else "spark"
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")

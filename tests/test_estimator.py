@@ -1,5 +1,6 @@
 """CalibratedForestClassifier."""
 
+import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -13,6 +14,7 @@ REPEATS = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [CalibratedForestClassifier(forest_params={"n_estimators": 20})],
     expected_failed_checks=lambda _: REPEATS,

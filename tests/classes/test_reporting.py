@@ -29,7 +29,7 @@ def assert_figures(found, expected):
 
 @pytest.mark.parametrize(
     "engine",
-    ["pandas", pytest.param("spark", marks=[pytest.mark.slow, pytest.mark.xdist_group("spark")])],
+    ["pandas", pytest.param("spark", marks=[pytest.mark.slow, pytest.mark.xdist_group("slow")])],
 )
 def test_metrics_are_scikit_learns(engine, request, chooser, new, tmp_path):
     rows = new.assign(w=1 + new.index % 3, id=new["id"] // 2 * 2)

@@ -103,6 +103,7 @@ def test_mlflow(chooser, new, tmp_path):
     pd.testing.assert_frame_equal(found, chooser.predict(new, positive="loan"))
 
 
+@pytest.mark.slow
 def test_the_commands_on_both_routes(leafcal, seen, new, bagged, tmp_path):
     seen.to_csv("seen.csv", index=False)
     new.to_parquet("new.parquet", row_group_size=400)

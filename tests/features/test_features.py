@@ -236,6 +236,7 @@ def test_versions_and_open_ended_counts_are_categories():
     assert [feature["kind"] for feature in features] == ["category"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", ["floats", "repeated", "levels", "times"])
 def test_the_index_never_matters(index, last_year):
     draws = np.random.default_rng(0).random(len(last_year))

@@ -227,6 +227,7 @@ def test_training_rows_are_noticed(spark, model, last_year):
         calibration.evaluate(rows, model=model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["pandas", "spark"])
 def test_labels_that_arrive_later(engine, spark, model, this_year):
     table = spark.createDataFrame if engine == "spark" else pd.DataFrame
@@ -279,6 +280,7 @@ def test_a_booster_is_checked_on_a_spark_table_of_long_ids_with_gaps(spark, tmp_
     assert "could not score" not in caplog.text
 
 
+@pytest.mark.slow
 def test_past_max_rows_both_engines_take_fair_samples(spark):
     """They draw other rows, so each is held to the table's own rate and to the other's counts."""
     random = np.random.default_rng(0)

@@ -179,6 +179,7 @@ def test_the_holdout_keeps_a_labels_rows_together(leafcal, tmp_path):
     assert result.json["holdout"]["rows"] == len(calibration.split(rows, 0.3, id="customer")[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["pandas", "spark"])
 def test_thinning_takes_rows_and_not_whole_ids(engine, spark):
     shops = np.random.default_rng(0).normal(size=(300, 3))
@@ -239,6 +240,7 @@ def test_a_column_that_follows_from_the_others_makes_no_copies(label, caplog):
     assert not caplog.text
 
 
+@pytest.mark.slow
 def test_the_holdout_finds_copies_whose_weights_differ(leafcal, tmp_path):
     rows = copied("positives thrice").reset_index(drop=True)
     rows.assign(id=rows.index, w=1 + rows.index / 1000).to_parquet("rows")

@@ -150,6 +150,7 @@ def test_a_pipeline(with_categories, fresh):
     assert_own_scores(adopted(pipeline), pipeline, rows)
 
 
+@pytest.mark.slow
 def test_the_commands_on_csv_and_both_routes(leafcal, forest, fresh, tmp_path):
     forest.save_model("forest.cbm")
     rows, label = table(300, 1)

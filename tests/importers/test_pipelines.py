@@ -83,6 +83,7 @@ def assert_scores_alike(fitted, rows, label, tolerance=1e-9):
     return model
 
 
+@pytest.mark.slow
 @settings(max_examples=8, phases=[Phase.generate])
 @given(*map(st.sampled_from, (FORESTS, IMPUTERS, SCALERS, ENCODERS, (0, 1))), st.integers(0, 99))
 def test_any_steps_score_as_the_pipeline_does(

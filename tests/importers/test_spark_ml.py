@@ -78,6 +78,7 @@ def test_a_saved_gbt_pipeline(leafcal, tables, tmp_path):
     assert_allclose(scores, own_scores(fitted, new), rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_strict_random_forest_for_the_other_class(tables):
     seen, new = tables
     fitted = Pipeline(stages=stages(RandomForestClassifier(numTrees=4, maxDepth=6), "error")).fit(

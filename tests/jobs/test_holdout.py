@@ -35,6 +35,7 @@ def test_a_bad_share_is_refused(last_year, share):
         calibration.split(last_year, share)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [None, "name", ["row", "day"]])
 def test_spark_holds_out_the_same_rows(spark, tmp_path, ids):
     def cycled(*values):
@@ -118,6 +119,7 @@ def test_a_bad_holdout_is_refused_before_any_fitting(leafcal, files, flags, mess
     assert "Fitting" not in outcome.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["a held-out value", "the report's folder"])
 def test_a_run_that_fails_in_its_report_writes_nothing(fault, leafcal, last_year, tmp_path):
     rows = last_year[["age", "plan", "churned"]].astype({"age": str})

@@ -146,6 +146,7 @@ def test_a_least_effect_and_the_reasons_values(model, this_year):
         assert row["reason_2_value"] == (None if pd.isna(value) else typed)
 
 
+@pytest.mark.slow
 def test_provenance_and_values_on_both_routes(leafcal, this_year, tmp_path):
     joined = pd.Timestamp("2024-01-01") - pd.to_timedelta(this_year["tenure_months"], "D")
     rows = this_year[["customer_id", "churned", "plan", "autopay"]].assign(joined=joined.dt.date)

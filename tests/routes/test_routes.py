@@ -106,6 +106,7 @@ def test_timestamps_go_direct_but_legacy_dates_fall_back(spark, configured, comp
     assert compare("udf", path=tmp_path / "legacy")[0]["d"] == rows.first()["d"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", [{"x": None}, {"x": None, "X": X}, {"x": X.astype("float32")}])
 def test_files_that_disagree(second, compare, tmp_path):
     write(tmp_path / "a.parquet")

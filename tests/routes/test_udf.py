@@ -37,6 +37,7 @@ def refuse_wide_batches(monkeypatch):
     monkeypatch.setattr(udf, "ship_scoring", measuring)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep", [["age"], ["a.b", "plan"]])
 def test_wide_text_does_not_cross_and_changes_no_score(keep, rows, model, monkeypatch, tmp_path):
     refuse_wide_batches(monkeypatch)

@@ -68,6 +68,7 @@ def source(spark, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["udf", "direct"])
 def test_each_file_is_read_in_its_own_types(route, score, model):
     def part(number, x_type, seen_type):

@@ -203,6 +203,7 @@ def test_the_output_keeps_its_mode_and_group(route, score, tmp_path):
     assert {path.stat().st_gid for path in (output, *output.iterdir())} == {group}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["parquet", "csv", "json"])
 def test_a_date_that_could_not_be_read_with_the_others_is_refused(kind, score):
     same, other = f"output.format={kind}", f"output.format={'tsv' if kind == 'csv' else 'orc'}"
@@ -260,6 +261,7 @@ def test_a_missing_connector_is_named(flags, package, leafcal, files, tmp_path):
     assert package in leafcal("score", status=2, **files | {"output": tmp_path / "out"} | flags).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dated", [{}, {"run_date": "2024-01-01"}])
 def test_a_table_whose_location_holds_a_percent_sign(dated, score, spark, tmp_path):
     database = f"odd_{len(dated)}"
@@ -277,6 +279,7 @@ def test_a_commit_that_the_table_does_not_show_is_taken_back(score, spark, monke
     assert not (tmp_path / "elsewhere").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["out", "table:retiring"])
 def test_a_model_can_be_retired(output, score, files, spark, tmp_path):
     both = [f"{name}={files['model']}" for name in "ab"]

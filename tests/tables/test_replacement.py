@@ -181,6 +181,7 @@ def test_a_stop_at_any_moment_loses_nothing(files, tmp_path, monkeypatch, ended_
         assert_whole(folder, "old", "new")
 
 
+@pytest.mark.slow
 def test_a_deleted_output_stays_deleted(files, tmp_path, monkeypatch, ended_process):
     for folder in killed_runs(files, tmp_path, monkeypatch, ended_process):
         if (folder / "out").exists():
@@ -189,6 +190,7 @@ def test_a_deleted_output_stays_deleted(files, tmp_path, monkeypatch, ended_proc
             assert list(folder.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_an_empty_folder_does_not_stop_a_restore(files, tmp_path, monkeypatch, ended_process):
     for folder in killed_runs(files, tmp_path, monkeypatch, ended_process):
         (folder / "out").mkdir(exist_ok=True)

@@ -93,6 +93,7 @@ def test_a_child_keeps_the_correction_or_replaces_it(corrected, drawn):
         )
 
 
+@pytest.mark.slow
 def test_a_number_that_the_forest_reads_can_be_a_segment_on_spark(
     leafcal, model, files, drawn, tmp_path
 ):

@@ -44,6 +44,7 @@ def rated():
     return trained(payments(15_000, 1))
 
 
+@pytest.mark.slow
 def test_rates_and_the_pair_that_matters_beat_plain_categories(rated):
     new, plain = payments(20_000, 2), trained(payments(15_000, 1), category_rates=False)
     assert ["shop", "kind"] in rated.describe()["category_rates"]

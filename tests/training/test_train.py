@@ -150,6 +150,7 @@ def test_copies_of_a_row_stay_in_one_fold(copying, last_year):
     assert model.describe()["out_of_fold"]["score"]["auc"] < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_shops", [4, 200])
 def test_rows_that_are_equal_by_chance_still_teach(n_shops):
     random = np.random.default_rng(0)
