@@ -14,6 +14,7 @@ from calibration import names, storage
 from calibration.errors import InputError
 from calibration.spark.columns import named, quoted
 from calibration.storage.disk import resolved
+from calibration.storage.hadoop import has_connector
 from calibration.tables import catalog, connectors
 from calibration.tables.location import Location, table_name
 from calibration.tables.publish import ownership
@@ -79,6 +80,8 @@ def forget_stopped(folder: str, run_date: str) -> None:
 
 
 def stopped(folder: str) -> Summaries:
+    if storage.is_remote(folder) and not has_connector(folder):
+        return {}  # as where only Iceberg's own client reaches the table
     return {
         name.removesuffix(".json"): parsed(
             storage.read(f"{home}/{name}", "summary", _SUMMARY_BYTES)
