@@ -3,7 +3,8 @@
 Each compiles on first use, for one layout of its arguments. There is no disk cache: it never hits
 from a zip, and fails where the home folder is read-only. Indexes are unsigned, which spares
 numba's test for negative ones. The walk's `values` is features x rows. The sweep has the address of
-each feature's doubles, in whole blocks, so that most columns need no copy.
+each feature's doubles, in whole blocks, so that most columns need no copy. A column of bytes has
+its address negated.
 """
 
 from typing import Any
@@ -19,6 +20,7 @@ from calibration.forest.vectors import (
     rank_in_root,
     rank_missing,
     run_steps,
+    widen,
 )
 
 # Nothing here allocates, and without reference counts numba has far less to compile.
@@ -31,6 +33,7 @@ def sweep(
     plan: SweepPlan,
     addresses: np.ndarray,
     n_rows: int,
+    widened: np.ndarray,
     ranks: np.ndarray,
     lanes: np.ndarray,
     table: np.ndarray,
@@ -50,12 +53,16 @@ def sweep(
         for feature in range(len(searches)):
             search = searches[feature]
             address, missing = addresses[feature] + 8 * start, search.missing
+            if addresses[feature] < 0:
+                widen((widened, start - addresses[feature]))
+                address = np.int64(widened.ctypes.data)
             rank_in_root((ranks, address, keys, levels[level], search.root_keys))
             level += 1
             while level < search.end_level:
                 rank_in_level((ranks, address, keys, levels[level]))
                 level += 1
-            rank_missing((ranks, address, missing))
+            if addresses[feature] > 0:
+                rank_missing((ranks, address, missing))
             while in_range < search.end_range:
                 span = ranges[in_range]
                 fill_range((lanes, span.lane, ranks, span.first_rank, missing, span.missing))

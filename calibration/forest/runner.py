@@ -14,6 +14,7 @@ from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned, plan
 
 _CHUNK_ROWS = 8192
 _CHUNK_BYTES = 2**23
+_ADDRESS_SIGNS: dict[object, int] = {np.dtype(np.float64): 1, np.dtype(np.uint8): -1}
 _SPLIT = np.dtype(
     [
         ("border", "f8"),
@@ -86,6 +87,7 @@ class Runner:
         nodes = np.zeros((len(noted), size), dtype=np.int32)
         ranks, spare = np.empty((2, size), dtype=np.uint32)
         lanes = aligned(np.zeros(self._plan.n_lanes * BLOCK, dtype=np.uint8))
+        scratch = (aligned(np.zeros(BLOCK)), ranks, lanes)
         n_planes = 1 if self._forest.tree_class is None else self._forest.n_outputs
         sums = _aligned_zeros((n_planes, _whole_blocks(n_rows), self._leaf_table.shape[1]))
         copies = values.ctypes.data + values.strides[0] * np.arange(len(columns), dtype=np.int64)
@@ -102,9 +104,11 @@ class Runner:
             is_copied = (in_place == 0) | (end > in_whole_blocks)
             for feature in np.flatnonzero(is_copied).tolist():
                 values[feature, :count] = columns[feature][start:end]
-            addresses = np.where(is_copied, copies, in_place + 8 * start)
+            addresses = np.where(
+                is_copied, copies, in_place + np.where(in_place < 0, -1, 8) * start
+            )
             out = (self._exit_table, sums, start)
-            self._kernel.sweep(self._plan, addresses, count, ranks, lanes, *out, listed, nodes)
+            self._kernel.sweep(self._plan, addresses, count, *scratch, *out, listed, nodes)
             if self._splits is not None:
                 trees, out = (self._splits, self._forest.borders), (self._leaf_table, sums, start)
                 self._kernel.walk(*trees, values, count, nodes, ranks, spare, *out, outputs)
@@ -119,9 +123,9 @@ def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _address(column: np.ndarray, n_rows: int) -> int:
-    """Where a column's values lie, if they are consecutive doubles, and else 0."""
-    is_plain = column.dtype == np.float64 and column.flags.c_contiguous and column.flags.aligned
-    return column.ctypes.data if is_plain and len(column) >= n_rows >= BLOCK else 0
+    """Where a column's values lie, if they are consecutive doubles or bytes, and else 0."""
+    is_plain = column.flags.c_contiguous and column.flags.aligned and len(column) >= n_rows >= BLOCK
+    return _ADDRESS_SIGNS.get(column.dtype, 0) * column.ctypes.data if is_plain else 0
 
 
 def _whole_blocks(n_rows: int) -> int:

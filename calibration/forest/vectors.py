@@ -86,6 +86,17 @@ def has_wide_registers() -> bool:
 
 
 @_operation(types.void)
+def widen(b: ir.IRBuilder, doubles: Any, address: Any) -> None:
+    """A block of bytes, as doubles."""
+    narrow = ir.VectorType(ir.IntType(8), _VALUES.count)
+    bytes_ = b.inttoptr(address, narrow.element.as_pointer())
+    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
+        row = b.mul(rows.index, _INDEX(_VALUES.count))
+        whole = b.zext(_read(b, narrow, bytes_, row), _NARROW_COUNTS)
+        _write(b, b.sitofp(whole, _VALUES), doubles, row)
+
+
+@_operation(types.void)
 def rank_in_root(
     b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: Any, n_keys: Any
 ) -> None:

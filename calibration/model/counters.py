@@ -77,29 +77,29 @@ class Counters:
     def _tables(self) -> Any:
         from calibration.model.counter_kernel import Tables  # the driver needs no numba
 
-        return Tables(self.layout.combinations, self.keys, self.ranks)
+        return Tables(self.layout, self.keys, self.ranks)
 
     @cached_property
     def _hashes_by_code(self) -> dict[Feature, np.ndarray]:
         return {}
 
-    def look_up(self, features: Sequence[Feature], values: Mapping[int, np.ndarray]) -> np.ndarray:
-        """Inputs x rows, from the numbers of the features at `places`."""
+    def look_up(
+        self, features: Sequence[Feature], values: Mapping[int, np.ndarray]
+    ) -> list[np.ndarray]:
+        """The inputs, from the numbers of the features at `places`."""
         layout, n_rows = self.layout, len(values[self.places[0]])
-        read = {
-            place: self._hashes(place, features[place], values[place])
-            if features[place].hashed
-            else values[place].astype(np.float64, copy=False)
-            for place in self.places
-        }
-        elements = np.empty((len(layout.elements), n_rows), np.int64)
-        for row, one in zip(elements, layout.elements, strict=True):
-            row[:] = read[one.place] if one.borders is None else _goes_right(one, read[one.place])
-        found = np.empty((len(layout.one_hot) + self._tables.width, n_rows))
-        for row, place in zip(found, layout.one_hot, strict=False):
-            row[:] = read[place]
-        self._tables.look_up(elements, found[len(layout.one_hot) :])
-        return found
+        hashes = np.empty((len(features), n_rows), np.int64)  # only some rows are filled
+        read = {}
+        for place in self.places:
+            if features[place].hashed:
+                hashes[place] = self._hashes(place, features[place], values[place])
+            read[place] = hashes[place] if features[place].hashed else values[place].astype(float)
+        bits = np.empty((len(layout.elements), n_rows), np.uint8)
+        for row, one in zip(bits, layout.elements, strict=True):
+            if one.borders is not None:
+                row[:] = _goes_right(one, read[one.place])
+        one_hot = (read[place].astype(float) for place in layout.one_hot)
+        return [*one_hot, *self._tables.look_up(hashes, bits)]
 
     def _hashes(self, place: int, feature: Feature, codes: np.ndarray) -> np.ndarray:
         if feature not in self._hashes_by_code:

@@ -18,7 +18,7 @@ from calibration.model.heads import ForestHead, Head
 from calibration.model.rates import RateTable, slots_of
 from calibration.names import class_columns
 
-_COUNTED_ROWS = 4096
+_COUNTED_ROWS = 16_384
 
 
 @dataclass(frozen=True, eq=False)

@@ -134,15 +134,13 @@ class Design:
         return replace(self, rows=self.rows._replace(matrix=matrix), fold_inputs=by_fold)
 
     def with_counters(self, counters: Counters | None) -> Self:
-        """Ranks fit in a byte, and hashes do not."""
         if counters is None:
             return self
-        n_hashes, hashes, ranks = len(counters.layout.one_hot), [], []
-        for rows in np.array_split(self.rows.matrix, len(self.weight) // 4096 + 1):
-            found = counters.look_up(self.features, dict(enumerate(rows.T)))
-            hashes.append(found[:n_hashes].copy())
-            ranks.append(found[n_hashes:].astype(np.uint8))
-        return replace(self, counted=[*np.hstack(hashes), *np.hstack(ranks)])
+        parts = (
+            counters.look_up(self.features, dict(enumerate(rows.T)))
+            for rows in np.array_split(self.rows.matrix, len(self.weight) // 16_384 + 1)
+        )
+        return replace(self, counted=[*map(np.concatenate, zip(*parts, strict=True))])
 
     def in_fold(self, number: int) -> Self:
         """With rates that know nothing of the labels that this fold holds out."""
