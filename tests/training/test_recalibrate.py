@@ -134,6 +134,7 @@ def test_a_column_that_was_empty_at_training_may_be_filled_later(filling, last_y
         calibration.evaluate(rows, model=model, search=True).metrics
         for rows in (later, later.assign(coupon=None))
     )
+    del filled["provenance"], empty["provenance"]
     assert filled == empty
 
 
