@@ -171,8 +171,9 @@ class Evaluation:
     def run(self, tables: Tables, add_scores: AddScores | None = None) -> Report:
         if self.labels.classes == ALL:
             labels = self.labels.counted(tables)
-            for stem in () if self.models else self.options.probability or ["probability"]:
-                require_sure_columns(labels.classes, tables.rows.columns, stem)
+            if not self.models:
+                for stem in self.options.probability or ["probability"]:
+                    require_sure_columns(labels.classes, tables.rows.columns, stem)
             return replace(self, labels=labels).run(tables, add_scores)
         by, over = self._segmentations(tables.rows)
         columns = self._predictions(tables.rows)
@@ -252,7 +253,9 @@ class Evaluation:
         provenance = {
             "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
             "version": calibration.__version__,
-            **{name: getattr(tables, name) for name in ("input", "where", "holdout")},
+            "input": tables.input,
+            "where": tables.where,
+            "holdout": tables.holdout,
         }
         return Subject(
             judged, self.models, model_ids, tables.warnings, segmented_by, grades, provenance

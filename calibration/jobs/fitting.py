@@ -128,7 +128,7 @@ def calibrate(
         option("correct-by"): correct_by is not None,
         f"the calibrator {fitting.calibrator}": method and method.reads_leaves,
     }
-    for cause in filter(reorders.get, reorders) if keep_ranking else ():
+    if keep_ranking and (cause := next(filter(reorders.get, reorders), None)):
         raise InputError(f"{option('keep-ranking')} cannot hold with {cause}.\nLeave it out.")
     if adoption.n_score_columns and method and method.reads_leaves:
         others = [kind for kind, other in methods.items() if not other.reads_leaves]
