@@ -93,7 +93,9 @@ class Counters:
         for place in self.places:
             if features[place].hashed:
                 hashes[place] = self._hashes(place, features[place], values[place])
-            read[place] = hashes[place] if features[place].hashed else values[place].astype(float)
+                read[place] = hashes[place]
+            else:
+                read[place] = values[place].astype(float, copy=False)
         bits = np.empty((len(layout.elements), n_rows), np.uint8)
         for row, one in zip(bits, layout.elements, strict=True):
             if one.borders is not None:
