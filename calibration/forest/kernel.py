@@ -2,24 +2,28 @@
 
 Each compiles on first use, for one layout of its arguments. There is no disk cache: it never hits
 from a zip, and fails where the home folder is read-only. Indexes are unsigned, which spares
-numba's test for negative ones. The walk's `values` is features x rows. The sweep has the address of
-each feature's doubles, in whole blocks, so that most columns need no copy. A column of bytes has
-its address negated.
+numba's test for negative ones. Both loops have the address of each feature's doubles, in whole
+blocks, so that most columns need no copy. A column of bytes has its address negated.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import njit, uint64
+from numba import njit, uint32, uint64
 
-from calibration.forest.plan import BLOCK, TREES_AT_ONCE, SweepPlan
+from calibration.forest.plan import BLOCK, TREES_AT_ONCE, SweepPlan, WalkPlan
 from calibration.forest.vectors import (
     add_exits,
+    add_leaf,
+    double_at,
     fill_range,
+    is_undecided,
     rank_in_level,
     rank_in_root,
     rank_missing,
+    round_both_ways,
     run_steps,
+    sign_bit,
     widen,
 )
 
@@ -41,10 +45,12 @@ def sweep(
     first_row: int,
     listed: np.ndarray,
     nodes: np.ndarray,
+    rounded: np.ndarray,
 ) -> None:
     """Add each row's exits' rows of `table` to `sums`, which is outputs x rows x numbers.
 
     `listed` has each slot's row of `nodes`, in which its exits are noted; or -1.
+    `rounded` is filled for the walk, unless it is empty.
     """
     _, searches, levels, ranges, sets, keys, tables, steps, runs, slots, exit_node = plan
     for start in range(0, n_rows, BLOCK):
@@ -56,7 +62,12 @@ def sweep(
             if addresses[feature] < 0:
                 widen((widened, start - addresses[feature]))
                 address = np.int64(widened.ctypes.data)
-            rank_in_root((ranks, address, keys, levels[level], search.root_keys))
+            if len(rounded):
+                stride = rounded.shape[1]
+                round_both_ways((rounded, 2 * feature * stride + start, stride, address))
+            ahead = addresses[min(feature + 1, len(searches) - 1)]
+            ahead = ahead + 8 * start if ahead > 0 else address
+            rank_in_root((ranks, address, keys, levels[level], search.root_keys, ahead))
             level += 1
             while level < search.end_level:
                 rank_in_level((ranks, address, keys, levels[level]))
@@ -89,13 +100,14 @@ def sweep(
 
 @compiled
 def walk(
-    splits: np.ndarray,
-    borders: np.ndarray,
-    values: np.ndarray,
+    plan: WalkPlan,
+    addresses: np.ndarray,
+    rounded: np.ndarray,
     n_rows: int,
     nodes: np.ndarray,
     active: np.ndarray,
     walked: np.ndarray,
+    gaps: np.ndarray,
     table: np.ndarray,
     sums: np.ndarray,
     first_row: int,
@@ -103,36 +115,38 @@ def walk(
 ) -> None:
     """Move `nodes` (trees x rows) down to leaves, and add those leaves' rows of `table` to `sums`.
 
-    All unfinished rows take one step before any takes the next, so that their loads overlap.
+    All unfinished rows take half a step before any takes the next, so that their loads overlap.
+    Rounding never turns an order round, so only a tie, or a set, needs the exact value.
     """
+    splits, border_start, borders = plan
     for tree in range(len(nodes)):
-        n_active = uint64(0)
+        places, n_walked = nodes[tree], uint64(0)
         for row in range(uint64(n_rows)):
-            active[n_active] = row
-            n_active += uint64(nodes[tree, row] >= 0)
-        n_walked = n_active
-        for index in range(n_walked):
-            walked[index] = active[index]
+            active[n_walked] = walked[n_walked] = row
+            n_walked += uint64(places[row] >= 0)
+        n_active = n_walked
         while n_active:
+            for index in range(n_active):
+                row = uint64(active[index])
+                split = splits[uint32(places[row])]
+                gaps[index] = split.border - rounded[split.column, row]
             unfinished = uint64(0)
             for index in range(n_active):
-                row = active[index]
-                split = splits[uint64(nodes[tree, row])]
-                value = values[split.feature, row]
-                right = value > split.border
-                for border in range(split.more_borders, split.end_border):
-                    right ^= value > borders[border]
-                right |= (value != value) & (split.missing_right != 0)
-                node = split.left + (split.right - split.left) * right
-                nodes[tree, row] = node
-                active[unfinished] = row
-                unfinished += uint64(node >= 0)
+                row = uint64(active[index])
+                node = uint64(uint32(places[row]))
+                split, right = splits[node], sign_bit((gaps[index],))
+                if is_undecided((gaps[index],)):
+                    value, address = rounded[split.column, row], addresses[split.column >> 1]
+                    if address > 0:
+                        value = double_at((address, row))
+                    right = uint64(value != value) & split.column
+                    for border in range(border_start[node], border_start[node + uint64(1)]):
+                        right ^= uint64(value > borders[border])
+                child = split.children[right]
+                places[row], active[unfinished] = child, row
+                unfinished += uint64(child >= 0)
             n_active = unfinished
-        output = uint64(outputs[tree])
+        totals = sums[outputs[tree], first_row:]
         for index in range(n_walked):
-            row = walked[index]
-            leaf, at = uint64(~nodes[tree, row]), uint64(first_row) + row
-            sums[output, at, 0] += table[leaf, 0]
-            sums[output, at, 1] += table[leaf, 1]
-            for number in range(2, table.shape[1]):
-                sums[output, at, number] += table[leaf, number]
+            row = uint64(walked[index])
+            add_leaf((totals, row, table, ~places[row], table.shape[1]))

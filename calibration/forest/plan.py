@@ -1,4 +1,4 @@
-"""A forest laid out for the sweep. docs/architecture.md explains the method.
+"""A forest laid out for the sweep and the walk. docs/architecture.md explains the method.
 
 The sweep works on *lanes*: rows of one byte for each table row of a block. Lane 0 holds zeros.
 Then come the results of one *run* of trees, scratch lanes, and the lanes of the features.
@@ -31,6 +31,7 @@ _SEARCH = np.dtype(
 _RANGE = np.dtype([("lane", "u4"), ("first_rank", "i4"), ("missing", "i4")])
 _SET = np.dtype([("lane", "u4"), ("table", "u4")])
 _RUN = np.dtype([(name, "u4") for name in ("first_step", "end_step", "first_slot", "end_slot")])
+_SPLIT = np.dtype([("border", "f4"), ("column", "u4"), ("children", "i4", 2)])
 SLOT = ("tree", "lane", "first_exit", "output")
 # A step's fields, 32 bits each. The first three are lanes, and the rest are a byte four times over.
 STEP = ("out", "other", "lane", "mask", "flip", "cut", "keep", "offset")
@@ -80,6 +81,29 @@ def plan(forest: Forest) -> SweepPlan:
         slots=np.array(order.slots, dtype=[(name, "u4") for name in SLOT]),
         exit_node=np.array(order.exit_node, dtype=np.int32),
     )
+
+
+class WalkPlan(NamedTuple):
+    """The walk's tables. A usual step reads 16 bytes of `splits`, and none of the others.
+
+    A split's border is rounded, or NaN where it has more than one. Its column is twice its
+    feature's place, plus 1 if missing values go right.
+    """
+
+    splits: np.ndarray
+    border_start: np.ndarray
+    borders: np.ndarray
+
+
+def walk_plan(forest: Forest) -> WalkPlan:
+    start = forest.border_start()
+    splits = np.empty(len(forest.feature), dtype=_SPLIT)
+    with np.errstate(over="ignore"):
+        splits["border"] = np.where(forest.border_count == 1, forest.borders[start[:-1]], np.nan)
+    splits["children"] = np.column_stack([forest.left, forest.right])
+    place = np.searchsorted(forest.used_features(), forest.feature)
+    splits["column"] = 2 * place + forest.missing_right
+    return WalkPlan(aligned(splits), start.astype(np.uint64), forest.borders.copy())
 
 
 def aligned(values: np.ndarray) -> np.ndarray:

@@ -10,18 +10,11 @@ from typing import Self
 import numpy as np
 
 from calibration.forest.arrays import Forest
-from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned, plan
+from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned, plan, walk_plan
 
 _CHUNK_ROWS = 8192
 _CHUNK_BYTES = 2**23
 _ADDRESS_SIGNS: dict[object, int] = {np.dtype(np.float64): 1, np.dtype(np.uint8): -1}
-_SPLIT = np.dtype(
-    [
-        ("border", "f8"),
-        *((name, "i4") for name in ("left", "right")),
-        *((name, "u4") for name in ("feature", "missing_right", "more_borders", "end_border")),
-    ]
-)
 
 
 class Runner:
@@ -38,7 +31,7 @@ class Runner:
         self._slots = np.flatnonzero(slots["tree"] != NO_TREE)
         deepest = np.maximum.reduceat(self._plan.exit_node, slots["first_exit"][self._slots])
         self._deep_slots = self._slots[deepest >= 0]
-        self._splits = _splits(forest) if len(self._deep_slots) else None
+        self._walk = walk_plan(forest) if len(self._deep_slots) else None
         self._lay_out(leaf_weight)
 
     def weighted(self, leaf_weight: np.ndarray) -> Self:
@@ -84,18 +77,15 @@ class Runner:
         size = _whole_blocks(max(1, min(n_rows, _CHUNK_ROWS, fitting)))
         # The spare columns keep the features' rows from sharing cache sets.
         values = np.zeros((len(columns), size + 8))
+        rounded = np.zeros((2 * len(columns) if self._walk else 0, size + 16), np.float32)
         nodes = np.zeros((len(noted), size), dtype=np.int32)
-        ranks, spare = np.empty((2, size), dtype=np.uint32)
+        lists = (*np.empty((2, size), dtype=np.uint32), np.empty(size, dtype=np.float32))
         lanes = aligned(np.zeros(self._plan.n_lanes * BLOCK, dtype=np.uint8))
-        scratch = (aligned(np.zeros(BLOCK)), ranks, lanes)
+        scratch = (aligned(np.zeros(BLOCK)), np.empty(BLOCK, dtype=np.uint32), lanes)
         n_planes = 1 if self._forest.tree_class is None else self._forest.n_outputs
         sums = _aligned_zeros((n_planes, _whole_blocks(n_rows), self._leaf_table.shape[1]))
         copies = values.ctypes.data + values.strides[0] * np.arange(len(columns), dtype=np.int64)
-        # The sweep reads a column where it lies, but the walk needs all of them in one array.
-        in_place = np.array(
-            [0 if self._splits is not None else _address(column, n_rows) for column in columns],
-            np.int64,
-        )
+        in_place = np.array([_address(column, n_rows) for column in columns], np.int64)
         in_whole_blocks = n_rows - n_rows % BLOCK
         for start, end in pairwise(
             sorted({*range(0, in_whole_blocks, size), in_whole_blocks, n_rows})
@@ -108,10 +98,10 @@ class Runner:
                 is_copied, copies, in_place + np.where(in_place < 0, -1, 8) * start
             )
             out = (self._exit_table, sums, start)
-            self._kernel.sweep(self._plan, addresses, count, *scratch, *out, listed, nodes)
-            if self._splits is not None:
-                trees, out = (self._splits, self._forest.borders), (self._leaf_table, sums, start)
-                self._kernel.walk(*trees, values, count, nodes, ranks, spare, *out, outputs)
+            self._kernel.sweep(self._plan, addresses, count, *scratch, *out, listed, nodes, rounded)
+            if self._walk:
+                rows, out = (addresses, rounded, count), (self._leaf_table, sums, start)
+                self._kernel.walk(self._walk, *rows, nodes, *lists, *out, outputs)
             if leaves is not None:
                 leaves[start:end, slots["tree"][noted]] = ~nodes[:, :count].T
         return sums[:, :n_rows]
@@ -130,18 +120,6 @@ def _address(column: np.ndarray, n_rows: int) -> int:
 
 def _whole_blocks(n_rows: int) -> int:
     return -(-n_rows // BLOCK) * BLOCK
-
-
-def _splits(forest: Forest) -> np.ndarray:
-    """The splits as the walk reads them: all that a step needs lies in half a cache line."""
-    start = forest.border_start()
-    splits = np.empty(len(forest.feature), dtype=_SPLIT)
-    splits["border"] = forest.borders[start[:-1]]
-    splits["more_borders"], splits["end_border"] = start[:-1] + 1, start[1:]
-    splits["left"], splits["right"] = forest.left, forest.right
-    splits["feature"] = np.searchsorted(forest.used_features(), forest.feature)
-    splits["missing_right"] = forest.missing_right
-    return aligned(splits)
 
 
 def _load_kernel() -> ModuleType:

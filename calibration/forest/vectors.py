@@ -5,6 +5,7 @@ hang on the loop vectoriser's judgement, and compiling is quicker. Nothing here 
 """
 
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from llvmlite import ir
@@ -80,6 +81,14 @@ def _doubles(b: ir.IRBuilder, address: Any) -> Any:
     return b.inttoptr(address, ir.DoubleType().as_pointer())
 
 
+def _prefetch(b: ir.IRBuilder, pointer: Any) -> None:
+    """Ask for a line of data to read. Any address will do: it never faults."""
+    word, bytes_ = ir.IntType(32), ir.IntType(8).as_pointer()
+    signature = ir.FunctionType(ir.VoidType(), [bytes_, word, word, word])
+    fetch = b.module.declare_intrinsic("llvm.prefetch", [bytes_], signature)
+    b.call(fetch, [b.bitcast(pointer, bytes_), word(0), word(3), word(1)])
+
+
 def has_wide_registers() -> bool:
     _, _, features = cpu_target.target_context.codegen().magic_tuple()
     return "+avx512bw" in features
@@ -98,13 +107,18 @@ def widen(b: ir.IRBuilder, doubles: Any, address: Any) -> None:
 
 @_operation(types.void)
 def rank_in_root(
-    b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: Any, n_keys: Any
+    b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: Any, n_keys: Any, ahead: Any
 ) -> None:
-    """For each value of a block, how many of `keys[start:start + n_keys]` lie below it."""
+    """For each value of a block, how many of `keys[start:start + n_keys]` lie below it.
+
+    Meanwhile the block at `ahead` is fetched: a CPU does not foresee so many short streams.
+    """
     counts = alloca_once_value(b, _COUNTS(None))
     with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
         row = b.mul(rows.index, _INDEX(_VALUES.count))
         values = _read(b, _VALUES, _doubles(b, address), row)
+        for line in range(0, _VALUES.count, 8):
+            _prefetch(b, _at(b, _doubles(b, ahead), b.add(row, _INDEX(line))))
         b.store(_COUNTS(None), counts)
         with for_range(b, n_keys) as loop:
             key = repeat(b, _VALUES, b.load(_at(b, keys, b.add(start, loop.index))))
@@ -208,9 +222,8 @@ def add_exits(
     exits = [_at(b, lanes, lane) for lane in field("lane")]
     tables = [_at(b, table, b.mul(first, width)) for first in field("first_exit")]
 
-    def add(size: int, stride: Any, column: Any) -> None:
-        numbers, own = ir.VectorType(ir.DoubleType(), size), _at(b, sums, column)
-        sources = [_at(b, one, column) for one in tables]
+    def add(numbers: Any, stride: Any, column: Any) -> None:
+        own, sources = _at(b, sums, column), [_at(b, one, column) for one in tables]
         with for_range(b, _INDEX(BLOCK)) as loop:
             total = _read(b, numbers, own, b.mul(loop.index, stride))
             for lane, source in zip(exits, sources, strict=True):
@@ -218,8 +231,57 @@ def add_exits(
                 total = b.fadd(total, _read(b, numbers, source, b.mul(exit_, stride)))
             _write(b, total, own, b.mul(loop.index, stride))
 
+    _across(b, width, add)
+
+
+@_operation(types.void)
+def add_leaf(b: ir.IRBuilder, sums: Any, row: Any, table: Any, leaf: Any, width: Any) -> None:
+    """`sums[row] += table[leaf]`, of arrays as in `add_exits`."""
+
+    def add(numbers: Any, stride: Any, column: Any) -> None:
+        own, source = (b.add(b.mul(index, stride), column) for index in (row, leaf))
+        total = b.fadd(_read(b, numbers, sums, own), _read(b, numbers, table, source))
+        _write(b, total, sums, own)
+
+    _across(b, width, add)
+
+
+def _across(b: ir.IRBuilder, width: Any, emit: Callable[[Any, Any, Any], None]) -> None:
+    """`emit(vector type, stride, column)` for each vector in a row of `width` numbers."""
     with b.if_else(b.icmp_signed("==", width, _INDEX(2))) as (narrow, wide):
         with narrow:
-            add(2, _INDEX(2), _INDEX(0))
+            emit(ir.VectorType(ir.DoubleType(), 2), _INDEX(2), _INDEX(0))
         with wide, for_range(b, b.udiv(width, _INDEX(WIDE))) as part:
-            add(WIDE, width, b.mul(part.index, _INDEX(WIDE)))
+            emit(ir.VectorType(ir.DoubleType(), WIDE), width, b.mul(part.index, _INDEX(WIDE)))
+
+
+@_operation(types.boolean)
+def is_undecided(b: ir.IRBuilder, gap: Any) -> Any:
+    """Whether a float is zero or NaN. The compiler is told that this is rare."""
+    bit = ir.IntType(1)
+    expect = get_or_insert_function(b.module, ir.FunctionType(bit, [bit, bit]), "llvm.expect.i1")
+    return b.call(expect, [b.fcmp_unordered("==", gap, gap.type(0)), bit(0)])
+
+
+@_operation(types.uint64)
+def sign_bit(b: ir.IRBuilder, gap: Any) -> Any:
+    """Of a float32. A comparison would write part of a register, and so wait for its last use."""
+    word = ir.IntType(32)
+    return b.zext(b.lshr(b.bitcast(gap, word), word(31)), _INDEX)
+
+
+@_operation(types.float64)
+def double_at(b: ir.IRBuilder, address: Any, row: Any) -> Any:
+    return b.load(_at(b, _doubles(b, address), row))
+
+
+@_operation(types.void)
+def round_both_ways(b: ir.IRBuilder, out: Any, start: Any, stride: Any, address: Any) -> None:
+    """A block as float32, twice: with NaN as the lowest value, and a row later as the highest."""
+    floats, out = ir.VectorType(ir.FloatType(), _VALUES.count), _at(b, out, start)
+    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
+        row = b.mul(rows.index, _INDEX(_VALUES.count))
+        values = b.fptrunc(_read(b, _VALUES, _doubles(b, address), row), floats)
+        is_missing = b.fcmp_unordered("uno", values, values)
+        for place, end in ((row, -inf), (b.add(row, stride), inf)):
+            _write(b, b.select(is_missing, floats([end] * floats.count), values), out, place)

@@ -13,6 +13,8 @@ from sklearn.ensemble import AdaBoostClassifier, ExtraTreesClassifier, RandomFor
 from sklearn.tree import DecisionTreeClassifier
 
 from calibration import importers
+from calibration.forest.arrays import Forest
+from calibration.forest.borders import tree_of_nodes
 from calibration.forest.runner import Runner
 
 CATEGORY = 3
@@ -168,3 +170,31 @@ def test_boosters_that_stopped_early_end_at_their_best_round():
     booster = lightgbm.train(params, data, 200, **stop)
     forest = importers.library_of(booster).convert(booster).forest
     assert forest.n_trees == booster.best_iteration < booster.num_trees()
+
+
+def test_a_deep_tree_tells_apart_values_that_float32_cannot():
+    random = np.random.default_rng(0)
+    centres = np.array([0.0, 1.0, 3.0, -0.1, 1e-310, 1e-40, 3.4028235e38, 1e300, -1e300])
+    sides = [np.nextafter(centres, end) for end in (-np.inf, np.inf)]
+    pool, n_splits = np.concatenate([centres, *sides, [-np.inf, np.inf]]), 2**11 - 1
+    nodes = np.arange(2 * n_splits + 1)
+    left = np.where(nodes < n_splits, 2 * nodes + 1, -1)
+    feature, threshold = random.integers(3, size=len(nodes)), random.choice(pool, len(nodes))
+    missing_right = random.integers(2, size=len(nodes))
+    tree = tree_of_nodes(
+        left=left,
+        right=left + 1,
+        feature=feature,
+        threshold=threshold,
+        missing_right=missing_right,
+        value=nodes / 1.0,
+        sets={},
+    )
+    doubles = random.choice([*pool, np.nan], (2, 10_000))
+    columns = [*doubles, random.integers(5, size=10_000, dtype=np.uint8)]
+    reached = np.zeros(10_000, int)
+    for _ in range(11):
+        value = np.choose(feature[reached], columns)
+        right = np.where(np.isnan(value), missing_right[reached], value > threshold[reached])
+        reached = left[reached] + right
+    assert_array_equal(Runner(Forest.of([tree], "sigmoid")).sums(columns, 10_000)[0], reached)
