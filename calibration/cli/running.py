@@ -5,9 +5,11 @@
 
 import json
 import logging
+import os
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
+from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any
 
 from calibration import limits, storage
@@ -40,6 +42,7 @@ _PLACES = (
     "forest_file",
     "config",
 )
+_SMALL_BYTES = 2**23
 _log = logging.getLogger("leafcal")
 
 
@@ -111,6 +114,9 @@ class Command:
     def _start_spark(self) -> "SparkSession":
         from calibration.spark import session
 
+        tables = [self._known.get(f"{key}.path") for key in ("input", "label_input")]
+        if tables[0] and all(map(_is_small, filter(None, tables))):
+            session.start_jvm(self._spark_settings, verbose=self._is_verbose, has_few_rows=True)
         catalog = any(self._known.get(key, "").startswith("table:") for key in _PLACES)
         running = self._console.enter_context(
             session.for_command(self._spark_settings, catalog=catalog, verbose=self._is_verbose)
@@ -135,6 +141,15 @@ class Command:
         with storage.staged(path, b""):
             storage.delete(path)
         self._result_path = path
+
+
+def _is_small(path: str) -> bool:
+    """Whether a table is on this machine, and so small that starting Spark is most of its job."""
+    if not os.path.exists(path):
+        return False
+    inside = (os.path.join(folder, name) for folder, _, files in os.walk(path) for name in files)
+    sizes = map(os.path.getsize, filter(os.path.exists, chain([path], inside)))
+    return all(total < _SMALL_BYTES for total in accumulate(sizes))
 
 
 def _refuse_report_without_holdout(settings: Settings, flags: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from calibration.forest.arrays import Forest
+from calibration.forest.arrays import DTYPES, Forest
 from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned, plan, walk_plan
 
 _CHUNK_ROWS = 8192
@@ -105,6 +105,13 @@ class Runner:
             if leaves is not None:
                 leaves[start:end, slots["tree"][noted]] = ~nodes[:, :count].T
         return sums[:, :n_rows]
+
+
+def precompile() -> None:
+    """Compile the sweep, by running a forest of one leaf."""
+    leaf = {name: np.zeros(int(name.startswith("leaf")), kind) for name, kind in DTYPES.items()}
+    forest = Forest(**leaf | {"roots": np.array([~0], np.int32)}, link="sigmoid", offset=0.0)
+    Runner(forest).sums([], 1)
 
 
 def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:

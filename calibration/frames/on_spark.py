@@ -199,8 +199,8 @@ class SparkFrame(Frame):
         hashes = self.table.select(*map(named, ids)).toDF(*map(str, range(len(ids)))).dropna("all")
         hashes = hashes.select(F.xxhash64(*hashes.columns).alias("hash"))
         id_is_drawn = F.col("hash") / 2.0**64 + 0.5 < rate
-        sampled = hashes.where(id_is_drawn | (F.rand(0) < rate))
-        return not sampled.groupBy("hash").count().where(F.col("count") > 1).isEmpty()
+        sampled = to_arrow(hashes.where(id_is_drawn | (F.rand(0) < rate)))
+        return len(sampled["hash"].unique()) < len(sampled)
 
     def holds_rounded(self, name: str) -> bool:
         largest_exact = {"float": 2.0**24, "double": 2.0**53}.get(str(self.family(name)[1]))

@@ -13,6 +13,7 @@ from calibration.report import check_folder
 from calibration.report import history as pages
 from calibration.report.history import nights
 from calibration.settings.gathering import required
+from calibration.spark.session import paths_are_local
 from calibration.tables.location import table_name
 from calibration.tables.publish import summaries
 
@@ -22,7 +23,7 @@ _log = logging.getLogger("leafcal")
 def run(job: Job) -> Result:
     folder = required(job.settings.report, "report")
     check_folder(job.reach(folder))
-    table, expired, place = nights_of(job, may_be_local=False)
+    table, expired, place = nights_of(job, may_be_local=paths_are_local(job.settings.spark))
     storage.refuse_overlap([folder], [place.removeprefix("file:")], may_hide=False)
     storage.write_folder(folder, pages.files(table, expired))
     page = storage.join(folder, "history.html")

@@ -52,6 +52,8 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
             *settings.labels.on,
             *settings.reporting.by,
         ]
+        if table is None:
+            routes.look_ahead(job.spark, location_of(settings.input, "input"), settings.route)
         source = job.read_input(models.features, texts, settings.keep, given=table)
         paths = (storage.as_uri(one) for one in given.values() if isinstance(one, str | PathLike))
         output.refuse_unless_free([*paths, *source.places], replace=settings.if_exists == "replace")

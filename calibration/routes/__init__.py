@@ -10,15 +10,24 @@ from pyspark.sql import SparkSession
 
 from calibration.errors import InputError, StrayTextError, option
 from calibration.monitoring.totals import DriftTotals
-from calibration.routes import direct, udf
+from calibration.routes import direct, udf, warming
 from calibration.scoring import ModelSet
 from calibration.scoring.batches import FeedTotals
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error, short_cause
+from calibration.tables.connectors import TABLE_FORMATS
+from calibration.tables.location import Location, format_of
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.source import InputTable, NotDirectError
 
 _log = logging.getLogger("leafcal")
+
+
+def look_ahead(session: SparkSession, table: Location, route: str) -> None:
+    """Before a table is read: if the direct route is likely, start its first worker."""
+    kind = table.format or format_of(table.path) or "parquet"
+    if route != "udf" and not table.options and kind in ("parquet", *TABLE_FORMATS):
+        warming.start(session)
 
 
 def score(

@@ -5,7 +5,6 @@ from each kind of file, and its cost does not grow with the rows.
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +13,8 @@ from pyspark.sql import SparkSession
 
 from calibration import names
 from calibration.errors import shown
+from calibration.routes import warming
 from calibration.routes.direct_plan import ReadPlan, whole_file
-from calibration.routes.shipping import ship_code
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.spark.session import overriding
@@ -34,10 +33,10 @@ _INTERPRETED = {
 
 def require_same_rows(source: InputTable, plan: ReadPlan) -> None:
     session, files = source.frame.sparkSession, plan.files
-    ship_code(session)
-    with ThreadPoolExecutor(1) as pool, overriding(session, {**_INTERPRETED, **source.settings}):
-        pool.submit(_start_a_worker, session)
+    worker = warming.start(session)
+    with overriding(session, {**_INTERPRETED, **source.settings}):
         samples = [_as_spark_reads(plan, kind) for kind in _kinds(plan)]
+    worker.join()
     footers = {footer.path: footer for footer in files.footers}
 
     def slices(rows: pa.Table) -> list[FileSlice]:
@@ -82,11 +81,6 @@ def _as_spark_reads(plan: ReadPlan, kind: Sequence[Footer]) -> pa.Table:
         rows = rows.append_column(ROW, pa.array(np.arange(len(rows))))
     path = pa.repeat(plan.files.path_of(name), len(rows))
     return rows.set_column(0, FILE, path).sort_by(ROW)
-
-
-def _start_a_worker(session: SparkSession) -> None:
-    """It makes its imports while Spark reads, and is used again for the scoring."""
-    session.sparkContext.parallelize([0], 1).map(lambda _: SliceReader.__name__).collect()
 
 
 def _as_a_worker_reads(

@@ -4,13 +4,16 @@ import atexit
 import hashlib
 import io
 import logging
+import marshal
 import shutil
+import sys
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 from pyspark.sql import SparkSession
@@ -68,10 +71,23 @@ def _code_file() -> str:
     """This package as a zip, named by its content so that two versions never collide."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for name, data in extras.own_files():
+        for name, data in [*extras.own_files(), *_compiled_modules()]:
             archive.writestr(zipfile.ZipInfo(name), data)
     folder = tempfile.mkdtemp(prefix="leafcal-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     path = Path(folder, f"leafcal-{hashlib.sha256(content.getvalue()).hexdigest()[:12]}.zip")
     path.write_bytes(content.getvalue())
     return str(path)
+
+
+def _compiled_modules() -> Iterator[tuple[str, bytes]]:
+    """Of those in use here. Python keeps no bytecode for a zip, so each worker would make its own.
+
+    A worker with another version of Python passes over these, and takes the source.
+    """
+    header = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # not to be checked: see PEP 552
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "calibration":
+            path = name.replace(".", "/") + ("/__init__" if hasattr(module, "__path__") else "")
+            code = cast(Any, module.__loader__).get_code(name)
+            yield f"{path}.pyc", header + marshal.dumps(code)

@@ -1,8 +1,10 @@
 """What is done with each batch of Arrow arrays, on either route and on pandas."""
 
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +12,7 @@ import pyarrow as pa
 
 from calibration import limits
 from calibration.features import Feature
+from calibration.forest.runner import precompile
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import Scorer
 from calibration.monitoring.totals import Bounds, DriftTotals
@@ -32,7 +35,23 @@ class ShippedModel:
 @lru_cache(limits.MODELS)
 def _unpacked(model: ShippedModel) -> Scorer:
     """A worker lays a model out once, for all the tasks that bring it."""
+    prepare_worker()
     return getattr(model.packed, "value", model.packed)
+
+
+@cache
+def prepare_worker() -> None:
+    """Import numba and compile, which makes many objects that last.
+
+    Searching those for garbage, now and after each task, would take a worker a second.
+    """
+    gc.disable()
+    try:
+        precompile()
+        import_module("calibration.monitoring.counting")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class FeedTotals(list[DriftTotals]):

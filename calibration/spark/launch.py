@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyspark import SparkConf
@@ -26,25 +26,34 @@ _OPTIONS = (
     "-XX:+UseTransparentHugePages",  # hash tables are quicker
     "-XX:+UseParallelGC",  # a batch job needs throughput, and no short pauses
     "-Darrow.enable_unsafe_memory_access=true",  # no check of bounds for each value
+    "-XX:MetaspaceSize=256m",  # or loading Spark's classes causes four full collections
+    # Twenty times the usual counts. Code that runs for each row reaches them at once, while
+    # optimising Spark's planner would take a quarter of a short job's CPU time.
+    "-XX:Tier4InvocationThreshold=100000",
+    "-XX:Tier4MinInvocationThreshold=12000",
+    "-XX:Tier4CompileThreshold=300000",
+    "-XX:Tier4BackEdgeThreshold=800000",
 )
+_FOR_FEW_ROWS = "-XX:TieredStopAtLevel=1"  # the quick compiler alone
 # The JVM reads these before its command line, where leafcal's options would beat them.
 _USERS_VARIABLES = (_VARIABLE, "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
 
 
-def launch(settings: Mapping[str, str], *, verbose: bool) -> None:
+def launch(settings: Mapping[str, str], *, verbose: bool, has_few_rows: bool = False) -> None:
     # Anyone on the machine can read a command line, so secrets follow once the JVM runs.
     hidden = {key: value for key, value in settings.items() if secrets.is_secret(key)}
     conf = SparkConf(loadDefaults=False).setAll(
         [(key, settings[key]) for key in settings if key not in hidden]
     )
     os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")  # the weakest of the ways to set it
-    gateway = _tuned_gateway(conf, verbose) or _gateway(conf, verbose)
+    options = [*_OPTIONS, _FOR_FEW_ROWS] if has_few_rows else _OPTIONS
+    gateway = _tuned_gateway(conf, options, verbose) or _gateway(conf, verbose)
     jvm.connect(gateway)
     for key, value in hidden.items():
         gateway.jvm.System.setProperty(key, value)
 
 
-def _tuned_gateway(conf: SparkConf, verbose: bool) -> Any:
+def _tuned_gateway(conf: SparkConf, options: Sequence[str], verbose: bool) -> Any:
     """None if the user tunes the JVM.
 
     A collector that is chosen in one of Spark's own files shows only as a JVM that does not start.
@@ -53,7 +62,7 @@ def _tuned_gateway(conf: SparkConf, verbose: bool) -> Any:
     given.append(conf.get("spark.driver.extraJavaOptions") or "")
     if _VARIABLE in os.environ or re.search("-XX:|-Darrow", " ".join(given)):
         return None
-    os.environ[_VARIABLE] = " ".join(_OPTIONS)
+    os.environ[_VARIABLE] = " ".join(options)
     try:
         return _gateway(conf, verbose)
     except InputError:

@@ -5,9 +5,11 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
+import pyspark
 from pyspark import SparkConf
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
@@ -36,6 +38,10 @@ _LOCAL_DEFAULTS = {
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
 _READ_AT_START = ("spark.hadoop.", "spark.master", "spark.app.", "spark.jars", "spark.executorEnv.")
+_CONFIGURING = (
+    *("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME"),
+    *("SPARK_DIST_CLASSPATH", "PYSPARK_SUBMIT_ARGS"),
+)
 _log = logging.getLogger("leafcal")
 
 
@@ -105,9 +111,9 @@ def active(needed_for: str) -> SparkSession:
     return running
 
 
-def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
+def start_jvm(settings: Mapping[str, str], *, verbose: bool, has_few_rows: bool = False) -> None:
     if not _is_submitted() and not jvm.is_launched():
-        launch.launch(settings, verbose=verbose)
+        launch.launch(settings, verbose=verbose, has_few_rows=has_few_rows)
     jvm.connect()
 
 
@@ -137,6 +143,16 @@ def driver_is_in_cluster() -> bool:
     jvm.connect()
     on_kubernetes = SparkConf().get("spark.kubernetes.submitInDriver") == "true"
     return on_kubernetes or SparkConf().get("spark.submit.deployMode") == "cluster"
+
+
+def paths_are_local(settings: Iterable[str]) -> bool:
+    """Whether it is sure, with no JVM to ask, that Spark would find a bare path on this machine."""
+    is_configured = (
+        any(os.environ.get(name) for name in _CONFIGURING)
+        or any(key.startswith(("spark.hadoop.", "spark.driver.extra")) for key in settings)
+        or Path(pyspark.__file__).with_name("conf").exists()
+    )
+    return not (is_configured or _is_submitted() or jvm.is_launched())
 
 
 def _is_submitted() -> bool:

@@ -18,6 +18,7 @@ def main(folder: Path) -> None:
     flags = ["--input", rows, "--model", folder / "model", "--id=id", "--set=spark.master=local[2]"]
     commands = {
         "bare SparkContext": [sys.executable, Path(__file__).with_name("_bare_job.py")],
+        "and one row read": [sys.executable, Path(__file__).with_name("_bare_job.py"), rows],
         "leafcal score": [*LEAFCAL, "score", *flags, "--output", folder / "scores"],
     }
     runs = typical(*(partial(run, command) for command in commands.values()))
