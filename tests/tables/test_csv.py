@@ -158,3 +158,36 @@ def test_what_cannot_be_read_right_is_refused(content, message, table):
 
 def test_a_category_named_total_is_data(table):
     assert table("plan,id,y\nTotal,1,0\nBasic,2,1\nSum,3,1\nTotal,4,1\n").count() == 4
+
+
+MANY = HEADER + "".join(f'c{n},{n % 90},{n}.5,"a,{n % 3}",no\n' for n in range(10_050))
+
+
+@pytest.mark.parametrize(
+    ("late", "types", "last"),
+    [
+        ("z,NA,7,b,no\n\n,,,,\nid,age,fee,plan,y\n", "bigint double", ("z", None, 7.0, "b", "no")),
+        ('z,1.5,"1,234.5","b ""c""",no\n', "double double", ("z", 1.5, 1234.5, 'b "c"', "no")),
+        ("z,007,much,b,no", "string string", ("z", "007", "much", "b", "no")),
+    ],
+)
+@pytest.mark.slow
+def test_a_value_far_down_a_file_still_decides_its_columns_type(table, late, types, last):
+    frame = table(MANY + late)
+    assert [kind for _, kind in frame.dtypes[1:3]] == types.split()
+    rows = frame.collect()
+    assert (len(rows), tuple(rows[-1])) == (10_051, last)
+
+
+@pytest.mark.parametrize(
+    ("late", "cause"),
+    [
+        (b"z,1,2,5,b,no\n", "1 row with other than 5 fields"),
+        (b" Total ,1,2.5,,\n", "a row of totals"),
+        (b"z,1,2.5,caf\xe9,no\n", "is not UTF-8"),
+    ],
+)
+@pytest.mark.slow
+def test_a_fault_far_down_a_file_is_still_found(table, late, cause):
+    with pytest.raises(InputError, match=cause):
+        table((MANY + MANY.removeprefix(HEADER)).encode() + late)

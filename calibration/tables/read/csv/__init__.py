@@ -1,7 +1,8 @@
 """Read CSV as it is saved, or refuse it with the cause.
 
 `header` finds each file's separator and header, `parsing` has Spark parse and check the rows,
-and `column_types` gives the columns their types. This module puts the files together.
+and `column_types` gives the columns their types. `usual_lines` spares most rows that check.
+This module puts the files together.
 """
 
 import re

@@ -38,7 +38,7 @@ _DECISIVE = Form.POINT | Form.COMMA
 _LEADING = "[+-]?[1-9][0-9]{0,2}"
 _PLAIN_INTEGER = "0|-?[1-9][0-9]{0,17}"
 _PLAIN_POINT = r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})"
-_PATTERNS = {
+PATTERNS = {
     Form.INTEGER: _PLAIN_INTEGER,
     Form.TEXT: r"[+-]?0[0-9]+|\+[0-9]+|-?[0-9]{19,}",  # digits that a number would not give back
     Form.POINT_OR_THOUSANDS: rf"{_LEADING}\.[0-9]{{3}}",
@@ -70,7 +70,7 @@ def form(value: Column, location: Location) -> Column:
         (value.contains("\ufffd"), Form.UNDECODED),
         (~matches(text, f"[-+0-9.,e]+|{NUMBER}"), Form.TEXT),
         (is_long, Form.INTEGER),
-        *((matches(text, pattern), kind) for kind, pattern in _PATTERNS.items()),
+        *((matches(text, pattern), kind) for kind, pattern in PATTERNS.items()),
     ]
     found = F.when(value.isNull(), None)
     for test, kind in tests:
@@ -85,6 +85,8 @@ def _is_missing(text: Column, location: Location) -> Column:
 def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
     """A column in the type that its forms allow. It takes one decimal mark to make a double."""
     known = trimmed(value)
+    if not forms & ~(_NUMERIC | Form.TRUTH):  # a cast trims the other spaces, and far quicker
+        known = F.when(value.contains("\u00a0"), known).otherwise(value)
     if forms & Form.MISSING:
         known, forms = F.when(~_is_missing(known, location), known), forms & ~Form.MISSING
     if forms == Form.INTEGER:
@@ -99,8 +101,8 @@ def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
         return (F.to_timestamp_ltz if has_zone else F.to_timestamp_ntz)(known, F.lit(pattern))
     if not is_numeric(forms) or len(marks) != 1:
         return value
-    plain = F.translate(known, ",.", ".") if marks == "," else F.replace(known, F.lit(","))
-    return plain.cast("double")
+    plain = F.replace(known, F.lit("." if marks == "," else ","))
+    return (F.replace(plain, F.lit(","), F.lit(".")) if marks == "," else plain).cast("double")
 
 
 def is_numeric(forms: Form) -> bool:

@@ -14,7 +14,8 @@ from calibration.errors import InputError, listed
 from calibration.tables.location import ExpectedColumns, Location
 
 HEAD_BYTES = 2**18
-_SEPARATORS = [",", ";", "\t", "|"]
+SEPARATORS = [",", ";", "\t", "|"]
+TELLING_FIELDS = 12  # enough to know a title or header by
 _ROWS = 60
 Row = tuple[str, ...]
 
@@ -98,7 +99,7 @@ def _separator(lines: list[str], location: Location) -> str:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            dialect = clevercsv.Detector().detect(sample, _SEPARATORS, method="consistency")
+            dialect = clevercsv.Detector().detect(sample, SEPARATORS, method="consistency")
         except clevercsv.Error:
             return default
     return str((dialect and dialect.delimiter) or default)

@@ -15,15 +15,15 @@ from calibration.errors import InputError, counted, shown
 from calibration.spark.columns import named, opaque, trimmed
 from calibration.storage.buckets import plain_path
 from calibration.tables.location import Location
-from calibration.tables.read.csv import column_types
+from calibration.tables.read.csv import column_types, usual_lines
 from calibration.tables.read.csv.column_types import Form
-from calibration.tables.read.csv.header import Layout, Row, wrong_encoding
+from calibration.tables.read.csv.header import TELLING_FIELDS, Layout, Row, wrong_encoding
 from calibration.tables.read.listing import Listing
 
 _RAW = "__leafcal_malformed"
 _FIXED = {"header": "false", "mode": "PERMISSIVE", "columnNameOfCorruptRecord": _RAW}
 _DEFAULTS = {"escape": '"', "ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true"}
-_TELLING_FIELDS = 12  # enough to know a title or header by
+_FIRST_CELLS = 50_000
 _log = logging.getLogger("leafcal")
 
 
@@ -60,7 +60,11 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
             reader.options(**_FIXED, sep=layout.separator, multiLine=multiline), files, texts
         )
         kind = _kind(layout, fields, find_swallowed=multiline and not given)
-        tallies = _survey(rows, kind, fields, location)
+        if multiline or not usual_lines.can_be_known(layout, location):
+            tallies = _survey(rows, kind, fields, location)
+        else:
+            lines = listing.load(listing.reader().format("text"), files, texts[-1:])
+            tallies = _survey_by_lines(rows, lines, layout, fields, location)
         if not tallies["malformed"].rows:
             break
         faults.append((tallies["malformed"].rows, rows.where(opaque(kind == "malformed"))))
@@ -140,7 +144,26 @@ def _is_row(row: Row, fields: list[str]) -> Column:
         found = F.coalesce(F.btrim(F.col(name), F.lit(loose)), F.lit(""))
         return found.isin(value.strip(loose), value.replace("\r\n", "\n").strip(loose))
 
-    return reduce(and_, map(same, fields[:_TELLING_FIELDS], [*row, *[""] * len(fields)]))
+    return reduce(and_, map(same, fields[:TELLING_FIELDS], [*row, *[""] * len(fields)]))
+
+
+def _survey_by_lines(
+    rows: DataFrame, lines: DataFrame, layout: Layout, fields: list[str], location: Location
+) -> dict[str, _RowKind]:
+    """The first rows show each column's forms. After them, only unusual lines are parsed."""
+    kind, most = _kind(layout, fields, find_swallowed=False), _FIRST_CELLS // len(fields) + 1
+    first = _survey(rows.coalesce(1).limit(most), kind, fields, location)
+    if sum(tally.rows for tally in first.values()) < most:
+        return first
+    known = [first["data"].forms.get(place, Form(0)) for place in range(len(fields))]
+    line, schema = F.col(_RAW), ", ".join(f"{name} string" for name in [*fields, _RAW])
+    is_filled = line.rlike(r"[^\x00-\x20]")  # Spark's reader of files passes over the others
+    unusual = lines.where(opaque(~usual_lines.is_usual(line, known, layout) & is_filled))
+    parsed = F.from_csv(line, schema, {**_DEFAULTS, **_FIXED, "sep": layout.separator})
+    tallies = _survey(unusual.select(F.inline(F.array(parsed))), kind, fields, location)
+    found = tallies["data"].forms
+    found |= {place: forms | found.get(place, Form(0)) for place, forms in enumerate(known)}
+    return tallies
 
 
 def _survey(
