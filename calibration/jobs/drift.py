@@ -81,9 +81,11 @@ def summary(
     totals: Sequence[DriftTotals],
     rules: Sequence[Gate],
     route: str | None,
+    unique: str | None = None,
 ) -> dict[str, Any]:
+    """`unique` is a column that is known not to repeat."""
     # Finding the units scans the feed again, so that waits until an alarm would be raised.
-    units = cache(partial(feed_units, feed, models, ids, totals[0].rows))
+    units = cache(partial(feed_units, feed, models, ids, totals[0].rows, unique))
     by_name: dict[str, dict[str, Any]] = {}
     warnings = []
     for run, of_run in zip(models.runs, totals, strict=True):
@@ -112,11 +114,13 @@ def summary(
     return {"model_id": None, "rows": totals[0].rows, "gates": outcomes, "models": by_name} | about
 
 
-def feed_units(feed: Frame, models: ModelSet, ids: Sequence[str], n_rows: int) -> FeedUnits | None:
+def feed_units(
+    feed: Frame, models: ModelSet, ids: Sequence[str], n_rows: int, unique: str | None
+) -> FeedUnits | None:
     """Where the feed's ids, or the keys that a model remembers, repeat."""
     records = [run.model.record for run in models.runs]
     ids, keys = present_ids_and_keys(feed, ids, remembered_keys(records))
-    if not (units := keys or ids) or not feed.ids_repeat(units, n_rows):
+    if not (units := keys or ids) or unique in units or not feed.ids_repeat(units, n_rows):
         return None
     _log.info("Ids repeat: looking at a sample of the feed, to measure chance")
     places = {f"feature{n}": name for n, name in enumerate(models.readers(feed.columns))}

@@ -117,7 +117,8 @@ def _scored(
         _log.info("Scoring by the %s route", rows.route)
         consume(rows)
     ids, lacking = ids_of(models, settings.labels.id), source.flaws.rows_lacking
-    summary = drift.summary(frame_of(source.frame), models, ids, totals.value, rules, rows.route)
+    feed, unique = frame_of(source.frame), rows.unique_column(totals.value[0].rows)
+    summary = drift.summary(feed, models, ids, totals.value, rules, rows.route, unique)
     return summary | {
         "run_date": settings.run_date,
         "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},

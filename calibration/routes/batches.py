@@ -1,7 +1,7 @@
 """Scored rows that are yet to be computed, and how workers make them from whole batches."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.routes import store_access
+from calibration.routes.rising import RisingColumn
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.storage.buckets import Buckets
@@ -42,7 +43,19 @@ class BatchWork:
     scoring: ModelSet
     buckets: Buckets
 
+    @property
+    def _session(self) -> SparkSession:
+        return self.work.session if isinstance(self.work, Tasks) else self.work.sparkSession
+
     def rows(self, route: str) -> ScoredRows:
+        first, kind = next(iter(self.kept.items()), (None, None))
+        if not isinstance(kind, T.IntegralType) and kind != T.StringType():
+            return self._rows(route)
+        rising, scored = RisingColumn(self._session.sparkContext), self.scored
+        rows = replace(self, scored=lambda batches: rising.watched(scored(batches)))._rows(route)
+        return replace(rows, unique_column=lambda count: first if rising.is_unique(count) else None)
+
+    def _rows(self, route: str) -> ScoredRows:
         # Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone.
         write = None if T.TimestampType() in self.kept.values() else self._write
         return ScoredRows(
@@ -61,8 +74,7 @@ class BatchWork:
 
     def _write(self, folder: str, codec: str) -> list[str] | None:
         """Have the workers write the same rows, and give the files' names; None if they cannot."""
-        work = self.work
-        session = work.session if isinstance(work, Tasks) else work.sparkSession
+        work, session = self.work, self._session
         reachable = store_access.buckets_for_writing(session, folder, self.buckets)
         if reachable is None:
             return None
