@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from calibration.settings.grades import Grades
 from calibration.settings.groups import ReportOptions
 
 MIGRATION_COLUMNS = ("first", "second", "from_grade", "to_grade", "rows", "positives")
+_DRAWS, _MOST_DRAWS, _MOST_COLUMNS = 3000, 1_000_000, 8
 _log = logging.getLogger("leafcal")
 
 
@@ -56,7 +58,8 @@ class FurtherScans:
             name: np.concatenate([_bins(*pair, name) for pair in zip(curves, edges, strict=True)])
             for name in dict.fromkeys(name for of_column in edges for name in of_column)
         }
-        by_id = self.queries.totals_by_unit(self.measured.classes, bins, influences)
+        chances = _chances(self.measured, edges)
+        by_id = self.queries.totals_by_unit(self.measured.classes, bins, influences, chances)
         scan.allow_for_repeats(self.measured, self.queries.query, by_id, edges)
         return True
 
@@ -105,6 +108,32 @@ class FurtherScans:
             self.measured.classes, place, slices, len(slicings), curve.odds_factor(), by_unit=by_id
         )
         return [{"column": name, **spot} for spot in weak_spots.find(totals, slicings, tolerance)]
+
+
+def _chances(measured: scan.Measured, edges: Sequence[Edges]) -> Influences | None:
+    """A row's chance to be drawn, over its squared weight. None where all should be taken.
+
+    Each label gives `_DRAWS` rows to every bin of every segment, or all that it has there.
+    """
+    tables, expected = {}, 0.0
+    for place, (name, whole) in enumerate(measured.groups[0].curves.items()):
+        least = np.full(whole.rows.shape, np.inf)
+        for group, binning, label in product(measured.groups, edges[place], (0, 1)):
+            curve, size = group.curves[name], len(edges[place][binning]) + 1
+            held = np.bincount(
+                _bins(curve, edges[place], binning), curve.weight_squared[label], size
+            )
+            of_cell = np.where(held > 0, held, np.inf)[_bins(whole, edges[place], binning)]
+            least[label] = np.minimum(least[label], of_cell)
+        chance = _DRAWS / least
+        expected += np.minimum(whole.rows, chance * whole.weight_squared).sum()
+        tables[place] = pd.DataFrame(
+            {"cell": whole.cell, "chance0": chance[0], "chance1": chance[1]}
+        )
+    is_worth_it = (
+        expected < min(whole.rows.sum() / 10, _MOST_DRAWS) and len(tables) <= _MOST_COLUMNS
+    )
+    return Influences(measured.grid, tables) if is_worth_it else None
 
 
 def _bins(curve: Curve, edges: Edges, binning: str) -> np.ndarray:

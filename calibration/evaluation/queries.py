@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from operator import or_
+from operator import add, or_
 
 import numpy as np
 import pandas as pd
@@ -92,11 +92,16 @@ class Queries:
         return Scanned(found if by else found.assign(by=0), trained_ids)
 
     def totals_by_unit(
-        self, classes: Classes, bins: Mapping[str, np.ndarray], influences: Influences
+        self,
+        classes: Classes,
+        bins: Mapping[str, np.ndarray],
+        influences: Influences,
+        chances: Influences | None,
     ) -> pd.DataFrame:
         """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'.
 
         For each binning, `bins` has those of all columns' cells, end to end; or -1 for no bin.
+        With `chances`, the totals are estimated from a sample of the units.
         """
         math, binnings = self._math, list(bins)
         by_cell = pd.concat(table.assign(column=n) for n, table in influences.tables.items())
@@ -115,24 +120,48 @@ class Queries:
             rows = rows.select({"bin": place, **terms}, keep=True)
             rows = rows.where(rows["bin"] >= 0)
             keys = ["column", "by", *self._segments, "binning", "bin"]
-            units = rows.totals([*keys, "unit"], {name: rows[name] for name in terms})
-            return units.totals(keys, repeats.unit_terms(units, units["rows"]))
+            units = rows.totals([*keys, "unit"], {name: rows[name] for name in [*terms, "scale"]})
+            sums, scale = repeats.unit_terms(units, units["rows"]), units["scale"] / units["rows"]
+            return units.totals(keys, {name: scale * sums[name] for name in sums})
 
-        counts = self._counts | {"binning": len(binnings)}
-        found = self._used(classes, by_unit=True).collect(by_bin, counts)
+        if chances:
+            rows = self._drawn_units(classes, chances)
+        else:
+            rows = self._used(classes, by_unit=True).select({"scale": 1.0}, keep=True)
+        found = rows.collect(by_bin, self._counts | {"binning": len(binnings)})
         return found.assign(binning=np.array(binnings)[found["binning"]])
+
+    def _drawn_units(self, classes: Classes, chances: Influences) -> Frame:
+        """Draw rows, and then take their whole units. `scale` is one over a unit's chance.
+
+        A row with no id cannot be found again, so it is always taken.
+        """
+        math, has_id = self._math, self._labelled.key(self.query.target.units) != ""
+        used = self._used(classes, by_unit=True, more={"has_id": has_id})
+
+        def with_chance(rows: Frame) -> Frame:
+            rows = self._by_column(
+                rows, chances, lambda rows: {"chance": rows["weight"] * _influence(rows, "chance")}
+            )
+            chance = reduce(add, (rows[f"chance_of_{place}"] for place in chances.tables))
+            return rows.select({"chance": math.least(chance, 1 - repeats.NEAREST)}, keep=True)
+
+        rows = with_chance(used)
+        drawn = rows.where(rows["has_id"] & (rows.random() < rows["chance"]))
+        units = drawn.select({"unit": drawn["unit"]}).collect().drop_duplicates()
+        rows = used.looked_up(units.assign(drawn=1.0), ["unit"])
+        rows = with_chance(rows.where((rows["drawn"] > 0) | ~rows["has_id"]))
+        missed = np.e ** rows.sum_within(rows["unit"], math.log(1 - rows["chance"]))
+        return rows.select({"scale": math.where(rows["has_id"], 1 / (1 - missed), 1.0)}, keep=True)
 
     def paired_moments(
         self, classes: Classes, influences: Influences, *, by_unit: bool
     ) -> np.ndarray:
         """Of the later columns' differences from the first, as `comparing.compare` takes them."""
         rows = self._used(classes, by_unit=by_unit)
-        for place, table in influences.tables.items():
-            rows = self._of_column(rows.select({"column": place}, keep=True))
-            rows = self._in_cells(rows, influences.grid).looked_up(table, ["cell"])
-            rows = rows.select(
-                {f"{one}_of_{place}": _influence(rows, one) for one in FIGURES}, keep=True
-            )
+        rows = self._by_column(
+            rows, influences, lambda rows: {one: _influence(rows, one) for one in FIGURES}
+        )
         first, *later = influences.tables
         differences = {
             f"{figure}_by_{place}": rows[f"{figure}_of_{place}"] - rows[f"{figure}_of_{first}"]
@@ -142,9 +171,25 @@ class Queries:
         if by_unit:
             rows = rows.totals(["unit"], differences)
             differences = {name: rows[name] for name in differences}
-        sums = {f"{name}_{n}": differences[name] ** n for name in differences for n in POWERS}
+        squares = {name: one * one for name, one in differences.items()}  # the JVM's `pow` is slow
+        sums = {
+            f"{name}_{power}": term
+            for name, square in squares.items()
+            for power, term in zip(POWERS, (square, square * square), strict=True)
+        }
         found = rows.totals([], sums).collect()[list(sums)]
         return found.to_numpy(float).reshape(-1, len(FIGURES), len(POWERS))
+
+    def _by_column(
+        self, rows: Frame, by_cell: Influences, found: Callable[[Frame], Expressions]
+    ) -> Frame:
+        """With `NAME_of_PLACE` for all that is `found` once a column's cell has been looked up."""
+        for place, table in by_cell.tables.items():
+            rows = self._of_column(rows.select({"column": place}, keep=True))
+            rows = self._in_cells(rows, by_cell.grid).looked_up(table, ["cell"])
+            named = {f"{name}_of_{place}": one for name, one in found(rows).items()}
+            rows = rows.select(named, keep=True)
+        return rows
 
     def migration(self, classes: Classes, bounds: Mapping[int, Sequence[float]]) -> pd.DataFrame:
         """Rows by their grades in the first of these columns and in each `later` one."""

@@ -134,6 +134,10 @@ class Frame(ABC):
     def sketched(self, names: Sequence[str], sketch: Collection[int]) -> Expression:
         """The key's `id_hash` where the sketch holds it, and else -1."""
 
+    @abstractmethod
+    def random(self) -> Expression:
+        """A seeded draw between 0 and 1 for each row. Unlike `draw`'s, it hangs on their order."""
+
     # Primitives.
 
     @abstractmethod

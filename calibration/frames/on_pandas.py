@@ -59,6 +59,9 @@ class PandasFrame(Frame):
         hashes = np.fromiter(map(id_hash, self.key(names)), np.int64)
         return np.where(np.isin(hashes, list(sketch)), hashes, -1)
 
+    def random(self) -> np.ndarray:
+        return np.random.default_rng(0).random(len(self._places))
+
     def __getitem__(self, name: str) -> Expression:
         return self._selected[name]
 

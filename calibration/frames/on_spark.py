@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, reduce
+from math import prod
 from operator import and_
 from typing import Self
 
@@ -26,10 +27,13 @@ from calibration.frames import (
 from calibration.spark import columns as read
 from calibration.spark.columns import id_text, is_ascii, key_text, named, with_composed_accents
 from calibration.spark.compat import from_arrow, to_arrow
+from calibration.spark.session import overriding
 from calibration.spelling import SEPARATOR
 
 _KEY = "__leafcal_key"
 _SAMPLED_ROWS = 200_000
+# Spark's quick hash table holds 2**16 groups, which is room for the cells of one column.
+_MORE_GROUPS = {"spark.sql.codegen.aggregate.fastHashMap.capacityBit": "18"}
 
 
 def _where(test: Expression, yes: Expression, no: Expression) -> Expression:
@@ -91,7 +95,7 @@ class SparkFrame(Frame):
         alone = F.concat(
             F.lit(SEPARATOR * len(names)), F.monotonically_increasing_id().cast("string")
         )
-        return F.when((key := self.key(names)) != "", key).otherwise(alone)
+        return F.xxhash64(F.when((key := self.key(names)) != "", key).otherwise(alone))
 
     def sketched(self, names: Sequence[str], sketch: Collection[int]) -> Column:
         text = self.key(names)
@@ -99,6 +103,9 @@ class SparkFrame(Frame):
         whole = F.shiftleft(forward, 31).bitwiseOR(F.shiftright(backward, 1))
         near = forward <= max(sketch) >> 31  # spares most rows the second checksum
         return F.when(near & whole.isin(list(sketch)), whole).otherwise(-1)
+
+    def random(self) -> Column:
+        return F.rand(0)
 
     def select(self, columns: Expressions, *, keep: bool = False) -> Self:
         added = {name: F.lit(expression) for name, expression in columns.items()}
@@ -138,7 +145,10 @@ class SparkFrame(Frame):
             numbers = F.explode(F.array(*map(F.lit, range(count)))) if count > 1 else F.lit(0)
             frame = type(self)(frame.table.withColumn(name, numbers))
         table = (of_each(frame) if of_each else frame).table
-        return to_arrow(table.limit(most) if most else table).to_pandas(integer_object_nulls=True)
+        is_wider = prod((counts or {}).values()) > 1
+        with overriding(table.sparkSession, _MORE_GROUPS if is_wider else {}):
+            found = to_arrow(table.limit(most) if most else table)
+        return found.to_pandas(integer_object_nulls=True)
 
     def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
         """`DataFrame.sample` would depend on the partitioning.
