@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from calibration.errors import InputError, listed, option, shown, suggestion
@@ -19,9 +20,36 @@ def as_list(names: OneOrMany) -> list[str]:
     return list(dict.fromkeys(map(str, names if many else [names])))
 
 
+@lru_cache(2**14, typed=True)  # a wide table's names are compared again and again
 def folded(name: str) -> str:
     """The form in which two names are compared."""
     return str(name).strip().casefold()
+
+
+class Spellings:
+    """A table's column names, for many look-ups."""
+
+    def __init__(self, columns: Iterable[str]) -> None:
+        self._present = list(columns)
+        self._places: dict[str, list[int]] = {}
+        for place, column in enumerate(self._present):
+            self._places.setdefault(folded(column), []).append(place)
+
+    def places(self, names: Iterable[str], role: str, table: str = "table") -> list[int]:
+        """Give the place of each name, or say which are missing."""
+        wanted = list(names)
+        if missing := [name for name in wanted if folded(name) not in self._places]:
+            raise InputError(
+                f"The {table} has no {role} column {listed(missing)}.\n"
+                + suggestion(missing[0], map(str, self._present))
+            )
+        for name in wanted:
+            if len(twins := [self._present[place] for place in self._places[folded(name)]]) > 1:
+                raise InputError(
+                    f"The {role} column {shown(name)} stands more than once, as {listed(twins)}.\n"
+                    "Rename all but one: letter case does not tell columns apart."
+                )
+        return [self._places[folded(name)][0] for name in wanted]
 
 
 def find_all(
@@ -33,22 +61,7 @@ def find_all(
     ['Age']
     """
     present = list(columns)
-    spellings: dict[str, list[str]] = {}
-    for column in present:
-        spellings.setdefault(folded(column), []).append(column)
-    wanted = list(names)
-    if missing := [name for name in wanted if folded(name) not in spellings]:
-        raise InputError(
-            f"The {table} has no {role} column {listed(missing)}.\n"
-            + suggestion(missing[0], map(str, present))
-        )
-    for name in wanted:
-        if len(twins := spellings[folded(name)]) > 1:
-            raise InputError(
-                f"The {role} column {shown(name)} stands more than once, as {listed(twins)}.\n"
-                "Rename all but one: letter case does not tell columns apart."
-            )
-    return [spellings[folded(name)][0] for name in wanted]
+    return [present[place] for place in Spellings(present).places(names, role, table)]
 
 
 def find(columns: Iterable[str], name: str, role: str) -> str:

@@ -31,9 +31,7 @@ def column_names(table: LocalTable) -> list[str]:
 
 def take_columns(table: LocalTable, wanted: Iterable[str], role: str) -> list[Column]:
     """The named columns, found in any letter case."""
-    present = column_names(table)
-    place = {name: index for index, name in enumerate(present)}
-    places = [place[name] for name in names.find_all(present, wanted, role)]
+    places = names.Spellings(column_names(table)).places(wanted, role)
     if isinstance(table, pd.DataFrame):
         return [table[table.columns[index]] for index in places]
     return [table.column(index) for index in places]

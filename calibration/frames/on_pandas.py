@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration import names as spellings
-from calibration.features import Feature, as_arrow, column_names, take_columns
+from calibration.features import Feature, as_arrow, column_names
 from calibration.features.columns import Family, family, holds_rounded
 from calibration.frames import NUMPY, Drawn, Expression, Expressions, Frame, Join, labels, row_draws
 from calibration.frames.units import unit_codes
+from calibration.names import Spellings
 from calibration.spelling import SEPARATOR, id_hash, key_text
 
 
@@ -23,6 +24,7 @@ class PandasFrame(Frame):
 
     def __init__(self, table: pd.DataFrame) -> None:
         self.table, self.columns = table, column_names(table)
+        self._spellings = Spellings(self.columns)
         self._selected: dict[str, Expression] = {}
         self._places = np.arange(len(table))  # in the table, of the selected rows
 
@@ -31,7 +33,8 @@ class PandasFrame(Frame):
         return family(kind), kind
 
     def raw(self, name: str) -> pd.Series:
-        return take_columns(self.table, [name], "needed")[0]
+        (place,) = self._spellings.places([name], "needed")
+        return self.table[self.table.columns[place]]
 
     def value(self, name: str) -> pd.Categorical:
         return _coded(self.raw(name))

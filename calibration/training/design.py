@@ -146,11 +146,15 @@ class Design:
         """With rates that know nothing of the labels that this fold holds out."""
         return self.with_rate_inputs(self.fold_inputs[number]) if self.fold_inputs else self
 
+    @cached_property
+    def _places(self) -> dict[Feature, int]:
+        return {feature: place for place, feature in enumerate(self.features)}
+
     def encoded(self, feature: Feature) -> np.ndarray:
         if feature in self.set_aside:
             return self.set_aside[feature]
-        if feature in self.features:
-            return self.rows.matrix[:, self.features.index(feature)]
+        if feature in self._places:
+            return self.rows.matrix[:, self._places[feature]]
         return feature.encode(self.columns_as_given[feature.name])[0]
 
     def values(self, scorer: Scorer, rows: np.ndarray | slice) -> Values:

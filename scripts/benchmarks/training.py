@@ -1,16 +1,32 @@
 """`leafcal train` with no settings, on the demo's table and on categories with many values.
 
-With the argument `payments`, only the latter.
+With the argument `payments`, only the latter. With `wide`, how the time grows with the features.
 """
 
 import os
 import sys
 import tempfile
+from functools import partial
 
-from common import merchants, show
+import numpy as np
+import pandas as pd
+from common import merchants, seconds, show
+from lightgbm import LGBMClassifier
 from on_spark import LEAFCAL, run
 
+import calibration
 from calibration.cli.demo_table import customers
+
+
+def wide() -> None:
+    """With few trees, so that the time is leafcal's own and not the library's."""
+    random, forest = np.random.default_rng(0), LGBMClassifier(n_estimators=10, verbose=-1)
+    rows = pd.DataFrame(random.normal(size=(2000, 2000))).add_prefix("x")
+    label = random.logistic(size=len(rows)) < rows["x0"] + rows["x1"] * rows["x2"]
+    tables = (rows.iloc[:, :count].copy().assign(label=label) for count in (200, 2000))
+    jobs = (partial(calibration.train, table, "label", forest=forest) for table in tables)
+    few, many = seconds(*jobs, repeats=2)
+    show([{"200 features, seconds": few, "2,000": many, "ratio": many / few}])
 
 
 def main(folder: str) -> None:
@@ -31,4 +47,4 @@ def main(folder: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(scratch)
+        wide() if sys.argv[1:] == ["wide"] else main(scratch)
