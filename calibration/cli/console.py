@@ -61,9 +61,6 @@ class Console(ExitStack):
         self.callback(self._handler.close)
         self.callback(_log.setLevel, _log.level)
         _log.setLevel(logging.INFO)
-        # pyspark logs a failed query as JSON before it raises the same as an error.
-        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-            logging.getLogger(name).disabled = True
         return self
 
     def _hide_secrets(self, record: logging.LogRecord) -> bool:

@@ -21,6 +21,7 @@ from calibration.scoring import Models, ModelSet, by_name
 from calibration.settings.commands import OutputOptions, Settings
 from calibration.settings.gathering import required
 from calibration.settings.secrets import Secrets
+from calibration.spark.compat import without_query_logs
 from calibration.spark.session import overriding
 from calibration.storage.disk import resolved
 from calibration.tables import read
@@ -39,6 +40,7 @@ class Job(ExitStack):
 
     @cached_property
     def spark(self) -> SparkSession:
+        self.enter_context(without_query_logs())
         return self._session()
 
     def reach(self, path: Any) -> Any:

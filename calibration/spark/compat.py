@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import pyarrow as pa
@@ -49,3 +51,16 @@ def to_arrow(frame: DataFrame) -> pa.Table:
     return (
         pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
     )
+
+
+@contextmanager
+def without_query_logs() -> Iterator[None]:
+    """pyspark 4 logs a failed query as pages of JSON, even where the error is then dealt with."""
+    with ExitStack() as filters:
+        for name in ("SQL", "DataFrame") if find_spec("pyspark.logger") else ():
+            logger = import_module("pyspark.logger").PySparkLogger.getLogger(
+                f"{name}QueryContextLogger"
+            )
+            logger.addFilter(nothing := lambda _: False)
+            filters.callback(logger.removeFilter, nothing)
+        yield

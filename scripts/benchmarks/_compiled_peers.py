@@ -1,10 +1,12 @@
 """The peers' half of compilers.py, which runs in their own environment."""
 
 import json
+import sys
 import timeit
 from pathlib import Path
 
 import lightgbm
+import lignum
 import lleaves
 import numpy as np
 import onnxmltools
@@ -17,26 +19,40 @@ data = np.load("rows.npz")
 matrix, expected = np.ascontiguousarray(data["matrix"]), data["score"]
 narrow = matrix.astype(np.float32)
 
-compiled = lleaves.Model("forest.txt")
-compiled.compile()
 
-trees = treelite.frontend.load_lightgbm_model("forest.txt")
-tl2cgen.export_lib(trees, "gcc", "./forest.so", {"parallel_comp": 2, "quantize": 1})
-predictor, batch = tl2cgen.Predictor("./forest.so", nthread=1), tl2cgen.DMatrix(matrix)
+def of_lignum() -> dict:
+    plain, compiled = lignum.load("forest.txt"), lignum.load("forest.txt")
+    compiled.compile()
+    return {
+        "lignum": lambda: plain.predict(matrix, n_jobs=1),
+        "lignum, compiled": lambda: compiled.predict(matrix, n_jobs=1),
+    }
 
-inputs = [("rows", FloatTensorType([None, matrix.shape[1]]))]
-graph = onnxmltools.convert_lightgbm(
-    lightgbm.Booster(model_file="forest.txt"), initial_types=inputs, zipmap=False
-)
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads, options.log_severity_level = 1, 3
-session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
 
-peers = {
-    "lleaves": lambda: compiled.predict(matrix, n_jobs=1),
-    "TL2cgen": lambda: predictor.predict(batch).ravel(),
-    "ONNX Runtime": lambda: session.run(["probabilities"], {"rows": narrow})[0][:, 1],
-}
+def of_others() -> dict:
+    compiled = lleaves.Model("forest.txt")
+    compiled.compile()
+
+    trees = treelite.frontend.load_lightgbm_model("forest.txt")
+    tl2cgen.export_lib(trees, "gcc", "./forest.so", {"parallel_comp": 2, "quantize": 1})
+    predictor, batch = tl2cgen.Predictor("./forest.so", nthread=1), tl2cgen.DMatrix(matrix)
+
+    inputs = [("rows", FloatTensorType([None, matrix.shape[1]]))]
+    graph = onnxmltools.convert_lightgbm(
+        lightgbm.Booster(model_file="forest.txt"), initial_types=inputs, zipmap=False
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
+
+    return {
+        "lleaves": lambda: compiled.predict(matrix, n_jobs=1),
+        "TL2cgen": lambda: predictor.predict(batch).ravel(),
+        "ONNX Runtime": lambda: session.run(["probabilities"], {"rows": narrow})[0][:, 1],
+    }
+
+
+peers = of_lignum() | ({} if sys.argv[1:] else of_others())
 for name, predict in peers.items():
     # ONNX rounds thresholds to float32, which sends a few rows down another branch.
     agreeing = np.isclose(predict(), expected, rtol=0, atol=1e-5).mean()
