@@ -46,13 +46,14 @@ def sweep(
     listed: np.ndarray,
     nodes: np.ndarray,
     rounded: np.ndarray,
-) -> None:
+) -> bool:
     """Add each row's exits' rows of `table` to `sums`, which is outputs x rows x numbers.
 
     `listed` has each slot's row of `nodes`, in which its exits are noted; or -1.
-    `rounded` is filled for the walk, unless it is empty.
+    `rounded` is filled for the walk, unless it is empty. The result says whether it got a NaN.
     """
     _, searches, levels, ranges, sets, keys, tables, steps, runs, slots, exit_node = plan
+    has_missing = False
     for start in range(0, n_rows, BLOCK):
         block = uint64(start)
         level = in_range = in_set = 0
@@ -64,7 +65,9 @@ def sweep(
                 address = np.int64(widened.ctypes.data)
             if len(rounded):
                 stride = rounded.shape[1]
-                round_both_ways((rounded, 2 * feature * stride + start, stride, address))
+                has_missing |= round_both_ways(
+                    (rounded, 2 * feature * stride + start, stride, address)
+                )
             ahead = addresses[min(feature + 1, len(searches) - 1)]
             ahead = ahead + 8 * start if ahead > 0 else address
             rank_in_root((ranks, address, keys, levels[level], search.root_keys, ahead))
@@ -96,6 +99,7 @@ def sweep(
                 if place % TREES_AT_ONCE == 0:
                     at = slot.output * sums.shape[1] + first_row + start
                     add_exits((sums, at, lanes, table, sums.shape[2], slots, place))
+    return has_missing
 
 
 @compiled
@@ -103,6 +107,7 @@ def walk(
     plan: WalkPlan,
     addresses: np.ndarray,
     rounded: np.ndarray,
+    has_missing: bool,
     n_rows: int,
     nodes: np.ndarray,
     active: np.ndarray,
@@ -119,6 +124,7 @@ def walk(
     Rounding never turns an order round, so only a tie, or a set, needs the exact value.
     """
     splits, border_start, borders = plan
+    in_use = ~uint64(not has_missing)  # half of the columns are then enough, which spares the cache
     for tree in range(len(nodes)):
         places, n_walked = nodes[tree], uint64(0)
         for row in range(uint64(n_rows)):
@@ -129,7 +135,7 @@ def walk(
             for index in range(n_active):
                 row = uint64(active[index])
                 split = splits[uint32(places[row])]
-                gaps[index] = split.border - rounded[split.column, row]
+                gaps[index] = split.border - rounded[split.column & in_use, row]
             unfinished = uint64(0)
             for index in range(n_active):
                 row = uint64(active[index])

@@ -98,9 +98,14 @@ class Runner:
                 is_copied, copies, in_place + np.where(in_place < 0, -1, 8) * start
             )
             out = (self._exit_table, sums, start)
-            self._kernel.sweep(self._plan, addresses, count, *scratch, *out, listed, nodes, rounded)
+            has_missing = self._kernel.sweep(
+                self._plan, addresses, count, *scratch, *out, listed, nodes, rounded
+            )
             if self._walk:
-                rows, out = (addresses, rounded, count), (self._leaf_table, sums, start)
+                rows, out = (
+                    (addresses, rounded, has_missing, count),
+                    (self._leaf_table, sums, start),
+                )
                 self._kernel.walk(self._walk, *rows, nodes, *lists, *out, outputs)
             if leaves is not None:
                 leaves[start:end, slots["tree"][noted]] = ~nodes[:, :count].T

@@ -275,9 +275,14 @@ def double_at(b: ir.IRBuilder, address: Any, row: Any) -> Any:
     return b.load(_at(b, _doubles(b, address), row))
 
 
-@_operation(types.void)
-def round_both_ways(b: ir.IRBuilder, out: Any, start: Any, stride: Any, address: Any) -> None:
-    """A block as float32, twice: with NaN as the lowest value, and a row later as the highest."""
+@_operation(types.boolean)
+def round_both_ways(b: ir.IRBuilder, out: Any, start: Any, stride: Any, address: Any) -> Any:
+    """A block as float32, twice: with NaN as the lowest value, and a row later as the highest.
+
+    Say whether the two differ.
+    """
+    bits = ir.IntType(_VALUES.count)
+    seen = alloca_once_value(b, bits(0))
     floats, out = ir.VectorType(ir.FloatType(), _VALUES.count), _at(b, out, start)
     with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
         row = b.mul(rows.index, _INDEX(_VALUES.count))
@@ -285,3 +290,5 @@ def round_both_ways(b: ir.IRBuilder, out: Any, start: Any, stride: Any, address:
         is_missing = b.fcmp_unordered("uno", values, values)
         for place, end in ((row, -inf), (b.add(row, stride), inf)):
             _write(b, b.select(is_missing, floats([end] * floats.count), values), out, place)
+        b.store(b.or_(b.load(seen), b.bitcast(is_missing, bits)), seen)
+    return b.icmp_unsigned("!=", b.load(seen), bits(0))
