@@ -45,11 +45,13 @@ JOBS = {
 
 
 def measure(rows: DataFrame, size: int, job: str) -> dict[str, Any]:
-    method, repeats = JOBS[job], 1 if job in ("repeated-ids", "toPandas") else 3
+    method, repeats = JOBS[job], 1 if job == "toPandas" else 3
     with peak_memory(os.getpid()) as peaks:
         np.testing.assert_allclose(method(rows), plain(rows))
-    ours, peer = seconds(lambda: method(rows), lambda: plain(rows), repeats=repeats)
-    figures = {"seconds": ours, "time / group-by": ours / peer, "driver MB": peaks["driver MB"]}
+    turns = (partial(one, rows) for one in (method, plain, by_leafcal))
+    ours, peer, simplest = seconds(*turns, repeats=repeats)
+    figures = {"seconds": ours, "over group-by": ours / peer, "over evaluate": ours / simplest}
+    figures["driver MB"] = peaks["driver MB"]
     return {"job": job, "M rows": size, **figures}
 
 
