@@ -4,12 +4,13 @@ import json
 import logging
 import os
 import sys
+import threading
 import time
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from typing import TYPE_CHECKING, NamedTuple, Self
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from typing import TYPE_CHECKING, NamedTuple, Self, TextIO
 
 import rich.console
 from rich.text import Text
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from calibration.display import Result
 
 DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
+_QUIET_SECONDS = 60.0
 _log = logging.getLogger("leafcal")
 
 
@@ -49,12 +51,8 @@ class Console(ExitStack):
         self.enter_context(naming_flags())
         self.enter_context(warnings.catch_warnings())
         warnings.showwarning = lambda message, *_: _log.warning("%s", message)
-        self._handler: logging.Handler = logging.StreamHandler(sys.stderr)
-        self._handler.setFormatter(
-            logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T")
-        )
-        if sys.stderr.isatty():
-            self._handler = _Terminal(lambda: self.tasks_done())
+        kind = _Terminal if sys.stderr.isatty() else _Lines
+        self._handler: logging.Handler = kind(lambda: self.tasks_done())
         self._handler.addFilter(self._hide_secrets)
         _log.addHandler(self._handler)
         self.callback(_log.removeHandler, self._handler)
@@ -100,6 +98,34 @@ def _explained(error: Exception) -> tuple[int, str]:
     if cause:
         return BAD_INPUT, str(cause)
     return FAILED, f"{short_cause}\nRun with --verbose for Spark's log and the traceback."
+
+
+class _Lines(logging.StreamHandler[TextIO]):
+    """A line for each record, and one more each minute while a step lasts."""
+
+    def __init__(self, tasks_done: Callable[[], str]) -> None:
+        super().__init__(sys.stderr)
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+        self._step, self._since, self._tasks_done = "Starting", time.monotonic(), tasks_done
+        self._is_over = threading.Event()
+        threading.Thread(target=self._show_progress, daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        super().emit(record)
+        if record.levelno == logging.INFO:
+            self._step, self._since = record.getMessage(), time.monotonic()
+
+    def _show_progress(self) -> None:
+        while not self._is_over.wait(_QUIET_SECONDS):
+            if (seconds := time.monotonic() - self._since) >= _QUIET_SECONDS:
+                line = f"{self._step}: {seconds:.0f} s so far"
+                with suppress(Exception):  # Spark may be starting or stopping
+                    line = ", ".join(filter(None, [line, self._tasks_done()]))
+                super().emit(logging.makeLogRecord({"msg": line, "levelname": "INFO"}))
+
+    def close(self) -> None:
+        self._is_over.set()
+        super().close()
 
 
 class _Terminal(logging.Handler):
