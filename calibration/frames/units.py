@@ -35,7 +35,17 @@ _log = logging.getLogger("leafcal")
 
 @dataclass(frozen=True)
 class Copies:
-    """Which of a table's groups of rows with equal features are one unit."""
+    """Which of a table's groups of rows with equal features are one unit.
+
+    Their *agreement* is how often a row of the rarer class has the label of its equals. They are
+    *beyond chance* if equal 1,000 times as often as unrelated features would make them.
+
+    - Groups of up to 10 are units if agreement is 60%, or two or more features are equal beyond
+      chance, or the table is one of counts, with each combination and label once.
+    - Larger groups need an agreement of 90%.
+    - Rows under different ids need that, and must be beyond chance. An id is never parted.
+    - Among fewer than 50 distinct rows, only small groups are units, at an agreement of 90%.
+    """
 
     small: bool = True
     large: bool = False

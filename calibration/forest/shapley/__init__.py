@@ -1,6 +1,11 @@
 """Exact Shapley values of a forest's sum of leaves: path-dependent TreeSHAP (Lundberg et al. 2020).
 
 A leaf's *cover* is the share of the reference population that reaches it.
+
+A Shapley value is an average over orders of the features. It can be written as an integral over t
+from 0 to 1, where each other feature is known with the chance t. The integrand is a polynomial, so
+Gauss-Legendre quadrature gives it exactly, with half as many points as a tree's longest path has
+features (Wettenstein, Mitchell and Yu 2026).
 """
 
 from collections.abc import Sequence

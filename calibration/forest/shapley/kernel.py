@@ -5,6 +5,10 @@ child, and the rest to its second. `pull` would make that part 1 or 0, as the ro
 and is 0 once the row has failed an earlier split on the same feature. `trust` rises from 0 to 1
 with t. On the way down, a node's slot of `held` is the part of the row that reaches it. On the way
 back, it is the mean value of the leaves below.
+
+With Z for the product of the earlier shares on that feature, `trust` is `t / (Z + t (1 - Z))`. The
+feature gains `reach * (first child's mean - second's) * pull`, times `Z / (Z + t (1 - Z))²` and the
+point's weight.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""A forest laid out for the kernel of Shapley values. docs/architecture.md explains the method.
+"""A forest laid out for the kernel of Shapley values.
 
 A split's *first* child is a subtree if either is. Its `share` is that child's part of its cover.
 """
