@@ -120,19 +120,22 @@ class Queries:
             rows = rows.select({"bin": place, **terms}, keep=True)
             rows = rows.where(rows["bin"] >= 0)
             keys = ["column", "by", *self._segments, "binning", "bin"]
-            units = rows.totals([*keys, "unit"], {name: rows[name] for name in [*terms, "scale"]})
-            sums, scale = repeats.unit_terms(units, units["rows"]), units["scale"] / units["rows"]
-            return units.totals(keys, {name: scale * sums[name] for name in sums})
+            units = rows.totals(
+                [*keys, "unit"], {name: rows[name] for name in [*terms, "stands_for"]}
+            )
+            sums = repeats.unit_terms(units, units["rows"])
+            stands_for = units["stands_for"] / units["rows"]
+            return units.totals(keys, {name: stands_for * sums[name] for name in sums})
 
         if chances:
             rows = self._drawn_units(classes, chances)
         else:
-            rows = self._used(classes, by_unit=True).select({"scale": 1.0}, keep=True)
+            rows = self._used(classes, by_unit=True).select({"stands_for": 1.0}, keep=True)
         found = rows.collect(by_bin, self._counts | {"binning": len(binnings)})
         return found.assign(binning=np.array(binnings)[found["binning"]])
 
     def _drawn_units(self, classes: Classes, chances: Influences) -> Frame:
-        """Draw rows, and then take their whole units. `scale` is one over a unit's chance.
+        """Draw rows, and then take their whole units. Each `stands_for` one over its chance.
 
         A row with no id cannot be found again, so it is always taken.
         """
@@ -152,7 +155,9 @@ class Queries:
         rows = used.looked_up(units.assign(drawn=1.0), ["unit"])
         rows = with_chance(rows.where((rows["drawn"] > 0) | ~rows["has_id"]))
         missed = np.e ** rows.sum_within(rows["unit"], math.log(1 - rows["chance"]))
-        return rows.select({"scale": math.where(rows["has_id"], 1 / (1 - missed), 1.0)}, keep=True)
+        return rows.select(
+            {"stands_for": math.where(rows["has_id"], 1 / (1 - missed), 1.0)}, keep=True
+        )
 
     def paired_moments(
         self, classes: Classes, influences: Influences, *, by_unit: bool
