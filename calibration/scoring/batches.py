@@ -35,8 +35,10 @@ class ShippedModel:
 @lru_cache(limits.MODELS)
 def _unpacked(model: ShippedModel) -> Scorer:
     """A worker lays a model out once, for all the tasks that bring it."""
-    prepare_worker()
-    return getattr(model.packed, "value", model.packed)
+    scorer: Scorer = getattr(model.packed, "value", model.packed)
+    if scorer.has_forest:
+        prepare_worker()
+    return scorer
 
 
 @cache
