@@ -36,7 +36,7 @@ _NUMERIC = (
 )
 _DECISIVE = Form.POINT | Form.COMMA
 _LEADING = "[+-]?[1-9][0-9]{0,2}"
-_PLAIN_INTEGER = "0|-?[1-9][0-9]{0,17}"
+_PLAIN_INTEGER = r"0|-?+[1-9]\d{0,17}+"
 _PLAIN_POINT = r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})"
 PATTERNS = {
     Form.INTEGER: _PLAIN_INTEGER,

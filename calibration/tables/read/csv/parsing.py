@@ -64,7 +64,7 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
             tallies = _survey(rows, kind, fields, location)
         else:
             lines = listing.load(listing.reader().format("text"), files, texts[-1:])
-            tallies = _survey_by_lines(rows, lines, layout, fields, location)
+            tallies = _survey_by_lines(rows, lines, kind, layout, fields, location)
         if not tallies["malformed"].rows:
             break
         faults.append((tallies["malformed"].rows, rows.where(opaque(kind == "malformed"))))
@@ -148,10 +148,15 @@ def _is_row(row: Row, fields: list[str]) -> Column:
 
 
 def _survey_by_lines(
-    rows: DataFrame, lines: DataFrame, layout: Layout, fields: list[str], location: Location
+    rows: DataFrame,
+    lines: DataFrame,
+    kind: Column,
+    layout: Layout,
+    fields: list[str],
+    location: Location,
 ) -> dict[str, _RowKind]:
     """The first rows show each column's forms. After them, only unusual lines are parsed."""
-    kind, most = _kind(layout, fields, find_swallowed=False), _FIRST_CELLS // len(fields) + 1
+    most = _FIRST_CELLS // len(fields) + 1
     first = _survey(rows.coalesce(1).limit(most), kind, fields, location)
     if sum(tally.rows for tally in first.values()) < most:
         return first

@@ -20,7 +20,7 @@ from calibration.tables.read.csv.header import SEPARATORS, TELLING_FIELDS, Layou
 _VALUES = {
     Form.POINT: r"-?+\d++\.\d++(?:e-?\d++)?+",
     Form.COMMA: r"-?+\d++,\d++",
-    Form.INTEGER: r"0|-?+[1-9]\d{0,17}+",
+    Form.INTEGER: PATTERNS[Form.INTEGER],
     Form.POINT_OR_THOUSANDS: PATTERNS[Form.POINT_OR_THOUSANDS],
     Form.TRUTH: "true|false",
     Form.MISSING: "|".join(map(re.escape, filter(None, MISSING_WORDS))),
