@@ -1,7 +1,6 @@
 """`evaluate`: check the settings, score if asked, scan, and make the report."""
 
 import logging
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -20,6 +19,7 @@ from calibration.evaluation.further_scans import FurtherScans
 from calibration.evaluation.queries import Queries
 from calibration.frames import Frame, frame_of
 from calibration.frames.labels import Target, tally
+from calibration.jobs import given_scores
 from calibration.jobs.labelling import ALL, LabelColumns, Tables
 from calibration.jobs.score import with_scores
 from calibration.names import class_columns
@@ -32,7 +32,6 @@ from calibration.settings import gates
 from calibration.settings.gathering import required
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ColumnOptions, ReportOptions
-from calibration.spelling import find_class
 
 if TYPE_CHECKING:
     from calibration.jobs.job import Job
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
 # Gives a table with at least the named columns, and those of the scoring.
 AddScores = Callable[[ModelSet, Sequence[str]], Frame]
 _Segmentations = tuple[tuple[str, ...], ...]
-_MOST_MODEL_IDS = 100
 _HIDDEN = "__leafcal_model"  # so that no added column takes the name of one of the table's
 _log = logging.getLogger("leafcal")
 
@@ -242,12 +240,15 @@ class Evaluation:
 
     def _subject(self, tables: Tables, columns: list[str], by: _Segmentations) -> Subject:
         """With a model, or by default, `score` is only there to be compared with."""
+        warnings = list(tables.warnings)
         if self.models:
             judged = {_reported(name, "probability"): name for name in self.models}
             model_ids = [model.model_id for model in self.models.values()]
         else:
             judged = dict.fromkeys(columns if self.options.probability else columns[-1:], ALONE)
-            model_ids = _published_by(tables.rows, list(judged))
+            model_ids = given_scores.model_ids(tables.rows, list(judged))
+            if not self._is_of_several:
+                warnings += given_scores.warnings_of_likeliest(tables.rows.columns, judged)
         grades = {name: found for name, model in judged.items() if (found := self._grades(model))}
         segmented_by = [",".join(group) for group in by]
         provenance = {
@@ -257,9 +258,7 @@ class Evaluation:
             "where": tables.where,
             "holdout": tables.holdout,
         }
-        return Subject(
-            judged, self.models, model_ids, tables.warnings, segmented_by, grades, provenance
-        )
+        return Subject(judged, self.models, model_ids, warnings, segmented_by, grades, provenance)
 
     def _segmentations(self, table: Frame) -> tuple[_Segmentations, str | None]:
         """`by` and `over`, as the table spells them. A comma parts names, unless it is in one."""
@@ -286,7 +285,7 @@ class Evaluation:
     def _predictions(self, table: Frame) -> dict[str, list[str]]:
         """For each name in the report, its column in the scored table, or each class's."""
         if not self.models:
-            return self._given_predictions(table.columns)
+            return given_scores.columns_of(table.columns, self.options.probability, self.labels)
         found = {}
         for (name, model), column in product(self.models.items(), ("score", "probability")):
             stem, own = f"{_HIDDEN}{name}_{column}", model.scorer.classes
@@ -296,23 +295,6 @@ class Evaluation:
             )
         return found
 
-    def _given_predictions(self, present: Sequence[str]) -> dict[str, list[str]]:
-        """Published scores of several classes hold the likeliest one's under the plain name."""
-        stems, classes = self.options.probability, self.labels.classes
-        if not self.labels.has_several:
-            default = ["score", "probability"] if names.has(present, "score") else ["probability"]
-            return {
-                name: [name] for name in names.find_all(present, stems or default, "probability")
-            }
-        by_stem = {stem: class_columns(classes, stem) for stem in stems or ["probability"]}
-        if self._is_of_several:
-            return {stem: names.find_all(present, by_stem[stem], "probability") for stem in by_stem}
-        place = find_class(self.labels.options.positive, classes)
-        wanted = (
-            own[place] if names.has(present, own[place]) else stem for stem, own in by_stem.items()
-        )
-        return {name: [name] for name in names.find_all(present, wanted, "probability")}
-
 
 def _adding(models: ModelSet, kind: type[Slices | ClassScores]) -> ModelSet:
     added = ((run, kind.of(ColumnOptions(), run.model)) for run in models.runs)
@@ -321,13 +303,3 @@ def _adding(models: ModelSet, kind: type[Slices | ClassScores]) -> ModelSet:
 
 def _reported(model: str, column: str) -> str:
     return column if model == ALONE else f"{model}_{column}"
-
-
-def _published_by(table: Frame, columns: Sequence[str]) -> list[str]:
-    """The models whose ids stand beside these columns, where leafcal published them."""
-    beside = {re.sub("(?i)(probability|score)$", "model_id", name) for name in columns} - {*columns}
-    found: set[str] = set()
-    for name in filter(partial(names.has, beside), table.columns):
-        ids = table.select({"id": table.key([name])}).totals(["id"], {})
-        found.update(ids.collect(most=_MOST_MODEL_IDS)["id"])
-    return sorted(value for value in found if re.fullmatch("[0-9a-f]{16}", value))

@@ -141,3 +141,11 @@ def test_all_never_guesses_which_published_column_is_whose(chooser, new):
     rows = pd.DataFrame({"y": ["a+", "a-", "b"], "p_a__1": 0.2, "p_a__2": 0.3, "p_b": 0.5})
     with pytest.raises(InputError, match="in the model's order"):
         calibration.evaluate(rows, "y", probability="p", classes="all")
+
+
+def test_the_likeliest_class_is_not_judged_as_one_class_in_silence(chooser, new):
+    published = calibration.score(new, chooser).assign(took_loan=new["bought"] == "loan")
+    with pytest.warns(UserWarning, match="likeliest class"):
+        calibration.evaluate(published, "took_loan")
+    own = calibration.evaluate(published, "took_loan", probability="probability_loan")
+    assert not own.metrics["warnings"]
