@@ -25,7 +25,7 @@ setup(
         "matplotlib>=3.9.0",
         "numba>=0.60.0",
         "numpy>=1.26.4",
-        "pandas>=2.2.0,<3",  # with 3, pyspark warns in the user's own code too
+        "pandas>=2.2.0",
         "pyarrow>=19.0.1",  # 18 fails on some Parquet files when it reads through a buffer
         "pydantic>=2.7.0",
         "pyspark>=3.5.3",

@@ -116,7 +116,7 @@ def with_classes_and_counters(seen: pd.DataFrame) -> dict[str, calibration.Model
 def main() -> None:
     if not (SAVED / "rows.csv").exists():
         table(40, 1).replace({"plan": {"annual": "weekly"}}).to_csv(SAVED / "rows.csv", index=False)
-    rows, seen = pd.read_csv(SAVED / "rows.csv", float_precision="round_trip"), table(5000, 0)
+    rows, seen = pd.read_csv(SAVED / "rows.csv"), table(5000, 0)
     models = {
         f"{forest}-{kind}": calibration.train(
             seen,

@@ -187,7 +187,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
 )
 def test_a_saved_model_gives_its_recorded_scores(path):
     model, rows = calibration.load(path), saved_rows()
-    expected = pd.read_csv(path.with_suffix(".csv"), float_precision="round_trip")
+    expected = pd.read_csv(path.with_suffix(".csv"))
     recorded = expected.drop(columns=expected.filter(like="tree"))
     pd.testing.assert_frame_equal(model.predict(rows), recorded, rtol=0, atol=1e-12)
     if model.describe()["forest"]["trees"]:
@@ -219,7 +219,7 @@ def test_the_saved_models_cover_every_forest_and_calibrator():
 
 
 def saved_rows():
-    return pd.read_csv(SAVED / "rows.csv", float_precision="round_trip")
+    return pd.read_csv(SAVED / "rows.csv")
 
 
 @pytest.fixture(params=sorted(SAVED.glob("release-*")), ids=lambda path: path.name)

@@ -202,7 +202,8 @@ def _segments(totals: pd.DataFrame, query: TotalsQuery) -> Iterator[_Segment]:
     for place, names in enumerate(query.by):
         of_by = totals[totals["by"] == place]
         keys = [f"segment{query.segment_columns.index(name)}" for name in names]
-        spelled = pd.DataFrame({key: _map_distinct(of_by[key], spell) for key in keys})
+        texts = {key: _map_distinct(of_by[key], spell) for key in keys}
+        spelled = pd.DataFrame(texts, dtype=object)  # pandas 3 would turn None into NaN
         segments = spelled.groupby(keys, dropna=False).indices
         check_segments(names, len(segments), query.over)
         parts = [spelled.iloc[rows[0]] for rows in segments.values()]

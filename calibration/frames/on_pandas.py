@@ -96,7 +96,8 @@ class PandasFrame(Frame):
         ends = {} if ranged is None else {"low": ranged, "high": ranged}
         how = dict.fromkeys(["rows", *sums], "sum") | dict(zip(ends, ("min", "max"), strict=False))
         table = self._as_table({"": 0, **codes, "rows": 1, **sums, **ends})
-        found = table.groupby([*codes] or [""]).agg(how).reset_index()
+        # A copy is in one piece, and pandas warns when a column is added to over 100 pieces.
+        found = table.groupby([*codes] or [""]).agg(how).copy().reset_index()
         columns = {name: found[name].to_numpy() for name in [*codes, *how]}
         for key, values in varying.items():
             if isinstance(values, pd.Categorical):

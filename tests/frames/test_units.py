@@ -122,7 +122,7 @@ def test_spark_holds_out_the_same_units(spark, table, label):
     actual = calibration.split(spark.createDataFrame(rows), 0.3, id=ids, label=label)
     for local, remote in zip(expected, actual, strict=True):
         assert sorted(map(str, map(tuple, remote.collect()))) == sorted(
-            map(str, local.itertuples(index=False, name=None))
+            map(str, local.astype(object).where(local.notna(), None).itertuples(False, None))
         )
 
 

@@ -159,7 +159,8 @@ def test_an_imputer_with_a_mark_of_its_own_takes_a_null_for_it(mark):
     is_number = mark in (0, -1)
     column = rows["a"] + 1 if is_number else "k" + rows["c"].astype(str)
     rows = pd.DataFrame(
-        {"a": [mark if gap else value for gap, value in zip(GAPS, column, strict=True)]}
+        {"a": [mark if gap else value for gap, value in zip(GAPS, column, strict=True)]},
+        dtype=None if is_number else object,
     )
     imputer = SimpleImputer(missing_values=mark, strategy="most_frequent")
     encoder = "passthrough" if is_number else OrdinalEncoder()

@@ -43,7 +43,7 @@ def by_onnx(path, model, rows):
 def test_onnx_runtime_gives_each_saved_models_scores(path, tmp_path):
     onnx = pytest.importorskip("onnx")
     model = calibration.load(path)
-    rows = pd.read_csv(SAVED / "rows.csv", float_precision="round_trip")
+    rows = pd.read_csv(SAVED / "rows.csv")
     model.export(tmp_path / "m.onnx", format="onnx")
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     expected = pd.read_csv(path.with_suffix(".csv"))[["score", "probability"]]

@@ -185,6 +185,6 @@ def scored(header, arrays, row):
 )
 def test_the_page_is_enough_to_write_a_scorer(path):
     header, arrays = opened(path)
-    rows = pd.read_csv(SAVED / "rows.csv", float_precision="round_trip").to_dict("records")
+    rows = pd.read_csv(SAVED / "rows.csv").to_dict("records")
     expected = pd.read_csv(path.with_suffix(".csv"))[["score", "probability"]]
     assert_allclose([scored(header, arrays, row) for row in rows], expected, rtol=0, atol=1e-12)

@@ -78,7 +78,11 @@ def test_a_failing_grade_is_named_and_gated(loans):
     rows = loans.assign(p=loans["true"].mask(loans["true"] < 0.05, loans["true"] / 2))
     options = {"grades": {"empty": 1e-9} | GRADES, "gate": "grades.abs_z<3.3"}
     report = calibration.evaluate(rows, "y", probability="p", **options)
-    assert report.grades["verdict"].tolist() == [None, "not calibrated", *["calibrated"] * 3]
+    assert report.grades["verdict"].fillna("").tolist() == [
+        "",
+        "not calibrated",
+        *["calibrated"] * 3,
+    ]
     assert report.metrics["gates"][0]["grades"] == ["A"]
     assert "fails in grade A" in repr(report).splitlines()[2]
     assert "expected_total" not in report.grades
@@ -140,7 +144,7 @@ def test_a_least_effect_and_the_reasons_values(model, this_year):
         found.filter(regex=r"reason_\d$").notna().sum(axis=1),
         (effects >= 0.1).sum(axis=1).clip(0, 4),
     )
-    for row in found.to_dict("records"):
+    for row in found.astype(object).where(found.notna(), None).to_dict("records"):
         value = row.get(row["reason_2"])
         typed = f"{value:.7g}" if isinstance(value, float) else str(value).strip().lower()
         assert row["reason_2_value"] == (None if pd.isna(value) else typed)

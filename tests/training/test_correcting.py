@@ -21,7 +21,7 @@ def drawn(model):
         rows["shop"] = random.choice([*(f"shop {n}" for n in range(20)), None], len(rows))
         truth = expit(
             logit(model.predict(rows)["probability"])
-            + [shifts.get(value, 0) for value in rows[column]]
+            + [shifts.get(None if pd.isna(value) else value, 0) for value in rows[column]]
         )
         return rows.assign(truth=truth, churned=random.random(len(rows)) < truth)
 

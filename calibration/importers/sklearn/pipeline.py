@@ -160,7 +160,7 @@ class SklearnPipeline(PipelineImporter):
         if sparse.issparse(table) and self.kind != "xgboost":
             table = table.toarray()  # scikit-learn's forests take NaN only so
         for place, known in self._passed_on.items():
-            table.isetitem(place, pd.Categorical(table.iloc[:, place], known))
+            table.isetitem(place, _as_category(table.iloc[:, place], known))
         with _running():
             return as_scores(self._last.predict_proba(table))
 
@@ -188,7 +188,7 @@ class SklearnPipeline(PipelineImporter):
     def _inputs(self, rows: np.ndarray, *, widened: bool) -> np.ndarray:
         table = self._through([*self._steps, *self._own_encoder], rows, widened=widened)
         for place, known in self._passed_on.items():
-            codes = pd.Categorical(table.iloc[:, place], known).codes
+            codes = _as_category(table.iloc[:, place], known).codes
             table.isetitem(place, np.where(codes < 0, np.nan, codes))
         with _running():
             if isinstance(table, pd.DataFrame):
@@ -244,3 +244,8 @@ def _running() -> Iterator[None]:
             "Each column must reach the forest as numbers. Otherwise, calibrate a column of the "
             f"pipeline's scores, with {option('score-column')}."
         ) from error
+
+
+def _as_category(values: pd.Series, known: Sequence[object]) -> pd.Categorical:
+    """A value that is not known becomes missing."""
+    return pd.Categorical(values).set_categories(known)
