@@ -3,7 +3,8 @@
 Adding up a unit's residuals before squaring them gives a variance that allows for this. Its ratio
 to the same sum over single rows is the *design effect* (Kish 1965), by which a variance is
 multiplied. It is 6 where each row stands six times, and near 1 for unrelated rows. A few large
-units may all lie in one bin, grade or slice, so each of those has its own.
+units may all lie in one bin, grade or slice, so each of those has its own. A segment with
+quantile or logit bins of its own takes that of the whole table's nearest bin.
 
 In a large table the sums come from a sample: rows are drawn, and bring their whole units. So large
 units, which matter most, are sure to be taken. Each counts by one over its chance (Horvitz and

@@ -1,4 +1,8 @@
-"""Ask an engine for totals, sort out the rows that cannot count, and cut finer if needed."""
+"""Ask an engine for totals, sort out the rows that cannot count, and cut finer if needed.
+
+Distinct predictions that share a cell bound AUC's error. Only where that bound passes the tolerance
+are the crowded cells cut finer, and the table scanned again.
+"""
 
 import json
 import logging

@@ -2,6 +2,12 @@
 
 Five tests ask whether the gap is more than chance: of the level, the slope, the running sum of
 residuals, ECE over fixed bins, and bands of the logit. Those that say yes tell how large it is.
+
+Each fails a true model once in 1,000 runs. That is at 3.3 standard errors for the level, for the
+slope once the level is made right, and for ECE above its noise; and at 3.7 for the range of the
+running sum. The bands share their one chance, and each is held to the tolerance of its own rate,
+after two standard errors are taken off its gap. Where none fails, the rows are too few if chance
+alone gives an ECE of over 2.5 times the smallest gap that matters.
 """
 
 from enum import IntEnum

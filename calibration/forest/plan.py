@@ -1,7 +1,23 @@
-"""A forest laid out for the sweep and the walk. docs/architecture.md explains the method.
+"""A forest laid out for the sweep and the walk.
 
-The sweep works on *lanes*: rows of one byte for each table row of a block. Lane 0 holds zeros.
-Then come the results of one *run* of trees, scratch lanes, and the lanes of the features.
+Walking one row down one tree mispredicts a branch at every level. The sweep turns the loops round,
+over blocks of 1,024 rows:
+
+1. Each value becomes its rank among its feature's borders, with no branch.
+2. Ranks become *lanes* of one byte a row: 255 consecutive ranks, or the answers of 8 category sets.
+   Every split is then the same test of a lane, whatever its kind and wherever missing values go.
+3. A tree's splits are visited children first. Each chooses between its children's results, for 64
+   rows an instruction with AVX-512. The root's result is the leaf. A symmetric tree takes one step
+   for each level.
+4. The leaves' numbers are added up, four trees at a time.
+
+A byte numbers 256 leaves. A larger tree is swept at the splits nearest its root and walked from
+there, on float32 copies, with the double read only on a tie. Vector gathers are slower than this
+walk. Walked leaves are added after swept ones, so another choice of top would change the scores'
+last bits.
+
+Lane 0 holds zeros. Then come the results of one *run* of trees, scratch lanes, and the lanes of the
+features.
 """
 
 from collections import deque

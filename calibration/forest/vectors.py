@@ -2,6 +2,7 @@
 
 LLVM lowers them to whatever the executor's CPU has (AVX-512, AVX2 or NEON), so speed does not
 hang on the loop vectoriser's judgement, and compiling is quicker. Nothing here checks bounds.
+`kernel.sweep.inspect_asm()` shows the result after a first prediction.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,10 @@
-"""One feature of a feed, against its baseline."""
+"""One feature of a feed, against its baseline.
+
+A number's bins are training's deciles, and a value that 5% of the rows share has a bin to itself.
+With no drift, PSI is near `(bins - 1)(1/n + 1/m)` for n rows now and m at training. Where ids
+repeat, n and m are smaller, by as much as the feature is alike within an id. The plain PSI counts
+an empty bin as 0.0001, and the one beyond chance as half a row.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

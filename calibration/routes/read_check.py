@@ -1,7 +1,9 @@
 """Before the direct route is taken, Spark and a worker read the same few rows, and must agree.
 
 The rules in `direct_plan` name the differences that are known. This finds the others. It reads
-from each kind of file, and its cost does not grow with the rows.
+from each kind of file, and its cost does not grow with the rows. Files are of one kind if they
+store the needed columns alike. Where a Delta or Iceberg table has several kinds, Spark may have to
+scan far to find each.
 """
 
 from collections.abc import Sequence

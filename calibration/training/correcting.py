@@ -3,6 +3,7 @@
 Each shift is shrunk by empirical Bayes. The true shifts are taken to come from a mixture of normal
 distributions round zero, of many widths, whose weights are fitted (Stephens 2017). So a few bad
 segments are corrected in full, while the noise in the many sound ones is left alone.
+The calibrator is fitted before the shifts, which suits a value that is new to the model.
 """
 
 from dataclasses import dataclass, replace

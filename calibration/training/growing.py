@@ -186,7 +186,8 @@ def _scaled(estimator: Any, share: float) -> Any:
     """A fold's estimator, with as many rows to a leaf as the final forest will have.
 
     With smaller leaves it would overfit more than the final one, whose scores the calibrator would
-    then misjudge: by a tenth, for a class-weighted forest on a rare event.
+    then misjudge: by a tenth, for a class-weighted forest on a rare event. A limit on depth cannot
+    be lowered in proportion.
     """
     caps = {
         name: max(2, round(cap * share))

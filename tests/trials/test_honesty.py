@@ -1,6 +1,7 @@
 """Samples and verdicts on each shape of table, where the truth is known. `-s` prints the figures.
 
-docs/figures.md has the method.
+9% of rows are positive, or 1% for the rare event. Uneven weights are lognormal, with a sigma of
+1.5. docs/figures.md has the results.
 """
 
 from dataclasses import dataclass
