@@ -19,7 +19,7 @@ class Form(IntFlag):
     INTEGER = auto()
     MISSING = auto()
     POINT = auto()  # 1.5 or 1,234.5
-    COMMA = auto()  # 1,5 or 1.234,5
+    COMMA = auto()  # 1,5 or 1.234,5 or 1 234,5
     POINT_OR_THOUSANDS = auto()  # 1.234
     COMMA_OR_THOUSANDS = auto()  # 1,234
     TRUTH = auto()
@@ -36,6 +36,9 @@ _NUMERIC = (
 )
 _DECISIVE = Form.POINT | Form.COMMA
 _LEADING = "[+-]?[1-9][0-9]{0,2}"
+_SPACES = " \u00a0\u202f"
+# Spaces part thousands only before a decimal comma: 123 456 789 may be a telephone number.
+_SPACED = rf"{_LEADING}(?:[{_SPACES}][0-9]{{3}})+,[0-9]+"
 _PLAIN_INTEGER = r"0|-?+[1-9]\d{0,17}+"
 _PLAIN_POINT = r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})"
 PATTERNS = {
@@ -68,7 +71,8 @@ def form(value: Column, location: Location) -> Column:
         (F.lower(text).isin("true", "false"), Form.TRUTH),
         (F.lower(text).isin(*TOTAL_WORDS), Form.TOTAL),
         (value.contains("\ufffd"), Form.UNDECODED),
-        (~matches(text, f"[-+0-9.,e]+|{NUMBER}"), Form.TEXT),
+        (~matches(text, f"[-+0-9.,e]+|{NUMBER}|{_SPACED}"), Form.TEXT),
+        (matches(text, _SPACED), Form.COMMA),
         (is_long, Form.INTEGER),
         *((matches(text, pattern), kind) for kind, pattern in PATTERNS.items()),
     ]
@@ -101,8 +105,9 @@ def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
         return (F.to_timestamp_ltz if has_zone else F.to_timestamp_ntz)(known, F.lit(pattern))
     if not is_numeric(forms) or len(marks) != 1:
         return value
-    plain = F.replace(known, F.lit("." if marks == "," else ","))
-    return (F.replace(plain, F.lit(","), F.lit(".")) if marks == "," else plain).cast("double")
+    if marks == ",":
+        return F.translate(known, f",.{_SPACES}", ".").cast("double")
+    return F.replace(known, F.lit(",")).cast("double")
 
 
 def is_numeric(forms: Form) -> bool:
