@@ -99,7 +99,10 @@ def summary(
             **drift.figures,
             "gates": [drift.outcome(rule) for rule in judging],
         }
-        warnings += [f"{run.name}: {line}" if run.name else line for line in drift.warnings()]
+        whose = f"{run.name}: " if run.name else ""
+        warnings += [whose + line for line in drift.warnings()]
+        if note := drift.new_categories():
+            _log.info("%s%s", whose, note)
     for warning in warnings:
         _log.warning("%s", warning)
     about: dict[str, Any] = {

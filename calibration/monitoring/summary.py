@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from calibration.display import Page, figure, figures
-from calibration.errors import counted
+from calibration.errors import counted, shown
 from calibration.model.parts import ModelParts
 from calibration.monitoring.features import MAXIMA, FeatureDrift, FeedUnits, psi
 from calibration.monitoring.totals import DriftTotals
@@ -72,6 +72,18 @@ class ModelDrift:
         described, more = self._drifted[:_MOST_DESCRIBED], self._drifted[_MOST_DESCRIBED:]
         lines = [f"The feed has changed in {one.change()}" for one in described]
         return [*lines, f"It has changed in {len(more):,} more features."] if more else lines
+
+    def new_categories(self) -> str | None:
+        """Too few for a warning may still be a known value that someone has spelt otherwise."""
+        new = {one.feature.name: one.unseen for one in self._features if one.unseen}
+        counts = [f"{shown(name)} in {counted(rows)}" for name, rows in new.items()]
+        if not counts:
+            return None
+        more = ", and others" if counts[_MOST_DESCRIBED:] else ""
+        return (
+            f"Categories are new to the model: {', '.join(counts[:_MOST_DESCRIBED])}{more}. "
+            "Letter case counts."
+        )
 
     def _worst_first(self, maximum: str) -> Sequence[FeatureDrift]:
         return sorted(self._features, key=lambda one: -one.part_in(maximum))

@@ -157,3 +157,14 @@ def test_parquet_as_pandas_writes_it(leafcal, spark, tmp_path):
     assert model.features == ["naive", "zoned"]
     assert scores["naive"].tolist() == naive.tolist()
     assert_allclose(scores["probability"], model.predict(rows)["probability"], 0, 1e-12)
+
+
+@pytest.mark.parametrize("text", ["Zu\u0308rich", "New\u00a0York"])
+def test_text_that_only_looks_like_the_tables_is_named(leafcal, files, this_year, tmp_path, text):
+    rows = this_year.copy()
+    rows.loc[:2, "plan"] = "Monthly"
+    rows.to_parquet(feed := tmp_path / "feed")
+    given = {"input": feed, "model": files["model"], "output": tmp_path / "out"}
+    outcome = leafcal("score", where=f"region != '{text}'", **given)
+    assert ascii(text).strip("'") in outcome.json["warnings"][0]
+    assert "new to the model: 'plan' in 3 rows" in outcome.err

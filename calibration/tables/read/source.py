@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -79,6 +80,11 @@ class InputTable:
         warnings = self.flaws.warnings + [
             by_column[name] for name in by_column if names.has(columns, name)
         ]
+        if where and unicodedata.normalize("NFC", where.replace("\u00a0", " ")) != where:
+            warnings.append(
+                f"The condition {where!a} holds a no-break space or an accent that stands apart "
+                "from its letter, as copied text may. It matches only text that is spelt so too."
+            )
         for warning in warnings:
             _log.warning("%s", warning)
         return warnings
