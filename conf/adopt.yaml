@@ -5,5 +5,5 @@ input: last_year.parquet
 label: churned
 id: customer_id
 
-forest_file: models/booster.txt  # LightGBM's or XGBoost's file, or a Spark ML pipeline's folder
+forest_file: models/booster.txt  # of LightGBM, XGBoost or CatBoost; or a Spark ML pipeline's folder
 model: models/adopted.model

@@ -56,12 +56,14 @@ class ExpectedColumns:
     """What a command will ask of a table. A CSV file is read in this light.
 
     `names` find the header row. `verbatim` columns are ids or categories: 1.10 is not 1.1 there.
-    With `reads_all`, columns that are not named matter too.
+    With `reads_all`, columns that are not named matter too. With `keeps_spaces`, a model knows
+    categories by their exact text, and some have spaces round them.
     """
 
     names: tuple[str, ...] = ()
     verbatim: tuple[str, ...] = ()
     reads_all: bool = False
+    keeps_spaces: bool = False
 
     @classmethod
     def of(
@@ -76,7 +78,9 @@ class ExpectedColumns:
         categories = [feature.name for feature in features if feature.kind == "category"]
         parsed = [feature.name for feature in features if feature.kind != "category"]
         verbatim = tuple(name for name in (*texts, *categories) if not has(parsed, name))
-        return cls((*others, *verbatim, *parsed), verbatim, reads_all)
+        exact = (text for feature in features if feature.hashed for text in feature.categories)
+        keeps_spaces = any(text != text.strip() for text in exact)
+        return cls((*others, *verbatim, *parsed), verbatim, reads_all, keeps_spaces)
 
 
 @dataclass(frozen=True)

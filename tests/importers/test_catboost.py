@@ -265,3 +265,21 @@ def test_training_with_constraints_and_class_weights():
     low, high = (model.predict(rows.assign(y=value)) for value in (-2.0, 2.0))
     assert (high["probability"] <= low["probability"]).all()
     assert low["score"].mean() > 0.55
+
+
+@pytest.mark.slow
+def test_a_forest_that_was_trained_on_a_csv_with_spaces_after_its_commas(leafcal, tmp_path):
+    rows, label = table(600, 1)
+    rows = rows.select_dtypes("number").assign(size=rows["size"], label=label * 1).dropna()
+    text = rows.rename_axis("id").to_csv().replace(",", ", ")
+    (path := tmp_path / "rows.csv").write_text(text)
+    features = pd.read_csv(path).rename(columns=str.strip).drop(columns=["id", "label"])
+    forest = CatBoostClassifier(10, cat_features=["size"], verbose=0, allow_writing_files=False)
+    forest.fit(features, rows["label"]).save_model("forest.cbm")
+    given = {"input": path, "label": "label", "id": "id", "forest_file": "forest.cbm", "model": "m"}
+    option = "input.options.ignoreLeadingWhiteSpace=false"
+    assert option in leafcal("calibrate", **given, status=2).err
+    leafcal("calibrate", **given, set=option)
+    leafcal("score", input=path, model="m", output=tmp_path / "out")
+    scores = pd.read_parquet("out").sort_values("id")["score"]
+    assert_allclose(scores, forest.predict_proba(features)[:, 1], 0, 1e-9)

@@ -43,13 +43,22 @@ class _WithCategories(Importer):
 
     def _hashed(self, name: str, values: pa.Array, place: int) -> Feature:
         feature, is_known = _feature(name, values, place, self._document)
-        if not is_known:
-            note = (
-                f"The forest knows no value of {shown(name)}, such as "
-                f"{listed(feature.categories, 3)}. CatBoost matches exact text, so check the "
-                "type, spaces and letter case of training."
+        if is_known:
+            return feature
+        fault = (
+            f"The forest knows no value of {shown(name)}, such as {listed(feature.categories, 3)}"
+        )
+        spaced = np.array([category_hash(f" {text}") for text in feature.categories], np.int64)
+        if np.any(self._document.knows(place, spaced)):
+            raise InputError(
+                f"{fault}: it was trained with a space before each.\nKeep those spaces. In a CSV "
+                "file, that takes input.options.ignoreLeadingWhiteSpace=false."
             )
-            self.notes = [*self.notes, note]
+        note = (
+            f"{fault}. CatBoost matches exact text, so check the type, letter case and spaces of "
+            "training. A CSV file's values are trimmed."
+        )
+        self.notes = [*self.notes, note]
         return feature
 
     def _checked(self, reading: Reading, rows: pd.DataFrame) -> Forest:

@@ -29,6 +29,10 @@ def read(listing: Listing, expected: ExpectedColumns) -> DataFrame:
     location, in_path = listing.location, [column.name for column in listing.columns]
     if (location.option("mode") or "FAILFAST").upper() != "FAILFAST":
         raise InputError("leafcal never pads or drops a row: leave out input.options.mode.")
+    if expected.keeps_spaces:
+        untrimmed = {name: "false" for name in parsing.TRIMMING if not location.option(name)}
+        location = replace(location, options={**untrimmed, **location.options})
+        listing = replace(listing, location=location)
     parts = [
         _without_extras(parsing.read(listing, layout, files), in_path, expected)
         for layout, files in _layouts(listing, expected).items()

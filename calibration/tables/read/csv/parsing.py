@@ -22,7 +22,8 @@ from calibration.tables.read.listing import Listing
 
 _RAW = "__leafcal_malformed"
 _FIXED = {"header": "false", "mode": "PERMISSIVE", "columnNameOfCorruptRecord": _RAW}
-_DEFAULTS = {"escape": '"', "ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true"}
+TRIMMING = ("ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace")
+_DEFAULTS = {"escape": '"', **dict.fromkeys(TRIMMING, "true")}
 _FIRST_CELLS = 50_000
 _log = logging.getLogger("leafcal")
 
