@@ -7,6 +7,9 @@ from typing import Any
 
 from calibration.errors import InputError
 
+# The start of a warning. leafcal's own use of the two together is tested.
+PYSPARK_DOUBTS_PANDAS = "PySpark does not yet fully support pandas"
+
 
 def require(module: str, extra: str) -> Any:
     try:

@@ -16,6 +16,7 @@ import rich.console
 from rich.text import Text
 
 from calibration.errors import InputError, first_line, naming_flags
+from calibration.extras import PYSPARK_DOUBTS_PANDAS
 from calibration.outages import is_sparks
 from calibration.settings.secrets import Secrets
 
@@ -50,6 +51,7 @@ class Console(ExitStack):
             self.enter_context(redirect_stderr(JvmStderr()))
         self.enter_context(naming_flags())
         self.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", PYSPARK_DOUBTS_PANDAS)
         warnings.showwarning = lambda message, *_: _log.warning("%s", message)
         kind = _Terminal if sys.stderr.isatty() else _Lines
         self._handler: logging.Handler = kind(lambda: self.tasks_done())

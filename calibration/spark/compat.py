@@ -12,6 +12,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
+from calibration.extras import PYSPARK_DOUBTS_PANDAS
+
 
 def is_classic(session: SparkSession) -> bool:
     return ".connect." not in type(session).__module__
@@ -25,9 +27,9 @@ def has_arrow_udf(session: SparkSession) -> bool:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Hide pyspark's doubt about pandas 3: leafcal's use of the two together is tested."""
+    """Hide pyspark's doubt about pandas 3."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+        warnings.filterwarnings("ignore", PYSPARK_DOUBTS_PANDAS)
         yield
 
 
