@@ -34,7 +34,7 @@ def day_of(dag_run) -> date:
 
 
 def leafcal(*arguments: str) -> dict:
-    """Run a command. Only status 1, such as a store that is down, can end otherwise on a retry."""
+    """Run a command. Only status 1, such as a store that is down, is worth a retry."""
     run = subprocess.run([LEAFCAL, *arguments], cwd=JOB, capture_output=True, text=True)
     print(run.stderr)
     if run.returncode in (BAD_INPUT, GATE_FAILED):
@@ -54,7 +54,8 @@ def leafcal_nightly_score():
     def history() -> None:
         leafcal("history", "--input", "scores", "--report", "reports/history")
 
-    score() >> history()
+    # A teardown also runs after a night that a gate stopped, and the DAG's run still fails.
+    score() >> history().as_teardown()
 
 
 @dag(schedule="30 2 * * *", **SHARED)
@@ -93,7 +94,7 @@ def leafcal_nightly_score_on_yarn():
     def submit(dag_run=None) -> int:
         day = day_of(dag_run)
         result_uri = f"hdfs:///jobs/results/{day}-{uuid.uuid4().hex}.json"  # never an earlier try's
-        command = f"{SPARK_SUBMIT} jobs/score.py --config hdfs:///jobs/nightly-score.yaml"
+        command = f"{SPARK_SUBMIT} jobs/score.py --config hdfs:///jobs/nightly-yarn.yaml"
         subprocess.run([*command.split(), f"--run-date={day}", f"--result={result_uri}"], cwd=JOB)
         # With no result, the driver was killed or never started, and that is worth a retry.
         result = json.loads(subprocess.check_output(["hdfs", "dfs", "-cat", result_uri]))

@@ -51,8 +51,8 @@ def test_the_settings_in_conf(leafcal, home, last_year, this_year):
     booster = LGBMClassifier(n_estimators=5, verbose=-1).fit(numbers, last_year["churned"]).booster_
     booster.save_model("models/booster.txt")
     results = {name: leafcal(*usage_of(name)).json for name in JOBS}
-    # tests/lake runs the one for Delta.
-    assert {*JOBS, "nightly-delta"} == {path.stem for path in ROOT.glob("conf/*")}
+    # tests/lake runs those for Delta and YARN.
+    assert {*JOBS, "nightly-delta", "nightly-yarn"} == {path.stem for path in ROOT.glob("conf/*")}
     assert results["approve"]["holdout"]["rows"] == results["approve"]["report"]["rows"] > 800
     assert results["compare"]["comparisons"][0]["second"] == "challenger_probability"
     assert "price" in set(pd.read_parquet("call_list")["reason_1"])

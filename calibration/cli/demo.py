@@ -37,6 +37,7 @@ def demo(folder: Path, rows: int, console: Console) -> Result:
 
     run("train", last_year, label="churned", id="customer_id", forest=_FOREST, overwrite=True)
     run("score", this_year, output=f"file:{scores}", grades=_GRADES, reasons=3)
+    _log.info("Trying a feed that is broken on purpose, which a gate should stop")
     logging.disable(logging.WARNING)  # nothing has really gone wrong
     try:
         broken_night = run("score", in_cents, output=f"file:{scores}", gate="max_feature_psi<0.1")

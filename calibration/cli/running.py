@@ -64,7 +64,7 @@ class Command:
         outcome = self._console.attempt(self.job_result)
         if self._result_path:
             data = outcome.result.data if outcome.result else {}
-            text = json.dumps(data | {"status": outcome.status, "error": outcome.error}, indent=2)
+            text = json.dumps({"status": outcome.status, "error": outcome.error} | data, indent=2)
             try:
                 storage.write(self._result_path, text.encode())
             except (InputError, OSError) as error:

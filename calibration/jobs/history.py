@@ -27,8 +27,13 @@ def run(job: Job) -> Result:
     storage.refuse_overlap([folder], [place.removeprefix("file:")], may_hide=False)
     storage.write_folder(folder, pages.files(table, expired))
     page = storage.join(folder, "history.html")
-    _log.info("Wrote %s", page)
-    data = {"dates": table["run_date"].unique().tolist(), "expired": expired, "report": page}
+    _log.info("Wrote %s, on the scores in %s", page, place)
+    data = {
+        "dates": table["run_date"].unique().tolist(),
+        "stopped": table.loc[table["status"] == "stopped", "run_date"].unique().tolist(),
+        "expired": expired,
+        "report": page,
+    }
     return Result(data, Page("leafcal history", ["\n".join(pages.headline(table))]))
 
 

@@ -73,7 +73,7 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
         _record_night(output.root, summary, is_stopped=bool(failed))
     if failed:
         return Result(summary, summary_page(summary), [*failed, "The scores were not published."])
-    _log.info("Published %s to %s", counted(summary["rows"]), target.path)
+    _log.info("Published %s to %s", counted(summary["rows"]), output.root)
     return Result(summary, summary_page(summary))
 
 

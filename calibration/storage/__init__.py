@@ -79,7 +79,8 @@ def read(location: PathOrUri, what: str, limit: int) -> bytes:
     """Read a whole file of at most `limit` bytes. `what` names it in messages."""
     with _files(location, f"read the {what}") as (files, path):
         if not files.exists(path):
-            raise InputError(f"The {what} {location} does not exist.\nCheck the path.")
+            place = "." if is_remote(location) else f": it means {path} on the driver's own disk."
+            raise InputError(f"The {what} {location} does not exist.\nCheck the path{place}")
         data = files.read(path, limit + 1)
     limits.check(len(data), limit, f"bytes in the {what} {location}", "Check the path.")
     return data

@@ -117,11 +117,8 @@ def yarn(hadoop, tmp_path_factory, model, this_year):
     started = Yarn(hadoop, home := tmp_path_factory.mktemp("yarn"))
     (home / "staged/feed/2025-03-01").mkdir(parents=True)
     this_year.to_parquet(home / "staged/feed/2025-03-01/a.parquet", row_group_size=500)
-    model.save(home / "staged/model")
-    settings = (ROOT / "conf/nightly-score.yaml").read_text()
-    settings = re.sub(r"^(input|output): ", r"\1: hdfs:///jobs/", settings, flags=re.M)
-    settings = settings.replace("models/churn.model", "hdfs:///jobs/model")
-    (home / "staged/nightly-score.yaml").write_text(settings)
+    model.save(home / "staged/churn.model")
+    shutil.copy(ROOT / "conf/nightly-yarn.yaml", home / "staged")
     started.dfs("-put", "staged", "/jobs")
     return started
 
@@ -163,7 +160,7 @@ def test_each_job_gives_what_a_local_run_does(mode, yarn, leafcal, files):
 
 @trial
 def test_the_result_tells_failures_apart(yarn):
-    nightly = "score.py --config hdfs:///jobs/nightly-score.yaml --run-date"
+    nightly = "score.py --config hdfs:///jobs/nightly-yarn.yaml --run-date"
     assert "rows<5 failed" in yarn.run(f"{nightly} 2025-03-01 --gate 'rows<5'", status=3)["error"]
     assert "2025-03-09" in yarn.run(f"{nightly} 2025-03-09", status=2)["error"]
     down = f"hdfs://127.0.0.1:{free_port()}/feed"
@@ -207,7 +204,9 @@ def large_feed(yarn):
 @pytest.mark.parametrize("role", ["ExecutorBackend", "ApplicationMaster"])
 def test_each_row_counts_once_though_a_container_is_killed(role, yarn, large_feed):
     log = yarn.hadoop.home / "log"
-    command = submitting(f"score.py {large_feed} --model hdfs:///jobs/model --output /{role}/out")
+    command = submitting(
+        f"score.py {large_feed} --model hdfs:///jobs/churn.model --output /{role}/out"
+    )
     small_tasks = "maxAppAttempts=2 --conf spark.sql.files.maxPartitionBytes=4m"
     job = yarn.start(command.replace("maxAppAttempts=1", small_tasks))
     third_file = re.compile(rf"(?s)(cmd=create\s+src=/{role}/\S+/part-.*?){{3}}")
@@ -226,8 +225,8 @@ def test_each_row_counts_once_though_a_container_is_killed(role, yarn, large_fee
 @pytest.mark.parametrize(
     "job",
     [
-        "score.py --model hdfs:///jobs/model --output /memory/scores --reasons 3",
-        "evaluate.py --model hdfs:///jobs/model --report hdfs:///memory/report --by plan",
+        "score.py --model hdfs:///jobs/churn.model --output /memory/scores --reasons 3",
+        "evaluate.py --model hdfs:///jobs/churn.model --report hdfs:///memory/report --by plan",
         "train.py --model hdfs:///memory/model --label churned --id customer_id",
     ],
     ids=lambda job: job.partition(".")[0],
