@@ -54,7 +54,7 @@ def publish(
     are not listed below are those of `score`.
 
     Args:
-        table: A Spark DataFrame, a path or `table:NAME`.
+        table: A Spark DataFrame, a path or `table:NAME`; not a pandas frame.
         output: A folder, a URI or `table:NAME`.
         run_date: Replace only this date's partition. It fills `{run_date}` in paths and `where`.
         gate: Rules such as `max_feature_psi<0.1`. A failed one raises `GateError`, and the old
@@ -69,7 +69,7 @@ def publish(
     >>> calibration.publish(feed, model, os.path.abspath("scores"), gate="psi<0.2")["rows"]
     2000
     """
-    day = run_date.isoformat() if isinstance(run_date, date) else run_date
+    day = run_date.isoformat().removesuffix("T00:00:00") if isinstance(run_date, date) else run_date
     given = {
         "output.path": _text(output),
         "output.format": format,

@@ -89,7 +89,7 @@ METRICS = {
         lambda group: group.brier,
         17,
         "Brier score",
-        "miscalibration - discrimination + uncertainty",
+        "the mean squared error: miscalibration - discrimination + uncertainty",
     ),
     "ece": Metric(
         lambda group: group.bin_gaps @ group.bin_shares,

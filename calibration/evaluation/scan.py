@@ -111,7 +111,7 @@ def measure(scan: Callable[[Grid], Scanned | None], query: TotalsQuery, grid: Gr
     while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
         if (cuts := _cuts(measured.groups)).empty:
             break
-        _log.info("Close predictions leave the ranking in doubt: scanning again with finer cells")
+        _log.info("Many predictions lie close together: scanning again, for an exact AUC")
         grid = replace(grid, cuts=(*grid.cuts, cuts))
         if (scanned := scan(grid)) is None:
             break

@@ -210,7 +210,10 @@ def frame_of(table: Any) -> Frame:
         from calibration.frames.on_spark import SparkFrame
 
         return SparkFrame(table)
-    raise InputError(f"Expected a Spark or pandas DataFrame, but got {type(table).__name__}.")
+    raise InputError(
+        f"Expected a Spark or pandas DataFrame, but got {type(table).__name__}.\n"
+        "Read a table first, as with spark.read.parquet(path)."
+    )
 
 
 def row_draws(hashes: np.ndarray, occurrence: np.ndarray, equal_rows: np.ndarray) -> np.ndarray:

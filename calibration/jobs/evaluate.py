@@ -178,7 +178,7 @@ class Evaluation:
         subject = self._subject(tables, list(columns), by)
         queries = self._queries(tables, add_scores, columns, by, over)
 
-        _log.info("Adding up the rows")
+        _log.info("Comparing the predictions with the labels")
         grid = Grid(
             self.options.bins if self.options.binning == "uniform" else 1,
             bounds=tuple(sorted({b for one in subject.grades.values() for b in one.uppers[:-1]})),

@@ -93,7 +93,10 @@ def _model_path(job: Job) -> str:
 
 def _save(job: Job, model: Model) -> None:
     model.save(str(job.settings.model), overwrite=job.settings.overwrite)
-    _log.info("Saved model %s to %s", model.model_id, job.settings.model)
+    kind = model.describe()["calibrator"]["kind"]
+    _log.info(
+        "Saved model %s, whose calibrator is %s, to %s", model.model_id, kind, job.settings.model
+    )
 
 
 def _described(model: Model) -> Result:

@@ -133,6 +133,12 @@ class FeatureDrift:
     def change(self) -> str:
         """What has happened to the feature, in a line."""
         figures, spread, parts = self.figures, self._spread, []
+        for key, words in (("null_share", "missing"), ("unseen_share", "new to the model")):
+            then, now = figures[f"training_{key}"] or 0.0, figures[key] or 0.0
+            if abs(now - then) > 0.1 * max(now, then):
+                parts.append(
+                    f"{words} in {_percent(then)} of rows at training, {_percent(now)} now"
+                )
         if (
             isinstance(spread, NumberSpread)
             and spread.median is not None
@@ -146,12 +152,6 @@ class FeatureDrift:
             parts.append(moved)
         if outside := figures["outside_share"]:
             parts.append(f"{_percent(outside)} outside training's range")
-        for key, words in (("null_share", "missing"), ("unseen_share", "new to the model")):
-            then, now = figures[f"training_{key}"] or 0.0, figures[key] or 0.0
-            if abs(now - then) > 0.1 * max(now, then):
-                parts.append(
-                    f"{words} in {_percent(then)} of rows at training, {_percent(now)} now"
-                )
         index = "" if figures["psi"] is None else f" (PSI {figures['psi']:.2f})"
         return f"{shown(self.feature.name)}{index}: {'; '.join(parts) or 'much as at training'}."
 

@@ -187,9 +187,15 @@ class Findings:
     def headline(self, column: str) -> list[str]:
         segments = [(one.title, one.columns[column]) for one in self.worst_first(column)]
         lines = verdict(column, self.whole[column], segments, self.failing_grades(column))
+        if self._equals_its_score(column):
+            lines.append("The model leaves its score as it is, so the two columns are equal.")
         if self.weak_spots is not None:
             lines.append(searched([spot for spot in self.weak_spots if spot["column"] == column]))
         return lines
+
+    def _equals_its_score(self, column: str) -> bool:
+        score = self.whole.get(column.removesuffix("probability") + "score")
+        return score is not None and score.metrics == self.whole[column].metrics
 
     def notes(self) -> list[str]:
         notes = [*self.gate_failures(), *self.metrics["warnings"]]

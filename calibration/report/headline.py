@@ -93,11 +93,12 @@ def _headline(column: str, whole: Finding, segments: _Segments) -> str:
 
 def _on_segments(segments: _Segments) -> list[str]:
     lines = []
+    unsure = sum(finding.verdict == Verdict.UNSURE for _, finding in segments)
     if off := [name for name, finding in segments if finding.verdict == Verdict.OFF]:
         lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {off[0]}.")
-    elif segments:
+    elif len(segments) > unsure:
         lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
-    if unsure := sum(finding.verdict == Verdict.UNSURE for _, finding in segments):
+    if unsure:
         lines.append(f"In {counted(unsure, 'segment')} the rows are too few to tell.")
     return lines
 

@@ -81,7 +81,8 @@ def _warn_of_reversed(score: np.ndarray, design: Design, classes: Sequence[str])
     pairs = zip(np.atleast_2d(score), np.atleast_2d(design.label), strict=True)
     found = [metrics.of_rows(*pair, design.weight) for pair in pairs]
     auc = np.mean([one["auc"] for one in found if one["auc"] is not None])
-    _log.info("The score's AUC on these rows is %.4f: compare it with the one that you expect", auc)
+    which = "mean AUC over the classes" if classes else "AUC on these rows"
+    _log.info("The score's %s is %.4f: compare it with the one that you expect", which, auc)
     if not classes and auc < 0.4:
         _log.warning(
             "Higher scores are positive less often here, and leafcal never reverses a "

@@ -157,7 +157,7 @@ def _cross_fit(
     shape: int,
 ) -> _Trial:
     n_shapes = len(candidates.estimators)
-    which = f", shape {shape + 1} of {n_shapes}," if n_shapes > 1 else ""
+    which = f", tree shape {shape + 1} of {n_shapes}," if n_shapes > 1 else ""
     _log.info("Fitting %s%s on %d folds", candidates.kind, which, len(folds))
     score = np.full(design.label.shape, np.nan)
 

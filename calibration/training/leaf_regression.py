@@ -132,7 +132,7 @@ def cross_fit(
     ]
 
     def out_of_fold(c: float) -> np.ndarray:
-        _log.info("Fitting the leaf regression with C = %.2g", c, extra={"passing": True})
+        _log.info("Trying the leaf regression with C = %.2g", c, extra={"passing": True})
         with _quiet(), ThreadPoolExecutor(os.cpu_count()) as pool:
             # At scikit-learn's default tolerance a warm start takes no step at all.
             fitted = list(pool.map(lambda regression: regression.fit(c, 1e-5)[1], regressions))

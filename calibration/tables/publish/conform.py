@@ -62,7 +62,7 @@ def _cast(field: T.StructField, wanted: T.DataType) -> Column:
     message = (
         f"Column {shown(field.name)} is {now} in this run and {then} on the output's other dates, "
         "and Spark could not read them together.\n"
-        "Give the feed its earlier type, leave the column out, or start a new output."
+        f"Cast the feed's column to {then}, leave it out, or start a new output."
     )
     return cast_or_refuse(field, wanted, message).alias(field.name)
 
