@@ -68,3 +68,4 @@ def test_the_dags_pass_and_a_failed_gate_is_not_retried(model, this_year, tmp_pa
                 "SELECT state, try_number FROM task_instance WHERE task_id = ?", [task]
             )
             assert sorted(tries) == [("failed", 1), ("success", 1)]
+    assert "stopped" in (tmp_path / "reports/history/history.csv").read_text()
