@@ -23,14 +23,18 @@ def main(folder: Path) -> None:
     (folder / "model.pickle").write_bytes(pickle.dumps(model))
 
     features = rows[["plan", "age", "support_calls"]]
-    classifier = calibration.CalibratedForestClassifier(
-        "random_forest", "shift", forest_params={"n_estimators": 3}
-    )
-    classifier.fit(features, rows["churned"].map({0: "stays", 1: "leaves"}))
-    (folder / "classifier.pickle").write_bytes(pickle.dumps(classifier))
-    pd.DataFrame(classifier.predict_proba(features), columns=classifier.classes_).to_csv(
-        folder / "classifier.csv", index=False
-    )
+    labels = {
+        "classifier": rows["churned"].map({0: "stays", 1: "leaves"}),
+        "classes": rows["channel"],
+    }
+    for name, label in labels.items():
+        classifier = calibration.CalibratedForestClassifier(
+            "random_forest", "shift", forest_params={"n_estimators": 3}
+        )
+        classifier.fit(features, label)
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(classifier))
+        expected = pd.DataFrame(classifier.predict_proba(features), columns=classifier.classes_)
+        expected.to_csv(folder / f"{name}.csv", index=False)
 
     SparkSession.builder.master("local[1]").config("spark.driver.host", "127.0.0.1").getOrCreate()
     stage = calibration.CalibratedForest(
@@ -45,6 +49,8 @@ def main(folder: Path) -> None:
     )
     flags = ["--input", SAVED / "rows.csv", "--model", model_path, "--output", folder / "scores"]
     app(["score", *map(str, flags), "--run-date", "2025-01-01"], standalone_mode=False)
+    stopped = ["--run-date", "2024-12-31", "--gate", "rows>1000"]
+    app(["score", *map(str, flags), *stopped], standalone_mode=False)
     for checksum in list(folder.rglob(".*.crc")):
         checksum.unlink()
 

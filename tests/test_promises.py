@@ -224,7 +224,7 @@ def saved_rows():
 
 @pytest.fixture(params=sorted(SAVED.glob("release-*")), ids=lambda path: path.name)
 def release(request):
-    """What scripts/save_objects.py wrote with an earlier release."""
+    """What scripts/save_objects.py wrote with a release."""
     return request.param
 
 
@@ -238,9 +238,10 @@ def blend():
 def test_a_releases_pickles_open(release, blend):
     model = pickle.loads((release / "model.pickle").read_bytes())
     assert_allclose(model.predict(saved_rows())["probability"], blend, rtol=0, atol=1e-12)
-    classifier = pickle.loads((release / "classifier.pickle").read_bytes())
-    actual = classifier.predict_proba(saved_rows()[classifier.feature_names_in_])
-    assert_allclose(actual, pd.read_csv(release / "classifier.csv"), rtol=0, atol=1e-12)
+    for path in (release / "classifier.pickle", *release.glob("classes.pickle")):
+        classifier = pickle.loads(path.read_bytes())
+        actual = classifier.predict_proba(saved_rows()[classifier.feature_names_in_])
+        assert_allclose(actual, pd.read_csv(path.with_suffix(".csv")), rtol=0, atol=1e-12)
 
 
 def test_a_releases_pipelines_open(release, blend, spark):
@@ -261,3 +262,8 @@ def test_a_releases_scores_are_added_to_and_replaced(release, blend, leafcal, tm
         leafcal("score", output=tmp_path / "out", run_date=day, **given)
     scores = pd.read_parquet("out").sort_values(["run_date", "customer_id"])
     assert_allclose(scores["probability"], [*blend, *blend], rtol=0, atol=1e-12)
+
+
+def test_a_night_that_a_release_stopped_stays_in_the_history(leafcal):
+    nights = leafcal("history", input=SAVED / "release-1.2.0/scores", report="history").json
+    assert (nights["dates"], nights["stopped"]) == (["2024-12-31", "2025-01-01"], ["2024-12-31"])
