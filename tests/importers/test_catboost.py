@@ -230,7 +230,7 @@ def test_training(n_classes, tmp_path):
 def test_the_public_tables(name, data):
     if name == "adult":
         rows = pd.read_csv(data / "adult.data.gz", header=None).add_prefix("c")
-        label, categories = "c14", list(rows.select_dtypes(object))[:-1]
+        label, categories = "c14", list(rows.select_dtypes(exclude="number"))[:-1]
     else:
         rows = pd.read_csv(data / "access.csv.gz")
         label, categories = "ACTION", list(rows)[1:]

@@ -87,7 +87,7 @@ def test_a_nightly_job_with_everything_in_the_store(home, leafcal, spark, files,
     scores = spark.read.parquet(f"{home}/scores").toPandas().sort_values("customer_id")
     expected = calibration.load(f"{home}/model").predict(this_year)
     assert_array_equal(scores["probability"], expected["probability"])
-    assert storage.names_in(f"{home}/scores") == ["run_date=2025-03-01"]
+    assert storage.names_in(f"{home}/scores") == ["_leafcal_stopped", "run_date=2025-03-01"]
 
     leafcal("evaluate", **job, report=f"{home}/report")
     for name in ("report/metrics.json", "result.json"):
