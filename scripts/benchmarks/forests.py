@@ -32,7 +32,7 @@ def fitted(name: str) -> tuple[Any, pd.DataFrame, calibration.Model]:
     if name == "beans":
         forest = LGBMClassifier(n_jobs=1, verbose=-1)
     else:
-        categories = list(features.select_dtypes("object"))
+        categories = list(features.select_dtypes("string"))
         forest = CatBoostClassifier(verbose=0, allow_writing_files=False, cat_features=categories)
     forest.fit(features, label)
     calibrator = "dirichlet" if name == "beans" else "platt"

@@ -44,14 +44,14 @@ def probabilities(model: calibration.Model, rows: pd.DataFrame) -> np.ndarray:
 
 
 def as_codes(features: pd.DataFrame) -> pd.DataFrame:
-    texts = features.select_dtypes("object").astype("category")
+    texts = features.select_dtypes("string").astype("category")
     return features.assign(**{name: column.cat.codes for name, column in texts.items()})
 
 
 def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
     """With no C, `forest` is the stock peer, and leafcal gets no settings at all."""
     features, label = table(name)
-    coded = features.astype(dict.fromkeys(features.select_dtypes("object"), "category"))
+    coded = features.astype(dict.fromkeys(features.select_dtypes("string"), "category"))
     if not isinstance(forest, LGBMClassifier):
         coded = as_codes(features)
     seen, held = thirds(label)
@@ -88,7 +88,7 @@ def compare(name: str, forest: Any, c: float | None) -> dict[str, Any]:
 def beside_catboost(name: str, features: pd.DataFrame, label: np.ndarray) -> dict[str, Any]:
     """Both are told which columns are categories, and nothing else."""
     seen, held = thirds(label)
-    categories = list(features.select_dtypes("object"))
+    categories = list(features.select_dtypes("string"))
     filled = features.fillna(dict.fromkeys(categories, "(missing)"))  # CatBoost takes no null there
     models = {}
 
