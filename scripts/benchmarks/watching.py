@@ -49,7 +49,7 @@ def main(folder: Path) -> None:
 
     watched, unwatched = seconds(scoring("watched"), scoring("unwatched"), repeats=7)
     assert_same_scores(folder / "watched-scores", folder / "unwatched-scores")
-    assert evaluating(True)().data["weak_spots"] == []
+    assert evaluating(True)()["weak_spots"] == []
     searched, plain = seconds(evaluating(True), evaluating(False), repeats=2)
     show(
         [
