@@ -129,7 +129,8 @@ def feed_units(
     places = {f"feature{n}": name for n, name in enumerate(models.readers(feed.columns))}
     wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(places), 1))
     rows = feed.select({"id": feed.key(units), **{key: feed.raw(places[key]) for key in places}})
-    table = rows.draw(min(wanted / n_rows, 1.0)).table
+    # A draw at a rate would shuffle a hash of every row, which takes longer than scoring them.
+    table = rows.where(rows.random() < wanted / n_rows).draw().table
     read = table.select([*places]).rename_columns([*places.values()])
     return FeedUnits(unit_codes(np.asarray(table["id"], dtype=object)), read)
 

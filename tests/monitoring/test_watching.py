@@ -215,6 +215,17 @@ def test_few_customers_with_many_rows_pass_the_gate_unless_broken(
     assert summary["drifted"] == (["total_paid"] if is_broken else [])
 
 
+def test_measuring_chance_shuffles_nothing(spark, leafcal, files, this_year, tmp_path):
+    night = this_year.loc[this_year.index[:60].repeat(50)]
+    night.assign(total_paid=-999.0).to_parquet("night", index=False)
+    tracker = spark.sparkContext.statusTracker()
+    before = set(tracker.getJobIdsForGroup())
+    flags = {"input": tmp_path / "night", "model": files["model"], "output": tmp_path / "out"}
+    assert leafcal("score", **flags).json["drifted"] == ["total_paid"]
+    jobs = set(tracker.getJobIdsForGroup()) - before
+    assert {len(tracker.getJobInfo(job).stageIds) for job in jobs} == {1}
+
+
 def test_few_customers_at_training_are_allowed_for_too(last_year, this_year):
     rows = last_year.loc[last_year.index[:80].repeat(40)]
     model = calibration.train(rows, "churned", id="customer_id", forest_params={"n_estimators": 9})
