@@ -1,4 +1,8 @@
-"""How `leafcal score` scales with rows, cores, and awkward files. Linux only, for taskset."""
+"""How `leafcal score` scales with rows, cores, and awkward files. Linux only, for taskset.
+
+The large tables repeat their files, and so their ids. Only one job is told that they are ids. It
+reads the table again, as the jitter raises an alarm of drift and chance must then be measured.
+"""
 
 import json
 import math
@@ -15,8 +19,8 @@ def main(folder: Path) -> None:
     features, _, model = credit_model()
     model.save(folder / "model")
 
-    def score(name: str, rows: str, cores: int = 2) -> dict[str, Any]:
-        flags = ["--input", rows, "--model", folder / "model", "--id", "id", "--route", "direct"]
+    def score(name: str, rows: str, cores: int = 2, ids: str = "--keep") -> dict[str, Any]:
+        flags = ["--input", rows, "--model", folder / "model", ids, "id", "--route", "direct"]
         pinned = ["taskset", "--cpu-list", f"0-{cores - 1}"]
         figures = run([*pinned, *LEAFCAL, "score", *flags, "--output", folder / "scores"])
         summary = json.loads((folder / "scores" / "_LEAFCAL").read_text())
@@ -39,7 +43,9 @@ def main(folder: Path) -> None:
     assert math.isclose(one_core["mean"], large["mean"])
     group = score("one row group", write_table(features, folder / "1", 1, 5_000_000, 5_000_000))
     files = score("4,000 files", write_table(features, folder / "4000", 4000, 2000))
-    show([small, large, one_core, group, files])
+    repeated = score("80 M rows, repeated ids", many, ids="--id")
+    assert math.isclose(repeated["mean"], large["mean"])
+    show([small, large, one_core, repeated, group, files])
     print(f"Time per row, 80 M over 8 M: {large['seconds'] / small['seconds'] / 10:.2f}")
     print(f"Two cores over one: {one_core['seconds'] / large['seconds']:.2f}")
     print(
