@@ -6,6 +6,7 @@ store the needed columns alike. Where a Delta or Iceberg table has several kinds
 scan far to find each.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,6 +27,7 @@ from calibration.tables.read.footers import Footer, one_of_each_schema
 from calibration.tables.read.source import FILE, ROW, InputTable, NotDirectError
 
 _ROWS = 32
+_BYTES_A_QUERY = 160 * 2**20  # a little over the row groups that Spark writes
 # For so few rows, generating code would take twice as long as the rest.
 _INTERPRETED = {
     "spark.sql.codegen.wholeStage": "false",
@@ -37,7 +39,11 @@ def require_same_rows(source: InputTable, plan: ReadPlan) -> None:
     session, files = source.frame.sparkSession, plan.files
     worker = warming.start(session)
     with overriding(session, {**_INTERPRETED, **source.settings}):
-        samples = [_as_spark_reads(plan, kind) for kind in _kinds(plan)]
+        samples = [
+            _as_spark_reads(plan, kind, columns)
+            for kind in _kinds(plan)
+            for columns in _in_parts([*plan.types], kind)
+        ]
     worker.join()
     footers = {footer.path: footer for footer in files.footers}
 
@@ -70,10 +76,17 @@ def _kinds(plan: ReadPlan) -> list[list[Footer]]:
     return list(kinds.values())
 
 
-def _as_spark_reads(plan: ReadPlan, kind: Sequence[Footer]) -> pa.Table:
+def _in_parts(columns: list[str], kind: Sequence[Footer]) -> list[list[str]]:
+    """Spark loads a row group's columns whole, even for one row, and they may outgrow its heap."""
+    largest = max(one.size * max(one.row_groups) / sum(one.row_groups) for one in kind)
+    count = max(1, min(len(columns), math.ceil(largest / _BYTES_A_QUERY)))
+    return [columns[start::count] for start in range(count)]
+
+
+def _as_spark_reads(plan: ReadPlan, kind: Sequence[Footer], columns: Sequence[str]) -> pa.Table:
     """A few rows of one file, in order, with its path in `FILE` and their places in `ROW`."""
     frame = plan.files.rows_in(kind)
-    wanted = [name for name in (FILE, ROW, *plan.types) if name in frame.columns]
+    wanted = [name for name in (FILE, ROW, *columns) if name in frame.columns]
     rows = to_arrow(frame.select(*map(named, wanted)).limit(_ROWS))
     if not len(rows):
         raise NotDirectError(f"Spark finds no rows in {kind[0].path}")

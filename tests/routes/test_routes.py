@@ -297,10 +297,12 @@ def test_a_moment_stays_one_whatever_timestamp_means(configured, compare, tmp_pa
         assert [row["moment"].timestamp() for row in compare("direct")] == list(range(400))
 
 
-@pytest.mark.parametrize("planted", ["a wrong partition", "an error"])
+@pytest.mark.parametrize("planted", ["a wrong partition", "the same, in large groups", "an error"])
 def test_a_fault_in_the_direct_route_leads_to_the_udf(
     planted, spark, model, monkeypatch, caplog, tmp_path
 ):
+    if "large" in planted:  # Spark is then asked for one column at a time
+        monkeypatch.setattr(routes.read_check, "_BYTES_A_QUERY", 1)
     write(tmp_path / "k=1/a.parquet", k=None)
     write(tmp_path / "k=a/a.parquet", k=None, x=X.astype("float32"))
     source = read(spark, Location(str(tmp_path)), ExpectedColumns(), None)
