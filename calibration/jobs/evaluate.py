@@ -106,7 +106,7 @@ class Evaluation:
             self._grades(name)
         if self.labels.classes != ALL:
             self._gates()
-        if self._is_of_several:
+        if self.labels.judges_several:
             self.labels.require_labels()
             if any(
                 set(one.scorer.classes) != set(self.labels.classes) for one in self.models.values()
@@ -116,19 +116,17 @@ class Evaluation:
                     f"Evaluate one class that they share, with {option('positive')}."
                 )
 
-    @property
-    def _is_of_several(self) -> bool:
-        return self.labels.has_several and self.labels.options.positive is None
-
     def _gates(self) -> list[gates.Gate]:
         totals = bins.TOTALS if self.labels.options.weight else ()
         of_two = (*metrics.METRICS, *totals, "rows")
         of_grades = (*bins.GRADE_COLUMNS[1:-1], *totals)
-        known = (*metrics.CLASS_METRICS, "rows") if self._is_of_several else of_two
+        known = (*metrics.CLASS_METRICS, "rows") if self.labels.judges_several else of_two
         compares = len(self.models or self.options.probability) > 1
         scopes = {
             "segments": known if self.options.by else f"Add {option('by')}.",
-            "classes": of_two if self._is_of_several else "A report on one class has no others.",
+            "classes": of_two
+            if self.labels.judges_several
+            else "A report on one class has no others.",
             "grades": f"Add {option('grades')}." if self.options.grades is None else of_grades,
             "comparisons": comparing.METRICS if compares else "Give two or more models or columns.",
         }
@@ -151,7 +149,7 @@ class Evaluation:
     def scoring(self) -> ModelSet:
         hidden = {_HIDDEN + name: model for name, model in self.models.items()}
         found = ModelSet.of(hidden, ColumnOptions())
-        return _adding(found, ClassScores) if self._is_of_several else found
+        return _adding(found, ClassScores) if self.labels.judges_several else found
 
     @property
     def segment_names(self) -> list[str]:
@@ -215,7 +213,7 @@ class Evaluation:
         known_ids = tuple(sorted(set().union(*sketches)))
         firsts = {name: found[0] for name, found in columns.items()}
         query = scan.TotalsQuery(firsts, target, with_periods, known_ids, over)
-        if not self._is_of_several:
+        if not self.labels.judges_several:
             return Queries(labelled, query)
         curves = ClassCurves(target.classes, columns)
         counts = tally(self.labels.find_in(tables)[0], target.label)  # before any row is scored
@@ -247,7 +245,7 @@ class Evaluation:
         else:
             judged = dict.fromkeys(columns if self.options.probability else columns[-1:], ALONE)
             model_ids = given_scores.model_ids(tables.rows, list(judged))
-            if not self._is_of_several:
+            if not self.labels.judges_several:
                 warnings += given_scores.warnings_of_likeliest(tables.rows.columns, judged)
         grades = {name: found for name, model in judged.items() if (found := self._grades(model))}
         segmented_by = [",".join(group) for group in by]
@@ -291,7 +289,9 @@ class Evaluation:
             stem, own = f"{_HIDDEN}{name}_{column}", model.scorer.classes
             by_class = dict(zip(own, class_columns(own, stem), strict=True))
             found[_reported(name, column)] = (
-                [by_class[one] for one in self.labels.classes] if self._is_of_several else [stem]
+                [by_class[one] for one in self.labels.classes]
+                if self.labels.judges_several
+                else [stem]
             )
         return found
 

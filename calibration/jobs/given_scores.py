@@ -22,7 +22,7 @@ def columns_of(
         default = ["score", "probability"] if names.has(present, "score") else ["probability"]
         return {name: [name] for name in names.find_all(present, stems or default, "probability")}
     by_stem = {stem: class_columns(labels.classes, stem) for stem in stems or ["probability"]}
-    if labels.options.positive is None:
+    if labels.judges_several:
         return {stem: names.find_all(present, by_stem[stem], "probability") for stem in by_stem}
     place = find_class(labels.options.positive, labels.classes)
     wanted = (

@@ -172,8 +172,13 @@ class LabelColumns:
     def has_several(self) -> bool:
         return len(self.classes) > 2
 
+    @property
+    def judges_several(self) -> bool:
+        """Whether there are several classes, and none of them is picked as the positive one."""
+        return self.has_several and self.options.positive is None
+
     def require_one_class(self, needed_by: str) -> None:
-        if self.has_several and self.options.positive is None:
+        if self.judges_several:
             raise refuse_classes(needed_by, self.classes)
 
     def require_labels(self) -> None:
