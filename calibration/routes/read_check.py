@@ -8,6 +8,7 @@ scan far to find each.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,7 @@ from calibration.tables.in_workers import FileSlice, SliceReader, slices_at
 from calibration.tables.read.footers import Footer, one_of_each_schema
 from calibration.tables.read.source import FILE, ROW, InputTable, NotDirectError
 
+_Request = tuple[list[str], list[FileSlice]]  # some columns of some rows
 _ROWS = 32
 _BYTES_A_QUERY = 160 * 2**20  # a little over the row groups that Spark writes
 # For so few rows, generating code would take twice as long as the rest.
@@ -47,13 +49,14 @@ def require_same_rows(source: InputTable, plan: ReadPlan) -> None:
     worker.join()
     footers = {footer.path: footer for footer in files.footers}
 
-    def slices(rows: pa.Table) -> list[FileSlice]:
+    def request(rows: pa.Table) -> _Request:
         positions = rows.select([FILE, ROW]).to_batches()
-        return list(slices_at(positions, lambda name: whole_file(files, footers[name])))
+        slices = slices_at(positions, lambda name: whole_file(files, footers[name]))
+        return [name for name in plan.types if name in rows.column_names], list(slices)
 
-    in_worker = _as_a_worker_reads(session, plan, [slices(rows) for rows in samples])
+    in_worker = _as_a_worker_reads(session, plan, [request(rows) for rows in samples])
     for theirs, ours in zip(samples, in_worker, strict=True):
-        for name in (name for name in plan.types if name in theirs.column_names):
+        for name in ours:
             if not _are_equal(theirs[name].cast(plan.types[name]), ours[name]):
                 raise NotDirectError(
                     f"Spark and a worker read column {shown(name)} of {theirs[FILE][0]} differently"
@@ -99,20 +102,22 @@ def _as_spark_reads(plan: ReadPlan, kind: Sequence[Footer], columns: Sequence[st
 
 
 def _as_a_worker_reads(
-    session: SparkSession, plan: ReadPlan, samples: Sequence[Sequence[FileSlice]]
+    session: SparkSession, plan: ReadPlan, requests: Sequence[_Request]
 ) -> list[dict[str, pa.ChunkedArray]]:
-    types = plan.types
     # In a broadcast the keys are in no query plan.
-    reader = session.sparkContext.broadcast(SliceReader(plan.kept, types, plan.buckets))
+    reader = session.sparkContext.broadcast(SliceReader(plan.kept, plan.types, plan.buckets))
 
-    def read(slices: Sequence[FileSlice]) -> dict[str, pa.ChunkedArray]:
-        batches = [columns for one in slices for columns, _ in reader.value.batches(one)]
+    def read(request: _Request) -> dict[str, pa.ChunkedArray]:
+        wanted, slices = request
+        types = {name: reader.value.types[name] for name in wanted}
+        narrow = replace(reader.value, types=types)
+        batches = [columns for one in slices for columns, _ in narrow.batches(one)]
         return {
             name: pa.chunked_array([columns[name].cast(kind) for columns in batches], kind)
             for name, kind in types.items()
         }
 
-    return session.sparkContext.parallelize(samples, 1).map(read).collect()
+    return session.sparkContext.parallelize(requests, 1).map(read).collect()
 
 
 def _are_equal(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
