@@ -93,10 +93,9 @@ def _model_path(job: Job) -> str:
 
 def _save(job: Job, model: Model) -> None:
     model.save(str(job.settings.model), overwrite=job.settings.overwrite)
-    kind = model.describe()["calibrator"]["kind"]
-    _log.info(
-        "Saved model %s, whose calibrator is %s, to %s", model.model_id, kind, job.settings.model
-    )
+    _, calibrator, _ = parts_of(model).scorer.own_stages
+    saved = "Saved model %s, whose calibrator is %s, to %s"
+    _log.info(saved, model.model_id, calibrator.kind, job.settings.model)
 
 
 def _described(model: Model) -> Result:
