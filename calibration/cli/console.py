@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
 _QUIET_SECONDS = 60.0
+_JVM_DIED = (
+    "Spark's JVM has ended: it was killed, or it ran out of memory.\n"
+    "Give it more with --set spark.driver.memory=8g, or with spark-submit's --driver-memory."
+)
 _log = logging.getLogger("leafcal")
 
 
@@ -91,6 +95,11 @@ class Console(ExitStack):
 
 
 def _explained(error: Exception) -> tuple[int, str]:
+    if is_sparks(error) or isinstance(error, ConnectionError):
+        from calibration.spark import jvm
+
+        if jvm.has_died():  # and with it the text of its error
+            return FAILED, _JVM_DIED
     cause: Exception | None = error if isinstance(error, InputError) else None
     short_cause = f"{type(error).__name__}: {first_line(error)}"
     if is_sparks(error):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
@@ -13,6 +14,16 @@ def java() -> Any:
 
 def is_launched() -> bool:
     return SparkContext._gateway is not None
+
+
+def has_died() -> bool:
+    """Whether a JVM was launched, and no longer answers."""
+    try:
+        if is_launched():
+            java().System.nanoTime()
+    except (ConnectionError, Py4JError):
+        return True
+    return False
 
 
 def connect(gateway: Any = None) -> None:

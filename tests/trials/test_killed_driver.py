@@ -20,7 +20,7 @@ MOMENTS = [
 ]
 
 
-def start(files, output, prefix):
+def start(files, output, prefix, **options):
     flags = [
         "--input",
         files["input"],
@@ -31,9 +31,16 @@ def start(files, output, prefix):
         "--prefix",
         prefix,
     ]
-    return psutil.Popen(
-        [sys.executable, "-m", "calibration", "score", *flags], stdout=subprocess.DEVNULL
-    )
+    command = [sys.executable, "-m", "calibration", "score", *flags]
+    return psutil.Popen(command, stdout=subprocess.DEVNULL, **options)
+
+
+def wait_for(moment, driver, output):
+    while driver.poll() is None:
+        with suppress(OSError):
+            if any(output.with_name(f".{output.name}.leafcal").glob(moment)):
+                return
+        time.sleep(0.001)
 
 
 def assert_whole(output, prefixes):
@@ -48,11 +55,7 @@ def test_a_killed_run_is_recovered_by_the_next(moment, leafcal, files, tmp_path)
     output = tmp_path / "out"
     leafcal("score", output=output, prefix="old_", **files)
     driver, family = start(files, output, "new_"), []
-    while driver.poll() is None:
-        with suppress(OSError):
-            if any((tmp_path / ".out.leafcal").glob(moment)):
-                break
-        time.sleep(0.001)
+    wait_for(moment, driver, output)
     with suppress(psutil.NoSuchProcess):
         driver.suspend()
         family = [driver, *driver.children(recursive=True)]
@@ -66,6 +69,17 @@ def test_a_killed_run_is_recovered_by_the_next(moment, leafcal, files, tmp_path)
     leafcal("score", output=output, where="false", status=2, **files)
     assert_whole(output, ["old_", "new_"])
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize("moment", MOMENTS[:2])
+def test_a_jvm_that_dies_is_named(moment, files, tmp_path):
+    driver = start(files, tmp_path / "out", "new_", stderr=subprocess.PIPE, text=True)
+    wait_for(moment, driver, tmp_path / "out")
+    next(child for child in driver.children() if child.name() == "java").kill()
+    said = driver.communicate()[1]
+    assert driver.returncode == 1
+    assert "leafcal: Spark's JVM has ended" in said
+    assert not (tmp_path / "out").exists()
 
 
 def test_two_runs_at_once(files, tmp_path):
