@@ -60,6 +60,11 @@ def _java_errors() -> Iterator[None]:
         raise (FileExistsError if is_taken else OSError)(text) from error
 
 
+def _once_each(entries: Sequence[Entry]) -> list[Entry]:
+    """Azure's connector can list a folder twice: for its marker, and for the files in it."""
+    return list({entry.path: entry for entry in entries}.values())
+
+
 def has_connector(uri: str) -> bool:
     file_system = jvm.java().org.apache.hadoop.fs.FileSystem
     try:
@@ -143,12 +148,12 @@ class HadoopFiles:
 
     @_java_errors()
     def _listed(self, folder: str) -> list[Entry]:
-        return self._as_entries(self._system.listStatus(self._path(folder)))
+        return _once_each(self._as_entries(self._system.listStatus(self._path(folder))))
 
     @_java_errors()
     def matching(self, pattern: str) -> list[Entry]:
         found = self._system.globStatus(self._path(pattern))
-        return self._as_entries(found) if found else []
+        return _once_each(self._as_entries(found)) if found else []
 
     def _as_entries(self, statuses: Any) -> list[Entry]:
         """Read the text of a Java array if it will do: each status would cost four calls."""

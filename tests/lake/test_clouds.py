@@ -73,10 +73,11 @@ def home(request, lake, spark, tmp_path):
 
 
 def test_a_nightly_job_with_everything_in_the_store(home, leafcal, spark, files, this_year):
-    spark.read.parquet(str(files["input"])).write.parquet(f"{home}/feed")
+    spark.read.parquet(str(files["input"])).write.parquet(f"{home}/feed/day=1")
     storage.write(f"{home}/job.yaml", f"input: {home}/feed\nmodel: {home}/model".encode())
     job = {"config": f"{home}/job.yaml", "result": f"{home}/result.json"}
-    quick = {"label": "churned", "id": "customer_id", "set": "forest.params.n_estimators=10"}
+    roles = {"label": "churned", "id": "customer_id", "drop": "day"}
+    quick = roles | {"set": "forest.params.n_estimators=10"}
     leafcal("train", **job, **quick)
     assert "already exists" in leafcal("train", **job, **quick, status=2).err
 
