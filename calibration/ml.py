@@ -30,6 +30,7 @@ from calibration.frames.labels import ThirdLabelError
 from calibration.model import Model, opened, parts_of
 from calibration.settings.groups import MAX_ROWS
 from calibration.spark.columns import named
+from calibration.spark.compat import place_in
 
 _INNER = "__leafcal_"
 
@@ -49,8 +50,7 @@ def _of_several(classes: Sequence[str]) -> tuple[Column, Column, Column]:
     places = [int(name) if are_places else place for place, name in enumerate(classes)]
     own = dict(zip(places, names.class_columns(classes, f"{_INNER}probability"), strict=True))
     entries = [named(own[n]) if n in own else F.lit(0.0) for n in range(max(places) + 1)]
-    vector = F.array(*entries)
-    likeliest = F.array_position(vector, F.col(f"{_INNER}probability")) - 1
+    likeliest = place_in(F.array(*entries), F.col(f"{_INNER}probability"))
     return _vector([F.log(one + 1e-300) for one in entries]), _vector(entries), likeliest
 
 

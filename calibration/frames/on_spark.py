@@ -26,7 +26,7 @@ from calibration.frames import (
 )
 from calibration.spark import columns as read
 from calibration.spark.columns import id_text, is_ascii, key_text, named, with_composed_accents
-from calibration.spark.compat import from_arrow, to_arrow
+from calibration.spark.compat import from_arrow, place_in, to_arrow
 from calibration.spark.session import overriding
 from calibration.spelling import SEPARATOR
 
@@ -61,7 +61,7 @@ class SparkFrame(Frame):
         is_in=lambda values, known: values.isin(known),
         count_below=_count_below,
         listed=lambda columns: F.array(*map(F.lit, columns)),
-        place_of_largest=lambda lists: F.array_position(lists, F.array_max(lists)) - 1,
+        place_of_largest=lambda lists: place_in(lists, F.array_max(lists)),
         entry=lambda lists, place: F.get(lists, F.lit(place).cast("int")),
     )
     table: DataFrame

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -23,6 +23,11 @@ def has_arrow_udf(session: SparkSession) -> bool:
     """Over Connect the server's version counts as well as the client's."""
     version = tuple(int(part) for part in session.version.split(".")[:2])
     return hasattr(F, "arrow_udf") and version >= (4, 1)
+
+
+def place_in(lists: Column, value: Column) -> Column:
+    """From 0. Spark 3.5's `F.array_position` can only look for a constant."""
+    return F.call_function("array_position", lists, value) - 1
 
 
 @contextmanager
