@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -189,7 +191,9 @@ def test_mlflows_server_takes_every_form_of_request(columns, last_year, this_yea
     forms = [("dataframe_split", split), ("inputs", by_column), ("inputs", first)]
     forms += [(key, records) for key in ("dataframe_records", "instances", "inputs")]
     requests = [(json.dumps({key: value}), "application/json") for key, value in forms]
-    for request in [*requests, (rows.to_csv(index=False), "text/csv")]:
+    if Version(version("mlflow-skinny")) >= Version("3.19"):
+        requests.append((rows.to_csv(index=False), "text/csv"))
+    for request in requests:
         answer = server.invocations(*request, loaded, loaded.metadata.get_input_schema())
         served = [row["probability"] for row in json.loads(answer.response)["predictions"]]
         assert len(served) == (1 if request == requests[2] else 9)
