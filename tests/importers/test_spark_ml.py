@@ -135,15 +135,15 @@ def test_anything_else_is_refused(tables, tmp_path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("form", ["zeros are numbers", "zeros are missing", "alone"])
 def test_xgboost_spark(form, spark, last_year, this_year, tmp_path):
-    from xgboost.collective import Config
+    from xgboost import collective
     from xgboost.spark import SparkXGBClassifier
 
     numbers = ["late_payments", "price_rise", "discount"]
-    options = {
-        "label_col": "churned",
-        "n_estimators": 6,
-        "coll_cfg": Config(tracker_host_ip="127.0.0.1"),
-    }
+    options = {"label_col": "churned", "n_estimators": 6}
+    if hasattr(collective, "Config"):  # before 3.0, the tracker takes Spark's own address
+        options["coll_cfg"] = collective.Config(tracker_host_ip="127.0.0.1")
+    elif form == "alone":
+        pytest.skip("this XGBoost trains on a list of columns only with a GPU")
     stages = [
         StringIndexer(inputCol="region", outputCol="index"),
         OneHotEncoder(inputCol="index", outputCol="hot"),
