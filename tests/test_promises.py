@@ -19,7 +19,7 @@ from calibration.settings import gathering
 from calibration.training.growers import KINDS
 
 SAVED = Path(__file__).parent / "saved"
-LABELS = "positive weight id label_input on unlabelled"
+LABELS = "positive weight id label_input on unlabelled accept"
 FITTING = "drop calibrator calibrator_params max_rows seed"
 # Positional arguments, in order; then keyword ones.
 REASONS = "reasons reasons_above reasons_min_effect reason_values reason_groups"
@@ -45,9 +45,9 @@ FUNCTIONS = {
     "publish": (
         "table model output",
         f"run_date gate format id keep where positive prefix leaves {REASONS} "
-        "grades if_exists allow_empty route",
+        "grades if_exists allow_empty route accept",
     ),
-    "drift": ("table model", "gate id where positive"),
+    "drift": ("table model", "gate id where positive accept"),
     "history": ("output", ""),
     "split": ("table share", "id label seed"),
     "load": ("path", ""),
@@ -57,7 +57,7 @@ FUNCTIONS = {
         "forest_params monotone category_rates calibrator_params max_rows seed",
     ),
 }
-READING = "input model id where run-date config set verbose result"
+READING = "input model id where run-date config set verbose result accept"
 LABEL_FLAGS = "label positive classes weight label-input on unlabelled"
 REPORT_FLAGS = "report title by over grades bins binning tolerance"
 COLUMN_FLAGS = "positive grades reasons reasons-above reasons-min-effect reason-values"
@@ -164,13 +164,14 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         model.describe(),
         "model_id format parent label positive id weight seed sample features forest "
-        "calibrator category_rates corrections out_of_fold notes classes grades moved",
+        "calibrator category_rates corrections out_of_fold notes classes grades moved "
+        "unmatched_labels checks",
     )
     summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
     assert_names(
         summary,
         "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates "
-        "max_feature_psi expected_auc drifted run_date rows_lacking warnings",
+        "max_feature_psi expected_auc drifted run_date rows_lacking warnings checks",
     )
     assert_names(
         summary["features"]["plan"],

@@ -4,10 +4,12 @@ import warnings
 from typing import TYPE_CHECKING
 
 from calibration import names
+from calibration.checks import Checks
 from calibration.frames import Table, frame_of
 from calibration.frames import split as splitting
-from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.jobs.labelling import Tables
 from calibration.names import OneOrMany
+from calibration.outcome import Outcome
 from calibration.scoring import GivenModels, opened_by_name
 from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
@@ -18,7 +20,6 @@ from calibration.settings.groups import (
     LabelOptions,
     ReportOptions,
     SplitOptions,
-    Unlabelled,
 )
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def evaluate(
     id: OneOrMany = None,
     label_input: Table | None = None,
     on: OneOrMany = None,
-    unlabelled: Unlabelled = "exclude",
+    unlabelled: str = "exclude",
     title: str | None = None,
     by: OneOrMany = None,
     over: str | None = None,
@@ -47,6 +48,7 @@ def evaluate(
     tolerance: float = TOLERANCE,
     search: bool = False,
     gate: OneOrMany = None,
+    accept: OneOrMany = None,
 ) -> "Report":
     """Measure how well predictions can be taken as probabilities. No row comes to the driver.
 
@@ -70,6 +72,7 @@ def evaluate(
         search: Look through each of the model's features for slices where it is off.
         gate: Rules such as `ece<0.03`, or `segments.abs_z<3.3` for every segment, and likewise
             `classes.`, `grades.` and `comparisons.`. A failed one raises nothing: see `passed`.
+        accept: Checks that may fail without stopping the run, each `CHECK` or `CHECK:COLUMN`.
 
     >>> report = calibration.evaluate(this_year, model=model, by="plan", gate="auc>0.6")
     >>> report.passed, report.metrics["rows"] == len(this_year)
@@ -102,8 +105,10 @@ def evaluate(
     )
     models = {} if model is None else opened_by_name(model)
     records = [one.record for one in models.values()]
-    labels = LabelColumns.of(label_options, records, has_label_table=label_input is not None)
-    report = Evaluation.of(labels, models, options).run(Tables.of(table, label_input))
+    outcome = Outcome.of(label_options, records, has_label_table=label_input is not None)
+    checks = Checks(accept)
+    evaluation = Evaluation.of(outcome, models, options, checks)
+    report = evaluation.run(Tables.of(table, label_input, outcome, checks))
     for warning in report.metrics["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return report

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
+from calibration.checks import Checks
 from calibration.errors import InputError
 from calibration.frames import Table
-from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.jobs.labelling import Tables
 from calibration.model import Model
 from calibration.names import GivenClasses, OneOrMany, as_list
+from calibration.outcome import Outcome
 from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
 from calibration.settings.groups import (
@@ -16,7 +18,6 @@ from calibration.settings.groups import (
     FittingOptions,
     ForestOptions,
     LabelOptions,
-    Unlabelled,
 )
 
 
@@ -32,7 +33,7 @@ def train(
     category: OneOrMany = None,
     label_input: Table | None = None,
     on: OneOrMany = None,
-    unlabelled: Unlabelled = "exclude",
+    unlabelled: str = "exclude",
     forest: Any = "lightgbm",
     forest_params: Mapping[str, Any] | None = None,
     category_rates: bool = True,
@@ -42,6 +43,7 @@ def train(
     grades: GivenGrades = None,
     max_rows: int = MAX_ROWS,
     seed: int = 0,
+    accept: OneOrMany = None,
 ) -> Model:
     """Fit a forest and its calibrator on the driver, from a sample of at most `max_rows` rows.
 
@@ -58,7 +60,8 @@ def train(
         category: Features to read as categories though they hold numbers.
         label_input: A table of labels that arrived later, joined on `on` or else on `id`.
         on: The join's keys, each `column` or `column=label_table_column`.
-        unlabelled: Whether rows that find no label are left out or count as negative.
+        unlabelled: What rows that find no label are: `exclude`, `negative`, or of several classes
+            the name of one.
         forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost`, `xgboost` or `catboost`; or
             an unfitted estimator of one of these, which is used as it is.
         forest_params: The library's own settings, laid over leafcal's defaults.
@@ -73,6 +76,7 @@ def train(
         grades: Rating grades to save in the model, as `score` takes them.
         max_rows: The sample's size. A rare class is kept whole, and corrected for.
         seed: Decides the sample, the folds and the forest.
+        accept: Checks that may fail without stopping the run, each `CHECK` or `CHECK:COLUMN`.
 
     >>> model = calibration.train(last_year, label="churned", id="customer_id", calibrator="platt")
     >>> model.describe()["calibrator"]["kind"]
@@ -107,9 +111,11 @@ def train(
         category_rates=category_rates,
         monotone=monotone,
     )
-    labels = LabelColumns.of(label_options, [], has_label_table=label_input is not None)
-    fitting.check(labels, options, forest_options)
-    return fitting.train(Tables.of(table, label_input), labels, options, forest_options)
+    outcome = Outcome.of(label_options, [], has_label_table=label_input is not None)
+    checks = Checks(accept)
+    fitting.check(outcome, options, forest_options)
+    tables = Tables.of(table, label_input, outcome, checks)
+    return fitting.train(tables, tables.resolve(outcome), options, forest_options, checks)
 
 
 def calibrate(
@@ -130,20 +136,21 @@ def calibrate(
     drop: OneOrMany = None,
     label_input: Table | None = None,
     on: OneOrMany = None,
-    unlabelled: Unlabelled = "exclude",
+    unlabelled: str = "exclude",
     calibrator: str = "auto",
     calibrator_params: Mapping[str, Any] | None = None,
     grades: GivenGrades = None,
     max_rows: int = MAX_ROWS,
     seed: int = 0,
+    accept: OneOrMany = None,
 ) -> Model:
     """Keep a forest, and fit a new calibrator on rows that it has not seen.
 
     Give exactly one of the first four arguments below. The others are those of `train`.
 
     Args:
-        forest: A leafcal model, which supplies the label, ids and positive value; or a fitted
-            estimator, booster, scikit-learn Pipeline or Spark ML PipelineModel.
+        forest: A leafcal model, which supplies the label, ids, weight and positive value; or a
+            fitted estimator, booster, scikit-learn Pipeline or Spark ML PipelineModel.
         forest_file: The path or URI of a LightGBM, XGBoost or CatBoost file, or of the folder of a
             saved Spark ML pipeline.
         score_column: A column of any other system's scores, on any scale. The new model scores
@@ -190,7 +197,9 @@ def calibrate(
         as_list(features),
     )
     records = [adoption.parent.record] if adoption.parent else []
-    labels = LabelColumns.of(label_options, records, has_label_table=label_input is not None)
+    outcome = Outcome.of(label_options, records, has_label_table=label_input is not None)
+    checks = Checks(accept)
+    tables = Tables.of(table, label_input, outcome, checks)
     return fitting.calibrate(
-        Tables.of(table, label_input), labels, options, adoption, correct_by, keep_ranking
+        tables, tables.resolve(outcome), options, adoption, checks, correct_by, keep_ranking
     )

@@ -47,6 +47,7 @@ def publish(
     if_exists: Literal["replace", "fail"] = "replace",
     allow_empty: bool = False,
     route: Literal["auto", "udf", "direct"] = "auto",
+    accept: OneOrMany = None,
 ) -> dict[str, Any]:
     """Do what `leafcal score` does: write a table's scores whole or not at all, and give a summary.
 
@@ -63,6 +64,8 @@ def publish(
         if_exists: What to do about earlier scores.
         allow_empty: Publish even if the table has no rows.
         route: `direct` has workers read Parquet themselves, and `auto` does where that is safe.
+        accept: Checks that may fail without stopping the run, each `CHECK` or `CHECK:COLUMN`. Any
+            other that fails raises `GateError`, as a gate does.
 
     >>> import os
     >>> feed = spark.createDataFrame(this_year)
@@ -90,6 +93,7 @@ def publish(
         "reason_values": reason_values,
         "reason_groups": reason_groups,
         "allow_empty": allow_empty,
+        "accept": accept,
     }
     is_named = isinstance(table, str | os.PathLike)
     settings = settings_of(given | {"input.path": _text(table) if is_named else None}, "score")
@@ -112,6 +116,7 @@ def drift(
     id: OneOrMany = None,
     where: str | None = None,
     positive: object = None,
+    accept: OneOrMany = None,
 ) -> dict[str, Any]:
     """Say how a table differs from a model's training rows, as `publish` does, but write nothing.
 
@@ -121,6 +126,7 @@ def drift(
         id: The columns that identify a customer, if they are not the model's.
         where: For a path or name: a condition in SQL that the rows must meet.
         positive: Of several classes, the one whose figures to give.
+        accept: Checks to mark as accepted in `checks`. A failed one raises nothing.
 
     >>> in_cents = this_year.assign(monthly_fee=100 * this_year["monthly_fee"])
     >>> calibration.drift(in_cents, model)["drifted"]
@@ -129,7 +135,8 @@ def drift(
     from calibration.jobs import drift as watching
 
     path = _text(table) if isinstance(table, str | os.PathLike) else None
-    settings = settings_of({"input.path": path, "gate": gate, "id": id, "where": where}, "score")
+    given = {"input.path": path, "gate": gate, "id": id, "where": where, "accept": accept}
+    settings = settings_of(given, "score")
     models = ModelSet.of(opened_by_name(model), settings.columns, positive=positive)
     if path is not None:
         from calibration.jobs.publish import rehearse

@@ -15,7 +15,7 @@ from calibration.evaluation.cells import Grid
 from calibration.evaluation.queries import Queries
 from calibration.evaluation.scan import Measured, Scanned, TotalsQuery
 from calibration.frames import Expressions, Frame, labels
-from calibration.frames.labels import Classes
+from calibration.frames.labels import LabelCodes
 from calibration.names import class_columns, folded
 from calibration.spelling import SEPARATOR
 
@@ -57,9 +57,9 @@ class ClassQueries(Queries):
         tally: Sequence[tuple[object, int]],
     ) -> None:
         super().__init__(
-            labelled, replace(query, target=replace(query.target, classes=(), positive="1"))
+            labelled, replace(query, outcome=replace(query.outcome, classes=(), positive="1"))
         )
-        self.curves, self._classes = curves, labels.classify(tally, query.target)
+        self.curves, self._classes = curves, labels.classify(tally, query.outcome)
         self._n_scanned += len(curves.columns)
         self._excluded: dict[str, int] = {}
         for value, rows in tally:
@@ -74,7 +74,7 @@ class ClassQueries(Queries):
 
     def _rows(self, more: Expressions) -> Frame:
         math, codes, count = self._math, self._classes.code, self._classes.count
-        rows = super()._rows({"text": self._labelled.key([self.query.target.label]), **more})
+        rows = super()._rows({"text": self._labelled.key([self.query.outcome.label]), **more})
         rows = rows.where(math.is_in(rows["text"], [*codes]))
         rows = rows.looked_up(
             pd.DataFrame({"text": codes.keys(), "code": codes.values()}), ["text"]
@@ -104,7 +104,7 @@ class ClassQueries(Queries):
         }
         return rows.select(found, keep=True)
 
-    def _with_label(self, rows: Frame, classes: Classes) -> Frame:
+    def _with_label(self, rows: Frame, classes: LabelCodes) -> Frame:
         return rows
 
     def scan(self, grid: Grid) -> Scanned | None:

@@ -38,7 +38,7 @@ class FurtherScans:
 
         The ids are read from the unscored rows, so that unique ones run no model again.
         """
-        ids = self.queries.query.target.units
+        ids = self.queries.query.outcome.units
         curves = list(self.measured.groups[0].curves.values())
         has_ids = ids and set(ids) <= set(unscored.columns)
         if not has_ids or not unscored.ids_repeat(ids, int(curves[0].rows.sum())):

@@ -12,7 +12,7 @@ from calibration.evaluation.cells import Grid
 from calibration.evaluation.comparing import FIGURES, POWERS, Influences
 from calibration.evaluation.scan import MOST_TOTALS, Fault, Scanned, TotalsQuery
 from calibration.frames import Expression, Expressions, Frame
-from calibration.frames.labels import Classes, is_bad_weight
+from calibration.frames.labels import LabelCodes, is_bad_weight
 
 # Spark's fast hash table looks at a key's slot and the next, and else falls back to a slow table.
 # It adds the last key to the hash as it is, so consecutive cells of one label would fill a run of
@@ -38,8 +38,8 @@ class Queries:
         table, query = self._labelled, self.query
         return table.select(
             {
-                "label": table.value(query.target.label),
-                "weight": table.number(query.target.weight),
+                "label": table.value(query.outcome.label),
+                "weight": table.number(query.outcome.weight),
                 "lacks": reduce(or_, map(self._math.is_missing, self._predictions.values())),
                 **dict(zip(self._segments, map(table.value, query.segment_columns), strict=True)),
                 **self._predictions,
@@ -52,7 +52,7 @@ class Queries:
         found = self._math.choose(rows["column"], [rows[one] for one in self._predictions])
         return rows.select({"prediction": found}, keep=True)
 
-    def _with_label(self, rows: Frame, classes: Classes) -> Frame:
+    def _with_label(self, rows: Frame, classes: LabelCodes) -> Frame:
         """The labelled rows, with `positive` as 0 or 1."""
         rows = rows.where(self._math.is_in(rows["label"], [*classes.code]))
         positive = self._math.where(self._math.is_in(rows["label"], classes.positives), 1.0, 0.0)
@@ -64,7 +64,7 @@ class Queries:
         # Keys that cannot vary stay out of the hash table, which is where the time goes.
         by = ["by"] if len(query.by) > 1 else []
         met = (
-            {"met": self._labelled.sketched(query.target.names, query.id_sketch)}
+            {"met": self._labelled.sketched(query.outcome.names, query.id_sketch)}
             if query.id_sketch
             else {}
         )
@@ -74,7 +74,7 @@ class Queries:
             prediction, weight = rows["prediction"], rows["weight"]
             after = rows["prediction1"] if n_columns == 2 else None
             sums = totals.terms(
-                prediction, weight if query.target.weight else None, after, self._math
+                prediction, weight if query.outcome.weight else None, after, self._math
             )
             shown = self._math.where(rows["fault"] == Fault.BAD_WEIGHT.value, weight, prediction)
             # One key holds the cell and the column, unless a cut cell's number needs every bit.
@@ -93,7 +93,7 @@ class Queries:
 
     def totals_by_unit(
         self,
-        classes: Classes,
+        classes: LabelCodes,
         bins: Mapping[str, np.ndarray],
         influences: Influences,
         chances: Influences | None,
@@ -134,12 +134,12 @@ class Queries:
         found = rows.collect(by_bin, self._counts | {"binning": len(binnings)})
         return found.assign(binning=np.array(binnings)[found["binning"]])
 
-    def _drawn_units(self, classes: Classes, chances: Influences) -> Frame:
+    def _drawn_units(self, classes: LabelCodes, chances: Influences) -> Frame:
         """Draw rows, and then take their whole units. Each `stands_for` one over its chance.
 
         A row with no id cannot be found again, so it is always taken.
         """
-        math, has_id = self._math, self._labelled.key(self.query.target.units) != ""
+        math, has_id = self._math, self._labelled.key(self.query.outcome.units) != ""
         used = self._used(classes, by_unit=True, more={"has_id": has_id})
 
         def with_chance(rows: Frame) -> Frame:
@@ -160,7 +160,7 @@ class Queries:
         )
 
     def paired_moments(
-        self, classes: Classes, influences: Influences, *, by_unit: bool
+        self, classes: LabelCodes, influences: Influences, *, by_unit: bool
     ) -> np.ndarray:
         """Of the later columns' differences from the first, as `comparing.compare` takes them."""
         rows = self._used(classes, by_unit=by_unit)
@@ -196,7 +196,7 @@ class Queries:
             rows = rows.select(named, keep=True)
         return rows
 
-    def migration(self, classes: Classes, bounds: Mapping[int, Sequence[float]]) -> pd.DataFrame:
+    def migration(self, classes: LabelCodes, bounds: Mapping[int, Sequence[float]]) -> pd.DataFrame:
         """Rows by their grades in the first of these columns and in each `later` one."""
         math, rows = self._math, self._used(classes, by_unit=False)
         first, *later = (math.count_below(bounds[n], rows[f"prediction{n}"]) for n in bounds)
@@ -211,7 +211,14 @@ class Queries:
         return rows.collect(by_grades, {"later": len(later)})
 
     def slice_totals(
-        self, classes: Classes, place: int, slices: str, width: int, factor: float, *, by_unit: bool
+        self,
+        classes: LabelCodes,
+        place: int,
+        slices: str,
+        width: int,
+        factor: float,
+        *,
+        by_unit: bool,
     ) -> pd.DataFrame:
         """`rows` and the sums of `weak_spots.terms` for one column, by each of a row's `slices`."""
         rows = self._used(classes, by_unit=by_unit, more={"slices": self._labelled.lists(slices)})
@@ -235,9 +242,11 @@ class Queries:
         )
         return found.set_index("slice")
 
-    def _used(self, classes: Classes, *, by_unit: bool, more: Expressions | None = None) -> Frame:
+    def _used(
+        self, classes: LabelCodes, *, by_unit: bool, more: Expressions | None = None
+    ) -> Frame:
         """The rows that count in a report."""
-        unit = {"unit": self._labelled.unit(self.query.target.units)} if by_unit else {}
+        unit = {"unit": self._labelled.unit(self.query.outcome.units)} if by_unit else {}
         rows = self._rows({**unit, **(more or {})})
         return self._with_label(rows.where(~rows["lacks"] & (rows["weight"] > 0)), classes)
 

@@ -21,7 +21,7 @@ from calibration.evaluation.ranking import AUC_TOLERANCE
 from calibration.evaluation.repeats import DesignEffects, Edges
 from calibration.evaluation.totals import Curve
 from calibration.frames import labels
-from calibration.frames.labels import Target
+from calibration.outcome import Outcome
 from calibration.spelling import spell
 
 MOST_TOTALS = 6_000_000
@@ -44,7 +44,7 @@ class TotalsQuery:
     """What to evaluate. `columns` maps the report's name for each prediction to the table's."""
 
     columns: dict[str, str]
-    target: Target
+    outcome: Outcome
     by: tuple[tuple[str, ...], ...] = ()
     id_sketch: tuple[int, ...] = ()
     over: str | None = None  # the column of periods, which also stands alone in `by`
@@ -80,7 +80,7 @@ class Group:
 @dataclass(frozen=True)
 class Measured:
     groups: list[Group]
-    classes: labels.Classes
+    classes: labels.LabelCodes
     excluded: dict[str, int]
     assumed_negative: int
     trained_ids: frozenset[int]
@@ -144,7 +144,7 @@ def _sort_out(scanned: Scanned, query: TotalsQuery, grid: Grid) -> Measured:
     code, values = pd.factorize(totals["label"])
     rows = np.bincount(code[first] + 1, totals["rows"][first], len(values) + 1).astype(int)
     seen = [(None, int(rows[0])), *zip(values.tolist(), rows[1:].tolist(), strict=True)]
-    classes = labels.classify(seen, query.target)
+    classes = labels.classify(seen, query.outcome)
     _refuse_faults(totals[totals["by"] == 0], query)
 
     excluded: dict[str, int] = {}
@@ -190,7 +190,7 @@ def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:
             )
     bad = totals[(totals["cell"] == Fault.BAD_WEIGHT) & (totals["column"] == 0)]
     if len(bad):
-        raise labels.refuse_weights(str(query.target.weight), bad["rows"].sum(), bad["low"].min())
+        raise labels.refuse_weights(str(query.outcome.weight), bad["rows"].sum(), bad["low"].min())
 
 
 def _groups(totals: pd.DataFrame, query: TotalsQuery) -> list[Group]:

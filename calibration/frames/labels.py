@@ -9,6 +9,7 @@ from typing import Any
 from calibration import limits
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.frames import Frame
+from calibration.outcome import Outcome
 from calibration.spelling import (
     SEPARATOR,
     as_label,
@@ -35,35 +36,7 @@ class StrayLabelError(ThirdLabelError):
 
 
 @dataclass(frozen=True)
-class Target:
-    """The columns that say what happened to a row, how much it counts, and who it is."""
-
-    label: str
-    positive: str | None = None
-    weight: str | None = None
-    ids: tuple[str, ...] = ()
-    # A model's positive value, for a label column that is not the model's own. Used if present.
-    positive_hint: str | None = None
-    # Other systems' scores: a row that lacks one cannot be calibrated on.
-    score_columns: tuple[str, ...] = ()
-    # The keys of the labels' join, where they hold more rows together than the ids do.
-    keys: tuple[str, ...] = ()
-    # The only values that the label may hold. Of several, a `positive` one stands against the rest.
-    classes: tuple[str, ...] = ()
-
-    @property
-    def units(self) -> tuple[str, ...]:
-        """The columns whose rows count as one."""
-        return self.keys or self.ids
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The columns by which a model knows its training rows again."""
-        return self.ids or self.keys
-
-
-@dataclass(frozen=True)
-class Classes:
+class LabelCodes:
     """What each distinct value of a label column means.
 
     A value's `code` is 1 if it is `positive` and else 0; or its place among several `names`.
@@ -95,12 +68,12 @@ class Classes:
         return form == meaning(self.positive, literal=self.literal)
 
 
-def _is_literal(values: Collection[object], target: Target) -> bool:
+def _is_literal(values: Collection[object], outcome: Outcome) -> bool:
     """Whether words for yes and no are names of classes here, as F for fraud and N for normal."""
     labels = (value for value in values if value not in (UNLABELLED, ASSUMED_NEGATIVE))
     words = {word for value in labels if (word := meaning(value, literal=True))}
     answers = {meaning(word) for word in words}
-    positive = meaning(target.positive or target.positive_hint, literal=True)
+    positive = meaning(outcome.positive or outcome.model_positive, literal=True)
     if positive in ("f", "n") and {"f", "n"} <= words:
         return True
     lists_events = ASSUMED_NEGATIVE in values and answers == {"1"}
@@ -114,14 +87,14 @@ def _is_literal(values: Collection[object], target: Target) -> bool:
     return are_different_words and (has_letter if positive is None else positive in words)
 
 
-def classify(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
+def classify(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCodes:
     """Read a label column from its distinct values and their numbers of rows."""
-    if len(target.classes) > 2:
-        return _of_several(counts, target)
+    if len(outcome.classes) > 2:
+        return _of_several(counts, outcome)
     is_positive: dict[object, bool] = {}
     left_out: dict[object, str] = {}
     groups: dict[str, dict[object, int]] = {}
-    literal = _is_literal([value for value, _ in counts], target)
+    literal = _is_literal([value for value, _ in counts], outcome)
     for value, rows in counts:
         if value == UNLABELLED:
             left_out[value] = "unlabelled"
@@ -132,28 +105,28 @@ def classify(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
         else:
             group = groups.setdefault(key, {})
             group[value] = group.get(value, 0) + rows
-    if target.classes:
-        known = {meaning(name, literal=literal) for name in target.classes}
+    if outcome.classes:
+        known = {meaning(name, literal=literal) for name in outcome.classes}
         strays = (group for key, group in groups.items() if key not in known)
-        _refuse_unlisted([pair for group in strays for pair in group.items()], target)
+        _refuse_unlisted([pair for group in strays for pair in group.items()], outcome)
     if not groups and (is_positive or left_out.get(UNLABELLED)):
-        raise _refuse_join(target)
+        raise _refuse_join(outcome)
     positive = _positive(
-        groups, target, literal=literal, lists_events=ASSUMED_NEGATIVE in is_positive
+        groups, outcome, literal=literal, lists_events=ASSUMED_NEGATIVE in is_positive
     )
     for key, group in groups.items():
         is_positive |= dict.fromkeys(group, key == meaning(positive, literal=literal))
-    return Classes(positive, is_positive, left_out, frozenset(groups), literal)
+    return LabelCodes(positive, is_positive, left_out, frozenset(groups), literal)
 
 
-def _refuse_join(target: Target) -> InputError:
+def _refuse_join(outcome: Outcome) -> InputError:
     return InputError(
-        f"No row found a label in {shown(target.label)} of the label table.\n"
+        f"No row found a label in {shown(outcome.label)} of the label table.\n"
         f"Check that {option('on')} (or {option('id')}) names keys that both tables spell alike."
     )
 
 
-def _of_several(counts: Sequence[tuple[object, int]], target: Target) -> Classes:
+def _of_several(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCodes:
     """A word for a missing value, such as NA, is a class only if it is listed as one."""
     code: dict[object, int] = {}
     left_out: dict[object, str] = {}
@@ -163,28 +136,28 @@ def _of_several(counts: Sequence[tuple[object, int]], target: Target) -> Classes
             left_out[value] = "unlabelled"
         elif value == ASSUMED_NEGATIVE:
             code[value] = -1
-        elif value is not None and (place := class_of(value, target.classes)) is not None:
+        elif value is not None and (place := class_of(value, outcome.classes)) is not None:
             code[value] = place
         elif meaning(value) is None:
             left_out[value] = "null_label"
         else:
             strays.append((value, rows))
-    _refuse_unlisted(strays, target)
+    _refuse_unlisted(strays, outcome)
     if max(code.values(), default=-1) < 0 and (code or UNLABELLED in left_out):
-        raise _refuse_join(target)
-    if target.positive is None:
-        return Classes(None, code, left_out, frozenset(), True, target.classes)
-    positive = find_class(target.positive, target.classes)
+        raise _refuse_join(outcome)
+    if outcome.positive is None:
+        return LabelCodes(None, code, left_out, frozenset(), True, outcome.classes)
+    positive = find_class(outcome.positive, outcome.classes)
     is_positive = {value: place == positive for value, place in code.items()}
-    return Classes(target.classes[positive], is_positive, left_out, frozenset(), True)
+    return LabelCodes(outcome.classes[positive], is_positive, left_out, frozenset(), True)
 
 
-def _refuse_unlisted(strays: Sequence[tuple[object, int]], target: Target) -> None:
+def _refuse_unlisted(strays: Sequence[tuple[object, int]], outcome: Outcome) -> None:
     if strays:
         raise InputError(
-            f"Label column {shown(target.label)} holds {listed(dict(strays))} in "
+            f"Label column {shown(outcome.label)} holds {listed(dict(strays))} in "
             f"{counted(sum(rows for _, rows in strays))}, but the classes are "
-            f"{listed(target.classes, 30)}.\n"
+            f"{listed(outcome.classes, 30)}.\n"
             f"Recode those rows or leave them out with {option('where')}, "
             f"or train with all of them in {option('classes')}."
         )
@@ -218,12 +191,16 @@ def all_classes(counts: Sequence[tuple[object, int]], label: str) -> tuple[str, 
 
 
 def _positive(
-    groups: Mapping[str, Mapping[object, int]], target: Target, *, literal: bool, lists_events: bool
+    groups: Mapping[str, Mapping[object, int]],
+    outcome: Outcome,
+    *,
+    literal: bool,
+    lists_events: bool,
 ) -> str:
     names = {key: min(map(as_label, group)) for key, group in groups.items()}
     sizes = sorted((-sum(group.values()), names[key]) for key, group in groups.items())
     seen = ", ".join(f"{shown(name)} ({counted(-size)})" for size, name in sizes[:6])
-    holds = f"Label column {shown(target.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
+    holds = f"Label column {shown(outcome.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
     if len(groups) > 2:
         raise (StrayLabelError if len(groups) == 3 and sizes[-1][0] == -1 else ThirdLabelError)(
             f"{holds}\n"
@@ -231,22 +208,22 @@ def _positive(
             f"{option('classes', 'all')}. Or recode the values, leave some out with "
             f"{option('where')}, or point {option('label')} at another column."
         )
-    if target.positive is not None:
+    if outcome.positive is not None:
         # A table may hold one class only, but a table of events must hold the event.
         must_be_seen = len(groups) == 2 or (lists_events and "0" not in groups)
-        key = meaning(target.positive, literal=literal)
+        key = meaning(outcome.positive, literal=literal)
         if key is None or (must_be_seen and key not in groups):
             raise InputError(
                 f"{holds}\n"
-                f"The positive value {shown(target.positive)} is not among them. "
+                f"The positive value {shown(outcome.positive)} is not among them. "
                 f"Give the right one with {option('positive')}."
             )
-        return names.get(key, target.positive)
+        return names.get(key, outcome.positive)
     if (
-        target.positive_hint is not None
-        and meaning(target.positive_hint, literal=literal) in groups
+        outcome.model_positive is not None
+        and meaning(outcome.model_positive, literal=literal) in groups
     ):
-        return target.positive_hint
+        return outcome.model_positive
     if set(groups) <= {"0", "1"}:
         return names.get("1", "1")
     raise InputError(f"{holds}\nSay which value is the event with {option('positive')}.")

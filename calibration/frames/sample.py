@@ -18,8 +18,9 @@ from calibration.errors import InputError, counted, option, shown
 from calibration.features import as_arrow
 from calibration.features.infer import cannot_be_feature
 from calibration.frames import Expression, Frame, labels
-from calibration.frames.labels import Classes, Target
+from calibration.frames.labels import LabelCodes
 from calibration.model.record import Sampling
+from calibration.outcome import Outcome
 
 _RARE = 0.1
 _GIVEN_ROWS = 5000
@@ -30,7 +31,7 @@ _log = logging.getLogger("leafcal")
 class Sample:
     """Rows with a label and a positive weight.
 
-    `ids` holds each row's `Target.names` as text, and `units` its `Target.units`; "" for none.
+    `ids` holds each row's `Outcome.names` as text, and `units` its `Outcome.units`; "" for none.
     `label` has the classes' codes, and `rates` the share of each class that was kept. `unscored` is
     the share of rows that each score column left out.
     """
@@ -40,7 +41,7 @@ class Sample:
     weight: np.ndarray
     ids: np.ndarray
     units: np.ndarray
-    classes: Classes
+    classes: LabelCodes
     sampling: Sampling
     rates: np.ndarray
     unscored: dict[str, float]
@@ -70,13 +71,24 @@ class Sample:
         return np.asarray(self.weight / self.rates[self.label])
 
 
-def draw(frame: Frame, target: Target, features: Sequence[str], max_rows: int, seed: int) -> Sample:
-    """Count the classes, and then take each one's quota."""
+def draw(
+    frame: Frame,
+    outcome: Outcome,
+    features: Sequence[str],
+    max_rows: int,
+    seed: int,
+    score_columns: Sequence[str] = (),
+) -> Sample:
+    """Count the classes, and then take each one's quota.
+
+    `score_columns` hold other systems' scores. A row that lacks one cannot be calibrated on.
+    """
     for name in features:
         if (found := frame.family(name))[0] == "other":
             raise cannot_be_feature(name, found[1])
-    math, weight, ids = frame.math, frame.number(target.weight), frame.key(target.names)
-    lacks = [math.is_missing(frame.number(name)) for name in target.score_columns or [None]]
+    math, weight, ids = frame.math, frame.number(outcome.weight), frame.key(outcome.names)
+    scores = [frame.number(name) for name in score_columns] or [frame.number(None)]
+    lacks = [math.is_missing(score) for score in scores]
     reasons = {
         "bad_weight": labels.is_bad_weight(weight),
         "null_weight": math.is_missing(weight),
@@ -84,7 +96,7 @@ def draw(frame: Frame, target: Target, features: Sequence[str], max_rows: int, s
         "null_score": reduce(or_, lacks),
     }
     places = {f"feature{place}": name for place, name in enumerate(features)}
-    units = {} if target.units == target.names else {"unit": frame.key(target.units)}
+    units = {} if outcome.units == outcome.names else {"unit": frame.key(outcome.units)}
     drawn = {
         "weight": weight,
         "id": ids,
@@ -93,11 +105,11 @@ def draw(frame: Frame, target: Target, features: Sequence[str], max_rows: int, s
     }
     state = math.first_that_holds(reasons, "used")
     unscored = {f"lacks{place}": math.where(one, 1, 0) for place, one in enumerate(lacks)}
-    rows = frame.select({"label": frame.key([target.label]), "state": state, **unscored, **drawn})
+    rows = frame.select({"label": frame.key([outcome.label]), "state": state, **unscored, **drawn})
     _log.info("Counting rows and labels")
     tallies = rows.totals(["label", "state"], {key: rows[key] for key in unscored}, rows["weight"])
     counts = ClassCounts(
-        [*tallies.collect(most=labels.MOST_TALLIES).itertuples()], target, max_rows
+        [*tallies.collect(most=labels.MOST_TALLIES).itertuples()], outcome, max_rows, score_columns
     )
     counts.check_size(len(features))
 
@@ -124,12 +136,14 @@ def draw(frame: Frame, target: Target, features: Sequence[str], max_rows: int, s
 class ClassCounts:
     """A table's rows by class, and the number of each that a sample takes."""
 
-    def __init__(self, tallies: Sequence[Any], target: Target, max_rows: int) -> None:
+    def __init__(
+        self, tallies: Sequence[Any], outcome: Outcome, max_rows: int, score_columns: Sequence[str]
+    ) -> None:
         """A tally has the `rows` of one `label` and `state`, and the `low` end of their weights."""
-        self.classes = labels.classify([(tally.label, tally.rows) for tally in tallies], target)
+        self.classes = labels.classify([(tally.label, tally.rows) for tally in tallies], outcome)
         if bad := [tally for tally in tallies if tally.state == "bad_weight"]:
             rows, least = sum(t.rows for t in bad), min(t.low for t in bad)
-            raise labels.refuse_weights(str(target.weight), rows, least)
+            raise labels.refuse_weights(str(outcome.weight), rows, least)
         self.table_rows = sum(tally.rows for tally in tallies)
         self.excluded: Counter[str] = Counter()
         self.rows = [0] * self.classes.count
@@ -143,16 +157,16 @@ class ClassCounts:
         self.unscored = {
             name: sum(getattr(t, f"lacks{place}") for t in usable)
             / max(sum(t.rows for t in usable), 1)
-            for place, name in enumerate(target.score_columns)
+            for place, name in enumerate(score_columns)
         }
         if assumed := sum(t.rows for t in tallies if t.label == labels.ASSUMED_NEGATIVE):
             _log.info("Counting %s with no label as negative", counted(assumed))
-        self._require_two_classes(target)
+        self._require_two_classes(outcome)
         if self.classes.names:
             max_rows = min(max_rows, limits.SAMPLE_SCORES // self.classes.count)
         self.quota = quotas(self.rows, max_rows)
 
-    def _require_two_classes(self, target: Target) -> None:
+    def _require_two_classes(self, outcome: Outcome) -> None:
         if np.count_nonzero(self.rows) > 1:
             return
         if not self.table_rows:
@@ -160,12 +174,12 @@ class ClassCounts:
         left_out = "".join(f", {count:,} {why}" for why, count in self.excluded.items())
         if self.classes.names:
             raise InputError(
-                f"Label column {shown(target.label)} must hold at least two of the classes, but "
+                f"Label column {shown(outcome.label)} must hold at least two of the classes, but "
                 f"{counted(sum(self.rows))} hold one{left_out}.\n"
                 f"Check {option('label')} and {option('where')}."
             )
         raise InputError(
-            f"Label column {shown(target.label)} must hold two classes, but has "
+            f"Label column {shown(outcome.label)} must hold two classes, but has "
             f"{'one class' if any(self.rows) else 'none'}: {self.rows[True]:,} positive "
             f"({shown(self.classes.positive)}), {self.rows[False]:,} negative{left_out}.\n"
             f"Check {option('label')}, {option('positive')} and {option('where')}. "

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -9,17 +10,19 @@ import numpy as np
 import pandas as pd
 
 from calibration import names
+from calibration.checks import Checks
 from calibration.errors import InputError
 from calibration.features import as_arrow, take_columns
 from calibration.features.columns import family
 from calibration.frames import Frame, frame_of
 from calibration.frames.units import unit_codes
-from calibration.jobs.labelling import present_ids_and_keys, remembered_keys
+from calibration.jobs.labelling import found_if_present, present_ids_and_keys
 from calibration.jobs.score import ids_of
 from calibration.model.parts import ModelParts
 from calibration.monitoring.features import FeedUnits
 from calibration.monitoring.summary import CLASS_METRICS, METRICS, ModelDrift
 from calibration.monitoring.totals import DriftTotals
+from calibration.outcome import remembered_keys
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.settings import gates
@@ -50,15 +53,24 @@ def gates_for(models: ModelSet, texts: Sequence[str]) -> list[Gate]:
     return rules
 
 
+def watching_ids(models: ModelSet, feed: Frame, given: tuple[str, ...]) -> ModelSet:
+    """Have the scan count the feed's ids: those that are `given`, or the models' own."""
+    names.find_all(feed.columns, given, "id")
+    ids = found_if_present(feed.columns, ids_of(models, given))
+    if any(feed.family(name)[0] == "other" for name in ids):
+        return models
+    return replace(models, ids=ids)
+
+
 def of_frame(frame: Frame, models: ModelSet, settings: Settings) -> dict[str, Any]:
     """The summary of a DataFrame of any kind."""
-    rules, ids = gates_for(models, settings.reporting.gate), ids_of(models, settings.labels.id)
-    names.find_all(frame.columns, settings.labels.id, "id")
+    rules, checks = gates_for(models, settings.reporting.gate), Checks(settings.accept)
+    models = watching_ids(models, frame, settings.labels.id)
     if isinstance(frame.table, pd.DataFrame):
-        return summary(frame, models, ids, _totals_on_pandas(frame.table, models), rules, None)
+        return summary(frame, models, _totals_on_pandas(frame.table, models), rules, checks, None)
     from calibration.routes import udf
 
-    return summary(frame, models, ids, udf.totals_of(frame.table, models), rules, "udf")
+    return summary(frame, models, udf.totals_of(frame.table, models), rules, checks, "udf")
 
 
 def _totals_on_pandas(table: pd.DataFrame, models: ModelSet) -> FeedTotals:
@@ -77,15 +89,14 @@ def _totals_on_pandas(table: pd.DataFrame, models: ModelSet) -> FeedTotals:
 def summary(
     feed: Frame,
     models: ModelSet,
-    ids: Sequence[str],
     totals: Sequence[DriftTotals],
     rules: Sequence[Gate],
+    checks: Checks,
     route: str | None,
-    unique: str | None = None,
 ) -> dict[str, Any]:
-    """`unique` is a column that is known not to repeat."""
+    """Give a night's figures, gates and `checks`, to which it adds those on the feed's rows."""
     # Finding the units scans the feed again, so that waits until an alarm would be raised.
-    units = cache(partial(feed_units, feed, models, ids, totals[0].rows, unique))
+    units = cache(partial(feed_units, feed, models, totals[0].rows))
     by_name: dict[str, dict[str, Any]] = {}
     warnings = []
     for run, of_run in zip(models.runs, totals, strict=True):
@@ -107,6 +118,7 @@ def summary(
         _log.warning("%s", warning)
     about: dict[str, Any] = {
         "route": route,
+        "checks": checks.entries(),
         "warnings": warnings,
         "run_date": None,
         "rows_lacking": {},
@@ -117,16 +129,15 @@ def summary(
     return {"model_id": None, "rows": totals[0].rows, "gates": outcomes, "models": by_name} | about
 
 
-def feed_units(
-    feed: Frame, models: ModelSet, ids: Sequence[str], n_rows: int, unique: str | None
-) -> FeedUnits | None:
+def feed_units(feed: Frame, models: ModelSet, n_rows: int) -> FeedUnits | None:
     """Where the feed's ids, or the keys that a model remembers, repeat."""
     records = [run.model.record for run in models.runs]
-    ids, keys = present_ids_and_keys(feed, ids, remembered_keys(records))
-    if not (units := keys or ids) or unique in units or not feed.ids_repeat(units, n_rows):
+    ids, keys = present_ids_and_keys(feed, models.ids, remembered_keys(records))
+    if not (units := keys or ids) or not feed.ids_repeat(units, n_rows):
         return None
     _log.info("Ids repeat: looking at a sample of the feed, to measure chance")
-    places = {f"feature{n}": name for n, name in enumerate(models.readers(feed.columns))}
+    used = replace(models, ids=()).readers(feed.columns)
+    places = {f"feature{n}": name for n, name in enumerate(used)}
     wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(places), 1))
     rows = feed.select({"id": feed.key(units), **{key: feed.raw(places[key]) for key in places}})
     # A draw at a rate would shuffle a hash of every row, which takes longer than scoring them.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import calibration
 from calibration import limits, names, storage
+from calibration.checks import Checks
 from calibration.display import Result
 from calibration.errors import InputError, option
 from calibration.evaluation import bins, comparing, metrics, scan
@@ -18,11 +19,12 @@ from calibration.evaluation.classes import ClassCurves, ClassQueries, require_su
 from calibration.evaluation.further_scans import FurtherScans
 from calibration.evaluation.queries import Queries
 from calibration.frames import Frame, frame_of
-from calibration.frames.labels import Target, tally
+from calibration.frames.labels import tally
 from calibration.jobs import given_scores
-from calibration.jobs.labelling import ALL, LabelColumns, Tables
+from calibration.jobs.labelling import Tables
 from calibration.jobs.score import with_scores
 from calibration.names import class_columns
+from calibration.outcome import ALL, Outcome
 from calibration.report import Report, check_folder, files_in
 from calibration.report.classes import ClassFindings
 from calibration.report.findings import Findings, Subject
@@ -49,13 +51,14 @@ def run(job: "Job") -> Result:
     if not paths and not settings.reporting.probability:
         raise InputError("Say what to evaluate, with --model, --models or --probability.")
     models = job.models(paths)
-    labels = job.label_columns(models.values())
-    evaluation = Evaluation.of(labels, models, settings.reporting)
+    outcome = job.outcome(models.values())
+    evaluation = Evaluation.of(outcome, models, settings.reporting, job.checks)
     check_folder(job.reach(folder))
-    scoring, texts = evaluation.scoring, [*labels.ids, *labels.row_keys, *evaluation.segment_names]
+    scoring = evaluation.scoring
+    texts = [*outcome.ids, *outcome.row_keys, *evaluation.segment_names]
     source = job.read_input(scoring.features, texts, evaluation.wanted)
     used = [one.name for one in (scoring.features if settings.reporting.search else scoring.used)]
-    tables = job.tables(source, labels, [*used, *evaluation.wanted])
+    tables = job.tables(source, outcome, [*used, *evaluation.wanted])
     storage.refuse_overlap(files_in(folder), [*tables.places, *paths.values()])
     with job.scoring(source, scoring) as add_scores:
         report = evaluation.run(tables, add_scores)
@@ -79,20 +82,21 @@ def saved(
 class Evaluation:
     """What to evaluate, before any table is read. Making one checks the options."""
 
-    labels: LabelColumns
+    outcome: Outcome
     models: Models
     options: ReportOptions
+    checks: Checks
 
     @classmethod
-    def of(cls, labels: LabelColumns, models: Models, options: ReportOptions) -> Self:
+    def of(cls, outcome: Outcome, models: Models, options: ReportOptions, checks: Checks) -> Self:
         """The label has the models' classes."""
-        positive, own = labels.options.positive, [one.scorer.classes for one in models.values()]
+        positive, own = outcome.positive, [one.scorer.classes for one in models.values()]
         if any(own):
             classes = tuple(dict.fromkeys(name for of_model in own for name in of_model))
-            listed = () if labels.classes == ALL else labels.classes
-            labels = replace(labels, classes=listed).for_outputs(classes, len(classes))
+            listed = () if outcome.classes == ALL else outcome.classes
+            outcome = replace(outcome, classes=listed).for_outputs(classes, len(classes))
         models = {name: one.for_class(positive, strict=False) for name, one in models.items()}
-        return cls(labels, models, options)
+        return cls(outcome, models, options, checks)
 
     def __post_init__(self) -> None:
         if self.models and self.options.probability:
@@ -100,16 +104,16 @@ class Evaluation:
         if self.options.search and not self.models:
             raise InputError(f"A search looks through a model's features.\nGive {option('model')}.")
         for model in self.models.values() if self.options.search else ():
-            self.labels.require_one_class("search")
+            self.outcome.require_one_class("search")
             model.spreads("a search")
         for name in self.models or [ALONE]:
             self._grades(name)
-        if self.labels.classes != ALL:
+        if self.outcome.classes != ALL:
             self._gates()
-        if self.labels.judges_several:
-            self.labels.require_labels()
+        if self.outcome.judges_several:
+            self.outcome.require_labels()
             if any(
-                set(one.scorer.classes) != set(self.labels.classes) for one in self.models.values()
+                set(one.scorer.classes) != set(self.outcome.classes) for one in self.models.values()
             ):
                 raise InputError(
                     "The models and the label do not all have the same classes.\n"
@@ -117,15 +121,15 @@ class Evaluation:
                 )
 
     def _gates(self) -> list[gates.Gate]:
-        totals = bins.TOTALS if self.labels.options.weight else ()
+        totals = bins.TOTALS if self.outcome.weight else ()
         of_two = (*metrics.METRICS, *totals, "rows")
         of_grades = (*bins.GRADE_COLUMNS[1:-1], *totals)
-        known = (*metrics.CLASS_METRICS, "rows") if self.labels.judges_several else of_two
+        known = (*metrics.CLASS_METRICS, "rows") if self.outcome.judges_several else of_two
         compares = len(self.models or self.options.probability) > 1
         scopes = {
             "segments": known if self.options.by else f"Add {option('by')}.",
             "classes": of_two
-            if self.labels.judges_several
+            if self.outcome.judges_several
             else "A report on one class has no others.",
             "grades": f"Add {option('grades')}." if self.options.grades is None else of_grades,
             "comparisons": comparing.METRICS if compares else "Give two or more models or columns.",
@@ -141,7 +145,7 @@ class Evaluation:
     def _grades(self, model: str) -> Grades | None:
         if self.options.grades is None:
             return None
-        self.labels.require_one_class("grades")
+        self.outcome.require_one_class("grades")
         given = self.options.grades
         return self.models[model].grades(given) if self.models else Grades.of(given, None)
 
@@ -149,7 +153,7 @@ class Evaluation:
     def scoring(self) -> ModelSet:
         hidden = {_HIDDEN + name: model for name, model in self.models.items()}
         found = ModelSet.of(hidden, ColumnOptions())
-        return _adding(found, ClassScores) if self.labels.judges_several else found
+        return _adding(found, ClassScores) if self.outcome.judges_several else found
 
     @property
     def segment_names(self) -> list[str]:
@@ -161,16 +165,17 @@ class Evaluation:
     def wanted(self) -> list[str]:
         """Every column but the features that the table may be asked for."""
         stems = self.options.probability
-        by_class = (name for stem in stems for name in class_columns(self.labels.classes, stem))
-        return [*self.labels.wanted, *self.segment_names, *stems, *by_class]
+        by_class = (name for stem in stems for name in class_columns(self.outcome.classes, stem))
+        return [*self.outcome.columns, *self.segment_names, *stems, *by_class]
 
     def run(self, tables: Tables, add_scores: AddScores | None = None) -> Report:
-        if self.labels.classes == ALL:
-            labels = self.labels.counted(tables)
-            if not self.models:
-                for stem in self.options.probability or ["probability"]:
-                    require_sure_columns(labels.classes, tables.rows.columns, stem)
-            return replace(self, labels=labels).run(tables, add_scores)
+        outcome = tables.resolve(self.outcome)
+        if self.outcome.classes == ALL and not self.models:
+            for stem in self.options.probability or ["probability"]:
+                require_sure_columns(outcome.classes, tables.rows.columns, stem)
+        return replace(self, outcome=outcome)._report(tables, add_scores)
+
+    def _report(self, tables: Tables, add_scores: AddScores | None) -> Report:
         by, over = self._segmentations(tables.rows)
         columns = self._predictions(tables.rows)
         subject = self._subject(tables, list(columns), by)
@@ -207,29 +212,29 @@ class Evaluation:
         by: _Segmentations,
         over: str | None,
     ) -> Queries:
-        labelled, target = self._labelled(tables, add_scores, self.scoring)
-        sketches = (model.record.sketch_of(target.names) for model in self.models.values())
+        labelled, outcome = self._labelled(tables, add_scores, self.scoring), self.outcome
+        sketches = (model.record.sketch_of(outcome.names) for model in self.models.values())
         with_periods = by if over is None or (over,) in by else (*by, (over,))
         known_ids = tuple(sorted(set().union(*sketches)))
         firsts = {name: found[0] for name, found in columns.items()}
-        query = scan.TotalsQuery(firsts, target, with_periods, known_ids, over)
-        if not self.labels.judges_several:
+        query = scan.TotalsQuery(firsts, outcome, with_periods, known_ids, over)
+        if not self.outcome.judges_several:
             return Queries(labelled, query)
-        curves = ClassCurves(target.classes, columns)
-        counts = tally(self.labels.find_in(tables)[0], target.label)  # before any row is scored
+        curves = ClassCurves(outcome.classes, columns)
+        counts = tally(tables.labelled(), outcome.label)  # before any row is scored
         return ClassQueries(labelled, replace(query, columns=curves.all), curves, counts)
 
     def _search(
         self,
         further: FurtherScans,
-        labelled: Callable[[ModelSet], tuple[Frame, Target]],
+        labelled: Callable[[ModelSet], Frame],
         *,
         by_id: bool,
     ) -> list[dict[str, Any]]:
         """Score again with each row's slices, add up, and look."""
         _log.info("Searching the features for weak spots")
         sliced, found = _adding(self.scoring, Slices), []
-        further = replace(further, queries=Queries(labelled(sliced)[0], further.queries.query))
+        further = replace(further, queries=Queries(labelled(sliced), further.queries.query))
         for run in sliced.runs:
             columns = (f"{run.prefix}probability", f"{run.prefix}slices")
             slicings = cast(Slices, run.columns[-1]).slicings
@@ -245,7 +250,7 @@ class Evaluation:
         else:
             judged = dict.fromkeys(columns if self.options.probability else columns[-1:], ALONE)
             model_ids = given_scores.model_ids(tables.rows, list(judged))
-            if not self.labels.judges_several:
+            if not self.outcome.judges_several:
                 warnings += given_scores.warnings_of_likeliest(tables.rows.columns, judged)
         grades = {name: found for name, model in judged.items() if (found := self._grades(model))}
         segmented_by = [",".join(group) for group in by]
@@ -271,26 +276,24 @@ class Evaluation:
             scan.check_segments(group, len(set(first_rows)), over)
         return tuple(found), over or None
 
-    def _labelled(
-        self, tables: Tables, add_scores: AddScores | None, models: ModelSet
-    ) -> tuple[Frame, Target]:
+    def _labelled(self, tables: Tables, add_scores: AddScores | None, models: ModelSet) -> Frame:
         rows = tables.rows
         if self.models:
             kept = [name for name in rows.columns if names.has(self.wanted, name)]
             rows = add_scores(models, kept) if add_scores else frame_of(with_scores(rows, models))
-        return self.labels.find_in(tables, scored=rows)
+        return tables.labelled(rows)
 
     def _predictions(self, table: Frame) -> dict[str, list[str]]:
         """For each name in the report, its column in the scored table, or each class's."""
         if not self.models:
-            return given_scores.columns_of(table.columns, self.options.probability, self.labels)
+            return given_scores.columns_of(table.columns, self.options.probability, self.outcome)
         found = {}
         for (name, model), column in product(self.models.items(), ("score", "probability")):
             stem, own = f"{_HIDDEN}{name}_{column}", model.scorer.classes
             by_class = dict(zip(own, class_columns(own, stem), strict=True))
             found[_reported(name, column)] = (
-                [by_class[one] for one in self.labels.classes]
-                if self.labels.judges_several
+                [by_class[one] for one in self.outcome.classes]
+                if self.outcome.judges_several
                 else [stem]
             )
         return found

@@ -11,73 +11,75 @@ from threadpoolctl import threadpool_limits
 
 from calibration import limits, names, storage
 from calibration.calibrators import methods_for
+from calibration.checks import Checks
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature, infer
 from calibration.features.infer import holds_numbers
 from calibration.frames import Frame
-from calibration.frames.labels import StrayLabelError, Target
+from calibration.frames.labels import StrayLabelError
 from calibration.frames.sample import draw
 from calibration.importers import fitted
 from calibration.importers.base import refuse_features
 from calibration.importers.files import load_booster
 from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
-from calibration.jobs.labelling import ALL, LabelColumns, Tables
+from calibration.jobs.labelling import Tables
 from calibration.model import Model, parts_of
+from calibration.outcome import ALL, Outcome
 from calibration.settings.grades import Grades, word_for
 from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.spelling import find_class
 from calibration.training import growing, monotone
-from calibration.training.adopting import Adoption, OfImported, OfModel
+from calibration.training.adopting import Adoption, OfModel
 from calibration.training.fitting import grow_and_calibrate
 from calibration.training.given import FitInputs, checked_params
 from calibration.training.growers.base import ForestCandidates, Task, recoded_class_weights
+from calibration.training.imported import OfImported
 from calibration.training.rates import can_take_rates
 from calibration.training.score_column import OfScoreColumn, OfScoreColumns
 
 
-def check(
-    labels: LabelColumns, fitting: FittingOptions, forest: ForestOptions | None = None
-) -> None:
+def check(outcome: Outcome, fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
     """Refuse options that cannot work. With listed classes, that needs no table."""
     checked_params(fitting.calibrator, fitting.calibrator_params)
-    labels.require_labels()
-    if labels.has_several and labels.options.positive is not None:
-        find_class(labels.options.positive, labels.classes)
+    outcome.require_labels()
+    if outcome.has_several and outcome.positive is not None:
+        find_class(outcome.positive, outcome.classes)
     if fitting.grades is not None:
-        labels.require_one_class("grades")
+        outcome.require_one_class("grades")
         if not word_for(fitting.grades):
             Grades.of(fitting.grades, None)
-    known = ["auto", *methods_for(several_classes=labels.has_several)]
-    if fitting.calibrator not in known and labels.classes != ALL:
+    known = ["auto", *methods_for(several_classes=outcome.has_several)]
+    if fitting.calibrator not in known and outcome.classes != ALL:
         raise InputError(
-            f"{fitting.calibrator} is not for {'several' if labels.has_several else 'two'} "
+            f"{fitting.calibrator} is not for {'several' if outcome.has_several else 'two'} "
             f"classes.\nChoose from {', '.join(known)}."
         )
     if not forest:
         return
-    candidates = _candidates(forest, labels, fitting.seed, fitting.max_rows)
-    monotone.check(forest.monotone, fitting.calibrator, several_classes=labels.has_several)
+    candidates = _candidates(forest, outcome, fitting.seed, fitting.max_rows)
+    monotone.check(forest.monotone, fitting.calibrator, several_classes=outcome.has_several)
     if any(forest.monotone.values()):
         monotone.constrain(candidates, [])
 
 
 def _candidates(
-    forest: ForestOptions, labels: LabelColumns, seed: int, n_rows: int
+    forest: ForestOptions, outcome: Outcome, seed: int, n_rows: int
 ) -> ForestCandidates:
-    task = Task(seed, n_rows, len(labels.classes) if labels.has_several else 2)
+    task = Task(seed, n_rows, len(outcome.classes) if outcome.has_several else 2)
     return growing.candidates(forest.forest, dict(forest.forest_params), task)
 
 
 def train(
-    tables: Tables, labels: LabelColumns, fitting: FittingOptions, forest: ForestOptions
+    tables: Tables, outcome: Outcome, fitting: FittingOptions, forest: ForestOptions, checks: Checks
 ) -> Model:
-    check(labels := labels.counted(tables), fitting, forest)
-    labelled, target = labels.find_in(tables)
-    offered = _offered(labelled, target, labels.row_keys, fitting)
+    """Grow a forest and calibrate it. The `outcome` is resolved in the `tables`."""
+    check(outcome, fitting, forest)
+    labelled = tables.labelled()
+    offered = _offered(labelled, outcome, fitting)
     categories = names.find_all(offered, forest.category, "category")
     names.find_all(offered, forest.monotone, "monotone feature")
     try:
-        inputs = _draw(labelled, target, offered, fitting, tables.warnings)
+        inputs = _draw(tables, labelled, outcome, offered, fitting, checks)
     except StrayLabelError:
         _refuse_descriptions(labelled, [name for name in offered if name not in categories])
         raise
@@ -87,7 +89,7 @@ def train(
             f"No training row has the class {listed(absent)}, so nothing can be learnt of it.\n"
             f"Leave it out of {option('classes')}, or check the label and any holdout."
         )
-    candidates = _candidates(forest, labels, inputs.seed, len(sample.label))
+    candidates = _candidates(forest, outcome, inputs.seed, len(sample.label))
     with_rates = (
         forest.category_rates and isinstance(forest.forest, str) and can_take_rates(candidates)
     )
@@ -114,17 +116,19 @@ def train(
 
 def calibrate(
     tables: Tables,
-    labels: LabelColumns,
+    outcome: Outcome,
     fitting: FittingOptions,
     adoption: Adoption,
+    checks: Checks,
     correct_by: str | None,
     keep_ranking: bool,
 ) -> Model:
-    labels = adoption_labels(labels.counted(tables), fitting, adoption)
-    methods = methods_for(several_classes=labels.has_several)
+    """Calibrate a source of scores. The `outcome` is resolved in the `tables`."""
+    outcome = adopted_outcome(outcome, fitting, adoption)
+    methods = methods_for(several_classes=outcome.has_several)
     method = methods.get(fitting.calibrator)
     reorders = {
-        "several classes": labels.has_several,
+        "several classes": outcome.has_several,
         option("correct-by"): correct_by is not None,
         f"the calibrator {fitting.calibrator}": method and method.reads_leaves,
     }
@@ -136,22 +140,21 @@ def calibrate(
             f"{fitting.calibrator} reads a forest's leaves, and a column of scores has none.\n"
             f"Choose from auto, {', '.join(others)}."
         )
-    labelled, target = labels.find_in(tables)
+    labelled = tables.labelled()
     columns = labelled.columns
-    wanted = adoption.columns(_offered(labelled, target, labels.row_keys, fitting))
+    wanted = adoption.columns(_offered(labelled, outcome, fitting))
     found = names.find_all(columns, wanted, "score" if adoption.n_score_columns else "feature")
-    if adoption.n_score_columns:
-        target = replace(target, score_columns=tuple(found[: adoption.n_score_columns]))
+    score_columns = found[: adoption.n_score_columns]
     if correct_by is not None:
         correct_by = names.find(columns, correct_by, "segment")
-        if correct_by in (target.label, target.weight):
+        if correct_by in (outcome.label, outcome.weight):
             raise InputError(
                 f"{shown(correct_by)} is the label or the weight, which a new row does not have.\n"
                 f"Give {option('correct-by')} a column such as a region or a product."
             )
     drawn = list(dict.fromkeys([*found, *filter(None, [correct_by])]))
     inputs = replace(
-        _draw(labelled, target, drawn, fitting, tables.warnings),
+        _draw(tables, labelled, outcome, drawn, fitting, checks, score_columns),
         correct_by=correct_by,
         keep_ranking=keep_ranking,
     )
@@ -161,40 +164,29 @@ def calibrate(
         return adoption.calibrate(inputs, features)
 
 
-def adoption_labels(
-    labels: LabelColumns, fitting: FittingOptions, adoption: Adoption
-) -> LabelColumns:
-    """With the classes that the source's outputs stand for, once they are known and can work."""
-    if labels.classes != ALL:
-        labels = labels.for_outputs(*adoption.outputs(labels.classes))
-    check(labels, fitting)
-    return labels
+def adopted_outcome(outcome: Outcome, fitting: FittingOptions, adoption: Adoption) -> Outcome:
+    """Give the outcome the classes that the source's outputs stand for, once they are known."""
+    if outcome.classes != ALL:
+        outcome = outcome.for_outputs(*adoption.outputs(outcome.classes))
+    check(outcome, fitting)
+    return outcome
 
 
-def _offered(
-    table: Frame, target: Target, keys: Sequence[str], fitting: FittingOptions
-) -> list[str]:
-    """The columns that have no other role."""
-    columns = table.columns
-    dropped = names.find_all(columns, fitting.drop, "dropped")
-    taken = [
-        target.label,
-        *filter(None, [target.weight]),
-        *target.ids,
-        *target.keys,
-        *keys,
-        *dropped,
-    ]
-    free = (name for name in columns if not names.has(taken, name))
+def _offered(table: Frame, outcome: Outcome, fitting: FittingOptions) -> list[str]:
+    """Give the columns that have no other role."""
+    taken = [*outcome.columns, *names.find_all(table.columns, fitting.drop, "dropped")]
+    free = (name for name in table.columns if not names.has(taken, name))
     return [name for name in free if not names.is_saved_index(name)]
 
 
 def _draw(
-    table: Frame,
-    target: Target,
+    tables: Tables,
+    labelled: Frame,
+    outcome: Outcome,
     features: Sequence[str],
     fitting: FittingOptions,
-    warnings: Sequence[str],
+    checks: Checks,
+    score_columns: Sequence[str] = (),
 ) -> FitInputs:
     if not features:
         raise InputError(
@@ -205,13 +197,18 @@ def _draw(
         len(features), limits.FEATURES, "features", f"Leave some out with {option('drop')}."
     )
     names.find_all(features, features, "feature")  # refuses names that differ only in case
-    positive = target.positive
-    if len(target.classes) > 2:  # of which a positive one is only for grades and a report
-        target = replace(target, positive=None)
-    sample = draw(table, target, features, fitting.max_rows, fitting.seed)
-    params = checked_params(fitting.calibrator, fitting.calibrator_params)
+    # Of several classes, a model predicts all. A positive one is only for grades and a report.
+    of_all = replace(outcome, positive=None) if outcome.has_several else outcome
     return FitInputs(
-        sample, target, fitting.calibrator, params, fitting.seed, warnings, fitting.grades, positive
+        sample=draw(labelled, of_all, features, fitting.max_rows, fitting.seed, score_columns),
+        outcome=outcome,
+        calibrator=fitting.calibrator,
+        options=checked_params(fitting.calibrator, fitting.calibrator_params),
+        seed=fitting.seed,
+        checks=checks,
+        warnings=tables.warnings,
+        unmatched_labels=tables.unmatched_labels,
+        grades=fitting.grades,
     )
 
 

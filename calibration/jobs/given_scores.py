@@ -7,24 +7,24 @@ from functools import partial
 from calibration import names
 from calibration.errors import option, shown
 from calibration.frames import Frame
-from calibration.jobs.labelling import LabelColumns
 from calibration.names import class_columns
+from calibration.outcome import Outcome
 from calibration.spelling import find_class
 
 _MOST_MODEL_IDS = 100
 
 
 def columns_of(
-    present: Sequence[str], stems: Sequence[str], labels: LabelColumns
+    present: Sequence[str], stems: Sequence[str], outcome: Outcome
 ) -> dict[str, list[str]]:
     """For each name in the report, its column, or each class's. `stems` are the user's names."""
-    if not labels.has_several:
+    if not outcome.has_several:
         default = ["score", "probability"] if names.has(present, "score") else ["probability"]
         return {name: [name] for name in names.find_all(present, stems or default, "probability")}
-    by_stem = {stem: class_columns(labels.classes, stem) for stem in stems or ["probability"]}
-    if labels.judges_several:
+    by_stem = {stem: class_columns(outcome.classes, stem) for stem in stems or ["probability"]}
+    if outcome.judges_several:
         return {stem: names.find_all(present, by_stem[stem], "probability") for stem in by_stem}
-    place = find_class(labels.options.positive, labels.classes)
+    place = find_class(outcome.positive, outcome.classes)
     wanted = (
         own[place] if names.has(present, own[place]) else stem for stem, own in by_stem.items()
     )

@@ -11,12 +11,14 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration import routes, storage
+from calibration.checks import Checks
 from calibration.errors import InputError
 from calibration.features import Feature
 from calibration.frames import Frame, frame_of
-from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.jobs.labelling import LateLabels, Tables
 from calibration.model import parts_of
 from calibration.model.parts import ModelParts
+from calibration.outcome import Outcome
 from calibration.scoring import Models, ModelSet, by_name
 from calibration.settings.commands import OutputOptions, Settings
 from calibration.settings.gathering import required
@@ -37,6 +39,7 @@ class Job(ExitStack):
     def __init__(self, settings: Settings, session: Callable[[], SparkSession]) -> None:
         super().__init__()
         self.settings, self._session = settings, session
+        self.checks = Checks(settings.accept)
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -60,9 +63,10 @@ class Job(ExitStack):
         given = self.settings.models or self.settings.model
         return by_name(given) if given else {}
 
-    def label_columns(self, known: Iterable[ModelParts]) -> LabelColumns:
+    def outcome(self, known: Iterable[ModelParts]) -> Outcome:
+        """Give what the run predicts, by its settings and what the `known` models remember."""
         later, records = self.settings.label_input, [model.record for model in known]
-        return LabelColumns.of(
+        return Outcome.of(
             self.settings.labels, records, has_label_table=bool(later.path or later.format)
         )
 
@@ -86,23 +90,23 @@ class Job(ExitStack):
         self.enter_context(overriding(self.spark, found.settings))
         return found
 
-    def tables(self, source: InputTable, labels: LabelColumns, needed: Iterable[str]) -> Tables:
+    def tables(self, source: InputTable, outcome: Outcome, needed: Iterable[str]) -> Tables:
         """The input's rows, and the table of labels if there is one."""
-        warnings = source.check([*needed, *labels.wanted], self.settings.where)
-        sources = [source]
-        if labels.label_keys:
-            expected = ExpectedColumns((labels.label, *labels.label_keys), labels.label_keys)
-            sources.append(
-                self._read(location_of(self.settings.label_input, "label-input"), expected, None)
-            )
-            warnings += sources[1].check([*labels.wanted, *labels.label_keys])
+        warnings = source.check([*needed, *outcome.columns], self.settings.where)
+        rows, later, sources = frame_of(source.frame), None, [source]
+        if outcome.join:
+            keys = outcome.join.label_keys
+            expected = ExpectedColumns((outcome.label, *keys), keys)
+            place = location_of(self.settings.label_input, "label-input")
+            sources.append(self._read(place, expected, None))
+            warnings += sources[1].check([*outcome.columns, *keys])
+            later = LateLabels.of(rows, frame_of(sources[1].frame), outcome, self.checks)
         places = [resolved(path).removeprefix("file:") for one in sources for path in one.places]
-        later = frame_of(sources[1].frame) if sources[1:] else None
         path, where = (
             text and Secrets({}).hidden_in(text)
             for text in (self.settings.input.path, self.settings.where)
         )
-        return Tables(frame_of(source.frame), later, warnings, places, path, where)
+        return Tables(rows, later, warnings, places, path, where)
 
     @contextmanager
     def scoring(

@@ -66,7 +66,8 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
                 f"Check the feed and {option('where')}, "
                 f"or publish no rows with {option('allow-empty', True)}."
             )
-        if not (failed := gates.failures(summary["gates"], {})):
+        failed = [*job.checks.stopping, *gates.failures(summary["gates"], {})]
+        if not failed:
             output.check(summary["rows"])
             output.commit(summary)
     if settings.run_date:
@@ -93,7 +94,6 @@ def rehearse(job: Job, models: ModelSet) -> dict[str, Any]:
     """The summary of the job's input, with nothing written."""
     rules = drift.gates_for(models, job.settings.reporting.gate)
     source = job.read_input(models.features, ids_of(models, job.settings.labels.id), ())
-    names.find_all(source.frame.columns, job.settings.labels.id, "id")
 
     def discard(rows: ScoredRows) -> None:
         rows.frame.write.format("noop").mode("overwrite").save()
@@ -111,14 +111,15 @@ def _scored(
 ) -> dict[str, Any]:
     """Hand the scored rows on, and give their summary."""
     settings, needed = job.settings, [*(feature.name for feature in models.used), *kept]
-    warnings, totals = source.check(needed, settings.where), routes.new_totals(job.spark, models)
+    warnings, feed = source.check(needed, settings.where), frame_of(source.frame)
+    models = drift.watching_ids(models, feed, settings.labels.id)
+    totals = routes.new_totals(job.spark, models)
     with routes.running(source, models):
         rows = routes.score(source, models, kept, settings.route, totals)
         _log.info("Scoring by the %s route", rows.route)
         consume(rows)
-    ids, lacking = ids_of(models, settings.labels.id), source.flaws.rows_lacking
-    feed, unique = frame_of(source.frame), rows.unique_column(totals.value[0].rows)
-    summary = drift.summary(feed, models, ids, totals.value, rules, rows.route, unique)
+    lacking = source.flaws.rows_lacking
+    summary = drift.summary(feed, models, totals.value, rules, job.checks, rows.route)
     return summary | {
         "run_date": settings.run_date,
         "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},

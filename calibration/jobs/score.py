@@ -12,7 +12,7 @@ from calibration.errors import InputError, option
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.frames import Frame
 from calibration.frames.on_pandas import with_columns
-from calibration.jobs.labelling import id_columns
+from calibration.outcome import id_columns
 from calibration.scoring import ModelSet
 from calibration.scoring.columns import Batch
 

@@ -15,9 +15,10 @@ from calibration.frames.split_on_spark import shared_ids, split_where
 from calibration.jobs import evaluate, fitting
 from calibration.jobs.evaluate import Evaluation
 from calibration.jobs.job import Job
-from calibration.jobs.labelling import LabelColumns, Tables
+from calibration.jobs.labelling import Tables
 from calibration.model import Model, load, parts_of
 from calibration.model.description import model_page
+from calibration.outcome import Outcome
 from calibration.report import check_folder, files_in
 from calibration.scoring import ALONE
 from calibration.settings.gathering import required
@@ -30,19 +31,19 @@ _log = logging.getLogger("leafcal")
 
 def train(job: Job) -> Result:
     settings, path = job.settings, _model_path(job)
-    labels, dropped = job.label_columns([]), settings.fitting.drop
-    fitting.check(labels, settings.fitting, settings.forest)
-    holdout = _Holdout(job, labels) if settings.holdout.is_asked_for else None
-    texts = [*labels.ids, *labels.row_keys, *dropped, *settings.forest.category]
-    source = job.read_input([], texts, labels.wanted, reads_all=True)
+    outcome, dropped = job.outcome([]), settings.fitting.drop
+    fitting.check(outcome, settings.fitting, settings.forest)
+    holdout = _Holdout(job) if settings.holdout.is_asked_for else None
+    texts = [*outcome.ids, *outcome.row_keys, *dropped, *settings.forest.category]
+    source = job.read_input([], texts, outcome.columns, reads_all=True)
     needed = [name for name in source.frame.columns if not names.has(dropped, name)]
-    tables = job.tables(source, labels, needed)
+    tables = job.tables(source, outcome, needed)
     report = files_in(settings.report) if holdout and settings.report else []
     storage.refuse_overlap([path, *report], tables.places)
     storage.refuse_overlap(report, [path])
-    labels = labels.counted(tables)
-    training = holdout.part(tables, labels) if holdout else tables
-    model = fitting.train(training, labels, settings.fitting, settings.forest)
+    outcome = tables.resolve(outcome)
+    training = holdout.part(tables, outcome) if holdout else tables
+    model = fitting.train(training, outcome, settings.fitting, settings.forest, job.checks)
     if holdout:
         return holdout.finish(model, partial(_save, job, model))
     _save(job, model)
@@ -65,18 +66,24 @@ def calibrate(job: Job) -> Result:
     adoption = fitting.adoption_of(
         parent or file, settings.score_columns or settings.score_column, settings.features
     )
-    labels = job.label_columns(filter(None, [adoption.parent]))
-    fitting.adoption_labels(labels, settings.fitting, adoption)
+    outcome = job.outcome(filter(None, [adoption.parent]))
+    fitting.adopted_outcome(outcome, settings.fitting, adoption)
     features = adoption.parent.scorer.features if adoption.parent else ()
-    texts = [*labels.ids, *labels.row_keys, *settings.fitting.drop, *settings.forest.category]
+    texts = [*outcome.ids, *outcome.row_keys, *settings.fitting.drop, *settings.forest.category]
     known, segments = adoption.known_columns, [settings.correct_by] if settings.correct_by else []
     texts += adoption.known_texts
     texts += [name for name in segments if not names.has(known, name)]
-    source = job.read_input(features, texts, [*labels.wanted, *known], reads_all=bool(file))
-    tables = job.tables(source, labels, [*known, *segments])
+    source = job.read_input(features, texts, [*outcome.columns, *known], reads_all=bool(file))
+    tables = job.tables(source, outcome, [*known, *segments])
     storage.refuse_overlap([path], [*tables.places, *filter(None, [file])])
     model = fitting.calibrate(
-        tables, labels, settings.fitting, adoption, settings.correct_by, settings.keep_ranking
+        tables,
+        tables.resolve(outcome),
+        settings.fitting,
+        adoption,
+        job.checks,
+        settings.correct_by,
+        settings.keep_ranking,
     )
     _save(job, model)
     return _described(model)
@@ -105,11 +112,13 @@ def _described(model: Model) -> Result:
 class _Holdout:
     """Call `part` before training, and `finish` after. Making one checks the settings."""
 
+    _outcome: Outcome
     _held: Tables
     _figures: dict[str, Any]
 
-    def __init__(self, job: Job, labels: LabelColumns) -> None:
-        self._settings, self._labels = (settings := job.settings), labels
+    def __init__(self, job: Job) -> None:
+        settings = job.settings
+        self._settings, self._checks = settings, job.checks
         self._flag = "--holdout" if settings.holdout.where is None else "--holdout-where"
         if settings.holdout.share is None:
             required(settings.holdout.where, "holdout-where")
@@ -124,24 +133,23 @@ class _Holdout:
         else:
             self._options = replace(self._options, by=(), over=None)
 
-    def part(self, tables: Tables, labels: LabelColumns) -> Tables:
+    def part(self, tables: Tables, outcome: Outcome) -> Tables:
         """Give the training rows, once it is known that the others can be reported on."""
-        self._labels = labels
+        self._outcome = outcome
         share, where = self._settings.holdout.share, self._settings.holdout.where
-        ids, keys = self._labels.ids_and_keys(tables.rows)
-        units = keys or ids
+        units = outcome.units
         if share is None:
             training, held = split_where(tables.rows.table, str(where))
         else:
             options = self._settings.fitting
-            label = self._labels.label if tables.labels is None else None
+            label = self._outcome.label if tables.labels is None else None
             training, held = split(
                 tables.rows,
                 share,
                 units,
                 label,
                 options.seed,
-                weight=self._labels.options.weight,
+                weight=self._outcome.weight,
                 ignored=options.drop,
             )
         for side, what in ((held, "holds out no rows"), (training, "leaves no rows to train on")):
@@ -164,11 +172,12 @@ class _Holdout:
     def _rehearse(self) -> int:
         """Count the rows by evaluating a constant, which meets each fault that a report would."""
         rows = frame_of(self._held.rows.table.selectExpr("*", f"0.5D AS {_STAND_IN}"))
-        labels, is_several = replace(self._labels, ids=()), self._labels.has_several
-        if is_several and labels.options.positive is None:
-            labels = replace(labels, options=replace(labels.options, positive=labels.classes[0]))
+        outcome, is_several = replace(self._outcome, ids=(), keys=()), self._outcome.has_several
+        if is_several and outcome.positive is None:
+            outcome = replace(outcome, positive=outcome.classes[0])
         options = replace(self._options, probability=(_STAND_IN,), grades=None, search=False)
-        metrics = Evaluation.of(labels, {}, options).run(replace(self._held, rows=rows)).metrics
+        evaluation = Evaluation.of(outcome, {}, options, self._checks)
+        metrics = evaluation.run(replace(self._held, rows=rows)).metrics
         if (rate := metrics["columns"][_STAND_IN]["base_rate"]) in (0, 1) and not is_several:
             raise InputError(
                 "The holdout has one class only: "
@@ -183,9 +192,9 @@ class _Holdout:
         data = trained.data | {"holdout": self._figures}
         parts = [*trained.page.parts, f"Held out: {counted(self._figures['rows'])}."]
         if folder := self._settings.report:
-            report = Evaluation.of(self._labels, {ALONE: parts_of(model)}, self._options).run(
-                replace(self._held, holdout=self._figures)
-            )
+            models = {ALONE: parts_of(model)}
+            evaluation = Evaluation.of(self._outcome, models, self._options, self._checks)
+            report = evaluation.run(replace(self._held, holdout=self._figures))
             reported = evaluate.saved(report, folder, self._held.warnings, first=save)
             data["report"] = reported.data
             parts += reported.page.parts

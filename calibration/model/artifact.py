@@ -206,5 +206,13 @@ def _from_format_2(header: Header) -> Header:
     return header | {"record": record, "counters": None}
 
 
-_STEPS: dict[int, Callable[[Header], Header]] = {1: _from_format_1, 2: _from_format_2}
+def _from_format_3(header: Header) -> Header:
+    return header | {"record": header["record"] | {"unmatched_labels": None, "checks": []}}
+
+
+_STEPS: dict[int, Callable[[Header], Header]] = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+}
 FORMAT = max(_STEPS) + 1

@@ -37,6 +37,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
         "weight": record.weight,
         "seed": record.seed,
         "sample": asdict(record.sampling),
+        "unmatched_labels": record.unmatched_labels,
         "features": [
             {
                 "name": feature.name,
@@ -83,6 +84,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
         ],
         "out_of_fold": {name: dict(metrics) for name, metrics in record.choice.metrics.items()},
         "notes": list(record.choice.notes),
+        "checks": [failure.entry() for failure in record.checks],
     }
 
 
@@ -142,6 +144,8 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
         f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}{positives}. "
         f"{exclusions(sample['excluded'])}",
     ]
+    if unmatched := model["unmatched_labels"]:
+        lines.append(f"{counted(unmatched, 'label')} found no row.")
     if model["parent"]:
         lines.append(f"Parent: {model['parent']}. {movement(described.record.moved)}".strip())
     if grades := model["grades"]:
@@ -172,4 +176,5 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
         parts.append(figures({"out-of-fold log loss": losses}))
     if model["out_of_fold"]:
         parts.append(figures(model["out_of_fold"]).rename_axis(columns="out of fold"))
-    return Page(f"leafcal model {model['model_id']}", [*parts, *model["notes"]])
+    accepted = [failure["message"] for failure in model["checks"]]
+    return Page(f"leafcal model {model['model_id']}", [*parts, *accepted, *model["notes"]])

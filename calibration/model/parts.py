@@ -1,14 +1,14 @@
 """What a model holds. Inner code is handed this, and never the public `Model`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from calibration.errors import InputError, listed, option, shown
+from calibration.errors import InputError, option, shown
 from calibration.features import Feature
 from calibration.model.record import Record
 from calibration.model.scorer import Scorer
 from calibration.model.spread import Spread
+from calibration.outcome import refuse_classes
 from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class, meaning
 from calibration.storage.registry import Registered
@@ -76,11 +76,4 @@ def lacking(what: str) -> InputError:
     return InputError(
         f"This model has format 1, which lacks {what}.\n"
         f"Add them with calibrate {option('from')}, on rows that the forest has not seen."
-    )
-
-
-def refuse_classes(needed_by: str, classes: Sequence[str]) -> InputError:
-    return InputError(
-        f"{option(needed_by)} is about one class, and there are {listed(classes)}.\n"
-        f"Name one with {option('positive')}."
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from calibration.checks import FailedCheck
 from calibration.model.spread import Spread
 from calibration.names import folded
 from calibration.settings.grades import Grades
@@ -116,6 +117,8 @@ class Record:
     classes: tuple[ClassRecord, ...]
     grades: Grades | None
     moved: Moved | None
+    unmatched_labels: int | None  # the joined labels that found no row, where that was counted
+    checks: tuple[FailedCheck, ...]  # those that failed, and were accepted
 
     @property
     def class_names(self) -> tuple[str, ...]:

@@ -32,12 +32,12 @@ class ClassFindings(Findings):
                     curve,
                     options,
                     in_logits=True,
-                    weighted=bool(query.target.weight),
+                    weighted=bool(query.outcome.weight),
                     n_curves=self._n_curves,
                 )
                 for column, curve in own.items()
             }
-            classes.append(Segment(query.target.label, value, columns))
+            classes.append(Segment(query.outcome.label, value, columns))
             gains[value] = {column: ranking.gains(own[column]) for column in own}
         self.classes, self.class_gains = classes, gains
         super().__init__(measured, query, *rest)

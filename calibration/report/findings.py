@@ -55,7 +55,7 @@ class Findings:
         weak_spots: list[dict[str, Any]] | None = None,
         migration: pd.DataFrame | None = None,
     ) -> None:
-        self.migration, self._is_weighted = migration, bool(query.target.weight)
+        self.migration, self._is_weighted = migration, bool(query.outcome.weight)
         self.weak_spots = weak_spots  # None where there was no search
         self.subject, self.options, self.comparisons = subject, options, comparisons
         curves = measured.groups[0].curves
@@ -97,9 +97,9 @@ class Findings:
             "rows": whole["rows"],
             "excluded": measured.excluded,
             "assumed_negative": measured.assumed_negative,
-            "label": query.target.label,
+            "label": query.outcome.label,
             "positive": measured.classes.positive,
-            "weight": query.target.weight,
+            "weight": query.outcome.weight,
             "model_id": model_ids[0]
             if len(model_ids) == 1 and not any(self.subject.models)
             else None,
@@ -140,7 +140,7 @@ class Findings:
     def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
         found = []
         for name, model in self.subject.models.items():
-            sketch = model.record.sketch_of(query.target.names)
+            sketch = model.record.sketch_of(query.outcome.names)
             if met := len(measured.trained_ids.intersection(sketch)):
                 found.append(
                     overlap_warning(met, len(sketch), shown(name) if name else "the model")

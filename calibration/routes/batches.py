@@ -1,7 +1,7 @@
 """Scored rows that are yet to be computed, and how workers make them from whole batches."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias, cast
 
 import pyarrow as pa
@@ -11,7 +11,6 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.routes import store_access
-from calibration.routes.rising import RisingColumn
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.storage.buckets import Buckets
@@ -48,14 +47,6 @@ class BatchWork:
         return self.work.session if isinstance(self.work, Tasks) else self.work.sparkSession
 
     def rows(self, route: str) -> ScoredRows:
-        first, kind = next(iter(self.kept.items()), (None, None))
-        if not isinstance(kind, T.IntegralType) and kind != T.StringType():
-            return self._rows(route)
-        rising, scored = RisingColumn(self._session.sparkContext), self.scored
-        rows = replace(self, scored=lambda batches: rising.watched(scored(batches)))._rows(route)
-        return replace(rows, unique_column=lambda count: first if rising.is_unique(count) else None)
-
-    def _rows(self, route: str) -> ScoredRows:
         # Spark writes its timestamps as INT96, and pyarrow cannot do that for one kind alone.
         write = None if T.TimestampType() in self.kept.values() else self._write
         return ScoredRows(

@@ -47,10 +47,14 @@ class ModelRun:
 
 @dataclass(frozen=True)
 class ModelSet:
-    """With `names_model`, each model's columns end with its `model_id`, as published scores do."""
+    """With `names_model`, each model's columns end with its `model_id`, as published scores do.
+
+    `ids` are the columns that the totals of a night count ids in. They reach the workers too.
+    """
 
     runs: tuple[ModelRun, ...]
     names_model: bool = False
+    ids: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -109,13 +113,15 @@ class ModelSet:
     def readers(self, columns: Sequence[str]) -> dict[str, list[Feature]]:
         """The table's columns that some model uses, each with the features that read it.
 
-        The table must hold the features that go unused too.
+        The table must hold the features that go unused too. An id that is no feature has none.
         """
         names.find_all(columns, dict.fromkeys(feature.name for feature in self.features), "feature")
         found: dict[str, list[Feature]] = {}
         spellings = names.find_all(columns, (feature.name for feature in self.used), "feature")
         for name, feature in zip(spellings, self.used, strict=True):
             found.setdefault(name, []).append(feature)
+        for name in names.find_all(columns, self.ids, "id"):
+            found.setdefault(name, [])
         return found
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from calibration.checks import CHECKS
 from calibration.settings.declaring import (
     COMMANDS,
     FITTING,
@@ -187,6 +188,15 @@ class Settings:
         False, Flag(("score",), None, "Publish even if the input has no rows.")
     )
     reporting: ReportOptions = declare(ReportOptions())
+    accept: Names = declare(
+        (),
+        Flag(
+            READING,
+            "CHECK[:COL]",
+            f"Go on though this check fails, for every column or for one: {', '.join(CHECKS)}.",
+            "Gates",
+        ),
+    )
     route: Literal["auto", "udf", "direct"] = declare(
         "auto",
         Flag(

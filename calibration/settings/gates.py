@@ -15,6 +15,7 @@ from calibration.spelling import NUMBER
 # The groups that a gate can judge one by one, and the name for one of them.
 _SCOPES = {
     "segments": "segment",
+    "periods": "period",
     "classes": "class",
     "grades": "grade",
     "comparisons": "comparison",

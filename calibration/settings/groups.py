@@ -20,18 +20,18 @@ from calibration.settings.declaring import (
 
 MAX_ROWS = 1_000_000
 Binning = Literal["uniform", "quantile", "logit"]
-Unlabelled = Literal["exclude", "negative"]
 BINS, TOLERANCE = 20, 0.2
 ReasonGroups = dict[Name, Names]
 _GRADES = "A=0.01,B=1|deciles|model"
 _BOUNDS = "Give each one's upper bound; or take the training rows' deciles, or those saved."
 _GATE_HELP = {
     "score": "Publish only if this holds, such as 'max_feature_psi<0.1'. Metrics: rows, "
-    "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, max_unseen_share. "
-    "'NAME.psi<0.2' judges one of --models.",
+    "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, max_unseen_share, "
+    "max_outside_share, repeated_id_share. 'features.COL.psi<0.1' judges one feature, and "
+    "'NAME.psi<0.2' one of --models.",
     "evaluate": "End with status 3 unless this holds, such as 'ece<0.03' or 'gini>0.4'. Any metric "
     "of the report will do, and 'segments.abs_z<3.3' judges every segment. So do "
-    "'classes.', 'grades.' and 'comparisons.' for those.",
+    "'periods.', 'classes.', 'grades.' and 'comparisons.' for those.",
 }
 Share = Annotated[float, Field(gt=0, lt=1)]
 SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
@@ -77,17 +77,26 @@ class LabelOptions:
         (),
         Flag(LABELLED, "A,B,C|all", "The label's classes, where it has 3 to 100.", "Labels"),
     )
-    weight: Name | None = declare(None, Flag(LABELLED, "COL", "A column of row weights.", "Labels"))
+    weight: Name | None = declare(
+        None,
+        Flag(
+            LABELLED,
+            "COL",
+            "A column of row weights. A model remembers it, and none turns it off.",
+            "Labels",
+        ),
+    )
     on: Names = declare(
         (),
         Flag(LABELLED, "COL[=LABEL_COL]", "A key of the labels' join. Default: the id.", "Labels"),
     )
-    unlabelled: Unlabelled = declare(
+    unlabelled: Name = declare(
         "exclude",
         Flag(
             LABELLED,
-            "exclude|negative",
-            "Leave out the rows that --label-input lacks, or count them as negative.",
+            "exclude|negative|CLASS",
+            "Leave out the rows that --label-input lacks, count them as negative, or give them "
+            "one of several classes.",
             "Labels",
         ),
     )
@@ -162,7 +171,11 @@ class ColumnOptions:
 class ReportOptions:
     probability: Names = declare(
         (),
-        Flag(("evaluate",), "COL", "A column of probabilities to evaluate, in place of a model."),
+        Flag(
+            ("evaluate",),
+            "COL",
+            "A column of probabilities to evaluate. Beside a model, the two are compared.",
+        ),
     )
     title: Name | None = declare(
         None, Flag(REPORTING, "TEXT", "The heading of the page.", "Report"), dated=True

@@ -14,14 +14,11 @@ from calibration.calibrators.correction import Correction
 from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.features.infer import categories_of
-from calibration.importers import exactness
-from calibration.importers.base import Importer
 from calibration.model import Model
 from calibration.model.heads import ForestHead
 from calibration.model.parts import ModelParts
 from calibration.model.rates import slots_of
 from calibration.model.scorer import Scorer
-from calibration.spelling import key_text
 from calibration.training import fitting, monotone, overlap
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
@@ -73,46 +70,15 @@ class Adoption(ABC):
             found = [table.look_up([*map(slots, table.places)]) for table in rates]
             design = design.with_rate_inputs(np.vstack(found))
         origin = self._origin(design, inputs)
+        own, count = self.outputs(inputs.outcome.classes)
+        if (
+            origin.is_imported
+            and own
+            and count == 2
+            and inputs.sample.classes.means_positive(own[0])
+        ):
+            origin = _for_other_class(origin)
         return fitting.calibrate(inputs, design.with_counters(origin.counters), origin)
-
-
-class OfImported(Adoption):
-    """Another library's model."""
-
-    def __init__(self, importer: Importer) -> None:
-        self._importer, self.known_columns = importer, importer.known_columns
-        self.known_texts = importer.known_texts
-
-    def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
-        return [*map(key_text, self._importer.classes)], max(self._importer.n_outputs, 2)
-
-    def columns(self, offered: Sequence[str]) -> list[str]:
-        return self._importer.columns(offered)
-
-    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
-        return self._importer.features(sampled)
-
-    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
-        importer = self._importer
-        rows = inputs.sample.as_given().rename(columns=str).reset_index(drop=True)
-        forest, directions = importer.forest(design.rows.matrix, rows)
-        head = ForestHead(forest)
-        exactness.check_on_real_rows(
-            Scorer(design.features, head, counters=importer.counters), rows, importer
-        )
-        origin = Origin(
-            head,
-            importer.kind,
-            {},
-            monotone=directions,
-            notes=importer.notes,
-            counters=importer.counters,
-            is_imported=True,
-        )
-        if design.n_classes > 2:
-            return replace(origin, monotone=())
-        is_reversed = importer.classes and inputs.sample.classes.means_positive(importer.classes[0])
-        return _for_other_class(origin) if is_reversed else origin
 
 
 def _for_other_class(origin: Origin) -> Origin:
@@ -151,7 +117,7 @@ class OfModel(Adoption):
 
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
         scorer, record = self.parent.scorer, self.parent.record
-        known_ids = record.sketch_of(inputs.target.names)
+        known_ids = record.sketch_of(inputs.outcome.names)
         origin = Origin(
             scorer.head,
             record.forest,

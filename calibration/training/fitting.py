@@ -151,19 +151,19 @@ def _finish(
     }
     usual, classes = baseline.of(scorer, design, chosen.probability, inputs.sample.unscored)
     edges = (
-        classes[find_class(inputs.graded_class, scorer.classes)]
-        if classes and inputs.graded_class
+        classes[find_class(inputs.outcome.positive, scorer.classes)]
+        if classes and inputs.outcome.positive
         else usual
     )
     grades = origin.grades
     if inputs.grades is not None and word_for(inputs.grades) != "model":
         grades = Grades.of(inputs.grades, edges.probability_edges)
     record = Record(
-        label=inputs.target.label,
+        label=inputs.outcome.label,
         positive=inputs.sample.classes.positive,
-        ids=inputs.target.ids,
-        keys=inputs.target.keys,
-        weight=inputs.target.weight,
+        ids=inputs.outcome.ids,
+        keys=inputs.outcome.keys,
+        weight=inputs.outcome.weight,
         seed=inputs.seed,
         parent=origin.parent,
         forest=origin.kind,
@@ -182,6 +182,8 @@ def _finish(
         classes=classes,
         grades=grades,
         moved=_moved(scorer, design, origin, grades),
+        unmatched_labels=inputs.unmatched_labels,
+        checks=tuple(inputs.checks.failed),
     )
     return Model(artifact.to_bytes(scorer, record))
 

@@ -8,13 +8,14 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from calibration.calibrators import KINDS
+from calibration.checks import Checks
 from calibration.errors import InputError, option, shown, suggestion
-from calibration.frames.labels import Target
 from calibration.frames.sample import Sample
 from calibration.model.counters import Counters
 from calibration.model.heads import Head
 from calibration.model.rates import RateTable
 from calibration.model.scorer import Scorer
+from calibration.outcome import Outcome
 from calibration.settings.grades import Grades
 
 
@@ -59,13 +60,14 @@ class FitInputs:
     """What `train` and `calibrate` share."""
 
     sample: Sample
-    target: Target
+    outcome: Outcome
     calibrator: str
     options: CalibratorParams
     seed: int
+    checks: Checks
     warnings: Sequence[str] = ()  # about the table, which the model keeps among its notes
+    unmatched_labels: int = 0
     grades: object = None
-    graded_class: str | None = None  # of several
     correct_by: str | None = None
     keep_ranking: bool = False
 

@@ -23,17 +23,13 @@ _log = logging.getLogger("leafcal")
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """What every route gives. `on_workers` is a quicker way to write the very rows of `frame`.
-
-    Once so many rows are written, `unique_column` may name a column that never repeated in them.
-    """
+    """What every route gives. `on_workers` is a quicker way to write the very rows of `frame`."""
 
     frame: DataFrame
     route: str
     models: ModelSet
     on_workers: WorkerWrite | None = None
     spark_reads_rows: bool = True
-    unique_column: Callable[[int], str | None] = lambda _: None
 
 
 class Output(ABC):

@@ -1,0 +1,238 @@
+"""What a run predicts: the label, its classes, the event, the weight, and who counts as one.
+
+It is settled here and nowhere else, from the options and from what the models remember. An option
+always wins. jobs/labelling.py then finds its columns in the table.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from calibration import limits, names
+from calibration.errors import InputError, listed, option, shown
+from calibration.spelling import class_of, key_text, spell
+
+if TYPE_CHECKING:
+    from calibration.model.record import Record
+    from calibration.settings.groups import LabelOptions
+
+ALL = ("all",)  # stands for the label's own classes, until they have been counted
+EXCLUDE, NEGATIVE = "exclude", "negative"
+NO_WEIGHT = "none"
+
+
+@dataclass(frozen=True)
+class LabelJoin:
+    """How labels from a table of their own meet the rows.
+
+    `unlabelled` says what a row that finds no label is: `EXCLUDE`, `NEGATIVE`, or a class.
+    """
+
+    row_keys: tuple[str, ...]
+    label_keys: tuple[str, ...]
+    unlabelled: str = EXCLUDE
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The columns that say what happened to a row, how much it counts, and whose it is.
+
+    Attributes:
+        classes: The only values that the label may hold. Two classes need not be listed.
+        positive: The class that `probability` is about. Of two classes, None leaves it to the
+            label's values: `model_positive` if it is among them, and else the usual words for
+            yes. Of several, None is a run about all of them.
+        keys: The keys of a join of labels, where they hold more rows together than the ids do.
+        model_positive: The positive class of the models, if they agree on one.
+        remembered: The columns that only a model has named, which a table may therefore lack.
+    """
+
+    label: str
+    classes: tuple[str, ...] = ()
+    positive: str | None = None
+    weight: str | None = None
+    ids: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    join: LabelJoin | None = None
+    model_positive: str | None = None
+    remembered: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls, options: "LabelOptions", records: Sequence["Record"], *, has_label_table: bool
+    ) -> Self:
+        """Check the options, and fill in their gaps from the models' `records`."""
+        label = options.label if options.label is not None else _remembered_label(records)
+        classes = _listed_classes(options.classes)
+        ids = id_columns(options.id, records)
+        join = _join(options, ids, has_label_table=has_label_table)
+        keys = join.row_keys if join else remembered_keys(records)
+        weight = _weight(options.weight, records)
+        given = {options.weight, *options.id, *(join.row_keys if join else ())}
+        positives = {record.positive for record in records}
+        return cls(
+            label=label,
+            classes=classes,
+            positive=_positive(options.positive, label, classes, records),
+            weight=weight,
+            ids=ids,
+            keys=keys,
+            join=join,
+            model_positive=positives.pop() if len(positives) == 1 else None,
+            remembered=frozenset(filter(None, {weight, *ids, *keys} - given)),
+        )
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """The columns whose rows count as one."""
+        return self.keys or self.ids
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns by which a model knows its training rows again."""
+        return self.ids or self.keys
+
+    @property
+    def row_keys(self) -> tuple[str, ...]:
+        """The rows' columns that labels are joined on, if any are."""
+        return self.join.row_keys if self.join else ()
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column that has a role here, and so is no feature."""
+        weight = [self.weight] if self.weight else []
+        return [self.label, *weight, *self.ids, *self.keys, *self.row_keys]
+
+    @property
+    def has_several(self) -> bool:
+        return len(self.classes) > 2
+
+    @property
+    def judges_several(self) -> bool:
+        """Whether there are several classes, and none of them is picked as the positive one."""
+        return self.has_several and self.positive is None
+
+    def require_one_class(self, needed_by: str) -> None:
+        """Refuse an option that is about one class, in a run about several."""
+        if self.judges_several:
+            raise refuse_classes(needed_by, self.classes)
+
+    def require_labels(self) -> None:
+        """Refuse to count rows as negative where there are several classes to tell apart."""
+        if self.has_several and self.join and self.join.unlabelled == NEGATIVE:
+            raise InputError(
+                f"With several classes, none is the negative one that {option('unlabelled')} asks "
+                f"for.\nName the class of those rows, as in {option('unlabelled', 'none')}."
+            )
+
+    def for_outputs(self, own: Sequence[str], count: int) -> Self:
+        """Give the classes of a source of scores with `count` outputs, in the outputs' order.
+
+        `own` are the source's names for them. Where it has only numbered them, the classes that
+        the user has listed name them in turn.
+        """
+        given = self.classes
+        is_numbered = list(own) == [str(number) for number in range(len(own))]
+        if count == 2 and len(given) <= 2:
+            return self
+        if own and count > 2 and all(class_of(name, own) is not None for name in given):
+            return replace(self, classes=tuple(own))
+        if is_numbered and len(given) == count:
+            return self
+        has = f"the classes {listed(own, 30)}" if own else f"{count} classes"
+        asked = f", and the label has {listed(given, 30)}" if given else ", and no names for them"
+        way_out = "List them in its order with" if is_numbered and count > 2 else "Leave out"
+        raise InputError(f"The forest has {has}{asked}.\n{way_out} {option('classes')}.")
+
+
+def id_columns(given: tuple[str, ...], records: Sequence["Record"]) -> tuple[str, ...]:
+    """Give the ids that the user has named, or else those that the models remember."""
+    if given or not records:
+        return given
+    _require_agreement([record.ids for record in records], "id", "id columns")
+    return records[0].ids
+
+
+def remembered_keys(records: Sequence["Record"]) -> tuple[str, ...]:
+    """Give the keys of a join of labels that made a model's units, if any did."""
+    return next((record.keys for record in records if record.keys), ())
+
+
+def refuse_classes(needed_by: str, classes: Sequence[str]) -> InputError:
+    return InputError(
+        f"{option(needed_by)} is about one class, and there are {listed(classes)}.\n"
+        f"Name one with {option('positive')}."
+    )
+
+
+def _remembered_label(records: Sequence["Record"]) -> str:
+    if not records:
+        raise InputError(f"Say which column holds the label, with {option('label')}.")
+    _require_agreement([[record.label] for record in records], "label", "labels")
+    return records[0].label
+
+
+def _positive(
+    given: object, label: str, classes: Sequence[str], records: Sequence["Record"]
+) -> str | None:
+    """Give the class that was named, or else the one of two that this label's models predict."""
+    if given is not None:
+        return spell(given)
+    has_several = len(classes) > 2 or any(record.classes for record in records)
+    of_label = [record for record in records if names.has([record.label], label)]
+    if has_several or not of_label:
+        return None
+    remembered = [[str(record.positive)] for record in of_label]
+    _require_agreement(remembered, "positive", "positive values")
+    return of_label[0].positive
+
+
+def _weight(given: str | None, records: Sequence["Record"]) -> str | None:
+    """Give the weight's column. Models that are compared are all judged by one weight."""
+    if given is not None:
+        return None if names.folded(given) == NO_WEIGHT else given
+    remembered = [record.weight for record in records if record.weight]
+    _require_agreement([[name] for name in remembered], "weight", "weights")
+    return remembered[0] if remembered else None
+
+
+def _join(
+    options: "LabelOptions", ids: tuple[str, ...], *, has_label_table: bool
+) -> LabelJoin | None:
+    if not has_label_table:
+        if options.on or options.unlabelled != EXCLUDE:
+            raise InputError(
+                f"{option('on')} and {option('unlabelled')} say how labels are joined: "
+                f"give {option('label-input')}."
+            )
+        return None
+    if not options.on and not ids:
+        raise InputError(
+            f"Say which columns join the labels to the rows, with {option('on')} or {option('id')}."
+        )
+    pairs = [text.partition("=") for text in options.on]
+    row_keys = tuple(left for left, _, _ in pairs)
+    label_keys = tuple(right or left for left, _, right in pairs)
+    return LabelJoin(row_keys or ids, label_keys or ids, options.unlabelled)
+
+
+def _listed_classes(given: Sequence[str]) -> tuple[str, ...]:
+    found = tuple(map(key_text, given[0].split(",") if len(given) == 1 else given))
+    if len(found) == 1 and found[0].lower() == "all":
+        return ALL
+    if len(found) == 1 or "" in found or len(set(found)) < len(found):
+        raise InputError(
+            f"Cannot read the classes {shown(','.join(given), 200)}.\n"
+            f"Name each once, as in {option('classes', 'A,B,C')}, or give 'all'."
+        )
+    limits.check(len(found), limits.CLASSES, "classes", "Group some.")
+    return found
+
+
+def _require_agreement(remembered: Sequence[Sequence[str]], flag: str, what: str) -> None:
+    distinct = {tuple(map(names.folded, texts)): texts for texts in remembered}
+    if len(distinct) > 1:
+        ways = "; ".join(listed(texts) if texts else "none" for texts in distinct.values())
+        raise InputError(
+            f"The models remember different {what}: {ways}.\nSay which to use, with {option(flag)}."
+        )
