@@ -1,5 +1,6 @@
 """The errors that users are meant to catch, and the wording that their messages share."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -47,7 +48,7 @@ def option(name: str, value: object = None) -> str:
     """
     if _in_command.get():
         flag = name if "." in name else f"--{name}"
-        return flag if value in (None, True) else f"{flag} {value}"
+        return flag if value in (None, True) else f"{flag} {shlex.quote(str(value))}"
     keyword = _IN_PYTHON.get(name, name.replace("-", "_").replace(".", "_") + "=")
     return keyword if value is None else f"{keyword}{value!r}"
 

@@ -17,6 +17,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from calibration.calendars import is_period
 from calibration.features.columns import rounded_message
 from calibration.frames import Frame
 from calibration.spelling import SEPARATOR
@@ -188,6 +189,20 @@ def _is_beyond_chance(tally: pd.DataFrame, values: pd.DataFrame) -> bool:
 def count_units(frame: Frame, names: Sequence[str]) -> int:
     units = frame.select({"unit": frame.unit(names)}).totals(["unit"], {})
     return int(units.totals([], {}).collect()["rows"].sum())
+
+
+def owner_column(frame: Frame, ids: Sequence[str]) -> tuple[str, ...]:
+    """Give the column of a longer id that says whose row it is, such as the account; or none.
+
+    With the month in the id, one account's rows would pass for strangers. The owner is the column
+    with most values that is no time. To join some strangers, who share only that, costs little.
+    """
+    if len(ids) < 2:
+        return ()
+    timeless = [name for name in ids if not (frame.family(name)[0] == "time" or is_period(name))]
+    n_owners = {name: count_units(frame, [name]) for name in timeless}
+    many = [name for name in timeless if n_owners[name] >= _FEW_GROUPS]
+    return (max(many, key=n_owners.__getitem__),) if many else ()
 
 
 def warn_of_rounded(frame: Frame, ids: Sequence[str]) -> None:

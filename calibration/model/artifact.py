@@ -25,9 +25,8 @@ from calibration.model.parts import ModelParts
 from calibration.model.rates import RateTable
 from calibration.model.record import Record
 from calibration.model.scorer import Scorer
-from calibration.model.validation import (
-    validate,
-)
+from calibration.model.seen import HASH_RANGE
+from calibration.model.validation import validate
 
 _MAGIC = b"LEAFCAL\n"
 _PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the JSON
@@ -133,7 +132,7 @@ def from_bytes(data: bytes) -> ModelParts:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))[:100]
         raise InputError(f"Its description is malformed at '{place}': {fault['msg']}.") from None
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"Its description is malformed: {first_line(error)}") from None
     try:
         scorer = _scorer(header, _arrays(header.arrays, rest[length:]))
@@ -207,7 +206,32 @@ def _from_format_2(header: Header) -> Header:
 
 
 def _from_format_3(header: Header) -> Header:
-    return header | {"record": header["record"] | {"unmatched_labels": None, "checks": []}}
+    record = header["record"] | {"unmatched_labels": None, "checks": []}
+    record["seen"] = {
+        "places": list(range(_count_hashed_features(header))),
+        "forest": _unlabelled_sketch(record.pop("row_sketch")),
+        "leaves": _unlabelled_sketch(record.pop("leaf_sketch")),
+    }
+    return header | {"record": record}
+
+
+def _count_hashed_features(header: Header) -> int:
+    """Formats 2 and 3 hashed every feature, but for the last ones that corrections added later."""
+    features = list(header["features"])
+    rated = {place for table in header["rates"] for place in table["places"]}
+    while features[1:] and len(features) - 1 not in rated:
+        if not features[-1].get("keeps_unseen") or features[-1].get("hashed"):
+            break
+        features.pop()
+    return len(features)
+
+
+def _unlabelled_sketch(hashes: list[int]) -> list[Header]:
+    """Formats 2 and 3 kept the 256 smallest hashes of all rows, whose size tells their number."""
+    if not hashes:
+        return []
+    rows = len(hashes) if len(hashes) < 256 else 256 * HASH_RANGE // max(*hashes, 1)
+    return [{"rows": rows, "hashes": hashes, "counts": [1] * len(hashes)}]
 
 
 _STEPS: dict[int, Callable[[Header], Header]] = {

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from calibration.checks import FailedCheck
+from calibration.model.seen import TOO_MANY, SeenRows, Tally, own_share
 from calibration.model.spread import Spread
 from calibration.names import folded
 from calibration.settings.grades import Grades
 from calibration.spelling import id_hash
 
 SKETCH_SIZE = 256
+_CLEARLY_BETTER = 0.005  # in AUC. The final forest saw more rows than a fold's, and gains a little.
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,7 @@ class Record:
     choice: Choice
     baseline: Baseline
     id_sketch: tuple[int, ...]
-    row_sketch: tuple[int, ...]  # of the rows that the forest was grown on, where leafcal grew it
-    leaf_sketch: tuple[int, ...]  # of the rows that the regression on the leaves was fitted on
+    seen: SeenRows
     monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
     importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
     classes: tuple[ClassRecord, ...]
@@ -123,6 +124,16 @@ class Record:
     @property
     def class_names(self) -> tuple[str, ...]:
         return tuple(one.value for one in self.classes)
+
+    def fits_better(self, auc: float | None) -> bool:
+        """Whether an AUC, or better the low end of its interval, is clearly above the held-out."""
+        held_out = self.choice.metrics.get("probability", {}).get("auc")
+        return auc is not None and held_out is not None and auc > held_out + _CLEARLY_BETTER
+
+    def was_trained_on(self, tallies: Sequence[Tally], auc: float | None) -> bool:
+        """Whether the model has learnt from so many of some rows that figures on them mislead."""
+        parts = (self.seen.forest, self.seen.leaves)
+        return any(own_share(part, tallies, self.fits_better(auc)) >= TOO_MANY for part in parts)
 
     def sketch_of(self, ids: Sequence[str]) -> tuple[int, ...]:
         """The sketch of the training ids, if rows with these id columns can be compared with it."""

@@ -45,6 +45,11 @@ def validate(scorer: Scorer, record: Record) -> None:
             (np.diff(table.keys, prepend=-1) > 0).all() and (table.keys >= 0).all(),
             "the keys of a table of rates do not rise",
         )
+    _require(
+        set(record.seen.places) <= set(range(len(scorer.features)))
+        and bool(record.seen.places or not (record.seen.forest or record.seen.leaves)),
+        "the sketches of rows do not match the features",
+    )
     _validate_baseline(scorer, record.baseline)
     _validate_classes(scorer)
 

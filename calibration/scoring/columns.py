@@ -12,6 +12,7 @@ import pyarrow as pa
 from calibration.features import Feature
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import Predicted, Scorer, Values
+from calibration.model.seen import SeenRows
 from calibration.model.spread import Slicing
 from calibration.names import class_columns
 from calibration.settings.grades import Grades
@@ -135,6 +136,24 @@ class Leaves(AddedColumns):
 
     def compute(self, batch: Batch) -> list[pa.Array]:
         return [as_lists(batch.scorer.leaves(batch.values, len(batch.probability)))]
+
+
+class SeenMarks(AddedColumns):
+    """What `evaluate` adds for itself: the `mark` by which model/seen.py knows a training row."""
+
+    def __init__(self, seen: SeenRows, features: Sequence[Feature]) -> None:
+        self._seen, self.reads = seen, [features[place] for place in seen.places]
+
+    @classmethod
+    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
+        seen = model.record.seen
+        return cls(seen, model.scorer.features) if seen.forest or seen.leaves else None
+
+    def types(self) -> dict[str, str]:
+        return {"mark": "bigint"}
+
+    def compute(self, batch: Batch) -> list[pa.Array]:
+        return [pa.array(self._seen.marks([batch.values[feature] for feature in self.reads]))]
 
 
 class Slices(AddedColumns):

@@ -19,7 +19,7 @@ from calibration.model.heads import ForestHead
 from calibration.model.parts import ModelParts
 from calibration.model.rates import slots_of
 from calibration.model.scorer import Scorer
-from calibration.training import fitting, monotone, overlap
+from calibration.training import fitting, monotone, own_rows
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 
@@ -125,8 +125,7 @@ class OfModel(Adoption):
             record.score_correction,
             parent=self.parent.model_id,
             id_sketch=known_ids,
-            row_sketch=record.row_sketch,
-            leaf_sketch=record.leaf_sketch,
+            seen=record.seen,
             ranking=ranking_of(scorer, inputs.correct_by),
             rates=scorer.rates,
             counters=scorer.counters,
@@ -139,8 +138,12 @@ class OfModel(Adoption):
             directions = monotone.of_format_1(scorer.forest_head.forest, record.forest_params)
         else:
             directions = [record.monotone.get(name, 0) for name in self.known_columns]
-        notes = overlap.notes(design, inputs.sample, self.parent, known_ids)
-        origin = replace(origin, monotone=directions, notes=notes)
+        inputs.checks.enforce(own_rows.check_seen(self.parent, design))
+        origin = replace(
+            origin,
+            monotone=directions,
+            ranking_is_in_sample=bool(own_rows.own_share(record.seen.leaves, self.parent, design)),
+        )
         if scorer.classes or inputs.sample.classes.means_positive(record.positive):
             return origin
         # The other class, or the same one under another name: the scores show which.

@@ -18,6 +18,11 @@ from calibration.training import leaf_regression
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 
+_ONLY_THE_LEVEL = (
+    "The parent's regression on the leaves was fitted on these rows, so they can tell its level "
+    "and not its slope: fell back to shift."
+)
+
 
 class Candidate(NamedTuple):
     """A method, and whether it starts from a parent's ranking or from the forest's prediction."""
@@ -51,6 +56,10 @@ def _known(label: np.ndarray) -> Mapping[Any, Any]:
 
 def _reads_leaves(kind: str) -> bool:
     return kind in BY_KIND and BY_KIND[kind].reads_leaves
+
+
+def _builds_on_parent(kind: str) -> bool:
+    return kind not in ("auto", "none") and not _reads_leaves(kind)
 
 
 def methods(
@@ -135,8 +144,7 @@ def _candidates(kinds: list[str], *, has_parent: bool) -> list[Candidate]:
     """A method that keeps a ranking keeps the parent's. `auto` also tries it on the score."""
     found = []
     for kind in kinds:
-        keeps_ranking = kind != "none" and not _reads_leaves(kind)
-        if has_parent and keeps_ranking:
+        if has_parent and _builds_on_parent(kind):
             found.append(Candidate(kind, on_parent=True))
         if len(kinds) > 1 or not found:
             found.append(Candidate(kind))
@@ -195,8 +203,12 @@ def winner(
     # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
     may_reorder = inputs.calibrator != "auto" or not any(origin.monotone)
     is_corrected = bool(origin.ranking and origin.ranking.corrections)
+    keeps_ranking = inputs.keep_ranking or _builds_on_parent(inputs.calibrator)
+    requested, fallbacks = inputs.calibrator, []
+    if origin.ranking_is_in_sample and keeps_ranking and requested not in ("none", "shift"):
+        requested, fallbacks = "shift", [_ONLY_THE_LEVEL]
     kinds, notes = methods(
-        inputs.calibrator,
+        requested,
         design,
         has_folds=bool(folds),
         use_leaves=leaf_regression.is_worth_trying(fold_forests)
@@ -211,7 +223,9 @@ def winner(
         )
     evidence = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
     parent = None
-    if origin.ranking and (may_reorder or is_corrected or inputs.keep_ranking):
+    # On its own rows a parent's ranking would win unfairly, so it runs only if it must be kept.
+    may_compete = may_reorder and not origin.ranking_is_in_sample
+    if origin.ranking and (may_compete or is_corrected or keeps_ranking):
         parent = replace(evidence, score=design.predict(origin.ranking))
     chosen = choose(
         kinds,
@@ -222,7 +236,7 @@ def winner(
         rescale=inputs.options.rescale,
         needs_parent=is_corrected or inputs.keep_ranking,
     )
-    return replace(chosen, notes=notes + chosen.notes), params
+    return replace(chosen, notes=fallbacks + notes + chosen.notes), params
 
 
 def promises_lost(scorer: Scorer, origin: Origin, constraints: dict[str, int]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from calibration.frames.sample import Sample
 from calibration.frames.units import SMALL_GROUP
 from calibration.model.counters import Counters
 from calibration.model.scorer import Input, Scorer, Values
+from calibration.model.seen import hash_rows
 from calibration.training.growers.base import Rows
 
 
@@ -63,8 +64,8 @@ class Design:
             matrix[:, place] = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one zero
             if n_unseen:
                 unseen[feature] = float(np.average(feature.is_unseen(column), weights=population))
-        row_hashes = hash_rows(matrix)
-        content = hash_rows(matrix, start=pd.util.hash_array(sample.weight) + sample.label)
+        row_hashes = hash_rows([*matrix.T])
+        content = hash_rows([*matrix.T], start=pd.util.hash_array(sample.weight) + sample.label)
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
         matrix = matrix[order]
         keys = _unit_keys(sample.units[order], matrix, row_hashes[order], sample.label[order])
@@ -170,14 +171,6 @@ class Design:
     def predict(self, scorer: Scorer) -> np.ndarray:
         """The probability of the scorer's last stage, or with none its score."""
         return scorer.predictions(self.values(scorer, slice(None)), len(self.weight))[-1].score
-
-
-def hash_rows(matrix: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-    """Saved sketches hold these hashes, so they must never change."""
-    hashes = np.zeros(len(matrix), dtype=np.uint64) if start is None else start
-    for column in matrix.T:
-        hashes = pd.util.hash_array(hashes + pd.util.hash_array(column))
-    return hashes
 
 
 def _unit_keys(

@@ -24,7 +24,7 @@ from calibration.training import (
     correcting,
     growing,
     leaf_regression,
-    overlap,
+    own_rows,
 )
 from calibration.training import rates as rate_choice
 from calibration.training.design import Design, deal
@@ -58,7 +58,6 @@ def grow_and_calibrate(
         grown.kind,
         grown.params,
         design.correction,
-        row_sketch=overlap.row_sketch(design),
         monotone=grown.monotone,
         notes=grown.notes,
         rates=rates,
@@ -175,8 +174,7 @@ def _finish(
         ),
         baseline=usual,
         id_sketch=sketch(inputs.sample.ids, origin.id_sketch),
-        row_sketch=origin.row_sketch,
-        leaf_sketch=_leaf_sketch(scorer, design, origin),
+        seen=own_rows.remembered(scorer, design, origin),
         monotone=constraints,
         importance=importance,
         classes=classes,
@@ -224,12 +222,6 @@ def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None
     )
     _log.info("%s", movement(moved))
     return moved
-
-
-def _leaf_sketch(scorer: Scorer, design: Design, origin: Origin) -> tuple[int, ...]:
-    if scorer.own_stages[1].reads_leaves:
-        return overlap.row_sketch(design)
-    return () if scorer.head.leaf_weight is None else origin.leaf_sketch
 
 
 def _segments(column: str | None, design: Design, constraints: dict[str, int]) -> Feature | None:

@@ -1,7 +1,7 @@
 """What a fit is given: the sample and its settings, and the scores to calibrate."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from calibration.model.counters import Counters
 from calibration.model.heads import Head
 from calibration.model.rates import RateTable
 from calibration.model.scorer import Scorer
+from calibration.model.seen import SeenRows
 from calibration.outcome import Outcome
 from calibration.settings.grades import Grades
 
@@ -86,9 +87,9 @@ class Origin:
     score_correction: Any = 0.0  # with several classes, perhaps one for each
     parent: str | None = None
     id_sketch: tuple[int, ...] = ()
-    row_sketch: tuple[int, ...] = ()
-    leaf_sketch: tuple[int, ...] = ()
+    seen: SeenRows = field(default_factory=SeenRows)
     ranking: Scorer | None = None
+    ranking_is_in_sample: bool = False  # its regression on the leaves was fitted on these rows
     monotone: Sequence[int] = ()
     notes: Sequence[str] = ()
     rates: tuple[RateTable, ...] = ()

@@ -209,7 +209,9 @@ def test_labels_as_people_type_them(seen, chooser):
 
 def test_two_listed_classes_give_a_model_of_two(seen):
     rows = seen[seen["bought"].isin(["card", "loan"])]
-    listed = calibration.train(rows, "bought", **QUICK | {"classes": ["loan", "card"]})
+    with pytest.raises(calibration.InputError, match="Say which value is the event"):
+        calibration.train(rows, "bought", **QUICK | {"classes": ["loan", "card"]})
+    listed = calibration.train(rows, "bought", **QUICK | {"classes": "card,loan"}, positive="card")
     named = calibration.train(rows, "bought", **QUICK | {"classes": None}, positive="card")
     assert listed.model_id == named.model_id
 

@@ -1,4 +1,4 @@
-"""`calibrate` on a leafcal model: the parent's ranking, its constraints, and its own rows."""
+"""`calibrate` on a leafcal model: the parent's ranking and its constraints."""
 
 from pathlib import Path
 
@@ -73,7 +73,7 @@ def test_a_format_1_parent_keeps_its_ranking_too():
     child = calibration.calibrate(new, forest=parent, calibrator="shift")
     moved = logit(child.predict(new)["probability"]) - logit(parent.predict(new)["probability"])
     assert np.ptp(moved) < 1e-9
-    assert (parent.describe()["format"], child.describe()["format"]) == (1, 3)
+    assert (parent.describe()["format"], child.describe()["format"]) == (1, 4)
 
 
 @pytest.mark.parametrize(
@@ -107,15 +107,6 @@ def test_auto_keeps_the_constraints_of_a_forest_file(library, tmp_path):
     assert "does not keep the forest's monotone constraints on 'x'" in named.describe()["notes"][0]
 
 
-def test_the_forests_own_rows_are_noted(model, last_year, this_year):
-    def notes(rows):
-        return calibration.calibrate(rows, forest=model, calibrator="platt").describe()["notes"]
-
-    assert "about 100.0% of the ids that the model was trained on" in notes(last_year)[0]
-    assert "100% of these rows equal rows" in notes(last_year[:900].drop(columns="customer_id"))[0]
-    assert notes(this_year) == []
-
-
 def test_the_held_out_auc_is_logged(model, this_year, caplog):
     caplog.set_level("INFO", "leafcal")
     calibration.calibrate(this_year, forest=model, calibrator="shift")
@@ -136,32 +127,3 @@ def test_a_column_that_was_empty_at_training_may_be_filled_later(filling, last_y
     )
     del filled["provenance"], empty["provenance"]
     assert filled == empty
-
-
-def notes_of(rows, parent, **options):
-    child = calibration.calibrate(rows, forest=parent, calibrator="platt", **options)
-    return child, " ".join(child.describe()["notes"])
-
-
-@pytest.mark.parametrize("copies", [1, 3])
-def test_training_rows_are_noted_after_corrections_add_columns(copies):
-    seen, later, new = (curved(1500, seed).assign(shop="a", city="b") for seed in range(3))
-    model = calibration.train(
-        pd.concat([seen] * copies), "y", drop=["shop", "city"], forest_params=SLOW
-    )
-    for column in ("shop", "city"):
-        model, _ = notes_of(later, model, correct_by=column)
-        assert "rows that the model was trained on" in notes_of(seen, model)[1]
-        assert "trained on" not in notes_of(new, model)[1]
-
-
-@pytest.mark.parametrize("digits", [9, 0])
-def test_the_rows_of_a_parents_regression_on_the_leaves_are_noted(digits):
-    seen, month, new = (curved(2000, seed).round(digits) for seed in range(3))
-    first = calibration.train(seen, "y", forest_params=SLOW, calibrator="platt")
-    parent = calibration.calibrate(month, forest=first, calibrator="leaf_lr")
-    assert "was trained on" in notes_of(month, parent)[1]
-    child, said = notes_of(new, parent)
-    assert "trained on" not in said
-    if digits:
-        assert "regression on the leaves was trained on" in notes_of(month, child)[1]

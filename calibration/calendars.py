@@ -1,0 +1,50 @@
+"""Know a column of periods by its name or its values. Time moves on, so new ones are no fault."""
+
+import re
+from collections.abc import Sequence
+
+_UNITS = {"year", "quarter", "month", "week", "weekday", "day", "date", "hour", "time", "period"}
+_UNITS |= {"season", "snapshot", "vintage", "cohort", "yyyymm", "yyyymmdd", "ym", "dt", "ds", "ts"}
+# How the names start in English, Dutch, French, German, Italian, Portuguese and Spanish.
+_MONTH = (
+    "jan|jän|ene|gen|feb|fév|fev|mar|mär|mrz|mrt|maa|apr|avr|abr|may|mai|mag|mei|jun|jui|giu|jul"
+    "|lug|aug|aoû|ago|sep|set|oct|okt|ott|out|nov|dec|déc|dez|dic"
+)
+_WEEKDAY = (
+    "mon|tue|wed|thu|fri|sat|sun|din|woe|don|vri|zat|zon|lun|mer|jeu|ven|sam|dim|die|mit|fre|son"
+    "|gio|sab|dom|seg|ter|qua|qui|sex|sáb|mié|jue|vie"
+)
+_SEASON = "spring|summer|autumn|fall|winter"
+_NUMBERED = "[qh][1-4]|w(?:eek)? ?[0-9]{1,2}"
+_NAMED = rf"(?:{_MONTH}|{_WEEKDAY})[a-zçéûì-]{{0,10}}\.?|{_SEASON}|{_NUMBERED}"
+_YEAR = "(?:fy ?)?(?:19|20)[0-9]{2}"
+_PERIOD = re.compile(
+    rf"(?:{_YEAR}[ ./-]?|[0-9]{{1,2}}[ ./-]+)?(?:{_NAMED})(?:[ ./-]?[0-9]{{2,4}})?"
+    rf"|{_YEAR}(?:[./m-]?[0-9]{{1,2}}){{0,2}}(?:[ t][0-9:.]+)?"
+    rf"|[0-9]{{1,2}}[./-]{_YEAR}"
+)
+
+
+def is_period(name: str) -> bool:
+    """Whether a column's name ends in a unit of time.
+
+    >>> [is_period(name) for name in ("month", "SnapshotDate", "week_no", "monthly_fee")]
+    [True, True, True, False]
+    """
+    words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if words[1:] and words[-1] in ("id", "key", "no", "num", "number", "name", "end", "start"):
+        words.pop()
+    return bool(words) and words[-1] in _UNITS
+
+
+def are_periods(name: str, values: Sequence[str]) -> bool:
+    """Whether the categories of a column are periods, or the names of months or weekdays.
+
+    >>> are_periods("m", ["Jan", "June"]), are_periods("m", ["2024-Q1", "2024-03", "202403"])
+    (True, True)
+    >>> are_periods("month", ["1", "2"]), are_periods("plan", ["monthly", "annual"])
+    (True, False)
+    """
+    if is_period(name) and all(re.search("[0-9]", value) for value in values):
+        return True
+    return all(_PERIOD.fullmatch(value.lower()) for value in values)
