@@ -71,7 +71,8 @@ def evaluate(
             predicted rate. A gap over 2 percentage points always matters.
         search: Look through each of the model's features for slices where it is off.
         gate: Rules such as `ece<0.03`, or `segments.abs_z<3.3` for every segment, and likewise
-            `classes.`, `grades.` and `comparisons.`. A failed one raises nothing: see `passed`.
+            `periods.`, `classes.`, `grades.` and `comparisons.`. A failed one raises nothing:
+            see `passed`.
         accept: Checks that may fail without stopping the run, each `CHECK` or `CHECK:COLUMN`.
 
     >>> report = calibration.evaluate(this_year, model=model, by="plan", gate="auc>0.6")

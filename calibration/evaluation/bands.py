@@ -53,15 +53,21 @@ def worst_band(curve: Curve, n_curves: int = 1) -> Band | None:
     effect = np.maximum((is_inside * by_step).max(axis=1), curve.effects.level)
     mass, expected, positives = map(total, (curve.mass, curve.expected, curve.weight[1]))
     surplus, rarer = positives - expected, np.minimum(expected, mass - expected)
-    # Under uneven weights, the rows that surprise may be heavier than the band's usual row.
-    with np.errstate(invalid="ignore"):
-        of_negatives, of_positives = (
-            total(curve.weight_squared[label]) / total(curve.weight[label]) for label in (0, 1)
-        )
-    usual = total(curve.weight_squared.sum(axis=0)) / mass
-    heaviest = np.fmax(usual, np.where(surplus > 0, of_positives, of_negatives))
+    variance = total(curve.variance.sum(axis=0))
+    if curve.class_weights is None:
+        # Under uneven weights, the rows that surprise may be heavier than the band's usual row.
+        with np.errstate(invalid="ignore"):
+            of_negatives, of_positives = (
+                total(curve.weight_squared[label]) / total(curve.weight[label]) for label in (0, 1)
+            )
+        usual = total(curve.weight_squared.sum(axis=0)) / mass
+        heaviest = np.fmax(usual, np.where(surplus > 0, of_positives, of_negatives))
+        variance = variance * heaviest / usual
+    else:
+        spread = curve.variance.sum(axis=0) + 1e-300
+        heaviest = total(spread * curve.steps()) / total(spread)
     step = effect * heaviest
-    variance = total(curve.variance.sum(axis=0)) * step / usual + 1e-9 * step**2
+    variance = effect * variance + 1e-9 * step**2
 
     is_rare = chance_of(surplus, variance, step) * len(first) * n_curves < _FALSE_ALARMS
     is_off = is_rare & (np.abs(surplus) > FEW_ROWS * step)

@@ -42,8 +42,7 @@ def between(curve: Curve, edges: np.ndarray, binning: str = "bins") -> pd.DataFr
         sums, squares = (
             np.array([*map(total, by_label)]) for by_label in (curve.weight, curve.weight_squared)
         )
-        mean_weights = curve.weight.sum(axis=1) / curve.rows.sum(axis=1)
-        size = _effective_size(sums, squares, mean_weights) / effect
+        size = _effective_size(curve, sums, squares) / effect
         low, high = _wilson(rate, size)
         return pd.DataFrame(
             {
@@ -69,7 +68,7 @@ def rate_interval(curve: Curve) -> tuple[float, float]:
         totals.sum(axis=1, keepdims=True) for totals in (curve.weight, curve.weight_squared)
     )
     with np.errstate(invalid="ignore", divide="ignore"):
-        size = _effective_size(sums, squares, sums[:, 0] / curve.rows.sum(axis=1))
+        size = _effective_size(curve, sums, squares)
     low, high = _wilson(sums[1] / sums.sum(), size / curve.effects.level)
     return low.item(), high.item()
 
@@ -110,20 +109,23 @@ def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
     return np.concatenate([[0.0], curve.high[last], [1.0]])
 
 
-def _effective_size(sums: np.ndarray, squares: np.ndarray, mean_weights: np.ndarray) -> np.ndarray:
+def _effective_size(curve: Curve, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
     """As many equal rows as would give each bin's rate its weighted variance.
 
-    The arguments hold the negatives' weights and then the positives'. Where the rate is 0 or 1
-    that variance is 0, and Kish's effective size stands in.
+    The arrays hold the negatives' weights and then the positives'. Where the rate is 0 or 1 that
+    variance is 0. Kish's effective size stands in, or the weight in rows of the absent class.
     """
     weight = sums.sum(axis=0)
-    rate, kish = sums[1] / weight, weight**2 / squares.sum(axis=0)
+    rate, of_one_class = sums[1] / weight, weight**2 / squares.sum(axis=0)
+    if curve.class_weights is not None:
+        of_one_class = weight / np.where(rate > 0, *curve.class_weights)
+    mean_weights = curve.weight.sum(axis=1) / curve.rows.sum(axis=1)
     # A few events seldom include a heavy row, and would then look surer than they are. So the
     # bin's rarer class is taken to be at least as uneven as its other class.
     as_uneven = sums * (squares / sums / mean_weights[:, None])[::-1] * mean_weights[:, None]
     squares = np.where(sums < sums[::-1], np.fmax(squares, as_uneven), squares)
     variance = (squares[1] * (1 - rate) ** 2 + squares[0] * rate**2) / weight**2
-    return np.where((rate > 0) & (rate < 1), rate * (1 - rate) / variance, kish)
+    return np.where((rate > 0) & (rate < 1), rate * (1 - rate) / variance, of_one_class)
 
 
 def _wilson(rate: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

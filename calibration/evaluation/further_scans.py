@@ -105,7 +105,7 @@ class FurtherScans:
         place = list(self.queries.query.columns.values()).index(column)
         name, curve = list(self.measured.groups[0].curves.items())[place]
         totals = self.queries.slice_totals(
-            self.measured.classes, place, slices, len(slicings), curve.odds_factor(), by_unit=by_id
+            self.measured.classes, place, slices, len(slicings), curve, by_unit=by_id
         )
         return [{"column": name, **spot} for spot in weak_spots.find(totals, slicings, tolerance)]
 

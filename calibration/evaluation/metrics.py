@@ -119,9 +119,7 @@ METRICS = {
     "mean_prediction": Metric(
         lambda group: group.mean, 4, "Mean prediction", "should be near the base rate"
     ),
-    "base_rate": Metric(
-        lambda group: group.rate, 5, "Base rate", "share of rows that were positive"
-    ),
+    "base_rate": Metric(lambda group: group.rate, 5, "Base rate", "share that was positive"),
     "observed_over_expected": Metric(
         lambda group: group.rate / group.mean,
         6,
@@ -170,7 +168,7 @@ MAIN_METRICS = (
 CLASS_METRICS = {
     "log_loss": ("Log loss", "of each row's own class; lower is better"),
     "brier": ("Brier score", "summed over the classes"),
-    "accuracy": ("Accuracy", "share of rows whose likeliest class is their own"),
+    "accuracy": ("Accuracy", "how often a row's likeliest class is its own"),
     "ece": ("Calibration error (ECE)", "of the likeliest class's probability"),
     "auc": ("AUC", "the mean of each class against the rest"),
 }

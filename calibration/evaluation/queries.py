@@ -11,6 +11,7 @@ from calibration.evaluation import cells, repeats, totals, weak_spots
 from calibration.evaluation.cells import Grid
 from calibration.evaluation.comparing import FIGURES, POWERS, Influences
 from calibration.evaluation.scan import MOST_TOTALS, Fault, Scanned, TotalsQuery
+from calibration.evaluation.totals import Curve
 from calibration.frames import Expression, Expressions, Frame
 from calibration.frames.labels import LabelCodes, is_bad_weight
 
@@ -101,7 +102,8 @@ class Queries:
         """What `DesignEffects` is made from, under the keys `column`, `by` and the segments'.
 
         For each binning, `bins` has those of all columns' cells, end to end; or -1 for no bin.
-        With `chances`, the totals are estimated from a sample of the units.
+        With `chances`, the totals are estimated from a sample of the units. A unit may lie in
+        many segments, so the whole table is added up by itself, under the `by` after the last.
         """
         math, binnings = self._math, list(bins)
         by_cell = pd.concat(table.assign(column=n) for n, table in influences.tables.items())
@@ -131,7 +133,8 @@ class Queries:
             rows = self._drawn_units(classes, chances)
         else:
             rows = self._used(classes, by_unit=True).select({"stands_for": 1.0}, keep=True)
-        found = rows.collect(by_bin, self._counts | {"binning": len(binnings)})
+        counts = self._counts | {"by": len(self.query.by) + 1, "binning": len(binnings)}
+        found = rows.collect(by_bin, counts)
         return found.assign(binning=np.array(binnings)[found["binning"]])
 
     def _drawn_units(self, classes: LabelCodes, chances: Influences) -> Frame:
@@ -216,14 +219,14 @@ class Queries:
         place: int,
         slices: str,
         width: int,
-        factor: float,
+        whole: Curve,
         *,
         by_unit: bool,
     ) -> pd.DataFrame:
         """`rows` and the sums of `weak_spots.terms` for one column, by each of a row's `slices`."""
         rows = self._used(classes, by_unit=by_unit, more={"slices": self._labelled.lists(slices)})
         terms = weak_spots.terms(
-            rows[f"prediction{place}"], rows["positive"], rows["weight"], factor
+            rows[f"prediction{place}"], rows["positive"], rows["weight"], whole
         )
         if by_unit:
             of_unit = (
@@ -251,12 +254,11 @@ class Queries:
         return self._with_label(rows.where(~rows["lacks"] & (rows["weight"] > 0)), classes)
 
     def _of_column_and_segment(self, rows: Frame) -> Frame:
-        """Also with only the segments of the row's `by`."""
+        """Also with only the segments of the row's `by`, and with none after the last."""
         math, query, found = self._math, self.query, {}
         for key, name in zip(self._segments, query.segment_columns, strict=True):
-            found[key] = math.choose(
-                rows["by"], [rows[key] if name in by else None for by in query.by]
-            )
+            choices = [rows[key] if name in by else None for by in query.by]
+            found[key] = math.choose(rows["by"], [*choices, None])
         return self._of_column(rows.select(found, keep=True) if found else rows)
 
     def _fault(self, rows: Frame) -> Expression:

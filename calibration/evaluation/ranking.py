@@ -70,12 +70,13 @@ def roc(curve: Curve) -> np.ndarray:
 
 def ks(curve: Curve) -> float:
     negatives, positives = roc(curve)
-    return float(np.abs(positives - negatives).max())
+    return float(np.minimum(np.abs(positives - negatives).max(), 1.0))
 
 
 def average_precision(curve: Curve) -> float:
     positives, mass = curve.weight[1, ::-1], curve.mass[::-1]
-    return float(positives @ (np.cumsum(positives) / np.cumsum(mass)) / positives.sum())
+    precision = np.cumsum(positives) / np.cumsum(mass)
+    return float(np.minimum(positives @ precision / positives.sum(), 1.0))
 
 
 def auc_doubt(curve: Curve) -> np.ndarray:

@@ -107,7 +107,7 @@ def measure(scan: Callable[[Grid], Scanned | None], query: TotalsQuery, grid: Gr
             )
         _log.info("Too many totals for the driver: scanning again with wider cells")
         grid = replace(grid, resolution=grid.resolution // 8)
-    measured = _sort_out(scanned, query, grid)
+    whole = measured = _sort_out(scanned, query, grid)
     while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
         if (cuts := _cuts(measured.groups)).empty:
             break
@@ -116,14 +116,16 @@ def measure(scan: Callable[[Grid], Scanned | None], query: TotalsQuery, grid: Gr
         if (scanned := scan(grid)) is None:
             break
         measured = _sort_out(scanned, query, grid)
-    return measured
+        if not _cuts(whole.groups[:1]).empty:  # cuts for a segment's sake leave the whole as it is
+            whole = measured
+    return replace(whole, groups=[whole.groups[0], *measured.groups[1:]])
 
 
 def allow_for_repeats(
     measured: Measured, query: TotalsQuery, totals: pd.DataFrame, edges: Sequence[Edges]
 ) -> None:
     """Give each curve its design effects, from an engine's totals by id."""
-    found = {(by, value): rows for by, value, rows in _segments(totals, query)}
+    found = {(by, value): rows for by, value, rows in _segments(totals, query, len(query.by))}
     for group in measured.groups:
         rows = found[group.by, group.value]
         for place, curve in enumerate(group.curves.values()):
@@ -197,12 +199,12 @@ def _groups(totals: pd.DataFrame, query: TotalsQuery) -> list[Group]:
     def curves(rows: pd.DataFrame) -> dict[str, Curve]:
         return {name: Curve(rows[rows["column"] == n]) for n, name in enumerate(query.columns)}
 
-    return [Group(by, value, curves(rows)) for by, value, rows in _segments(totals, query)]
+    return [Group(by, value, curves(rows)) for by, value, rows in _segments(totals, query, 0)]
 
 
-def _segments(totals: pd.DataFrame, query: TotalsQuery) -> Iterator[_Segment]:
-    """The whole table's totals, and then each segment's."""
-    yield None, None, totals[totals["by"] == 0]
+def _segments(totals: pd.DataFrame, query: TotalsQuery, whole: int) -> Iterator[_Segment]:
+    """Give the whole table's totals, whose `by` is `whole`, and then each segment's."""
+    yield None, None, totals[totals["by"] == whole]
     for place, names in enumerate(query.by):
         of_by = totals[totals["by"] == place]
         keys = [f"segment{query.segment_columns.index(name)}" for name in names]

@@ -69,7 +69,7 @@ class Curve:
 
         self.rows, self.weight = by_label("rows"), by_label("weight")
         self.tail, self.tail_squared = by_label("tail"), by_label("tail_squared")
-        self.weight_squared, self.variance = by_label("weight_squared"), by_label("variance")
+        self.weight_squared, self._variance = by_label("weight_squared"), by_label("variance")
         self.after = [by_label(name).sum(axis=0) for name in SUMS[-2:] if name in totals]
         self.low, self.high = np.full(len(self.cell), np.inf), np.full(len(self.cell), -np.inf)
         np.minimum.at(self.low, place, totals["low"].to_numpy())
@@ -80,6 +80,29 @@ class Curve:
         self.expected = np.where(self.is_upper, self.weight - self.tail, self.tail).sum(axis=0)
         # Replaced where ids repeat.
         self.effects = DesignEffects()
+        # The usual weights of a negative and a positive, where they differ. See thinning.py.
+        self.class_weights: np.ndarray | None = None
+
+    @property
+    def variance(self) -> np.ndarray:
+        """The variance of the weighted residuals, if the predictions were true."""
+        if self.class_weights is None:
+            return self._variance
+        return (self.tail - self.tail_squared) * self.class_weights[::-1, None]
+
+    @property
+    def weight_products(self) -> np.ndarray:
+        """Each cell's sum of its rows' weights as a positive times their weights as a negative."""
+        if self.class_weights is None:
+            return np.asarray(self.weight_squared.sum(axis=0))
+        return np.asarray(self.class_weights[::-1] @ self.weight)
+
+    def steps(self) -> np.ndarray:
+        """Give how far a row of each cell moves the residuals when its label changes."""
+        if self.class_weights is None:
+            return np.asarray(self.weight_squared.sum(axis=0) / self.mass)
+        prediction = self.expected / self.mass
+        return np.asarray(self.class_weights @ [prediction, 1 - prediction])
 
     def logits(self) -> np.ndarray:
         """Of each cell's mean prediction."""

@@ -24,6 +24,7 @@ from calibration.logits import sigmoid
 # Standard deviations beyond which a gap is not put down to chance. Reports have many segments.
 CHANCE = 3.3
 _RANGE_BY_CHANCE = 3.7  # as seldom passed by the range of a random walk (Kuiper's statistic)
+_GRADE_FALSE_ALARMS = 0.005  # a grade has one test, which may fail as often as the five together
 _POINTS = 0.02  # a gap that matters whatever the tolerance
 _EQUAL_WIDTHS, _EQUAL_WEIGHTS = 20, 10
 
@@ -82,13 +83,18 @@ def judge(curve: Curve, tolerance: float, n_curves: int = 1) -> Judgement:
 
 
 def judge_level(grade: Any, tolerance: float) -> Verdict:
-    """Of one row of `bins.between`, by its observed rate alone."""
+    """Judge one row of `bins.of_grades` by its observed rate alone, with Jeffreys' test."""
     gap, step = abs(grade.observed_rate - grade.mean_prediction), 1 / grade.effective_rows
     matters = gap_that_matters(grade.mean_prediction, tolerance)
     variance = grade.expected_variance + 1e-9 * step**2
-    if chance_of(gap, variance, step) < 2 * ndtr(-CHANCE) and gap > FEW_ROWS * step:
+    jeffreys = 2 * min(grade.jeffreys_p, 1 - grade.jeffreys_p)
+    # That test goes by the weights that were seen. The bound also knows those that were due.
+    bound = chance_of(gap, variance, step)
+    if max(jeffreys, bound / 2) < _GRADE_FALSE_ALARMS and gap > FEW_ROWS * step:
         return Verdict.OFF if gap > matters else Verdict.CLOSE
-    return Verdict.UNSURE if np.sqrt(2 / np.pi * variance) > 2.5 * matters else Verdict.GOOD
+    is_suspect = gap > matters and not grade.rate_low <= grade.mean_prediction <= grade.rate_high
+    could_hide = np.sqrt(2 / np.pi * variance) > 2.5 * matters
+    return Verdict.UNSURE if is_suspect or could_hide else Verdict.GOOD
 
 
 def _as_a_whole(curve: Curve, tolerance: float, n_curves: int) -> Judgement:
@@ -118,7 +124,7 @@ def _as_a_whole(curve: Curve, tolerance: float, n_curves: int) -> Judgement:
 
     matters = gap_that_matters(curve.expected.sum() / total, tolerance)
     # With a handful of events expected, one more is many standard errors but proves nothing.
-    independent_rows = total**2 / curve.weight_squared.sum() / excess
+    independent_rows = total**2 / (curve.mass @ curve.steps()) / excess
     if gaps and max(by_width.ece, by_weight.ece, *gaps) * independent_rows > FEW_ROWS:
         gap = max(by_width.ece - by_width.noise, by_weight.ece - by_weight.noise, *gaps)
         return Judgement(Verdict.OFF if gap > matters else Verdict.CLOSE, gap, slope_is_off)
@@ -136,7 +142,7 @@ def _slope_is_off(curve: Curve, excess: float, chance: float) -> bool:
     levelled = sigmoid(logits + np.log(curve.odds_factor()))
     information = levelled * (1 - levelled)
     centred = logits - np.average(logits, weights=curve.mass * information + 1e-300)
-    variance = centred**2 @ (curve.weight_squared.sum(axis=0) * information)
+    variance = centred**2 @ (curve.weight_products * information)
     tilt = centred @ (curve.weight[1] - curve.mass * levelled)
     return bool(abs(tilt) > chance * np.sqrt(variance * excess))
 
@@ -150,6 +156,9 @@ def _heavy_misses(curve: Curve, leverage: np.ndarray | float) -> float:
     squared_residual = leverage * np.array([prediction, 1 - prediction]) ** 2
     expected = leverage * prediction * (1 - prediction)
     with np.errstate(invalid="ignore", divide="ignore"):
+        if curve.class_weights is not None:
+            squares = (curve.weight_squared * squared_residual).sum()
+            return float(np.fmax(squares / (leverage * curve.variance).sum(), 1.0))
         seen = (curve.weight_squared * squared_residual).sum() / (
             curve.weight * squared_residual
         ).sum()

@@ -12,6 +12,7 @@ import pandas as pd
 
 from calibration.evaluation.bands import chance_of
 from calibration.evaluation.repeats import design_effect
+from calibration.evaluation.totals import Curve
 from calibration.evaluation.verdict import gap_that_matters
 from calibration.model.spread import Slicing
 
@@ -19,8 +20,12 @@ _FALSE_ALARMS = 0.02  # the share of true models in which anything is found, at 
 _MOST_SPOTS = 20
 
 
-def terms(prediction: Any, label: Any, weight: Any, factor: float) -> dict[str, Any]:
+def terms(prediction: Any, label: Any, weight: Any, whole: Curve) -> dict[str, Any]:
     """What a row adds to its slices' sums, in numpy or in Spark. `label` is 0.0 or 1.0."""
+    factor, other_weight = whole.odds_factor(), weight
+    if whole.class_weights is not None:
+        of_negatives, of_positives = whole.class_weights.tolist()
+        other_weight = label * of_negatives + (1.0 - label) * of_positives
     levelled = prediction * factor / (1.0 - prediction + prediction * factor)
     information = weight * levelled * (1.0 - levelled)
     return {
@@ -29,7 +34,7 @@ def terms(prediction: Any, label: Any, weight: Any, factor: float) -> dict[str, 
         "positives": weight * label,
         "levelled": weight * levelled,
         "information": information,
-        "variance": weight * information,
+        "variance": other_weight * information,
     }
 
 

@@ -18,6 +18,7 @@ from calibration.evaluation.cells import Grid
 from calibration.evaluation.classes import ClassCurves, ClassQueries, require_sure_columns
 from calibration.evaluation.further_scans import FurtherScans
 from calibration.evaluation.queries import Queries
+from calibration.evaluation.thinning import allow_for_thinning
 from calibration.frames import Frame, frame_of
 from calibration.frames.labels import tally
 from calibration.jobs import given_scores
@@ -25,7 +26,7 @@ from calibration.jobs.labelling import Tables
 from calibration.jobs.score import with_scores
 from calibration.names import class_columns
 from calibration.outcome import ALL, Outcome
-from calibration.report import Report, check_folder, files_in
+from calibration.report import Report, check_report_folder, files_in
 from calibration.report.classes import ClassFindings
 from calibration.report.findings import Findings, Subject
 from calibration.scoring import ALONE, Models, ModelSet
@@ -53,7 +54,7 @@ def run(job: "Job") -> Result:
     models = job.models(paths)
     outcome = job.outcome(models.values())
     evaluation = Evaluation.of(outcome, models, settings.reporting, job.checks)
-    check_folder(job.reach(folder))
+    check_report_folder(job.reach(folder))
     scoring = evaluation.scoring
     texts = [*outcome.ids, *outcome.row_keys, *evaluation.segment_names]
     source = job.read_input(scoring.features, texts, evaluation.wanted)
@@ -128,6 +129,7 @@ class Evaluation:
         compares = len(self.models or self.options.probability) > 1
         scopes = {
             "segments": known if self.options.by else f"Add {option('by')}.",
+            "periods": known if self.options.over else f"Add {option('over')}.",
             "classes": of_two
             if self.outcome.judges_several
             else "A report on one class has no others.",
@@ -189,6 +191,8 @@ class Evaluation:
         measured = scan.measure(queries.scan, queries.query, grid)
         further = FurtherScans(queries, measured)
         repeat = further.allow_for_repeats(tables.rows, self.options, subject.grades)
+        if self.outcome.weight:
+            allow_for_thinning([group.curves for group in measured.groups])
         given = (queries.query, subject, self.options, self._gates())
         if isinstance(queries, ClassQueries):
             own = {name: queries.curves.of_own(name) for name in subject.judged}
@@ -261,7 +265,17 @@ class Evaluation:
             "where": tables.where,
             "holdout": tables.holdout,
         }
-        return Subject(judged, self.models, model_ids, warnings, segmented_by, grades, provenance)
+        return Subject(
+            judged=judged,
+            models=self.models,
+            model_ids=model_ids,
+            table_warnings=warnings,
+            segmented_by=segmented_by,
+            grades=grades,
+            provenance=provenance,
+            unmatched_labels=tables.unmatched_labels,
+            checks=self.checks,
+        )
 
     def _segmentations(self, table: Frame) -> tuple[_Segmentations, str | None]:
         """`by` and `over`, as the table spells them. A comma parts names, unless it is in one."""

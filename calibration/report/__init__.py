@@ -9,11 +9,19 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from calibration import storage
-from calibration.errors import InputError
 from calibration.evaluation.bins import GRADE_COLUMNS
 from calibration.evaluation.further_scans import MIGRATION_COLUMNS
 from calibration.report.finding import Finding
 from calibration.report.findings import Findings
+from calibration.report.folder import (
+    METRICS,
+    PAGE,
+    PICTURE,
+    check_folder,
+    check_report_folder,
+    files_in,
+    is_leafcals,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,9 +29,8 @@ if TYPE_CHECKING:
     from calibration.report.charts.style import Picture
 
 _TABLES = ("bins", "gains", "grades", "confusion", "migration")
-_FILES = ("report.html", "reliability.png", *(f"{name}.csv" for name in _TABLES), "metrics.json")
 
-__all__ = ["Report"]
+__all__ = ["Report", "check_folder", "check_report_folder", "files_in"]
 
 
 class Report:
@@ -132,6 +139,8 @@ class Report:
     def save(self, folder: str | PathLike[str]) -> None:
         """Write report.html, reliability.png, metrics.json and the CSV files to a folder or URI.
 
+        It replaces an earlier report, and refuses to replace any other file.
+
         >>> report.save("report")
         """
         storage.write_folder(folder, self._files(folder))
@@ -139,20 +148,16 @@ class Report:
     def _files(self, folder: str | PathLike[str]) -> dict[str, bytes]:
         from calibration.report import documents, page
 
-        check_folder(folder)
         picture = self._picture()
-        files = {
-            "report.html": page.render(self._findings, picture),
-            "reliability.png": picture.png,
-        }
+        files = {PAGE: page.render(self._findings, picture), PICTURE: picture.png}
         for name in _TABLES:
-            # An earlier report's table must not pass for this one's.
-            if len(table := getattr(self, name)) or storage.exists(
-                storage.join(folder, f"{name}.csv")
-            ):
+            table = getattr(self, name)
+            # An earlier report's table must not pass for this one's, so it is emptied.
+            if len(table) or is_leafcals(folder, f"{name}.csv"):
                 files[f"{name}.csv"] = documents.csv(table)
-        metrics = json.dumps(self._findings.metrics, indent=2, allow_nan=False)
-        return files | {"metrics.json": metrics.encode()}
+        files[METRICS] = json.dumps(self._findings.metrics, indent=2, allow_nan=False).encode()
+        check_report_folder(folder, files)
+        return files
 
     def _picture(self) -> "Picture":
         from calibration.report.charts.curves import of_classes, overview
@@ -172,15 +177,6 @@ class Report:
         source = image(self._picture())
         text = self._findings.as_page().html()
         return f'{text}<img width="480" alt="Reliability curves" src="{source}">'
-
-
-def files_in(folder: str) -> list[str]:
-    return [storage.join(folder, name) for name in _FILES]
-
-
-def check_folder(folder: str | PathLike[str]) -> None:
-    if storage.exists(folder) and not storage.is_folder(folder):
-        raise InputError(f"{folder} is a file.\nA report is written to a folder.")
 
 
 def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:

@@ -46,14 +46,17 @@ class ClassFindings(Findings):
             for one in self.classes
         ]
 
-    def _segment(self, group: Group) -> Segment:
+    def _segment(self, group: Group, n_groups: int) -> Segment:
         return Segment(
             group.by,
             group.value,
-            {name: self._finding(group, name) for name in self._curves.columns},
+            {
+                name: self._finding(group, name, n_groups * self._n_curves)
+                for name in self._curves.columns
+            },
         )
 
-    def _finding(self, group: Group, name: str) -> Finding:
+    def _finding(self, group: Group, name: str, n_curves: int) -> Finding:
         """A class that is off decides the verdict. One with too few rows does not."""
         options, each = self.options, [group.curves[one] for one in self._curves.of_each(name)]
         found = Finding.of(
@@ -61,9 +64,9 @@ class ClassFindings(Findings):
             options,
             in_logits=self.in_logits,
             weighted=False,
-            n_curves=self._n_curves,
+            n_curves=n_curves,
         )
-        verdicts = (judge(curve, options.tolerance, self._n_curves).verdict for curve in each)
+        verdicts = (judge(curve, options.tolerance, n_curves).verdict for curve in each)
         joint = metrics.of_classes(found.metrics, group.curves[self._curves.of_own(name)], each)
         return replace(
             found,
@@ -92,9 +95,8 @@ class ClassFindings(Findings):
         return found
 
     def headline(self, column: str) -> list[str]:
-        segments = [(one.title, one.columns[column]) for one in self.worst_first(column)]
         classes = {one.shown_value: one.columns[column] for one in self.classes}
-        return verdict_on_classes(column, self.whole[column], classes, segments)
+        return verdict_on_classes(column, self.whole[column], classes, self.sections(column))
 
     def as_page(self) -> Page:
         page, tables = super().as_page(), []

@@ -6,18 +6,18 @@ from typing import Any
 
 import pandas as pd
 
+from calibration.checks import Checks
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted, listed, option, shown
-from calibration.evaluation import bins, ranking
+from calibration.evaluation import bins, periods, ranking
 from calibration.evaluation.metrics import MAIN_METRICS, METRICS
 from calibration.evaluation.scan import Group, Measured, TotalsQuery
 from calibration.evaluation.verdict import Verdict
 from calibration.model.parts import ModelParts
 from calibration.model.record import overlap_warning
-from calibration.report import periods
 from calibration.report.charts.data import PlotData, is_skewed
 from calibration.report.finding import Finding, Segment
-from calibration.report.headline import contest, percent, searched, verdict
+from calibration.report.headline import Sections, contest, percent, searched, verdict
 from calibration.settings import gates
 from calibration.settings.grades import Grades
 from calibration.settings.groups import BINS, ReportOptions
@@ -37,6 +37,8 @@ class Subject:
     segmented_by: Sequence[str]
     grades: Mapping[str, Grades]  # for the judged columns, if they were asked for
     provenance: Mapping[str, Any]
+    unmatched_labels: int
+    checks: Checks
 
 
 class Findings:
@@ -63,7 +65,13 @@ class Findings:
         self.in_logits = options.binning == "logit" or (
             has_default_bins and any(is_skewed(curves[name]) for name in subject.judged)
         )
-        whole, *parts = map(self._segment, measured.groups)
+        # One period that fails changes the headline, so all share the false alarms of one.
+        n_periods = sum(group.by == query.over for group in measured.groups[1:])
+        whole = self._segment(measured.groups[0], 1)
+        parts = [
+            self._segment(group, n_periods if group.by == query.over else 1)
+            for group in measured.groups[1:]
+        ]
         self.whole = whole.columns
         self.segments = [part for part in parts if part.by in subject.segmented_by]
         self.groups = [whole, *self.segments]
@@ -79,10 +87,15 @@ class Findings:
         self.plot_data = PlotData.of(curves, in_logits=self.in_logits)
         self.metrics = self._as_json(measured, query, rules)
 
-    def _segment(self, group: Group) -> Segment:
+    def _segment(self, group: Group, n_groups: int) -> Segment:
+        """Judge a group, as one of so many that share an allowance for false alarms."""
         columns = {
             name: Finding.of(
-                curve, self.options, in_logits=self.in_logits, weighted=self._is_weighted
+                curve,
+                self.options,
+                in_logits=self.in_logits,
+                weighted=self._is_weighted,
+                n_curves=n_groups,
             )
             for name, curve in group.curves.items()
         }
@@ -97,6 +110,7 @@ class Findings:
             "rows": whole["rows"],
             "excluded": measured.excluded,
             "assumed_negative": measured.assumed_negative,
+            "unmatched_labels": self.subject.unmatched_labels,
             "label": query.outcome.label,
             "positive": measured.classes.positive,
             "weight": query.outcome.weight,
@@ -116,6 +130,7 @@ class Findings:
                 if gate.judges(model)
                 and (gate.scope != "comparisons" or self._each(gate.scope, name))
             ],
+            "checks": self.subject.checks.entries(),
             "warnings": [*self.subject.table_warnings, *self._warnings(measured, query)],
             "title": self.options.title,
             "provenance": dict(self.subject.provenance),
@@ -134,7 +149,8 @@ class Findings:
         if scope == "comparisons":
             own = (one for one in self.comparisons if one["second"] == column)
             return [(f"against {one['first']}", one) for one in own]
-        found = ((one.title, one.columns[column]) for one in self.segments)
+        groups = self.periods if scope == "periods" else self.segments
+        found = ((one.title, one.columns[column]) for one in groups)
         return [(title, one.figures | {"rows": one.rows}) for title, one in found]
 
     def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
@@ -177,16 +193,22 @@ class Findings:
         """The columns that are shown first. Beside several models, raw scores would be a tangle."""
         return list(self.subject.judged if len(self.subject.judged) > 1 else self.whole)
 
-    def failing_grades(self, column: str) -> list[Any]:
+    def _failing_grades(self, column: str) -> list[Any]:
         """Worst first."""
         if column not in self.grades:
             return []
         failing = self.grades[column][self.grades[column]["verdict"] == Verdict.OFF.words]
         return list(failing.sort_values("abs_z", ascending=False).itertuples())
 
+    def sections(self, column: str) -> Sections:
+        return Sections(
+            segments=[(one.title, one.columns[column]) for one in self.worst_first(column)],
+            periods=[(one.shown_value, one.columns[column]) for one in self.periods],
+            failing_grades=self._failing_grades(column),
+        )
+
     def headline(self, column: str) -> list[str]:
-        segments = [(one.title, one.columns[column]) for one in self.worst_first(column)]
-        lines = verdict(column, self.whole[column], segments, self.failing_grades(column))
+        lines = verdict(column, self.whole[column], self.sections(column))
         if self._equals_its_score(column):
             lines.append("The model leaves its score as it is, so the two columns are equal.")
         if self.weak_spots is not None:
@@ -197,8 +219,18 @@ class Findings:
         score = self.whole.get(column.removesuffix("probability") + "score")
         return score is not None and score.metrics == self.whole[column].metrics
 
+    def _accepted_checks(self) -> list[str]:
+        """Give the messages of this run's accepted checks, and of those that the models saved."""
+        of_run = self.subject.checks.failed
+        messages = [failure.message for failure in of_run]
+        for name, model in self.subject.models.items():
+            whose = f"model {shown(name)}" if name else "the model"
+            saved = (failure for failure in model.record.checks if failure not in of_run)
+            messages += [f"From the making of {whose}: {failure.message}" for failure in saved]
+        return messages
+
     def notes(self) -> list[str]:
-        notes = [*self.gate_failures(), *self.metrics["warnings"]]
+        notes = [*self.gate_failures(), *self._accepted_checks(), *self.metrics["warnings"]]
         judged = [self.whole[name] for name in self.subject.judged]
         fullest = max(finding.bins["rows"].max() / finding.rows for finding in judged)
         n_bins = len(judged[0].bins)
@@ -220,4 +252,6 @@ class Findings:
         numbers = figures({name: self.whole[name].figures for name in self.in_view})
         numbers = numbers if len(self.in_view) <= 4 else numbers.T.filter(MAIN_METRICS)
         counts = f"Used {counted(self.metrics['rows'])}. {exclusions(self.metrics['excluded'])}"
+        if unmatched := self.subject.unmatched_labels:
+            counts += f" {counted(unmatched, 'label')} found no row."
         return Page("leafcal report", [*verdicts, numbers, counts, *self.notes()])

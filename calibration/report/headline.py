@@ -1,7 +1,7 @@
 """The report's answer in plain words."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from calibration.display import figure
 from calibration.errors import counted, listed
@@ -17,6 +17,18 @@ _HEADLINES = {
 }
 
 
+class Sections(NamedTuple):
+    """One column's findings in the parts of a report. Segments and grades come worst first."""
+
+    segments: _Segments
+    periods: _Segments
+    failing_grades: Sequence[Any]
+
+    @property
+    def any_fails(self) -> bool:
+        return bool(self.failing_grades or _failing(self.segments) or _failing(self.periods))
+
+
 def percent(share: float | None) -> str:
     """
     >>> percent(0.2213), percent(0.00214), percent(0.0)
@@ -30,28 +42,28 @@ def percent(share: float | None) -> str:
     )
 
 
-def verdict(column: str, whole: Finding, segments: _Segments, grades: Sequence[Any]) -> list[str]:
-    """A headline, and what bears it out. `segments` and failing `grades` come worst first."""
+def verdict(column: str, whole: Finding, sections: Sections) -> list[str]:
+    """Give a headline, and the sentences that bear it out."""
     figures = whole.metrics
     gap, noise = (percent(figures[name]).removesuffix("%") for name in ("ece", "ece_noise"))
     lines = [
-        _headline(column, whole, segments),
+        _headline(column, whole, sections),
         f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on "
         f"average, and {percent(figures['base_rate'])} were positive. Bin by bin it "
         f"misses the truth by {gap} percentage points on average; a perfect model would "
         f"miss by {noise} through chance alone.",
     ]
-    if grades:
-        worst, named = (
-            grades[0],
-            ", ".join(one.grade for one in grades[:6]) + "…" * (len(grades) > 6),
-        )
-        where = f"fails in grade{'s' * (len(grades) > 1)} {named}."
-        is_off = whole.verdict == Verdict.OFF
-        lines[0] = f"{lines[0]} It {where}" if is_off else f"Not in every grade: “{column}” {where}"
+    if sections.failing_grades:
+        worst = sections.failing_grades[0]
         lines.append(
             f"In grade {worst.grade} it predicts {percent(worst.mean_prediction)} on "
             f"{counted(worst.rows)}, and {percent(worst.observed_rate)} were positive."
+        )
+    if failing := _failing(sections.periods):
+        name, period = max(failing, key=lambda named: named[1].gap)
+        lines.append(
+            f"In period {name} it predicts {percent(period.metrics['mean_prediction'])} on "
+            f"{counted(period.rows)}, and {percent(period.metrics['base_rate'])} were positive."
         )
     if whole.slope_is_off and (slope := figures["calibration_slope"]) is not None:
         lines.append(f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right.")
@@ -63,15 +75,15 @@ def verdict(column: str, whole: Finding, segments: _Segments, grades: Sequence[A
         )
     if whole.positives in (0, whole.rows):
         lines.append("The labels hold one class only, so nothing can be said about ranking.")
-    return lines + _on_segments(segments)
+    return lines + _on_segments(sections.segments)
 
 
 def verdict_on_classes(
-    column: str, whole: Finding, classes: Mapping[str, Finding], segments: _Segments
+    column: str, whole: Finding, classes: Mapping[str, Finding], sections: Sections
 ) -> list[str]:
     figures = whole.metrics
     lines = [
-        _headline(column, whole, segments),
+        _headline(column, whole, sections),
         f"On {counted(whole.rows)} it gives the likeliest of {len(classes)} classes "
         f"{percent(figures['mean_prediction'])} on average, and that class came true in "
         f"{percent(figures['accuracy'])}.",
@@ -81,21 +93,47 @@ def verdict_on_classes(
             lines.append(f"{kind.words.capitalize()}: {listed(names)}.")
     if all(finding.verdict < Verdict.CLOSE for finding in classes.values()):
         lines.append("No class is clearly miscalibrated against the rest.")
-    return lines + _on_segments(segments)
+    return lines + _on_segments(sections.segments)
 
 
-def _headline(column: str, whole: Finding, segments: _Segments) -> str:
-    n_off = sum(finding.verdict == Verdict.OFF for _, finding in segments)
-    if n_off and whole.verdict != Verdict.OFF:
-        return f"Not for every group: “{column}” fails in {counted(n_off, 'segment')}."
-    return _HEADLINES[whole.verdict].format(column)
+def _headline(column: str, whole: Finding, sections: Sections) -> str:
+    """Answer for the whole table, unless that would hide a part in which the column fails."""
+    answer = _HEADLINES[whole.verdict].format(column)
+    places = {}  # by the words that would open the headline
+    if grades := sections.failing_grades:
+        places["Not in every grade"] = _named("grade", [one.grade for one in grades])
+    if periods := _failing(sections.periods):
+        places["Not in every period"] = _named("period", [name for name, _ in periods])
+    if segments := _failing(sections.segments):
+        places["Not for every group"] = counted(len(segments), "segment")
+    if not places:
+        return answer
+    where = " and in ".join(places.values())
+    if whole.verdict == Verdict.OFF:
+        return f"{answer} It fails in {where}."
+    return f"{next(iter(places))}: “{column}” fails in {where}."
+
+
+def _failing(groups: _Segments) -> _Segments:
+    return [(name, finding) for name, finding in groups if finding.verdict == Verdict.OFF]
+
+
+def _named(noun: str, names: Sequence[str]) -> str:
+    """Name a few grades or periods.
+
+    >>> _named("grade", ["A"]), _named("grade", "ABCDEFG")
+    ('grade A', 'grades A, B, C, D, E, F…')
+    """
+    plural = "s" if len(names) > 1 else ""
+    more = "…" if len(names) > 6 else ""
+    return f"{noun}{plural} {', '.join(names[:6])}{more}"
 
 
 def _on_segments(segments: _Segments) -> list[str]:
     lines = []
     unsure = sum(finding.verdict == Verdict.UNSURE for _, finding in segments)
-    if off := [name for name, finding in segments if finding.verdict == Verdict.OFF]:
-        lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {off[0]}.")
+    if failing := _failing(segments):
+        lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {failing[0][0]}.")
     elif len(segments) > unsure:
         lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
     if unsure:

@@ -41,6 +41,7 @@ def render(findings: Findings, picture: Picture) -> bytes:
     meanings = {key: known[key] for key in known if key in reported and not key.startswith("auc_")}
     folded = [name for name in columns if name not in findings.in_view]
     raw = {name: findings.whole[name] for name in folded}
+    measure = "weight" if findings.metrics["weight"] else "rows"
     return documents.html(
         "report.html",
         findings=findings,
@@ -57,7 +58,7 @@ def render(findings: Findings, picture: Picture) -> bytes:
         confusions={name: _confusion(findings, name) for name in judged if findings.classes},
         change=plot_data.after is not None
         and after_against_before(columns, plot_data, in_logits=in_logits),
-        ranking=can_rank and roc_and_gains(judged, plot_data.roc, findings.gains),
+        ranking=can_rank and roc_and_gains(judged, plot_data.roc, findings.gains, measure),
         gains={name: _shown_gains(findings.gains[name]) for name in judged},
         trend=bool(findings.periods) and trend(findings.periods, list(judged)[: len(COLOURS)]),
         points=lambda finding: _points(finding, plot_data.edges[[0, -1]], in_logits),
@@ -75,14 +76,12 @@ def render(findings: Findings, picture: Picture) -> bytes:
         verdicts={one.words: one for one in Verdict},
         excluded_words=_EXCLUDED,
         chance=CHANCE,
+        measure=measure,
     )
 
 
 def _worst_verdict(findings: Findings, column: str) -> Verdict:
-    is_off = any(segment.columns[column].verdict == Verdict.OFF for segment in findings.segments)
-    return (
-        Verdict.OFF if is_off or findings.failing_grades(column) else findings.whole[column].verdict
-    )
+    return Verdict.OFF if findings.sections(column).any_fails else findings.whole[column].verdict
 
 
 def _confusion(findings: Findings, column: str) -> np.ndarray:

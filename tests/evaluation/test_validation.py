@@ -97,6 +97,7 @@ def test_scores_and_the_report_agree_on_deciles(model, last_year, this_year):
         ({"tolerance": 20}, "at most 1"),
         ({"over": "w"}, "Too many periods of 'w'"),
         ({"gate": "segments.ece<0.1"}, "there are none"),
+        ({"gate": "periods.ece<0.1"}, "there are none.\nAdd over="),
     ],
 )
 def test_bad_settings_are_refused(options, message):
@@ -179,8 +180,39 @@ def test_periods_come_in_order_and_are_no_segments():
     )
     with pytest.warns(UserWarning, match="may not be their order"):
         calibration.evaluate(
-            rows.assign(month=["01/2025", "12/2024"] * 3000), "y", probability="good", over="month"
+            rows.assign(month=["01/02/25", "12/01/24"] * 3000),
+            "y",
+            probability="good",
+            over="month",
         )
+
+
+@pytest.mark.parametrize(
+    "ordered", [["12/2024", "01/2025"], ["Q4 2024", "Q1 2025"], ["Oct 2024", "Dec 2024"]]
+)
+def test_periods_that_end_in_their_year_come_in_order(ordered):
+    rows = table(200).assign(month=ordered[::-1] * 100)
+    metrics = calibration.evaluate(rows, "y", probability="good", over="month").metrics
+    assert [period["value"] for period in metrics["periods"]] == ordered
+
+
+def test_a_perfect_ranking_with_weights_scores_no_more_than_1():
+    for seed in range(6):
+        rows = table(500, seed).assign(y=lambda rows: rows["good"] > 0.3)
+        report = calibration.evaluate(rows, "y", probability="good", weight="w")
+        figures = report.table[["ks", "auc", "average_precision"]].to_numpy()
+        assert ((figures > 1 - 1e-12) & (figures <= 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("defaults", "verdict"),
+    [(11, "calibrated"), (17, "too few rows"), (20, "not calibrated"), (0, "not calibrated")],
+)
+def test_a_grade_that_expected_10_defaults(defaults, verdict):
+    rows = pd.DataFrame({"probability": 0.01, "y": np.arange(1000) < defaults})
+    report = calibration.evaluate(rows, "y", grades="A=0.05,B=1")
+    assert report.grades["verdict"][0] == verdict
+    assert ("fails in grade A" in repr(report)) == (verdict == "not calibrated")
 
 
 def test_a_gate_on_segments_names_those_that_fail():

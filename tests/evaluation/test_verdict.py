@@ -140,3 +140,67 @@ def test_large_ids_with_no_event_do_not_pass_for_many_rows():
     assert found.item() == pytest.approx(
         100 / (0.02 * 0.98 * (50 * 100**2 + 2000)) ** 0.5, rel=0.02
     )
+
+
+def snapshots(n_accounts=600, n_months=4):
+    """Each account stands in every month, with its one label."""
+    accounts = true_rows(n_accounts, -1.5, runs=1)
+    return accounts.merge(pd.DataFrame({"month": range(n_months)}), how="cross")
+
+
+@pytest.mark.parametrize(
+    "section", [{"over": "month"}, {"by": "month"}, {"by": ["few", "month,few"], "over": "month"}]
+)
+def test_a_section_changes_no_figure_of_the_whole(section):
+    rows = snapshots().assign(few=lambda rows: rows["id"] % 2)
+    options = {"id": "id", "grades": "A=0.2,B=1", "binning": "quantile"}
+    plain = calibration.evaluate(rows, "y", **options)
+    parted = calibration.evaluate(rows, "y", **options, **section)
+    whole = parted.metrics["columns"]["probability"]
+    pd.testing.assert_frame_equal(parted.table.iloc[:1, 3:], plain.table.iloc[:, 3:], rtol=1e-9)
+    pd.testing.assert_frame_equal(parted.grades, plain.grades)
+    once = rows[rows["month"] == 0]
+    p, surplus = once["probability"], (once["y"] - once["probability"]).sum()
+    assert whole["abs_z"] == pytest.approx(abs(surplus) / np.sqrt(p @ (1 - p)))
+
+
+def test_periods_that_fail_in_opposite_directions_are_named_and_gated():
+    rows = true_rows(6000, -2.5, runs=3)
+    rows["probability"] = rows["probability"].clip(upper=0.5)
+    chance = rows["probability"] * np.array([0.5, 1, 1.5])[rows["run"]]
+    rows["y"] = np.random.default_rng(1).random(len(rows)) < chance
+    report = calibration.evaluate(rows, "y", over="run", gate="periods.abs_z<3.3")
+    assert report.metrics["columns"]["probability"]["verdict"] == "calibrated"
+    assert "Not in every period: “probability” fails in periods 0, 2." in repr(report)
+    assert sorted(report.metrics["gates"][0]["periods"]) == ["run = 0", "run = 2"]
+    assert not report.passed
+
+
+def thinned(rows, kept, seed=1):
+    """Keep a share of each class, and weight the rows that are left to stand for all."""
+    chance = np.where(rows["y"], *kept)
+    is_kept = np.random.default_rng(seed).random(len(rows)) < chance
+    return rows.assign(w=1 / chance)[is_kept]
+
+
+@pytest.mark.parametrize(("mean_logit", "kept"), [(-4, (1, 0.02)), (4, (0.02, 1))])
+def test_weights_that_undo_thinning_raise_no_alarm_and_hide_no_fault(mean_logit, kept):
+    rows = thinned(true_rows(20_000, mean_logit, runs=12), kept)
+    assert not verdicts(rows, weight="w").isin(["slightly off", "not calibrated"]).any()
+    odds = 0.6 * rows["probability"] / (1 - rows["probability"])
+    wrong = rows.assign(probability=odds / (1 + odds))[rows["run"] < 4]
+    assert (verdicts(wrong, weight="w") == "not calibrated").all()
+
+
+def test_the_gap_of_a_thinned_table_is_measured_against_both_classes_weights():
+    rows = thinned(true_rows(20_000, -3, runs=1), (1, 0.1))
+    p, surplus = rows["probability"], rows["w"] @ (rows["y"] - rows["probability"])
+    found = calibration.evaluate(rows, "y", weight="w").table["abs_z"].item()
+    assert found == pytest.approx(abs(surplus) / np.sqrt(1 * 10 * p @ (1 - p)))
+
+
+def test_an_exposure_that_follows_the_prediction_is_not_taken_for_thinning():
+    rows = true_rows(20_000, -2, runs=1).assign(w=lambda rows: np.exp(-rows["z"]))
+    p, surplus = rows["probability"], rows["w"] @ (rows["y"] - rows["probability"])
+    found = calibration.evaluate(rows, "y", weight="w").table["abs_z"].item()
+    assert found == pytest.approx(abs(surplus) / np.sqrt(rows["w"] ** 2 @ (p * (1 - p))))

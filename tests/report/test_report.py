@@ -208,3 +208,33 @@ def test_a_report_that_was_cut_short_has_no_metrics(moves, model, this_year, mon
     with pytest.raises(IndexError):
         report.save(tmp_path)
     assert not (tmp_path / "metrics.json").exists()
+
+
+@pytest.fixture(scope="module")
+def plain_and_graded():
+    rows = table(300)
+    return [calibration.evaluate(rows, "y", grades=grades) for grades in (None, "A=0.2,B=1")]
+
+
+@pytest.mark.parametrize("name", ["grades.csv", "metrics.json", "report.html", "reliability.png"])
+def test_a_report_replaces_no_file_of_the_users(name, plain_and_graded, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name}, which leafcal did not write"):
+        plain_and_graded[1].save(tmp_path)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
+
+
+def test_a_report_empties_only_its_own_earlier_tables(plain_and_graded, tmp_path):
+    plain, graded = plain_and_graded
+    (tmp_path / "confusion.csv").write_text("mine")
+    graded.save(tmp_path)
+    plain.save(tmp_path)
+    assert pd.read_csv(tmp_path / "grades.csv").empty
+    assert (tmp_path / "confusion.csv").read_text() == "mine"
+
+
+def test_the_page_says_that_shares_are_of_the_weight(tmp_path):
+    calibration.evaluate(table(300).assign(owed=5.0), "y", weight="owed").save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "<th>Share of weight</th>" in page
+    assert "Share of rows" not in page

@@ -172,7 +172,9 @@ def roc_and_gains(
     findings: Mapping[str, Finding],
     roc: Mapping[str, np.ndarray],
     gains: Mapping[str, pd.DataFrame],
+    measure: str,
 ) -> Picture:
+    """Draw the ROC and gains curves. The shares are of the `measure`: rows, or weight."""
     picture = Figure(figsize=(9.6, 4.4), layout="constrained")
     left, right = picture.subplots(1, 2)
     for name, style in _styles(findings, "auc").items():
@@ -180,7 +182,9 @@ def roc_and_gains(
         shares = ([0, *gains[name][key]] for key in ("share_of_rows", "share_of_positives"))
         right.plot(*shares, **style | {"marker": None, "label": None})
     left.set(title="ROC", xlabel="Negatives above the cutoff", ylabel="Positives above the cutoff")
-    right.set(title="Gains", xlabel="Rows, likeliest first", ylabel="Positives found")
+    right.set(
+        title="Gains", xlabel=f"Share of {measure}, likeliest first", ylabel="Positives found"
+    )
     for axes in (left, right):
         axes.plot([0, 1], [0, 1], **GUIDE, label="chance")
         in_percent(axes, "xy", (0, 1.005))
