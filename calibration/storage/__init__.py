@@ -17,6 +17,7 @@ from calibration import limits
 from calibration.errors import InputError, first_line, option
 from calibration.outages import is_outage
 from calibration.storage import registry
+from calibration.storage.access import Access
 from calibration.storage.arrow import ArrowFiles
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class _Files(Protocol):
     def names_in(self, folder: str) -> list[str]: ...
     def read(self, path: str, most: int) -> bytes: ...
     def create(self, path: str, data: bytes, *, replace: bool = True) -> None: ...
+    def create_like(self, path: str, data: bytes, access: Access) -> None: ...
+    def access(self, path: str) -> Access | None: ...
     def move(self, source: str, target: str, *, replace: bool) -> None: ...
     def delete(self, path: str) -> None: ...
 
@@ -86,20 +89,32 @@ def read(location: PathOrUri, what: str, limit: int) -> bytes:
     return data
 
 
-def write(location: PathOrUri, data: bytes, *, replace: bool = True) -> None:
+def access_of(location: PathOrUri) -> Access | None:
+    """Say who may use a file. None if it does not exist, or its store keeps no modes."""
+    with _files(location, "reach") as (files, path):
+        return files.access(path)
+
+
+def write(
+    location: PathOrUri, data: bytes, *, replace: bool = True, access: Access | None = None
+) -> None:
     """A reader never sees half a file. Without `replace`, of two writers at once one is refused."""
-    with staged(location, data, replace=replace) as commit:
+    with staged(location, data, replace=replace, access=access) as commit:
         commit()
 
 
 @contextmanager
 def staged(
-    location: PathOrUri, data: bytes, *, replace: bool = True
+    location: PathOrUri, data: bytes, *, replace: bool = True, access: Access | None = None
 ) -> Iterator[Callable[[], None]]:
-    """Write a file beside its place, and give the function that puts it there."""
+    """Write a file beside its place, and give the function that puts it there.
+
+    It gets the mode and group of the file that it replaces, or else `access`.
+    """
     with _files(location, "write") as (files, path):
         if files.is_folder(path):
             raise InputError(f"{location} is a folder.\nGive the path of a file.")
+        access = files.access(path) or access
     aside = f"{path.rpartition('/')[0]}/.leafcal-{uuid.uuid4().hex}"
 
     def commit() -> None:
@@ -113,8 +128,11 @@ def staged(
                 raise refuse_to_replace(location) from None
 
     try:
-        with blaming(location, "write"):  # on an object store it only shows that writing works
-            files.create(aside, b"" if files.writes_files_whole else data)
+        with blaming(location, "write"):
+            if access:
+                files.create_like(aside, data, access)
+            else:  # on an object store this only shows that writing works
+                files.create(aside, b"" if files.writes_files_whole else data)
         yield commit
     finally:
         with suppress(OSError):

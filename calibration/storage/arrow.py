@@ -7,6 +7,8 @@ from typing import Self
 
 from pyarrow import ArrowException, fs
 
+from calibration.storage.access import Access, grant_access, read_access
+
 
 class ArrowFiles:
     def __init__(self, system: fs.FileSystem) -> None:
@@ -48,6 +50,14 @@ class ArrowFiles:
         if self._local:
             with open(path, "rb+") as written:
                 os.fsync(written.fileno())
+
+    def create_like(self, path: str, data: bytes, access: Access) -> None:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))  # private while it is written
+        self.create(path, data)
+        grant_access(path, access)
+
+    def access(self, path: str) -> Access | None:
+        return read_access(path) if self._local and self.exists(path) else None
 
     def move(self, source: str, target: str, *, replace: bool) -> None:
         if not replace and self._local:

@@ -8,12 +8,10 @@ import os
 import re
 import stat
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from calibration.storage.hadoop import Access, Answer, Entry, HadoopFiles, Item
-
-_ACCESS_LISTS = ("system.posix_acl_access", "system.posix_acl_default")
+from calibration.storage.access import Access, grant_access, read_access
+from calibration.storage.hadoop import Answer, Entry, HadoopFiles, Item
 
 
 def files_at(location: str) -> HadoopFiles:
@@ -70,26 +68,16 @@ class DiskFiles(HadoopFiles):
         os.rename(self._local(source), self._local(target))
         return True
 
-    def access(self, path: str) -> Access:
-        local = self._local(path)
-        present = os.listxattr(local) if hasattr(os, "listxattr") else []
-        lists = {name: os.getxattr(local, name) for name in _ACCESS_LISTS if name in present}
-        status = os.stat(local)
-        return Access(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode), lists)
+    def access(self, path: str) -> Access | None:
+        return read_access(self._local(path)) if self.exists(path) else None
 
     def grant(self, path: str, access: Access) -> None:
         folder = Path(self._local(path))
-        for name, value in access.extended.items():
-            os.setxattr(folder, name, value)
-        folder.chmod(access.mode)
-        # Under the setgid bit, files made in the folder would have had its group.
-        inheriting = list(folder.iterdir()) if access.mode & stat.S_ISGID else []
-        for member in (folder, *inheriting):
-            if member.stat().st_gid != access.group:
+        grant_access(folder, access)
+        if folder.stat().st_mode & stat.S_ISGID:
+            # Under that bit, files made in the folder would have had its group.
+            for member in folder.iterdir():
                 os.chown(member, -1, access.group)
-        with suppress(PermissionError):  # only a superuser may give a folder away
-            os.chown(folder, access.owner, -1)
-        folder.chmod(access.mode)  # the setgid bit needs the group first
 
     def is_mount_point(self, path: str) -> bool:
         local, mounts = self._local(path), Path("/proc/self/mountinfo")

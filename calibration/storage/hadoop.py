@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from calibration.spark import jvm
 from calibration.storage import is_hidden
+from calibration.storage.access import Access
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -40,15 +41,6 @@ class Entry:
         return self.path.rpartition("/")[0]
 
 
-class Access(NamedTuple):
-    """Who may use a folder. `extended` holds its access control lists, in the system's own form."""
-
-    owner: Any
-    group: Any
-    mode: Any
-    extended: Any
-
-
 @contextmanager
 def _java_errors() -> Iterator[None]:
     try:
@@ -56,8 +48,11 @@ def _java_errors() -> Iterator[None]:
     except (Py4JJavaError, PySparkException) as error:
         java = getattr(error, "java_exception", None)
         text = str(error) if java is None else java.toString()
-        is_taken = re.match(r"[\w.]+\.(FileAlreadyExists|RemoteFileChanged)Exception", text)
-        raise (FileExistsError if is_taken else OSError)(text) from error
+        if re.match(r"[\w.]+\.(FileAlreadyExists|RemoteFileChanged)Exception", text):
+            raise FileExistsError(text) from error
+        if text.startswith("java.io.FileNotFoundException"):
+            raise FileNotFoundError(text) from error
+        raise OSError(text) from error
 
 
 def _once_each(entries: Sequence[Entry]) -> list[Entry]:
@@ -215,6 +210,13 @@ class HadoopFiles:
             stream.write(data)
 
     @_java_errors()
+    def create_like(self, path: str, data: bytes, access: Access) -> None:
+        """Make a file with another's access, which it has before it holds any data."""
+        with closing(self._system.create(self._path(path), True)) as stream:
+            self.grant(path, access)
+            stream.write(data)
+
+    @_java_errors()
     def make_folder(self, path: str) -> None:
         if not self._system.mkdirs(self._path(path)):
             raise OSError(f"cannot make the folder {path}")
@@ -243,7 +245,10 @@ class HadoopFiles:
         self._system.delete(self._path(path), recursive)
 
     @_java_errors()
-    def access(self, path: str) -> Access:
+    def access(self, path: str) -> Access | None:
+        """Say who may use a path. None if it does not exist, or its store keeps no modes."""
+        if not self.renames_folders_at_once or not self.exists(path):
+            return None
         status = self._system.getFileStatus(self._path(path))
         lists = (
             self._system.getAclStatus(self._path(path)).getEntries() if status.hasAcl() else None
@@ -252,12 +257,19 @@ class HadoopFiles:
 
     @_java_errors()
     def grant(self, path: str, access: Access) -> None:
-        """Give a folder another's mode, lists and group. Only a superuser could give its owner."""
+        """Give a path another's mode, lists and group. Only a superuser could give its owner."""
         if access.extended:
             self._system.modifyAclEntries(self._path(path), access.extended)
         self._system.setPermission(self._path(path), access.mode)
-        if access.group != self._system.getFileStatus(self._path(path)).getGroup():
+        if access.group == self._system.getFileStatus(self._path(path)).getGroup():
+            return
+        try:
             self._system.setOwner(self._path(path), None, access.group)
+        except Py4JJavaError:
+            # This user is not in that group, whose rights must not pass to another.
+            owner, everyone = access.mode.getUserAction(), access.mode.getOtherAction()
+            mode = self._hadoop.fs.permission.FsPermission(owner, everyone, everyone)
+            self._system.setPermission(self._path(path), mode)
 
     def is_mount_point(self, path: str) -> bool:
         """Or the top of a bucket, which has no folder above it to stage in either."""

@@ -117,11 +117,9 @@ class Swap(Replacement):
                 raise OSError(f"cannot restore {self._target} from {run}/_old")
 
     def _copy_access(self, folder: str) -> None:
-        try:
-            if self._files.exists(self._target):
-                self._files.grant(folder, self._files.access(self._target))
-        except OSError as error:
-            _log.warning("Cannot keep the mode and group of %s: %s", self._target, error)
+        with suppress(FileNotFoundError):  # another run is swapping the output at this moment
+            if access := self._files.access(self._target):
+                self._files.grant(folder, access)
 
     def _move(self, source: str, target: str) -> bool:
         """Rename a folder to a name that is free. Hadoop would nest it in one that is not."""

@@ -70,6 +70,8 @@ def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
     try:
         return frame.where(where) if where else frame
     except AnalysisException as error:
+        if is_outage(error):  # of the catalog, where the condition looks into another table
+            raise
         raise InputError(
             f"Cannot use the condition {shown(where, 200)}: {first_line(error)}"
         ) from error
