@@ -11,7 +11,11 @@ import uuid
 from datetime import UTC, date, datetime, timedelta
 
 from airflow.sdk import dag, task
-from airflow.sdk.exceptions import AirflowFailException
+
+try:
+    from airflow.sdk.exceptions import AirflowFailException
+except ImportError:  # before Airflow 3.2
+    from airflow.exceptions import AirflowFailException
 
 JOB = os.environ.get("LEAFCAL_JOB", "/srv/churn")
 LEAFCAL = os.environ.get("LEAFCAL_COMMAND", f"{JOB}/.venv/bin/leafcal")
