@@ -24,7 +24,12 @@ _CLASSES = {
     *("ConnectException", "SocketTimeoutException", "ConnectTimeoutException", "SocketException"),
     *("NoRouteToHostException", "UnknownHostException", "HttpHostConnectException"),
     *("SafeModeException", "StandbyException", "BlockMissingException", "RetriableException"),
+    # Catalogs: Hive's, a database's, a REST service and AWS Glue.
+    *("TTransportException", "SQLTransientConnectionException", "CommunicationsException"),
+    *("ServiceUnavailableException", "ServiceFailureException", "InternalServiceException"),
+    *("ThrottlingException", "OperationTimeoutException"),
 }
+_CLOUD_IS_DOWN = r"Unable to execute HTTP request|Status Code: (5\d\d|429)"
 # Classes that stand for many faults, and the messages that make one of them an outage.
 _MESSAGES = {
     "SparkException": r"\): ExecutorLostFailure \(|^Job \d+ cancelled because SparkContext was",
@@ -34,7 +39,10 @@ _MESSAGES = {
         r"|HTTP status (5\d\d|429)"
     ),
     "RemoteException": r"safe mode|in state standby",
-    r"(AWS|Amazon|Sdk|S3)\w*Exception": r"Unable to execute HTTP request|Status Code: (5\d\d|429)",
+    r"(Analysis|Hive|Meta)Exception": (
+        rf"Could not connect to meta store|TTransportException|ThrottlingException|{_CLOUD_IS_DOWN}"
+    ),
+    r"(AWS|Amazon|Sdk|S3|Glue)\w*Exception": _CLOUD_IS_DOWN,
 }
 # As Java prints an error and its causes, and Python the last line of a traceback.
 _PRINTED = re.compile(

@@ -18,7 +18,7 @@ from rich.text import Text
 from calibration.errors import InputError, first_line, naming_flags
 from calibration.extras import PYSPARK_DOUBTS_PANDAS
 from calibration.outages import is_sparks
-from calibration.settings.secrets import Secrets
+from calibration.settings.secrets import Secrets, hidden_in_uris
 
 if TYPE_CHECKING:
     from calibration.display import Result
@@ -88,7 +88,8 @@ class Console(ExitStack):
         self._handler.close()
         if result := outcome.result:
             is_page = sys.stdout.isatty() and not as_json
-            print(result.page.text() if is_page else json.dumps(result.data, indent=2), flush=True)
+            text = result.page.text() if is_page else json.dumps(result.data, indent=2)
+            print(hidden_in_uris(text), flush=True)
         if outcome.error:
             print(f"leafcal: {outcome.error}", file=sys.stderr)
         return outcome.status

@@ -1,7 +1,6 @@
 """A command's flags, from the options that name it."""
 
 import inspect
-import logging
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +10,9 @@ from typer.core import TyperCommand, TyperGroup
 
 from calibration.calibrators import KINDS as CALIBRATORS
 from calibration.cli.console import Console
-from calibration.errors import shown
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import COMMANDS, Declared, Flag, Names, all_options
+from calibration.settings.gathering import given_again
 from calibration.training.growers import KINDS
 
 _CONFIG = Flag(
@@ -26,7 +25,6 @@ _SET = Flag(
     "input.skip_rows, input.options.*, spark.* and more.",
     "Settings",
 )
-_log = logging.getLogger("leafcal")
 
 
 def parameters(command: str) -> list[inspect.Parameter]:
@@ -76,24 +74,20 @@ class Group(_PlainHelp, TyperGroup):
 
 
 class Command(_PlainHelp, TyperCommand):
-    """It warns of a flag that is given twice, and records any misuse in `--result`."""
+    """It refuses a second value for a flag that takes one, and records any misuse in `--result`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:
-            values, _, given = self.make_parser(ctx).parse_args(list(args))
-            rest = super().parse_args(ctx, list(args))
+            _, _, given = self.make_parser(ctx).parse_args(list(args))
+            for flag, count in Counter(given).items():
+                if count > 1 and not flag.multiple and not getattr(flag, "is_flag", False):
+                    ctx.fail(given_again(flag.opts[0], count))
+            return super().parse_args(ctx, list(args))
         except Exception as error:  # typer keeps its parser's classes to itself
-            if hasattr(error, "format_message") and "flag_result" in (
-                one.name for one in self.params
-            ):
+            has_result = any(flag.name == "flag_result" for flag in self.params)
+            if hasattr(error, "format_message") and has_result:
                 self._record(ctx, args, error.format_message())
             raise
-        for flag, count in Counter(given).items():
-            if count > 1 and not flag.multiple and not getattr(flag, "is_flag", False):
-                last = shown(values[str(flag.name)], 200)
-                with Console():
-                    _log.warning("%s is given %d times: only %s counts", flag.opts[0], count, last)
-        return rest
 
     def _record(self, ctx: Any, args: list[str], misuse: str) -> None:
         from calibration.cli import running

@@ -22,6 +22,8 @@ from calibration.settings import yaml_file
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import FITTING, READING
 from calibration.settings.gathering import gather, readable
+from calibration.settings.secrets import hidden_in_uris
+from calibration.storage.access import Access
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -43,6 +45,7 @@ _PLACES = (
     "config",
 )
 _SMALL_BYTES = 2**23
+_RESULT_BYTES = 2**28
 _log = logging.getLogger("leafcal")
 
 
@@ -58,6 +61,7 @@ class Command:
         # What can be told even of settings that are at fault.
         self._known = readable({}, self._assignments, self._flags)
         self._result_path: str | None = None
+        self._result_access: Access | None = None
         self._spark = cache(self._start_spark)
 
     def run(self) -> Outcome:
@@ -66,7 +70,8 @@ class Command:
             data = outcome.result.data if outcome.result else {}
             text = json.dumps({"status": outcome.status, "error": outcome.error} | data, indent=2)
             try:
-                storage.write(self._result_path, text.encode())
+                content = hidden_in_uris(text).encode()
+                storage.write(self._result_path, content, access=self._result_access)
             except (InputError, OSError) as error:
                 _log.warning("The result was not written: %s", first_line(error))
         return outcome
@@ -139,8 +144,25 @@ class Command:
         used += files_in(known["report"]) if known.get("report") else []
         storage.refuse_overlap([path], filter(None, used), may_hide=False)
         with storage.staged(path, b""):
+            if storage.exists(path) and not _is_result(path):
+                raise InputError(
+                    f"--result {path} would replace a file that is not an earlier result.\n"
+                    "Choose another path, or remove that file."
+                )
+            self._result_access = storage.access_of(path)
             storage.delete(path)
         self._result_path = path
+
+
+def _is_result(path: str) -> bool:
+    """Whether a file holds an earlier run's result, or nothing, as one from mktemp does."""
+    try:
+        held = json.loads(storage.read(path, "result", _RESULT_BYTES).strip() or "{}")
+    except ValueError:  # also where it is too long
+        return False
+    if not isinstance(held, dict):
+        return False
+    return not held or (held.get("status") in range(4) and "error" in held)
 
 
 def _is_small(path: str) -> bool:

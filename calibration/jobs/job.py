@@ -24,7 +24,7 @@ from calibration.settings.commands import OutputOptions, Settings
 from calibration.settings.gathering import required
 from calibration.settings.secrets import Secrets
 from calibration.spark.compat import without_query_logs
-from calibration.spark.session import overriding
+from calibration.spark.session import against_skipping, overriding
 from calibration.storage.disk import resolved
 from calibration.tables import read
 from calibration.tables.location import ExpectedColumns, Location, usual_name
@@ -44,7 +44,9 @@ class Job(ExitStack):
     @cached_property
     def spark(self) -> SparkSession:
         self.enter_context(without_query_logs())
-        return self._session()
+        running = self._session()
+        self.enter_context(overriding(running, against_skipping(running)))
+        return running
 
     def reach(self, path: Any) -> Any:
         """Start Spark if a path needs Hadoop's file systems. A local one waits for no JVM."""

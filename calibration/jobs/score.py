@@ -15,6 +15,7 @@ from calibration.frames.on_pandas import with_columns
 from calibration.outcome import id_columns
 from calibration.scoring import ModelSet
 from calibration.scoring.columns import Batch
+from calibration.settings.gathering import refuse_blank_condition
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -56,6 +57,7 @@ def read_and_score(
     from calibration.tables import read
     from calibration.tables.location import ExpectedColumns, Location
 
+    refuse_blank_condition("where", where)
     running, ids = session.active("Scoring a path or a table's name"), ids_of(models, ids)
     source = read.read(
         running, Location(table), ExpectedColumns.of(models.features, ids, keep), where

@@ -4,7 +4,6 @@ Each source becomes a flat mapping of dotted keys, so that one key can override 
 then turns each value's text into its declared type.
 """
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -41,7 +40,7 @@ _RIVALS = (
 )
 # Python may give these as any object, so their types would let a file's list or mapping through.
 _ONE_TEXT = ("label", "positive", "weight", "over", "title", "forest.kind")
-_log = logging.getLogger("leafcal")
+_CONDITIONS = ("where", "holdout_where")
 
 
 def gather(
@@ -54,7 +53,7 @@ def gather(
     assigned = [dict(_flatten(_assignment(text))) for text in assignments]
     for key, count in Counter(key for flat in assigned for key in flat).items():
         if count > 1:
-            _log.warning("--set gives %s %d times: only the last counts", key, count)
+            raise InputError(given_again(f"--set {key}", count))
     merged: dict[str, Any] = {}
     for flat in (dict(_flatten(file)), *assigned):
         merged = _without(merged, _rivals_of(flat)) | flat
@@ -62,6 +61,22 @@ def gather(
     # A flag such as --models gives the whole list, where --set changes one entry.
     merged = _without(merged, _rivals_of(flat) | flags.keys() & _LISTS_BY_NAME) | flat
     return settings_of({key: _typed(key, value) for key, value in merged.items()}, command)
+
+
+def given_again(flag: str, count: int) -> str:
+    """Say that a flag which takes one value has several, of which all but one would be lost."""
+    way_out = "Give it once."
+    if flag.endswith("where"):
+        way_out = "Join the conditions with AND, in one."
+    elif flag.startswith("--set"):
+        way_out = "Give it once. A list is written as [a,b]."
+    return f"{flag} is given {count} times.\n{way_out}"
+
+
+def refuse_blank_condition(key: str, condition: object) -> None:
+    """Refuse a condition with no text, as an unset variable leaves: it would choose every row."""
+    if isinstance(condition, str) and not condition.strip():
+        raise InputError(f"Setting {key} is empty.\nGive a condition in SQL, or leave it out.")
 
 
 def readable(
@@ -87,6 +102,8 @@ def settings_of(flat: Mapping[str, Any], command: str | None) -> Settings:
     run_date, nested = flat.get("run_date"), dict[str, Any]()
     if run_date is not None and not _is_date(run_date):
         raise InputError(f"The run date is {shown(run_date)}.\nWrite it as 2024-01-31.")
+    for key in _CONDITIONS:
+        refuse_blank_condition(key, flat.get(key))
     for key, value in flat.items():
         option = _OPTIONS.get(key) or _holder_of(key)
         assert option
@@ -165,6 +182,8 @@ def _flatten(source: Mapping[str, Any], section: str = "") -> Iterator[tuple[str
         is_section = any(known.startswith(f"{key}.") for known in KEYS)
         if key in _LISTS_BY_NAME and value is not None and not isinstance(value, Mapping):
             value = _by_name(key, value)
+        if key in _CONDITIONS and value is None:
+            value = ""  # which is refused, unless a stronger source gives the condition
         if isinstance(value, Mapping) and (is_section or key.startswith("spark.")):
             yield from _flatten(value, f"{key}.")
         elif holder or _FULL_KEYS.get(key, key) in KEYS:
@@ -183,6 +202,8 @@ def _typed(key: str, value: Any) -> Any:
         return yaml_file.as_typed(value)
     if kind in (Names, ReasonGroups):
         items = yaml_file.as_items(value)
+        if key == "accept":
+            items = _rejoined(items)
         if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
             raise InputError(f"Setting {key} is {shown(value)}.\nGive a name, or a list of names.")
         return items
@@ -191,6 +212,17 @@ def _typed(key: str, value: Any) -> Any:
     if isinstance(value, str) and key.startswith("monotone."):  # pydantic 2.7 takes no plus sign
         return value.removeprefix("+")
     return from_percent(value) if "float" in str(kind) else value
+
+
+def _rejoined(items: Any) -> Any:
+    """Give CHECK:COLUMN for each `CHECK: COLUMN`, which YAML has taken for a mapping."""
+    texts = []
+    for item in items if isinstance(items, list) else [items]:
+        if isinstance(item, dict) and all(isinstance(column, str) for column in item.values()):
+            texts += [f"{check}:{column}" for check, column in item.items()]
+        else:
+            texts.append(item)
+    return texts
 
 
 def _is_date(text: Any) -> bool:

@@ -50,8 +50,8 @@ def as_input_error(error: BaseException) -> InputError | None:
     if ours := _OURS.search(str(error)):
         message = re.split(r"\n(?:JVM stacktrace|Driver stacktrace)", ours[2])[0]
         return (InputError if ours[1] == "InputError" else StrayTextError)(message)
-    if isinstance(error, AnalysisException) or (
-        _BAD_DATA.search(str(error)) and not is_outage(error)
-    ):
+    if is_outage(error):  # Spark wraps a catalog's in an AnalysisException
+        return None
+    if isinstance(error, AnalysisException) or _BAD_DATA.search(str(error)):
         return InputError(f"Spark cannot use the input: {short_cause(error)}")
     return None

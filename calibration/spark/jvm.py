@@ -42,11 +42,18 @@ def default_session() -> SparkSession | None:
 
 
 def hadoop_conf() -> Any:
-    """A settings file is read before the session that it describes has started."""
-    if running := context():
+    """Give Hadoop's settings as Spark's readers and writers get them: the session's own win.
+
+    A settings file is read before the session that it describes has started.
+    """
+    running = context()
+    if running is None:
+        spark = java().org.apache.spark
+        return spark.deploy.SparkHadoopUtil.get().newConfiguration(spark.SparkConf())
+    session = SparkSession._instantiatedSession
+    if session is None or session.sparkContext is not running:
         return running._jsc.hadoopConfiguration()
-    spark = java().org.apache.spark
-    return spark.deploy.SparkHadoopUtil.get().newConfiguration(spark.SparkConf())
+    return state_of(session).newHadoopConf()
 
 
 def java_session(session: SparkSession) -> Any:

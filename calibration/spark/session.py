@@ -37,7 +37,10 @@ _LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
-_READ_AT_START = ("spark.hadoop.", "spark.master", "spark.app.", "spark.jars", "spark.executorEnv.")
+# A cluster may be set to skip files that it cannot read, and would then score part of a table.
+_SKIPPING = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
+_SKIPPING_IN_HIVE = ("spark.files.ignoreCorruptFiles", "spark.files.ignoreMissingFiles")
+_READ_AT_START = ("spark.master", "spark.app.", "spark.jars", "spark.executorEnv.")
 _CONFIGURING = (
     *("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME"),
     *("SPARK_DIST_CLASSPATH", "PYSPARK_SUBMIT_ARGS"),
@@ -64,7 +67,8 @@ def borrowed(running: SparkSession, settings: Mapping[str, str]) -> Iterator[Non
     left_open = {key: _DEFAULTS[key] for key in in_sql if running.conf.get(key, None) is None}
     with ExitStack() as changes:
         fixed = []
-        for key, value in {**left_open, **settings}.items():
+        for name, value in {**left_open, **settings}.items():
+            key = name.removeprefix("spark.hadoop.")  # as a running session takes Hadoop's settings
             try:
                 if key.startswith(_READ_AT_START) and running.conf.get(key, None) != value:
                     fixed.append(key)
@@ -89,6 +93,8 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
     if workers_python := conf.get("spark.pyspark.python"):
         # pyspark reads the variable alone: it is spark-submit that turns the setting into it.
         os.environ["PYSPARK_PYTHON"] = workers_python
+    for key in _SKIPPING_IN_HIVE:
+        conf.set(key, "false")
     if catalog:
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
     if not _is_submitted() and "spark.app.name" not in settings:
@@ -137,6 +143,14 @@ def overriding(session: SparkSession, settings: Mapping[str, str]) -> Iterator[N
                 session.conf.set(key, earlier)
 
 
+def against_skipping(session: SparkSession) -> dict[str, str]:
+    """Give the settings that keep a session from skipping damaged or missing files, if it would.
+
+    A reader's own options do not reach the files of a view, a Hive table or a Delta table.
+    """
+    return {key: "false" for key in _SKIPPING if str(session.conf.get(key)).lower() == "true"}
+
+
 def driver_is_in_cluster() -> bool:
     if not _is_submitted():
         return False
@@ -146,10 +160,13 @@ def driver_is_in_cluster() -> bool:
 
 
 def paths_are_local(settings: Iterable[str]) -> bool:
-    """Whether it is sure, with no JVM to ask, that Spark would find a bare path on this machine."""
+    """Whether it is sure, with no JVM to ask, that Spark would find a bare path on this machine.
+
+    `settings` are the keys under `spark`, without that word.
+    """
     is_configured = (
         any(os.environ.get(name) for name in _CONFIGURING)
-        or any(key.startswith(("spark.hadoop.", "spark.driver.extra")) for key in settings)
+        or any(key.startswith(("hadoop.", "driver.extra")) for key in settings)
         or Path(pyspark.__file__).with_name("conf").exists()
     )
     return not (is_configured or _is_submitted() or jvm.is_launched())

@@ -3,25 +3,89 @@
 import errno
 import json
 import runpy
+import stat
 import sys
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from pyspark.errors import AnalysisException
 from typer.testing import CliRunner
 
 from calibration import cli
+from calibration.spark.failures import as_input_error
 from calibration.storage.arrow import ArrowFiles
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
 
-def test_the_last_of_a_repeated_flag_wins_with_a_warning(files, model, capsys):
-    cli.run_job(["inspect", "--model", "other", f"--model={files['model']}", "--json", "--json"])
-    out, err = capsys.readouterr()
-    assert json.loads(out)["model_id"] == model.model_id
-    (warning,) = err.splitlines()
-    assert f"WARNING --model is given 2 times: only '{files['model']}' counts" in warning
+def test_a_switch_may_be_repeated(files, model, capsys):
+    cli.run_job(["inspect", f"--model={files['model']}", "--json", "--json"])
+    assert json.loads(capsys.readouterr().out)["model_id"] == model.model_id
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--where", "age > 40", "--where=plan = 'a'"], "Join the conditions with AND"),
+        (["--model", "a", "--model", "b"], "--model is given 2 times"),
+        (["--set", "where=a > 1", "--set", "where=b > 1"], "--set where is given 2 times"),
+        (["--where", " "], "where is empty"),
+        (["--accept", "fead"], "Did you mean 'feed'"),
+        (["--set", "accept=[partial, 'feed:']"], "names no column"),
+    ],
+)
+def test_a_flag_that_would_be_lost_is_refused(flags, message, tmp_path):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["score", *flags, "--result", str(tmp_path / "result")])
+    assert message in json.loads((tmp_path / "result").read_text())["error"]
+
+
+@pytest.mark.parametrize("content", ["notes", "[1]", '{"status": "married", "error": 0}', "\xff"])
+def test_a_result_replaces_no_other_file(content, tmp_path, capsys):
+    (path := tmp_path / "mine").write_text(content, "latin-1")
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["score", "--result", str(path)])
+    assert "not an earlier result" in capsys.readouterr().err
+    assert path.read_text("latin-1") == content
+
+
+def test_a_private_result_stays_private(tmp_path):
+    (path := tmp_path / "result").touch(0o600)
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="2"):
+            cli.main(["score", "--result", str(path)])
+        assert json.loads(path.read_text())["status"] == 2
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "wasbs://feed@shop.example/a?sv=1&sig=hush%2B1&sp=r",
+        "https://shop.example/a?X-Amz-Signature=hush&X-Amz-Credential=hush/eu",
+        "jdbc:sqlserver://db;UID=me;PWD={a;hush}",
+        "jdbc:mysql://db/crm?user=me&pwd=hush",
+        "jdbc:oracle:thin:me/hush@db:1521",
+        "https://shop.example/a?access_token=hush&api_key=hush",
+        "Protocol=https;AccountKey=hush==;Suffix=x",
+    ],
+)
+def test_a_secret_in_a_uri_is_hidden(uri, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["score", "--set", f"seed={uri}", "--result", str(tmp_path / "result")])
+    said = capsys.readouterr().err + (tmp_path / "result").read_text()
+    assert "***" in said
+    assert "hush" not in said
+
+
+def test_a_catalog_that_is_down_is_worth_a_retry():
+    down = AnalysisException(
+        "org.apache.hadoop.hive.ql.metadata.HiveException: MetaException(message:Could not "
+        "connect to meta store using any of the URIs provided)"
+    )
+    assert as_input_error(down) is None
+    assert as_input_error(AnalysisException("The table `crm`.`feed` cannot be found."))
 
 
 @pytest.mark.parametrize("job", sorted(JOBS.glob("*.py")), ids=lambda job: job.stem)

@@ -108,7 +108,8 @@ def test_a_path_serves_wherever_a_model_does(files, model, this_year):
     ],
 )
 def test_the_result_file_has_every_outcome(flags, status, error, leafcal, files, mounted, tmp_path):
-    (path := mounted / "2025-01-01.json").write_text("an earlier run's")
+    (mounted / ".2025-01-01.json.crc").unlink(missing_ok=True)  # Hadoop's, of the last case's file
+    (path := mounted / "2025-01-01.json").write_text('{"status": 0, "error": null}')
     given = files | {"output": tmp_path / "out", "result": "viewfs://test/data/{run_date}.json"}
     outcome = leafcal("score", run_date="2025-01-01", status=status, **given | flags)
     result = json.loads(path.read_text())

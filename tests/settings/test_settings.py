@@ -113,9 +113,24 @@ def test_any_text_gives_a_value_or_an_input_error(key, text, other):
         assert gates.parse([text], ["ece"], [], {})[0].metric == "ece"
 
 
-def test_a_key_that_is_set_twice_warns(caplog):
-    assert from_file("seed: 1", "seed=2", "seed=3").fitting.seed == 3
-    assert caplog.messages == ["--set gives seed 2 times: only the last counts"]
+def test_a_key_that_is_set_twice_is_refused():
+    with pytest.raises(InputError, match="--set seed is given 2 times"):
+        from_file("seed: 1", "seed=2", "seed=3")
+
+
+@pytest.mark.parametrize("text", ["where:", "where: ' '", "where: # day = 1", "holdout-where:"])
+def test_an_empty_condition_is_refused(text):
+    with pytest.raises(InputError, match="where is empty"):
+        from_file(text)
+
+
+def test_a_flag_fills_a_files_empty_condition():
+    assert from_file("where:", where="day = 1").where == "day = 1"
+
+
+@pytest.mark.parametrize("text", ["accept: feed:fee", "accept: [feed:fee]", "accept:\n- feed: fee"])
+def test_a_check_is_accepted_however_yaml_reads_its_colon(text):
+    assert from_file(text).accept == ("feed:fee",)
 
 
 @pytest.mark.parametrize("typed", ["0.07", " .07", "7e-2", "7%", "7.0 %"])

@@ -329,7 +329,7 @@ def test_settings_for_a_session_that_already_runs(score, spark, tmp_path):
     codec = "spark.sql.parquet.compression.codec"
     outcome = score(set=[f"{codec}=gzip", "spark.executor.memory=9g", "spark.hadoop.a=b"])
     assert spark.conf.get(codec) == "snappy"
-    assert "do not apply: 'spark.executor.memory', 'spark.hadoop.a'" in outcome.err
+    assert "do not apply: 'spark.executor.memory'\n" in outcome.err
     assert list(tmp_path.glob("out/*.gz.parquet"))
 
 
