@@ -58,7 +58,8 @@ def evaluate(
     Args:
         model: A model or its path. It scores the table first, and supplies the label, ids and
             positive value. A dict by name gives `NAME_score` and `NAME_probability` for each.
-        probability: The columns to evaluate, from any system. Values must lie in [0, 1].
+        probability: The columns to evaluate, from any system. Values must lie in [0, 1]. Beside
+            a model, they come first, and the model is compared with the first.
         positive: Of several classes, the one to set against the rest, in a report as for two.
         classes: With `probability` P, the classes whose columns P_CLASS are to be evaluated.
         title: The heading of the page.
@@ -121,11 +122,11 @@ def split(
     """Part a table into training rows and a holdout, by a hash that is the same on every engine.
 
     The rows of an id go to one side, and so do the copies of a row. Rows that are equal by chance,
-    because the features have few combinations, are dealt one by one.
+    because the features have few combinations, are dealt one by one. A part can be split again.
 
     Args:
         share: The part of the ids, or else of the rows, to hold out, such as 0.3.
-        id: The columns that identify a customer.
+        id: The columns that identify a customer. A month or a date among them parts no customer.
         label: The column that says what happened. Copies agree in it, and that tells them from
             rows that are equal by chance. Without it, a column of two values stands in.
 

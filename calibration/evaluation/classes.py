@@ -14,6 +14,7 @@ from calibration.errors import InputError, counted, listed, option
 from calibration.evaluation.cells import Grid
 from calibration.evaluation.queries import Queries
 from calibration.evaluation.scan import Measured, Scanned, TotalsQuery
+from calibration.evaluation.totals import Curve
 from calibration.frames import Expressions, Frame, labels
 from calibration.frames.labels import LabelCodes
 from calibration.names import class_columns, folded
@@ -61,6 +62,8 @@ class ClassQueries(Queries):
         )
         self.curves, self._classes = curves, labels.classify(tally, query.outcome)
         self._n_scanned += len(curves.columns)
+        self._marked_column = len(query.columns)  # the first confusion table's
+        self._assumed = dict(tally).get(labels.ASSUMED_NEGATIVE, 0)
         self._excluded: dict[str, int] = {}
         for value, rows in tally:
             if reason := self._classes.left_out.get(value):
@@ -119,11 +122,24 @@ class ClassQueries(Queries):
         confusion["rows"] = (
             cells["rows"].groupby(places).sum().reindex(confusion.index, fill_value=0)
         )
-        return Scanned(totals[totals["column"] < first], scanned.trained_ids, confusion)
+        return Scanned(totals[totals["column"] < first], scanned.marks, confusion)
+
+    def least_auc(self, curves: Mapping[str, Curve], name: str) -> float | None:
+        of_each = [Queries.least_auc(self, curves, one) for one in self.curves.of_each(name)]
+        known = [auc for auc in of_each if auc is not None]
+        return sum(known) / len(known) if known else None
+
+    def _codes(self, measured: Measured) -> pd.Series:
+        return measured.marks["label"] // self._classes.count
 
     def completed(self, measured: Measured) -> Measured:
         """With the label's own classes, and the rows that had none."""
-        return replace(measured, classes=self._classes, excluded=self._excluded | measured.excluded)
+        return replace(
+            measured,
+            classes=self._classes,
+            excluded=self._excluded | measured.excluded,
+            assumed_negative=self._assumed,
+        )
 
 
 def require_sure_columns(classes: Sequence[str], present: Sequence[str], stem: str) -> None:

@@ -7,13 +7,14 @@ from operator import add, or_
 import numpy as np
 import pandas as pd
 
-from calibration.evaluation import cells, repeats, totals, weak_spots
+from calibration.evaluation import cells, ranking, repeats, totals, weak_spots
 from calibration.evaluation.cells import Grid
 from calibration.evaluation.comparing import FIGURES, POWERS, Influences
-from calibration.evaluation.scan import MOST_TOTALS, Fault, Scanned, TotalsQuery
+from calibration.evaluation.scan import MOST_TOTALS, Fault, Measured, Scanned, TotalsQuery
 from calibration.evaluation.totals import Curve
 from calibration.frames import Expression, Expressions, Frame
 from calibration.frames.labels import LabelCodes, is_bad_weight
+from calibration.model.seen import UNMARKED, Tally
 
 # Spark's fast hash table looks at a key's slot and the next, and else falls back to a slow table.
 # It adds the last key to the hash as it is, so consecutive cells of one label would fill a run of
@@ -30,9 +31,14 @@ class Queries:
         self._counts = {"column": len(query.columns), "by": max(len(query.by), 1)}
         self._n_scanned = len(query.columns)
         self._predictions = {
-            f"prediction{place}": labelled.number(name)
+            f"prediction{place}": self._prediction(name)
             for place, name in enumerate(filter(None, query.columns.values()))
         }
+        self._marked_column = 0  # each row is counted by its marks in this column alone
+
+    def _prediction(self, name: str) -> Expression:
+        number = self._labelled.number(name)
+        return 1.0 - number if name in self.query.turned else number
 
     def _rows(self, more: Expressions) -> Frame:
         """A row that `lacks` one prediction is left out for all, so that they stay comparable."""
@@ -64,11 +70,10 @@ class Queries:
         query, n_columns = self.query, self._n_scanned
         # Keys that cannot vary stay out of the hash table, which is where the time goes.
         by = ["by"] if len(query.by) > 1 else []
-        met = (
-            {"met": self._labelled.sketched(query.outcome.names, query.id_sketch)}
-            if query.id_sketch
-            else {}
-        )
+        marks = {
+            f"mark{place}": self._labelled.number(name)
+            for place, name in enumerate(query.marks.values())
+        }
 
         def by_cell(rows: Frame) -> Frame:
             rows = self._in_cells(self._of_column_and_segment(rows), grid, self._fault)
@@ -82,15 +87,42 @@ class Queries:
             packed = (rows["cell"] * n_columns + rows["column"]) * _CELL_SPACING
             last = ["column", "cell"] if grid.cuts else ["packed"]
             rows = rows if grid.cuts else rows.select({"packed": packed}, keep=True)
-            return rows.totals([*by, *self._segments, *met, "label", *last], sums, shown)
+            is_counted = (rows["column"] == self._marked_column) & (rows["by"] == 0)
+            masked = {key: self._math.where(is_counted, rows[key], UNMARKED) for key in marks}
+            rows = rows.select(masked, keep=True) if marks else rows
+            return rows.totals([*by, *self._segments, *marks, "label", *last], sums, shown)
 
-        found = self._rows(met).collect(by_cell, self._counts | {"column": n_columns}, MOST_TOTALS)
+        found = self._rows(marks).collect(
+            by_cell, self._counts | {"column": n_columns}, MOST_TOTALS
+        )
         if len(found) == MOST_TOTALS:
             return None
         if not grid.cuts:
             found["cell"], found["column"] = divmod(found.pop("packed") // _CELL_SPACING, n_columns)
-        trained_ids = frozenset(found["met"].tolist()) - {-1} if met else frozenset()
-        return Scanned(found if by else found.assign(by=0), trained_ids)
+        found = found if by else found.assign(by=0)
+        is_counted = (found["column"] == self._marked_column) & (found["by"] == 0)
+        return Scanned(
+            found, found.loc[is_counted & (found["cell"] >= 0), [*marks, "label", "rows"]]
+        )
+
+    def tallies(self, measured: Measured) -> dict[str, list[Tally]]:
+        """Count the rows that were used by each model's mark and their class."""
+        marks = measured.marks.assign(code=self._codes(measured))
+        found = {}
+        for place, name in enumerate(self.query.marks):
+            counts = marks.groupby([f"mark{place}", "code"])["rows"].sum()
+            found[name] = [Tally(int(mark), code, rows) for (mark, code), rows in counts.items()]
+        return found
+
+    def least_auc(self, curves: Mapping[str, Curve], name: str) -> float | None:
+        """Give a low estimate of the AUC of one of the report's columns, if it has one."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            low, _ = ranking.auc_interval(curves[name])
+        return None if np.isnan(low) else low
+
+    def _codes(self, measured: Measured) -> pd.Series:
+        """Give the class of each line of the marks, or NaN for one with no label."""
+        return measured.marks["label"].map(measured.classes.code.get)
 
     def totals_by_unit(
         self,

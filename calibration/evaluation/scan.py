@@ -6,8 +6,8 @@ are the crowded cells cut finer, and the table scanned again.
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -21,10 +21,11 @@ from calibration.evaluation.ranking import AUC_TOLERANCE
 from calibration.evaluation.repeats import DesignEffects, Edges
 from calibration.evaluation.totals import Curve
 from calibration.frames import labels
-from calibration.outcome import Outcome
+from calibration.outcome import NO_WEIGHT, Outcome
 from calibration.spelling import spell
 
 MOST_TOTALS = 6_000_000
+_WHOLE_CLASS = 10  # rows. Fewer may all lack their weight by chance.
 _Segment = tuple[str | None, str | None, pd.DataFrame]  # by, value, totals
 _log = logging.getLogger("leafcal")
 
@@ -41,13 +42,21 @@ class Fault(IntEnum):
 
 @dataclass(frozen=True)
 class TotalsQuery:
-    """What to evaluate. `columns` maps the report's name for each prediction to the table's."""
+    """What to evaluate.
+
+    Attributes:
+        columns: The table's column for each prediction, by the report's name for it.
+        marks: The table's column of `SeenMarks`, by the name of each model that has one.
+        over: The column of periods, which also stands alone in `by`.
+        turned: The table's columns that predict the other class, and so count as 1 minus that.
+    """
 
     columns: dict[str, str]
     outcome: Outcome
     by: tuple[tuple[str, ...], ...] = ()
-    id_sketch: tuple[int, ...] = ()
-    over: str | None = None  # the column of periods, which also stands alone in `by`
+    marks: Mapping[str, str] = field(default_factory=dict)
+    over: str | None = None
+    turned: frozenset[str] = frozenset()
 
     @property
     def segment_columns(self) -> list[str]:
@@ -59,12 +68,12 @@ class Scanned:
     """An engine's answer.
 
     `totals` has the keys `column` and `by` (places in the query), `segment0`... (the values of
-    the `by` columns), `label` (as the table holds it) and `cell` (or a `Fault`). `trained_ids` are
-    those of the sketch that were met.
+    the `by` columns), `label` (as the table holds it) and `cell` (or a `Fault`). `marks` counts
+    the `rows` that can be used by their `label`, and by `mark0`... for the query's `marks`.
     """
 
     totals: pd.DataFrame
-    trained_ids: frozenset[int]
+    marks: pd.DataFrame
     confusion: pd.DataFrame | None = None
 
 
@@ -83,7 +92,7 @@ class Measured:
     classes: labels.LabelCodes
     excluded: dict[str, int]
     assumed_negative: int
-    trained_ids: frozenset[int]
+    marks: pd.DataFrame
     grid: Grid
     confusion: pd.DataFrame | None = None  # of several classes
 
@@ -166,13 +175,14 @@ def _sort_out(scanned: Scanned, query: TotalsQuery, grid: Grid) -> Measured:
             f"There is no row to evaluate: the table has {counted(int(rows.sum()))}{reasons}.\n"
             f"Check the input, {option('where')} and the labels."
         )
+    _refuse_weightless_class(totals[first & labelled], positive[first & labelled], query)
     assumed = dict(seen).get(labels.ASSUMED_NEGATIVE, 0)
     return Measured(
         _groups(used, query),
         classes,
         excluded,
         assumed,
-        scanned.trained_ids,
+        scanned.marks,
         grid,
         scanned.confusion,
     )
@@ -193,6 +203,20 @@ def _refuse_faults(totals: pd.DataFrame, query: TotalsQuery) -> None:
     bad = totals[(totals["cell"] == Fault.BAD_WEIGHT) & (totals["column"] == 0)]
     if len(bad):
         raise labels.refuse_weights(str(query.outcome.weight), bad["rows"].sum(), bad["low"].min())
+
+
+def _refuse_weightless_class(
+    totals: pd.DataFrame, positive: np.ndarray, query: TotalsQuery
+) -> None:
+    """Refuse a weight that one class lacks altogether, as a loss that only defaults have."""
+    for of_class in (totals[positive], totals[~positive]):
+        is_weightless = of_class["cell"].isin([Fault.NULL_WEIGHT, Fault.ZERO_WEIGHT])
+        if is_weightless.all() and of_class["rows"].sum() >= _WHOLE_CLASS:
+            raise InputError(
+                f"Weight column {shown(query.outcome.weight)} is null or 0 in all "
+                f"{counted(of_class['rows'].sum())} of one class, which leaves only the other.\n"
+                f"Give every row a weight, or go without: {option('weight', NO_WEIGHT)}."
+            )
 
 
 def _groups(totals: pd.DataFrame, query: TotalsQuery) -> list[Group]:

@@ -30,20 +30,22 @@ _EQUAL_WIDTHS, _EQUAL_WEIGHTS = 20, 10
 
 
 class Verdict(IntEnum):
-    """From best to worst."""
+    """From best to worst. On the rows that a model has `SEEN`, there is no telling."""
 
     GOOD = 0
     UNSURE = 1
     CLOSE = 2
     OFF = 3
+    SEEN = 4
 
     @property
     def words(self) -> str:
-        return ("calibrated", "too few rows", "slightly off", "not calibrated")[self]
+        words = ("calibrated", "too few rows", "slightly off", "not calibrated", "training rows")
+        return words[self]
 
     @property
     def sign(self) -> str:
-        return "✓?~✗"[self]
+        return "✓?~✗!"[self]
 
 
 class Judgement(NamedTuple):

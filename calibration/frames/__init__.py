@@ -5,7 +5,7 @@ a frame of those, and the other primitives work on that. So each formula is writ
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -75,15 +75,22 @@ NUMPY = Arithmetic(
 class Join(NamedTuple):
     """How labels that arrive later meet their rows. Names are each table's own spelling.
 
-    `fill` is the label of a row that finds none. `carried` are the label table's columns that
-    join the rows: the label, and perhaps the weight, which is 1 for a row that finds none. They
-    replace the rows' own columns of those names.
+    Attributes:
+        carried: The label table's columns that join the rows: the label, and perhaps the weight.
+            They replace the rows' own columns of those names.
+        fill: The label of a row that finds none.
+        as_times: For each key, whether it is read as a time, as the tables differ in its type.
+        has_accents: Whether the labels' keys hold more than ASCII.
+        is_loose: Whether keys are compared in lower case, and after `labels.LOOSENINGS`.
     """
 
     row_keys: Sequence[str]
     label_keys: Sequence[str]
     carried: Sequence[str]
     fill: str
+    as_times: Sequence[bool]
+    has_accents: bool
+    is_loose: bool = False
 
 
 class Drawn(NamedTuple):
@@ -127,12 +134,12 @@ class Frame(ABC):
         """Columns as one text, which is "" for a row that has none of them."""
 
     @abstractmethod
-    def unit(self, names: Sequence[str]) -> Expression:
-        """Equal for the rows of one key. A row that has none is alone."""
+    def join_key(self, names: Sequence[str], join: Join) -> Expression:
+        """Spell one side's keys as the join compares them. A row that lacks any gets ""."""
 
     @abstractmethod
-    def sketched(self, names: Sequence[str], sketch: Collection[int]) -> Expression:
-        """The key's `id_hash` where the sketch holds it, and else -1."""
+    def unit(self, names: Sequence[str]) -> Expression:
+        """Equal for the rows of one key. A row that has none is alone."""
 
     @abstractmethod
     def random(self) -> Expression:
@@ -149,6 +156,10 @@ class Frame(ABC):
 
     @abstractmethod
     def where(self, condition: Expression) -> Self: ...
+
+    @abstractmethod
+    def stacked(self, other: Self) -> Self:
+        """Give the rows of two frames that have selected the same columns."""
 
     @abstractmethod
     def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
@@ -182,7 +193,11 @@ class Frame(ABC):
 
     @abstractmethod
     def join_labels(self, later: Self, join: Join) -> Self:
-        """One row out for each row in, with the label as text."""
+        """Give one row for each row, with the label as text. A key's labels must agree."""
+
+    @abstractmethod
+    def has_accents(self, names: Sequence[str]) -> bool:
+        """Whether `join_key` must be told that these columns hold more than ASCII."""
 
     @abstractmethod
     def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
@@ -213,6 +228,21 @@ def frame_of(table: Any) -> Frame:
     raise InputError(
         f"Expected a Spark or pandas DataFrame, but got {type(table).__name__}.\n"
         "Read a table first, as with spark.read.parquet(path)."
+    )
+
+
+def refuse_stream(frame: Frame) -> None:
+    """Refuse a stream, for a job that must see all of a table's rows."""
+    if not isinstance(frame.table, pd.DataFrame) and frame.table.isStreaming:
+        raise InputError("This DataFrame is a stream.\nHand over each batch, in foreachBatch.")
+
+
+def refuse_changing(job: str) -> InputError:
+    """Make the error for a table whose values differ from one scan to the next."""
+    return InputError(
+        f"The table's values changed between two scans, as those of a random UDF or of "
+        f"current_timestamp() do, and {job} would lose or repeat rows.\n"
+        "Save the table, or call localCheckpoint() on it, and use the result."
     )
 
 

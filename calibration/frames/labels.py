@@ -1,17 +1,16 @@
 """Labels as people type them: which class each value names, and which values are absent."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
 from calibration import limits
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.frames import Frame
-from calibration.outcome import Outcome
+from calibration.outcome import EXCLUDE, NEGATIVE, Outcome
 from calibration.spelling import (
-    SEPARATOR,
     as_label,
     as_number,
     class_of,
@@ -19,10 +18,21 @@ from calibration.spelling import (
     meaning,
 )
 
-# What a label join puts where a row found no label. No file of labels holds these.
+# What a label join puts where a row found no label. No file of labels holds these. The second
+# stands for the `assumed_class`, where there is one.
 UNLABELLED = "\ue000unlabelled"
 ASSUMED_NEGATIVE = "\ue000negative"
 MOST_TALLIES = 5000
+# What a key may lose on its way. In turn, each match in its lower case is replaced by the group.
+LOOSENINGS = (
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t",  # the T before a time
+    "()[\\s\u00a0]+",  # spaces
+    r"(:[0-9.]+)(?:z|utc|\+00:?00|\+00)$",  # the zone UTC
+    r"([0-9]\.[0-9]*?)0+$",  # zeros that end a fraction
+    r"([0-9])\.$",  # and then its point
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})00:00(?::00)?$",  # midnight
+    r"^0+(.)",  # leading zeros
+)
 
 _log = logging.getLogger("leafcal")
 
@@ -89,8 +99,34 @@ def _is_literal(values: Collection[object], outcome: Outcome) -> bool:
 
 def classify(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCodes:
     """Read a label column from its distinct values and their numbers of rows."""
-    if len(outcome.classes) > 2:
-        return _of_several(counts, outcome)
+    read = _of_several if outcome.has_several else _of_two
+    assumed = assumed_class(outcome)
+    if assumed is None or ASSUMED_NEGATIVE not in dict(counts):
+        return read(counts, outcome)
+    if all(value == ASSUMED_NEGATIVE or meaning(value) is None for value, _ in counts):
+        raise _refuse_join(outcome)
+    if outcome.classes:
+        find_class(assumed, outcome.classes)
+    found = read(with_assumed_class(counts, outcome), outcome)
+    return replace(found, code={**found.code, ASSUMED_NEGATIVE: found.code[assumed]})
+
+
+def assumed_class(outcome: Outcome) -> str | None:
+    """Give the class that was named for the rows that find no label, if one was."""
+    named = outcome.join.unlabelled if outcome.join else EXCLUDE
+    is_class = outcome.has_several and class_of(named, outcome.classes) is not None
+    return None if named == EXCLUDE or (named == NEGATIVE and not is_class) else named
+
+
+def with_assumed_class(
+    counts: Sequence[tuple[object, int]], outcome: Outcome
+) -> list[tuple[object, int]]:
+    """Give the rows that found no label the name of their class, where one was named."""
+    assumed = assumed_class(outcome) or ASSUMED_NEGATIVE
+    return [(assumed if value == ASSUMED_NEGATIVE else value, rows) for value, rows in counts]
+
+
+def _of_two(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCodes:
     is_positive: dict[object, bool] = {}
     left_out: dict[object, str] = {}
     groups: dict[str, dict[object, int]] = {}
@@ -178,10 +214,10 @@ def all_classes(counts: Sequence[tuple[object, int]], label: str) -> tuple[str, 
     way_out = f"Group the values, or point {option('label')} at another column."
     limits.check(len(spellings), limits.CLASSES, f"classes in {shown(label)}", way_out)
     for texts in spellings.values():
-        if texts[1:]:
+        if len(set(texts)) > 1:
             _log.warning(
                 "The labels %s count as one class. To part them, list them with %s.",
-                *(listed(texts), option("classes")),
+                *(listed(dict.fromkeys(texts)), option("classes")),
             )
     found = [texts[0] for texts in spellings.values()]
     if len(found) == 2 and {*map(meaning, found)} == {"0", "1"}:
@@ -239,18 +275,3 @@ def refuse_weights(column: str, rows: int, example: float) -> InputError:
         f"Weight column {shown(column)} is negative or infinite in {counted(rows)}, "
         f"such as {example:g}.\nCorrect those rows, or leave them out with {option('where')}."
     )
-
-
-def refuse_repeated_keys(keys: Iterable[str], count: int, example: str) -> InputError:
-    """The error for a label table in which a key stands twice."""
-    return InputError(
-        f"A key of ({', '.join(keys)}) stands twice or more among the labels: "
-        f"{counted(count, 'key')}, such as {shown(example.replace(SEPARATOR, ', '))}.\n"
-        "A join would multiply rows. Add the column that tells them apart, such as the month, "
-        f"with another {option('on')}."
-    )
-
-
-def note_keyless(rows: int) -> None:
-    if rows:
-        _log.warning("Left out %s of the label table with a null key", counted(rows))

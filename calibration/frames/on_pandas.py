@@ -1,14 +1,16 @@
 """A `Frame` over a pandas DataFrame. It needs no JVM."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from functools import reduce
 from itertools import product
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from calibration import names as spellings
 from calibration.features import Feature, as_arrow, column_names
@@ -16,7 +18,7 @@ from calibration.features.columns import Family, family, holds_rounded
 from calibration.frames import NUMPY, Drawn, Expression, Expressions, Frame, Join, labels, row_draws
 from calibration.frames.units import unit_codes
 from calibration.names import Spellings
-from calibration.spelling import SEPARATOR, id_hash, key_text
+from calibration.spelling import SEPARATOR, key_text
 
 
 class PandasFrame(Frame):
@@ -55,12 +57,16 @@ class PandasFrame(Frame):
             first = first + SEPARATOR + other
         return np.where(first == SEPARATOR * len(others), "", first)
 
+    def join_key(self, names: Sequence[str], join: Join) -> np.ndarray:
+        parts = []
+        for name, is_time in zip(names, join.as_times, strict=True):
+            part = _as_times(self.key([name])) if is_time else self.key([name])
+            parts.append(_loosened(part) if join.is_loose else part)
+        whole = reduce(lambda first, other: first + SEPARATOR + other, parts)
+        return np.where(np.all([part != "" for part in parts], axis=0), whole, "")
+
     def unit(self, names: Sequence[str]) -> np.ndarray:
         return unit_codes(self.key(names))
-
-    def sketched(self, names: Sequence[str], sketch: Collection[int]) -> np.ndarray:
-        hashes = np.fromiter(map(id_hash, self.key(names)), np.int64)
-        return np.where(np.isin(hashes, list(sketch)), hashes, -1)
 
     def random(self) -> np.ndarray:
         return np.random.default_rng(0).random(len(self._places))
@@ -84,6 +90,10 @@ class PandasFrame(Frame):
 
     def _as_table(self, columns: Expressions) -> pd.DataFrame:
         return pd.DataFrame(dict(columns), pd.RangeIndex(len(self._places)), copy=False)
+
+    def stacked(self, other: Self) -> Self:
+        both = pd.concat([self.collect(), other.collect()], ignore_index=True)
+        return type(self)(both).select({name: both[name].to_numpy() for name in both})
 
     def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
         found = self._as_table({key: self[key] for key in keys}).merge(small, "left", list(keys))
@@ -135,23 +145,26 @@ class PandasFrame(Frame):
             np.int64
         )
         equal = pd.Series(hashes).groupby(hashes, sort=False)
-        draws = row_draws(hashes, equal.cumcount().to_numpy(), equal.transform("size").to_numpy())
-        return self.where(draws < rate).draw()._replace(draws=draws[draws < rate])
+        n_equal = equal.transform("size").to_numpy()
+        draws = row_draws(hashes, equal.cumcount().to_numpy(), n_equal)
+        is_drawn = draws < rate
+        return self.where(is_drawn).draw()._replace(draws=draws[is_drawn])
 
     def join_labels(self, later: Self, join: Join) -> Self:
-        has_key = np.all([later.key([name]) != "" for name in join.label_keys], axis=0)
-        labels.note_keyless(int((~has_key).sum()))
-        later = type(self)(later.table[has_key])
-        keys = pd.Index(later.key(join.label_keys), dtype=object)
-        if len(repeated := keys[keys.duplicated()].unique()):
-            raise labels.refuse_repeated_keys(join.label_keys, len(repeated), min(repeated))
-        place = keys.get_indexer(self.key(join.row_keys))  # -1, the last, where there is none
+        keys = pd.Index(later.join_key(join.label_keys, join), dtype=object)
+        is_taken = ~keys.duplicated() & (keys != "")
+        later = type(self)(later.table[is_taken])
+        # -1, the last, where there is none.
+        place = keys[is_taken].get_indexer(self.join_key(join.row_keys, join))
         label, *others = join.carried
         joined = {label: np.append(later.key([label]), [join.fill])[place]}
         for name in others:
             joined[name] = np.append(later.number(name), 1.0)[place]
         is_unchanged = [not spellings.has(join.carried, name) for name in self.columns]
         return type(self)(with_columns(self.table.loc[:, is_unchanged], joined))
+
+    def has_accents(self, names: Sequence[str]) -> bool:
+        return False  # `key` composes them anyway
 
     def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
         return list(zip(*(texts(self.raw(name).iloc[:count]) for name in names), strict=True))
@@ -178,6 +191,20 @@ def texts(values: pd.Series) -> np.ndarray:
     return np.array([*map(key_text, keys), ""], dtype=object)[code]
 
 
+def _as_times(keys: np.ndarray) -> np.ndarray:
+    """Spell those keys alike that name the same moment. One with no zone is in UTC."""
+    code, distinct = pd.factorize(keys)
+    times = pd.to_datetime(distinct, utc=True, format="ISO8601", errors="coerce")
+    return np.where(times.isna(), distinct, np.array([*map(str, times)], dtype=object))[code]
+
+
+def _loosened(keys: np.ndarray) -> np.ndarray:
+    loose = pc.utf8_lower(pa.array(keys, pa.large_string()))
+    for pattern in labels.LOOSENINGS:
+        loose = pc.replace_substring_regex(loose, pattern, r"\1")
+    return np.asarray(loose, dtype=object)
+
+
 def with_columns(table: pd.DataFrame, added: Mapping[str, np.ndarray]) -> pd.DataFrame:
     result = table.copy(deep=False)
     # Spark Connect leaves plan metrics there, and `to_parquet` cannot write them.
@@ -192,6 +219,8 @@ def with_columns(table: pd.DataFrame, added: Mapping[str, np.ndarray]) -> pd.Dat
 
 
 def _coded(values: pd.Series) -> pd.Categorical:
+    if isinstance(values.dtype, pd.ArrowDtype | pd.Float32Dtype | pd.Float64Dtype):
+        values = values.mask((values != values).fillna(False))  # these keep NaN apart from null
     code, distinct = pd.factorize(values)
     known = pd.Index(distinct.tolist(), dtype=object, tupleize_cols=False)
     return pd.Categorical.from_codes(code, dtype=pd.CategoricalDtype(known))

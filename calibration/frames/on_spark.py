@@ -1,6 +1,6 @@
 """A `Frame` over a Spark DataFrame, classic or Connect."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
 from math import prod
 from operator import and_
@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Row, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from calibration import names as spellings
@@ -22,6 +22,7 @@ from calibration.frames import (
     Frame,
     Join,
     labels,
+    refuse_changing,
     row_draws,
 )
 from calibration.spark import columns as read
@@ -91,18 +92,32 @@ class SparkFrame(Frame):
     def key(self, names: Sequence[str]) -> Column:
         return id_text(self.table, names)
 
+    def join_key(self, names: Sequence[str], join: Join) -> Column:
+        """A time with no zone is on the session's clock, as in Spark's own comparisons."""
+        parts, present = [], []
+        for name, is_time in zip(names, join.as_times, strict=True):
+            part = key_text(self.table, name)
+            present.append(part != "")
+            if is_time:
+                moment = named(name)
+                if self.family(name)[0] == "text":
+                    moment = F.try_to_timestamp(moment)
+                moment = moment.cast("timestamp")
+                with_zone = F.concat(moment.cast("string"), F.date_format(moment, "xxx"))
+                part = F.coalesce(with_zone, part)
+            if join.is_loose:
+                part = F.lower(part)
+                for pattern in labels.LOOSENINGS:
+                    part = F.regexp_replace(part, pattern, "$1")
+            parts.append(part)
+        whole = F.when(reduce(and_, present), F.concat_ws(SEPARATOR, *parts)).otherwise("")
+        return with_composed_accents(whole) if join.has_accents else whole
+
     def unit(self, names: Sequence[str]) -> Column:
         alone = F.concat(
             F.lit(SEPARATOR * len(names)), F.monotonically_increasing_id().cast("string")
         )
         return F.xxhash64(F.when((key := self.key(names)) != "", key).otherwise(alone))
-
-    def sketched(self, names: Sequence[str], sketch: Collection[int]) -> Column:
-        text = self.key(names)
-        forward, backward = (F.crc32(way.cast("binary")) for way in (text, F.reverse(text)))
-        whole = F.shiftleft(forward, 31).bitwiseOR(F.shiftright(backward, 1))
-        near = forward <= max(sketch) >> 31  # spares most rows the second checksum
-        return F.when(near & whole.isin(list(sketch)), whole).otherwise(-1)
 
     def random(self) -> Column:
         return F.rand(0)
@@ -115,6 +130,9 @@ class SparkFrame(Frame):
 
     def where(self, condition: Expression) -> Self:
         return type(self)(self.table.where(condition))
+
+    def stacked(self, other: Self) -> Self:
+        return type(self)(self.table.unionByName(other.table))
 
     def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
         others = [name for name in small if name not in keys]
@@ -163,37 +181,37 @@ class SparkFrame(Frame):
         groups = rows.groupBy("hash", F.lit(rate).alias("rate")).agg(F.count("*").alias("equal"))
         due = F.ceil(F.col("rate") * F.col("equal") - (F.col("hash") / 2.0**64 + 0.5))
         groups = groups.select("hash", "equal", F.least(due, F.col("equal")).alias("taken"))
-        drawn = rows.join(F.broadcast(groups.where(F.col("taken") > 0)), "hash")
-        table = to_arrow(drawn.dropDuplicates(["hash"]))
+        is_taken = F.col("taken") > 0
+        n_chosen = F.count("*").over(Window.partitionBy(is_taken))
+        chosen = groups.where(is_taken).withColumn("chosen", n_chosen)
+        table = to_arrow(rows.join(F.broadcast(chosen), "hash").dropDuplicates(["hash"]))
+        if not len(table) or len(table) < table["chosen"][0].as_py():
+            raise refuse_changing("its sample")
         taken = table["taken"].to_numpy()
         table = table.take(np.repeat(np.arange(len(table)), taken))
         occurrence = np.arange(len(table)) - np.repeat(np.cumsum(taken) - taken, taken)
-        return Drawn(
-            table, row_draws(table["hash"].to_numpy(), occurrence, table["equal"].to_numpy())
-        )
+        equal = table["equal"].to_numpy()
+        return Drawn(table, row_draws(table["hash"].to_numpy(), occurrence, equal))
 
     def join_labels(self, later: Self, join: Join) -> Self:
-        """Scan the labels once for repeated keys; the join itself is lazy."""
         label, *others = join.carried
-        has_key = reduce(and_, (later.key([name]) != "" for name in join.label_keys))
         keyed = later.table.select(
-            F.when(has_key, later.key(join.label_keys)).alias(_KEY),
+            later.join_key(join.label_keys, join).alias(_KEY),
             key_text(later.table, label).alias(label),
             *(later.number(name).alias(name) for name in others),
         )
-        row_key, survey = self.key(join.row_keys), _survey(keyed)
-        if survey.accented:
-            keyed = keyed.withColumn(_KEY, with_composed_accents(F.col(_KEY)))
-            row_key, survey = with_composed_accents(row_key), _survey(keyed)
-        if survey.repeated:
-            raise labels.refuse_repeated_keys(join.label_keys, survey.repeated, survey.example)
-        labels.note_keyless(survey.keyless or 0)
+        keyed = keyed.where(F.col(_KEY) != "").dropDuplicates([_KEY])
         unchanged = [named(name) for name in self.columns if not spellings.has(join.carried, name)]
-        joined = self.table.select(*unchanged, row_key.alias(_KEY)).join(keyed, _KEY, "left")
+        row_key = self.join_key(join.row_keys, join).alias(_KEY)
+        joined = self.table.select(*unchanged, row_key).join(keyed, _KEY, "left")
         found = named(label).isNotNull()
         carried = (F.when(found, named(name)).otherwise(1.0).alias(name) for name in others)
         filled = F.coalesce(named(label), F.lit(join.fill)).alias(label)
         return type(self)(joined.select(*unchanged, filled, *carried))
+
+    def has_accents(self, names: Sequence[str]) -> bool:
+        texts = [named(name) for name in names if self.family(name)[0] == "text"]
+        return bool(texts) and not self.table.where(~is_ascii(F.concat_ws("", *texts))).isEmpty()
 
     def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
         rows = self.table.select(*(key_text(self.table, name) for name in names)).take(count)
@@ -203,14 +221,15 @@ class SparkFrame(Frame):
         """Look in a sample, so that unique ids cost one scan of their column and no large shuffle.
 
         A share of the ids finds repeats that are spread over many. A share of the rows finds the
-        few ids that stand very often.
+        few ids that stand very often. `n_rows` may be a small part of the table, such as the rows
+        that have a label, so the sample stays on the executors.
         """
         rate = max(_SAMPLED_ROWS / n_rows, (2000 / n_rows) ** 0.5)
         hashes = self.table.select(*map(named, ids)).toDF(*map(str, range(len(ids)))).dropna("all")
         hashes = hashes.select(F.xxhash64(*hashes.columns).alias("hash"))
         id_is_drawn = F.col("hash") / 2.0**64 + 0.5 < rate
-        sampled = to_arrow(hashes.where(id_is_drawn | (F.rand(0) < rate)))
-        return len(sampled["hash"].unique()) < len(sampled)
+        sampled = hashes.where(id_is_drawn | (F.rand(0) < rate))
+        return not sampled.groupBy("hash").count().where(F.col("count") > 1).isEmpty()
 
     def holds_rounded(self, name: str) -> bool:
         largest_exact = {"float": 2.0**24, "double": 2.0**53}.get(str(self.family(name)[1]))
@@ -221,19 +240,3 @@ class SparkFrame(Frame):
 
     def refuse_words(self, names: Sequence[str]) -> None:
         read.refuse_words(self.table, names)
-
-
-def _survey(keyed: DataFrame) -> Row:
-    key, rows = F.col(_KEY), F.col("count")
-    repeated = F.when(rows > 1, key)
-    figures = (
-        keyed.groupBy(key)
-        .count()
-        .agg(
-            F.count(repeated).alias("repeated"),
-            F.min(repeated).alias("example"),
-            F.sum(F.when(key.isNull(), rows)).alias("keyless"),
-            F.count_if(~is_ascii(key)).alias("accented"),
-        )
-    )
-    return figures.collect()[0]

@@ -1,17 +1,23 @@
-"""For `evaluate` without a model: which columns hold the predictions, and whose they are."""
+"""For columns of ready predictions: which they are, and whose they are."""
 
+import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 
 from calibration import names
-from calibration.errors import option, shown
+from calibration.errors import listed
 from calibration.frames import Frame
-from calibration.names import class_columns
+from calibration.names import class_columns, folded
 from calibration.outcome import Outcome
 from calibration.spelling import find_class
 
 _MOST_MODEL_IDS = 100
+_FIRST_ROWS = 20_000
+_ROWS_AN_ID = 10  # at most, on average in one night
+_LONGEST_ID = 4  # columns
+_log = logging.getLogger("leafcal")
 
 
 def columns_of(
@@ -31,31 +37,44 @@ def columns_of(
     return {name: [name] for name in names.find_all(present, wanted, "probability")}
 
 
-def warnings_of_likeliest(present: Sequence[str], judged: Iterable[str]) -> list[str]:
-    """Published scores of several classes hold the likeliest one's under the plain name."""
-    found = []
-    for name in judged:
-        stem = _beside(name, "probability")
-        of_classes = [one for one in present if one.lower().startswith(f"{stem.lower()}_")]
-        if len(of_classes) > 2 and names.has(present, _beside(name, "prediction")):
-            found.append(
-                f"Column {shown(name)} is that of each row's likeliest class, unless it was scored "
-                f"with {option('positive')}. List the classes with {option('classes')}, or judge "
-                f"one class's own column, such as {shown(of_classes[0])}."
-            )
-    return found
-
-
 def model_ids(table: Frame, columns: Sequence[str]) -> list[str]:
     """The models whose ids stand beside these columns, where leafcal published them."""
-    beside = {_beside(name, "model_id") for name in columns} - {*columns}
+    wanted = {beside(name, "model_id") for name in columns} - {*columns}
     found: set[str] = set()
-    for name in filter(partial(names.has, beside), table.columns):
+    for name in filter(partial(names.has, wanted), table.columns):
         ids = table.select({"id": table.key([name])}).totals(["id"], {})
         found.update(ids.collect(most=_MOST_MODEL_IDS)["id"])
     return sorted(value for value in found if re.fullmatch("[0-9a-f]{16}", value))
 
 
-def _beside(name: str, other: str) -> str:
+def published_ids(table: Frame, outcome: Outcome) -> tuple[str, ...]:
+    """Give the id columns of scores that leafcal published, or none for any other table.
+
+    Such scores begin with their ids, and go on with the columns that were kept. So the ids are the
+    fewest first columns that tell a night's rows apart.
+    """
+    if not any(folded(name).endswith(("model_id", "run_date")) for name in table.columns):
+        return ()
+    nights = [name for name in table.columns if folded(name) == "run_date"]
+    other_roles = [*nights, outcome.label, *filter(None, [outcome.weight])]
+    columns = (name for name in table.columns if not names.has(other_roles, name))
+
+    def may_be_id(name: str) -> bool:
+        is_added = folded(name).endswith(("prediction", "score", "probability"))
+        return not is_added and table.family(name)[0] != "other"
+
+    first_columns = [*takewhile(may_be_id, columns)][:_LONGEST_ID]
+    if not first_columns:
+        return ()
+    first_rows = table.first_rows([*nights, *first_columns], _FIRST_ROWS)
+    for width in range(1, len(first_columns) + 1):
+        n_distinct = len({row[: len(nights) + width] for row in first_rows})
+        if n_distinct * _ROWS_AN_ID >= len(first_rows):
+            _log.info("Taking %s for the id of these scores", listed(first_columns[:width]))
+            return tuple(first_columns[:width])
+    return ()
+
+
+def beside(name: str, other: str) -> str:
     """Another column with the same prefix, or `name` itself if it is not one of leafcal's."""
     return re.sub("(?i)(probability|score)$", other, name)

@@ -1,50 +1,103 @@
 """Find an outcome's columns in a table, and join the labels that arrived later."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from calibration import names
+from calibration import limits, names
 from calibration.checks import Checks
-from calibration.errors import InputError, listed
+from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features.columns import rounded_message
-from calibration.frames import Frame, Join, frame_of, labels
-from calibration.frames.units import count_units, warn_of_rounded
-from calibration.outcome import ALL, EXCLUDE, NEGATIVE, Outcome
+from calibration.frames import Frame, Join, frame_of, labels, refuse_stream
+from calibration.frames.matching import Matches, match
+from calibration.frames.units import count_units, owner_column, warn_of_rounded
+from calibration.jobs import missing_labels
+from calibration.outcome import ALL, EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
+from calibration.spelling import class_of, meaning
 
-_FILLS = {EXCLUDE: labels.UNLABELLED, NEGATIVE: labels.ASSUMED_NEGATIVE}
 _log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
 class LateLabels:
-    """A table of labels, ready to be joined. `unmatched` of them find no row."""
+    """A table of labels, ready to be joined. `values` are the distinct ones of its label."""
 
     table: Frame
     join: Join
-    unmatched: int = 0
+    matches: Matches
+    values: Sequence[str]
 
     @classmethod
     def of(cls, rows: Frame, later: Frame, outcome: Outcome, checks: Checks) -> Self:
-        """Find the join's columns in both tables, and refuse keys that cannot be matched."""
-        assert outcome.join
+        """Match the keys of both tables, and refuse labels that are plainly incomplete."""
         if type(later) is not type(rows):
             raise InputError("The rows and label_input must both be Spark, or both pandas.")
-        carried = [outcome.label]
-        if outcome.weight and not names.has(rows.columns, outcome.weight):
-            carried += _present(later.columns, [outcome.weight], outcome)
-        join = Join(
-            label_keys=names.find_all(later.columns, outcome.join.label_keys, "key", "label table"),
-            carried=names.find_all(later.columns, carried, "label", "label table"),
-            row_keys=names.find_all(rows.columns, outcome.row_keys, "key"),
-            fill=_FILLS.get(outcome.join.unlabelled, outcome.join.unlabelled),
-        )
-        for table, keys in ((rows, join.row_keys), (later, join.label_keys)):
-            for name in keys:
-                if table.holds_rounded(name):
-                    raise InputError(rounded_message(name))
-        return cls(later, join)
+        refuse_stream(later)
+        _log.info("Matching the labels with the rows")
+        join, matches = match(rows, later, _join_of(rows, later, outcome), checks)
+        values = [str(value) for value, _ in labels.tally(later, join.carried[0])]
+        found = cls(later, join, matches, values)
+        if found.leaves_rows_out:
+            checks.enforce(missing_labels.events_alone(values, outcome, matches.unlabelled))
+        elif join.fill != labels.UNLABELLED:
+            found._refuse_bad_fill(outcome)
+        for column in missing_labels.period_columns(rows, outcome):
+            found.check_periods(rows, outcome, column, checks)
+        return found
+
+    def check_periods(self, rows: Frame, outcome: Outcome, column: str, checks: Checks) -> None:
+        """Check that the labels of the last periods of a column have arrived."""
+        if len(set(rows.first_rows([column], 2 * limits.SEGMENTS))) <= limits.SEGMENTS:
+            labelled = rows.join_labels(self.table, self.join)
+            outcome = replace(outcome, label=self.join.carried[0])
+            checks.enforce(missing_labels.late_periods(labelled, outcome, column))
+
+    @property
+    def leaves_rows_out(self) -> bool:
+        """Whether some rows find a label, and others are left out for want of one."""
+        has_both = self.matches.matched > 0 and self.matches.unlabelled > 0
+        return has_both and self.join.fill == labels.UNLABELLED
+
+    def _refuse_bad_fill(self, outcome: Outcome) -> None:
+        """Refuse to give the rows that find no label a class by mistake, or no weight."""
+        if self.join.carried[1:] and self.matches.unlabelled:
+            raise InputError(
+                f"Only the label table has the weight {shown(self.join.carried[1])}, so the "
+                f"{counted(self.matches.unlabelled)} that it lacks have none.\n"
+                f"Put the weight among the rows, or go without: {option('weight', NO_WEIGHT)}."
+            )
+        if (assumed := labels.assumed_class(outcome)) is None:
+            return
+        known = {meaning(value) for value in self.values} - {None}
+        named = {"0", "1", *known, *map(meaning, (*outcome.classes, outcome.positive))} - {None}
+        # Beside one class, a mistyped word would pass for the other.
+        is_unknown = len(known) < 2 and meaning(assumed) not in named
+        is_listed = class_of(assumed, outcome.classes) is not None
+        if (is_unknown or meaning(assumed) is None) and not is_listed:
+            raise InputError(
+                f"{option('unlabelled', assumed)} names no class that is known.\n"
+                f"Give {EXCLUDE} or {NEGATIVE}, or list that class in {option('classes')}."
+            )
+
+
+def _join_of(rows: Frame, later: Frame, outcome: Outcome) -> Join:
+    """Find the join's columns in both tables, and refuse keys that have lost digits."""
+    assert outcome.join
+    carried = [outcome.label]
+    if outcome.weight and not names.has(rows.columns, outcome.weight):
+        carried += _present(later.columns, [outcome.weight], outcome)
+    label_keys = names.find_all(later.columns, outcome.join.label_keys, "key", "label table")
+    carried = names.find_all(later.columns, carried, "label", "label table")
+    row_keys = names.find_all(rows.columns, outcome.row_keys, "key")
+    for table, keys in ((rows, row_keys), (later, label_keys)):
+        for name in filter(table.holds_rounded, keys):
+            raise InputError(rounded_message(name))
+    as_times = []
+    for one, other in zip(map(rows.family, row_keys), map(later.family, label_keys), strict=True):
+        as_times.append(one != other and {one[0], other[0]} in ({"time"}, {"time", "text"}))
+    fill = labels.UNLABELLED if outcome.join.unlabelled == EXCLUDE else labels.ASSUMED_NEGATIVE
+    return Join(row_keys, label_keys, carried, fill, as_times, later.has_accents(label_keys))
 
 
 @dataclass(frozen=True)
@@ -66,13 +119,27 @@ class Tables:
     def of(cls, rows: Any, later: Any, outcome: Outcome, checks: Checks) -> Self:
         """Take the user's DataFrames. `later` is the table of labels, or None."""
         frame = frame_of(rows)
+        refuse_stream(frame)
         if later is None:
             return cls(frame)
         return cls(frame, LateLabels.of(frame, frame_of(later), outcome, checks))
 
     @property
     def unmatched_labels(self) -> int:
-        return self.labels.unmatched if self.labels else 0
+        return self.labels.matches.unmatched if self.labels else 0
+
+    def check_periods(self, outcome: Outcome, column: str, checks: Checks) -> None:
+        """Check joined labels over the periods that the user has named, unless that is done."""
+        if self.labels and column not in missing_labels.period_columns(self.rows, outcome):
+            self.labels.check_periods(self.rows, outcome, column, checks)
+
+    def check_classes(self, shares: Mapping[str, float], checks: Checks) -> None:
+        """Check that joined labels hold each of several classes, given their expected shares."""
+        if self.labels and self.labels.leaves_rows_out:
+            label, matched = self.labels.join.carried[0], self.labels.matches.matched
+            checks.enforce(
+                missing_labels.absent_classes(self.labels.values, shares, label, matched)
+            )
 
     def labelled(self, scored: Frame | None = None) -> Frame:
         """Give the rows with their labels. `scored` takes their place where models have run."""
@@ -102,7 +169,8 @@ class Tables:
         )
         if found.classes != ALL:
             return found
-        classes = labels.all_classes(labels.tally(self.labelled(), found.label), found.label)
+        counts = labels.with_assumed_class(labels.tally(self.labelled(), found.label), found)
+        classes = labels.all_classes(counts, found.label)
         # Two values need no list, and their rising order says nothing about a forest's outputs.
         return replace(found, classes=classes if len(classes) > 2 else ())
 
@@ -112,11 +180,12 @@ def present_ids_and_keys(
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Give the ids and keys that a table holds, in its spelling.
 
-    Keys count only where they make the units.
+    Keys count only where they make the units. Of several columns, the owner's makes them.
     """
     columns = table.columns
     ids, keys = found_if_present(columns, ids), found_if_present(columns, keys)
-    return ids, keys if _holds_more_together(table, keys, ids) else ()
+    keys = keys if _holds_more_together(table, keys, ids) else ()
+    return ids, owner_column(table, keys or ids) or keys
 
 
 def found_if_present(columns: Sequence[str], ids: Sequence[str]) -> tuple[str, ...]:

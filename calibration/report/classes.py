@@ -39,7 +39,8 @@ class ClassFindings(Findings):
             }
             classes.append(Segment(query.outcome.label, value, columns))
             gains[value] = {column: ranking.gains(own[column]) for column in own}
-        self.classes, self.class_gains = classes, gains
+        self.subject = rest[0]
+        self.classes, self.class_gains = [*map(self._withheld, classes)], gains
         super().__init__(measured, query, *rest)
         self.metrics["classes"] = [
             one.as_json() | {"rows": next(iter(one.columns.values())).positives}
@@ -75,7 +76,7 @@ class ClassFindings(Findings):
             verdict=max([found.verdict, *(one for one in verdicts if one > Verdict.UNSURE)]),
         )
 
-    def _each(self, scope: str, column: str) -> list[tuple[str, Mapping[str, Any]]]:
+    def _each(self, scope: str | None, column: str) -> list[tuple[str, Mapping[str, Any]]]:
         if scope != "classes":
             return super()._each(scope, column)
         found = ((one.shown_value, one.columns[column]) for one in self.classes)
@@ -94,7 +95,7 @@ class ClassFindings(Findings):
             found.append(f"No row has the class {listed(absent)}, so the mean AUC leaves it out.")
         return found
 
-    def headline(self, column: str) -> list[str]:
+    def _verdict(self, column: str) -> list[str]:
         classes = {one.shown_value: one.columns[column] for one in self.classes}
         return verdict_on_classes(column, self.whole[column], classes, self.sections(column))
 

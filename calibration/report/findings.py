@@ -1,7 +1,7 @@
 """All that a report knows. The public `Report` and the page both draw on this."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -13,11 +13,18 @@ from calibration.evaluation import bins, periods, ranking
 from calibration.evaluation.metrics import MAIN_METRICS, METRICS
 from calibration.evaluation.scan import Group, Measured, TotalsQuery
 from calibration.evaluation.verdict import Verdict
+from calibration.frames.labels import assumed_class
 from calibration.model.parts import ModelParts
-from calibration.model.record import overlap_warning
 from calibration.report.charts.data import PlotData, is_skewed
 from calibration.report.finding import Finding, Segment
-from calibration.report.headline import Sections, contest, percent, searched, verdict
+from calibration.report.headline import (
+    Sections,
+    contest,
+    on_training_rows,
+    percent,
+    searched,
+    verdict,
+)
 from calibration.settings import gates
 from calibration.settings.grades import Grades
 from calibration.settings.groups import BINS, ReportOptions
@@ -27,10 +34,12 @@ from calibration.settings.groups import BINS, ReportOptions
 class Subject:
     """What a report is about. Gates and verdicts apply to the `judged` columns.
 
-    Each of those is given with its model's name, which is empty unless the models have names.
+    Each of those is given with its model's name, which is empty unless the models have names,
+    or with None if it is the table's own. The `seen` columns are those of the models that were
+    trained on these rows.
     """
 
-    judged: Mapping[str, str]
+    judged: Mapping[str, str | None]
     models: Mapping[str, ModelParts]
     model_ids: Sequence[str]
     table_warnings: Sequence[str]
@@ -39,6 +48,7 @@ class Subject:
     provenance: Mapping[str, Any]
     unmatched_labels: int
     checks: Checks
+    seen: frozenset[str] = frozenset()
 
 
 class Findings:
@@ -59,7 +69,11 @@ class Findings:
     ) -> None:
         self.migration, self._is_weighted = migration, bool(query.outcome.weight)
         self.weak_spots = weak_spots  # None where there was no search
-        self.subject, self.options, self.comparisons = subject, options, comparisons
+        self.subject, self.options = subject, options
+        self.assumed_class = assumed_class(query.outcome)
+        self.comparisons = [
+            pair if self._is_fair(pair) else pair | {"better": None} for pair in comparisons
+        ]
         curves = measured.groups[0].curves
         has_default_bins = (options.binning, options.bins) == ("uniform", BINS)
         self.in_logits = options.binning == "logit" or (
@@ -67,9 +81,9 @@ class Findings:
         )
         # One period that fails changes the headline, so all share the false alarms of one.
         n_periods = sum(group.by == query.over for group in measured.groups[1:])
-        whole = self._segment(measured.groups[0], 1)
+        whole = self._withheld(self._segment(measured.groups[0], 1))
         parts = [
-            self._segment(group, n_periods if group.by == query.over else 1)
+            self._withheld(self._segment(group, n_periods if group.by == query.over else 1))
             for group in measured.groups[1:]
         ]
         self.whole = whole.columns
@@ -84,6 +98,8 @@ class Findings:
             name: bins.of_grades(curves[name], grades, options.tolerance).drop(columns=unwanted)
             for name, grades in subject.grades.items()
         }
+        for name in subject.seen.intersection(self.grades):
+            self.grades[name].loc[self.grades[name]["rows"] > 0, "verdict"] = Verdict.SEEN.words
         self.plot_data = PlotData.of(curves, in_logits=self.in_logits)
         self.metrics = self._as_json(measured, query, rules)
 
@@ -100,6 +116,15 @@ class Findings:
             for name, curve in group.curves.items()
         }
         return Segment(group.by, group.value, columns)
+
+    def _withheld(self, group: Segment) -> Segment:
+        """Take the verdict from the columns whose model was trained on these rows."""
+        seen = self.subject.seen.intersection(group.columns)
+        withheld = {name: replace(group.columns[name], verdict=Verdict.SEEN) for name in seen}
+        return group._replace(columns=group.columns | withheld)
+
+    def _is_fair(self, pair: Mapping[str, Any]) -> bool:
+        return self.subject.seen.isdisjoint([pair["first"], pair["second"]])
 
     def _as_json(
         self, measured: Measured, query: TotalsQuery, rules: Sequence[gates.Gate]
@@ -127,7 +152,7 @@ class Findings:
                 {"column": name, **self._outcome(gate, name)}
                 for gate in rules
                 for name, model in judged.items()
-                if gate.judges(model)
+                if gate.judges(model or "")
                 and (gate.scope != "comparisons" or self._each(gate.scope, name))
             ],
             "checks": self.subject.checks.entries(),
@@ -137,11 +162,17 @@ class Findings:
         }
 
     def _outcome(self, gate: gates.Gate, column: str) -> dict[str, Any]:
-        if not gate.scope:
-            return gate.check(self.whole[column].figures | {"rows": self.whole[column].rows})
-        return gate.check_each(self._each(gate.scope, column))
+        """Judge one column. On training rows every figure but `rows` counts as undefined."""
+        groups = self._each(gate.scope, column)
+        if gate.metric != "rows" and self._rests_on_seen(column, gate.scope):
+            groups = [(name, {gate.metric: None}) for name, _ in groups]
+        return gate.check_each(groups) if gate.scope else gate.check(groups[0][1])
 
-    def _each(self, scope: str, column: str) -> list[tuple[str, Mapping[str, Any]]]:
+    def _rests_on_seen(self, column: str, scope: str | None) -> bool:
+        compared = [self.comparisons[0]["first"]] if scope == "comparisons" else []
+        return not self.subject.seen.isdisjoint([column, *compared])
+
+    def _each(self, scope: str | None, column: str) -> list[tuple[str, Mapping[str, Any]]]:
         """The names and figures of the groups that a gate judges."""
         if scope == "grades":
             rows = self.grades[column].query("rows > 0").to_dict("records")
@@ -149,25 +180,12 @@ class Findings:
         if scope == "comparisons":
             own = (one for one in self.comparisons if one["second"] == column)
             return [(f"against {one['first']}", one) for one in own]
-        groups = self.periods if scope == "periods" else self.segments
+        groups = {"periods": self.periods, "segments": self.segments, None: self.groups[:1]}[scope]
         found = ((one.title, one.columns[column]) for one in groups)
         return [(title, one.figures | {"rows": one.rows}) for title, one in found]
 
     def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
         found = []
-        for name, model in self.subject.models.items():
-            sketch = model.record.sketch_of(query.outcome.names)
-            if met := len(measured.trained_ids.intersection(sketch)):
-                found.append(
-                    overlap_warning(met, len(sketch), shown(name) if name else "the model")
-                )
-            is_other_class = measured.classes.means_positive(model.record.positive) is False
-            if is_other_class and len(measured.classes.forms) == 2:
-                found.append(
-                    f"{f'Model {shown(name)}' if name else 'The model'} predicts "
-                    f"{shown(model.record.positive)}, but this report counts "
-                    f"{shown(measured.classes.positive)} as positive."
-                )
         if (doubt := measured.auc_doubt) > ranking.AUC_TOLERANCE:
             found.append(f"Predictions lie so close that AUC may be off by {doubt:.4f}.")
         if not periods.have_clear_order(values := [period.value for period in self.periods]):
@@ -179,7 +197,17 @@ class Findings:
 
     def gate_failures(self) -> list[str]:
         undefined_when = {name: metric.undefined_when for name, metric in METRICS.items()}
-        return gates.failures(self.metrics["gates"], undefined_when)
+        lines = []
+        for outcome in self.metrics["gates"]:
+            scope = "comparisons" if "comparisons" in outcome else None
+            if outcome["value"] is None and self._rests_on_seen(outcome["column"], scope):
+                lines.append(
+                    f"Gate {outcome['rule']} failed on {shown(outcome['column'])}: a model's "
+                    "training rows cannot pass it."
+                )
+            else:
+                lines += gates.failures([outcome], undefined_when)
+        return lines
 
     def worst_first(self, column: str, by: str | None = None) -> list[Segment]:
         """The segments of one segmentation, or of all."""
@@ -207,11 +235,23 @@ class Findings:
             failing_grades=self._failing_grades(column),
         )
 
+    def contest(self) -> list[str]:
+        """Say which column is better. Nothing where there is one."""
+        fair = [*filter(self._is_fair, self.comparisons)]
+        if self.comparisons and not fair:
+            return ["No winner: a model cannot be compared on its own training rows."]
+        return contest(fair)
+
     def headline(self, column: str) -> list[str]:
+        if column in self.subject.seen:
+            return on_training_rows(column, self.whole[column])
+        return self._verdict(column)
+
+    def _verdict(self, column: str) -> list[str]:
         lines = verdict(column, self.whole[column], self.sections(column))
         if self._equals_its_score(column):
             lines.append("The model leaves its score as it is, so the two columns are equal.")
-        if self.weak_spots is not None:
+        if self.weak_spots is not None and self.subject.judged[column] is not None:
             lines.append(searched([spot for spot in self.weak_spots if spot["column"] == column]))
         return lines
 
@@ -247,7 +287,7 @@ class Findings:
         return notes
 
     def as_page(self) -> Page:
-        answers = [contest(self.comparisons), *map(self.headline, self.subject.judged)]
+        answers = [self.contest(), *map(self.headline, self.subject.judged)]
         verdicts = ["\n".join(lines) for lines in answers if lines]
         numbers = figures({name: self.whole[name].figures for name in self.in_view})
         numbers = numbers if len(self.in_view) <= 4 else numbers.T.filter(MAIN_METRICS)

@@ -78,6 +78,15 @@ def verdict(column: str, whole: Finding, sections: Sections) -> list[str]:
     return lines + _on_segments(sections.segments)
 
 
+def on_training_rows(column: str, whole: Finding) -> list[str]:
+    return [
+        f"No verdict: these are training rows of the model behind “{column}”.",
+        f"A model fits the rows that it has learnt from better than any others, so the "
+        f"figures of these {counted(whole.rows)} mislead. Evaluate it on rows that it has not "
+        "seen, such as a holdout or a later month.",
+    ]
+
+
 def verdict_on_classes(
     column: str, whole: Finding, classes: Mapping[str, Finding], sections: Sections
 ) -> list[str]:

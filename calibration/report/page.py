@@ -13,7 +13,6 @@ from calibration.report.charts.curves import after_against_before, overview, roc
 from calibration.report.charts.style import COLOURS, Picture
 from calibration.report.finding import Finding
 from calibration.report.findings import Findings
-from calibration.report.headline import contest
 
 _EXCLUDED = {
     "null_label": "The label is missing",
@@ -52,7 +51,7 @@ def render(findings: Findings, picture: Picture) -> bytes:
         and not findings.classes
         and overview(raw, plot_data, in_logits=in_logits),
         judged=judged,
-        contest=contest(findings.comparisons),
+        contest=findings.contest(),
         tone=lambda name: _worst_verdict(findings, name),
         picture=picture,
         confusions={name: _confusion(findings, name) for name in judged if findings.classes},

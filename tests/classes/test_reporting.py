@@ -143,9 +143,17 @@ def test_all_never_guesses_which_published_column_is_whose(chooser, new):
         calibration.evaluate(rows, "y", probability="p", classes="all")
 
 
-def test_the_likeliest_class_is_not_judged_as_one_class_in_silence(chooser, new):
+def test_the_likeliest_class_is_not_judged_as_one_class(chooser, new):
     published = calibration.score(new, chooser).assign(took_loan=new["bought"] == "loan")
-    with pytest.warns(UserWarning, match="likeliest class"):
+    with pytest.raises(InputError, match="each row's likeliest class"):
         calibration.evaluate(published, "took_loan")
     own = calibration.evaluate(published, "took_loan", probability="probability_loan")
-    assert not own.metrics["warnings"]
+    of_loan = calibration.score(new, chooser, positive="loan").assign(y=published["took_loan"])
+    named = calibration.evaluate(of_loan, "y", probability="probability")
+    assert own.table["log_loss"].item() == named.table["log_loss"].item()
+
+
+def test_training_rows_get_no_verdict_for_any_class(chooser, seen):
+    found = calibration.evaluate(seen, model=chooser).metrics
+    verdicts = {one["columns"]["probability"]["verdict"] for one in [found, *found["classes"]]}
+    assert verdicts == {"training rows"}

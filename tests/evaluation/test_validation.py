@@ -267,11 +267,6 @@ def test_a_gate_judges_segments_whose_names_would_be_alike():
     assert report.metrics["gates"][0]["segments"] == ['a,b = ["x", null]']
 
 
-def test_a_model_of_the_other_class_is_pointed_out(model, this_year):
-    with pytest.warns(UserWarning, match="predicts '1', but this report counts '0' as positive"):
-        calibration.evaluate(this_year, model=model, positive=0)
-
-
 @pytest.mark.parametrize(("events", "sigma"), [(10, 0), (30, 1.5)])
 @pytest.mark.trial
 def test_aucs_interval_holds_the_truth_with_few_events(events, sigma):

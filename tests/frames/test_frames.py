@@ -222,9 +222,35 @@ def test_too_many_totals_give_wider_cells(rows, model, this_year, monkeypatch):
 
 
 def test_training_rows_are_noticed(spark, model, last_year):
-    rows = spark.createDataFrame(last_year).withColumn("customer_id", F.col("customer_id") * 1.0)
-    with pytest.warns(UserWarning, match="about 100.0% of the ids"):
-        calibration.evaluate(rows, model=model)
+    report = calibration.evaluate(spark.createDataFrame(last_year), model=model, by="plan")
+    assert report.metrics["columns"]["probability"]["verdict"] == "training rows"
+
+
+def test_a_stream_is_refused(spark, model, tmp_path):
+    stream = spark.readStream.schema("x double, y long").parquet(str(tmp_path))
+    for job in (
+        lambda: calibration.train(stream, "y"),
+        lambda: calibration.calibrate(stream, "y", score_column="x"),
+        lambda: calibration.evaluate(stream, "y", probability="x"),
+        lambda: calibration.evaluate(spark.range(1), "y", id="id", label_input=stream),
+        lambda: calibration.split(stream, 0.3),
+    ):
+        with pytest.raises(InputError, match="is a stream"):
+            job()
+
+
+@pytest.mark.slow
+def test_values_that_change_between_scans_lose_no_rows(spark):
+    noise = F.udf(lambda: float(np.random.default_rng().random()), "double").asNondeterministic()
+    rows = spark.range(600).select("id", (F.col("id") % 3 == 0).alias("y"), noise().alias("noise"))
+    for job in (
+        lambda: calibration.split(rows.drop("id"), 0.3),
+        lambda: calibration.train(rows, "y", id="id", max_rows=100, **QUICK),
+    ):
+        with pytest.raises(InputError, match="changed between two scans"):
+            job()
+    training, held = calibration.split(rows, 0.3, id="id")
+    assert sorted(row.id for row in training.union(held).collect()) == list(range(600))
 
 
 @pytest.mark.slow
@@ -254,8 +280,6 @@ def test_labels_that_arrive_later(engine, spark, model, this_year):
     )
     with pytest.raises(InputError, match="unlabelled='negative'"):
         calibration.train(rows, "churned", **joined)
-    with pytest.raises(InputError, match="stands twice or more among the labels: 3 keys"):
-        calibration.evaluate(rows, label_input=table(pd.concat([labels, labels[:3]])), **on)
     words = table(labels[:9].assign(churned="churn"))
     with pytest.raises(InputError, match="'chrun' is not among them"):
         calibration.evaluate(rows, label_input=words, unlabelled="negative", positive="chrun", **on)

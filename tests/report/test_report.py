@@ -75,14 +75,6 @@ def test_a_gate_on_an_undefined_figure_fails_and_says_why():
     assert "undefined, because the labels hold one class" in repr(report)
 
 
-def test_training_rows_are_noticed(model, last_year, this_year):
-    with pytest.warns(
-        UserWarning, match=r"about [45]\d\.\d% of the ids that the model was trained on"
-    ):
-        calibration.evaluate(pd.concat([last_year[:1500], this_year]), model=model)
-    assert calibration.evaluate(this_year, model=model).metrics["warnings"] == []
-
-
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
@@ -184,9 +176,9 @@ def test_the_page_charts_what_drives_the_model(model, this_year, tmp_path):
     )
 
 
-def test_an_error_in_python_speaks_of_arguments(model):
-    with pytest.raises(InputError, match="Give model= or probability=, not both"):
-        calibration.evaluate(table(), "y", model=model, probability="probability")
+def test_an_error_in_python_speaks_of_arguments():
+    with pytest.raises(InputError, match="Give model="):
+        calibration.evaluate(table(), "y", search=True)
 
 
 @pytest.mark.parametrize("noise", [0, 0.02])

@@ -1,0 +1,124 @@
+"""The check `labels`, on joined labels that are plainly incomplete.
+
+Rows with no label and labels with no row are usual, and so is a rare event. So each sign here is
+one that chance does not give. frames/matching.py has the part of the check that concerns keys.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from calibration import limits, names
+from calibration.calendars import is_period
+from calibration.checks import FailedCheck
+from calibration.errors import counted, listed, option, shown
+from calibration.evaluation import periods
+from calibration.frames import Frame, labels
+from calibration.outcome import NEGATIVE, Outcome
+from calibration.spelling import class_of, meaning
+
+_MANY_DUE = 15  # events. Chance gives none of so many once in three million runs.
+_MOST_COUNTS = 100_000
+# Of a column that says when a row was taken. Other dates, such as a contract's end, are features.
+_WHEN_TAKEN = (
+    r"(?i)(snapshot|as_?of|run|report(ing)?|obs(ervation)?|scor(e|ing)|ref(erence)?)"
+    r"_?(date|dt|day|week|month|quarter|year|period)|snapshot|as_?of|date|week|month|quarter|period"
+)
+
+
+def events_alone(values: Sequence[str], outcome: Outcome, unlabelled: int) -> Iterator[FailedCheck]:
+    """Fail a label table whose `values` are all events, where the other rows are left out."""
+    forms = {meaning(value) for value in values} - {None}
+    if len(forms) != 1 or forms == {"0"} or outcome.has_several:
+        return
+    positive = meaning(outcome.positive or outcome.model_positive)
+    if positive is None or forms <= {"1", positive}:
+        yield FailedCheck(
+            "labels",
+            outcome.label,
+            f"The label table lists only events, and the {counted(unlabelled)} that it lacks are "
+            "left out. So every row that is used is an event.",
+            f"If those rows had no event, add {option('unlabelled', NEGATIVE)}.",
+        )
+
+
+def absent_classes(
+    values: Sequence[str], shares: Mapping[str, float], label: str, matched: int
+) -> Iterator[FailedCheck]:
+    """Fail a label table that lacks a common class, where rows with no label are left out."""
+    classes = list(shares)
+    present = {class_of(value, classes) for value in values}
+    absent = [name for place, name in enumerate(classes) if place not in present]
+    commonest = max(absent, key=shares.__getitem__, default=None)
+    if commonest is not None and shares[commonest] * matched >= _MANY_DUE:
+        yield FailedCheck(
+            "labels",
+            label,
+            f"The label table lacks the class {shown(commonest)}, which {shares[commonest]:.0%} of "
+            "the rows are expected to have, and rows with no label are left out.",
+            f"If those rows have that class, add {option('unlabelled', commonest)}.",
+        )
+
+
+def period_columns(rows: Frame, outcome: Outcome) -> list[str]:
+    """Give the columns that say when a row was taken, by their names or as parts of a key."""
+    in_keys = [*outcome.row_keys, *outcome.ids]
+
+    def says_when(name: str) -> bool:
+        if names.has(in_keys, name):
+            return is_period(name) or _holds_dates(rows, name)
+        return bool(re.fullmatch(_WHEN_TAKEN, name))
+
+    return [name for name in filter(says_when, rows.columns) if rows.family(name)[0] != "other"]
+
+
+def _holds_dates(rows: Frame, name: str) -> bool:
+    first_rows = rows.first_rows([name], 10)
+    return all(re.match(r"(19|20)[0-9]{2}-[0-9Q]", text) for (text,) in first_rows)
+
+
+def late_periods(labelled: Frame, outcome: Outcome, column: str) -> Iterator[FailedCheck]:
+    """Fail labels whose last periods hold one class, where the earlier ones promise many others."""
+    counts = _by_period(labelled, outcome, column)
+    if len(counts) < 2 or np.count_nonzero(counts.iloc[-1]) > 1:
+        return
+    rows = counts.sum(axis=1).to_numpy()
+    events = rows - counts[counts.iloc[-1].idxmax()].to_numpy()
+    with_events = np.flatnonzero(events)
+    if not len(with_events):
+        return
+    first_late = with_events[-1] + 1
+    early_rows, late_rows = rows[:first_late].sum(), rows[first_late:].sum()
+    # Minus the log of the chance that all of the events fall in the earlier periods.
+    surprise = events.sum() * np.log(rows.sum() / early_rows)
+    # Weekends and seasons leave gaps too, but those have been seen before.
+    gaps = np.diff(np.cumsum(rows)[with_events]) - rows[with_events[1:]]
+    if surprise < _MANY_DUE or late_rows <= 2 * gaps.max(initial=0):
+        return
+    due = round(events.sum() / early_rows * late_rows)
+    yield FailedCheck(
+        "labels",
+        column,
+        f"The last periods, {listed(counts.index[first_late:], 4)}, hold one class only. At the "
+        f"earlier periods' rate, about {due:,} of their {counted(late_rows)} would have another.",
+        f"If their labels have not arrived yet, leave those periods out with {option('where')}.",
+    )
+
+
+def _by_period(labelled: Frame, outcome: Outcome, column: str) -> pd.DataFrame:
+    """Count the labelled rows, with periods down the side in order, and classes along the top.
+
+    The result is empty for a column whose values are too many, or have no clear order.
+    """
+    keys = {"period": labelled.key([column]), "label": labelled.key([outcome.label])}
+    counts = labelled.select(keys).totals([*keys], {}).collect(most=_MOST_COUNTS)
+    counts = counts[(counts["period"] != "") & (counts["label"] != labels.UNLABELLED)]
+    order = sorted(set(counts["period"]), key=periods.place)
+    if len(order) > 10 * limits.SEGMENTS or not periods.have_clear_order(order):
+        return pd.DataFrame()
+    named = counts["label"].replace(labels.ASSUMED_NEGATIVE, labels.assumed_class(outcome) or "0")
+    counts = counts.assign(label=named.map(meaning))
+    by_class = counts.groupby(["period", "label"])["rows"].sum().unstack(fill_value=0)
+    return by_class.reindex(order).dropna()
