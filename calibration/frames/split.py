@@ -2,7 +2,7 @@
 
 A row is held out if the first 32 bits of the MD5 of `seed:key` lie below the share, where the key
 is its unit's. MD5 is the one hash that Python and every Spark share, and that leaves no trace of
-consecutive ids.
+consecutive ids. A part of an earlier split has only some of the digests, so it takes the next seed.
 """
 
 import logging
@@ -10,19 +10,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
+from scipy.special import bdtr, bdtrc
 
 from calibration import names
-from calibration.frames import Frame
-from calibration.frames.units import Copies, likeliest_label, warn_of_rounded
+from calibration.errors import InputError, option
+from calibration.frames import Frame, refuse_stream
+from calibration.frames.units import Copies, likeliest_label, owner_column, warn_of_rounded
 from calibration.spelling import SEPARATOR
 
 # The engines spell some numbers differently. So in content, a number stands as
 # floor(fmod(number * SCALE, MODULUS)), which both compute exactly.
 SCALE, MODULUS = 2.0**30, 2.0**52 - 47
 _MOST_GROUPS, _MOST_VALUES = 100_000, 2_000_000
+_MOST_SEEDS = 20
+_BY_CHANCE = 1e-5  # a share that is less likely than this betrays an earlier split
 _log = logging.getLogger("leafcal")
 
 
@@ -45,6 +49,23 @@ class SplitRule:
     def bound(self) -> str:
         """Eight hex digits. A digest that sorts before them is held out."""
         return f"{min(round(self.share * 2**32), 2**32 - 1):08x}"
+
+    def dealt_fairly(self, count_held: Callable[[Self], tuple[int, int]]) -> Self:
+        """Give the rule with the first seed, from its own, that holds out about its share.
+
+        `count_held` gives the number of units that a rule holds out, and the number of all.
+        """
+        for seed in range(self.seed, self.seed + _MOST_SEEDS):
+            rule = replace(self, seed=seed)
+            held, units = count_held(rule)
+            chance = min(bdtr(held, units, self.share), bdtrc(held - 1, units, self.share))
+            if chance > _BY_CHANCE:
+                return rule
+            _log.info("These rows are one part of a split by the seed %s: taking the next", seed)
+        raise InputError(
+            f"These rows are one part of {_MOST_SEEDS} splits by the seeds from {self.seed} on.\n"
+            f"Give another {option('seed')}."
+        )
 
     def is_feature(self, name: str) -> bool:
         return name not in (self.label, self.weight, *self.ids)
@@ -80,12 +101,17 @@ def split(
     ignored: Sequence[str] = (),
 ) -> tuple[Any, Any]:
     """Rows that differ only in the `ignored` columns, or in a saved index, count as equal."""
+    refuse_stream(frame)
     columns = frame.columns
-    unread = [name for name in columns if names.has(ignored, name)]
+    ids = names.find_all(columns, ids, "id")
+    warn_of_rounded(frame, ids)
+    owner = owner_column(frame, ids) or ids
+    unread = [name for name in columns if names.has(ignored, name) or name in {*ids} - {*owner}]
     content = [name for name in columns if name not in unread and not names.is_saved_index(name)]
+    names.find_all(content, content, "table's")  # refuses a name that stands twice
     rule = SplitRule(
         share=float(share),
-        ids=names.find_all(columns, ids, "id"),
+        ids=owner,
         label=None if label is None else names.find(columns, label, "label"),
         content=sorted(content, key=names.folded),
         seed=int(seed),
@@ -94,7 +120,6 @@ def split(
         else None,
         ignored=unread,
     )
-    warn_of_rounded(frame, rule.ids)
     # Each side has `equal_rows`, and `split`, in which each row's own key decides but for copies.
     engine = "pandas" if isinstance(frame.table, pd.DataFrame) else "spark"
     side = import_module(f"calibration.frames.split_on_{engine}")
@@ -116,9 +141,4 @@ def _with_copies(
         return rule, None
     values = rule.values_of(equal.tally.drop_duplicates("group"))
     copies = Copies.of(equal.tally, values, label_is_sure=label_is_sure)
-    if copies.across_ids:
-        _log.warning(
-            "Many rows are copies of others, under ids of their own, as after oversampling. They "
-            "distort the rate of positives. Copies go to one side, unless that would part an id."
-        )
     return rule, copies if equal.lack_ids or copies.across_ids else None

@@ -38,7 +38,13 @@ def split(
     keys[lacks_id] = _as_text(PandasFrame(frame.table[lacks_id]), rule, rule.content)
     if copies:
         keys = units.unit_keys(ids, _hashes(frame, rule), keys, copies)
-    is_held = _digests(f"{rule.seed}:" + keys) < rule.bound
+    unit, distinct = pd.factorize(keys)
+
+    def held_units(rule: SplitRule) -> np.ndarray:
+        return np.asarray(_digests(f"{rule.seed}:" + distinct) < rule.bound, dtype=bool)
+
+    rule = rule.dealt_fairly(lambda rule: (int(held_units(rule).sum()), len(distinct)))
+    is_held = held_units(rule)[unit]
     return frame.table[~is_held], frame.table[is_held]
 
 

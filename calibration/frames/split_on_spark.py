@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame, Row, Window
 from pyspark.sql import functions as F
 
 from calibration.errors import InputError, first_line, shown
-from calibration.frames import Frame
+from calibration.frames import Frame, refuse_changing
 from calibration.frames.split import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.frames.units import OCCURRENCE, SMALL_GROUP, Copies
 from calibration.spark.columns import (
@@ -37,13 +37,26 @@ def equal_rows(frame: Frame, rule: SplitRule) -> EqualRows | None:
 
 
 def split(frame: Frame, rule: SplitRule, copies: Copies | None) -> tuple[DataFrame, DataFrame]:
-    """Follow split.py. This is lazy, but for one look for accents in text."""
+    """Follow split.py. The parts are lazy, so the keys must be the same in every scan."""
     rows = frame.table.withColumns(_texts(frame.table, rule))
     key = F.when(F.col(_ID) != "", F.col(_ID)).otherwise(F.col(_CONTENT))
     if copies:
         rows, key = _with_unit_keys(rows, key, rule, copies)
-    is_held = F.md5(F.concat(F.lit(f"{rule.seed}:"), key)) < rule.bound
-    training, held = _parted(rows, opaque(is_held))
+    keys = rows.select(key.alias("key"))
+    checksum = keys.agg(F.sum(F.hash("key"))).collect()[0][0]
+
+    def count_held(rule: SplitRule) -> tuple[int, int]:
+        units = keys.groupBy("key").count()
+        held, n_units, checksum_now = units.agg(
+            F.count_if(_is_held(F.col("key"), rule)),
+            F.count("*"),
+            F.sum(F.hash("key") * F.col("count")),
+        ).collect()[0]
+        if checksum_now != checksum:
+            raise refuse_changing("a split")
+        return held, n_units
+
+    training, held = _parted(rows, opaque(_is_held(key, rule.dealt_fairly(count_held))))
     added = (_ID, _FEATURES, _CONTENT, _RANK)
     return training.drop(*added), held.drop(*added)
 
@@ -61,6 +74,10 @@ def split_where(frame: DataFrame, condition: str) -> tuple[DataFrame, DataFrame]
 def shared_ids(one: DataFrame, other: DataFrame, ids: Sequence[str]) -> int:
     keys = [side.select(id_text(side, ids).alias("id")) for side in (one, other)]
     return keys[0].intersect(keys[1]).where(F.col("id") != "").count()
+
+
+def _is_held(key: Column, rule: SplitRule) -> Column:
+    return F.md5(F.concat(F.lit(f"{rule.seed}:"), key)) < rule.bound
 
 
 def _parted(frame: DataFrame, is_held: Column) -> tuple[DataFrame, DataFrame]:

@@ -135,3 +135,35 @@ def test_a_run_that_fails_in_its_report_writes_nothing(fault, leafcal, last_year
     assert ("'old'" if "value" in fault else "is a folder") in outcome.err
     assert (tmp_path / "live").read_text() == "yesterday's"
     assert [path.name for path in (tmp_path / "report").iterdir()] == ["bins.csv"]
+
+
+@pytest.mark.parametrize("ids", [None, "customer_id"])
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_part_can_be_split_again_with_the_same_seed(side, ids, last_year):
+    part = last_year
+    for _ in range(2):
+        part = calibration.split(part, 0.5, id=ids)[side]
+        held = calibration.split(part, 0.4, id=ids)[1]
+        assert len(held) / len(part) == pytest.approx(0.4, abs=0.06)
+
+
+@pytest.mark.trial
+def test_spark_splits_a_part_again_as_pandas_does(spark, this_year):
+    found = []
+    for rows in (this_year, spark.createDataFrame(this_year)):
+        rest, _ = calibration.split(rows, 0.3, id="customer_id")
+        found.append(calibration.split(rest, 0.4, id="customer_id")[1])
+    assert sorted(row.customer_id for row in found[1].collect()) == [*found[0]["customer_id"]]
+
+
+def test_a_month_in_the_id_parts_no_account(last_year):
+    rows = last_year[:500].merge(pd.DataFrame({"month": range(4)}), how="cross")
+    training, held = calibration.split(rows, 0.3, id=["month", "customer_id"])
+    assert not set(training["customer_id"]) & set(held["customer_id"])
+
+
+def test_two_columns_of_one_name_are_refused(spark):
+    rows = spark.range(9).selectExpr("id", "id AS x", "-id AS X")
+    for table in (rows, rows.toPandas()):
+        with pytest.raises(InputError, match="stands more than once"):
+            calibration.split(table, 0.3)
