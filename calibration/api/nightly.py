@@ -46,6 +46,7 @@ def publish(
     grades: GivenGrades = None,
     if_exists: Literal["replace", "fail"] = "replace",
     allow_empty: bool = False,
+    exact_text: bool = False,
     route: Literal["auto", "udf", "direct"] = "auto",
     accept: OneOrMany = None,
 ) -> dict[str, Any]:
@@ -63,6 +64,7 @@ def publish(
         format: `parquet`, `orc`, `csv`, `tsv`, `json`, `delta` or `iceberg`, for a new output.
         if_exists: What to do about earlier scores.
         allow_empty: Publish even if the table has no rows.
+        exact_text: In CSV, put no apostrophe before text that a spreadsheet would run.
         route: `direct` has workers read Parquet themselves, and `auto` does where that is safe.
         accept: Checks that may fail without stopping the run, each `CHECK` or `CHECK:COLUMN`. Any
             other that fails raises `GateError`, as a gate does.
@@ -76,6 +78,7 @@ def publish(
     given = {
         "output.path": _text(output),
         "output.format": format,
+        "output.exact_text": exact_text,
         "run_date": day,
         "gate": gate,
         "id": id,

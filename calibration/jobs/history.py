@@ -17,12 +17,14 @@ from calibration.spark.session import paths_are_local
 from calibration.tables.location import table_name
 from calibration.tables.publish import summaries
 
+_HEAD_BYTES = 2**12
 _log = logging.getLogger("leafcal")
 
 
 def run(job: Job) -> Result:
     folder = required(job.settings.report, "report")
     check_folder(job.reach(folder))
+    _refuse_other_files(folder)
     table, expired, place = nights_of(job, may_be_local=paths_are_local(job.settings.spark))
     storage.refuse_overlap([folder], [place.removeprefix("file:")], may_hide=False)
     storage.write_folder(folder, pages.files(table, expired))
@@ -35,6 +37,17 @@ def run(job: Job) -> Result:
         "report": page,
     }
     return Result(data, Page("leafcal history", ["\n".join(pages.headline(table))]))
+
+
+def _refuse_other_files(folder: str) -> None:
+    """Refuse to replace a file of the user's own that has the name of one of the history's."""
+    for name, mark in pages.MARKS_OF_FILES.items():
+        path = storage.join(folder, name)
+        if storage.exists(path) and mark not in storage.head(path, _HEAD_BYTES):
+            raise InputError(
+                f"{path} is not leafcal's, and the history would replace it.\n"
+                "Choose another folder, or remove that file."
+            )
 
 
 def nights_of(job: Job, *, may_be_local: bool) -> tuple[pd.DataFrame, list[str], str]:

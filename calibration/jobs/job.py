@@ -8,7 +8,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from calibration import routes, storage
 from calibration.checks import Checks
@@ -18,9 +18,9 @@ from calibration.frames import Frame, frame_of
 from calibration.jobs.labelling import LateLabels, Tables
 from calibration.model import parts_of
 from calibration.model.parts import ModelParts
-from calibration.outcome import Outcome
+from calibration.outcome import EXCLUDE, Outcome
 from calibration.scoring import Models, ModelSet, by_name
-from calibration.settings.commands import OutputOptions, Settings
+from calibration.settings.commands import Settings, TableOptions
 from calibration.settings.gathering import required
 from calibration.settings.secrets import Secrets
 from calibration.spark.compat import without_query_logs
@@ -79,12 +79,11 @@ class Job(ExitStack):
         others: Sequence[str],
         *,
         reads_all: bool = False,
-        given: DataFrame | None = None,
     ) -> InputTable:
         """A CSV file is read in the light of these columns: see `ExpectedColumns`."""
-        if given is not None:
-            return read.given(given, self.settings.where)
-        expected = ExpectedColumns.of(features, texts, others, reads_all=reads_all)
+        return self.read_expected(ExpectedColumns.of(features, texts, others, reads_all=reads_all))
+
+    def read_expected(self, expected: ExpectedColumns) -> InputTable:
         return self._read(location_of(self.settings.input, "input"), expected, self.settings.where)
 
     def _read(self, table: Location, expected: ExpectedColumns, where: str | None) -> InputTable:
@@ -101,6 +100,10 @@ class Job(ExitStack):
             expected = ExpectedColumns((outcome.label, *keys), keys)
             place = location_of(self.settings.label_input, "label-input")
             sources.append(self._read(place, expected, None))
+            incomplete = sources[1].flaws.partial
+            if incomplete and outcome.join.unlabelled != EXCLUDE:
+                # The rows whose labels are not read would count as having had no event.
+                self.checks.enforce([replace(incomplete, check="labels")])
             warnings += sources[1].check([*outcome.columns, *keys])
             later = LateLabels.of(rows, frame_of(sources[1].frame), outcome, self.checks)
         places = [resolved(path).removeprefix("file:") for one in sources for path in one.places]
@@ -125,7 +128,7 @@ class Job(ExitStack):
             yield add_scores
 
 
-def location_of(table: OutputOptions, flag: str) -> Location:
+def location_of(table: TableOptions, flag: str) -> Location:
     # A source such as JDBC has options and no path.
     is_pathless = flag != "output" and table.format and table.options
     path = (table.path or "") if is_pathless else required(table.path, flag)

@@ -1,16 +1,19 @@
 """The nightly job: read, score into a staging place, judge the gates, and commit."""
 
 import logging
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from calibration import names, routes, storage
+from calibration.checks import FailedCheck
 from calibration.display import Result
-from calibration.errors import InputError, counted, first_line, option
+from calibration.errors import InputError, counted, first_line, option, shown
 from calibration.frames import frame_of
 from calibration.jobs import drift
 from calibration.jobs.job import Job, location_of
@@ -21,8 +24,10 @@ from calibration.settings import gates
 from calibration.settings.gates import Gate
 from calibration.settings.gathering import required
 from calibration.spark.columns import holds_only
+from calibration.tables import read
+from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.publish import open_output, summaries
-from calibration.tables.publish.output import ScoredRows
+from calibration.tables.publish.output import ReplacedScores, ScoredRows
 from calibration.tables.read.source import InputTable
 
 _log = logging.getLogger("leafcal")
@@ -44,28 +49,28 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
             drift.gates_for(models, settings.reporting.gate),
             ids_of(models, settings.labels.id),
         )
-        # A file that is shared with other commands may say which columns are not numbers.
-        texts = [
-            *ids,
-            *settings.fitting.drop,
-            *settings.forest.category,
-            *settings.labels.on,
-            *settings.reporting.by,
-        ]
         if table is None:
             routes.look_ahead(job.spark, location_of(settings.input, "input"), settings.route)
-        source = job.read_input(models.features, texts, settings.keep, given=table)
+            source = _read_feed(job, models, ids, settings.keep)
+        else:
+            source = read.given(table, settings.where)
         paths = (storage.as_uri(one) for one in given.values() if isinstance(one, str | PathLike))
         output.refuse_unless_free([*paths, *source.places], replace=settings.if_exists == "replace")
         kept = kept_columns(source.frame.columns, ids, settings.keep, models)
         kept = _without_run_date(source, kept, settings.run_date)
+        if settings.run_date:
+            _require_same_classes(job, target, models)
         summary = _scored(job, source, models, kept, rules, output.stage)
-        if not summary["rows"] and not settings.allow_empty:
+        if not summary["rows"] and not settings.allow_empty and not job.checks.stopping:
             raise InputError(
                 "The input is empty, so nothing was published.\n"
                 f"Check the feed and {option('where')}, "
                 f"or publish no rows with {option('allow-empty', True)}."
             )
+        replaced = output.replaced()
+        job.checks.record(_too_few_rows(summary["rows"], replaced))
+        _note_replaced_models(summary, replaced)
+        summary |= {"checks": job.checks.entries(), "guarded_cells": output.count_guarded()}
         failed = [*job.checks.stopping, *gates.failures(summary["gates"], {})]
         if not failed:
             output.check(summary["rows"])
@@ -78,8 +83,71 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
     return Result(summary, summary_page(summary))
 
 
+def _read_feed(job: Job, models: ModelSet, ids: Sequence[str], keep: Sequence[str]) -> InputTable:
+    settings = job.settings
+    # A file that is shared with other commands may say which columns are not numbers.
+    texts = [
+        *settings.fitting.drop,
+        *settings.forest.category,
+        *settings.labels.on,
+        *settings.reporting.by,
+    ]
+    expected = ExpectedColumns.for_scores(models.features, ids, keep, *texts)
+    features = tuple(feature.name for feature in models.features)
+    return job.read_expected(replace(expected, may_lack=features))  # which the check `feed` judges
+
+
+def _too_few_rows(rows: int, replaced: ReplacedScores | None) -> list[FailedCheck]:
+    """Give the check `partial` if under half as many rows would replace earlier scores.
+
+    An empty input has an option of its own.
+    """
+    if not rows or replaced is None or 2 * rows >= replaced.rows:
+        return []
+    evidence = (
+        f"This run has {counted(rows)}, and would replace the scores of {counted(replaced.rows)}."
+    )
+    cure = f"Check that the feed is whole, and that {option('where')} chooses all that it should."
+    return [FailedCheck("partial", None, evidence, cure)]
+
+
+def _note_replaced_models(summary: dict[str, Any], replaced: ReplacedScores | None) -> None:
+    """Give each model's figures a `replaced_model_id`, which is null unless it is another's."""
+    summary["replaced_model_id"] = None
+    for name, figures in summary.get("models", {ALONE: summary}).items():
+        earlier = replaced.model_ids.get(name) if replaced else None
+        figures["replaced_model_id"] = None if earlier == figures["model_id"] else earlier
+
+
+def _require_same_classes(job: Job, target: Location, models: ModelSet) -> None:
+    """Refuse a date whose column would be another class's than on the output's other dates.
+
+    That can happen only to classes such as A+ and A-, whose names a column cannot spell.
+    """
+    classes = {run.name: [one.value for one in run.model.record.classes] for run in models.runs}
+    if all(re.fullmatch(r"\w*", "".join(values)) for values in classes.values()):
+        return
+    for date, summary in summaries.published(job.spark, target).items():
+        if not summary or date == job.settings.run_date:
+            continue
+        for name, figures in summary.get("models", {ALONE: summary}).items():
+            now, then = _by_column(classes.get(name, [])), _by_column(figures.get("classes", []))
+            for column in now.keys() & then.keys():
+                if now[column] != then[column]:
+                    raise InputError(
+                        f"The column {column} is about the class {shown(now[column])} in this run, "
+                        f"and about {shown(then[column])} on {date}.\nTrain the model with the "
+                        f"earlier one's order in {option('classes')}, or start a new output."
+                    )
+
+
+def _by_column(classes: Iterable[str]) -> dict[str, str]:
+    values = list(classes)
+    return dict(zip(names.class_columns(values), values, strict=True))
+
+
 def _record_night(folder: str, summary: dict[str, Any], *, is_stopped: bool) -> None:
-    """The history is no reason for another outcome."""
+    """Record or clear a stopped night. A failure to do so does not change the exit status."""
     try:
         if is_stopped:
             summaries.keep_stopped(folder, summary)
@@ -91,9 +159,9 @@ def _record_night(folder: str, summary: dict[str, Any], *, is_stopped: bool) -> 
 
 
 def rehearse(job: Job, models: ModelSet) -> dict[str, Any]:
-    """The summary of the job's input, with nothing written."""
+    """Give the summary of the job's input, with its checks, and write nothing."""
     rules = drift.gates_for(models, job.settings.reporting.gate)
-    source = job.read_input(models.features, ids_of(models, job.settings.labels.id), ())
+    source = _read_feed(job, models, ids_of(models, job.settings.labels.id), ())
 
     def discard(rows: ScoredRows) -> None:
         rows.frame.write.format("noop").mode("overwrite").save()
@@ -110,15 +178,19 @@ def _scored(
     consume: Callable[[ScoredRows], None],
 ) -> dict[str, Any]:
     """Hand the scored rows on, and give their summary."""
-    settings, needed = job.settings, [*(feature.name for feature in models.used), *kept]
-    warnings, feed = source.check(needed, settings.where), frame_of(source.frame)
+    settings, feed = job.settings, frame_of(source.frame)
+    used = [feature.name for feature in models.used]
+    needed = [*used, *kept]
+    failures = [*filter(None, [source.flaws.partial]), *source.lacking_features(used)]
+    warnings = source.check(needed, settings.where, judged=failures)
+    job.checks.record(failures)
     models = drift.watching_ids(models, feed, settings.labels.id)
     totals = routes.new_totals(job.spark, models)
     with routes.running(source, models):
         rows = routes.score(source, models, kept, settings.route, totals)
         _log.info("Scoring by the %s route", rows.route)
         consume(rows)
-    lacking = source.flaws.rows_lacking
+    lacking = {name: sum(rows.values()) for name, rows in source.flaws.rows_lacking.items()}
     summary = drift.summary(feed, models, totals.value, rules, job.checks, rows.route)
     return summary | {
         "run_date": settings.run_date,

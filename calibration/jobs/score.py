@@ -59,13 +59,13 @@ def read_and_score(
 
     refuse_blank_condition("where", where)
     running, ids = session.active("Scoring a path or a table's name"), ids_of(models, ids)
-    source = read.read(
-        running, Location(table), ExpectedColumns.of(models.features, ids, keep), where
-    )
+    expected = ExpectedColumns.for_scores(models.features, ids, keep)
+    source = read.read(running, Location(table), expected, where)
     kept = kept_columns(source.frame.columns, ids, keep, models)
     for warning in source.check([*(feature.name for feature in models.used), *kept], where):
         warnings.warn(warning, stacklevel=3)
-    rows = routes.score(source, models, kept)
+    with session.overriding(running, source.settings):  # for the scans that plan the direct route
+        rows = routes.score(source, models, kept)
     for key, value in source.settings.items():
         if rows.spark_reads_rows and running.conf.get(key) != value:
             raise InputError(

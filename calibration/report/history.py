@@ -23,7 +23,13 @@ from calibration.report.charts.style import (
 )
 
 PSI, BEYOND_CHANCE = "psi.", "psi_beyond_chance."  # before a feature's name
+# What stands near the start of each file, in every release.
+MARKS_OF_FILES = {
+    "history.html": b"<title>History of the scores",
+    "history.csv": b"run_date,model,model_id,",
+}
 _MOST_FEATURES, _MOST_GAPS = 25, 1000
+_OUTCOME = ["status", "failed_gates", "replaced_model_id"]
 _FULL_COLOUR = 0.25
 _MARKS: dict[str, dict[str, Any]] = {
     "stopped": {"color": "#f6c9b0"},
@@ -54,18 +60,30 @@ def nights(summaries: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
         for date, summary in sorted(summaries.items())
         for name, figures in summary.get("models", {"": summary}).items()
     ]
-    outcomes = [_outcome(summaries[row["run_date"]]) for row in rows]
+    outcomes = [_outcome(summaries[row["run_date"]], row["model"]) for row in rows]
     fixed = ["run_date", "model", "model_id", "drifted", *METRICS]
     table = pd.DataFrame(rows, columns=None if rows else fixed)
     earlier = table.groupby("model")["model_id"].shift()
     table.insert(3, "model_changed", earlier.notna() & (earlier != table["model_id"]))
     table = table.astype(dict.fromkeys(table.columns[6:], float))
-    return table.join(pd.DataFrame(outcomes, columns=["status", "failed_gates"]))
+    table = table.join(pd.DataFrame(outcomes, columns=_OUTCOME))
+    return table.assign(
+        rolled_back=table["model_changed"] & table.duplicated(["model", "model_id"])
+    )
 
 
-def _outcome(summary: Mapping[str, Any]) -> tuple[str, str]:
-    failed = dict.fromkeys(one["rule"] for one in summary.get("gates", ()) if not one["passed"])
-    return "stopped" if failed else "published", ", ".join(failed)
+def _outcome(summary: Mapping[str, Any], model: str) -> tuple[str, str, str]:
+    """Give a night's status, what stopped it, and the model whose scores it replaced."""
+    failed = [
+        ":".join(filter(None, [f"check {one['check']}", one["column"]]))
+        for one in summary.get("checks", ())
+        if not one["accepted"]
+    ]
+    failed += dict.fromkeys(one["rule"] for one in summary.get("gates", ()) if not one["passed"])
+    if failed:
+        return "stopped", ", ".join(failed), ""
+    figures = summary.get("models", {"": summary})[model]
+    return "published", "", figures.get("replaced_model_id") or ""
 
 
 def _with_gaps(nights: pd.DataFrame, expired: Sequence[str]) -> pd.DataFrame:
@@ -131,7 +149,9 @@ def headline(table: pd.DataFrame) -> list[str]:
         answer = f"On {dates.max()}, the latest night, no feature had drifted."
     lines = [answer, f"{counted(dates.nunique(), 'night')}, from {dates.min()} to {dates.max()}."]
     if len(stopped := dates[table["status"] == "stopped"].unique()):
-        lines.append(f"A gate stopped {counted(len(stopped), 'night')}, last on {stopped[-1]}.")
+        lines.append(
+            f"A gate or check stopped {counted(len(stopped), 'night')}, last on {stopped[-1]}."
+        )
         if stopped[-1] == dates.max():
             failed = table["failed_gates"][latest].iloc[0]
             lines.insert(0, f"The latest night, {dates.max()}, was not published: {failed} failed.")
@@ -140,7 +160,10 @@ def headline(table: pd.DataFrame) -> list[str]:
             f"Features drifted on {counted(len(bad_nights), 'night')}, first on {bad_nights[0]}."
         )
     if len(changes := dates[table["model_changed"]].unique()):
-        lines.append(f"The model changed {counted(len(changes), 'time')}, last on {changes[-1]}.")
+        is_back = table["rolled_back"][dates == changes[-1]].any()
+        how = ", back to an earlier one" if is_back else ""
+        times = counted(len(changes), "time")
+        lines.append(f"The model changed {times}, last on {changes[-1]}{how}.")
     return lines
 
 

@@ -18,6 +18,7 @@ from calibration.spark.failures import as_input_error, short_cause
 from calibration.tables.connectors import TABLE_FORMATS
 from calibration.tables.location import Location, format_of
 from calibration.tables.publish.output import ScoredRows
+from calibration.tables.read.changes import unchanged
 from calibration.tables.read.source import InputTable, NotDirectError
 
 _log = logging.getLogger("leafcal")
@@ -62,7 +63,7 @@ def running(source: InputTable, scoring: ModelSet) -> Iterator[None]:
     A worker that meets text among numbers has seen one batch, so the whole table is then counted.
     """
     try:
-        with udf.quickened(source.frame, scoring):
+        with unchanged(source.files), udf.quickened(source.frame, scoring):
             yield
     except Exception as error:
         if isinstance(as_input_error(error), StrayTextError):

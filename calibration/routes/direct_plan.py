@@ -91,8 +91,12 @@ def _require_plain_columns(footer: Footer, needed: Collection[str]) -> None:
 
 def whole_file(files: ParquetFiles, footer: Footer) -> tuple[FileSlice, np.ndarray]:
     """A file as `slices_at` must know it, with the first row of each of its row groups."""
-    whole = FileSlice(footer.path, (), files.partitions[footer.path], sum(footer.row_groups))
-    return whole, np.cumsum([0, *footer.row_groups[:-1]])
+    return _slice(files, footer, []), np.cumsum([0, *footer.row_groups[:-1]])
+
+
+def _slice(files: ParquetFiles, footer: Footer, row_groups: Sequence[int]) -> FileSlice:
+    partition, n_rows = files.partitions[footer.path], sum(footer.row_groups)
+    return FileSlice(footer.path, tuple(row_groups), partition, n_rows, footer.size)
 
 
 def tasks(files: ParquetFiles, parallelism: int) -> list[list[FileSlice]]:
@@ -109,11 +113,8 @@ def tasks(files: ParquetFiles, parallelism: int) -> list[list[FileSlice]]:
                 task.setdefault(footer.path, []).append(group)
             done += rows
         done += _ROWS_A_FILE // 2
-    n_rows = {footer.path: sum(footer.row_groups) for footer in files.footers}
+    footers = {footer.path: footer for footer in files.footers}
     return [
-        [
-            FileSlice(path, tuple(groups), files.partitions[path], n_rows[path])
-            for path, groups in task.items()
-        ]
+        [_slice(files, footers[path], groups) for path, groups in task.items()]
         for task in dealt.values()
     ]

@@ -38,14 +38,19 @@ _MODEL_HELP = {
 
 
 @dataclass(frozen=True)
-class OutputOptions:
+class TableOptions:
     path: str | None = declare(None, dated=True)
     format: str | None = declare(None)
     options: dict[str, str] = declare({})
 
 
 @dataclass(frozen=True)
-class InputOptions(OutputOptions):
+class OutputOptions(TableOptions):
+    exact_text: bool = declare(False)
+
+
+@dataclass(frozen=True)
+class InputOptions(TableOptions):
     skip_rows: Annotated[int, Field(ge=0, le=1000)] | None = declare(None)
     decimal: Literal[".", ","] | None = declare(None)
     missing: Names = declare(())

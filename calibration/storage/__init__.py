@@ -89,6 +89,12 @@ def read(location: PathOrUri, what: str, limit: int) -> bytes:
     return data
 
 
+def head(location: PathOrUri, most: int) -> bytes:
+    """Read a file's first bytes."""
+    with _files(location, "read") as (files, path):
+        return files.read(path, most)
+
+
 def access_of(location: PathOrUri) -> Access | None:
     """Say who may use a file. None if it does not exist, or its store keeps no modes."""
     with _files(location, "reach") as (files, path):

@@ -67,16 +67,17 @@ def provider_of(session: SparkSession, name: str) -> str | None:
         return details_of(session, quoted(name)).get("Provider", "view").lower()
 
 
-def folder_of_output(session: SparkSession, name: str) -> str:
-    """Where an output table lies, or where its catalog would put a new one."""
+def folder_of_output(session: SparkSession, name: str) -> str | None:
+    """Say where an output table lies, or would lie. None in a database with no location."""
     database, _, table = name.rpartition(".")
     with _looking_up(session, name):
         if session.catalog.tableExists(quoted(name)):
-            return location_of(session, quoted(name)) or ""
+            return location_of(session, quoted(name))
         home = session.catalog.getDatabase(quoted(database or session.catalog.currentDatabase()))
-    folder = home.locationUri or str(session.conf.get("spark.sql.warehouse.dir"))
-    is_uri = home.locationUri and home.catalog == "spark_catalog"
-    return f"{(plain_path(folder) if is_uri else folder).rstrip('/')}/{table.lower()}"
+    if not home.locationUri:
+        return None
+    folder = plain_path(home.locationUri) if home.catalog == "spark_catalog" else home.locationUri
+    return f"{folder.rstrip('/')}/{table.lower()}"
 
 
 def as_ddl(schema: T.StructType) -> str:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from calibration.errors import InputError
-from calibration.features.columns import family
+from calibration.features.columns import as_arrow, family
 from calibration.forest.plan import BLOCK
 from calibration.names import folded
 from calibration.outages import is_outage
@@ -37,6 +37,7 @@ class FileSlice:
     row_groups: tuple[int, ...]
     partition: Mapping[str, object]
     n_rows: int  # in the whole file, when the driver looked at it
+    n_bytes: int  # the same
     rows: np.ndarray | None = None
 
 
@@ -91,7 +92,7 @@ class SliceReader:
         self, source: pa.NativeFile, file_slice: FileSlice, *, is_local: bool
     ) -> Iterator[tuple[dict[str, pa.Array], int]]:
         footer = pq.read_metadata(source)
-        if footer.num_rows != file_slice.n_rows:
+        if (footer.num_rows, source.size()) != (file_slice.n_rows, file_slice.n_bytes):
             raise RuntimeError(f"{file_slice.path} changed while it was being scored")
         spellings = {folded(name): name for name in footer.schema.to_arrow_schema().names}
         stored = {
@@ -155,7 +156,9 @@ def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(array), kind)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
+    if pa.types.is_duration(array.type):
+        array = as_arrow(array)  # which gives days
+    elif pa.types.is_timestamp(array.type) and array.type.unit == "ns":
         array = pc.floor_temporal(array.cast(pa.timestamp("ns")), unit="microsecond")
     elif pa.types.is_decimal(array.type) and pa.types.is_floating(kind):
         array = array.cast(pa.string())  # Arrow's own cast can be a bit off

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from pyspark.sql import DataFrame
@@ -44,11 +44,15 @@ class Location:
     skip_rows: int | None = None
     decimal: str | None = None
     missing: tuple[str, ...] = ()
+    exact_text: bool = False
 
     def option(self, *aliases: str) -> str | None:
         """One of Spark's options, whose names know no letter case."""
         given = {name.lower(): value for name, value in self.options.items()}
         return next((given[name.lower()] for name in aliases if name.lower() in given), None)
+
+    def is_on(self, option: str) -> bool:
+        return (self.option(option) or "").lower() == "true"
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,25 @@ class ExpectedColumns:
     `names` find the header row. `verbatim` columns are ids or categories: 1.10 is not 1.1 there.
     With `reads_all`, columns that are not named matter too. With `keeps_spaces`, a model knows
     categories by their exact text, and some have spaces round them.
+
+    `kept` columns are written out again, and so with `keeps_all` is each that is not named. A file
+    may lack a column of `may_lack`, which the job then judges itself.
     """
 
     names: tuple[str, ...] = ()
     verbatim: tuple[str, ...] = ()
     reads_all: bool = False
     keeps_spaces: bool = False
+    kept: tuple[str, ...] = ()
+    keeps_all: bool = False
+    may_lack: tuple[str, ...] = ()
+
+    def needs(self, name: str) -> bool:
+        return self.reads_all or self.keeps_all or has(self.names, name)
+
+    def only_keeps(self, name: str) -> bool:
+        """Whether a column is written out again, and nothing is computed from it."""
+        return has(self.kept, name) or (self.keeps_all and not has(self.names, name))
 
     @classmethod
     def of(
@@ -81,6 +98,16 @@ class ExpectedColumns:
         exact = (text for feature in features if feature.hashed for text in feature.categories)
         keeps_spaces = any(text != text.strip() for text in exact)
         return cls((*others, *verbatim, *parsed), verbatim, reads_all, keeps_spaces)
+
+    @classmethod
+    def for_scores(
+        cls, features: Sequence[Feature], ids: Sequence[str], keep: Sequence[str], *texts: str
+    ) -> Self:
+        """Give what scoring expects. With no ids and nothing to `keep`, it keeps every column."""
+        read = [feature.name for feature in features]
+        kept = tuple(name for name in keep if not has(read, name))
+        expected = cls.of(features, [*ids, *texts], keep)
+        return replace(expected, kept=kept, keeps_all=not ids and not keep)
 
 
 @dataclass(frozen=True)

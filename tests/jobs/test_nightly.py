@@ -38,7 +38,7 @@ def test_publish_gate_and_history(spark, feed, files, model, this_year, leafcal,
     assert (by_path["route"], by_path["rows"]) == ("direct", (this_year["age"] > 30).sum())
     assert spark.sql("SET").collect() == before
     leafcal("history", input=out, report="history")
-    texts = ("model", "drifted", "failed_gates")
+    texts = ("model", "drifted", "failed_gates", "replaced_model_id")
     expected = pd.read_csv("history/history.csv", dtype=dict.fromkeys(texts, str))
     expected = expected.fillna(dict.fromkeys(texts, ""))
     pd.testing.assert_frame_equal(calibration.history(out), expected, check_dtype=False)

@@ -105,9 +105,10 @@ def test_text_and_scores_survive_each_format_out_and_in(
     )
     if ending == "csv":
         (part,) = out.glob("*.csv")
-        assert pd.read_csv(part, dtype=str)["note"].tolist() == TEXTS
+        guarded = [text.replace("=1+1", "'=1+1") for text in TEXTS]
+        assert pd.read_csv(part, dtype=str)["note"].tolist() == guarded
         read = spark.read.csv(str(out), header=True, multiLine=True, escape='"')
-        assert [row["note"] for row in read.collect()] == TEXTS
+        assert [row["note"] for row in read.collect()] == guarded
     leafcal("score", input=out, model=files["model"], output=tmp_path / "again", keep="note")
     again = pd.read_parquet("again").sort_values("customer_id")
     # In CSV that leafcal reads, spaces round a value with no quotes do not count.

@@ -1,10 +1,15 @@
 """`leafcal history` on a folder. tests/lake has Delta and Iceberg."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+
+from calibration.report import history
+from calibration.settings.gathering import gather
+from calibration.spark import session
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -50,3 +55,51 @@ def test_anything_else_is_refused(leafcal, tmp_path, folder):
         "no scores by run date"
         in leafcal("history", input=tmp_path / folder, report="history", status=2).err
     )
+
+
+def night(model_id, **more):
+    return {"model_id": model_id, "rows": 100, **more}
+
+
+def test_the_page_names_a_check_a_roll_back_and_a_rerun():
+    failed = {"check": "feed", "column": "fee", "accepted": False}
+    table = history.nights(
+        {
+            "2025-01-01": night("old", checks=[failed | {"accepted": True}]),
+            "2025-01-02": night("new", replaced_model_id="old"),
+            "2025-01-03": night("old"),
+            "2025-01-04": night(
+                "old", checks=[failed, failed | {"check": "partial", "column": None}]
+            ),
+        }
+    )
+    assert table["status"].tolist() == ["published"] * 3 + ["stopped"]
+    assert table["rolled_back"].tolist() == [False, False, True, False]
+    page = history.files(table, [])["history.html"].decode()
+    for words in (
+        "was not published: check feed:fee, check partial failed",
+        "last on 2025-01-03, back to an earlier one",
+        "<b>new:</b> new",
+        "<b>rolled back:</b> old",
+        "run again, in place of old",
+    ):
+        assert words in page
+
+
+@pytest.mark.parametrize("name", ["history.csv", "history.html"])
+def test_only_leafcals_own_files_are_replaced(name, leafcal, tmp_path):
+    flags = {"input": SAVED / "release-1.0.0/scores", "report": tmp_path}
+    (tmp_path / name).write_text("mine")
+    assert "is not leafcal's" in leafcal("history", status=2, **flags).err
+    assert (tmp_path / name).read_text() == "mine"
+    (tmp_path / name).unlink()
+    for _ in range(2):
+        leafcal("history", **flags)
+
+
+def test_a_settings_files_default_file_system_is_followed(monkeypatch):
+    monkeypatch.setattr("calibration.spark.jvm.is_launched", lambda: False)
+    monkeypatch.setattr(os, "environ", {})
+    settings = gather({"spark": {"hadoop.fs.defaultFS": "hdfs://cluster"}}, [], {})
+    assert session.paths_are_local({})
+    assert not session.paths_are_local(settings.spark)

@@ -117,7 +117,10 @@ def test_digits_come_out_as_they_went_in(table):
         ),
         (CLEAN.encode("utf-16"), {"options": {"encoding": "UTF-16"}}, ROWS[0]),
         ("id;fee;y\n1;1,234;0\n", {"decimal": "."}, (1, 1234.0, 0)),
-        ("id;fee;tax;y\n1;1.234;0,5;0\n", {}, (1, 1234.0, 0.5, 0)),
+        ("id;fee;tax;y\n1;1.234;0,5;0\n", {"decimal": ","}, (1, 1234.0, 0.5, 0)),
+        ("id;fee;tax;y\n1;1,234;0,5;0\n", {}, (1, 1.234, 0.5, 0)),
+        ("id;fee;tax;y\n1;1.234;0.5;0\n", {}, (1, 1.234, 0.5, 0)),
+        ('id,fee,tax,y\n1,"1,234",0.5,0\n', {}, (1, 1234.0, 0.5, 0)),
         ('id,fee,y\n1,"1,234.5",0\n', {}, (1, 1234.5, 0)),
         ("id;fee;tax;y\n1;1\u00a0234,5;-2 000\u202f000,25;0\n", {}, (1, 1234.5, -2000000.25, 0)),
         ("id;phone;y\n1;123 456 789;0\n", {}, (1, "123 456 789", 0)),
@@ -126,6 +129,25 @@ def test_digits_come_out_as_they_went_in(table):
 )
 def test_settings_settle_what_a_file_cannot(content, settings, first, table):
     assert table(content, **settings).first() == first
+
+
+def test_a_column_that_is_not_used_has_no_say_in_a_decimal_mark(spark, tmp_path):
+    (path := tmp_path / "rows.csv").write_text('rate,tags\n3.125,"1,5"\n')
+    assert (
+        read(spark, Location(str(path)), ExpectedColumns(("rate",)), None).frame.first()[0] == 3.125
+    )
+
+
+@pytest.mark.parametrize("keep", ["named", "all"])
+def test_kept_codes_stay_as_written_and_kept_numbers_stay_numbers(keep, spark, tmp_path):
+    header = "version,batch,long,tags,amount,tiny,count"
+    lines = ['1.10,12E3,1234567890123456789.5,"1,5",20.25,1e-05,7', "1.1,7,1.5,2,3.0,0.5,8"]
+    (path := tmp_path / "rows.csv").write_text("\n".join([header, *lines]))
+    expected = ExpectedColumns.for_scores([], [], header.split(",") if keep == "named" else [])
+    assert read(spark, Location(str(path)), expected, None).frame.collect() == [
+        ("1.10", "12E3", "1234567890123456789.5", "1,5", 20.25, 0.00001, 7),
+        ("1.1", "7", "1.5", "2", 3.0, 0.5, 8),
+    ]
 
 
 def test_dates_in_a_given_pattern(table):
@@ -142,16 +164,18 @@ def test_dates_in_a_given_pattern(table):
         ),
         (CLEAN + '010,1,2,a,"no\n' + BODY, "quote open"),
         ("id;fee;y\n1;1,234;0\n", r"'fee'.*input\.decimal"),
+        ("id;fee;tags;y\n1;3.125;1,5;0\n", r"'fee'.*input\.decimal"),
+        ('id,fee,tags,y\n1,"3,125","1,5",0\n', r"'fee'.*input\.decimal"),
         ("id,a,A,y\n1,2,3,0\n", "'a' more than once"),
         (CLEAN.replace(",a,", ",é,").encode("latin-1"), r"not UTF-8.*input\.options\.encoding"),
         ((CLEAN + BODY * 9000 + "1,1,1,é,no\n").encode("latin-1"), "not UTF-8"),
-        ({"a.csv": CLEAN, "b.csv": "id,age,y\n1,2,no\n"}, "differ in the columns 'fee', 'plan'"),
+        ({"a.csv": CLEAN, "b.csv": "id,age,y\n1,2,no\n"}, "b.csv lacks the column 'fee'"),
         ("id,fee,y\n1,2,0\nTotal,2,\n", "row of totals"),
         ("id,fee,y\nA-1,2,0\nB-2,3,1\nTOTAL,5,1\n", "row of totals"),
         ("plan,id,fee,y\na,A-1,2,0\n,Grand total,2,0\n\n", "row of totals"),
         ("", "is empty"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_cannot_be_read_right_is_refused(content, message, table):
     with pytest.raises(InputError, match=f"(?s){message}"):

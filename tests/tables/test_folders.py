@@ -126,15 +126,40 @@ def test_a_needed_column_that_cannot_be_read_is_named(column, message, score):
     assert re.search(message, score(files, route="udf", status=2).err)
 
 
-@pytest.mark.parametrize("ending", ["parquet", "orc", "json"])
-def test_a_file_that_lacks_a_feature_is_named_and_counted(ending, score):
+@pytest.mark.parametrize("ending", ["parquet", "orc", "json", "csv"])
+def test_a_file_that_lacks_a_feature_fails_the_check_feed(ending, score, tmp_path):
     rows = ROWS.astype({"seen": str})
-    outcome = score({f"a.{ending}": rows[:150], f"b.{ending}": rows[150:].drop(columns=["x", "y"])})
-    assert outcome.json["rows_lacking"] == {"x": 50}
-    warning, of_drift = outcome.json["warnings"]
-    assert "missing in 0% of rows at training, 25% now" in of_drift
-    assert f"b.{ending}: it is read as null in 50 rows" in warning
-    assert f"WARNING {warning}" in outcome.err
+    files = {f"a.{ending}": rows[:150], f"b.{ending}": rows[150:].drop(columns=["x", "y"])}
+    summary = score(files, status=3).json
+    (check,) = summary["checks"]
+    assert (check["check"], check["column"], summary["rows_lacking"]) == ("feed", "x", {"x": 50})
+    assert f"b.{ending}: it is read as null in 50 rows" in check["message"]
+    assert not (tmp_path / "out").exists()
+    if ending == "csv":
+        assert score({}, accept="feed:X").json["checks"][0]["accepted"]
+        assert len(pd.read_parquet("out")) == 200
+
+
+@pytest.mark.parametrize(("where", "rows"), [("id < 150", 0), ("id < 160", 10), ("x < 9", 50)])
+def test_a_file_lacks_a_column_only_in_the_rows_that_may_be_wanted(where, rows, source):
+    files = {"a.parquet": ROWS[:150], "b.parquet": ROWS[150:].drop(columns="x")}
+    lacking = source(files, where=where).flaws.rows_lacking
+    assert sum(lacking.get("x", {}).values()) == rows
+
+
+def test_json_that_leaves_out_its_nulls_lacks_nothing(source):
+    sparse = b'{"id": 1}\n' * 9 + b'{"id": 1, "x": 1}\n'
+    files = {"a.json": sparse * 5, "b.json": b'{"id": 1}\n' * 9, "c.json": b'{"x": null}\n' * 900}
+    assert source(files).flaws.rows_lacking == {}
+
+
+@pytest.mark.parametrize("route", ["udf", "direct"])
+def test_a_duration_is_read_as_days_in_any_unit(route, score):
+    days = pd.to_timedelta(ROWS["x"] * 24 + 6, "h")
+    units = {"a.parquet": "s", "b.parquet": "ns"}
+    files = {name: ROWS.assign(x=days.dt.as_unit(unit)) for name, unit in units.items()}
+    score(files, route=route, keep="x")
+    assert set(pd.read_parquet("out")["x"]) == set(X + 0.25)
 
 
 @pytest.mark.parametrize("ending", ["parquet", "csv", "json", "orc"])

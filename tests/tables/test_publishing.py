@@ -285,7 +285,7 @@ def test_a_model_can_be_retired(output, score, files, spark, tmp_path):
     both = [f"{name}={files['model']}" for name in "ab"]
     given = {"model": [], "output": output if ":" in output else tmp_path / output}
     score(models=both, run_date="2024-01-01", **given)
-    assert "lacks 'b_probability'" in score(models=both[0], run_date="2024-01-02", **given).err
+    score(models=both[0], run_date="2024-01-02", **given)
     score(models=both[0], run_date="2024-01-03", **given)
     reader = spark.read.option("mergeSchema", True)
     rows = reader.table("retiring") if ":" in output else reader.parquet(str(tmp_path / output))

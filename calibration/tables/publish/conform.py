@@ -4,7 +4,7 @@ A CSV feed's types follow its values, so they can change from night to night, an
 partitions together whose types differ.
 """
 
-import logging
+from collections.abc import Iterator
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -12,40 +12,57 @@ from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, shown
 from calibration.names import folded, has
-from calibration.spark.columns import named, nullable, quoted
+from calibration.spark.columns import matches, named, nullable, quoted
 from calibration.spark.failures import refusal
 from calibration.tables.catalog import as_ddl
+from calibration.tables.publish.writer import Writer
 from calibration.tables.read import widening
 
-_log = logging.getLogger("leafcal")
+_PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,18})?"
 
 
-def conformed(frame: DataFrame, earlier: T.StructType, *, has_types: bool) -> DataFrame:
-    """Cast to the earlier types. A value that this would change stops the job."""
-    _require_same_scores(frame.columns, earlier.names)
-    if not has_types:
-        if earlier and frame.columns != earlier.names:
-            _log.warning(
-                "The output's other dates have other columns: read each date by its own header"
-            )
+def conformed(frame: DataFrame, other_dates: Iterator[T.StructType], writer: Writer) -> DataFrame:
+    """Give the scores the other dates' types, and in CSV their places. Nothing may be lost.
+
+    `other_dates` come latest first. Earlier ones are read only for a column that the later lack.
+    """
+    latest = next(filter(None, other_dates), None)
+    if latest is None:
         return frame
-    types = {folded(field.name): field.dataType for field in earlier}
-    wanted = (types.get(folded(field.name), field.dataType) for field in frame.schema)
-    return frame.select(*map(_cast, frame.schema, wanted))
+    if writer.format == "csv" and writer.options.get("header") == "false":
+        if len(latest) != len(frame.columns):
+            raise _refuse_columns(frame.columns, latest.names)
+        return frame
+    _require_same_scores(frame.columns, latest.names)
+    now = {folded(field.name): field for field in frame.schema}
+    earlier = {folded(field.name): field for field in latest}
+    while now.keys() - earlier.keys() and (older := next(other_dates, None)) is not None:
+        for field in older:
+            earlier.setdefault(folded(field.name), field)
+    if writer.stores_types:
+        return frame.select(*(_cast(field, earlier.get(key, field)) for key, field in now.items()))
+    if writer.format != "csv":
+        return frame
+    # Readers take CSV columns by their place, so each keeps its own, and new ones come last.
+    columns = []
+    for key, field in (earlier | {key: now[key] for key in now if key not in earlier}).items():
+        value = named(now[key].name) if key in now else F.lit(None).cast("boolean")
+        columns.append(value.alias(field.name))
+    return frame.select(*columns)
 
 
 def _require_same_scores(now: list[str], earlier: list[str]) -> None:
     """Columns and models may come and go, but a reader must find some probability in every date."""
-    expected = [f"{prefix}probability" for prefix in model_prefixes(earlier)]
-    gone = [name for name in expected if not has(now, name)]
-    if earlier and gone == expected:
-        raise InputError(
-            f"The output's other dates have the columns {listed(earlier, 12)}, "
-            f"and this run's could not be read together with them: {listed(now, 12)}.\n"
-            "Keep the same --prefix and format, and one of the --models; or start a new output."
-        )
-    if gone:
-        _log.warning("This date lacks %s, which the output's latest other has", listed(gone))
+    if not any(has(now, f"{prefix}probability") for prefix in model_prefixes(earlier)):
+        raise _refuse_columns(now, earlier)
+
+
+def _refuse_columns(now: list[str], earlier: list[str]) -> InputError:
+    return InputError(
+        f"The output's other dates have the columns {listed(earlier, 12)}, "
+        f"and this run's could not be read together with them: {listed(now, 12)}.\n"
+        "Keep the same --prefix and format, and one of the --models; or start a new output."
+    )
 
 
 def model_prefixes(columns: list[str]) -> list[str]:
@@ -55,27 +72,40 @@ def model_prefixes(columns: list[str]) -> list[str]:
     return [prefix for prefix in prefixes if has(columns, f"{prefix}probability")]
 
 
-def _cast(field: T.StructField, wanted: T.DataType) -> Column:
-    column, now, then = named(field.name), field.dataType.simpleString(), wanted.simpleString()
-    if now == then:
-        return column
+def _cast(field: T.StructField, earlier: T.StructField) -> Column:
+    now, then = field.dataType.simpleString(), earlier.dataType.simpleString()
     message = (
         f"Column {shown(field.name)} is {now} in this run and {then} on the output's other dates, "
         "and Spark could not read them together.\n"
         f"Cast the feed's column to {then}, leave it out, or start a new output."
     )
-    return cast_or_refuse(field, wanted, message).alias(field.name)
+    return _cast_or_refuse(field, earlier.dataType, message).alias(earlier.name)
 
 
-def cast_or_refuse(field: T.StructField, wanted: T.DataType, message: str) -> Column:
-    """Nulls fit any type, and whole numbers some. Any other value stops the job."""
-    column = named(field.name)
-    value, changes = F.lit(None).cast(wanted), column.isNotNull()
-    takes_whole_numbers = isinstance(wanted, T.IntegralType | T.DoubleType | T.StringType)
-    if isinstance(field.dataType, T.IntegralType) and takes_whole_numbers:
-        value = F.expr(f"try_cast({quoted(field.name)} AS {wanted.simpleString()})")
-        changes = ~value.cast("decimal(20,0)").eqNullSafe(column)
-    return F.when(changes, refusal(message)).otherwise(value)
+def _cast_or_refuse(field: T.StructField, wanted: T.DataType, message: str) -> Column:
+    """Cast a column to another type. A value that this would change stops the job."""
+    column, now, then = named(field.name), nullable(field.dataType), nullable(wanted)
+    if now.simpleString() == then.simpleString():
+        return column
+    is_number, wants_number = isinstance(now, T.NumericType), isinstance(then, T.NumericType)
+    cast = f"try_cast({quoted(field.name)} AS {then.simpleString()})"
+    value = F.expr(cast)
+    if is_number and wants_number:
+        back = F.expr(f"try_cast({cast} AS {now.simpleString()})")
+        is_same = back.eqNullSafe(column) | F.isnan(column)
+    elif is_number and isinstance(then, T.StringType):
+        whole = F.expr(f"try_cast({quoted(field.name)} AS decimal(38,0))")
+        value = F.when(whole == column, whole.cast("string")).otherwise(value)  # 7, and not 7.0
+        is_same = F.lit(True)
+    elif isinstance(now, T.StringType) and wants_number:  # as a CSV feed's amount of 20.50 is
+        exact = F.expr(f"try_cast({quoted(field.name)} AS decimal(38,18))")
+        back = F.expr(f"try_cast(CAST({cast} AS string) AS decimal(38,18))")
+        is_same = matches(column, _PLAIN_NUMBER) & back.eqNullSafe(exact)
+    elif widening.common_type([now, then]) == then:
+        return widening.widened(column, field.name, now, then)
+    else:
+        value, is_same = F.lit(None).cast(then), F.lit(False)
+    return F.when(column.isNotNull() & ~is_same, refusal(message)).otherwise(value)
 
 
 def fitted(rows: DataFrame, table: T.StructType, output: str) -> DataFrame:
@@ -107,12 +137,10 @@ def _column(given: T.StructField | None, wanted: T.StructField, output: str) -> 
     is_date_as_text = (given.name, now, then) == ("run_date", T.DateType(), T.StringType())
     if now == then or is_date_as_text:
         return named(given.name).cast(then)
-    if widening.common_type([now, then]) == then:
-        return widening.widened(named(given.name), given.name, now, then)
     message = (
         f"Column {shown(given.name)} is {now.simpleString()} in this run and {then.simpleString()} "
         f"in {output}, which cannot hold its values.\nChange the table's type, or the feed's."
     )
-    if isinstance(now, T.FractionalType):
-        raise InputError(message)
-    return cast_or_refuse(given, then, message)
+    if given.name.endswith(("score", "probability")) and isinstance(now, T.DoubleType):
+        raise InputError(message)  # before the scan, as no other type holds them all
+    return _cast_or_refuse(given, then, message)

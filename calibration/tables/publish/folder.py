@@ -2,19 +2,21 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pyspark.sql import SparkSession
+from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, option
 from calibration.storage.disk import files_at, resolved
 from calibration.tables.location import Location
-from calibration.tables.publish import conform, ownership
+from calibration.tables.publish import conform, ownership, summaries
 from calibration.tables.publish.exchange import Exchange
 from calibration.tables.publish.output import (
     Output,
+    ReplacedScores,
     ScoredRows,
     reaching,
     refuse_existing,
@@ -47,6 +49,7 @@ class FolderOutput(Output):
         self._replacement = self._replacement_of(run_date)
         self._replace = False
         self._names: list[str] = []
+        self._schema = T.StructType()
         with reaching(self._name):
             self._root_is_new = not self._files.exists(self.root)
             self._interrupted = self._recover()
@@ -121,33 +124,36 @@ class FolderOutput(Output):
 
     def stage(self, scores: ScoredRows) -> None:
         scores = self._fitted(scores)
+        self._schema = scores.frame.schema
         with reaching(self._name):
             self._replacement.begin()
         self._names = self._writer.write(scores, self._replacement.staged)
 
     def _fitted(self, scores: ScoredRows) -> ScoredRows:
-        """The scores in a form that can be read together with the other dates'."""
-        entries = self._files.entries(self.root) if self._run_date else []
-        others = (
-            e.path for e in entries if _PARTITION.fullmatch(e.name) and e.path != self._target
-        )
-        published = (
-            path
-            for path in sorted(others, reverse=True)
-            if ownership.holds_scores(self._files, path)
-        )
-        if (latest := next(published, None)) is None:
+        """Give the scores in a form that can be read together with the other dates'."""
+        frame = conform.conformed(scores.frame, self._other_dates_columns(), self._writer)
+        if frame.dtypes == scores.frame.dtypes:
             return scores
-        frame = conform.conformed(
-            scores.frame,
-            self._writer.stored_schema(self._files, latest),
-            has_types=self._writer.stores_types,
-        )
-        return (
-            scores
-            if frame.dtypes == scores.frame.dtypes
-            else dataclasses.replace(scores, frame=frame, on_workers=None)
-        )
+        return dataclasses.replace(scores, frame=frame, on_workers=None)
+
+    def _other_dates_columns(self) -> Iterator[T.StructType]:
+        """Read the columns of each other date as they are asked for, the latest first."""
+        entries = self._files.entries(self.root) if self._run_date else []
+        dates = [entry.path for entry in entries if _PARTITION.fullmatch(entry.name)]
+        for folder in sorted(dates, reverse=True):
+            if folder != self._target and ownership.holds_scores(self._files, folder):
+                yield self._writer.stored_schema(self._files, folder)
+
+    def replaced(self) -> ReplacedScores | None:
+        path = f"{self._target}/{ownership.SUMMARY}"
+        try:
+            summary = summaries.parsed(self._files.read(path, summaries.MOST_BYTES))
+        except FileNotFoundError:
+            return None
+        return ReplacedScores.of(summary) if summary else None
+
+    def count_guarded(self) -> int:
+        return self._writer.count_guarded(self._replacement.staged, self._schema)
 
     def count_staged(self) -> int:
         return self._writer.count(self._replacement.staged, self._names)

@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration import storage
 from calibration.errors import InputError, counted, first_line, option
-from calibration.scoring import ModelSet
+from calibration.scoring import ALONE, ModelSet
 from calibration.storage.disk import resolved
 from calibration.tables.location import Location
 
@@ -30,6 +30,18 @@ class ScoredRows:
     models: ModelSet
     on_workers: WorkerWrite | None = None
     spark_reads_rows: bool = True
+
+
+class ReplacedScores(NamedTuple):
+    """The earlier scores that a run would replace. `model_ids` are by the models' names."""
+
+    rows: int
+    model_ids: Mapping[str, str]
+
+    @classmethod
+    def of(cls, summary: Mapping[str, Any]) -> Self:
+        models = summary.get("models", {ALONE: summary})
+        return cls(summary["rows"], {name: one["model_id"] for name, one in models.items()})
 
 
 class Output(ABC):
@@ -55,6 +67,14 @@ class Output(ABC):
     @abstractmethod
     def stage(self, scores: ScoredRows) -> None:
         """Score the rows, and write them where no reader looks."""
+
+    @abstractmethod
+    def replaced(self) -> ReplacedScores | None:
+        """Say what a commit of the staged scores would replace."""
+
+    def count_guarded(self) -> int:
+        """Count the staged cells that have an apostrophe against a spreadsheet's formulas."""
+        return 0
 
     @abstractmethod
     def count_staged(self) -> int: ...

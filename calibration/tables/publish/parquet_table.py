@@ -21,7 +21,7 @@ from calibration.tables.catalog import (
 from calibration.tables.location import Location, literal, table_name
 from calibration.tables.publish import ownership
 from calibration.tables.publish.folder import FolderOutput
-from calibration.tables.publish.output import ScoredRows, require_shown
+from calibration.tables.publish.output import ReplacedScores, ScoredRows, require_shown
 
 _OURS = "leafcal.scores"
 
@@ -29,7 +29,6 @@ _OURS = "leafcal.scores"
 class ParquetTableOutput(FolderOutput):
     def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
         self._table = ExternalTable(session, str(table_name(location.path)), run_date)
-        self._schema = T.StructType()
         super().__init__(session, location, run_date, self._table.location)
         for date in self._interrupted:  # such a run may have died before it told the catalog
             if ownership.holds_scores(self._files, folder := self._folder_of(date)):
@@ -47,9 +46,11 @@ class ParquetTableOutput(FolderOutput):
 
     def _fitted(self, scores: ScoredRows) -> ScoredRows:
         scores = super()._fitted(scores)
-        self._schema = scores.frame.schema
-        self._table.check(self._schema)
+        self._table.check(scores.frame.schema)
         return scores
+
+    def replaced(self) -> ReplacedScores | None:
+        return super().replaced() if self._table.exists else None  # not a dropped table's files
 
     def commit(self, summary: Mapping[str, Any]) -> None:
         super().commit(summary)
@@ -67,9 +68,16 @@ class ExternalTable:
     def __init__(self, session: SparkSession, name: str, run_date: str | None) -> None:
         self._session, self._dated = session, run_date is not None
         self._name = quoted(name)
-        self.location = folder_of_output(session, name)
         if self.exists:
             self._require_parquet()
+        folder = folder_of_output(session, name)
+        if folder is None:
+            raise InputError(
+                f"The database of {name} has no location, so there is no folder for a new table.\n"
+                "Give it one with ALTER DATABASE ... SET LOCATION, create the table yourself with "
+                "a LOCATION, or write to a path."
+            )
+        self.location = folder
 
     @property
     def exists(self) -> bool:

@@ -21,11 +21,11 @@ from calibration.tables.publish import ownership
 
 Summaries = dict[str, dict[str, Any] | None]  # by run date; None where the summary is gone
 _PARTITION = r"run_date=(\d{4}-\d\d-\d\d)"
-_SUMMARY_BYTES = 2**26
+MOST_BYTES = 2**26
 
 
 def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
-    """Also give the output's folder."""
+    """Give the summaries of an output's published dates, and its folder."""
     if name := table_name(location.path):
         kind, table = catalog.provider_of(session, name), catalog.quoted(name)
         folder = catalog.location_of(session, table) if kind else None
@@ -45,14 +45,20 @@ def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
     return (_of_delta if kind == "delta" else _of_iceberg)(session, table), folder
 
 
+def published(session: SparkSession, location: Location) -> Summaries:
+    """Give the same summaries, and none for a table that is yet to be made."""
+    name = table_name(location.path)
+    if name and catalog.provider_of(session, name) is None:
+        return {}
+    return by_date(session, location)[0]
+
+
 def of_folder(folder: str) -> Summaries:
     """On this machine's disks it needs no JVM."""
 
     def read(date: str) -> dict[str, Any] | None:
         path = f"{folder}/run_date={date}/{ownership.SUMMARY}"
-        return (
-            parsed(storage.read(path, "summary", _SUMMARY_BYTES)) if storage.exists(path) else None
-        )
+        return parsed(storage.read(path, "summary", MOST_BYTES)) if storage.exists(path) else None
 
     held = storage.names_in(folder) if storage.is_folder(folder) else []
     dates = [found[1] for name in held if (found := re.fullmatch(_PARTITION, name))]
@@ -83,9 +89,7 @@ def stopped(folder: str) -> Summaries:
     if storage.is_remote(folder) and not has_connector(folder):
         return {}  # as where only Iceberg's own client reaches the table
     return {
-        name.removesuffix(".json"): parsed(
-            storage.read(f"{home}/{name}", "summary", _SUMMARY_BYTES)
-        )
+        name.removesuffix(".json"): parsed(storage.read(f"{home}/{name}", "summary", MOST_BYTES))
         for home in filter(storage.is_folder, _stopped_folders(folder)[::-1])
         for name in storage.names_in(home)
         if re.fullmatch(r"[-\d]{10}\.json", name)

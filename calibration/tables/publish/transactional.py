@@ -27,6 +27,7 @@ from calibration.tables.publish import conform, summaries
 from calibration.tables.publish.conform import model_prefixes
 from calibration.tables.publish.output import (
     Output,
+    ReplacedScores,
     ScoredRows,
     reaching,
     refuse_existing,
@@ -75,6 +76,8 @@ class TransactionalOutput(Output):
         self._staged = f"{self._staging.run}/new"
         self._replace = False
         self._checked: Commit | None = None
+        self._replaced: ReplacedScores | None = None
+        self._id_columns: dict[str, str] = {}  # by the models' names
         self._names: list[str] = []
         self._schema = T.StructType()
 
@@ -100,7 +103,10 @@ class TransactionalOutput(Output):
                 f"An {self.FORMAT.title()} table is named in its catalog.\n"
                 "Write --output table:catalog.db.name."
             )
-        return catalog.quoted(name), catalog.folder_of_output(self._session, name)
+        # Where the catalog does not say, the folder serves only for staging and stopped nights.
+        warehouse = str(self._session.conf.get("spark.sql.warehouse.dir")).rstrip("/")
+        folder = catalog.folder_of_output(self._session, name) or f"{warehouse}/{name.lower()}"
+        return catalog.quoted(name), folder
 
     def _home_of_staging(self) -> str:
         return self.root
@@ -136,6 +142,7 @@ class TransactionalOutput(Output):
 
     def stage(self, scores: ScoredRows) -> None:
         self._schema = cast(T.StructType, nullable(scores.frame.schema))
+        self._id_columns = {run.name: f"{run.prefix}model_id" for run in scores.models.runs}
         if self._exists():
             self._fitted(self._dated(scores.frame))
             self._refuse_to_replace_others_rows()
@@ -144,6 +151,9 @@ class TransactionalOutput(Output):
         if not self._exists():
             self._check_new_table()
         self._names = self._writer.write(scores, self._staged)
+
+    def replaced(self) -> ReplacedScores | None:
+        return self._replaced
 
     def count_staged(self) -> int:
         return self._writer.count(self._staged, self._names)
@@ -194,15 +204,15 @@ class TransactionalOutput(Output):
         summary = summaries.parsed(latest.summary)
         # If the latest commit replaced just what this run will, every such row is leafcal's.
         if summary and summary.get("run_date") == self._run_date:
-            rows = summary["rows"]
+            self._replaced = ReplacedScores.of(summary)
         else:
-            rows = self._count_own_rows()
-        if rows and not self._replace:
+            self._replaced = self._own_rows()
+        if self._replaced.rows and not self._replace:
             raise refuse_existing(self._name)
         self._checked = latest
 
-    def _count_own_rows(self) -> int:
-        """The rows that this run would replace. Refuse if it must not replace them all."""
+    def _own_rows(self) -> ReplacedScores:
+        """Count the rows that this run would replace. Refuse if it must not replace them all."""
         held = self._session.table(self._table)
         ids = [f"{prefix}model_id" for prefix in model_prefixes(held.columns)]
         is_ours = reduce(or_, (named(name).rlike(_MODEL_ID) for name in ids))
@@ -215,11 +225,12 @@ class TransactionalOutput(Output):
             .groupBy(*map(named, ids), is_dated.alias("dated"))
             .count()
         )
-        ((rows, ours, dated),) = kinds.agg(
+        ((rows, ours, dated, *model_ids),) = kinds.agg(
             *(
                 F.sum(F.when(test, F.col("count")).otherwise(0))
                 for test in (F.lit(True), is_ours, F.col("dated"))
-            )
+            ),
+            *(F.max(named(column)) for column in self._id_columns.values()),
         ).collect()
         if rows and ours < rows:
             raise InputError(
@@ -233,7 +244,7 @@ class TransactionalOutput(Output):
                 f"The output {self._name} holds scores by run date, which this run would all "
                 f"replace.\nGive {option('run-date')} to replace one date, or name another table."
             )
-        return rows or 0
+        return ReplacedScores(rows or 0, dict(zip(self._id_columns, model_ids, strict=True)))
 
 
 def _existing_format(session: SparkSession, location: Location) -> str | None:

@@ -12,9 +12,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.errors import InputError, listed, shown
-from calibration.spark.columns import named
+from calibration.spark.columns import family, named
 from calibration.storage.disk import files_at
 from calibration.storage.hadoop import HadoopFiles
+from calibration.tables import spreadsheets
 from calibration.tables.location import FORMATS, Location, format_of, literal, table_name
 from calibration.tables.publish import ownership
 from calibration.tables.publish.output import ScoredRows, WorkerWrite
@@ -26,12 +27,16 @@ _CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}
 
 @dataclass(frozen=True)
 class Writer:
-    """Spark's name for a format, and the options that it is written and read with."""
+    """Spark's name for a format, and the options that it is written and read with.
+
+    With `guards_text`, text that a spreadsheet would run gets an apostrophe.
+    """
 
     session: SparkSession
     format: str
     options: dict[str, str]
     stores_types: bool
+    guards_text: bool
 
     @classmethod
     def of(cls, session: SparkSession, location: Location) -> Self:
@@ -50,6 +55,7 @@ class Writer:
             form.name_in_spark,
             {**form.write_options, **packed, **location.options},
             form.stores_types,
+            guards_text=form.name_in_spark == "csv" and not location.exact_text,
         )
 
     def write(self, scores: ScoredRows, folder: str) -> list[str]:
@@ -59,6 +65,8 @@ class Writer:
         rows = scores.frame
         if self.format == "csv":
             rows = rows.select(*map(_flat, rows.schema))
+        if self.guards_text:
+            rows = spreadsheets.guarded(rows)
         doubles = (name for name, kind in scores.models.computed.items() if kind == "double")
         plain = {
             f"parquet.enable.dictionary#{name}": "false" for name in doubles
@@ -103,6 +111,21 @@ class Writer:
         reader = reader.schema("__leafcal_none string").option("multiLine", self.format == "csv")
         return reader.load(literal(folder)).count()
 
+    def count_guarded(self, folder: str, schema: T.StructType) -> int:
+        """Count the cells in a folder of these columns that have a guard's apostrophe."""
+        texts = [
+            F.col(f"c{place}")
+            for place, field in enumerate(schema)
+            if family(field.dataType) == "text" and not field.name.endswith("model_id")
+        ]
+        if not self.guards_text or not texts:
+            return 0
+        reader = self.session.read.options(**self.options, **STRICT).option("multiLine", True)
+        columns = ", ".join(f"c{place} string" for place in range(len(schema)))
+        rows = reader.schema(columns).csv(literal(folder))
+        (counts,) = rows.select(*(F.count_if(spreadsheets.is_guarded(t)) for t in texts)).collect()
+        return sum(counts)
+
     def stored_schema(self, files: HadoopFiles, folder: str) -> T.StructType:
         """The columns of earlier scores, read as this writer's would be. Refuse another format."""
         parts = [entry for entry in files.entries(folder) if entry.name.startswith("part-")]
@@ -112,13 +135,16 @@ class Writer:
                 "this run's scores.\nKeep the output's format, or start a new output."
             )
         largest = max(parts, key=lambda part: part.size, default=None)
-        if not largest or not largest.size or self.options.get("header") == "false":
+        if not largest or not largest.size:
             return T.StructType()
         if self.format == "json":  # each line holds every key
             (line,) = self.session.read.text(literal(largest.path)).first() or ("{}",)
             return T.StructType([T.StructField(key, T.StringType()) for key in json.loads(line)])
         reader = self.session.read.format(self.format).options(**self.options)
-        return reader.load(literal(largest.path)).schema
+        stored = reader.load(literal(largest.path))
+        if self.format == "csv":
+            stored = stored.toDF(*map(spreadsheets.unguarded_name, stored.columns))
+        return stored.schema
 
 
 def _flat(field: T.StructField) -> Column:

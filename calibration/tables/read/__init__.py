@@ -4,20 +4,24 @@ import logging
 from collections.abc import Collection
 from csv import Error as CsvError
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
+from calibration import names
 from calibration.errors import InputError, first_line, shown
 from calibration.outages import is_outage
 from calibration.spark.failures import short_cause
+from calibration.spark.session import against_skipping, overriding
+from calibration.storage.buckets import plain_path
 from calibration.tables import catalog, connectors
 from calibration.tables.location import FORMATS, ExpectedColumns, Location, files_of, table_name
-from calibration.tables.read import csv, json_lines, parquet_orc, table_files
+from calibration.tables.read import csv, json_lines, parquet_orc, spark_files, table_files
 from calibration.tables.read.footers import NANOSECONDS_AS_INTEGERS, one_of_each_schema
 from calibration.tables.read.listing import STRICT, Listing, list_files
 from calibration.tables.read.source import (
@@ -27,6 +31,7 @@ from calibration.tables.read.source import (
     InputTable,
     NotDirectError,
     ParquetFiles,
+    columns_in,
     not_direct,
 )
 
@@ -63,7 +68,10 @@ def given(frame: DataFrame, where: str | None) -> InputTable:
     if frame.isStreaming:
         raise InputError("This DataFrame is a stream.\nHand over each batch, in foreachBatch.")
     frame = _filtered(frame, where)
-    return InputTable(frame, files_of(frame), not_direct("the input is a DataFrame"))
+    paths = files_of(frame)
+    files, failure = spark_files.of_query(frame, paths)
+    parquet = not_direct("the input is a DataFrame")
+    return InputTable(frame, paths, parquet, Flaws(failure), files=files)
 
 
 def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
@@ -82,8 +90,12 @@ def _read_by_spark(session: SparkSession, location: Location, where: str | None)
     reader = session.read.options(**STRICT) if location.path else session.read
     reader, folder, kind = reader.options(**location.options), None, location.format
     if name := table_name(location.path):
-        whole, folder = reader.table(name), catalog.location_of(session, name)
+        folder = catalog.location_of(session, name)
         kind = catalog.details_of(session, name).get("Provider", "").lower()
+        # A session remembers a table's files, and would pass over those that have come since.
+        if kind in (*FORMATS, "hive", "") and not session.catalog.isCached(name):
+            session.catalog.refreshTable(name)
+        whole = reader.table(name)
     else:
         if kind in connectors.TABLE_FORMATS:
             connectors.require(session, str(kind), location.path)
@@ -91,30 +103,44 @@ def _read_by_spark(session: SparkSession, location: Location, where: str | None)
         whole = reader.format(str(kind)).load(location.path or None)
     frame = _filtered(whole, where)
     # A Delta table's files all lie in its folder. Others are listed only now, after the condition.
-    places = [*filter(None, [folder]), *([] if kind == "delta" else files_of(frame))]
-    if location.options:
-        return InputTable(frame, places, not_direct(_HAS_OPTIONS))
-    return InputTable(frame, places, partial(table_files.parquet_files, whole, where))
+    paths = [] if kind == "delta" else files_of(frame)
+    if folder and kind in (*FORMATS, "hive"):
+        files, failure = spark_files.of_table(frame, paths, folder, where)
+    else:  # a table format says itself which files are the table's, and never changes one
+        is_view = name and not folder
+        files, failure = spark_files.of_query(frame, paths if is_view else [])
+    parquet = partial(table_files.parquet_files, whole, where)
+    return InputTable(
+        frame,
+        [*filter(None, [folder]), *paths],
+        not_direct(_HAS_OPTIONS) if location.options else parquet,
+        Flaws(failure),
+        {} if kind in FORMATS else against_skipping(session),
+        files,
+    )
 
 
 def _read_files(
     session: SparkSession, location: Location, expected: ExpectedColumns, where: str | None
 ) -> InputTable:
     listing = list_files(session, location, where)
-    kind, flaws = listing.location.format, Flaws(warnings=list(listing.warnings))
+    kind, flaws = listing.location.format, Flaws(listing.partial)
     parquet = not_direct(_HAS_OPTIONS if kind == "parquet" else "the input is not Parquet")
     settings = {}
     if location.option("encoding", "charset"):
         session.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark 4 knows only seven
     if kind in ("csv", "tsv"):
-        frame = _filtered(csv.read(listing, expected), where)
+        whole = csv.read(listing, expected, flaws)
+        frame = _filtered(whole, where)
     elif kind == "json":
-        frame = _filtered(json_lines.read(listing, expected, flaws), where)
+        whole = json_lines.read(listing, expected, flaws)
+        frame = _filtered(whole, where)
     else:
         is_plain_parquet = kind == "parquet" and not location.options
         with_positions = is_plain_parquet and listing.row_filter is not None
         files = parquet_orc.read(listing, flaws, with_positions=with_positions)
-        rows = _filtered(files.rows, where)
+        whole = files.rows
+        rows = _filtered(whole, where)
         frame = rows.drop(FILE, ROW) if with_positions else rows
         if any(
             column.counts_nanoseconds
@@ -124,7 +150,29 @@ def _read_files(
             settings[NANOSECONDS_AS_INTEGERS] = "true"
         if is_plain_parquet:
             parquet = partial(_chosen_files, listing, files, rows)
-    return InputTable(frame, listing.places, parquet, flaws, settings)
+    with overriding(session, settings):
+        _count_rows_lacking(flaws, whole, expected, where)
+    chosen = [file for file in listing.files if file.path in listing.values]
+    return InputTable(frame, listing.places, parquet, flaws, settings, chosen)
+
+
+def _count_rows_lacking(
+    flaws: Flaws, whole: DataFrame, expected: ExpectedColumns, where: str | None
+) -> None:
+    """Count by file the rows that pass `where` and lack an expected column, if a file lacks one."""
+
+    @cache
+    def rows_by_file(condition: str | None) -> dict[str, int]:
+        counts = _filtered(whole, condition).groupBy(F.input_file_name()).count()
+        return {plain_path(file): rows for file, rows in counts.collect()}
+
+    for name, paths in flaws.lacking.items():
+        # A condition on the very column cannot say which of those rows are wanted.
+        is_in_condition = names.has(columns_in(where), name)
+        if paths and (is_in_condition or expected.needs(name)):
+            rows = rows_by_file(None if is_in_condition else where)
+            if lacking := {path: rows[path] for path in paths if path in rows}:
+                flaws.rows_lacking[name] = lacking
 
 
 def _chosen_files(

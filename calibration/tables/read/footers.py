@@ -41,6 +41,13 @@ class StoredColumn:
     def counts_nanoseconds(self) -> bool:
         return _counts_nanoseconds(self.arrow)
 
+    @property
+    def duration_unit(self) -> str | None:
+        """The unit of a pandas duration, which Spark sees as a plain count. It is read as days."""
+        if self.arrow is None or not pa.types.is_duration(self.arrow):
+            return None
+        return str(self.arrow.unit)
+
 
 @dataclass(frozen=True)
 class Footer:
@@ -181,6 +188,8 @@ def _with_arrow_field(column: StoredColumn, field: pa.Field) -> StoredColumn:
     kind, field_id = column.kind, (field.metadata or {}).get(b"PARQUET:field_id")
     if pa.types.is_time(arrow):  # Spark 4 has a name for a time of day, but cannot use one
         kind = None
+    elif pa.types.is_duration(arrow):
+        kind = T.DoubleType()
     elif _counts_nanoseconds(arrow) and kind == T.TimestampType():
         arrow = pa.timestamp("us", "UTC")  # Spark's own INT96, which pyarrow calls nanoseconds
     elif _counts_nanoseconds(arrow):

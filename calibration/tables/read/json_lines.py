@@ -14,12 +14,13 @@ from calibration.tables.read.listing import Listing
 from calibration.tables.read.source import Flaws
 
 _HEAD_BYTES = 2**16
+_CHANCE = 1e-6
 
 
 def read(listing: Listing, expected: ExpectedColumns, flaws: Flaws) -> DataFrame:
     """One scan finds the types, and with several files another finds the keys that a file lacks."""
     paths = [file.path for file in listing.files]
-    is_whole_files = (listing.location.option("multiLine") or "").lower() == "true"
+    is_whole_files = listing.location.is_on("multiLine")
     if not listing.location.option("lineSep", "encoding"):
         for path in paths if is_whole_files else paths[:1]:
             _check_lines(path, listing.head(path, _HEAD_BYTES), is_whole_files=is_whole_files)
@@ -29,9 +30,9 @@ def read(listing: Listing, expected: ExpectedColumns, flaws: Flaws) -> DataFrame
     in_path = [column.name_in_spark for column in listing.columns]
     fields = [field for field in found if not names.has(in_path, field.name)]
     rows = listing.load(listing.reader(mode="FAILFAST").format("json"), paths, fields)
-    needed = [f.name for f in fields if expected.reads_all or names.has(expected.names, f.name)]
+    needed = [f.name for f in fields if expected.needs(f.name)]
     if len(paths) > 1 and needed:
-        _note_lacking(rows, needed, flaws)
+        _note_lacking(listing, rows, needed, flaws)
     return rows
 
 
@@ -55,14 +56,24 @@ def _check_lines(path: str, head: bytes, *, is_whole_files: bool) -> None:
         )
 
 
-def _note_lacking(rows: DataFrame, needed: list[str], flaws: Flaws) -> None:
-    by_file = rows.groupBy(F.input_file_name().alias("file")).agg(
-        F.count("*").alias("rows"),
-        F.array(*(F.count(named(name)) for name in needed)).alias("filled"),
-    )
-    cells = by_file.select("file", "rows", F.posexplode("filled").alias("place", "count"))
-    lacking = cells.where(F.col("count") == 0).groupBy("place")
-    for place, n_files, example, n_rows in lacking.agg(
-        F.count("*"), F.min("file"), F.sum("rows")
-    ).collect():
-        flaws.note_lacking(needed[place], n_files, plain_path(example), n_rows)
+def _note_lacking(listing: Listing, rows: DataFrame, needed: list[str], flaws: Flaws) -> None:
+    """Note the files in which a key never stands.
+
+    Writers may leave out the key of a null, so a file counts only if the other files' share of
+    nulls cannot explain it.
+    """
+    counts = F.array(*(F.count(named(name)) for name in needed))
+    by_file = rows.groupBy(F.input_file_name()).agg(F.count("*"), counts).collect()
+    for place, name in enumerate(needed):
+        n_filled = sum(filled[place] for _, _, filled in by_file)
+        n_rows = sum(size for _, size, filled in by_file if filled[place])
+        null_share = (n_rows - n_filled + 1) / (n_rows + 2)
+        without = (
+            plain_path(file)
+            for file, size, filled in by_file
+            if not filled[place] and null_share**size < _CHANCE
+        )
+        key = json.dumps(name, ensure_ascii=False).encode()
+        flaws.lacking[name] = [
+            path for path in without if key not in listing.head(path, _HEAD_BYTES)
+        ]

@@ -15,7 +15,8 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import types as T
 
-from calibration.errors import InputError, counted
+from calibration.checks import FailedCheck
+from calibration.errors import InputError, listed
 from calibration.spark.columns import named
 from calibration.spark.session import overriding
 from calibration.storage import is_hidden
@@ -23,12 +24,15 @@ from calibration.storage.disk import files_at
 from calibration.storage.hadoop import Entry, HadoopFiles
 from calibration.tables.location import Location, files_of, format_of, literal
 from calibration.tables.read import partitions
+from calibration.tables.read.backups import refuse_backups
+from calibration.tables.read.completeness import InputFolders
 from calibration.tables.read.partitions import PartitionColumn
 
 # A cluster may be set to skip what it cannot read. Only the user's own options may ask for that.
 STRICT = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
 _FILTERS = ("pathGlobFilter", "modifiedBefore", "modifiedAfter")
 _LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
+_JOBS_MARKS = ("_temporary", "_SUCCESS")
 _MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _WAYS_OUT = {
     "Delta": "Name that folder, leave out input.format, and choose partitions with --where.",
@@ -39,7 +43,10 @@ _WAYS_OUT = {
 
 @dataclass(frozen=True)
 class Listing:
-    """`files` may hold rows that pass `where`. If none does, one stands in for the columns."""
+    """`files` may hold rows that pass `where`. If none does, one stands in for the columns.
+
+    `partial` is that check, where it fails. With `holds_scores`, leafcal has written the files.
+    """
 
     session: SparkSession
     location: Location
@@ -50,7 +57,8 @@ class Listing:
     table_folder: str | None  # that holds the partitions
     row_filter: str | None
     places: Sequence[str]
-    warnings: Sequence[str]
+    partial: FailedCheck | None
+    holds_scores: bool
     visible_in_folder: Counter[str]
 
     def reader(self, **defaults: str) -> DataFrameReader:
@@ -103,13 +111,16 @@ class _Place(NamedTuple):
 def list_files(session: SparkSession, location: Location, where: str | None) -> Listing:
     """The format comes from the names if it is not given."""
     system = files_at(location.path)
-    pattern, roots = _roots(system, location.path)
+    pattern, roots, hidden = _roots(system, location.path)
     below = system.walk([root.path for root in roots if root.is_folder])
     visible = [entry for entry in below if not is_hidden(entry.name)]
     files = sorted((e for e in (*roots, *visible) if not e.is_folder), key=lambda file: file.path)
+    hidden += [entry for entry in below if is_hidden(entry.name)]
     if not files:
+        only = f", only {listed(entry.name for entry in hidden)}" if hidden else ""
         raise InputError(
-            f"The input {location.path} holds no data files.\nCheck the feed that writes it."
+            f"The input {location.path} holds no data files{only}.\n"
+            "Check the feed that writes it, and whether it has finished."
         )
     if files[0].name.lower().endswith((".xls", ".xlsx", ".ods", ".zip")):
         raise InputError(f"{files[0].path} is a workbook or an archive.\nSave its table as CSV.")
@@ -131,6 +142,14 @@ def list_files(session: SparkSession, location: Location, where: str | None) -> 
     ]
     chosen, row_filter = partitions.choose(session, columns, distinct, where)
     wanted = [file for file in files if places[file.folder].values in chosen]
+    is_one_file = roots == files and len(files) == 1
+    if not is_one_file:
+        refuse_backups(wanted)
+    unwanted = places.keys() - {file.folder for file in wanted}
+    unread = [entry for entry in hidden if entry.folder not in unwanted]
+    # Files of no bytes are among the damaged ones that the user may have asked to skip.
+    read = [file for file in wanted if file.size or not location.is_on("ignoreCorruptFiles")]
+    folders = InputFolders(session, system, kind, read, unread, columns, where)
     return Listing(
         session=session,
         location=location,
@@ -141,18 +160,29 @@ def list_files(session: SparkSession, location: Location, where: str | None) -> 
         table_folder=first.table_folder,
         row_filter=row_filter,
         places=[root.path for root in roots],
-        warnings=_hidden_data(below, {file.folder for file in wanted}),
+        partial=folders.failed_check(),
+        holds_scores=any(entry.name == "_LEAFCAL" for entry in hidden),
         visible_in_folder=Counter(entry.folder for entry in visible),
     )
 
 
-def _roots(system: HadoopFiles, path: str) -> tuple[str, list[Entry]]:
-    """A name that exists is meant as it stands, though it may hold brackets."""
+def _roots(system: HadoopFiles, path: str) -> tuple[str, list[Entry], list[Entry]]:
+    """Give a path as a pattern, the entries that it names, and the hidden ones among or by them.
+
+    A name that exists is meant as it stands, though it may hold brackets.
+    """
     if system.exists(path):
-        return literal(path), system.matching(literal(path))
-    if roots := [entry for entry in system.matching(path) if not is_hidden(entry.name)]:
-        return path, roots
-    raise InputError(f"The input {path} does not exist.\nCheck the path.")
+        return literal(path), system.matching(literal(path)), []
+    matches = system.matching(path)
+    roots = [entry for entry in matches if not is_hidden(entry.name)]
+    if not roots:
+        raise InputError(f"The input {path} does not exist.\nCheck the path.")
+    hidden = {entry.path: entry for entry in matches if is_hidden(entry.name)}
+    # A glob such as *.parquet does not match the folder of a job that is still writing there.
+    folders = sorted({root.folder for root in roots})
+    for entries in system.each(system.entries, folders):
+        hidden |= {entry.path: entry for entry in entries if entry.name in _JOBS_MARKS}
+    return path, roots, [*hidden.values()]
 
 
 def _that_options_allow(
@@ -180,7 +210,7 @@ def _places(
 ) -> dict[str, _Place]:
     """For each folder that holds files. All must lie alike."""
     examples = {file.folder: file for file in reversed(files)}
-    if (location.option("recursiveFileLookup") or "").lower() == "true":
+    if location.is_on("recursiveFileLookup"):
         return dict.fromkeys(examples, _Place())
     tops = {root.path if root.is_folder else root.folder for root in roots}
     base_path = location.option("basePath")
@@ -217,20 +247,6 @@ def _place(folder: str, bases: set[str]) -> _Place:
             break
         folder = above
     return _Place(folder, *zip(*pairs, strict=True)) if pairs else _Place()
-
-
-def _hidden_data(entries: list[Entry], folders: set[str]) -> list[str]:
-    hidden = [
-        entry.path
-        for entry in entries
-        if entry.folder in folders and entry.name.startswith("_") and is_hidden(entry.name)
-        if entry.name.endswith(".parquet") or format_of(entry.name) not in (None, "json")
-    ]
-    if not hidden:
-        return []
-    return [
-        f"Passed over {counted(len(hidden), 'file')} whose name starts with _, such as {hidden[0]}."
-    ]
 
 
 def refuse(system: HadoopFiles, roots: Sequence[Entry], below: Sequence[Entry]) -> None:

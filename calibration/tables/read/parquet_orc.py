@@ -80,13 +80,14 @@ def read(listing: Listing, flaws: Flaws, *, with_positions: bool) -> TypedFiles:
 
 
 def _footers(listing: Listing, reader: FooterReader, flaws: Flaws) -> list[Footer]:
-    may_skip = (listing.location.option("ignoreCorruptFiles") or "").lower() == "true"
+    may_skip = listing.location.is_on("ignoreCorruptFiles")
     skipped = []
 
     def footer(file: Entry) -> Footer | None:
+        if not file.size and not may_skip:
+            return None  # a marker, or else a matter for the check `partial`
         try:
-            if file.size:
-                return reader.read(file)
+            return reader.read(file)
         except DamagedFileError as error:
             if not may_skip:
                 raise _refuse_unreadable(listing, file, error) from None
@@ -134,10 +135,7 @@ def _groups(footers: list[Footer]) -> list[_Group]:
 
 def _note_lacking(name: str, groups: Sequence[_Group], flaws: Flaws) -> None:
     without = (group for group in groups if names.folded(name) not in group.columns)
-    lacking = [footer for group in without for footer in group.footers if sum(footer.row_groups)]
-    if lacking:
-        rows = sum(sum(footer.row_groups) for footer in lacking)
-        flaws.note_lacking(name, len(lacking), lacking[0].path, rows)
+    flaws.lacking[name] = [footer.path for group in without for footer in group.footers]
 
 
 def _settle_type(
@@ -152,18 +150,14 @@ def _settle_type(
     examples = {_described(group.columns[key]): group.footers[0].path for group in holders}
     stored = ", and ".join(f"{kind} in {path}" for kind, path in list(examples.items())[:3])
     kinds = [kind for group in holders if (kind := group.columns[key].kind)]
-    is_duration = any(kind.startswith("duration") for kind in examples)
+    # A plain number beside a duration has no known unit.
+    are_durations = {group.columns[key].duration_unit is not None for group in holders}
 
     if twice := [group for group in holders if key in group.twice]:
         fault = f"stands more than once in {twice[0].footers[0].path}.\nRename all but one"
     elif len(kinds) < len(holders):
         fault = f"is {stored}, which Spark cannot read.\nWrite it as text or numbers"
-    elif (kind := _common_type(listing, kinds)) and not (is_duration and len(examples) > 1):
-        if is_duration:
-            flaws.column_warnings[name] = (
-                f"Column {shown(name)} is {stored}. Spark reads it as a count of that unit, "
-                "whereas a model that was trained on a pandas frame expects days."
-            )
+    elif (kind := _common_type(listing, kinds)) and len(are_durations) == 1:
         return kind
     else:
         fault = f"is {stored}, and no one type holds both.\nWrite it in one type in every file"
@@ -186,8 +180,9 @@ def _forget_where_null(key: str, holders: Sequence[_Group], reader: FooterReader
 
 
 def _described(column: StoredColumn) -> str:
-    is_duration = column.arrow is not None and pa.types.is_duration(column.arrow)
-    return column.kind.simpleString() if column.kind and not is_duration else str(column.arrow)
+    if column.kind is None or column.duration_unit:
+        return str(column.arrow)
+    return column.kind.simpleString()
 
 
 def _is_nested(kind: T.DataType) -> bool:
@@ -224,12 +219,13 @@ def _rows(
         if column is None or column.kind is None:
             return F.lit(None).cast(wanted)
         stored = wanted if _is_nested(wanted) else column.kind  # Spark fills in missing fields
-        fields.append(
-            T.StructField(column.name, T.LongType() if column.counts_nanoseconds else stored)
-        )
+        is_count = column.counts_nanoseconds or column.duration_unit
+        fields.append(T.StructField(column.name, T.LongType() if is_count else stored))
         read = named(column.name)
         if column.counts_nanoseconds:
             read = widening.from_nanoseconds(read, stored)
+        elif column.duration_unit:
+            read = widening.in_days(read, column.duration_unit)
         return read if stored == wanted else widening.widened(read, name, stored, wanted)
 
     values = [value(name, wanted).alias(name) for name, wanted in kinds.items()]

@@ -23,7 +23,7 @@ from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 
 Values = tuple[str, ...]  # as they stand in a path, one for each column
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL = "__HIVE_DEFAULT_PARTITION__"
 _NUMBER = "__leafcal_partition"
 
 
@@ -38,7 +38,7 @@ class PartitionColumn:
 
     @classmethod
     def of(cls, key: str, values: Iterable[str], *, infer_type: bool) -> Self:
-        texts = {_as_spark_reads(value): _as_written(value) for value in values if value != _NULL}
+        texts = {_as_spark_reads(value): _as_written(value) for value in values if value != NULL}
         kind = _lossless_type(list(texts.values())) if infer_type and texts else T.StringType()
         misread = {read: written for read, written in texts.items() if read != written}
         return cls(_as_written(key), _as_spark_reads(key), kind, misread)
@@ -61,17 +61,20 @@ def choose(
     """The partitions that `where` may want, with their values; and `where` if it says more."""
     if not columns:
         return {(): {}}, where
-    texts = [
-        [None if value == _NULL else _as_written(value) for value in row] for row in partitions
-    ]
+    texts = [[None if value == NULL else _as_written(value) for value in row] for row in partitions]
     listed = F.from_json(F.lit(json.dumps(texts)), "array<array<string>>")
     table = session.range(1, numPartitions=1).select(F.posexplode(listed).alias(_NUMBER, "texts"))
     typed = (
-        F.col("texts")[n].cast(column.kind).alias(column.name) for n, column in enumerate(columns)
+        _cast(f"texts[{n}]", column.kind).alias(column.name) for n, column in enumerate(columns)
     )
     table, is_settled = filtered(table.select(_NUMBER, *typed), where)
     chosen = {partitions[row.pop(_NUMBER)]: row for row in to_arrow(table).to_pylist()}
     return chosen, None if is_settled else where
+
+
+def _cast(text: str, kind: T.DataType) -> Column:
+    """Give null for a value of another type, as a partition that is being written may have."""
+    return F.expr(f"try_cast({text} AS {kind.simpleString()})")
 
 
 def filtered(partitions: DataFrame, where: str | None) -> tuple[DataFrame, bool]:

@@ -10,8 +10,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from calibration import names
+from calibration.checks import FailedCheck
 from calibration.errors import InputError, counted, shown
 from calibration.storage.buckets import plain_path
+from calibration.storage.hadoop import Entry
 from calibration.tables.read.footers import Footer
 
 FILE, ROW = "__leafcal_file", "__leafcal_row"
@@ -20,18 +22,23 @@ _log = logging.getLogger("leafcal")
 
 @dataclass
 class Flaws:
-    """What is wrong with an input. A flaw in a column counts only if the column is needed."""
+    """What is wrong with an input. A flaw in a column counts only if the column is needed.
 
+    For each column, `lacking` has the files without it. `rows_lacking` has their chosen rows, by
+    file, for the columns that the job expects.
+    """
+
+    partial: FailedCheck | None = None
     warnings: list[str] = field(default_factory=list)
     column_errors: dict[str, str] = field(default_factory=dict)
-    column_warnings: dict[str, str] = field(default_factory=dict)
-    rows_lacking: dict[str, int] = field(default_factory=dict)  # in files without the column
+    lacking: dict[str, list[str]] = field(default_factory=dict)
+    rows_lacking: dict[str, dict[str, int]] = field(default_factory=dict)
 
-    def note_lacking(self, name: str, n_files: int, example: str, rows: int) -> None:
-        self.rows_lacking[name] = rows
-        self.column_warnings[name] = (
-            f"Column {shown(name)} is absent from {counted(n_files, 'file')}, such as {example}: "
-            f"it is read as null in {counted(rows)}."
+    def absence_of(self, name: str) -> str:
+        rows = self.rows_lacking[name]
+        return (
+            f"Column {shown(name)} is absent from {counted(len(rows), 'file')}, such as "
+            f"{min(rows)}: it is read as null in {counted(sum(rows.values()))}."
         )
 
 
@@ -60,7 +67,8 @@ class InputTable:
     """`frame` has only the rows that pass `where`, and `places` are where they lie.
 
     `parquet` takes the needed columns, and gives the files or raises `NotDirectError`.
-    `settings` must hold in the session while Spark itself reads the rows.
+    `settings` must hold in the session while Spark itself reads the rows. `files` are those that
+    could be replaced meanwhile, as they were at first.
     """
 
     frame: DataFrame
@@ -68,18 +76,31 @@ class InputTable:
     parquet: Callable[[Collection[str]], ParquetFiles]
     flaws: Flaws = field(default_factory=Flaws)
     settings: Mapping[str, str] = field(default_factory=dict)
+    files: Sequence[Entry] = ()
 
-    def check(self, needed: Iterable[str], where: str | None = None) -> list[str]:
-        """Refuse a needed column that cannot be read; log and give the warnings."""
-        words = re.findall(r"`([^`]+)`|(\w+)", where or "")
-        columns = [*needed, *(quoted or bare for quoted, bare in words)]
+    def lacking_features(self, features: Sequence[str]) -> list[FailedCheck]:
+        """Give the check `feed` for each of these columns that a file with chosen rows lacks."""
+        cure = "Write those files again with the column, or choose other rows."
+        return [
+            FailedCheck("feed", name, self.flaws.absence_of(name), cure)
+            for name in self.flaws.rows_lacking
+            if names.has(features, name)
+        ]
+
+    def check(
+        self, needed: Iterable[str], where: str | None = None, judged: Collection[FailedCheck] = ()
+    ) -> list[str]:
+        """Refuse a needed column that cannot be read; log and give the warnings.
+
+        What fails a check is among the warnings, unless the job has `judged` it as one.
+        """
+        columns = [*needed, *columns_in(where)]
         for name, message in self.flaws.column_errors.items():
             if names.has(columns, name):
                 raise InputError(message)
-        by_column = self.flaws.column_warnings
-        warnings = self.flaws.warnings + [
-            by_column[name] for name in by_column if names.has(columns, name)
-        ]
+        lacking = self.lacking_features(columns)
+        failures = [*filter(None, [self.flaws.partial]), *lacking]
+        warnings = self.flaws.warnings + [one.evidence for one in failures if one not in judged]
         if where and unicodedata.normalize("NFC", where.replace("\u00a0", " ")) != where:
             warnings.append(
                 f"The condition {where!a} holds a no-break space or an accent that stands apart "
@@ -88,6 +109,11 @@ class InputTable:
         for warning in warnings:
             _log.warning("%s", warning)
         return warnings
+
+
+def columns_in(where: str | None) -> list[str]:
+    """List the words of a condition, among which are the columns that it reads."""
+    return [quoted or bare for quoted, bare in re.findall(r"`([^`]+)`|(\w+)", where or "")]
 
 
 def not_direct(reason: str) -> Callable[[Collection[str]], ParquetFiles]:

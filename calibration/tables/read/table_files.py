@@ -274,9 +274,9 @@ def _holds(
 
 
 def _has_type(column: StoredColumn, field: T.StructField) -> bool:
-    """Or a narrower one."""
+    """Whether the stored column has the field's type, or a numeric type that widens to it."""
     is_padded = str(field.metadata.get("__CHAR_VARCHAR_TYPE_STRING")).startswith("char")
-    if is_padded or column.kind is None or column.counts_nanoseconds:
+    if is_padded or column.kind is None or column.counts_nanoseconds or column.duration_unit:
         return False
     return column.kind == field.dataType or (
         isinstance(field.dataType, T.NumericType)

@@ -17,6 +17,7 @@ _DIGITS: dict[T.DataType, int] = {
 }
 _TIMES: list[T.DataType] = [T.DateType(), T.TimestampNTZType(), T.TimestampType()]
 _DOUBLE_DIGITS = 15
+_UNITS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def common_type(kinds: Collection[T.DataType]) -> T.DataType | None:
@@ -64,3 +65,9 @@ def from_nanoseconds(count: Column, kind: T.DataType) -> Column:
     if kind == T.TimestampType():
         return F.timestamp_micros(microseconds)
     return F.expr("TIMESTAMP_NTZ'1970-01-01'") + F.expr("INTERVAL 1 MICROSECOND") * microseconds
+
+
+def in_days(count: Column, unit: str) -> Column:
+    """Give a duration's days, from its whole microseconds, as features/ does."""
+    microseconds = (count.cast("decimal(20,0)") * 10**6 / _UNITS_A_SECOND[unit]).cast("long")
+    return microseconds / (86_400.0 * 10**6)

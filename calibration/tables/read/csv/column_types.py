@@ -114,19 +114,24 @@ def is_numeric(forms: Form) -> bool:
     return bool(forms & _NUMERIC) and not forms & ~(_NUMERIC | Form.MISSING)
 
 
-def decimal_marks(in_column: Form, in_file: Form, separator: str, location: Location) -> str:
-    """The marks that a column may have: none where its values clash, both where nothing decides.
+def decimal_marks(in_column: Form, in_others: Form, separator: str, location: Location) -> str:
+    """Give the marks that a column may have: none where its values clash, both where in doubt.
 
-    The setting decides, or the column's own values, or those of the file's other numbers.
+    The setting decides, or the column's own values. Where those are all like 1.234 or 1,234, they
+    have one usual reading, by the separator. The file's other numbers never give another: they can
+    only bear that one out, or put it in doubt.
     """
     proven = {Form.POINT: ".", Form.COMMA: ","}
     if in_column & _DECISIVE:
         mark = proven.get(in_column & _DECISIVE, "")
         return mark if location.decimal in (None, mark) else ""
-    if settled := location.decimal or proven.get(in_file & _DECISIVE):
-        return settled
+    if location.decimal:
+        return location.decimal
+    if not in_column & (Form.POINT_OR_THOUSANDS | Form.COMMA_OR_THOUSANDS):
+        return "."
     # Semicolons part the fields in the countries where a point parts the thousands.
-    doubts_point = in_column & Form.POINT_OR_THOUSANDS and (
-        in_file & Form.COMMA or separator == ";"
-    )
-    return ".," if doubts_point or in_column & Form.COMMA_OR_THOUSANDS else "."
+    has_comma = bool(in_column & Form.COMMA_OR_THOUSANDS)
+    if separator != ";" and not has_comma:
+        return ".," if in_others & Form.COMMA else "."
+    usual = "," if separator == ";" and has_comma else "."
+    return usual if proven.get(in_others & _DECISIVE) == usual else ".,"

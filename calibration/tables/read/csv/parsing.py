@@ -36,7 +36,7 @@ class FileGroup:
     text: dict[str, Column]
     forms: dict[str, Form]
     layout: Layout
-    first_file: str
+    files: list[str]
 
 
 @dataclass
@@ -80,7 +80,7 @@ def read(listing: Listing, layout: Layout, files: list[str]) -> FileGroup:
     if any(found & Form.TOTAL for found in forms.values()):
         _refuse_totals(data, fields, forms[layout.columns[0]])
     text = dict(zip(layout.columns, map(F.col, fields), strict=True))
-    return FileGroup(data, text, forms, layout, files[0])
+    return FileGroup(data, text, forms, layout, files)
 
 
 def _refuse_totals(rows: DataFrame, fields: list[str], in_first_column: Form) -> None:
