@@ -13,6 +13,7 @@ from pyarrow import fs
 
 import calibration
 from calibration import storage
+from calibration.spark import jvm
 from calibration.storage.hadoop import HadoopFiles
 from calibration.tables.publish import exchange, staging
 from tests.lake.servers import KEY, SECRET, wait_for
@@ -102,6 +103,15 @@ def test_models_settings_and_reports_at_uris(store, request, leafcal, spark, fil
     leafcal("evaluate", config=f"{home}/job.yaml", report=f"{home}/report")
     assert json.loads(HadoopFiles(home).read(f"{home}/report/metrics.json", 10**6))["rows"] == 2000
     assert spark.read.parquet(f"{home}/out").count() == 2000
+
+
+def test_a_private_file_on_hdfs_stays_private(hdfs, spark):
+    storage.write(path := f"{hdfs}/private/model", b"old")
+    files, permission = HadoopFiles(path), jvm.java().org.apache.hadoop.fs.permission.FsPermission
+    files.grant(path, files.access(path)._replace(mode=permission("640"), group="risk"))
+    storage.write(path, b"new")
+    access = files.access(path)
+    assert (files.read(path, 9), str(access.mode), access.group) == (b"new", "rw-r-----", "risk")
 
 
 def keys(s3, prefix):

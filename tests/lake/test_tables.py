@@ -89,7 +89,9 @@ def test_a_date_is_replaced_in_one_commit(kind, table, leafcal, files, model, th
     score("2025-01-01", gate="rows<5", status=3)
     assert not output.folder.exists()
     summaries = [score("2025-01-01").json, score("2025-01-02").json]
-    summaries.append(score("2025-01-02", where="customer_id < 100010").json)
+    few = {"where": "customer_id < 100010"}
+    assert "replace the scores of 2,000 rows" in score("2025-01-02", status=3, **few).err
+    summaries.append(score("2025-01-02", accept="partial", **few).json)
     score("2025-01-04", gate="rows<5", status=3)
     assert "exists" in score("2025-01-02", if_exists="fail", status=2).err
     assert "other columns" in score("2025-01-03", prefix="a_", status=2).err
@@ -124,6 +126,31 @@ def test_a_table_of_the_users_own(kind, table, leafcal, spark, files):
     spark.sql(f"INSERT INTO {output.sql} VALUES ('later', 'v3', '1', 0.5, 0.5, '2025-01-02')")
     refused = leafcal("score", output=output.name, run_date="2025-01-02", status=2, **files)
     assert "1 row that leafcal did not write" in refused.err
+
+
+@pytest.mark.parametrize("kind", ["delta folder", "iceberg"])
+def test_an_earlier_date_is_set_against_its_own_rows_and_model(
+    kind, table, files, model, last_year
+):
+    output = table(kind)
+    other = calibration.train(last_year[:300], "churned", id="customer_id", calibrator="none")
+    night = partial(calibration.publish, files["input"], output=output.name, format=output.format)
+    night(model, run_date="2025-01-01")
+    night(model, run_date="2025-01-02", where="customer_id < 100010")
+    with pytest.raises(calibration.GateError, match="scores of 2,000 rows"):
+        night(model, run_date="2025-01-01", where="customer_id < 100010")
+    assert night(other, run_date="2025-01-01")["replaced_model_id"] == model.model_id
+
+
+def test_a_delta_tables_lost_file_is_not_skipped(
+    table, leafcal, spark, configured, files, tmp_path
+):
+    source = table("delta folder")
+    spark.read.parquet(str(files["input"])).repartition(2).write.format("delta").save(source.name)
+    min(source.folder.glob("*.parquet")).unlink()
+    with configured("spark.sql.files.ignoreMissingFiles", "true"):
+        leafcal("score", input=source.name, model=files["model"], output=tmp_path / "out", status=2)
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_settings_in_conf(leafcal, spark, files, tmp_path):
@@ -243,7 +270,7 @@ def test_history_takes_each_dates_latest_summary(kind, table, leafcal, files, sp
     output = table(kind)
     flags = {"output": output.name, "set": f"output.format={output.format}", **files}
     for day, where in (("01", "age > 0"), ("02", "age > 0"), ("02", "customer_id < 100500")):
-        leafcal("score", run_date=f"2025-03-{day}", where=where, **flags)
+        leafcal("score", run_date=f"2025-03-{day}", where=where, accept="partial", **flags)
     spark.sql(f"INSERT INTO {output.sql} VALUES (1, 0.5, 0.5, 'theirs', DATE '2025-02-01')")
     spark.sql(f"DELETE FROM {output.sql} WHERE run_date = '2025-03-01'")
     found = leafcal("history", input=output.name, report="history").json
@@ -398,7 +425,7 @@ def test_an_iceberg_file_of_several_dates_is_named_as_the_cause(table, leafcal, 
     assert "compaction" in leafcal("score", run_date=day, status=2, **flags).err
     spark.sql(f"ALTER TABLE {output.sql} ADD PARTITION FIELD run_date")
     spark.sql(rewrite.replace("('ice", "(table => 'ice"))
-    leafcal("score", run_date=day, where="customer_id < 100010", **flags)
+    leafcal("score", run_date=day, where="customer_id < 100010", accept="partial", **flags)
     assert spark.table(output.sql).count() == 2010
 
 
