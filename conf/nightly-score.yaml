@@ -6,7 +6,8 @@ model: models/churn.model
 output: scores
 keep: [plan]  # written beside the id that the model remembers
 
-# If a gate fails the status is 3, and the earlier scores stay in place.
+# The checks stop a broken or partial feed with no setting, and gates add limits of your own.
+# If either fails the status is 3, and the earlier scores stay in place.
 gate:
   - rows>1000             # the feed is not cut short
   - max_null_shift<0.2    # no feature has gone missing

@@ -58,7 +58,7 @@ def leafcal_nightly_score():
     def history() -> None:
         leafcal("history", "--input", "scores", "--report", "reports/history")
 
-    # A teardown also runs after a night that a gate stopped, and the DAG's run still fails.
+    # A teardown also runs after a night that was stopped, and the DAG's run still fails.
     score() >> history().as_teardown()
 
 
