@@ -1,7 +1,7 @@
 """Samples and verdicts on each shape of table, where the truth is known. `-s` prints the figures.
 
-9% of rows are positive, or 1% for the rare event. Uneven weights are lognormal, with a sigma of
-1.5. docs/figures.md has the results.
+9% of rows are positive, or 1% for the rare event, and 3% before thinning. Uneven weights are
+lognormal, with a sigma of 1.5. docs/figures.md has the results.
 """
 
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ import calibration
 pytestmark = [pytest.mark.trial, pytest.mark.filterwarnings("ignore::UserWarning")]
 FOREST = {"forest_params": {"n_estimators": 40, "learning_rate": 0.1, "num_leaves": 8}}
 ROWS, SEEDS, RUNS = 20_000, 20, 400
+ALARMS = ("slightly off", "not calibrated")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Shape:
     banded: bool = False
     level: float = -2.8
     weighted: bool = False
+    kept: float = 1.0  # the share of negatives that the user keeps, and weights to stand for all
+    monthly: bool = False  # whether a customer's rows are months, and the report is over those
 
     def table(self, rows, seed):
         """A row is positive where its `luck` lies below its probability."""
@@ -36,6 +39,7 @@ class Shape:
             "one": lambda: np.ones(rows, int),
             "few": lambda: random.integers(1, 5, rows * 2 // 5),
             "five": lambda: np.full(rows // 5, 5),
+            "six": lambda: np.full(rows // 6, 6),
             "fifty": lambda: np.full(rows // 50, 50),
             "uneven": lambda: np.where(random.random(rows * 2 // 3) < 0.005, 100, 1),
         }[self.sizes]()
@@ -52,8 +56,15 @@ class Shape:
             table["device"] = f"{seed}-" + table["id"].astype(str)
         if self.weighted:
             table["w"] = random.lognormal(sigma=1.5, size=len(table))
+        if self.monthly:
+            table["month"] = table.groupby("id").cumcount()
         table["id"] = (table.index if self.named_by == "row" else table["id"]) + seed * 10**7
         return table.assign(y=table["luck"] < expit(self.level + table["a"] + 0.5 * table["b"]))
+
+    def before_thinning(self, rows):
+        """The size of a table of which about so many rows are kept."""
+        positives = expit(self.level + 0.5)
+        return round(rows / (positives + (1 - positives) * self.kept))
 
     @property
     def ids(self):
@@ -62,7 +73,11 @@ class Shape:
     def given(self, table):
         """The arguments of `train` and `evaluate`."""
         rows = table.drop(columns=["luck"] if self.named_by else ["luck", "id"])
-        given = {"label": "y", "weight": "w" if self.weighted else None}
+        if self.kept < 1:
+            draws = np.random.default_rng(table["id"].iloc[0] + 1).random(len(rows))
+            rows = rows.assign(w=np.where(rows["y"], 1, 1 / self.kept))
+            rows = rows[rows["y"] | (draws < self.kept)]
+        given = {"label": "y", "weight": "w" if "w" in rows else None}
         if self.named_by != "join":
             return given | {"table": rows, "id": self.ids}
         labels = table[["id", "y"]].drop_duplicates()
@@ -70,7 +85,7 @@ class Shape:
 
     def trained(self, seed, thinned):
         """A model, and the arguments that evaluate it on its holdout."""
-        given = self.given(self.table(ROWS, seed))
+        given = self.given(self.table(self.before_thinning(ROWS), seed))
         label = "y" if "y" in given["table"] else None
         training, held = calibration.split(given["table"], 0.3, id=self.ids, label=label)
         options = FOREST | {"max_rows": 4000 if thinned else ROWS, "calibrator": "platt"}
@@ -89,6 +104,8 @@ SHAPES = {
     "125 distinct rows": Shape(banded=True),
     "a rare event": Shape(level=-5),
     "uneven weights": Shape(weighted=True),
+    "weights that undo thinning": Shape(level=-4, kept=0.04),
+    "6 months an id, over the months": Shape("six", "id", varies=True, monthly=True),
 }
 # evaluate and drift look for no copies, so they need the id that copies share.
 KNOWN_UNITS = [name for name in SHAPES if not name.startswith("copies")]
@@ -131,15 +148,19 @@ def gate_fails(model, table, ids):
 
 
 def one_run(shape, model, seed, truths):
-    table = as_if_true(shape, model, 3000, seed)
+    table = as_if_true(shape, model, shape.before_thinning(3000), seed)
     given = shape.given(table)
-    report = calibration.evaluate(**given, model=model, search=True, grades="A=0.02,B=0.1,C=1")
+    options = {"grades": "A=0.02,B=0.1,C=1", "over": "month" if shape.monthly else None}
+    report = calibration.evaluate(**given, model=model, search=True, **options)
+    periods = [period["columns"]["probability"]["verdict"] for period in report.metrics["periods"]]
     found, grades = report.metrics["columns"]["probability"], report.grades.dropna()
     rivals = calibration.evaluate(**given, probability=["one", "other", "p"]).metrics
     equals, unequals = rivals["comparisons"]
     auc, loss = truths
     return {
-        "verdict": found["verdict"] in ("slightly off", "not calibrated"),
+        "verdict": found["verdict"] in ALARMS,
+        "period": any(verdict in ALARMS for verdict in periods),
+        "grade's verdict": grades["verdict"].isin(ALARMS).mean(),
         "grade": (grades["jeffreys_p"] < 0.01).mean(),
         "search": bool(report.metrics["weak_spots"]),
         "drift": gate_fails(model, table, shape.ids),
@@ -164,7 +185,9 @@ def test_a_true_model_raises_few_alarms_and_intervals_cover(name):
         runs += [one_run(shape, model, seed, truths) for seed in seeds]
     found = pd.DataFrame(runs).mean()
     print(f"\n| {name} | {' | '.join(f'{share:.1%}' for share in found)} |")
-    documented = pd.Series({"verdict": 0.005, "grade": 0.01, "search": 0.02, "drift": 0.002})
-    allowed = pd.concat([documented, pd.Series({"winner": 0.05})])
+    of_verdicts = dict.fromkeys(["verdict", "period", "grade's verdict"], 0.005)
+    allowed = pd.Series(
+        of_verdicts | {"grade": 0.01, "search": 0.02, "drift": 0.002, "winner": 0.05}
+    )
     assert (found[allowed.index] <= allowed + 2 * np.sqrt(allowed / RUNS)).all(), found
     assert (found[["auc", "rate", "difference"]] >= 0.93).all(), found
