@@ -75,7 +75,7 @@ def _leafcal(
 ) -> None:
     """Calibrated batch scoring for tree models on Spark. Start with: leafcal demo
 
-    Exit status: 0 done, 2 bad settings or input, 3 a gate or a check of score failed, 1 anything else.
+    Exit status: 0 done, 2 bad settings or input, 3 stopped by a gate or check, 1 anything else.
     """
 
 

@@ -147,6 +147,13 @@ def test_a_file_lacks_a_column_only_in_the_rows_that_may_be_wanted(where, rows, 
     assert sum(lacking.get("x", {}).values()) == rows
 
 
+def test_a_catalog_tables_file_may_lack_a_column_too(spark, tmp_path):
+    write(tmp_path, {"a.parquet": ROWS[["id", "x"]], "b.parquet": ROWS[["id"]][:7]})
+    spark.sql(f"CREATE TABLE uneven (id long, x long) USING parquet LOCATION '{tmp_path}'")
+    table = read(spark, Location("table:uneven"), ExpectedColumns(("x",)), None)
+    assert table.flaws.rows_lacking == {"x": {f"file:{tmp_path}/b.parquet": 7}}
+
+
 def test_json_that_leaves_out_its_nulls_lacks_nothing(source):
     sparse = b'{"id": 1}\n' * 9 + b'{"id": 1, "x": 1}\n'
     files = {"a.json": sparse * 5, "b.json": b'{"id": 1}\n' * 9, "c.json": b'{"x": null}\n' * 900}

@@ -16,6 +16,7 @@ from pyspark.sql import functions as F
 from calibration import names
 from calibration.errors import InputError, first_line, shown
 from calibration.outages import is_outage
+from calibration.settings.secrets import hidden_in_uris
 from calibration.spark.failures import short_cause
 from calibration.spark.session import against_skipping, overriding
 from calibration.storage.buckets import plain_path
@@ -45,14 +46,14 @@ def read(
     session: SparkSession, location: Location, expected: ExpectedColumns, where: str | None
 ) -> InputTable:
     """Only a CSV or JSON table is scanned here, to find its types."""
-    _log.info("Reading %s", location.path or location.format)
+    _log.info("Reading %s", hidden_in_uris(location.path) or location.format)
     name = table_name(location.path)
     try:
         if not name and location.format is None and connectors.is_delta_folder(location.path):
             location = replace(location, format="delta")
         if not name and location.format in (None, *FORMATS):
             return _read_files(session, location, expected, where)
-        return _read_by_spark(session, location, where)
+        return _read_by_spark(session, location, expected, where)
     except _COMPLAINTS as error:
         if is_outage(error):
             raise
@@ -69,9 +70,9 @@ def given(frame: DataFrame, where: str | None) -> InputTable:
         raise InputError("This DataFrame is a stream.\nHand over each batch, in foreachBatch.")
     frame = _filtered(frame, where)
     paths = files_of(frame)
-    files, failure = spark_files.of_query(frame, paths)
+    files, flaws = spark_files.of_query(frame, paths)
     parquet = not_direct("the input is a DataFrame")
-    return InputTable(frame, paths, parquet, Flaws(failure), files=files)
+    return InputTable(frame, paths, parquet, flaws, files=files)
 
 
 def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
@@ -85,7 +86,9 @@ def _filtered(frame: DataFrame, where: str | None) -> DataFrame:
         ) from error
 
 
-def _read_by_spark(session: SparkSession, location: Location, where: str | None) -> InputTable:
+def _read_by_spark(
+    session: SparkSession, location: Location, expected: ExpectedColumns, where: str | None
+) -> InputTable:
     """A catalog table, a Delta folder, or any other source that Spark knows."""
     reader = session.read.options(**STRICT) if location.path else session.read
     reader, folder, kind = reader.options(**location.options), None, location.format
@@ -105,16 +108,17 @@ def _read_by_spark(session: SparkSession, location: Location, where: str | None)
     # A Delta table's files all lie in its folder. Others are listed only now, after the condition.
     paths = [] if kind == "delta" else files_of(frame)
     if folder and kind in (*FORMATS, "hive"):
-        files, failure = spark_files.of_table(frame, paths, folder, where)
+        files, flaws = spark_files.of_table(frame, paths, folder, where)
+        _count_rows_lacking(flaws, whole, expected, where)
     else:  # a table format says itself which files are the table's, and never changes one
         is_view = name and not folder
-        files, failure = spark_files.of_query(frame, paths if is_view else [])
+        files, flaws = spark_files.of_query(frame, paths if is_view else [])
     parquet = partial(table_files.parquet_files, whole, where)
     return InputTable(
         frame,
         [*filter(None, [folder]), *paths],
         not_direct(_HAS_OPTIONS) if location.options else parquet,
-        Flaws(failure),
+        flaws,
         {} if kind in FORMATS else against_skipping(session),
         files,
     )

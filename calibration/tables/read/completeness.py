@@ -30,7 +30,7 @@ _STAGING = re.compile(
 # Files on their way: from `hdfs dfs -put`, distcp, Flink, azcopy and rsync.
 _ARRIVING = re.compile(
     r".*\._COPYING_|\.distcp\.tmp\..*|\..*\.inprogress.*|\.azDownload-.*"
-    r"|\.[^_].*\.(parquet|orc|[ct]sv|jsonl?)(\.gz)?\.(\w{6}|tmp)"
+    r"|\.[^_].*\.(parquet|orc|[ct]sv|jsonl?)(\.gz)?\.((?!sha|md5)\w{6}|tmp)"
 )
 # Hidden names that belong to leafcal, a table format, a tool or an operating system.
 _NO_DATA = re.compile(

@@ -179,7 +179,7 @@ def _roots(system: HadoopFiles, path: str) -> tuple[str, list[Entry], list[Entry
         raise InputError(f"The input {path} does not exist.\nCheck the path.")
     hidden = {entry.path: entry for entry in matches if is_hidden(entry.name)}
     # A glob such as *.parquet does not match the folder of a job that is still writing there.
-    folders = sorted({root.folder for root in roots})
+    folders = sorted({root.folder for root in roots if not root.is_folder})
     for entries in system.each(system.entries, folders):
         hidden |= {entry.path: entry for entry in entries if entry.name in _JOBS_MARKS}
     return path, roots, [*hidden.values()]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from calibration.checks import FailedCheck
@@ -14,13 +15,15 @@ from calibration.storage.disk import files_at
 from calibration.storage.hadoop import Entry
 from calibration.tables.location import format_of
 from calibration.tables.read.completeness import InputFolders, partition_folders
+from calibration.tables.read.footers import parquet_metadata
 from calibration.tables.read.partitions import PartitionColumn
+from calibration.tables.read.source import Flaws
 
 
 def of_table(
     frame: DataFrame, paths: Sequence[str], root: str, where: str | None
-) -> tuple[list[Entry], FailedCheck | None]:
-    """Give the files of a catalog table's chosen partitions, and the check `partial` if it fails.
+) -> tuple[list[Entry], Flaws]:
+    """Give the files of a catalog table's chosen partitions, and what is wrong with them.
 
     `paths` are those files as Spark names them, and `root` is the table's folder.
     """
@@ -44,10 +47,11 @@ def of_table(
         # Spark names the files in a partition's subfolder, and yet does not read them.
         return bool(columns) or not any(f"{one}/".startswith(f"{entry.path}/") for one in folders)
 
-    return read, _failed_check(frame, read, [*filter(is_unread, entries)], columns, where)
+    partial = _failed_check(frame, read, [*filter(is_unread, entries)], columns, where)
+    return read, Flaws(partial, lacking=_files_lacking(frame, read))
 
 
-def of_query(frame: DataFrame, paths: Sequence[str]) -> tuple[list[Entry], FailedCheck | None]:
+def of_query(frame: DataFrame, paths: Sequence[str]) -> tuple[list[Entry], Flaws]:
     """Give the same for a DataFrame or a view, from the folders that it is known to read whole.
 
     Spark names the files of every partition, whichever the query chooses, so partitions are passed
@@ -65,7 +69,34 @@ def of_query(frame: DataFrame, paths: Sequence[str]) -> tuple[list[Entry], Faile
         is_delta = any(entry.name == "_delta_log" for entry in entries)
         if not is_delta and all(file.path in wanted or not file.size for file in visible):
             unread += [entry for entry in entries if is_hidden(entry.name)]
-    return read, _failed_check(frame, read, unread, [], None)
+    return read, Flaws(_failed_check(frame, read, unread, [], None))
+
+
+def _files_lacking(frame: DataFrame, files: Sequence[Entry]) -> dict[str, list[str]]:
+    """Give the Parquet files without a column that others hold, and that has no default."""
+    filled = [file for file in files if file.size]
+    if len(filled) < 2 or format_of(filled[0].name):
+        return {}
+    system = files_at(filled[0].path)
+
+    def columns_of(file: Entry) -> set[str]:
+        schema = parquet_metadata(system, file.path, file.size).schema.to_arrow_schema()
+        return set(map(folded, schema.names))
+
+    try:
+        held = [columns_of(filled[0]), *system.each(columns_of, filled[1:])]
+    except (OSError, pa.ArrowException):  # not plain Parquet, or damaged, which Spark will say
+        return {}
+    in_some = set.union(*held) - set.intersection(*held)
+    return {
+        field.name: [
+            file.path
+            for file, columns in zip(filled, held, strict=True)
+            if folded(field.name) not in columns
+        ]
+        for field in frame.schema
+        if folded(field.name) in in_some and "EXISTS_DEFAULT" not in field.metadata
+    }
 
 
 def _listed(folders: Sequence[str]) -> dict[str, list[Entry]]:
