@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from calibration.api.scoring import score
-from calibration.model import Model, load
+from calibration.model import Model, load, parts_of
+from calibration.spark import clock
 from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
 
 _ADDED = "__leafcal_"
@@ -28,6 +29,7 @@ class _Predictor:
         frame = pd.DataFrame(rows)
         if len(frame) == 1 and all(isinstance(cell, list) for cell in frame.iloc[0]):
             frame = pd.DataFrame(frame.iloc[0].to_dict())  # it takes columns of text for one row
+        clock.refuse_shifted_times(frame, parts_of(self._model).scorer.readers)
         if not self._options:
             return self._model.predict(frame)
         scored = score(frame, self._model, prefix=_ADDED, **self._options)

@@ -1,17 +1,20 @@
 """How people write values. Patterns here mean the same to Python, Arrow and Spark.
 
-Ids and join keys are text, so that 7, 7.0 and "7" are one key. spark/columns.py writes that rule in
-Spark's expressions, and one test holds the two equal.
+Every value becomes text by `spell`, whichever way it came in. Ids and join keys are that text, so
+that 7, 7.0 and "7" are one key. spark/columns.py writes the rule for keys in Spark's expressions,
+and one test holds the two equal.
 """
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from datetime import UTC, datetime, time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from zlib import crc32
 
 import numpy as np
+import pandas as pd
 
 from calibration.errors import InputError, option, shown, suggestion
 
@@ -47,26 +50,92 @@ _LOCAL_DAYS = (
 )
 # A date in any form but ISO's, perhaps between a weekday and a time of day.
 LOCAL_DATE = rf"(?:[a-zé-]{{2,13}}\.?,? )?(?:{'|'.join(_LOCAL_DAYS)})(?:[ ,:t].*)?"
+_ENGLISH_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_CLEAR_DAYS = (
+    *(f"[12][0-9]{{3}}{mark}{_MONTH}{mark}{_DAY}" for mark in ("/", "-", r"\.")),
+    f"{_DAY}(?:st|nd|rd|th)?[ /-]?{_ENGLISH_MONTH}(?:,? |[/-])?[0-9]{{4}}",
+    f"{_ENGLISH_MONTH}[ /-]{_DAY}(?:st|nd|rd|th)?(?:,? |[/-])[0-9]{{4}}",
+    f"[0-9]{{4}}[ /-]{_ENGLISH_MONTH}[ /-]{_DAY}",
+)
+_WEEKDAY = "(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}"
+_CLOCK = (
+    r"[0-9]{1,2}(?::[0-9]{2}){1,2}(?:\.[0-9]+)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-][0-9:]{4,5}))?"
+)
+# A time that can mean one thing only: its year comes first, or its month has a name.
+CLEAR_TIME = f"{ISO_TIME}|(?:{_WEEKDAY},? )?(?:{'|'.join(_CLEAR_DAYS)})(?:(?:,? |t){_CLOCK})?"
 SEPARATOR = "\x1f"  # between the parts of an id of several columns
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_MOST_DIGITS = 38  # of a decimal, in Spark
 _YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
     ("false", "f", "no", "n"), "0"
 )
 
 
 def spell(value: object) -> str:
-    """The one spelling of a value, whatever type it arrived in.
+    """Give the one spelling of a value, whatever type it arrived in.
+
+    A number has all of its digits, and no zero at the end of a fraction. A time is in UTC, and at
+    midnight it is a date. A duration is a number of days.
 
     >>> [spell(value) for value in (1, 1.0, Decimal("1.50"), True, " TRUE ", " Paris ", "007")]
     ['1', '1', '1.5', 'true', 'true', 'Paris', '007']
+    >>> spell(np.float32(0.1)), spell(timedelta(hours=36)), spell(datetime(2024, 1, 31, tzinfo=UTC))
+    ('0.1', '1.5', '2024-01-31')
     """
+    if isinstance(value, timedelta):
+        value = value / timedelta(days=1)
     if isinstance(value, float | np.floating | Decimal):
-        whole = abs(float(value)) < 1e19 and value == int(value)
-        return str(int(value)) if whole else repr(float(value))
-    if isinstance(value, datetime) and not value.tzinfo and value.time() == time.min:
-        return str(value.date())
+        return _number_text(value)
+    if isinstance(value, datetime):
+        return _without_last_zeros(str(in_utc(value))).removesuffix(" 00:00:00")
     text = unicodedata.normalize("NFC", str(value)).strip()
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _number_text(value: float | np.floating | Decimal) -> str:
+    printed = Decimal(str(value))  # the fewest digits that tell a float from others of its width
+    if not printed.is_finite() or (printed and abs(printed.adjusted()) > _MOST_DIGITS):
+        return repr(float(value))
+    if value == int(value):
+        return str(int(value))
+    return _without_last_zeros(f"{printed:f}")
+
+
+def _without_last_zeros(text: str) -> str:
+    return text.rstrip("0") if "." in text else text
+
+
+def value_of(text: str) -> object:
+    """Read a text as the flag, number or time that it spells. Any other is itself, tidied.
+
+    >>> value_of("TRUE"), value_of("07.50"), value_of("2024-01-31T09:00+01:00"), value_of(" Paris")
+    (True, Decimal('7.50'), datetime.datetime(2024, 1, 31, 8, 0), 'Paris')
+    """
+    text = spell(text)
+    if text in ("true", "false"):
+        return text == "true"
+    number = as_number(text)
+    if number is not None:
+        return number
+    if re.fullmatch(CLEAR_TIME, text.lower()):
+        with suppress(ValueError, OverflowError):
+            return in_utc(parse_time(text))
+    return text
+
+
+def parse_time(text: str) -> datetime:
+    """Read ISO 8601 or any other `CLEAR_TIME`, and raise a ValueError for the rest.
+
+    >>> parse_time("31-Jan-2024"), parse_time("2024/02/01 9:30")
+    (datetime.datetime(2024, 1, 31, 0, 0), datetime.datetime(2024, 2, 1, 9, 30))
+    """
+    text = text.strip().lower()
+    if re.fullmatch(CLEAR_TIME, text) and not re.fullmatch(ISO_TIME, text):
+        return pd.Timestamp(text.upper()).to_pydatetime(warn=False)
+    return datetime.fromisoformat(text.upper().removesuffix(" UTC"))
 
 
 def in_utc(value: object) -> object:
@@ -78,7 +147,10 @@ def in_utc(value: object) -> object:
 
 def as_number(text: str) -> Decimal | None:
     """The number that a text spells, exactly, or None."""
-    return Decimal(text) if len(text) < 20 and re.fullmatch(NUMBER, text.lower()) else None
+    if len(text) <= 2 * _MOST_DIGITS and re.fullmatch(NUMBER, text.lower()):
+        with suppress(ArithmeticError):  # an exponent of very many digits
+            return Decimal(text)
+    return None
 
 
 def stray_text_message(column: str, count: str, example: str) -> str:
@@ -103,23 +175,14 @@ def from_percent(value: object) -> object:
 
 
 def key_text(value: object) -> str:
-    """A key's one spelling. Numbers keep every digit, and no zero at the end of a fraction.
+    """Spell a key. Text keeps its digits, but for the `.0` of a whole number that was a float.
 
     >>> [key_text(value) for value in (7.0, "7.0", Decimal("1.50"), " TRUE", "007")]
     ['7', '7', '1.5', 'true', '007']
     """
-    if isinstance(value, float | np.floating | Decimal) and np.isfinite(float(value)):
-        number = Decimal(int(value)) if value == int(value) else Decimal(str(value))
-        return _without_last_zeros(f"{number:f}")
-    if isinstance(value, datetime):
-        return _without_last_zeros(spell(in_utc(value)))
     text = spell(value)
     whole = re.fullmatch(WHOLE_WITH_POINT, text)
     return whole[1] if whole else text
-
-
-def _without_last_zeros(text: str) -> str:
-    return text.rstrip("0") if "." in text else text
 
 
 def id_hash(text: str) -> int:

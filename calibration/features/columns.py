@@ -1,6 +1,6 @@
 """Columns of pandas and Arrow as Arrow arrays, so that one piece of code reads them all."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from calibration.spelling import spell
 LocalTable: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch
 Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
 Family = Literal["number", "text", "time", "empty", "other"]
+UNITS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 def column_names(table: LocalTable) -> list[str]:
@@ -38,29 +39,59 @@ def take_columns(table: LocalTable, wanted: Iterable[str], role: str) -> list[Co
 
 
 def as_arrow(column: Column) -> pa.Array:
-    """One Arrow array. A duration becomes days, and a column that mixes types becomes text."""
-    if isinstance(column, pd.Series):
-        if isinstance(column.dtype, pd.SparseDtype):
-            column = column.sparse.to_dense()
-        if isinstance(column.dtype, pd.PeriodDtype):
-            column = column.dt.start_time
-        elif column.dtype.kind == "m":
-            column = column.dt.total_seconds() / 86_400
-        elif isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):
-            column = column.cat.rename_categories(str)
-        try:
-            column = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            column = pa.array(
-                column.astype(object).map(spell, na_action="ignore"), pa.string(), from_pandas=True
-            )
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    """Give a column as one Arrow array. A duration becomes days, and a mix of types text."""
+    array = _from_pandas(column) if isinstance(column, pd.Series) else column
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if pa.types.is_dictionary(array.type) and pa.types.is_duration(array.type.value_type):
+        return pa.DictionaryArray.from_arrays(array.indices, as_arrow(array.dictionary))
+    if pa.types.is_duration(array.type):
+        return _in_days(array)
+    return array
+
+
+def _from_pandas(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.start_time
+    elif isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):
+        column = column.cat.rename_categories(str)
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        texts = column.astype(object).map(_as_text, na_action="ignore")
+        return pa.array(texts, pa.string(), from_pandas=True)
+
+
+def _as_text(value: object) -> str:
+    """Text keeps its spaces, which count for CatBoost."""
+    return value if isinstance(value, str) else spell(value)
+
+
+def _in_days(durations: pa.Array) -> pa.Array:
+    """Count whole microseconds first, as Spark does, so that every unit rounds alike."""
+    microseconds = durations.cast(pa.duration("us"), safe=False).cast(pa.int64())
+    return pc.divide(microseconds.cast(pa.float64(), safe=False), float(UNITS_A_DAY["us"]))
 
 
 def distinct_values(array: pa.Array) -> list[object]:
-    """A short array's values. A float32 is read as it prints: 0.1, not 0.10000000149."""
-    is_narrow = array.type == pa.float32()
-    return list((array.cast(pa.string()).cast(pa.float64()) if is_narrow else array).to_pylist())
+    """List a short array's values. A time is in UTC, and a float32 is read as it prints: 0.1."""
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.type == pa.float32():
+        array = array.cast(pa.string()).cast(pa.float64())
+    elif pa.types.is_timestamp(array.type):
+        array = array.cast(pa.timestamp(array.type.unit))
+    return list(array.to_pylist())
+
+
+def spelt(array: pa.Array, text_of: Callable[[object], str] = spell) -> pa.Array:
+    """Spell each of an array's values. One that is missing or blank becomes null."""
+    encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
+    values = distinct_values(encoded.dictionary)
+    texts = ["" if pd.isna(value) else text_of(value) for value in values]
+    return pa.array([text or None for text in texts], pa.string()).take(encoded.indices)
 
 
 def family(kind: pa.DataType) -> Family:
@@ -74,7 +105,9 @@ def family(kind: pa.DataType) -> Family:
         return "text"
     if types.is_date(kind) or types.is_timestamp(kind):
         return "time"
-    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    if types.is_boolean(kind) or types.is_duration(kind):
+        return "number"
+    numeric = (types.is_integer, types.is_floating, types.is_decimal)
     return "number" if any(test(kind) for test in numeric) else "other"
 
 

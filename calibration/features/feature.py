@@ -2,22 +2,20 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import cache, cached_property
-from importlib import import_module
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration import extras
 from calibration.errors import InputError, StrayTextError, counted, shown
 from calibration.features.columns import (
+    UNITS_A_DAY,
     Column,
     Family,
     as_arrow,
@@ -28,19 +26,19 @@ from calibration.features.columns import (
     plain_text,
     rounded_message,
 )
+from calibration.features.hashing import category_hash, hidden, is_hidden, written
 from calibration.spelling import (
-    ISO_TIME,
     MISSING_WORDS,
     NUMBER,
     NUMBER_LIKE,
-    as_number,
-    in_utc,
-    key_text,
+    id_hash,
+    parse_time,
     spell,
     stray_text_message,
+    value_of,
 )
 
-MICROSECONDS_A_DAY = 86_400_000_000
+MICROSECONDS_A_DAY = UNITS_A_DAY["us"]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 UNSEEN = -1.0
 _KIND_WORDS = {"number": "numbers", "category": "categories", "time": "dates or timestamps"}
@@ -54,8 +52,12 @@ class Feature:
     read as UTC. A `category` is its place in `categories`, and missing where it has none.
     With `keeps_unseen`, a category that is new to the model is `UNSEEN` instead.
 
-    A `hashed` category is CatBoost's. It is matched by its exact text, and a new one is -2 less its
-    hash. Where it was fitted on numbers, the texts 7.0 and true stand for 7 and 1.
+    A value finds its category as it is spelt. Failing that it finds the only one that is the same
+    number or time or, unless `exact_case`, the same text in another letter case. A hidden category
+    is found by the hash of its text.
+
+    A `hashed` category is CatBoost's, and a new one is -2 less its hash. A value that is no text is
+    first written in the `pattern` of training. So is one that text spells, if `hashed` is "number".
     """
 
     name: str
@@ -63,6 +65,8 @@ class Feature:
     categories: tuple[str, ...] = ()
     keeps_unseen: bool = False
     hashed: Literal["text", "number"] | None = None
+    pattern: str = ""
+    exact_case: bool = False
 
     def __hash__(self) -> int:
         return hash((self.name, self.kind, len(self.categories)))  # which may be very many
@@ -85,12 +89,10 @@ class Feature:
         return self.encode(array)[0]
 
     def encode(self, array: pa.Array) -> tuple[np.ndarray, int]:
-        """Give the numbers, and how many of them are categories new to the model.
-
-        A time that is already a number of days passes unchanged.
-        """
+        """Give the numbers, and how many of them are categories new to the model."""
         if array.null_count == len(array):
             return np.full(len(array), np.nan), 0
+        array = as_arrow(array)
         if self.kind == "category":
             if holds_rounded(array) and self._loses_digits(array):
                 raise InputError(rounded_message(self.name))
@@ -119,38 +121,77 @@ class Feature:
 
     def is_unseen(self, array: pa.Array) -> np.ndarray:
         """Which rows of a category hold a value that is new to the model."""
-        return np.asarray(self._codes_of(array) <= UNSEEN)
+        return np.asarray(self._codes_of(as_arrow(array)) <= UNSEEN)
+
+    def hiding(self, is_private: np.ndarray) -> Self:
+        """Keep only a hash of some categories. Each keeps its code."""
+        categories = list(self.categories)
+        for code in np.flatnonzero(is_private).tolist():
+            if not is_hidden(categories[code]):
+                categories[code] = self._hidden(categories[code])
+        return replace(self, categories=tuple(categories))
+
+    def hashed_text(self, value: object) -> str:
+        """Give the text that CatBoost is to hash for a value."""
+        if isinstance(value, str):
+            if self.hashed == "text" or self._is_listed(value):
+                return value
+            value = value_of(value)
+        text = written(value, self.pattern)
+        if self._is_listed(text):
+            return text
+        code = self._alike.get(self._likeness(spell(value)))
+        return text if code is None else self.categories[code]
+
+    def _hidden(self, text: str) -> str:
+        return hidden(category_hash(text) if self.hashed else id_hash(spell(text)))
+
+    def _is_listed(self, text: str) -> bool:
+        return text in self._codes or self._hidden(text) in self._codes
 
     @cached_property
-    def _codes(self) -> dict[object, int]:
-        """Each category's code by its exact text, its tidied text and, if unique, its value."""
-        numbered = list(enumerate(self.categories))
+    def _has_hidden(self) -> bool:
+        return any(map(is_hidden, self.categories))
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        """Each category's code by its exact text and, but for CatBoost, by its tidied text."""
+        exact = {text: code for code, text in enumerate(self.categories)}
         if self.hashed:
-            return {text: code for code, text in numbered}
-        by_value: dict[object, list[int]] = {}
-        for code, text in numbered:
-            by_value.setdefault(_value(spell(text)), []).append(code)
-        unique = {
-            key: codes[0] for key, codes in by_value.items() if key is not None and len(codes) == 1
-        }
-        return unique | {spell(t): c for c, t in numbered} | {t: c for c, t in numbered}
+            return exact
+        return {spell(text): code for text, code in exact.items()} | exact
+
+    @cached_property
+    def _alike(self) -> dict[object, int]:
+        """Each category's code by its `_likeness`, where no other has the same."""
+        groups: dict[object, list[int]] = {}
+        for code, text in enumerate(self.categories):
+            if not is_hidden(text):
+                groups.setdefault(self._likeness(text), []).append(code)
+        return {likeness: codes[0] for likeness, codes in groups.items() if len(codes) == 1}
+
+    def _likeness(self, text: str) -> object:
+        """Give what the spellings of one value have in common."""
+        value = value_of(text)
+        if isinstance(value, str):
+            return value if self.exact_case or self.hashed else value.casefold()
+        if isinstance(value, Decimal) and value != value.to_integral_value():
+            return _as_first_printed(float(value))
+        return value
 
     @cached_property
     def _whole_codes(self) -> pd.Series:
-        """`_code` of every whole number that has one."""
-        texts = (
-            key
-            for key in self._codes
-            if isinstance(key, str) and re.fullmatch(r"-?[0-9]{1,19}", key)
-        )
-        values = (
-            key for key in self._codes if isinstance(key, int | Decimal) and -(2**63) < key < 2**63
-        )
-        whole = sorted(n for n in {*map(int, texts), *map(int, values)} if -(2**63) <= n < 2**63)
+        """The code of every whole number that has one."""
+        texts = (text for text in self._codes if re.fullmatch(r"-?[0-9]{1,19}", text))
+        values = (key for key in self._alike if isinstance(key, int | Decimal))
+        numbers = {*map(int, texts), *values}
+        whole = sorted(int(number) for number in numbers if -(2**63) <= number < 2**63)
         return pd.Series([*map(self._code, whole)], pd.Index(whole, np.int64), float)
 
     def _loses_digits(self, floats: pa.Array) -> bool:
-        """Whether some category is a whole number that such a float cannot hold."""
+        """Whether some category may be a whole number that such a float cannot hold."""
+        if self.hashed and self._has_hidden:
+            return True
         as_float = getattr(floats.type, "value_type", floats.type).to_pandas_dtype()
         whole = (int(text) for text in self.categories if re.fullmatch(r"-?[0-9]{8,38}", text))
         return any(int(as_float(number)) != number for number in whole)
@@ -159,38 +200,39 @@ class Feature:
         """With thousands of categories, `_code` is too slow to call for each in every batch."""
         if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
             array = array.dictionary_decode()
-        if self.hashed and pa.types.is_integer(array.type):
-            array = array.cast(pa.string())
         if not pa.types.is_signed_integer(array.type):
-            return _by_distinct_value(
-                array, self._code, self._codes if family(array.type) == "text" else {}
-            )
-        places = self._whole_codes.index.get_indexer(
-            np.asarray(array.fill_null(0).cast(pa.int64()))
-        )
+            known = self._codes if family(array.type) == "text" else {}
+            return _by_distinct_value(array, self._code, known)
+        whole = np.asarray(array.fill_null(0).cast(pa.int64()))
+        places = self._whole_codes.index.get_indexer(whole)
         codes = np.append(self._whole_codes.to_numpy(), UNSEEN)[places]
+        if self.hashed or self._has_hidden:
+            codes[places < 0] = _by_distinct_value(pa.array(whole[places < 0]), self._code, {})
         return np.where(array.is_null(), np.nan, codes) if array.null_count else codes
 
-    def hashed_text(self, value: object) -> str:
-        if isinstance(value, str) and self.hashed == "text":
-            return value
-        text = key_text(value)
-        spellings = ({"true": "1", "false": "0"}.get(text, text), text, str(value))
-        return next((one for one in spellings if one in self._codes), spellings[0])
-
     def _code(self, value: object) -> float:
-        if self.hashed and value == value:
-            text = self.hashed_text(value)
-            return self._codes[text] if text in self._codes else -2 - category_hash(text)
-        if not (text := spell(value)) or value != value:
+        if value != value:
             return np.nan
-        return self._codes.get(text, self._codes.get(_value(text), UNSEEN))
+        if self.hashed:
+            text = self.hashed_text(value)
+            if text in self._codes:
+                return self._codes[text]
+            hash_of_text = category_hash(text)
+            return self._codes.get(hidden(hash_of_text), -2 - hash_of_text)
+        text = spell(value)
+        if not text:
+            return np.nan
+        if text in self._codes:
+            return self._codes[text]
+        if self._has_hidden and self._hidden(text) in self._codes:
+            return self._codes[self._hidden(text)]
+        return self._alike.get(self._likeness(text), UNSEEN)
 
     def _day(self, text: str) -> float:
         if text.strip().lower() in MISSING_WORDS:
             return np.nan
         try:
-            time = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+            time = parse_time(text)
         except ValueError:
             raise InputError(
                 f"Feature {shown(self.name)} must hold dates or timestamps, "
@@ -214,23 +256,11 @@ class Feature:
         return np.asarray(pc.utf8_ltrim(text, "+").cast(pa.float64()))
 
 
-def category_hash(text: str) -> int:
-    """CatBoost's: the low 32 bits of CityHash64 1.0, a version that ClickHouse's library keeps."""
-    return _city_hash()(text.encode()) & 0xFFFFFFFF
-
-
-@cache
-def _city_hash() -> Callable[[bytes], int]:
-    extras.require("clickhouse_cityhash", extra="catboost")
-    return import_module("clickhouse_cityhash.cityhash").CityHash64
-
-
-def _value(text: str) -> object:
-    """The number or the moment that a text spells, or None."""
-    if re.fullmatch(ISO_TIME, text.lower()):
-        with suppress(ValueError, OverflowError):
-            return in_utc(datetime.fromisoformat(text))
-    return {"true": 1, "false": 0}.get(text, as_number(text))
+def _as_first_printed(number: float) -> float:
+    """Read a float32 that was widened on its way as it printed before: 0.1, not 0.10000000149."""
+    with np.errstate(over="ignore"):
+        narrow = np.float32(number)
+    return float(str(narrow)) if float(narrow) == number else number
 
 
 def _is_numpy_number(column: pd.Series) -> bool:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from calibration import names as spellings
 from calibration.features import Feature, as_arrow, column_names
-from calibration.features.columns import Family, family, holds_rounded
+from calibration.features.columns import Family, family, holds_rounded, spelt
 from calibration.frames import NUMPY, Drawn, Expression, Expressions, Frame, Join, labels, row_draws
 from calibration.frames.units import unit_codes
 from calibration.names import Spellings
@@ -185,10 +185,10 @@ def texts(values: pd.Series) -> np.ndarray:
     array = as_arrow(values)
     if pa.types.is_integer(array.type):
         return np.asarray(array.cast(pa.large_string()).fill_null(""), dtype=object)
-    code, distinct = pd.factorize(values)
-    # `tolist` would widen a float32, and 0.1 would become 0.10000000149.
-    keys = distinct.to_numpy(np.float32) if array.type == pa.float32() else distinct.tolist()
-    return np.array([*map(key_text, keys), ""], dtype=object)[code]
+    if family(array.type) == "other" or isinstance(values.dtype, pd.PeriodDtype):
+        code, distinct = pd.factorize(values)
+        return np.array([*map(key_text, distinct.tolist()), ""], dtype=object)[code]
+    return np.asarray(spelt(array, key_text).fill_null(""), dtype=object)
 
 
 def _as_times(keys: np.ndarray) -> np.ndarray:

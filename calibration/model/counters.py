@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from calibration.features import Feature
-from calibration.features.feature import category_hash
+from calibration.features.hashing import category_hash, hash_of_entry
 
 MULTIPLIER = 0x4906BA494954CB65
 NO_HASH = 2**40  # a missing category's, which no model knows
@@ -107,7 +107,7 @@ class Counters:
         if feature not in self._hashes_by_code:
             filled = dict(self.layout.filled).get(place)
             missing = NO_HASH if filled is None else signed(category_hash(filled))
-            known = signed(np.array([*map(category_hash, feature.categories)], np.int64))
+            known = signed(np.array([*map(hash_of_entry, feature.categories)], np.int64))
             self._hashes_by_code[feature] = np.append(known, missing)
         places = np.nan_to_num(codes, nan=-1).astype(np.int64)
         known = self._hashes_by_code[feature].take(np.maximum(places, -1))

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from calibration.errors import InputError
 from calibration.model.parts import ModelParts
 from calibration.routes.shipping import ship
-from calibration.spark import compat
+from calibration.spark import clock, compat
 
 
 def register(session: SparkSession, name: str, model: ModelParts) -> None:
@@ -20,7 +20,7 @@ def register(session: SparkSession, name: str, model: ModelParts) -> None:
     It stays deterministic, because Spark allows no other kind inside an aggregate.
     """
     shipped = ship(session, model)
-    zone = session.conf.get("spark.sql.session.timeZone")
+    zone = session.conf.get(clock.ZONE_SETTING)
 
     positive = model.positive
     classes = model.scorer.classes if positive is None else ()
@@ -50,10 +50,7 @@ def register(session: SparkSession, name: str, model: ModelParts) -> None:
     def with_pandas(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         for rows in batches:
             require_struct(rows)
-            # pandas is handed timestamps as the session's clock shows them.
-            for column in rows.select_dtypes("datetime"):
-                clock = rows[column].dt
-                rows[column] = clock.tz_localize(zone, [True] * len(rows), "shift_forward")
+            clock.refuse_shifted_times(rows, shipped().readers, zone)
             yield probability(rows).to_pandas(maps_as_pydicts="strict")
 
     kind = "map<string,double>" if classes else "double"

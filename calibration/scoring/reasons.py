@@ -3,19 +3,17 @@
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration.errors import InputError, option
 from calibration.features import Feature
-from calibration.features.columns import distinct_values
+from calibration.features.columns import as_arrow, spelt
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.model.effects import effects, require_covers
 from calibration.model.parts import ModelParts
 from calibration.model.reason_groups import ReasonGroups
 from calibration.scoring.columns import AddedColumns, Batch
-from calibration.spelling import in_utc, spell
 
 if TYPE_CHECKING:
     from calibration.settings.groups import ColumnOptions
@@ -103,12 +101,7 @@ class Reasons(AddedColumns):
 def _as_text(feature: Feature, numbers: np.ndarray, given: pa.Array) -> pa.Array:
     """From the model's own numbers where it can be, as those are the same on every route."""
     if feature.kind == "category" or pa.types.is_boolean(given.type):
-        encoded = given if pa.types.is_dictionary(given.type) else given.dictionary_encode()
-        texts = [
-            None if pd.isna(one) else spell(in_utc(one)) or None
-            for one in distinct_values(encoded.dictionary)
-        ]
-        return pa.array(texts, pa.string()).take(encoded.indices)
+        return spelt(as_arrow(given))
     values = pa.array(numbers, from_pandas=True)
     if feature.kind == "time":
         milliseconds = pc.round(pc.multiply(values.cast(pa.float64()), MICROSECONDS_A_DAY / 1000))

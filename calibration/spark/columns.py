@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 
 from calibration.errors import StrayTextError, counted, shown
 from calibration.features import Feature
-from calibration.features.columns import Family
+from calibration.features.columns import UNITS_A_DAY, Family
 from calibration.spark import compat
 from calibration.spelling import (
     MISSING_WORDS,
@@ -37,7 +37,7 @@ def named(name: str) -> Column:
 
 
 def family(kind: T.DataType) -> Family:
-    if isinstance(kind, T.NumericType | T.BooleanType):
+    if isinstance(kind, T.NumericType | T.BooleanType | T.DayTimeIntervalType):
         return "number"
     if isinstance(kind, T.StringType | T.CharType | T.VarcharType):
         return "text"
@@ -70,7 +70,20 @@ def number(frame: DataFrame, name: str | None) -> Column:
         text = _plain_text(value)
         truth = F.when(text.isin(*_TRUTH), (text == "true").cast("double"))
         return truth.when(matches(text, NUMBER), text.cast("double"))
+    if isinstance(kind, T.DayTimeIntervalType):
+        return _in_days(value)
     return F.when(~F.isnan(value.cast("double")), value.cast("double"))
+
+
+def _in_days(duration: Column) -> Column:
+    seconds = duration.cast(T.DayTimeIntervalType()).cast("decimal(20,6)")
+    return (seconds * 10**6).cast("double") / UNITS_A_DAY["us"]
+
+
+def _in_utc(moment: Column) -> Column:
+    """Give a timestamp with no zone. A plain cast would read the session's clock."""
+    since_1970 = F.expr("INTERVAL 1 MICROSECOND") * F.unix_micros(moment)
+    return F.expr("TIMESTAMP_NTZ'1970-01-01'") + since_1970
 
 
 def refuse_words(frame: DataFrame, columns: Sequence[str]) -> None:
@@ -117,11 +130,15 @@ def nullable(kind: T.DataType) -> T.DataType:
 
 
 def key_text(frame: DataFrame, name: str) -> Column:
-    """A key's spelling, but for accents; "" for a null. A timestamp is on the session's clock."""
+    """Spell a key as `spelling.key_text` does, but for accents. A null gives ""."""
     kind, value = frame.schema[name].dataType, named(name)
+    if isinstance(kind, T.TimestampType):
+        value = _in_utc(value)
     text = value.cast("string")
     if isinstance(kind, T.FractionalType):
         text = _number_text(value)
+    elif isinstance(kind, T.DayTimeIntervalType):
+        text = _number_text(_in_days(value))
     elif family(kind) == "text":
         text = F.regexp_replace(F.btrim(text, F.lit(WHITESPACE)), f"^{WHOLE_WITH_POINT}$", "$1")
         text = F.when(F.lower(text).isin("true", "false"), F.lower(text)).otherwise(text)

@@ -1,6 +1,7 @@
 """Columns and labels as users have them, on pandas."""
 
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,7 @@ def test_order_case_extra_columns_and_batches_do_not_matter(model, this_year):
         ("autopay", lambda column: column.map({True: "TRUE", False: "false"})),
         ("autopay", lambda column: column.astype("boolean")),
         ("plan", lambda column: " " + column),
+        ("plan", lambda column: column.str.title()),
         (
             "plan",
             lambda column: column.astype(
@@ -71,6 +73,42 @@ def test_a_category_has_one_spelling_and_an_unseen_one_is_missing():
     assert score(7.0, 1.0, 2.5) == score(Decimal(7), Decimal("1.00"), Decimal("2.50")) == [1, 0, 1]
     assert score(True) == score("TRUE") == [0]
     assert score("NA", "new", "", None) == [1, 0, 0, 0]
+
+
+def test_letter_case_counts_only_between_categories_that_differ_in_nothing_else():
+    rows = pd.DataFrame({"code": ["ab", "AB", "Cd", None] * 100, "y": [1, 0, 1, 0] * 100})
+    model = calibration.train(rows, "y", forest="extra_trees", **QUICK)
+    given = pd.DataFrame({"code": ["ab", "AB", "Ab", "cD", None]})
+    assert model.predict(given)["score"].round().tolist() == [1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_own"),
+    [
+        ("format-1/lightgbm-none", True),
+        ("format-3/xgboost-blend", True),
+        ("format-2/pipeline-platt", False),
+    ],
+)
+def test_a_saved_model_passes_over_letter_case_if_its_forest_is_leafcals_own(name, is_own):
+    saved = Path(__file__).parents[1] / "saved"
+    rows = pd.read_csv(saved / "rows.csv")
+    scores = calibration.load(saved / f"{name}.model").predict(
+        rows.assign(plan=rows["plan"].str.upper())
+    )
+    assert np.allclose(scores["score"], pd.read_csv(saved / f"{name}.csv")["score"]) == is_own
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["%Y/%m/%d", "%Y.%m.%d %H:%M", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y %I:%M %p", "%A, %d %B %Y"],
+)
+def test_a_date_that_can_mean_one_thing_is_read(pattern):
+    days = pd.Series(pd.date_range("2020-01-01", periods=200, freq="3D"))
+    rows = pd.DataFrame({"t": days, "y": days.dt.month % 2})
+    as_text = rows.assign(t=days.dt.strftime(pattern))
+    expected = calibration.train(rows, "y", **QUICK).predict(rows)
+    assert_frame_equal(calibration.train(as_text, "y", **QUICK).predict(as_text), expected)
 
 
 def test_a_time_scores_alike_in_any_type_and_zone():
@@ -116,9 +154,9 @@ def test_a_column_that_cannot_be_a_feature_is_named(values, message):
 @pytest.mark.parametrize(
     "pattern",
     [
-        *("%m/%d/%y", "%d.%m.%y", "%y-%m-%d", "%Y/%m/%d", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"),
-        *("%d%b%Y:%H:%M:%S", "%A, %d %B %Y", "%a %b %d %H:%M:%S %Y", "%d. März %Y", "%Y年%m月%d日"),
-        *("%m/%d/%y %I:%M %p", "%Y%m%dT%H%M%S", "%B %dth, %Y"),
+        *("%m/%d/%y", "%d.%m.%y", "%y-%m-%d", "%d-%b-%y"),
+        *("%d%b%Y:%H:%M:%S", "%a %b %d %H:%M:%S %Y", "%d. März %Y", "%Y年%m月%d日"),
+        *("%m/%d/%y %I:%M %p", "%Y%m%dT%H%M%S"),
     ],
 )
 def test_dates_never_become_categories_unasked(pattern):

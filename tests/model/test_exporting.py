@@ -1,5 +1,6 @@
 """ONNX and MLflow."""
 
+import errno
 import json
 import subprocess
 import sys
@@ -120,12 +121,12 @@ def test_register_set_an_alias_and_score_by_it(
         model.save("models:/churn/3")
 
 
-def test_a_pipeline_that_knows_empty_text_keeps_it_as_a_category(last_year, tmp_path, caplog):
+def test_a_pipeline_that_knows_empty_text_keeps_it_as_a_category(last_year, tmp_path):
     rows = last_year[["plan", "churned"]].replace("monthly", "")
     pipeline = make_pipeline(OneHotEncoder(), RandomForestClassifier(3, random_state=0))
     pipeline.fit(rows[["plan"]], rows["churned"])
-    calibration.calibrate(rows, "churned", forest=pipeline).export(tmp_path / "m", format="onnx")
-    assert "an empty 'plan' is that category" in caplog.text
+    model = calibration.calibrate(rows, "churned", forest=pipeline, accept="seen")
+    model.export(tmp_path / "m", format="onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m")
     (score,) = session.run(["score"], {"plan": rows["plan"].to_numpy()})
     assert_allclose(score, pipeline.predict_proba(rows[["plan"]])[:, 1], rtol=0, atol=1e-6)
@@ -199,6 +200,31 @@ def test_mlflows_server_takes_every_form_of_request(columns, last_year, this_yea
         assert len(served) == (1 if request == requests[2] else 9)
         assert served == model.predict(rows)["probability"].tolist()[: len(served)]
     assert loaded.predict(rows[columns].to_dict("list")).equals(model.predict(rows))
+
+
+def test_onnx_reads_a_category_in_capitals(model, this_year, tmp_path):
+    model.export(tmp_path / "m.onnx", format="onnx")
+    found = by_onnx(
+        tmp_path / "m.onnx", model, this_year.assign(plan=this_year["plan"].str.upper())
+    )
+    assert_allclose(found, model.predict(this_year), rtol=0, atol=1e-6)
+
+
+def test_a_replaced_mlflow_folder_stays_private_and_outlasts_a_full_disk(
+    model, tmp_path, monkeypatch
+):
+    def fill_up(*given):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    model.export(tmp_path / "m", format="mlflow")
+    (tmp_path / "m").chmod(0o700)
+    model.export(tmp_path / "m", format="mlflow", overwrite=True)
+    assert (tmp_path / "m").stat().st_mode & 0o777 == 0o700
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(OSError, match="No space left"):  # an outage, and so worth another try
+        model.export(tmp_path / "m", format="mlflow", overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+    assert (tmp_path / "m/MLmodel").exists()
 
 
 @pytest.mark.parametrize("kind", ["saved", "onnx", "mlflow"])

@@ -15,7 +15,7 @@ from calibration.features import as_arrow
 from calibration.features.columns import distinct_values
 from calibration.importers.folding import rounded
 from calibration.limits import LARGEST
-from calibration.spelling import in_utc, spell
+from calibration.spelling import spell
 
 _NEARLY_WHOLE = 0.01  # more than single precision can move a 16-bit number
 
@@ -89,4 +89,4 @@ def category_text(value: Any, held: pa.DataType) -> str:
     held = held.value_type if pa.types.is_dictionary(held) else held
     is_single = held == pa.float32() and isinstance(value, float | np.floating)
     (read,) = distinct_values(as_arrow(pd.Series([value], dtype=np.float32 if is_single else None)))
-    return spell(in_utc(read))
+    return spell(read)

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import logging
 import os
 import tempfile
 from importlib.metadata import version
@@ -15,14 +14,16 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from calibration import extras, storage
-from calibration.errors import InputError, first_line, listed
+from calibration.errors import InputError, listed
 from calibration.model.parts import ModelParts
+from calibration.model.spread import NumberSpread
+from calibration.spark import clock
+from calibration.storage.access import grant_access, read_access
 from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
 
 _NEEDS = {"mlflow": mlflow.__version__} | {
     name: version(name) for name in ("numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy")
 }
-_log = logging.getLogger("leafcal")
 
 
 class Export(NamedTuple):
@@ -44,28 +45,41 @@ def write(location: storage.PathOrUri, export: Export, *, replace: bool) -> None
     is_export = (target / MODEL_FILE).exists() and (target / "MLmodel").exists()
     if target.exists() and not is_export and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{location} holds something else than an export.\nChoose another path.")
-    if times := [one.name for one in export.model.scorer.used if one.kind == "time"]:
-        _log.warning(
-            "MLflow's spark_udf hands over %s on the session's clock, which leafcal reads as UTC. "
-            "Set spark.sql.session.timeZone to UTC there, or use calibration.score.",
-            listed(times),
-        )
-    try:
+    _refuse_local_clock(export.model)
+    with storage.blaming(location, "write"):
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".leafcal-", dir=target.parent) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
             _fill(new, *export)
             if replace and target.exists():
+                grant_access(new, read_access(target))
                 os.rename(target, old)
             try:
                 os.rename(new, target)
+            except OSError as error:
+                if error.errno in (errno.ENOTEMPTY, errno.EEXIST):  # another export came first
+                    raise storage.refuse_to_replace(location) from None
+                raise
             finally:
                 if old.exists() and not target.exists():
                     os.rename(old, target)
-    except OSError as error:
-        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):  # another export came first
-            raise storage.refuse_to_replace(location) from None
-        raise InputError(f"Cannot write {location}: {first_line(error)}") from error
+
+
+def _refuse_local_clock(model: ModelParts) -> None:
+    """Refuse now what MLflow's `spark_udf` would fail on in this session: a time of day."""
+    spreads, timed = model.record.baseline.spreads or {}, []
+    for feature in model.scorer.used:
+        spread = spreads.get(feature.name)
+        has_fractions = isinstance(spread, NumberSpread) and (spread.low % 1 or spread.high % 1)
+        if feature.kind == "time" and has_fractions:
+            timed.append(feature.name)
+    zone = clock.zone_of_session() if timed else None
+    if zone and not clock.is_utc(zone):
+        raise InputError(
+            f"In this session MLflow's spark_udf would hand over {listed(timed)} on the clock of "
+            f"{zone}, and the model needs UTC.\n"
+            f"Set {clock.ZONE_SETTING} to UTC, or run leafcal export, which needs no session."
+        )
 
 
 def _fill(

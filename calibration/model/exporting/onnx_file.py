@@ -1,6 +1,5 @@
 """No ONNX graph is written until ONNX Runtime has given the model's own answers with it."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration import extras
-from calibration.errors import InputError, counted, listed, shown
+from calibration.errors import InputError, counted, listed
 from calibration.features import Feature
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.model.exporting import onnx_graph
@@ -20,7 +19,6 @@ from calibration.model.scorer import Scorer
 _ROWS = 2000
 _TOLERANCE = 1e-6
 _FURTHEST_DAY = 100_000
-_log = logging.getLogger("leafcal")
 
 
 def checked(model: ModelParts) -> bytes:
@@ -34,10 +32,7 @@ def checked(model: ModelParts) -> bytes:
     scorer, content = model.scorer, onnx_graph.build(model).SerializeToString()
     table = _made_up(scorer)
     for one in scorer.used:
-        if "" in one.categories:  # as after a pipeline's fillna("")
-            _log.warning(
-                "In the graph, an empty %s is that category, and not missing", shown(one.name)
-            )
+        if "" in one.categories:  # as after a pipeline's fillna(""), for which empty is missing
             table = table.drop_columns(one.name).append_column(
                 one.name, table[one.name].fill_null("")
             )

@@ -1,5 +1,6 @@
 """A whole model as one ONNX graph: categories, rates, forest, calibrator and corrections."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -105,7 +106,10 @@ class _Translation:
     def _encoded(self, feature: Feature) -> Traced:
         if feature.kind != "category":
             return self._given[feature.name]
-        codes = {"": np.nan} | {text: code for code, text in enumerate(feature.categories)}
+        texts = _in_usual_cases(feature.categories)
+        codes = {"": np.nan} | dict(
+            zip(texts, feature.encode(pa.array(texts, pa.string()))[0], strict=True)
+        )
         return self._by_text(feature, codes, UNSEEN if feature.keeps_unseen else np.nan)
 
     def _by_text(self, feature: Feature, numbers: dict[str, float], otherwise: float) -> Traced:
@@ -152,7 +156,7 @@ class _Translation:
         """The column as the correction reads it, which may not be as the forest does."""
         own, feature = correction.feature, self._features[correction.feature.name]
         if feature.kind == "category":
-            texts = list(dict.fromkeys(["", *own.categories, *feature.categories]))
+            texts = _in_usual_cases(["", *own.categories, *feature.categories])
             codes = own.encode(pa.array(texts))[0]
             return self._by_text(feature, dict(zip(texts, codes, strict=True)), UNSEEN)
         # A float32 is read as it prints, but reaches the graph as the double that it equals.
@@ -165,6 +169,12 @@ class _Translation:
         values = self._numbers[feature.name]
         (place,) = self._by_number(values, keys, np.array([first + 1.0]))
         return np.where(np.isnan(values), np.nan, place - 1)
+
+
+def _in_usual_cases(texts: Sequence[str]) -> list[str]:
+    """Add the usual letter cases of each text, as a graph can only look for exact ones."""
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    return list(dict.fromkeys(case(text) for case in cases for text in texts))
 
 
 def _of_column(head: ScoreColumn, values: Any) -> Prediction:

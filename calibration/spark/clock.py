@@ -1,0 +1,53 @@
+"""Timestamps that Spark hands to pandas, which are on the session's clock and carry no zone.
+
+They cannot be put back: an hour of each year stands twice on many clocks, and pandas cannot tell
+them from timestamps that never had a zone. An MLflow export runs this where there may be no
+pyspark, so pyspark is asked only if it is loaded.
+"""
+
+import re
+import sys
+import time
+from collections.abc import Iterable
+
+import pandas as pd
+
+from calibration import names
+from calibration.errors import InputError, listed
+from calibration.features import Feature
+
+ZONE_SETTING = "spark.sql.session.timeZone"
+_UTC = r"(Etc/)?(UTC?|UCT|GMT|Z|Zulu|Universal|Greenwich)?([+-]?0+(:00)*)?"
+
+
+def is_utc(zone: str) -> bool:
+    return bool(re.fullmatch(_UTC, zone))
+
+
+def zone_of_session() -> str | None:
+    """Give the time zone of the active session, if there is one."""
+    sql = sys.modules.get("pyspark.sql")
+    session = sql.SparkSession.getActiveSession() if sql else None
+    return session.conf.get(ZONE_SETTING) if session else None
+
+
+def refuse_shifted_times(
+    rows: pd.DataFrame, features: Iterable[Feature], default_zone: str | None = None
+) -> None:
+    """In a Spark task outside UTC, refuse the features that have come as timestamps.
+
+    A task learns the session's zone only if that was set. It is else `default_zone`, or else the
+    machine's.
+    """
+    tasks = sys.modules.get("pyspark.taskcontext")
+    task = tasks.TaskContext.get() if tasks else None
+    if task is None:
+        return
+    zone = task.getLocalProperty(ZONE_SETTING) or default_zone or time.tzname[-1]
+    timestamps = list(rows.select_dtypes("datetime"))
+    shifted = [feature.name for feature in features if names.has(timestamps, feature.name)]
+    if shifted and not is_utc(zone):
+        raise InputError(
+            f"Spark hands over {listed(dict.fromkeys(shifted))} on the clock of {zone}, and the "
+            f"model needs UTC.\nSet {ZONE_SETTING} to UTC, or use calibration.score."
+        )
