@@ -131,6 +131,41 @@ class Forest:
         """Split `n` has `borders[start[n]:start[n + 1]]`."""
         return np.concatenate([[0], np.cumsum(self.border_count, dtype=np.int64)])
 
+    def leaf_start(self) -> np.ndarray:
+        """Tree `n` has the leaves from `start[n]` up to `start[n + 1]`."""
+        first_split = np.append(self.roots, len(self.feature)).astype(np.int64)
+        first_split[first_split < 0] = len(self.feature)  # a tree that is one leaf
+        splits_before = np.minimum.accumulate(first_split[::-1])[::-1]
+        return splits_before + np.arange(self.n_trees + 1)
+
+    def by_leaf(self, by_node: Sequence[np.ndarray]) -> np.ndarray:
+        """Pick the leaves' entries from an array for each tree, in the library's own numbering."""
+        numbers = np.split(self.leaf_number, self.leaf_start()[1:-1])
+        return np.concatenate([nodes[own] for nodes, own in zip(by_node, numbers, strict=True)])
+
+    def trees(self, start: int, stop: int) -> Self:
+        """Give the forest of some consecutive trees."""
+        first_leaf, end_leaf = self.leaf_start()[[start, stop]].tolist()
+        leaves, splits = slice(first_leaf, end_leaf), slice(first_leaf - start, end_leaf - stop)
+        first_border, end_border = self.border_start()[[splits.start, splits.stop]]
+
+        def moved(nodes: np.ndarray) -> np.ndarray:
+            return np.where(nodes >= 0, nodes - splits.start, nodes + first_leaf)
+
+        return replace(
+            self,
+            roots=moved(self.roots[start:stop]),
+            feature=self.feature[splits],
+            left=moved(self.left[splits]),
+            right=moved(self.right[splits]),
+            missing_right=self.missing_right[splits],
+            border_count=self.border_count[splits],
+            borders=self.borders[first_border:end_border],
+            leaf_value=self.leaf_value[leaves],
+            leaf_number=self.leaf_number[leaves],
+            tree_class=None if self.tree_class is None else self.tree_class[start:stop],
+        )
+
     def borders_of(self, feature: int) -> np.ndarray:
         return self.borders[self.feature.repeat(self.border_count) == feature]
 

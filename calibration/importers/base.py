@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,20 @@ class Categories(NamedTuple):
     notes: Sequence[str] = ()
 
 
+class LeafSizes(NamedTuple):
+    """What a model remembers of the training rows in each leaf.
+
+    `rows` counts them, or with `are_hessians` adds up their p(1 - p). `by_class` has their weights
+    as leaves x classes, where the leaves hold shares of the classes and not steps of boosting.
+    `drawn` is the number of rows that each tree drew with replacement, if it did.
+    """
+
+    rows: np.ndarray
+    are_hessians: bool = False
+    by_class: np.ndarray | None = None
+    drawn: float | None = None
+
+
 @dataclass(frozen=True)
 class Converted:
     """A fitted model in the neutral form, and the library's own answers to check it by.
@@ -31,7 +45,8 @@ class Converted:
     `score` takes a matrix, or a frame of the user's own columns under the stored names.
     `categories` takes the features' columns, and gives the values behind those that are coded.
     `name_form` is what the library does to a column's name before it stores it. `monotone` has
-    each feature's constraint, and is None where the model may have lost them.
+    each feature's constraint, and is None where the model may have lost them. `outputs` are the
+    places of the forest's classes among the model's own, which may list some that training lacked.
     """
 
     kind: str
@@ -46,6 +61,14 @@ class Converted:
     takes_missing: bool = True
     monotone: Sequence[int] | None = ()
     notes: Sequence[str] = ()
+    leaf_sizes: LeafSizes | None = None
+    outputs: slice | list[int] = field(default_factory=lambda: slice(None))
+
+    def of_outputs(self, classes: Sequence[object]) -> list[object]:
+        """Give those of the model's classes that the forest scores."""
+        if isinstance(self.outputs, slice) or not classes:
+            return list(classes)
+        return [classes[place] for place in self.outputs]
 
 
 class Importer(ABC):
@@ -61,6 +84,8 @@ class Importer(ABC):
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
     known_texts: Sequence[str] = ()  # those whose exact text counts
     counters: Counters | None = None  # known once there is a forest
+    leaf_sizes: LeafSizes | None = None
+    has_names = True  # for its features, which it else knows by position
     notes: Sequence[str] = ()
     tolerance = 1e-9
 
@@ -85,6 +110,14 @@ class Importer(ABC):
     @abstractmethod
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         """What the original gives the user's rows."""
+
+    def known_codes(self, place: int, feature: Feature) -> np.ndarray:
+        """Give the codes of those of a feature's categories that training had."""
+        return np.arange(len(feature.categories))
+
+    def rows_by_category(self, matrix: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Give each row's group, and groups x classes of training rows, for each such tally."""
+        return []
 
 
 MARGIN_NOTE = (
@@ -126,8 +159,7 @@ def by_position(
         )
     note = (
         f"The forest has no names for its features, so they are taken in the table's order: "
-        f"{listed(columns, len(columns))}. If training had another, the scores are wrong: "
-        f"name them with {option('features')}."
+        f"{listed(columns, len(columns))}."
     )
     return columns, [] if named else [note]
 

@@ -100,7 +100,7 @@ def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -
                 f"by up to {gaps.max():.1e}. Check that the columns have their types of training",
             )
         return
-    _log.warning(
+    _log.info(
         "The original model could not score this table's rows (%s), so the conversion was checked "
         "on made-up rows alone.",
         cause,

@@ -31,7 +31,21 @@ _OTHERS = {
 }
 
 
+def is_spark_model(location: str | os.PathLike[str]) -> bool:
+    """Whether a location is for Spark ML to open: a folder, but not that of one text file."""
+    return storage.is_folder(location) and not _only_part(location)
+
+
+def _only_part(folder: str | os.PathLike[str]) -> str | None:
+    """Give the file of a folder that Spark wrote as one part, as SynapseML saves LightGBM."""
+    visible = [name for name in storage.names_in(folder) if not storage.is_hidden(name)]
+    is_one_part = len(visible) == 1 and visible[0].startswith("part-")
+    return storage.join(folder, visible[0]) if is_one_part else None
+
+
 def load_booster(location: str | os.PathLike[str]) -> Any:
+    if storage.is_folder(location):
+        location = _only_part(location) or location
     data = storage.read(location, "forest file", limits.MODEL_BYTES).removeprefix(BOM_UTF8).lstrip()
     kind = next((name for name, start in _LIBRARIES.items() if re.match(start, data, re.S)), None)
     if kind is None:

@@ -32,13 +32,16 @@ _HOLDERS = {
 class FittedForest(Importer):
     def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
         importers.library_of(model)
-        self.classes = classes_of(model)
+        classes = classes_of(model)
         self._converted = self._convert(model)
+        self.classes = self._converted.of_outputs(classes)
+        self.leaf_sizes = self._converted.leaf_sizes
         self.kind, self.tolerance = self._converted.kind, self._converted.tolerance
         self.n_outputs = self._converted.forest.n_outputs
         if features and self._converted.names is not None:
             raise refuse_features()
         self.known_columns = self._converted.names or features
+        self.has_names = self._converted.names is not None
         self.notes: list[str] = list(self._converted.notes)
         self._categories: Mapping[int, Sequence[object]] = {}
 
@@ -70,7 +73,9 @@ class FittedForest(Importer):
             for place, values in categories.values.items()
         }
         return [
-            Feature(name, "category", texts[place]) if place in texts else Feature(name, "number")
+            Feature(name, "category", texts[place], exact_case=True)
+            if place in texts
+            else Feature(name, "number")
             for place, name in enumerate(sampled)
         ]
 

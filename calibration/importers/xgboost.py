@@ -22,6 +22,7 @@ from calibration.importers.base import (
     MARGIN_NOTE,
     Categories,
     Converted,
+    LeafSizes,
     as_scores,
     left_out_notes,
     of_margins,
@@ -48,7 +49,9 @@ def convert(model: Any) -> Converted:
     n_rounds = booster.num_boosted_rounds()
     if (best := booster.attr("best_iteration")) is not None and int(best) < n_rounds:
         booster = booster[: int(best) + 1]
-    forest = _forest(json.loads(booster.save_raw("json")))
+    document = json.loads(booster.save_raw("json"))
+    forest = _forest(document)
+    hessians = [np.array(tree["sum_hessian"], float) for tree in _model_of(document)["trees"]]
     if not math.isnan(missing):
         forest = with_missing(forest, missing)
     n_grown = forest.n_trees * n_rounds // booster.num_boosted_rounds()
@@ -76,6 +79,7 @@ def convert(model: Any) -> Converted:
         categories=partial(_categories, stored, booster.feature_types or (), forest),
         # XGBoost sums in float32, so its own error grows with the number of trees.
         tolerance=1e-6 * max(1.0, math.sqrt(forest.n_trees / 200)),
+        leaf_sizes=LeafSizes(forest.by_leaf(hessians), are_hessians=True),
         # XGBoost's files do not hold them.
         monotone=parse_directions(constraints and constraints[1]) or None,
         notes=[MARGIN_NOTE] * gives_margin
@@ -109,11 +113,6 @@ def _categories(
             notes.append(f"{lacks}. They are taken to be {listed(found[place])}, in this order.")
         elif family(column.type) == "text" and not holds_numbers(column):
             raise InputError(f"{lacks}, only their codes.\nTo mend that, {way_out}.")
-        else:
-            notes.append(
-                f"{lacks}, so its numbers are taken for XGBoost's codes. If it was trained on a "
-                f"pandas category, the scores are wrong: {way_out}."
-            )
     return Categories(found, notes)
 
 
@@ -153,7 +152,7 @@ def _forest(document: dict[str, Any]) -> Forest:
             "This XGBoost model uses the gblinear booster, which has no trees.\n"
             f"Calibrate its scores with {option('score-column')}."
         )
-    model = booster.get("gbtree", booster)["model"]
+    model = _model_of(document)
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in model["trees"]):
         raise InputError(
             "This XGBoost model has multi_strategy=multi_output_tree, which leafcal cannot check.\n"
@@ -169,6 +168,11 @@ def _forest(document: dict[str, Any]) -> Forest:
     return Forest.of(
         trees, "sigmoid", base if objective == RAW_MARGIN else _logit_in_float32(base[0])
     )
+
+
+def _model_of(document: dict[str, Any]) -> dict[str, Any]:
+    booster = document["learner"]["gradient_booster"]
+    return booster.get("gbtree", booster)["model"]  # DART holds its trees one level down
 
 
 def _logit_in_float32(probability: np.float32) -> float:

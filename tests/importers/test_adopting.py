@@ -27,7 +27,8 @@ SMALL = {"n_estimators": 9, "verbose": -1}
 
 def adopted(features, expected, label=Y, **source):
     """Check the scores, and give the model's notes."""
-    model = calibration.calibrate(features.assign(y=label), "y", calibrator="shift", **source)
+    options = {"calibrator": "shift", "accept": "seen"}
+    model = calibration.calibrate(features.assign(y=label), "y", **options, **source)
     assert_allclose(model.predict(features)["score"], expected, rtol=0, atol=1e-6)
     return "\n".join(model.describe()["notes"])
 
@@ -56,7 +57,7 @@ def test_an_xgboost_model_that_does_not_store_its_categories():
         return adopted(X.assign(g=column), booster.predict(matrix), forest=booster)
 
     assert "taken to be 'west', 'east'" in notes(words)
-    assert "taken for XGBoost's codes" in notes(CODE)
+    assert not notes(CODE)
     with pytest.raises(InputError, match="does not store the categories of 'g', only their codes"):
         notes(np.array(words))
     with pytest.raises(InputError, match="knows more than these"):
@@ -111,6 +112,14 @@ def test_older_lightgbm_files(lacking, tmp_path):
     (tmp_path / "forest").write_text(text.partition("Tree=5")[0])
     with pytest.raises(InputError, match="cut short"):
         adopted(X, None, forest_file=tmp_path / "forest")
+
+
+def test_lightgbms_text_in_a_folder_that_spark_wrote(tmp_path):
+    booster = LGBMClassifier(**SMALL).fit(X, Y).booster_
+    for name in ("_SUCCESS", ".part-00000-c000.txt.crc"):
+        (tmp_path / name).touch()
+    (tmp_path / "part-00000-c000.txt").write_text(booster.model_to_string() + "\n")
+    adopted(X, booster.predict(X), forest_file=tmp_path)
 
 
 def test_a_margin_becomes_a_score_with_a_note():

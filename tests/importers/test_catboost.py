@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from catboost import CatBoostClassifier, CatBoostRegressor
+from catboost import CatBoostClassifier, CatBoostRegressor, sum_models
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 from sklearn.compose import make_column_transformer
@@ -14,6 +14,8 @@ from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 
 import calibration
 from calibration import InputError
+from calibration.features.hashing import category_hash
+from calibration.importers.catboost import document_of
 
 QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
 CATEGORIES = ["town", "shop", "is_new", "size"]
@@ -119,17 +121,10 @@ def test_leaves_reasons_corrections_and_drift(forest, fresh):
     assert summary["features"]["size"]["unseen_share"] == 1
 
 
-def test_a_missing_category_is_an_unseen_one(forest, fresh):
-    missing = adopted(forest).predict(fresh.assign(town=None, shop=fresh["shop"].astype(float)))
-    assert_allclose(missing["score"], forest.predict_proba(fresh.assign(town="?"))[:, 1], 0, 1e-9)
-
-
-def test_values_that_the_forest_never_saw_get_a_note(forest):
-    rows, label = table(300, 1)
-    model = calibration.calibrate(
-        rows.assign(label=label, town="in " + rows["town"]), "label", forest=forest
-    )
-    assert "knows no value of 'town'" in model.describe()["notes"][0]
+def test_a_missing_category_is_a_blank_if_the_forest_knows_one_and_else_new(forest, fresh):
+    missing = fresh.assign(town=None, size=None, shop=fresh["shop"].astype(float))
+    expected = forest.predict_proba(fresh.assign(town="", size="?"))[:, 1]
+    assert_allclose(adopted(forest).predict(missing)["score"], expected, rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("with_categories", [False, True])
@@ -253,7 +248,7 @@ def test_a_category_that_was_made_text_may_arrive_in_its_own_type():
     rows, label = table(300, 0)
     texts = rows.astype({"is_new": str})
     forest = CatBoostClassifier(20, cat_features=CATEGORIES, **QUIET).fit(texts, label)
-    model = calibration.calibrate(texts.assign(label=label), "label", forest=forest)
+    model = calibration.calibrate(texts.assign(label=label), "label", forest=forest, accept="seen")
     assert_allclose(model.predict(rows)["score"], forest.predict_proba(texts)[:, 1], 0, 1e-9)
 
 
@@ -277,9 +272,122 @@ def test_a_forest_that_was_trained_on_a_csv_with_spaces_after_its_commas(leafcal
     forest = CatBoostClassifier(10, cat_features=["size"], verbose=0, allow_writing_files=False)
     forest.fit(features, rows["label"]).save_model("forest.cbm")
     given = {"input": path, "label": "label", "id": "id", "forest_file": "forest.cbm", "model": "m"}
+    given["accept"] = "seen"
     option = "input.options.ignoreLeadingWhiteSpace=false"
     assert option in leafcal("calibrate", **given, status=2).err
     leafcal("calibrate", **given, set=option)
     leafcal("score", input=path, model="m", output=tmp_path / "out")
     scores = pd.read_parquet("out").sort_values("id")["score"]
     assert_allclose(scores, forest.predict_proba(features)[:, 1], 0, 1e-9)
+
+
+def with_levels(values, seed, n_rows=1500):
+    """A number, and a category whose every value moves the label."""
+    random = np.random.default_rng(seed)
+    drawn, x = random.integers(len(values), size=n_rows), random.normal(size=n_rows)
+    rows = pd.DataFrame({"x": x, "level": pd.Series(values).iloc[drawn].reset_index(drop=True)})
+    return rows, 1 * (random.logistic(size=n_rows) < x + 2 * np.sin(2 * drawn))
+
+
+def small(**settings):
+    return CatBoostClassifier(15, depth=3, learning_rate=0.3, **QUIET, **settings)
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        (["1.0", "1.5", "2.0", "7.0"], [1.0, 1.5, 2.0, 7.0]),
+        (["1.0", "2.0", "3.0", "7.0"], [1, 2, 3, 7]),
+        (["01", "02", "09", "10"], [1, 2, 9, 10]),
+        (["01", "02", "09", "10"], ["1", "2", "9", "10"]),
+        ([1, 2, 3, 7], ["1.0", "2.0", "3.0", "7.0"]),
+        ([" red", "red", "green ", -999], [" red", "red", "green ", -999]),
+        (["a", "b", "c", "nan"], ["a", "b", "c", None]),
+        (["a", "b", "c", "None"], ["a", "b", "c", None]),
+        (["1.0", "2.0", "3.0", "nan"], [1.0, 2.0, 3.0, np.nan]),
+    ],
+)
+@pytest.mark.parametrize("one_hot_max_size", [2, 9])
+def test_a_value_is_read_as_training_wrote_it(trained, given, one_hot_max_size):
+    forest = small(cat_features=["level"], one_hot_max_size=one_hot_max_size)
+    forest.fit(*with_levels(trained, 0))
+    rows, label = with_levels(given, 1)
+    model = calibration.calibrate(rows.assign(y=label), "y", forest=forest, calibrator="shift")
+    expected = forest.predict_proba(with_levels(trained, 1)[0])[:, 1]
+    assert_allclose(model.predict(rows)["score"], expected, rtol=0, atol=1e-9)
+
+
+def test_values_that_only_training_had_are_read_and_seen_but_not_kept(tmp_path):
+    shops = [f"{9000 + n}.0" for n in range(40)]
+    forest = small(cat_features=["level"]).fit(*with_levels(shops, 0))
+    rows, label = with_levels(shops, 1)
+    is_kept = (rows["level"] < "9030") | ~rows["level"].duplicated() & (rows["level"] < "9035")
+    model = calibration.calibrate(rows.assign(y=label)[is_kept], "y", forest=forest)
+    night = rows.astype({"level": float})
+    assert_allclose(model.predict(night)["score"], forest.predict_proba(rows)[:, 1], 0, 1e-9)
+    assert calibration.drift(night, model)["features"]["level"]["unseen_share"] == 0
+    assert (
+        calibration.drift(night.assign(level=1.0), model)["features"]["level"]["unseen_share"] == 1
+    )
+    model.save(tmp_path / "m")
+    saved = (tmp_path / "m").read_bytes()
+    assert [shop for shop in shops if f'"{shop}"'.encode() in saved] == shops[:30]
+
+
+def test_no_value_of_a_large_calibration_table_is_unseen():
+    shops = [f"shop {n}" for n in range(15_000)]
+    forest = small(cat_features=["level"]).fit(*with_levels(shops[:2000], 0, 20_000))
+    rows, label = with_levels(shops, 1, 25_000)
+    model = calibration.calibrate(rows.assign(y=label), "y", forest=forest, calibrator="shift")
+    assert rows["level"].nunique() > 10_000
+    assert calibration.drift(rows, model)["features"]["level"]["unseen_share"] == 0
+
+
+def test_the_values_of_a_category_that_stands_only_in_pairs_are_found():
+    random = np.random.default_rng(0)
+    first, second = random.integers(4, size=(2, 2000))
+    label = (first == 0) | (first + second == 4)
+    forest = small(cat_features=[0, 1], max_ctr_complexity=2)
+    forest.fit(np.column_stack([first, second + 10]), label)
+    document = document_of(forest)
+    alone = [{"cat_feature_index": 1, "combination_element": "cat_feature_value"}]
+    document._counters = [one for one in document._counters if one["elements"] != alone]
+    assert document.known_hashes()[1] == {category_hash(text) for text in ("10", "11", "12", "13")}
+
+
+@pytest.mark.parametrize("trained", [[0, 1, 3], [0, 2]])
+def test_a_declared_class_that_training_lacked_is_left_out(trained):
+    (old, old_label), (new, new_label) = (table(500, seed, len(trained)) for seed in (0, 1))
+    forest = small(cat_features=CATEGORIES, loss_function="MultiClass", classes_count=4)
+    forest.fit(old, np.take(trained, old_label))
+    rows, last = new.assign(label=np.take(trained, new_label)), trained[-1]
+    model = calibration.calibrate(rows, "label", forest=forest, positive=last, calibrator="shift")
+    found = model.predict(new, positive=last)["score"]
+    assert_allclose(found, forest.predict_proba(new)[:, last], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("form", ["numbers", "categories", "unnamed"])
+def test_a_forest_that_has_dropped_its_unused_features(form):
+    def shaped(rows):
+        rows = rows.assign(x=1.0, town="Paris")
+        return rows if form == "categories" else rows[["x", "y"]]
+
+    (old, old_label), (new, new_label) = table(600, 0), table(600, 1)
+    forest = small(cat_features=CATEGORIES if form == "categories" else None)
+    forest.fit(shaped(old).to_numpy() if form == "unnamed" else shaped(old), old_label)
+    expected = forest.predict_proba(shaped(new).to_numpy() if form == "unnamed" else shaped(new))
+    forest.drop_unused_features()
+    model = calibration.calibrate(shaped(new).assign(label=new_label), "label", forest=forest)
+    assert_allclose(model.predict(shaped(new))["score"], expected[:, 1], rtol=0, atol=1e-9)
+
+
+def test_a_sum_of_classifiers_is_taken_and_one_with_a_regression_is_not():
+    rows, label = table(300, 0)
+    rows = rows[["x", "y"]]
+    first, second = (small(random_seed=seed).fit(rows, label) for seed in (0, 1))
+    both = sum_models([first, second], [0.5, 0.5])
+    expected = both.predict(rows, prediction_type="Probability")[:, 1]
+    assert_allclose(adopted(both).predict(rows)["score"], expected, rtol=0, atol=1e-9)
+    regression = CatBoostRegressor(3, **QUIET).fit(rows, label)
+    with pytest.raises(InputError, match="the loss 'RMSE'"):
+        adopted(sum_models([regression, regression]))

@@ -68,7 +68,7 @@ def levels(seed=0):
 
 def assert_scores_as(fitted, rows, label, **options):
     model = calibration.calibrate(
-        rows.assign(y=label), "y", forest=fitted, calibrator="none", **options
+        rows.assign(y=label), "y", forest=fitted, calibrator="none", accept="seen", **options
     )
     assert_allclose(model.predict(rows)["score"], fitted.predict_proba(rows)[:, 1], 0, 1e-6)
     return model
@@ -214,7 +214,11 @@ def test_columns_that_are_taken_by_position_are_listed_or_named(in_pipeline):
         forest = train({"objective": "binary", "verbose": -1}, Dataset(matrix, label), 5)
     expected = forest.predict_proba(matrix)[:, 1] if in_pipeline else forest.predict(matrix)
     given = {"table": rows.assign(y=label), "label": "y", "forest": forest, "calibrator": "none"}
-    assert "order: 'a', 'b'." in calibration.calibrate(**given, drop="c").describe()["notes"][0]
+    given["accept"] = "seen"
+    with pytest.raises(InputError, match="'a', 'b' in other places"):
+        calibration.calibrate(**given, drop="c")
+    in_order = calibration.calibrate(**given | {"table": given["table"][["b", "a", "y"]]})
+    assert "order: 'b', 'a'." in in_order.describe()["notes"][0]
     for features in (["b", "a"], "b, a"):
         named = calibration.calibrate(**given, features=features)
         assert named.describe()["notes"] == []

@@ -76,7 +76,8 @@ def table(seed, n_towns=12):
 
 
 def assert_scores_alike(fitted, rows, label, tolerance=1e-9):
-    model = calibration.calibrate(rows.assign(y=label), "y", forest=fitted, calibrator="none")
+    options = {"forest": fitted, "calibrator": "none", "accept": "seen"}
+    model = calibration.calibrate(rows.assign(y=label), "y", **options)
     assert_allclose(
         model.predict(rows)["score"], fitted.predict_proba(rows)[:, 1], rtol=0, atol=tolerance
     )

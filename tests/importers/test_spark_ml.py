@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pyspark.ml import Pipeline
 from pyspark.ml.classification import GBTClassifier, RandomForestClassifier
+from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import (
     Binarizer,
     Imputer,
@@ -17,6 +18,7 @@ from pyspark.ml.feature import (
     VectorIndexer,
 )
 from pyspark.ml.functions import vector_to_array
+from pyspark.ml.tuning import TrainValidationSplit
 
 import calibration
 from calibration import InputError
@@ -113,12 +115,28 @@ def test_an_indexed_vector_the_scalers_and_a_nested_pipeline(tables, tmp_path):
     ]
     fitted = Pipeline(stages=outer).fit(seen)
     fitted.save(str(tmp_path / "nested"))
-    model = calibration.calibrate(
-        seen, "churned", positive="leave", forest_file=tmp_path / "nested"
-    )
+    source = {"forest_file": tmp_path / "nested", "accept": "seen"}
+    model = calibration.calibrate(seen, "churned", positive="leave", **source)
     new = new.withColumn("lines", new["lines"] + 2)
     scores = model.predict(new.sort("customer_id").toPandas())["score"]
     assert_allclose(scores, own_scores(fitted, new), rtol=0, atol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_saved_search_and_the_rows_that_it_has_seen(tables, tmp_path):
+    seen, new = (table.where("plan IS NOT NULL") for table in tables)
+    pipeline = Pipeline(stages=stages(GBTClassifier(maxIter=3, maxDepth=4), "keep"))
+    search = TrainValidationSplit(
+        estimator=pipeline, estimatorParamMaps=[{}], evaluator=BinaryClassificationEvaluator()
+    )
+    found = search.fit(seen)
+    found.save(str(tmp_path / "search"))
+    options = {"positive": "leave", "calibrator": "shift"}
+    model = calibration.calibrate(new, "churned", forest_file=tmp_path / "search", **options)
+    scores = model.predict(new.sort("customer_id").toPandas())["score"]
+    assert_allclose(scores, own_scores(found, new), rtol=0, atol=1e-9)
+    with pytest.raises(InputError, match="The check seen failed"):
+        calibration.calibrate(seen, "churned", forest=found, **options)
 
 
 def test_anything_else_is_refused(tables, tmp_path):

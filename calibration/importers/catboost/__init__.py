@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from calibration.errors import InputError, listed, option
-from calibration.features.feature import category_hash
+from calibration.features.hashing import category_hash
 from calibration.importers import unsupported
 from calibration.importers.base import Categories, Converted, as_scores
 from calibration.importers.catboost.document import Document
@@ -42,7 +42,8 @@ def document_of(model: Any) -> Document:
 
 def convert(model: Any) -> Converted:
     """Any categories must be leafcal's own codes, as where it has grown the forest."""
-    document, places = document_of(model), model.get_cat_feature_indices()
+    document = document_of(model)
+    places = document.category_places
     codes = {category_hash(str(code)): code for code in range(-1, MOST_ONE_HOT if places else -1)}
     return described(
         model, document, document.with_codes(codes), lambda rows: with_codes(rows, places)
@@ -51,20 +52,33 @@ def convert(model: Any) -> Converted:
 
 def described(model: Any, document: Document, forest: Any, as_given: Any) -> Converted:
     """`as_given` makes of a matrix what the model takes."""
-    names = model.feature_names_
     directions = document.params.get("tree_learner_options", {}).get("monotone_constraints", {})
+    outputs = document.outputs or slice(None)
+
+    def pool(rows: Any) -> catboost.Pool:
+        """With their names, the columns are found even after `drop_unused_features`."""
+        table = pd.DataFrame(as_given(rows))
+        table = table.set_axis(document.names or range(table.shape[1]), axis=1)
+        return catboost.Pool(table, cat_features=document.category_places)
+
+    def score(rows: Any) -> np.ndarray:
+        return as_scores(model.predict(pool(rows), prediction_type="Probability")[:, outputs])
+
+    def leaves(rows: np.ndarray) -> np.ndarray:
+        return np.asarray(model.calc_leaf_indexes(pool(rows)))
+
     return Converted(
         kind="catboost",
         forest=forest,
-        score=lambda rows: as_scores(model.predict(as_given(rows), prediction_type="Probability")),
+        score=score,
         # CatBoost numbers the leaves of other trees anew when it reads its own JSON.
-        leaves=(lambda rows: model.calc_leaf_indexes(as_given(rows)))
-        if document.is_symmetric
-        else None,
-        n_features=len(names),
-        names=None if names == list(map(str, range(len(names)))) else names,
+        leaves=leaves if document.is_symmetric else None,
+        n_features=len(document.training_places),
+        names=document.names,
         categories=lambda columns: Categories({}),
-        monotone=[directions.get(str(place), 0) for place in range(len(names))],
+        monotone=[directions.get(str(place), 0) for place in document.training_places],
+        leaf_sizes=document.leaf_sizes,
+        outputs=outputs,
     )
 
 

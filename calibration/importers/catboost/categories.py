@@ -1,7 +1,4 @@
-"""Keep a CatBoost model that has categories, alone or at the end of a scikit-learn pipeline.
-
-The model holds no category's text, so the features list those of the calibration rows, for drift.
-"""
+"""Keep a CatBoost model that has categories, alone or at the end of a scikit-learn pipeline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,16 +8,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibration import limits
-from calibration.errors import InputError, listed, option, shown
+from calibration.errors import InputError, option, shown
 from calibration.features import Feature, as_arrow
-from calibration.features.columns import distinct_values, family
-from calibration.features.feature import category_hash
+from calibration.features.columns import distinct_values
+from calibration.features.hashing import category_hash, hash_of_entry
 from calibration.forest.arrays import Forest
 from calibration.importers import exactness
-from calibration.importers.base import Converted, Importer, as_scores
-from calibration.importers.catboost import described, document_of
-from calibration.importers.catboost.document import Document, Reading
+from calibration.importers.base import Converted, Importer
+from calibration.importers.catboost import described, document_of, known
+from calibration.importers.catboost.document import Reading
 from calibration.importers.fitted import FittedForest
 from calibration.importers.folding import folded
 from calibration.importers.sklearn.pipeline import SklearnPipeline
@@ -31,38 +27,47 @@ _UNSEEN = "\x01unseen"
 
 
 class _WithCategories(Importer):
+    """A *place* is among CatBoost's own inputs, and its *source* is the feature behind it."""
+
     _features: Sequence[Feature]
+    _source_of: Mapping[int, int]  # for each category's place
 
     def _convert(self, model: Any) -> Converted:
         """The forest is only known once the features are."""
-        self._booster, self._document = model, document_of(model)
-        self._places = model.get_cat_feature_indices()
+        self._document = document_of(model)
+        self._hashes = self._document.known_hashes()
+        self._for_missing: dict[int, str] = {}
         outputs = (0.0,) * self._document.n_outputs
         stand_in = replace(self._document.number_splits, offset=outputs)
-        return described(model, self._document, stand_in, lambda rows: rows)
+        self._original = described(model, self._document, stand_in, lambda rows: rows)
+        return self._original
 
     def _hashed(self, name: str, values: pa.Array, place: int) -> Feature:
-        feature, is_known = _feature(name, values, place, self._document)
-        if is_known:
-            return feature
-        fault = (
-            f"The forest knows no value of {shown(name)}, such as {listed(feature.categories, 3)}"
-        )
-        spaced = np.array([category_hash(f" {text}") for text in feature.categories], np.int64)
-        if np.any(self._document.knows(place, spaced)):
-            raise InputError(
-                f"{fault}: it was trained with a space before each.\nKeep those spaces. In a CSV "
-                "file, that takes input.options.ignoreLeadingWhiteSpace=false."
-            )
-        note = (
-            f"{fault}. CatBoost matches exact text, so check the type, letter case and spaces of "
-            "training. A CSV file's values are trimmed."
-        )
-        self.notes = [*self.notes, note]
+        feature = known.feature_of(name, values, self._hashes[place])
+        text = known.text_for_missing(feature, values, self._hashes[place])
+        if text is not None:
+            self._for_missing[place] = text
         return feature
 
-    def _checked(self, reading: Reading, rows: pd.DataFrame) -> Forest:
+    def known_codes(self, source: int, feature: Feature) -> np.ndarray:
+        (place,) = (place for place in self._source_of if self._source_of[place] == source)
+        hashes = map(hash_of_entry, feature.categories)
+        return np.flatnonzero([value in self._hashes[place] for value in hashes])
+
+    def rows_by_category(self, matrix: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        found = []
+        for place, source in self._source_of.items():
+            hashes = np.array([*map(hash_of_entry, self._features[source].categories)], np.int64)
+            by_class = self._document.rows_by_class(place, hashes)
+            if by_class is not None:
+                codes = np.nan_to_num(matrix[:, source], nan=-1).clip(-1).astype(np.int64)
+                found.append((codes % len(by_class), by_class))
+        return found
+
+    def _checked(self, numbers: Forest, rows: pd.DataFrame) -> Forest:
         """The made-up rows are real ones, with numbers on the borders and categories shuffled."""
+        filled = tuple((self._source_of[place], text) for place, text in self._for_missing.items())
+        reading = Reading(len(self._features), numbers, self._source_of, filled)
         forest, self.counters = self._document.neutral(reading)
         scorer = Scorer(tuple(self._features), ForestHead(forest), counters=self.counters)
         forest.validate(len(scorer.inputs))
@@ -77,108 +82,97 @@ class _WithCategories(Importer):
         exactness.check_on_real_rows(scorer, made_up, self)
         return forest
 
-    def _scores(self, inputs: pd.DataFrame, texts: Mapping[int, Feature]) -> np.ndarray:
-        """CatBoost takes no missing category, nor floats for one."""
+    def _scores(self, inputs: pd.DataFrame) -> np.ndarray:
         inputs = inputs.set_axis(range(inputs.shape[1]), axis=1).copy()
         for place in inputs:
-            if place in texts:
-                values = as_arrow(inputs[place]).to_pylist()
-                inputs[place] = [
-                    _UNSEEN if pd.isna(one) else texts[place].hashed_text(one) for one in values
-                ]
+            if place in self._source_of:
+                inputs[place] = self._as_catboost_takes(inputs[place], place)
             else:
                 inputs[place] = Feature(str(place), "number").read(inputs[place]).astype(np.float64)
-        inputs = inputs.set_axis(self._booster.feature_names_, axis=1)
-        return as_scores(self._booster.predict(inputs, prediction_type="Probability"))
+        return self._original.score(inputs)
 
+    def _as_catboost_takes(self, column: pd.Series, place: int) -> pd.Series:
+        """Leave each of the user's values untouched, so that CatBoost reads it for itself.
 
-def _feature(name: str, values: pa.Array, place: int, document: Document) -> tuple[Feature, bool]:
-    """Text is read as numbers only if the forest knows more of it so. Say whether it knows any."""
-    counted = values.drop_null().value_counts()
-    commonest = np.argsort(-counted.field(1).to_numpy(), kind="stable")[: limits.SPLIT_CATEGORIES]
-    distinct = [one for one in distinct_values(counted.field(0).take(commonest)) if one == one]
-    readings = []
-    for way in ("text", "number") if family(values.type) == "text" else ("number",):
-        feature = Feature(name, "category", (), True, way)
-        texts = tuple(sorted({*map(feature.hashed_text, distinct)}))
-        known = document.knows(place, np.array([*map(category_hash, texts)], np.int64))
-        readings.append((replace(feature, categories=texts), 1 if known is None else known.sum()))
-    feature, n_known = max(readings, key=lambda reading: reading[1])
-    return feature, bool(n_known or not distinct)
+        Only two kinds are written as leafcal writes them: one that CatBoost would refuse, such as a
+        float, and one that the forest knows in that spelling alone.
+        """
+        feature, hashes = self._features[self._source_of[place]], self._hashes[place]
+        cells: list[str | int] = []
+        for given, read in zip(column.tolist(), distinct_values(as_arrow(column)), strict=True):
+            if pd.isna(given):
+                cells.append(self._for_missing.get(place, _UNSEEN))
+                continue
+            ours = feature.hashed_text(read)
+            if not isinstance(given, str | int):
+                cells.append(ours)
+                continue
+            theirs = given if isinstance(given, str) else str(int(given))
+            is_better = category_hash(ours) in hashes and category_hash(theirs) not in hashes
+            cells.append(ours if is_better else given)
+        return pd.Series(cells, column.index, dtype=object)
 
 
 class CatBoostForest(_WithCategories, FittedForest):
     def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
         super().__init__(model, features)
-        self.known_texts = [name for n, name in enumerate(self.known_columns) if n in self._places]
+        self._source_of = {place: place for place in self._hashes}
+        self.known_texts = [name for n, name in enumerate(self.known_columns) if n in self._hashes]
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         self._features = [
-            self._hashed(name, values, place) if place in self._places else Feature(name, "number")
+            self._hashed(name, values, place) if place in self._hashes else Feature(name, "number")
             for place, (name, values) in enumerate(sampled.items())
         ]
         return self._features
 
     def forest(self, matrix: np.ndarray, rows: pd.DataFrame) -> tuple[Forest, Sequence[int]]:
-        places = {place: place for place in self._places}
-        reading = Reading(len(self._features), self._document.number_splits, places)
-        return self._checked(reading, rows), self._converted.monotone or ()
+        return self._checked(self._document.number_splits, rows), self._converted.monotone or ()
 
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
-        inputs = rows[[feature.name for feature in features]]
-        return self._scores(inputs, {place: features[place] for place in self._places})
+        return self._scores(rows[[feature.name for feature in features]])
 
 
 class CatBoostPipeline(_WithCategories, SklearnPipeline):
     """Its steps may change the numbers, and fill in missing categories."""
 
     def _find_passed_on(self, sampled: Mapping[str, pa.Array]) -> None:
-        for place in self._places:
-            origin, name = self._origins[place], list(sampled)[self._sources[place]]
+        self._source_of = {place: self._sources[place] for place in self._hashes}
+        for place, source in self._source_of.items():
+            origin, name = self._origins[place], list(sampled)[source]
             marks = self._trace.missing_marks[origin.column]
-            if (
-                origin.is_coded
-                or origin.is_scaled
-                or self._sources.count(self._sources[place]) > 1
-                or any(marks)
-            ):
+            if origin.is_coded or origin.is_scaled or self._sources.count(source) > 1 or any(marks):
                 raise InputError(
                     f"The pipeline changes the category {shown(name)} before CatBoost hashes it.\n"
                     f"Pass it on as it is, or calibrate the scores with {option('score-column')}."
                 )
-            self._trace.categories[origin.column] += sampled[name].drop_null()[:1].to_pylist() or [
-                ""
-            ]
+            example = sampled[name].drop_null()[:1].to_pylist() or [""]
+            self._trace.categories[origin.column] += example
             self._origins[place] = origin._replace(is_coded=True)
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         found, columns = list(super().features(sampled)), list(sampled.items())
-        for place in self._places:
-            name, values = columns[self._sources[place]]
-            found[self._sources[place]] = self._hashed(name, values, place)
+        for place, source in self._source_of.items():
+            found[source] = self._hashed(*columns[source], place)
         self._features = found
         return found
 
     def _inputs(self, rows: np.ndarray, *, widened: bool) -> np.ndarray:
         table = pd.DataFrame(self._through(self._steps, rows, widened=widened)).copy()
-        for place in self._places:
+        for place in self._source_of:
             table.isetitem(place, 0.0)
         return np.asarray(table.to_numpy(np.float64, na_value=np.nan))
 
     def forest(self, matrix: np.ndarray, rows: pd.DataFrame) -> tuple[Forest, Sequence[int]]:
         numbers = folded(self._document.number_splits, self._preprocessing(rows))
         of_missing = pd.DataFrame(self._through(self._steps, np.full((1, matrix.shape[1]), np.nan)))
-        sources = {place: self._sources[place] for place in self._places}
-        filled = tuple(
-            (source, self._features[source].hashed_text(value))
-            for place, source in sources.items()
-            if not pd.isna(value := of_missing.iat[0, place])
-        )
-        return self._checked(Reading(len(self._features), numbers, sources, filled), rows), ()
+        for place, source in self._source_of.items():
+            if not pd.isna(value := of_missing.iat[0, place]):
+                self._for_missing[place] = self._features[source].hashed_text(value)
+        return self._checked(numbers, rows), ()
 
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         table = self._own_table(rows.where(rows.notna(), np.nan))
         for _, step in self._steps:
             table = step.transform(table)
-        texts = {place: features[self._sources[place]] for place in self._places}
-        return self._scores(pd.DataFrame(table), texts)
+        return self._scores(pd.DataFrame(table))

@@ -1,22 +1,27 @@
 """CatBoost's JSON model as a neutral forest, with counters where it has categories."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from calibration import limits
 from calibration.errors import InputError, shown
 from calibration.forest.arrays import Forest, Link, Tree
 from calibration.forest.borders import float32_at_most, tree_of_nodes
+from calibration.importers.base import LeafSizes
 from calibration.model.counters import MULTIPLIER, Combination, Counters, Element, Layout, signed
 
 _LOSSES = (
     *("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll"),
     *("PythonUserDefinedPerObject", "PythonUserDefinedMultiClassification"),
 )
+_MOST_TRIED = 2**21  # solutions for one element of a combination
 _Json = dict[str, Any]
 
 
@@ -38,17 +43,45 @@ class Document:
         self._model, features = model, model["features_info"]
         self._numbers, self._counters = features.get("float_features", []), features.get("ctrs", [])
         self._categories = features.get("categorical_features", [])
-        self.params = model.get("model_info", {}).get("params", {})
-        loss = self.params.get("loss_function", {}).get("type", "Logloss")
-        if loss not in _LOSSES:
+        about = model.get("model_info", {})
+        self.params = about.get("params", {})
+        losses = _losses(about)
+        if others := losses.difference(_LOSSES):
             raise InputError(
-                f"This CatBoost model has the loss {shown(loss)}.\n"
+                f"This CatBoost model has the loss {shown(min(others))}.\n"
                 "leafcal converts classifiers of one label, such as Logloss and MultiClass."
             )
         self._scale, self._bias = model.get("scale_and_bias", [1, [0]])
-        self._link: Link = "softmax" if np.size(self._bias) > 1 and "Vs" not in loss else "sigmoid"
+        is_softmax = np.size(self._bias) > 1 and "MultiClassOneVsAll" not in losses
+        self._link: Link = "softmax" if is_softmax else "sigmoid"
         self.is_symmetric = "oblivious_trees" in model
         self.n_outputs = 1 if np.size(self._bias) <= 2 else np.size(self._bias)
+        self.outputs = _outputs(about.get("class_params", {}), np.size(self._bias))
+        self.names, self.training_places = self._place_features()
+        self.category_places = [one["flat_feature_index"] for one in self._categories]
+
+    def _place_features(self) -> tuple[list[str] | None, list[int]]:
+        """Give the features' names, if they have any, and each one's place in training.
+
+        `drop_unused_features` leaves gaps. Between named features they are closed here. Unnamed
+        ones are known by their place alone, which must stay.
+        """
+        features = sorted([*self._numbers, *self._categories], key=itemgetter("flat_feature_index"))
+        places = [one["flat_feature_index"] for one in features]
+        names = [one.get("feature_id", "") for one in features]
+        if not any(names) or names == list(map(str, places)):
+            return None, list(range(max(places, default=-1) + 1))
+        for place, one in enumerate(features):
+            one["flat_feature_index"] = place
+        return names, places
+
+    @property
+    def leaf_sizes(self) -> LeafSizes | None:
+        weights = [tree.get("leaf_weights") for tree in self._model.get("oblivious_trees", [])]
+        for tree in self._model.get("trees", []):
+            leaves = (node for node in _in_order(tree) if "split" not in node)
+            weights.append([leaf.get("weight", 0) for leaf in leaves])
+        return LeafSizes(np.concatenate(weights, dtype=float)) if weights and all(weights) else None
 
     @property
     def number_splits(self) -> Forest:
@@ -66,18 +99,44 @@ class Document:
             offset=0.0,
         )
 
-    def knows(self, place: int, hashes: np.ndarray) -> np.ndarray | None:
-        """Which hashes of a category's values the model holds; None if it holds none by itself."""
+    def known_hashes(self) -> dict[int, set[int]]:
+        """Give the hashes of the values that the model knows, for each category's place.
+
+        A combination's key is linear in its elements, so it can be solved for one of them where
+        the others' values are known. Only a true solution fits in 32 bits. Of a category that
+        stands only in large combinations, some values may be missed.
+        """
+        known = {one["feature_index"]: set(one.get("values", ())) for one in self._categories}
+        by_identifier = {one["identifier"]: one["elements"] for one in self._counters}
+        complete = set()
+        for identifier, elements in sorted(by_identifier.items(), key=lambda pair: len(pair[1])):
+            keys = self._counts(identifier)[0]
+            for place, element in enumerate(elements):
+                index = element.get("cat_feature_index")
+                if element["combination_element"] != "cat_feature_value" or index in complete:
+                    continue
+                choices = [_choices(other, known) for other in elements]
+                known[index].update(_solved(keys, choices, place))
+                if len(elements) == 1:
+                    complete.add(index)
+        return {
+            one["flat_feature_index"]: {value % 2**32 for value in known[one["feature_index"]]}
+            for one in self._categories
+        }
+
+    def rows_by_class(self, place: int, hashes: np.ndarray) -> np.ndarray | None:
+        """Give the training rows of each hash by class, if they were counted. Zeros come last."""
         (own,) = (one for one in self._categories if one["flat_feature_index"] == place)
-        alone = [
-            {"cat_feature_index": own["feature_index"], "combination_element": "cat_feature_value"}
-        ]
-        for counter in (one for one in self._counters if one["elements"] == alone):
-            keys = signed(hashes).view(np.uint64) * np.uint64(MULTIPLIER**2 % 2**64)
-            return np.isin(keys, self._counts(counter["identifier"])[0])
-        return (
-            np.isin(signed(hashes), signed(np.array(own["values"]))) if own.get("values") else None
-        )
+        alone = {
+            "cat_feature_index": own["feature_index"],
+            "combination_element": "cat_feature_value",
+        }
+        for counter in self._counters:
+            if counter["elements"] == [alone] and counter["ctr_type"] in ("Borders", "Buckets"):
+                keys, counts = self._counts(counter["identifier"])
+                wanted = signed(hashes).view(np.uint64) * np.uint64(MULTIPLIER**2 % 2**64)
+                return counts[np.append(pd.Index(keys).get_indexer(wanted), -1)]
+        return None
 
     def with_codes(self, code_of: Mapping[int, int]) -> Forest:
         """For a model whose categories are all one-hot, and are leafcal's codes; -1 is missing."""
@@ -124,12 +183,11 @@ class Document:
 
     def _element(self, element: _Json, reading: Reading, questions: list[Element]) -> Element:
         if element["combination_element"] == "float_feature":
-            index = element["float_feature_index"]
+            index = _place_of(self._numbers, element["float_feature_index"])
             before = sum(len(one.get("borders") or ()) for one in self._numbers[:index])
             return questions[before + self._numbers[index]["borders"].index(element["border"])]
-        place = reading.categories[
-            self._categories[element["cat_feature_index"]]["flat_feature_index"]
-        ]
+        category = self._categories[_place_of(self._categories, element["cat_feature_index"])]
+        place = reading.categories[category["flat_feature_index"]]
         return Element(place, _around(element["value"]) if "value" in element else None)
 
     def _counts(self, identifier: str) -> tuple[np.ndarray, np.ndarray]:
@@ -160,6 +218,46 @@ class Document:
         asked = np.array([(one.place, one.missing_right) for one in [*questions, Element(0)]], int)
         trees = [_tree(*one, questions, asked, self._scale, width) for one in nodes]
         return Forest.of(trees, self._link, self._bias)
+
+
+def _losses(about: _Json) -> set[str]:
+    """Give the model's loss, or in a sum of models each one's."""
+    settings = [about[key] for key in about if key.rpartition(":")[2] == "params"]
+    found = [_parsed(one).get("loss_function") for one in settings] + [about.get("loss_function")]
+    return {_parsed(loss)["type"] for loss in found if loss}
+
+
+def _parsed(part: str | _Json) -> _Json:
+    """A sum of models holds its parts' settings as text."""
+    return json.loads(part) if isinstance(part, str) else part
+
+
+def _outputs(classes: _Json, width: int) -> list[int] | None:
+    """Give the places of the classes that training had, where the model declares others too."""
+    declared = classes.get("classes_count") or len(classes.get("class_names", ()))
+    return [*map(int, classes["class_to_label"])] if 1 < width < declared else None
+
+
+def _place_of(features: list[_Json], index: int) -> int:
+    return [one["feature_index"] for one in features].index(index)
+
+
+def _choices(element: _Json, known: Mapping[int, set[int]]) -> np.ndarray:
+    """Give the values that an element of a combination may have."""
+    if element["combination_element"] != "cat_feature_value":
+        return np.array([0, 1], np.uint64)
+    return signed(np.array(sorted(known[element["cat_feature_index"]]), np.int64)).view(np.uint64)
+
+
+def _solved(keys: np.ndarray, choices: list[np.ndarray], place: int) -> list[int]:
+    """Give the values of one element that make these keys, with some `choices` of the others."""
+    rest, size = keys, len(choices)
+    for other in np.setdiff1d(range(size), [place]).tolist():
+        factor = np.uint64(pow(MULTIPLIER, size + 1 - other, 2**64))
+        tried = choices[other][: max(_MOST_TRIED // max(len(rest), 1), 1)]
+        rest = np.subtract.outer(rest, tried * factor).ravel()
+    values = (rest * np.uint64(pow(MULTIPLIER, place - size - 1, 2**64))).view(np.int64)
+    return list(np.unique(values[values == signed(values)]).tolist())
 
 
 def _elements(splits: Forest) -> list[Element]:
@@ -197,17 +295,17 @@ def _symmetric(tree: _Json) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
     return left, left + 1, asked, np.array(tree["leaf_values"], float)
 
 
+def _in_order(node: _Json) -> Iterator[_Json]:
+    """CatBoost numbers a split's own leaves before those further down."""
+    yield node
+    children = [node["left"], node["right"]] if "split" in node else []
+    for child in sorted(children, key=lambda child: "split" in child):
+        yield from _in_order(child)
+
+
 def _nested(tree: _Json) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The same, for a tree that was grown depthwise or by loss."""
-
-    def in_order(node: _Json) -> Iterator[_Json]:
-        """CatBoost numbers a split's own leaves before those further down."""
-        yield node
-        children = [node["left"], node["right"]] if "split" in node else []
-        for child in sorted(children, key=lambda child: "split" in child):
-            yield from in_order(child)
-
-    nodes = list(in_order(tree))
+    nodes = list(_in_order(tree))
     number = {id(node): place for place, node in enumerate(nodes)}
     left, right = (
         np.array([number.get(id(one.get(side)), -1) for one in nodes]) for side in ("left", "right")

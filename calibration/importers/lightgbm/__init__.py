@@ -12,7 +12,14 @@ from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, just_below, pack
 from calibration.forest.monotone import parse_directions
 from calibration.importers import unsupported
-from calibration.importers.base import MARGIN_NOTE, Converted, as_scores, left_out_notes, of_margins
+from calibration.importers.base import (
+    MARGIN_NOTE,
+    Converted,
+    LeafSizes,
+    as_scores,
+    left_out_notes,
+    of_margins,
+)
 from calibration.importers.lightgbm.categories import place_lists
 
 # LightGBM reads every value this near zero as zero.
@@ -63,6 +70,7 @@ def convert(model: Any) -> Converted:
         names=None if names == [f"Column_{n}" for n in range(len(names))] else names,
         categories=partial(place_lists, category_lists, head["feature_infos"].split()),
         name_form=lambda name: name.replace(" ", "_"),
+        leaf_sizes=_leaf_sizes(text, forest),
         monotone=parse_directions(head.get("monotone_constraints")),
         notes=[MARGIN_NOTE] * gives_margin
         + left_out_notes(booster.num_trees() - forest.n_trees, forest.n_trees),
@@ -90,6 +98,12 @@ def _forest(text: str) -> Forest:
     trees, owners = [_tree(body, scale) for body in bodies], np.arange(len(bodies)) % count
     is_softmax = count > 1 and objective != "multiclassova"
     return Forest.of(trees, "softmax" if is_softmax else "sigmoid", np.zeros(count), owners)
+
+
+def _leaf_sizes(text: str, forest: Forest) -> LeafSizes | None:
+    lines = re.findall("^leaf_count=(.*)", text, re.MULTILINE)
+    rows = np.array(" ".join(lines).split(), float)
+    return LeafSizes(rows) if len(rows) == forest.n_leaves else None
 
 
 def _fields(block: str) -> dict[str, str]:

@@ -35,6 +35,7 @@ class _Column:
         self._texts = pd.Index([spell(value) for value in distinct_values(counted.field(0))])
         self._shares = counted.field(1).to_numpy() / max(len(sampled) - sampled.null_count, 1)
         as_numbers = pd.to_numeric(self._texts, errors="coerce")
+        self._has_numbers = bool(as_numbers.notna().any())
         in_range = (as_numbers >= self._low) & (as_numbers <= self._high)
         self._explained_without = self._shares[in_range].sum()
 
@@ -42,7 +43,8 @@ class _Column:
         """How much more of the column is explained with this list than with none."""
         explained = self._shares[self._texts.isin(categories)].sum()
         could_be_codes = self._low >= -1 and self._high < len(categories)
-        if not could_be_codes or (len(self._texts) and not explained):
+        # Words must have a list, even where all are new, as a later period's months are.
+        if not could_be_codes or (self._has_numbers and not explained):
             return -np.inf
         gain = explained - self._explained_without
         if pa.types.is_dictionary(self._type):

@@ -20,7 +20,7 @@ from calibration.forest.arrays import Forest, Link, Tree
 from calibration.forest.borders import code_edges, float32_at_most, just_below, tree_of_nodes
 from calibration.forest.monotone import parse_directions
 from calibration.importers import unsupported
-from calibration.importers.base import Categories, Converted, as_scores
+from calibration.importers.base import Categories, Converted, LeafSizes, as_scores
 
 CLASSES = {
     "extra_trees": ExtraTreesClassifier,
@@ -28,6 +28,7 @@ CLASSES = {
     "adaboost": AdaBoostClassifier,
 }
 ONLY_ADOPTED = (GradientBoostingClassifier, HistGradientBoostingClassifier)
+_DISTINCT = 0.632  # of the rows that a bootstrap draws. A node counts each once.
 
 
 def kind_of(estimator: Any) -> str:
@@ -63,7 +64,24 @@ def convert(model: Any) -> Converted:
         categories=lambda columns: Categories({}),
         takes_missing=_takes_missing(model, names),
         monotone=monotone,
+        leaf_sizes=_leaf_sizes(model, forest),
     )
+
+
+def _leaf_sizes(model: Any, forest: Forest) -> LeafSizes:
+    if isinstance(model, HistGradientBoostingClassifier):
+        members = chain.from_iterable(model._predictors)
+        return LeafSizes(forest.by_leaf([member.nodes["count"] for member in members]))
+    if isinstance(model, GradientBoostingClassifier):
+        trees = [member.tree_ for member in model.estimators_.ravel()]
+        return LeafSizes(forest.by_leaf([tree.n_node_samples for tree in trees]))
+    trees = [member.tree_ for member in model.estimators_]
+    by_class = [tree.value[:, 0, :] * tree.weighted_n_node_samples[:, None] for tree in trees]
+    if isinstance(model, AdaBoostClassifier):  # whose later trees weigh the rows anew
+        by_class[1:] = [0 * later for later in by_class[1:]]
+    rows = forest.by_leaf([tree.n_node_samples for tree in trees])
+    drawn = rows.sum() / len(trees) / _DISTINCT if getattr(model, "bootstrap", False) else None
+    return LeafSizes(rows, by_class=forest.by_leaf(by_class), drawn=drawn)
 
 
 def _leaves_of_members(model: Any, matrix: np.ndarray) -> np.ndarray:

@@ -42,34 +42,41 @@ class SklearnPipeline(PipelineImporter):
             steps += deepcopy(self._last.steps[:-1])
             self._last = unwrapped(self._last.steps[-1][1])
         importers.library_of(self._last)
-        self.classes = classes_of(self._last)
+        classes = classes_of(self._last)
         self._steps = [(name, step) for name, step in steps if _runs_at_scoring(step)]
         self._own_encoder, bare = _without_encoder(self._last)
         self._inner = self._convert(bare)
         self.kind, self.n_outputs = self._inner.kind, self._inner.forest.n_outputs
+        self.classes, self.leaf_sizes = self._inner.of_outputs(classes), self._inner.leaf_sizes
         self.tolerance = self._inner.tolerance
         self.notes = self._inner.notes
         self.may_be_monotone = self._inner.monotone is None or any(self._inner.monotone)
 
         first = self._steps[0][1] if self._steps else self._last
         own_names = getattr(first, "feature_names_in_", None if self._steps else self._inner.names)
-        self._has_names = own_names is not None
-        if features and self._has_names:
+        self.has_names = own_names is not None
+        if features and self.has_names:
             raise refuse_features()
         self._names = list(features if own_names is None else own_names)
         self._n_columns = getattr(first, "n_features_in_", 0) or len(self._names)
         self._trace, origins = Trace(), [Lineage(column) for column in range(self._n_columns)]
         for name, step in (*self._steps, *self._own_encoder):
             origins = self._trace.through(step, origins, name)
+        if len(origins) > self._inner.n_features:
+            raise InputError(
+                f"The pipeline gives its forest {len(origins)} inputs, of which that has kept "
+                f"{self._inner.n_features}, as after drop_unused_features.\nKeep them all, or "
+                f"calibrate a column of the pipeline's scores, with {option('score-column')}."
+            )
         self._origins = origins
         self._read = sorted({origin.column for origin in origins})  # the columns that are features
         self._sources = [self._read.index(origin.column) for origin in origins]
         self._passed_on: Mapping[int, Sequence[object]] = {}  # pandas categories, by input
         self._given: list[GivenColumn] = []  # known once there is a table
-        self.known_columns = [self._names[n] for n in self._read] if self._has_names else features
+        self.known_columns = [self._names[n] for n in self._read] if self.has_names else features
 
     def columns(self, offered: Sequence[str]) -> list[str]:
-        if not self._has_names:
+        if not self.has_names:
             self._names, notes = by_position(self._n_columns, offered, self._names)
             self.notes = [*self.notes, *notes]
         return [self._names[column] for column in self._read]
@@ -86,7 +93,7 @@ class SklearnPipeline(PipelineImporter):
                 )
             if self._is_category(column):
                 texts = tuple(category_text(value, values.type) for value in self._known(column))
-                found.append(Feature(name, "category", texts, keeps_unseen=True))
+                found.append(Feature(name, "category", texts, keeps_unseen=True, exact_case=True))
             else:
                 found.append(Feature(name, "number"))
         return found
@@ -162,11 +169,12 @@ class SklearnPipeline(PipelineImporter):
         for place, known in self._passed_on.items():
             table.isetitem(place, _as_category(table.iloc[:, place], known))
         with _running():
-            return as_scores(self._last.predict_proba(table))
+            return as_scores(self._last.predict_proba(table)[:, self._inner.outputs])
 
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):
-            return as_scores(self._model.predict_proba(self._own_table(rows)))
+            predicted = self._model.predict_proba(self._own_table(rows))
+        return as_scores(predicted[:, self._inner.outputs])
 
     def _own_table(self, rows: pd.DataFrame) -> Any:
         """A column that no input comes from may be absent, and is then made up."""
@@ -213,7 +221,7 @@ class SklearnPipeline(PipelineImporter):
 
     def _table(self, columns: Sequence[pd.Series]) -> Any:
         table = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
-        return table.set_axis(self._names, axis=1) if self._has_names else table.to_numpy()
+        return table.set_axis(self._names, axis=1) if self.has_names else table.to_numpy()
 
 
 def _runs_at_scoring(step: Any) -> bool:

@@ -29,21 +29,28 @@ from calibration.spark.failures import short_cause
 from calibration.spark.session import active
 from calibration.tables.location import literal
 
+_SEARCHES = (".CrossValidatorModel", ".TrainValidationSplitModel")
 
-def _kinds(session: SparkSession, folders: str) -> list[str]:
+
+def _classes(session: SparkSession, folders: str) -> list[str]:
     stages = session.read.option("pathGlobFilter", "part-*").json(f"{folders}/metadata")
-    return [check_name(str(name)) for (name,) in stages.select("class").collect()]
+    return [str(name) for (name,) in stages.select("class").collect()]
 
 
 def _load(session: SparkSession, folder: str) -> Any:
     """The stages' classes are checked first, as Spark would import whichever the folder names."""
     try:
         level = literal(folder)
-        if (kinds := _kinds(session, level)) == ["SparkXGBClassifierModel"]:
+        classes = _classes(session, level)
+        if any(name.endswith(_SEARCHES) for name in classes):
+            return _load(session, f"{folder}/bestModel")
+        kinds = [*map(check_name, classes)]
+        if kinds == ["SparkXGBClassifierModel"]:
             extras.require("xgboost", extra="xgboost")
             return import_module("xgboost.spark").SparkXGBClassifierModel.load(folder)
         while "PipelineModel" in kinds:
-            kinds = _kinds(session, level := f"{level}/stages/*")
+            level = f"{level}/stages/*"
+            kinds = [*map(check_name, _classes(session, level))]
         return PipelineModel.load(folder)
     except (PySparkException, Py4JJavaError, KeyError, NotImplementedError) as error:
         if is_outage(error):
@@ -68,7 +75,8 @@ class SparkPipeline(PipelineImporter):
                 "Give the whole pipeline, with the VectorAssembler that names its columns."
             )
         self._session, self._stages = session, Stages(model.stages)
-        self.kind, self._forest = self._stages.forest.convert(len(self._stages.classes))
+        n_classes = len(self._stages.classes)
+        self.kind, self._forest, self.leaf_sizes = self._stages.forest.convert(n_classes)
         self.n_outputs, self.tolerance = self._forest.n_outputs, self._stages.forest.tolerance
         self.may_be_monotone = self.kind == "xgboost"
         self.classes, self.known_columns = self._stages.classes, self._stages.columns
@@ -82,7 +90,7 @@ class SparkPipeline(PipelineImporter):
             zip(self.known_columns, (column.type for column in sampled.values()), strict=True)
         )
         return [
-            Feature(name, "category", labels[known], keeps_unseen=True)
+            Feature(name, "category", labels[known], keeps_unseen=True, exact_case=True)
             if known in labels
             else Feature(name, "number")
             for name, known in zip(sampled, self.known_columns, strict=True)

@@ -11,6 +11,7 @@ from calibration.errors import InputError, option
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, tree_of_nodes
 from calibration.importers import library_named
+from calibration.importers.base import LeafSizes
 from calibration.spark import jvm
 
 
@@ -20,7 +21,7 @@ class LastStage(NamedTuple):
     columns: list[str]
     n_features: int
     n_classes: int
-    convert: Callable[[int], tuple[str, Forest]]
+    convert: Callable[[int], tuple[str, Forest, LeafSizes | None]]
     tolerance: float = 1e-9
 
 
@@ -40,25 +41,32 @@ def of(model: Any) -> LastStage:
         model.getOrDefault("features_cols") or [model.getFeaturesCol()],
         found.n_features,
         max(found.forest.n_outputs, 2),
-        lambda _: (found.kind, found.forest),
+        lambda _: (found.kind, found.forest, found.leaf_sizes),
         found.tolerance,
     )
 
 
-def _convert(model: Any, n_classes: int) -> tuple[str, Forest]:
+def _convert(model: Any, n_classes: int) -> tuple[str, Forest, LeafSizes]:
+    """A node's statistics are the weight of each class, or in boosting start with the whole."""
     members = _nodes(model)
+    statistics = [np.array([node["impurityStats"] for node in nodes]) for nodes in members]
     if type(model).__name__ == "GBTClassificationModel":
         trees = [
             _tree(nodes, [2 * weight * node["prediction"] for node in nodes])
             for nodes, weight in zip(members, model.treeWeights, strict=True)
         ]
-        return "spark_gbt", Forest.of(trees, "sigmoid")
+        forest = Forest.of(trees, "sigmoid")
+        return "spark_gbt", forest, LeafSizes(forest.by_leaf(statistics)[:, 0])
     trees = []
-    for nodes in members:
-        rows = np.array([node["impurityStats"] for node in nodes])[:, :n_classes]
+    for nodes, of_nodes in zip(members, statistics, strict=True):
+        rows = of_nodes[:, :n_classes]
         total = rows.sum(axis=1, keepdims=True)
         trees.append(_tree(nodes, rows / np.where(total > 0, total, 1) / len(members)))
-    return "spark_random_forest", Forest.of(trees, "identity", np.zeros(n_classes))
+    forest = Forest.of(trees, "identity", np.zeros(n_classes))
+    by_class = forest.by_leaf(statistics)[:, :n_classes]
+    drawn = by_class.sum() / len(members) if model.getBootstrap() else None
+    sizes = LeafSizes(by_class.sum(axis=1), by_class=by_class, drawn=drawn)
+    return "spark_random_forest", forest, sizes
 
 
 def _nodes(model: Any) -> list[list[dict[str, Any]]]:
