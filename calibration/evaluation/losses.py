@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from scipy.special import entr
 
 from calibration.calibrators import logistic
 from calibration.evaluation.totals import Curve
@@ -71,4 +72,6 @@ def recalibrated_log_loss(curve: Curve) -> float:
     _, x, positive, weight = _by_logit(curve)
     if positive.all() or not positive.any():
         return np.nan
+    if len(curve.cell) == 1:  # only rounding tells these predictions apart
+        return float(entr(weight / weight.sum()).sum())
     return logistic.rescaled_loss(x, positive, weight) / weight.sum()

@@ -81,6 +81,10 @@ def test_a_model_is_compared_with_a_column(column, model, this_year):
     losses = [log_loss(rows["churned"], p) for p in (model.predict(rows).probability, rows[column])]
     assert (pair["first"], pair["better"], report.passed) == (column, own, True)
     assert pair["log_loss_difference"] == pytest.approx(losses[0] - losses[1])
+    at_its_best = log_loss(rows["churned"], np.full(len(rows), rows["churned"].mean()))
+    assert pair["recalibrated_log_loss_difference"] == pytest.approx(
+        losses[0] - at_its_best, abs=0.005
+    )
 
 
 def test_a_models_weight_is_remembered_until_it_is_turned_off(last_year, this_year):
