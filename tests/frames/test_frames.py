@@ -299,7 +299,7 @@ def test_a_booster_is_checked_on_a_spark_table_of_long_ids_with_gaps(spark, tmp_
     coded = rows[["shop", "n"]].astype({"shop": "category"})
     forest = LGBMClassifier(n_estimators=3, min_data_per_group=5, verbose=-1).fit(coded, rows["y"])
     table = spark.read.parquet(str(tmp_path / "rows"))
-    model = calibration.calibrate(table, "y", forest=forest, calibrator="none")
+    model = calibration.calibrate(table, "y", forest=forest, calibrator="none", accept="seen")
     assert_allclose(model.predict(rows)["score"], forest.predict_proba(coded)[:, 1], atol=1e-9)
     assert "could not score" not in caplog.text
 

@@ -78,12 +78,11 @@ def test_evaluating_several(leafcal, flags, models, this_year, last_year):
     assert (metrics["model_id"], len(metrics["model_ids"])) == (None, 2)
 
     fresh = calibration.train(this_year, "churned", id="customer_id", **QUICK)
-    with pytest.warns(UserWarning, match="100.0% of the ids that 'old' was trained on") as seen:
-        calibration.evaluate(last_year, model={"old": models["churn"], "new": fresh})
-    assert len(seen) == 1
+    found = calibration.evaluate(last_year, model={"old": models["churn"], "new": fresh}).metrics
+    seen = [name for name, one in found["columns"].items() if one["verdict"] == "training rows"]
+    assert seen == ["old_score", "old_probability"]
 
 
-@pytest.mark.filterwarnings("ignore:Model .b. predicts .0., but this report counts")
 def test_what_the_models_remember_must_agree(model, last_year, this_year):
     no_id = calibration.train(last_year, "churned", drop="customer_id", **QUICK)
     shared = {"id": "customer_id", **QUICK}

@@ -122,12 +122,15 @@ def test_keeping_the_ranking():
     forest = LGBMClassifier(n_estimators=10, verbose=-1).fit(
         rows, rows["a"] + rows["b"] > random.normal(size=4000)
     )
+    rows[["a", "b"]] = random.normal(size=(4000, 2))
     rows["y"] = random.random(4000) < expit(2 * rows["a"] - rows["b"])
     free = calibration.calibrate(rows, "y", forest=forest)
     assert "changes the order" in free.describe()["notes"][-1]
     kept = calibration.calibrate(rows, "y", forest=forest, keep_ranking=True).predict(rows)
     assert kept.sort_values("score")["probability"].is_monotonic_increasing
-    child = calibration.calibrate(rows[::-1][:900], forest=free, keep_ranking=True).predict(rows)
+    child = calibration.calibrate(
+        rows[:900], forest=free, keep_ranking=True, accept="seen"
+    ).predict(rows)
     assert child["probability"][free.predict(rows)["probability"].argsort()].is_monotonic_increasing
     with pytest.raises(InputError, match="cannot hold with the calibrator blend"):
         calibration.calibrate(rows, "y", forest=forest, keep_ranking=True, calibrator="blend")
