@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _UNITS = {"year", "quarter", "month", "week", "weekday", "day", "date", "hour", "time", "period"}
 _UNITS |= {"season", "snapshot", "vintage", "cohort", "yyyymm", "yyyymmdd", "ym", "dt", "ds", "ts"}
 # How the names start in English, Dutch, French, German, Italian, Portuguese and Spanish.
-_MONTH = (
+MONTH_STARTS = (
     "jan|jän|ene|gen|feb|fév|fev|mar|mär|mrz|mrt|maa|apr|avr|abr|may|mai|mag|mei|jun|jui|giu|jul"
     "|lug|aug|aoû|ago|sep|set|oct|okt|ott|out|nov|dec|déc|dez|dic"
 )
@@ -16,7 +16,7 @@ _WEEKDAY = (
 )
 _SEASON = "spring|summer|autumn|fall|winter"
 _NUMBERED = "[qh][1-4]|w(?:eek)? ?[0-9]{1,2}"
-_NAMED = rf"(?:{_MONTH}|{_WEEKDAY})[a-zçéûì-]{{0,10}}\.?|{_SEASON}|{_NUMBERED}"
+_NAMED = rf"(?:{MONTH_STARTS}|{_WEEKDAY})[a-zçéûì-]{{0,10}}\.?|{_SEASON}|{_NUMBERED}"
 _YEAR = "(?:fy ?)?(?:19|20)[0-9]{2}"
 _PERIOD = re.compile(
     rf"(?:{_YEAR}[ ./-]?|[0-9]{{1,2}}[ ./-]+)?(?:{_NAMED})(?:[ ./-]?[0-9]{{2,4}})?"

@@ -5,6 +5,7 @@ module has what they share: the form of the message, and `accept`, which lets a 
 """
 
 import logging
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, TypedDict, get_args
@@ -103,6 +104,12 @@ class Checks:
         if failure.column is None:
             return False
         return (failure.check, folded(failure.column)) in self._accepted
+
+
+def warn_of(failures: Iterable[FailedCheck]) -> None:
+    """Warn where a run cannot stop: scikit-learn and pyspark.ml expect any fit to give a model."""
+    for failure in failures:
+        warnings.warn(failure.message, stacklevel=3)
 
 
 def _parse(entry: str) -> tuple[str, str | None]:

@@ -1,5 +1,6 @@
 """The errors that users are meant to catch, and the wording that their messages share."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,10 +11,22 @@ from typing import Any
 _in_command = ContextVar("in_command", default=False)
 # The options that Python spells in another way than as a keyword of the same name.
 _IN_PYTHON = {"where": "a filter", "from": "forest=", "sample.max_rows": "max_rows="}
+# Each pattern's group is what comes before a secret. None takes a quote, so JSON stays whole.
+_VALUE = r'(?:\{[^}"\n]*\}|[^\s;&"\\]+)'
+_IN_A_URI = (
+    r'(://)[^/\s:@"]+:[^\s@"]+(?=@)',
+    r'(jdbc:oracle:\w+:)[^/\s@"]+/[^\s@"]+(?=@)',
+    rf"((?:password|passwd|pwd)=){_VALUE}",
+    rf"([?&;](?:sig|pass|key|[\w.-]*(?:signature|secret|token|credential)"
+    rf"|[\w.-]*(?:access|account|secret|private|api).?key(?:.?id)?)=){_VALUE}",
+)
 
 
 class InputError(ValueError):
     """Bad settings or input. The message names the cause and a way out."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(hidden_in_uris(message))
 
 
 class GateError(Exception):
@@ -84,6 +97,17 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     names = list(known)
     near = get_close_matches(name[:200], names, n=1, cutoff=0.7)
     return f"Did you mean {shown(near[0])}?" if near else f"Choose from {listed(names, 30)}."
+
+
+def hidden_in_uris(text: str) -> str:
+    """Hide the keys and passwords that stand in URIs and connection strings.
+
+    >>> hidden_in_uris("abfss://feed@shop.example/a?sp=r&sig=a1%2B and jdbc:x://db;PWD={a;b};ssl=1")
+    'abfss://feed@shop.example/a?sp=r&sig=*** and jdbc:x://db;PWD=***;ssl=1'
+    """
+    for pattern in _IN_A_URI:
+        text = re.sub(pattern, r"\1***", text, flags=re.IGNORECASE)
+    return text
 
 
 def first_line(error: BaseException | str) -> str:

@@ -17,7 +17,9 @@ from sklearn.utils.validation import (
 )
 
 from calibration.api.fitting import train
+from calibration.checks import CHECKS, warn_of
 from calibration.errors import InputError
+from calibration.model import parts_of
 from calibration.settings.groups import MAX_ROWS
 from calibration.spelling import key_text
 from calibration.training.growers.base import recoded_class_weights, unfitted_copy
@@ -88,8 +90,10 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
             classes=self._labels if len(self.classes_) > 2 else None,
             weight=_WEIGHT,
             id=None if groups is None else _GROUP,
+            accept=CHECKS,
             **self._settings(),
         )
+        warn_of(parts_of(self.model_).record.checks)
         return self
 
     @property

@@ -25,6 +25,7 @@ from pyspark.sql import functions as F
 from calibration import names
 from calibration.api.fitting import train
 from calibration.api.scoring import score
+from calibration.checks import CHECKS, warn_of
 from calibration.errors import InputError, suggestion
 from calibration.frames.labels import ThirdLabelError
 from calibration.model import Model, opened, parts_of
@@ -165,6 +166,7 @@ class CalibratedForest(
             calibrator_params=value["calibratorParams"],
             max_rows=value["maxRows"],
             seed=value["seed"],
+            accept=CHECKS,
         )
         try:
             model = fit()
@@ -172,6 +174,7 @@ class CalibratedForest(
             if value.get("positive") is not None:
                 raise
             model = fit(classes="all")
+        warn_of(parts_of(model).record.checks)
         return self._copyValues(CalibratedForestModel(model))
 
 

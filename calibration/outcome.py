@@ -119,30 +119,42 @@ class Outcome:
 
     def require_labels(self) -> None:
         """Refuse to count rows as negative where there are several classes to tell apart."""
-        if self.has_several and self.join and self.join.unlabelled == NEGATIVE:
+        is_a_class = class_of(NEGATIVE, self.classes) is not None
+        if self.has_several and self.join and self.join.unlabelled == NEGATIVE and not is_a_class:
             raise InputError(
                 f"With several classes, none is the negative one that {option('unlabelled')} asks "
                 f"for.\nName the class of those rows, as in {option('unlabelled', 'none')}."
             )
 
-    def for_outputs(self, own: Sequence[str], count: int) -> Self:
+    def for_outputs(self, own: Sequence[str], count: int, *, is_named: bool = True) -> Self:
         """Give the classes of a source of scores with `count` outputs, in the outputs' order.
 
         `own` are the source's names for them. Where it has only numbered them, the classes that
-        the user has listed name them in turn.
+        the user has listed name them in turn. A leafcal model `is_named` even by numbers.
         """
         given = self.classes
-        is_numbered = list(own) == [str(number) for number in range(len(own))]
+        is_numbered = _are_numbered(own)
         if count == 2 and len(given) <= 2:
             return self
-        if own and count > 2 and all(class_of(name, own) is not None for name in given):
-            return replace(self, classes=tuple(own))
-        if is_numbered and len(given) == count:
+        are_its_own = bool(own) and all(class_of(name, own) is not None for name in given)
+        if is_numbered and len(given) == count and not (are_its_own and is_named):
             return self
+        if are_its_own and count > 2:
+            return replace(self, classes=tuple(own))
         has = f"the classes {listed(own, 30)}" if own else f"{count} classes"
         asked = f", and the label has {listed(given, 30)}" if given else ", and no names for them"
         way_out = "List them in its order with" if is_numbered and count > 2 else "Leave out"
         raise InputError(f"The forest has {has}{asked}.\n{way_out} {option('classes')}.")
+
+    def name_of_first_output(self, own: Sequence[str]) -> str | None:
+        """Give the class of the first of a forest's two outputs, which it calls `own`."""
+        is_renamed = _are_numbered(own) and len(self.classes) == 2
+        names_in_order = self.classes if is_renamed else own
+        return names_in_order[0] if names_in_order else None
+
+
+def _are_numbered(names: Sequence[str]) -> bool:
+    return list(names) == [str(number) for number in range(len(names))]
 
 
 def id_columns(given: tuple[str, ...], records: Sequence["Record"]) -> tuple[str, ...]:

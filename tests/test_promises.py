@@ -20,7 +20,7 @@ from calibration.training.growers import KINDS
 
 SAVED = Path(__file__).parent / "saved"
 LABELS = "positive weight id label_input on unlabelled accept"
-FITTING = "drop calibrator calibrator_params max_rows seed"
+FITTING = "drop base_rate calibrator calibrator_params max_rows seed"
 # Positional arguments, in order; then keyword ones.
 REASONS = "reasons reasons_above reasons_min_effect reason_values reason_groups"
 FUNCTIONS = {
@@ -45,7 +45,7 @@ FUNCTIONS = {
     "publish": (
         "table model output",
         f"run_date gate format id keep where positive prefix leaves {REASONS} "
-        "grades if_exists allow_empty route accept",
+        "grades if_exists allow_empty route exact_text accept",
     ),
     "drift": ("table model", "gate id where positive accept"),
     "history": ("output", ""),
@@ -62,10 +62,10 @@ LABEL_FLAGS = "label positive classes weight label-input on unlabelled"
 REPORT_FLAGS = "report title by over grades bins binning tolerance"
 COLUMN_FLAGS = "positive grades reasons reasons-above reasons-min-effect reason-values"
 FLAGS = {
-    "train": f"{READING} {LABEL_FLAGS} drop category forest monotone calibrator overwrite "
-    f"holdout holdout-where {REPORT_FLAGS}",
-    "calibrate": f"{READING} {LABEL_FLAGS} drop from forest-file score-column calibrator overwrite "
-    "correct-by features score-columns keep-ranking grades",
+    "train": f"{READING} {LABEL_FLAGS} drop base-rate category forest monotone calibrator "
+    f"overwrite holdout holdout-where {REPORT_FLAGS}",
+    "calibrate": f"{READING} {LABEL_FLAGS} drop base-rate from forest-file score-column "
+    "calibrator overwrite correct-by features score-columns keep-ranking grades",
     "score": f"{READING} models output keep prefix leaves if-exists allow-empty gate route "
     f"{COLUMN_FLAGS}",
     "evaluate": f"{READING} {LABEL_FLAGS} {REPORT_FLAGS} models probability search gate route",
@@ -130,6 +130,7 @@ def test_flags_and_setting_keys():
     nested += [
         "output.path",
         "output.format",
+        "output.exact_text",
         "output.options.*",
         "sample.max_rows",
         "spark.*",
@@ -152,7 +153,8 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         figures,
         "rows excluded assumed_negative label positive weight model_id model_ids columns segments "
-        "periods comparisons weak_spots gates warnings title provenance",
+        "periods comparisons weak_spots gates warnings title provenance "
+        "checks unmatched_labels",
     )
     assert_names(figures["segments"][0], "by value rows columns")
     assert_names(
@@ -163,7 +165,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     )
     assert_names(
         model.describe(),
-        "model_id format parent label positive id weight seed sample features forest "
+        "model_id format parent label positive id weight base_rate seed sample features forest "
         "calibrator category_rates corrections out_of_fold notes classes grades moved "
         "unmatched_labels checks",
     )
@@ -171,7 +173,8 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
     assert_names(
         summary,
         "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates "
-        "max_feature_psi expected_auc drifted run_date rows_lacking warnings checks",
+        "max_feature_psi expected_auc drifted run_date rows_lacking warnings checks "
+        "max_outside_share repeated_id_share replaced_model_id guarded_cells",
     )
     assert_names(
         summary["features"]["plan"],

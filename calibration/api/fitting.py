@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any
 
 from calibration.checks import Checks
-from calibration.errors import InputError
+from calibration.errors import InputError, shown
 from calibration.frames import Table
 from calibration.jobs.labelling import Tables
 from calibration.model import Model
@@ -28,6 +28,7 @@ def train(
     positive: object = None,
     classes: GivenClasses = None,
     weight: str | None = None,
+    base_rate: float | None = None,
     id: OneOrMany = None,
     drop: OneOrMany = None,
     category: OneOrMany = None,
@@ -55,6 +56,8 @@ def train(
         positive: The label's value for the event, where the values do not make it plain.
         classes: For a label of 3 to 100 classes: a list, or `"all"` for its values, rising.
         weight: A column of row weights. Rows of weight 0 or null are left out and counted.
+        base_rate: The true share of positives, of two classes, where the table was balanced
+            beforehand or a long-run rate is wanted. The calibrator is fitted to it.
         id: The columns that identify a row or customer. Rows of one id stay in one fold.
         drop: Columns that are not features.
         category: Features to read as categories though they hold numbers.
@@ -97,6 +100,7 @@ def train(
     options = validated(
         FittingOptions,
         drop=drop,
+        base_rate=base_rate,
         calibrator=calibrator,
         calibrator_params=calibrator_params,
         grades=grades,
@@ -132,6 +136,7 @@ def calibrate(
     positive: object = None,
     classes: GivenClasses = None,
     weight: str | None = None,
+    base_rate: float | None = None,
     id: OneOrMany = None,
     drop: OneOrMany = None,
     label_input: Table | None = None,
@@ -167,6 +172,11 @@ def calibrate(
     """
     from calibration.jobs import fitting
 
+    if not isinstance(correct_by, str | None):
+        raise InputError(
+            f"correct_by names one column, and is {shown(correct_by)}.\n"
+            "To correct by several, join them into one, or calibrate once for each."
+        )
     if (
         sum(source is not None for source in (forest, forest_file, score_column, score_columns))
         != 1
@@ -185,6 +195,7 @@ def calibrate(
     options = validated(
         FittingOptions,
         drop=drop,
+        base_rate=base_rate,
         calibrator=calibrator,
         calibrator_params=calibrator_params,
         grades=grades,

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TextIO
 import rich.console
 from rich.text import Text
 
-from calibration.errors import InputError, first_line, naming_flags
+from calibration.errors import InputError, first_line, hidden_in_uris, naming_flags
 from calibration.extras import PYSPARK_DOUBTS_PANDAS
 from calibration.outages import is_sparks
-from calibration.settings.secrets import Secrets, hidden_in_uris
+from calibration.settings.secrets import Secrets
 
 if TYPE_CHECKING:
     from calibration.display import Result

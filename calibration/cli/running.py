@@ -15,14 +15,13 @@ from typing import TYPE_CHECKING, Any
 from calibration import limits, storage
 from calibration.cli.console import Console, Outcome
 from calibration.display import Page, Result
-from calibration.errors import InputError, first_line
+from calibration.errors import InputError, first_line, hidden_in_uris
 from calibration.model import load, parts_of
 from calibration.model.description import model_page
 from calibration.settings import yaml_file
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import FITTING, READING
 from calibration.settings.gathering import gather, readable
-from calibration.settings.secrets import hidden_in_uris
 from calibration.storage.access import Access
 
 if TYPE_CHECKING:

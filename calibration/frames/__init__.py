@@ -94,11 +94,15 @@ class Join(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """Rows on the driver. `given` has the same rows of the user's table, if that is pandas'."""
+    """Rows on the driver. `given` has the same rows of the user's table, if that is pandas'.
+
+    A draw at a rate gives each row's `draws`, and how many rows of the frame are `equal` to it.
+    """
 
     table: pa.Table
     draws: np.ndarray | None = None
     given: pd.DataFrame | None = None
+    equal: np.ndarray | None = None
 
 
 class Frame(ABC):

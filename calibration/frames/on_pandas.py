@@ -148,7 +148,7 @@ class PandasFrame(Frame):
         n_equal = equal.transform("size").to_numpy()
         draws = row_draws(hashes, equal.cumcount().to_numpy(), n_equal)
         is_drawn = draws < rate
-        return self.where(is_drawn).draw()._replace(draws=draws[is_drawn])
+        return self.where(is_drawn).draw()._replace(draws=draws[is_drawn], equal=n_equal[is_drawn])
 
     def join_labels(self, later: Self, join: Join) -> Self:
         keys = pd.Index(later.join_key(join.label_keys, join), dtype=object)

@@ -191,7 +191,7 @@ class SparkFrame(Frame):
         table = table.take(np.repeat(np.arange(len(table)), taken))
         occurrence = np.arange(len(table)) - np.repeat(np.cumsum(taken) - taken, taken)
         equal = table["equal"].to_numpy()
-        return Drawn(table, row_draws(table["hash"].to_numpy(), occurrence, equal))
+        return Drawn(table, row_draws(table["hash"].to_numpy(), occurrence, equal), equal=equal)
 
     def join_labels(self, later: Self, join: Join) -> Self:
         label, *others = join.carried

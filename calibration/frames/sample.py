@@ -3,11 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from math import log
+from math import fsum, log
 from operator import or_
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from calibration.outcome import Outcome
 
 _RARE = 0.1
 _GIVEN_ROWS = 5000
+_LEFT_OUT_ROWS, _LEFT_OUT_VALUES = 200_000, 10_000_000
 _log = logging.getLogger("leafcal")
 
 
@@ -32,8 +33,11 @@ class Sample:
     """Rows with a label and a positive weight.
 
     `ids` holds each row's `Outcome.names` as text, and `units` its `Outcome.units`; "" for none.
-    `label` has the classes' codes, and `rates` the share of each class that was kept. `unscored` is
-    the share of rows that each score column left out.
+    `label` has the classes' codes, and `rates` the share of each class that was kept. `in_table`
+    counts each row's copies in the whole table, where the sample may lack some; and is else 1.
+
+    `left_out` has the columns of some rows that lack a label or a score. Nothing is learnt from
+    them, but a night will have their like. They are `left_out_rate` of all such rows.
     """
 
     columns: dict[str, pa.Array]
@@ -44,7 +48,9 @@ class Sample:
     classes: LabelCodes
     sampling: Sampling
     rates: np.ndarray
-    unscored: dict[str, float]
+    in_table: np.ndarray
+    left_out: pa.Table
+    left_out_rate: float
     untouched: pd.DataFrame | None = None  # some of the rows, where they came as a pandas frame
 
     @property
@@ -70,6 +76,32 @@ class Sample:
         """Weights under which the sample stands for the whole table."""
         return np.asarray(self.weight / self.rates[self.label])
 
+    def feed_weights(self) -> tuple[np.ndarray, float]:
+        """Give the weights under which the rows, and each one `left_out`, stand for a night's feed.
+
+        A night counts rows. So the user's weight counts only if it is the same throughout each
+        class, as when it undoes thinning, and not if it is an amount such as a loan's size.
+        """
+        of_class = np.zeros(self.classes.count)
+        of_class[self.label] = self.weight
+        undoes_thinning = np.allclose(self.weight, of_class[self.label], rtol=1e-6, atol=0)
+        weight = self.weight if undoes_thinning else np.ones(len(self.weight))
+        rows = np.bincount(self.label, minlength=self.classes.count) / self.rates
+        mean_weight = np.average(of_class, weights=rows) if undoes_thinning else 1.0
+        return weight / self.rates[self.label], float(mean_weight) / self.left_out_rate
+
+    @property
+    def positive_share(self) -> float:
+        """The positives' share of the population, of two classes."""
+        weight = self.population_weight()
+        return fsum(weight[self.label == 1]) / fsum(weight)
+
+    def with_base_rate(self, base_rate: float) -> Self:
+        """Take the table for a thinned sample of a population with this share of positives."""
+        share = self.positive_share
+        kept = np.array([(1 - share) / (1 - base_rate), share / base_rate])
+        return replace(self, rates=self.rates * kept)
+
 
 def draw(
     frame: Frame,
@@ -84,8 +116,9 @@ def draw(
     `score_columns` hold other systems' scores. A row that lacks one cannot be calibrated on.
     """
     for name in features:
-        if (found := frame.family(name))[0] == "other":
-            raise cannot_be_feature(name, found[1])
+        family, type_name = frame.family(name)
+        if family == "other":
+            raise cannot_be_feature(name, type_name)
     math, weight, ids = frame.math, frame.number(outcome.weight), frame.key(outcome.names)
     scores = [frame.number(name) for name in score_columns] or [frame.number(None)]
     lacks = [math.is_missing(score) for score in scores]
@@ -104,40 +137,44 @@ def draw(
         **{key: frame.raw(places[key]) for key in places},
     }
     state = math.first_that_holds(reasons, "used")
-    unscored = {f"lacks{place}": math.where(one, 1, 0) for place, one in enumerate(lacks)}
-    rows = frame.select({"label": frame.key([outcome.label]), "state": state, **unscored, **drawn})
+    rows = frame.select({"label": frame.key([outcome.label]), "state": state, **drawn})
     _log.info("Counting rows and labels")
-    tallies = rows.totals(["label", "state"], {key: rows[key] for key in unscored}, rows["weight"])
+    tallies = rows.totals(["label", "state"], {}, rows["weight"])
     counts = ClassCounts(
-        [*tallies.collect(most=labels.MOST_TALLIES).itertuples()], outcome, max_rows, score_columns
+        [*tallies.collect(most=labels.MOST_TALLIES).itertuples()], outcome, max_rows, len(features)
     )
-    counts.check_size(len(features))
 
     _log.info("Drawing the sample")
-    rows = counts.with_codes(rows.where(rows["state"] == "used"), list(drawn))
-    table, draws, given = rows.draw(counts.rate(rows), seed)
-    label, taken = table["code"].to_numpy().astype(np.uint8), np.arange(len(table))
-    if draws is not None:
-        taken = counts.choose(label, draws)
-        table, label = table.take(taken), label[taken]
+    rows = counts.with_codes(rows, list(drawn))
+    found = rows.draw(counts.rate(rows), seed)
+    code = found.table["code"].to_numpy().astype(np.uint8)
+    taken = np.arange(len(code)) if found.draws is None else counts.choose(code, found.draws)
+    is_left_out = code[taken] == counts.classes.count
+    left_out, taken = found.table.take(taken[is_left_out]), taken[~is_left_out]
+    table = found.table if len(taken) == len(code) else found.table.take(taken)
     return Sample(
         {name: as_arrow(table[key]) for key, name in places.items()},
-        label,
+        code[taken],
         table["weight"].to_numpy(),
         np.asarray(table["id"], dtype=object),
         np.asarray(table["unit" if units else "id"], dtype=object),
         counts.classes,
-        *counts.sampling(label),
-        counts.unscored,
-        None if given is None else given.iloc[taken[spread_over(len(taken))]],
+        *counts.sampling(code[taken]),
+        in_table=np.ones(len(taken), np.int64) if found.equal is None else found.equal[taken],
+        left_out=left_out.select([*places]).rename_columns([*places.values()]),
+        left_out_rate=max(len(left_out), 1) / max(counts.rows[-1], 1),
+        untouched=None if found.given is None else found.given.iloc[taken[spread_over(len(taken))]],
     )
 
 
 class ClassCounts:
-    """A table's rows by class, and the number of each that a sample takes."""
+    """A table's rows by class, and the number of each that a sample takes.
+
+    The rows that lack a label or a score stand last, as if they were one more class.
+    """
 
     def __init__(
-        self, tallies: Sequence[Any], outcome: Outcome, max_rows: int, score_columns: Sequence[str]
+        self, tallies: Sequence[Any], outcome: Outcome, max_rows: int, n_columns: int
     ) -> None:
         """A tally has the `rows` of one `label` and `state`, and the `low` end of their weights."""
         self.classes = labels.classify([(tally.label, tally.rows) for tally in tallies], outcome)
@@ -146,25 +183,27 @@ class ClassCounts:
             raise labels.refuse_weights(str(outcome.weight), rows, least)
         self.table_rows = sum(tally.rows for tally in tallies)
         self.excluded: Counter[str] = Counter()
-        self.rows = [0] * self.classes.count
+        self.rows, left_out = [0] * self.classes.count, 0
         for tally in tallies:
             reason = self.classes.left_out.get(tally.label, tally.state)
             if reason == "used":
                 self.rows[self.classes.code[tally.label]] += tally.rows
             else:
                 self.excluded[reason] += tally.rows
-        usable = [t for t in tallies if t.label in self.classes.code and "weight" not in t.state]
-        self.unscored = {
-            name: sum(getattr(t, f"lacks{place}") for t in usable)
-            / max(sum(t.rows for t in usable), 1)
-            for place, name in enumerate(score_columns)
-        }
+                lacks_one = tally.label in self.classes.left_out or tally.state == "null_score"
+                left_out += tally.rows * (lacks_one and tally.state != "zero_weight")
         if assumed := sum(t.rows for t in tallies if t.label == labels.ASSUMED_NEGATIVE):
-            _log.info("Counting %s with no label as negative", counted(assumed))
+            as_class = labels.assumed_class(outcome) or "negative"
+            _log.info("Counting %s with no label as %s", counted(assumed), as_class)
         self._require_two_classes(outcome)
         if self.classes.names:
             max_rows = min(max_rows, limits.SAMPLE_SCORES // self.classes.count)
         self.quota = quotas(self.rows, max_rows)
+        way_out = f"Lower {option('sample.max_rows')}, or leave columns out with {option('drop')}."
+        values = sum(self.quota) * n_columns
+        limits.check(values, limits.SAMPLE_VALUES, "values in the sample", way_out)
+        self.rows.append(left_out)
+        self.quota.append(min(left_out, _LEFT_OUT_ROWS, _LEFT_OUT_VALUES // n_columns))
 
     def _require_two_classes(self, outcome: Outcome) -> None:
         if np.count_nonzero(self.rows) > 1:
@@ -187,25 +226,24 @@ class ClassCounts:
             f"{option('unlabelled', 'negative')}."
         )
 
-    def check_size(self, n_columns: int) -> None:
-        values = sum(self.quota) * n_columns
-        way_out = f"Lower {option('sample.max_rows')}, or leave columns out with {option('drop')}."
-        limits.check(values, limits.SAMPLE_VALUES, "values in the sample", way_out)
-
     def with_codes(self, rows: Frame, kept: Sequence[str]) -> Frame:
-        """The labelled rows, with the `code` of each one's class."""
-        codes = self.classes.code
-        rows = rows.where(rows.math.is_in(rows["label"], [*codes]))
+        """Give the rows that a sample may take, with the `code` of each one's class."""
+        math, codes = rows.math, self.classes.code
         if self.classes.names:
-            rows = rows.looked_up(
-                pd.DataFrame({"label": codes.keys(), "code": codes.values()}), ["label"]
-            )
-        code = (
-            rows["code"]
-            if self.classes.names
-            else rows.math.is_in(rows["label"], self.classes.positives)
-        )
-        return rows.select({"code": code, **{name: rows[name] for name in kept}})
+            by_label = pd.DataFrame({"label": codes.keys(), "code": codes.values()})
+            rows = rows.looked_up(by_label, ["label"])
+            code = rows["code"]
+        else:
+            code = math.where(math.is_in(rows["label"], self.classes.positives), 1, 0)
+        has_label, state = math.is_in(rows["label"], [*codes]), rows["state"]
+        is_left_out = (~has_label | (state == "null_score")) & (state != "zero_weight")
+        columns = {
+            "code": math.where(is_left_out, self.classes.count, code),
+            "is_wanted": is_left_out | (has_label & (state == "used")),
+        }
+        rows = rows.select(columns | {name: rows[name] for name in kept})
+        rows = rows.where(rows["is_wanted"])
+        return rows.select({name: rows[name] for name in ("code", *kept)})
 
     def rate(self, rows: Frame) -> Expression:
         """Takes a few more than each class's quota, to be cut to size. None takes all."""
@@ -213,9 +251,7 @@ class ClassCounts:
             return None
         pairs = zip(self.quota, self.rows, strict=True)
         rates = [(1.02 * quota + 6 * quota**0.5) / max(count, 1) for quota, count in pairs]
-        if self.classes.names:
-            return rows.math.pick(rates, rows["code"])
-        return rows.math.where(rows["code"], rates[1], rates[0])
+        return rows.math.pick(rates, rows["code"])
 
     def choose(self, label: np.ndarray, draw: np.ndarray) -> np.ndarray:
         """The places, rising, of each class's quota of rows with the smallest draws."""
@@ -225,12 +261,12 @@ class ClassCounts:
 
     def sampling(self, label: np.ndarray) -> tuple[Sampling, np.ndarray]:
         """Also give the share of each class that was kept."""
-        kept = np.bincount(label, minlength=len(self.rows))
-        if ((kept > 0) != (np.array(self.rows) > 0)).any():
+        kept, rows = np.bincount(label, minlength=self.classes.count), np.array(self.rows[:-1])
+        if ((kept > 0) != (rows > 0)).any():
             raise InputError(
                 "The table changed while its sample was drawn.\nSave it, and train on that."
             )
-        rates = np.maximum(kept, 1) / np.maximum(self.rows, 1)
+        rates = np.maximum(kept, 1) / np.maximum(rows, 1)
         of_two = (None,) * 3 if self.classes.names else (int(kept[1]), *rates[::-1].tolist())
         sampling = Sampling(
             self.table_rows, dict(sorted(self.excluded.items())), len(label), *of_two

@@ -8,18 +8,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from calibration import names
-from calibration.checks import Checks
-from calibration.errors import InputError
-from calibration.features import as_arrow, take_columns
-from calibration.features.columns import family
-from calibration.frames import Frame, frame_of
+from calibration.checks import Checks, FailedCheck
+from calibration.errors import InputError, shown, suggestion
+from calibration.features import Feature, as_arrow, take_columns
+from calibration.features.columns import LocalTable, column_names, family
+from calibration.frames import Frame, refuse_stream
+from calibration.frames.sample import Sample
 from calibration.frames.units import unit_codes
 from calibration.jobs.labelling import found_if_present, present_ids_and_keys
 from calibration.jobs.score import ids_of
 from calibration.model.parts import ModelParts
-from calibration.monitoring.features import FeedUnits
+from calibration.model.spread import evenly_by_weight
+from calibration.monitoring.features import FEATURE_METRICS, FeatureDrift, FeedUnits, percent
+from calibration.monitoring.ids import check_ids
+from calibration.monitoring.slips import check_feed
 from calibration.monitoring.summary import CLASS_METRICS, METRICS, ModelDrift
 from calibration.monitoring.totals import DriftTotals
 from calibration.outcome import remembered_keys
@@ -28,29 +33,56 @@ from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.settings import gates
 from calibration.settings.commands import Settings
 from calibration.settings.gates import Gate
+from calibration.settings.groups import ColumnOptions
 
 _SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000
-_ROWS_A_BATCH = 2**16
+_ROWS_A_BATCH, _CHECKED_ROWS = 2**16, 10_000
+_ON_SPREADS = ("max_feature_psi", "max_outside_share")
+_KINDS_WITH = {
+    "psi": ("number", "category"),
+    "psi_beyond_chance": ("number", "category"),
+    "outside_share": ("number",),
+}
 _log = logging.getLogger("leafcal")
 
 
 def parse_gates(texts: Sequence[str], models: Collection[str]) -> list[Gate]:
-    return gates.parse(texts, METRICS, models, {"classes": CLASS_METRICS})
+    scopes = {"classes": CLASS_METRICS, "features": FEATURE_METRICS}
+    return gates.parse(texts, METRICS, models, scopes)
 
 
 def gates_for(models: ModelSet, texts: Sequence[str]) -> list[Gate]:
     """Refuse, before any scan, a gate that could never be judged."""
     rules = parse_gates(texts, [run.name for run in models.runs])
     for rule in rules:
-        for run in models.runs:
-            if rule.scope and rule.judges(run.name) and not run.model.scorer.classes:
+        judged = [run for run in models.runs if rule.judges(run.name)]
+        for run in judged:
+            if rule.scope and not run.model.scorer.classes:
                 raise InputError(
                     f"A gate judges the classes, and {run.name or 'the model'} has only two.\n"
                     "Leave out `classes.`, or put the name of another model before it."
                 )
-            if rule.metric == "max_feature_psi" and rule.judges(run.name):
-                run.model.spreads("a gate on max_feature_psi")
+            if rule.metric in _ON_SPREADS or (rule.feature and rule.metric in _KINDS_WITH):
+                run.model.spreads(f"a gate on {rule.metric}")
+        if rule.feature:
+            _require_figure(rule, [one for run in judged for one in run.model.scorer.features])
     return rules
+
+
+def _require_figure(rule: Gate, features: Sequence[Feature]) -> None:
+    kinds = {feature.name: feature.kind for feature in features}
+    known = {names.folded(name): name for name in kinds}
+    name = known.get(names.folded(str(rule.feature)))
+    if name is None:
+        raise InputError(
+            f"A gate judges the feature {shown(rule.feature)}, which no model has.\n"
+            + suggestion(str(rule.feature), kinds)
+        )
+    if kinds[name] not in _KINDS_WITH.get(rule.metric, [kinds[name]]):
+        raise InputError(
+            f"A gate judges the {rule.metric} of {shown(name)}, and a {kinds[name]} has none.\n"
+            "Gate its null_share instead."
+        )
 
 
 def watching_ids(models: ModelSet, feed: Frame, given: tuple[str, ...]) -> ModelSet:
@@ -58,23 +90,36 @@ def watching_ids(models: ModelSet, feed: Frame, given: tuple[str, ...]) -> Model
     names.find_all(feed.columns, given, "id")
     ids = found_if_present(feed.columns, ids_of(models, given))
     if any(feed.family(name)[0] == "other" for name in ids):
-        return models
+        ids = ()
     return replace(models, ids=ids)
 
 
 def of_frame(frame: Frame, models: ModelSet, settings: Settings) -> dict[str, Any]:
     """The summary of a DataFrame of any kind."""
+    refuse_stream(frame)
     rules, checks = gates_for(models, settings.reporting.gate), Checks(settings.accept)
     models = watching_ids(models, frame, settings.labels.id)
     if isinstance(frame.table, pd.DataFrame):
-        return summary(frame, models, _totals_on_pandas(frame.table, models), rules, checks, None)
+        return summary(frame, models, _totals_of_local(frame.table, models), rules, checks, None)
     from calibration.routes import udf
 
     return summary(frame, models, udf.totals_of(frame.table, models), rules, checks, "udf")
 
 
-def _totals_on_pandas(table: pd.DataFrame, models: ModelSet) -> FeedTotals:
-    readers, totals = models.readers(frame_of(table).columns), FeedTotals.empty(models)
+def check_sample(sample: Sample, parent: ModelParts) -> list[FailedCheck]:
+    """Run the check `feed` on the table that a sample stands for, as a night would."""
+    weights, of_left_out = sample.feed_weights()
+    weights = np.append(weights, np.full(len(sample.left_out), of_left_out))
+    rows = evenly_by_weight(weights, _CHECKED_ROWS)
+    table = pa.concat_tables([pa.table(sample.columns), sample.left_out], promote_options="default")
+    models = ModelSet.of({ALONE: parent}, ColumnOptions())
+    (totals,) = _totals_of_local(table.take(rows), models)
+    n_units = len(np.unique(unit_codes(sample.units))) + len(sample.left_out)
+    return check_feed(list(FeatureDrift.each(parent, totals, None)), n_units)
+
+
+def _totals_of_local(table: LocalTable, models: ModelSet) -> FeedTotals:
+    readers, totals = models.readers(column_names(table)), FeedTotals.empty(models)
     arrays = [*map(as_arrow, take_columns(table, readers, "feature"))]
     for array, features in zip(arrays, readers.values(), strict=True):
         for feature in features if array.null_count < len(array) else ():
@@ -96,7 +141,7 @@ def summary(
 ) -> dict[str, Any]:
     """Give a night's figures, gates and `checks`, to which it adds those on the feed's rows."""
     # Finding the units scans the feed again, so that waits until an alarm would be raised.
-    units = cache(partial(feed_units, feed, models, totals[0].rows))
+    units = cache(partial(feed_units, feed, models, totals[0]))
     by_name: dict[str, dict[str, Any]] = {}
     warnings = []
     for run, of_run in zip(models.runs, totals, strict=True):
@@ -112,8 +157,9 @@ def summary(
         }
         whose = f"{run.name}: " if run.name else ""
         warnings += [whose + line for line in drift.warnings()]
-        if note := drift.new_categories():
-            _log.info("%s%s", whose, note)
+        checks.record(drift.failed_checks)
+    checks.record(check_ids(totals[0].ids, models.ids))
+    warnings += _warnings_of_repeats(models, totals[0])
     for warning in warnings:
         _log.warning("%s", warning)
     about: dict[str, Any] = {
@@ -126,15 +172,29 @@ def summary(
     if ALONE in by_name:
         return by_name[ALONE] | about
     outcomes = [{"model": name, **one} for name in by_name for one in by_name[name]["gates"]]
-    return {"model_id": None, "rows": totals[0].rows, "gates": outcomes, "models": by_name} | about
+    of_feed = {"rows": totals[0].rows, "repeated_id_share": totals[0].ids.repeated_share}
+    return {"model_id": None, **of_feed, "gates": outcomes, "models": by_name} | about
 
 
-def feed_units(feed: Frame, models: ModelSet, n_rows: int) -> FeedUnits | None:
-    """Where the feed's ids, or the keys that a model remembers, repeat."""
+def _warnings_of_repeats(models: ModelSet, totals: DriftTotals) -> list[str]:
+    """Warn of repeated ids where a model's own were unique: a join may have doubled the rows."""
+    share, record = totals.ids.repeated_share, models.runs[0].model.record
+    has_same_ids = [*map(names.folded, models.ids)] == [*map(names.folded, record.ids)]
+    if not share or not has_same_ids or record.baseline.repeated_id_share != 0:
+        return []
+    return [
+        f"About {percent(share)} of the rows repeat an earlier row's id, and none did at training. "
+        "Each is scored and published."
+    ]
+
+
+def feed_units(feed: Frame, models: ModelSet, totals: DriftTotals) -> FeedUnits | None:
+    """Draw a sample of the feed's units, if its ids repeat or a model remembers coarser keys."""
     records = [run.model.record for run in models.runs]
     ids, keys = present_ids_and_keys(feed, models.ids, remembered_keys(records))
-    if not (units := keys or ids) or not feed.ids_repeat(units, n_rows):
+    if not keys and not totals.ids.repeated_share:
         return None
+    units, n_rows = keys or ids, totals.rows
     _log.info("Ids repeat: looking at a sample of the feed, to measure chance")
     used = replace(models, ids=()).readers(feed.columns)
     places = {f"feature{n}": name for n, name in enumerate(used)}

@@ -22,8 +22,10 @@ from calibration.importers import fitted
 from calibration.importers.base import refuse_features
 from calibration.importers.files import load_booster
 from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
+from calibration.jobs import drift
 from calibration.jobs.labelling import Tables
 from calibration.model import Model, parts_of
+from calibration.model.record import BaseRate
 from calibration.outcome import ALL, Outcome
 from calibration.settings.grades import Grades, word_for
 from calibration.settings.groups import FittingOptions, ForestOptions
@@ -44,6 +46,11 @@ def check(outcome: Outcome, fitting: FittingOptions, forest: ForestOptions | Non
     outcome.require_labels()
     if outcome.has_several and outcome.positive is not None:
         find_class(outcome.positive, outcome.classes)
+    if fitting.base_rate is not None and outcome.has_several:
+        raise InputError(
+            f"{option('base-rate')} is for two classes, and there are {len(outcome.classes)}.\n"
+            f"Give each class's rows a {option('weight')} instead."
+        )
     if fitting.grades is not None:
         outcome.require_one_class("grades")
         if not word_for(fitting.grades):
@@ -125,6 +132,9 @@ def calibrate(
 ) -> Model:
     """Calibrate a source of scores. The `outcome` is resolved in the `tables`."""
     outcome = adopted_outcome(outcome, fitting, adoption)
+    if adoption.parent:
+        shares = {one.value: one.share for one in adoption.parent.record.classes}
+        tables.check_classes(shares, checks)
     methods = methods_for(several_classes=outcome.has_several)
     method = methods.get(fitting.calibrator)
     reorders = {
@@ -160,6 +170,8 @@ def calibrate(
     )
     features = adoption.features({name: inputs.sample.columns[name] for name in found})
     _refuse_words(tables.rows, features)
+    if adoption.parent:
+        checks.enforce(drift.check_sample(inputs.sample, adoption.parent))
     with _repeatably():
         return adoption.calibrate(inputs, features)
 
@@ -167,7 +179,13 @@ def calibrate(
 def adopted_outcome(outcome: Outcome, fitting: FittingOptions, adoption: Adoption) -> Outcome:
     """Give the outcome the classes that the source's outputs stand for, once they are known."""
     if outcome.classes != ALL:
-        outcome = outcome.for_outputs(*adoption.outputs(outcome.classes))
+        own, count = adoption.outputs(outcome.classes)
+        outcome = outcome.for_outputs(own, count, is_named=adoption.parent is not None)
+    if fitting.base_rate is not None and fitting.calibrator == "none":
+        raise InputError(
+            f"The calibrator none leaves the scores as they are, so {option('base-rate')} would "
+            "do nothing.\nChoose shift, which moves only their level."
+        )
     check(outcome, fitting)
     return outcome
 
@@ -199,8 +217,14 @@ def _draw(
     names.find_all(features, features, "feature")  # refuses names that differ only in case
     # Of several classes, a model predicts all. A positive one is only for grades and a report.
     of_all = replace(outcome, positive=None) if outcome.has_several else outcome
+    sample = draw(labelled, of_all, features, fitting.max_rows, fitting.seed, score_columns)
+    base_rate = None
+    if fitting.base_rate is not None:
+        base_rate = BaseRate(fitting.base_rate, sample.positive_share)
+        sample = sample.with_base_rate(fitting.base_rate)
     return FitInputs(
-        sample=draw(labelled, of_all, features, fitting.max_rows, fitting.seed, score_columns),
+        sample=sample,
+        base_rate=base_rate,
         outcome=outcome,
         calibrator=fitting.calibrator,
         options=checked_params(fitting.calibrator, fitting.calibrator_params),

@@ -9,7 +9,7 @@ from typing import Any
 from calibration import names, storage
 from calibration.display import Page, Result
 from calibration.errors import InputError, counted
-from calibration.frames import frame_of
+from calibration.frames import frame_of, labels
 from calibration.frames.split import split
 from calibration.frames.split_on_spark import shared_ids, split_where
 from calibration.jobs import evaluate, fitting
@@ -18,14 +18,17 @@ from calibration.jobs.job import Job
 from calibration.jobs.labelling import Tables
 from calibration.model import Model, load, parts_of
 from calibration.model.description import model_page
+from calibration.model.record import BaseRate
 from calibration.outcome import Outcome
-from calibration.report import check_folder, files_in
+from calibration.report import check_report_folder, files_in
 from calibration.scoring import ALONE
 from calibration.settings.gathering import required
 from calibration.settings.grades import word_for
 from calibration.training.given import checked_params
 
 _STAND_IN = "__leafcal_half"
+_REBALANCED = "weight for the base rate"
+_MOST_PRINTED = 50  # categories of one feature
 _log = logging.getLogger("leafcal")
 
 
@@ -74,6 +77,9 @@ def calibrate(job: Job) -> Result:
     texts += adoption.known_texts
     texts += [name for name in segments if not names.has(known, name)]
     source = job.read_input(features, texts, [*outcome.columns, *known], reads_all=bool(file))
+    if adoption.parent:
+        used = [feature.name for feature in adoption.parent.scorer.used]
+        job.checks.enforce(source.lacking_features(used))
     tables = job.tables(source, outcome, [*known, *segments])
     storage.refuse_overlap([path], [*tables.places, *filter(None, [file])])
     model = fitting.calibrate(
@@ -106,7 +112,25 @@ def _save(job: Job, model: Model) -> None:
 
 
 def _described(model: Model) -> Result:
-    return Result(model.describe(), model_page(parts_of(model)))
+    """Give what a fit prints. That goes into logs, so a long list of values is only counted."""
+    described = model.describe()
+    for feature in described["features"]:
+        if feature["n_categories"] > _MOST_PRINTED:
+            feature["categories"] = None
+    return Result(described, model_page(parts_of(model)))
+
+
+def _at_base_rate(held: Tables, outcome: Outcome, base_rate: BaseRate) -> tuple[Tables, Outcome]:
+    """Weigh a holdout's classes as the calibrator's were, or the model would seem far off."""
+    rows = held.labelled()
+    positives = labels.classify(labels.tally(rows, outcome.label), outcome).positives
+    of_class = rows.math.where(
+        rows.math.is_in(rows.key([outcome.label]), positives),
+        base_rate.stated / base_rate.in_table,
+        (1 - base_rate.stated) / (1 - base_rate.in_table),
+    )
+    rows = rows.select({_REBALANCED: rows.number(outcome.weight) * of_class}, keep=True)
+    return replace(held, rows=rows, labels=None), replace(outcome, weight=_REBALANCED)
 
 
 class _Holdout:
@@ -127,7 +151,7 @@ class _Holdout:
         # In a shared file, `gate` and `probability` are another command's.
         self._options = replace(settings.reporting, gate=(), probability=())
         if settings.report:
-            check_folder(job.reach(settings.report))
+            check_report_folder(job.reach(settings.report))
             if word_for(self._options.grades) == "model":  # in a shared file: none are saved yet
                 self._options = replace(self._options, grades=None)
         else:
@@ -193,8 +217,10 @@ class _Holdout:
         parts = [*trained.page.parts, f"Held out: {counted(self._figures['rows'])}."]
         if folder := self._settings.report:
             models = {ALONE: parts_of(model)}
-            evaluation = Evaluation.of(self._outcome, models, self._options, self._checks)
-            report = evaluation.run(replace(self._held, holdout=self._figures))
+            held, outcome = replace(self._held, holdout=self._figures), self._outcome
+            if base_rate := models[ALONE].record.base_rate:
+                held, outcome = _at_base_rate(held, outcome, base_rate)
+            report = Evaluation.of(outcome, models, self._options, self._checks).run(held)
             reported = evaluate.saved(report, folder, self._held.warnings, first=save)
             data["report"] = reported.data
             parts += reported.page.parts

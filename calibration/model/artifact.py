@@ -201,12 +201,17 @@ def _from_format_2(header: Header) -> Header:
         "grades": None,
         "moved": None,
     }
-    record["baseline"] |= {"design_effects": {}}
+    record["baseline"] |= {"design_effects": {}, "repeated_id_share": None}
     return header | {"record": record, "counters": None}
 
 
 def _from_format_3(header: Header) -> Header:
-    record = header["record"] | {"unmatched_labels": None, "checks": []}
+    unknown = dict.fromkeys(["base_rate", "graded_class", "unmatched_labels"])
+    record = header["record"] | unknown | {"checks": []}
+    has_unique_ids = record["ids"] and not record["baseline"]["design_effects"]
+    record["baseline"].setdefault("repeated_id_share", 0.0 if has_unique_ids else None)
+    record["baseline"]["correlations"] = {}
+    del record["id_sketch"]  # which also matched the same customers in later months
     record["seen"] = {
         "places": list(range(_count_hashed_features(header))),
         "forest": _unlabelled_sketch(record.pop("row_sketch")),

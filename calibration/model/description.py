@@ -35,6 +35,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
         or None,
         "id": list(record.ids),
         "weight": record.weight,
+        "base_rate": record.base_rate and record.base_rate.stated,
         "seed": record.seed,
         "sample": asdict(record.sampling),
         "unmatched_labels": record.unmatched_labels,
@@ -43,6 +44,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
                 "name": feature.name,
                 "kind": feature.kind,
                 "categories": list(feature.categories),
+                "n_categories": len(feature.categories),
                 "used": feature.name in used,
                 "null_share": record.baseline.null_share[feature.name],
                 "importance": None if importance is None else importance.get(feature.name, 0.0),
@@ -75,6 +77,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
             | {
                 "shifts": dict(zip(correction.feature.categories, shifts, strict=False)),
                 "missing_shift": shifts[-1],
+                "slope": correction.slope,
             }
             for correction in scorer.corrections
             for value, shifts in zip(
@@ -109,6 +112,7 @@ def settings_of(model: ModelParts) -> dict[str, str]:
     record = model.record
     found = {"forest": record.forest, "calibrator": record.choice.requested, "seed": record.seed}
     found |= {"weight": record.weight} if record.weight else {}
+    found |= {"base_rate": record.base_rate.stated} if record.base_rate else {}
     found |= {f"forest.params.{name}": value for name, value in record.forest_params.items()}
     found |= {f"calibrator.params.{name}": value for name, value in record.choice.params.items()}
     return {
@@ -144,6 +148,8 @@ def model_page(described: ModelParts, *, with_importances: bool = True) -> Page:
         f"Sample: {sample['rows']:,} of {counted(sample['table_rows'])}{positives}. "
         f"{exclusions(sample['excluded'])}",
     ]
+    if base_rate := described.record.base_rate:
+        lines.append(f"Base rate: {base_rate.stated:.4g}. The table's: {base_rate.in_table:.4g}.")
     if unmatched := model["unmatched_labels"]:
         lines.append(f"{counted(unmatched, 'label')} found no row.")
     if model["parent"]:

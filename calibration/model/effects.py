@@ -59,7 +59,11 @@ def effects(scorer: Scorer, values: Values, n_rows: int, positive: int | None = 
     found = _of_first_stage(scorer, values, of_rows[0], expected[0], changes[1])
     for number, stage in enumerate(scorer.stages[1:], 1):
         if isinstance(stage, Correction):
+            slopes = stage.slopes_of(of_rows[number])
+            of_slope = (slopes - stage.slope) * _logit(expected[number].score)  # for unseen values
+            found = found * slopes
             found[_place_of(stage, scorer)] += stage.shifts_of(of_rows[number]) - stage.mean
+            found[_place_of(stage, scorer)] += of_slope
             slope = 1.0
         else:
             slope = _slope(partial(_after, stage), _logit(expected[number].score))
@@ -130,7 +134,7 @@ def _on_a_class(scorer: Scorer, values: Values, n_rows: int, positive: int | Non
     is_chosen, gradients = np.arange(len(probability))[:, None] == chosen, np.zeros(np.shape(ends))
     for point, weight in zip(*_QUADRATURE, strict=True):
         between = [a + (b - a) * (point + 1) / 2 for a, b in zip(starts, ends, strict=True)]
-        gradients += weight / 2 * _gradients(scorer, between, is_chosen)
+        gradients += weight / 2 * _gradients(scorer, between, is_chosen, first)
 
     found = np.zeros((len(scorer.used), n_rows))
     weights = [] if head.leaf_weight is None else [head.leaf_weight]
@@ -146,13 +150,15 @@ def _on_a_class(scorer: Scorer, values: Values, n_rows: int, positive: int | Non
     return Effects(found + np.abs(found) * error / np.where(size > 0, size, 1.0), base)
 
 
-def _gradients(scorer: Scorer, at: Sequence[np.ndarray], is_chosen: np.ndarray) -> np.ndarray:
+def _gradients(
+    scorer: Scorer, at: Sequence[np.ndarray], is_chosen: np.ndarray, rows: Prediction
+) -> np.ndarray:
     """Of the chosen classes' log odds, in the sums of values and of weights and in the shifts."""
     forest, (values, weights, *shifts) = scorer.forest_head.forest, at
     scores = [forest.score(values)]
     for stage in scorer.stages:
         if isinstance(stage, Correction):
-            scores.append(shifted_classes(scores[-1], shifts.pop(0)))
+            scores.append(shifted_classes(scores[-1], shifts.pop(0), stage.slopes_of(rows)))
         else:
             scores.append(stage.apply(Prediction(scores[-1], weights)))
 
@@ -162,8 +168,9 @@ def _gradients(scorer: Scorer, at: Sequence[np.ndarray], is_chosen: np.ndarray) 
         of_logits = softmax_gradient(scores.pop(), gradient)
         if isinstance(stage, ClassScaling):
             gradient, of_weights = stage.gradients(Prediction(scores[-1], weights), of_logits)
-        else:
-            gradient, of_shifts = of_logits / scores[-1], [of_logits, *of_shifts]
+        elif isinstance(stage, Correction):
+            gradient = stage.slopes_of(rows) * of_logits / scores[-1]
+            of_shifts.insert(0, of_logits)
     if forest.link == "softmax":
         gradient = softmax_gradient(scores[0], gradient)
     elif forest.link == "sigmoid":

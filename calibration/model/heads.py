@@ -26,12 +26,18 @@ class ScoreColumn:
     Scores that lay in [0, 1] at calibration pass unchanged, and `spread` is None. Others are
     standardised and read as logits. Where there are `knots`, a score is first put on the line that
     joins their `levels`. A missing score gives a missing probability.
+
+    `codes` are values such as 999999 that are no scores, and each stands for its entry of
+    `code_scores`. Where the column `falls` with the label, the result is taken from 1.
     """
 
     centre: float = 0.0
     spread: float | None = None
     knots: tuple[float, ...] = ()
     levels: tuple[float, ...] = ()
+    codes: tuple[float, ...] = ()
+    code_scores: tuple[float, ...] = ()
+    falls: bool = False
 
     reads = (0,)
     leaf_weight = None
@@ -39,6 +45,9 @@ class ScoreColumn:
     def __post_init__(self) -> None:
         if len(self.knots) != len(self.levels) or not (np.diff(self.knots) > 0).all():
             raise ValueError("the score column's knots do not rise, or lack their levels")
+        are_scores = all(0 <= score <= 1 for score in self.code_scores)
+        if len(self.codes) != len(self.code_scores) or not are_scores:
+            raise ValueError("the score column's codes lack their scores")
 
     def logits(self, values: np.ndarray) -> np.ndarray:
         if self.knots:
@@ -46,12 +55,21 @@ class ScoreColumn:
             values = np.interp(inside, self.knots, self.levels)
         return (values - self.centre) / (self.spread or 1.0)
 
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        """Give the scores, which lie outside [0, 1] only where a column of probabilities does."""
+        scores = sigmoid(self.logits(values)) if self.spread else values
+        for code, score in zip(self.codes, self.code_scores, strict=True):
+            scores = np.where(values == code, score, scores)
+        return 1.0 - scores if self.falls else scores
+
+    def mirrored(self) -> "ScoreColumn":
+        """Give the same column for the other class."""
+        return replace(self, falls=not self.falls)
+
     def predict(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> Prediction:
         ((feature, given),) = inputs.items()
-        values = given.astype(np.float64)
-        if self.spread:
-            values = sigmoid(self.logits(values))
-        elif len(outside := values[(values < 0) | (values > 1)]):
+        values = self.scores(given.astype(np.float64))
+        if len(outside := given[(values < 0) | (values > 1)]):
             raise InputError(
                 f"Score column {shown(feature.name)} lay in [0, 1] when this model was calibrated, "
                 f"but now holds {outside[0]:g}.\n"

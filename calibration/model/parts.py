@@ -60,6 +60,12 @@ class ModelParts:
                 "This model has no saved grades.\n"
                 f"Give their bounds, or save them with {option('grades')} on train or calibrate."
             )
+        graded = self.record.graded_class
+        if graded is not None and graded != self.record.positive:
+            raise InputError(
+                f"This model's saved grades are for the class {shown(graded)}, and not for "
+                f"{shown(self.record.positive)}.\nGive that class's bounds, or deciles."
+            )
         return self.record.grades
 
     def was_empty(self, feature: Feature) -> bool:

@@ -1,18 +1,14 @@
 """What a model remembers of its training. Every field is part of the saved format."""
 
-import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from calibration.checks import FailedCheck
 from calibration.model.seen import TOO_MANY, SeenRows, Tally, own_share
 from calibration.model.spread import Spread
-from calibration.names import folded
 from calibration.settings.grades import Grades
-from calibration.spelling import id_hash
 
-SKETCH_SIZE = 256
 _CLEARLY_BETTER = 0.005  # in AUC. The final forest saw more rows than a fold's, and gains a little.
 
 
@@ -47,12 +43,16 @@ class Baseline:
     spreads: dict[str, Spread] | None
     rows: float | None
     design_effects: dict[str, float]
+    repeated_id_share: float | None  # in the sample; None where that is not known
+    correlations: dict[str, tuple[float, ...]]  # of some used numbers' ranks, each with all
 
     def __post_init__(self) -> None:
         if len(self.probability_shares) != len(self.probability_edges) + 1:
             raise ValueError("the baseline's shares do not match its edges")
         if self.spreads is not None and not (self.rows or 0) >= 1:
             raise ValueError("the baseline has no rows")
+        if any(len(row) != len(self.correlations) for row in self.correlations.values()):
+            raise ValueError("the baseline's correlations are not square")
         if min(self.design_effects.values(), default=1) < 1:
             raise ValueError("a design effect is below 1")
 
@@ -87,6 +87,14 @@ class ClassRecord:
 
 
 @dataclass(frozen=True)
+class BaseRate:
+    """The share of positives that the user `stated`, and the one that the table had."""
+
+    stated: float
+    in_table: float
+
+
+@dataclass(frozen=True)
 class Moved:
     """How far the sample's probabilities lie from the parent's, and the share in a new grade."""
 
@@ -102,6 +110,7 @@ class Record:
     ids: tuple[str, ...]
     keys: tuple[str, ...]  # of the labels' join, where they and not the ids made the units
     weight: str | None
+    base_rate: BaseRate | None
     seed: int
     parent: str | None
     forest: str
@@ -111,12 +120,12 @@ class Record:
     sampling: Sampling
     choice: Choice
     baseline: Baseline
-    id_sketch: tuple[int, ...]
     seen: SeenRows
     monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
     importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
     classes: tuple[ClassRecord, ...]
     grades: Grades | None
+    graded_class: str | None  # of several, the one that the grades are for, where that is known
     moved: Moved | None
     unmatched_labels: int | None  # the joined labels that found no row, where that was counted
     checks: tuple[FailedCheck, ...]  # those that failed, and were accepted
@@ -134,21 +143,3 @@ class Record:
         """Whether the model has learnt from so many of some rows that figures on them mislead."""
         parts = (self.seen.forest, self.seen.leaves)
         return any(own_share(part, tallies, self.fits_better(auc)) >= TOO_MANY for part in parts)
-
-    def sketch_of(self, ids: Sequence[str]) -> tuple[int, ...]:
-        """The sketch of the training ids, if rows with these id columns can be compared with it."""
-        known = self.ids or self.keys
-        return self.id_sketch if [*map(folded, ids)] == [*map(folded, known)] else ()
-
-
-def sketch(ids: Iterable[str], earlier: Iterable[int] = ()) -> tuple[int, ...]:
-    """The smallest hashes: a fair sample, by which `evaluate` notices ids that a model has seen."""
-    return tuple(heapq.nsmallest(SKETCH_SIZE, {*map(id_hash, filter(None, ids)), *earlier}))
-
-
-def overlap_warning(met: int, size: int, model: str = "the model") -> str:
-    """What to say of rows that hold `met` of the `size` ids of a model's sketch."""
-    return (
-        f"These rows include about {met / size:.1%} of the ids that {model} was trained on. "
-        "Figures on training rows mislead; the same customers in a later period are fine."
-    )

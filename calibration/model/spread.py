@@ -1,5 +1,6 @@
 """How a feature's values were spread at training, and the slices that a search cuts them into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -114,6 +115,20 @@ def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> flo
     can_tell = differ_between > 1e-9 * of_unit
     alike = 1 - (differ_within / within) / (differ_between / between) if can_tell else 1.0
     return 1 + max(alike, 0.0) * within / alone
+
+
+def rank_correlations(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Give Spearman's correlation of each two columns. A missing value takes the middle rank."""
+    ranks = pd.DataFrame(np.transpose(columns)).rank()
+    centred = (ranks - ranks.mean()).fillna(0).to_numpy()
+    scaled = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
+    return scaled.T @ scaled
+
+
+def evenly_by_weight(weights: np.ndarray, most: int) -> np.ndarray:
+    """Give the places of rows at even steps of weight. Unweighted, they stand for all the rows."""
+    size = min(len(weights), most)
+    return np.searchsorted(np.cumsum(weights), (np.arange(size) + 0.5) * weights.sum() / size)
 
 
 @dataclass(frozen=True)

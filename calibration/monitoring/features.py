@@ -1,6 +1,7 @@
 """One feature of a feed, against its baseline.
 
 A number's bins are training's deciles, and a value that 5% of the rows share has a bin to itself.
+Where most rows share one, the others have deciles of their own.
 With no drift, PSI is near `(bins - 1)(1/n + 1/m)` for n rows now and m at training. Where ids
 repeat, n and m are smaller, by as much as the feature is alike within an id. The plain PSI counts
 an empty bin as 0.0001, and the one beyond chance as half a row.
@@ -20,7 +21,8 @@ from calibration.model.record import Baseline
 from calibration.model.spread import CategorySpread, NumberSpread, Spread, design_effect
 from calibration.monitoring.totals import Bounds, DriftTotals
 
-MAXIMA = ("max_feature_psi", "max_null_shift", "max_unseen_share")
+MAXIMA = ("max_feature_psi", "max_null_shift", "max_unseen_share", "max_outside_share")
+FEATURE_METRICS = ("psi", "psi_beyond_chance", "outside_share", "null_share", "unseen_share")
 _ALARMING_PSI, _ALARMING_OUTSIDE, _ALARMING_UNREAD = 0.1, 0.02, 0.5
 _SELDOM = 0.0005
 _LEAST_SHARE = 1e-4  # stands in for an empty bin's share, whose logarithm PSI needs
@@ -51,7 +53,7 @@ class FeedUnits:
 
 @dataclass(frozen=True)
 class FeatureDrift:
-    """`above` follows the bounds of the feature's spread. `median` is a sample's.
+    """`above` follows the bounds of the feature's spread. `sample` is as in `SampledRows`.
 
     The feed's shares are as precise as those of `rows / design_effect` independent rows.
     """
@@ -62,7 +64,7 @@ class FeatureDrift:
     nulls: int
     unseen: int
     above: np.ndarray
-    median: float | None
+    sample: np.ndarray
     design_effect: float
 
     @classmethod
@@ -75,10 +77,10 @@ class FeatureDrift:
             effect = (
                 units.design_effect(feature, model.record.baseline, totals.rows) if units else 1
             )
-            yield cls(feature, model.record.baseline, *counts, totals.sampled.median(n), effect)
+            yield cls(feature, model.record.baseline, *counts, totals.sampled.values[n], effect)
 
     @property
-    def _spread(self) -> Spread | None:
+    def spread(self) -> Spread | None:
         """A time always moves on, so it is not compared."""
         is_compared = self.rows and self.feature.kind != "time"
         return (
@@ -98,7 +100,7 @@ class FeatureDrift:
             "training_unseen_share": self.baseline.unseen_share[name],
             **dict.fromkeys(("psi", "psi_beyond_chance", "outside_share")),
         }
-        if spread := self._spread:
+        if spread := self.spread:
             counts = spread.in_bins(self.above, rows, self.nulls)
             found["psi"] = psi(counts, spread.shares)
             found["psi_beyond_chance"] = beyond_chance(
@@ -110,12 +112,15 @@ class FeatureDrift:
 
     def part_in(self, maximum: str) -> float:
         """The feature's own figure behind one of `MAXIMA`."""
+        name = self.feature.name
         if maximum == "max_null_shift":
-            return abs(self.nulls / self.rows - self.baseline.null_share[self.feature.name])
-        return (
-            self.figures["psi_beyond_chance" if maximum == "max_feature_psi" else "unseen_share"]
-            or 0.0
-        )
+            return abs(self.nulls / self.rows - self.baseline.null_share[name])
+        if maximum == "max_unseen_share":
+            # A model does not keep its rarest values, so some rows are always unseen.
+            return max(round(self.unseen / self.rows - self.baseline.unseen_share[name], 12), 0.0)
+        if maximum == "max_outside_share":
+            return self.figures["outside_share"] or 0.0
+        return self.figures["psi_beyond_chance"] or 0.0
 
     @property
     def is_alarming(self) -> bool:
@@ -132,26 +137,21 @@ class FeatureDrift:
 
     def change(self) -> str:
         """What has happened to the feature, in a line."""
-        figures, spread, parts = self.figures, self._spread, []
+        figures, spread, parts = self.figures, self.spread, []
         for key, words in (("null_share", "missing"), ("unseen_share", "new to the model")):
             then, now = figures[f"training_{key}"] or 0.0, figures[key] or 0.0
             if abs(now - then) > 0.1 * max(now, then):
-                parts.append(
-                    f"{words} in {_percent(then)} of rows at training, {_percent(now)} now"
-                )
-        if (
-            isinstance(spread, NumberSpread)
-            and spread.median is not None
-            and self.median is not None
-        ):
+                parts.append(f"{words} in {percent(then)} of rows at training, {percent(now)} now")
+        known = np.sort(self.sample[~np.isnan(self.sample)])
+        if isinstance(spread, NumberSpread) and spread.median is not None and len(known):
             parts.append(
-                f"median {_number(spread.median, 3)} at training, about "
-                f"{_number(self.median, 2)} now"
+                f"median {rounded(spread.median, 3)} at training, about "
+                f"{rounded(known[len(known) // 2], 2)} now"
             )
         if spread and (moved := self._most_moved(spread)):
             parts.append(moved)
         if outside := figures["outside_share"]:
-            parts.append(f"{_percent(outside)} outside training's range")
+            parts.append(f"{percent(outside)} outside training's range")
         index = "" if figures["psi"] is None else f" (PSI {figures['psi']:.2f})"
         return f"{shown(self.feature.name)}{index}: {'; '.join(parts) or 'much as at training'}."
 
@@ -162,12 +162,12 @@ class FeatureDrift:
         if isinstance(spread, CategorySpread):
             names = [shown(self.feature.categories[code]) for code in spread.codes]
         else:
-            names = [f"up to {_number(edge, 6)}" for edge in spread.edges]
+            names = [f"up to {rounded(edge, 6)}" for edge in spread.edges]
             now, then = np.cumsum(now), np.cumsum(then)
         if np.abs(now - then).max(initial=0) < 0.02:
             return None
         place = int(np.abs(now - then).argmax())
-        before, after = _percent(then[place]), _percent(now[place])
+        before, after = percent(then[place]), percent(now[place])
         return f"{names[place]} in {before} of rows at training, {after} now"
 
 
@@ -178,16 +178,17 @@ def _share_then(spread: Spread, values: np.ndarray) -> float:
     return spread.shares[int(spread.bin_of(values[:1])[0])]
 
 
-def _number(value: float, digits: int) -> str:
-    """
-    >>> _number(541234.5, 2), _number(0.00123, 2)
+def rounded(value: float, digits: int) -> str:
+    """Write a number with so many significant digits.
+
+    >>> rounded(541234.5, 2), rounded(0.00123, 2)
     ('540,000', '0.0012')
     """
     return f"{float(f'{value:.{digits}g}'):,.12g}"
 
 
-def _percent(share: float) -> str:
-    return f"{_number(100 * share, 3 if share > 0.99 else 2)}%"
+def percent(share: float) -> str:
+    return f"{rounded(100 * share, 3 if share > 0.99 else 2)}%"
 
 
 def psi(counts: np.ndarray, shares: tuple[float, ...]) -> float:

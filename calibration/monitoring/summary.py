@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from calibration.checks import FailedCheck
 from calibration.display import Page, figure, figures
-from calibration.errors import counted, shown
+from calibration.errors import counted
 from calibration.model.parts import ModelParts
 from calibration.monitoring.features import MAXIMA, FeatureDrift, FeedUnits, psi
+from calibration.monitoring.slips import check_feed
 from calibration.monitoring.totals import DriftTotals
+from calibration.names import folded
 from calibration.settings.gates import Gate
 
-METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA)
+METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA, "repeated_id_share")
 CLASS_METRICS = ("mean_probability", "psi")
 EXPECTED_AUC_LIMIT = (
     "expected_auc is not measured: it assumes that the probabilities are still right. It sees a "
     "change in who is scored, and cannot see a change in how they behave."
 )
 _REMARKS = {"expected_auc": " (not measured)", "max_feature_psi": " (beyond chance)"}
+_BEYOND_CHANCE = ("max_feature_psi", "psi_beyond_chance")
 _MOST_DESCRIBED = 10
 
 
@@ -39,8 +43,17 @@ class ModelDrift:
         for maximum in MAXIMA if totals.rows else ():
             figures[maximum] = max((one.part_in(maximum) for one in self._features), default=0.0)
         if baseline.spreads is None:
-            figures["max_feature_psi"] = None
-        self._drifted = [one for one in self._worst_first("max_feature_psi") if one.is_alarming]
+            figures["max_feature_psi"] = figures["max_outside_share"] = None
+        figures["repeated_id_share"] = totals.ids.repeated_share
+        self.failed_checks: list[FailedCheck] = check_feed(
+            self._features, totals.ids.count_units(totals.rows)
+        )
+        broken = {failure.column for failure in self.failed_checks}
+        self._drifted = [
+            one
+            for one in self._worst_first("max_feature_psi")
+            if one.is_alarming or one.feature.name in broken
+        ]
         self.figures: dict[str, Any] = figures | {
             "drifted": [one.feature.name for one in self._drifted],
             "features": {one.feature.name: one.figures for one in self._features},
@@ -50,6 +63,8 @@ class ModelDrift:
 
     def outcome(self, gate: Gate) -> dict[str, Any]:
         """A gate on a maximum that fails names the features, and says how they have changed."""
+        if gate.feature is not None:
+            return self._outcome_of_feature(gate, gate.feature)
         if gate.scope:
             return gate.check_each([*self.figures["classes"].items()])
         outcome = gate.check(self.figures)
@@ -63,27 +78,24 @@ class ModelDrift:
             "changes": [one.change() for one in failing[:_MOST_DESCRIBED]],
         }
 
+    def _outcome_of_feature(self, gate: Gate, name: str) -> dict[str, Any]:
+        for drift in self._features:
+            if folded(drift.feature.name) == folded(name):
+                outcome = gate.check(drift.figures)
+                is_explained = outcome["passed"] or not self._rows
+                return outcome if is_explained else outcome | {"changes": [drift.change()]}
+        # A feature that the model does not use is not read, and can harm no score.
+        return gate.check({gate.metric: None}) | {"passed": True}
+
     def raises_alarm(self, rules: Sequence[Gate]) -> bool:
         """Whether a warning or a failed gate rests on what chance can give."""
-        on_psi = (rule for rule in rules if rule.metric == "max_feature_psi")
+        on_psi = (rule for rule in rules if rule.metric in _BEYOND_CHANCE)
         return bool(self._drifted) or not all(self.outcome(rule)["passed"] for rule in on_psi)
 
     def warnings(self) -> list[str]:
         described, more = self._drifted[:_MOST_DESCRIBED], self._drifted[_MOST_DESCRIBED:]
         lines = [f"The feed has changed in {one.change()}" for one in described]
         return [*lines, f"It has changed in {len(more):,} more features."] if more else lines
-
-    def new_categories(self) -> str | None:
-        """Too few for a warning may still be a known value that someone has spelt otherwise."""
-        new = {one.feature.name: one.unseen for one in self._features if one.unseen}
-        counts = [f"{shown(name)} in {counted(rows)}" for name, rows in new.items()]
-        if not counts:
-            return None
-        more = ", and others" if counts[_MOST_DESCRIBED:] else ""
-        return (
-            f"Categories are new to the model: {', '.join(counts[:_MOST_DESCRIBED])}{more}. "
-            "Letter case counts."
-        )
 
     def _worst_first(self, maximum: str) -> Sequence[FeatureDrift]:
         return sorted(self._features, key=lambda one: -one.part_in(maximum))

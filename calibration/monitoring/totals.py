@@ -2,43 +2,63 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import Predicted
+from calibration.monitoring.ids import IdTotals
 
 _MOST_ROWS, _MOST_VALUES = 1000, 100_000
 # Probabilities are counted by the leading bits of their odds: 16 steps to a doubling.
 _LEAST_ODDS, _STEPS, _DROPPED_BITS = 2.0**-32, 1024, 48
 
 
+class Encoded(NamedTuple):
+    """A used feature in one batch. Its `values` are NaN where they are missing or unseen."""
+
+    values: np.ndarray
+    n_unseen: int
+    as_given: pa.Array
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Give some rows' values, with a negative hash for each unseen one."""
+        values = self.values[rows].astype(np.float64)
+        if self.n_unseen:
+            from calibration.monitoring.counting import text_hashes  # the driver needs no numba
+
+            is_unread = np.isnan(values)
+            text = self.as_given.take(rows[is_unread]).cast(pa.large_string()).fill_null("")
+            hashes = text_hashes(text) % np.uint64(2**32)
+            values[is_unread] = np.where(hashes == 0, np.nan, -1.0 * hashes)
+        return values
+
+
 @dataclass(frozen=True)
 class SampledRows:
-    """Each row of a feed draws a random number, and the rows with the smallest draws are kept."""
+    """Each row of a feed draws a random number, and the rows with the smallest draws are kept.
+
+    A category that is new to the model has a negative number, the same wherever its text is.
+    """
 
     draws: np.ndarray
     values: np.ndarray  # features x rows
 
     @classmethod
-    def of(cls, columns: Sequence[np.ndarray], n_rows: int, seed: int) -> Self:
+    def of(cls, columns: Sequence[Encoded], n_rows: int, seed: int) -> Self:
         random, size = np.random.default_rng(abs(seed)), min(n_rows, _size(len(columns)))
         # The smallest of `n_rows` exponential draws, without making the others.
         draws = np.cumsum(random.exponential(size=size) / (n_rows - np.arange(size)))
         rows = random.choice(n_rows, size, replace=False)
-        return cls(
-            draws, np.array([column[rows] for column in columns], float).reshape(len(columns), size)
-        )
+        values = np.array([column.take(rows) for column in columns], float)
+        return cls(draws, values.reshape(len(columns), size))
 
     def __add__(self, other: "SampledRows") -> "SampledRows":
         draws = np.concatenate([self.draws, other.draws])
         kept = np.argsort(draws, kind="stable")[: _size(len(self.values))]
         return SampledRows(draws[kept], np.hstack([self.values, other.values]).take(kept, axis=1))
-
-    def median(self, place: int) -> float | None:
-        known = np.sort(self.values[place][~np.isnan(self.values[place])])
-        return float(known[len(known) // 2]) if len(known) else None
 
 
 def _size(n_features: int) -> int:
@@ -78,9 +98,10 @@ class DriftTotals:
     sampled: SampledRows
     in_class_bins: np.ndarray  # of each of several classes' probabilities, end to end
     class_sums: np.ndarray
+    ids: IdTotals
 
     @classmethod
-    def empty(cls, bounds: Bounds) -> Self:
+    def empty(cls, bounds: Bounds, n_id_columns: int) -> Self:
         sizes = (len(bounds.features), len(bounds.features), sum(map(len, bounds.features)))
         in_bins, nulls, unseen, above = (
             np.zeros(n, np.int64) for n in (len(bounds.probability) + 1, *sizes)
@@ -90,14 +111,15 @@ class DriftTotals:
             np.zeros(sum(len(edges) + 1 for edges in bounds.classes)),
             np.zeros(len(bounds.classes)),
         )
-        return cls(0, in_bins, np.zeros((2, _STEPS + 1)), nulls, unseen, above, no_rows, *by_class)
+        by_odds, ids = np.zeros((2, _STEPS + 1)), IdTotals.empty(n_id_columns)
+        return cls(0, in_bins, by_odds, nulls, unseen, above, no_rows, *by_class, ids)
 
     @classmethod
     def of(
         cls,
         predicted: Predicted,
-        values: Sequence[np.ndarray],
-        unseen: Sequence[int],
+        columns: Sequence[Encoded],
+        ids: IdTotals,
         bounds: Bounds,
     ) -> Self:
         from calibration.monitoring.counting import counts  # the driver needs no numba
@@ -107,8 +129,8 @@ class DriftTotals:
 
         probability, of_classes = predicted.probability, predicted.probabilities
         known = probability[~np.isnan(probability)]
-        by_feature = list(map(counts, values, bounds.features))
-        new = np.array(unseen, dtype=np.int64)
+        by_feature = list(map(counts, (column.values for column in columns), bounds.features))
+        new = np.array([column.n_unseen for column in columns], dtype=np.int64)
         return cls(
             rows=len(probability),
             in_bins=in_bins(known, bounds.probability),
@@ -116,11 +138,12 @@ class DriftTotals:
             nulls=len(probability) - np.array([found[0] for found in by_feature], np.int64) - new,
             unseen=new,
             above=np.concatenate([np.empty(0, np.int64), *(found[1:] for found in by_feature)]),
-            sampled=SampledRows.of(values, len(probability), seed=hash(float(known.sum()))),
+            sampled=SampledRows.of(columns, len(probability), seed=hash(float(known.sum()))),
             in_class_bins=np.concatenate([[], *map(in_bins, of_classes, bounds.classes)]),
             class_sums=(np.sum if len(known) == len(probability) else np.nansum)(
                 of_classes, axis=1
             ),
+            ids=ids,
         )
 
     def __add__(self, other: "DriftTotals") -> "DriftTotals":

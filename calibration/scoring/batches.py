@@ -15,7 +15,8 @@ from calibration.features import Feature
 from calibration.forest.runner import precompile
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import Scorer
-from calibration.monitoring.totals import Bounds, DriftTotals
+from calibration.monitoring.ids import IdTotals
+from calibration.monitoring.totals import Bounds, DriftTotals, Encoded
 from calibration.names import folded
 from calibration.scoring import ModelSet
 from calibration.scoring.columns import AddedColumns, Batch
@@ -61,7 +62,7 @@ class FeedTotals(list[DriftTotals]):
 
     @classmethod
     def empty(cls, models: ModelSet) -> Self:
-        return cls(DriftTotals.empty(Bounds.of(run.model)) for run in models.runs)
+        return cls(DriftTotals.empty(Bounds.of(run.model), len(models.ids)) for run in models.runs)
 
     def add(self, more: Sequence[DriftTotals]) -> None:
         self[:] = [one + other for one, other in zip(self, more, strict=True)]
@@ -73,6 +74,7 @@ class BatchFunction:
 
     inputs: Sequence[str]
     runs: Sequence[tuple[Callable[[], Scorer], Sequence[AddedColumns], Bounds, int | None]]
+    ids: Sequence[str]
     totals: Any = None
 
     @classmethod
@@ -87,7 +89,7 @@ class BatchFunction:
             (ship(run.model), run.columns, Bounds.of(run.model), run.model.positive)
             for run in models.runs
         ]
-        return cls([*map(folded, inputs)], runs, totals)
+        return cls([*map(folded, inputs)], runs, [*map(folded, models.ids)], totals)
 
     @property
     def values_a_row(self) -> int:
@@ -104,6 +106,7 @@ class BatchFunction:
         def encode(feature: Feature) -> tuple[np.ndarray, int]:
             return feature.encode(column(feature))
 
+        ids = IdTotals.of([by_name[name] for name in self.ids])
         for unpack, columns, bounds, positive in self.runs:
             scorer, also = unpack(), (feature for added in columns for feature in added.reads)
             batch = Batch(
@@ -111,9 +114,11 @@ class BatchFunction:
             )
             computed += [array for added in columns for array in added.compute(batch)]
             if self.totals is not None:
-                values = [one.without_unseen(batch.values[one]) for one in scorer.used]
-                unseen = [encode(one)[1] for one in scorer.used]
-                totals.append(DriftTotals.of(batch.predicted, values, unseen, bounds))
+                encoded = [
+                    Encoded(one.without_unseen(batch.values[one]), encode(one)[1], column(one))
+                    for one in scorer.used
+                ]
+                totals.append(DriftTotals.of(batch.predicted, encoded, ids, bounds))
         if totals:
             self.totals.add(totals)
         return computed

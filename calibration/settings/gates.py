@@ -25,13 +25,14 @@ Scopes = Mapping[str, Sequence[str] | str]  # each one's metrics, or why it has 
 
 @dataclass(frozen=True)
 class Gate:
-    """With a `model`, it judges that one alone. With a `scope`, it judges each of those groups."""
+    """With a `model` or a `feature`, it judges that alone. With a `scope`, each of those groups."""
 
     metric: str
     sign: str
     bound: float
     model: str | None = None
     scope: str | None = None
+    feature: str | None = None
 
     def judges(self, model: str) -> bool:
         return self.model in (None, model)
@@ -44,7 +45,8 @@ class Gate:
             value < self.bound if self.sign == "<" else value > self.bound
         )
         rule = f"{self.metric}{self.sign}{self.bound:.12g}"
-        rule = ".".join(filter(None, [self.model, self.scope, rule]))
+        feature = self.feature and f"features.{self.feature}"
+        rule = ".".join(filter(None, [self.model, self.scope, feature, rule]))
         return {"rule": rule, "value": value, "passed": passed}
 
     def check_each(self, segments: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
@@ -69,7 +71,7 @@ def parse(
     """Read rules, and refuse one whose metric or model is not known.
 
     >>> parse(["ECE < 0.03"], ["ece"], [], {})
-    [Gate(metric='ece', sign='<', bound=0.03, model=None, scope=None)]
+    [Gate(metric='ece', sign='<', bound=0.03, model=None, scope=None, feature=None)]
     """
     gates = []
     for rule in rules:
@@ -79,20 +81,31 @@ def parse(
                 f"Cannot read the gate {shown(rule)}.\n"
                 "Write METRIC<VALUE or METRIC>VALUE, such as 'ece<0.03'. A shell needs the quotes."
             )
-        model, metric = match[1] or "", match[2].lower()
-        owner, _, last = model.rpartition(".")
-        scope = last.lower() if last.lower() in _SCOPES and not has(models, model) else None
-        metrics = scopes.get(scope, "Give that gate to evaluate.") if scope else known
+        model, scope, feature = _subject(match[1] or "", models)
+        metric, groups = match[2].lower(), "features" if feature else scope
+        other_command = "score" if feature else "evaluate"
+        metrics = scopes.get(groups, f"Give that gate to {other_command}.") if groups else known
         if isinstance(metrics, str):
-            raise InputError(f"A gate judges the {scope}, and there are none.\n{metrics}")
+            raise InputError(f"A gate judges the {groups}, and there are none.\n{metrics}")
         if metric not in metrics:
             raise InputError(
                 f"The gate {shown(rule)} names an unknown metric.\n{suggestion(metric, metrics)}"
             )
-        model = owner if scope else model
         judged = _model(rule, model, models) if model else None
-        gates.append(Gate(metric, match[3], float(match[4]), judged, scope))
+        gates.append(Gate(metric, match[3], float(match[4]), judged, scope, feature))
     return gates
+
+
+def _subject(text: str, models: Collection[str]) -> tuple[str, str | None, str | None]:
+    """Read what stands before a metric, as a model, a scope and a feature. Names may hold dots."""
+    if has(models, text):
+        return text, None, None
+    if of_feature := re.fullmatch(r"(?:(.+?)\.)??features\.(.+)", text, re.I):
+        return of_feature[1] or "", None, of_feature[2]
+    model, _, last = text.rpartition(".")
+    if last.lower() in _SCOPES:
+        return model, last.lower(), None
+    return text, None, None
 
 
 def _model(rule: str, name: str, models: Collection[str]) -> str:

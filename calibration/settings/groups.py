@@ -130,6 +130,17 @@ class FittingOptions:
         "auto", Flag(FITTING, "KIND", "One of auto, {calibrators}."), key="calibrator.kind"
     )
     calibrator_params: Params = declare({}, key="calibrator.params")
+    base_rate: Share | None = declare(
+        None,
+        Flag(
+            FITTING,
+            "P",
+            "The true share of positives, where the table was balanced beforehand, or a long-run "
+            "rate is wanted.",
+            "Labels",
+        ),
+        advice="Give a share between 0 and 1, such as 0.03",
+    )
     max_rows: Annotated[int, Field(ge=10, le=limits.SAMPLE_ROWS)] = declare(
         MAX_ROWS,
         key="sample.max_rows",

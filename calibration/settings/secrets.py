@@ -4,36 +4,18 @@ import os
 import re
 from collections.abc import Mapping
 
+from calibration.errors import hidden_in_uris
+
 SECRET_NAME = (
     r"(?i)secret|password|passwd|pwd|token|credential(?!s.provider)"
     r"|(access|account|encryption|private|api).?key"
 )
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-# Each pattern's group is what comes before a secret. None takes a quote, so JSON stays whole.
-_VALUE = r'(?:\{[^}"\n]*\}|[^\s;&"\\]+)'
-_IN_A_URI = (
-    r'(://)[^/\s:@"]+:[^\s@"]+(?=@)',
-    r'(jdbc:oracle:\w+:)[^/\s@"]+/[^\s@"]+(?=@)',
-    rf"((?:password|passwd|pwd)=){_VALUE}",
-    rf"([?&;](?:sig|pass|key|[\w.-]*(?:signature|secret|token|credential)"
-    rf"|[\w.-]*(?:access|account|secret|private|api).?key(?:.?id)?)=){_VALUE}",
-)
 _SHORTEST = 6  # hiding a shorter text wherever it stands would garble the message
 
 
 def is_secret(key: str) -> bool:
     return bool(re.search(SECRET_NAME, key))
-
-
-def hidden_in_uris(text: str) -> str:
-    """Hide the keys and passwords that stand in URIs and connection strings.
-
-    >>> hidden_in_uris("abfss://feed@shop.example/a?sp=r&sig=a1%2B and jdbc:x://db;PWD={a;b};ssl=1")
-    'abfss://feed@shop.example/a?sp=r&sig=*** and jdbc:x://db;PWD=***;ssl=1'
-    """
-    for pattern in _IN_A_URI:
-        text = re.sub(pattern, r"\1***", text, flags=re.IGNORECASE)
-    return text
 
 
 class Secrets:

@@ -1,5 +1,6 @@
 """What every source of scores that leafcal adopts must do."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,19 +11,24 @@ import numpy as np
 import pyarrow as pa
 
 from calibration import limits, names
-from calibration.calibrators.correction import Correction
+from calibration.errors import InputError, option, shown
 from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.features.infer import categories_of
+from calibration.logits import logit
 from calibration.model import Model
-from calibration.model.heads import ForestHead
+from calibration.model.heads import ForestHead, ScoreColumns
 from calibration.model.parts import ModelParts
 from calibration.model.rates import slots_of
-from calibration.model.scorer import Scorer
-from calibration.training import fitting, monotone, own_rows
+from calibration.model.record import Record
+from calibration.training import direction, fitting, monotone, own_rows
+from calibration.training.correcting import ranking_of
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 
+TURNED_ROUND = "Higher scores are positive less often in these rows, so the score is turned round."
+_NO_DRIFT = 0.1  # in AUC below a half. A model that has gone stale stops short of that.
+_log = logging.getLogger("leafcal")
 _GRADES_LOST = "The parent's grades are for the other class, so this model does not keep them."
 
 
@@ -70,22 +76,35 @@ class Adoption(ABC):
             found = [table.look_up([*map(slots, table.places)]) for table in rates]
             design = design.with_rate_inputs(np.vstack(found))
         origin = self._origin(design, inputs)
-        own, count = self.outputs(inputs.outcome.classes)
-        if (
-            origin.is_imported
-            and own
-            and count == 2
-            and inputs.sample.classes.means_positive(own[0])
-        ):
+        design = design.with_counters(origin.counters)
+        score = design.predict(origin.scorer(design.features))
+        if design.n_classes > 2 and isinstance(origin.head, ForestHead):
+            classes = inputs.sample.classes.names
+            inputs.checks.enforce(direction.check_order(score, design.label, classes, "classes"))
+        elif design.n_classes == 2 and self._is_for_other_class(score, design, inputs):
             origin = _for_other_class(origin)
-        return fitting.calibrate(inputs, design.with_counters(origin.counters), origin)
+            score = design.predict(origin.scorer(design.features))
+        direction.log_auc(score, design.label)
+        return fitting.calibrate(inputs, design, origin, score)
+
+    def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
+        """Whether the score of two classes is about the one that is not positive here."""
+        own, _ = self.outputs(inputs.outcome.classes)
+        first = inputs.outcome.name_of_first_output(own)
+        by_name = None if first is None else inputs.sample.classes.means_positive(first)
+        if by_name:
+            return not direction.falls(-score, design.label, is_meant_to_rise=True)
+        # With no names, a score is usually that of the event.
+        if is_other := direction.falls(score, design.label, is_meant_to_rise=True):
+            _log.warning("%s", TURNED_ROUND)
+        return is_other
 
 
 def _for_other_class(origin: Origin) -> Origin:
-    assert isinstance(origin.head, ForestHead)
+    assert not isinstance(origin.head, ScoreColumns)
     if ranking := origin.ranking:
         stages = tuple(cast(Any, stage).mirrored() for stage in ranking.stages)
-        ranking = replace(ranking, head=ranking.forest_head.mirrored(), stages=stages)
+        ranking = replace(ranking, head=origin.head.mirrored(), stages=stages)
     return replace(
         origin,
         head=origin.head.mirrored(),
@@ -117,19 +136,19 @@ class OfModel(Adoption):
 
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
         scorer, record = self.parent.scorer, self.parent.record
-        known_ids = record.sketch_of(inputs.outcome.names)
+        _require_base_rate(record, inputs)
         origin = Origin(
             scorer.head,
             record.forest,
             record.forest_params,
             record.score_correction,
             parent=self.parent.model_id,
-            id_sketch=known_ids,
             seen=record.seen,
-            ranking=ranking_of(scorer, inputs.correct_by),
+            ranking=ranking_of(scorer, without=inputs.correct_by),
             rates=scorer.rates,
             counters=scorer.counters,
             grades=record.grades,
+            graded_class=record.graded_class,
             earlier=design.predict(scorer),
         )
         if not scorer.has_forest:
@@ -139,17 +158,27 @@ class OfModel(Adoption):
         else:
             directions = [record.monotone.get(name, 0) for name in self.known_columns]
         inputs.checks.enforce(own_rows.check_seen(self.parent, design))
-        origin = replace(
+        return replace(
             origin,
             monotone=directions,
             ranking_is_in_sample=bool(own_rows.own_share(record.seen.leaves, self.parent, design)),
         )
-        if scorer.classes or inputs.sample.classes.means_positive(record.positive):
-            return origin
-        # The other class, or the same one under another name: the scores show which.
-        score = design.predict(replace(scorer, stages=()))
-        is_reversed = score[design.label].mean() < score[~design.label].mean()
-        return _for_other_class(origin) if is_reversed else origin
+
+    def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
+        record = self.parent.record
+        is_same_label = names.has([record.label], inputs.outcome.label)
+        is_same_class = inputs.sample.classes.means_positive(record.positive)
+        if not (is_same_label and is_same_class):
+            # The other class, or the same one under another name: the scores show which.
+            return direction.falls(score, design.label, is_meant_to_rise=bool(is_same_class))
+        if direction.falls(score, design.label, is_meant_to_rise=True, beyond=_NO_DRIFT):
+            raise InputError(
+                f"The model predicts {shown(record.positive)} in {shown(record.label)}, but here "
+                "that is far less common where its scores are higher.\n"
+                "If the label is now coded the other way round, recode it, or name the event "
+                f"with {option('positive')}."
+            )
+        return False
 
 
 def _as_filled(feature: Feature, column: pa.Array) -> Feature:
@@ -160,13 +189,15 @@ def _as_filled(feature: Feature, column: pa.Array) -> Feature:
     return Feature(feature.name, "category", names if len(names) <= limits.SEGMENTS else ())
 
 
-def ranking_of(parent: Scorer, corrected_anew: str | None) -> Scorer | None:
-    """Its stages up to the last that changes the order. A new correction replaces its column's."""
-    stages = [
-        stage
-        for stage in parent.stages
-        if not (isinstance(stage, Correction) and stage.feature.name == corrected_anew)
-    ]
-    while stages and not (stages[-1].reads_leaves or isinstance(stages[-1], Correction)):
-        stages.pop()
-    return replace(parent, stages=tuple(stages)) if stages else None
+def _require_base_rate(record: Record, inputs: FitInputs) -> None:
+    """Refuse a table that is balanced as the parent's was, unless its true rate is given again."""
+    known, sample = record.base_rate, inputs.sample
+    if known is None or inputs.base_rate or not sample.classes.means_positive(record.positive):
+        return
+    stated, then, now = logit(np.array([known.stated, known.in_table, sample.positive_share]))
+    if abs(now - stated) > max(abs(now - then), np.log(2)):
+        raise InputError(
+            f"The parent was given a base rate of {known.stated:.3g} for a table with "
+            f"{known.in_table:.1%} of positives, and this table has {sample.positive_share:.1%}.\n"
+            f"Give the true share with {option('base-rate')}, even if it is this table's own."
+        )

@@ -1,12 +1,13 @@
-"""What the training rows looked like, weighted back to the population: for drift and reasons."""
-
-from collections.abc import Mapping
+"""What the training table looked like, for drift and for reasons."""
 
 import numpy as np
+import pandas as pd
 
-from calibration.features import Feature
+from calibration.features import Feature, as_arrow, take_columns
+from calibration.features.feature import UNSEEN
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
+from calibration.frames.sample import Sample
 from calibration.limits import LARGEST
 from calibration.logits import row_losses
 from calibration.model.effects import effects
@@ -18,13 +19,16 @@ from calibration.model.spread import (
     NumberSpread,
     Spread,
     design_effect,
+    evenly_by_weight,
+    rank_correlations,
 )
-from calibration.names import folded
 from calibration.training.design import Design
 
 _DECILES = np.arange(1, 10) / 10
 _FINE = np.array([1, 2, *range(5, 100, 5), 98, 99]) / 100
 _COMMON_SHARE, _MOST_COMMON = 0.01, 20
+_MOSTLY_ONE = 0.5
+_MOST_CORRELATED, _CORRELATED_ROWS = 50, 5000
 _OWN_BIN_SHARE = 0.05  # of the rows, from which on one number has a bin to itself
 _LEAVES_AT_ONCE = 2**21  # rows x trees
 _UNREACHED = 1e-9  # the cover of a leaf that no row reaches, in rows
@@ -33,45 +37,97 @@ _MOST_VISITS = 200_000_000  # rows x leaves, which take a few tenths of a second
 
 
 def of(
-    scorer: Scorer, design: Design, out_of_fold: np.ndarray | None, unscored: Mapping[str, float]
+    scorer: Scorer, design: Design, sample: Sample, out_of_fold: np.ndarray | None
 ) -> tuple[Baseline, tuple[ClassRecord, ...]]:
-    """The sample leaves out the `unscored` share of a score column, but a night will have them."""
-    share = design.weight / design.weight.sum()
-    probability = expected = design.predict(scorer)
-    if out_of_fold is not None:
-        loss_in_sample = share @ row_losses(probability, design.label)
-        # A model that has memorised its rows is surer of them than it will be of new ones.
-        if loss_in_sample < 0.8 * share @ row_losses(out_of_fold, design.label):
-            expected = out_of_fold
+    """Describe the rows that will be scored: the sample's, and those that it left out."""
+    left_out = np.full(len(sample.left_out), sample.feed_weights()[1])
+    share = np.append(design.feed_weight, left_out)
+    share /= share.sum()
+    null_share, unseen_share, spreads, effects = {}, {}, {}, {}
+    for feature in scorer.features:
+        name = feature.name
+        column, is_unseen = _with_left_out(feature, design, sample)
+        unseen_share[name] = float(share[is_unseen].sum())
+        null_share[name] = round(float(share[np.isnan(column) & ~is_unseen].sum()), 12)
+        spreads[name] = _spread(feature, column, share, null_share[name])
+        if design.units_repeat:
+            bins = spreads[name].bin_of(column[: len(design.unit)])
+            effects[name] = design_effect(bins, design.unit, share[: len(design.unit)])
+
+    probability, expected = _probabilities(scorer, design, sample, out_of_fold)
+    population = design.weight / design.weight.sum()
     classes = tuple(
         ClassRecord(
-            name, float(share @ design.label[n]), *_deciles(probability[n], expected[n], share)
+            name, float(population @ design.label[n]), *_deciles(probability[n], expected[n], share)
         )
         for n, name in enumerate(scorer.classes)
     )
     if classes:
         probability, expected = probability.max(axis=0), expected.max(axis=0)
     edges, in_bins = _deciles(probability, expected, share)
+    ids = sample.ids[sample.ids != ""]
+    usual = Baseline(
+        null_share,
+        unseen_share,
+        edges,
+        in_bins,
+        spreads,
+        rows=max(1 / float((share**2).sum()), 1.0),
+        design_effects=effects,
+        repeated_id_share=1 - len(pd.unique(ids)) / len(ids) if len(ids) else None,
+        correlations=_correlations(scorer, design),
+    )
+    return usual, classes
 
-    rows = max(1 / float((share**2).sum()), 1.0)
-    null_share, unseen_share, spreads, effects = {}, {}, {}, {}
-    for feature in scorer.features:
-        column, name = feature.without_unseen(design.encoded(feature)), feature.name
-        unseen_share[name] = design.unseen.get(feature, 0.0)
-        absent = next((unscored[one] for one in unscored if folded(one) == folded(name)), 0.0)
-        present = share * (1 - absent)
-        missing = present[np.isnan(column)].sum() + absent - unseen_share[name]
-        null_share[name] = float(np.clip(missing, 0, 1).round(12))
-        spreads[name] = _spread(feature, column, present, null_share[name])
-        if design.units_repeat:
-            effects[name] = design_effect(spreads[name].bin_of(column), design.unit, share)
-    return Baseline(null_share, unseen_share, edges, in_bins, spreads, rows, effects), classes
+
+def _correlations(scorer: Scorer, design: Design) -> dict[str, tuple[float, ...]]:
+    """Correlate the first of the used numbers, by which a night can tell a swap from drift."""
+    numbers = [feature for feature in scorer.used if feature.kind == "number"][:_MOST_CORRELATED]
+    if len(numbers) < 2:
+        return {}
+    rows = evenly_by_weight(design.feed_weight, _CORRELATED_ROWS)
+    matrix = rank_correlations([design.encoded(feature)[rows] for feature in numbers])
+    pairs = zip(numbers, matrix.round(2) + 0.0, strict=True)
+    return {feature.name: tuple(row.tolist()) for feature, row in pairs}
+
+
+def _with_left_out(
+    feature: Feature, design: Design, sample: Sample
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a feature's values in all those rows, NaN where unread, and which of them are unseen."""
+    own = design.encoded(feature)
+    (column,) = map(as_arrow, take_columns(sample.left_out, [feature.name], "feature"))
+    others, n_unseen = feature.encode(column)
+    is_unseen = np.append(
+        design.unseen.get(feature, (own <= UNSEEN) & feature.keeps_unseen),
+        feature.is_unseen(column) if n_unseen else np.zeros(len(others), bool),
+    )
+    return feature.without_unseen(np.append(own, others)), is_unseen
+
+
+def _probabilities(
+    scorer: Scorer, design: Design, sample: Sample, out_of_fold: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the model's probabilities for all those rows, and the ones to expect of new rows."""
+    probability = expected = design.predict(scorer)
+    if out_of_fold is not None:
+        loss_in_sample = design.weight @ row_losses(probability, design.label)
+        # A model that has memorised its rows is surer of them than it will be of new ones.
+        if loss_in_sample < 0.8 * design.weight @ row_losses(out_of_fold, design.label):
+            expected = out_of_fold
+    if not len(sample.left_out):
+        return probability, expected
+    others = scorer.predictions(scorer.read(sample.left_out), len(sample.left_out))[-1].score
+    return np.append(probability, others, axis=-1), np.append(expected, others, axis=-1)
 
 
 def _deciles(
     probability: np.ndarray, expected: np.ndarray, share: np.ndarray
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The probabilities' inner edges, and the share of the `expected` ones between them."""
+    is_scored = ~np.isnan(probability)
+    probability, expected = probability[is_scored], expected[is_scored]
+    share = share[is_scored] / share[is_scored].sum()
     values, place = np.unique(probability, return_inverse=True)
     last = _last_below(np.cumsum(np.bincount(place, share)), _DECILES)
     edges = (values[last] + values[last + 1]) / 2
@@ -118,10 +174,16 @@ def _edges(values: np.ndarray, at_or_below: np.ndarray, levels: np.ndarray) -> t
 def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ...]:
     """The deciles, and close edges on both sides of each common value.
 
-    Where the usual 0 turns into a code such as -999, the rows then change their bin.
+    Where the usual 0 turns into a code such as -999, the rows then change their bin. Where most
+    rows have one value, the deciles would all lie on it, so the other rows are cut by themselves.
     """
-    common = np.flatnonzero(np.diff(at_or_below, prepend=0) >= _OWN_BIN_SHARE)
-    last = np.setdiff1d(_last_below(at_or_below, _DECILES), [*common, *(common - 1)])
+    shares = np.diff(at_or_below, prepend=0)
+    common = np.flatnonzero(shares >= _OWN_BIN_SHARE)
+    last = _last_below(at_or_below, _DECILES)
+    if len(values) > 1 and shares.max() > _MOSTLY_ONE:
+        shares[shares.argmax()] = 0
+        last = _last_below(np.cumsum(shares), _DECILES)
+    last = np.setdiff1d(last, [*common, *(common - 1)])
     edges = {_roundest(*values[place : place + 2].tolist()) for place in last}
     padded = np.concatenate([[-np.inf], values, [np.inf]])
     for place in common:

@@ -54,12 +54,12 @@ def _known(label: np.ndarray) -> Mapping[Any, Any]:
     return methods_for(several_classes=label.ndim > 1)
 
 
-def _reads_leaves(kind: str) -> bool:
+def reads_leaves(kind: str) -> bool:
     return kind in BY_KIND and BY_KIND[kind].reads_leaves
 
 
 def _builds_on_parent(kind: str) -> bool:
-    return kind not in ("auto", "none") and not _reads_leaves(kind)
+    return kind not in ("auto", "none") and not reads_leaves(kind)
 
 
 def methods(
@@ -178,11 +178,11 @@ def _out_of_fold(
     return probability
 
 
-def near_tie(losses: np.ndarray, best: np.ndarray, unit: np.ndarray) -> bool:
-    """Whether the best leads by under half a standard error, or by under 0.02%."""
+def near_tie(losses: np.ndarray, best: np.ndarray, unit: np.ndarray, errors: float = 0.5) -> bool:
+    """Whether the best leads by under so many standard errors, or by under 0.02%."""
     lead = losses - best
     standard_error = np.linalg.norm(np.bincount(unit, lead - lead.mean())) / len(lead)
-    return bool(lead.mean() <= max(0.5 * standard_error, 2e-4 * best.mean()))
+    return bool(lead.mean() <= max(errors * standard_error, 2e-4 * best.mean()))
 
 
 def winner(
@@ -203,7 +203,7 @@ def winner(
     # A regression on the leaves gives each leaf a free weight, which undoes a constraint.
     may_reorder = inputs.calibrator != "auto" or not any(origin.monotone)
     is_corrected = bool(origin.ranking and origin.ranking.corrections)
-    keeps_ranking = inputs.keep_ranking or _builds_on_parent(inputs.calibrator)
+    keeps_ranking = inputs.keep_ranking or is_corrected or _builds_on_parent(inputs.calibrator)
     requested, fallbacks = inputs.calibrator, []
     if origin.ranking_is_in_sample and keeps_ranking and requested not in ("none", "shift"):
         requested, fallbacks = "shift", [_ONLY_THE_LEVEL]
@@ -217,7 +217,7 @@ def winner(
         and not (is_corrected and inputs.calibrator == "auto"),
     )
     leaf_logit = np.zeros(score.shape)
-    if any(map(_reads_leaves, kinds)):
+    if any(map(reads_leaves, kinds)):
         params["C"], leaf_logit = leaf_regression.cross_fit(
             fold_forests, design, folds, inputs.options
         )
@@ -225,7 +225,7 @@ def winner(
     parent = None
     # On its own rows a parent's ranking would win unfairly, so it runs only if it must be kept.
     may_compete = may_reorder and not origin.ranking_is_in_sample
-    if origin.ranking and (may_compete or is_corrected or keeps_ranking):
+    if origin.ranking and (may_compete or keeps_ranking):
         parent = replace(evidence, score=design.predict(origin.ranking))
     chosen = choose(
         kinds,
@@ -250,5 +250,5 @@ def promises_lost(scorer: Scorer, origin: Origin, constraints: dict[str, int]) -
         columns = listed(correction.feature.name for correction in origin.ranking.corrections)
         yield (
             f"{scorer.stages[0].kind} starts from the forest, so the parent's correction by "
-            f"{columns} is gone. auto keeps it."
+            f"{columns} is gone. Any other calibrator keeps it."
         )

@@ -33,7 +33,9 @@ class Design:
     weight: np.ndarray
     n_classes: int
     correction: Any
-    unseen: dict[Feature, float]  # the population's share of categories new to a feature
+    feed_weight: np.ndarray  # stands for a night's rows: see `Sample.feed_weights`
+    in_table: np.ndarray  # as in the sample
+    unseen: dict[Feature, np.ndarray]  # which rows hold a category that is new to a feature
     row_hashes: np.ndarray  # of the features alone
     draw: np.ndarray  # a random number for each row, shared by the rows of one unit
     columns_as_given: Mapping[str, pa.Array]  # the sample's, in the order of the rows
@@ -63,7 +65,7 @@ class Design:
             values, n_unseen = feature.encode(column)
             matrix[:, place] = np.where(np.isnan(values), np.nan, values + 0.0)  # one NaN, one zero
             if n_unseen:
-                unseen[feature] = float(np.average(feature.is_unseen(column), weights=population))
+                unseen[feature] = feature.is_unseen(column)
         row_hashes = hash_rows([*matrix.T])
         content = hash_rows([*matrix.T], start=pd.util.hash_array(sample.weight) + sample.label)
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
@@ -80,7 +82,9 @@ class Design:
             weight=population / population.mean(),
             n_classes=sample.classes.count,
             correction=sample.correction,
-            unseen=unseen,
+            feed_weight=sample.feed_weights()[0][order],
+            in_table=sample.in_table[order],
+            unseen={feature: is_unseen[order] for feature, is_unseen in unseen.items()},
             row_hashes=row_hashes[order],
             draw=pd.util.hash_array(f"fold {seed}:" + keys.astype(object), categorize=False),
             columns_as_given={name: sample.columns[name].take(order) for name in also},

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from calibration.checks import FailedCheck
 from calibration.errors import InputError, listed, option, shown
 from calibration.evaluation import metrics
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.limits import LARGEST
+from calibration.logits import logit
 from calibration.model import Model, artifact
 from calibration.model.description import movement
 from calibration.model.heads import ForestHead
-from calibration.model.record import Choice, Moved, Record, sketch
+from calibration.model.record import Choice, Moved, Record
 from calibration.model.scorer import Scorer
 from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class
@@ -25,11 +27,14 @@ from calibration.training import (
     growing,
     leaf_regression,
     own_rows,
+    privacy,
 )
 from calibration.training import rates as rate_choice
+from calibration.training.copies import check_copies
 from calibration.training.design import Design, deal
 from calibration.training.given import FitInputs, Origin
 from calibration.training.growers.base import ForestCandidates
+from calibration.training.leaks import check_leak
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
 _FEW_UNITS = 10
@@ -48,6 +53,9 @@ def grow_and_calibrate(
     design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -LARGEST, LARGEST, out=design.rows.matrix)
+    inputs.checks.enforce(_check_copies(inputs, design))
+    inputs.checks.enforce(check_leak(design, inputs.sample.sampling.table_rows))
+    design = privacy.without_lone_values(design)
     folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
     design, rates = (
         rate_choice.with_rates(design, candidates, folds) if with_rates else (design, ())
@@ -67,42 +75,40 @@ def grow_and_calibrate(
     )
 
 
-def calibrate(inputs: FitInputs, design: Design, origin: Origin) -> Model:
-    raw = Scorer(design.features, origin.head, (), origin.rates, counters=origin.counters)
-    score = design.predict(raw)
-    _warn_of_reversed(score, design, inputs.sample.classes.names)
+def calibrate(inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray) -> Model:
+    """Calibrate the `score` that the origin gives the rows."""
+    inputs.checks.enforce(_check_copies(inputs, design))
     folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
-    forests = [raw.forest_head.forest] * len(folds) if raw.has_forest else []
+    inputs, origin = correcting.retested(inputs, origin, design, folds)
+    forests = [origin.head.forest] * len(folds) if isinstance(origin.head, ForestHead) else []
     return _finish(inputs, design, origin, folds, forests, score)
 
 
-def _warn_of_reversed(score: np.ndarray, design: Design, classes: Sequence[str]) -> None:
-    pairs = zip(np.atleast_2d(score), np.atleast_2d(design.label), strict=True)
-    found = [metrics.of_rows(*pair, design.weight) for pair in pairs]
-    auc = np.mean([one["auc"] for one in found if one["auc"] is not None])
-    which = "mean AUC over the classes" if classes else "AUC on these rows"
-    _log.info("The score's %s is %.4f: compare it with the one that you expect", which, auc)
-    if not classes and auc < 0.4:
-        _log.warning(
-            "Higher scores are positive less often here, and leafcal never reverses a "
-            "ranking. If they stand for the other class, name that one with "
-            f"{option('positive')}, or negate the column."
-        )
-    if astray := [
-        name for name, one in zip(classes, found, strict=False) if (one["auc_high"] or 1) < 0.5
-    ]:
-        _log.warning(
-            "The classes %s are less common where their scores are higher. Check that %s lists "
-            "them in the forest's order.",
-            *(listed(astray), option("classes")),
+def _require_right_level(scorer: Scorer, design: Design) -> None:
+    """Refuse a forest that cannot be calibrated, if it is plainly off even on its own rows."""
+    predicted = np.average(design.predict(scorer), -1, design.weight)
+    observed = np.average(design.label, -1, design.weight)
+    if np.abs(logit(predicted) - logit(observed)).max() > np.log(2):
+        raise InputError(
+            "A class has too few rows or ids to hold any out, so the forest cannot be calibrated, "
+            "and its scores are far from that class's rate.\n"
+            "Give more rows of it, or leave out the forest's class weights."
         )
 
 
-def _rare_class_notes(inputs: FitInputs, design: Design) -> Iterator[str]:
+def _check_copies(inputs: FitInputs, design: Design) -> list[FailedCheck]:
+    """A base rate sets the classes' balance anew, whatever the table's was."""
+    return [] if inputs.base_rate else list(check_copies(design, inputs.sample.classes))
+
+
+def _rare_class_notes(inputs: FitInputs, design: Design, calibrator: str) -> Iterator[str]:
     names = inputs.sample.classes.names
     units = [len(np.unique(design.unit[members])) for members in design.label] if names else []
     if absent := [name for name, count in zip(names, units, strict=True) if not count]:
-        yield f"No row has the class {listed(absent)}, which is taken to be very rare now."
+        fate = "is taken to be very rare now"
+        if calibrator in ("none", "temperature"):
+            fate = f"keeps its probability, as {calibrator} sets no class's level"
+        yield f"No row has the class {listed(absent)}, which {fate}."
     if few := [name for name, count in zip(names, units, strict=True) if 0 < count < _FEW_UNITS]:
         yield f"The probability of {listed(few)} is rough: it has under {_FEW_UNITS} rows or ids."
 
@@ -121,13 +127,15 @@ def _finish(
     segments = _segments(inputs.correct_by, design, constraints)
     chosen, params = choosing.winner(inputs, design, origin, folds, fold_forests, score)
     scorer = _with_calibrator(inputs, design, origin, chosen, params)
+    if score is None and inputs.calibrator != "none":
+        _require_right_level(scorer, design)
     if segments:
-        chosen, correction = correcting.correct(chosen, segments, design, folds)
+        chosen, correction = correcting.correct(chosen, segments, design, folds, inputs.calibrator)
         scorer = correcting.with_correction(scorer, segments, correction)
     importance = baseline.importances(scorer, design) if scorer.has_forest else None
 
     notes = [*origin.notes, *chosen.notes, *choosing.promises_lost(scorer, origin, constraints)]
-    notes += _rare_class_notes(inputs, design)
+    notes += _rare_class_notes(inputs, design, chosen.calibrator.kind)
     if word_for(inputs.grades) == "model" and not origin.grades:
         notes.append("The grades 'model' are those of a parent, and there are none to keep.")
     if (
@@ -148,21 +156,22 @@ def _finish(
         for name, predicted in held_out.items()
         if predicted is not None
     }
-    usual, classes = baseline.of(scorer, design, chosen.probability, inputs.sample.unscored)
-    edges = (
-        classes[find_class(inputs.outcome.positive, scorer.classes)]
-        if classes and inputs.outcome.positive
-        else usual
-    )
-    grades = origin.grades
+    usual, classes = baseline.of(scorer, design, inputs.sample, chosen.probability)
+    grades, graded_class = origin.grades, origin.graded_class
     if inputs.grades is not None and word_for(inputs.grades) != "model":
-        grades = Grades.of(inputs.grades, edges.probability_edges)
+        edges = usual.probability_edges
+        if classes:
+            of_class = classes[find_class(inputs.outcome.positive, scorer.classes)]
+            edges, graded_class = of_class.probability_edges, of_class.value
+        grades = Grades.of(inputs.grades, edges)
+    kept, usual = privacy.without_unused_values(scorer, usual)
     record = Record(
         label=inputs.outcome.label,
         positive=inputs.sample.classes.positive,
         ids=inputs.outcome.ids,
         keys=inputs.outcome.keys,
         weight=inputs.outcome.weight,
+        base_rate=inputs.base_rate,
         seed=inputs.seed,
         parent=origin.parent,
         forest=origin.kind,
@@ -173,17 +182,17 @@ def _finish(
             inputs.calibrator, params, chosen.losses, figures, (*inputs.warnings, *notes)
         ),
         baseline=usual,
-        id_sketch=sketch(inputs.sample.ids, origin.id_sketch),
         seen=own_rows.remembered(scorer, design, origin),
         monotone=constraints,
         importance=importance,
         classes=classes,
         grades=grades,
+        graded_class=graded_class,
         moved=_moved(scorer, design, origin, grades),
         unmatched_labels=inputs.unmatched_labels,
         checks=tuple(inputs.checks.failed),
     )
-    return Model(artifact.to_bytes(scorer, record))
+    return Model(artifact.to_bytes(kept, record))
 
 
 def _with_calibrator(
@@ -231,7 +240,10 @@ def _segments(column: str | None, design: Design, constraints: dict[str, int]) -
             "and a shift for each value would undo that.\n"
             "Correct by another column."
         )
-    return correcting.segments_of(column, design.columns_as_given[column]) if column else None
+    if column is None:
+        return None
+    segments = correcting.segments_of(column, design.columns_as_given[column])
+    return privacy.shared_segments(segments, design)
 
 
 def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:

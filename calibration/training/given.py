@@ -10,10 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from calibration.calibrators import KINDS
 from calibration.checks import Checks
 from calibration.errors import InputError, option, shown, suggestion
+from calibration.features import Feature
 from calibration.frames.sample import Sample
 from calibration.model.counters import Counters
 from calibration.model.heads import Head
 from calibration.model.rates import RateTable
+from calibration.model.record import BaseRate
 from calibration.model.scorer import Scorer
 from calibration.model.seen import SeenRows
 from calibration.outcome import Outcome
@@ -68,6 +70,7 @@ class FitInputs:
     checks: Checks
     warnings: Sequence[str] = ()  # about the table, which the model keeps among its notes
     unmatched_labels: int = 0
+    base_rate: BaseRate | None = None  # which the sample already stands for
     grades: object = None
     correct_by: str | None = None
     keep_ranking: bool = False
@@ -86,7 +89,6 @@ class Origin:
     params: dict[str, Any]
     score_correction: Any = 0.0  # with several classes, perhaps one for each
     parent: str | None = None
-    id_sketch: tuple[int, ...] = ()
     seen: SeenRows = field(default_factory=SeenRows)
     ranking: Scorer | None = None
     ranking_is_in_sample: bool = False  # its regression on the leaves was fitted on these rows
@@ -95,5 +97,10 @@ class Origin:
     rates: tuple[RateTable, ...] = ()
     counters: Counters | None = None
     grades: Grades | None = None
+    graded_class: str | None = None
     earlier: np.ndarray | None = None
     is_imported: bool = False
+
+    def scorer(self, features: tuple[Feature, ...]) -> Scorer:
+        """Give what turns these features into the scores, with no calibrator."""
+        return Scorer(features, self.head, (), self.rates, counters=self.counters)

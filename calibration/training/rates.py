@@ -104,12 +104,12 @@ def with_rates(
     design: Design, candidates: ForestCandidates, folds: list[np.ndarray]
 ) -> tuple[Design, tuple[RateTable, ...]]:
     """`design` has `prepared` features."""
-    sizes = [len(feature.categories) for feature in design.features]
-    if max(sizes) <= _MANY:
+    rated = [place for place, feature in enumerate(design.features) if feature.keeps_unseen]
+    if not rated:
         return design, ()
     _log.info("Trying rates for the categories with many values")
     design = _with_columns_set_aside(design)
-    singles = [Counts(design, [place]) for place, size in enumerate(sizes) if size > _MANY]
+    singles = [Counts(design, [place]) for place in rated]
     base_rate = np.average(design.label, -1, design.weight, keepdims=True) + 0 * design.weight
     chosen = _telling(singles, design, base_rate)
     if folds:
@@ -142,7 +142,8 @@ def _helpful_pairs(
         if len(one.categories) > 1
     }
     paired = sorted(sorted(sizes, key=lambda place: -sizes[place])[:_MOST_PAIRED])
-    places = [pair for pair in combinations(paired, 2) if max(map(sizes.__getitem__, pair)) > _MANY]
+    rated = {place for place in paired if design.features[place].keeps_unseen}
+    places = [pair for pair in combinations(paired, 2) if rated.intersection(pair)]
     if not places:
         return []
 

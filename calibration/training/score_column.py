@@ -19,14 +19,16 @@ from calibration.logits import logit, row_losses, sigmoid
 from calibration.model.heads import ClassColumn, ScoreColumn, ScoreColumns
 from calibration.names import folded
 from calibration.spelling import find_class
-from calibration.training import choosing
-from calibration.training.adopting import Adoption
+from calibration.training import choosing, direction
+from calibration.training.adopting import TURNED_ROUND, Adoption
 from calibration.training.design import Design, deal
 from calibration.training.given import FitInputs, Origin
 
 _LARGEST_LOGIT = 15
 _CLEAR_LEAD = 3.0  # in log likelihood
 _KNOTS = 200
+_MOST_CODES, _FEWEST_CODED = 5, 3  # values, and rows of each
+_WIDE_GAP = 20  # times the usual one between distinct scores
 _LEAST_PART = 0.05  # of its usual share, that a class with no column keeps
 _ROWS_A_PIECE = 30  # of the rarer class
 _log = logging.getLogger("leafcal")
@@ -49,8 +51,12 @@ class OfScoreColumn(Adoption):
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return [Feature(name, "number") for name in sampled]
 
+    def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
+        return False  # its head has found the direction
+
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
-        return Origin(_head_of(design.features[0], design), "score_column", {})
+        head = _head_of(design.features[0], design)
+        return Origin(head, "score_column", {}, notes=[TURNED_ROUND] if head.falls else [])
 
 
 class OfScoreColumns(OfScoreColumn):
@@ -82,6 +88,12 @@ class OfScoreColumns(OfScoreColumn):
                 f"No row has the class {listed(absent)}, so its scores cannot be read.\n"
                 f"Give more rows, or leave it out of {option('classes')}."
             )
+        given = np.array([design.encoded(feature) for feature in design.features])
+        if _are_probabilities(given):  # others may fall with their classes
+            with_column = sorted(self._by_code)
+            classes = [inputs.sample.classes.names[code] for code in with_column]
+            label = design.label[with_column]
+            inputs.checks.enforce(direction.check_order(given, label, classes, "score-columns"))
         pairs = zip(sorted(self._by_code), design.features, strict=True)
         columns = {code: _of_class(one, design.for_class(code), inputs) for code, one in pairs}
         shares = np.average(design.label, 1, design.weight)
@@ -91,14 +103,14 @@ class OfScoreColumns(OfScoreColumn):
 
 
 def _of_class(feature: Feature, design: Design, inputs: FitInputs) -> ClassColumn:
-    """A column that does not rise with its class would disturb the others, so it is flattened."""
+    """A column that tells nothing of its class would disturb the others, so it is flattened."""
     head = _head_of(feature, design)
     score = head.predict({feature: design.encoded(feature)}, len(design.weight)).score
     evidence = HeldOutRows(score, 0 * score, design.label, design.weight)
     try:
         Platt.fit(evidence)
     except UnfitError:
-        _log.warning("%s does not rise with its class, so it is not used", shown(feature.name))
+        _log.warning("%s tells nothing of its class, so it is not used", shown(feature.name))
         return ClassColumn(
             head, Platt(0.0, logistic.fit([], design.label, design.weight)[1], 1e-15)
         )
@@ -109,17 +121,67 @@ def _of_class(feature: Feature, design: Design, inputs: FitInputs) -> ClassColum
 
 
 def _head_of(feature: Feature, design: Design) -> ScoreColumn:
+    """Find the column's codes, its direction and its scale."""
     values = design.encoded(feature)
     if infinite := int(np.isinf(values).sum()):
         raise InputError(
             f"Score column {shown(feature.name)} is infinite in {counted(infinite)}.\n"
             f"Correct them, or leave them out with {option('where')}."
         )
-    is_probability = values.min() >= 0 and values.max() <= 1
-    return ScoreColumn() if is_probability else _on_best_scale(values, design)
+    codes = [] if _are_probabilities(values) else _far_common_values(values)
+    is_score = ~np.isin(values, codes)
+    if not np.ptp(design.rows.label[is_score]):
+        codes, is_score = [], np.ones(len(values), bool)
+    scores, label = values[is_score], design.label[is_score]
+    falls = direction.falls(scores, label, is_meant_to_rise=_are_probabilities(scores))
+    # All is fitted for the class that the scores rise with, and turned round at the end.
+    label = label ^ falls
+    # On the scale of a log likelihood of independent units.
+    by_unit = np.bincount(design.unit, design.weight)
+    weight = design.weight * by_unit.sum() / (by_unit**2).sum()
+    head = ScoreColumn()
+    if not _are_probabilities(scores):
+        head = _on_best_scale(scores, label, weight[is_score])
+    if codes:
+        head = _with_codes(head, codes, values, design.label ^ falls, weight)
+    return replace(head, falls=falls)
 
 
-def _on_best_scale(values: np.ndarray, design: Design) -> ScoreColumn:
+def _are_probabilities(values: np.ndarray) -> bool:
+    return bool(values.min() >= 0 and values.max() <= 1)
+
+
+def _far_common_values(values: np.ndarray) -> list[float]:
+    """Give the values that several rows share beyond a wide gap, such as 999999 for no score."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= _MOST_CODES:
+        return []
+    low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")
+    gaps = np.diff(distinct)
+    is_wide = gaps > max((high - low) / 2, _WIDE_GAP * np.median(gaps))
+    stretch = np.append(0, np.cumsum(is_wide))
+    is_far = stretch != stretch[distinct == middle]
+    codes = distinct[is_far & (counts >= _FEWEST_CODED)]
+    return codes.tolist() if len(codes) <= _MOST_CODES else []
+
+
+def _with_codes(
+    head: ScoreColumn, codes: list[float], values: np.ndarray, label: np.ndarray, weight: np.ndarray
+) -> ScoreColumn:
+    """Let each code stand for the score whose rows are positive as often as its own are."""
+    is_score = ~np.isin(values, codes)
+    logits = logit(head.scores(values[is_score]), padding=1e-6)
+    (slope,), intercept = logistic.fit([logits], label[is_score], weight[is_score])
+    base_rate, code_scores = np.average(label, weights=weight), []
+    for code in codes:
+        own = weight * (values == code)
+        rate = (own @ label + base_rate) / (own.sum() + 1)  # with one more row, an average one
+        level = (logit(rate) - intercept) / max(slope, 0.01)
+        code_scores.append(float(sigmoid(np.clip(level, -_LARGEST_LOGIT, _LARGEST_LOGIT))))
+    return replace(head, codes=tuple(codes), code_scores=tuple(code_scores))
+
+
+def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) -> ScoreColumn:
     """Scores are read as logits, unless another rising scale clearly fits the labels better."""
     centre = float(values.mean())
     # No score may become a logit so large that the sigmoid makes ties.
@@ -128,24 +190,21 @@ def _on_best_scale(values: np.ndarray, design: Design) -> ScoreColumn:
     if len(np.unique(values)) < 3:
         return as_logits
 
-    # On the scale of a log likelihood of independent units.
-    by_unit = np.bincount(design.unit, design.weight)
-    weight = design.weight * by_unit.sum() / (by_unit**2).sum()
     knots, ranks = _knots(values)
     # A few wild scores leave the others no room, however well a steep slope would then fit.
     is_squeezed = np.subtract(*np.interp([1, -1], ranks, knots)) < 0.01 * spread
     best, least = as_logits, np.inf
     if not is_squeezed:
-        least = logistic.rescaled_loss(as_logits.logits(values), design.label, weight) - _CLEAR_LEAD
-    for parts in _scales(knots, ranks, design.rarer):
+        least = logistic.rescaled_loss(as_logits.logits(values), label, weight) - _CLEAR_LEAD
+    for parts in _scales(knots, ranks, min(label.sum(), (~label).sum())):
         inputs = [np.interp(values, knots, part) for part in parts]
-        slopes, intercept = logistic.fit(inputs, design.label, weight)
+        slopes, intercept = logistic.fit(inputs, label, weight)
         if min(slopes) <= 0:
             continue
         levels = np.dot(slopes, parts) + intercept
         fitted = sigmoid(np.interp(values, knots, levels))
         # Akaike's criterion: each slope beyond the first costs 1.
-        if (loss := weight @ row_losses(fitted, design.label) + len(parts) - 1) < least:
+        if (loss := weight @ row_losses(fitted, label) + len(parts) - 1) < least:
             best, least = _with_tails(knots, levels), loss
     return best
 

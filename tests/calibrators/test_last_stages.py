@@ -97,15 +97,16 @@ def test_a_weight_is_a_repeated_row_and_zero_is_no_row(kind):
 
 
 @pytest.mark.parametrize("kind", [*RISING, "auto"])
-@pytest.mark.parametrize("label", [1 - Y[:258], Y[258:516], np.arange(258) < 2, Z[:258] > 0])
-def test_no_labels_reverse_the_ranking(kind, label):
+@pytest.mark.parametrize("label", [Y[258:516], np.arange(258) < 2, Z[:258] > 0])
+def test_no_unclear_labels_reverse_the_ranking(kind, label):
     actual = at(fitted(expit(Z[:258]), label, kind), np.linspace(0, 1, 200))
     assert (np.diff(actual) >= 0).all()
     assert actual[-1] > actual[0]
 
 
 @pytest.mark.parametrize(
-    ("label", "why"), [(1 - Y[:258], "would reverse"), (np.arange(258) < 4, "too few")]
+    ("label", "why"),
+    [(Z[:258].argsort().argsort() % 6 == 0, "would reverse"), (np.arange(258) < 4, "too few")],
 )
 def test_platt_falls_back_to_shift_and_says_so(label, why, caplog):
     described = fitted(expit(Z[:258]), label, "platt").describe()

@@ -108,12 +108,12 @@ def test_a_pipeline_brings_its_classes(seen, new):
     assert_allclose(own_scores(model, new), pipeline.predict_proba(new), 0, 1e-12)
 
 
-def test_a_booster_needs_names_in_its_order(seen, new, caplog):
+def test_a_booster_needs_names_in_its_order(seen, new):
     booster = LGBMClassifier(n_estimators=5, verbose=-1).fit(seen[NUMBERS], seen["bought"]).booster_
     with pytest.raises(InputError, match="4 classes, and no names"):
         calibration.calibrate(new, "bought", forest=booster)
-    calibration.calibrate(new, "bought", forest=booster, classes=CLASSES[::-1], calibrator="shift")
-    assert "in the forest's order" in caplog.text
+    with pytest.raises(InputError, match="in the order 'card', 'loan', 'new car', 'none'"):
+        calibration.calibrate(new, "bought", forest=booster, classes=CLASSES[::-1])
 
 
 def test_a_softmax_of_two_classes_is_a_model_of_two(seen, new):

@@ -59,13 +59,12 @@ def test_rows_that_are_equal_by_chance_are_dealt_one_by_one(n_bands, level, labe
 @pytest.mark.parametrize("label", [None, "y"])
 @pytest.mark.parametrize("ids", [None, "id"])
 @pytest.mark.parametrize("kind", [*COPIES, "all at random"])
-def test_copies_go_to_one_side(kind, ids, label, caplog):
+def test_copies_go_to_one_side(kind, ids, label):
     rows = copied(kind)
     rows = rows.assign(id=np.arange(len(rows))) if ids else rows
     training, held = calibration.split(rows, 0.3, id=ids, label=label)
     assert not set(training.index) & set(held.index)
     assert held.index.nunique() / 600 == pytest.approx(0.3, abs=0.06)
-    assert ("under ids of their own" in caplog.text) == bool(ids)
 
 
 def with_copies_under_new_ids():
@@ -156,8 +155,8 @@ def test_rows_that_share_a_labels_keys_are_one(ids):
     by_row = calibration.evaluate(new.assign(probability=probability), "y").table["abs_z"]
     by_unit = calibration.evaluate(new, model=model).table["abs_z"]
     assert by_unit.iloc[-1] == pytest.approx(by_row.iloc[-1] / 5**0.5, rel=0.05)
-    with pytest.warns(UserWarning, match="of the ids that the model was trained on"):
-        calibration.evaluate(rows, model=model, label_input=labels, on="customer")
+    own = calibration.evaluate(rows, model=model, label_input=labels, on="customer")
+    assert own.metrics["columns"]["probability"]["verdict"] == "training rows"
 
 
 def test_ids_that_hold_more_together_than_the_keys_stay_the_units():
@@ -241,9 +240,9 @@ def test_a_column_that_follows_from_the_others_makes_no_copies(label, caplog):
 
 
 @pytest.mark.slow
-def test_the_holdout_finds_copies_whose_weights_differ(leafcal, tmp_path):
+def test_copies_whose_weights_differ_are_found_under_a_holdout(leafcal, tmp_path):
     rows = copied("positives thrice").reset_index(drop=True)
     rows.assign(id=rows.index, w=1 + rows.index / 1000).to_parquet("rows")
     quick = {"calibrator": "platt", "set": "forest.params.n_estimators=5"}
     flags = {"input": tmp_path / "rows", "label": "y", "id": "id", "weight": "w", "holdout": 0.3}
-    assert "under ids of their own" in leafcal("train", model="m", **flags, **quick).err
+    assert "check copies failed" in leafcal("train", model="m", **flags, **quick, status=2).err

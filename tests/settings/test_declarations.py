@@ -22,11 +22,12 @@ TAKEN_BY = {
     "evaluate": (LabelOptions, ReportOptions),
 }
 NOT_IN_SCIKIT_LEARN = {
+    "base_rate",
     "drop",
     "category",
     "grades",
-}  # X says the first two, and nothing adds a grade
-NOT_IN_PIPELINES = {"category", "grades"}
+}  # X says the first two, nothing adds a grade, and row weights set a base rate
+NOT_IN_PIPELINES = {"base_rate", "category", "grades"}
 
 
 def defaults(*groups):

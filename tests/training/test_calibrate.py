@@ -142,7 +142,7 @@ def test_only_a_forest_that_saw_a_thinned_sample_is_corrected_for_it(last_year):
 
     options = {"forest_params": {"n_estimators": 9}, "calibrator": "none", "max_rows": 500}
     parent = calibration.train(rare, "churned", **options)
-    child = calibration.calibrate(rare, forest=parent, calibrator="none")
+    child = calibration.calibrate(rare, forest=parent, calibrator="none", accept="seen")
     assert_array_equal(child.predict(rare), parent.predict(rare))
 
 

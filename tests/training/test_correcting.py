@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 from sklearn.metrics import log_loss
 
 import calibration
@@ -85,12 +85,61 @@ def test_a_child_keeps_the_correction_or_replaces_it(corrected, drawn):
             "notes"
         ][0]
     )
+    rows.loc[:20, "shop"] = "new"
     for model in (corrected, child, again, other):
         assert_allclose(
             model.explain(rows[:500]).sum(axis=1),
             logit(model.predict(rows[:500])["probability"]),
             atol=1e-6,
         )
+
+
+def far_apart(size, seed, gap=3.0):
+    random = np.random.default_rng(seed)
+    z, north = random.normal(-1, 1.3, size), random.random(size) < 0.5
+    truth = expit(z + gap * (north - 0.5))
+    columns = {"theirs": expit(z), "north": north, "truth": truth}
+    return pd.DataFrame(columns).assign(y=random.random(size) < truth)
+
+
+def test_far_segments_do_not_flatten_the_slope():
+    rows = far_apart(20_000, 0)
+    mended = calibration.calibrate(rows, "y", score_column="theirs", correct_by="north")
+    assert (mended.predict(rows)["probability"] - rows["truth"]).abs().mean() < 0.006
+
+
+def test_far_segments_do_not_flatten_several_classes():
+    random = np.random.default_rng(0)
+    x, north = random.normal(size=(2, 12_000)), random.random(12_000) < 0.5
+    truth = softmax([*(1.5 * x + np.outer([4, -4], north - 0.5)), 0 * x[0]], axis=0)
+    label = (random.random(12_000) > truth.cumsum(axis=0)).sum(axis=0)
+    rows = pd.DataFrame({"a": x[0], "b": x[1], "north": north, "y": label})
+    options = {"forest_params": {"n_estimators": 40, "num_leaves": 4}, "calibrator": "platt"}
+    parent = calibration.train(rows[:4000], "y", classes="all", drop="north", **options)
+    later = rows[4000:]
+    mended = calibration.calibrate(later, forest=parent, correct_by="north", calibrator="platt")
+    assert mended.describe()["corrections"][0]["slope"] > 1.2
+    some = later[:50].assign(north=[True, False, "new", None, True] * 10)
+    assert_allclose(
+        mended.explain(some).sum(axis=1), logit(mended.predict(some)["probability"]), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("gap", "size"), [(0.0, 10_000), (-2.0, 10_000), (3.0, 150)])
+def test_a_child_tests_the_correction_again(gap, size):
+    parent = calibration.calibrate(
+        far_apart(10_000, 0), "y", score_column="theirs", correct_by="north"
+    )
+    child = calibration.calibrate(far_apart(size, 1, gap), forest=parent)
+    later = far_apart(5000, 2, gap)
+    assert gaps_by("north", child, later).max() < 3 / size**0.5 / 2
+    is_kept = child.describe()["corrections"] == parent.describe()["corrections"]
+    assert is_kept == (gap == 3)
+
+
+def test_a_calibrator_on_the_leaves_fits_the_correction_anew(corrected, drawn):
+    child = calibration.calibrate(drawn(15), forest=corrected, calibrator="blend")
+    assert gaps_by("shop", child, drawn(12)).max() < 0.06
 
 
 @pytest.mark.slow
@@ -117,7 +166,12 @@ def test_a_column_of_scores_can_be_corrected(model, drawn):
 
 @pytest.mark.parametrize(
     ("column", "message"),
-    [("total_paid", "Too many values"), ("churned", "the label"), ("shoe", "no segment column")],
+    [
+        ("total_paid", "Too many values"),
+        ("churned", "the label"),
+        ("shoe", "no segment column"),
+        (["plan", "region"], "names one column"),
+    ],
 )
 def test_a_bad_column_is_refused(model, this_year, column, message):
     with pytest.raises(InputError, match=message):

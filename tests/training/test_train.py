@@ -146,7 +146,7 @@ def test_copies_of_a_row_stay_in_one_fold(copying, last_year):
         rows = rows.assign(customer_id=np.arange(len(rows)))
     if copying == "with no id":
         rows = rows.assign(customer_id=rows.index.where(~rows.index.duplicated()))
-    model = train(rows, id=list(rows.filter(["customer_id"])))
+    model = train(rows, id=list(rows.filter(["customer_id"])), accept="copies")
     assert model.describe()["out_of_fold"]["score"]["auc"] < 0.6
 
 

@@ -121,6 +121,8 @@ def _choices(scorer: Scorer, place: int) -> np.ndarray:
             if head.spread
             else np.linspace(0, 1, 999)
         ]
+    if isinstance(head, ScoreColumn):
+        found.append(np.array(head.codes))
     for correction in scorer.corrections:
         if correction.feature.name == feature.name:
             segments, _ = feature.encode(pa.array(correction.feature.categories, pa.string()))

@@ -15,7 +15,6 @@ from calibration.calibrators.base import Prediction
 from calibration.calibrators.correction import Correction
 from calibration.features import Feature
 from calibration.features.feature import UNSEEN
-from calibration.logits import sigmoid
 from calibration.model.exporting.onnx_trees import leaf_sums
 from calibration.model.exporting.tracing import ML, Graph, Traced
 from calibration.model.heads import ScoreColumn, ScoreColumns
@@ -178,6 +177,6 @@ def _in_usual_cases(texts: Sequence[str]) -> list[str]:
 
 
 def _of_column(head: ScoreColumn, values: Any) -> Prediction:
-    is_bad = np.isnan(values) if head.spread else (values < 0) | (values > 1)
-    score = sigmoid(head.logits(values)) if head.spread else values
+    score = head.scores(values)
+    is_bad = np.isnan(values) | (score < 0) | (score > 1)
     return Prediction(np.where(is_bad, np.nan, score), values)

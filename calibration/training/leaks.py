@@ -1,0 +1,172 @@
+"""The check `leak`: a column that gives the label away in the training rows, and will not later.
+
+Such a forest is perfect out of fold, so no figure of the training shows the fault.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from calibration.checks import FailedCheck
+from calibration.errors import option, shown
+from calibration.features import Feature
+from calibration.training.design import Design
+
+_GIVEN_AWAY = 0.99  # the AUC of one column. The best honest one in the public tables has 0.98.
+_STRONG = 0.9  # an AUC that no row number earns honestly
+_ALIKE = 0.9  # how often the rows of one value share a label, where the value is a customer's
+_ALIKE_IN_PAIRS = 0.98
+_FEWEST_ROWS = 10  # of a class, for it to be judged
+_ROWS_A_CLASS, _MOST_BINS, _GROUPS = 5000, 100, 10
+_MANY_VALUES, _MOST_PAIRED = 50, 6
+_BEYOND_CHANCE = 10  # times as many equal rows as two unrelated columns would give
+
+
+def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
+    """Judge each feature alone, and then pairs that may tell customers apart together."""
+    classes = _judged_classes(design.rows.label, design.n_classes)
+    if not classes or len(design.features) == 1:  # a lone column was chosen for what it tells
+        return []
+    rows = _some_of_each_class(design.rows.label)
+    fewest = int(np.bincount(design.rows.label)[classes].min())
+    given_away = max(_GIVEN_AWAY, 1 - 0.0005 * fewest)  # a few rows can be parted by luck
+    failures, shared = [], {}
+    for feature, values in zip(design.features, design.rows.matrix.T, strict=True):
+        bins = _bins(feature, values[rows], design.rows.label[rows])
+        auc = _least_auc(bins, design, rows, classes)
+        if auc > given_away or (auc > _STRONG and _is_row_number(feature, values, table_rows)):
+            failures.append(_gives_label_away(feature.name, auc))
+        elif feature.kind == "category" or auc < _STRONG:  # else its neighbours agree as well
+            groups, distinct = pd.factorize(values, use_na_sentinel=False)
+            if len(distinct) < _MANY_VALUES or len(distinct) > 0.9 * len(values):
+                continue
+            if feature.kind != "time":  # with a day, a price may honestly settle the label
+                shared[feature.name] = groups.astype(np.int32)
+            if (agreement := _agreement(groups, design, classes, 0.5)) >= _ALIKE:
+                failures.append(_names_a_customer([feature.name], agreement))
+    return failures or list(_pairs_that_name_a_customer(shared, design, classes))[:1]
+
+
+def _judged_classes(label: np.ndarray, n_classes: int) -> list[int]:
+    """Give the rarer of two classes, or all of several that have enough rows to tell."""
+    counts = np.bincount(label, minlength=n_classes)
+    if n_classes == 2:
+        return [int(counts.argmin())] if counts.min() >= _FEWEST_ROWS else []
+    large = np.flatnonzero(counts >= 2 * _FEWEST_ROWS).tolist()
+    return large if len(large) > 1 else []
+
+
+def _some_of_each_class(label: np.ndarray) -> np.ndarray:
+    most = 2 * _ROWS_A_CLASS // min(int(label.max()) + 1, 20)
+    by_class = [np.flatnonzero(label == code) for code in range(int(label.max()) + 1)]
+    return np.concatenate([rows[:: len(rows) // most + 1] for rows in by_class])
+
+
+def _bins(feature: Feature, values: np.ndarray, label: np.ndarray) -> np.ndarray:
+    """Number each row's category, or its range of a number. Each class gets as many ranges."""
+    counts = np.bincount(label)
+    n_bins = len(counts) * int(np.clip(counts.min() // 5, 4, _MOST_BINS // 2))
+    distinct, bins = np.unique(values, return_inverse=True)
+    if feature.kind == "category" or len(distinct) <= n_bins:
+        return bins
+    shares = np.bincount(bins, 1 / counts[label]) / len(counts)
+    ranges = ((np.cumsum(shares) - shares / 2) * n_bins).astype(np.int64)
+    ranges[np.isnan(distinct)] = n_bins
+    return ranges[bins]
+
+
+def _least_auc(bins: np.ndarray, design: Design, rows: np.ndarray, classes: Sequence[int]) -> float:
+    """Give the lowest AUC of a class, when each row gets its bin's rate among other units' rows."""
+    cells = bins * _GROUPS + (design.draw[rows] % np.uint64(_GROUPS)).astype(np.int64)
+    size, least = (bins.max() + 1) * _GROUPS, 1.0
+    for code in classes:
+        is_member = design.rows.label[rows] == code
+        members = np.bincount(cells[is_member], minlength=size) / is_member.sum()
+        others = np.bincount(cells[~is_member], minlength=size) / (~is_member).sum()
+        rates = (_elsewhere(members) + 1e-9) / (_elsewhere(members + others) + 2e-9)
+        ranks = np.unique(rates.round(9), return_inverse=True)[1]
+        members, others = np.bincount(ranks, members), np.bincount(ranks, others)
+        least = min(least, float(members @ (np.cumsum(others) - others / 2)))
+        if least < _STRONG:
+            break
+    return least
+
+
+def _elsewhere(by_cell: np.ndarray) -> np.ndarray:
+    """Give each cell the total of its bin's other groups."""
+    by_bin = by_cell.reshape(-1, _GROUPS)
+    return np.maximum(by_bin.sum(axis=1, keepdims=True) - by_bin, 0).ravel()
+
+
+def _is_row_number(feature: Feature, values: np.ndarray, table_rows: int) -> bool:
+    """Whether a column holds whole numbers that are nearly all distinct, and lie close together."""
+    if feature.kind != "number" or not (values == values.round()).all():
+        return False
+    return len(np.unique(values)) > 0.99 * len(values) and np.ptp(values) < 10 * table_rows
+
+
+def _agreement(groups: np.ndarray, design: Design, classes: Sequence[int], least: float) -> float:
+    """Give how often a row's class is that of the other units in its group, for the worst class.
+
+    It is 0 unless `least` of each class's rows have such others, and in many groups.
+    """
+    own = np.arange(len(groups))
+    if design.units_repeat:
+        own = pd.factorize(design.unit * (int(groups.max()) + 1) + groups)[0]
+
+    def of_other_units(weight: np.ndarray) -> np.ndarray:
+        return np.bincount(groups, weight)[groups] - np.bincount(own, weight)[own]
+
+    others, lowest = of_other_units(design.weight), 1.0
+    for code in classes:
+        is_member = design.rows.label == code
+        telling = is_member & (others > 1e-9)
+        if telling.sum() < least * is_member.sum():
+            return 0.0
+        alike = of_other_units(design.weight * is_member)
+        lowest = min(lowest, float(np.mean(alike[telling] / others[telling])))
+        if lowest < _ALIKE or len(np.unique(groups[telling])) < _FEWEST_ROWS:
+            return 0.0
+    return lowest
+
+
+def _pairs_that_name_a_customer(
+    shared: dict[str, np.ndarray], design: Design, classes: Sequence[int]
+) -> Iterator[FailedCheck]:
+    """`shared` numbers the values of the columns that have many, and whose rows share them."""
+    chance = {name: _share_of_equal_pairs(groups) for name, groups in shared.items()}
+    for first, second in combinations(sorted(chance, key=chance.__getitem__)[:_MOST_PAIRED], 2):
+        groups = pd.factorize(shared[first].astype(np.int64) * 2**32 + shared[second])[0]
+        if _share_of_equal_pairs(groups) < _BEYOND_CHANCE * chance[first] * chance[second]:
+            continue
+        if (agreement := _agreement(groups, design, classes, 0.8)) >= _ALIKE_IN_PAIRS:
+            yield _names_a_customer([first, second], agreement)
+
+
+def _share_of_equal_pairs(groups: np.ndarray) -> float:
+    counts = np.bincount(groups).astype(np.float64)
+    return float(counts @ (counts - 1)) / len(groups) ** 2
+
+
+def _gives_label_away(name: str, auc: float) -> FailedCheck:
+    return FailedCheck(
+        "leak",
+        name,
+        f"This column alone gives the label away, with an AUC of {auc:.3f}. It may be known only "
+        "after the outcome, or number the rows of a table that is sorted by the label.",
+        f"Leave it out with {option('drop', name)}, or name it with {option('id')} if it is an id.",
+    )
+
+
+def _names_a_customer(names: Sequence[str], agreement: float) -> FailedCheck:
+    columns = " and ".join(map(shown, names))
+    return FailedCheck(
+        "leak",
+        names[0],
+        f"Rows that are equal in {columns} share their label {agreement:.0%} of the time, as one "
+        "customer's rows do. The forest would learn the customers by heart.",
+        f"Name the column that says whose row it is with {option('id')}, so that each customer is "
+        f"tested as a stranger. If the column follows from the outcome, use {option('drop')}.",
+    )
