@@ -16,13 +16,12 @@ from calibration.features.columns import (
 )
 from calibration.features.feature import Feature
 from calibration.spelling import (
-    ISO_TIME,
+    CLEAR_TIME,
     LOCAL_DATE,
     MISSING_WORDS,
     NUMBER_LIKE,
     OPEN_ENDED,
     ZERO_PADDED,
-    in_utc,
     spell,
 )
 
@@ -55,10 +54,10 @@ def infer(
     distinct = text.unique()
     if pc.all(matches(distinct, "true|false"), min_count=0).as_py():
         return Feature(name, "number")
-    if 2 * pc.sum(matches(text, ISO_TIME)).as_py() > len(text):
+    if 2 * pc.sum(matches(text, CLEAR_TIME)).as_py() > len(text):
         return Feature(name, "time")  # reading it names any stray text
-    if 2 * len(dates := text.filter(matches(text, f"{LOCAL_DATE}|{ISO_TIME}"))) > len(text):
-        example = dates.filter(pc.invert(matches(dates, ISO_TIME)))[0]
+    if 2 * len(dates := text.filter(matches(text, f"{LOCAL_DATE}|{CLEAR_TIME}"))) > len(text):
+        example = dates.filter(pc.invert(matches(dates, CLEAR_TIME)))[0]
         raise InputError(
             f"Column {shown(name)} holds dates such as {shown(example)}, "
             "whose order of day and month leafcal will not guess.\n"
@@ -112,7 +111,7 @@ def cannot_be_feature(name: str, type_name: object) -> InputError:
 def categories_of(array: pa.Array) -> tuple[str, ...]:
     values = distinct_values(array.unique())
     known = (value for value in values if value is not None and value == value)
-    return tuple(sorted({spell(in_utc(value)) for value in known} - {""}))
+    return tuple(sorted({spell(value) for value in known} - {""}))
 
 
 def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:

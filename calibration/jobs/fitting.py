@@ -20,7 +20,7 @@ from calibration.frames.labels import StrayLabelError
 from calibration.frames.sample import draw
 from calibration.importers import fitted
 from calibration.importers.base import refuse_features
-from calibration.importers.files import load_booster
+from calibration.importers.files import is_spark_model, load_booster
 from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
 from calibration.jobs import drift
 from calibration.jobs.labelling import Tables
@@ -261,7 +261,7 @@ def adoption_of(
         features = [name.strip() for name in features[0].split(",")]
     is_path = isinstance(forest, str | os.PathLike)
     is_sparks = (
-        storage.is_folder(forest)
+        is_spark_model(forest)
         if is_path
         else type(forest).__module__.startswith(("pyspark.ml", "xgboost.spark"))
     )

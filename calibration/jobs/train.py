@@ -12,6 +12,7 @@ from calibration.errors import InputError, counted
 from calibration.frames import frame_of, labels
 from calibration.frames.split import split
 from calibration.frames.split_on_spark import shared_ids, split_where
+from calibration.importers.files import is_spark_model
 from calibration.jobs import evaluate, fitting
 from calibration.jobs.evaluate import Evaluation
 from calibration.jobs.job import Job
@@ -64,7 +65,7 @@ def calibrate(job: Job) -> Result:
     checked_params(settings.fitting.calibrator, settings.fitting.calibrator_params)
     parent = settings.parent and load(job.reach(settings.parent))
     file = job.reach(settings.forest_file)
-    if file and storage.is_folder(file):
+    if file and is_spark_model(file):
         _ = job.spark  # which reads a Spark ML pipeline
     adoption = fitting.adoption_of(
         parent or file, settings.score_columns or settings.score_column, settings.features

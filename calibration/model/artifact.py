@@ -211,6 +211,8 @@ def _from_format_3(header: Header) -> Header:
     has_unique_ids = record["ids"] and not record["baseline"]["design_effects"]
     record["baseline"].setdefault("repeated_id_share", 0.0 if has_unique_ids else None)
     record["baseline"]["correlations"] = {}
+    if header["forest"] and not record["forest_params"]:  # another library's tells cases apart
+        header["features"] = [feature | {"exact_case": True} for feature in header["features"]]
     del record["id_sketch"]  # which also matched the same customers in later months
     record["seen"] = {
         "places": list(range(_count_hashed_features(header))),

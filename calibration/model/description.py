@@ -7,6 +7,7 @@ import pandas as pd
 
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted
+from calibration.features.hashing import is_hidden
 from calibration.model.parts import ModelParts
 from calibration.model.record import Moved
 from calibration.names import class_columns
@@ -43,7 +44,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
             {
                 "name": feature.name,
                 "kind": feature.kind,
-                "categories": list(feature.categories),
+                "categories": [text for text in feature.categories if not is_hidden(text)],
                 "n_categories": len(feature.categories),
                 "used": feature.name in used,
                 "null_share": record.baseline.null_share[feature.name],

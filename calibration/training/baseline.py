@@ -5,6 +5,7 @@ import pandas as pd
 
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.feature import UNSEEN
+from calibration.features.hashing import is_hidden
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.frames.sample import Sample
@@ -140,7 +141,9 @@ def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share:
     values, place = np.unique(np.clip(column[known], -LARGEST, LARGEST), return_inverse=True)
     by_value = np.bincount(place, share[known], len(values))
     if feature.kind == "category":
-        commonest = np.argsort(-by_value, kind="stable")[:MOST_SLICES]
+        has_text = np.array([not is_hidden(feature.categories[int(code)]) for code in values], bool)
+        commonest = np.argsort(-by_value, kind="stable")
+        commonest = commonest[has_text[commonest]][:MOST_SLICES]
         common = [
             part for part in by_value[commonest[:_MOST_COMMON]].tolist() if part >= _COMMON_SHARE
         ]

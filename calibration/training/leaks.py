@@ -27,7 +27,9 @@ _BEYOND_CHANCE = 10  # times as many equal rows as two unrelated columns would g
 def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
     """Judge each feature alone, and then pairs that may tell customers apart together."""
     classes = _judged_classes(design.rows.label, design.n_classes)
-    if not classes or len(design.features) == 1:  # a lone column was chosen for what it tells
+    # A lone column was chosen for what it tells, and any column may part a few distinct rows.
+    can_tell = len(design.features) > 1 and len(pd.unique(design.row_hashes)) >= _FEWEST_ROWS
+    if not classes or not can_tell:
         return []
     rows = _some_of_each_class(design.rows.label)
     fewest = int(np.bincount(design.rows.label)[classes].min())

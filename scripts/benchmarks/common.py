@@ -98,7 +98,7 @@ def with_leaf_lr(forest: Any, features: pd.DataFrame, label: np.ndarray) -> cali
     rows = features.assign(label=label).sample(5000, random_state=0)
     params = {"C": LIGHTGBM_C, "folds": 2}
     return calibration.calibrate(
-        rows, "label", forest=forest, calibrator="leaf_lr", calibrator_params=params
+        rows, "label", forest=forest, calibrator="leaf_lr", calibrator_params=params, accept="seen"
     )
 
 

@@ -40,7 +40,7 @@ def fitted(name: str) -> tuple[Any, pd.DataFrame, calibration.Model]:
     return (
         forest,
         features,
-        calibration.calibrate(rows, "label", forest=forest, calibrator=calibrator),
+        calibration.calibrate(rows, "label", forest=forest, calibrator=calibrator, accept="seen"),
     )
 
 

@@ -17,7 +17,9 @@ def main() -> None:
     # Without bagging, LightGBM's covers are those of the whole sample, as leafcal's are.
     forest = published_lightgbm(subsample=1.0).fit(features, label)
     labelled = features.assign(label=label)
-    model = calibration.calibrate(labelled, "label", forest=forest, calibrator="platt")
+    model = calibration.calibrate(
+        labelled, "label", forest=forest, calibrator="platt", accept="seen"
+    )
     rows = jittered(features, ROWS)
     few = rows[:PEER_ROWS]
     predicted = logit(model.predict(few))

@@ -36,7 +36,9 @@ def main(folder: Path) -> None:
     features, label = table("credit")
     forest = published_lightgbm(subsample=1.0).fit(features, label)
     labelled = features.assign(label=label)
-    model = calibration.calibrate(labelled, "label", forest=forest, calibrator="platt")
+    model = calibration.calibrate(
+        labelled, "label", forest=forest, calibrator="platt", accept="seen"
+    )
     model.save(folder / "model")
     tables = {n: write_table(features, folder / f"rows{n}", n, ROWS_A_FILE) for n in (2, 8, 20)}
     first = pd.read_parquet(f"{tables[2]}/part-00000.parquet")

@@ -62,7 +62,7 @@ def main(folder: Path) -> None:
     )
     gbt.save(str(folder / "pipeline"))
     adopted = calibration.calibrate(
-        labelled, "label", forest_file=folder / "pipeline", calibrator="platt"
+        labelled, "label", forest_file=folder / "pipeline", calibrator="platt", accept="seen"
     )
     adopted.save(folder / "adopted")
     quarter = spark.read.parquet(f"{path}/part-0000[01].parquet")

@@ -42,7 +42,7 @@ def test_effects_follow_lightgbms_own_shapley_values(seen):
 
     rows = seen[["a", "b", "noise"]]
     forest = LGBMClassifier(**SMALL, verbose=-1).fit(rows, seen["bought"])
-    model = calibration.calibrate(seen, "bought", forest=forest, calibrator="none")
+    model = calibration.calibrate(seen, "bought", forest=forest, calibrator="none", accept="seen")
     values = forest.predict(rows[:50], pred_contrib=True).reshape(50, 4, 4)
     phi, start = values[:, :, :3], values[:, :, 3]
     along = start + np.linspace(0.001, 0.999, 500)[:, None, None] * phi.sum(axis=2)

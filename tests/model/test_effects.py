@@ -94,7 +94,7 @@ def test_platt_gives_lightgbms_values_times_its_slope(last_year, this_year, num_
     new = new[:300]  # LightGBM takes milliseconds for each row of a deep forest
     forest = LGBMClassifier(n_estimators=6, num_leaves=num_leaves, min_child_samples=2, verbose=-1)
     forest.fit(seen.drop(columns="churned"), seen["churned"])
-    model = calibration.calibrate(seen, "churned", forest=forest, calibrator="platt")
+    model = calibration.calibrate(seen, "churned", forest=forest, calibrator="platt", accept="seen")
     predicted = logit(model.predict(new))
     slope, _ = np.polyfit(predicted["score"], predicted["probability"], 1)
     expected = slope * forest.predict(new[model.features], pred_contrib=True)[:, :-1]

@@ -137,7 +137,9 @@ def test_a_damaged_forest_file_is_refused(damage, last_year, tmp_path):
 def test_only_a_forest_that_saw_a_thinned_sample_is_corrected_for_it(last_year):
     rare = last_year[(last_year["churned"] == 0) | (last_year["customer_id"] % 3 == 0)]
     fitted = LGBMClassifier(n_estimators=9, verbose=-1).fit(rare[NUMBERS], rare["churned"])
-    adopted = calibration.calibrate(rare, "churned", forest=fitted, calibrator="none", max_rows=500)
+    adopted = calibration.calibrate(
+        rare, "churned", forest=fitted, calibrator="none", max_rows=500, accept="seen"
+    )
     assert_array_equal(*adopted.predict(rare).to_numpy().T)
 
     options = {"forest_params": {"n_estimators": 9}, "calibrator": "none", "max_rows": 500}
@@ -157,7 +159,9 @@ def test_lightgbm_category_lists_find_their_columns(split_as_categories, last_ye
     rows["band"] = pd.cut(last_year["tenure_months"], [0, 5, 20, 999], labels=[30, 20, 10])
     fitted = LGBMClassifier(n_estimators=9, verbose=-1)
     fitted.fit(rows, last_year["churned"], categorical_feature=split_as_categories)
-    model = calibration.calibrate(rows.assign(y=last_year["churned"]), "y", forest=fitted)
+    model = calibration.calibrate(
+        rows.assign(y=last_year["churned"]), "y", forest=fitted, accept="seen"
+    )
     assert_allclose(model.predict(rows)["score"], fitted.predict_proba(rows)[:, 1], 0, 1e-9)
 
 

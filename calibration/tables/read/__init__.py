@@ -14,9 +14,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from calibration import names
-from calibration.errors import InputError, first_line, shown
+from calibration.errors import InputError, first_line, hidden_in_uris, shown
 from calibration.outages import is_outage
-from calibration.settings.secrets import hidden_in_uris
 from calibration.spark.failures import short_cause
 from calibration.spark.session import against_skipping, overriding
 from calibration.storage.buckets import plain_path
