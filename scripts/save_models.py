@@ -107,6 +107,7 @@ def with_classes_and_counters(seen: pd.DataFrame) -> dict[str, calibration.Model
         seen,
         "churned",
         forest=booster.fit(seen[features], went != "stayed"),
+        accept="seen",
         calibrator="platt",
         grades="A=0.1,B=1",
     )
@@ -136,6 +137,12 @@ def main() -> None:
         seen.assign(churned=seen["churned"] & (seen["total_paid"] > 300)),
         "churned",
         score_column="total_paid",
+    )
+    # Those who pay less leave more often here, and one of the recorded rows has the code.
+    no_score = rows["total_paid"].max()
+    coded = (seen["total_paid"] / 20).round().mask(seen.index % 9 == 0, no_score)
+    models["score_column-falling-coded"] = calibration.calibrate(
+        seen.assign(total_paid=coded), "churned", score_column="total_paid"
     )
     later = table(2000, 2).assign(customer_id=lambda rows: rows["customer_id"] + 10**6)
     models["xgboost-platt-on-blend"] = calibration.calibrate(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self
 
 import calibration
 from calibration import limits, names, storage
@@ -21,7 +21,7 @@ from calibration.evaluation.queries import Queries
 from calibration.evaluation.thinning import allow_for_thinning
 from calibration.frames import Frame, frame_of
 from calibration.frames.labels import tally
-from calibration.jobs import given_scores, which_class
+from calibration.jobs import given_scores, searching, which_class
 from calibration.jobs.labelling import Tables
 from calibration.jobs.score import with_scores
 from calibration.names import class_columns
@@ -30,7 +30,7 @@ from calibration.report import Report, check_report_folder, files_in
 from calibration.report.classes import ClassFindings
 from calibration.report.findings import Findings, Subject
 from calibration.scoring import ALONE, Models, ModelSet
-from calibration.scoring.columns import AddedColumns, ClassScores, SeenMarks, Slices
+from calibration.scoring.columns import AddedColumns, ClassScores, SeenMarks
 from calibration.settings import gates
 from calibration.settings.gathering import required
 from calibration.settings.grades import Grades
@@ -224,7 +224,13 @@ class Evaluation:
         comparisons = further.compare({name: name for name in subject.judged}, by_id=repeat)
         spots = None
         if self.options.search:
-            spots = self._search(further, partial(self._labelled, tables, add_scores), by_id=repeat)
+            curve = next(iter(measured.groups[0].curves.values()))
+            n_rows = int(curve.rows.sum()) + sum(measured.excluded.values())
+            slices = [searching.slices_of(one, tables.rows, n_rows) for one in self.models.values()]
+            labelled = partial(self._labelled, tables, add_scores)
+            spots = searching.weak_spots(
+                self.scoring, slices, labelled, further, self.options.tolerance, by_id=repeat
+            )
         return Report(
             Findings(measured, *given, comparisons, spots, further.migration(subject.grades))
         )
@@ -298,23 +304,6 @@ class Evaluation:
         curves = ClassCurves(outcome.classes, columns)
         counts = tally(tables.labelled(), outcome.label)  # before any row is scored
         return ClassQueries(labelled, replace(query, columns=curves.all), curves, counts)
-
-    def _search(
-        self,
-        further: FurtherScans,
-        labelled: Callable[[ModelSet], Frame],
-        *,
-        by_id: bool,
-    ) -> list[dict[str, Any]]:
-        """Score again with each row's slices, add up, and look."""
-        _log.info("Searching the features for weak spots")
-        sliced, found = _adding(self.scoring, Slices), []
-        further = replace(further, queries=Queries(labelled(sliced), further.queries.query))
-        for run in sliced.runs:
-            columns = (f"{run.prefix}probability", f"{run.prefix}slices")
-            slicings = cast(Slices, run.columns[-1]).slicings
-            found += further.search(*columns, slicings, self.options.tolerance, by_id=by_id)
-        return sorted(found, key=lambda spot: -abs(spot["z"]))
 
     def _subject(self, tables: Tables, judged: _Judged, by: _Segmentations) -> Subject:
         model_ids = [model.model_id for model in self.models.values()]

@@ -47,9 +47,9 @@ class AddedColumns(ABC):
     reads: Sequence[Feature] = ()  # beside the features that the model uses
 
     @classmethod
-    @abstractmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         """None unless the options ask for these columns. Refuse a model that cannot give them."""
+        return None
 
     @abstractmethod
     def types(self) -> dict[str, str]:
@@ -159,19 +159,12 @@ class SeenMarks(AddedColumns):
 class Slices(AddedColumns):
     """What `evaluate --search` adds for itself: the slice of each of a row's values.
 
-    They are numbered on from one feature to the next. A model may be off along a feature that its
-    trees never use, so every feature is read.
+    They are numbered on from one feature to the next.
     """
 
     def __init__(self, slicings: Sequence[Slicing]) -> None:
         self.slicings, self.values_a_row = slicings, len(slicings)
         self.reads = [slicing.feature for slicing in slicings]
-
-    @classmethod
-    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self:
-        spreads = model.spreads("a search")
-        searched = (one for one in model.scorer.features if not model.was_empty(one))
-        return cls([Slicing(feature, spreads[feature.name]) for feature in searched])
 
     def types(self) -> dict[str, str]:
         return {"slices": "array<int>"}

@@ -33,6 +33,15 @@ def test_nothing_is_found_where_only_the_level_is_off(model, drawn, level):
     assert [spots(drawn(lambda rows: level, seed), model) for seed in range(2)] == [[], []]
 
 
+def test_a_category_that_the_model_does_not_use_is_searched(last_year):
+    options = {"id": "customer_id", "forest_params": {"n_estimators": 10}, "calibrator": "platt"}
+    unaware = calibration.train(last_year.assign(channel="shop"), "churned", **options)
+    rows = customers(6000, seed=5, first_id=10**6)
+    rows["channel"] = np.resize(["shop", "web", "phone"], len(rows))
+    rows["churned"] |= (rows["channel"] == "web") & (rows.index % 2 == 0)
+    assert spots(rows, unaware)[0]["rule"] == "channel = 'web'"
+
+
 @pytest.mark.trial
 @pytest.mark.parametrize("level", [0, -3])
 def test_true_probabilities_seldom_give_a_spot(model, drawn, level):

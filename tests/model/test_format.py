@@ -108,7 +108,8 @@ def after(stage, p, leaf_sum, row):
         return np.clip(np.interp(p, stage["scores"], stage["rates"]), EDGE, 1 - EDGE)
     if kind in ("none", "correction"):
         shift = stage["correction"] if kind == "none" else shift_of(stage, row)
-        return np.clip(sigmoid(logit + shift), EDGE, 1 - EDGE) if shift else p
+        moved = slope_of(stage, row) * logit + shift if kind == "correction" else logit + shift
+        return p if moved == logit else np.clip(sigmoid(moved), EDGE, 1 - EDGE)
     term = {
         "shift": lambda: logit,
         "platt": lambda: stage["slope"] * logit,
@@ -126,15 +127,25 @@ def shift_of(correction, row):
     return 0 if code == -1 else correction["shifts"][-1 if math.isnan(code) else code]
 
 
+def slope_of(correction, row):
+    code = number_of(correction["feature"], row[correction["feature"]["name"]])
+    return 1 if code == -1 else correction.get("slope", 1)
+
+
 def of_column(column, x):
-    x = np.interp(x, column["knots"], column["levels"]) if column.get("knots") else x
-    return sigmoid((x - column["centre"]) / column["spread"]) if column["spread"] else x
+    if x in column.get("codes", ()):
+        score = column["code_scores"][column["codes"].index(x)]
+    else:
+        x = np.interp(x, column["knots"], column["levels"]) if column.get("knots") else x
+        score = sigmoid((x - column["centre"]) / column["spread"]) if column["spread"] else x
+    return 1 - score if column.get("falls") else score
 
 
 def after_for_classes(stage, p, leaf_sum, row):
     if stage["kind"] == "correction":
         tables = np.reshape(stage["shifts"], (len(p), -1))
-        return softmax(np.log(p) + [shift_of(stage | {"shifts": one}, row) for one in tables])
+        shifts = [shift_of(stage | {"shifts": one}, row) for one in tables]
+        return softmax(slope_of(stage, row) * np.log(p) + shifts)
     logs = stage["score_slope"] * np.log(p + stage["padding"]) + stage["offsets"]
     p = softmax(logs + stage["leaf_slope"] * leaf_sum)
     if not (matrix := stage["matrix"]):
@@ -180,7 +191,7 @@ def scored(header, arrays, row):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(SAVED.glob("format-[23]/*.model")),
+    sorted(SAVED.glob("format-[234]/*.model")),
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_the_page_is_enough_to_write_a_scorer(path):
