@@ -219,6 +219,8 @@ def _longest_text(readers: Sequence[Feature]) -> int:
 def _shortened(text: Column, readers: Sequence[Feature]) -> Column:
     """Text that is too long to be known stays unknown. The space round a value does not count."""
     longest = _longest_text(readers)
+    if not readers:  # an id, which must only stay apart from the others
+        return F.when(F.octet_length(text) > longest, F.sha2(text, 256)).otherwise(text)
     trimmed = F.regexp_replace(text, rf"^{_SPACE}++|(?<!{_SPACE}){_SPACE}++\z", "")
     cut = F.when(
         F.length(trimmed) > longest, F.concat(F.substring(trimmed, 1, longest), F.lit("…"))

@@ -228,7 +228,7 @@ def test_slips_are_stopped(name, data, counts):
     probe.fit(coded[:middle].drop(columns="label"), own["label"])
     by_use = list(np.array(probe.feature_name_)[np.argsort(-probe.feature_importances_)])
     texts = [column for column in by_use if column in rows.select_dtypes(exclude="number")]
-    number = next(one for one in by_use if one not in texts and rows[one].nunique() > 30)
+    number = next(one for one in by_use if one not in texts and rows[one].nunique() > 31)
     random = np.random.default_rng(0)
     for kind in MAIN:
         forest = fitted(kind, own)

@@ -17,15 +17,15 @@ from calibration.checks import FailedCheck
 from calibration.errors import listed, option, shown
 from calibration.importers.checks import slips
 from calibration.importers.checks.replay import Adopted, Replay
-from calibration.importers.checks.slips import Slip
+from calibration.importers.checks.slips import Proof, Slip
 
 _SUSPECTS = 4
 _LEAST_STRAY = 0.04  # of the rows at one feature's splits
-_NO_DRIFT, _LITTLE_DRIFT = 0.003, 0.01  # of the rows at all splits
+_NO_DRIFT, _LITTLE_DRIFT, _WILD = 0.003, 0.01, 0.15  # of the rows at all splits
 _MOST_LEFT = 1 / 3
 _CLEARLY = 3.0  # standard errors
 _MOST_SWAPS, _MOST_ROUNDS = 100, 3
-_LEAST_AUC_GAIN = 0.03
+_LEAST_AUC_GAIN, _HUGE_AUC_GAIN = 0.03, 0.2
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Trial:
 
     def is_explained_by(self, slip: Slip) -> bool:
         """Whether undoing a slip puts most of its features' stray rows back."""
-        if slip.is_evident:
+        if slip.proof is Proof.NONE:
             return True
         before, after = self.as_given, self._fit(slip.undone(self.matrix))
         places = np.array([*slip.columns])
@@ -105,8 +105,11 @@ class Trial:
             return False
         if after.stray_share() >= before.stray_share():
             return False
-        is_all = after.stray_share() < _NO_DRIFT and not slip.may_be_drift
-        return self._gain(after)[1] > (-_CLEARLY / 2 if is_all else _CLEARLY)
+        _, errors = self._gain(after)
+        is_all = slip.proof is Proof.COUNTS_OF_ALL and after.stray_share() < _NO_DRIFT
+        if is_all or slip.proof is Proof.COUNTS:
+            return errors > -_CLEARLY / 2
+        return errors > _CLEARLY
 
     @cached_property
     def suspects(self) -> list[int]:
@@ -138,16 +141,21 @@ class Trial:
         return float(self._auc_terms(fit).mean()) - 2 * fit.stray_share()
 
     def _is_better(self, fit: _Fit) -> bool:
-        """Columns of one scale fill the leaves alike in any order. Then only the labels tell."""
+        """The less the counts say for another order, the more the labels must.
+
+        Columns of one scale fill the leaves alike in any order. Then only the labels tell.
+        """
         before, after = self.as_given.stray_share(), fit.stray_share()
         gain, errors = self._gain(fit)
-        if after < _NO_DRIFT and before > 2 * _LITTLE_DRIFT:
+        was_wild = before > _WILD and after < before / 4
+        was_all = before > 2 * _LITTLE_DRIFT and after < _NO_DRIFT
+        if was_wild or was_all:
             return errors > -_CLEARLY / 2
-        if after < _LITTLE_DRIFT and gain > _LEAST_AUC_GAIN and errors > _CLEARLY + 1:
-            return True
-        if gain > 3 * _LEAST_AUC_GAIN and errors > 2 * _CLEARLY:
-            return after < 2 * _MOST_LEFT * before
-        return after < _MOST_LEFT * before and errors > _CLEARLY
+        if after < _MOST_LEFT * before:
+            return errors > _CLEARLY
+        if after < _LITTLE_DRIFT:
+            return gain > _LEAST_AUC_GAIN and errors > _CLEARLY + 1
+        return after < before and gain > _HUGE_AUC_GAIN and errors > 2 * _CLEARLY
 
     def _pairs(self, fit: _Fit) -> list[tuple[int, int]]:
         """List the swaps to try, those of the features that decide most first."""
@@ -166,7 +174,7 @@ class Trial:
         for costs_of_column, column in zip(costs.T, self.matrix.T[numbers], strict=True):
             values = np.sort(column[~np.isnan(column)])
             above = len(values) - np.searchsorted(values, borders, "right")
-            goes_right = above + replay.forest.missing_right * (len(column) - len(values))
+            goes_right = above + np.where(replay.forest.missing_right, len(column) - len(values), 0)
             gaps = weight * np.abs(goes_right / len(column) - share)
             costs_of_column += np.bincount(replay.forest.feature, gaps, len(self.features))[numbers]
         order = np.arange(len(self.features))
@@ -215,9 +223,10 @@ def check_numbers(trial: Trial) -> Iterator[FailedCheck]:
         return
     for place in suspects:
         name, column = trial.features[place].name, trial.matrix[:, place]
+        borders = trial.forest.borders_of(place)
         candidates = chain(
-            slips.of_missing(name, trial.matrix, place, trial.numbers),
-            slips.of_unit(name, column, place, trial.forest.borders_of(place)),
+            slips.of_missing(name, trial.matrix, place, trial.numbers, borders),
+            slips.of_unit(name, column, place, borders),
             slips.of_codes(name, column, place),
         )
         slip = next(filter(trial.is_explained_by, candidates), None)

@@ -1,6 +1,7 @@
 """The slips that may lie between a column of numbers and the input that a forest was trained on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -11,22 +12,26 @@ from calibration.limits import LARGEST
 
 _FACTORS = (100, 1000, 10, 12, 60, 10**6)
 _COMMON = 0.01  # of the rows
-_FAR = 5  # times the outermost border
+_FAR = 5  # times the outermost border, or the range of the other values
 _MOST_CODES = 255
 _FITS = "The rows fit the forest far better"
 
 
-class Slip(NamedTuple):
-    """`columns` has the numbers that some features would have without the slip, by their places.
+class Proof(Enum):
+    """What it takes to believe in a slip. The more it resembles real drift, the more it takes."""
 
-    One that `may_be_drift` resembles a real change, so the labels must bear it out. One that
-    `is_evident` resembles none, and needs no more proof.
-    """
+    NONE = auto()
+    COUNTS = auto()  # undoing it puts most of its features' stray rows back
+    COUNTS_OF_ALL = auto()  # and leaves none astray at other features, or else `LABELS`
+    LABELS = auto()  # it puts those rows back, and the scores then fit the labels clearly better
+
+
+class Slip(NamedTuple):
+    """`columns` has the numbers that some features would have without the slip, by their places."""
 
     failure: FailedCheck
     columns: Mapping[int, np.ndarray]
-    may_be_drift: bool = False
-    is_evident: bool = False
+    proof: Proof = Proof.COUNTS_OF_ALL
 
     def undone(self, matrix: np.ndarray) -> np.ndarray:
         mended = matrix.copy(order="F")
@@ -35,11 +40,11 @@ class Slip(NamedTuple):
         return mended
 
 
-def of_missing(name: str, matrix: np.ndarray, place: int, numbers: Sequence[int]) -> Iterator[Slip]:
+def of_missing(name: str, matrix: np.ndarray, place: int, numbers: Sequence[int], borders: np.ndarray) -> Iterator[Slip]:
     """List the codes for missing that one of the `numbers` may have. Others may share its code."""
     column = matrix[:, place]
     is_missing = np.isnan(column)
-    values, counts = np.unique(column[~is_missing], return_counts=True)
+    values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
     is_special = np.isin(values, [*values[:1], *values[-1:], 0])
     for code in values[is_special & (counts >= _COMMON * len(column))].tolist():
         failure = FailedCheck(
@@ -50,10 +55,11 @@ def of_missing(name: str, matrix: np.ndarray, place: int, numbers: Sequence[int]
             f"Make {code:g} null in this table and in those that you score. Or hand over the "
             "XGBClassifier itself, which knows its `missing`.",
         )
+        proof = Proof.COUNTS if _is_far_and_unknown(code, values, borders) else Proof.COUNTS_OF_ALL
         sharing = [other for other in numbers if (matrix[:, other] == code).any()]
         for places in dict.fromkeys([(place,), tuple(sharing)]):
             nulled = np.where(matrix[:, places] == code, np.nan, matrix[:, places])
-            yield Slip(failure, dict(zip(places, nulled.T, strict=True)))
+            yield Slip(failure, dict(zip(places, nulled.T, strict=True)), proof)
 
     if is_missing.mean() < _COMMON:
         return
@@ -68,6 +74,16 @@ def of_missing(name: str, matrix: np.ndarray, place: int, numbers: Sequence[int]
         yield Slip(failure, {place: np.where(is_missing, filler, column)})
 
 
+def _is_far_and_unknown(code: float, values: np.ndarray, borders: np.ndarray) -> bool:
+    """Whether a code lies far from the other values, and yet no split parts it from them all."""
+    others = values[values != code]
+    if not len(others):
+        return False
+    nearest = others[np.abs(others - code).argmin()]
+    is_parted = (borders >= min(code, nearest)) & (borders < max(code, nearest))
+    return abs(code - nearest) > _FAR * np.ptp(others) and not is_parted.any()
+
+
 def of_unit(name: str, column: np.ndarray, place: int, borders: np.ndarray) -> Iterator[Slip]:
     """List the factors that bring most of a column in among its feature's `borders`."""
     sizes = np.abs(column[~np.isnan(column) & (column != 0)]).clip(max=LARGEST)
@@ -80,6 +96,7 @@ def of_unit(name: str, column: np.ndarray, place: int, borders: np.ndarray) -> I
         return float(np.mean((scaled >= borders.min() / room) & (scaled <= borders.max() * room)))
 
     is_far_out = share_among(1, room=_FAR) < 0.1 and len(np.unique(borders)) > 2
+    proof = Proof.NONE if is_far_out else Proof.COUNTS_OF_ALL
     for factor in _FACTORS:
         for words, multiple in (("divided", 1 / factor), ("multiplied", factor)):
             failure = FailedCheck(
@@ -90,7 +107,7 @@ def of_unit(name: str, column: np.ndarray, place: int, borders: np.ndarray) -> I
             )
             if share_among(multiple, room=1.5) > 0.5:
                 scaled = column.clip(-LARGEST, LARGEST) * multiple
-                yield Slip(failure, {place: scaled}, is_evident=is_far_out)
+                yield Slip(failure, {place: scaled}, proof)
 
 
 def of_codes(name: str, column: np.ndarray, place: int) -> Iterator[Slip]:
@@ -99,7 +116,7 @@ def of_codes(name: str, column: np.ndarray, place: int) -> Iterator[Slip]:
     if 1 < len(values) <= _MOST_CODES and (values == values.round()).all() and not is_period(name):
         codes = np.where(np.isnan(column), np.nan, np.searchsorted(values, column))
         failure = not_coded(name, f"{_FITS} with its values numbered from 0.")
-        yield Slip(failure, {place: codes}, may_be_drift=True)
+        yield Slip(failure, {place: codes}, Proof.LABELS)
 
 
 def not_coded(name: str, evidence: str) -> FailedCheck:
@@ -126,4 +143,4 @@ def of_scaler(matrix: np.ndarray, numbers: Sequence[int]) -> Slip:
         f"{_FITS} where its numbers are standardised.",
         "Hand over the whole pipeline, with the scaler of training.",
     )
-    return Slip(failure, standardised, may_be_drift=True)
+    return Slip(failure, standardised, Proof.LABELS)
