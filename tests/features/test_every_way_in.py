@@ -19,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.errors import PythonException
 
 import calibration
+from calibration.frames import frame_of
 from calibration.spark import compat
 
 ZONE = "spark.sql.session.timeZone"
@@ -245,15 +246,23 @@ def test_mlflow(spark, frame, table, models, configured, tmp_path, monkeypatch):
             models["own"][0].export(tmp_path / "again", format="mlflow")
 
 
+def test_keys_are_spelt_alike_in_any_zone(frame, table, levels, configured):
+    expected = list(pd.DataFrame(written(levels, "key"))[CATEGORIES].itertuples(False, None))
+    with configured(ZONE, "America/New_York"):
+        for rows in (frame, table.to_pandas(), FORMS["pandas on Arrow"](table)):
+            assert frame_of(rows).first_rows(CATEGORIES, len(levels)) == expected
+
+
 @pytest.mark.parametrize("engine", ["pandas", pytest.param("spark", marks=pytest.mark.slow)])
-def test_keys_meet_their_spelling(engine, request, levels, table):
-    """All types make one key, so a label finds its row only if each is spelt as it is here."""
+def test_labels_find_their_rows_by_those_spellings(engine, request, levels, table):
+    """The columns make one key. Spark takes long to plan a wide one, so it gets the hardest."""
     rows = table.to_pandas().drop(columns="y").assign(probability=0.5)
-    labels = pd.DataFrame(written(levels, "key"))
+    labels, keys = pd.DataFrame(written(levels, "key")), CATEGORIES
     if engine == "spark":
         labels = request.getfixturevalue("spark").createDataFrame(labels)
         rows = request.getfixturevalue("frame").selectExpr(*COLUMNS, "id", "0.5D AS probability")
-    report = calibration.evaluate(rows, "y", label_input=labels, on=["id", *CATEGORIES])
+        keys = ["float32_category", "duration_category"]
+    report = calibration.evaluate(rows, "y", label_input=labels, on=["id", *keys])
     assert (report.metrics["rows"], report.metrics["excluded"]) == (len(levels), {})
     assert report.metrics["columns"]["probability"]["base_rate"] == pytest.approx(
         levels["y"].mean()

@@ -103,6 +103,7 @@ def test_own_rows_of_several_classes(kind):
     assert not calibration.calibrate(graded(customers(0, 1)), "y", **options).describe()["checks"]
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")  # the oldest LightGBM
 @pytest.mark.parametrize("kind", ["lightgbm", "xgboost", "catboost", "random forest"])
 def test_unnamed_features_in_another_order(kind):
     forest = fitted(kind, OLD[NUMBERS].to_numpy())

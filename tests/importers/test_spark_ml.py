@@ -35,7 +35,7 @@ def tables(spark, last_year, this_year, tmp_path):
         )
         if name == "new":
             rows = rows.assign(
-                plan=rows["plan"].replace("annual", "weekly").where(rows.index % 7 > 0)
+                plan=rows["plan"].mask(rows.index % 5 == 0, "weekly").where(rows.index % 7 > 0)
             )
         rows.to_parquet(tmp_path / name)
         frames.append(spark.read.parquet(str(tmp_path / name)))

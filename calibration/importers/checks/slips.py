@@ -40,7 +40,9 @@ class Slip(NamedTuple):
         return mended
 
 
-def of_missing(name: str, matrix: np.ndarray, place: int, numbers: Sequence[int], borders: np.ndarray) -> Iterator[Slip]:
+def of_missing(
+    name: str, matrix: np.ndarray, place: int, numbers: Sequence[int], borders: np.ndarray
+) -> Iterator[Slip]:
     """List the codes for missing that one of the `numbers` may have. Others may share its code."""
     column = matrix[:, place]
     is_missing = np.isnan(column)
