@@ -37,10 +37,11 @@ def demo(folder: Path, rows: int, console: Console) -> Result:
 
     run("train", last_year, label="churned", id="customer_id", forest=_FOREST, overwrite=True)
     run("score", this_year, output=f"file:{scores}", grades=_GRADES, reasons=3)
-    _log.info("Trying a feed that is broken on purpose, which a gate should stop")
+    _log.info("Trying a feed that is broken on purpose, which a check should stop")
     logging.disable(logging.WARNING)  # nothing has really gone wrong
     try:
-        broken_night = run("score", in_cents, output=f"file:{scores}", gate="max_feature_psi<0.1")
+        # Of a large table this feed has only the first rows, which is not the fault to be shown.
+        broken_night = run("score", in_cents, output=f"file:{scores}", accept="partial")
     finally:
         logging.disable(logging.NOTSET)
     alarm = "\n".join(broken_night.failed_gates)
@@ -72,7 +73,7 @@ def _make_tables(folder: Path, rows: int) -> None:
     storage.write(folder / _MARKER, b"")
     table = customers(rows)
     last_year, this_year = table[: rows // 2], table[rows // 2 :]
-    in_cents = this_year[:10_000].assign(monthly_fee=lambda feed: 100 * feed["monthly_fee"])
+    in_cents = this_year[:100_000].assign(monthly_fee=lambda feed: 100 * feed["monthly_fee"])
     for name, content in zip(_TABLES, (last_year, this_year, in_cents), strict=True):
         storage.write(folder / name, content.to_parquet(index=False))
 

@@ -50,7 +50,7 @@ def gather(
     command: str | None = None,
 ) -> Settings:
     """Merge a settings file's content, `key=value` assignments, and the flags that were given."""
-    assigned = [dict(_flatten(_assignment(text))) for text in assignments]
+    assigned = [dict(_flatten(_assignment(text))) for text in dict.fromkeys(assignments)]
     for key, count in Counter(key for flat in assigned for key in flat).items():
         if count > 1:
             raise InputError(given_again(f"--set {key}", count))

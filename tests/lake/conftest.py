@@ -1,5 +1,6 @@
 """One session that reaches S3 and HDFS, and has the Delta and Iceberg connectors."""
 
+import json
 import os
 import sys
 from contextlib import contextmanager, suppress
@@ -75,8 +76,8 @@ def driver(settings, tmp_path):
     @contextmanager
     def start(*flags, before=""):
         code = f"{before}\nfrom calibration.cli import main; main()"
-        assignments = [f"--set={key}={value}" for key, value in settings.items()]
-        command = [sys.executable, "-c", code, "score", *assignments, *flags]
+        (config := tmp_path / "driver.yaml").write_text(json.dumps(settings))  # which flags beat
+        command = [sys.executable, "-c", code, "score", f"--config={config}", *flags]
         with servers.running(command, tmp_path / "driver.log") as process:
             family = psutil.Process(process.pid)
 
