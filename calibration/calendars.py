@@ -3,13 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from calibration.spelling import MONTH_STARTS
+
 _UNITS = {"year", "quarter", "month", "week", "weekday", "day", "date", "hour", "time", "period"}
 _UNITS |= {"season", "snapshot", "vintage", "cohort", "yyyymm", "yyyymmdd", "ym", "dt", "ds", "ts"}
-# How the names start in English, Dutch, French, German, Italian, Portuguese and Spanish.
-MONTH_STARTS = (
-    "jan|jän|ene|gen|feb|fév|fev|mar|mär|mrz|mrt|maa|apr|avr|abr|may|mai|mag|mei|jun|jui|giu|jul"
-    "|lug|aug|aoû|ago|sep|set|oct|okt|ott|out|nov|dec|déc|dez|dic"
-)
 _WEEKDAY = (
     "mon|tue|wed|thu|fri|sat|sun|din|woe|don|vri|zat|zon|lun|mer|jeu|ven|sam|dim|die|mit|fre|son"
     "|gio|sab|dom|seg|ter|qua|qui|sex|sáb|mié|jue|vie"

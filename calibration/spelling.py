@@ -32,10 +32,11 @@ ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9]{2}:[0-9]{2}.*)?"
 _DAY, _MONTH = "(?:0?[1-9]|[12][0-9]|3[01])", "(?:0?[1-9]|1[0-2])"
 _YEAR = "(?:[0-9]{2}){1,2}"
 # How months start in English, Dutch, French, German, Italian, Portuguese and Spanish.
-_MONTH_NAME = (
-    "(?:jan|jän|ene|gen|feb|fév|fev|mar|mär|mrz|mrt|maa|apr|avr|abr|may|mai|mag|mei|jun|jui|giu|jul"
-    "|lug|aug|aoû|ago|sep|set|oct|okt|ott|out|nov|dec|déc|dez|dic)[a-zçéû]{0,7}\\.?"
+MONTH_STARTS = (
+    "jan|jän|ene|gen|feb|fév|fev|mar|mär|mrz|mrt|maa|apr|avr|abr|may|mai|mag|mei|jun|jui|giu|jul"
+    "|lug|aug|aoû|ago|sep|set|oct|okt|ott|out|nov|dec|déc|dez|dic"
 )
+_MONTH_NAME = rf"(?:{MONTH_STARTS})[a-zçéû]{{0,7}}\.?"
 _NAMED_DAY = rf"{_DAY}(?:st|nd|rd|th|er|\.)?"
 _LOCAL_DAYS = (
     r"(?:[0-9]{1,2}[./-] ?){2}[0-9]{4}",

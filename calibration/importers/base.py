@@ -18,10 +18,13 @@ from calibration.model.counters import Counters
 
 
 class Categories(NamedTuple):
-    """The values behind the codes, by the feature's place, and what was assumed to find them."""
+    """The values behind the codes, by the feature's place.
+
+    At the `assumed` places the model stores none, and they are those of the table's own column.
+    """
 
     values: Mapping[int, Sequence[object]]
-    notes: Sequence[str] = ()
+    assumed: Sequence[int] = ()
 
 
 class LeafSizes(NamedTuple):
@@ -85,6 +88,7 @@ class Importer(ABC):
     known_texts: Sequence[str] = ()  # those whose exact text counts
     counters: Counters | None = None  # known once there is a forest
     leaf_sizes: LeafSizes | None = None
+    assumed_categories: Sequence[int] = ()  # the places of features, as in `Categories`
     has_names = True  # for its features, which it else knows by position
     notes: Sequence[str] = ()
     tolerance = 1e-9

@@ -72,8 +72,11 @@ def probes(forest: Forest, matrix: np.ndarray) -> np.ndarray:
     return np.clip(rows, -LARGEST, LARGEST)
 
 
-def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -> None:
-    """An original may fail on unseen or missing values. It is then asked about the other rows."""
+def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -> bool:
+    """Compare on the user's own rows, and give whether the original could score any of them.
+
+    It may fail on unseen or missing values, and is then asked about the other rows.
+    """
     is_seen, is_filled = np.ones((2, len(rows)), dtype=bool)
     for feature in scorer.features:
         if feature.name in rows:
@@ -99,9 +102,10 @@ def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -
                 f"its own scores differ in {n_astray:,} of {counted(len(gaps))} of this table, "
                 f"by up to {gaps.max():.1e}. Check that the columns have their types of training",
             )
-        return
+        return True
     _log.info(
         "The original model could not score this table's rows (%s), so the conversion was checked "
         "on made-up rows alone.",
         cause,
     )
+    return False

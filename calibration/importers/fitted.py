@@ -67,7 +67,7 @@ class FittedForest(Importer):
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         categories = self._converted.categories(sampled)
         self._categories = categories.values
-        self.notes += categories.notes
+        self.assumed_categories = categories.assumed
         texts = {
             place: tuple(value if isinstance(value, str) else spell(value) for value in values)
             for place, values in categories.values.items()

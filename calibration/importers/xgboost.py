@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
-from calibration.errors import InputError, listed, option, shown
+from calibration.errors import InputError, option, shown
 from calibration.features.columns import family
 from calibration.features.infer import holds_numbers
 from calibration.forest.arrays import Forest, Tree
@@ -94,7 +94,7 @@ def _categories(
     table: Mapping[str, pa.Array],
 ) -> Categories:
     """Where the model lacks a feature's categories, a pandas category gives them, as to XGBoost."""
-    found, notes = dict(stored), []
+    found, assumed = dict(stored), []
     for place, (kind, (name, column)) in enumerate(zip(feature_types, table.items(), strict=False)):
         if kind != "c" or place in stored:
             continue
@@ -110,10 +110,10 @@ def _categories(
                 raise InputError(
                     f"{lacks}, and it knows more than these.\nTo mend that, {way_out}."
                 )
-            notes.append(f"{lacks}. They are taken to be {listed(found[place])}, in this order.")
+            assumed.append(place)
         elif family(column.type) == "text" and not holds_numbers(column):
             raise InputError(f"{lacks}, only their codes.\nTo mend that, {way_out}.")
-    return Categories(found, notes)
+    return Categories(found, assumed)
 
 
 def _stored_categories(booster: xgboost.Booster) -> dict[int, list[object]]:

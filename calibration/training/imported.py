@@ -13,7 +13,7 @@ from calibration.forest.arrays import Forest
 from calibration.frames.sample import Sample
 from calibration.importers import exactness
 from calibration.importers.base import Importer, LeafSizes
-from calibration.importers.checks.categories import GivenCategory, check_codes
+from calibration.importers.checks.categories import GivenCategory, check_assumed, check_codes
 from calibration.importers.checks.inputs import Trial, check_numbers, check_order
 from calibration.importers.checks.replay import Adopted
 from calibration.importers.checks.seen import check_seen
@@ -75,6 +75,8 @@ class OfImported(Adoption):
             if trial.features[place].kind == "category":
                 known = self._importer.known_codes(place, trial.features[place])
                 yield from GivenCategory(trial, place, columns[place], known).check()
+        for place in self._importer.assumed_categories:
+            yield from check_assumed(trial, place)
         yield from check_codes(trial)
         yield from check_numbers(trial)
 

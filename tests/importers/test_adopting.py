@@ -56,8 +56,9 @@ def test_an_xgboost_model_that_does_not_store_its_categories():
     def notes(column):
         return adopted(X.assign(g=column), booster.predict(matrix), forest=booster)
 
-    assert "taken to be 'west', 'east'" in notes(words)
-    assert not notes(CODE)
+    assert notes(words) == notes(CODE) == ""
+    with pytest.raises(InputError, match="on 'g': The forest stores no categories"):
+        notes(words.set_categories(["abroad", *words.categories]))
     with pytest.raises(InputError, match="does not store the categories of 'g', only their codes"):
         notes(np.array(words))
     with pytest.raises(InputError, match="knows more than these"):

@@ -79,7 +79,8 @@ class _WithCategories(Importer):
             elif column.dtype == np.float64 and len(borders := borders[abs(borders) < 1e30]):
                 tried = random.choice([*borders, *np.nextafter(borders, np.inf)], len(rows))
                 made_up[feature.name] = column.mask(random.random(len(rows)) < 0.3, tried)
-        exactness.check_on_real_rows(scorer, made_up, self)
+        if not exactness.check_on_real_rows(scorer, made_up, self):
+            raise exactness.refuse(self.kind, "it scores none of these rows, so nothing is checked")
         return forest
 
     def _scores(self, inputs: pd.DataFrame) -> np.ndarray:

@@ -136,6 +136,30 @@ def _loosely(text: str) -> str:
     return re.sub(r"(?<=\w)[ _-]+(?=[^\W\d])|^0+(?=\d)", "", text.strip().casefold())
 
 
+def check_assumed(trial: Trial, place: int) -> Iterator[FailedCheck]:
+    """Fail where a forest stores no categories, and the table's own list is not that of training.
+
+    Training's may have been sorted, or have had one value more or less.
+    """
+    feature, codes = trial.features[place], trial.matrix[:, place]
+    if place not in trial.suspects:
+        return
+    failure = FailedCheck(
+        "inputs",
+        feature.name,
+        "The forest stores no categories, and the rows fit it far better with other codes than "
+        "those of this column's list.",
+        "Give the column as a pandas category that lists those of training, in their order.",
+    )
+    ranks = np.append(np.argsort(np.argsort(feature.categories)), np.nan)
+    recoded = [ranks[np.nan_to_num(codes, nan=-1).astype(int)]]
+    for code in range(min(len(feature.categories), _TRIED_VALUES)):
+        recoded.append(np.where(codes == code, np.nan, codes - (codes > code)))
+        recoded.append(codes + (codes >= code))
+    if any(trial.is_explained_by(Slip(failure, {place: column})) for column in recoded):
+        yield failure
+
+
 def check_codes(trial: Trial) -> Iterator[FailedCheck]:
     """Fail for a number that the forest splits by sets of codes, where no row holds such a code."""
     forest = trial.forest

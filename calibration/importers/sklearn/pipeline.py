@@ -110,7 +110,7 @@ class SklearnPipeline(PipelineImporter):
             )
         found = self._inner.categories(inputs)
         self._passed_on = found.values
-        self.notes = [*self.notes, *(found.notes if found.values else ())]
+        self.assumed_categories = [self._sources[place] for place in found.assumed]
         for place, known in found.values.items():
             self._trace.categories[self._origins[place].column] += known
             self._origins[place] = self._origins[place]._replace(is_coded=True)
