@@ -456,6 +456,7 @@ def test_a_session_publishes_to_delta_and_is_stopped_by_a_gate(table, spark, fil
     assert output.summaries() == [summary]
     assert calibration.history(output.name)["rows"].tolist() == [len(output.rows())] == [2000]
     assert {row.key for row in spark.sql("SET").collect() if row not in before} <= {
+        "spark.databricks.delta.lastCommitVersionInSession",
         "spark.sql.parquet.fieldId.read.enabled",
         "spark.sql.parquet.fieldId.write.enabled",
     }

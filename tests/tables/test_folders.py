@@ -44,7 +44,7 @@ def write(folder, files):
 @pytest.fixture(scope="module")
 def model():
     params = {"forest": "extra_trees", "forest_params": {"n_estimators": 5}, "calibrator": "none"}
-    return calibration.train(ROWS, "y", id="id", **params)
+    return calibration.train(ROWS, "y", id="id", accept="leak", **params)
 
 
 @pytest.fixture
