@@ -70,7 +70,7 @@ def source(spark, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ["udf", "direct"])
-def test_each_file_is_read_in_its_own_types(route, score, model):
+def test_each_file_is_read_in_its_own_types(route, score, model, spark):
     def part(number, x_type, seen_type):
         rows = ROWS[number::5]
         x = pa.array(rows["x"]).cast(x_type) if x_type != pa.null() else pa.nulls(len(rows))
@@ -87,7 +87,7 @@ def test_each_file_is_read_in_its_own_types(route, score, model):
     files["4.parquet"]["token"] = pa.array([bytes(16)] * 40, pa.uuid())
     files["3.parquet"]["clock"] = pa.array([1] * 40, pa.time64("ns"))
     new_york = {"spark.sql.session.timeZone": "America/New_York"}
-    with overriding(SparkSession.active(), new_york):
+    with overriding(spark, new_york):
         warnings = score(files | {"_metadata": b"PAR1"}, route=route).json["warnings"]
     assert [warning[:27] for warning in warnings] == ["The feed has changed in 'x'"]  # its nulls
     expected = model.predict(ROWS.assign(x=ROWS["x"].mask(ROWS["id"] % 5 == 0)))
