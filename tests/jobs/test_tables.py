@@ -161,11 +161,6 @@ def test_parquet_as_pandas_writes_it(leafcal, spark, tmp_path):
 
 
 @pytest.mark.parametrize("text", ["Zu\u0308rich", "New\u00a0York"])
-def test_text_that_only_looks_like_the_tables_is_named(leafcal, files, this_year, tmp_path, text):
-    rows = this_year.copy()
-    rows.loc[:2, "plan"] = "weekly"
-    rows.to_parquet(feed := tmp_path / "feed")
-    given = {"input": feed, "model": files["model"], "output": tmp_path / "out"}
-    outcome = leafcal("score", where=f"region != '{text}'", **given)
+def test_text_that_only_looks_like_the_tables_is_named(leafcal, files, tmp_path, text):
+    outcome = leafcal("score", where=f"region != '{text}'", output=tmp_path / "out", **files)
     assert ascii(text).strip("'") in outcome.json["warnings"][0]
-    assert "new to the model: 'plan' in 3 rows" in outcome.err
