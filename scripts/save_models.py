@@ -93,7 +93,11 @@ def with_classes_and_counters(seen: pd.DataFrame) -> dict[str, calibration.Model
         went=rows["went"].mask((rows["region"] == "east") & (rows.index % 2 == 0), "left")
     )
     models["lightgbm-classes-corrected"] = calibration.calibrate(
-        later, forest=models["lightgbm-classes-blend"], calibrator="dirichlet", correct_by="region", accept="seen"
+        later,
+        forest=models["lightgbm-classes-blend"],
+        calibrator="dirichlet",
+        correct_by="region",
+        accept="seen",
     )
     columns = {"left": "support_calls", "stayed": "usage_trend"}
     models["score_columns-classes"] = calibration.calibrate(

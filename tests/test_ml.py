@@ -55,3 +55,10 @@ def test_a_null_score_gives_null_predictions(spark, files, this_year):
     added = scored.sort("customer_id").select("rawPrediction", "probability", "prediction")
     nulls = [[value is None for value in row] for row in added.collect()]
     assert nulls == [[missing] * 3 for missing in this_year["satisfaction"].isna()]
+
+
+def test_a_failed_check_warns_and_the_fit_goes_on(spark, files):
+    rows = spark.read.parquet(str(files["input"])).selectExpr("age", "churned", "churned AS told")
+    with pytest.warns(UserWarning, match="leak failed on 'told'"):
+        fitted = CalibratedForest(**QUICK).fit(rows)
+    assert fitted.model.features == ["age", "told"]

@@ -161,7 +161,7 @@ def draw(
         counts.classes,
         *counts.sampling(code[taken]),
         in_table=np.ones(len(taken), np.int64) if found.equal is None else found.equal[taken],
-        left_out=left_out.select([*places]).rename_columns([*places.values()]),
+        left_out=pa.table({name: as_arrow(left_out[key]) for key, name in places.items()}),
         left_out_rate=max(len(left_out), 1) / max(counts.rows[-1], 1),
         untouched=None if found.given is None else found.given.iloc[taken[spread_over(len(taken))]],
     )

@@ -7,7 +7,6 @@ the correlations are asked as well: they stay as they were when numbers drift, a
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from calibration.model.spread import rank_correlations
 from calibration.monitoring.features import FeatureDrift
@@ -41,6 +40,8 @@ def find_swaps(features: Sequence[FeatureDrift], n_units: float) -> dict[str, st
 
 def _rings(off: Mapping[str, Comparison]) -> list[dict[str, str]]:
     """Match the columns to the baselines that fit them best, and give the rings that this makes."""
+    from scipy.optimize import linear_sum_assignment  # which a quiet night need not wait for
+
     gaps = np.array([[other.gap(one.values) for other in off.values()] for one in off.values()])
     # Flags can trade their shares by real drift, as those of two months do.
     is_flag = np.array([np.isin(one.values, (0, 1)).all() for one in off.values()])

@@ -97,7 +97,7 @@ def _with_left_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give a feature's values in all those rows, NaN where unread, and which of them are unseen."""
     own = design.encoded(feature)
-    (column,) = map(as_arrow, take_columns(sample.left_out, [feature.name], "feature"))
+    column = as_arrow(take_columns(sample.left_out, [feature.name], "feature")[0])
     others, n_unseen = feature.encode(column)
     is_unseen = np.append(
         design.unseen.get(feature, (own <= UNSEEN) & feature.keeps_unseen),
