@@ -27,7 +27,9 @@ RATE = members(9)["y"].mean()
 
 def test_a_child_remembers_the_weight_where_the_table_has_it():
     def thinned(rows):
-        return rows[(rows["y"] == 1) | (rows.index % 5 == 0)].assign(w=lambda kept: 5 - 4 * kept["y"])
+        return rows[(rows["y"] == 1) | (rows.index % 5 == 0)].assign(
+            w=lambda kept: 5 - 4 * kept["y"]
+        )
 
     parent = calibration.train(thinned(members(0)), "y", weight="w", **QUICK)
     for rows in (thinned(members(1)), members(1)):

@@ -79,7 +79,7 @@ def _new_unit(drift: FeatureDrift, n_units: float) -> str | None:
         if _are_counts(values, spread) or _is_running_number(values, spread, drift):
             continue
         now, then = _range(values[0], values[-1]), _range(spread.low, spread.high)
-        ranges = f"They run from {now}, and ran from {then} at training."
+        ranges = f"Now they are {now}, and at training they were {then}."
         if factor := _mending_factor(compared):
             size = f"{factor:,.0f} times" if factor > 1 else f"1/{1 / factor:,.0f} of"
             return f"Its values are about {size} the usual, as if its unit had changed. {ranges}"
@@ -147,7 +147,9 @@ def _share_far_out(values: np.ndarray, spread: NumberSpread) -> float:
 
 
 def _range(low: float, high: float) -> str:
-    return f"about {rounded(low, 2)} to {rounded(high, 2)}"
+    if low == high:
+        return f"all about {rounded(low, 3)}"
+    return f"about {rounded(low, 3)} to {rounded(high, 3)}"
 
 
 def _renamed(drift: FeatureDrift, n_units: float) -> str | None:

@@ -196,15 +196,17 @@ def _in_whole_batches(
 ) -> BatchWork:
     schema = frame.schema
     score_batch = ship_scoring(frame.sparkSession, scoring, list(inputs), accumulator)
-    n_kept = len(kept)
+    # A kept column that is also an input, as the id is, crosses once.
+    crossing = {name: named(name) for name in kept} | dict(inputs)
+    n_kept, places = len(kept), [list(crossing).index(name) for name in inputs]
 
     def scored(batches: Batches) -> Batches:
         for batch in batches:
-            arrays = [*batch.columns[:n_kept], *score_batch(batch.columns[n_kept:], len(batch))]
+            added = score_batch([batch.column(place) for place in places], len(batch))
+            arrays = [*batch.columns[:n_kept], *added]
             yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
 
-    crossing = [*map(named, kept), *inputs.values()]
-    work = frame.select(*(column.alias(f"c{n}") for n, column in enumerate(crossing)))
+    work = frame.select(*(column.alias(f"c{n}") for n, column in enumerate(crossing.values())))
     types = {name: schema[name].dataType for name in kept}
     return BatchWork(work, scored, types, scoring, {})
 

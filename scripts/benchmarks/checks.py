@@ -76,7 +76,9 @@ def of_train() -> None:
         plain = partial(without, OF_TRAIN, train)
         pd.testing.assert_frame_equal(train().predict(features), plain().predict(features))
         times = seconds(train, plain)
-        found.append({"table": name, "seconds": times[0], "over the plain job": times[0] / times[1]})
+        found.append(
+            {"table": name, "seconds": times[0], "over the plain job": times[0] / times[1]}
+        )
     show(found)
 
 

@@ -29,7 +29,9 @@ def fitted():
     rows = rows.mask(random.random(rows.shape) < 0.05)
     label = random.random(len(rows)) < 0.5
     forest = LGBMClassifier(n_estimators=60, max_bin=1000, verbose=-1).fit(rows, label)
-    model = calibration.calibrate(rows.assign(y=label), "y", forest=forest, calibrator="none")
+    model = calibration.calibrate(
+        rows.assign(y=label), "y", forest=forest, calibrator="none", accept="seen"
+    )
     return rows, forest, model
 
 

@@ -130,7 +130,7 @@ def test_calibrate_in_its_three_forms(leafcal, files, model, last_year, this_yea
         ("score", {"route": "direct", "set": "input.options.a=b"}, "for Spark's reader"),
         ("score", {"input": "table:no.such"}, "Cannot read table:no.such"),
         ("score", {"output": "unknown://place/scores"}, "Cannot write unknown:"),
-        ("evaluate", {"probability": "age"}, "Give --model or --probability, not both"),
+        ("evaluate", {"probability": "age"}, "outside [0, 1]"),
         ("evaluate", {"gate": "psi<1"}, "unknown metric"),
         ("evaluate", {"by": "customer_id"}, "segments of 'customer_id'"),
     ],

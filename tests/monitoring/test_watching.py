@@ -221,7 +221,7 @@ def test_measuring_chance_shuffles_nothing(spark, leafcal, files, this_year, tmp
     tracker = spark.sparkContext.statusTracker()
     before = set(tracker.getJobIdsForGroup())
     flags = {"input": tmp_path / "night", "model": files["model"], "output": tmp_path / "out"}
-    assert leafcal("score", **flags).json["drifted"] == ["total_paid"]
+    assert leafcal("score", **flags, status=3).json["drifted"] == ["total_paid"]
     jobs = set(tracker.getJobIdsForGroup()) - before
     assert {len(tracker.getJobInfo(job).stageIds) for job in jobs} == {1}
 

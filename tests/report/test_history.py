@@ -20,7 +20,12 @@ def test_nights_of_two_releases_with_a_gap(leafcal, browser, tmp_path):
     rows.assign(support_calls=rows["support_calls"] + 100).to_parquet("feed")
     model = SAVED / "format-2/xgboost-blend.model"
     summary = leafcal(
-        "score", input=tmp_path / "feed", model=model, output=scores, run_date="2025-01-03"
+        "score",
+        input=tmp_path / "feed",
+        model=model,
+        output=scores,
+        run_date="2025-01-03",
+        accept="feed",
     ).json
     shutil.copytree(
         scores / "run_date=2025-01-03",

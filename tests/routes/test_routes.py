@@ -189,6 +189,7 @@ def test_workers_write_what_spark_would(leafcal, model, spark, tmp_path):
             model="m",
             output=tmp_path / route,
             route=route,
+            accept="feed",
         )
         rows = spark.read.parquet(str(tmp_path / route))
         tables.append((rows.schema, sorted(map(str, rows.collect()))))
@@ -199,7 +200,7 @@ def test_workers_write_what_spark_would(leafcal, model, spark, tmp_path):
 def test_a_condition_on_data_columns_counts_only_the_rows_kept(leafcal, model, tmp_path):
     write(tmp_path / "in/a b%20.parquet", x=["junk" if n % 3 else str(n) for n in range(400)])
     model.save("m")
-    given = {"input": tmp_path / "in", "model": "m", "where": "x != 'junk'"}
+    given = {"input": tmp_path / "in", "model": "m", "where": "x != 'junk'", "accept": "feed"}
     direct, udf = (
         leafcal("score", output=tmp_path / route, route=route, **given).json
         for route in ("direct", "udf")

@@ -135,11 +135,11 @@ def test_a_base_rate_gives_the_true_level(calibrator):
     assert model.describe()["base_rate"] == whole["bad"].mean()
 
 
-def test_a_holdout_is_judged_at_the_base_rate(leafcal):
+def test_a_holdout_is_judged_at_the_base_rate(leafcal, tmp_path):
     balanced(loans(12_000)).to_parquet("rows")
     flags = {"label": "bad", "base_rate": 0.14, "holdout": 0.4, "report": "report"}
     quick = {"calibrator": "platt", "set": "forest.params.n_estimators=30"}
-    result = leafcal("train", input="rows", model="m", **flags, **quick).json
+    result = leafcal("train", input=tmp_path / "rows", model="m", **flags, **quick).json
     figures = result["report"]["columns"]["probability"]
     assert figures["base_rate"] == pytest.approx(0.14, abs=0.015)
     assert figures["verdict"] == "calibrated"

@@ -56,10 +56,10 @@ def test_a_correction_keeps_no_segment_of_one_customer(tmp_path):
     assert b"alone@" not in saved(model, tmp_path)
 
 
-def test_train_prints_a_count_in_place_of_many_values(leafcal):
+def test_train_prints_a_count_in_place_of_many_values(leafcal, tmp_path):
     rows = orders()
     rows.to_parquet("orders")
     flags = {"label": "y", "id": "id", "set": "forest.params.n_estimators=20", "calibrator": "none"}
-    outcome = leafcal("train", input="orders", model="m", **flags)
+    outcome = leafcal("train", input=tmp_path / "orders", model="m", **flags)
     assert "@" not in outcome.out + outcome.err
     assert outcome.json["features"][0]["n_categories"] == (rows["email"].value_counts() > 1).sum()
