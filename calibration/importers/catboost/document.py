@@ -1,8 +1,7 @@
 """CatBoost's JSON model as a neutral forest, with counters where it has categories."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -12,9 +11,15 @@ import pandas as pd
 
 from calibration import limits
 from calibration.errors import InputError, shown
-from calibration.forest.arrays import Forest, Link, Tree
-from calibration.forest.borders import float32_at_most, tree_of_nodes
+from calibration.forest.arrays import Forest, Link
+from calibration.forest.borders import float32_at_most
 from calibration.importers.base import LeafSizes
+from calibration.importers.catboost.trees import (
+    in_order,
+    nested_nodes,
+    neutral_tree,
+    symmetric_nodes,
+)
 from calibration.model.counters import MULTIPLIER, Combination, Counters, Element, Layout, signed
 
 _LOSSES = (
@@ -79,7 +84,7 @@ class Document:
     def leaf_sizes(self) -> LeafSizes | None:
         weights = [tree.get("leaf_weights") for tree in self._model.get("oblivious_trees", [])]
         for tree in self._model.get("trees", []):
-            leaves = (node for node in _in_order(tree) if "split" not in node)
+            leaves = (node for node in in_order(tree) if "split" not in node)
             weights.append([leaf.get("weight", 0) for leaf in leaves])
         return LeafSizes(np.concatenate(weights, dtype=float)) if weights and all(weights) else None
 
@@ -214,9 +219,9 @@ class Document:
         width, symmetric = np.size(self._bias), self._model.get("oblivious_trees", [])
         n_leaves = sum(2 ** len(tree["splits"] or ()) for tree in symmetric)
         limits.check(n_leaves, limits.LEAVES, "leaves", "Use fewer or smaller trees.")
-        nodes = [*map(_symmetric, symmetric), *map(_nested, self._model.get("trees", []))]
+        nodes = [*map(symmetric_nodes, symmetric), *map(nested_nodes, self._model.get("trees", []))]
         asked = np.array([(one.place, one.missing_right) for one in [*questions, Element(0)]], int)
-        trees = [_tree(*one, questions, asked, self._scale, width) for one in nodes]
+        trees = [neutral_tree(*one, questions, asked, self._scale, width) for one in nodes]
         return Forest.of(trees, self._link, self._bias)
 
 
@@ -284,63 +289,3 @@ def _ranks(counter: _Json, counts: np.ndarray, denominator: int) -> np.ndarray:
     over, under, shift, scale = (np.float32(counter[name]) for name in names)
     value = ((good.astype(np.float32) + over) / (total.astype(np.float32) + under) + shift) * scale
     return np.searchsorted(np.array(counter["borders"], np.float32), value)
-
-
-def _symmetric(tree: _Json) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each node's children and question, and the leaves' values. Split d sets a leaf's bit d."""
-    splits = [one["split_index"] for one in tree["splits"] or ()][::-1]
-    n_leaves = 2 ** len(splits)
-    left = np.append(2 * np.arange(n_leaves - 1) + 1, np.full(n_leaves, -1))
-    asked = np.repeat([*splits, -1], 2 ** np.arange(len(splits) + 1))
-    return left, left + 1, asked, np.array(tree["leaf_values"], float)
-
-
-def _in_order(node: _Json) -> Iterator[_Json]:
-    """CatBoost numbers a split's own leaves before those further down."""
-    yield node
-    children = [node["left"], node["right"]] if "split" in node else []
-    for child in sorted(children, key=lambda child: "split" in child):
-        yield from _in_order(child)
-
-
-def _nested(tree: _Json) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The same, for a tree that was grown depthwise or by loss."""
-    nodes = list(_in_order(tree))
-    number = {id(node): place for place, node in enumerate(nodes)}
-    left, right = (
-        np.array([number.get(id(one.get(side)), -1) for one in nodes]) for side in ("left", "right")
-    )
-    asked = np.array([one["split"]["split_index"] if "split" in one else -1 for one in nodes])
-    return (
-        left,
-        right,
-        asked,
-        np.array([one["value"] for one in nodes if "split" not in one], float),
-    )
-
-
-def _tree(
-    left: np.ndarray,
-    right: np.ndarray,
-    question: np.ndarray,
-    values: np.ndarray,
-    questions: list[Element],
-    asked: np.ndarray,
-    scale: float,
-    width: int,
-) -> Tree:
-    tree = tree_of_nodes(
-        left=left,
-        right=right,
-        feature=asked[question, 0],
-        threshold=np.zeros(len(left)),
-        missing_right=asked[question, 1],
-        value=left,
-        sets={
-            node: np.array(questions[n].borders)
-            for node, n in enumerate(question.tolist())
-            if n >= 0
-        },
-    )
-    values = scale * (values.reshape(-1, width) if width > 1 else values.ravel())
-    return replace(tree, leaf_value=values, leaf_number=np.arange(len(values)))

@@ -19,7 +19,7 @@ from calibration.importers.checks import slips
 from calibration.importers.checks.replay import Adopted, Replay
 from calibration.importers.checks.slips import Proof, Slip
 
-_SUSPECTS = 4
+_SUSPECTS, _FEWEST_ROWS = 4, 200
 _LEAST_STRAY = 0.04  # of the rows at one feature's splits
 _NO_DRIFT, _LITTLE_DRIFT, _WILD = 0.003, 0.01, 0.15  # of the rows at all splits
 _MOST_LEFT = 1 / 3
@@ -91,6 +91,10 @@ class Trial:
         gains = self._auc_terms(fit) - self._auc_terms(self.as_given)
         return gains.mean(), gains.mean() / max(gains.std() / np.sqrt(len(gains)), 1e-12)
 
+    def _shows_no_drift(self, fit: _Fit) -> bool:
+        """A small table would show none in any case."""
+        return len(self.matrix) >= _FEWEST_ROWS and fit.stray_share() < _NO_DRIFT
+
     def changes_scores(self, slip: Slip) -> bool:
         return not np.array_equal(self._fit(slip.undone(self.matrix)).scores, self.as_given.scores)
 
@@ -106,7 +110,7 @@ class Trial:
         if after.stray_share() >= before.stray_share():
             return False
         _, errors = self._gain(after)
-        is_all = slip.proof is Proof.COUNTS_OF_ALL and after.stray_share() < _NO_DRIFT
+        is_all = slip.proof is Proof.COUNTS_OF_ALL and self._shows_no_drift(after)
         if is_all or slip.proof is Proof.COUNTS:
             return errors > -_CLEARLY / 2
         return errors > _CLEARLY
@@ -148,7 +152,7 @@ class Trial:
         before, after = self.as_given.stray_share(), fit.stray_share()
         gain, errors = self._gain(fit)
         was_wild = before > _WILD and after < before / 4
-        was_all = before > 2 * _LITTLE_DRIFT and after < _NO_DRIFT
+        was_all = before > 2 * _LITTLE_DRIFT and self._shows_no_drift(fit)
         if was_wild or was_all:
             return errors > -_CLEARLY / 2
         if after < _MOST_LEFT * before:

@@ -17,9 +17,9 @@ from calibration.checks import FailedCheck
 from calibration.importers.checks.replay import Adopted, Replay
 
 _MOST_ROW_NOISE, _MOST_LABEL_NOISE = 0.75, 0.8
-_BOOTSTRAP_NOISE = 1.9  # that drawing with replacement adds to the labels of a whole training table
 _CHANCE = 1e-4  # that new rows have so little noise
-_LEAST_FREEDOM, _EXACT = 5, 1e-12
+_LEAST_FREEDOM, _MUCH_FREEDOM = 5, 100
+_EXACT = 1e-12
 _PAIRED_ROWS = 600
 _POOLED_SHARE, _POOLED_ROWS = 0.015, (8, 50)  # of training, in a group of a random forest's leaves
 _MOST_CLASS_WEIGHT = 1000
@@ -200,7 +200,8 @@ def _meets_shares(
     by_group = np.column_stack([np.bincount(group, of_class) for of_class in by_class.T])
     most = rows.most_label_noise(int(by_group.any(axis=1).sum()))
     if drawn := replay.adopted.sizes.drawn:
-        most += _BOOTSTRAP_NOISE * len(leaves) / drawn
+        # Drawing adds a noise of 1. Splits that are free to chase it add nearly as much again.
+        most += (1 + 0.9 * min(rows.freedom / _MUCH_FREEDOM, 1)) * len(leaves) / drawn
     return _noise_of_shares(group[leaves[:, has_classes]], by_group, label) < most
 
 

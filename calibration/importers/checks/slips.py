@@ -11,7 +11,7 @@ from calibration.checks import FailedCheck
 from calibration.limits import LARGEST
 
 _FACTORS = (100, 1000, 10, 12, 60, 10**6)
-_COMMON = 0.01  # of the rows
+_COMMON, _FEWEST_ROWS = 0.01, 10  # of the rows that hold a code
 _FAR = 5  # times the outermost border, or the range of the other values
 _MOST_CODES = 255
 _FITS = "The rows fit the forest far better"
@@ -48,7 +48,7 @@ def of_missing(
     is_missing = np.isnan(column)
     values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
     is_special = np.isin(values, [*values[:1], *values[-1:], 0])
-    for code in values[is_special & (counts >= _COMMON * len(column))].tolist():
+    for code in values[is_special & (counts >= max(_COMMON * len(column), _FEWEST_ROWS))].tolist():
         failure = FailedCheck(
             "inputs",
             name,
