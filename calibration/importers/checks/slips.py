@@ -11,6 +11,7 @@ from calibration.checks import FailedCheck
 from calibration.limits import LARGEST
 
 _FACTORS = (100, 1000, 10, 12, 60, 10**6)
+_BEYOND_DRIFT = 100  # a factor that no real change has
 _COMMON, _FEWEST_ROWS = 0.01, 10  # of the rows that hold a code
 _FAR = 5  # times the outermost border, or the range of the other values
 _MOST_CODES = 255
@@ -98,8 +99,10 @@ def of_unit(name: str, column: np.ndarray, place: int, borders: np.ndarray) -> I
         return float(np.mean((scaled >= borders.min() / room) & (scaled <= borders.max() * room)))
 
     is_far_out = share_among(1, room=_FAR) < 0.1 and len(np.unique(borders)) > 2
-    proof = Proof.NONE if is_far_out else Proof.COUNTS_OF_ALL
     for factor in _FACTORS:
+        proof = Proof.COUNTS if factor >= _BEYOND_DRIFT else Proof.COUNTS_OF_ALL
+        if is_far_out:
+            proof = Proof.NONE
         for words, multiple in (("divided", 1 / factor), ("multiplied", factor)):
             failure = FailedCheck(
                 "inputs",
