@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from calibration import limits, names
 from calibration.errors import InputError, listed, option, shown
-from calibration.spelling import class_of, key_text, spell
+from calibration.spelling import class_of, key_text, meaning, spell
 
 if TYPE_CHECKING:
     from calibration.model.record import Record
@@ -69,7 +69,7 @@ class Outcome:
         keys = join.row_keys if join else remembered_keys(records)
         weight = _weight(options.weight, records)
         given = {options.weight, *options.id, *(join.row_keys if join else ())}
-        positives = {record.positive for record in records}
+        positives = {meaning(record.positive): record.positive for record in records}
         return cls(
             label=label,
             classes=classes,
@@ -78,7 +78,7 @@ class Outcome:
             ids=ids,
             keys=keys,
             join=join,
-            model_positive=positives.pop() if len(positives) == 1 else None,
+            model_positive=positives.popitem()[1] if len(positives) == 1 else None,
             remembered=frozenset(filter(None, {weight, *ids, *keys} - given)),
         )
 
@@ -194,8 +194,8 @@ def _positive(
     of_label = [record for record in records if names.has([record.label], label)]
     if has_several or not of_label:
         return None
-    remembered = [[str(record.positive)] for record in of_label]
-    _require_agreement(remembered, "positive", "positive values")
+    by_meaning = {meaning(record.positive): [str(record.positive)] for record in of_label}
+    _require_agreement([*by_meaning.values()], "positive", "positive values")
     return of_label[0].positive
 
 

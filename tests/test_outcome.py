@@ -35,6 +35,8 @@ def test_a_child_remembers_the_weight_where_the_table_has_it():
     for rows in (thinned(members(1)), members(1)):
         child = calibration.calibrate(rows, forest=parent, calibrator="platt")
         assert mean_probability(child) == pytest.approx(RATE, abs=0.02)
+    grandchild = calibration.calibrate(thinned(members(2)), forest=child, calibrator="platt")
+    assert mean_probability(grandchild) == pytest.approx(RATE, abs=0.02)
     unweighted = calibration.calibrate(thinned(members(1)), forest=parent, weight="none")
     assert mean_probability(unweighted) > 2 * RATE
 
@@ -51,6 +53,28 @@ def test_a_child_keeps_its_parents_event(classes):
     parent = calibration.train(members(0, words), "y", positive="left", **QUICK)
     child = calibration.calibrate(members(1, words), forest=parent, classes=classes)
     assert mean_probability(child) == pytest.approx(RATE, abs=0.02)
+
+
+def test_models_that_spell_the_event_in_two_ways_are_compared():
+    words = {"flags": (False, True), "digits": (0, 1)}
+    models = {name: calibration.train(members(0, words[name]), "y", **QUICK) for name in words}
+    (comparison,) = calibration.evaluate(members(1), model=models).metrics["comparisons"]
+    assert comparison["log_loss_difference"] == 0
+
+
+def test_a_column_that_only_unlabelled_rows_fill_takes_its_kind_from_them():
+    rows = members(0).assign(y=lambda rows: rows["y"].where(rows.index % 3 > 0))
+    model = calibration.train(
+        rows.assign(why=np.where(rows["y"].isna(), "new", None)), "y", **QUICK
+    )
+    assert model.describe()["features"][-1]["kind"] == "category"
+
+
+def test_labels_that_are_all_still_null_are_refused():
+    rows = members(0).reset_index().assign(month=lambda rows: rows.index % 6, probability=0.2)
+    labels = rows[["index"]].assign(y=None)
+    with pytest.raises(InputError):
+        calibration.evaluate(rows.drop(columns="y"), "y", id="index", label_input=labels)
 
 
 @pytest.fixture(scope="module")

@@ -47,6 +47,8 @@ def as_arrow(column: Column) -> pa.Array:
         return pa.DictionaryArray.from_arrays(array.indices, as_arrow(array.dictionary))
     if pa.types.is_duration(array.type):
         return _in_days(array)
+    if pa.types.is_string_view(array.type):  # from which Arrow can take no rows
+        return array.cast(pa.large_string())
     return array
 
 

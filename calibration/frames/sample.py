@@ -76,6 +76,10 @@ class Sample:
         """Weights under which the sample stands for the whole table."""
         return np.asarray(self.weight / self.rates[self.label])
 
+    def with_left_out(self) -> pa.Table:
+        """Give the columns of the sample's rows, and then of those that are `left_out`."""
+        return pa.concat_tables([pa.table(self.columns), self.left_out], promote_options="default")
+
     def feed_weights(self) -> tuple[np.ndarray, float]:
         """Give the weights under which the rows, and each one `left_out`, stand for a night's feed.
 

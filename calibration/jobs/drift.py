@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from calibration import names
 from calibration.checks import Checks, FailedCheck
@@ -111,9 +110,8 @@ def check_sample(sample: Sample, parent: ModelParts) -> list[FailedCheck]:
     weights, of_left_out = sample.feed_weights()
     weights = np.append(weights, np.full(len(sample.left_out), of_left_out))
     rows = evenly_by_weight(weights, _CHECKED_ROWS)
-    table = pa.concat_tables([pa.table(sample.columns), sample.left_out], promote_options="default")
     models = ModelSet.of({ALONE: parent}, ColumnOptions())
-    (totals,) = _totals_of_local(table.take(rows), models)
+    (totals,) = _totals_of_local(sample.with_left_out().take(rows), models)
     n_units = len(np.unique(unit_codes(sample.units))) + len(sample.left_out)
     return check_feed(list(FeatureDrift.each(parent, totals, None)), n_units)
 

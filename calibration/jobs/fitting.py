@@ -13,7 +13,7 @@ from calibration import limits, names, storage
 from calibration.calibrators import methods_for
 from calibration.checks import Checks
 from calibration.errors import InputError, listed, option, shown
-from calibration.features import Feature, infer
+from calibration.features import Feature, as_arrow, infer
 from calibration.features.infer import holds_numbers
 from calibration.frames import Frame
 from calibration.frames.labels import StrayLabelError
@@ -101,9 +101,10 @@ def train(
         forest.category_rates and isinstance(forest.forest, str) and can_take_rates(candidates)
     )
     most_kept = limits.RATED_CATEGORIES if with_rates else limits.SPLIT_CATEGORIES
+    # A row with no label yet will be scored too, so it has a say in a column's kind.
     features = [
-        infer(name, column, as_category=name in categories, most_kept=most_kept)
-        for name, column in sample.columns.items()
+        infer(name, as_arrow(column), as_category=name in categories, most_kept=most_kept)
+        for name, column in zip(sample.columns, sample.with_left_out().columns, strict=True)
     ]
     _refuse_words(tables.rows, features)
     if any(directions := monotone.in_order(forest.monotone, features)):

@@ -24,7 +24,8 @@ _MOST_COUNTS = 100_000
 # Of a column that says when a row was taken. Other dates, such as a contract's end, are features.
 _WHEN_TAKEN = (
     r"(?i)(snapshot|as_?of|run|report(ing)?|obs(ervation)?|scor(e|ing)|ref(erence)?)"
-    r"_?(date|dt|day|week|month|quarter|year|period)|snapshot|as_?of|date|week|month|quarter|period"
+    r"[_ ]?(date|dt|day|week|month|quarter|year|period)|snapshot|as_?of|date|dt|ds|yyyymm(dd)?"
+    r"|(year[_ ]?)?(week|month|quarter|period)([_ ]?(end|start|id|key))?"
 )
 
 
@@ -82,7 +83,7 @@ def _holds_dates(rows: Frame, name: str) -> bool:
 def late_periods(labelled: Frame, outcome: Outcome, column: str) -> Iterator[FailedCheck]:
     """Fail labels whose last periods hold one class, where the earlier ones promise many others."""
     counts = _by_period(labelled, outcome, column)
-    if len(counts) < 2 or np.count_nonzero(counts.iloc[-1]) > 1:
+    if len(counts) < 2 or counts.empty or np.count_nonzero(counts.iloc[-1]) > 1:
         return
     rows = counts.sum(axis=1).to_numpy()
     events = rows - counts[counts.iloc[-1].idxmax()].to_numpy()

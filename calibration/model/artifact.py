@@ -218,6 +218,7 @@ def _from_format_3(header: Header) -> Header:
         "places": list(range(_count_hashed_features(header))),
         "forest": _unlabelled_sketch(record.pop("row_sketch")),
         "leaves": _unlabelled_sketch(record.pop("leaf_sketch")),
+        "is_rounded": False,
     }
     return header | {"record": record}
 

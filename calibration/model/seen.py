@@ -13,6 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from calibration.limits import LARGEST
+
 UNMARKED = -1
 TOO_MANY = 0.25  # own rows, as a share of those given, from which figures on them mislead
 HASH_RANGE = 2**53  # any JSON reader keeps so many bits
@@ -63,13 +65,17 @@ class SeenRows:
     places: tuple[int, ...] = ()
     forest: tuple[Sketch, ...] = ()
     leaves: tuple[Sketch, ...] = ()
+    is_rounded: bool = True  # to float32, in which a copy of the table may have been stored
+
+    def hashes(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """Hash the rows of the encoded features at `places`."""
+        if self.is_rounded:
+            columns = [np.clip(1.0 * one, -LARGEST, LARGEST).astype(np.float32) for one in columns]
+        return (hash_rows(columns) // np.uint64(2**64 // HASH_RANGE)).astype(np.int64)
 
     def marks(self, columns: Sequence[np.ndarray]) -> np.ndarray:
-        """Give each row its hash if a sketch holds that, and else `UNMARKED`.
-
-        `columns` are the encoded features at `places`.
-        """
-        hashes = short_hashes(columns)
+        """Give each row its hash if a sketch holds that, and else `UNMARKED`."""
+        hashes = self.hashes(columns)
         known = [value for sketch in (*self.forest, *self.leaves) for value in sketch.hashes]
         return np.where(pd.Series(hashes).isin(known), hashes, UNMARKED)
 
@@ -82,10 +88,6 @@ def hash_rows(columns: Sequence[np.ndarray], start: np.ndarray | None = None) ->
         values[np.isnan(values)] = np.nan  # and one NaN
         hashes = pd.util.hash_array(hashes + pd.util.hash_array(values))
     return hashes
-
-
-def short_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
-    return (hash_rows(columns) // np.uint64(2**64 // HASH_RANGE)).astype(np.int64)
 
 
 def sketches_of(

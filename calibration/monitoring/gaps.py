@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from calibration.limits import LARGEST
 from calibration.model.spread import NumberSpread
 from calibration.monitoring.features import FeatureDrift
 
@@ -33,6 +34,7 @@ class Comparison:
         if not isinstance(spread, NumberSpread) or spread.median is None:
             return None
         values, in_bins = drift.sample[~np.isnan(drift.sample)], np.array(spread.shares[:-1])
+        values = np.clip(values, -LARGEST, LARGEST)  # as training's were
         has_usual_value = in_bins.max() > in_bins.sum() / 2
         if tail and has_usual_value:
             in_bins[in_bins.argmax()] = 0

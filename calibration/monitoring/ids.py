@@ -18,7 +18,7 @@ _KEPT = 4096  # hashes, from which the number of distinct ids is known to about 
 _MOST_MISSING = 0.01
 _LONGEST_WORD = max(map(len, MISSING_WORDS))
 # How a spreadsheet saves a number of twelve digits or more. A few rows of a batch will show it.
-_SCIENTIFIC, _ROWS_LOOKED_AT = r"[0-9]\.[0-9]{1,9}e\+(?:1[1-9]|[2-9][0-9])", 64
+_SCIENTIFIC, _ROWS_LOOKED_AT = r"[0-9]\.[0-9]{1,16}e\+(?:1[1-9]|[2-9][0-9])", 64
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _as_bits(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     is_short = np.asarray(pc.binary_length(text)) <= _LONGEST_WORD
     if is_short.any():
         words = plain_text(text.filter(is_short))
-        is_missing[is_short] = pc.is_in(words, pa.array(MISSING_WORDS))
+        is_missing[is_short] = pc.is_in(words, pa.array([*MISSING_WORDS, "nat"]))
     return bits, is_missing
 
 
@@ -149,8 +149,8 @@ def _has_lost_digits(column: pa.Array) -> bool:
         return False
     if pa.types.is_floating(column.type):
         return holds_rounded(column)
-    first_rows = plain_text(column.slice(0, _ROWS_LOOKED_AT))
-    return bool(pc.any(matches(first_rows, _SCIENTIFIC)).as_py())
+    some = column.take(np.arange(0, len(column), len(column) // _ROWS_LOOKED_AT + 1))
+    return bool(pc.any(matches(plain_text(some), _SCIENTIFIC)).as_py())
 
 
 def _smallest(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

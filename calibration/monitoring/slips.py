@@ -16,6 +16,7 @@ from calibration.model.spread import CategorySpread, NumberSpread
 from calibration.monitoring.features import FeatureDrift, percent, rounded
 from calibration.monitoring.gaps import FEWEST_ROWS, NEARER, WIDE_GAP, Comparison
 from calibration.monitoring.swaps import find_swaps
+from calibration.monitoring.totals import WORD_FOR_MISSING
 
 # Where several fit alike, the first is named.
 _FACTORS = (100, 1000, 10, 12, 24, 30, 60, 365, 3600, 10_000, 86_400, 10**6, 10**9)
@@ -55,6 +56,8 @@ def _swapped(other: str | None) -> str | None:
 
 def _gone_missing(drift: FeatureDrift, n_units: float) -> str | None:
     then, now = drift.baseline.null_share[drift.feature.name], drift.nulls / drift.rows
+    if drift.feature.kind == "category":
+        now = min(now + float(np.mean(drift.sample == WORD_FOR_MISSING)), 1.0)
     is_lost = now - then >= 0.5 or (now == 1 and then <= 0.8)
     # A few customers, with many rows each, may all lack a value that some always did.
     is_chance = n_units < FEWEST_ROWS and then**n_units > 0.001
@@ -76,14 +79,14 @@ def _new_unit(drift: FeatureDrift, n_units: float) -> str | None:
         if not compared or compared.beyond_chance < WIDE_GAP:
             continue
         values = compared.values
-        if _are_counts(values, spread) or _is_running_number(values, spread, drift):
+        if _are_counts(values, spread) or _runs_on(values, spread, drift):
             continue
         now, then = _range(values[0], values[-1]), _range(spread.low, spread.high)
         ranges = f"Now they are {now}, and at training they were {then}."
         if factor := _mending_factor(compared):
             size = f"{factor:,.0f} times" if factor > 1 else f"1/{1 / factor:,.0f} of"
             return f"Its values are about {size} the usual, as if its unit had changed. {ranges}"
-        if _share_far_out(values, spread) > 0.5 and not is_period(drift.feature.name):
+        if _share_far_out(values, spread) > 0.5:
             return (
                 "Most of its values lie far outside the usual, as with a new unit or a code for "
                 f"missing. {ranges}"
@@ -97,7 +100,8 @@ def _mending_factor(compared: Comparison) -> float | None:
     factor = min(_factors(), key=lambda factor: compared.gap(values / factor))
     gap, left, size = compared.gap(values), compared.gap(values / factor), max(factor, 1 / factor)
     # Real drift may come on top of a slip, but it does not take every row a hundredfold away.
-    if size >= _LARGE_FACTOR and gap > _NO_OVERLAP and left < _SOME_OVERLAP:
+    is_far = size >= _LARGE_FACTOR and gap > _NO_OVERLAP and values[0] < values[-1]
+    if is_far and left < _SOME_OVERLAP:
         return factor
     if left > gap / NEARER:
         return None
@@ -122,13 +126,15 @@ def _are_counts(values: np.ndarray, spread: NumberSpread) -> bool:
     return bool(is_small and len(distinct) <= _MOST_COUNTS and _are_whole(every))
 
 
-def _is_running_number(values: np.ndarray, spread: NumberSpread, drift: FeatureDrift) -> bool:
-    """Whether a column numbers the rows, as an id that was left among the features does."""
-    is_dense = spread.high - spread.low < 10 * (drift.baseline.rows or 0)
-    if not is_dense or not _are_whole(np.append(values, [spread.low, spread.high])):
+def _runs_on(values: np.ndarray, spread: NumberSpread, drift: FeatureDrift) -> bool:
+    """Whether a column counts days, or numbers the rows as an id among the features does."""
+    if not _are_whole(np.append(values, [spread.low, spread.high])):
         return False
-    distinct = np.unique(values)
-    return len(distinct) > 0.95 * len(values) and np.gcd.reduce(distinct.astype(np.int64)) == 1
+    distinct = np.unique(values).astype(np.int64)
+    if np.gcd.reduce(np.diff(distinct)) >= min(_FACTORS):  # as a new unit leaves them
+        return False
+    is_dense = spread.high - spread.low < 10 * (drift.baseline.rows or 0)
+    return is_period(drift.feature.name) or (is_dense and len(distinct) > 0.95 * len(values))
 
 
 def _are_whole(values: np.ndarray) -> bool:

@@ -6,11 +6,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from calibration.features.columns import plain_text
 from calibration.model.parts import ModelParts
 from calibration.model.scorer import Predicted
 from calibration.monitoring.ids import IdTotals
+from calibration.spelling import MISSING_WORDS
 
+WORD_FOR_MISSING = -0.5  # in a sample, for a new category such as NULL, which a failed join leaves
+_WORDS_FOR_MISSING = pa.array([*MISSING_WORDS, "unknown", "missing"], pa.large_string())
 _MOST_ROWS, _MOST_VALUES = 1000, 100_000
 # Probabilities are counted by the leading bits of their odds: 16 steps to a doubling.
 _LEAST_ODDS, _STEPS, _DROPPED_BITS = 2.0**-32, 1024, 48
@@ -32,7 +37,9 @@ class Encoded(NamedTuple):
             is_unread = np.isnan(values)
             text = self.as_given.take(rows[is_unread]).cast(pa.large_string()).fill_null("")
             hashes = text_hashes(text) % np.uint64(2**32)
-            values[is_unread] = np.where(hashes == 0, np.nan, -1.0 * hashes)
+            is_word = np.asarray(pc.is_in(plain_text(text), _WORDS_FOR_MISSING))
+            codes = np.where(is_word, WORD_FOR_MISSING, -1.0 * hashes)
+            values[is_unread] = np.where(hashes == 0, np.nan, codes)
         return values
 
 

@@ -143,6 +143,7 @@ class OfModel(Adoption):
             record.forest_params,
             record.score_correction,
             parent=self.parent.model_id,
+            weight=record.weight if record.weight in inputs.outcome.remembered else None,
             seen=record.seen,
             ranking=ranking_of(scorer, without=inputs.correct_by),
             rates=scorer.rates,

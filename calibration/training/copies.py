@@ -8,61 +8,78 @@ import numpy as np
 from calibration.checks import FailedCheck
 from calibration.errors import option, shown
 from calibration.frames.labels import LabelCodes
+from calibration.frames.sample import Sample
 from calibration.training.design import Design
 
 _MANY = 0.25  # of a class's distinct rows, that have copies
 _NEARLY_ALL = 0.9  # the same for the largest class, where chance alone makes more rows equal
 _FEWEST_COPIED = 10
-_LOPSIDED = 4  # times the other class's share of rows that equal another
+_LOPSIDED = 4  # times the share of rows that chance makes equal
 _UNDONE = 1.25  # the factor on a class's odds that weights may leave
 
 
 class _ClassCopies(NamedTuple):
-    """Of a class's distinct rows: how many, the shares with equals, and the weight of each."""
+    """One class's distinct rows. The shares and means are over those."""
 
     distinct: float
-    copied: float  # within the class
-    matched: float  # in any class
+    copied: float  # the share with copies in the class
+    crossed: float  # the share with equals in another class
     copies: float
     weight: float
+    rows_a_unit: float
 
 
-def check_copies(design: Design, classes: LabelCodes) -> Iterator[FailedCheck]:
-    """Fail where a class's rows have many copies, and another class's have few.
+def check_copies(design: Design, sample: Sample) -> Iterator[FailedCheck]:
+    """Fail where a class's rows have many copies, and another class's have fewer.
 
-    Rows that are equal by chance have equals in every class, and so pass.
+    Rows that are equal by chance have equals in every class, and so pass. Where the features have
+    few combinations, copies still show by their ids.
     """
-    group = np.unique(design.row_hashes, return_inverse=True)[1]
-    has_equal = np.bincount(group)[group] > 1
-    present = np.unique(design.rows.label).tolist()
-    by_class = {code: _of_class(design, group, has_equal, code) for code in present}
-    largest_first = sorted(present, key=lambda code: -by_class[code].distinct)
-    for code in present:
-        own = by_class[code]
-        other = by_class[next(rival for rival in largest_first if rival != code)]
-        least = _NEARLY_ALL if code == largest_first[0] else _MANY
-        is_copied = own.copied >= least and own.copied * own.distinct >= _FEWEST_COPIED
-        is_lopsided = own.copied > _LOPSIDED * other.matched
-        if is_copied and is_lopsided and own.weight > _UNDONE * other.weight:
-            yield _failure(own, code, classes)
+    keys = [design.row_hashes]
+    if design.units_repeat:
+        keys.append(design.row_hashes + design.draw)
+    for key in keys:
+        group = np.unique(key, return_inverse=True)[1]
+        present = np.unique(design.rows.label).tolist()
+        by_class = {code: _of_class(design, group, code, sample.rates) for code in present}
+        largest_first = sorted(present, key=lambda code: -by_class[code].distinct)
+        for code in present:
+            other = next(rival for rival in largest_first if rival != code)
+            if _tips_balance(by_class[code], by_class[other], is_largest=code == largest_first[0]):
+                yield _failure(by_class[code], by_class[other], code, sample.classes)
 
 
-def _of_class(design: Design, group: np.ndarray, has_equal: np.ndarray, code: int) -> _ClassCopies:
+def _of_class(design: Design, group: np.ndarray, code: int, rates: np.ndarray) -> _ClassCopies:
     rows = design.rows.label == code
+    in_class = np.bincount(group[rows])[group[rows]]
     # A thinned sample holds few of a row's copies, but the table's were counted.
-    copies = np.maximum(np.bincount(group[rows])[group[rows]], design.in_table[rows])
+    copies = np.maximum(in_class, design.in_table[rows])
     weight = np.ones(len(copies)) if design.rows.weight is None else design.rows.weight[rows]
     distinct = float((1 / copies).sum())
+    # A thinned sample also lacks most of a row's equals in other classes, so that share is scaled.
+    crossed = np.average(np.bincount(group)[group[rows]] > in_class, weights=1 / copies)
     return _ClassCopies(
         distinct,
         copied=float(np.average(copies > 1, weights=1 / copies)),
-        matched=float(np.average(has_equal[rows] | (copies > 1), weights=1 / copies)),
+        crossed=min(float(crossed / np.delete(rates, code).min()), 1.0),
         copies=len(copies) / distinct,
         weight=float(weight.sum()) / distinct,
+        rows_a_unit=len(copies) / np.count_nonzero(np.bincount(design.unit[rows])),
     )
 
 
-def _failure(own: _ClassCopies, code: int, classes: LabelCodes) -> FailedCheck:
+def _tips_balance(own: _ClassCopies, other: _ClassCopies, *, is_largest: bool) -> bool:
+    if own.copied * own.distinct < _FEWEST_COPIED or own.weight <= _UNDONE * other.weight:
+        return False
+    # In snapshots every customer has as many rows, though one class's may have stopped changing.
+    if own.copies <= _UNDONE * own.rows_a_unit and own.rows_a_unit <= _UNDONE * other.rows_a_unit:
+        return False
+    if is_largest:
+        return own.copied >= _NEARLY_ALL and own.copied > _LOPSIDED * (other.copied + other.crossed)
+    return own.copied >= _MANY and own.copied > _LOPSIDED * max(own.crossed, other.crossed)
+
+
+def _failure(own: _ClassCopies, other: _ClassCopies, code: int, classes: LabelCodes) -> FailedCheck:
     cure = f"Use the table as it was before, or undo the copies with {option('weight')}."
     if classes.names:
         whose = f"rows of the class {shown(classes.names[code])}"
@@ -72,7 +89,7 @@ def _failure(own: _ClassCopies, code: int, classes: LabelCodes) -> FailedCheck:
     return FailedCheck(
         "copies",
         None,
-        f"The {whose} stand {own.copies:.1f} times each on average, and the others seldom twice, "
-        "as after oversampling. The probabilities would follow that false balance.",
+        f"The {whose} stand {own.copies:.1f} times each on average, and the others "
+        f"{other.copies:.1f}, as after oversampling. The probabilities would follow that balance.",
         cure,
     )

@@ -34,7 +34,7 @@ from calibration.training.copies import check_copies
 from calibration.training.design import Design, deal
 from calibration.training.given import FitInputs, Origin
 from calibration.training.growers.base import ForestCandidates
-from calibration.training.leaks import check_leak
+from calibration.training.leaks import check_leak, check_segments
 
 _RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
 _FEW_UNITS = 10
@@ -98,7 +98,7 @@ def _require_right_level(scorer: Scorer, design: Design) -> None:
 
 def _check_copies(inputs: FitInputs, design: Design) -> list[FailedCheck]:
     """A base rate sets the classes' balance anew, whatever the table's was."""
-    return [] if inputs.base_rate else list(check_copies(design, inputs.sample.classes))
+    return [] if inputs.base_rate else list(check_copies(design, inputs.sample))
 
 
 def _rare_class_notes(inputs: FitInputs, design: Design, calibrator: str) -> Iterator[str]:
@@ -125,6 +125,8 @@ def _finish(
     directions = zip(design.features, origin.monotone, strict=False)
     constraints = {feature.name: way for feature, way in directions if way}
     segments = _segments(inputs.correct_by, design, constraints)
+    if segments:
+        inputs.checks.enforce(check_segments(segments, design))
     chosen, params = choosing.winner(inputs, design, origin, folds, fold_forests, score)
     scorer = _with_calibrator(inputs, design, origin, chosen, params)
     if score is None and inputs.calibrator != "none":
@@ -170,7 +172,7 @@ def _finish(
         positive=inputs.sample.classes.positive,
         ids=inputs.outcome.ids,
         keys=inputs.outcome.keys,
-        weight=inputs.outcome.weight,
+        weight=inputs.outcome.weight or origin.weight,
         base_rate=inputs.base_rate,
         seed=inputs.seed,
         parent=origin.parent,

@@ -89,6 +89,7 @@ class Origin:
     params: dict[str, Any]
     score_correction: Any = 0.0  # with several classes, perhaps one for each
     parent: str | None = None
+    weight: str | None = None  # a parent's, which is remembered even if this table lacks it
     seen: SeenRows = field(default_factory=SeenRows)
     ranking: Scorer | None = None
     ranking_is_in_sample: bool = False  # its regression on the leaves was fitted on these rows

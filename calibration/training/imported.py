@@ -26,6 +26,7 @@ from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 
 _TRIED_ROWS = 4000
+_FEWEST_ROWS = 1000  # among which even a sparse feature has some values
 
 
 class OfImported(Adoption):
@@ -72,7 +73,9 @@ class OfImported(Adoption):
         if wrong_order:
             return
         for place in np.flatnonzero(trial.is_read).tolist():
-            if trial.features[place].kind == "category":
+            if columns[place].null_count == len(columns[place]) >= _FEWEST_ROWS:
+                yield _is_empty(trial.features[place])
+            elif trial.features[place].kind == "category":
                 known = self._importer.known_codes(place, trial.features[place])
                 yield from GivenCategory(trial, place, columns[place], known).check()
         for place in self._importer.assumed_categories:
@@ -96,6 +99,15 @@ class OfImported(Adoption):
             counters=importer.counters,
             is_imported=True,
         )
+
+
+def _is_empty(feature: Feature) -> FailedCheck:
+    return FailedCheck(
+        "inputs",
+        feature.name,
+        "The forest splits on it, but it is missing in every row.",
+        "Mend the table, so that it holds what the forest was trained on.",
+    )
 
 
 def _as_given(sample: Sample) -> pd.DataFrame:

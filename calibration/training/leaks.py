@@ -4,6 +4,7 @@ Such a forest is perfect out of fold, so no figure of the training shows the fau
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -26,7 +27,7 @@ _BEYOND_CHANCE = 10  # times as many equal rows as two unrelated columns would g
 
 def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
     """Judge each feature alone, and then pairs that may tell customers apart together."""
-    classes = _judged_classes(design.rows.label, design.n_classes)
+    classes = _judged_classes(design)
     # A lone column was chosen for what it tells, and any column may part a few distinct rows.
     can_tell = len(design.features) > 1 and len(pd.unique(design.row_hashes)) >= _FEWEST_ROWS
     if not classes or not can_tell:
@@ -51,11 +52,21 @@ def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
     return failures or list(_pairs_that_name_a_customer(shared, design, classes))[:1]
 
 
-def _judged_classes(label: np.ndarray, n_classes: int) -> list[int]:
+def check_segments(segments: Feature, design: Design) -> Iterator[FailedCheck]:
+    """Judge the column of a correction, which becomes a feature too."""
+    classes, rows = _judged_classes(design), _some_of_each_class(design.rows.label)
+    bins = _bins(segments, design.encoded(segments)[rows], design.rows.label[rows])
+    if classes and (auc := _least_auc(bins, design, rows, classes)) > _GIVEN_AWAY:
+        yield replace(_gives_label_away(segments.name, auc), cure="Correct by another column.")
+
+
+def _judged_classes(design: Design) -> list[int]:
     """Give the rarer of two classes, or all of several that have enough rows to tell."""
-    counts = np.bincount(label, minlength=n_classes)
-    if n_classes == 2:
-        return [int(counts.argmin())] if counts.min() >= _FEWEST_ROWS else []
+    counts = np.bincount(design.rows.label, minlength=design.n_classes)
+    if design.n_classes == 2:
+        # The sample may be balanced, but the population's commoner class agrees by chance.
+        rarer = int(np.bincount(design.rows.label, design.weight).argmin())
+        return [rarer] if counts.min() >= _FEWEST_ROWS else []
     large = np.flatnonzero(counts >= 2 * _FEWEST_ROWS).tolist()
     return large if len(large) > 1 else []
 

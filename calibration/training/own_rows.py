@@ -29,7 +29,7 @@ def remembered(scorer: Scorer, design: Design, origin: Origin) -> SeenRows:
         known = SeenRows(tuple(design.features.index(feature) for feature in read))
     if not known.places:
         return known
-    hashes = seen.short_hashes(_hashed_columns(design, known))
+    hashes = known.hashes(_hashed_columns(design, known))
     sketches = seen.sketches_of(hashes, design.rows.label, design.unit, design.n_classes)
     return replace(known, forest=sketches) if is_grown_here else replace(known, leaves=sketches)
 

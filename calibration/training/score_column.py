@@ -154,7 +154,7 @@ def _are_probabilities(values: np.ndarray) -> bool:
 def _far_common_values(values: np.ndarray) -> list[float]:
     """Give the values that several rows share beyond a wide gap, such as 999999 for no score."""
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= _MOST_CODES:
+    if len(distinct) < 4:
         return []
     low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")
     gaps = np.diff(distinct)

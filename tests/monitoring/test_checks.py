@@ -62,6 +62,7 @@ def failed(rows, model, **options):
         ({"fee": NIGHT["fee"].where(NIGHT.index % 5 < 2)}, "missing in 60%"),
         ({"plan": None}, "missing in 100%"),
         ({"plan": " "}, "missing in 100%"),
+        ({"plan": NIGHT["plan"].mask(NIGHT.index % 4 > 0, "NULL")}, "missing in 7"),
         ({"seen": pd.NaT}, "missing in 100%"),
         ({"plan": NIGHT["plan"].replace("annual", "yearly")}, "'annual' no longer occurs"),
         ({"plan": NIGHT["plan"].str[0]}, "'monthly', 'annual', 'prepaid' no longer"),
@@ -98,6 +99,18 @@ def test_an_id_that_was_left_among_the_features_may_run_on():
     model = calibration.train(customers(2000, 0), "y", **QUICK)
     assert "id" in calibration.drift(NIGHT, model)["features"]
     assert failed(NIGHT, model) == {}
+
+
+def test_infinity_a_day_of_the_year_and_views_of_text_pass():
+    def awkward(rows, day):
+        plan = pd.arrays.ArrowExtensionArray(pa.array(rows["plan"]).cast(pa.string_view()))
+        return rows.assign(
+            fee=rows["fee"].where(rows["fee"] < 30, np.inf), day_of_year=day, plan=plan
+        )
+
+    rows = customers(3000, 0)
+    model = calibration.train(awkward(rows, 180 + 2 * rows["age"]), "y", drop="age", **QUICK)
+    assert failed(awkward(NIGHT, 3 + NIGHT.index % 2), model) == {}
 
 
 def test_a_feed_of_under_30_rows_is_not_judged(model):
@@ -141,7 +154,7 @@ def test_a_broken_night_leaves_the_old_scores(leafcal, model, tmp_path):
         (None, "missing in 3,000 of"),
         (NIGHT["id"] + 1e17, "lost their last digits"),
         ((NIGHT["id"] * 100).astype("float32"), "lost their last digits"),
-        ("4.12345E+15", "lost their last digits"),
+        (NIGHT["id"].map(str).mask(NIGHT.index > 99, "4.12345E+15"), "lost their last digits"),
     ],
 )
 def test_ids_that_name_nobody_fail(ids, evidence, model):

@@ -79,6 +79,8 @@ def test_a_customers_months_need_their_id():
     assert failed(rows) == [("leak", "account")]
     assert [check for check, _ in failed(rows.drop(columns="account"))] == ["leak"]
     assert failed(rows, id="account") == []
+    numbered = calibration.train(rows.reset_index(), "bad", id=["index", "account"], **QUICK)
+    assert numbered.describe()["out_of_fold"]["score"]["auc"] < 0.8
 
 
 def test_of_several_classes_a_leak_gives_every_one_away():
@@ -91,6 +93,14 @@ def test_of_several_classes_a_leak_gives_every_one_away():
 
 def oversampled(rows, times=4):
     return pd.concat([rows, *[rows[rows["bad"] == 1]] * (times - 1)], ignore_index=True)
+
+
+def frozen_on_default():
+    rows = monthly(ROWS[:500].reset_index())
+    return rows.assign(balance=rows["balance"].mask(rows["bad"] == 1, rows["used"]))
+
+
+COARSE = ROWS.round({"bureau": -1, "used": 1})
 
 
 def test_copies_in_one_class_stop_a_fit():
@@ -110,11 +120,27 @@ def test_copies_in_one_class_stop_a_fit():
         (oversampled(ROWS).assign(w=lambda rows: 1 + rows["used"]), {"weight": "w"}, True),
         (oversampled(ROWS).assign(w=lambda rows: 4.0 ** -rows["bad"]), {"weight": "w"}, False),
         (oversampled(ROWS), {"base_rate": 0.13}, False),
+        (ROWS.groupby("bad").sample(1500, replace=True, random_state=0), {}, True),
+        (oversampled(COARSE.reset_index()), {"id": "index"}, True),
+        (frozen_on_default(), {"id": ["index", "month"]}, False),
         (pd.concat([ROWS] * 3), {}, False),
-        (ROWS.round({"bureau": -1, "used": 1}), {}, False),
+        (COARSE, {}, False),
         (pd.concat([ROWS, *[ROWS[ROWS["bad"] == 0][:3]] * 300]), {}, False),
     ],
-    ids=["new-ids", "some", "negatives", "amount", "undone", "rate", "all", "chance", "idle"],
+    ids=[
+        "new-ids",
+        "some",
+        "negatives",
+        "amount",
+        "undone",
+        "rate",
+        "drawn",
+        "by-id",
+        "frozen",
+        "all",
+        "chance",
+        "idle",
+    ],
 )
 def test_only_copies_that_tip_the_balance_count(rows, options, stops):
     assert (("copies", None) in failed(rows, **options)) == stops
@@ -147,6 +173,18 @@ def test_a_holdout_is_judged_at_the_base_rate(leafcal, tmp_path):
 
 def test_copies_are_found_though_the_sample_is_thinned():
     assert failed(oversampled(loans(20_000), 2), max_rows=1000) == [("copies", None)]
+
+
+def test_a_sample_that_is_thinned_to_a_balance_passes():
+    assert failed(loans(30_000, level=-3.5), max_rows=1000) == []
+    coarse = loans(60_000, level=-6).round({"bureau": -1, "used": 2})
+    assert failed(coarse, max_rows=1000) == []
+
+
+def test_a_correction_by_a_column_that_gives_the_label_away_is_a_leak():
+    rows = ROWS.assign(status=np.where(ROWS["bad"], "closed", "open"))
+    with pytest.raises(InputError, match="leak failed on 'status'"):
+        calibration.calibrate(rows, "bad", score_column="bureau", correct_by="status")
 
 
 def test_a_child_of_a_balanced_table_needs_the_rate_again():

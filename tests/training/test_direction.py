@@ -41,6 +41,11 @@ def test_a_score_where_higher_is_safer_is_turned_round(scale):
     assert error(other, rows.assign(truth=1 - rows["truth"])) < 0.012
 
 
+def test_a_forests_feature_that_is_missing_in_every_row_stops_its_adoption():
+    with pytest.raises(InputError, match="inputs failed on 'z'"):
+        calibration.calibrate(LATER.assign(z=np.nan), "bad", forest=forest_on(ROWS, ROWS["bad"]))
+
+
 def test_a_few_labels_do_not_turn_probabilities_round():
     rows = pd.DataFrame({"theirs": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6], "bad": [0, 1, 0, 1, 0, 0]})
     model = calibration.calibrate(rows, "bad", score_column="theirs")

@@ -54,6 +54,7 @@ def test_the_message_gives_the_share_and_the_way_on(parent):
     ("rows", "expected"),
     [
         (OWN[:300].drop(columns="id"), True),
+        (OWN.astype({"x": "float32"}), True),
         (pd.concat([OWN, NEW]), True),
         (pd.concat([OWN[OWN["y"]], NEW[~NEW["y"]]]), True),
         (months(BOOK, [0, 1]), True),
@@ -62,7 +63,7 @@ def test_the_message_gives_the_share_and_the_way_on(parent):
         (months(BOOK, [1]), False),
         (months(BOOK, range(1, 13)), False),
     ],
-    ids=["some", "half", "events", "and-later", "few", "new", "later", "a-year-later"],
+    ids=["some", "narrower", "half", "events", "and-later", "few", "new", "later", "a-year-later"],
 )
 def test_only_rows_with_the_labels_that_were_learnt_count(rows, expected, parent):
     assert stops(rows, parent, calibrator="shift") == expected

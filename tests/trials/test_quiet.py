@@ -114,11 +114,12 @@ def count_stops(data, name, model, later):
     """Count the nights of each kind, and those stopped. A slip counts if it moves the scores."""
     rows, _, period = in_time_order(data, name)
     nights, stopped = Counter(), Counter()
-    for _, night in rows[later].groupby(period):
+    for _, whole in rows[later].groupby(period):
+        night = whole.sample(min(len(whole), 1000), random_state=0)
         right = model.predict(night)["probability"]
         for kind, change in slips(night, model) if len(night) >= 30 else ():
             broken = night.assign(**change)
-            if (model.predict(broken)["probability"] - right).abs().mean() > 0.1 * right.mean():
+            if (model.predict(broken)["probability"] - right).abs().mean() > 0.02:
                 nights[kind] += 1
                 stopped[kind] += bool(calibration.drift(broken, model)["checks"])
     return nights, stopped
