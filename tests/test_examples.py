@@ -46,9 +46,10 @@ def test_the_settings_in_conf(leafcal, home, last_year, this_year):
     this_year.query("churned == 1")[["customer_id", "churned"]].to_csv(
         "leavers/2025-03-01.csv", index=False
     )
-    numbers = last_year[["age", "support_calls"]]
+    earlier = customers(2000, seed=3)
+    numbers = earlier[["age", "support_calls"]]
     (home / "models").mkdir()
-    booster = LGBMClassifier(n_estimators=5, verbose=-1).fit(numbers, last_year["churned"]).booster_
+    booster = LGBMClassifier(n_estimators=5, verbose=-1).fit(numbers, earlier["churned"]).booster_
     booster.save_model("models/booster.txt")
     results = {name: leafcal(*usage_of(name)).json for name in JOBS}
     # tests/lake runs those for Delta and YARN.
@@ -101,7 +102,7 @@ def test_the_tutorial(leafcal, home, last_year):
     customers(9000, seed=2, first_id=100_000).to_parquet("this_year.parquet")
     outcomes = follow(ROOT / "docs/tutorial.md", leafcal, {})
     _, _, alarm, *_, history, check, _, contest = (outcome.json for outcome in outcomes)
-    assert alarm["gates"][1]["features"] == ["monthly_fee"]
+    assert [failure["column"] for failure in alarm["checks"]] == ["monthly_fee"]
     assert len(history["dates"]) == 3
     assert check["weak_spots"][0]["rule"] == "region = 'islands'"
     assert contest["comparisons"][0]["better"] == "new_probability"

@@ -59,8 +59,12 @@ class IdTotals:
         return cls(n_rows, nameless, np.array(missing, np.int64), rounded, *_smallest(hashes))
 
     def __add__(self, other: "IdTotals") -> "IdTotals":
-        hashes = np.concatenate([self.hashes, other.hashes])
-        counts = np.concatenate([self.counts, other.counts])
+        # Once a sample is full, few of a batch's hashes are small enough to enter it.
+        entering = len(other.hashes)
+        if len(self.hashes) == _KEPT:
+            entering = int(np.searchsorted(other.hashes, self.hashes[-1], side="right"))
+        hashes = np.concatenate([self.hashes, other.hashes[:entering]])
+        counts = np.concatenate([self.counts, other.counts[:entering]])
         order = np.argsort(hashes, kind="stable")  # which merges two rising runs quickly
         hashes, counts = hashes[order], counts[order]
         starts = np.flatnonzero(np.append(len(hashes) > 0, hashes[1:] != hashes[:-1]))
@@ -157,7 +161,7 @@ def _smallest(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the smallest distinct hashes and their counts. Sorting a few is usually enough."""
     if len(hashes) > 2 * _KEPT:
         cutoff = np.uint64(2**64 * 1.1 * _KEPT / len(hashes))
-        distinct, counts = np.unique(hashes[hashes < cutoff], return_counts=True)
+        distinct, counts = np.unique(hashes.compress(hashes < cutoff), return_counts=True)
         if len(distinct) >= _KEPT:
             return distinct[:_KEPT], counts[:_KEPT]
     distinct, counts = np.unique(hashes, return_counts=True)

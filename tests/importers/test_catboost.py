@@ -68,7 +68,7 @@ def fresh():
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(9), *(pytest.param(n, marks=pytest.mark.trial) for n in range(9, 60))]
+    "seed", [*range(13), *(pytest.param(n, marks=pytest.mark.trial) for n in range(13, 60))]
 )
 def test_catboosts_own_leaves_and_scores(seed, fresh):
     random, policy = (
@@ -233,7 +233,9 @@ def test_the_public_tables(name, data):
     forest = CatBoostClassifier(200, cat_features=categories, **QUIET).fit(
         features[:20_000], rows[label][:20_000]
     )
-    model = calibration.calibrate(rows[20_000:23_000], label, forest=forest, classes="all")
+    model = calibration.calibrate(
+        rows[20_000:23_000], label, forest=forest, positive=forest.classes_[1]
+    )
     assert_allclose(model.predict(rows)["score"], forest.predict_proba(features)[:, 1], 0, 1e-9)
     assert_array_equal(model.leaves(rows), forest.calc_leaf_indexes(features))
 

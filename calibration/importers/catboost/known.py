@@ -38,7 +38,9 @@ def feature_of(name: str, column: pa.Array, known: set[int]) -> Feature:
         as_text += n * is_known
         as_values += n * (is_known or category_hash(_written(value, pattern)) in known)
 
-    reads_text = is_text and as_text == as_values
+    # Texts such as 1 and 1.0 side by side are two categories, whichever the forest splits on.
+    would_merge = len({_written(value, pattern) for value, _ in typed}) < len(typed)
+    reads_text = is_text and (as_text == as_values or would_merge)
     feature = Feature(
         name, "category", tuple(map(hidden, sorted(known))), keeps_unseen=True, pattern=pattern
     )

@@ -61,7 +61,14 @@ class GivenCategory:
     def _respelt(self) -> FailedCheck | None:
         """CatBoost's own spelling of a value cannot be read, so the usual ones are tried."""
         spaced = respelt = 0.0
+        # CatBoost may list only the values that it splits on. Where the rows hold a known spelling
+        # beside another, training may well have had both.
+        beside = set()
+        if self._feature.hashed:
+            beside = set(map(_loosely, self._texts[self._is_known].dropna().unique()))
         for text, share in self._unknown_shares[:_TRIED_VALUES].items():
+            if _loosely(text) in beside:
+                continue
             bare = text.strip()
             cases = [bare, bare.lower(), bare.upper(), bare.title(), bare.capitalize()]
             if len(self._codes_known_for([f" {bare}"])):
