@@ -27,6 +27,8 @@ class _ClassCopies(NamedTuple):
     copies: float
     weight: float
     rows_a_unit: float
+    rate: float  # the share of the class that the sample kept
+    group_in_table: float  # the mean size of a row's group of copies, estimated for the table
 
 
 def check_copies(design: Design, sample: Sample) -> Iterator[FailedCheck]:
@@ -65,6 +67,8 @@ def _of_class(design: Design, group: np.ndarray, code: int, rates: np.ndarray) -
         copies=len(copies) / distinct,
         weight=float(weight.sum()) / distinct,
         rows_a_unit=len(copies) / np.count_nonzero(np.bincount(design.unit[rows])),
+        rate=float(rates[code]),
+        group_in_table=float(np.maximum(1 + (in_class - 1) / rates[code], copies).mean()),
     )
 
 
@@ -73,6 +77,9 @@ def _tips_balance(own: _ClassCopies, other: _ClassCopies, *, is_largest: bool) -
         return False
     # In snapshots every customer has as many rows, though one class's may have stopped changing.
     if own.copies <= _UNDONE * own.rows_a_unit and own.rows_a_unit <= _UNDONE * other.rows_a_unit:
+        return False
+    # Thinning parts the other class's copies where they have ids of their own.
+    if other.rate < own.rate and own.group_in_table <= _UNDONE * other.group_in_table:
         return False
     if is_largest:
         return own.copied >= _NEARLY_ALL and own.copied > _LOPSIDED * (other.copied + other.crossed)

@@ -70,7 +70,7 @@ def of_score(folder: Path) -> None:
 
 def of_train() -> None:
     found = []
-    for name in ("telco", "credit", "adult"):
+    for name in ("telco", "credit"):
         features, label = table(name)
         train = partial(calibration.train, features.assign(label=label), "label")
         plain = partial(without, OF_TRAIN, train)

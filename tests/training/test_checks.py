@@ -179,6 +179,8 @@ def test_a_sample_that_is_thinned_to_a_balance_passes():
     assert failed(loans(30_000, level=-3.5), max_rows=1000) == []
     coarse = loans(60_000, level=-6).round({"bureau": -1, "used": 2})
     assert failed(coarse, max_rows=1000) == []
+    numbered = pd.concat([loans(4000, level=-3.5)] * 3, ignore_index=True).reset_index()
+    assert ("copies", None) not in failed(numbered, id="index", max_rows=2000)
 
 
 def test_a_correction_by_a_column_that_gives_the_label_away_is_a_leak():
