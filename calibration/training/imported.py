@@ -11,6 +11,7 @@ from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.forest.arrays import Forest
 from calibration.frames.sample import Sample
+from calibration.frames.units import unit_codes
 from calibration.importers import exactness
 from calibration.importers.base import Importer, LeafSizes
 from calibration.importers.checks.categories import GivenCategory, check_assumed, check_codes
@@ -24,6 +25,7 @@ from calibration.spelling import key_text, spell
 from calibration.training.adopting import Adoption
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
+from calibration.training.privacy import shared_values
 
 _TRIED_ROWS = 4000
 _FEWEST_ROWS = 1000  # among which even a sparse feature has some values
@@ -123,15 +125,13 @@ def _with_less_text(adopted: Adopted, place: int, sample: Sample) -> Feature:
     if not feature.categories:
         return feature
     codes = feature.encode(sample.columns[feature.name])[0]
-    unit = np.where(sample.units == "", -1 - np.arange(len(codes)), pd.factorize(sample.units)[0])
-    holders = pd.DataFrame({"code": codes, "unit": unit})[codes >= 0].drop_duplicates()
-    n_units = np.bincount(holders["code"].astype(int), minlength=len(feature.categories))
-    if feature.hashed or (n_units >= 2).all():
-        return feature.hiding(n_units < 2)
+    is_lone = ~shared_values(codes, unit_codes(sample.units), len(feature.categories))
+    if feature.hashed or not is_lone.any():
+        return feature.hiding(is_lone)
     texts = pd.Index([spell(text) for text in feature.categories])
     is_needed = _is_told_from_new(adopted.forest, place, feature)
     is_needed |= texts.duplicated(keep=False) | (texts == "")  # which a hash would not find
-    return feature.hiding((n_units < 2) & ~is_needed)
+    return feature.hiding(is_lone & ~is_needed)
 
 
 def _is_told_from_new(forest: Forest, place: int, feature: Feature) -> np.ndarray:
