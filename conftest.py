@@ -92,6 +92,18 @@ def configured(spark):
     return lambda key, value: overriding(spark, {key: value})
 
 
+@pytest.fixture(params=["arrow", "pandas"])
+def udf_kind(request, spark, monkeypatch):
+    """Run a test with Arrow's UDFs, and again with the pandas ones of an older Spark."""
+    from calibration.spark import compat
+
+    if request.param == "pandas":
+        monkeypatch.setattr(compat, "has_arrow_udf", lambda session: False)
+    elif not compat.has_arrow_udf(spark):
+        pytest.skip("this Spark has no Arrow UDF")
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def data():
     if "LEAFCAL_DATA" not in os.environ:

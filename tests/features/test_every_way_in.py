@@ -20,7 +20,6 @@ from pyspark.errors import PythonException
 
 import calibration
 from calibration.frames import frame_of
-from calibration.spark import compat
 
 ZONE = "spark.sql.session.timeZone"
 # Soon after this, New York's clocks show one hour twice.
@@ -143,15 +142,6 @@ def models(levels, table):
 @pytest.fixture(scope="module")
 def frame(spark, levels):
     return spark.createDataFrame(list(zip(*written(levels, "value").values(), strict=True)), SCHEMA)
-
-
-@pytest.fixture(params=["arrow", "pandas"])
-def udf_kind(request, spark, monkeypatch):
-    if request.param == "pandas":
-        monkeypatch.setattr(compat, "has_arrow_udf", lambda session: False)
-    elif not compat.has_arrow_udf(spark):
-        pytest.skip("this Spark has no Arrow UDF")
-    return request.param
 
 
 def assert_right(scored, models, column="probability"):

@@ -14,7 +14,6 @@ from pyspark.sql import functions as F
 import calibration
 from calibration import InputError
 from calibration.evaluation import queries
-from calibration.spark import compat
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
 
@@ -22,14 +21,6 @@ QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
 @pytest.fixture(scope="module")
 def rows(spark, files):
     return spark.read.parquet(str(files["input"]))
-
-
-@pytest.fixture(params=["arrow", "pandas"])
-def either_udf(request, spark, monkeypatch):
-    if request.param == "pandas":
-        monkeypatch.setattr(compat, "has_arrow_udf", lambda session: False)
-    elif not compat.has_arrow_udf(spark):
-        pytest.skip("this Spark has no Arrow UDF")
 
 
 def assert_same_report(actual, expected):
@@ -40,7 +31,7 @@ def assert_same_report(actual, expected):
 
 
 @pytest.mark.parametrize("partitions", [1, 7])
-def test_scores_match_the_driver(partitions, either_udf, rows, model, this_year):
+def test_scores_match_the_driver(partitions, udf_kind, rows, model, this_year):
     scored = calibration.score(rows.repartition(partitions, "plan"), model, leaves=True)
     assert scored.columns == [*rows.columns, "score", "probability", "leaves"]
     actual = scored.sort("customer_id").toPandas()
@@ -108,7 +99,7 @@ def typed():
     return frame, schema, model
 
 
-def test_every_type_trains_and_scores_alike_in_any_zone(typed, either_udf, spark, configured):
+def test_every_type_trains_and_scores_alike_in_any_zone(typed, udf_kind, spark, configured):
     frame, schema, model = typed
     rows = spark.createDataFrame(frame.to_numpy().tolist(), schema)
     with (
@@ -121,7 +112,7 @@ def test_every_type_trains_and_scores_alike_in_any_zone(typed, either_udf, spark
     assert dict(scored) == dict(zip(frame["id"], model.predict(frame)["probability"], strict=True))
 
 
-def test_a_timestamp_as_a_category_is_the_same_in_any_zone(typed, either_udf, spark, configured):
+def test_a_timestamp_as_a_category_is_the_same_in_any_zone(typed, udf_kind, spark, configured):
     frame, schema, _ = typed
     options = {"id": "id", "category": ["instant", "clock"], "forest": "extra_trees", **QUICK}
     model = calibration.train(frame, "y", **options)
@@ -132,7 +123,7 @@ def test_a_timestamp_as_a_category_is_the_same_in_any_zone(typed, either_udf, sp
     assert_array_equal(scored["probability"], model.predict(frame)["probability"])
 
 
-def test_the_sql_function(either_udf, spark, rows, model, this_year):
+def test_the_sql_function(udf_kind, spark, rows, model, this_year):
     calibration.register(spark, "churn", model)
     scored = spark.sql("SELECT churn(struct(*)) AS p FROM {rows} ORDER BY customer_id", rows=rows)
     expected = model.predict(this_year)["probability"]
@@ -141,7 +132,7 @@ def test_the_sql_function(either_udf, spark, rows, model, this_year):
 
 
 @pytest.mark.parametrize("arguments", ["age", "age, plan"])
-def test_the_sql_function_asks_for_a_struct(arguments, either_udf, spark, rows, model):
+def test_the_sql_function_asks_for_a_struct(arguments, udf_kind, spark, rows, model):
     calibration.register(spark, "churn", model)
     with pytest.raises(PythonException, match=r"Call it as churn\(struct\(\*\)\)"):
         rows.selectExpr(f"churn({arguments})").first()
