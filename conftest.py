@@ -63,7 +63,7 @@ def mounted(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory, mounted):
-    from calibration.spark import session
+    from calibration.classic import session
 
     home = tmp_path_factory.mktemp("spark")
     spark_settings = {
@@ -87,7 +87,7 @@ def spark(tmp_path_factory, mounted):
 @pytest.fixture
 def configured(spark):
     """Change a setting of the shared session for a block, and then put back what it had."""
-    from calibration.spark.session import overriding
+    from calibration.classic.session import overriding
 
     return lambda key, value: overriding(spark, {key: value})
 

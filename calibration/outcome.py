@@ -13,7 +13,7 @@ from calibration.errors import InputError, listed, option, shown
 from calibration.spelling import class_of, key_text, meaning, spell
 
 if TYPE_CHECKING:
-    from calibration.model.record import Record
+    from calibration.parts.record import Record
     from calibration.settings.groups import LabelOptions
 
 ALL = ("all",)  # stands for the label's own classes, until they have been counted

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import calibration
 from calibration.cli.demo_table import customers
-from calibration.model.artifact import FORMAT
+from calibration.parts.artifact import FORMAT
 
 SAVED = Path(__file__).parents[1] / "tests/saved"
 SMALL = {"n_estimators": 4, "max_depth": 4}

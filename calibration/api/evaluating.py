@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from calibration import names
 from calibration.checks import Checks
-from calibration.frames import Table, frame_of
-from calibration.frames import split as splitting
+from calibration.engines import Table, frame_of
+from calibration.engines import split as splitting
 from calibration.jobs.labelling import Tables
 from calibration.names import OneOrMany
 from calibration.outcome import Outcome

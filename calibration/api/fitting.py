@@ -5,8 +5,8 @@ from os import PathLike
 from typing import Any
 
 from calibration.checks import Checks
+from calibration.engines import Table
 from calibration.errors import InputError, shown
-from calibration.frames import Table
 from calibration.jobs.labelling import Tables
 from calibration.model import Model
 from calibration.names import GivenClasses, OneOrMany, as_list

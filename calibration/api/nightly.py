@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from calibration.engines import frame_of
 from calibration.errors import GateError, InputError
-from calibration.frames import frame_of
 from calibration.names import OneOrMany
 from calibration.outages import is_sparks
 from calibration.scoring import GivenModels, ModelSet, by_name, opened_by_name
@@ -157,10 +157,10 @@ def history(output: PathOrUri) -> pd.DataFrame:
 
     A folder on this machine needs no session. Any other output needs an active classic one.
     """
+    from calibration.classic import jvm, session
     from calibration.jobs.history import nights_of
     from calibration.jobs.job import Job
     from calibration.report.history import flat
-    from calibration.spark import jvm, session
 
     settings = settings_of({"input.path": _text(output)}, "history")
     with Job(settings, lambda: session.active(f"Reading {output}")) as job:
@@ -190,8 +190,8 @@ def _classic(table: Any) -> "DataFrame":
 
 @contextmanager
 def _job(settings: "Settings", purpose: str, frame: "DataFrame | None" = None) -> Iterator["Job"]:
+    from calibration.classic import session
     from calibration.jobs.job import Job
-    from calibration.spark import session
 
     running = session.active(purpose) if frame is None else frame.sparkSession
     with _naming_the_cause(), session.borrowed(running, {}), Job(settings, lambda: running) as job:

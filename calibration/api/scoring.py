@@ -6,8 +6,8 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, overload
 
 from calibration import names
+from calibration.engines import Table, frame_of
 from calibration.errors import InputError
-from calibration.frames import Table, frame_of
 from calibration.jobs.score import read_and_score, with_scores
 from calibration.model import parts_of
 from calibration.names import OneOrMany

@@ -50,7 +50,7 @@ class Console(ExitStack):
 
     def __enter__(self) -> Self:
         if "PYSPARK_GATEWAY_PORT" in os.environ:
-            from calibration.spark.session import JvmStderr
+            from calibration.classic.session import JvmStderr
 
             self.enter_context(redirect_stderr(JvmStderr()))
         self.enter_context(naming_flags())
@@ -97,7 +97,7 @@ class Console(ExitStack):
 
 def _explained(error: Exception) -> tuple[int, str]:
     if is_sparks(error) or isinstance(error, ConnectionError):
-        from calibration.spark import jvm
+        from calibration.classic import jvm
 
         if jvm.has_died():  # and with it the text of its error
             return FAILED, _JVM_DIED

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from calibration import storage
+from calibration.classic import launch
 from calibration.cli.console import Console
 from calibration.cli.demo_table import customers
 from calibration.cli.running import Command
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, listed
-from calibration.spark import launch
 
 _MARKER = ".leafcal-demo"
 _TABLES = ("last_year.parquet", "this_year.parquet", "in_cents.parquet")

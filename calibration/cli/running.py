@@ -17,7 +17,7 @@ from calibration.cli.console import Console, Outcome
 from calibration.display import Page, Result
 from calibration.errors import InputError, first_line, hidden_in_uris
 from calibration.model import load, parts_of
-from calibration.model.description import model_page
+from calibration.parts.description import model_page
 from calibration.settings import yaml_file
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import FITTING, READING
@@ -107,7 +107,7 @@ class Command:
         if not self._config:
             return {}
         if storage.is_remote(self._config):
-            from calibration.spark import session
+            from calibration.classic import session
 
             # The JVM must run before this file can be read, so its own settings cannot be there.
             self._console.secrets.add(self._known)
@@ -116,7 +116,7 @@ class Command:
         return yaml_file.read(content, self._config)
 
     def _start_spark(self) -> "SparkSession":
-        from calibration.spark import session
+        from calibration.classic import session
 
         tables = [self._known.get(f"{key}.path") for key in ("input", "label_input")]
         if tables[0] and all(map(_is_small, filter(None, tables))):
@@ -187,7 +187,7 @@ def _refuse_report_without_holdout(settings: Settings, flags: Mapping[str, Any])
 
 def _refuse_files_that_would_vanish(settings: Settings, command: str) -> None:
     """In cluster mode the driver's folder is a container's. Its node's disks may be shared ones."""
-    from calibration.spark import session
+    from calibration.classic import session
 
     written = {"result": settings.result if command in READING else None}
     if command in FITTING:
@@ -224,6 +224,6 @@ def export(path: str, format: str, output: str, **options: Any) -> Result:
 
 def _reach(*paths: str) -> None:
     if any(map(storage.is_remote, paths)):
-        from calibration.spark import session
+        from calibration.classic import session
 
         session.start_jvm({}, verbose=False)

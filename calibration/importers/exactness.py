@@ -14,8 +14,8 @@ from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.importers.base import Converted, Importer
 from calibration.limits import LARGEST
-from calibration.model.scorer import Scorer
 from calibration.outages import is_outage
+from calibration.parts.scorer import Scorer
 
 _ROWS = 1000
 _log = logging.getLogger("leafcal")

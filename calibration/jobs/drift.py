@@ -11,22 +11,22 @@ import pandas as pd
 
 from calibration import names
 from calibration.checks import Checks, FailedCheck
+from calibration.engines import Frame, refuse_stream
+from calibration.engines.sample import Sample
+from calibration.engines.units import unit_codes
 from calibration.errors import InputError, shown, suggestion
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.columns import LocalTable, column_names, family
-from calibration.frames import Frame, refuse_stream
-from calibration.frames.sample import Sample
-from calibration.frames.units import unit_codes
 from calibration.jobs.labelling import found_if_present, present_ids_and_keys
 from calibration.jobs.score import ids_of
-from calibration.model.parts import ModelParts
-from calibration.model.spread import evenly_by_weight
-from calibration.monitoring.features import FEATURE_METRICS, FeatureDrift, FeedUnits, percent
-from calibration.monitoring.ids import check_ids
-from calibration.monitoring.slips import check_feed
-from calibration.monitoring.summary import CLASS_METRICS, METRICS, ModelDrift
-from calibration.monitoring.totals import DriftTotals
+from calibration.measures.drift.features import FEATURE_METRICS, FeatureDrift, FeedUnits, percent
+from calibration.measures.drift.ids import check_ids
+from calibration.measures.drift.slips import check_feed
+from calibration.measures.drift.summary import CLASS_METRICS, METRICS, ModelDrift
+from calibration.measures.drift.totals import DriftTotals
 from calibration.outcome import remembered_keys
+from calibration.parts import ModelParts
+from calibration.parts.spread import evenly_by_weight
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.settings import gates

@@ -12,18 +12,18 @@ import calibration
 from calibration import limits, names, storage
 from calibration.checks import Checks
 from calibration.display import Result
+from calibration.engines import Frame, frame_of
+from calibration.engines.labels import tally
 from calibration.errors import InputError, option, shown
-from calibration.evaluation import bins, comparing, metrics, scan
-from calibration.evaluation.cells import Grid
-from calibration.evaluation.classes import ClassCurves, ClassQueries, require_sure_columns
-from calibration.evaluation.further_scans import FurtherScans
-from calibration.evaluation.queries import Queries
-from calibration.evaluation.thinning import allow_for_thinning
-from calibration.frames import Frame, frame_of
-from calibration.frames.labels import tally
-from calibration.jobs import given_scores, searching, which_class
+from calibration.jobs.evaluating import given_scores, searching, which_class
 from calibration.jobs.labelling import Tables
 from calibration.jobs.score import with_scores
+from calibration.measures.reliability import bins, comparing, metrics, scan
+from calibration.measures.reliability.cells import Grid
+from calibration.measures.reliability.classes import ClassCurves, ClassQueries, require_sure_columns
+from calibration.measures.reliability.further_scans import FurtherScans
+from calibration.measures.reliability.queries import Queries
+from calibration.measures.reliability.thinning import allow_for_thinning
 from calibration.names import class_columns
 from calibration.outcome import ALL, Outcome
 from calibration.report import Report, check_report_folder, files_in

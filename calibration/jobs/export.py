@@ -4,7 +4,7 @@ from typing import Any
 
 from calibration import extras, storage
 from calibration.errors import InputError, option, shown, suggestion
-from calibration.model.parts import ModelParts
+from calibration.parts import ModelParts
 from calibration.scoring import ALONE, ModelSet
 from calibration.settings.declaring import validated
 from calibration.settings.groups import ColumnOptions
@@ -39,11 +39,11 @@ def run(
     if not overwrite and storage.exists(path):
         raise storage.refuse_to_replace(path)
     if format == "onnx":
-        from calibration.model.exporting import onnx_file
+        from calibration.exporting import onnx_file
 
         storage.write(path, onnx_file.checked(model), replace=overwrite)
         return
-    from calibration.model.exporting import mlflow_folder
+    from calibration.exporting import mlflow_folder
 
     if "grades" in asked:
         grades = model.grades(options.grades)

@@ -12,12 +12,12 @@ from threadpoolctl import threadpool_limits
 from calibration import limits, names, storage
 from calibration.calibrators import methods_for
 from calibration.checks import Checks
+from calibration.engines import Frame
+from calibration.engines.labels import StrayLabelError
+from calibration.engines.sample import draw
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature, as_arrow, infer
 from calibration.features.infer import holds_numbers
-from calibration.frames import Frame
-from calibration.frames.labels import StrayLabelError
-from calibration.frames.sample import draw
 from calibration.importers import fitted
 from calibration.importers.base import refuse_features
 from calibration.importers.files import is_spark_model, load_booster
@@ -25,8 +25,8 @@ from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, l
 from calibration.jobs import drift
 from calibration.jobs.labelling import Tables
 from calibration.model import Model, parts_of
-from calibration.model.record import BaseRate
 from calibration.outcome import ALL, Outcome
+from calibration.parts.record import BaseRate
 from calibration.settings.grades import Grades, word_for
 from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.spelling import find_class
@@ -275,7 +275,7 @@ def adoption_of(
     if isinstance(forest, Model):
         return OfModel(parts_of(forest))
     if is_sparks:
-        from calibration.importers.spark_ml import SparkPipeline
+        from calibration.classic.spark_ml import SparkPipeline
 
         return OfImported(SparkPipeline(storage.as_uri(forest) if is_path else forest))
     model = load_booster(forest) if is_path else fitted.unwrapped(forest)

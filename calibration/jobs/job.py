@@ -12,20 +12,20 @@ from pyspark.sql import SparkSession
 
 from calibration import routes, storage
 from calibration.checks import Checks
+from calibration.classic.disk import resolved
+from calibration.classic.session import against_skipping, overriding
+from calibration.engines import Frame, frame_of
 from calibration.errors import InputError
 from calibration.features import Feature
-from calibration.frames import Frame, frame_of
 from calibration.jobs.labelling import LateLabels, Tables
 from calibration.model import parts_of
-from calibration.model.parts import ModelParts
 from calibration.outcome import EXCLUDE, Outcome
+from calibration.parts import ModelParts
 from calibration.scoring import Models, ModelSet, by_name
 from calibration.settings.commands import Settings, TableOptions
 from calibration.settings.gathering import required
 from calibration.settings.secrets import Secrets
 from calibration.spark.compat import without_query_logs
-from calibration.spark.session import against_skipping, overriding
-from calibration.storage.disk import resolved
 from calibration.tables import read
 from calibration.tables.location import ExpectedColumns, Location, usual_name
 from calibration.tables.read.source import InputTable

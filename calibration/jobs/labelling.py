@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from calibration import limits, names
 from calibration.checks import Checks
+from calibration.engines import Frame, Join, frame_of, labels, refuse_stream
+from calibration.engines.matching import Matches, match
+from calibration.engines.units import count_units, owner_column, warn_of_rounded
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features.columns import rounded_message
-from calibration.frames import Frame, Join, frame_of, labels, refuse_stream
-from calibration.frames.matching import Matches, match
-from calibration.frames.units import count_units, owner_column, warn_of_rounded
 from calibration.jobs import missing_labels
 from calibration.outcome import ALL, EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
 from calibration.spelling import class_of, meaning

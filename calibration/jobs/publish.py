@@ -13,12 +13,12 @@ from pyspark.sql import DataFrame
 from calibration import names, routes, storage
 from calibration.checks import FailedCheck
 from calibration.display import Result
+from calibration.engines import frame_of
 from calibration.errors import InputError, counted, first_line, option, shown
-from calibration.frames import frame_of
 from calibration.jobs import drift
 from calibration.jobs.job import Job, location_of
 from calibration.jobs.score import ids_of, kept_columns
-from calibration.monitoring.summary import summary_page
+from calibration.measures.drift.summary import summary_page
 from calibration.scoring import ALONE, ModelSet
 from calibration.settings import gates
 from calibration.settings.gates import Gate

@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration import names
+from calibration.engines import Frame
+from calibration.engines.on_pandas import with_columns
 from calibration.errors import InputError, option
 from calibration.features import Feature, as_arrow, take_columns
-from calibration.frames import Frame
-from calibration.frames.on_pandas import with_columns
 from calibration.outcome import id_columns
 from calibration.scoring import ModelSet
 from calibration.scoring.columns import Batch
@@ -53,7 +53,7 @@ def read_and_score(
 ) -> "DataFrame":
     """The result is lazy, so no setting of the caller's session can be changed for it."""
     from calibration import routes
-    from calibration.spark import session
+    from calibration.classic import session
     from calibration.tables import read
     from calibration.tables.location import ExpectedColumns, Location
 

@@ -8,19 +8,19 @@ from typing import Any
 
 from calibration import names, storage
 from calibration.display import Page, Result
+from calibration.engines import frame_of, labels
+from calibration.engines.split import split
+from calibration.engines.split_on_spark import shared_ids, split_where
 from calibration.errors import InputError, counted
-from calibration.frames import frame_of, labels
-from calibration.frames.split import split
-from calibration.frames.split_on_spark import shared_ids, split_where
 from calibration.importers.files import is_spark_model
 from calibration.jobs import evaluate, fitting
 from calibration.jobs.evaluate import Evaluation
 from calibration.jobs.job import Job
 from calibration.jobs.labelling import Tables
 from calibration.model import Model, load, parts_of
-from calibration.model.description import model_page
-from calibration.model.record import BaseRate
 from calibration.outcome import Outcome
+from calibration.parts.description import model_page
+from calibration.parts.record import BaseRate
 from calibration.report import check_report_folder, files_in
 from calibration.scoring import ALONE
 from calibration.settings.gathering import required

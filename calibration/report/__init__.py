@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from calibration import storage
-from calibration.evaluation.bins import GRADE_COLUMNS
-from calibration.evaluation.further_scans import MIGRATION_COLUMNS
+from calibration.measures.reliability.bins import GRADE_COLUMNS
+from calibration.measures.reliability.further_scans import MIGRATION_COLUMNS
 from calibration.report.finding import Finding
 from calibration.report.findings import Findings
 from calibration.report.folder import (

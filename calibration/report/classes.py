@@ -6,10 +6,10 @@ from typing import Any
 
 from calibration.display import Page, figures
 from calibration.errors import listed, shown
-from calibration.evaluation import metrics, ranking
-from calibration.evaluation.classes import ClassCurves
-from calibration.evaluation.scan import Group, Measured, TotalsQuery
-from calibration.evaluation.verdict import Verdict, judge
+from calibration.measures.reliability import metrics, ranking
+from calibration.measures.reliability.classes import ClassCurves
+from calibration.measures.reliability.scan import Group, Measured, TotalsQuery
+from calibration.measures.reliability.verdict import Verdict, judge
 from calibration.report.finding import Finding, Segment
 from calibration.report.findings import Findings
 from calibration.report.headline import verdict_on_classes

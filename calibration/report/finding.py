@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from calibration.evaluation import bins, metrics
-from calibration.evaluation.bands import Band
-from calibration.evaluation.metrics import Metrics
-from calibration.evaluation.totals import Curve
-from calibration.evaluation.verdict import Verdict, judge
+from calibration.measures.reliability import bins, metrics
+from calibration.measures.reliability.bands import Band
+from calibration.measures.reliability.metrics import Metrics
+from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.verdict import Verdict, judge
 from calibration.report.charts.data import drawn_bins
 from calibration.settings.groups import ReportOptions
 

@@ -8,13 +8,13 @@ import pandas as pd
 
 from calibration.checks import Checks
 from calibration.display import Page, exclusions, figures
+from calibration.engines.labels import assumed_class
 from calibration.errors import counted, listed, option, shown
-from calibration.evaluation import bins, periods, ranking
-from calibration.evaluation.metrics import MAIN_METRICS, METRICS
-from calibration.evaluation.scan import Group, Measured, TotalsQuery
-from calibration.evaluation.verdict import Verdict
-from calibration.frames.labels import assumed_class
-from calibration.model.parts import ModelParts
+from calibration.measures.reliability import bins, periods, ranking
+from calibration.measures.reliability.metrics import MAIN_METRICS, METRICS
+from calibration.measures.reliability.scan import Group, Measured, TotalsQuery
+from calibration.measures.reliability.verdict import Verdict
+from calibration.parts import ModelParts
 from calibration.report.charts.data import PlotData, is_skewed
 from calibration.report.finding import Finding, Segment
 from calibration.report.headline import (

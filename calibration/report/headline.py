@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from calibration.display import figure
 from calibration.errors import counted, listed
-from calibration.evaluation.verdict import Verdict
+from calibration.measures.reliability.verdict import Verdict
 from calibration.report.finding import Finding
 
 _Segments = Sequence[tuple[str, Finding]]

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibration.errors import counted, listed
-from calibration.monitoring.summary import EXPECTED_AUC_LIMIT, METRICS
+from calibration.measures.drift.summary import EXPECTED_AUC_LIMIT, METRICS
 from calibration.report import documents
 from calibration.report.charts.style import (
     COLOURS,

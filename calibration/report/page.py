@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from calibration.evaluation.bins import TOTALS
-from calibration.evaluation.metrics import CLASS_METRICS, MAIN_METRICS, METRICS
-from calibration.evaluation.verdict import CHANCE, Verdict
 from calibration.logits import logit
-from calibration.model.description import model_page, most_important, settings_of
+from calibration.measures.reliability.bins import TOTALS
+from calibration.measures.reliability.metrics import CLASS_METRICS, MAIN_METRICS, METRICS
+from calibration.measures.reliability.verdict import CHANCE, Verdict
+from calibration.parts.description import model_page, most_important, settings_of
 from calibration.report import documents
 from calibration.report.charts.curves import after_against_before, overview, roc_and_gains, trend
 from calibration.report.charts.style import COLOURS, Picture

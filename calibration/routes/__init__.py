@@ -8,9 +8,11 @@ from typing import Any
 from pyspark import Accumulator, AccumulatorParam
 from pyspark.sql import SparkSession
 
+from calibration.classic import direct
+from calibration.classic.direct import warming
 from calibration.errors import InputError, StrayTextError, option
-from calibration.monitoring.totals import DriftTotals
-from calibration.routes import direct, udf, warming
+from calibration.measures.drift.totals import DriftTotals
+from calibration.routes import udf
 from calibration.scoring import ModelSet
 from calibration.scoring.batches import FeedTotals
 from calibration.spark.columns import refuse_words

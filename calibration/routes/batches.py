@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.routes import store_access
+from calibration.classic.direct import store_access
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.storage.buckets import Buckets

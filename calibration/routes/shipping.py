@@ -21,7 +21,7 @@ from pyspark.sql import SparkSession
 import calibration
 from calibration import extras
 from calibration.errors import first_line
-from calibration.model.parts import ModelParts
+from calibration.parts import ModelParts
 from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction, ShippedModel
 from calibration.spark.compat import is_classic

@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from calibration.errors import InputError
-from calibration.model.parts import ModelParts
+from calibration.parts import ModelParts
 from calibration.routes.shipping import ship
 from calibration.spark import clock, compat
 

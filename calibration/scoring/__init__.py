@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from calibration import limits, names
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature
-from calibration.model import Model, parts_of, reason_groups
-from calibration.model.parts import ModelParts
+from calibration.model import Model, parts_of
 from calibration.names import folded
+from calibration.parts import ModelParts, reason_groups
 from calibration.scoring.columns import AddedColumns, Grade, Leaves, Predictions
 from calibration.scoring.reasons import Reasons
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 from calibration import limits
 from calibration.features import Feature
 from calibration.forest.runner import precompile
-from calibration.model.parts import ModelParts
-from calibration.model.scorer import Scorer
-from calibration.monitoring.ids import IdTotals
-from calibration.monitoring.totals import Bounds, DriftTotals, Encoded
+from calibration.measures.drift.ids import IdTotals
+from calibration.measures.drift.totals import Bounds, DriftTotals, Encoded
 from calibration.names import folded
+from calibration.parts import ModelParts
+from calibration.parts.scorer import Scorer
 from calibration.scoring import ModelSet
 from calibration.scoring.columns import AddedColumns, Batch
 
@@ -51,7 +51,7 @@ def prepare_worker() -> None:
     gc.disable()
     try:
         precompile()
-        import_module("calibration.monitoring.counting")
+        import_module("calibration.measures.drift.counting")
     finally:
         gc.freeze()
         gc.enable()

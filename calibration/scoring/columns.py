@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from calibration.features import Feature
-from calibration.model.parts import ModelParts
-from calibration.model.scorer import Predicted, Scorer, Values
-from calibration.model.seen import SeenRows
-from calibration.model.spread import Slicing
 from calibration.names import class_columns
+from calibration.parts import ModelParts
+from calibration.parts.scorer import Predicted, Scorer, Values
+from calibration.parts.seen import SeenRows
+from calibration.parts.spread import Slicing
 from calibration.settings.grades import Grades
 
 if TYPE_CHECKING:

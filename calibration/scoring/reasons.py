@@ -10,9 +10,9 @@ from calibration.errors import InputError, option
 from calibration.features import Feature
 from calibration.features.columns import as_arrow, spelt
 from calibration.features.feature import MICROSECONDS_A_DAY
-from calibration.model.effects import effects, require_covers
-from calibration.model.parts import ModelParts
-from calibration.model.reason_groups import ReasonGroups
+from calibration.parts import ModelParts
+from calibration.parts.effects import effects, require_covers
+from calibration.parts.reason_groups import ReasonGroups
 from calibration.scoring.columns import AddedColumns, Batch
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from calibration.storage.access import Access
 from calibration.storage.arrow import ArrowFiles
 
 if TYPE_CHECKING:
-    from calibration.storage.hadoop import HadoopFiles
+    from calibration.classic.hadoop import HadoopFiles
 
 PathOrUri: TypeAlias = str | os.PathLike[str]
 
@@ -222,8 +222,8 @@ def _in_hadoop(uri: str) -> "HadoopFiles | None":
     """No JVM runs before pyspark is imported, and a process that only scores may lack it."""
     if not sys.modules.get("pyspark"):
         return None
-    from calibration.spark import jvm
-    from calibration.storage.hadoop import HadoopFiles
+    from calibration.classic import jvm
+    from calibration.classic.hadoop import HadoopFiles
 
     return HadoopFiles(uri) if jvm.is_launched() else None
 

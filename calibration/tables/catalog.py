@@ -10,9 +10,9 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
+from calibration.classic import jvm
 from calibration.errors import InputError, shown
 from calibration.outages import is_outage
-from calibration.spark import jvm
 from calibration.spark.columns import nullable
 from calibration.spark.failures import short_cause
 from calibration.storage.buckets import plain_path

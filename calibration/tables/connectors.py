@@ -4,9 +4,9 @@ import re
 
 from pyspark.sql import SparkSession
 
+from calibration.classic import jvm
+from calibration.classic.disk import files_at
 from calibration.errors import InputError
-from calibration.spark import jvm
-from calibration.storage.disk import files_at
 
 # For each minor version of Spark: its Scala, and the connectors' releases that were built for it.
 _RELEASES = {

@@ -17,10 +17,10 @@ from calibration.features.columns import family
 from calibration.features.infer import categories_of
 from calibration.logits import logit
 from calibration.model import Model
-from calibration.model.heads import ForestHead, ScoreColumns
-from calibration.model.parts import ModelParts
-from calibration.model.rates import slots_of
-from calibration.model.record import Record
+from calibration.parts import ModelParts
+from calibration.parts.heads import ForestHead, ScoreColumns
+from calibration.parts.rates import slots_of
+from calibration.parts.record import Record
 from calibration.training import direction, fitting, monotone, own_rows
 from calibration.training.correcting import ranking_of
 from calibration.training.design import Design

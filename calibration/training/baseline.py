@@ -3,18 +3,18 @@
 import numpy as np
 import pandas as pd
 
+from calibration.engines.sample import Sample
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.feature import UNSEEN
 from calibration.features.hashing import is_hidden
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
-from calibration.frames.sample import Sample
 from calibration.limits import LARGEST
 from calibration.logits import row_losses
-from calibration.model.effects import effects
-from calibration.model.record import Baseline, ClassRecord
-from calibration.model.scorer import Scorer
-from calibration.model.spread import (
+from calibration.parts.effects import effects
+from calibration.parts.record import Baseline, ClassRecord
+from calibration.parts.scorer import Scorer
+from calibration.parts.spread import (
     MOST_SLICES,
     CategorySpread,
     NumberSpread,

@@ -13,7 +13,7 @@ from calibration.calibrators.leaves import LeafRegression
 from calibration.errors import listed
 from calibration.forest.arrays import Forest
 from calibration.logits import row_losses
-from calibration.model.scorer import Scorer
+from calibration.parts.scorer import Scorer
 from calibration.training import leaf_regression
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin

@@ -21,7 +21,7 @@ from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.features.infer import categories_of
 from calibration.logits import from_logits, row_losses, sigmoid, to_logits
-from calibration.model.scorer import Scorer
+from calibration.parts.scorer import Scorer
 from calibration.training.choosing import Chosen, near_tie, reads_leaves
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin

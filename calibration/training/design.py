@@ -10,14 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calibration.engines import units
+from calibration.engines.sample import Sample
+from calibration.engines.units import SMALL_GROUP
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.frames import units
-from calibration.frames.sample import Sample
-from calibration.frames.units import SMALL_GROUP
-from calibration.model.counters import Counters
-from calibration.model.scorer import Input, Scorer, Values
-from calibration.model.seen import hash_rows
+from calibration.parts.counters import Counters
+from calibration.parts.scorer import Input, Scorer, Values
+from calibration.parts.seen import hash_rows
 from calibration.training.growers.base import Rows
 
 

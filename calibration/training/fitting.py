@@ -8,16 +8,17 @@ import numpy as np
 
 from calibration.checks import FailedCheck
 from calibration.errors import InputError, listed, option, shown
-from calibration.evaluation import metrics
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.limits import LARGEST
 from calibration.logits import logit
-from calibration.model import Model, artifact
-from calibration.model.description import movement
-from calibration.model.heads import ForestHead
-from calibration.model.record import Choice, Moved, Record
-from calibration.model.scorer import Scorer
+from calibration.measures.reliability import metrics
+from calibration.model import Model
+from calibration.parts import artifact
+from calibration.parts.description import movement
+from calibration.parts.heads import ForestHead
+from calibration.parts.record import Choice, Moved, Record
+from calibration.parts.scorer import Scorer
 from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class
 from calibration.training import (

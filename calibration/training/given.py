@@ -9,16 +9,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from calibration.calibrators import KINDS
 from calibration.checks import Checks
+from calibration.engines.sample import Sample
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.features import Feature
-from calibration.frames.sample import Sample
-from calibration.model.counters import Counters
-from calibration.model.heads import Head
-from calibration.model.rates import RateTable
-from calibration.model.record import BaseRate
-from calibration.model.scorer import Scorer
-from calibration.model.seen import SeenRows
 from calibration.outcome import Outcome
+from calibration.parts.counters import Counters
+from calibration.parts.heads import Head
+from calibration.parts.rates import RateTable
+from calibration.parts.record import BaseRate
+from calibration.parts.scorer import Scorer
+from calibration.parts.seen import SeenRows
 from calibration.settings.grades import Grades
 
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration.checks import FailedCheck
+from calibration.engines.sample import Sample
+from calibration.engines.units import unit_codes
 from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.forest.arrays import Forest
-from calibration.frames.sample import Sample
-from calibration.frames.units import unit_codes
 from calibration.importers import exactness
 from calibration.importers.base import Importer, LeafSizes
 from calibration.importers.checks.categories import GivenCategory, check_assumed, check_codes
@@ -19,8 +19,8 @@ from calibration.importers.checks.inputs import Trial, check_numbers, check_orde
 from calibration.importers.checks.replay import Adopted
 from calibration.importers.checks.seen import check_seen
 from calibration.model import Model
-from calibration.model.heads import ForestHead
-from calibration.model.scorer import Scorer
+from calibration.parts.heads import ForestHead
+from calibration.parts.scorer import Scorer
 from calibration.spelling import key_text, spell
 from calibration.training.adopting import Adoption
 from calibration.training.design import Design

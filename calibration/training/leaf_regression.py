@@ -14,9 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from calibration.calibrators import logistic, multinomial
+from calibration.engines.sample import quotas
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
-from calibration.frames.sample import quotas
 from calibration.logits import by_class, from_logits, row_losses
 from calibration.training.design import Design
 from calibration.training.given import CalibratorParams

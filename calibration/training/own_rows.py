@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from calibration.checks import FailedCheck
-from calibration.evaluation import metrics
-from calibration.model import seen
-from calibration.model.parts import ModelParts
-from calibration.model.scorer import Scorer
-from calibration.model.seen import SeenRows, Sketch, Tally
+from calibration.measures.reliability import metrics
+from calibration.parts import ModelParts, seen
+from calibration.parts.scorer import Scorer
+from calibration.parts.seen import SeenRows, Sketch, Tally
 from calibration.training.design import Design
 from calibration.training.given import Origin
 

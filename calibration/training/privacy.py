@@ -11,9 +11,9 @@ import numpy as np
 
 from calibration.features import Feature
 from calibration.features.feature import UNSEEN
-from calibration.model.record import Baseline
-from calibration.model.scorer import Scorer
-from calibration.model.spread import CategorySpread, NumberSpread
+from calibration.parts.record import Baseline
+from calibration.parts.scorer import Scorer
+from calibration.parts.spread import CategorySpread, NumberSpread
 from calibration.training.design import Design
 
 

@@ -16,8 +16,8 @@ from calibration.calibrators.scaling import Platt
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features import Feature
 from calibration.logits import logit, row_losses, sigmoid
-from calibration.model.heads import ClassColumn, ScoreColumn, ScoreColumns
 from calibration.names import folded
+from calibration.parts.heads import ClassColumn, ScoreColumn, ScoreColumns
 from calibration.spelling import find_class
 from calibration.training import choosing, direction
 from calibration.training.adopting import TURNED_ROUND, Adoption

@@ -17,12 +17,12 @@ from common import credit_model, run_job, seconds, show, table
 from on_spark import assert_same_scores, local_session, write_table
 
 import calibration
-from calibration.model.seen import SeenRows
+from calibration.parts.seen import SeenRows
 
 # What stands in for each check, where a job is to run without it.
 OF_SCORE = {
     "calibration.jobs.drift.watching_ids": lambda models, *_: models,
-    "calibration.monitoring.summary.check_feed": lambda *_: [],
+    "calibration.measures.drift.summary.check_feed": lambda *_: [],
     "calibration.tables.read.completeness.InputFolders.failed_check": lambda _: None,
     "calibration.routes.unchanged": lambda _: nullcontext(),
 }

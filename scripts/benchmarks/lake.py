@@ -15,7 +15,7 @@ from common import credit_model, peak_memory, run_job, seconds, show
 from on_spark import write_table
 from pyspark.sql import functions as F
 
-from calibration.spark import session
+from calibration.classic import session
 
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.lake import servers

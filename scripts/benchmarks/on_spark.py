@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from common import jittered, peak_memory
 
-from calibration.spark import session
+from calibration.classic import session
 
 LEAFCAL = [sys.executable, "-m", "calibration"]
 

@@ -10,7 +10,8 @@ import pandas as pd
 from common import credit_model, run_job, seconds, show
 from on_spark import assert_same_scores, local_session, write_table
 
-from calibration.model import Model, artifact, parts_of
+from calibration.model import Model, parts_of
+from calibration.parts import artifact
 
 
 def without_baselines(model: Model) -> Model:

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 import calibration
 from calibration import InputError
-from calibration.evaluation import cells, scan, totals
-from calibration.frames import NUMPY
+from calibration.engines import NUMPY
+from calibration.measures.reliability import cells, scan, totals
 
 random = np.random.default_rng(0)
 Z, U = random.normal(size=60_000), random.random(60_000)

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import expit
 
 import calibration
-from calibration.evaluation import further_scans
-from calibration.evaluation.repeats import DesignEffects
+from calibration.measures.reliability import further_scans
+from calibration.measures.reliability.repeats import DesignEffects
 
 
 def copied(sizes, seed=0):

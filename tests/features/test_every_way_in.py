@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.errors import PythonException
 
 import calibration
-from calibration.frames import frame_of
+from calibration.engines import frame_of
 
 ZONE = "spark.sql.session.timeZone"
 # Soon after this, New York's clocks show one hour twice.

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 import calibration
 from calibration import InputError
-from calibration.evaluation import queries
+from calibration.measures.reliability import queries
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
 

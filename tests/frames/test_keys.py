@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import calibration
-from calibration.frames import frame_of
+from calibration.engines import frame_of
 
 NOON = datetime.datetime(2024, 1, 31, 12, 0, 0, 500_000)
 SPELLINGS = [

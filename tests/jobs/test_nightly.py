@@ -45,7 +45,7 @@ def test_publish_gate_and_history(spark, feed, files, model, this_year, leafcal,
 
 
 def test_a_folders_history_needs_no_session(monkeypatch):
-    monkeypatch.setattr("calibration.spark.jvm.context", lambda: None)
+    monkeypatch.setattr("calibration.classic.jvm.context", lambda: None)
     scores = Path(__file__).parents[1] / "saved/release-1.1.0/scores"
     assert calibration.history(scores)["rows"].sum() == len(pd.read_parquet(scores))
 

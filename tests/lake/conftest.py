@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from calibration.spark import session
+from calibration.classic import session
 from tests.lake import servers
 
 

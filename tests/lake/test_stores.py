@@ -13,8 +13,8 @@ from pyarrow import fs
 
 import calibration
 from calibration import storage
-from calibration.spark import jvm
-from calibration.storage.hadoop import HadoopFiles
+from calibration.classic import jvm
+from calibration.classic.hadoop import HadoopFiles
 from calibration.tables.publish import exchange, staging
 from tests.lake.servers import KEY, SECRET, wait_for
 

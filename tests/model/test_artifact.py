@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import calibration
 from calibration import InputError, Model
-from calibration.model import artifact
+from calibration.parts import artifact
 
 
 def sealed(body):

@@ -66,7 +66,7 @@ def test_onnx_of_a_column_named_score_and_of_a_forest_with_no_split(this_year, t
 
 def test_a_graph_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
     pytest.importorskip("onnx")
-    from calibration.model.exporting import tracing
+    from calibration.exporting import tracing
 
     monkeypatch.setitem(tracing._OPERATORS, np.negative, "Identity")
     with pytest.raises(InputError, match="disagrees"):

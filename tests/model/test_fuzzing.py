@@ -14,7 +14,7 @@ import pytest
 
 import calibration
 from calibration import InputError, Model
-from calibration.model import artifact
+from calibration.parts import artifact
 
 SAVED = Path(__file__).parents[1] / "saved"
 ROWS = pd.read_csv(SAVED / "rows.csv")[:20]

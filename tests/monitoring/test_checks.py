@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import calibration
 from calibration import InputError
-from calibration.monitoring.ids import IdTotals
+from calibration.measures.drift.ids import IdTotals
 
 QUICK = {"forest_params": {"n_estimators": 40}, "calibrator": "platt"}
 MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug"]

@@ -9,8 +9,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import calibration
-from calibration.monitoring.features import FeedUnits
-from calibration.monitoring.summary import ModelDrift
+from calibration.measures.drift.features import FeedUnits
+from calibration.measures.drift.summary import ModelDrift
 from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.settings import gates

@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from calibration.classic import session
 from calibration.report import history
 from calibration.settings.gathering import gather
-from calibration.spark import session
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -103,7 +103,7 @@ def test_only_leafcals_own_files_are_replaced(name, leafcal, tmp_path):
 
 
 def test_a_settings_files_default_file_system_is_followed(monkeypatch):
-    monkeypatch.setattr("calibration.spark.jvm.is_launched", lambda: False)
+    monkeypatch.setattr("calibration.classic.jvm.is_launched", lambda: False)
     monkeypatch.setattr(os, "environ", {})
     settings = gather({"spark": {"hadoop.fs.defaultFS": "hdfs://cluster"}}, [], {})
     assert session.paths_are_local({})

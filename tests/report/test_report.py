@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
 from calibration import InputError
-from calibration.evaluation import cells, totals
-from calibration.frames import NUMPY
+from calibration.engines import NUMPY
+from calibration.measures.reliability import cells, totals
 from calibration.report.charts import data as chart_data
 from calibration.storage.arrow import ArrowFiles
 

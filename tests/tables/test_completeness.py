@@ -7,7 +7,7 @@ import pytest
 
 import calibration
 from calibration import GateError, InputError
-from calibration.storage.hadoop import Entry
+from calibration.classic.hadoop import Entry
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.publish.writer import Writer
 from calibration.tables.read import given, read

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from calibration.storage.disk import DiskFiles
-from calibration.storage.hadoop import HadoopFiles
+from calibration.classic.disk import DiskFiles
+from calibration.classic.hadoop import HadoopFiles
 from calibration.tables.publish import exchange, ownership, staging
 from calibration.tables.publish.exchange import Exchange
 from calibration.tables.publish.replacement import Swap

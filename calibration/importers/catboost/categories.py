@@ -20,8 +20,8 @@ from calibration.importers.catboost.document import Reading
 from calibration.importers.fitted import FittedForest
 from calibration.importers.folding import folded
 from calibration.importers.sklearn.pipeline import SklearnPipeline
-from calibration.model.heads import ForestHead
-from calibration.model.scorer import Scorer
+from calibration.parts.heads import ForestHead
+from calibration.parts.scorer import Scorer
 
 _UNSEEN = "\x01unseen"
 

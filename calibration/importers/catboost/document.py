@@ -20,7 +20,7 @@ from calibration.importers.catboost.trees import (
     neutral_tree,
     symmetric_nodes,
 )
-from calibration.model.counters import MULTIPLIER, Combination, Counters, Element, Layout, signed
+from calibration.parts.counters import MULTIPLIER, Combination, Counters, Element, Layout, signed
 
 _LOSSES = (
     *("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll"),

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from calibration.evaluation import bins, ranking
-from calibration.evaluation.totals import Curve
 from calibration.logits import logit, sigmoid
+from calibration.measures.reliability import bins, ranking
+from calibration.measures.reliability.totals import Curve
 
 _BARS = 50
 _CROWDED = 0.45

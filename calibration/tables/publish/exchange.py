@@ -16,8 +16,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Self
 
+from calibration.classic.hadoop import HadoopFiles
 from calibration.errors import first_line
-from calibration.storage.hadoop import HadoopFiles
 from calibration.tables.publish import ownership
 from calibration.tables.publish.ownership import MARKERS, RECORD, SUCCESS
 from calibration.tables.publish.replacement import Replacement

@@ -9,8 +9,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
+from calibration.classic.disk import files_at, resolved
 from calibration.errors import InputError, listed, option
-from calibration.storage.disk import files_at, resolved
 from calibration.tables.location import Location
 from calibration.tables.publish import conform, ownership, summaries
 from calibration.tables.publish.exchange import Exchange

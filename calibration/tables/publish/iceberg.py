@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame
 
+from calibration.classic.disk import resolved
+from calibration.classic.hadoop import has_connector
 from calibration.errors import InputError
-from calibration.storage.disk import resolved
-from calibration.storage.hadoop import has_connector
 from calibration.tables.publish.transactional import Commit, TransactionalOutput
 
 _log = logging.getLogger("leafcal")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration import storage
+from calibration.classic.disk import resolved
 from calibration.errors import InputError, counted, first_line, option
 from calibration.scoring import ALONE, ModelSet
-from calibration.storage.disk import resolved
 from calibration.tables.location import Location
 
 # Takes a folder and a codec, and gives the names of the Parquet files that were written whole.

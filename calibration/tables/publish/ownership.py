@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from calibration.storage.hadoop import HadoopFiles
+from calibration.classic.hadoop import HadoopFiles
 
 SUMMARY = "_LEAFCAL"  # also shows that a folder holds leafcal's scores
 MANIFEST = "_LEAFCAL_FILES"

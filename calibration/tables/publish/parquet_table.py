@@ -7,9 +7,9 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
+from calibration.classic.disk import resolved
+from calibration.classic.session import overriding
 from calibration.errors import InputError
-from calibration.spark.session import overriding
-from calibration.storage.disk import resolved
 from calibration.tables.catalog import (
     as_ddl,
     as_sql_text,

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from calibration.classic.hadoop import HadoopFiles
 from calibration.errors import first_line, listed
-from calibration.storage.hadoop import HadoopFiles
 from calibration.tables.publish import ownership
 from calibration.tables.publish.staging import Staging
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from calibration.storage.hadoop import Entry, HadoopFiles
+from calibration.classic.hadoop import Entry, HadoopFiles
 
 # Seconds of silence after which a run is dead. One that is in nobody's way gets far longer.
 SILENCE_OF_A_RIVAL, SILENCE_OF_ANY_RUN = 30.0, 600.0

@@ -11,10 +11,10 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from calibration import names, storage
+from calibration.classic.disk import resolved
+from calibration.classic.hadoop import has_connector
 from calibration.errors import InputError
 from calibration.spark.columns import named, quoted
-from calibration.storage.disk import resolved
-from calibration.storage.hadoop import has_connector
 from calibration.tables import catalog, connectors
 from calibration.tables.location import Location, table_name
 from calibration.tables.publish import ownership

@@ -18,9 +18,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration import names
+from calibration.classic.disk import files_at, resolved
 from calibration.errors import InputError, counted, option, shown
 from calibration.spark.columns import named, nullable
-from calibration.storage.disk import files_at, resolved
 from calibration.tables import catalog, connectors
 from calibration.tables.location import Location, literal, table_name
 from calibration.tables.publish import conform, summaries

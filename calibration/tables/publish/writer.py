@@ -11,10 +11,10 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from calibration.classic.disk import files_at
+from calibration.classic.hadoop import HadoopFiles
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import family, named
-from calibration.storage.disk import files_at
-from calibration.storage.hadoop import HadoopFiles
 from calibration.tables import spreadsheets
 from calibration.tables.location import FORMATS, Location, format_of, literal, table_name
 from calibration.tables.publish import ownership

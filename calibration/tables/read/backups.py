@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from calibration.classic.hadoop import Entry
 from calibration.errors import InputError
-from calibration.storage.hadoop import Entry
 
 _ENDING = r"\.(?:[ct]sv|txt|jsonl?|ndjson|parquet|orc)"
 # What editors, browsers and upload tools leave. A bare `0.part` is data, as Dask writes it.

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from calibration.classic.disk import files_at
+from calibration.classic.hadoop import Entry, HadoopFiles
 from calibration.storage.buckets import store_of
-from calibration.storage.disk import files_at
-from calibration.storage.hadoop import Entry, HadoopFiles
 
 
 @contextmanager

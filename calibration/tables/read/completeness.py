@@ -13,10 +13,10 @@ from urllib.parse import unquote
 from pyspark.sql import SparkSession
 
 from calibration.checks import FailedCheck
+from calibration.classic.hadoop import Entry, HadoopFiles
 from calibration.errors import counted
 from calibration.names import folded
 from calibration.storage import is_hidden
-from calibration.storage.hadoop import Entry, HadoopFiles
 from calibration.tables.location import format_of
 from calibration.tables.read import partitions
 from calibration.tables.read.partitions import PartitionColumn

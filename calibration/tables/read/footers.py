@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
+from calibration.classic import jvm
+from calibration.classic.hadoop import Entry, HadoopFiles
 from calibration.errors import first_line
 from calibration.outages import is_outage
-from calibration.spark import jvm
 from calibration.spark.columns import nullable
 from calibration.spark.failures import short_cause
-from calibration.storage.hadoop import Entry, HadoopFiles
 from calibration.tables.location import literal
 
 NANOSECONDS_AS_INTEGERS = "spark.sql.legacy.parquet.nanosAsLong"

@@ -17,10 +17,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration import limits, names
+from calibration.classic.hadoop import Entry
 from calibration.errors import InputError, counted, shown
 from calibration.spark.columns import named
 from calibration.spark.failures import refusal
-from calibration.storage.hadoop import Entry
 from calibration.tables.read import widening
 from calibration.tables.read.footers import DamagedFileError, Footer, FooterReader, StoredColumn
 from calibration.tables.read.listing import Listing

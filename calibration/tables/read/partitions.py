@@ -17,8 +17,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from calibration.classic import jvm
 from calibration.names import has
-from calibration.spark import jvm
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 

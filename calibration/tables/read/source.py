@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 
 from calibration import names
 from calibration.checks import FailedCheck
+from calibration.classic.hadoop import Entry
 from calibration.errors import InputError, counted, shown
 from calibration.storage.buckets import plain_path
-from calibration.storage.hadoop import Entry
 from calibration.tables.read.footers import Footer
 
 FILE, ROW = "__leafcal_file", "__leafcal_row"

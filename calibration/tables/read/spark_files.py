@@ -8,11 +8,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from calibration.checks import FailedCheck
+from calibration.classic.disk import files_at
+from calibration.classic.hadoop import Entry
 from calibration.names import folded
 from calibration.storage import is_hidden
 from calibration.storage.buckets import store_of
-from calibration.storage.disk import files_at
-from calibration.storage.hadoop import Entry
 from calibration.tables.location import format_of
 from calibration.tables.read.completeness import InputFolders, partition_folders
 from calibration.tables.read.footers import parquet_metadata

@@ -17,12 +17,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration import names
+from calibration.classic import jvm
+from calibration.classic.disk import files_at
 from calibration.errors import first_line, shown
-from calibration.spark import jvm
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.storage.buckets import plain_path, store_of
-from calibration.storage.disk import files_at
 from calibration.tables.location import literal
 from calibration.tables.read import partitions, widening
 from calibration.tables.read.footers import (

@@ -1,0 +1,209 @@
+"""The Spark session of a command. Whatever spark-submit or spark-defaults.conf set is kept."""
+
+import io
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pyspark
+from pyspark import SparkConf
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
+
+from calibration.classic import jvm, launch
+from calibration.errors import InputError, listed
+from calibration.settings import secrets
+from calibration.spark.compat import is_classic
+
+_DEFAULTS = {
+    "spark.master": "local[*]",
+    "spark.driver.maxResultSize": "8g",  # the sample has its own limit
+    "spark.python.sql.dataFrameDebugging.enabled": "false",  # or each column costs calls to the JVM
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
+    # The default from Spark 4 on. Spark 3.5 would refuse a date before 1582.
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
+    "spark.ui.showConsoleProgress": "false",
+}
+_LOCAL_DEFAULTS = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+}
+# A cluster may be set to skip files that it cannot read, and would then score part of a table.
+_SKIPPING = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
+_SKIPPING_IN_HIVE = ("spark.files.ignoreCorruptFiles", "spark.files.ignoreMissingFiles")
+_READ_AT_START = ("spark.master", "spark.app.", "spark.jars", "spark.executorEnv.")
+_CONFIGURING = (
+    *("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME"),
+    *("SPARK_DIST_CLASSPATH", "PYSPARK_SUBMIT_ARGS"),
+)
+_log = logging.getLogger("leafcal")
+
+
+@contextmanager
+def for_command(
+    settings: Mapping[str, str], *, catalog: bool, verbose: bool
+) -> Iterator[SparkSession]:
+    """The running session, or a new one. `catalog` asks for Hive's, in which tables last."""
+    if not jvm.context():
+        yield start(settings, catalog=catalog, verbose=verbose)
+        return
+    with borrowed(running := SparkSession.builder.getOrCreate(), settings):
+        yield running
+
+
+@contextmanager
+def borrowed(running: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """For a block, give someone's session what a command's own would have, as far as Spark lets."""
+    in_sql = (key for key in _DEFAULTS if key.startswith("spark.sql."))
+    left_open = {key: _DEFAULTS[key] for key in in_sql if running.conf.get(key, None) is None}
+    with ExitStack() as changes:
+        fixed = []
+        for name, value in {**left_open, **settings}.items():
+            key = name.removeprefix("spark.hadoop.")  # as a running session takes Hadoop's settings
+            try:
+                if key.startswith(_READ_AT_START) and running.conf.get(key, None) != value:
+                    fixed.append(key)
+                else:
+                    changes.enter_context(overriding(running, {key: value}))
+            except AnalysisException:
+                fixed.append(key)
+        if fixed:
+            _log.warning("Spark already runs, so these settings do not apply: %s", listed(fixed))
+        yield
+
+
+def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
+    start_jvm(settings, verbose=verbose)
+    conf = SparkConf()
+    for key, value in {**_DEFAULTS, **settings}.items():
+        conf.setIfMissing(key, value)
+    if str(conf.get("spark.master")).startswith("local"):
+        for key, value in _LOCAL_DEFAULTS.items():
+            conf.setIfMissing(key, value)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if workers_python := conf.get("spark.pyspark.python"):
+        # pyspark reads the variable alone: it is spark-submit that turns the setting into it.
+        os.environ["PYSPARK_PYTHON"] = workers_python
+    for key in _SKIPPING_IN_HIVE:
+        conf.set(key, "false")
+    if catalog:
+        conf.setIfMissing("spark.sql.catalogImplementation", "hive")
+    if not _is_submitted() and "spark.app.name" not in settings:
+        conf.setAppName("leafcal")
+    if not verbose and _has_stock_logging():
+        conf.setIfMissing("spark.log.level", "ERROR")
+    if conf.get("spark.master") == "yarn":  # which has put those files on Python's path itself
+        warnings.filterwarnings("ignore", "Failed to add file .* 'spark.submit.pyFiles'")
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def active(needed_for: str) -> SparkSession:
+    """The caller's own session, which must be a classic one."""
+    running = jvm.default_session()
+    if running is None or not is_classic(running):
+        raise InputError(
+            f"{needed_for} needs an active classic Spark session.\n"
+            "Start one; or, on Spark Connect, do that step yourself and pass the DataFrame."
+        )
+    return running
+
+
+def start_jvm(settings: Mapping[str, str], *, verbose: bool, has_few_rows: bool = False) -> None:
+    if not _is_submitted() and not jvm.is_launched():
+        launch.launch(settings, verbose=verbose, has_few_rows=has_few_rows)
+    jvm.connect()
+
+
+@contextmanager
+def overriding(session: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """Change settings for a block, and then put back what the session had.
+
+    One that already has its value is left alone, so blocks in two threads leave nothing behind.
+    """
+    now = {key: session.conf.get(key, None) for key in settings}
+    before = {key: value for key, value in now.items() if value != settings[key]}
+    for key in before:
+        session.conf.set(key, settings[key])
+    try:
+        yield
+    finally:
+        for key, earlier in before.items():
+            if earlier is None:
+                session.conf.unset(key)
+            else:
+                session.conf.set(key, earlier)
+
+
+def against_skipping(session: SparkSession) -> dict[str, str]:
+    """Give the settings that keep a session from skipping damaged or missing files, if it would.
+
+    A reader's own options do not reach the files of a view, a Hive table or a Delta table.
+    """
+    return {key: "false" for key in _SKIPPING if str(session.conf.get(key)).lower() == "true"}
+
+
+def driver_is_in_cluster() -> bool:
+    if not _is_submitted():
+        return False
+    jvm.connect()
+    on_kubernetes = SparkConf().get("spark.kubernetes.submitInDriver") == "true"
+    return on_kubernetes or SparkConf().get("spark.submit.deployMode") == "cluster"
+
+
+def paths_are_local(settings: Iterable[str]) -> bool:
+    """Whether it is sure, with no JVM to ask, that Spark would find a bare path on this machine.
+
+    `settings` are the keys under `spark`, without that word.
+    """
+    is_configured = (
+        any(os.environ.get(name) for name in _CONFIGURING)
+        or any(key.startswith(("hadoop.", "driver.extra")) for key in settings)
+        or Path(pyspark.__file__).with_name("conf").exists()
+    )
+    return not (is_configured or _is_submitted() or jvm.is_launched())
+
+
+def _is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def _has_stock_logging() -> bool:
+    """Whether nobody has given Spark a log4j file."""
+    log4j = jvm.java().org.apache.logging.log4j.LogManager.getContext(False).getConfiguration()
+    source = log4j.getConfigurationSource().getLocation()
+    return source is None or "log4j2-defaults" in source
+
+
+class JvmStderr(io.StringIO):
+    """spark-submit's own stderr. It merges a Python driver's into stdout, where the result goes."""
+
+    def write(self, text: str) -> int:
+        jvm.connect()
+        jvm.java().System.err.print(text)
+        return len(text)
+
+
+def secret_settings() -> dict[str, str]:
+    """Of Spark and of Hadoop, in the running session."""
+    context = jvm.context()
+    of_spark = dict(context.getConf().getAll()) if context else {}
+    return of_spark | dict(jvm.hadoop_conf().getValByRegex(secrets.SECRET_NAME))
+
+
+def tasks_done() -> str:
+    """How far Spark's running stages are, for a progress line."""
+    if not (context := jvm.context()):
+        return ""
+    tracker = context.statusTracker()
+    stages = [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]
+    total = sum(stage.numTasks for stage in stages)
+    return f"{sum(stage.numCompletedTasks for stage in stages)}/{total} tasks" if total else ""

@@ -1,0 +1,215 @@
+"""Who counts as one: the rule for the holdout, the folds, the rates and the measures of chance.
+
+A *unit* is the rows of an id, or those that share a label's join keys, or the copies of a row. A
+forest that has seen one row of a unit knows much about the others' labels, so a unit is never
+parted. Rows can also be equal by chance, where the features have few combinations. New rows will
+be equal to them too, so each is a unit by itself.
+
+Two things tell them apart. Copies agree in their labels, and rows that are equal by chance often
+do not. And chance makes rows equal only where each feature's values are shared by many.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from calibration.calendars import is_period
+from calibration.engines import Frame
+from calibration.features.columns import rounded_message
+from calibration.spelling import SEPARATOR
+
+SMALL_GROUP = 10  # equal rows, from which alone a forest learns little that would last
+OCCURRENCE = f"{SEPARATOR}#"  # stands before the number of a row among its equals
+_FEW_GROUPS = 50  # of so few, a holdout could not spare a whole large one
+# Parting copies flatters a model, while joining a few strangers costs little.
+_MOSTLY, _NEARLY_ALWAYS = 0.6, 0.9
+_MANY_COPIED = 0.1  # of the rarer class
+_BEYOND_CHANCE = 1000  # times as many equal rows as unrelated features would give
+_FEW_COPIES = 3
+_FEW_MERGED = 0.05  # of the repeated rows
+_log = logging.getLogger("leafcal")
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Which of a table's groups of rows with equal features are one unit.
+
+    Their *agreement* is how often a row of the rarer class has the label of its equals. They are
+    *beyond chance* if equal 1,000 times as often as unrelated features would make them.
+
+    - Groups of up to 10 are units if agreement is 60%, or two or more features are equal beyond
+      chance, or the table is one of counts, with each combination and label once.
+    - Larger groups need an agreement of 90%.
+    - Rows under different ids need that, and must be beyond chance. An id is never parted.
+    - Among fewer than 50 distinct rows, only small groups are units, at an agreement of 90%.
+    """
+
+    small: bool = True
+    large: bool = False
+    across_ids: bool = False  # the copies were given ids of their own, as after oversampling
+
+    @classmethod
+    def of(cls, tally: pd.DataFrame, values: pd.DataFrame, *, label_is_sure: bool = True) -> Self:
+        """`values` has the features of each `group`, in any order.
+
+        For each `group` and `label`, the `tally` has the number of `rows`, of distinct `ids`, and
+        of rows with `no_id`.
+        """
+        groups = _Groups(tally[tally["label"] != ""])
+        members = groups.tally["ids"] + groups.tally["no_id"]
+        if len(values) < _FEW_GROUPS:
+            return cls(small=groups.agreement(members) >= _NEARLY_ALWAYS)
+        is_beyond_chance = _is_beyond_chance(tally, values)
+        # One column alone, such as a shop, is always all that its group has in common.
+        is_one_customer = is_beyond_chance and (values.nunique(dropna=False) > 1).sum() > 1
+        is_table_of_counts = tally["rows"].max() == 1
+        ids = groups.tally["ids"]
+        rarer_ids = ids[groups.is_rarer]
+        return cls(
+            small=bool(
+                is_one_customer or is_table_of_counts or not groups.agreement(members) < _MOSTLY
+            ),
+            large=groups.agreement(members, among=groups.rows > SMALL_GROUP) >= _NEARLY_ALWAYS,
+            across_ids=bool(
+                is_beyond_chance
+                and groups.agreement(ids) >= _NEARLY_ALWAYS
+                and rarer_ids[rarer_ids > 1].sum() > _MANY_COPIED * rarer_ids.sum()
+                and (label_is_sure or ids.median() <= _FEW_COPIES)
+            ),
+        )
+
+
+def likeliest_label(values: pd.DataFrame, rows: pd.Series) -> str | None:
+    """Of distinct rows, the column of fewest values that a split must most beware of.
+
+    That is the one in which otherwise equal rows most often differ. Where none do, it is the one
+    that best tells which rows were repeated.
+    """
+    n_values = values.nunique()
+    varying = n_values[n_values > 1]
+    hashes = values.apply(pd.util.hash_pandas_object, index=False)
+    whole = hashes.to_numpy(np.uint64).sum(axis=1)
+
+    def evidence(name: str) -> tuple[int, float]:
+        merged = len(values) - len(np.unique(whole - hashes[name].to_numpy()))
+        repeated = (rows > 1).groupby(hashes[name]).mean()
+        return merged if merged > _FEW_MERGED * (rows > 1).sum() else 0, float(np.ptp(repeated))
+
+    return max(varying.index[varying == varying.min()], key=evidence, default=None)
+
+
+def tally_of(features: np.ndarray, label: np.ndarray, ids: np.ndarray) -> pd.DataFrame:
+    """`features` is equal where the rows' features are. An id of "" is no id."""
+    code = np.where(ids == "", np.nan, pd.factorize(ids)[0])
+    rows = pd.DataFrame({"group": features, "label": label, "id": code, "no_id": ids == ""})
+    counts = {"rows": ("id", "size"), "ids": ("id", "nunique"), "no_id": ("no_id", "sum")}
+    return rows.groupby(["group", "label"], sort=False).agg(**counts).reset_index()
+
+
+def unit_codes(ids: np.ndarray) -> np.ndarray:
+    """A number for each row's unit, where copies are not looked for. A row with no id is alone."""
+    return np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0])
+
+
+def unit_keys(
+    ids: np.ndarray, features: np.ndarray, content: np.ndarray, copies: Copies
+) -> np.ndarray:
+    """A text for each row, which the rows of a unit share.
+
+    A row that stands alone has its id or, with none, its `content`. Copies take the text of their
+    *head*: the one whose id has most rows, and of those the shortest and first in order.
+    split_on_spark.py says the same in Spark's expressions.
+    """
+    has_id = ids != ""
+    keys = np.where(has_id, ids, content)
+    if has_id.all() and not copies.across_ids:
+        return keys
+    group = pd.factorize(features)[0]
+    size = np.bincount(group)[group]
+    are_copies = np.where(size > SMALL_GROUP, copies.large, copies.small) & (size > 1)
+
+    by_chance = pd.Series(keys)[~has_id & ~are_copies & (size > 1)]
+    number = by_chance.groupby(by_chance, sort=False).cumcount() + 1
+    later = number.index[number > 1]
+    keys[later] += OCCURRENCE + number[later].to_numpy().astype(str).astype(object)
+    if not are_copies.any():
+        return keys
+
+    id_code = pd.factorize(ids)[0]
+    ranked = pd.DataFrame({"rows": np.bincount(id_code)[id_code] * has_id, "key": keys})
+    ranked = ranked.assign(rows=-ranked["rows"], length=ranked["key"].str.len())
+    order = ranked.sort_values(["rows", "length", "key"]).index.to_numpy()
+    rank = pd.Series(np.argsort(order))
+    head = rank.mask(
+        are_copies & (~has_id | copies.across_ids), rank.groupby(group).transform("min")
+    )
+    head = head.mask(has_id, head.groupby(id_code).transform("min"))  # an id is never parted
+    return np.asarray(keys[order[head]])
+
+
+class _Groups:
+    def __init__(self, tally: pd.DataFrame) -> None:
+        self.tally, self._group = tally, pd.factorize(tally["group"])[0]
+        self.rows = np.bincount(self._group, tally["rows"])
+        label = pd.factorize(tally["label"], sort=True)[0]
+        # Oversampling can make any class the largest, so each group has one vote.
+        votes = np.bincount(label, tally["rows"] / self.rows[self._group], minlength=1)
+        self.is_rarer = label != votes.argmax()
+
+    def agreement(self, members: pd.Series, among: np.ndarray | bool = True) -> float:
+        """How often a member of a rarer class has the label of its equals. NaN is no evidence."""
+        size, alike = np.bincount(self._group, members), np.zeros(len(self.rows))
+        np.maximum.at(alike, self._group[self.is_rarer], members.to_numpy()[self.is_rarer])
+        telling = (size > 1) & (alike > 0) & among
+        shares = (alike[telling] - 1) / (size[telling] - 1)
+        return float(shares.mean()) if len(shares) else np.nan
+
+
+def _is_beyond_chance(tally: pd.DataFrame, values: pd.DataFrame) -> bool:
+    """Whether rows are equal far more often than groups share all of their single values."""
+
+    def share_of_equal_pairs(counts: pd.Series) -> float:
+        counts = counts.astype(float)
+        return float(counts @ (counts - 1) / (counts.sum() * (counts.sum() - 1)))
+
+    if not (seen := share_of_equal_pairs(tally.groupby("group", sort=False)["rows"].sum())):
+        return False
+    by_chance = 1.0
+    for _, column in values.items():
+        by_chance *= share_of_equal_pairs(column.value_counts(dropna=False))
+        if seen > _BEYOND_CHANCE * by_chance:
+            return True
+    return False
+
+
+def count_units(frame: Frame, names: Sequence[str]) -> int:
+    units = frame.select({"unit": frame.unit(names)}).totals(["unit"], {})
+    return int(units.totals([], {}).collect()["rows"].sum())
+
+
+def owner_column(frame: Frame, ids: Sequence[str]) -> tuple[str, ...]:
+    """Give the column of a longer id that says whose row it is, such as the account; or none.
+
+    With the month in the id, one account's rows would pass for strangers. The owner is the column
+    with most values that is no time, and that rows share.
+    To join some strangers, who share only that, costs little.
+    """
+    if len(ids) < 2:
+        return ()
+    timeless = [name for name in ids if not (frame.family(name)[0] == "time" or is_period(name))]
+    n_owners = {name: count_units(frame, [name]) for name in timeless}
+    many = [name for name in timeless if n_owners[name] >= _FEW_GROUPS]
+    if many[1:]:  # one may number the transactions
+        n_ids = count_units(frame, ids)
+        many = [name for name in many if n_owners[name] < n_ids] or many
+    return (max(many, key=n_owners.__getitem__),) if many else ()
+
+
+def warn_of_rounded(frame: Frame, ids: Sequence[str]) -> None:
+    """Such ids only join some strangers into one unit, so the work can go on."""
+    for name in filter(frame.holds_rounded, ids):
+        _log.warning("%s", rounded_message(name))

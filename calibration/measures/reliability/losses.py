@@ -1,0 +1,77 @@
+"""Losses and the slope of one group, from its totals."""
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import entr
+
+from calibration.calibrators import logistic
+from calibration.logits import EPSILON, inside, logit
+from calibration.measures.reliability.totals import Curve
+
+
+def _is_miss(curve: Curve) -> np.ndarray:
+    """Where the label is the one that the prediction held less likely: shape (2, cells)."""
+    return np.array([curve.is_upper, ~curve.is_upper])
+
+
+def log_loss(curve: Curve) -> float:
+    """The sum of losses, from each cell's mean and variance.
+
+    A cell is so narrow that the next term of the series is below 1e-10, and the scan needs no
+    logarithm. As in scikit-learn, no probability counts as nearer to 0 or 1 than 2.2e-16.
+    """
+    filled = curve.weight > 0
+    weight = curve.weight[filled]
+    mean = curve.tail[filled] / weight
+    spread = np.maximum(curve.tail_squared[filled] / weight - mean**2, 0) * (mean > EPSILON)
+    given = inside(np.where(_is_miss(curve)[filled], mean, 1 - mean))
+    return float(weight @ (spread / (2 * given**2) - np.log(given)))
+
+
+def loss_influence(curve: Curve) -> np.ndarray:
+    """How far a row of weight 1 moves the mean log loss, by label and cell."""
+    near = curve.tail.sum(axis=0) / curve.mass
+    loss = -np.log(inside(np.where(_is_miss(curve), near, 1 - near)))
+    return (loss - (curve.weight * loss).sum() / curve.mass.sum()) / curve.mass.sum()
+
+
+def squared_error(curve: Curve) -> float:
+    missed = np.where(_is_miss(curve), curve.weight - 2 * curve.tail, 0)
+    return float(missed.sum() + curve.tail_squared.sum())
+
+
+def recalibrated_squared_error(curve: Curve) -> float:
+    """What would be left under the best rising map of the predictions."""
+    best = isotonic_regression(curve.weight[1] / curve.mass, weights=curve.mass).x
+    return float(curve.weight[1] @ (1 - best) ** 2 + curve.weight[0] @ best**2)
+
+
+def _by_logit(curve: Curve) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The cell, logit, label and weight of each group of rows."""
+    filled = curve.weight > 0
+    label, place = np.nonzero(filled)
+    near = np.maximum(curve.tail[filled] / curve.weight[filled], EPSILON)
+    return (
+        place,
+        np.where(curve.is_upper[place], -1, 1) * logit(near, 0.0),
+        label == 1,
+        curve.weight[filled],
+    )
+
+
+def slope(curve: Curve) -> float:
+    """Cox's slope: of a logistic regression of the label on the prediction's logit."""
+    place, x, positive, weight = _by_logit(curve)
+    if positive.all() or not positive.any() or logistic.separates([place], positive):
+        return np.nan
+    return logistic.fit([x], positive, weight)[0][0]
+
+
+def recalibrated_log_loss(curve: Curve) -> float:
+    """The mean loss that Platt scaling on these very rows would leave."""
+    _, x, positive, weight = _by_logit(curve)
+    if positive.all() or not positive.any():
+        return np.nan
+    if len(curve.cell) == 1:  # only rounding tells these predictions apart
+        return float(entr(weight / weight.sum()).sum())
+    return logistic.rescaled_loss(x, positive, weight) / weight.sum()

@@ -1,0 +1,145 @@
+"""What a model remembers of its training. Every field is part of the saved format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from calibration.checks import FailedCheck
+from calibration.parts.seen import TOO_MANY, SeenRows, Tally, own_share
+from calibration.parts.spread import Spread
+from calibration.settings.grades import Grades
+
+_CLEARLY_BETTER = 0.005  # in AUC. The final forest saw more rows than a fold's, and gains a little.
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The rows behind a model. A rate is the share of a class's rows that the sample kept.
+
+    With several classes the last three are None.
+    """
+
+    table_rows: int
+    excluded: dict[str, int]
+    rows: int
+    positives: int | None
+    positive_rate: float | None
+    negative_rate: float | None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What the training rows looked like, for a later feed to be compared with.
+
+    `probability_shares` has one entry more than `probability_edges`, which are its inner edges.
+    `rows` is the number of equal rows that would give the shares as precisely. A feature whose
+    rows are alike within a unit has fewer, by the factor in `design_effects`.
+    """
+
+    null_share: dict[str, float]
+    unseen_share: dict[str, float]
+    probability_edges: tuple[float, ...]
+    probability_shares: tuple[float, ...]
+    spreads: dict[str, Spread] | None
+    rows: float | None
+    design_effects: dict[str, float]
+    repeated_id_share: float | None  # in the sample; None where that is not known
+    correlations: dict[str, tuple[float, ...]]  # of some used numbers' ranks, each with all
+
+    def __post_init__(self) -> None:
+        if len(self.probability_shares) != len(self.probability_edges) + 1:
+            raise ValueError("the baseline's shares do not match its edges")
+        if self.spreads is not None and not (self.rows or 0) >= 1:
+            raise ValueError("the baseline has no rows")
+        if any(len(row) != len(self.correlations) for row in self.correlations.values()):
+            raise ValueError("the baseline's correlations are not square")
+        if min(self.design_effects.values(), default=1) < 1:
+            raise ValueError("a design effect is below 1")
+
+    def rows_behind(self, name: str) -> float:
+        """The number of independent rows that one feature's shares are worth."""
+        return (self.rows or 1) / self.design_effects.get(name, 1.0)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How the calibrator was chosen. Losses and metrics are out of fold."""
+
+    requested: str
+    params: dict[str, Any]
+    candidates: dict[str, float]
+    metrics: dict[str, dict[str, float | None]]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ClassRecord:
+    """One of several classes: its share of the population, and its probabilities' baseline."""
+
+    value: str
+    share: float
+    probability_edges: tuple[float, ...]
+    probability_shares: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.probability_shares) != len(self.probability_edges) + 1:
+            raise ValueError("a class's shares do not match its edges")
+
+
+@dataclass(frozen=True)
+class BaseRate:
+    """The share of positives that the user `stated`, and the one that the table had."""
+
+    stated: float
+    in_table: float
+
+
+@dataclass(frozen=True)
+class Moved:
+    """How far the sample's probabilities lie from the parent's, and the share in a new grade."""
+
+    mean: float
+    largest: float
+    changed_grade: float | None
+
+
+@dataclass(frozen=True)
+class Record:
+    label: str
+    positive: str | None  # None with several classes
+    ids: tuple[str, ...]
+    keys: tuple[str, ...]  # of the labels' join, where they and not the ids made the units
+    weight: str | None
+    base_rate: BaseRate | None
+    seed: int
+    parent: str | None
+    forest: str
+    forest_params: dict[str, Any]
+    # The logit that the forest lacks for having seen a thinned sample, perhaps for each class.
+    score_correction: float | tuple[float, ...]
+    sampling: Sampling
+    choice: Choice
+    baseline: Baseline
+    seen: SeenRows
+    monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
+    importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
+    classes: tuple[ClassRecord, ...]
+    grades: Grades | None
+    graded_class: str | None  # of several, the one that the grades are for, where that is known
+    moved: Moved | None
+    unmatched_labels: int | None  # the joined labels that found no row, where that was counted
+    checks: tuple[FailedCheck, ...]  # those that failed, and were accepted
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(one.value for one in self.classes)
+
+    def fits_better(self, auc: float | None) -> bool:
+        """Whether an AUC, or better the low end of its interval, is clearly above the held-out."""
+        held_out = self.choice.metrics.get("probability", {}).get("auc")
+        return auc is not None and held_out is not None and auc > held_out + _CLEARLY_BETTER
+
+    def was_trained_on(self, tallies: Sequence[Tally], auc: float | None) -> bool:
+        """Whether the model has learnt from so many of some rows that figures on them mislead."""
+        parts = (self.seen.forest, self.seen.leaves)
+        return any(own_share(part, tallies, self.fits_better(auc)) >= TOO_MANY for part in parts)
