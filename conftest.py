@@ -87,7 +87,7 @@ def spark(tmp_path_factory, mounted):
 @pytest.fixture
 def configured(spark):
     """Change a setting of the shared session for a block, and then put back what it had."""
-    from calibration.classic.session import overriding
+    from calibration.spark.settings import overriding
 
     return lambda key, value: overriding(spark, {key: value})
 

@@ -235,7 +235,7 @@ class _Writer(DefaultParamsWriter):
 
     def saveImpl(self, path: str) -> None:
         stage: Any = self.instance
-        extra = {"leafcal": b64encode(stage.model._data).decode()}
+        extra = {"leafcal": b64encode(parts_of(stage.model).data).decode()}
         self.saveMetadata(stage, path, _session_or_context(self), extra)
 
 

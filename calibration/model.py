@@ -1,14 +1,12 @@
 """The calibrated model, as users hold it. Pickles name `calibration.model.Model`: it stays here."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from calibration import limits, storage
 from calibration.errors import InputError
 from calibration.features import LocalTable
 from calibration.names import OneOrMany
@@ -17,8 +15,9 @@ from calibration.parts.description import describe, model_page
 from calibration.parts.effects import effects, require_covers
 from calibration.parts.reason_groups import ReasonGroups
 from calibration.parts.reason_groups import check as check_groups
+from calibration.scoring import Models, by_name
 from calibration.settings.grades import GivenGrades
-from calibration.storage import registry
+from calibration.storage.models import load_model, save_model
 
 
 class Model:
@@ -29,11 +28,17 @@ class Model:
 
     def __init__(self, data: bytes) -> None:
         """Open the bytes of a model file."""
-        self._data = data
         self._parts = artifact.from_bytes(data)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[bytes]]:
-        return Model, (self._data,)
+        return Model, (self._parts.data,)
+
+    @classmethod
+    def _of(cls, parts: ModelParts) -> "Model":
+        """Wrap a model that is open already."""
+        model = cls.__new__(cls)
+        model._parts = parts
+        return model
 
     @property
     def model_id(self) -> str:
@@ -111,11 +116,7 @@ class Model:
         >>> calibration.load("churn.model").model_id == model.model_id
         True
         """
-        if not overwrite and storage.exists(path):
-            if storage.read(path, "model", limits.MODEL_BYTES) == self._data:
-                return
-            raise storage.refuse_to_replace(path)
-        storage.write(path, self._data, replace=overwrite)
+        save_model(self._parts, path, overwrite=overwrite)
 
     def export(
         self,
@@ -140,7 +141,10 @@ class Model:
         from calibration.jobs import export
 
         export.run(
-            *(self._parts.for_class(positive), self._data, path, format, overwrite),
+            self._parts.for_class(positive),
+            path,
+            format,
+            overwrite,
             grades=grades,
             reasons=reasons,
             reasons_above=reasons_above,
@@ -164,6 +168,10 @@ class Model:
         return model_page(self._parts).html()
 
 
+GivenModel: TypeAlias = Model | str | PathLike[str]
+GivenModels: TypeAlias = GivenModel | Mapping[str, GivenModel]
+
+
 def _index(frame: LocalTable) -> pd.Index | None:
     return frame.index if isinstance(frame, pd.DataFrame) else None
 
@@ -184,6 +192,10 @@ def parts_of(model: object) -> ModelParts:
     return opened(model)._parts
 
 
+def opened_by_name(given: GivenModels) -> Models:
+    return {name: parts_of(model) for name, model in by_name(given).items()}
+
+
 def load(path: str | PathLike[str]) -> Model:
     """Open a saved model from a path or URI. Nothing in the file is run.
 
@@ -193,13 +205,4 @@ def load(path: str | PathLike[str]) -> Model:
     >>> calibration.load("churn.model").features == model.features
     True
     """
-    registered = registry.resolve(str(path)) if registry.is_its_uri(str(path)) else None
-    data = (
-        registry.read(registered) if registered else storage.read(path, "model", limits.MODEL_BYTES)
-    )
-    try:
-        model = Model(data)
-    except InputError as error:
-        raise InputError(f"Cannot open the model {path}.\n{error}") from None
-    model._parts = replace(model._parts, registered=registered)
-    return model
+    return Model._of(load_model(path))

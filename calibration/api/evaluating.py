@@ -8,9 +8,9 @@ from calibration.checks import Checks
 from calibration.engines import Table, frame_of
 from calibration.engines import split as splitting
 from calibration.jobs.labelling import Tables
+from calibration.model import GivenModels, opened_by_name
 from calibration.names import OneOrMany
 from calibration.outcome import Outcome
-from calibration.scoring import GivenModels, opened_by_name
 from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
 from calibration.settings.groups import (
@@ -80,7 +80,7 @@ def evaluate(
     >>> report.passed, report.metrics["rows"] == len(this_year)
     (True, True)
     """
-    from calibration.jobs.evaluate import Evaluation
+    from calibration.jobs.evaluating.evaluation import Evaluation
 
     label_options = validated(
         LabelOptions,

@@ -8,7 +8,7 @@ from calibration.checks import Checks
 from calibration.engines import Table
 from calibration.errors import InputError, shown
 from calibration.jobs.labelling import Tables
-from calibration.model import Model
+from calibration.model import Model, parts_of
 from calibration.names import GivenClasses, OneOrMany, as_list
 from calibration.outcome import Outcome
 from calibration.settings.declaring import validated
@@ -119,7 +119,9 @@ def train(
     checks = Checks(accept)
     fitting.check(outcome, options, forest_options)
     tables = Tables.of(table, label_input, outcome, checks)
-    return fitting.train(tables, tables.resolve(outcome), options, forest_options, checks)
+    return Model._of(
+        fitting.train(tables, tables.resolve(outcome), options, forest_options, checks)
+    )
 
 
 def calibrate(
@@ -202,6 +204,8 @@ def calibrate(
         max_rows=max_rows,
         seed=seed,
     )
+    if isinstance(forest, Model):
+        forest = parts_of(forest)
     adoption = fitting.adoption_of(
         forest_file or forest,
         score_column if score_columns is None else score_columns,
@@ -211,6 +215,7 @@ def calibrate(
     outcome = Outcome.of(label_options, records, has_label_table=label_input is not None)
     checks = Checks(accept)
     tables = Tables.of(table, label_input, outcome, checks)
-    return fitting.calibrate(
+    parts = fitting.calibrate(
         tables, tables.resolve(outcome), options, adoption, checks, correct_by, keep_ranking
     )
+    return Model._of(parts)

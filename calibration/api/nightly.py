@@ -10,9 +10,10 @@ import pandas as pd
 
 from calibration.engines import frame_of
 from calibration.errors import GateError, InputError
+from calibration.model import GivenModels, opened_by_name, parts_of
 from calibration.names import OneOrMany
 from calibration.outages import is_sparks
-from calibration.scoring import GivenModels, ModelSet, by_name, opened_by_name
+from calibration.scoring import ModelSet, by_name
 from calibration.settings.gathering import settings_of, with_run_date
 from calibration.settings.grades import GivenGrades
 from calibration.storage import PathOrUri
@@ -101,6 +102,7 @@ def publish(
     is_named = isinstance(table, str | os.PathLike)
     settings = settings_of(given | {"input.path": _text(table) if is_named else None}, "score")
     models = {name: with_run_date(_text(one), day, "model") for name, one in by_name(model).items()}
+    models = {name: one if isinstance(one, str) else parts_of(one) for name, one in models.items()}
     frame = None if is_named else _classic(table)
     from calibration.jobs import publish as nightly
 

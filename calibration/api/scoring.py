@@ -9,9 +9,9 @@ from calibration import names
 from calibration.engines import Table, frame_of
 from calibration.errors import InputError
 from calibration.jobs.score import read_and_score, with_scores
-from calibration.model import parts_of
+from calibration.model import GivenModel, GivenModels, opened_by_name, parts_of
 from calibration.names import OneOrMany
-from calibration.scoring import GivenModel, GivenModels, ModelSet, opened_by_name
+from calibration.scoring import ModelSet
 from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
 from calibration.settings.groups import ColumnOptions

@@ -18,6 +18,7 @@ from calibration.classic import jvm, launch
 from calibration.errors import InputError, listed
 from calibration.settings import secrets
 from calibration.spark.compat import is_classic
+from calibration.spark.settings import overriding
 
 _DEFAULTS = {
     "spark.master": "local[*]",
@@ -37,8 +38,6 @@ _LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
-# A cluster may be set to skip files that it cannot read, and would then score part of a table.
-_SKIPPING = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
 _SKIPPING_IN_HIVE = ("spark.files.ignoreCorruptFiles", "spark.files.ignoreMissingFiles")
 _READ_AT_START = ("spark.master", "spark.app.", "spark.jars", "spark.executorEnv.")
 _CONFIGURING = (
@@ -121,34 +120,6 @@ def start_jvm(settings: Mapping[str, str], *, verbose: bool, has_few_rows: bool 
     if not _is_submitted() and not jvm.is_launched():
         launch.launch(settings, verbose=verbose, has_few_rows=has_few_rows)
     jvm.connect()
-
-
-@contextmanager
-def overriding(session: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
-    """Change settings for a block, and then put back what the session had.
-
-    One that already has its value is left alone, so blocks in two threads leave nothing behind.
-    """
-    now = {key: session.conf.get(key, None) for key in settings}
-    before = {key: value for key, value in now.items() if value != settings[key]}
-    for key in before:
-        session.conf.set(key, settings[key])
-    try:
-        yield
-    finally:
-        for key, earlier in before.items():
-            if earlier is None:
-                session.conf.unset(key)
-            else:
-                session.conf.set(key, earlier)
-
-
-def against_skipping(session: SparkSession) -> dict[str, str]:
-    """Give the settings that keep a session from skipping damaged or missing files, if it would.
-
-    A reader's own options do not reach the files of a view, a Hive table or a Delta table.
-    """
-    return {key: "false" for key in _SKIPPING if str(session.conf.get(key)).lower() == "true"}
 
 
 def driver_is_in_cluster() -> bool:

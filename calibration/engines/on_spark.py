@@ -13,7 +13,6 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from calibration import names as spellings
-from calibration.classic.session import overriding
 from calibration.engines import (
     Arithmetic,
     Drawn,
@@ -29,6 +28,7 @@ from calibration.features.columns import Family
 from calibration.spark import columns as read
 from calibration.spark.columns import id_text, is_ascii, key_text, named, with_composed_accents
 from calibration.spark.compat import from_arrow, place_in, to_arrow
+from calibration.spark.settings import overriding
 from calibration.spelling import SEPARATOR
 
 _KEY = "__leafcal_key"

@@ -14,7 +14,6 @@ _FORMATS = ("onnx", "mlflow")
 
 def run(
     model: ModelParts,
-    data: bytes,
     path: storage.PathOrUri,
     format: str,
     overwrite: bool,
@@ -50,4 +49,6 @@ def run(
         asked["grades"] = dict(zip(grades.names, grades.uppers, strict=True))
     if model.positive is not None:
         asked["positive"] = model.record.positive
-    mlflow_folder.write(path, mlflow_folder.Export(model, data, asked, types), replace=overwrite)
+    mlflow_folder.write(
+        path, mlflow_folder.Export(model, model.data, asked, types), replace=overwrite
+    )

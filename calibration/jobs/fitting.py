@@ -24,8 +24,8 @@ from calibration.importers.files import is_spark_model, load_booster
 from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
 from calibration.jobs import drift
 from calibration.jobs.labelling import Tables
-from calibration.model import Model, parts_of
 from calibration.outcome import ALL, Outcome
+from calibration.parts import ModelParts
 from calibration.parts.record import BaseRate
 from calibration.settings.grades import Grades, word_for
 from calibration.settings.groups import FittingOptions, ForestOptions
@@ -78,7 +78,7 @@ def _candidates(
 
 def train(
     tables: Tables, outcome: Outcome, fitting: FittingOptions, forest: ForestOptions, checks: Checks
-) -> Model:
+) -> ModelParts:
     """Grow a forest and calibrate it. The `outcome` is resolved in the `tables`."""
     check(outcome, fitting, forest)
     labelled = tables.labelled()
@@ -130,7 +130,7 @@ def calibrate(
     checks: Checks,
     correct_by: str | None,
     keep_ranking: bool,
-) -> Model:
+) -> ModelParts:
     """Calibrate a source of scores. The `outcome` is resolved in the `tables`."""
     outcome = adopted_outcome(outcome, fitting, adoption)
     if adoption.parent:
@@ -266,14 +266,14 @@ def adoption_of(
         if is_path
         else type(forest).__module__.startswith(("pyspark.ml", "xgboost.spark"))
     )
-    if features and (is_sparks or score_column is not None or isinstance(forest, Model)):
+    if features and (is_sparks or score_column is not None or isinstance(forest, ModelParts)):
         raise refuse_features()
     if isinstance(score_column, Mapping):
         return OfScoreColumns(score_column)
     if score_column is not None:
         return OfScoreColumn(score_column)
-    if isinstance(forest, Model):
-        return OfModel(parts_of(forest))
+    if isinstance(forest, ModelParts):
+        return OfModel(forest)
     if is_sparks:
         from calibration.classic.spark_ml import SparkPipeline
 

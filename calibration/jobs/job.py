@@ -13,12 +13,10 @@ from pyspark.sql import SparkSession
 from calibration import routes, storage
 from calibration.checks import Checks
 from calibration.classic.disk import resolved
-from calibration.classic.session import against_skipping, overriding
 from calibration.engines import Frame, frame_of
 from calibration.errors import InputError
 from calibration.features import Feature
 from calibration.jobs.labelling import LateLabels, Tables
-from calibration.model import parts_of
 from calibration.outcome import EXCLUDE, Outcome
 from calibration.parts import ModelParts
 from calibration.scoring import Models, ModelSet, by_name
@@ -26,6 +24,8 @@ from calibration.settings.commands import Settings, TableOptions
 from calibration.settings.gathering import required
 from calibration.settings.secrets import Secrets
 from calibration.spark.compat import without_query_logs
+from calibration.spark.settings import against_skipping, overriding
+from calibration.storage.models import load_model
 from calibration.tables import read
 from calibration.tables.location import ExpectedColumns, Location, usual_name
 from calibration.tables.read.source import InputTable
@@ -55,7 +55,10 @@ class Job(ExitStack):
         return path
 
     def models(self, given: dict[str, Any]) -> Models:
-        return {name: parts_of(self.reach(model)) for name, model in given.items()}
+        return {
+            name: model if isinstance(model, ModelParts) else load_model(self.reach(model))
+            for name, model in given.items()
+        }
 
     @property
     def model_paths(self) -> dict[str, str]:

@@ -14,8 +14,10 @@ from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features.columns import rounded_message
 from calibration.jobs import missing_labels
 from calibration.outcome import ALL, EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
+from calibration.parts.record import BaseRate
 from calibration.spelling import class_of, meaning
 
+_REBALANCED = "weight for the base rate"
 _log = logging.getLogger("leafcal")
 
 
@@ -173,6 +175,19 @@ class Tables:
         classes = labels.all_classes(counts, found.label)
         # Two values need no list, and their rising order says nothing about a forest's outputs.
         return replace(found, classes=classes if len(classes) > 2 else ())
+
+
+def at_base_rate(held: Tables, outcome: Outcome, base_rate: BaseRate) -> tuple[Tables, Outcome]:
+    """Weigh a holdout's classes as the calibrator's were, or the model would seem far off."""
+    rows = held.labelled()
+    positives = labels.classify(labels.tally(rows, outcome.label), outcome).positives
+    of_class = rows.math.where(
+        rows.math.is_in(rows.key([outcome.label]), positives),
+        base_rate.stated / base_rate.in_table,
+        (1 - base_rate.stated) / (1 - base_rate.in_table),
+    )
+    rows = rows.select({_REBALANCED: rows.number(outcome.weight) * of_class}, keep=True)
+    return replace(held, rows=rows, labels=None), replace(outcome, weight=_REBALANCED)
 
 
 def present_ids_and_keys(

@@ -54,6 +54,7 @@ def read_and_score(
     """The result is lazy, so no setting of the caller's session can be changed for it."""
     from calibration import routes
     from calibration.classic import session
+    from calibration.spark.settings import overriding
     from calibration.tables import read
     from calibration.tables.location import ExpectedColumns, Location
 
@@ -64,7 +65,7 @@ def read_and_score(
     kept = kept_columns(source.frame.columns, ids, keep, models)
     for warning in source.check([*(feature.name for feature in models.used), *kept], where):
         warnings.warn(warning, stacklevel=3)
-    with session.overriding(running, source.settings):  # for the scans that plan the direct route
+    with overriding(running, source.settings):  # for the scans that plan the direct route
         rows = routes.score(source, models, kept)
     for key, value in source.settings.items():
         if rows.spark_reads_rows and running.conf.get(key) != value:

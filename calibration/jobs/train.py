@@ -8,27 +8,26 @@ from typing import Any
 
 from calibration import names, storage
 from calibration.display import Page, Result
-from calibration.engines import frame_of, labels
+from calibration.engines import frame_of
 from calibration.engines.split import split
 from calibration.engines.split_on_spark import shared_ids, split_where
 from calibration.errors import InputError, counted
 from calibration.importers.files import is_spark_model
 from calibration.jobs import evaluate, fitting
-from calibration.jobs.evaluate import Evaluation
+from calibration.jobs.evaluating.evaluation import Evaluation
 from calibration.jobs.job import Job
-from calibration.jobs.labelling import Tables
-from calibration.model import Model, load, parts_of
+from calibration.jobs.labelling import Tables, at_base_rate
 from calibration.outcome import Outcome
-from calibration.parts.description import model_page
-from calibration.parts.record import BaseRate
+from calibration.parts import ModelParts
+from calibration.parts.description import describe, model_page
 from calibration.report import check_report_folder, files_in
 from calibration.scoring import ALONE
 from calibration.settings.gathering import required
 from calibration.settings.grades import word_for
+from calibration.storage.models import load_model, save_model
 from calibration.training.given import checked_params
 
 _STAND_IN = "__leafcal_half"
-_REBALANCED = "weight for the base rate"
 _MOST_PRINTED = 50  # categories of one feature
 _log = logging.getLogger("leafcal")
 
@@ -63,7 +62,7 @@ def calibrate(job: Job) -> Result:
         )
     path = _model_path(job)
     checked_params(settings.fitting.calibrator, settings.fitting.calibrator_params)
-    parent = settings.parent and load(job.reach(settings.parent))
+    parent = settings.parent and load_model(job.reach(settings.parent))
     file = job.reach(settings.forest_file)
     if file and is_spark_model(file):
         _ = job.spark  # which reads a Spark ML pipeline
@@ -105,33 +104,20 @@ def _model_path(job: Job) -> str:
     return path
 
 
-def _save(job: Job, model: Model) -> None:
-    model.save(str(job.settings.model), overwrite=job.settings.overwrite)
-    _, calibrator, _ = parts_of(model).scorer.own_stages
+def _save(job: Job, model: ModelParts) -> None:
+    save_model(model, str(job.settings.model), overwrite=job.settings.overwrite)
+    _, calibrator, _ = model.scorer.own_stages
     saved = "Saved model %s, whose calibrator is %s, to %s"
     _log.info(saved, model.model_id, calibrator.kind, job.settings.model)
 
 
-def _described(model: Model) -> Result:
+def _described(model: ModelParts) -> Result:
     """Give what a fit prints. That goes into logs, so a long list of values is only counted."""
-    described = model.describe()
+    described = describe(model)
     for feature in described["features"]:
         if feature["n_categories"] > _MOST_PRINTED:
             feature["categories"] = None
-    return Result(described, model_page(parts_of(model)))
-
-
-def _at_base_rate(held: Tables, outcome: Outcome, base_rate: BaseRate) -> tuple[Tables, Outcome]:
-    """Weigh a holdout's classes as the calibrator's were, or the model would seem far off."""
-    rows = held.labelled()
-    positives = labels.classify(labels.tally(rows, outcome.label), outcome).positives
-    of_class = rows.math.where(
-        rows.math.is_in(rows.key([outcome.label]), positives),
-        base_rate.stated / base_rate.in_table,
-        (1 - base_rate.stated) / (1 - base_rate.in_table),
-    )
-    rows = rows.select({_REBALANCED: rows.number(outcome.weight) * of_class}, keep=True)
-    return replace(held, rows=rows, labels=None), replace(outcome, weight=_REBALANCED)
+    return Result(described, model_page(model))
 
 
 class _Holdout:
@@ -211,16 +197,16 @@ class _Holdout:
             )
         return metrics["rows"]
 
-    def finish(self, model: Model, save: Callable[[], None]) -> Result:
+    def finish(self, model: ModelParts, save: Callable[[], None]) -> Result:
         """The model is saved only when its report is made, and lies ready beside its folder."""
         trained = _described(model)
         data = trained.data | {"holdout": self._figures}
         parts = [*trained.page.parts, f"Held out: {counted(self._figures['rows'])}."]
         if folder := self._settings.report:
-            models = {ALONE: parts_of(model)}
+            models = {ALONE: model}
             held, outcome = replace(self._held, holdout=self._figures), self._outcome
             if base_rate := models[ALONE].record.base_rate:
-                held, outcome = _at_base_rate(held, outcome, base_rate)
+                held, outcome = at_base_rate(held, outcome, base_rate)
             report = Evaluation.of(outcome, models, self._options, self._checks).run(held)
             reported = evaluate.saved(report, folder, self._held.warnings, first=save)
             data["report"] = reported.data

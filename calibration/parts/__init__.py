@@ -1,7 +1,7 @@
 """What a model holds. Inner code is handed this, and never the public `Model`."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature
@@ -11,7 +11,17 @@ from calibration.parts.scorer import Scorer
 from calibration.parts.spread import Spread
 from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class, meaning
-from calibration.storage.registry import Registered
+
+
+class Registered(NamedTuple):
+    """A version of a model in MLflow's registry."""
+
+    name: str
+    version: int
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.version}"
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class ModelParts:
     format: int
     scorer: Scorer
     record: Record
+    data: bytes = field(repr=False)  # the model's file
     registered: Registered | None = None  # where it was read from MLflow's registry
     positive: int | None = None  # the one of several classes that a run is about
 

@@ -139,7 +139,7 @@ def from_bytes(data: bytes) -> ModelParts:
     except (KeyError, ValueError, OverflowError) as error:
         raise InputError(f"Its content is malformed: {first_line(error)}") from None
     model_id = data[-_CHECKSUM_BYTES:].hex()[:16]
-    return ModelParts(model_id, version, scorer, header.record)
+    return ModelParts(model_id, version, scorer, header.record, data)
 
 
 def _arrays(lengths: dict[str, int], payload: memoryview) -> dict[str, np.ndarray]:

@@ -18,7 +18,6 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.classic.session import overriding
 from calibration.features import Feature, as_arrow
 from calibration.routes import through_pandas
 from calibration.routes.batches import Batches, BatchWork, added_columns
@@ -27,6 +26,7 @@ from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.spark import compat
 from calibration.spark.columns import family, named
+from calibration.spark.settings import overriding
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.source import InputTable
 

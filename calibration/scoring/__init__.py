@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from calibration import limits, names
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature
-from calibration.model import Model, parts_of
 from calibration.names import folded
 from calibration.parts import ModelParts, reason_groups
 from calibration.scoring.columns import AddedColumns, Grade, Leaves, Predictions
@@ -19,8 +17,6 @@ if TYPE_CHECKING:
 
 KINDS: tuple[type[AddedColumns], ...] = (Predictions, Grade, Leaves, Reasons)
 Models: TypeAlias = Mapping[str, ModelParts]
-GivenModel: TypeAlias = Model | str | PathLike[str]
-GivenModels: TypeAlias = GivenModel | Mapping[str, GivenModel]
 ALONE = ""  # the name of a model that runs alone
 
 
@@ -145,7 +141,3 @@ def by_name(given: Any) -> dict[str, Any]:
                 "Rename one: letter case does not tell columns apart."
             )
     return dict(given)
-
-
-def opened_by_name(given: Any) -> Models:
-    return {name: parts_of(model) for name, model in by_name(given).items()}

@@ -5,10 +5,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from calibration import extras, limits
 from calibration.errors import InputError, first_line
+from calibration.parts import Registered
 
 MODEL_FILE = "leafcal.model"  # in an exported folder
 OPTIONS_FILE = "options.json"  # beside it: what `predict` is to add
@@ -18,15 +19,6 @@ _USERS_FAULTS = (
     "PERMISSION_DENIED",
     "UNAUTHENTICATED",
 )
-
-
-class Registered(NamedTuple):
-    name: str
-    version: int
-
-    @property
-    def uri(self) -> str:
-        return f"models:/{self.name}/{self.version}"
 
 
 def is_its_uri(location: str) -> bool:

@@ -16,7 +16,6 @@ from calibration.features import Feature
 from calibration.features.columns import family
 from calibration.features.infer import categories_of
 from calibration.logits import logit
-from calibration.model import Model
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumns
 from calibration.parts.rates import slots_of
@@ -55,7 +54,7 @@ class Adoption(ABC):
     @abstractmethod
     def _origin(self, design: Design, inputs: FitInputs) -> Origin: ...
 
-    def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> Model:
+    def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> ModelParts:
         # The sample's columns come in the features' order, but under the table's own spelling.
         spellings = [feature.name for feature in features]
         if inputs.correct_by and names.has(spellings, inputs.correct_by):

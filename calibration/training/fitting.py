@@ -13,8 +13,7 @@ from calibration.forest.arrays import Forest
 from calibration.limits import LARGEST
 from calibration.logits import logit
 from calibration.measures.reliability import metrics
-from calibration.model import Model
-from calibration.parts import artifact
+from calibration.parts import ModelParts, artifact
 from calibration.parts.description import movement
 from calibration.parts.heads import ForestHead
 from calibration.parts.record import Choice, Moved, Record
@@ -49,7 +48,7 @@ def grow_and_calibrate(
     *,
     keep_order: bool,
     with_rates: bool,
-) -> Model:
+) -> ModelParts:
     features = rate_choice.prepared(features) if with_rates else features
     design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
@@ -76,7 +75,7 @@ def grow_and_calibrate(
     )
 
 
-def calibrate(inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray) -> Model:
+def calibrate(inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray) -> ModelParts:
     """Calibrate the `score` that the origin gives the rows."""
     inputs.checks.enforce(_check_copies(inputs, design))
     folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
@@ -121,7 +120,7 @@ def _finish(
     folds: list[np.ndarray],
     fold_forests: list[Forest],
     score: np.ndarray | None,
-) -> Model:
+) -> ModelParts:
     """Fit the calibrator on `score`, which is out of sample, and write the record."""
     directions = zip(design.features, origin.monotone, strict=False)
     constraints = {feature.name: way for feature, way in directions if way}
@@ -195,7 +194,7 @@ def _finish(
         unmatched_labels=inputs.unmatched_labels,
         checks=tuple(inputs.checks.failed),
     )
-    return Model(artifact.to_bytes(kept, record))
+    return artifact.from_bytes(artifact.to_bytes(kept, record))
 
 
 def _with_calibrator(

@@ -18,7 +18,7 @@ from calibration.importers.checks.categories import GivenCategory, check_assumed
 from calibration.importers.checks.inputs import Trial, check_numbers, check_order
 from calibration.importers.checks.replay import Adopted
 from calibration.importers.checks.seen import check_seen
-from calibration.model import Model
+from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead
 from calibration.parts.scorer import Scorer
 from calibration.spelling import key_text, spell
@@ -50,7 +50,7 @@ class OfImported(Adoption):
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return self._importer.features(sampled)
 
-    def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> Model:
+    def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> ModelParts:
         """Convert the forest, check it and its inputs, and then calibrate it."""
         importer, sample = self._importer, inputs.sample
         tried = np.random.default_rng(0).permutation(len(sample.label))[:_TRIED_ROWS]

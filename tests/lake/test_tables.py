@@ -17,7 +17,7 @@ from pyarrow import fs
 from pyiceberg.table import StaticTable
 
 import calibration
-from calibration.classic.session import overriding
+from calibration.spark.settings import overriding
 from calibration.tables.publish.writer import Writer
 from calibration.tables.read import table_files
 from tests.lake.servers import KEY, SECRET

@@ -65,7 +65,7 @@ def test_loading_and_predicting_import_neither_spark_nor_a_training_library(file
     ],
 )
 def test_a_damaged_file_is_refused(damage, message, model, tmp_path):
-    (tmp_path / "m").write_bytes(damage(model._data))
+    (tmp_path / "m").write_bytes(damage(model._parts.data))
     with pytest.raises(InputError, match=message):
         calibration.load(tmp_path / "m")
 

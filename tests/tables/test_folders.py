@@ -17,7 +17,7 @@ from pyspark.sql import SparkSession
 
 import calibration
 from calibration import InputError
-from calibration.classic.session import overriding
+from calibration.spark.settings import overriding
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.read import read
 

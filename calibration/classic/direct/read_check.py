@@ -18,10 +18,10 @@ from pyspark.sql import SparkSession
 from calibration import names
 from calibration.classic.direct import warming
 from calibration.classic.direct.plan import ReadPlan, whole_file
-from calibration.classic.session import overriding
 from calibration.errors import shown
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
+from calibration.spark.settings import overriding
 from calibration.storage.buckets import store_of
 from calibration.tables.in_workers import FileSlice, SliceReader, slices_at
 from calibration.tables.read.footers import Footer, one_of_each_schema

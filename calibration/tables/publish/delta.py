@@ -11,9 +11,9 @@ from pyspark.sql import types as T
 from calibration import names
 from calibration.classic import jvm
 from calibration.classic.disk import resolved
-from calibration.classic.session import overriding
 from calibration.errors import InputError, listed
 from calibration.spark.columns import quoted
+from calibration.spark.settings import overriding
 from calibration.tables import catalog, connectors
 from calibration.tables.location import Location, table_name
 from calibration.tables.publish import conform, ownership

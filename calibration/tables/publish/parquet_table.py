@@ -8,8 +8,8 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from calibration.classic.disk import resolved
-from calibration.classic.session import overriding
 from calibration.errors import InputError
+from calibration.spark.settings import overriding
 from calibration.tables.catalog import (
     as_ddl,
     as_sql_text,

@@ -14,10 +14,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from calibration import names
-from calibration.classic.session import against_skipping, overriding
 from calibration.errors import InputError, first_line, hidden_in_uris, shown
 from calibration.outages import is_outage
 from calibration.spark.failures import short_cause
+from calibration.spark.settings import against_skipping, overriding
 from calibration.storage.buckets import plain_path
 from calibration.tables import catalog, connectors
 from calibration.tables.location import FORMATS, ExpectedColumns, Location, files_of, table_name

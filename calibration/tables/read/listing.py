@@ -18,9 +18,9 @@ from pyspark.sql import types as T
 from calibration.checks import FailedCheck
 from calibration.classic.disk import files_at
 from calibration.classic.hadoop import Entry, HadoopFiles
-from calibration.classic.session import overriding
 from calibration.errors import InputError, listed
 from calibration.spark.columns import named
+from calibration.spark.settings import overriding
 from calibration.storage import is_hidden
 from calibration.tables.location import Location, files_of, format_of, literal
 from calibration.tables.read import partitions
