@@ -22,7 +22,12 @@ from calibration.errors import InputError, counted, shown
 from calibration.spark.columns import named
 from calibration.spark.failures import refusal
 from calibration.tables.read import widening
-from calibration.tables.read.footers import DamagedFileError, Footer, FooterReader, StoredColumn
+from calibration.tables.read.file_system.footers import (
+    DamagedFileError,
+    Footer,
+    FooterReader,
+    StoredColumn,
+)
 from calibration.tables.read.listing import Listing
 from calibration.tables.read.source import FILE, ROW, Flaws, positions_in_files
 

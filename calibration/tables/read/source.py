@@ -14,7 +14,7 @@ from calibration.checks import FailedCheck
 from calibration.classic.hadoop import Entry
 from calibration.errors import InputError, counted, shown
 from calibration.storage.buckets import plain_path
-from calibration.tables.read.footers import Footer
+from calibration.tables.read.file_system.footers import Footer
 
 FILE, ROW = "__leafcal_file", "__leafcal_row"
 _log = logging.getLogger("leafcal")

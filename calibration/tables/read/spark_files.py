@@ -15,7 +15,7 @@ from calibration.storage import is_hidden
 from calibration.storage.buckets import store_of
 from calibration.tables.location import format_of
 from calibration.tables.read.completeness import InputFolders, partition_folders
-from calibration.tables.read.footers import parquet_metadata
+from calibration.tables.read.file_system.footers import parquet_metadata
 from calibration.tables.read.partitions import PartitionColumn
 from calibration.tables.read.source import Flaws
 

@@ -25,7 +25,7 @@ from calibration.spark.compat import to_arrow
 from calibration.storage.buckets import plain_path, store_of
 from calibration.tables.location import literal
 from calibration.tables.read import partitions, widening
-from calibration.tables.read.footers import (
+from calibration.tables.read.file_system.footers import (
     DamagedFileError,
     Footer,
     FooterReader,

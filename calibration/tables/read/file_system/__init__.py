@@ -1,0 +1,1 @@
+"""The checks of an input that need its file system, and not only Spark."""
