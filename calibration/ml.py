@@ -26,8 +26,8 @@ from calibration import names
 from calibration.api.fitting import train
 from calibration.api.scoring import score
 from calibration.checks import CHECKS, warn_of
-from calibration.engines.labels import ThirdLabelError
 from calibration.errors import InputError, suggestion
+from calibration.measures.labels import ThirdLabelError
 from calibration.model import Model, opened, parts_of
 from calibration.settings.groups import MAX_ROWS
 from calibration.spark.columns import named

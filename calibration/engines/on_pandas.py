@@ -13,19 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration import names as spellings
-from calibration.engines import (
-    NUMPY,
-    Drawn,
-    Expression,
-    Expressions,
-    Frame,
-    Join,
-    labels,
-    row_draws,
-)
-from calibration.engines.units import unit_codes
+from calibration.engines import NUMPY, Drawn, Expression, Expressions, Frame, Join, row_draws
 from calibration.features import Feature, as_arrow, column_names
 from calibration.features.columns import Family, family, holds_rounded, spelt
+from calibration.measures import labels
+from calibration.measures.units import unit_codes
 from calibration.names import Spellings
 from calibration.spelling import SEPARATOR, key_text
 

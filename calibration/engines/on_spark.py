@@ -20,11 +20,11 @@ from calibration.engines import (
     Expressions,
     Frame,
     Join,
-    labels,
     refuse_changing,
     row_draws,
 )
 from calibration.features.columns import Family
+from calibration.measures import labels
 from calibration.spark import columns as read
 from calibration.spark.columns import id_text, is_ascii, key_text, named, with_composed_accents
 from calibration.spark.compat import from_arrow, place_in, to_arrow

@@ -14,11 +14,12 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration import limits
-from calibration.engines import Expression, Frame, labels
-from calibration.engines.labels import LabelCodes
+from calibration.engines import Expression, Frame
 from calibration.errors import InputError, counted, option, shown
 from calibration.features import as_arrow
 from calibration.features.infer import cannot_be_feature
+from calibration.measures import labels
+from calibration.measures.labels import LabelCodes
 from calibration.outcome import Outcome
 from calibration.parts.record import Sampling
 

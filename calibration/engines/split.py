@@ -17,8 +17,8 @@ from scipy.special import bdtr, bdtrc
 
 from calibration import names
 from calibration.engines import Frame, refuse_stream
-from calibration.engines.units import Copies, likeliest_label, owner_column, warn_of_rounded
 from calibration.errors import InputError, option
+from calibration.measures.units import Copies, likeliest_label, owner_column, warn_of_rounded
 from calibration.spelling import SEPARATOR
 
 # The engines spell some numbers differently. So in content, a number stands as

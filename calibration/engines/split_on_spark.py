@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 
 from calibration.engines import Frame, refuse_changing
 from calibration.engines.split import MODULUS, SCALE, EqualRows, SplitRule
-from calibration.engines.units import OCCURRENCE, SMALL_GROUP, Copies
 from calibration.errors import InputError, first_line, shown
+from calibration.measures.units import OCCURRENCE, SMALL_GROUP, Copies
 from calibration.spark.columns import (
     family,
     id_text,

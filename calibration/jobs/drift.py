@@ -13,7 +13,6 @@ from calibration import names
 from calibration.checks import Checks, FailedCheck
 from calibration.engines import Frame, refuse_stream
 from calibration.engines.sample import Sample
-from calibration.engines.units import unit_codes
 from calibration.errors import InputError, shown, suggestion
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.columns import LocalTable, column_names, family
@@ -24,6 +23,7 @@ from calibration.measures.drift.ids import check_ids
 from calibration.measures.drift.slips import check_feed
 from calibration.measures.drift.summary import CLASS_METRICS, METRICS, ModelDrift
 from calibration.measures.drift.totals import DriftTotals
+from calibration.measures.units import unit_codes
 from calibration.outcome import remembered_keys
 from calibration.parts import ModelParts
 from calibration.parts.spread import evenly_by_weight

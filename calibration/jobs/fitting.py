@@ -13,7 +13,6 @@ from calibration import limits, names, storage
 from calibration.calibrators import methods_for
 from calibration.checks import Checks
 from calibration.engines import Frame
-from calibration.engines.labels import StrayLabelError
 from calibration.engines.sample import draw
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature, as_arrow, infer
@@ -24,6 +23,7 @@ from calibration.importers.files import is_spark_model, load_booster
 from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
 from calibration.jobs import drift
 from calibration.jobs.labelling import Tables
+from calibration.measures.labels import StrayLabelError
 from calibration.outcome import ALL, Outcome
 from calibration.parts import ModelParts
 from calibration.parts.record import BaseRate

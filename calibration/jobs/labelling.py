@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from calibration import limits, names
 from calibration.checks import Checks
-from calibration.engines import Frame, Join, frame_of, labels, refuse_stream
+from calibration.engines import Frame, Join, frame_of, refuse_stream
 from calibration.engines.matching import Matches, match
-from calibration.engines.units import count_units, owner_column, warn_of_rounded
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features.columns import rounded_message
 from calibration.jobs import missing_labels
+from calibration.measures import labels
+from calibration.measures.units import count_units, owner_column, warn_of_rounded
 from calibration.outcome import ALL, EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
 from calibration.parts.record import BaseRate
 from calibration.spelling import class_of, meaning

@@ -13,8 +13,9 @@ import pandas as pd
 from calibration import limits, names
 from calibration.calendars import is_period
 from calibration.checks import FailedCheck
-from calibration.engines import Frame, labels
+from calibration.engines import Frame
 from calibration.errors import counted, listed, option, shown
+from calibration.measures import labels
 from calibration.measures.reliability import periods
 from calibration.outcome import NEGATIVE, Outcome
 from calibration.spelling import class_of, meaning

@@ -8,8 +8,8 @@ import pandas as pd
 
 from calibration.checks import Checks
 from calibration.display import Page, exclusions, figures
-from calibration.engines.labels import assumed_class
 from calibration.errors import counted, listed, option, shown
+from calibration.measures.labels import assumed_class
 from calibration.measures.reliability import bins, periods, ranking
 from calibration.measures.reliability.metrics import MAIN_METRICS, METRICS
 from calibration.measures.reliability.scan import Group, Measured, TotalsQuery

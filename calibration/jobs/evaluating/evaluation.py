@@ -12,11 +12,11 @@ import calibration
 from calibration import limits, names
 from calibration.checks import Checks
 from calibration.engines import Frame, frame_of
-from calibration.engines.labels import tally
 from calibration.errors import InputError, option, shown
 from calibration.jobs.evaluating import given_scores, searching, which_class
 from calibration.jobs.labelling import Tables
 from calibration.jobs.score import with_scores
+from calibration.measures.labels import tally
 from calibration.measures.reliability import bins, comparing, metrics, scan
 from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.classes import ClassCurves, ClassQueries, require_sure_columns

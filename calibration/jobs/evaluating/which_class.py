@@ -8,10 +8,10 @@ import numpy as np
 
 from calibration import names
 from calibration.engines import Frame
-from calibration.engines.labels import LabelCodes, classify, tally
 from calibration.errors import InputError, listed, option, shown
 from calibration.jobs.evaluating.given_scores import beside
 from calibration.jobs.labelling import Tables
+from calibration.measures.labels import LabelCodes, classify, tally
 from calibration.measures.reliability import ranking
 from calibration.measures.reliability.totals import Curve
 from calibration.names import class_columns, folded

@@ -10,9 +10,10 @@ from itertools import product
 
 import pandas as pd
 
-from calibration.engines import Expressions, Frame, labels
-from calibration.engines.labels import LabelCodes
+from calibration.engines import Expressions, Frame
 from calibration.errors import InputError, counted, listed, option
+from calibration.measures import labels
+from calibration.measures.labels import LabelCodes
 from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.queries import Queries
 from calibration.measures.reliability.scan import Measured, Scanned, TotalsQuery

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calibration.engines import Expression, Expressions, Frame
-from calibration.engines.labels import LabelCodes, is_bad_weight
+from calibration.measures.labels import LabelCodes, is_bad_weight
 from calibration.measures.reliability import cells, ranking, repeats, totals, weak_spots
 from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.comparing import FIGURES, POWERS, Influences

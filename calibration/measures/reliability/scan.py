@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from calibration import limits
-from calibration.engines import labels
 from calibration.errors import InputError, counted, option, shown
+from calibration.measures import labels
 from calibration.measures.reliability import cells, ranking
 from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.ranking import AUC_TOLERANCE
