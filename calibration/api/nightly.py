@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from calibration.checks import Checks
 from calibration.engines import frame_of
 from calibration.errors import GateError, InputError
 from calibration.model import GivenModels, opened_by_name, parts_of
@@ -151,7 +152,13 @@ def drift(
     if where:
         raise InputError("where is for a path or a table's name.\nFilter a DataFrame yourself.")
     with _naming_the_cause():
-        return watching.of_frame(frame_of(table), models, settings)
+        return watching.of_frame(
+            frame_of(table),
+            models,
+            gate=settings.reporting.gate,
+            ids=settings.labels.id,
+            checks=Checks(settings.accept),
+        )
 
 
 def history(output: PathOrUri) -> pd.DataFrame:

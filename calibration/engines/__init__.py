@@ -193,6 +193,11 @@ class Frame(ABC):
     def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
         """The rows whose `row_draws` lie below the rate, or all. Their order plays no part."""
 
+    def tally(self, label: str) -> list[tuple[object, int]]:
+        """The label's distinct values, as text, and their numbers of rows."""
+        found = self.select({"label": self.key([label])}).totals(["label"], {})
+        return [*found.collect(most=5000)[["label", "rows"]].itertuples(index=False, name=None)]
+
     # Steps that each engine takes in a way of its own.
 
     @abstractmethod

@@ -17,8 +17,9 @@ from scipy.special import bdtr, bdtrc
 
 from calibration import names
 from calibration.engines import Frame, refuse_stream
+from calibration.engines.owners import owner_column, warn_of_rounded
 from calibration.errors import InputError, option
-from calibration.measures.units import Copies, likeliest_label, owner_column, warn_of_rounded
+from calibration.measures.units import Copies, likeliest_label
 from calibration.spelling import SEPARATOR
 
 # The engines spell some numbers differently. So in content, a number stands as

@@ -12,7 +12,6 @@ import pandas as pd
 from calibration import names
 from calibration.checks import Checks, FailedCheck
 from calibration.engines import Frame, refuse_stream
-from calibration.engines.sample import Sample
 from calibration.errors import InputError, shown, suggestion
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.columns import LocalTable, column_names, family
@@ -23,6 +22,7 @@ from calibration.measures.drift.ids import check_ids
 from calibration.measures.drift.slips import check_feed
 from calibration.measures.drift.summary import CLASS_METRICS, METRICS, ModelDrift
 from calibration.measures.drift.totals import DriftTotals
+from calibration.measures.sample import Sample
 from calibration.measures.units import unit_codes
 from calibration.outcome import remembered_keys
 from calibration.parts import ModelParts
@@ -30,7 +30,6 @@ from calibration.parts.spread import evenly_by_weight
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction, FeedTotals
 from calibration.settings import gates
-from calibration.settings.commands import Settings
 from calibration.settings.gates import Gate
 from calibration.settings.groups import ColumnOptions
 
@@ -93,11 +92,13 @@ def watching_ids(models: ModelSet, feed: Frame, given: tuple[str, ...]) -> Model
     return replace(models, ids=ids)
 
 
-def of_frame(frame: Frame, models: ModelSet, settings: Settings) -> dict[str, Any]:
+def of_frame(
+    frame: Frame, models: ModelSet, *, gate: Sequence[str], ids: tuple[str, ...], checks: Checks
+) -> dict[str, Any]:
     """The summary of a DataFrame of any kind."""
     refuse_stream(frame)
-    rules, checks = gates_for(models, settings.reporting.gate), Checks(settings.accept)
-    models = watching_ids(models, frame, settings.labels.id)
+    rules = gates_for(models, gate)
+    models = watching_ids(models, frame, ids)
     if isinstance(frame.table, pd.DataFrame):
         return summary(frame, models, _totals_of_local(frame.table, models), rules, checks, None)
     from calibration.routes import udf

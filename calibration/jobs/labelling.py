@@ -9,11 +9,11 @@ from calibration import limits, names
 from calibration.checks import Checks
 from calibration.engines import Frame, Join, frame_of, refuse_stream
 from calibration.engines.matching import Matches, match
+from calibration.engines.owners import count_units, owner_column, warn_of_rounded
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features.columns import rounded_message
 from calibration.jobs import missing_labels
 from calibration.measures import labels
-from calibration.measures.units import count_units, owner_column, warn_of_rounded
 from calibration.outcome import ALL, EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
 from calibration.parts.record import BaseRate
 from calibration.spelling import class_of, meaning
@@ -39,7 +39,7 @@ class LateLabels:
         refuse_stream(later)
         _log.info("Matching the labels with the rows")
         join, matches = match(rows, later, _join_of(rows, later, outcome), checks)
-        values = [str(value) for value, _ in labels.tally(later, join.carried[0])]
+        values = [str(value) for value, _ in later.tally(join.carried[0])]
         found = cls(later, join, matches, values)
         if found.leaves_rows_out:
             checks.enforce(missing_labels.events_alone(values, outcome, matches.unlabelled))
@@ -172,7 +172,7 @@ class Tables:
         )
         if found.classes != ALL:
             return found
-        counts = labels.with_assumed_class(labels.tally(self.labelled(), found.label), found)
+        counts = labels.with_assumed_class(self.labelled().tally(found.label), found)
         classes = labels.all_classes(counts, found.label)
         # Two values need no list, and their rising order says nothing about a forest's outputs.
         return replace(found, classes=classes if len(classes) > 2 else ())
@@ -181,7 +181,7 @@ class Tables:
 def at_base_rate(held: Tables, outcome: Outcome, base_rate: BaseRate) -> tuple[Tables, Outcome]:
     """Weigh a holdout's classes as the calibrator's were, or the model would seem far off."""
     rows = held.labelled()
-    positives = labels.classify(labels.tally(rows, outcome.label), outcome).positives
+    positives = labels.classify(rows.tally(outcome.label), outcome).positives
     of_class = rows.math.where(
         rows.math.is_in(rows.key([outcome.label]), positives),
         base_rate.stated / base_rate.in_table,

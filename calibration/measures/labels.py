@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Any
 
 from calibration import limits
-from calibration.engines import Frame
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.outcome import EXCLUDE, NEGATIVE, Outcome
 from calibration.spelling import (
@@ -197,12 +196,6 @@ def _refuse_unlisted(strays: Sequence[tuple[object, int]], outcome: Outcome) -> 
             f"Recode those rows or leave them out with {option('where')}, "
             f"or train with all of them in {option('classes')}."
         )
-
-
-def tally(frame: Frame, label: str) -> list[tuple[object, int]]:
-    """The label's distinct values, as text, and their numbers of rows."""
-    found = frame.select({"label": frame.key([label])}).totals(["label"], {})
-    return [*found.collect(most=MOST_TALLIES)[["label", "rows"]].itertuples(index=False, name=None)]
 
 
 def all_classes(counts: Sequence[tuple[object, int]], label: str) -> tuple[str, ...]:

@@ -9,29 +9,23 @@ Two things tell them apart. Copies agree in their labels, and rows that are equa
 do not. And chance makes rows equal only where each feature's values are shared by many.
 """
 
-import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from calibration.calendars import is_period
-from calibration.engines import Frame
-from calibration.features.columns import rounded_message
 from calibration.spelling import SEPARATOR
 
 SMALL_GROUP = 10  # equal rows, from which alone a forest learns little that would last
 OCCURRENCE = f"{SEPARATOR}#"  # stands before the number of a row among its equals
-_FEW_GROUPS = 50  # of so few, a holdout could not spare a whole large one
+FEW_GROUPS = 50  # of so few, a holdout could not spare a whole large one
 # Parting copies flatters a model, while joining a few strangers costs little.
 _MOSTLY, _NEARLY_ALWAYS = 0.6, 0.9
 _MANY_COPIED = 0.1  # of the rarer class
 _BEYOND_CHANCE = 1000  # times as many equal rows as unrelated features would give
 _FEW_COPIES = 3
 _FEW_MERGED = 0.05  # of the repeated rows
-_log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
@@ -61,7 +55,7 @@ class Copies:
         """
         groups = _Groups(tally[tally["label"] != ""])
         members = groups.tally["ids"] + groups.tally["no_id"]
-        if len(values) < _FEW_GROUPS:
+        if len(values) < FEW_GROUPS:
             return cls(small=groups.agreement(members) >= _NEARLY_ALWAYS)
         is_beyond_chance = _is_beyond_chance(tally, values)
         # One column alone, such as a shop, is always all that its group has in common.
@@ -184,32 +178,3 @@ def _is_beyond_chance(tally: pd.DataFrame, values: pd.DataFrame) -> bool:
         if seen > _BEYOND_CHANCE * by_chance:
             return True
     return False
-
-
-def count_units(frame: Frame, names: Sequence[str]) -> int:
-    units = frame.select({"unit": frame.unit(names)}).totals(["unit"], {})
-    return int(units.totals([], {}).collect()["rows"].sum())
-
-
-def owner_column(frame: Frame, ids: Sequence[str]) -> tuple[str, ...]:
-    """Give the column of a longer id that says whose row it is, such as the account; or none.
-
-    With the month in the id, one account's rows would pass for strangers. The owner is the column
-    with most values that is no time, and that rows share.
-    To join some strangers, who share only that, costs little.
-    """
-    if len(ids) < 2:
-        return ()
-    timeless = [name for name in ids if not (frame.family(name)[0] == "time" or is_period(name))]
-    n_owners = {name: count_units(frame, [name]) for name in timeless}
-    many = [name for name in timeless if n_owners[name] >= _FEW_GROUPS]
-    if many[1:]:  # one may number the transactions
-        n_ids = count_units(frame, ids)
-        many = [name for name in many if n_owners[name] < n_ids] or many
-    return (max(many, key=n_owners.__getitem__),) if many else ()
-
-
-def warn_of_rounded(frame: Frame, ids: Sequence[str]) -> None:
-    """Such ids only join some strangers into one unit, so the work can go on."""
-    for name in filter(frame.holds_rounded, ids):
-        _log.warning("%s", rounded_message(name))

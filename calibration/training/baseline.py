@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from calibration.engines.sample import Sample
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.feature import UNSEEN
 from calibration.features.hashing import is_hidden
@@ -11,6 +10,7 @@ from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.limits import LARGEST
 from calibration.logits import row_losses
+from calibration.measures.sample import Sample
 from calibration.parts.effects import effects
 from calibration.parts.record import Baseline, ClassRecord
 from calibration.parts.scorer import Scorer

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from calibration.checks import FailedCheck
-from calibration.engines.sample import Sample
 from calibration.errors import option, shown
 from calibration.measures.labels import LabelCodes
+from calibration.measures.sample import Sample
 from calibration.training.design import Design
 
 _MANY = 0.25  # of a class's distinct rows, that have copies

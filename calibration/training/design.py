@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration.engines.sample import Sample
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.measures import units
+from calibration.measures.sample import Sample
 from calibration.measures.units import SMALL_GROUP
 from calibration.parts.counters import Counters
 from calibration.parts.scorer import Input, Scorer, Values

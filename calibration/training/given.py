@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from calibration.calibrators import KINDS
 from calibration.checks import Checks
-from calibration.engines.sample import Sample
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.features import Feature
+from calibration.measures.sample import Sample
 from calibration.outcome import Outcome
 from calibration.parts.counters import Counters
 from calibration.parts.heads import Head

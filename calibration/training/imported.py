@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration.checks import FailedCheck
-from calibration.engines.sample import Sample
 from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.forest.arrays import Forest
@@ -17,6 +16,7 @@ from calibration.importers.checks.categories import GivenCategory, check_assumed
 from calibration.importers.checks.inputs import Trial, check_numbers, check_order
 from calibration.importers.checks.replay import Adopted
 from calibration.importers.checks.seen import check_seen
+from calibration.measures.sample import Sample
 from calibration.measures.units import unit_codes
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead

@@ -14,10 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from calibration.calibrators import logistic, multinomial
-from calibration.engines.sample import quotas
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.logits import by_class, from_logits, row_losses
+from calibration.measures.sample import quotas
 from calibration.training.design import Design
 from calibration.training.given import CalibratorParams
 

@@ -16,7 +16,6 @@ from calibration.errors import InputError, option, shown
 from calibration.jobs.evaluating import given_scores, searching, which_class
 from calibration.jobs.labelling import Tables
 from calibration.jobs.score import with_scores
-from calibration.measures.labels import tally
 from calibration.measures.reliability import bins, comparing, metrics, scan
 from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.classes import ClassCurves, ClassQueries, require_sure_columns
@@ -267,7 +266,7 @@ class Evaluation:
         if not self.outcome.judges_several:
             return Queries(labelled, query)
         curves = ClassCurves(outcome.classes, columns)
-        counts = tally(tables.labelled(), outcome.label)  # before any row is scored
+        counts = tables.labelled().tally(outcome.label)  # before any row is scored
         return ClassQueries(labelled, replace(query, columns=curves.all), curves, counts)
 
     def _subject(self, tables: Tables, judged: _Judged, by: _Segmentations) -> Subject:

@@ -11,7 +11,7 @@ from calibration.engines import Frame
 from calibration.errors import InputError, listed, option, shown
 from calibration.jobs.evaluating.given_scores import beside
 from calibration.jobs.labelling import Tables
-from calibration.measures.labels import LabelCodes, classify, tally
+from calibration.measures.labels import LabelCodes, classify
 from calibration.measures.reliability import ranking
 from calibration.measures.reliability.totals import Curve
 from calibration.names import class_columns, folded
@@ -36,7 +36,7 @@ def turned_models(models: Models, tables: Tables, outcome: Outcome, grades: obje
     }
     if all(value == outcome.positive for value in predicted.values()):
         return []
-    classes = classify(tally(tables.labelled(), outcome.label), outcome)
+    classes = classify(tables.labelled().tally(outcome.label), outcome)
     turned = [name for name, value in predicted.items() if _is_other(value, classes, outcome)]
     if turned and outcome.has_several:
         raise InputError(
@@ -106,7 +106,7 @@ def refuse_swapped_classes(tables: Tables, stem: str, outcome: Outcome) -> None:
     totals = rows.totals([*keys], {name: rows[name] for name in logs})
     sums = totals.collect(most=_MOST_LINES)
     of_all = replace(outcome, positive=None)
-    sums["code"] = sums["label"].map(classify(tally(labelled, outcome.label), of_all).code)
+    sums["code"] = sums["label"].map(classify(labelled.tally(outcome.label), of_all).code)
     for _, of_model in sums.groupby("model"):
         fit = of_model.groupby("code")[[*logs]].sum().reindex(clashing, fill_value=0)
         for one, other in combinations(clashing, 2):

@@ -11,20 +11,25 @@ AUC_TOLERANCE = 1e-4
 _OTHER_TOLERANCE = 1e-3  # of KS and average precision
 
 
-def placements(curve: Curve) -> np.ndarray:
+def placements(weight: np.ndarray) -> np.ndarray:
     """For a row of each label in each cell, the share of the other class that is rightly ranked."""
-    share = curve.weight / curve.weight.sum(axis=1, keepdims=True)
+    share = weight / weight.sum(axis=1, keepdims=True)
     negatives_below, positives_below = np.cumsum(share, axis=1) - share / 2
     return np.array([1 - positives_below, negatives_below])
 
 
 def auc(curve: Curve) -> float:
-    return float(np.clip(curve.weight[1] @ placements(curve)[1] / curve.weight[1].sum(), 0, 1))
+    return auc_of_cells(curve.weight)
+
+
+def auc_of_cells(weight: np.ndarray) -> float:
+    """Give AUC from the weight of the negatives and of the positives in rising cells: 2 x cells."""
+    return float(np.clip(weight[1] @ placements(weight)[1] / weight[1].sum(), 0, 1))
 
 
 def auc_influence(curve: Curve) -> np.ndarray:
     """How far a row of weight 1 moves AUC, by label and cell."""
-    return (placements(curve) - auc(curve)) / curve.weight.sum(axis=1, keepdims=True)
+    return (placements(curve.weight) - auc(curve)) / curve.weight.sum(axis=1, keepdims=True)
 
 
 def independent_rows(curve: Curve) -> np.ndarray:
@@ -47,7 +52,7 @@ def auc_interval(curve: Curve) -> tuple[float, float]:
         # No misranked pair was seen. This is the exact bound for so many pairs that share no row.
         reach = 1 - 0.025 ** (1 / size.min())
         return max(area - reach, 0.0), min(area + reach, 1.0)
-    squares = (placements(curve) - area) ** 2
+    squares = (placements(curve.weight) - area) ** 2
     weighted = (curve.weight_squared * squares).sum(axis=1) / curve.weight_squared.sum(axis=1)
     # A few heavy rows may happen to be ordinary ones, and the light ones then show the spread.
     spread = np.maximum(weighted, (curve.rows * squares).sum(axis=1) / rows)
