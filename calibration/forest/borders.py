@@ -1,4 +1,4 @@
-"""What converters share: libraries' comparisons as borders, and node lists as trees."""
+"""Turn the libraries' comparisons into borders, and their lists of nodes into trees."""
 
 from collections.abc import Mapping
 
@@ -8,12 +8,12 @@ from calibration.forest.arrays import Tree
 
 
 def just_below(values: np.ndarray | float) -> np.ndarray:
-    """The next float64 down. As a border it turns `x <= t` into `x < t`."""
-    return np.asarray(np.nextafter(np.asarray(values, dtype=np.float64), -np.inf))
+    """Give the next float64 below each value. As a border it turns `x <= t` into `x < t`."""
+    return np.nextafter(np.asarray(values, dtype=np.float64), -np.inf)
 
 
 def float32_at_most(thresholds: np.ndarray) -> np.ndarray:
-    """The largest float64 `x` for which `float32(x) <= threshold`.
+    """Give the border of `float32(x) <= threshold`: the largest float64 `x` that passes it.
 
     >>> border = float32_at_most(np.array([0.1]))
     >>> float(np.float32(border[0])) <= 0.1 < float(np.float32(np.nextafter(border[0], 1)))
@@ -22,17 +22,18 @@ def float32_at_most(thresholds: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         nearest = thresholds.astype(np.float32)
         low = np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        # Doubles round to `low` until halfway to the next float32. Halfway goes either way.
         middle = (low.astype(np.float64) + np.nextafter(low, np.float32(np.inf))) / 2
         return np.where(middle.astype(np.float32) <= low, middle, just_below(middle))
 
 
 def float32_below(thresholds: np.ndarray) -> np.ndarray:
-    """The largest float64 `x` for which `float32(x) < threshold`."""
+    """Give the border of `float32(x) < threshold`: the largest float64 `x` that passes it."""
     return float32_at_most(just_below(thresholds))
 
 
 def code_edges(codes: np.ndarray) -> np.ndarray:
-    """Where each run of category codes starts, and the code after it ends.
+    """Give the first code of each run of consecutive category codes, and the code after its last.
 
     >>> code_edges(np.array([0, 1, 5])).tolist()
     [0.0, 2.0, 5.0, 6.0]
@@ -41,18 +42,19 @@ def code_edges(codes: np.ndarray) -> np.ndarray:
 
 
 def pack(thresholds: np.ndarray, sets: Mapping[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Give `border_count` and `borders`: one threshold a split, but for the splits in `sets`."""
+    """Give a forest's `border_count` and `borders`.
+
+    A split has its one threshold, unless `sets` has a list of borders under its index.
+    """
     counts = np.ones(len(thresholds), dtype=np.int32)
     if not sets:
         return counts, thresholds
-    # No value lies above infinity, so that border stands for an empty set.
-    filled = {
-        split: borders if len(borders) else np.array([np.inf]) for split, borders in sets.items()
-    }
-    counts[list(filled)] = [len(borders) for borders in filled.values()]
-    return counts, np.concatenate(
-        [filled.get(split, thresholds[split : split + 1]) for split in range(len(counts))]
-    )
+    by_split = list(thresholds.reshape(-1, 1))
+    for split, borders in sets.items():
+        # No value lies above infinity, so that border stands for an empty set.
+        by_split[split] = borders if len(borders) else np.array([np.inf])
+        counts[split] = len(by_split[split])
+    return counts, np.concatenate(by_split)
 
 
 def tree_of_nodes(
@@ -67,19 +69,25 @@ def tree_of_nodes(
 ) -> Tree:
     """Convert a tree whose splits and leaves share one numbering, with `left < 0` at a leaf.
 
-    Only nodes that the root reaches are kept: pruning leaves others behind.
+    Each array has an entry for each node, and `sets` has the borders of the splits that need more
+    than a threshold. Only nodes that the root reaches are kept: pruning leaves others behind.
     """
-    levels = [np.array([0])]
-    while len(parents := levels[-1][left[levels[-1]] >= 0]):
-        levels.append(np.concatenate([left[parents], right[parents]]))
+    is_split = left >= 0
+    level = np.array([0])
+    levels = []
+    while len(level):
+        levels.append(level)
+        parents = level[is_split[level]]
+        level = np.concatenate([left[parents], right[parents]])
     nodes = np.concatenate(levels)
-    splits, leaves = nodes[left[nodes] >= 0], np.sort(nodes[left[nodes] < 0])
+    splits = nodes[is_split[nodes]]
+    leaves = np.sort(nodes[~is_split[nodes]])
+
     pointer = np.full(len(left), -1)
-    pointer[splits], pointer[leaves] = np.arange(len(splits)), ~np.arange(len(leaves))
-    border_count, borders = pack(
-        threshold[splits],
-        {int(pointer[n]): borders for n, borders in sets.items() if pointer[n] >= 0},
-    )
+    pointer[splits] = np.arange(len(splits))
+    pointer[leaves] = ~np.arange(len(leaves))
+    kept_sets = {pointer[node]: borders for node, borders in sets.items() if pointer[node] >= 0}
+    border_count, borders = pack(threshold[splits], kept_sets)
     return Tree(
         feature=feature[splits],
         left=pointer[left[splits]],

@@ -1,26 +1,27 @@
 """Run a forest over columns of any length and numeric type, a chunk of rows at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import pairwise
-from math import prod
 from types import ModuleType
 from typing import Self
 
 import numpy as np
 
 from calibration.forest.arrays import DTYPES, Forest
-from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned, plan, walk_plan
+from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned_zeros, plan, walk_plan
 
+# A chunk is as many blocks as one call of the kernel takes, within these two limits.
 _CHUNK_ROWS = 8192
 _CHUNK_BYTES = 2**23
-_ADDRESS_SIGNS: dict[object, int] = {np.dtype(np.float64): 1, np.dtype(np.uint8): -1}
 
 
 class Runner:
-    """A forest that is ready to run, on one thread. Threads may share it.
+    """A forest that is ready to run. Each call uses one thread, and threads may share a runner.
 
-    `columns` holds one array for each of `forest.used_features()`, with NaN for a missing value.
+    `leaf_weight` is a second set of numbers for the leaves, shaped like `forest.leaf_value`, which
+    is added up in the same pass. The methods take `columns`, with one array for each of
+    `forest.used_features()` and NaN for a missing value.
     """
 
     def __init__(self, forest: Forest, leaf_weight: np.ndarray | None = None) -> None:
@@ -28,41 +29,58 @@ class Runner:
         self._forest = forest
         self._plan = plan(forest)
         slots = self._plan.slots
-        self._slots = np.flatnonzero(slots["tree"] != NO_TREE)
-        deepest = np.maximum.reduceat(self._plan.exit_node, slots["first_exit"][self._slots])
-        self._deep_slots = self._slots[deepest >= 0]
-        self._walk = walk_plan(forest) if len(self._deep_slots) else None
-        self._lay_out(leaf_weight)
+        self._tree_slots = np.flatnonzero(slots["tree"] != NO_TREE)
+        # A tree must be walked if any of its exits is a split, whose pointer is not negative.
+        first_exits = slots["first_exit"][self._tree_slots]
+        needs_walk = np.maximum.reduceat(self._plan.exit_node, first_exits) >= 0
+        self._walked_slots = self._tree_slots[needs_walk]
+        self._walk_plan = walk_plan(forest) if needs_walk.any() else None
+        self._set_leaf_tables(leaf_weight)
 
     def weighted(self, leaf_weight: np.ndarray) -> Self:
-        """The same forest with other weights, which is quicker than a new runner."""
-        other = copy(self)
-        other._lay_out(leaf_weight)
-        return other
+        """Give a runner of the same forest with other weights, without planning it again."""
+        runner = copy(self)
+        runner._set_leaf_tables(leaf_weight)
+        return runner
 
-    def _lay_out(self, leaf_weight: np.ndarray | None) -> None:
-        """A leaf's values and then its weights, in a row that the kernel can add at once."""
-        weights = [] if leaf_weight is None else [leaf_weight]
-        numbers = np.column_stack([self._forest.leaf_value, *weights])
-        self._has_weights, exits = bool(weights), self._plan.exit_node
-        spare = -numbers.shape[1] % (2 if numbers.shape[1] <= 2 else WIDE)
-        self._leaf_table = np.pad(numbers, ((0, 0), (0, spare)))
-        width = self._leaf_table.shape[1]
-        self._exit_table = aligned(np.zeros(len(exits) * width))
-        self._exit_table.reshape(-1, width)[exits < 0] = self._leaf_table[~exits[exits < 0]]
+    def _set_leaf_tables(self, leaf_weight: np.ndarray | None) -> None:
+        """Put each leaf's values and then its weights in a row that the kernel can add at once.
+
+        The walk reads these rows by leaf. The sweep reads them by exit, with zeros for a split.
+        """
+        numbers = self._forest.leaf_value.reshape(self._forest.n_leaves, -1)
+        self._has_weights = leaf_weight is not None
+        if leaf_weight is not None:
+            numbers = np.column_stack([numbers, leaf_weight])
+        n_numbers = numbers.shape[1]
+        width = 2 if n_numbers <= 2 else _round_up(n_numbers, WIDE)
+        self._leaf_table = np.zeros((len(numbers), width))
+        self._leaf_table[:, :n_numbers] = numbers
+
+        exits = self._plan.exit_node
+        is_leaf = exits < 0
+        self._exit_table = aligned_zeros(len(exits) * width)
+        self._exit_table.reshape(-1, width)[is_leaf] = self._leaf_table[~exits[is_leaf]]
 
     def sums(self, columns: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's sums of leaf values and of leaf weights, by class if there are several."""
-        sums, count = self._run(columns, n_rows, None), self._forest.n_outputs
-        if count == 1:
+        """Give each row's sums of leaf values, and of leaf weights (zeros if there are none).
+
+        With several classes, each is classes x rows.
+        """
+        sums = self._run(columns, n_rows, leaves=None)
+        n_outputs = self._forest.n_outputs
+        if n_outputs == 1:
             return sums[0, :, 0], sums[0, :, 1]
         if self._forest.tree_class is not None:
             return sums[:, :, 0], sums[:, :, 1]
-        numbers = sums[0].T[: count * (1 + self._has_weights)].copy()
-        return numbers[:count], numbers[count:] if self._has_weights else np.zeros_like(numbers)
+        by_number = sums[0].T
+        values = by_number[:n_outputs].copy()
+        if not self._has_weights:
+            return values, np.zeros_like(values)
+        return values, by_number[n_outputs : 2 * n_outputs].copy()
 
     def leaves(self, columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
-        """The leaf that each row reaches, as a place among all of the forest's: rows x trees."""
+        """Find the leaf that each row reaches, as an index among all leaves: rows x trees."""
         leaves = np.empty((n_rows, self._forest.n_trees), dtype=np.int32)
         self._run(columns, n_rows, leaves)
         return leaves
@@ -70,72 +88,116 @@ class Runner:
     def _run(
         self, columns: Sequence[np.ndarray], n_rows: int, leaves: np.ndarray | None
     ) -> np.ndarray:
-        slots, noted = self._plan.slots, self._deep_slots if leaves is None else self._slots
-        listed, outputs = np.full(len(slots), -1), slots["output"][noted]
-        listed[noted] = np.arange(len(noted))
-        fitting = _CHUNK_BYTES // (8 * len(columns) + 4 * len(noted) + 1)
-        size = _whole_blocks(max(1, min(n_rows, _CHUNK_ROWS, fitting)))
-        # The spare columns keep the features' rows from sharing cache sets.
-        values = np.zeros((len(columns), size + 8))
-        rounded = np.zeros((2 * len(columns) if self._walk else 0, size + 16), np.float32)
-        nodes = np.zeros((len(noted), size), dtype=np.int32)
-        lists = (*np.empty((2, size), dtype=np.uint32), np.empty(size, dtype=np.float32))
-        lanes = aligned(np.zeros(self._plan.n_lanes * BLOCK, dtype=np.uint8))
-        scratch = (aligned(np.zeros(BLOCK)), np.empty(BLOCK, dtype=np.uint32), lanes)
+        """Sweep and walk all rows, and fill `leaves` if it is given.
+
+        The result is the sums: classes that have their own trees (or 1) x rows x leaf's numbers.
+        """
+        # The sweep notes each row's exit from the trees that are walked, or whose leaves we want.
+        noted = self._walked_slots if leaves is None else self._tree_slots
+        noted_slots = self._plan.slots[noted]
+        outputs = noted_slots["output"].copy()
+        nodes_row = np.full(len(self._plan.slots), -1)
+        nodes_row[noted] = np.arange(len(noted))
+
+        bytes_per_row = 8 * len(columns) + 4 * len(noted) + 1
+        chunk_rows = min(n_rows, _CHUNK_ROWS, _CHUNK_BYTES // bytes_per_row)
+        chunk_rows = _round_up(max(chunk_rows, 1), BLOCK)
+        # The spare entries here and in `copies` keep the features from sharing cache sets.
+        n_rounded = 2 * len(columns) if self._walk_plan else 0
+        rounded = np.zeros((n_rounded, chunk_rows + 16), np.float32)
+        copies = np.zeros((len(columns), chunk_rows + 8))
+        nodes = np.zeros((len(noted), chunk_rows), np.int32)
+        active, walked = np.empty((2, chunk_rows), np.uint32)
+        gaps = np.empty(chunk_rows, np.float32)
+        widened = aligned_zeros(BLOCK)
+        ranks = np.empty(BLOCK, np.uint32)
+        lanes = aligned_zeros(self._plan.n_lanes * BLOCK, np.uint8)
+
         n_planes = 1 if self._forest.tree_class is None else self._forest.n_outputs
-        sums = _aligned_zeros((n_planes, _whole_blocks(n_rows), self._leaf_table.shape[1]))
-        copies = values.ctypes.data + values.strides[0] * np.arange(len(columns), dtype=np.int64)
-        in_place = np.array([_address(column, n_rows) for column in columns], np.int64)
-        in_whole_blocks = n_rows - n_rows % BLOCK
-        for start, end in pairwise(
-            sorted({*range(0, in_whole_blocks, size), in_whole_blocks, n_rows})
-        ):
-            count = end - start
-            is_copied = (in_place == 0) | (end > in_whole_blocks)
-            for feature in np.flatnonzero(is_copied).tolist():
-                values[feature, :count] = columns[feature][start:end]
-            addresses = np.where(
-                is_copied, copies, in_place + np.where(in_place < 0, -1, 8) * start
-            )
-            out = (self._exit_table, sums, start)
+        width = self._leaf_table.shape[1]
+        sums = aligned_zeros(n_planes * _round_up(n_rows, BLOCK) * width)
+        sums = sums.reshape(n_planes, -1, width)
+
+        for start, end, addresses in _chunks(columns, n_rows, chunk_rows, copies):
             has_missing = self._kernel.sweep(
-                self._plan, addresses, count, *scratch, *out, listed, nodes, rounded
+                self._plan,
+                addresses,
+                end - start,
+                widened,
+                ranks,
+                lanes,
+                self._exit_table,
+                sums,
+                start,
+                nodes_row,
+                nodes,
+                rounded,
             )
-            if self._walk:
-                rows, out = (
-                    (addresses, rounded, has_missing, count),
-                    (self._leaf_table, sums, start),
+            if self._walk_plan:
+                self._kernel.walk(
+                    self._walk_plan,
+                    addresses,
+                    rounded,
+                    has_missing,
+                    end - start,
+                    nodes,
+                    active,
+                    walked,
+                    gaps,
+                    self._leaf_table,
+                    sums,
+                    start,
+                    outputs,
                 )
-                self._kernel.walk(self._walk, *rows, nodes, *lists, *out, outputs)
             if leaves is not None:
-                leaves[start:end, slots["tree"][noted]] = ~nodes[:, :count].T
+                leaves[start:end, noted_slots["tree"]] = ~nodes[:, : end - start].T
         return sums[:, :n_rows]
 
 
 def precompile() -> None:
-    """Compile the sweep, by running a forest of one leaf."""
-    leaf = {name: np.zeros(int(name.startswith("leaf")), kind) for name, kind in DTYPES.items()}
-    forest = Forest(**leaf | {"roots": np.array([~0], np.int32)}, link="sigmoid", offset=0.0)
-    Runner(forest).sums([], 1)
+    """Compile the sweep now, by running a forest of one leaf."""
+    arrays = {name: np.zeros(0, dtype) for name, dtype in DTYPES.items()}
+    arrays.update(roots=np.array([~0], np.int32), leaf_value=np.zeros(1))
+    Runner(Forest(**arrays, link="sigmoid", offset=0.0)).sums([], 1)
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    spare = np.zeros(prod(shape) + WIDE)
-    return spare[-spare.ctypes.data % 64 // 8 :][: prod(shape)].reshape(shape)
+def _chunks(
+    columns: Sequence[np.ndarray], n_rows: int, chunk_rows: int, copies: np.ndarray
+) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Give each chunk's first row, its end, and the addresses at which the kernel finds its values.
+
+    Columns are read in place where the kernel can. The others are copied to their rows of `copies`,
+    and so is the last part of a block, as the kernel reads only whole blocks.
+    """
+    copy_addresses = copies.ctypes.data + copies.strides[0] * np.arange(len(columns), dtype="i8")
+    column_addresses = np.array([_address(column, n_rows) for column in columns], np.int64)
+    bytes_per_row = np.where(column_addresses < 0, -1, 8)  # negated, like the address of bytes
+    end_of_blocks = n_rows - n_rows % BLOCK
+    edges = sorted({*range(0, end_of_blocks, chunk_rows), end_of_blocks, n_rows})
+    for start, end in pairwise(edges):
+        is_copied = (column_addresses == 0) | (end > end_of_blocks)
+        for feature in np.flatnonzero(is_copied).tolist():
+            copies[feature, : end - start] = columns[feature][start:end]
+        in_place = column_addresses + bytes_per_row * start
+        yield start, end, np.where(is_copied, copy_addresses, in_place)
 
 
 def _address(column: np.ndarray, n_rows: int) -> int:
-    """Where a column's values lie, if they are consecutive doubles or bytes, and else 0."""
-    is_plain = column.flags.c_contiguous and column.flags.aligned and len(column) >= n_rows >= BLOCK
-    return _ADDRESS_SIGNS.get(column.dtype, 0) * column.ctypes.data if is_plain else 0
+    """Give the address of a column of doubles, minus that of bytes, or 0 if it must be copied."""
+    if len(column) >= n_rows >= BLOCK and column.flags.c_contiguous and column.flags.aligned:
+        if column.dtype == np.float64:
+            return column.ctypes.data
+        if column.dtype == np.uint8:
+            return -column.ctypes.data
+    return 0
 
 
-def _whole_blocks(n_rows: int) -> int:
-    return -(-n_rows // BLOCK) * BLOCK
+def _round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
 
 
 def _load_kernel() -> ModuleType:
-    """Import numba only where rows are scored: a driver that plans a job never needs it."""
+    """Import the kernel, and with it numba, which a driver that only plans a job never needs."""
     try:
         from calibration.forest import kernel
     except ImportError as error:

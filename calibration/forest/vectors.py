@@ -3,293 +3,392 @@
 LLVM lowers them to whatever the executor's CPU has (AVX-512, AVX2 or NEON), so speed does not
 hang on the loop vectoriser's judgement, and compiling is quicker. Nothing here checks bounds.
 `kernel.sweep.inspect_asm()` shows the result after a first prediction.
+
+These functions run once, when the kernel compiles. Each *emits* instructions through a `builder`,
+and its docstring says what those instructions do. So a Python loop here is unrolled, and a loop
+that the CPU runs is written `with for_range(...)`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import inf
-from typing import Any
 
-from llvmlite import ir
+from llvmlite.ir import (
+    DoubleType,
+    FloatType,
+    FunctionType,
+    IntType,
+    IRBuilder,
+    Type,
+    Value,
+    VectorType,
+    VoidType,
+)
 from numba import types
+from numba.core.base import BaseContext
 from numba.core.cgutils import alloca_once_value, for_range, get_or_insert_function
 from numba.core.registry import cpu_target
+from numba.core.typing.templates import Signature
 from numba.extending import intrinsic
 
-from calibration.forest.plan import BLOCK, FAN_OUT, SLOT, STEP, TREES_AT_ONCE, WIDE
+from calibration.forest.plan import BLOCK, FAN_OUT, SLOT_FIELDS, STEP_FIELDS, TREES_AT_ONCE, WIDE
 
-_WIDTH = 64
+# A function that emits instructions, or the operation that numba calls in its place.
+Emitter = Callable[..., Value]
+
+# Calling one of LLVM's types makes a constant of it, and `None` stands for zeros.
+_BIT, _BYTE, _INT32, _INT64 = IntType(1), IntType(8), IntType(32), IntType(64)
+_DOUBLE = DoubleType()
+
+_GROUP = 16  # rows whose doubles are handled at once
+_GROUP_DOUBLES = VectorType(_DOUBLE, _GROUP)
+_GROUP_COUNTS = VectorType(_INT64, _GROUP)
+_GROUP_RANKS = VectorType(_INT32, _GROUP)
+
+_LINE = 64  # rows whose bytes in a lane are handled at once, which fill a cache line
+_LINE_BYTES = VectorType(_BYTE, _LINE)
+_LINE_WORDS = VectorType(_INT32, _LINE // 4)  # the same bytes, four at a time
+_LINE_RANKS = VectorType(_INT32, _LINE)
+
+_NODE_KEYS = VectorType(_DOUBLE, FAN_OUT)
 _NARROW_STRIP = 256  # rows whose results fill half of the registers of AVX2, or of NEON
-_BYTES = ir.VectorType(ir.IntType(8), _WIDTH)
-_RANKS = ir.VectorType(ir.IntType(32), _WIDTH)
-_WORDS = ir.VectorType(ir.IntType(32), _WIDTH // 4)
-_KEYS = ir.VectorType(ir.DoubleType(), FAN_OUT)
-_VALUES = ir.VectorType(ir.DoubleType(), 16)
-_COUNTS = ir.VectorType(ir.IntType(64), _VALUES.count)
-_NARROW_COUNTS = ir.VectorType(ir.IntType(32), _VALUES.count)
-_INDEX = ir.IntType(64)
 
 
-def _at(b: ir.IRBuilder, array: Any, index: Any) -> Any:
-    return b.gep(array, [_INDEX(index) if isinstance(index, int) else index])
+def has_wide_registers() -> bool:
+    """Whether numba compiles for a CPU that has AVX-512's instructions on bytes."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+avx512bw" in features
 
 
-def _read(b: ir.IRBuilder, vector: Any, array: Any, index: Any) -> Any:
-    return b.load(b.bitcast(_at(b, array, index), vector.as_pointer()), align=1)
+def repeat(builder: IRBuilder, vector_type: VectorType, value: Value) -> Value:
+    """Make a vector with the value in every element. A wider integer is cut to fit."""
+    if value.type != vector_type.element:
+        value = builder.trunc(value, vector_type.element)
+    first = builder.insert_element(vector_type(None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, VectorType(_INT32, vector_type.count)(None))
 
 
-def _write(b: ir.IRBuilder, value: Any, array: Any, index: Any) -> None:
-    b.store(value, b.bitcast(_at(b, array, index), value.type.as_pointer()), align=1)
+def call_llvm(builder: IRBuilder, name: str, *values: Value) -> Value:
+    """Call one of LLVM's own functions whose result has the type of its arguments."""
+    value_type = values[0].type
+    signature = FunctionType(value_type, [value_type] * len(values))
+    return builder.call(get_or_insert_function(builder.module, signature, name), values)
 
 
-def repeat(b: ir.IRBuilder, vector: Any, value: Any) -> Any:
-    if value.type != vector.element:
-        value = b.trunc(value, vector.element)
-    first = b.insert_element(vector(None), value, ir.IntType(32)(0))
-    return b.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
-
-
-def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
+def _operation(result_type: types.Type) -> Callable[[Emitter], Emitter]:
     """Make `emit(builder, *values)` callable from numba, with its arguments as one tuple.
 
     An array arrives as a pointer to its data, and an integer as 64 bits.
     """
 
-    def decorate(emit: Callable[..., Any]) -> Any:
-        def lower(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-            if isinstance(kind, types.Array):
-                return context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.Integer):
-                return context.cast(builder, value, kind, types.int64)
-            return value
+    def decorate(emit: Emitter) -> Emitter:
+        def generate(
+            context: BaseContext, builder: IRBuilder, signature: Signature, arguments: list[Value]
+        ) -> Value:
+            values = []
+            for index, numba_type in enumerate(signature.args[0]):
+                value = builder.extract_value(arguments[0], index)
+                if isinstance(numba_type, types.Array):
+                    value = context.make_array(numba_type)(context, builder, value).data
+                elif isinstance(numba_type, types.Integer):
+                    value = context.cast(builder, value, numba_type, types.int64)
+                values.append(value)
+            return emit(builder, *values)
 
-        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            values = [
-                lower(context, builder, kind, builder.extract_value(packed[0], position))
-                for position, kind in enumerate(signature.args[0])
-            ]
-            result = emit(builder, *values)
-            return context.get_dummy_value() if result is None else result
-
-        def typed(typing_context: Any, arguments: Any) -> Any:
-            return returns(arguments), generate
-
-        return intrinsic(typed)
+        return intrinsic(lambda _, tuple_type: (result_type(tuple_type), generate))
 
     return decorate
 
 
-def _doubles(b: ir.IRBuilder, address: Any) -> Any:
-    return b.inttoptr(address, ir.DoubleType().as_pointer())
+def _at(builder: IRBuilder, array: Value, index: Value | int) -> Value:
+    """Point at `array[index]`."""
+    if isinstance(index, int):
+        index = _INT64(index)
+    return builder.gep(array, [index])
 
 
-def _prefetch(b: ir.IRBuilder, pointer: Any) -> None:
-    """Ask for a line of data to read. Any address will do: it never faults."""
-    word, bytes_ = ir.IntType(32), ir.IntType(8).as_pointer()
-    signature = ir.FunctionType(ir.VoidType(), [bytes_, word, word, word])
-    fetch = b.module.declare_intrinsic("llvm.prefetch", [bytes_], signature)
-    b.call(fetch, [b.bitcast(pointer, bytes_), word(0), word(3), word(1)])
+def _item(builder: IRBuilder, array: Value, index: Value | int) -> Value:
+    """Load `array[index]`."""
+    return builder.load(_at(builder, array, index))
 
 
-def has_wide_registers() -> bool:
-    _, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return "+avx512bw" in features
+def _read(builder: IRBuilder, vector_type: Type, array: Value, index: Value | int) -> Value:
+    """Load the vector that starts at `array[index]`."""
+    pointer = builder.bitcast(_at(builder, array, index), vector_type.as_pointer())
+    return builder.load(pointer, align=1)
+
+
+def _write(builder: IRBuilder, vector: Value, array: Value, index: Value | int) -> None:
+    """Store a vector from `array[index]` on."""
+    pointer = builder.bitcast(_at(builder, array, index), vector.type.as_pointer())
+    builder.store(vector, pointer, align=1)
+
+
+def _doubles(builder: IRBuilder, address: Value) -> Value:
+    """Take an address as an array of doubles."""
+    return builder.inttoptr(address, _DOUBLE.as_pointer())
+
+
+@contextmanager
+def _rows_of_block(builder: IRBuilder, step: int) -> Iterator[Value]:
+    """Loop over a block `step` rows at a time, and give the first row of each turn."""
+    with for_range(builder, _INT64(BLOCK // step)) as loop:
+        yield builder.mul(loop.index, _INT64(step))
+
+
+def _prefetch(builder: IRBuilder, pointer: Value) -> None:
+    """Ask the CPU to fetch a cache line for reading. Any address will do: it never faults."""
+    byte_pointer = _BYTE.as_pointer()
+    signature = FunctionType(VoidType(), [byte_pointer, _INT32, _INT32, _INT32])
+    fetch = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], signature)
+    # The constants say: to read, to keep in every cache, and data and not code.
+    builder.call(fetch, [builder.bitcast(pointer, byte_pointer), _INT32(0), _INT32(3), _INT32(1)])
 
 
 @_operation(types.void)
-def widen(b: ir.IRBuilder, doubles: Any, address: Any) -> None:
-    """A block of bytes, as doubles."""
-    narrow = ir.VectorType(ir.IntType(8), _VALUES.count)
-    bytes_ = b.inttoptr(address, narrow.element.as_pointer())
-    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
-        row = b.mul(rows.index, _INDEX(_VALUES.count))
-        whole = b.zext(_read(b, narrow, bytes_, row), _NARROW_COUNTS)
-        _write(b, b.sitofp(whole, _VALUES), doubles, row)
+def widen(builder: IRBuilder, doubles: Value, address: Value) -> None:
+    """Copy the block of bytes at `address` to `doubles`."""
+    source = builder.inttoptr(address, _BYTE.as_pointer())
+    with _rows_of_block(builder, _GROUP) as row:
+        values = _read(builder, VectorType(_BYTE, _GROUP), source, row)
+        integers = builder.zext(values, _GROUP_RANKS)
+        _write(builder, builder.sitofp(integers, _GROUP_DOUBLES), doubles, row)
 
 
 @_operation(types.void)
 def rank_in_root(
-    b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: Any, n_keys: Any, ahead: Any
+    builder: IRBuilder,
+    ranks: Value,
+    address: Value,
+    keys: Value,
+    start: Value,
+    n_keys: Value,
+    ahead: Value,
 ) -> None:
-    """For each value of a block, how many of `keys[start:start + n_keys]` lie below it.
+    """Set each row's rank to how many of `keys[start:start + n_keys]` lie below its value.
 
     Meanwhile the block at `ahead` is fetched: a CPU does not foresee so many short streams.
     """
-    counts = alloca_once_value(b, _COUNTS(None))
-    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
-        row = b.mul(rows.index, _INDEX(_VALUES.count))
-        values = _read(b, _VALUES, _doubles(b, address), row)
-        for line in range(0, _VALUES.count, 8):
-            _prefetch(b, _at(b, _doubles(b, ahead), b.add(row, _INDEX(line))))
-        b.store(_COUNTS(None), counts)
-        with for_range(b, n_keys) as loop:
-            key = repeat(b, _VALUES, b.load(_at(b, keys, b.add(start, loop.index))))
-            below = b.zext(b.fcmp_ordered("<", key, values), _COUNTS)
-            b.store(b.add(b.load(counts), below), counts)
-        _write(b, b.trunc(b.load(counts), _NARROW_COUNTS), ranks, row)
+    counts = alloca_once_value(builder, _GROUP_COUNTS(None))
+    with _rows_of_block(builder, _GROUP) as row:
+        values = _read(builder, _GROUP_DOUBLES, _doubles(builder, address), row)
+        for offset in range(0, _GROUP, 8):  # a cache line holds 8 doubles
+            row_ahead = builder.add(row, _INT64(offset))
+            _prefetch(builder, _at(builder, _doubles(builder, ahead), row_ahead))
+        builder.store(_GROUP_COUNTS(None), counts)
+        with for_range(builder, n_keys) as loop:
+            key = _item(builder, keys, builder.add(start, loop.index))
+            is_below = builder.fcmp_ordered("<", repeat(builder, _GROUP_DOUBLES, key), values)
+            increments = builder.zext(is_below, _GROUP_COUNTS)
+            builder.store(builder.add(builder.load(counts), increments), counts)
+        _write(builder, builder.trunc(builder.load(counts), _GROUP_RANKS), ranks, row)
 
 
 @_operation(types.void)
-def rank_in_level(b: ir.IRBuilder, ranks: Any, address: Any, keys: Any, start: Any) -> None:
-    """Take each value of a block a level down, by counting the keys of its node that lie below."""
-    with for_range(b, _INDEX(BLOCK)) as rows:
-        rank, value = _at(b, ranks, rows.index), b.load(_at(b, _doubles(b, address), rows.index))
-        node = b.mul(b.zext(b.load(rank), _INDEX), _INDEX(FAN_OUT))
-        node_keys = _read(b, _KEYS, _at(b, keys, start), node)
-        below = b.fcmp_ordered("<", node_keys, repeat(b, _KEYS, value))
-        count = b.ctpop(b.zext(b.bitcast(below, ir.IntType(FAN_OUT)), _INDEX))
-        b.store(b.trunc(b.add(node, count), _RANKS.element), rank)
-
-
-@_operation(types.void)
-def rank_missing(b: ir.IRBuilder, ranks: Any, address: Any, missing_rank: Any) -> None:
-    """Give each NaN of a block its own rank."""
-    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
-        row = b.mul(rows.index, _INDEX(_VALUES.count))
-        values = _read(b, _VALUES, _doubles(b, address), row)
-        missing = repeat(b, _NARROW_COUNTS, missing_rank)
-        rank = _read(b, _NARROW_COUNTS, ranks, row)
-        _write(b, b.select(b.fcmp_unordered("uno", values, values), missing, rank), ranks, row)
-
-
-@_operation(types.void)
-def fill_range(
-    b: ir.IRBuilder, lanes: Any, lane: Any, ranks: Any, first: Any, missing_rank: Any, missing: Any
+def rank_in_level(
+    builder: IRBuilder, ranks: Value, address: Value, keys: Value, start: Value
 ) -> None:
-    """`lane = missing where ranks == missing_rank, else clip(ranks - first, 0, 255)`"""
-    signature = ir.FunctionType(_RANKS, [_RANKS, _RANKS])
-    larger, smaller = (
-        get_or_insert_function(b.module, signature, f"llvm.{name}.v{_WIDTH}i32")
-        for name in ("smax", "smin")
-    )
-    for row in range(0, BLOCK, _WIDTH):
-        rank = _read(b, _RANKS, ranks, row)
-        shifted = b.call(larger, [b.sub(rank, repeat(b, _RANKS, first)), _RANKS(None)])
-        clipped = b.trunc(b.call(smaller, [shifted, _RANKS([255] * _WIDTH)]), _BYTES)
-        absent = b.icmp_signed("==", rank, repeat(b, _RANKS, missing_rank))
-        _write(b, b.select(absent, repeat(b, _BYTES, missing), clipped), _at(b, lanes, lane), row)
+    """Take each row's rank one level down the B-tree, to the level that begins at `keys[start]`.
+
+    The old rank picks a node of `FAN_OUT` keys, and the keys that lie below the value are counted.
+    """
+    with _rows_of_block(builder, 1) as row:
+        rank = _at(builder, ranks, row)
+        value = _item(builder, _doubles(builder, address), row)
+        first_key = builder.mul(builder.zext(builder.load(rank), _INT64), _INT64(FAN_OUT))
+        node_keys = _read(builder, _NODE_KEYS, _at(builder, keys, start), first_key)
+        is_below = builder.fcmp_ordered("<", node_keys, repeat(builder, _NODE_KEYS, value))
+        n_below = builder.ctpop(builder.zext(builder.bitcast(is_below, IntType(FAN_OUT)), _INT64))
+        builder.store(builder.trunc(builder.add(first_key, n_below), _INT32), rank)
 
 
 @_operation(types.void)
-def run_steps(b: ir.IRBuilder, lanes: Any, steps: Any, first: Any, end: Any) -> None:
-    """For each step, over a block, with `last` held in registers:
+def rank_missing_values(
+    builder: IRBuilder, ranks: Value, address: Value, missing_rank: Value
+) -> None:
+    """Give `missing_rank` to each row of a block whose value is NaN."""
+    with _rows_of_block(builder, _GROUP) as row:
+        values = _read(builder, _GROUP_DOUBLES, _doubles(builder, address), row)
+        missing_ranks = repeat(builder, _GROUP_RANKS, missing_rank)
+        old_ranks = _read(builder, _GROUP_RANKS, ranks, row)
+        is_missing = builder.fcmp_unordered("uno", values, values)
+        _write(builder, builder.select(is_missing, missing_ranks, old_ranks), ranks, row)
 
-    `out = last = other + offset where ((lane & mask) ^ flip) > cut, else last & keep`
+
+@_operation(types.void)
+def fill_window(
+    builder: IRBuilder,
+    lanes: Value,
+    lane: Value,
+    ranks: Value,
+    first_rank: Value,
+    missing_rank: Value,
+    missing_byte: Value,
+) -> None:
+    """Fill a lane with `clip(ranks - first_rank, 0, 255)`, and with `missing_byte` for NaN."""
+    for row in range(0, BLOCK, _LINE):
+        rank = _read(builder, _LINE_RANKS, ranks, row)
+        shifted = builder.sub(rank, repeat(builder, _LINE_RANKS, first_rank))
+        clipped = call_llvm(builder, f"llvm.smax.v{_LINE}i32", shifted, _LINE_RANKS(None))
+        clipped = call_llvm(builder, f"llvm.smin.v{_LINE}i32", clipped, _LINE_RANKS(255))
+        clipped = builder.trunc(clipped, _LINE_BYTES)
+        is_missing = builder.icmp_signed("==", rank, repeat(builder, _LINE_RANKS, missing_rank))
+        result = builder.select(is_missing, repeat(builder, _LINE_BYTES, missing_byte), clipped)
+        _write(builder, result, _at(builder, lanes, lane), row)
+
+
+@_operation(types.void)
+def run_steps(builder: IRBuilder, lanes: Value, steps: Value, first: Value, end: Value) -> None:
+    """Run `steps[first:end]` over a block, in strips of as many rows as the registers can hold."""
+    first_step = _at(builder, steps, builder.mul(first, _INT64(len(STEP_FIELDS))))
+    n_steps = builder.sub(end, first)
+    n_rows = BLOCK if has_wide_registers() else _NARROW_STRIP
+    with _rows_of_block(builder, n_rows) as row:
+        _run_strip(builder, _at(builder, lanes, row), n_rows, first_step, n_steps)
+
+
+def _run_strip(builder: IRBuilder, lanes: Value, n_rows: int, steps: Value, n_steps: Value) -> None:
+    """Run steps over the first `n_rows` rows of the lanes. This is the heart of the sweep.
+
+    With `last` for the result of the step before, which stays in the registers, a step computes:
+
+        out = last = other + offset where ((lane & mask) ^ flip) > cut, and else last & keep
     """
-    steps, n_steps = _at(b, steps, b.mul(first, _INDEX(len(STEP)))), b.sub(end, first)
-    strip = BLOCK if has_wide_registers() else _NARROW_STRIP
-    with for_range(b, _INDEX(BLOCK // strip)) as strips:
-        _run_strip(b, _at(b, lanes, b.mul(strips.index, _INDEX(strip))), strip, steps, n_steps)
-
-
-def _run_strip(b: ir.IRBuilder, lanes: Any, n_rows: int, steps: Any, n_steps: Any) -> None:
-    lasts = {row: alloca_once_value(b, _BYTES(None)) for row in range(0, n_rows, _WIDTH)}
-    with for_range(b, n_steps) as loop:
-        step = _at(b, steps, b.mul(loop.index, _INDEX(len(STEP))))
-        fields = [b.load(_at(b, step, place)) for place in range(len(STEP))]
-        out, other, lane = (_at(b, lanes, b.zext(field, _INDEX)) for field in fields[:3])
-        mask, flip, cut, keep, offset = (
-            b.bitcast(repeat(b, _WORDS, field), _BYTES) for field in fields[3:]
+    last_results = {
+        row: alloca_once_value(builder, _LINE_BYTES(None)) for row in range(0, n_rows, _LINE)
+    }
+    with for_range(builder, n_steps) as loop:
+        step = _at(builder, steps, builder.mul(loop.index, _INT64(len(STEP_FIELDS))))
+        fields = [_item(builder, step, index) for index in range(len(STEP_FIELDS))]
+        out, other, lane = (
+            _at(builder, lanes, builder.zext(field, _INT64)) for field in fields[:3]
         )
-        for row, last in lasts.items():
-            passes = b.icmp_signed(">", b.xor(b.and_(_read(b, _BYTES, lane, row), mask), flip), cut)
-            moved = b.add(_read(b, _BYTES, other, row), offset)
-            result = b.select(passes, moved, b.and_(b.load(last), keep))
-            b.store(result, last)
-            _write(b, result, out, row)
+        mask, flip, cut, keep, offset = (
+            builder.bitcast(repeat(builder, _LINE_WORDS, field), _LINE_BYTES)
+            for field in fields[3:]
+        )
+        for row, last in last_results.items():
+            masked = builder.and_(_read(builder, _LINE_BYTES, lane, row), mask)
+            passes = builder.icmp_signed(">", builder.xor(masked, flip), cut)
+            from_other = builder.add(_read(builder, _LINE_BYTES, other, row), offset)
+            from_last = builder.and_(builder.load(last), keep)
+            result = builder.select(passes, from_other, from_last)
+            builder.store(result, last)
+            _write(builder, result, out, row)
 
 
 @_operation(types.void)
 def add_exits(
-    b: ir.IRBuilder,
-    sums: Any,
-    start: Any,
-    lanes: Any,
-    table: Any,
-    width: Any,
-    slots: Any,
-    slot: Any,
+    builder: IRBuilder,
+    sums: Value,
+    first_row: Value,
+    lanes: Value,
+    table: Value,
+    width: Value,
+    slots: Value,
+    first_slot: Value,
 ) -> None:
-    """`sums[start + row] += table[first + lanes[lane + row]]` over a block, for a few slots' trees.
+    """Add to a block's sums the rows of `table` for its exits from `TREES_AT_ONCE` slots.
 
-    Both arrays have `width` columns: 2, or some `WIDE`.
+    For each slot: `sums[first_row + row] += table[slot.first_exit + lanes[slot.lane + row]]`.
+    Both arrays have `width` columns, which is 2 or a multiple of `WIDE`.
     """
-    sums = _at(b, sums, b.mul(start, width))
-    words = b.bitcast(_at(b, slots, slot), _RANKS.element.as_pointer())
+    block_sums = _at(builder, sums, builder.mul(first_row, width))
+    slot_words = builder.bitcast(_at(builder, slots, first_slot), _INT32.as_pointer())
 
-    def field(name: str) -> list[Any]:
-        places = (len(SLOT) * tree + SLOT.index(name) for tree in range(TREES_AT_ONCE))
-        return [b.zext(b.load(_at(b, words, place)), _INDEX) for place in places]
+    def of_each_slot(field: str) -> list[Value]:
+        n_fields = len(SLOT_FIELDS)
+        indexes = range(SLOT_FIELDS.index(field), TREES_AT_ONCE * n_fields, n_fields)
+        return [builder.zext(_item(builder, slot_words, index), _INT64) for index in indexes]
 
-    exits = [_at(b, lanes, lane) for lane in field("lane")]
-    tables = [_at(b, table, b.mul(first, width)) for first in field("first_exit")]
+    exit_lanes = [_at(builder, lanes, lane) for lane in of_each_slot("lane")]
+    tables = [
+        _at(builder, table, builder.mul(first, width)) for first in of_each_slot("first_exit")
+    ]
 
-    def add(numbers: Any, stride: Any, column: Any) -> None:
-        own, sources = _at(b, sums, column), [_at(b, one, column) for one in tables]
-        with for_range(b, _INDEX(BLOCK)) as loop:
-            total = _read(b, numbers, own, b.mul(loop.index, stride))
-            for lane, source in zip(exits, sources, strict=True):
-                exit_ = b.zext(b.load(_at(b, lane, loop.index)), _INDEX)
-                total = b.fadd(total, _read(b, numbers, source, b.mul(exit_, stride)))
-            _write(b, total, own, b.mul(loop.index, stride))
+    def add(vector_type: Type, stride: Value, column: Value) -> None:
+        target = _at(builder, block_sums, column)
+        sources = [_at(builder, tree_table, column) for tree_table in tables]
+        with _rows_of_block(builder, 1) as row:
+            total = _read(builder, vector_type, target, builder.mul(row, stride))
+            for lane, source in zip(exit_lanes, sources, strict=True):
+                exit_number = builder.zext(_item(builder, lane, row), _INT64)
+                numbers = _read(builder, vector_type, source, builder.mul(exit_number, stride))
+                total = builder.fadd(total, numbers)
+            _write(builder, total, target, builder.mul(row, stride))
 
-    _across(b, width, add)
+    _across_columns(builder, width, add)
 
 
 @_operation(types.void)
-def add_leaf(b: ir.IRBuilder, sums: Any, row: Any, table: Any, leaf: Any, width: Any) -> None:
-    """`sums[row] += table[leaf]`, of arrays as in `add_exits`."""
+def add_leaf(
+    builder: IRBuilder, sums: Value, row: Value, table: Value, leaf: Value, width: Value
+) -> None:
+    """Do `sums[row] += table[leaf]`. Both arrays have `width` columns, as in `add_exits`."""
 
-    def add(numbers: Any, stride: Any, column: Any) -> None:
-        own, source = (b.add(b.mul(index, stride), column) for index in (row, leaf))
-        total = b.fadd(_read(b, numbers, sums, own), _read(b, numbers, table, source))
-        _write(b, total, sums, own)
+    def add(vector_type: Type, stride: Value, column: Value) -> None:
+        target = builder.add(builder.mul(row, stride), column)
+        source = builder.add(builder.mul(leaf, stride), column)
+        total = _read(builder, vector_type, sums, target)
+        numbers = _read(builder, vector_type, table, source)
+        _write(builder, builder.fadd(total, numbers), sums, target)
 
-    _across(b, width, add)
+    _across_columns(builder, width, add)
 
 
-def _across(b: ir.IRBuilder, width: Any, emit: Callable[[Any, Any, Any], None]) -> None:
-    """`emit(vector type, stride, column)` for each vector in a row of `width` numbers."""
-    with b.if_else(b.icmp_signed("==", width, _INDEX(2))) as (narrow, wide):
+def _across_columns(builder: IRBuilder, width: Value, emit: Emitter) -> None:
+    """Call `emit(vector_type, stride, column)` for each vector in a row of `width` doubles.
+
+    A width of 2 gets code of its own, in which the stride is a constant.
+    """
+    with builder.if_else(builder.icmp_signed("==", width, _INT64(2))) as (narrow, wide):
         with narrow:
-            emit(ir.VectorType(ir.DoubleType(), 2), _INDEX(2), _INDEX(0))
-        with wide, for_range(b, b.udiv(width, _INDEX(WIDE))) as part:
-            emit(ir.VectorType(ir.DoubleType(), WIDE), width, b.mul(part.index, _INDEX(WIDE)))
+            emit(VectorType(_DOUBLE, 2), _INT64(2), _INT64(0))
+        with wide, for_range(builder, builder.udiv(width, _INT64(WIDE))) as loop:
+            emit(VectorType(_DOUBLE, WIDE), width, builder.mul(loop.index, _INT64(WIDE)))
 
 
 @_operation(types.boolean)
-def is_undecided(b: ir.IRBuilder, gap: Any) -> Any:
+def is_zero_or_nan(builder: IRBuilder, number: Value) -> Value:
     """Whether a float is zero or NaN. The compiler is told that this is rare."""
-    bit = ir.IntType(1)
-    expect = get_or_insert_function(b.module, ir.FunctionType(bit, [bit, bit]), "llvm.expect.i1")
-    return b.call(expect, [b.fcmp_unordered("==", gap, gap.type(0)), bit(0)])
+    holds = builder.fcmp_unordered("==", number, number.type(0))
+    return call_llvm(builder, "llvm.expect.i1", holds, _BIT(0))
 
 
 @_operation(types.uint64)
-def sign_bit(b: ir.IRBuilder, gap: Any) -> Any:
-    """Of a float32. A comparison would write part of a register, and so wait for its last use."""
-    word = ir.IntType(32)
-    return b.zext(b.lshr(b.bitcast(gap, word), word(31)), _INDEX)
+def sign_bit(builder: IRBuilder, number: Value) -> Value:
+    """Give 1 for a negative float32, and else 0.
+
+    A comparison would be slower: it writes part of a register, and so waits for its last use.
+    """
+    return builder.zext(builder.lshr(builder.bitcast(number, _INT32), _INT32(31)), _INT64)
 
 
 @_operation(types.float64)
-def double_at(b: ir.IRBuilder, address: Any, row: Any) -> Any:
-    return b.load(_at(b, _doubles(b, address), row))
+def double_at(builder: IRBuilder, address: Value, row: Value) -> Value:
+    """Load one row's value from the column of doubles at `address`."""
+    return _item(builder, _doubles(builder, address), row)
 
 
 @_operation(types.boolean)
-def round_both_ways(b: ir.IRBuilder, out: Any, start: Any, stride: Any, address: Any) -> Any:
-    """A block as float32, twice: with NaN as the lowest value, and a row later as the highest.
+def round_both_ways(
+    builder: IRBuilder, out: Value, start: Value, stride: Value, address: Value
+) -> Value:
+    """Copy a block of doubles to float32 twice, and say whether any was NaN.
 
-    Say whether the two differ.
+    The copy at `out[start]` has minus infinity for NaN, for the splits that send it left. The copy
+    `stride` further on has plus infinity, for those that send it right.
     """
-    bits = ir.IntType(_VALUES.count)
-    seen = alloca_once_value(b, bits(0))
-    floats, out = ir.VectorType(ir.FloatType(), _VALUES.count), _at(b, out, start)
-    with for_range(b, _INDEX(BLOCK // _VALUES.count)) as rows:
-        row = b.mul(rows.index, _INDEX(_VALUES.count))
-        values = b.fptrunc(_read(b, _VALUES, _doubles(b, address), row), floats)
-        is_missing = b.fcmp_unordered("uno", values, values)
-        for place, end in ((row, -inf), (b.add(row, stride), inf)):
-            _write(b, b.select(is_missing, floats([end] * floats.count), values), out, place)
-        b.store(b.or_(b.load(seen), b.bitcast(is_missing, bits)), seen)
-    return b.icmp_unsigned("!=", b.load(seen), bits(0))
+    mask_type = IntType(_GROUP)
+    floats = VectorType(FloatType(), _GROUP)
+    any_missing = alloca_once_value(builder, mask_type(0))
+    out = _at(builder, out, start)
+    with _rows_of_block(builder, _GROUP) as row:
+        doubles = _read(builder, _GROUP_DOUBLES, _doubles(builder, address), row)
+        values = builder.fptrunc(doubles, floats)
+        is_missing = builder.fcmp_unordered("uno", values, values)
+        for index, filler in ((row, -inf), (builder.add(row, stride), inf)):
+            _write(builder, builder.select(is_missing, floats(filler), values), out, index)
+        mask = builder.or_(builder.load(any_missing), builder.bitcast(is_missing, mask_type))
+        builder.store(mask, any_missing)
+    return builder.icmp_unsigned("!=", builder.load(any_missing), mask_type(0))

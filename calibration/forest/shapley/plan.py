@@ -1,6 +1,10 @@
-"""A forest laid out for the kernel of Shapley values.
+"""Lay a forest out for the kernel of Shapley values, which kernel.py explains.
 
-A split's *first* child is a subtree if either is. Its `share` is that child's part of its cover.
+The kernel goes through each tree depth first. A *visit* is one split, with all that the kernel
+needs to know of it. A split's *first* child is a subtree if either is, and else the left one.
+
+The kernel keeps its numbers for a node in a *slot*. The root has slot 0 and depth 1. The children
+of a split at depth d have the slots 2d and 2d + 1, which all splits at that depth share.
 """
 
 from typing import NamedTuple
@@ -9,19 +13,32 @@ import numpy as np
 
 from calibration.forest.arrays import Forest
 
-SUBTREE = -1  # in the place of a leaf's number
+SUBTREE = -1  # stands for a leaf's index, where the child is not a leaf
 _VISIT = np.dtype(
     [
-        *((name, "f8") for name in ("share", "earlier_share", "earlier_side")),
-        *((name, "f8") for name in ("pull_left", "pull_right", "pull_missing")),
-        *((name, "u4") for name in ("feature", "first_border", "end_border")),
-        *((name, "i4") for name in ("first_leaf", "second_leaf", "depth", "slot", "earlier_depth")),
+        ("share", "f8"),  # the first child's part of the split's cover
+        ("earlier_share", "f8"),  # the feature's `_Conditions`, with `earlier_depth` below
+        ("earlier_side", "f8"),
+        ("pull_left", "f8"),  # what takes `share` to 1 or 0, for a row that goes left
+        ("pull_right", "f8"),
+        ("pull_missing", "f8"),
+        ("feature", "u4"),  # its index among the used features
+        ("first_border", "u4"),
+        ("end_border", "u4"),
+        ("first_leaf", "i4"),
+        ("second_leaf", "i4"),
+        ("depth", "i4"),
+        ("slot", "i4"),
+        ("earlier_depth", "i4"),
     ]
 )
 
 
 class ShapleyPlan(NamedTuple):
-    """The trees that have a split. Each array of `first_...` ends with the end of the last tree."""
+    """The tables that the kernel reads, for the trees that have a split.
+
+    Each array of `first_...` says where each tree starts, and ends with the end of the last tree.
+    """
 
     visits: np.ndarray  # the splits, depth first
     borders: np.ndarray
@@ -33,87 +50,111 @@ class ShapleyPlan(NamedTuple):
     point_weights: np.ndarray
 
 
-class _Path(NamedTuple):
-    """What the splits above have asked of one feature."""
+class _Conditions(NamedTuple):
+    """What the splits above a node have asked of one feature."""
 
-    share: float = 1.0  # of the cover that meets their conditions
-    depth: int = 0  # of the last of them
+    share: float = 1.0  # the part of the cover that meets their conditions
+    depth: int = 0  # the depth of the last of them
     side: float = 1.0  # 1 if its first child leads here, and else -1
 
 
 def plan(forest: Forest, leaf_cover: np.ndarray) -> ShapleyPlan:
-    walk = _Walk(forest, leaf_cover)
-    first_visit, first_step, rules = [0], [0], []
+    """Lay out a valid forest. Some of the cover must reach each split."""
+    traversal = _Traversal(forest, leaf_cover)
+    first_visit, first_step, point_counts = [0], [0], []
     for root in forest.roots[forest.roots >= 0].tolist():
-        longest = walk.add_tree(root)
-        first_visit.append(len(walk.visits))
-        first_step.append(len(walk.steps))
+        most_features = traversal.add_tree(root)
+        first_visit.append(len(traversal.visits))
+        first_step.append(len(traversal.steps))
         # So many points integrate a product over the path's other features exactly.
-        rules.append((longest + 1) // 2)
-    legendre = {count: np.polynomial.legendre.leggauss(count) for count in set(rules)}
-    points, weights = np.hstack([np.empty((2, 0)), *(legendre[count] for count in rules)])
+        point_counts.append((most_features + 1) // 2)
+    rules = {count: np.polynomial.legendre.leggauss(count) for count in set(point_counts)}
+    rule_by_tree = [rules[count] for count in point_counts]
+    points, weights = np.hstack([np.empty((2, 0)), *rule_by_tree])
     return ShapleyPlan(
-        visits=np.array(walk.visits, dtype=_VISIT),
+        visits=np.array(traversal.visits, dtype=_VISIT),
         borders=forest.borders,
-        steps=np.array(walk.steps, dtype=np.int32),
+        steps=np.array(traversal.steps, dtype=np.int32),
         first_visit=np.array(first_visit, dtype=np.int64),
         first_step=np.array(first_step, dtype=np.int64),
-        first_point=np.cumsum([0, *rules], dtype=np.int64),
-        points=(points + 1) / 2,
+        first_point=np.cumsum([0, *point_counts], dtype=np.int64),
+        points=(points + 1) / 2,  # the rules are for [-1, 1]
         point_weights=weights / 2,
     )
 
 
-class _Walk:
+class _Traversal:
+    """Goes through trees depth first, and lists their visits and steps."""
+
     def __init__(self, forest: Forest, leaf_cover: np.ndarray) -> None:
         self.visits: list[tuple[float, ...]] = []
         self.steps: list[int] = []
-        self._children = list(zip(forest.left.tolist(), forest.right.tolist(), strict=True))
+        self._left, self._right = forest.left.tolist(), forest.right.tolist()
         self._feature = np.searchsorted(forest.used_features(), forest.feature).tolist()
         self._missing_right = forest.missing_right.tolist()
         self._border_start = forest.border_start().tolist()
         # A leaf's pointer is negative, so it counts from the end of this list.
-        self._cover = [0.0] * len(self._children) + leaf_cover[::-1].tolist()
-        for split, (left, right) in reversed(list(enumerate(self._children))):
-            self._cover[split] = self._cover[left] + self._cover[right]
+        self._cover = [0.0] * forest.n_splits + leaf_cover[::-1].tolist()
+        for split in reversed(range(forest.n_splits)):
+            self._cover[split] = self._cover[self._left[split]] + self._cover[self._right[split]]
 
     def add_tree(self, root: int) -> int:
         """Add a tree's visits and steps, and give the most features on any of its paths."""
-        longest = 0
-        # A node with its slot and its paths; or the number of a visit to go back to.
-        waiting: list[tuple[int, int, dict[int, _Path]] | int] = [(root, 0, {})]
-        while waiting:
-            if isinstance(entry := waiting.pop(), int):
+        most_features = 0
+        # Either a split, its slot and each feature's conditions; or a visit to go back to.
+        stack: list[tuple[int, int, dict[int, _Conditions]] | int] = [(root, 0, {})]
+        while stack:
+            entry = stack.pop()
+            if isinstance(entry, int):
                 self.steps.append(~entry)
                 continue
-            node, slot, paths = entry
-            feature, depth = self._feature[node], slot // 2 + 1
-            earlier = paths.get(feature, _Path())
-            longest = max(longest, len(paths) + (feature not in paths))
-            self.steps.append(len(self.visits))
-            first, second = self._add_visit(node, slot, earlier)
-            if first >= 0:
-                waiting.append(len(self.visits) - 1)
+            split, slot, conditions = entry
+            feature = self._feature[split]
+            depth = slot // 2 + 1
+            earlier = conditions.get(feature, _Conditions())
+            most_features = max(most_features, len(conditions) + (feature not in conditions))
+
+            visit = len(self.visits)
+            self.steps.append(visit)
+            first, second = self._add_visit(split, depth, slot, earlier)
+            if first >= 0:  # between two leaves, the kernel goes back in the same step
+                stack.append(visit)
             for child, side, child_slot in ((second, -1.0, 2 * depth + 1), (first, 1.0, 2 * depth)):
                 if child >= 0:
-                    share = earlier.share * self._cover[child] / self._cover[node]
-                    waiting.append(
-                        (child, child_slot, paths | {feature: _Path(share, depth, side)})
-                    )
-        return longest
+                    share = earlier.share * self._cover[child] / self._cover[split]
+                    below = conditions | {feature: _Conditions(share, depth, side)}
+                    stack.append((child, child_slot, below))
+        return most_features
 
-    def _add_visit(self, node: int, slot: int, earlier: _Path) -> tuple[int, int]:
-        left, right = self._children[node]
-        first, second = (right, left) if left < 0 <= right else (left, right)
-        share, other_share = (self._cover[child] / self._cover[node] for child in (first, second))
-        pulls = (other_share, -share) if first == left else (-share, other_share)
-        leaves = (~child if child < 0 else SUBTREE for child in (first, second))
+    def _add_visit(
+        self, split: int, depth: int, slot: int, earlier: _Conditions
+    ) -> tuple[int, int]:
+        """Add a split's record of `_VISIT`, and give its first and second child."""
+        left, right = self._left[split], self._right[split]
+        left_share = self._cover[left] / self._cover[split]
+        right_share = self._cover[right] / self._cover[split]
+        if left < 0 <= right:
+            first, second, share = right, left, right_share
+            pull_left, pull_right = -right_share, left_share
+        else:
+            first, second, share = left, right, left_share
+            pull_left, pull_right = right_share, -left_share
         self.visits.append(
             (
-                *(share, earlier.share, earlier.side),
-                *(*pulls, pulls[self._missing_right[node]]),
-                *(self._feature[node], *self._border_start[node : node + 2]),
-                *(*leaves, slot // 2 + 1, slot, earlier.depth),
+                share,
+                earlier.share,
+                earlier.side,
+                pull_left,
+                pull_right,
+                pull_right if self._missing_right[split] else pull_left,
+                self._feature[split],
+                self._border_start[split],
+                self._border_start[split + 1],
+                max(~first, SUBTREE),  # a split's pointer complements to -1 or less
+                max(~second, SUBTREE),
+                depth,
+                slot,
+                earlier.depth,
             )
         )
         return first, second
