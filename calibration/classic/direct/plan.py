@@ -18,7 +18,7 @@ from calibration.classic.direct import store_access
 from calibration.errors import shown
 from calibration.features.columns import family
 from calibration.storage.buckets import Buckets, S3Bucket, store_of
-from calibration.tables.in_workers import FileSlice
+from calibration.classic.direct.in_workers import FileSlice
 from calibration.tables.read.footers import Footer, one_of_each_schema
 from calibration.tables.read.source import InputTable, NotDirectError, ParquetFiles
 

@@ -23,7 +23,7 @@ from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.spark.settings import overriding
 from calibration.storage.buckets import store_of
-from calibration.tables.in_workers import FileSlice, SliceReader, slices_at
+from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
 from calibration.tables.read.footers import Footer, one_of_each_schema
 from calibration.tables.read.source import FILE, ROW, InputTable, NotDirectError
 

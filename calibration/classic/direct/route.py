@@ -15,7 +15,7 @@ from calibration.classic.direct import read_check
 from calibration.routes.batches import Batches, BatchWork, Tasks
 from calibration.routes.shipping import ship_scoring
 from calibration.scoring import ModelSet
-from calibration.tables.in_workers import FileSlice, SliceReader, slices_at
+from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.source import InputTable, ParquetFiles
 

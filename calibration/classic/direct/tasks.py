@@ -14,7 +14,7 @@ from calibration.classic.direct import store_access
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.storage.buckets import Buckets
-from calibration.tables.in_workers import write_parquet
+from calibration.classic.direct.in_workers import write_parquet
 from calibration.tables.publish.output import ScoredRows
 
 Batches: TypeAlias = Iterator[pa.RecordBatch]
