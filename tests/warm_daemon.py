@@ -9,7 +9,8 @@ import pandas as pd
 from pyspark import daemon
 
 import calibration
-import calibration.routes
+import calibration.classic.direct.in_workers
+import calibration.routes.mapping
 
 if __name__ == "__main__":
     saved = Path(__file__).parent / "saved"

@@ -1,18 +1,24 @@
 """The private ways into pyspark's JVM, which a new version of Spark may break."""
 
-from typing import Any
+import json
+from typing import Any, TypeAlias
 
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
+JavaObject: TypeAlias = Any  # py4j's stand-in for an object, class or package in the JVM
+# The marks of a Delta column that is generated, is an identity, or has a default.
+_FILLED = {"delta.generationExpression", "delta.identity.start", "CURRENT_DEFAULT"}
 
-def java() -> Any:
-    """The JVM's packages, or None where none runs."""
+
+def java() -> JavaObject:
+    """Give the JVM's packages, or None where none runs."""
     return SparkContext._jvm
 
 
 def is_launched() -> bool:
+    """Whether this process has connected to a JVM."""
     return SparkContext._gateway is not None
 
 
@@ -26,22 +32,23 @@ def has_died() -> bool:
     return False
 
 
-def connect(gateway: Any = None) -> None:
-    """Use this JVM, or else spark-submit's."""
+def connect(gateway: JavaObject = None) -> None:
+    """Connect pyspark to a gateway's JVM, or else to spark-submit's."""
     SparkContext._ensure_initialized(gateway=gateway)
 
 
 def context() -> SparkContext | None:
-    """None also while another thread is starting it."""
+    """Give the running SparkContext. None if there is none, or another thread is starting it."""
     running = SparkContext._active_spark_context
     return running if getattr(running, "_jsc", None) else None
 
 
 def default_session() -> SparkSession | None:
+    """Give this thread's active session, or else the process's."""
     return SparkSession.getActiveSession() or SparkSession._instantiatedSession
 
 
-def hadoop_conf() -> Any:
+def hadoop_conf() -> JavaObject:
     """Give Hadoop's settings as Spark's readers and writers get them: the session's own win.
 
     A settings file is read before the session that it describes has started.
@@ -56,18 +63,23 @@ def hadoop_conf() -> Any:
     return state_of(session).newHadoopConf()
 
 
-def java_session(session: SparkSession) -> Any:
-    return session._jsparkSession
+def state_of(session: SparkSession) -> JavaObject:
+    """Give a session's `SessionState`, which has its `conf`, `sqlParser` and `newHadoopConf`."""
+    return session._jsparkSession.sessionState()
 
 
-def state_of(session: SparkSession) -> Any:
-    """It has the session's `conf`, `sqlParser` and `newHadoopConf`."""
-    return java_session(session).sessionState()
-
-
-def plan_of(frame: DataFrame) -> Any:
+def plan_of(frame: DataFrame) -> JavaObject:
+    """Give a frame's analysed logical plan."""
     return frame._jdf.queryExecution().analyzed()
 
 
-def trees_of(model: Any) -> Any:
+def trees_of(model: JavaObject) -> JavaObject:
+    """Give the Java trees of a fitted Spark ML forest."""
     return model._java_obj.trees()
+
+
+def columns_that_delta_fills(session: SparkSession, folder: str) -> list[str]:
+    """Name a Delta table's columns that are generated or have a default. Its schema hides that."""
+    log = java().org.apache.spark.sql.delta.DeltaLog.forTable(session._jsparkSession, folder)
+    schema = json.loads(log.unsafeVolatileSnapshot().metadata().schemaString())
+    return [field["name"] for field in schema["fields"] if _FILLED.intersection(field["metadata"])]

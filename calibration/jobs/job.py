@@ -10,12 +10,12 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from calibration import routes, storage
+from calibration import storage
 from calibration.checks import Checks
-from calibration.classic.disk import resolved
 from calibration.engines import Frame, frame_of
 from calibration.errors import InputError
 from calibration.features import Feature
+from calibration.jobs import routing
 from calibration.jobs.labelling import LateLabels, Tables
 from calibration.outcome import EXCLUDE, Outcome
 from calibration.parts import ModelParts
@@ -109,7 +109,9 @@ class Job(ExitStack):
                 self.checks.enforce([replace(incomplete, check="labels")])
             warnings += sources[1].check([*outcome.columns, *keys])
             later = LateLabels.of(rows, frame_of(sources[1].frame), outcome, self.checks)
-        places = [resolved(path).removeprefix("file:") for one in sources for path in one.places]
+        places = [
+            storage.resolved(path).removeprefix("file:") for one in sources for path in one.places
+        ]
         path, where = (
             text and Secrets({}).hidden_in(text)
             for text in (self.settings.input.path, self.settings.where)
@@ -123,11 +125,11 @@ class Job(ExitStack):
         """Give a function that scores the input by its quickest route, and keeps some columns."""
 
         def add_scores(models: ModelSet, kept: Sequence[str]) -> Frame:
-            rows = routes.score(source, models, kept, self.settings.route)
+            rows = routing.score(source, models, kept, self.settings.route)
             _log.info("Scoring by the %s route", rows.route)
             return frame_of(rows.frame)
 
-        with routes.running(source, models):
+        with routing.running(source, models):
             yield add_scores
 
 

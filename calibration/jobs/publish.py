@@ -10,12 +10,12 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from calibration import names, routes, storage
+from calibration import names, storage
 from calibration.checks import FailedCheck
 from calibration.display import Result
 from calibration.engines import frame_of
 from calibration.errors import InputError, counted, first_line, option, shown
-from calibration.jobs import drift
+from calibration.jobs import drift, routing
 from calibration.jobs.job import Job, location_of
 from calibration.jobs.score import ids_of, kept_columns
 from calibration.measures.drift.summary import summary_page
@@ -50,7 +50,6 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
             ids_of(models, settings.labels.id),
         )
         if table is None:
-            routes.look_ahead(job.spark, location_of(settings.input, "input"), settings.route)
             source = _read_feed(job, models, ids, settings.keep)
         else:
             source = read.given(table, settings.where)
@@ -185,9 +184,9 @@ def _scored(
     warnings = source.check(needed, settings.where, judged=failures)
     job.checks.record(failures)
     models = drift.watching_ids(models, feed, settings.labels.id)
-    totals = routes.new_totals(job.spark, models)
-    with routes.running(source, models):
-        rows = routes.score(source, models, kept, settings.route, totals)
+    totals = routing.new_totals(job.spark, models)
+    with routing.running(source, models):
+        rows = routing.score(source, models, kept, settings.route, totals)
         _log.info("Scoring by the %s route", rows.route)
         consume(rows)
     lacking = {name: sum(rows.values()) for name, rows in source.flaws.rows_lacking.items()}

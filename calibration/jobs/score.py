@@ -52,8 +52,8 @@ def read_and_score(
     table: str, models: ModelSet, ids: tuple[str, ...], keep: Sequence[str], where: str | None
 ) -> "DataFrame":
     """The result is lazy, so no setting of the caller's session can be changed for it."""
-    from calibration import routes
     from calibration.classic import session
+    from calibration.jobs import routing
     from calibration.spark.settings import overriding
     from calibration.tables import read
     from calibration.tables.location import ExpectedColumns, Location
@@ -66,7 +66,7 @@ def read_and_score(
     for warning in source.check([*(feature.name for feature in models.used), *kept], where):
         warnings.warn(warning, stacklevel=3)
     with overriding(running, source.settings):  # for the scans that plan the direct route
-        rows = routes.score(source, models, kept)
+        rows = routing.score(source, models, kept)
     for key, value in source.settings.items():
         if rows.spark_reads_rows and running.conf.get(key) != value:
             raise InputError(

@@ -4,8 +4,7 @@ Before Spark 4.1 there is no other kind of UDF. pandas rounds long whole numbers
 missing, is handed timestamps on the session's clock, and holds no time after the year 2262.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import pyarrow as pa
 from pyspark.sql import Column
@@ -17,23 +16,23 @@ from calibration.features import Feature
 
 
 def packed(
-    column: Column, kind: T.DataType, readers: Sequence[Feature]
-) -> tuple[Column, Callable[[pa.Array], pa.Array]]:
-    """Give what to send, and the function that makes the column again of what arrives."""
-    is_number = {feature.kind for feature in readers} == {"number"}
+    column: Column, kind: T.DataType, features: Sequence[Feature]
+) -> tuple[Column, list[pa.DataType]]:
+    """Give what to send for a column that these features read, and the casts that restore it."""
+    is_number = {feature.kind for feature in features} == {"number"}
     if is_number and isinstance(kind, T.LongType | T.DecimalType):
-        return column.cast("double"), partial(_cast, [])  # as a forest reads it, and quicker
+        return column.cast("double"), []  # as a forest reads it, and quicker
     if isinstance(kind, T.TimestampType):
-        microseconds = F.unix_micros(column).cast("string")
-        return microseconds, partial(_cast, [pa.int64(), pa.timestamp("us", "UTC")])
+        return F.unix_micros(column).cast("string"), [pa.int64(), pa.timestamp("us", "UTC")]
     if isinstance(kind, T.DateType):
-        return F.unix_date(column), partial(_cast, [pa.int32(), pa.date32()])
+        return F.unix_date(column), [pa.int32(), pa.date32()]
     if isinstance(kind, T.LongType | T.DecimalType | T.TimestampNTZType):
-        return column.cast("string"), partial(_cast, [to_arrow_type(kind)])
-    return column, partial(_cast, [])
+        return column.cast("string"), [to_arrow_type(kind)]
+    return column, []
 
 
-def _cast(types: Sequence[pa.DataType], array: pa.Array) -> pa.Array:
-    for kind in types:
+def unpacked(array: pa.Array, casts: Sequence[pa.DataType]) -> pa.Array:
+    """Restore a column that has arrived, by the casts that `packed` gave."""
+    for kind in casts:
         array = array.cast(kind)
     return array

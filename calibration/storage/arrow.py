@@ -7,7 +7,7 @@ from typing import Self
 
 from pyarrow import ArrowException, fs
 
-from calibration.storage.access import Access, grant_access, read_access
+from calibration.file_status import Access, grant_access, read_access
 
 
 class ArrowFiles:

@@ -24,7 +24,7 @@ OF_SCORE = {
     "calibration.jobs.drift.watching_ids": lambda models, *_: models,
     "calibration.measures.drift.summary.check_feed": lambda *_: [],
     "calibration.tables.read.completeness.InputFolders.failed_check": lambda _: None,
-    "calibration.routes.unchanged": lambda _: nullcontext(),
+    "calibration.jobs.routing.unchanged": lambda _: nullcontext(),
 }
 OF_TRAIN = {
     "calibration.training.fitting.check_leak": lambda *_: [],

@@ -13,7 +13,6 @@ from pyarrow import fs
 
 import calibration
 from calibration import storage
-from calibration.classic import jvm
 from calibration.classic.hadoop import HadoopFiles
 from calibration.tables.publish import exchange, staging
 from tests.lake.servers import KEY, SECRET, wait_for
@@ -107,11 +106,12 @@ def test_models_settings_and_reports_at_uris(store, request, leafcal, spark, fil
 
 def test_a_private_file_on_hdfs_stays_private(hdfs, spark):
     storage.write(path := f"{hdfs}/private/model", b"old")
-    files, permission = HadoopFiles(path), jvm.java().org.apache.hadoop.fs.permission.FsPermission
-    files.grant(path, files.access(path)._replace(mode=permission("640"), group="risk"))
+    files = HadoopFiles(path)
+    files.grant(path, files.access(path)._replace(mode=0o640, group="risk"))
     storage.write(path, b"new")
     access = files.access(path)
-    assert (files.read(path, 9), str(access.mode), access.group) == (b"new", "rw-r-----", "risk")
+    assert (files.read(path, 9), access.mode, access.group) == (b"new", 0o640, "risk")
+    assert str(files.java.getFileStatus(files.for_java(path)[0]).getPermission()) == "rw-r-----"
 
 
 def keys(s3, prefix):

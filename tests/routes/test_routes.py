@@ -11,7 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import calibration
-from calibration import InputError, routes
+from calibration import InputError
+from calibration.classic.direct import read_check
+from calibration.jobs import routing
 from calibration.model import parts_of
 from calibration.scoring import ModelSet
 from calibration.settings.groups import ColumnOptions
@@ -56,16 +58,16 @@ def compare(spark, model, tmp_path):
             spark.conf.set(key, value)
         kept = source.frame.columns
         scoring = ModelSet.of({"": parts_of(model)}, ColumnOptions(leaves=True))
-        auto = routes.score(source, scoring, kept)
+        auto = routing.score(source, scoring, kept)
         assert auto.route == route
         if route == "udf":
             with pytest.raises(InputError, match="direct route cannot be taken"):
-                routes.score(source, scoring, kept, route="direct")
+                routing.score(source, scoring, kept, route="direct")
         scored = auto.frame.collect()
         features = pd.DataFrame({name: [row[name] for row in scored] for name in model.features})
         assert [row["score"] for row in scored] == model.predict(features)["score"].tolist()
         if route == "direct":
-            reference = routes.score(source, scoring, kept, route="udf").frame
+            reference = routing.score(source, scoring, kept, route="udf").frame
             assert auto.frame.dtypes == reference.dtypes
             assert sorted(map(str, scored)) == sorted(map(str, reference.collect()))
         return scored
@@ -303,7 +305,7 @@ def test_a_fault_in_the_direct_route_leads_to_the_udf(
     planted, spark, model, monkeypatch, caplog, tmp_path
 ):
     if "large" in planted:  # Spark is then asked for one column at a time
-        monkeypatch.setattr(routes.read_check, "_BYTES_A_QUERY", 1)
+        monkeypatch.setattr(read_check, "_BYTES_A_QUERY", 1)
     write(tmp_path / "k=1/a.parquet", k=None)
     write(tmp_path / "k=a/a.parquet", k=None, x=X.astype("float32"))
     source = read(spark, Location(str(tmp_path)), ExpectedColumns(), None)
@@ -315,6 +317,6 @@ def test_a_fault_in_the_direct_route_leads_to_the_udf(
 
     caplog.set_level("INFO", "leafcal")
     scoring = ModelSet.of({"": parts_of(model)}, ColumnOptions())
-    assert routes.score(source, scoring, ["id"]).route == "direct"
-    assert routes.score(replace(source, parquet=faulty), scoring, ["id"]).route == "udf"
+    assert routing.score(source, scoring, ["id"]).route == "direct"
+    assert routing.score(replace(source, parquet=faulty), scoring, ["id"]).route == "udf"
     assert ("by zero" if planted == "an error" else "read column 'k' of") in caplog.text

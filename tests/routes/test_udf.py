@@ -6,9 +6,17 @@ from numpy.testing import assert_array_equal
 from pyspark.sql import functions as F
 
 import calibration
+from calibration.model import parts_of
 from calibration.routes import udf
+from calibration.scoring import ModelSet
+from calibration.settings.groups import ColumnOptions
 
 BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+
+
+@pytest.fixture(scope="module")
+def models(model):
+    return ModelSet.of({"": parts_of(model)}, ColumnOptions())
 
 
 @pytest.fixture(scope="module")
@@ -22,38 +30,32 @@ def rows(spark, files):
     )
 
 
-def refuse_wide_batches(monkeypatch):
-    ship = udf.ship_scoring
-
-    def measuring(*given):
-        score_batch = ship(*given)
-
-        def measured(arrays, n_rows):
-            assert sum(array.nbytes for array in arrays) < 1000 * n_rows, "a wide batch"
-            return score_batch(arrays, n_rows)
-
-        return measured
-
-    monkeypatch.setattr(udf, "ship_scoring", measuring)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("keep", [["age"], ["a.b", "plan"]])
-def test_wide_text_does_not_cross_and_changes_no_score(keep, rows, model, monkeypatch, tmp_path):
-    refuse_wide_batches(monkeypatch)
+def test_wide_text_changes_no_score(keep, rows, model, tmp_path):
     calibration.publish(rows, model, tmp_path / "out", keep=keep)
     table, written = rows.toPandas(), pd.read_parquet(tmp_path / "out")
     assert_array_equal(written[keep], table[keep])
     assert_array_equal(written[["score", "probability"]], model.predict(table))
 
 
-def test_a_limit_of_the_users_own_stays(spark, rows, model, configured, monkeypatch, tmp_path):
-    """With a limit in bytes, text needs no cutting."""
-    refuse_wide_batches(monkeypatch)
+def test_only_narrow_kept_columns_cross_to_python(rows, models):
+    assert udf.in_whole_batches(rows, models, ["customer_id", "age"], None)
+    assert udf.in_whole_batches(rows, models, ["customer_id", "a.b"], None) is None
+
+
+def test_a_limit_of_the_users_own_stays(rows, models, configured):
+    assert udf.quick_settings(rows, models)[BYTES] == "2147483647"
     with configured(BYTES, "1000000"):
-        with pytest.raises(Exception, match="a wide batch"):
-            calibration.publish(rows, model, tmp_path / "out")
-        assert spark.conf.get(BYTES) == "1000000"
+        assert BYTES not in udf.quick_settings(rows, models)
+
+
+@pytest.mark.parametrize("rows_a_batch", ["0", "100000000"])
+def test_batches_of_very_many_rows_keep_their_limit_in_bytes(
+    rows_a_batch, rows, models, configured
+):
+    with configured("spark.sql.execution.arrow.maxRecordsPerBatch", rows_a_batch):
+        assert udf.quick_settings(rows, models) == {}
 
 
 def test_long_categories_are_still_known(spark, tmp_path):

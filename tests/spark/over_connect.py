@@ -8,7 +8,7 @@ import pytest
 from pyspark.sql import SparkSession
 
 import calibration
-from calibration.routes import shipping
+from calibration.classic import shipping
 
 
 def main(rows_path, model_path):

@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from calibration.classic.direct.buckets import Buckets, locate, redacted
 from calibration.errors import InputError
 from calibration.features.columns import as_arrow, family
 from calibration.forest.plan import BLOCK
 from calibration.names import folded
 from calibration.outages import is_outage
-from calibration.storage.buckets import Buckets, locate, told
 
 _BATCH_VALUES = 2**19
 _READ_AHEAD_BYTES = 2**26
@@ -30,7 +30,7 @@ _GROUP_BYTES = 2**22
 class FileSlice:
     """Some row groups of one file, and the values that its partition gives to columns.
 
-    `rows` are the places of the only rows wanted, in a slice of one row group.
+    In a slice of one row group, `rows` may give the rising indices of the only rows wanted.
     """
 
     path: str
@@ -41,30 +41,9 @@ class FileSlice:
     rows: np.ndarray | None = None
 
 
-def _open(
-    file: pa.NativeFile, is_local: bool, as_dictionary: Sequence[str], footer: pq.FileMetaData
-) -> pq.ParquetFile:
-    """Memory must not grow with a row group, but on a store each read is a request.
-
-    So a small group is fetched in a few requests at once, and a large one a part at a time.
-    """
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    is_small = not is_local and all(group.total_byte_size < _READ_AHEAD_BYTES for group in groups)
-    remote_buffer = min(2**23, max(2**18, _READ_AHEAD_BYTES // max(footer.num_columns, 1)))
-    return pq.ParquetFile(
-        file,
-        metadata=footer,
-        read_dictionary=as_dictionary,
-        coerce_int96_timestamp_unit="us",
-        pre_buffer=is_small,
-        buffer_size=2**16 if is_local else remote_buffer,
-        page_checksum_verification=True,
-    )
-
-
 @dataclass(frozen=True)
 class SliceReader:
-    """`types` has Spark's type for each column that is read, used feature or kept.
+    """Reads slices of files as batches. `types` has Spark's type for each column that is read.
 
     `added_width` is the number of values that scoring adds to a row, which makes batches smaller.
     """
@@ -75,7 +54,7 @@ class SliceReader:
     added_width: int = 0
 
     def batches(self, file_slice: FileSlice) -> Iterator[tuple[dict[str, pa.Array], int]]:
-        """Each batch's columns, and its number of rows."""
+        """Give each batch of a slice: its columns by name, and its number of rows."""
         path, system = locate(file_slice.path, self.buckets)
         try:
             with system.open_input_file(path) as source:
@@ -84,7 +63,7 @@ class SliceReader:
             if is_outage(error):
                 raise
             raise InputError(
-                f"A worker cannot read {file_slice.path}: {told(error, self.buckets)}\n"
+                f"A worker cannot read {file_slice.path}: {redacted(error, self.buckets)}\n"
                 "If the file is whole, let Spark read it, with --route udf."
             ) from None
 
@@ -95,48 +74,72 @@ class SliceReader:
         if (footer.num_rows, source.size()) != (file_slice.n_rows, file_slice.n_bytes):
             raise RuntimeError(f"{file_slice.path} changed while it was being scored")
         spellings = {folded(name): name for name in footer.schema.to_arrow_schema().names}
-        stored = {
+        stored_names = {
             name: spellings[folded(name)]
             for name in self.types
             if folded(name) in spellings and name not in file_slice.partition
         }
-        file = _open(
-            source,
-            is_local,
-            [stored[name] for name in stored if self._is_text_feature(name)],
-            footer,
-        )
-        width = len(self.types) + self.added_width
-        size = BLOCK * max(1, _BATCH_VALUES // max(width, 16) // BLOCK)
+        coded = [stored for name, stored in stored_names.items() if self._stays_coded(name)]
+        file = _open(source, footer, coded, is_local=is_local)
+        width = max(len(self.types) + self.added_width, 16)
+        size = BLOCK * max(1, _BATCH_VALUES // width // BLOCK)
         # One group at a time: pyarrow keeps what it has read until its reader ends.
         for group in file_slice.row_groups:
-            batches = file.iter_batches(size, [group], [*stored.values()], use_threads=False)
-            for batch in batches if file_slice.rows is None else _only(file_slice.rows, batches):
-                yield self._columns(batch, stored, file_slice), len(batch)
+            batches = file.iter_batches(size, [group], [*stored_names.values()], use_threads=False)
+            if file_slice.rows is not None:
+                batches = _take_rows(batches, file_slice.rows)
+            for batch in batches:
+                yield self._columns(batch, stored_names, file_slice.partition), len(batch)
 
-    def _is_text_feature(self, name: str) -> bool:
-        """These stay in the file's dictionary, so that each distinct value is looked up once."""
+    def _stays_coded(self, name: str) -> bool:
+        """Whether a column is text that is not kept, and so stays in the file's dictionary.
+
+        Each of its distinct values is then looked up once.
+        """
         return name not in self.kept and self.types[name] == pa.string()
 
     def _columns(
-        self, batch: pa.RecordBatch, stored: Mapping[str, str], file_slice: FileSlice
+        self,
+        batch: pa.RecordBatch,
+        stored_names: Mapping[str, str],
+        partition: Mapping[str, object],
     ) -> dict[str, pa.Array]:
-        """In Spark's types. A column that is in neither the file nor its path is null."""
+        """Give a batch's columns in Spark's types. One in neither the file nor its path is null."""
         columns = {}
         for name, kind in self.types.items():
-            if name not in stored:
-                columns[name] = pa.repeat(
-                    pa.scalar(file_slice.partition.get(name), kind), len(batch)
-                )
+            if name not in stored_names:
+                columns[name] = pa.repeat(pa.scalar(partition.get(name), kind), len(batch))
                 continue
-            array = batch.column(stored[name])
-            is_ready = self._is_text_feature(name) and family(array.type) == "text"
+            array = batch.column(stored_names[name])
+            is_ready = self._stays_coded(name) and family(array.type) == "text"
             columns[name] = array if is_ready else _widened(array, kind)
         return columns
 
 
-def _only(rows: np.ndarray, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Of a row group's batches, the rows at these rising places."""
+def _open(
+    source: pa.NativeFile, footer: pq.FileMetaData, coded: Sequence[str], *, is_local: bool
+) -> pq.ParquetFile:
+    """Open a Parquet file so that memory does not grow with a row group.
+
+    On a store each read is a request. So a small group is fetched in a few requests at once, and a
+    large one a part at a time. The `coded` columns are read as dictionaries.
+    """
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    has_small_groups = all(group.total_byte_size < _READ_AHEAD_BYTES for group in groups)
+    bytes_a_column = _READ_AHEAD_BYTES // max(footer.num_columns, 1)
+    return pq.ParquetFile(
+        source,
+        metadata=footer,
+        read_dictionary=coded,
+        coerce_int96_timestamp_unit="us",
+        pre_buffer=has_small_groups and not is_local,
+        buffer_size=2**16 if is_local else min(2**23, max(2**18, bytes_a_column)),
+        page_checksum_verification=True,
+    )
+
+
+def _take_rows(batches: Iterable[pa.RecordBatch], rows: np.ndarray) -> Iterator[pa.RecordBatch]:
+    """Give only the rows of a row group's batches that have these rising indices."""
     start = 0
     for batch in batches:
         first, end = np.searchsorted(rows, [start, start + len(batch)])
@@ -149,7 +152,7 @@ def _only(rows: np.ndarray, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Re
 
 
 def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As tables/read/widening.py has Spark do it. A value that would change is an error."""
+    """Cast a stored column to the table's type, as Spark would. A changed value is an error."""
     if array.type == kind:
         return array
     if array.null_count == len(array):
@@ -165,12 +168,15 @@ def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return array.cast(kind)
 
 
-# For a file's name: the slice of its whole, and the first row of each of its row groups.
+# Takes a file's name. Gives a slice of that file, and the first row of each of its row groups.
 FileFinder = Callable[[str], tuple[FileSlice, np.ndarray]]
 
 
 def slices_at(positions: Iterable[pa.RecordBatch], find: FileFinder) -> Iterator[FileSlice]:
-    """A slice for each row group. A batch has two columns: the file's name, and the row in it."""
+    """Turn the positions of wanted rows into a slice for each row group that holds some.
+
+    A batch has two columns: a file's name, and the index of a row in it.
+    """
     for (name, group), runs in groupby(_runs(positions, find), key=lambda run: run[:2]):
         rows = np.sort(np.concatenate([rows for _, _, rows in runs]))
         yield replace(find(name)[0], row_groups=(group,), rows=rows)
@@ -179,19 +185,21 @@ def slices_at(positions: Iterable[pa.RecordBatch], find: FileFinder) -> Iterator
 def _runs(
     positions: Iterable[pa.RecordBatch], find: FileFinder
 ) -> Iterator[tuple[str, int, np.ndarray]]:
+    """Cut positions into runs within one row group: the file, the group, and the rows in it."""
     for batch in positions:
-        files, rows = batch.column(0).dictionary_encode(), batch.column(1).to_numpy()
-        for in_file in _stretches(files.indices.to_numpy()):
+        files = batch.column(0).dictionary_encode()
+        for in_file in _equal_stretches(files.indices.to_numpy()):
             name = files[in_file.start].as_py()
+            rows = batch.column(1).to_numpy()[in_file]
             starts = find(name)[1]
-            groups = np.searchsorted(starts, rows[in_file], side="right") - 1
-            for in_group in _stretches(groups):
+            groups = np.searchsorted(starts, rows, side="right") - 1
+            for in_group in _equal_stretches(groups):
                 group = int(groups[in_group.start])
-                yield name, group, rows[in_file][in_group] - starts[group]
+                yield name, group, rows[in_group] - starts[group]
 
 
-def _stretches(values: np.ndarray) -> list[slice]:
-    """Where the value stays the same."""
+def _equal_stretches(values: np.ndarray) -> list[slice]:
+    """Cut an array into the stretches over which its value stays the same."""
     changes = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]
     return [slice(start, end) for start, end in pairwise(changes) if end > start]
 
@@ -203,42 +211,50 @@ def write_parquet(
     buckets: Buckets,
     codec: str,
     task: int,
-) -> str | None:
-    """Write a file that no other attempt uses. `columns` gives the text of those not in a batch.
+) -> list[str]:
+    """Write a task's batches to a file that no other attempt uses, and list its name.
 
-    The task returns the file's name, so the driver learns only of attempts that succeeded.
-    With no rows there is no file.
+    `columns` names the file's columns: None for the next one of a batch, or else a constant text.
+    With no rows there is no file. The driver learns only the names of attempts that succeeded.
     """
 
-    def completed(rows: pa.Table) -> pa.Table:
+    def with_constants(rows: pa.Table) -> pa.Table:
         scored = iter(rows.columns)
         arrays = [
-            next(scored) if text is None else pa.repeat(text, len(rows))
-            for text in columns.values()
+            next(scored) if constant is None else pa.repeat(constant, len(rows))
+            for constant in columns.values()
         ]
         return pa.Table.from_arrays(arrays, list(columns))
 
-    groups = map(completed, _in_groups(batches))
-    if (first := next(groups, None)) is None:
-        return None
-    schema = first.schema
+    groups = map(with_constants, _row_groups(batches))
+    first = next(groups, None)
+    if first is None:
+        return []
     name = f"part-{task:05}-{uuid.uuid4()}.parquet"
     path, system = locate(f"{folder}/{name}", buckets)
-    texts = [field.name for field in schema if field.type == pa.string()]
-    options = {"compression": codec, "use_dictionary": texts, "write_page_checksum": True}
-    with pq.ParquetWriter(path, schema, system, store_schema=False, **options) as writer:
+    with pq.ParquetWriter(
+        path,
+        first.schema,
+        system,
+        compression=codec,
+        use_dictionary=[field.name for field in first.schema if field.type == pa.string()],
+        store_schema=False,
+        write_page_checksum=True,
+    ) as writer:
         for group in chain([first], groups):
             writer.write_table(group)
-    return name
+    return [name]
 
 
-def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    size = 0
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Gather batches into tables that are large enough for a row group."""
+    waiting: list[pa.RecordBatch] = []
+    n_bytes = 0
     for batch in batches:
-        held.append(batch)
-        if (size := size + batch.nbytes) >= _GROUP_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
+        waiting.append(batch)
+        n_bytes += batch.nbytes
+        if n_bytes >= _GROUP_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, n_bytes = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)

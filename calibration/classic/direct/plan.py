@@ -15,14 +15,16 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from calibration import names
 from calibration.classic.direct import store_access
+from calibration.classic.direct.buckets import Buckets, S3Bucket
+from calibration.classic.direct.in_workers import FileSlice
+from calibration.classic.direct.input_files import NotDirectError, ParquetFiles, parquet_files
 from calibration.errors import shown
 from calibration.features.columns import family
-from calibration.storage.buckets import Buckets, S3Bucket, store_of
-from calibration.classic.direct.in_workers import FileSlice
-from calibration.tables.read.footers import Footer, one_of_each_schema
-from calibration.tables.read.source import InputTable, NotDirectError, ParquetFiles
+from calibration.storage import store_of
+from calibration.tables.read.file_system.footers import Footer, one_of_each_schema
+from calibration.tables.read.source import InputTable
 
-_TESTED = (
+_TESTED_TYPES = (
     T.BooleanType,
     T.NumericType,
     T.StringType,
@@ -30,6 +32,7 @@ _TESTED = (
     T.TimestampType,
     T.TimestampNTZType,
 )
+# Under these values, Spark reads dates and times as they are stored.
 _TIME_SETTINGS = {
     "spark.sql.parquet.datetimeRebaseModeInRead": "corrected",
     "spark.sql.parquet.int96RebaseModeInRead": "corrected",
@@ -41,46 +44,54 @@ _ROWS_A_FILE = 10_000  # what opening a file costs, in rows
 
 @dataclass(frozen=True)
 class ReadPlan:
+    """The files that workers will read, Spark's type for each needed column, and their buckets."""
+
     files: ParquetFiles
     kept: Sequence[str]
     types: dict[str, pa.DataType]
     buckets: Buckets
 
 
-def plan(
-    source: InputTable, features: list[str], kept: Sequence[str], *, is_asked_for: bool
+def plan_reading(
+    source: InputTable, inputs: Sequence[str], kept: Sequence[str], *, is_asked_for: bool
 ) -> ReadPlan:
+    """Plan to read the models' inputs and the kept columns, or raise `NotDirectError`."""
     session, schema = source.frame.sparkSession, source.frame.schema
-    for name in (*features, *kept):
-        if not isinstance(kind := schema[name].dataType, _TESTED):
-            raise NotDirectError(f"column {shown(name)} has the type {kind.simpleString()}")
-    types = {name: _arrow_type(schema[name].dataType) for name in (*features, *kept)}
-    files = source.parquet(types)
+    types = {name: _arrow_type(schema[name]) for name in (*inputs, *kept)}
+    files = parquet_files(source, types)
     if any(map(pa.types.is_temporal, types.values())):
         _require_one_calendar(session, files.footers)
     for footer in one_of_each_schema(files.footers):
         _require_plain_columns(footer, types)
+    one_in_each_store = {store_of(footer.path): footer for footer in files.footers}
     buckets: dict[str, S3Bucket] = {}
-    for footer in {store_of(footer.path): footer for footer in files.footers}.values():
-        buckets |= store_access.buckets_for(
+    for footer in one_in_each_store.values():
+        buckets |= store_access.buckets_for_reading(
             session, footer.path, footer.size, is_asked_for=is_asked_for
         )
     return ReadPlan(files, kept, types, buckets)
 
 
-def _arrow_type(kind: T.DataType) -> pa.DataType:
+def _arrow_type(field: T.StructField) -> pa.DataType:
+    """Give a column's type in Arrow, if the direct route is tested on it."""
+    kind = field.dataType
+    if not isinstance(kind, _TESTED_TYPES):
+        raise NotDirectError(f"column {shown(field.name)} has the type {kind.simpleString()}")
     return pa.timestamp("us", "UTC") if kind == T.TimestampType() else to_arrow_type(kind)
 
 
 def _require_one_calendar(session: SparkSession, footers: Sequence[Footer]) -> None:
-    for setting, plain in _TIME_SETTINGS.items():
-        if str(session.conf.get(setting)).lower() != plain:
+    """Refuse settings and files under which Spark would read other dates than pyarrow."""
+    for setting, as_stored in _TIME_SETTINGS.items():
+        if str(session.conf.get(setting)).lower() != as_stored:
             raise NotDirectError(f"{setting} has Spark alter or refuse some times")
-    if legacy := [footer.path for footer in footers if footer.has_legacy_calendar]:
-        raise NotDirectError(f"{legacy[0]} holds dates in the legacy calendar")
+    for footer in footers:
+        if footer.has_legacy_calendar:
+            raise NotDirectError(f"{footer.path} holds dates in the legacy calendar")
 
 
 def _require_plain_columns(footer: Footer, needed: Collection[str]) -> None:
+    """Refuse a file in which pyarrow takes a needed column for no number, text or time."""
     for column in footer.columns:
         is_plain = column.arrow is not None and family(column.arrow) != "other"
         if not is_plain and names.has(needed, column.name):
@@ -90,31 +101,29 @@ def _require_plain_columns(footer: Footer, needed: Collection[str]) -> None:
 
 
 def whole_file(files: ParquetFiles, footer: Footer) -> tuple[FileSlice, np.ndarray]:
-    """A file as `slices_at` must know it, with the first row of each of its row groups."""
+    """Describe a file for `slices_at`: a slice with no row groups, and the first row of each."""
     return _slice(files, footer, []), np.cumsum([0, *footer.row_groups[:-1]])
 
 
 def _slice(files: ParquetFiles, footer: Footer, row_groups: Sequence[int]) -> FileSlice:
-    partition, n_rows = files.partitions[footer.path], sum(footer.row_groups)
-    return FileSlice(footer.path, tuple(row_groups), partition, n_rows, footer.size)
+    partition = files.partitions[footer.path]
+    return FileSlice(footer.path, tuple(row_groups), partition, sum(footer.row_groups), footer.size)
 
 
-def tasks(files: ParquetFiles, parallelism: int) -> list[list[FileSlice]]:
+def deal_row_groups(files: ParquetFiles, n_cores: int) -> list[list[FileSlice]]:
     """Deal consecutive row groups into tasks of like size, a whole number of them for each core."""
-    total = sum(sum(footer.row_groups) + _ROWS_A_FILE for footer in files.footers)
-    count = parallelism * math.ceil(total / _ROWS_A_TASK / parallelism)
-    dealt: dict[int, dict[str, list[int]]] = {}
-    done = 0
+    total_cost = sum(sum(footer.row_groups) + _ROWS_A_FILE for footer in files.footers)
+    n_tasks = n_cores * math.ceil(total_cost / _ROWS_A_TASK / n_cores)
+    tasks: dict[int, list[FileSlice]] = {}
+    cost_so_far = _ROWS_A_FILE // 2  # a file's rows lie in the middle of its cost
     for footer in files.footers:
-        done += _ROWS_A_FILE // 2
-        for group, rows in enumerate(footer.row_groups):
-            if rows:
-                task = dealt.setdefault((done + rows // 2) * count // total, {})
-                task.setdefault(footer.path, []).append(group)
-            done += rows
-        done += _ROWS_A_FILE // 2
-    footers = {footer.path: footer for footer in files.footers}
-    return [
-        [_slice(files, footers[path], groups) for path, groups in task.items()]
-        for task in dealt.values()
-    ]
+        groups_by_task: dict[int, list[int]] = {}
+        for group, n_rows in enumerate(footer.row_groups):
+            if n_rows:
+                task = (cost_so_far + n_rows // 2) * n_tasks // total_cost
+                groups_by_task.setdefault(task, []).append(group)
+            cost_so_far += n_rows
+        cost_so_far += _ROWS_A_FILE
+        for task, groups in groups_by_task.items():
+            tasks.setdefault(task, []).append(_slice(files, footer, groups))
+    return list(tasks.values())

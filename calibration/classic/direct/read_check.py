@@ -1,14 +1,14 @@
 """Before the direct route is taken, Spark and a worker read the same few rows, and must agree.
 
-The rules in `direct_plan` name the differences that are known. This finds the others. It reads
-from each kind of file, and its cost does not grow with the rows. Files are of one kind if they
-store the needed columns alike. Where a Delta or Iceberg table has several kinds, Spark may have to
-scan far to find each.
+The rules in plan.py name the differences that are known. This finds the others. It reads from each
+kind of file, and its cost does not grow with the rows. Files are of one kind if they store the
+needed columns alike. Where a Delta or Iceberg table has several kinds, Spark may have to scan far
+to find each.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +16,19 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from calibration import names
-from calibration.classic.direct import warming
+from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
+from calibration.classic.direct.input_files import FILE, ROW, NotDirectError
 from calibration.classic.direct.plan import ReadPlan, whole_file
+from calibration.classic.shipping import share
 from calibration.errors import shown
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
 from calibration.spark.settings import overriding
-from calibration.storage.buckets import store_of
-from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
-from calibration.tables.read.footers import Footer, one_of_each_schema
-from calibration.tables.read.source import FILE, ROW, InputTable, NotDirectError
+from calibration.storage import store_of
+from calibration.tables.read.file_system.footers import Footer, one_of_each_schema
+from calibration.tables.read.source import InputTable
 
-_Request = tuple[list[str], list[FileSlice]]  # some columns of some rows
+_Request: TypeAlias = tuple[SliceReader, list[FileSlice]]  # for some columns of some rows
 _ROWS = 32
 _BYTES_A_QUERY = 160 * 2**20  # a little over the row groups that Spark writes
 # For so few rows, generating code would take twice as long as the rest.
@@ -38,90 +39,93 @@ _INTERPRETED = {
 
 
 def require_same_rows(source: InputTable, plan: ReadPlan) -> None:
-    session, files = source.frame.sparkSession, plan.files
-    worker = warming.start(session)
+    """Raise `NotDirectError` unless Spark and a worker read some rows of each kind alike."""
+    session = source.frame.sparkSession
     with overriding(session, {**_INTERPRETED, **source.settings}):
         samples = [
-            _as_spark_reads(plan, kind, columns)
-            for kind in _kinds(plan)
-            for columns in _in_parts([*plan.types], kind)
+            _read_in_spark(plan, footers, columns)
+            for footers in _files_by_kind(plan)
+            for columns in _column_groups(list(plan.types), footers)
         ]
-    worker.join()
-    footers = {footer.path: footer for footer in files.footers}
-
-    def request(rows: pa.Table) -> _Request:
-        positions = rows.select([FILE, ROW]).to_batches()
-        slices = slices_at(positions, lambda name: whole_file(files, footers[name]))
-        return [name for name in plan.types if name in rows.column_names], list(slices)
-
-    in_worker = _as_a_worker_reads(session, plan, [request(rows) for rows in samples])
-    for theirs, ours in zip(samples, in_worker, strict=True):
-        for name in ours:
-            if not _are_equal(theirs[name].cast(plan.types[name]), ours[name]):
+    requests = [_request_for(sample, plan) for sample in samples]
+    for sample, in_worker in zip(samples, _read_in_a_worker(session, requests), strict=True):
+        for name, values in in_worker.items():
+            if not _are_equal(sample[name].cast(plan.types[name]), values):
                 raise NotDirectError(
-                    f"Spark and a worker read column {shown(name)} of {theirs[FILE][0]} differently"
+                    f"Spark and a worker read column {shown(name)} of {sample[FILE][0]} differently"
                 )
 
 
-def _kinds(plan: ReadPlan) -> list[list[Footer]]:
-    """The files with rows, by their store, their partitions' layout and their needed columns."""
-    needed = {
-        id(footer.columns): frozenset(c for c in footer.columns if names.has(plan.types, c.name))
-        for footer in one_of_each_schema(plan.files.footers)
-    }
+def _files_by_kind(plan: ReadPlan) -> list[list[Footer]]:
+    """Group the files that have rows by their store, partitions' layout and needed columns."""
+    needed_by_schema = {}
+    for footer in one_of_each_schema(plan.files.footers):
+        needed = (column for column in footer.columns if names.has(plan.types, column.name))
+        needed_by_schema[id(footer.columns)] = frozenset(needed)
     kinds: dict[object, list[Footer]] = {}
     for footer in plan.files.footers:
-        values = plan.files.partitions[footer.path]
-        layout = tuple((name, value is None) for name, value in values.items())
+        partition = plan.files.partitions[footer.path]
+        layout = tuple((name, value is None) for name, value in partition.items())
         if sum(footer.row_groups):
-            kind = store_of(footer.path), layout, needed[id(footer.columns)]
+            kind = store_of(footer.path), layout, needed_by_schema[id(footer.columns)]
             kinds.setdefault(kind, []).append(footer)
     return list(kinds.values())
 
 
-def _in_parts(columns: list[str], kind: Sequence[Footer]) -> list[list[str]]:
-    """Spark loads a row group's columns whole, even for one row, and they may outgrow its heap."""
-    largest = max(one.size * max(one.row_groups) / sum(one.row_groups) for one in kind)
-    count = max(1, min(len(columns), math.ceil(largest / _BYTES_A_QUERY)))
+def _column_groups(columns: list[str], footers: Sequence[Footer]) -> list[list[str]]:
+    """Split the columns into groups that fit in Spark's heap, which loads a row group's whole."""
+    largest_group = max(
+        footer.size * max(footer.row_groups) / sum(footer.row_groups) for footer in footers
+    )
+    count = max(1, min(len(columns), math.ceil(largest_group / _BYTES_A_QUERY)))
     return [columns[start::count] for start in range(count)]
 
 
-def _as_spark_reads(plan: ReadPlan, kind: Sequence[Footer], columns: Sequence[str]) -> pa.Table:
-    """A few rows of one file, in order, with its path in `FILE` and their places in `ROW`."""
-    frame = plan.files.rows_in(kind)
+def _read_in_spark(plan: ReadPlan, footers: Sequence[Footer], columns: Sequence[str]) -> pa.Table:
+    """Read a few rows of one of these files, with its path in `FILE`, sorted by their `ROW`."""
+    frame = plan.files.rows_in(footers)
     wanted = [name for name in (FILE, ROW, *columns) if name in frame.columns]
     rows = to_arrow(frame.select(*map(named, wanted)).limit(_ROWS))
     if not len(rows):
-        raise NotDirectError(f"Spark finds no rows in {kind[0].path}")
-    name = rows[FILE][0].as_py()
-    rows = rows.filter(pc.equal(rows[FILE], name))
+        raise NotDirectError(f"Spark finds no rows in {footers[0].path}")
+    file = rows[FILE][0].as_py()
+    rows = rows.filter(pc.equal(rows[FILE], file))
     if ROW not in wanted:
         rows = rows.append_column(ROW, pa.array(np.arange(len(rows))))
-    path = pa.repeat(plan.files.path_of(name), len(rows))
+    path = pa.repeat(plan.files.path_of(file), len(rows))
     return rows.set_column(0, FILE, path).sort_by(ROW)
 
 
-def _as_a_worker_reads(
-    session: SparkSession, plan: ReadPlan, requests: Sequence[_Request]
-) -> list[dict[str, pa.ChunkedArray]]:
-    # In a broadcast the keys are in no query plan.
-    reader = session.sparkContext.broadcast(SliceReader(plan.kept, plan.types, plan.buckets))
+def _request_for(sample: pa.Table, plan: ReadPlan) -> _Request:
+    """Say how a worker is to read the rows and columns that Spark has read."""
+    path = sample[FILE][0].as_py()
+    footer = next(footer for footer in plan.files.footers if footer.path == path)
+    file = whole_file(plan.files, footer)
+    slices = slices_at(sample.select([FILE, ROW]).to_batches(), lambda _: file)
+    types = {name: kind for name, kind in plan.types.items() if name in sample.column_names}
+    return SliceReader(plan.kept, types, plan.buckets), list(slices)
 
-    def read(request: _Request) -> dict[str, pa.ChunkedArray]:
-        wanted, slices = request
-        types = {name: reader.value.types[name] for name in wanted}
-        narrow = replace(reader.value, types=types)
-        batches = [columns for one in slices for columns, _ in narrow.batches(one)]
+
+def _read_in_a_worker(
+    session: SparkSession, requests: Sequence[_Request]
+) -> list[dict[str, pa.ChunkedArray]]:
+    """Have one task answer each request with its columns, in Spark's types."""
+    shared = share(session, requests)  # as they hold the buckets' keys
+
+    def read(index: int) -> dict[str, pa.ChunkedArray]:
+        reader, slices = shared.value[index]
+        batches = [columns for file_slice in slices for columns, _ in reader.batches(file_slice)]
         return {
             name: pa.chunked_array([columns[name].cast(kind) for columns in batches], kind)
-            for name, kind in types.items()
+            for name, kind in reader.types.items()
         }
 
-    return session.sparkContext.parallelize(requests, 1).map(read).collect()
+    return session.sparkContext.parallelize(range(len(requests)), 1).map(read).collect()
 
 
-def _are_equal(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
-    if not pa.types.is_floating(one.type):
-        return one.equals(other)
-    same_nulls = one.is_null().equals(other.is_null())
-    return same_nulls and np.array_equal(one.to_numpy(), other.to_numpy(), equal_nan=True)
+def _are_equal(left: pa.ChunkedArray, right: pa.ChunkedArray) -> bool:
+    """Whether two columns hold the same values. NaN equals NaN, and differs from null."""
+    if not pa.types.is_floating(left.type):
+        return left.equals(right)
+    same_nulls = left.is_null().equals(right.is_null())
+    return same_nulls and np.array_equal(left.to_numpy(), right.to_numpy(), equal_nan=True)

@@ -1,80 +1,89 @@
-"""The direct route: Spark schedules row groups, and each Python worker reads its own.
-
-Features never enter the JVM. Nor do the scores, where workers can write the output's files.
-"""
+"""Score an input by the direct route: plan the reading, check it, and deal it out to tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias, cast
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from calibration.classic.direct import plan as direct_plan
-from calibration.classic.direct import read_check
-from calibration.routes.batches import Batches, BatchWork, Tasks
-from calibration.routes.shipping import ship_scoring
-from calibration.scoring import ModelSet
+from calibration.classic.direct import read_check, writing
 from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
+from calibration.classic.direct.input_files import ParquetFiles
+from calibration.classic.direct.plan import deal_row_groups, plan_reading, whole_file
+from calibration.classic.shipping import share
+from calibration.routes.mapping import Batches, MappedScores, numbered_batch
+from calibration.routes.shipping import Totals, ship_scoring
+from calibration.scoring import ModelSet
 from calibration.tables.publish.output import ScoredRows
-from calibration.tables.read.source import InputTable, ParquetFiles
+from calibration.tables.read.source import InputTable
 
-# What spreads the work over tasks, and how a worker turns its batches into slices.
-_Work: TypeAlias = tuple[DataFrame | Tasks, Callable[[Batches], Iterator[FileSlice]]]
+
+class _Work(NamedTuple):
+    """A frame that spreads the work over tasks, and how a worker turns its batches into slices.
+
+    With `n_tasks`, the frame holds only the number of each task.
+    """
+
+    frame: DataFrame
+    slices: Callable[[Batches], Iterator[FileSlice]]
+    n_tasks: int | None = None
 
 
 def score(
-    source: InputTable,
-    scoring: ModelSet,
-    kept: Sequence[str],
-    accumulator: Any,
-    *,
-    is_asked_for: bool,
+    source: InputTable, models: ModelSet, kept: Sequence[str], totals: Totals, *, is_asked_for: bool
 ) -> ScoredRows:
-    """Raise `NotDirectError` unless the rows will be those of the UDF route."""
-    session, schema = source.frame.sparkSession, source.frame.schema
-    features = list(scoring.readers(source.frame.columns))
-    plan = direct_plan.plan(source, features, kept, is_asked_for=is_asked_for)
-    read_check.require_same_rows(source, plan)
-    score_batch = ship_scoring(session, scoring, features, accumulator)
-    # In a broadcast the keys are in no query plan.
-    reader = session.sparkContext.broadcast(
-        SliceReader(kept, plan.types, plan.buckets, score_batch.values_a_row)
-    )
-    deal = _whole_row_groups if plan.files.positions is None else _chosen_rows
-    work, slices = deal(session, plan.files)
+    """Lazily give the rows of the UDF route, or raise `NotDirectError` if they might differ.
 
-    def scored(batches: Batches) -> Batches:
+    `is_asked_for` says that the user chose this route, and so lets pyarrow find its own way to a
+    store.
+    """
+    session, schema = source.frame.sparkSession, source.frame.schema
+    inputs = list(models.readers(source.frame.columns))
+    plan = plan_reading(source, inputs, kept, is_asked_for=is_asked_for)
+    read_check.require_same_rows(source, plan)
+    score_batch = ship_scoring(session, models, inputs, totals)
+    reader = share(session, SliceReader(kept, plan.types, plan.buckets, score_batch.values_a_row))
+    if plan.files.positions is None:
+        work, slices, n_tasks = _whole_row_groups(session, plan.files)
+    else:
+        work, slices, n_tasks = _chosen_rows(plan.files.positions, plan.files)
+
+    def read_and_score(batches: Batches) -> Batches:
         for file_slice in slices(batches):
             for columns, n_rows in reader.value.batches(file_slice):
-                added = score_batch([columns[name] for name in features], n_rows)
-                arrays = [*(columns[name] for name in kept), *added]
-                yield pa.RecordBatch.from_arrays(arrays, [f"c{n}" for n in range(len(arrays))])
+                computed = score_batch([columns[name] for name in inputs], n_rows)
+                yield numbered_batch([columns[name] for name in kept] + computed)
 
     types = {name: schema[name].dataType for name in kept}
-    return BatchWork(work, scored, types, scoring, plan.buckets).rows("direct")
+    mapped = MappedScores(work, read_and_score, types, models)
+    write = writing.on_workers(mapped, plan.buckets, n_tasks)
+    return ScoredRows(mapped.frame(), "direct", models, write, spark_reads_rows=n_tasks is None)
 
 
 def _whole_row_groups(session: SparkSession, files: ParquetFiles) -> _Work:
-    dealt = direct_plan.tasks(files, session.sparkContext.defaultParallelism)
-    tasks = session.sparkContext.broadcast(dealt)
+    """Spread all the files' rows: each task looks up the row groups that it was dealt."""
+    dealt = deal_row_groups(files, session.sparkContext.defaultParallelism)
+    tasks = share(session, dealt)
 
-    def slices(numbers: Batches) -> Iterator[FileSlice]:
-        for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
-            yield from tasks.value[task]
+    def slices(task_numbers: Batches) -> Iterator[FileSlice]:
+        for batch in task_numbers:
+            for number in batch.column(0).to_pylist():
+                yield from tasks.value[number]
 
-    return Tasks(session, len(dealt)), slices
+    numbers = session.range(len(dealt), numPartitions=max(1, len(dealt)))
+    return _Work(numbers, slices, len(dealt))
 
 
-def _chosen_rows(session: SparkSession, files: ParquetFiles) -> _Work:
+def _chosen_rows(positions: DataFrame, files: ParquetFiles) -> _Work:
+    """Spread the rows that pass a condition: Spark tests it, and sends where each of them lies."""
     path_of = files.path_of
-    known = session.sparkContext.broadcast(
-        {footer.path: direct_plan.whole_file(files, footer) for footer in files.footers}
-    )
+    by_path = {footer.path: whole_file(files, footer) for footer in files.footers}
+    known = share(positions.sparkSession, by_path)
 
     def find(name: str) -> tuple[FileSlice, np.ndarray]:
-        if (path := path_of(name)) not in known.value:
+        path = path_of(name)
+        if path not in known.value:
             raise RuntimeError(f"the input changed while it was being scored: {path} is new")
         return known.value[path]
 
-    return cast(DataFrame, files.positions), lambda positions: slices_at(positions, find)
+    return _Work(positions, lambda batches: slices_at(batches, find))

@@ -1,151 +1,181 @@
 """Give the workers Hadoop's way to a store, and have one prove that it sees the same files.
 
-So the lists here name what is harmless. A setting that nobody thought of has Spark write.
+Workers write only under settings that are known to be harmless. Any other has Spark write.
 """
 
 import logging
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from calibration.classic import jvm
-from calibration.classic.disk import files_at
+from calibration.classic.direct.buckets import Buckets, S3Bucket, locate, redacted
+from calibration.classic.direct.input_files import NotDirectError
 from calibration.classic.hadoop import HadoopFiles
-from calibration.routes.shipping import ship_code
-from calibration.storage import buckets as stores
-from calibration.storage.buckets import Buckets, S3Bucket
-from calibration.tables.read.source import NotDirectError
+from calibration.classic.jvm import JavaObject
+from calibration.classic.shipping import share
 
+_COMPARED_BYTES = 2**12
 # The providers that take keys from the settings, the environment or the machine, as pyarrow can.
 _PLAIN_PROVIDERS = re.compile(
-    "Simple|Temporary|Anonymous|EnvironmentVariable|InstanceProfile|IAMInstance|Container|Default|WebIdentity"
+    "Simple|Temporary|Anonymous|EnvironmentVariable|InstanceProfile|IAMInstance|Container|Default"
+    "|WebIdentity"
 )
+# The settings that may shape the files that Spark writes.
 _SHAPING = r"^(spark\.hadoop\.)?parquet\.|^spark\.sql\.(parquet\.|files\.maxRecords)|umask-mode$"
-_HARMLESS = re.compile(
-    r"parquet\.(read|filter)\.[\w.-]+"
-    r"|spark\.sql\.parquet\.(\w*(Read|Reader|VectorizedReader)\b.*|filterPushdown.*|pushdown\..*"
-    r"|compression\.codec|outputTimestampType|\w+RebaseModeInWrite|(merge|respect)\w+|fieldId\..*"
-    r"|aggregatePushdown|recordLevelFilter\.enabled"
-    r"|binaryAsString|int96\w+|inferTimestampNTZ\.enabled|columnarReader\w+|.*committer.*)"
-    # How S3 is reached, and how quickly.
-    r"|fs\.s3a\.(bucket\..*|(access|secret)\.key|session\.token|aws\.credentials\..*|impl.*"
-    r"|endpoint.*|path\.style\.access|(connection|threads|retry|attempts|executor|paging|list"
-    r"|multipart|fast|buffer|block|committer|vectored|readahead|experimental|prefetch|input|ssl"
-    r"|max|directory|change|downgrade|user\.agent|audit|socket|multiobjectdelete|analytics)\b.*)"
+# How the names of the harmless ones go on, after each prefix. They concern reading, committing,
+# what workers follow too, or how S3 is reached and how quickly.
+_HARMLESS = {
+    "parquet.": "read. filter.",
+    "spark.sql.parquet.": (
+        "aggregatePushdown binaryAsString columnarReader compression.codec datetimeRebase "
+        "enableNested enableVectorized fieldId. filterPushdown fs.optimized.committer "
+        "inferTimestamp int96 mergeSchema output.committer outputTimestampType pushdown. "
+        "recordLevelFilter respectSummary"
+    ),
+    "fs.s3a.": (
+        "access.key analytics attempts audit aws.credentials. block bucket. buffer change "
+        "committer connection directory downgrade endpoint executor experimental fast impl input "
+        "list max multiobjectdelete multipart paging path.style prefetch readahead retry "
+        "secret.key session.token socket ssl threads user.agent vectored"
+    ),
+}
+_HARMLESS_STARTS = tuple(
+    prefix + word for prefix, words in _HARMLESS.items() for word in words.split()
 )
 _log = logging.getLogger("leafcal")
 
 
-def buckets_for(session: SparkSession, path: str, size: int, *, is_asked_for: bool) -> Buckets:
-    """What workers need to read this file and its neighbours. Raise if they cannot be trusted to.
+def buckets_for_reading(
+    session: SparkSession, path: str, size: int, *, is_asked_for: bool
+) -> Buckets:
+    """Give what workers need to read a file and its neighbours, or raise `NotDirectError`.
 
-    pyarrow has its own endpoints and keys for other stores, so those must be asked for.
+    On other stores than S3 and HDFS, pyarrow uses its own endpoints and keys: only if asked to.
     """
     if path.startswith(("file:", "/")):
         return {}
-    files = files_at(path)
+    files = HadoopFiles(path)
     bucket = _s3_bucket(files, path)
-    if not bucket and files.scheme != "hdfs" and not is_asked_for:
+    if not (bucket or path.startswith("hdfs:") or is_asked_for):
         raise NotDirectError(
             f"pyarrow cannot be given Hadoop's way to {path}; "
             "to let it find its own, use --route direct"
         )
     buckets = {bucket.name: bucket} if bucket else {}
-    expected = stores.proof(size, files.read_part(path, *stores.proof_range(size)))
-    if (seen := _proof_from_a_worker(session, path, buckets)) != expected:
-        cause = "it finds other content" if seen[:1].isdigit() else seen
-        raise NotDirectError(f"a worker does not see the same {path} as Hadoop: {cause}")
+    count = min(size, _COMPARED_BYTES)
+    fault = _compare_in_a_worker(
+        session, buckets, path, size, files.read_part(path, size - count, count)
+    )
+    if fault:
+        raise NotDirectError(f"a worker does not see the same {path} as Hadoop: {fault}")
     return buckets
 
 
+def _compare_in_a_worker(
+    session: SparkSession, buckets: Buckets, path: str, size: int, ending: bytes
+) -> str | None:
+    """Have a worker check a file's size and its last bytes. Say what went wrong, if anything."""
+    shared = share(session, buckets)
+
+    def compare(path: str) -> str | None:
+        try:
+            inner_path, system = locate(path, shared.value)
+            with system.open_input_file(inner_path) as file:
+                if file.size() == size and file.read_at(len(ending), size - len(ending)) == ending:
+                    return None
+        except (OSError, ValueError, pa.ArrowException) as error:
+            return f"pyarrow says: {redacted(error, shared.value)}"
+        return "it finds other content"
+
+    return session.sparkContext.parallelize([path], 1).map(compare).collect()[0]
+
+
 def buckets_for_writing(session: SparkSession, folder: str, proven: Buckets) -> Buckets | None:
-    """None where Spark must write. `proven` are the buckets that workers are known to reach."""
-    if setting := _unknown_setting(session, folder):
-        _log.info("Spark writes the files, as workers would not follow %s", setting)
+    """Give what workers need to write in a folder, or None if Spark must write there.
+
+    `proven` are the buckets that workers are known to reach. Another is tried with a small file.
+    """
+    files = HadoopFiles(folder)
+    unknown = _unknown_settings(jvm.state_of(session).newHadoopConf(), _SHAPING)
+    if _is_s3a(files):
+        unknown += _unknown_settings(files.java.getConf(), r"^fs\.s3a\.")
+    if unknown:
+        _log.info("Spark writes the files, as workers would not follow %s", min(unknown))
         return None
     if folder.startswith("file:"):
         return {}
-    files = files_at(folder)
-    if not (bucket := _s3_bucket(files, folder)):
+    bucket = _s3_bucket(files, folder)
+    if bucket is None:
         return None
     if proven.get(bucket.name) == bucket:
         return proven
     probe, content = f"{folder}-probe", os.urandom(16)
     files.create(probe, content)
-    try:
-        return buckets_for(session, probe, len(content), is_asked_for=False)
-    except NotDirectError:
-        return None
+    buckets = {bucket.name: bucket}
+    fault = _compare_in_a_worker(session, buckets, probe, len(content), content)
+    return None if fault else buckets
+
+
+def _unknown_settings(conf: JavaObject, pattern: str) -> list[str]:
+    """Name the settings that match a pattern, and are neither harmless nor at Hadoop's default."""
+    defaults = jvm.java().org.apache.hadoop.conf.Configuration(False)
+    defaults.addResource("core-default.xml")
+    return [
+        key
+        for key in conf.getValByRegex(pattern)
+        if not key.startswith(_HARMLESS_STARTS) and conf.get(key) != defaults.get(key)
+    ]
+
+
+def _is_s3a(files: HadoopFiles) -> bool:
+    return files.java.getClass().getName().endswith(".S3AFileSystem")
 
 
 def _s3_bucket(files: HadoopFiles, path: str) -> S3Bucket | None:
-    if not files.class_name.endswith(".S3AFileSystem") or files.setting("fs.s3a.proxy.host"):
+    """Translate Hadoop's way to a path's bucket. None if it is no S3, or pyarrow cannot follow."""
+    conf = files.java.getConf()  # in which a bucket's own settings have won
+
+    def setting(name: str) -> str:
+        return conf.getTrimmed(f"fs.s3a.{name}") or ""
+
+    def secret(name: str) -> str | None:  # which may lie in a credential store
+        return "".join(conf.getPassword(f"fs.s3a.{name}") or ()).strip() or None
+
+    if not _is_s3a(files) or setting("proxy.host"):
         return None
-    providers = re.findall(r"[\w.$]+", files.setting("fs.s3a.aws.credentials.provider") or "Simple")
+    providers = re.findall(r"[\w.$]+", setting("aws.credentials.provider")) or ["Simple"]
     if not all(map(_PLAIN_PROVIDERS.search, providers)):
         return None
-    takes_keys = any(re.search("Simple|Temporary", provider) for provider in providers)
-    access_key, secret_key, token = (
-        files.secret(f"fs.s3a.{name}") if takes_keys else None
-        for name in ("access.key", "secret.key", "session.token")
-    )
-    scheme, _, endpoint = (files.setting("fs.s3a.endpoint") or "").rpartition("://")
-    is_plain_http = files.setting("fs.s3a.connection.ssl.enabled") == "false"
-    is_elsewhere = endpoint not in ("", "s3.amazonaws.com")
-    is_by_path = files.setting("fs.s3a.path.style.access") == "true" or re.match(
-        r"[\d.]+(:|$)", endpoint
-    )
     is_anonymous = "Anonymous" in providers[0]
-    has_keys = bool(access_key and secret_key) and not is_anonymous
+    takes_keys = re.search("Simple|Temporary", " ".join(providers)) and not is_anonymous
+    keys: list[str | None] = [None, None, None]
+    if takes_keys and secret("access.key") and secret("secret.key"):
+        keys = [secret("access.key"), secret("secret.key"), secret("session.token")]
+    scheme, _, endpoint = setting("endpoint").rpartition("://")
+    default_scheme = "http" if setting("connection.ssl.enabled") == "false" else "https"
+    is_amazons = endpoint in ("", "s3.amazonaws.com")
+    is_by_path = setting("path.style.access") == "true" or re.match(r"[\d.]+(:|$)", endpoint)
     return S3Bucket(
         name=path.split("/")[2],
-        endpoint=endpoint.rstrip("/") if is_elsewhere else None,
-        region=files.setting("fs.s3a.endpoint.region") or _region_of(endpoint),
-        scheme=scheme or ("http" if is_plain_http else "https"),
-        is_virtual_host=is_elsewhere and not is_by_path,
+        endpoint=None if is_amazons else endpoint.rstrip("/"),
+        region=setting("endpoint.region") or _region_in(endpoint),
+        scheme=scheme or default_scheme,
+        is_virtual_host=not (is_amazons or is_by_path),
         is_anonymous=is_anonymous,
-        access_key=access_key if has_keys else None,
-        secret_key=secret_key if has_keys else None,
-        session_token=token if has_keys else None,
+        access_key=keys[0],
+        secret_key=keys[1],
+        session_token=keys[2],
     )
 
 
-def _region_of(endpoint: str) -> str | None:
-    named = re.search(r"\b[a-z]{2}(-[a-z]+)+-\d\b", endpoint)
-    return named[0] if named else None
+def _region_in(endpoint: str) -> str | None:
+    """Find the region that an endpoint's name holds.
 
-
-def _proof_from_a_worker(session: SparkSession, path: str, buckets: Buckets) -> str:
-    """Or else what went wrong there."""
-    ship_code(session)
-    # In a broadcast the keys are in no query plan.
-    shared = session.sparkContext.broadcast(buckets)
-
-    def look(path: str) -> str:
-        try:
-            return stores.proof_of(path, shared.value)
-        except (OSError, ValueError, pa.ArrowException) as error:
-            return f"pyarrow says: {stores.told(error, shared.value)}"
-
-    (seen,) = session.sparkContext.parallelize([path], 1).map(look).collect()
-    return seen
-
-
-def _unknown_setting(session: SparkSession, folder: str) -> str | None:
-    """The first such setting that is not at Hadoop's default, and that workers would not follow."""
-    defaults = jvm.java().org.apache.hadoop.conf.Configuration(False)
-    defaults.addResource("core-default.xml")
-
-    def changed(conf: Any, pattern: str) -> Iterator[str]:
-        for key in conf.getValByRegex(pattern):
-            if not _HARMLESS.fullmatch(key) and conf.get(key) != defaults.get(key):
-                yield key
-
-    found = [*changed(jvm.state_of(session).newHadoopConf(), _SHAPING)]
-    if (files := files_at(folder)).class_name.endswith(".S3AFileSystem"):
-        found += changed(files.settings, r"^fs\.s3a\.")
-    return min(found, default=None)
+    >>> _region_in("s3.eu-west-1.amazonaws.com")
+    'eu-west-1'
+    """
+    region = re.search(r"\b[a-z]{2}(-[a-z]+)+-\d\b", endpoint)
+    return region[0] if region else None

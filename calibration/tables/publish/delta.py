@@ -1,6 +1,5 @@
 """A Delta table of scores, named in a catalog or by its folder."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 
@@ -19,8 +18,6 @@ from calibration.tables.location import Location, table_name
 from calibration.tables.publish import conform, ownership
 from calibration.tables.publish.output import reaching
 from calibration.tables.publish.transactional import Commit, TransactionalOutput
-
-_FILLED = {"delta.generationExpression", "delta.identity.start", "CURRENT_DEFAULT"}
 
 
 class DeltaOutput(TransactionalOutput):
@@ -79,11 +76,7 @@ class DeltaOutput(TransactionalOutput):
 
     def _fitted(self, rows: DataFrame) -> DataFrame:
         """Delta fills its generated columns, and those with a default, if they are left out."""
-        log = jvm.java().org.apache.spark.sql.delta.DeltaLog.forTable(
-            jvm.java_session(self._session), self.root
-        )
-        stored = json.loads(log.unsafeVolatileSnapshot().metadata().schemaString())["fields"]
-        filled = [field["name"] for field in stored if _FILLED.intersection(field["metadata"])]
+        filled = jvm.columns_that_delta_fills(self._session, self.root)
         columns = [
             field
             for field in self._session.table(self._table).schema

@@ -16,8 +16,8 @@ from calibration.scoring import ALONE, ModelSet
 from calibration.tables.location import Location
 
 # Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
-# None means that workers cannot reach the folder.
-WorkerWrite = Callable[[str, str], list[str] | None]
+# There are none if there are no rows, or if workers may not write there.
+WorkerWrite = Callable[[str, str], list[str]]
 _log = logging.getLogger("leafcal")
 
 

@@ -87,10 +87,10 @@ class Writer:
         files = files_at(folder)
         if not files.renames_folders_at_once:
             # Such a commit takes files by name, so what a failed attempt wrote stays behind.
-            return write(folder, codec) or []
+            return write(folder, codec)
         attempts = f"{folder}-attempts"
         files.make_folder(attempts)
-        if names := write(attempts, codec) or []:
+        if names := write(attempts, codec):
             files.make_folder(folder)
             files.each(lambda name: files.rename(f"{attempts}/{name}", f"{folder}/{name}"), names)
             files.create(f"{folder}/{ownership.SUCCESS}", b"")

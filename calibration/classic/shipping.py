@@ -1,0 +1,114 @@
+"""Get leafcal's code and large values to the executors, and their totals back.
+
+`ship_code` and `share` also work over Spark Connect, which has no SparkContext.
+"""
+
+import atexit
+import hashlib
+import io
+import logging
+import shutil
+import tempfile
+import zipfile
+from copy import deepcopy
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Protocol, Self, TypeVar
+from weakref import WeakSet
+
+from pyspark.accumulators import AccumulatorParam
+from pyspark.sql import SparkSession
+
+import calibration
+from calibration import extras
+from calibration.errors import first_line
+from calibration.spark.compat import is_classic
+
+
+class _Addable(Protocol):
+    def add(self, more: Self) -> None: ...
+
+
+_Value = TypeVar("_Value", covariant=True)
+_Totals = TypeVar("_Totals", bound=_Addable)
+_supplied: WeakSet[object] = WeakSet()  # the contexts and Connect sessions that have the code
+_log = logging.getLogger("leafcal")
+
+
+class Shared(Protocol[_Value]):
+    """A value that a function on the executors may read."""
+
+    @property
+    def value(self) -> _Value: ...
+
+
+class SharedTotals(Shared[_Totals], Protocol):
+    """Totals that tasks add to. Only the driver may read their `value`."""
+
+    def add(self, more: _Totals, /) -> None: ...
+
+
+def share(session: SparkSession, value: _Value) -> Shared[_Value]:  # type: ignore[misc]
+    """Send a value, and leafcal's code, to the executors.
+
+    A classic session broadcasts it, so that it shows in no query plan. Over Connect it travels
+    inside each function that uses it.
+    """
+    ship_code(session)
+    if is_classic(session):
+        return session.sparkContext.broadcast(value)
+    return SimpleNamespace(value=value)
+
+
+def accumulate(session: SparkSession, empty: _Totals) -> SharedTotals[_Totals]:
+    """Give totals to which each task of a job's last stage adds once, even if it is retried."""
+
+    class Sum(AccumulatorParam[_Totals]):
+        def zero(self, value: _Totals) -> _Totals:
+            return deepcopy(empty)
+
+        def addInPlace(self, value1: _Totals, value2: _Totals) -> _Totals:
+            value1.add(value2)
+            return value1
+
+    return session.sparkContext.accumulator(deepcopy(empty), Sum())
+
+
+def ship_code(session: SparkSession) -> None:
+    """Let the executors import leafcal. It is sent once for each context or Connect session."""
+    owner = session.sparkContext if is_classic(session) else session
+    if owner in _supplied:
+        return
+    if is_classic(session):
+        session.sparkContext.addPyFile(_code_file())
+    else:
+        _offer_code(session)
+    _supplied.add(owner)
+
+
+def _offer_code(session: SparkSession) -> None:
+    """Upload the code to a Connect server. One that takes no files needs leafcal installed."""
+    try:
+        session.addArtifacts(_code_file(), pyfile=True)
+    except Exception as error:  # the class depends on the client's version and on the server
+        _log.warning(
+            "The server did not take leafcal's code, so it needs leafcal %s installed: %s",
+            calibration.__version__,
+            first_line(error),
+        )
+
+
+@cache
+def _code_file() -> str:
+    """Write this package as a zip, named by its content so that two versions never collide."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in extras.own_files():
+            archive.writestr(zipfile.ZipInfo(name), data)
+    folder = tempfile.mkdtemp(prefix="leafcal-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    digest = hashlib.sha256(content.getvalue()).hexdigest()
+    path = Path(folder, f"leafcal-{digest[:12]}.zip")
+    path.write_bytes(content.getvalue())
+    return str(path)
