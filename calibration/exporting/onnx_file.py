@@ -13,7 +13,7 @@ from calibration.features import Feature
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.parts import ModelParts
 from calibration.parts.heads import ScoreColumn, ScoreColumns
-from calibration.parts.rates import PAIR_STRIDE
+from calibration.parts.lookups.rates import PAIR_STRIDE
 from calibration.parts.scorer import Scorer
 
 _ROWS = 2000

@@ -19,7 +19,7 @@ from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.parts import ModelParts
 from calibration.parts.heads import ScoreColumn, ScoreColumns
-from calibration.parts.rates import MISSING_SLOT, PAIR_STRIDE, RateTable
+from calibration.parts.lookups.rates import MISSING_SLOT, PAIR_STRIDE, RateTable
 from calibration.parts.scorer import DerivedInput, Scorer
 
 _OPSETS = {"": 19, ML: 5}

@@ -14,7 +14,7 @@ from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.importers import library_of
 from calibration.logits import from_logits
-from calibration.parts.counters import Counters
+from calibration.parts.lookups.counters import Counters
 
 
 class Categories(NamedTuple):

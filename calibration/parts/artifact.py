@@ -20,9 +20,9 @@ from calibration.errors import InputError, first_line
 from calibration.features import Feature
 from calibration.forest.arrays import DTYPES, Forest, Link
 from calibration.parts import ModelParts
-from calibration.parts.counters import Counters, Layout
 from calibration.parts.heads import ForestHead, Head, ScoreColumn, ScoreColumns
-from calibration.parts.rates import RateTable
+from calibration.parts.lookups.counters import Counters, Layout
+from calibration.parts.lookups.rates import RateTable
 from calibration.parts.record import Record
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import HASH_RANGE

@@ -14,9 +14,9 @@ from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
 from calibration.names import class_columns
-from calibration.parts.counters import Counters
 from calibration.parts.heads import ForestHead, Head
-from calibration.parts.rates import RateTable, slots_of
+from calibration.parts.lookups.counters import Counters
+from calibration.parts.lookups.rates import RateTable, slots_of
 
 _COUNTED_ROWS = 16_384
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from calibration.calibrators.correction import Correction
-from calibration.parts.counters import Counters
 from calibration.parts.heads import ForestHead, ScoreColumns
+from calibration.parts.lookups.counters import Counters
 from calibration.parts.record import Baseline, Record
 from calibration.parts.scorer import Scorer
 from calibration.parts.spread import CategorySpread

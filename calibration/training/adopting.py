@@ -18,7 +18,7 @@ from calibration.features.infer import categories_of
 from calibration.logits import logit
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumns
-from calibration.parts.rates import slots_of
+from calibration.parts.lookups.rates import slots_of
 from calibration.parts.record import Record
 from calibration.training import direction, fitting, monotone, own_rows
 from calibration.training.correcting import ranking_of

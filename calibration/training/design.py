@@ -12,10 +12,7 @@ import pyarrow.compute as pc
 
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.measures import units
-from calibration.measures.sample import Sample
-from calibration.measures.units import SMALL_GROUP
-from calibration.parts.counters import Counters
+from calibration.parts.lookups.counters import Counters
 from calibration.parts.scorer import Input, Scorer, Values
 from calibration.parts.seen import hash_rows
 from calibration.training.growers.base import Rows

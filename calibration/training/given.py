@@ -13,9 +13,9 @@ from calibration.errors import InputError, option, shown, suggestion
 from calibration.features import Feature
 from calibration.measures.sample import Sample
 from calibration.outcome import Outcome
-from calibration.parts.counters import Counters
 from calibration.parts.heads import Head
-from calibration.parts.rates import RateTable
+from calibration.parts.lookups.counters import Counters
+from calibration.parts.lookups.rates import RateTable
 from calibration.parts.record import BaseRate
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import SeenRows

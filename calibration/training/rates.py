@@ -16,7 +16,7 @@ from calibration.calibrators import logistic
 from calibration.features import Feature
 from calibration.features.infer import commonest
 from calibration.logits import row_losses
-from calibration.parts.rates import RateTable, keys_of, slots_of
+from calibration.parts.lookups.rates import RateTable, keys_of, slots_of
 from calibration.training import growing
 from calibration.training.design import Design
 from calibration.training.growers.base import ForestCandidates

@@ -20,7 +20,14 @@ from calibration.importers.catboost.trees import (
     neutral_tree,
     symmetric_nodes,
 )
-from calibration.parts.counters import MULTIPLIER, Combination, Counters, Element, Layout, signed
+from calibration.parts.lookups.counters import (
+    MULTIPLIER,
+    Combination,
+    Counters,
+    Element,
+    Layout,
+    signed,
+)
 
 _LOSSES = (
     *("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll"),

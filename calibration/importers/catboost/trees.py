@@ -8,7 +8,7 @@ import numpy as np
 
 from calibration.forest.arrays import Tree
 from calibration.forest.borders import tree_of_nodes
-from calibration.parts.counters import Element
+from calibration.parts.lookups.counters import Element
 
 _Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.importers.base import LeafSizes
 from calibration.logits import by_class, sigmoid, softmax
-from calibration.parts.counters import Counters
+from calibration.parts.lookups.counters import Counters
 
 _MOST_TREES, _MOST_LEAVES, _MOST_CELLS = 32, 50_000, 3_000_000  # a cell is a row in a tree
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 
 from calibration.forest.kernel import compiled
-from calibration.parts.counters import MULTIPLIER, Combination, Layout
+from calibration.parts.lookups.counters import MULTIPLIER, Combination, Layout
 
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
 _BLOCK = 2048  # rows whose keys stay in the CPU's first cache

@@ -75,7 +75,7 @@ class Counters:
 
     @cached_property
     def _tables(self) -> Any:
-        from calibration.parts.counter_kernel import Tables  # the driver needs no numba
+        from calibration.parts.lookups.counter_kernel import Tables  # the driver needs no numba
 
         return Tables(self.layout, self.keys, self.ranks)
 

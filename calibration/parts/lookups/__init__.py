@@ -1,0 +1,1 @@
+"""Inputs of the forest that are looked up by category."""
