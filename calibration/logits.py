@@ -1,62 +1,95 @@
-"""Probabilities to logits and back.
+"""Turn probabilities into logits and back.
 
-Two classes have one number for each row. Several classes have an array of classes x rows.
+Scores, leaf logits, probabilities and labels all have the shape `(K, n)`: outputs x rows. Several
+classes have an output each. Two classes have one output, that of the positive class, so K = 1.
+This module is where that one output is read as two classes.
 """
 
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 EPSILON = float(np.finfo(np.float64).eps)
+PerOutput = float | tuple[float, ...]  # as a model file holds it: a plain number where K = 1
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    """The logistic function. It does not overflow."""
+    """Apply the logistic function to each value. It does not overflow."""
     return 1.0 / (1.0 + np.exp(np.minimum(-logits, 700.0)))
 
 
 def logit(probability: np.ndarray, padding: float = 1e-15) -> np.ndarray:
-    """Log odds, kept finite by padding both sides. Unlike a clip, padding makes no ties."""
+    """Give log odds, kept finite by padding both sides. Unlike a clip, padding makes no ties."""
     return np.log((probability + padding) / (1.0 - probability + padding))
 
 
-def inside(probability: np.ndarray) -> np.ndarray:
+def clip(probability: np.ndarray) -> np.ndarray:
     """Keep probabilities strictly inside (0, 1), by the margin that scikit-learn uses."""
     return np.clip(probability, EPSILON, 1.0 - EPSILON)
 
 
-def over_classes(values: np.ndarray) -> np.ndarray:
-    """The sum for each row. numpy's own would add a lone row's terms in another order."""
+inside = clip
+
+
+def sum_in_order(values: Iterable[np.ndarray]) -> np.ndarray:
+    """Add up along the first axis, so that a row's last bit does not depend on the other rows.
+
+    NumPy's own sum adds a lone row's terms in another order.
+    """
     return reduce(np.add, values)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
+    """Turn classes x rows of logits into probabilities that add up to 1 in each row."""
     powers = np.exp(logits - np.max(logits, axis=0))
-    return powers / over_classes(powers)
+    return powers / sum_in_order(powers)
 
 
 def softmax_gradient(probability: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """A function's gradient in the logits, from that in their softmax."""
-    return probability * (gradient - over_classes(probability * gradient))
+    """Give a function's gradient in the logits, from its gradient in their softmax."""
+    return probability * (gradient - sum_in_order(probability * gradient))
 
 
 def to_logits(probability: np.ndarray) -> np.ndarray:
-    """Of two classes or of several."""
-    return logit(probability) if probability.ndim == 1 else np.log(probability + 1e-15)
+    """Turn `(K, n)` probabilities into the logits that `from_logits` turns back."""
+    if len(probability) == 1:
+        return logit(probability)
+    return np.log(probability + 1e-15)
 
 
 def from_logits(logits: np.ndarray) -> np.ndarray:
-    return sigmoid(logits) if logits.ndim == 1 else softmax(logits)
+    """Turn `(K, n)` logits into probabilities: by the sigmoid for K = 1, else by the softmax."""
+    if len(logits) == 1:
+        return sigmoid(logits)
+    return softmax(logits)
+
+
+def all_classes(probability: np.ndarray) -> np.ndarray:
+    """Turn `(K, n)` into classes x rows, by writing out the negative one of two classes.
+
+    >>> all_classes(np.array([[0.25, 1.0]])).tolist()
+    [[0.75, 0.0], [0.25, 1.0]]
+    """
+    if len(probability) == 1:
+        return np.concatenate([1.0 - probability, probability])
+    return probability
+
+
+def to_outputs(by_class: np.ndarray) -> np.ndarray:
+    """Turn an array with an entry for each class into one for each output: see `all_classes`."""
+    if len(by_class) == 2:
+        return by_class[1:]
+    return by_class
 
 
 def by_class(numbers: ArrayLike) -> np.ndarray:
-    """Ready to be added to the rows' logits."""
+    """Shape a number for each output so that it can be added to a `(K, n)` array."""
     return np.asarray(numbers, dtype=np.float64)[..., None]
 
 
 def row_losses(probability: np.ndarray, label: np.ndarray) -> np.ndarray:
-    """Each row's log loss. `label` has the same shape, and is true for the row's class."""
-    if label.ndim > 1:
-        return -np.log(inside((probability * label).sum(axis=0)))
-    return -np.log(inside(np.where(label, probability, 1.0 - probability)))
+    """Give each row's log loss. Both arrays are `(K, n)`, and `label` marks the row's class."""
+    of_true_class = (all_classes(probability) * all_classes(label)).sum(axis=0)
+    return -np.log(clip(of_true_class))

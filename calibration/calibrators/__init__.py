@@ -1,8 +1,12 @@
-"""The stages that turn a forest's scores into probabilities."""
+"""The stages that turn a forest's scores into probabilities.
+
+To add a calibrator for two classes, subclass `Method` in a new file and add it to `TwoClasses`.
+Training, the model file, reasons and ONNX all find it there.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias, get_args
+from typing import TypeAlias, get_args
 
 from calibration.calibrators import classes
 from calibration.calibrators.base import Prediction
@@ -13,19 +17,28 @@ from calibration.calibrators.scaling import Beta, Platt, Shift, Uncalibrated
 
 # Simplest first, which is the order in which `auto` settles a near tie.
 TwoClasses: TypeAlias = Uncalibrated | Shift | Platt | Beta | Isotonic | LeafRegression | Blend
-BY_KIND: dict[str, type[TwoClasses]] = {method.kind: method for method in get_args(TwoClasses)}
-KINDS = (*BY_KIND, *(kind for kind in classes.METHODS if kind not in BY_KIND))
 Calibrator: TypeAlias = TwoClasses | classes.ClassScaling
 Stage: TypeAlias = Calibrator | Correction
+Methods: TypeAlias = Mapping[str, type[TwoClasses] | classes.ClassMethod]
+
+_FOR_TWO: Methods = {method.kind: method for method in get_args(TwoClasses)}
+KINDS = tuple({**_FOR_TWO, **classes.METHODS})
 
 
-def methods_for(*, several_classes: bool) -> Mapping[Any, Any]:
-    """By kind: each has `fit`, and the attributes of `Method`."""
-    return classes.METHODS if several_classes else BY_KIND
+def methods_for(*, several_classes: bool) -> Methods:
+    """Give the methods by kind, simplest first. Each has `fit`, and the attributes of `Method`."""
+    if several_classes:
+        return classes.METHODS
+    return _FOR_TWO
 
 
-def through(stages: Iterable[Stage], first: Prediction) -> list[Prediction]:
-    """The head's prediction, and then each stage's: for scores, reasons and ONNX alike."""
+def reads_leaves(kind: str) -> bool:
+    """Whether the calibrator of this name is built on a regression on the forest's leaves."""
+    return kind in _FOR_TWO and _FOR_TWO[kind].reads_leaves
+
+
+def apply_stages(stages: Iterable[Stage], first: Prediction) -> list[Prediction]:
+    """Run the stages in turn. Give the head's prediction, and then the one after each stage."""
     predictions = [first]
     for stage in stages:
         predictions.append(replace(first, score=stage.apply(predictions[-1])))

@@ -2,9 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
+
+from calibration.features import Feature
+from calibration.logits import PerOutput, all_classes
+
+# Some rows as numbers, by feature. Training adds the inputs that it has looked up, by their number.
+Values: TypeAlias = Mapping[Feature | int, np.ndarray]
 
 
 class UnfitError(Exception):
@@ -13,51 +19,67 @@ class UnfitError(Exception):
 
 @dataclass(frozen=True)
 class Prediction:
-    """What a stage reads for each row. `score` is the head's, or the stage's before it.
+    """What a stage reads. Both arrays are `(K, n)`.
 
-    `leaf_logit` is the sum of the leaves' fitted weights. `inputs` has the rows' own numbers by
-    feature, and is None for the one made-up row that stands for the population.
+    `score` comes from the head, or from the stage before. `leaf_logit` is the sum of the leaves'
+    fitted weights. `values` is None for the one made-up row that stands for the population.
     """
 
     score: np.ndarray
     leaf_logit: np.ndarray
-    inputs: Mapping[Any, np.ndarray] | None = field(default=None, kw_only=True)
+    values: Values | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class HeldOutRows(Prediction):
     """Predictions for rows that the forest has not seen, weighted back to the population.
 
-    `correction` is what the logit lacks if the forest saw a thinned sample (He et al. 2014).
-    With several classes it has a number for each, and `label` is classes x rows, as `score` is.
+    `label` is `(K, n)` booleans. `correction` is what the logits lack if the forest saw a thinned
+    sample (He et al. 2014).
     """
 
     label: np.ndarray
     weight: np.ndarray
-    correction: Any = 0.0
+    correction: PerOutput = 0.0
 
     def take(self, rows: np.ndarray) -> Self:
-        arrays = ("score", "leaf_logit", "label", "weight")
-        return replace(self, **{name: getattr(self, name)[..., rows] for name in arrays})
+        """Select rows, by a mask or by their indices."""
+        return replace(
+            self,
+            score=self.score[:, rows],
+            leaf_logit=self.leaf_logit[:, rows],
+            label=self.label[:, rows],
+            weight=self.weight[rows],
+        )
 
     def padding(self) -> float:
-        """How far a score of exactly 0 or 1 is taken to lie inside: half-way to the next score.
+        """Give how far inside a score of exactly 0 or 1 is taken to lie: half-way to the next.
 
         A forest of votes gives such scores often, and as logits of 35 they would rule any fit.
         """
-        distance = self.score if self.score.ndim > 1 else np.minimum(self.score, 1.0 - self.score)
-        if distance.all():
+        scores = all_classes(self.score)
+        if scores.all():
             return 1e-15
-        return float(np.clip(distance[distance > 0].min(initial=1.0) / 2, 1e-15, 0.005))
+        nearest = scores[scores > 0].min(initial=1.0)
+        return float(np.clip(nearest / 2, 1e-15, 0.005))
 
 
 class Method:
+    """A calibrator for two classes: a frozen dataclass with a `kind`, `fit` and `apply`.
+
+    `fit(rows)` is a class method, and may raise `UnfitError`. `apply(prediction)` gives `(1, n)`
+    probabilities. It is also traced for ONNX, so it may use only what exporting/tracing.py knows.
+    """
+
     least_rows: ClassVar[int]  # of the rarer class
     simpler: ClassVar[str] = "platt"  # the method to fall back to
     in_auto: ClassVar[bool] = True
     reads_leaves: ClassVar[bool] = False
+    n_outputs: ClassVar[int] = 1
 
     def mirrored(self) -> Self:
-        """The stage that gives 1 - p from the sums of the forest for the other class."""
-        stage: Any = self
-        return replace(stage, intercept=-stage.intercept)
+        """Give the stage that makes 1 - p from the forest for the other class.
+
+        This serves any method that is linear in logits, and has an `intercept`.
+        """
+        return replace(self, intercept=-self.intercept)  # type: ignore[type-var, attr-defined]

@@ -12,7 +12,7 @@ import numpy as np
 
 from calibration.calibrators import multinomial
 from calibration.calibrators.base import HeldOutRows, Prediction, UnfitError
-from calibration.logits import by_class, inside, softmax, softmax_gradient
+from calibration.logits import by_class, clip, softmax, softmax_gradient
 
 Kind = Literal["none", "shift", "temperature", "platt", "dirichlet", "leaf_lr", "blend"]
 _MOST_SCORES = 1_000_000  # rows x classes in one fit
@@ -46,12 +46,16 @@ class ClassScaling:
     def reads_leaves(self) -> bool:
         return METHODS[self.kind].reads_leaves
 
+    @property
+    def n_outputs(self) -> int:
+        return len(self.offsets)
+
     def apply(self, prediction: Prediction) -> np.ndarray:
         first = self._first(prediction)
         if not self.matrix:
-            return inside(first)
+            return clip(first)
         logits = _times(np.array(self.matrix), np.log(self._mixed(first)))
-        return inside(softmax(logits + by_class(self.intercepts)))
+        return clip(softmax(logits + by_class(self.intercepts)))
 
     def gradients(self, given: Prediction, of_logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A function's gradients in the scores and leaf logits, from that in the last logits."""
@@ -90,18 +94,18 @@ class ClassMethod(NamedTuple):
     reads_leaves: bool = False
     in_auto: bool = True
 
-    def fit(self, evidence: HeldOutRows) -> ClassScaling:
-        offsets = np.broadcast_to(evidence.correction, len(evidence.label))
-        found = ClassScaling(self.kind, 1.0, 0.0, tuple(offsets.tolist()), evidence.padding())
+    def fit(self, rows: HeldOutRows) -> ClassScaling:
+        offsets = np.broadcast_to(rows.correction, len(rows.label))
+        found = ClassScaling(self.kind, 1.0, 0.0, tuple(offsets.tolist()), rows.padding())
         if self.kind == "none":
             return found
-        evidence = _thinned(evidence)
-        found = _with_slopes(found, evidence)
-        return found if self.kind in ("shift", "temperature") else _with_matrix(found, evidence)
+        rows = _thinned(rows)
+        found = _with_slopes(found, rows)
+        return found if self.kind in ("shift", "temperature") else _with_matrix(found, rows)
 
 
 # Simplest first, which is the order in which `auto` settles a near tie.
-METHODS = {
+METHODS: dict[str, ClassMethod] = {
     method.kind: method
     for method in (
         ClassMethod("none", 0),
@@ -115,29 +119,27 @@ METHODS = {
 }
 
 
-def _thinned(evidence: HeldOutRows) -> HeldOutRows:
+def _thinned(rows: HeldOutRows) -> HeldOutRows:
     """Every so-manyth row of the large classes, each standing for those that it replaces."""
-    if evidence.label.size <= _MOST_SCORES:
-        return evidence
-    weight, most = np.zeros(len(evidence.weight)), _MOST_SCORES // len(evidence.label) ** 2
-    for members in map(np.flatnonzero, evidence.label[evidence.label.any(axis=1)]):
+    if rows.label.size <= _MOST_SCORES:
+        return rows
+    weight, most = np.zeros(len(rows.weight)), _MOST_SCORES // len(rows.label) ** 2
+    for members in map(np.flatnonzero, rows.label[rows.label.any(axis=1)]):
         kept = members[:: len(members) // max(most, 200) + 1]
-        weight[kept] = (
-            evidence.weight[kept] * evidence.weight[members].sum() / evidence.weight[kept].sum()
-        )
-    return replace(evidence, weight=weight).take(weight > 0)
+        weight[kept] = rows.weight[kept] * rows.weight[members].sum() / rows.weight[kept].sum()
+    return replace(rows, weight=weight).take(weight > 0)
 
 
-def _with_slopes(start: ClassScaling, evidence: HeldOutRows) -> ClassScaling:
+def _with_slopes(start: ClassScaling, rows: HeldOutRows) -> ClassScaling:
     """No slope falls below zero, so that no ranking is reversed."""
-    logs, offsets = np.log(evidence.score + start.padding), by_class(start.offsets)
+    logs, offsets = np.log(rows.score + start.padding), by_class(start.offsets)
     inputs = {"score": logs} if start.kind not in ("shift", "leaf_lr") else {}
-    inputs |= {"leaf": evidence.leaf_logit} if start.reads_leaves else {}
+    inputs |= {"leaf": rows.leaf_logit} if start.reads_leaves else {}
     while inputs or start.kind == "shift":
         slopes, intercepts = multinomial.fit_slopes(
             [*inputs.values()],
-            evidence.label,
-            evidence.weight,
+            rows.label,
+            rows.weight,
             offsets if inputs else offsets + logs,
             with_intercepts=start.kind != "temperature",
         )
@@ -153,24 +155,25 @@ def _with_slopes(start: ClassScaling, evidence: HeldOutRows) -> ClassScaling:
     raise UnfitError("a class is not more common where its score is higher in these rows")
 
 
-def _with_matrix(start: ClassScaling, evidence: HeldOutRows) -> ClassScaling:
+def _with_matrix(start: ClassScaling, rows: HeldOutRows) -> ClassScaling:
     from scipy import sparse
 
-    count, n_rows = evidence.label.shape
-    share = evidence.weight / evidence.weight.sum()
+    count, n_rows = rows.label.shape
+    share = rows.weight / rows.weight.sum()
     start = replace(start, mixing=float(max(share.min() / (1 + share.min()), 1e-15)))
-    logs, ones = np.log(start._mixed(start._first(evidence))), np.ones((count, n_rows))
+    logs, ones = np.log(start._mixed(start._first(rows))), np.ones((count, n_rows))
     if start.kind == "dirichlet":
         penalty = (
             np.vstack([np.where(np.eye(count), 1, count - 1), np.ones(count)]) * count / n_rows
         )
         inputs = np.vstack([logs, ones[0]]).T
-        found = multinomial.fit(inputs, evidence.label, share, penalty, logs)
+        found = multinomial.fit(inputs, rows.label, share, penalty, logs)
         matrix, intercepts = found[:-1].T + np.eye(count), found[-1]
     else:
         inputs = sparse.hstack([*map(multinomial.one_for_each_class, (logs, ones))], "csr")
         penalty = np.full(2 * count, count / n_rows)
-        found = multinomial.fit(inputs, evidence.label, share, penalty, logs)
+        found = multinomial.fit(inputs, rows.label, share, penalty, logs)
         matrix, intercepts = 1 + found[None, :count], found[count:]
-    rows = tuple(map(tuple, matrix.tolist()))
-    return replace(start, matrix=rows, intercepts=tuple(intercepts.tolist()))
+    return replace(
+        start, matrix=tuple(map(tuple, matrix.tolist())), intercepts=tuple(intercepts.tolist())
+    )

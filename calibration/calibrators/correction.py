@@ -7,24 +7,24 @@ import numpy as np
 
 from calibration.calibrators.base import Prediction
 from calibration.features import Feature
-from calibration.logits import by_class, inside, logit, sigmoid, softmax
+from calibration.logits import PerOutput, by_class, clip, logit, sigmoid, softmax
 
 
 @dataclass(frozen=True)
 class Correction:
-    """`feature` reads the column as categories, whatever the forest reads it as.
+    """A stage that multiplies the logit by `slope`, and adds the shift of the row's segment.
 
-    `shifts` has one entry for each of them, and then one for a missing value. An unseen value gets
-    none. `mean` is the population's, which reasons are measured from. With several classes there
-    is a mean for each, and their shifts stand end to end.
+    `feature` reads the column as categories, whatever the forest reads it as. For each output in
+    turn, `shifts` has an entry for each category and then one for a missing value. `mean` is the
+    population's mean shift, which reasons are measured from.
 
-    The logit is first multiplied by `slope`: the calibrator before had to hedge, as it did not know
-    the segment. For an unseen value that is still right, so its logit stays as it is.
+    The slope is there because the calibrator before had to hedge, as it did not know the segment.
+    For an unseen value that is still right, so its logit stays as it is.
     """
 
     feature: Feature
     shifts: tuple[float, ...]
-    mean: float | tuple[float, ...]
+    mean: PerOutput
     slope: float = 1.0
     kind: Literal["correction"] = "correction"
 
@@ -32,47 +32,49 @@ class Correction:
 
     def __post_init__(self) -> None:
         is_category = self.feature.kind == "category" and self.feature.keeps_unseen
-        if not is_category or len(self.shifts) != (len(self.feature.categories) + 1) * np.size(
-            self.mean
-        ):
+        n_segments = len(self.feature.categories) + 1
+        if not is_category or len(self.shifts) != n_segments * self.n_outputs:
             raise ValueError("a correction needs one shift for each category")
 
     @property
+    def n_outputs(self) -> int:
+        return np.size(self.mean)
+
+    @property
     def tables(self) -> np.ndarray:
-        """The shifts, in a row for each mean."""
-        return np.reshape(self.shifts, (np.size(self.mean), -1))
+        """The shifts as outputs x segments."""
+        return np.reshape(self.shifts, (self.n_outputs, -1))
 
-    def shifts_of(self, prediction: Prediction) -> np.ndarray:
-        if prediction.inputs is None:
+    def row_shifts(self, prediction: Prediction) -> np.ndarray:
+        """Give each row's shifts, as `(K, n)`."""
+        if prediction.values is None:
             return by_class(self.mean)
-        codes = prediction.inputs[self.feature]  # an unseen value's is -1
-        places = np.where(np.isnan(codes), len(self.feature.categories), codes).astype(np.int64)
-        tables = np.pad(self.tables, ((0, 0), (0, 1)))
-        found = [np.take_along_axis(table, places, 0) for table in tables]
-        return np.stack(found) if found[1:] else found[0]
+        codes = prediction.values[self.feature]
+        segments = np.where(np.isnan(codes), len(self.feature.categories), codes).astype(np.int64)
+        tables = np.pad(self.tables, ((0, 0), (0, 1)))  # an unseen value's code of -1 finds this 0
+        return np.stack([np.take_along_axis(table, segments, 0) for table in tables])
 
-    def slopes_of(self, prediction: Prediction) -> np.ndarray | float:
-        if prediction.inputs is None or self.slope == 1:
+    def row_slopes(self, prediction: Prediction) -> np.ndarray | float:
+        """Give each row's slope, or one number where all rows have the same."""
+        if prediction.values is None or self.slope == 1:
             return self.slope
-        return np.where(prediction.inputs[self.feature] < 0, 1.0, self.slope)
+        return np.where(prediction.values[self.feature] < 0, 1.0, self.slope)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
-        shift = shifted_classes if isinstance(self.mean, tuple) else shifted
-        return shift(prediction.score, self.shifts_of(prediction), self.slopes_of(prediction))
+        shifts = self.row_shifts(prediction)
+        return self.shifted(prediction.score, shifts, self.row_slopes(prediction))
+
+    def shifted(
+        self, probability: np.ndarray, shifts: np.ndarray, slopes: np.ndarray | float
+    ) -> np.ndarray:
+        """Apply given shifts and slopes. Of two classes, a row with neither keeps its last bit."""
+        if self.n_outputs > 1:
+            return clip(softmax(slopes * np.log(probability) + shifts))
+        before = logit(probability)
+        after = slopes * before + shifts
+        return np.where(after == before, probability, clip(sigmoid(after)))
 
     def mirrored(self) -> Self:
+        """Give the correction for the other one of two classes."""
         assert not isinstance(self.mean, tuple)
         return replace(self, shifts=tuple(-shift for shift in self.shifts), mean=-self.mean)
-
-
-def shifted(probability: np.ndarray, shifts: np.ndarray, slopes: np.ndarray | float) -> np.ndarray:
-    """Correct the probabilities of two classes. With no shift or slope, one keeps its last bit."""
-    before = logit(probability)
-    after = slopes * before + shifts
-    return np.where(after == before, probability, inside(sigmoid(after)))
-
-
-def shifted_classes(
-    probability: np.ndarray, shifts: np.ndarray, slopes: np.ndarray | float
-) -> np.ndarray:
-    return inside(softmax(slopes * np.log(probability) + shifts))

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from calibration.calibrators.base import HeldOutRows, Method, Prediction, UnfitError
-from calibration.logits import inside
+from calibration.logits import clip
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Isotonic(Method):
             raise ValueError("an isotonic calibrator needs one rate for each score")
 
     @classmethod
-    def fit(cls, evidence: HeldOutRows) -> Self:
+    def fit(cls, rows: HeldOutRows) -> Self:
         from scipy.optimize import isotonic_regression  # executors need no scipy
 
-        scores, tie = np.unique(evidence.score, return_inverse=True)
-        weight = np.bincount(tie, evidence.weight)
-        positive = np.bincount(tie, evidence.weight * evidence.label)
+        scores, tie = np.unique(rows.score[0], return_inverse=True)
+        weight = np.bincount(tie, rows.weight)
+        positive = np.bincount(tie, rows.weight * rows.label[0])
         steps = isotonic_regression(positive / weight, weights=weight)
         first, last = steps.blocks[:-1], steps.blocks[1:] - 1
         if len(first) < 2:
@@ -38,16 +38,16 @@ class Isotonic(Method):
 
         # An end step of one class is no proof of certainty: grant it half a row of the other.
         rates = steps.x[first]
-        doubt = 0.5 / (steps.weights / evidence.weight.min() + 1)
+        half_a_row = 0.5 / (steps.weights / rows.weight.min() + 1)
         if rates[0] <= 0:
-            rates[0] = min(doubt[0], rates[1] / 2)
+            rates[0] = min(half_a_row[0], rates[1] / 2)
         if rates[-1] >= 1:
-            rates[-1] = 1 - min(doubt[-1], (1 - rates[-2]) / 2)
+            rates[-1] = 1 - min(half_a_row[-1], (1 - rates[-2]) / 2)
         corners, step = np.unique(np.concatenate([first, last]), return_index=True)
         return cls(tuple(scores[corners].tolist()), tuple(np.tile(rates, 2)[step].tolist()))
 
     def apply(self, prediction: Prediction) -> np.ndarray:
-        return inside(np.interp(prediction.score, self.scores, self.rates))
+        return clip(np.interp(prediction.score, self.scores, self.rates))
 
     def mirrored(self) -> Self:
         scores, rates = (tuple(1 - x for x in side[::-1]) for side in (self.scores, self.rates))

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibration.calibrators import logistic
 from calibration.calibrators.base import HeldOutRows, Method, Prediction
-from calibration.logits import inside, logit, sigmoid
+from calibration.logits import clip, logit, sigmoid
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,12 @@ class LeafRegression(Method):
     reads_leaves = True
 
     @classmethod
-    def fit(cls, evidence: HeldOutRows) -> Self:
-        (slope,), intercept = logistic.fit_rising(
-            [evidence.leaf_logit], evidence.label, evidence.weight
-        )
+    def fit(cls, rows: HeldOutRows) -> Self:
+        slope, intercept = logistic.fit_rising(rows.leaf_logit, rows)
         return cls(slope, intercept)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
-        return inside(sigmoid(self.slope * prediction.leaf_logit + self.intercept))
+        return clip(sigmoid(self.slope * prediction.leaf_logit + self.intercept))
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,12 @@ class Blend(Method):
     reads_leaves = True
 
     @classmethod
-    def fit(cls, evidence: HeldOutRows) -> Self:
-        padding = evidence.padding()
-        (score_slope, leaf_slope), intercept = logistic.fit_rising(
-            [logit(evidence.score, padding), evidence.leaf_logit], evidence.label, evidence.weight
-        )
+    def fit(cls, rows: HeldOutRows) -> Self:
+        padding = rows.padding()
+        logits = np.vstack([logit(rows.score, padding), rows.leaf_logit])
+        score_slope, leaf_slope, intercept = logistic.fit_rising(logits, rows)
         return cls(score_slope, leaf_slope, intercept, padding)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
         from_score = self.score_slope * logit(prediction.score, self.padding)
-        return inside(
-            sigmoid(from_score + self.leaf_slope * prediction.leaf_logit + self.intercept)
-        )
+        return clip(sigmoid(from_score + self.leaf_slope * prediction.leaf_logit + self.intercept))

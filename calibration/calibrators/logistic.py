@@ -1,4 +1,4 @@
-"""Unpenalised logistic regression on one or two inputs, by Newton's method.
+"""Unpenalised logistic regression on a few inputs, by Newton's method.
 
 scikit-learn's default penalty leaves scores in a narrow band uncalibrated, and without it its
 solvers warn on the collinear inputs that are usual here. Reports use this fit too, and load no
@@ -6,90 +6,110 @@ training library.
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from calibration.calibrators.base import UnfitError
-from calibration.calibrators.multinomial import fit_slopes
+from calibration.calibrators import multinomial
+from calibration.calibrators.base import HeldOutRows, UnfitError
 from calibration.logits import from_logits, row_losses, sigmoid
+
+Inputs: TypeAlias = Sequence[np.ndarray] | np.ndarray  # inputs x rows
 
 
 def fit(
-    inputs: Sequence[np.ndarray],
-    label: np.ndarray,
-    weight: np.ndarray,
-    offset: np.ndarray | float = 0.0,
+    inputs: Inputs, label: np.ndarray, weight: np.ndarray, offset: np.ndarray | float = 0.0
 ) -> tuple[list[float], float]:
-    """The slopes and intercept of least weighted log loss. A constant input gets slope 0."""
+    """Find the slopes and intercept of least weighted log loss. A constant input gets slope 0.
+
+    `label`, `weight` and `offset` have a number for each row.
+    """
     share = weight / weight.sum()
     rate = share @ label
-    centres = np.array([share @ x for x in inputs])
-    spreads = np.array(
-        [
-            np.sqrt(share @ (x - centre) ** 2) if np.ptp(x) else np.inf
-            for x, centre in zip(inputs, centres, strict=True)
-        ]
-    )
+    centres = np.array([share @ values for values in inputs])
+    spreads = np.full(len(inputs), np.inf)
     design = np.ones((len(inputs) + 1, len(label)))
-    for row, x in enumerate(inputs):
-        design[row] = (x - centres[row]) / spreads[row]
+    for index, values in enumerate(inputs):
+        centred = values - centres[index]
+        if np.ptp(values):
+            spreads[index] = np.sqrt(share @ centred**2)
+        design[index] = centred / spreads[index]
 
-    def loss(coefficients: np.ndarray) -> float:
+    def loss_at(coefficients: np.ndarray) -> float:
         logits = coefficients @ design + offset
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
         return float(share @ (softplus - label * logits))
 
     fitted = np.zeros(len(design))
     fitted[-1] = np.log(rate / (1 - rate)) - np.sum(share * offset)
-    current = loss(fitted)
+    loss = loss_at(fitted)
     for _ in range(100):
         p = sigmoid(fitted @ design + offset)
         gradient = design @ (share * (p - label))
-        step = np.linalg.lstsq((design * (share * p * (1 - p))) @ design.T, gradient, 1e-12)[0]
+        hessian = (design * (share * p * (1 - p))) @ design.T
+        step = np.linalg.lstsq(hessian, gradient, 1e-12)[0]
         if step @ gradient < 1e-13 * min(rate, 1 - rate):
             fitted -= step
             break
-        while (tried := loss(fitted - step)) > current and np.abs(step).max() > 1e-12:
+        while (next_loss := loss_at(fitted - step)) > loss and np.abs(step).max() > 1e-12:
             step /= 2
-        fitted, current = fitted - step, tried
+        fitted -= step
+        loss = next_loss
     slopes = fitted[:-1] / spreads
     return slopes.tolist(), float(fitted[-1] - slopes @ centres)
 
 
-def fit_rising(
-    inputs: Sequence[np.ndarray], label: np.ndarray, weight: np.ndarray
-) -> tuple[list[float], float]:
-    """The same with no slope below zero, so that no ranking is reversed."""
-    targets = _softened(label, weight) if separates(inputs, label) else label.astype(float)
+def fit_rising(inputs: np.ndarray, rows: HeldOutRows) -> list[float]:
+    """Find a slope for each input and then the intercept, so that no ranking is reversed.
+
+    An input whose slope would be negative gets 0. Raise `UnfitError` if that leaves none.
+    """
+    (label,) = rows.label
+    targets = label.astype(float)
+    if separates(inputs, label):
+        targets = _softened_labels(label, rows.weight)
     kept = list(range(len(inputs)))
     while kept:
-        slopes, intercept = fit([inputs[index] for index in kept], targets, weight)
+        slopes, intercept = fit(inputs[kept], targets, rows.weight)
         if min(slopes) > 0:
-            found = dict(zip(kept, slopes, strict=True))
-            return [found.get(index, 0.0) for index in range(len(inputs))], intercept
+            all_slopes = np.zeros(len(inputs))
+            all_slopes[kept] = slopes
+            return [*all_slopes.tolist(), intercept]
         del kept[int(np.argmin(slopes))]
     raise UnfitError("higher scores are not positive more often in these rows")
 
 
-def rescaled_loss(logits: np.ndarray, label: np.ndarray, weight: np.ndarray) -> float:
-    """The summed log loss that is left once the logits get their best slope and intercept."""
-    return float(weight @ row_losses(rescaled(logits, label, weight), label))
-
-
-def rescaled(logits: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The probabilities that those give, for two classes or for several."""
-    (slope,), intercept = (fit if label.ndim == 1 else fit_slopes)([logits], label, weight)
-    return from_logits(slope * logits + intercept)
-
-
-def separates(inputs: Sequence[np.ndarray], label: np.ndarray) -> bool:
+def separates(inputs: Inputs, label: np.ndarray) -> bool:
     """Whether an input parts the classes cleanly, so that its best slope is infinite."""
     return any(
         x[label].min() >= x[~label].max() or x[label].max() <= x[~label].min() for x in inputs
     )
 
 
-def _softened(label: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Platt's (1999) targets, which allow for one unseen row of the other class."""
-    positives, negatives = (weight[rows].sum() / weight[rows].min() for rows in (label, ~label))
+def _softened_labels(label: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Give Platt's (1999) targets, which allow for one unseen row of the other class."""
+    positives = weight[label].sum() / weight[label].min()
+    negatives = weight[~label].sum() / weight[~label].min()
     return np.where(label, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+
+
+def fit_scale(
+    logits: np.ndarray, label: np.ndarray, weight: np.ndarray, offset: np.ndarray | float = 0.0
+) -> tuple[float, np.ndarray | float]:
+    """Find one slope for `(K, n)` logits, and an intercept for each output, by the solver for K."""
+    if len(label) > 1:
+        (slope,), intercepts = multinomial.fit_slopes([logits], label, weight, offset)
+        return slope, intercepts
+    (slope,), intercept = fit(logits, label[0], weight, np.ravel(offset))
+    return slope, intercept
+
+
+def rescaled(logits: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Give the probabilities of `(K, n)` logits under their best slope and intercepts."""
+    slope, intercept = fit_scale(logits, label, weight)
+    return from_logits(slope * logits + intercept)
+
+
+def rescaled_loss(logits: np.ndarray, label: np.ndarray, weight: np.ndarray) -> float:
+    """Give the summed log loss of `(K, n)` logits under their best slope and intercepts."""
+    return float(weight @ row_losses(rescaled(logits, label, weight), label))

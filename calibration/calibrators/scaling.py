@@ -7,7 +7,7 @@ import numpy as np
 
 from calibration.calibrators import logistic
 from calibration.calibrators.base import HeldOutRows, Method, Prediction
-from calibration.logits import inside, logit, sigmoid
+from calibration.logits import clip, logit, sigmoid
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,14 @@ class Uncalibrated(Method):
     least_rows = 0
 
     @classmethod
-    def fit(cls, evidence: HeldOutRows) -> Self:
-        return cls(evidence.correction)
+    def fit(cls, rows: HeldOutRows) -> Self:
+        assert not isinstance(rows.correction, tuple)
+        return cls(rows.correction)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
         if not self.correction:
             return prediction.score.copy()
-        return inside(sigmoid(logit(prediction.score) + self.correction))
+        return clip(sigmoid(logit(prediction.score) + self.correction))
 
     def mirrored(self) -> Self:
         return type(self)(-self.correction)
@@ -43,13 +44,14 @@ class Shift(Method):
     least_rows = 1
 
     @classmethod
-    def fit(cls, evidence: HeldOutRows) -> Self:
-        padding = evidence.padding()
-        offset = logit(evidence.score, padding)
-        return cls(logistic.fit([], evidence.label, evidence.weight, offset)[1], padding)
+    def fit(cls, rows: HeldOutRows) -> Self:
+        padding = rows.padding()
+        offset = logit(rows.score, padding)
+        _, intercept = logistic.fit([], rows.label[0], rows.weight, offset[0])
+        return cls(intercept, padding)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
-        return inside(sigmoid(logit(prediction.score, self.padding) + self.intercept))
+        return clip(sigmoid(logit(prediction.score, self.padding) + self.intercept))
 
 
 @dataclass(frozen=True)
@@ -65,15 +67,13 @@ class Platt(Method):
     simpler = "shift"
 
     @classmethod
-    def fit(cls, evidence: HeldOutRows) -> Self:
-        padding = evidence.padding()
-        (slope,), intercept = logistic.fit_rising(
-            [logit(evidence.score, padding)], evidence.label, evidence.weight
-        )
+    def fit(cls, rows: HeldOutRows) -> Self:
+        padding = rows.padding()
+        slope, intercept = logistic.fit_rising(logit(rows.score, padding), rows)
         return cls(slope, intercept, padding)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
-        return inside(sigmoid(self.slope * logit(prediction.score, self.padding) + self.intercept))
+        return clip(sigmoid(self.slope * logit(prediction.score, self.padding) + self.intercept))
 
 
 @dataclass(frozen=True)
@@ -87,16 +87,14 @@ class Beta(Method):
     least_rows = 20
 
     @classmethod
-    def fit(cls, evidence: HeldOutRows) -> Self:
-        padding = evidence.padding()
-        (low, high), intercept = logistic.fit_rising(
-            _tails(evidence.score, padding), evidence.label, evidence.weight
-        )
+    def fit(cls, rows: HeldOutRows) -> Self:
+        padding = rows.padding()
+        low, high, intercept = logistic.fit_rising(np.vstack(_tails(rows.score, padding)), rows)
         return cls(low, high, intercept, padding)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
         low, high = _tails(prediction.score, self.padding)
-        return inside(sigmoid(self.low_slope * low + self.high_slope * high + self.intercept))
+        return clip(sigmoid(self.low_slope * low + self.high_slope * high + self.intercept))
 
     def mirrored(self) -> Self:
         return type(self)(self.high_slope, self.low_slope, -self.intercept, self.padding)

@@ -13,7 +13,7 @@ from calibration.features import Feature
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.parts import ModelParts
 from calibration.parts.heads import ScoreColumn, ScoreColumns
-from calibration.parts.lookups.rates import PAIR_STRIDE
+from calibration.parts.lookups.rates import PAIR_STRIDE, Rates
 from calibration.parts.scorer import Scorer
 
 _ROWS = 2000
@@ -80,9 +80,10 @@ def _made_up(scorer: Scorer) -> pa.Table:
     numbers = [
         random.choice(_choices(scorer, place), _ROWS) for place in range(len(scorer.features))
     ]
-    for table in scorer.rates:
+    rates = scorer.lookup.tables if isinstance(scorer.lookup, Rates) else ()
+    for table in rates:
         if len(table.places) == 2 and len(table.keys):
-            rows = random.choice(_ROWS, _ROWS // len(scorer.rates))
+            rows = random.choice(_ROWS, _ROWS // len(rates))
             for place, slots in zip(
                 table.places,
                 np.divmod(random.choice(table.keys, len(rows)), PAIR_STRIDE),

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 import calibration
 from calibration import calibrators
-from calibration.calibrators.base import Prediction
+from calibration.calibrators.base import Prediction, Values
 from calibration.calibrators.correction import Correction
 from calibration.exporting.onnx_trees import leaf_sums
 from calibration.exporting.tracing import ML, Graph, Traced
@@ -19,8 +19,8 @@ from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.parts import ModelParts
 from calibration.parts.heads import ScoreColumn, ScoreColumns
-from calibration.parts.lookups.rates import MISSING_SLOT, PAIR_STRIDE, RateTable
-from calibration.parts.scorer import DerivedInput, Scorer
+from calibration.parts.lookups.rates import MISSING_SLOT, PAIR_STRIDE, Rates, RateTable
+from calibration.parts.scorer import Scorer
 
 _OPSETS = {"": 19, ML: 5}
 _IR_VERSION = 10
@@ -42,7 +42,7 @@ def inputs_of(scorer: Scorer) -> dict[str, Feature]:
 
 
 def build(model: ModelParts) -> Any:
-    graph, features = Graph(len(model.scorer.classes)), inputs_of(model.scorer)
+    graph, features = Graph(model.scorer.head.n_outputs), inputs_of(model.scorer)
     given = {feature.name: Traced(graph, name) for name, feature in features.items()}
     outputs = _Translation(graph, model.scorer, given).predictions(model.positive)
     for name, value in zip(outputs_of(model.scorer), outputs, strict=True):
@@ -53,7 +53,7 @@ def build(model: ModelParts) -> Any:
         return helper.make_tensor_value_info(name, kind, ["N", *width])
 
     results = [
-        declared(name, name == "prediction", *[graph.n_classes] * (name == "probabilities"))
+        declared(name, name == "prediction", *[graph.n_outputs] * (name == "probabilities"))
         for name in outputs_of(model.scorer)
     ]
     inputs = [declared(name, feature.kind == "category") for name, feature in features.items()]
@@ -79,13 +79,13 @@ class _Translation:
         }
 
     def predictions(self, positive: int | None) -> tuple[Any, ...]:
-        codes = {one.feature: self._segment_codes(one) for one in self._scorer.corrections}
-        first = replace(self._head(), inputs=codes)
-        probability = calibrators.through(self._scorer.stages, first)[-1].score
+        codes: Values = {one.feature: self._segment_codes(one) for one in self._scorer.corrections}
+        first = replace(self._head(), values=codes)
+        probability = calibrators.apply_stages(self._scorer.stages, first)[-1].score
         if not self._scorer.has_forest:  # Min and Max may lose a NaN
             probability = np.where(np.isnan(first.score), np.nan, probability)
         if not self._scorer.classes:
-            return first.score, probability
+            return (*first.score, *probability)
         return self._of_classes(first.score, probability, positive)
 
     def _of_classes(self, score: Any, probability: Any, positive: int | None) -> tuple[Any, ...]:
@@ -119,19 +119,19 @@ class _Translation:
         return place.picking_from(np.array([*numbers.values(), otherwise], dtype=np.float64))
 
     def _head(self) -> Prediction:
-        head, look_up = self._scorer.head, cache(self._rate_inputs)
-        columns = [
-            look_up(one.table)[one.which]
-            if isinstance(one, DerivedInput)
-            else self._numbers[one.name]
-            for one in self._scorer.head_inputs
-        ] or [*self._numbers.values()][:1]
+        head, rates = self._scorer.head, self._scorer.lookup
+        columns = [self._numbers[feature.name] for feature in self._scorer.read_directly]
+        if isinstance(rates, Rates):
+            look_up = cache(self._rate_inputs)
+            for number in self._scorer.looked_up:
+                position, row = divmod(number, rates.width)
+                columns.append(look_up(rates.tables[position])[row])
+        columns = columns or [*self._numbers.values()][:1]
         if isinstance(head, ScoreColumn):
             return _of_column(head, *columns)
         if isinstance(head, ScoreColumns):
             return head.joined([*map(_of_column, (one.column for one in head.columns), columns)])
-        weights = [] if head.leaf_weight is None else [head.leaf_weight]
-        sums: Any = leaf_sums(self._graph, head.forest, columns, [head.forest.leaf_value, *weights])
+        sums: Any = leaf_sums(self._graph, head.forest, columns, head.leaf_numbers)
         return Prediction(head.forest.score(sums[0]), sums[-1])
 
     def _rate_inputs(self, table: RateTable) -> list[Any]:

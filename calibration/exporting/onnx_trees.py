@@ -61,8 +61,6 @@ def leaf_sums(
         sums = [
             graph.node("ReduceSum", reached.picking_from(one), [1], keepdims=0) for one in of_leaves
         ]
-    if forest.n_outputs == 1:
-        return [graph.node("Squeeze", total, [1]) for total in sums]
     return [graph.node("Transpose", total) for total in sums]
 
 

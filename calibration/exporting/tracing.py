@@ -30,8 +30,8 @@ _OPERATORS = {
 
 
 class Graph:
-    def __init__(self, n_classes: int) -> None:
-        self.n_classes = n_classes
+    def __init__(self, n_outputs: int) -> None:
+        self.n_outputs = n_outputs
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -71,13 +71,15 @@ class Traced(NDArrayOperatorsMixin):
         if function is np.stack:
             rows = (self.graph.node("Unsqueeze", row, [0]) for row in arguments[0])
             return self.graph.node("Concat", *rows, axis=0)
+        if function is np.concatenate:
+            return self.graph.node("Concat", *arguments[0], axis=0)
         if function is np.clip:
             return np.minimum(np.maximum(arguments[0], arguments[1]), arguments[2])
         return self._interpolated(*arguments[1:]) if function is np.interp else NotImplemented
 
     def __iter__(self) -> Iterator["Traced"]:
         """The rows of an array of classes x rows."""
-        return (self.graph.node("Gather", self, place) for place in range(self.graph.n_classes))
+        return (self.graph.node("Gather", self, place) for place in range(self.graph.n_outputs))
 
     def copy(self) -> "Traced":
         return self

@@ -71,6 +71,11 @@ class Feature:
     def __hash__(self) -> int:
         return hash((self.name, self.kind, len(self.categories)))  # which may be very many
 
+    @property
+    def keeps_spaces(self) -> bool:
+        """Whether spaces round a value tell categories apart, so that a reader must not trim."""
+        return bool(self.hashed) and any(text != text.strip() for text in self.categories)
+
     def check(self, held: Family, type_name: object) -> None:
         """Refuse a column whose type cannot hold this feature."""
         if held == "other" or (self.kind, held) in (("number", "time"), ("time", "number")):

@@ -13,8 +13,8 @@ from calibration.errors import InputError, counted, listed, option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.importers import library_of
-from calibration.logits import from_logits
-from calibration.parts.lookups.counters import Counters
+from calibration.logits import from_logits, to_outputs
+from calibration.parts.lookups import Lookup
 
 
 class Categories(NamedTuple):
@@ -86,7 +86,7 @@ class Importer(ABC):
     classes: Sequence[object] = ()
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
     known_texts: Sequence[str] = ()  # those whose exact text counts
-    counters: Counters | None = None  # known once there is a forest
+    lookup: Lookup | None = None  # known once there is a forest
     leaf_sizes: LeafSizes | None = None
     assumed_categories: Sequence[int] = ()  # the places of features, as in `Categories`
     has_names = True  # for its features, which it else knows by position
@@ -131,13 +131,13 @@ MARGIN_NOTE = (
 
 
 def as_scores(predicted: Any) -> np.ndarray:
-    """From a library's rows x classes."""
-    found = np.asarray(predicted).T
-    return found[1] if found.shape[:-1] == (2,) else found
+    """Turn a library's probabilities, for each row or as rows x classes, into `(K, n)`."""
+    return to_outputs(np.atleast_2d(np.asarray(predicted).T))
 
 
 def of_margins(margins: Any) -> np.ndarray:
-    return as_scores(from_logits(np.asarray(margins, np.float64).T).T)
+    """Turn a library's margins, for each row or as rows x classes, into `(K, n)` scores."""
+    return to_outputs(from_logits(np.atleast_2d(np.asarray(margins, np.float64).T)))
 
 
 def left_out_notes(n_left_out: int, n_kept: int) -> list[str]:

@@ -95,7 +95,7 @@ def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -
             cause = first_line(error)
             continue
         score = scorer.predictions(scorer.read(rows[taken]), int(taken.sum()))[0].score
-        gaps = np.atleast_2d(np.abs(score - expected)).max(axis=0)
+        gaps = np.abs(score - expected).max(axis=0)
         if n_astray := int((~(gaps <= original.tolerance)).sum()):
             raise refuse(
                 original.kind,

@@ -22,7 +22,7 @@ from calibration.forest.arrays import DTYPES, Forest, Link
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, Head, ScoreColumn, ScoreColumns
 from calibration.parts.lookups.counters import Counters, Layout
-from calibration.parts.lookups.rates import RateTable
+from calibration.parts.lookups.rates import Rates, RateTable
 from calibration.parts.record import Record
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import HASH_RANGE
@@ -83,16 +83,18 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
         beside["tree_class"] = head.forest.tree_class
         arrays |= {name: array for name, array in beside.items() if array is not None}
     ranking, calibrator, correction = scorer.own_stages
-    if scorer.rates:
-        arrays["rate_keys"] = np.concatenate([table.keys for table in scorer.rates])
-        arrays["rate_inputs"] = np.hstack([table.inputs for table in scorer.rates]).ravel()
-    if counters := scorer.counters:
+    rates = scorer.lookup.tables if isinstance(scorer.lookup, Rates) else ()
+    counters = scorer.lookup if isinstance(scorer.lookup, Counters) else None
+    if rates:
+        arrays["rate_keys"] = np.concatenate([table.keys for table in rates])
+        arrays["rate_inputs"] = np.hstack([table.inputs for table in rates]).ravel()
+    if counters:
         arrays |= {"counter_keys": counters.keys, "counter_ranks": counters.ranks}
     header = _Header(
         features=scorer.features,
         forest=link,
         score_column=None if isinstance(head, ForestHead) else head,
-        rates=tuple(_Rates(table.places, len(table.keys)) for table in scorer.rates),
+        rates=tuple(_Rates(table.places, len(table.keys)) for table in rates),
         counters=counters.layout if counters else None,
         ranking=ranking,
         calibrator=calibrator,
@@ -167,11 +169,12 @@ def _scorer(header: _Header, arrays: dict[str, np.ndarray]) -> Scorer:
     else:
         raise ValueError("there is neither a forest nor a score column")
     stages = (*header.ranking, header.calibrator, *filter(None, [header.correction]))
-    rates = _rates(header.rates, arrays, max(len(classes), 1) + 1) if header.rates else ()
-    counters = None
-    if header.counters:
-        counters = Counters(header.counters, arrays["counter_keys"], arrays["counter_ranks"])
-    scorer = Scorer(header.features, head, stages, rates, classes, counters)
+    lookup: Rates | Counters | None = None
+    if header.rates:
+        lookup = Rates(_rates(header.rates, arrays, head.n_outputs + 1))
+    elif header.counters:
+        lookup = Counters(header.counters, arrays["counter_keys"], arrays["counter_ranks"])
+    scorer = Scorer(header.features, head, stages, lookup, classes)
     validate(scorer, header.record)
     return scorer
 

@@ -10,6 +10,7 @@ from calibration.errors import counted
 from calibration.features.hashing import is_hidden
 from calibration.names import class_columns
 from calibration.parts import ModelParts
+from calibration.parts.lookups.rates import Rates
 from calibration.parts.record import Moved
 
 _SHOWN_FEATURES, _SHOWN_SHIFTS = 15, 30
@@ -70,7 +71,8 @@ def describe(model: ModelParts) -> dict[str, Any]:
         and dict(zip(record.grades.names, record.grades.uppers, strict=True)),
         "moved": record.moved and asdict(record.moved),
         "category_rates": [
-            [scorer.features[place].name for place in table.places] for table in scorer.rates
+            [scorer.features[place].name for place in table.places]
+            for table in (scorer.lookup.tables if isinstance(scorer.lookup, Rates) else ())
         ],
         "corrections": [
             {"column": correction.feature.name}

@@ -11,20 +11,18 @@ are weighed by the mean gradient along the straight line from the expected sums 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from calibration import calibrators
-from calibration.calibrators import Calibrator
-from calibration.calibrators.base import Prediction
+from calibration.calibrators import Calibrator, apply_stages
+from calibration.calibrators.base import Prediction, Values
 from calibration.calibrators.classes import ClassScaling
-from calibration.calibrators.correction import Correction, shifted_classes
+from calibration.calibrators.correction import Correction
 from calibration.calibrators.leaves import Blend, LeafRegression
-from calibration.logits import by_class, logit, over_classes, sigmoid, softmax_gradient
+from calibration.logits import by_class, logit, sigmoid, softmax_gradient, sum_in_order
 from calibration.parts import lacking
-from calibration.parts.heads import ForestHead
-from calibration.parts.scorer import Scorer, Values, features_behind
+from calibration.parts.scorer import Scorer
 
 NEAREST = 1e-9  # to 0 or 1, that a probability is taken to lie
 _QUADRATURE = np.polynomial.legendre.leggauss(6)
@@ -33,7 +31,7 @@ _LINEAR = 1e-9  # a stage that strays no further from its slope counts as a stra
 
 
 class Effects(NamedTuple):
-    """`by_feature` is used features x rows. With `base_logit` it adds up to each row's logit."""
+    """Used features x rows of effects. With `base_logit` they add up to each row's logit."""
 
     by_feature: np.ndarray
     base_logit: float | np.ndarray
@@ -45,141 +43,152 @@ def require_covers(scorer: Scorer) -> None:
 
 
 def effects(scorer: Scorer, values: Values, n_rows: int, positive: int | None = None) -> Effects:
-    """A row's effects do not depend on the other rows, to the last bit.
+    """Explain some rows. A row's effects do not depend on the other rows, to the last bit.
 
-    Of several classes, they are those on the `positive` one, or else on the row's likeliest.
+    Of several classes, they are the effects on the `positive` one, or else on the row's likeliest.
     """
+    explainer = _Explainer(scorer, values, n_rows)
     if scorer.classes:
-        return _on_a_class(scorer, values, n_rows, positive)
-    of_rows = scorer.predictions(values, n_rows)
-    expected = calibrators.through(scorer.stages, _expected(scorer.forest_head))
-    changes = [
-        _logit(now.score) - _logit(base.score) for now, base in zip(of_rows, expected, strict=True)
-    ]
-    found = _of_first_stage(scorer, values, of_rows[0], expected[0], changes[1])
-    for number, stage in enumerate(scorer.stages[1:], 1):
-        if isinstance(stage, Correction):
-            slopes = stage.slopes_of(of_rows[number])
-            of_slope = (slopes - stage.slope) * _logit(expected[number].score)  # for unseen values
-            found = found * slopes
-            found[_place_of(stage, scorer)] += stage.shifts_of(of_rows[number]) - stage.mean
-            found[_place_of(stage, scorer)] += of_slope
-            slope = 1.0
+        return explainer.by_gradients(positive)
+    return explainer.by_scaling()
+
+
+class _Explainer:
+    """Some rows, and a made-up row that stands for the population, before and after each stage."""
+
+    def __init__(self, scorer: Scorer, values: Values, n_rows: int) -> None:
+        self._scorer, self._head, self._n_rows = scorer, scorer.forest_head, n_rows
+        self._inputs = scorer.head_inputs(values)
+        self._sums = self._head.sums(self._inputs, n_rows)
+        self._rows = self._through_stages(self._sums, values)
+        self._expected = self._through_stages(self._head.expected_sums, None)
+        self._position = {feature.name: index for index, feature in enumerate(scorer.used)}
+
+    def _through_stages(
+        self, sums: Sequence[np.ndarray], values: Values | None
+    ) -> list[Prediction]:
+        first = Prediction(self._head.forest.score(sums[0]), sums[1], values=values)
+        return apply_stages(self._scorer.stages, first)
+
+    def _shapley_values(self, by_leaf: np.ndarray, output: int = 0) -> np.ndarray:
+        """Give used features x rows. Features share the effect of an input that comes from them."""
+        by_input = self._head.shapley_values(by_leaf, output, self._inputs, self._n_rows)
+        by_feature = np.zeros((len(self._position), self._n_rows))
+        for number, effect in zip(self._head.reads, by_input, strict=True):
+            sources = self._scorer.sources[number]
+            for index in sources:
+                name = self._scorer.features[index].name
+                by_feature[self._position[name]] += effect / len(sources)
+        return by_feature
+
+    def by_scaling(self) -> Effects:
+        """Explain two classes: scale the Shapley values through each stage in turn."""
+        by_feature = self._after_first_stage()
+        for step, stage in enumerate(self._scorer.stages[1:], 1):
+            base = _logit(self._expected[step].score)
+            if isinstance(stage, Correction):
+                slopes = stage.row_slopes(self._rows[step])
+                by_feature = by_feature * slopes
+                of_segment = by_feature[self._position[stage.feature.name]]
+                of_segment += stage.row_shifts(self._rows[step])[0] - stage.mean
+                of_segment += (slopes - stage.slope) * base[0]  # not 0 for unseen values
+                slope = 1.0
+            else:
+                slope = _slope(partial(_apply_to_logits, stage), base)
+            by_feature = _scaled(by_feature, self._change(step + 1), slope)
+        return Effects(by_feature, _logit(self._expected[-1].score).item())
+
+    def _change(self, step: int) -> np.ndarray:
+        """Give how far each row's logit lies from the population's, after so many stages."""
+        return (_logit(self._rows[step].score) - _logit(self._expected[step].score))[0]
+
+    def _after_first_stage(self) -> np.ndarray:
+        """Give the effects on the first stage's logit, exactly where it is linear in the leaves."""
+        stage, forest, weight = self._scorer.stages[0], self._head.forest, self._head.leaf_weight
+        if weight is None or not isinstance(stage, LeafRegression | Blend):
+            return self._through_score(self._change(1))
+        if isinstance(stage, LeafRegression):
+            by_feature = self._shapley_values(stage.slope * weight)
+        elif forest.link == "sigmoid" and stage.padding < 1e-12:
+            by_leaf = stage.score_slope * forest.leaf_value + stage.leaf_slope * weight
+            by_feature = self._shapley_values(by_leaf)
         else:
-            slope = _slope(partial(_after, stage), _logit(expected[number].score))
-        found = _scaled(found, changes[number + 1], slope)
-    return Effects(found, _logit(expected[-1].score).item())
+            base = logit(self._expected[0].score, stage.padding)
+            (change,) = logit(self._rows[0].score, stage.padding) - base
+            by_feature = self._through_score(stage.score_slope * change)
+            by_feature += self._shapley_values(stage.leaf_slope * weight)
+        # This changes only the rows that are nearer to 0 or 1 than NEAREST.
+        return _scaled(by_feature, self._change(1), 1.0)
+
+    def _through_score(self, change: np.ndarray) -> np.ndarray:
+        """Give the effects that pass through the forest's score, scaled to add up to `change`."""
+        forest, stage = self._head.forest, self._scorer.stages[0]
+
+        def probability_at(sums: np.ndarray) -> np.ndarray:
+            return stage.apply(replace(self._expected[0], score=forest.score(sums)))
+
+        slope = _slope(probability_at, self._head.expected_sums[0])
+        return _scaled(self._shapley_values(forest.leaf_value), change, slope)
+
+    def by_gradients(self, positive: int | None) -> Effects:
+        """Explain one of several classes, by gradients integrated from the population's row."""
+        corrections, probability = self._scorer.corrections, self._rows[-1].score
+        chosen = probability.argmax(axis=0)
+        if positive is not None:
+            chosen[:] = positive
+        is_chosen = np.arange(len(probability))[:, None] == chosen
+
+        # A point on the line is the sums of values and of weights, and each correction's shifts.
+        starts = [*self._head.expected_sums, *(by_class(stage.mean) for stage in corrections)]
+        ends = [*self._sums, *(stage.row_shifts(self._rows[0]) for stage in corrections)]
+        gradients = np.zeros(np.shape(ends))
+        for node, weight in zip(*_QUADRATURE, strict=True):
+            point = [a + (b - a) * (node + 1) / 2 for a, b in zip(starts, ends, strict=True)]
+            gradients += weight / 2 * self._gradients(point, is_chosen)
+
+        by_feature = np.zeros((len(self._position), self._n_rows))
+        for by_leaf, by_output in zip(self._head.leaf_numbers, gradients, strict=False):
+            for output, gradient in enumerate(by_output):
+                by_feature += gradient * self._shapley_values(by_leaf, output)
+        for index, stage in enumerate(corrections, 2):
+            effect = sum_in_order(gradients[index] * (ends[index] - starts[index]))
+            by_feature[self._position[stage.feature.name]] += effect
+
+        # Share out the quadrature's error, so that the effects add up.
+        base = _logit(self._expected[-1].score[chosen, 0])
+        error = _logit(probability[chosen, np.arange(self._n_rows)]) - base - _total(by_feature)
+        size = _total(np.abs(by_feature))
+        return Effects(by_feature + np.abs(by_feature) * error / np.where(size > 0, size, 1), base)
+
+    def _gradients(self, point: Sequence[np.ndarray], is_chosen: np.ndarray) -> np.ndarray:
+        """Give the gradient of the chosen class's log odds in each part of a point on the line."""
+        forest, stages, rows = self._head.forest, self._scorer.stages, self._rows[0]
+        values, weights, *shifts = point
+        scores = [forest.score(values)]
+        for stage in stages:
+            if isinstance(stage, Correction):
+                scores.append(stage.shifted(scores[-1], shifts.pop(0), stage.row_slopes(rows)))
+            else:
+                scores.append(stage.apply(Prediction(scores[-1], weights)))
+
+        gradient = np.where(is_chosen, 1 / scores[-1], -1 / sum_in_order(scores[-1] * ~is_chosen))
+        in_shifts: list[np.ndarray] = []
+        for stage in reversed(stages):
+            in_logits = softmax_gradient(scores.pop(), gradient)
+            if isinstance(stage, ClassScaling):
+                gradient, in_weights = stage.gradients(Prediction(scores[-1], weights), in_logits)
+            elif isinstance(stage, Correction):
+                gradient = stage.row_slopes(rows) * in_logits / scores[-1]
+                in_shifts.insert(0, in_logits)
+        if forest.link == "softmax":
+            gradient = softmax_gradient(scores[0], gradient)
+        elif forest.link == "sigmoid":
+            gradient = gradient * scores[0] * (1 - scores[0])
+        return np.array([gradient, in_weights, *in_shifts])
 
 
-def _of_first_stage(
-    scorer: Scorer, values: Values, rows: Prediction, expected: Prediction, wanted: np.ndarray
-) -> np.ndarray:
-    """`wanted` is what each row's effects must add up to."""
-    stage, head = scorer.stages[0], scorer.forest_head
-    forest, shapley_values = head.forest, partial(_shapley_values, scorer, values, len(wanted))
-
-    def of_score(change: np.ndarray) -> np.ndarray:
-        """The effects that pass through the forest's score, and add up to this change."""
-        slope = _slope(
-            lambda at: stage.apply(replace(expected, score=forest.score(at))),
-            head.expected_sums[0],
-        )
-        return _scaled(shapley_values(forest.leaf_value), change, slope)
-
-    weight = cast(np.ndarray, head.leaf_weight)
-    if isinstance(stage, LeafRegression):
-        found = shapley_values(stage.slope * weight)
-    elif isinstance(stage, Blend) and forest.link == "sigmoid" and stage.padding < 1e-12:
-        found = shapley_values(stage.score_slope * forest.leaf_value + stage.leaf_slope * weight)
-    elif isinstance(stage, Blend):
-        change = logit(rows.score, stage.padding) - logit(expected.score, stage.padding)
-        found = of_score(stage.score_slope * change) + shapley_values(stage.leaf_slope * weight)
-    else:
-        return of_score(wanted)
-    return _scaled(found, wanted, 1.0)  # which changes only rows nearer to 0 or 1 than NEAREST
-
-
-def _shapley_values(
-    scorer: Scorer, values: Values, n_rows: int, of_leaves: np.ndarray, output: int = 0
-) -> np.ndarray:
-    """Used features x rows. Features share the effect of an input that is derived from them."""
-    inputs, places = scorer.for_head(values), {one: n for n, one in enumerate(scorer.used)}
-    by_input = scorer.forest_head.shapley_values(of_leaves, output, [*inputs.values()], n_rows)
-    by_feature = np.zeros((len(places), n_rows))
-    for owners, of_input in zip(map(features_behind, inputs), by_input, strict=True):
-        for owner in owners:
-            by_feature[places[owner]] += of_input / len(owners)
-    return by_feature
-
-
-def _place_of(correction: Correction, scorer: Scorer) -> int:
-    return [feature.name for feature in scorer.used].index(correction.feature.name)
-
-
-def _expected(head: ForestHead) -> Prediction:
-    values, weights = head.expected_sums
-    return Prediction(head.forest.score(values), weights)
-
-
-def _on_a_class(scorer: Scorer, values: Values, n_rows: int, positive: int | None) -> Effects:
-    head = scorer.forest_head
-    sums = head.sums(scorer.for_head(values), n_rows)
-    first = Prediction(head.forest.score(sums[0]), sums[1], inputs=values)
-    probability = calibrators.through(scorer.stages, first)[-1].score
-    chosen = probability.argmax(axis=0) if positive is None else np.full(n_rows, positive)
-
-    means = [by_class(correction.mean) for correction in scorer.corrections]
-    starts = [*head.expected_sums, *means]
-    ends = [*sums, *(correction.shifts_of(first) for correction in scorer.corrections)]
-    is_chosen, gradients = np.arange(len(probability))[:, None] == chosen, np.zeros(np.shape(ends))
-    for point, weight in zip(*_QUADRATURE, strict=True):
-        between = [a + (b - a) * (point + 1) / 2 for a, b in zip(starts, ends, strict=True)]
-        gradients += weight / 2 * _gradients(scorer, between, is_chosen, first)
-
-    found = np.zeros((len(scorer.used), n_rows))
-    weights = [] if head.leaf_weight is None else [head.leaf_weight]
-    for of_leaves, by_output in zip([head.forest.leaf_value, *weights], gradients, strict=False):
-        for output, gradient in enumerate(by_output):
-            found += gradient * _shapley_values(scorer, values, n_rows, of_leaves, output)
-    for n, correction in enumerate(scorer.corrections, 2):
-        found[_place_of(correction, scorer)] += over_classes(gradients[n] * (ends[n] - starts[n]))
-
-    base = _logit(calibrators.through(scorer.stages, _expected(head))[-1].score[chosen, 0])
-    error = _logit(probability[chosen, np.arange(n_rows)]) - base - reduce(np.add, found, 0 * base)
-    size = reduce(np.add, np.abs(found), 0 * base)
-    return Effects(found + np.abs(found) * error / np.where(size > 0, size, 1.0), base)
-
-
-def _gradients(
-    scorer: Scorer, at: Sequence[np.ndarray], is_chosen: np.ndarray, rows: Prediction
-) -> np.ndarray:
-    """Of the chosen classes' log odds, in the sums of values and of weights and in the shifts."""
-    forest, (values, weights, *shifts) = scorer.forest_head.forest, at
-    scores = [forest.score(values)]
-    for stage in scorer.stages:
-        if isinstance(stage, Correction):
-            scores.append(shifted_classes(scores[-1], shifts.pop(0), stage.slopes_of(rows)))
-        else:
-            scores.append(stage.apply(Prediction(scores[-1], weights)))
-
-    gradient = np.where(is_chosen, 1 / scores[-1], -1 / over_classes(scores[-1] * ~is_chosen))
-    of_shifts: list[np.ndarray] = []
-    for stage in reversed(scorer.stages):
-        of_logits = softmax_gradient(scores.pop(), gradient)
-        if isinstance(stage, ClassScaling):
-            gradient, of_weights = stage.gradients(Prediction(scores[-1], weights), of_logits)
-        elif isinstance(stage, Correction):
-            gradient = stage.slopes_of(rows) * of_logits / scores[-1]
-            of_shifts.insert(0, of_logits)
-    if forest.link == "softmax":
-        gradient = softmax_gradient(scores[0], gradient)
-    elif forest.link == "sigmoid":
-        gradient = gradient * scores[0] * (1 - scores[0])
-    return np.array([gradient, of_weights, *of_shifts])
-
-
-def _after(stage: Calibrator, logits: np.ndarray) -> np.ndarray:
-    return stage.apply(Prediction(sigmoid(logits), np.zeros(len(logits))))
+def _apply_to_logits(stage: Calibrator, logits: np.ndarray) -> np.ndarray:
+    return stage.apply(Prediction(sigmoid(logits), np.zeros_like(logits)))
 
 
 def _logit(probability: np.ndarray) -> np.ndarray:
@@ -187,12 +196,18 @@ def _logit(probability: np.ndarray) -> np.ndarray:
 
 
 def _slope(probability_at: Callable[[np.ndarray], np.ndarray], centre: np.ndarray) -> float:
-    low, high = _logit(probability_at(centre + np.array([-_STEP, _STEP])))
+    """Measure how fast a probability's logit rises with its argument, at a `(1, 1)` centre."""
+    low, high = _logit(probability_at(centre + np.array([-_STEP, _STEP])))[0]
     return (high - low) / (2 * _STEP)
 
 
-def _scaled(found: np.ndarray, wanted: np.ndarray, slope: float) -> np.ndarray:
+def _total(by_feature: np.ndarray) -> np.ndarray:
+    """Add up each row's effects in a fixed order. A model may use no feature at all."""
+    return reduce(np.add, by_feature, np.zeros(by_feature.shape[1]))
+
+
+def _scaled(by_feature: np.ndarray, wanted: np.ndarray, slope: float) -> np.ndarray:
     """Make each row add up to `wanted`. The slope also serves a row whose effects cancel out."""
-    total = reduce(np.add, found, np.zeros(len(wanted)))  # `sum` orders one row's terms otherwise
+    total = _total(by_feature)
     is_bent = (np.abs(slope * total - wanted) > _LINEAR) & (total != 0)
-    return found * np.divide(wanted, total, out=np.full(len(total), slope), where=is_bent)
+    return by_feature * np.divide(wanted, total, out=np.full(len(total), slope), where=is_bent)

@@ -1,22 +1,25 @@
-"""A model's head turns its inputs into a score: a forest does, or another system's columns.
+"""A model's head turns its inputs into `(K, n)` scores: a forest does, or other systems' columns.
 
-`reads` has the places of the inputs that a head needs, and `predict` takes those, in that order.
+`reads` has the indices of the inputs that a head needs, and `predict` takes those, in that order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from typing import Any, TypeAlias, cast
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from calibration.calibrators import TwoClasses
 from calibration.calibrators.base import Prediction
 from calibration.errors import InputError, shown
+from calibration.features import Feature
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.forest.shapley import Shapley
-from calibration.logits import sigmoid
+from calibration.logits import sigmoid, sum_in_order
+
+Columns: TypeAlias = Sequence[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class ScoreColumn:
     falls: bool = False
 
     reads = (0,)
+    n_outputs = 1
     leaf_weight = None
 
     def __post_init__(self) -> None:
@@ -50,32 +54,39 @@ class ScoreColumn:
             raise ValueError("the score column's codes lack their scores")
 
     def logits(self, values: np.ndarray) -> np.ndarray:
+        """Put a column that holds no probabilities on the scale of logits."""
         if self.knots:
-            inside = np.minimum(np.maximum(values, self.knots[0]), self.knots[-1])
-            values = np.interp(inside, self.knots, self.levels)
+            clipped = np.clip(values, self.knots[0], self.knots[-1])
+            values = np.interp(clipped, self.knots, self.levels)
         return (values - self.centre) / (self.spread or 1.0)
 
     def scores(self, values: np.ndarray) -> np.ndarray:
-        """Give the scores, which lie outside [0, 1] only where a column of probabilities does."""
-        scores = sigmoid(self.logits(values)) if self.spread else values
+        """Give `(1, n)` scores. Only a column of probabilities can give some outside [0, 1]."""
+        scores = values
+        if self.spread:
+            scores = sigmoid(self.logits(values))
         for code, score in zip(self.codes, self.code_scores, strict=True):
             scores = np.where(values == code, score, scores)
-        return 1.0 - scores if self.falls else scores
+        if self.falls:
+            scores = 1.0 - scores
+        return np.stack([scores])
+
+    def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
+        """Give the scores, and refuse a probability that is none. `features` name the inputs."""
+        (values,) = inputs
+        scores = self.scores(values.astype(np.float64))
+        outside = values[(scores[0] < 0) | (scores[0] > 1)]
+        if len(outside):
+            raise InputError(
+                f"Score column {shown(features[0].name)} lay in [0, 1] when this model was "
+                f"calibrated, but now holds {outside[0]:g}.\n"
+                "Check the feed, or calibrate again on the new scale."
+            )
+        return Prediction(scores, np.zeros_like(scores))
 
     def mirrored(self) -> "ScoreColumn":
         """Give the same column for the other class."""
         return replace(self, falls=not self.falls)
-
-    def predict(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> Prediction:
-        ((feature, given),) = inputs.items()
-        values = self.scores(given.astype(np.float64))
-        if len(outside := given[(values < 0) | (values > 1)]):
-            raise InputError(
-                f"Score column {shown(feature.name)} lay in [0, 1] when this model was calibrated, "
-                f"but now holds {outside[0]:g}.\n"
-                "Check the feed, or calibrate again on the new scale."
-            )
-        return Prediction(values, np.zeros(n_rows))
 
 
 @dataclass(frozen=True)
@@ -88,45 +99,64 @@ class ClassColumn:
 
 @dataclass(frozen=True)
 class ScoreColumns:
-    """For each class in turn, the next feature's scores. One class may have None."""
+    """A column of scores for each of several classes, in the features' order.
+
+    One class may have None. It gets what the others leave, and at least `least_share`.
+    """
 
     classes: tuple[ClassColumn | None, ...]
-    least_share: float  # of the class that gets what the others leave
+    least_share: float
 
     leaf_weight = None
 
+    def __post_init__(self) -> None:
+        if self.classes.count(None) > 1:
+            raise ValueError("several classes lack a score column")
+
     @property
     def columns(self) -> list[ClassColumn]:
-        return [one for one in self.classes if one]
+        return [column for column in self.classes if column]
 
     @property
     def reads(self) -> Sequence[int]:
         return range(len(self.columns))
 
-    def predict(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> Prediction:
-        pairs = zip(self.columns, inputs.items(), strict=True)
-        return self.joined([one.column.predict(dict([given]), n_rows) for one, given in pairs])
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes)
 
-    def joined(self, columns: Sequence[Prediction]) -> Prediction:
-        pairs = zip(self.columns, columns, strict=True)
-        scores = [one.calibrator.apply(given) for one, given in pairs]
+    def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
+        by_column = [
+            column.column.predict([feature], [values], n_rows)
+            for column, feature, values in zip(self.columns, features, inputs, strict=False)
+        ]
+        return self.joined(by_column)
+
+    def joined(self, by_column: Sequence[Prediction]) -> Prediction:
+        """Calibrate each column for its class, and stack them. A row that lacks one is NaN."""
+        pairs = zip(self.columns, by_column, strict=True)
+        scores = [column.calibrator.apply(prediction) for column, prediction in pairs]
         if None in self.classes:
-            rest = np.maximum(1.0 - reduce(np.add, scores), self.least_share)
+            rest = np.maximum(1.0 - sum_in_order(scores), self.least_share)
             scores.insert(self.classes.index(None), rest)
-        is_missing = np.isnan(reduce(np.add, (one.score for one in columns)))
-        found = np.where(is_missing, np.nan, np.stack(scores))
-        return Prediction(found, found)
+        is_missing = np.isnan(sum_in_order([prediction.score for prediction in by_column]))
+        joined = np.where(is_missing, np.nan, np.concatenate(scores))
+        return Prediction(joined, joined)
 
 
 @dataclass(frozen=True, eq=False)
 class ForestHead:
-    """`leaf_cover` is the share of the training population in each leaf."""
+    """A forest, with what leafcal has fitted beside each leaf.
+
+    `leaf_weight` comes from the regression on the leaves. `leaf_cover` is the share of the training
+    population in each leaf, which reasons need.
+    """
 
     forest: Forest
     leaf_weight: np.ndarray | None = None
     leaf_cover: np.ndarray | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Leave out what is cached: each process builds its own."""
         return ForestHead, (self.forest, self.leaf_weight, self.leaf_cover)
 
@@ -134,9 +164,38 @@ class ForestHead:
     def reads(self) -> Sequence[int]:
         return self.forest.used_features().tolist()
 
+    @property
+    def n_outputs(self) -> int:
+        return self.forest.n_outputs
+
+    @property
+    def leaf_numbers(self) -> list[np.ndarray]:
+        """What is added up over a row's leaves: their values and, if there are any, weights."""
+        if self.leaf_weight is None:
+            return [self.forest.leaf_value]
+        return [self.forest.leaf_value, self.leaf_weight]
+
     @cached_property
     def _runner(self) -> Runner:
         return Runner(self.forest, self.leaf_weight)
+
+    def sums(self, inputs: Columns, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give the rows' sums of leaf values and of leaf weights, each `(K, n)`."""
+        values, weights = self._runner.sums(inputs, n_rows)
+        return np.atleast_2d(values), np.atleast_2d(weights)
+
+    def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
+        values, weights = self.sums(inputs, n_rows)
+        return Prediction(self.forest.score(values), weights)
+
+    def leaves(self, inputs: Columns, n_rows: int) -> np.ndarray:
+        """Give the leaf that each row reaches, as rows x trees, in the library's own numbers."""
+        return self.forest.leaf_number.take(self._runner.leaves(inputs, n_rows))
+
+    def mirrored(self) -> "ForestHead":
+        """Give the head for the other one of two classes."""
+        weight = None if self.leaf_weight is None else -self.leaf_weight
+        return ForestHead(self.forest.for_other_class(), weight, self.leaf_cover)
 
     @cached_property
     def _shapley(self) -> list[Shapley]:
@@ -145,46 +204,32 @@ class ForestHead:
         forest = self.forest
         if forest.tree_class is None:
             return [Shapley(forest, self.leaf_cover)]
-        roots = (forest.roots[forest.tree_class == place] for place in range(forest.n_outputs))
-        return [Shapley(replace(forest, roots=own), self.leaf_cover) for own in roots]
+        by_class = [forest.roots[forest.tree_class == code] for code in range(forest.n_outputs)]
+        return [Shapley(replace(forest, roots=roots), self.leaf_cover) for roots in by_class]
 
     def shapley_values(
-        self, of_leaves: np.ndarray, output: int, inputs: Sequence[np.ndarray], n_rows: int
+        self, by_leaf: np.ndarray, output: int, inputs: Columns, n_rows: int
     ) -> np.ndarray:
-        """Inputs x rows, for one output's sum of the leaves' values or weights."""
-        if of_leaves.ndim > 1:
-            of_leaves, output = np.ascontiguousarray(of_leaves[:, output]), 0
-        return self._shapley[output].effects(of_leaves, inputs, n_rows)
-
-    def sums(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._runner.sums([*inputs.values()], n_rows)
+        """Give inputs x rows of Shapley values, for one output's sum of the leaves' numbers."""
+        if self.forest.tree_class is not None:
+            return self._shapley[output].effects(by_leaf, inputs, n_rows)
+        of_output = by_leaf.reshape(self.forest.n_leaves, -1)[:, output]
+        return self._shapley[0].effects(np.ascontiguousarray(of_output), inputs, n_rows)
 
     @cached_property
     def expected_sums(self) -> tuple[np.ndarray, np.ndarray]:
-        """Those of one row that stands for the training population."""
-        forest, cover = self.forest, cast(np.ndarray, self.leaf_cover)
+        """The `sums` of one made-up row that stands for the training population."""
+        values = self._expected_sum(self.forest.leaf_value)
+        if self.leaf_weight is None:
+            return values, np.zeros_like(values)
+        return values, self._expected_sum(self.leaf_weight)
 
-        def mean(of_leaves: np.ndarray) -> np.ndarray:
-            # A dot product's last bit would depend on the number of threads.
-            if forest.tree_class is None:
-                return (cover * of_leaves.T).sum(axis=-1, keepdims=True)
-            return np.bincount(forest.leaf_class(), cover * of_leaves, forest.n_outputs)[:, None]
-
-        values = mean(forest.leaf_value)
-        return values, np.zeros_like(values) if self.leaf_weight is None else mean(self.leaf_weight)
-
-    def predict(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> Prediction:
-        values, weights = self.sums(inputs, n_rows)
-        return Prediction(self.forest.score(values), weights)
-
-    def leaves(self, inputs: Mapping[Any, np.ndarray], n_rows: int) -> np.ndarray:
-        """Rows x trees, in the library's own numbers."""
-        return self.forest.leaf_number.take(self._runner.leaves([*inputs.values()], n_rows))
-
-    def mirrored(self) -> "ForestHead":
-        """For the other class."""
-        weight = None if self.leaf_weight is None else -self.leaf_weight
-        return ForestHead(self.forest.for_other_class(), weight, self.leaf_cover)
+    def _expected_sum(self, by_leaf: np.ndarray) -> np.ndarray:
+        # A dot product's last bit would depend on the number of threads.
+        terms = self.leaf_cover * by_leaf.T
+        if self.forest.tree_class is None:
+            return terms.sum(axis=-1).reshape(-1, 1)
+        return np.bincount(self.forest.leaf_class(), terms, self.n_outputs).reshape(-1, 1)
 
 
 Head: TypeAlias = ForestHead | ScoreColumn | ScoreColumns

@@ -1,76 +1,73 @@
-"""Features, a head and stages: all that an executor needs to turn columns into probabilities."""
+"""All that an executor needs to turn columns into probabilities.
 
-from collections.abc import Callable, Iterable, Mapping
+Rows run one way: features, then the inputs that are looked up, then the head, then the stages.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property
 
 import numpy as np
 
 from calibration import calibrators
 from calibration.calibrators import Calibrator, Stage
-from calibration.calibrators.base import Prediction
+from calibration.calibrators.base import Prediction, Values
 from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
 from calibration.names import class_columns
 from calibration.parts.heads import ForestHead, Head
-from calibration.parts.lookups.counters import Counters
-from calibration.parts.lookups.rates import RateTable, slots_of
+from calibration.parts.lookups import Lookup
 
-_COUNTED_ROWS = 16_384
-
-
-@dataclass(frozen=True, eq=False)
-class DerivedInput:
-    """One of the numbers that a table gives for the values of some features."""
-
-    table: RateTable | Counters
-    which: int
-    features: tuple[Feature, ...]
+_LOOKED_UP_ROWS = 16_384  # at a time, as a model may look up hundreds of inputs
 
 
-Input: TypeAlias = Feature | DerivedInput
-Values: TypeAlias = Mapping[Input, np.ndarray]
+@dataclass(frozen=True)
+class Predicted:
+    """A model's `(K, n)` scores and probabilities. A row that lacks a score has NaN.
 
-
-class Predicted(NamedTuple):
-    """Of several classes, the first two are those of the positive one, or else of the `likeliest`.
-
-    The last two are classes x rows.
+    `score` and `probability` are those of the `positive` output, or else of the row's likeliest.
     """
 
-    score: np.ndarray
-    probability: np.ndarray
-    likeliest: np.ndarray = np.empty(0)
-    scores: np.ndarray = np.empty((0, 0))
-    probabilities: np.ndarray = np.empty((0, 0))
+    scores: np.ndarray
+    probabilities: np.ndarray
+    positive: int | None
+
+    @cached_property
+    def likeliest(self) -> np.ndarray:
+        return self.probabilities.argmax(axis=0)
+
+    @cached_property
+    def score(self) -> np.ndarray:
+        return self._chosen(self.scores)
+
+    @cached_property
+    def probability(self) -> np.ndarray:
+        return self._chosen(self.probabilities)
+
+    def _chosen(self, by_output: np.ndarray) -> np.ndarray:
+        if self.positive is None:
+            return by_output[self.likeliest, np.arange(by_output.shape[1])]
+        return by_output[self.positive]
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Each of the `stages` reads the probability of the one before. Only the first reads leaves.
+    """Features, a head, and the stages that calibrate its scores.
 
-    They are one calibrator, perhaps after those of a parent, and perhaps before a correction.
+    The stages are one calibrator, perhaps after those of a parent, and perhaps before a correction.
+    Each reads the probability of the one before. Only the first may read the leaves.
     """
 
     features: tuple[Feature, ...]
     head: Head
     stages: tuple[Stage, ...] = ()
-    rates: tuple[RateTable, ...] = ()
+    lookup: Lookup | None = None
     classes: tuple[str, ...] = ()  # where there are several
-    counters: Counters | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Leave out what is cached: each process builds its own."""
-        return Scorer, (
-            self.features,
-            self.head,
-            self.stages,
-            self.rates,
-            self.classes,
-            self.counters,
-        )
+        return Scorer, (self.features, self.head, self.stages, self.lookup, self.classes)
 
     @property
     def has_forest(self) -> bool:
@@ -78,6 +75,7 @@ class Scorer:
 
     @property
     def forest_head(self) -> ForestHead:
+        """The head, for what needs a forest. A model of score columns is refused."""
         if not isinstance(self.head, ForestHead):
             raise InputError(
                 f"This model calibrates the column {shown(self.features[0].name)}: it has no "
@@ -101,94 +99,81 @@ class Scorer:
         return tuple(earlier), last, None
 
     @cached_property
-    def inputs(self) -> list[Input]:
-        """As the head numbers them."""
-        derived = (
-            DerivedInput(table, which, tuple(self.features[place] for place in table.places))
-            for table in self.rates
-            for which in range(len(table.inputs))
-        )
-        counted = (
-            DerivedInput(counters, which, tuple(self.features[place] for place in places))
-            for counters in filter(None, [self.counters])
-            for which, places in enumerate(counters.layout.places_behind)
-        )
-        return [*self.features, *derived, *counted]
+    def sources(self) -> list[tuple[int, ...]]:
+        """For each input that a head may read, the indices of the features that it comes from."""
+        sources: list[tuple[int, ...]] = [(index,) for index in range(len(self.features))]
+        if self.lookup:
+            sources += self.lookup.sources
+        return sources
 
     @cached_property
-    def head_inputs(self) -> list[Input]:
-        return [self.inputs[place] for place in self.head.reads]
+    def read_directly(self) -> list[Feature]:
+        """The features that the head reads as they are."""
+        return [self.features[index] for index in self.head.reads if index < len(self.features)]
 
     @cached_property
-    def _counted(self) -> list[Input]:
-        return self.inputs[len(self.features) :] if self.counters else []
+    def looked_up(self) -> list[int]:
+        """The inputs that the head reads from the lookup, in the lookup's own numbers."""
+        first = len(self.features)
+        return [index - first for index in self.head.reads if index >= first]
+
+    @cached_property
+    def _lookup_features(self) -> set[int]:
+        return self.lookup.features_needed(self.looked_up) if self.lookup else set()
 
     @cached_property
     def used(self) -> tuple[Feature, ...]:
-        """The features that decide a probability. Only these travel to Python."""
-        inputs = [*self.head_inputs, *self._counted]
-        wanted = {feature.name for one in inputs for feature in features_behind(one)}
-        wanted |= {correction.feature.name for correction in self.corrections}
-        return tuple(one for one in self.features if one.name in wanted)
+        """The features that decide a probability, in training order. Only these reach Python."""
+        names = {feature.name for feature in self.read_directly}
+        names |= {self.features[index].name for index in self._lookup_features}
+        names |= {correction.feature.name for correction in self.corrections}
+        return tuple(feature for feature in self.features if feature.name in names)
 
     @cached_property
     def readers(self) -> tuple[Feature, ...]:
         """The used features, and then the corrections' own readings of their columns."""
-        return tuple(dict.fromkeys([*self.used, *(one.feature for one in self.corrections)]))
-
-    def values(
-        self, encode: Callable[[Feature], np.ndarray], also: Iterable[Feature] = ()
-    ) -> Values:
-        """The numbers of all that the model reads, and `also` of some other features."""
-        found: dict[Input, np.ndarray] = {
-            feature: encode(feature) for feature in dict.fromkeys([*self.readers, *also])
-        }
-        slots = cache(lambda feature: slots_of(found[feature]))
-        look_up = cache(lambda table, features: table.look_up([*map(slots, features)]))
-        for one in self.head_inputs if self.rates else ():
-            if isinstance(one, DerivedInput):
-                found[one] = look_up(one.table, one.features)[one.which]
-        return found
+        segments = [correction.feature for correction in self.corrections]
+        return tuple(dict.fromkeys([*self.used, *segments]))
 
     def read(self, table: LocalTable, also: Iterable[Feature] = ()) -> Values:
-        """The `values` of a table, which must hold every feature."""
-        wanted = [feature.name for feature in self.features]
-        columns = dict(zip(wanted, take_columns(table, wanted, "feature"), strict=True))
-        return self.values(lambda feature: feature.read(columns[feature.name]), also)
+        """Encode the `readers`, and `also` some others, from a table that holds every feature."""
+        names = [feature.name for feature in self.features]
+        columns = dict(zip(names, take_columns(table, names, "feature"), strict=True))
+        return {feature: feature.read(columns[feature.name]) for feature in (*self.readers, *also)}
 
-    def for_head(self, values: Values) -> Values:
-        """A model may have hundreds of counters, so those are looked up only now."""
-        if self.counters:
-            given = {place: values[self.features[place]] for place in self.counters.places}
-            found = self.counters.look_up(self.features, given)
-            values = {**values, **dict(zip(self._counted, found, strict=True))}
-        return {one: values[one] for one in self.head_inputs}
-
-    def _first(self, values: Values, n_rows: int) -> Prediction:
-        if not self.counters or n_rows <= _COUNTED_ROWS:
-            return self.head.predict(self.for_head(values), n_rows)
-        parts = [
-            self._first(
-                {one: values[one][start : start + _COUNTED_ROWS] for one in values},
-                min(_COUNTED_ROWS, n_rows - start),
-            )
-            for start in range(0, n_rows, _COUNTED_ROWS)
-        ]
-        scores, leaf_logits = zip(*((one.score, one.leaf_logit) for one in parts), strict=True)
-        return Prediction(np.concatenate(scores, -1), np.concatenate(leaf_logits, -1))
+    def head_inputs(self, values: Values) -> list[np.ndarray]:
+        """Give the inputs that the head reads, in its order. Look up those that `values` lacks."""
+        inputs = [values[feature] for feature in self.read_directly]
+        if self.lookup is None or all(number in values for number in self.looked_up):
+            return inputs + [values[number] for number in self.looked_up]
+        by_index = {index: values[self.features[index]] for index in self._lookup_features}
+        return inputs + self.lookup.look_up(self.features, by_index, self.looked_up)
 
     def predictions(self, values: Values, n_rows: int) -> list[Prediction]:
-        first = self._first(values, n_rows)
-        return calibrators.through(self.stages, replace(first, inputs=values))
+        """Give the head's prediction, and then the one after each stage."""
+        first = replace(self._head_prediction(values, n_rows), values=values)
+        return calibrators.apply_stages(self.stages, first)
+
+    def _head_prediction(self, values: Values, n_rows: int) -> Prediction:
+        if self.lookup is None or n_rows <= _LOOKED_UP_ROWS:
+            return self.head.predict(self.features, self.head_inputs(values), n_rows)
+        chunks = []
+        for start in range(0, n_rows, _LOOKED_UP_ROWS):
+            stop = min(start + _LOOKED_UP_ROWS, n_rows)
+            chunks.append(self._head_prediction(take(values, slice(start, stop)), stop - start))
+        scores = np.hstack([chunk.score for chunk in chunks])
+        return Prediction(scores, np.hstack([chunk.leaf_logit for chunk in chunks]))
 
     def predict(self, values: Values, n_rows: int, positive: int | None = None) -> Predicted:
+        """Score some rows. `positive` picks one of several classes."""
         predictions = self.predictions(values, n_rows)
-        score, probability = predictions[0].score, predictions[-1].score
-        if not self.classes:
-            return Predicted(score, probability)
-        likeliest = probability.argmax(axis=0)
-        chosen = (likeliest, np.arange(n_rows)) if positive is None else positive
-        return Predicted(score[chosen], probability[chosen], likeliest, score, probability)
+        return Predicted(
+            predictions[0].score, predictions[-1].score, positive if self.classes else 0
+        )
+
+    def leaves(self, values: Values, n_rows: int) -> np.ndarray:
+        """Give the leaf that each row reaches, as rows x trees, in the library's own numbers."""
+        return self.forest_head.leaves(self.head_inputs(values), n_rows)
 
     @cached_property
     def output_types(self) -> dict[str, str]:
@@ -200,15 +185,17 @@ class Scorer:
 
     def outputs(self, predicted: Predicted) -> list[np.ndarray]:
         """Those columns. A row that lacks a score has NaN, and no prediction."""
-        found = [predicted.score, predicted.probability, *predicted.probabilities]
+        found = [predicted.score, predicted.probability]
         if not self.classes:
             return found
         places = np.where(np.isnan(predicted.probability), -1, predicted.likeliest)
-        return [np.array([*self.classes, None], dtype=object)[places], *found]
+        return [
+            np.array([*self.classes, None], dtype=object)[places],
+            *found,
+            *predicted.probabilities,
+        ]
 
-    def leaves(self, values: Values, n_rows: int) -> np.ndarray:
-        return self.forest_head.leaves(self.for_head(values), n_rows)
 
-
-def features_behind(one: Input) -> tuple[Feature, ...]:
-    return one.features if isinstance(one, DerivedInput) else (one,)
+def take(values: Values, rows: np.ndarray | slice) -> Values:
+    """Select some rows of every column."""
+    return {key: column[rows] for key, column in values.items()}

@@ -4,7 +4,6 @@ import numpy as np
 
 from calibration.calibrators.correction import Correction
 from calibration.parts.heads import ForestHead, ScoreColumns
-from calibration.parts.lookups.counters import Counters
 from calibration.parts.record import Baseline, Record
 from calibration.parts.scorer import Scorer
 from calibration.parts.spread import CategorySpread
@@ -14,12 +13,10 @@ def validate(scorer: Scorer, record: Record) -> None:
     """Raise a ValueError that names the fault."""
     names = {feature.name for feature in scorer.features}
     _require(len(names) == len(scorer.features), "two features have one name")
-    n_derived = sum(len(one.inputs) for one in scorer.rates)
-    if scorer.counters:
-        _validate_counters(scorer.counters, scorer)
-        n_derived = len(scorer.counters.layout.places_behind)
+    if scorer.lookup:
+        scorer.lookup.validate(scorer.features)
     if isinstance(scorer.head, ForestHead):
-        _validate_forest(scorer.head, len(scorer.features) + n_derived)
+        _validate_forest(scorer.head, len(scorer.sources))
     first, *later = scorer.stages
     _require(
         not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
@@ -37,14 +34,6 @@ def validate(scorer: Scorer, record: Record) -> None:
         all(correction.feature.name in names for correction in scorer.corrections),
         "a correction's column is not a feature",
     )
-    categories = {n for n, feature in enumerate(scorer.features) if feature.kind == "category"}
-    for table in scorer.rates:
-        is_placed = len(table.places) in (1, 2) and categories.issuperset(table.places)
-        _require(is_placed, "a table of rates does not match the features")
-        _require(
-            (np.diff(table.keys, prepend=-1) > 0).all() and (table.keys >= 0).all(),
-            "the keys of a table of rates do not rise",
-        )
     _require(
         set(record.seen.places) <= set(range(len(scorer.features)))
         and bool(record.seen.places or not (record.seen.forest or record.seen.leaves)),
@@ -54,39 +43,12 @@ def validate(scorer: Scorer, record: Record) -> None:
     _validate_classes(scorer)
 
 
-def _validate_counters(counters: Counters, scorer: Scorer) -> None:
-    layout, parts = counters.layout, counters.layout.combinations
-    hashed = {place for place, one in enumerate(scorer.features) if one.hashed and one.keeps_unseen}
-    _require(
-        bool(layout.one_hot or parts)
-        and not scorer.rates
-        and hashed.issuperset(layout.one_hot)
-        and all(
-            one.place in (range(len(scorer.features)) if one.borders else hashed)
-            for one in layout.elements
-        )
-        and all(
-            one.elements and set(one.elements) <= set(range(len(layout.elements))) for one in parts
-        ),
-        "the counters do not match the features",
-    )
-    _require(
-        all(one.size >= 0 and one.width > 0 for one in parts)
-        and len(counters.keys) == sum(one.size for one in parts)
-        and len(counters.ranks) == sum((one.size + 1) * one.width for one in parts),
-        "the counters do not match their arrays",
-    )
-
-
 def _validate_classes(scorer: Scorer) -> None:
     head, classes = scorer.head, scorer.classes
-    counts = {len(set(classes)) or 1, len(classes) or 1}
+    counts = {len(set(classes)) or 1, len(classes) or 1, head.n_outputs}
+    counts |= {stage.n_outputs for stage in scorer.stages}
     if isinstance(head, ScoreColumns):
-        counts |= {len(head.classes), len(head.columns) + (None in head.classes)}
         _require(len(head.columns) <= len(scorer.features), "a score column is not a feature")
-    else:
-        counts.add(head.forest.n_outputs if isinstance(head, ForestHead) else 1)
-    counts |= {np.size(getattr(one, "offsets", getattr(one, "mean", 0))) for one in scorer.stages}
     _require(
         len(counts) == 1 and len(classes) not in (1, 2),
         "its parts differ in their numbers of classes",

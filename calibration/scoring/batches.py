@@ -110,7 +110,11 @@ class BatchFunction:
         for unpack, columns, bounds, positive in self.runs:
             scorer, also = unpack(), (feature for added in columns for feature in added.reads)
             batch = Batch(
-                scorer, scorer.values(lambda one: encode(one)[0], also), n_rows, positive, column
+                scorer,
+                {one: encode(one)[0] for one in (*scorer.readers, *also)},
+                n_rows,
+                positive,
+                column,
             )
             computed += [array for added in columns for array in added.compute(batch)]
             if self.totals is not None:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pyarrow as pa
 
+from calibration.calibrators.base import Values
 from calibration.features import Feature
 from calibration.names import class_columns
 from calibration.parts import ModelParts
-from calibration.parts.scorer import Predicted, Scorer, Values
+from calibration.parts.scorer import Predicted, Scorer
 from calibration.parts.seen import SeenRows
 from calibration.parts.spread import Slicing
 from calibration.settings.grades import Grades
@@ -81,7 +82,7 @@ class Predictions(AddedColumns):
     def compute(self, batch: Batch) -> list[pa.Array]:
         """NaN, from a missing score column, becomes null."""
         found, classes = batch.predicted, batch.scorer.classes
-        numbers = [found.score, found.probability, *found.probabilities]
+        numbers = [found.score, found.probability, *found.probabilities[: len(classes)]]
         arrays = [pa.array(values, from_pandas=True) for values in numbers]
         if classes:
             places = pa.array(found.likeliest, mask=np.isnan(found.probability))

@@ -4,7 +4,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -18,7 +17,6 @@ from calibration.features.infer import categories_of
 from calibration.logits import logit
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumns
-from calibration.parts.lookups.rates import slots_of
 from calibration.parts.record import Record
 from calibration.training import direction, fitting, monotone, own_rows
 from calibration.training.correcting import ranking_of
@@ -70,12 +68,8 @@ class Adoption(ABC):
         design = Design.of(
             replace(inputs.sample, columns=columns), features, inputs.seed, also=also
         )
-        if rates := self.parent.scorer.rates if self.parent else ():
-            slots = cache(lambda place: slots_of(design.rows.matrix[:, place]))
-            found = [table.look_up([*map(slots, table.places)]) for table in rates]
-            design = design.with_rate_inputs(np.vstack(found))
         origin = self._origin(design, inputs)
-        design = design.with_counters(origin.counters)
+        design = design.with_lookup(origin.lookup)
         score = design.predict(origin.scorer(design.features))
         if design.n_classes > 2 and isinstance(origin.head, ForestHead):
             classes = inputs.sample.classes.names
@@ -107,7 +101,7 @@ def _for_other_class(origin: Origin) -> Origin:
     return replace(
         origin,
         head=origin.head.mirrored(),
-        score_correction=-origin.score_correction,
+        score_correction=-cast(float, origin.score_correction),
         ranking=ranking,
         grades=None,
         notes=[*origin.notes, *([_GRADES_LOST] if origin.grades else [])],
@@ -145,8 +139,7 @@ class OfModel(Adoption):
             weight=record.weight if record.weight in inputs.outcome.remembered else None,
             seen=record.seen,
             ranking=ranking_of(scorer, without=inputs.correct_by),
-            rates=scorer.rates,
-            counters=scorer.counters,
+            lookup=scorer.lookup,
             grades=record.grades,
             graded_class=record.graded_class,
             earlier=design.predict(scorer),

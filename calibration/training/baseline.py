@@ -63,9 +63,7 @@ def of(
         )
         for n, name in enumerate(scorer.classes)
     )
-    if classes:
-        probability, expected = probability.max(axis=0), expected.max(axis=0)
-    edges, in_bins = _deciles(probability, expected, share)
+    edges, in_bins = _deciles(probability.max(axis=0), expected.max(axis=0), share)
     ids = sample.ids[sample.ids != ""]
     usual = Baseline(
         null_share,

@@ -1,12 +1,12 @@
 """Fit the last stages, cross-validate them, and choose one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibration.calibrators import BY_KIND, Calibrator, methods_for
+from calibration.calibrators import Calibrator, Methods, methods_for, reads_leaves
 from calibration.calibrators.base import HeldOutRows, UnfitError
 from calibration.calibrators.classes import ClassScaling
 from calibration.calibrators.leaves import LeafRegression
@@ -50,12 +50,8 @@ class Chosen:
         return Candidate(self.calibrator.kind, self.on_parent).name
 
 
-def _known(label: np.ndarray) -> Mapping[Any, Any]:
-    return methods_for(several_classes=label.ndim > 1)
-
-
-def reads_leaves(kind: str) -> bool:
-    return kind in BY_KIND and BY_KIND[kind].reads_leaves
+def _known(label: np.ndarray) -> Methods:
+    return methods_for(several_classes=len(label) > 1)
 
 
 def _builds_on_parent(kind: str) -> bool:
@@ -155,7 +151,7 @@ def _fit(kind: str, evidence: HeldOutRows, rescale: bool) -> tuple[Calibrator, l
     """Fit a method or, where it would reverse the ranking, the next simpler one that does not."""
     method = _known(evidence.label)[kind]
     if kind == "leaf_lr" and not rescale:
-        if evidence.label.ndim > 1:
+        if len(evidence.label) > 1:
             return ClassScaling("leaf_lr", 0.0, 1.0, (0.0,) * len(evidence.label), 1e-15), []
         return LeafRegression(1.0, 0.0), []
     try:
@@ -174,7 +170,7 @@ def _out_of_fold(
     probability = np.empty(evidence.label.shape)
     for held in folds:
         calibrator, _ = _fit(kind, evidence.take(~held), rescale)
-        probability[..., held] = calibrator.apply(evidence.take(held))
+        probability[:, held] = calibrator.apply(evidence.take(held))
     return probability
 
 

@@ -8,13 +8,12 @@ its slope, so the correction has a slope of its own.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from calibration import limits
-from calibration.calibrators import Stage, logistic, multinomial
+from calibration.calibrators import Stage, logistic, reads_leaves
 from calibration.calibrators.correction import Correction
 from calibration.errors import shown
 from calibration.features import Feature
@@ -22,7 +21,7 @@ from calibration.features.feature import UNSEEN
 from calibration.features.infer import categories_of
 from calibration.logits import from_logits, row_losses, sigmoid, to_logits
 from calibration.parts.scorer import Scorer
-from calibration.training.choosing import Chosen, near_tie, reads_leaves
+from calibration.training.choosing import Chosen, near_tie
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 
@@ -81,7 +80,7 @@ def correct(
         return _noted(chosen, f"{left_alone}: a correction did not help out of fold."), None
     slope, shifts = _fit(rows, feature, with_slope=with_slope)
     mean = np.average(shifts[..., rows.segment], -1, design.weight)
-    means = tuple(mean.tolist()) if mean.ndim else float(mean)
+    means = mean.item() if len(mean) == 1 else tuple(mean.tolist())
     correction = Correction(feature, tuple(shifts.ravel().tolist()), means, slope)
     return replace(chosen, probability=corrected), correction
 
@@ -158,20 +157,18 @@ def _out_of_fold(
 def _fit(rows: _Rows, feature: Feature, *, with_slope: bool) -> tuple[float, np.ndarray]:
     """Fit the slope and the shifts by turns. The shifts take in the slope's intercept."""
     rows, size = rows.take(rows.segment != _UNSEEN_SEGMENT), len(feature.categories) + 1
-    is_two = rows.label.ndim == 1
-    fit_shifts = _shifts if is_two else _class_shifts
-    fit_slope: Any = logistic.fit if is_two else multinomial.fit_slopes
-    slope, intercept, shifts = 1.0, 0.0, fit_shifts(rows, size)
+    intercept: np.ndarray | float = 0.0
+    slope, shifts = 1.0, _class_shifts(rows, size)
     can_fit = with_slope and shifts.any() and rows.label.any() and not rows.label.all()
     for _ in range(_MOST_TURNS if can_fit else 0):
-        (found,), level = fit_slope(
-            [rows.logits], rows.label, rows.weight, shifts[..., rows.segment]
+        found, level = logistic.fit_scale(
+            rows.logits, rows.label, rows.weight, shifts[..., rows.segment]
         )
         if not 1 / _STEEPEST < found < _STEEPEST:
             break
         has_settled, slope, intercept = abs(found - slope) < 0.005, found, level
         rescaled = to_logits(from_logits(slope * rows.logits + intercept))
-        shifts = fit_shifts(replace(rows, logits=rescaled), size)
+        shifts = _class_shifts(replace(rows, logits=rescaled), size)
         if has_settled:
             break
     return round(slope, 6), (shifts + intercept).round(6) + 0.0
@@ -189,7 +186,7 @@ def with_correction(scorer: Scorer, feature: Feature, correction: Correction | N
         # The model forgot its values while nothing read them, and drift needs them now.
         features = (*scorer.features[:place], feature, *scorer.features[place + 1 :])
         return replace(scorer, features=features)
-    if scorer.rates or scorer.counters:  # whose inputs are numbered after the features
+    if scorer.lookup:  # whose inputs are numbered after the features
         head = scorer.forest_head
         moved = head.forest.feature + (head.forest.feature >= len(scorer.features))
         scorer = replace(scorer, head=replace(head, forest=replace(head.forest, feature=moved)))
@@ -202,6 +199,8 @@ def _noted(chosen: Chosen, note: str) -> Chosen:
 
 def _class_shifts(rows: _Rows, size: int) -> np.ndarray:
     """Classes x segments. Each class in turn is fitted against the rest, with their shifts in."""
+    if len(rows.label) == 1:
+        return np.stack([_shifts(replace(rows, logits=rows.logits[0], label=rows.label[0]), size)])
     shifts, powers = np.zeros((len(rows.label), size)), np.exp(rows.logits)
     total = powers.sum(axis=0)
     surplus = [np.bincount(rows.segment, one, size) for one in rows.weight * (rows.label - powers)]

@@ -3,17 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calibration.calibrators.base import Values
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.parts.lookups.counters import Counters
-from calibration.parts.scorer import Input, Scorer, Values
+from calibration.logits import PerOutput, to_outputs
+from calibration.measures import units
+from calibration.measures.sample import Sample
+from calibration.measures.units import SMALL_GROUP
+from calibration.parts.lookups import Lookup, all_inputs
+from calibration.parts.scorer import Scorer
 from calibration.parts.seen import hash_rows
 from calibration.training.growers.base import Rows
 
@@ -29,7 +34,7 @@ class Design:
     rows: Rows
     weight: np.ndarray
     n_classes: int
-    correction: Any
+    correction: PerOutput
     feed_weight: np.ndarray  # stands for a night's rows: see `Sample.feed_weights`
     in_table: np.ndarray  # as in the sample
     unseen: dict[Feature, np.ndarray]  # which rows hold a category that is new to a feature
@@ -38,7 +43,7 @@ class Design:
     columns_as_given: Mapping[str, pa.Array]  # the sample's, in the order of the rows
     set_aside: Mapping[Feature, np.ndarray] = field(default_factory=dict)  # hidden from the forest
     fold_inputs: Sequence[np.ndarray] = ()  # each fold's own columns of rates
-    counted: Sequence[np.ndarray] = ()  # the inputs that an adopted forest's counters give
+    looked_up: Sequence[np.ndarray] = ()  # the inputs that an adopted forest looks up
 
     @classmethod
     def of(
@@ -89,9 +94,8 @@ class Design:
 
     @cached_property
     def label(self) -> np.ndarray:
-        """Which rows are positive; or with several classes, classes x rows, as their scores are."""
-        codes = 1 if self.n_classes == 2 else np.arange(self.n_classes)[:, None]
-        return np.asarray(self.rows.label == codes)
+        """The label as `(K, n)` booleans, as the scores are."""
+        return np.asarray(self.rows.label == to_outputs(np.arange(self.n_classes))[:, None])
 
     def for_class(self, code: int) -> Self:
         """One of several against the rest."""
@@ -118,7 +122,7 @@ class Design:
 
     def columns(self, forest: Forest, rows: np.ndarray | slice) -> list[np.ndarray]:
         """Some rows as a `Runner` of this forest takes them."""
-        inputs = [*self.rows.matrix.T, *self.counted]
+        inputs = [*self.rows.matrix.T, *self.looked_up]
         return [inputs[place][rows] for place in forest.used_features()]
 
     @property
@@ -135,14 +139,10 @@ class Design:
         matrix = np.hstack([self.rows.matrix[:, : len(self.features)], inputs.T])
         return replace(self, rows=self.rows._replace(matrix=matrix), fold_inputs=by_fold)
 
-    def with_counters(self, counters: Counters | None) -> Self:
-        if counters is None:
-            return self
-        parts = (
-            counters.look_up(self.features, dict(enumerate(rows.T)))
-            for rows in np.array_split(self.rows.matrix, len(self.weight) // 16_384 + 1)
-        )
-        return replace(self, counted=[*map(np.concatenate, zip(*parts, strict=True))])
+    def with_lookup(self, lookup: Lookup | None) -> Self:
+        chunks = np.array_split(self.rows.matrix, len(self.weight) // 16_384 + 1)
+        by_chunk = [all_inputs(lookup, self.features, chunk) for chunk in chunks]
+        return replace(self, looked_up=[*map(np.concatenate, zip(*by_chunk, strict=True))])
 
     def in_fold(self, number: int) -> Self:
         """With rates that know nothing of the labels that this fold holds out."""
@@ -161,13 +161,13 @@ class Design:
 
     def values(self, scorer: Scorer, rows: np.ndarray | slice) -> Values:
         """Some rows as this scorer takes them. Their rates are those of the matrix."""
-        found: dict[Input, np.ndarray] = {one: self.encoded(one)[rows] for one in scorer.readers}
-        derived = scorer.inputs[len(scorer.features) :]
-        if scorer.counters:
-            return found
-        return found | dict(
-            zip(derived, self.rows.matrix[rows, len(self.features) :].T, strict=True)
-        )
+        values: dict[Feature | int, np.ndarray] = {}
+        for feature in scorer.readers:
+            values[feature] = self.encoded(feature)[rows]
+        rates = self.rows.matrix.T[len(self.features) :]
+        for number, column in enumerate([*rates, *self.looked_up]):
+            values[number] = column[rows]
+        return values
 
     def predict(self, scorer: Scorer) -> np.ndarray:
         """The probability of the scorer's last stage, or with none its score."""
@@ -199,9 +199,9 @@ def deal(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
 
     Where that cannot be, there are no folds.
     """
-    if label.ndim > 1:
+    if len(label) > 1:
         return _deal_classes(unit, label, wanted)
-    rare = label if 2 * label.sum() <= len(label) else ~label
+    rare = label[0] if 2 * label.sum() <= label.size else ~label[0]
     rare_rows = np.bincount(unit, rare)
     count = min(wanted, int(np.count_nonzero(rare_rows)))
     # Dealing the units round, those with the rarer class first and large ones before small, keeps

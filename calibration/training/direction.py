@@ -18,16 +18,16 @@ def falls(
     score: np.ndarray, label: np.ndarray, *, is_meant_to_rise: bool, beyond: float = 0.0
 ) -> bool:
     """Whether the AUC is under a half, less `beyond`. To overrule a name, that must be clear."""
-    aucs, errors = _aucs(score[None, :], np.array([label]))
+    aucs, errors = _aucs(score, label)
     margin = _CLEAR * errors[0] if is_meant_to_rise else 0.0
     return bool(aucs[0, 0] < 0.5 - margin - beyond)
 
 
 def log_auc(score: np.ndarray, label: np.ndarray) -> None:
     """Let the user compare the scores' AUC with the one that they know."""
-    aucs, _ = _aucs(np.atleast_2d(score), np.atleast_2d(label))
-    which = "mean AUC over the classes" if score.ndim > 1 else "AUC on these rows"
-    auc = np.diag(aucs)[np.atleast_2d(label).any(axis=1)].mean()
+    aucs, _ = _aucs(score, label)
+    which = "mean AUC over the classes" if len(score) > 1 else "AUC on these rows"
+    auc = np.diag(aucs)[label.any(axis=1)].mean()
     _log.info("The score's %s is %.4f: compare it with the one that you expect", which, auc)
 
 

@@ -58,7 +58,7 @@ def grow_and_calibrate(
     design = privacy.without_lone_values(design)
     folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
     design, rates = (
-        rate_choice.with_rates(design, candidates, folds) if with_rates else (design, ())
+        rate_choice.with_rates(design, candidates, folds) if with_rates else (design, None)
     )
     grown = growing.grow(candidates, design, folds)
     origin = Origin(
@@ -68,7 +68,7 @@ def grow_and_calibrate(
         design.correction,
         monotone=grown.monotone,
         notes=grown.notes,
-        rates=rates,
+        lookup=rates,
     )
     return _finish(
         inputs, design, origin, folds, grown.fold_forests, grown.score if folds else None
@@ -211,9 +211,7 @@ def _with_calibrator(
             weights = leaf_regression.fit(head.forest, design, params["C"], inputs.options)
         head = ForestHead(head.forest, weights, baseline.leaf_covers(head.forest, design))
     stages = (*(parent.stages if parent else ()), chosen.calibrator)
-    return Scorer(
-        design.features, head, stages, origin.rates, inputs.sample.classes.names, origin.counters
-    )
+    return Scorer(design.features, head, stages, origin.lookup, inputs.sample.classes.names)
 
 
 def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None) -> Moved | None:
@@ -223,11 +221,11 @@ def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None
     after, changed = design.predict(scorer), None
     if grades and not scorer.classes:
         old = origin.grades or grades
-        differs = np.take(old.names, old.places(before)) != np.take(
-            grades.names, grades.places(after)
+        differs = np.take(old.names, old.places(before[0])) != np.take(
+            grades.names, grades.places(after[0])
         )
         changed = float(np.average(differs, weights=design.weight))
-    distance = np.atleast_2d(np.abs(after - before)).max(axis=0)
+    distance = np.abs(after - before).max(axis=0)
     moved = Moved(
         float(np.average(distance, weights=design.weight)), float(distance.max()), changed
     )
@@ -249,7 +247,7 @@ def _segments(column: str | None, design: Design, constraints: dict[str, int]) -
 
 
 def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
-    if prediction.ndim > 1:
+    if len(prediction) > 1:
         return metrics.of_rows_of_classes(prediction, design.label, design.weight)
-    figures = metrics.of_rows(prediction, design.label, design.weight)
+    figures = metrics.of_rows(prediction[0], design.label[0], design.weight)
     return {name: figures[name] for name in _RECORDED_METRICS}

@@ -11,11 +11,11 @@ from calibration.calibrators import KINDS
 from calibration.checks import Checks
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.features import Feature
+from calibration.logits import PerOutput
 from calibration.measures.sample import Sample
 from calibration.outcome import Outcome
 from calibration.parts.heads import Head
-from calibration.parts.lookups.counters import Counters
-from calibration.parts.lookups.rates import RateTable
+from calibration.parts.lookups import Lookup
 from calibration.parts.record import BaseRate
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import SeenRows
@@ -87,7 +87,7 @@ class Origin:
     head: Head
     kind: str
     params: dict[str, Any]
-    score_correction: Any = 0.0  # with several classes, perhaps one for each
+    score_correction: PerOutput = 0.0
     parent: str | None = None
     weight: str | None = None  # a parent's, which is remembered even if this table lacks it
     seen: SeenRows = field(default_factory=SeenRows)
@@ -95,8 +95,7 @@ class Origin:
     ranking_is_in_sample: bool = False  # its regression on the leaves was fitted on these rows
     monotone: Sequence[int] = ()
     notes: Sequence[str] = ()
-    rates: tuple[RateTable, ...] = ()
-    counters: Counters | None = None
+    lookup: Lookup | None = None
     grades: Grades | None = None
     graded_class: str | None = None
     earlier: np.ndarray | None = None
@@ -104,4 +103,4 @@ class Origin:
 
     def scorer(self, features: tuple[Feature, ...]) -> Scorer:
         """Give what turns these features into the scores, with no calibrator."""
-        return Scorer(features, self.head, (), self.rates, counters=self.counters)
+        return Scorer(features, self.head, (), self.lookup)

@@ -174,7 +174,7 @@ def _cross_fit(
         forest = converted.forest
         forest.validate(converted.n_features)
         sums = Runner(forest).sums(own.columns(forest, held), int(held.sum()))
-        score[..., held] = forest.score(sums[0])
+        score[:, held] = forest.score(sums[0])
         return forest, rounds or 0
 
     with ThreadPoolExecutor(os.cpu_count() if candidates.folds_at_once else 1) as pool:

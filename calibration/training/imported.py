@@ -66,7 +66,7 @@ class OfImported(Adoption):
 
     def _adopted(self, features: Sequence[Feature]) -> Adopted:
         sizes = self._importer.leaf_sizes or LeafSizes(np.zeros(self._forest.n_leaves))
-        return Adopted(features, self._forest, self._importer.counters, sizes)
+        return Adopted(features, self._forest, self._importer.lookup, sizes)
 
     def _check_inputs(self, trial: Trial, columns: Sequence[pa.Array]) -> Iterator[FailedCheck]:
         """In a wrong order every column looks wrong, so that is all that is said then."""
@@ -87,7 +87,7 @@ class OfImported(Adoption):
 
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
         importer, head = self._importer, ForestHead(self._forest)
-        scorer = Scorer(design.features, head, counters=importer.counters)
+        scorer = Scorer(design.features, head, lookup=importer.lookup)
         exactness.check_on_real_rows(scorer, _as_given(inputs.sample), importer)
         matrix, adopted = design.rows.matrix, self._adopted(design.features)
         tallies = importer.rows_by_category(matrix)
@@ -98,7 +98,7 @@ class OfImported(Adoption):
             {},
             monotone=self._directions if design.n_classes == 2 else (),
             notes=importer.notes,
-            counters=importer.counters,
+            lookup=importer.lookup,
             is_imported=True,
         )
 

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from calibration.calibrators import logistic, multinomial
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
-from calibration.logits import by_class, from_logits, row_losses
+from calibration.logits import by_class, from_logits, row_losses, to_outputs
 from calibration.measures.sample import quotas
 from calibration.training.design import Design
 from calibration.training.given import CalibratorParams
@@ -54,7 +54,9 @@ class _Regression:
         """
         forest, (weights, intercept) = self._forest, self._solve(c, tolerance)
         intercept, columns = intercept + self._correction, self._design.columns(forest, slice(None))
-        logits = self._runner.weighted(weights).sums(columns, len(self._design.weight))[1]
+        logits = np.atleast_2d(
+            self._runner.weighted(weights).sums(columns, len(self._design.weight))[1]
+        )
         spread = 1.0
         if self._rescale:
             fitted, share = logits[..., self._fitted_rows], self._design.weight[self._fitted_rows]
@@ -84,7 +86,7 @@ def _of_two_classes(
     )
 
     def solve(c: float, tolerance: float) -> tuple[np.ndarray, Any]:
-        model.set_params(C=c, tol=tolerance).fit(one_hot, label, weight)
+        model.set_params(C=c, tol=tolerance).fit(one_hot, label[0], weight)
         return model.coef_[0], model.intercept_[0]
 
     return solve
@@ -181,4 +183,4 @@ def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, A
     quota = quotas([*map(len, classes)], most)
     rate = np.maximum(quota, 1) / np.maximum([*map(len, classes)], 1)
     kept = np.concatenate([members[:n] for members, n in zip(classes, quota, strict=True)])
-    return np.sort(kept), np.log(rate[0] / (rate[1] if design.n_classes == 2 else rate))
+    return np.sort(kept), np.log(rate[0] / to_outputs(rate))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from calibration import names
-from calibration.calibrators import BY_KIND
+from calibration.calibrators import reads_leaves
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
@@ -22,7 +22,7 @@ def check(wanted: Mapping[str, int], calibrator: str, *, several_classes: bool) 
             f"{option('monotone')} is for two classes: as one of several rises, others must fall.\n"
             "Leave it out, or train one class against the rest."
         )
-    if any(wanted.values()) and calibrator in BY_KIND and BY_KIND[calibrator].reads_leaves:
+    if any(wanted.values()) and reads_leaves(calibrator):
         raise InputError(
             f"{calibrator} gives each leaf a free weight, so the probability would not obey "
             f"{option('monotone')}.\nLeave the calibrator at auto, or choose platt."

@@ -64,6 +64,6 @@ def _hashed_columns(design: Design, known: SeenRows) -> list[np.ndarray]:
 
 
 def _auc(probability: np.ndarray, design: Design) -> float | None:
-    if probability.ndim > 1:
+    if len(probability) > 1:
         return metrics.of_rows_of_classes(probability, design.label, design.weight)["auc"]
-    return metrics.of_rows(probability, design.label, design.weight)["auc_low"]
+    return metrics.of_rows(probability[0], design.label[0], design.weight)["auc_low"]

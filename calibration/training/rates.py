@@ -16,7 +16,7 @@ from calibration.calibrators import logistic
 from calibration.features import Feature
 from calibration.features.infer import commonest
 from calibration.logits import row_losses
-from calibration.parts.lookups.rates import RateTable, keys_of, slots_of
+from calibration.parts.lookups.rates import Rates, RateTable, keys_of, slots_of
 from calibration.training import growing
 from calibration.training.design import Design
 from calibration.training.growers.base import ForestCandidates
@@ -73,7 +73,7 @@ class Counts:
     ) -> Iterator[np.ndarray]:
         """Each rate, and the count. A `total`'s last axis ends with the rows that have no key."""
         rows, has_key = total(weight), np.arange(self._size) < len(self._keys)
-        for label in np.atleast_2d(self._design.label):
+        for label in self._design.label:
             yield np.where(has_key, _lead(rows, total(weight * label)), 0).astype(np.float32)
         yield np.where(has_key, rows, 0).astype(np.float32)
 
@@ -102,11 +102,11 @@ def prepared(features: Sequence[Feature]) -> list[Feature]:
 
 def with_rates(
     design: Design, candidates: ForestCandidates, folds: list[np.ndarray]
-) -> tuple[Design, tuple[RateTable, ...]]:
+) -> tuple[Design, Rates | None]:
     """`design` has `prepared` features."""
     rated = [place for place, feature in enumerate(design.features) if feature.keeps_unseen]
     if not rated:
-        return design, ()
+        return design, None
     _log.info("Trying rates for the categories with many values")
     design = _with_columns_set_aside(design)
     singles = [Counts(design, [place]) for place in rated]
@@ -114,7 +114,9 @@ def with_rates(
     chosen = _telling(singles, design, base_rate)
     if folds:
         chosen += _helpful_pairs(design, chosen, candidates, folds)
-    return _with_inputs(design, chosen, folds), tuple(counts.table() for counts in chosen)
+    if not chosen:
+        return design, None
+    return _with_inputs(design, chosen, folds), Rates(tuple(counts.table() for counts in chosen))
 
 
 def _with_columns_set_aside(design: Design) -> Design:
@@ -161,7 +163,7 @@ def _helpful_pairs(
 def _telling(tables: Iterable[Counts], design: Design, probability: np.ndarray) -> list[Counts]:
     """Those whose rate or count goes with what these probabilities miss, the clearest first."""
     residual = design.weight * (design.label - probability)
-    variance = np.atleast_2d(design.weight**2 * probability * (1 - probability))
+    variance = design.weight**2 * probability * (1 - probability)
 
     def strength(counts: Counts) -> float:
         inputs = counts.out_of_fold().astype(np.float64)

@@ -105,16 +105,16 @@ class OfScoreColumns(OfScoreColumn):
 def _of_class(feature: Feature, design: Design, inputs: FitInputs) -> ClassColumn:
     """A column that tells nothing of its class would disturb the others, so it is flattened."""
     head = _head_of(feature, design)
-    score = head.predict({feature: design.encoded(feature)}, len(design.weight)).score
+    score = head.scores(design.encoded(feature))
     evidence = HeldOutRows(score, 0 * score, design.label, design.weight)
     try:
         Platt.fit(evidence)
     except UnfitError:
         _log.warning("%s tells nothing of its class, so it is not used", shown(feature.name))
         return ClassColumn(
-            head, Platt(0.0, logistic.fit([], design.label, design.weight)[1], 1e-15)
+            head, Platt(0.0, logistic.fit([], design.label[0], design.weight)[1], 1e-15)
         )
-    folds = deal(design.unit, design.label, inputs.options.n_folds(len(score)))
+    folds = deal(design.unit, design.label, inputs.options.n_folds(score.size))
     origin, inputs = Origin(head, "score_column", {}), replace(inputs, calibrator="auto")
     chosen, _ = choosing.winner(inputs, design, origin, folds, [], score)
     return ClassColumn(head, cast(TwoClasses, chosen.calibrator))
@@ -132,8 +132,8 @@ def _head_of(feature: Feature, design: Design) -> ScoreColumn:
     is_score = ~np.isin(values, codes)
     if not np.ptp(design.rows.label[is_score]):
         codes, is_score = [], np.ones(len(values), bool)
-    scores, label = values[is_score], design.label[is_score]
-    falls = direction.falls(scores, label, is_meant_to_rise=_are_probabilities(scores))
+    scores, label = values[is_score], design.label[0, is_score]
+    falls = direction.falls(scores[None], label[None], is_meant_to_rise=_are_probabilities(scores))
     # All is fitted for the class that the scores rise with, and turned round at the end.
     label = label ^ falls
     # On the scale of a log likelihood of independent units.
@@ -143,7 +143,7 @@ def _head_of(feature: Feature, design: Design) -> ScoreColumn:
     if not _are_probabilities(scores):
         head = _on_best_scale(scores, label, weight[is_score])
     if codes:
-        head = _with_codes(head, codes, values, design.label ^ falls, weight)
+        head = _with_codes(head, codes, values, design.label[0] ^ falls, weight)
     return replace(head, falls=falls)
 
 
@@ -171,7 +171,7 @@ def _with_codes(
     """Let each code stand for the score whose rows are positive as often as its own are."""
     is_score = ~np.isin(values, codes)
     logits = logit(head.scores(values[is_score]), padding=1e-6)
-    (slope,), intercept = logistic.fit([logits], label[is_score], weight[is_score])
+    (slope,), intercept = logistic.fit(logits, label[is_score], weight[is_score])
     base_rate, code_scores = np.average(label, weights=weight), []
     for code in codes:
         own = weight * (values == code)
@@ -195,7 +195,10 @@ def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) ->
     is_squeezed = np.subtract(*np.interp([1, -1], ranks, knots)) < 0.01 * spread
     best, least = as_logits, np.inf
     if not is_squeezed:
-        least = logistic.rescaled_loss(as_logits.logits(values), label, weight) - _CLEAR_LEAD
+        least = (
+            logistic.rescaled_loss(as_logits.logits(values)[None], label[None], weight)
+            - _CLEAR_LEAD
+        )
     for parts in _scales(knots, ranks, min(label.sum(), (~label).sum())):
         inputs = [np.interp(values, knots, part) for part in parts]
         slopes, intercept = logistic.fit(inputs, label, weight)
@@ -204,7 +207,7 @@ def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) ->
         levels = np.dot(slopes, parts) + intercept
         fitted = sigmoid(np.interp(values, knots, levels))
         # Akaike's criterion: each slope beyond the first costs 1.
-        if (loss := weight @ row_losses(fitted, label) + len(parts) - 1) < least:
+        if (loss := weight @ row_losses(fitted[None], label[None]) + len(parts) - 1) < least:
             best, least = _with_tails(knots, levels), loss
     return best
 

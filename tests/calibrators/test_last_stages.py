@@ -46,10 +46,10 @@ def test_beta_is_a_regression_on_both_tails():
 
 def test_blend_is_a_regression_on_both_logits():
     score, leaf_logit = expit(0.3 * Z + np.sin(9 * Z)), Z + np.cos(7 * Z)
-    evidence = HeldOutRows(score, leaf_logit, Y == 1, np.ones(len(Y)))
+    evidence = HeldOutRows(score[None], leaf_logit[None], Y[None] == 1, np.ones(len(Y)))
     logits = np.column_stack([logit(score), leaf_logit])
     expected = LogisticRegression(C=1e12, tol=1e-12).fit(logits, Y).predict_proba(logits)[:, 1]
-    assert_allclose(Blend.fit(evidence).apply(evidence), expected, atol=1e-6)
+    assert_allclose(Blend.fit(evidence).apply(evidence)[0], expected, atol=1e-6)
 
 
 def test_isotonic_equals_scikit_learn_but_is_never_certain():

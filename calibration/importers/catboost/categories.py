@@ -68,9 +68,9 @@ class _WithCategories(Importer):
         """The made-up rows are real ones, with numbers on the borders and categories shuffled."""
         filled = tuple((self._source_of[place], text) for place, text in self._for_missing.items())
         reading = Reading(len(self._features), numbers, self._source_of, filled)
-        forest, self.counters = self._document.neutral(reading)
-        scorer = Scorer(tuple(self._features), ForestHead(forest), counters=self.counters)
-        forest.validate(len(scorer.inputs))
+        forest, self.lookup = self._document.neutral(reading)
+        scorer = Scorer(tuple(self._features), ForestHead(forest), lookup=self.lookup)
+        forest.validate(len(scorer.sources))
         random, made_up = np.random.default_rng(0), rows.copy()
         for place, feature in enumerate(self._features):
             column, borders = rows[feature.name], reading.numbers.borders_of(place)

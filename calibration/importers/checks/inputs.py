@@ -54,7 +54,7 @@ class Trial:
     def __init__(self, adopted: Adopted, matrix: np.ndarray, label: np.ndarray) -> None:
         self.features, self.forest, self.matrix = adopted.features, adopted.forest, matrix
         self._replay = Replay(adopted, 0, adopted.count_trees_for(len(matrix)))
-        counted = adopted.counters.layout.places_behind if adopted.counters else []
+        counted = adopted.lookup.sources if adopted.lookup else []
         behind = np.array([*range(len(self.features)), *(places[0] for places in counted)])
         self._feature_of_split = behind[self._replay.forest.feature]
         self.is_read = np.isin(

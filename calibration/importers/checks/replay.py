@@ -11,7 +11,7 @@ from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.importers.base import LeafSizes
 from calibration.logits import by_class, sigmoid, softmax
-from calibration.parts.lookups.counters import Counters
+from calibration.parts.lookups import Lookup, all_inputs
 
 _MOST_TREES, _MOST_LEAVES, _MOST_CELLS = 32, 50_000, 3_000_000  # a cell is a row in a tree
 
@@ -22,7 +22,7 @@ class Adopted:
 
     features: Sequence[Feature]
     forest: Forest
-    counters: Counters | None
+    lookup: Lookup | None
     sizes: LeafSizes
 
     @property
@@ -39,9 +39,7 @@ class Adopted:
 
     def inputs_of(self, forest: Forest, matrix: np.ndarray) -> list[np.ndarray]:
         """Give the columns that some of its trees read, from rows x features."""
-        inputs = list(matrix.T)
-        if self.counters:
-            inputs += self.counters.look_up(self.features, dict(enumerate(matrix.T)))
+        inputs = [*matrix.T, *all_inputs(self.lookup, self.features, matrix)]
         return [inputs[place] for place in forest.used_features()]
 
 
@@ -92,10 +90,10 @@ class Replay:
 
     def _by_round(self, leaves: np.ndarray) -> np.ndarray:
         """Give outputs x rows x rounds of the leaves' values."""
-        values, owners = self.forest.leaf_value[leaves], self.forest.tree_class
+        by_leaf, owners = self.forest.leaf_value, self.forest.tree_class
         if owners is not None:
-            return np.stack([values[:, owners == owner] for owner in np.unique(owners)])
-        return values[None] if values.ndim == 2 else np.moveaxis(values, 2, 0)
+            return np.stack([by_leaf[leaves[:, owners == owner]] for owner in np.unique(owners)])
+        return np.moveaxis(by_leaf.reshape(len(by_leaf), -1)[leaves], 2, 0)
 
     def probabilities_before(self, matrix: np.ndarray, leaves: np.ndarray) -> np.ndarray:
         """Give rows x trees of the probability that each tree of a booster set out to correct.

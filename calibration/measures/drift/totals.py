@@ -134,7 +134,10 @@ class DriftTotals:
         def in_bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
             return -np.diff([*counts(values, edges), 0])
 
-        probability, of_classes = predicted.probability, predicted.probabilities
+        probability, of_classes = (
+            predicted.probability,
+            predicted.probabilities[: len(bounds.classes)],
+        )
         known = probability[~np.isnan(probability)]
         by_feature = list(map(counts, (column.values for column in columns), bounds.features))
         new = np.array([column.n_unseen for column in columns], dtype=np.int64)

@@ -7,29 +7,33 @@ the model holds a few *counters*, such as a rate of positives, already ranked am
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from calibration.features import Feature
 from calibration.features.hashing import category_hash, hash_of_entry
 
+if TYPE_CHECKING:
+    from calibration.parts.lookups.counter_kernel import Tables
+
 MULTIPLIER = 0x4906BA494954CB65
 NO_HASH = 2**40  # a missing category's, which no model knows
+_Hashes = TypeVar("_Hashes", int, np.ndarray)
 
 
 @dataclass(frozen=True)
 class Element:
-    """The hash of the feature at `place`. With `borders`, 1 where a split on it goes right."""
+    """One part of a key: a feature's hash or, with `borders`, 1 where a split on it goes right."""
 
-    place: int
+    place: int  # the feature's index
     borders: tuple[float, ...] | None = None
     missing_right: bool = False
 
 
 @dataclass(frozen=True)
 class Combination:
-    """It has `size` keys, and `width` counters for each of those and then for any other."""
+    """A table of `size` keys, with `width` counters for each of those and then for any other."""
 
     elements: tuple[int, ...]
     size: int
@@ -38,7 +42,7 @@ class Combination:
 
 @dataclass(frozen=True)
 class Layout:
-    """The inputs are the hashes of the `one_hot` features, and then each combination's counters.
+    """The order of the inputs: the hashes of the `one_hot` features, then each combination's.
 
     `filled` has, for some features, the text that a pipeline gives a missing value.
     """
@@ -48,33 +52,74 @@ class Layout:
     combinations: tuple[Combination, ...]
     filled: tuple[tuple[int, str], ...]
 
-    @property
-    def places_behind(self) -> list[tuple[int, ...]]:
-        """For each input, the features that it comes from."""
-        found: list[tuple[int, ...]] = [(place,) for place in self.one_hot]
-        for one in self.combinations:
-            found += [
-                tuple(dict.fromkeys(self.elements[n].place for n in one.elements))
-            ] * one.width
-        return found
-
 
 @dataclass(frozen=True, eq=False)
 class Counters:
+    """The `Lookup` of a CatBoost forest. The combinations' `keys` and `ranks` stand end to end."""
+
     layout: Layout
     keys: np.ndarray
     ranks: np.ndarray
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, object]:
         """Leave out what is cached: each process builds its own."""
-        return Counters, (self.layout, self.keys, self.ranks)
+        return {"layout": self.layout, "keys": self.keys, "ranks": self.ranks}
 
     @cached_property
-    def places(self) -> list[int]:
-        return sorted({place for places in self.layout.places_behind for place in places})
+    def sources(self) -> list[tuple[int, ...]]:
+        sources: list[tuple[int, ...]] = [(index,) for index in self.layout.one_hot]
+        for combination in self.layout.combinations:
+            indices = [self.layout.elements[number].place for number in combination.elements]
+            sources += [tuple(dict.fromkeys(indices))] * combination.width
+        return sources
+
+    def features_needed(self, wanted: Sequence[int]) -> set[int]:
+        """Give the features behind every counter, as the kernel looks them all up at once."""
+        return set().union(*self.sources)
+
+    def look_up(
+        self, features: Sequence[Feature], values: Mapping[int, np.ndarray], wanted: Sequence[int]
+    ) -> list[np.ndarray]:
+        needed = self.features_needed(wanted)
+        n_rows = len(values[min(needed)])
+        hashes = np.empty((len(features), n_rows), np.int64)  # filled for the categories alone
+        numbers = {}
+        for index in needed:
+            if features[index].hashed:
+                hashes[index] = self._hashes(index, features[index], values[index])
+                numbers[index] = hashes[index]
+            else:
+                numbers[index] = values[index].astype(float, copy=False)
+        bits = np.empty((len(self.layout.elements), n_rows), np.uint8)
+        for row, element in zip(bits, self.layout.elements, strict=True):
+            if element.borders is not None:
+                row[:] = _goes_right(element, numbers[element.place])
+        inputs = [numbers[index].astype(float) for index in self.layout.one_hot]
+        inputs.extend(self._tables.look_up(hashes, bits))
+        return [inputs[number] for number in wanted]
+
+    def validate(self, features: Sequence[Feature]) -> None:
+        layout, tables = self.layout, self.layout.combinations
+        hashed = {
+            n for n, feature in enumerate(features) if feature.hashed and feature.keeps_unseen
+        }
+        element_numbers = set(range(len(layout.elements)))
+        fits = bool(layout.one_hot or tables) and hashed.issuperset(layout.one_hot)
+        for element in layout.elements:
+            fits &= element.place in (range(len(features)) if element.borders else hashed)
+        for table in tables:
+            fits &= bool(table.elements) and element_numbers.issuperset(table.elements)
+        if not fits:
+            raise ValueError("the counters do not match the features")
+        if (
+            any(table.size < 0 or table.width < 1 for table in tables)
+            or len(self.keys) != sum(table.size for table in tables)
+            or len(self.ranks) != sum((table.size + 1) * table.width for table in tables)
+        ):
+            raise ValueError("the counters do not match their arrays")
 
     @cached_property
-    def _tables(self) -> Any:
+    def _tables(self) -> "Tables":
         from calibration.parts.lookups.counter_kernel import Tables  # the driver needs no numba
 
         return Tables(self.layout, self.keys, self.ranks)
@@ -83,43 +128,25 @@ class Counters:
     def _hashes_by_code(self) -> dict[Feature, np.ndarray]:
         return {}
 
-    def look_up(
-        self, features: Sequence[Feature], values: Mapping[int, np.ndarray]
-    ) -> list[np.ndarray]:
-        """The inputs, from the numbers of the features at `places`."""
-        layout, n_rows = self.layout, len(values[self.places[0]])
-        hashes = np.empty((len(features), n_rows), np.int64)  # only some rows are filled
-        read = {}
-        for place in self.places:
-            if features[place].hashed:
-                hashes[place] = self._hashes(place, features[place], values[place])
-                read[place] = hashes[place]
-            else:
-                read[place] = values[place].astype(float, copy=False)
-        bits = np.empty((len(layout.elements), n_rows), np.uint8)
-        for row, one in zip(bits, layout.elements, strict=True):
-            if one.borders is not None:
-                row[:] = _goes_right(one, read[one.place])
-        one_hot = (read[place].astype(float) for place in layout.one_hot)
-        return [*one_hot, *self._tables.look_up(hashes, bits)]
-
-    def _hashes(self, place: int, feature: Feature, codes: np.ndarray) -> np.ndarray:
+    def _hashes(self, index: int, feature: Feature, codes: np.ndarray) -> np.ndarray:
+        """Turn a category's codes into CatBoost's hashes. A new value's code holds its hash."""
         if feature not in self._hashes_by_code:
-            filled = dict(self.layout.filled).get(place)
+            filled = dict(self.layout.filled).get(index)
             missing = NO_HASH if filled is None else signed(category_hash(filled))
-            known = signed(np.array([*map(hash_of_entry, feature.categories)], np.int64))
-            self._hashes_by_code[feature] = np.append(known, missing)
-        places = np.nan_to_num(codes, nan=-1).astype(np.int64)
-        known = self._hashes_by_code[feature].take(np.maximum(places, -1))
-        return np.where(places < -1, signed(-2 - places), known)
+            known = np.array([hash_of_entry(entry) for entry in feature.categories], np.int64)
+            self._hashes_by_code[feature] = np.append(signed(known), missing)
+        codes = np.nan_to_num(codes, nan=-1).astype(np.int64)
+        known = self._hashes_by_code[feature].take(np.maximum(codes, -1))
+        return np.where(codes < -1, signed(-2 - codes), known)
 
 
-def signed(hashes: Any) -> Any:
+def signed(hashes: _Hashes) -> _Hashes:
+    """Read 32-bit hashes as signed numbers, as CatBoost does."""
     return (hashes + 2**31) % 2**32 - 2**31
 
 
 def _goes_right(element: Element, values: np.ndarray) -> np.ndarray:
-    found = np.isnan(values) if element.missing_right else np.zeros(len(values), bool)
+    goes_right = np.isnan(values) & element.missing_right
     for border in element.borders or ():
-        found ^= values > border
-    return found
+        goes_right ^= values > border
+    return goes_right
