@@ -8,6 +8,7 @@ downstream knows which library grew the trees.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal, Self
 
 import numpy as np
@@ -151,6 +152,10 @@ class Forest:
     def border_start(self) -> np.ndarray:
         """Find where each split's borders start: split `n` has `borders[start[n]:start[n + 1]]`."""
         return np.concatenate([[0], np.cumsum(self.border_count, dtype=np.int64)])
+
+    def borders_by_split(self) -> list[np.ndarray]:
+        """Give each split's own borders."""
+        return [self.borders[start:end] for start, end in pairwise(self.border_start().tolist())]
 
     def leaf_start(self) -> np.ndarray:
         """Find where each tree's leaves start: tree `n` has `start[n]` up to `start[n + 1]`."""
