@@ -15,7 +15,7 @@ from scipy.special import logit
 
 import calibration
 from calibration import calibrators, cli
-from calibration.settings import gathering
+from calibration.cli import gathering
 from calibration.training.growers import KINDS
 
 SAVED = Path(__file__).parent / "saved"

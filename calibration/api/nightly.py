@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from calibration.checks import Checks
+from calibration.cli.gathering import settings_of, with_run_date
 from calibration.engines import frame_of
 from calibration.errors import GateError, InputError
 from calibration.model import GivenModels, opened_by_name, parts_of
 from calibration.names import OneOrMany
 from calibration.outages import is_sparks
 from calibration.scoring import ModelSet, by_name
-from calibration.settings.gathering import settings_of, with_run_date
 from calibration.settings.grades import GivenGrades
 from calibration.storage import PathOrUri
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from calibration.jobs.job import Job
+    from calibration.jobs.reading import Job
     from calibration.settings.commands import Settings
 
 
@@ -105,7 +105,7 @@ def publish(
     models = {name: with_run_date(_text(one), day, "model") for name, one in by_name(model).items()}
     models = {name: one if isinstance(one, str) else parts_of(one) for name, one in models.items()}
     frame = None if is_named else _classic(table)
-    from calibration.jobs import publish as nightly
+    from calibration.jobs import score as nightly
 
     with _job(settings, "publish", frame) as job:
         result = nightly.run(job, models, frame)
@@ -145,7 +145,7 @@ def drift(
     settings = settings_of(given, "score")
     models = ModelSet.of(opened_by_name(model), settings.columns, positive=positive)
     if path is not None:
-        from calibration.jobs.publish import rehearse
+        from calibration.jobs.score import rehearse
 
         with _job(settings, "Reading a path or a table's name") as job:
             return rehearse(job, models)
@@ -168,7 +168,7 @@ def history(output: PathOrUri) -> pd.DataFrame:
     """
     from calibration.classic import jvm, session
     from calibration.jobs.history import nights_of
-    from calibration.jobs.job import Job
+    from calibration.jobs.reading import Job
     from calibration.report.history import flat
 
     settings = settings_of({"input.path": _text(output)}, "history")
@@ -200,7 +200,7 @@ def _classic(table: Any) -> "DataFrame":
 @contextmanager
 def _job(settings: "Settings", purpose: str, frame: "DataFrame | None" = None) -> Iterator["Job"]:
     from calibration.classic import session
-    from calibration.jobs.job import Job
+    from calibration.jobs.reading import Job
 
     running = session.active(purpose) if frame is None else frame.sparkSession
     with _naming_the_cause(), session.borrowed(running, {}), Job(settings, lambda: running) as job:

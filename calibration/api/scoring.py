@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from calibration import names
 from calibration.engines import Table, frame_of
 from calibration.errors import InputError
-from calibration.jobs.score import read_and_score, with_scores
+from calibration.jobs.lazy_score import read_and_score, with_scores
 from calibration.model import GivenModel, GivenModels, opened_by_name, parts_of
 from calibration.names import OneOrMany
 from calibration.scoring import ModelSet

@@ -10,9 +10,9 @@ from typer.core import TyperCommand, TyperGroup
 
 from calibration.calibrators import KINDS as CALIBRATORS
 from calibration.cli.console import Console
+from calibration.cli.gathering import given_again
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import COMMANDS, Declared, Flag, Names, all_options
-from calibration.settings.gathering import given_again
 from calibration.training.growers import KINDS
 
 _CONFIG = Flag(

@@ -13,15 +13,15 @@ from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any
 
 from calibration import limits, storage
+from calibration.cli import yaml_file
 from calibration.cli.console import Console, Outcome
+from calibration.cli.gathering import gather, readable
 from calibration.display import Page, Result
 from calibration.errors import InputError, first_line, hidden_in_uris
 from calibration.model import load, parts_of
 from calibration.parts.description import model_page
-from calibration.settings import yaml_file
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import FITTING, READING
-from calibration.settings.gathering import gather, readable
 from calibration.storage.access import Access
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Command:
         if self._name == "train":
             _refuse_report_without_holdout(settings, self._flags)
         _refuse_files_that_would_vanish(settings, self._name)
-        from calibration.jobs.job import Job
+        from calibration.jobs.reading import Job
 
         module, function = _JOBS[self._name]
         with Job(settings, self._spark) as job:

@@ -16,7 +16,7 @@ from calibration.errors import InputError, shown, suggestion
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.columns import LocalTable, column_names, family
 from calibration.jobs.labelling import found_if_present, present_ids_and_keys
-from calibration.jobs.score import ids_of
+from calibration.jobs.lazy_score import ids_of
 from calibration.measures.drift.features import FEATURE_METRICS, FeatureDrift, FeedUnits, percent
 from calibration.measures.drift.ids import check_ids
 from calibration.measures.drift.slips import check_feed

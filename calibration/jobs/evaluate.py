@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from calibration import storage
+from calibration.cli.gathering import required
 from calibration.display import Result
 from calibration.errors import InputError
 from calibration.jobs.evaluating.evaluation import Evaluation
 from calibration.report import Report, check_report_folder, files_in
-from calibration.settings.gathering import required
 
 if TYPE_CHECKING:
-    from calibration.jobs.job import Job
+    from calibration.jobs.reading import Job
 
 _log = logging.getLogger("leafcal")
 

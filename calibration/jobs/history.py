@@ -7,13 +7,13 @@ import pandas as pd
 
 from calibration import storage
 from calibration.classic.session import paths_are_local
+from calibration.cli.gathering import required
 from calibration.display import Page, Result
 from calibration.errors import InputError, listed, option
-from calibration.jobs.job import Job, location_of
+from calibration.jobs.reading import Job, location_of
 from calibration.report import check_folder
 from calibration.report import history as pages
 from calibration.report.history import nights
-from calibration.settings.gathering import required
 from calibration.tables.location import table_name
 from calibration.tables.publish import summaries
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from calibration import names, storage
+from calibration.cli.gathering import required
 from calibration.display import Page, Result
 from calibration.engines import frame_of
 from calibration.engines.split import split
@@ -15,14 +16,13 @@ from calibration.errors import InputError, counted
 from calibration.importers.files import is_spark_model
 from calibration.jobs import evaluate, fitting
 from calibration.jobs.evaluating.evaluation import Evaluation
-from calibration.jobs.job import Job
 from calibration.jobs.labelling import Tables, at_base_rate
+from calibration.jobs.reading import Job
 from calibration.outcome import Outcome
 from calibration.parts import ModelParts
 from calibration.parts.description import describe, model_page
 from calibration.report import check_report_folder, files_in
 from calibration.scoring import ALONE
-from calibration.settings.gathering import required
 from calibration.settings.grades import word_for
 from calibration.storage.models import load_model, save_model
 from calibration.training.given import checked_params

@@ -125,7 +125,7 @@ def test_a_result_is_gone_while_the_job_runs_and_replaces_no_input(
         assert not Path("result.json").exists()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("calibration.jobs.publish.run", interrupted)
+    monkeypatch.setattr("calibration.jobs.score.run", interrupted)
     Path("result.json").write_text("{}")
     Path("job.yaml").write_text("result: result.json")
     leafcal("score", config="job.yaml", status=130, **files)

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import calibration
 from calibration import InputError
-from calibration.settings.gathering import gather
+from calibration.cli.gathering import gather
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from calibration.classic import session
+from calibration.cli.gathering import gather
 from calibration.report import history
-from calibration.settings.gathering import gather
 
 SAVED = Path(__file__).parents[1] / "saved"
 

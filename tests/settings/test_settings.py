@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibration import InputError
-from calibration.settings import gates, yaml_file
+from calibration.cli import yaml_file
+from calibration.cli.gathering import KEYS, gather
+from calibration.settings import gates
 from calibration.settings.commands import Settings
-from calibration.settings.gathering import KEYS, gather
 
 
 def from_file(text, *assignments, **flags):

@@ -5,7 +5,7 @@ import pytest
 
 import calibration
 from calibration import InputError
-from calibration.settings.gathering import gather
+from calibration.cli.gathering import gather
 
 
 @pytest.mark.parametrize("forest", ["lightgbm", "xgboost", "random_forest", "extra_trees"])

@@ -15,7 +15,7 @@ from calibration.engines import Frame, frame_of
 from calibration.errors import InputError, option, shown
 from calibration.jobs.evaluating import given_scores, searching, which_class
 from calibration.jobs.labelling import Tables
-from calibration.jobs.score import with_scores
+from calibration.jobs.lazy_score import with_scores
 from calibration.measures.reliability import bins, comparing, metrics, scan
 from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.classes import ClassCurves, ClassQueries, require_sure_columns

@@ -13,8 +13,9 @@ from functools import reduce
 from typing import Any
 
 from calibration import errors
+from calibration.cli import yaml_file
 from calibration.errors import InputError, shown, suggestion
-from calibration.settings import secrets, yaml_file
+from calibration.settings import secrets
 from calibration.settings.commands import Settings
 from calibration.settings.declaring import (
     Declared,

@@ -12,6 +12,7 @@ from pyspark.sql import SparkSession
 
 from calibration import storage
 from calibration.checks import Checks
+from calibration.cli.gathering import required
 from calibration.engines import Frame, frame_of
 from calibration.errors import InputError
 from calibration.features import Feature
@@ -21,7 +22,6 @@ from calibration.outcome import EXCLUDE, Outcome
 from calibration.parts import ModelParts
 from calibration.scoring import Models, ModelSet, by_name
 from calibration.settings.commands import Settings, TableOptions
-from calibration.settings.gathering import required
 from calibration.settings.secrets import Secrets
 from calibration.spark.compat import without_query_logs
 from calibration.spark.settings import against_skipping, overriding
