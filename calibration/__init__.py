@@ -5,13 +5,20 @@ imported on first use, so an executor loads neither Spark's driver side nor a tr
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from calibration.api.evaluating import evaluate, split
-    from calibration.api.fitting import calibrate, train
-    from calibration.api.nightly import drift, history, publish
-    from calibration.api.scoring import register, score
+    from calibration.api import (
+        calibrate,
+        drift,
+        evaluate,
+        history,
+        publish,
+        register,
+        score,
+        split,
+        train,
+    )
     from calibration.errors import GateError, InputError
     from calibration.estimator import CalibratedForestClassifier
     from calibration.ml import CalibratedForest, CalibratedForestModel
@@ -38,24 +45,24 @@ __all__ = [
     "split",
     "train",
 ]
-_HOMES = {
-    "api.evaluating": ("evaluate", "split"),
-    "api.fitting": ("calibrate", "train"),
-    "api.nightly": ("drift", "history", "publish"),
-    "api.scoring": ("register", "score"),
-    "errors": ("GateError", "InputError"),
-    "estimator": ("CalibratedForestClassifier",),
-    "ml": ("CalibratedForest", "CalibratedForestModel"),
-    "model": ("Model", "load"),
-    "report": ("Report",),
+# The module of each name. The functions, which are not listed, are in api.py.
+_MODULES = {
+    "CalibratedForest": "ml",
+    "CalibratedForestClassifier": "estimator",
+    "CalibratedForestModel": "ml",
+    "GateError": "errors",
+    "InputError": "errors",
+    "Model": "model",
+    "Report": "report",
+    "load": "model",
 }
 
 
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"calibration.{home}"), name)
-    raise AttributeError(f"module 'calibration' has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'calibration' has no attribute {name!r}")
+    module = import_module(f"calibration.{_MODULES.get(name, 'api')}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -30,10 +30,11 @@ class CheckEntry(TypedDict):
 
 @dataclass(frozen=True)
 class FailedCheck:
-    """`evidence` says what was found, and `cure` what to do. Each is one or more whole sentences.
+    """One finding of a check, about a column or about the whole run.
 
-    A model saves the evidence of the checks that were accepted, so that text must name no option,
-    which commands and functions spell differently, and quote no customer's value.
+    `evidence` says what was found, and `cure` what to do. Each is one or more whole sentences. A
+    model saves the evidence of the checks that were accepted, so that text must name no option and
+    quote no customer's value.
     """
 
     check: CheckName
@@ -54,6 +55,7 @@ class FailedCheck:
         )
 
     def entry(self) -> CheckEntry:
+        """Give the finding as JSON results hold it."""
         return CheckEntry(
             check=self.check, column=self.column, message=self.message, accepted=self.accepted
         )

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from textwrap import TextWrapper
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,13 +45,13 @@ def _wrapped(text: str) -> str:
 class Result:
     """What a command prints: `page` on a terminal, and `data` as JSON otherwise."""
 
-    data: dict[str, Any]
+    data: Mapping[str, object]
     page: Page
     failed_gates: Sequence[str] = ()  # a line for each
 
 
 def figure(value: float | None) -> str:
-    """A metric as people read it.
+    """Write a metric as people read it.
 
     >>> [figure(value) for value in (0.123456, 0.0000188, 1e-40, 1234.5, None)]
     ['0.1235', '0.0000188', '<0.000001', '1,234.5', 'undefined']
@@ -69,7 +68,7 @@ def figure(value: float | None) -> str:
 
 
 def figures(columns: Mapping[str, Mapping[str, float | None]]) -> pd.DataFrame:
-    """Metrics down the side, columns along the top."""
+    """Lay out a table with the metrics down the side, and the columns along the top."""
     return pd.DataFrame(
         {
             name: {key: figure(value) for key, value in metrics.items()}
@@ -79,5 +78,6 @@ def figures(columns: Mapping[str, Mapping[str, float | None]]) -> pd.DataFrame:
 
 
 def exclusions(excluded: Mapping[str, int]) -> str:
+    """Say how many rows were left out, for each reason."""
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in excluded.items())
     return f"Left out: {reasons or 'none'}."

@@ -2,15 +2,29 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
-_in_command = ContextVar("in_command", default=False)
-# The options that Python spells in another way than as a keyword of the same name.
-_IN_PYTHON = {"where": "a filter", "from": "forest=", "sample.max_rows": "max_rows="}
+
+class _Spelling(NamedTuple):
+    in_python: str
+    in_shell: str
+
+
+# The options whose keyword in Python is not simply their flag.
+_IRREGULAR_OPTIONS = {
+    "where": _Spelling("a `filter`", "--where"),
+    "from": _Spelling("`forest=`", "--from"),
+    "seed": _Spelling("`seed=`", "seed"),
+    "sample.max_rows": _Spelling("`max_rows=`", "sample.max_rows"),
+    "forest.params": _Spelling("`forest_params=`", "forest.params"),
+    "calibrator.params": _Spelling("`calibrator_params=`", "calibrator.params"),
+}
+_REGULAR_OPTION = re.compile(
+    r"""`(?P<keyword>[a-z_]+)=(?:['"](?P<text>[^`\n]+)['"]|(?P<number>[\d.]+)|True)?`"""
+)
+
 # Each pattern's group is what comes before a secret. None takes a quote, so JSON stays whole.
 _VALUE = r'(?:\{[^}"\n]*\}|[^\s;&"\\]+)'
 _IN_A_URI = (
@@ -29,47 +43,63 @@ class InputError(ValueError):
         super().__init__(hidden_in_uris(message))
 
 
+class StrayTextError(InputError):
+    """A column of numbers holds text. The caller may then count such cells in the whole table."""
+
+
 class GateError(Exception):
     """A gate stopped `publish`. `summary` is what it would have given, with each gate's outcome."""
 
-    def __init__(self, message: str, summary: dict[str, Any]) -> None:
+    def __init__(self, message: str, summary: Mapping[str, Any]) -> None:
         super().__init__(message)
         self.summary = summary
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["GateError"], tuple[str, Mapping[str, object]]]:
         return GateError, (str(self), self.summary)
 
 
-@contextmanager
-def naming_flags() -> Iterator[None]:
-    """Within this block, messages speak of a command's flags and not of Python's arguments."""
-    token = _in_command.set(True)
-    try:
-        yield
-    finally:
-        _in_command.reset(token)
-
-
 def option(name: str, value: object = None) -> str:
-    """An option as its user would type it. A name with a dot is a setting that has no flag.
+    """Name an option in a message, between backticks, as a Python caller would type it.
+
+    `name` is the option's flag, or its setting key if it has no flag. A command passes what it
+    prints through `with_flags`, so no other code needs to know who is calling.
 
     >>> option("label-input"), option("unlabelled", "negative")
-    ('label_input=', "unlabelled='negative'")
-    >>> with naming_flags():
-    ...     option("label-input"), option("unlabelled", "negative")
-    ('--label-input', '--unlabelled negative')
+    ('`label_input=`', "`unlabelled='negative'`")
     """
-    if _in_command.get():
-        flag = name if "." in name else f"--{name}"
-        return flag if value in (None, True) else f"{flag} {shlex.quote(str(value))}"
-    keyword = _IN_PYTHON.get(name, name.replace("-", "_").replace(".", "_") + "=")
-    return keyword if value is None else f"{keyword}{value!r}"
+    if name in _IRREGULAR_OPTIONS:
+        return _IRREGULAR_OPTIONS[name].in_python
+    keyword = name.replace("-", "_")
+    if value is None:
+        return f"`{keyword}=`"
+    return f"`{keyword}={value!r}`"
+
+
+def with_flags(message: str) -> str:
+    """Rewrite the options that a message names as the flags that a shell user would type.
+
+    >>> with_flags(f"Add {option('unlabelled', 'no event')} or {option('where')}.")
+    "Add --unlabelled 'no event' or --where."
+    """
+    for spelling in _IRREGULAR_OPTIONS.values():
+        message = message.replace(spelling.in_python, spelling.in_shell)
+    return _REGULAR_OPTION.sub(_as_flag, message)
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    flag = "--" + match["keyword"].replace("_", "-")
+    value = match["text"] or match["number"]
+    if value is None:
+        return flag
+    return f"{flag} {shlex.quote(value)}"
 
 
 def shown(value: object, width: int = 60) -> str:
     """Quote a user's value for a message, on one short line."""
     text = str(value)
-    return repr(text if len(text) <= width else text[:width] + "...")
+    if len(text) > width:
+        text = text[:width] + "..."
+    return repr(text)
 
 
 def listed(values: Iterable[object], most: int = 8) -> str:
@@ -80,7 +110,9 @@ def listed(values: Iterable[object], most: int = 8) -> str:
     """
     everything = list(values)
     text = ", ".join(shown(value) for value in everything[:most])
-    return text if len(everything) <= most else f"{text} and {len(everything) - most:,} more"
+    if len(everything) > most:
+        text += f" and {len(everything) - most:,} more"
+    return text
 
 
 def counted(count: int, noun: str = "row") -> str:
@@ -96,7 +128,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Offer the nearest known name, or list the names when none is near."""
     names = list(known)
     near = get_close_matches(name[:200], names, n=1, cutoff=0.7)
-    return f"Did you mean {shown(near[0])}?" if near else f"Choose from {listed(names, 30)}."
+    if near:
+        return f"Did you mean {shown(near[0])}?"
+    return f"Choose from {listed(names, 30)}."
 
 
 def hidden_in_uris(text: str) -> str:
@@ -111,9 +145,5 @@ def hidden_in_uris(text: str) -> str:
 
 
 def first_line(error: BaseException | str) -> str:
-    """The first line of another library's error, without its stack."""
+    """Give the first line of another library's error, without its stack."""
     return str(error).strip().partition("\n")[0][:400] or type(error).__name__
-
-
-class StrayTextError(InputError):
-    """Text in a column of numbers. Spark can then count it over the whole table."""

@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -16,7 +18,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from calibration.api.fitting import train
+from calibration.api import train
 from calibration.checks import CHECKS, warn_of
 from calibration.errors import InputError
 from calibration.model import parts_of
@@ -44,10 +46,10 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         forest: Any = "lightgbm",
         calibrator: str = "auto",
         *,
-        forest_params: Mapping[str, Any] | None = None,
+        forest_params: Mapping[str, object] | None = None,
         category_rates: bool = True,
         monotone: Mapping[str, int] | None = None,
-        calibrator_params: Mapping[str, Any] | None = None,
+        calibrator_params: Mapping[str, object] | None = None,
         max_rows: int = MAX_ROWS,
         seed: int = 0,
     ) -> None:
@@ -61,16 +63,22 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
         self.seed = seed
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An earlier release's pickle lacks the parameters that have been added since."""
+        """Open a pickle. An earlier release's gets the defaults of parameters added since."""
         super().__setstate__(type(self)().get_params(deep=False) | state)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Rows of one of `groups` stay in one fold. Of two `classes_`, the second is positive."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Train a model. A group stays in one fold. Of two classes, the second is positive."""
         table = self._table(X, y=y, reset=True)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
         check_consistent_length(table, y, groups)
@@ -98,19 +106,22 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def _labels(self) -> list[Any]:
-        """What `train` is handed for each class. Several keep their names, for their columns."""
+        """The label that `train` is handed for each class. Three or more keep their names."""
         texts = [key_text(value) for value in self.classes_]
         are_distinct = len(set(texts) - {""}) == len(texts) > 2
         return list(texts if are_distinct else range(len(texts)))
 
     def _settings(self) -> dict[str, Any]:
-        """Class weights must name the labels that `train` is handed."""
+        """Give the arguments for `train`, with any class weights renamed to match `_labels`."""
         codes = {key_text(value): code for code, value in enumerate(self.classes_)}
 
         def recoded(params: Mapping[str, Any]) -> dict[str, Any]:
-            found = recoded_class_weights(params, lambda key: codes.get(key_text(key)), len(codes))
+            by_code = recoded_class_weights(
+                params, lambda key: codes.get(key_text(key)), len(codes)
+            )
             return {
-                name: dict(zip(self._labels, found[name].values(), strict=True)) for name in found
+                name: dict(zip(self._labels, by_code[name].values(), strict=True))
+                for name in by_code
             }
 
         settings = self.get_params(deep=False)
@@ -122,24 +133,23 @@ class CalibratedForestClassifier(ClassifierMixin, BaseEstimator):
             )
         return settings
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Give each row's calibrated probability for each of `classes_`."""
         check_is_fitted(self)
-        found = self.model_.predict(self._table(X, reset=False))
+        predicted = self.model_.predict(self._table(X, reset=False))
         if len(self.classes_) > 2:
-            return found.iloc[:, -len(self.classes_) :].to_numpy()
-        return np.column_stack([1 - found["probability"], found["probability"]])
+            return predicted.iloc[:, -len(self.classes_) :].to_numpy()
+        return np.column_stack([1 - predicted["probability"], predicted["probability"]])
 
-    def predict(self, X: Any) -> np.ndarray:
-        likelier = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[likelier])
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Give each row's likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
 
-    def _table(self, X: Any, *, reset: bool, y: Any = "no_validation") -> pd.DataFrame:
-        if isinstance(X, pd.DataFrame):
-            validate_data(self, X, y, reset=reset, skip_check_array=True)
-        else:
-            options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
-            validate_data(
-                self, X := check_array(X, **options), y, reset=reset, skip_check_array=True
-            )
+    def _table(self, X: ArrayLike, *, reset: bool, y: ArrayLike = "no_validation") -> pd.DataFrame:
+        """Check `X` as scikit-learn does, and give it as a frame with the names seen at `fit`."""
+        if not isinstance(X, pd.DataFrame):
+            X = check_array(X, dtype=np.float64, ensure_all_finite="allow-nan")
+        validate_data(self, X, y, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
         return pd.DataFrame(X).set_axis(list(names), axis="columns")

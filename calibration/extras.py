@@ -12,6 +12,7 @@ PYSPARK_DOUBTS_PANDAS = "PySpark does not yet fully support pandas"
 
 
 def require(module: str, extra: str) -> Any:
+    """Import an optional library, or say which extra of leafcal installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
@@ -21,13 +22,13 @@ def require(module: str, extra: str) -> Any:
 
 
 def own_files() -> Iterator[tuple[str, bytes]]:
-    """This package's files, for executors and exports. It may itself run from a zip."""
+    """Give the path and content of each of this package's files. It may itself run from a zip."""
 
-    def inside(folder: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
+    def files_in(folder: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
         for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
             if entry.is_file():
                 yield f"{path}/{entry.name}", entry.read_bytes()
             elif entry.name != "__pycache__":
-                yield from inside(entry, f"{path}/{entry.name}")
+                yield from files_in(entry, f"{path}/{entry.name}")
 
-    return inside(resources.files("calibration"), "calibration")
+    return files_in(resources.files("calibration"), "calibration")

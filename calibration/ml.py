@@ -5,7 +5,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 from pyspark import ml
 from pyspark.ml.functions import array_to_vector, vector_to_array
@@ -23,8 +23,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from calibration import names
-from calibration.api.fitting import train
-from calibration.api.scoring import score
+from calibration.api import score, train
 from calibration.checks import CHECKS, warn_of
 from calibration.errors import InputError, suggestion
 from calibration.measures.labels import ThirdLabelError
@@ -41,18 +40,25 @@ def _param(name: str, doc: str, convert: Any = None) -> Param[Any]:
 
 
 def _vector(entries: Sequence[Column]) -> Column:
-    """Null where there is no score: a vector cannot hold one."""
+    """Make a vector of these entries; or null where there is no score, which none can hold."""
     return F.when(entries[-1].isNotNull(), array_to_vector(F.array(*entries)))
 
 
 def _of_several(classes: Sequence[str]) -> tuple[Column, Column, Column]:
-    """Spark's evaluators take a label for a place in the vectors, so small numbers keep theirs."""
-    are_places = all(re.fullmatch("0|[1-9][0-9]{0,2}", name) for name in classes)
-    places = [int(name) if are_places else place for place, name in enumerate(classes)]
-    own = dict(zip(places, names.class_columns(classes, f"{_INNER}probability"), strict=True))
-    entries = [named(own[n]) if n in own else F.lit(0.0) for n in range(max(places) + 1)]
+    """Give the raw prediction, the probability and the prediction of several classes.
+
+    Spark's evaluators take a label for an index into the vectors, so classes that are small whole
+    numbers stand at that index.
+    """
+    indices = list(range(len(classes)))
+    if all(re.fullmatch("0|[1-9][0-9]{0,2}", name) for name in classes):
+        indices = [int(name) for name in classes]
+    entries = [F.lit(0.0)] * (max(indices) + 1)
+    columns = names.class_columns(classes, f"{_INNER}probability")
+    for index, column in zip(indices, columns, strict=True):
+        entries[index] = named(column)
     likeliest = place_in(F.array(*entries), F.col(f"{_INNER}probability"))
-    return _vector([F.log(one + 1e-300) for one in entries]), _vector(entries), likeliest
+    return _vector([F.log(entry + 1e-300) for entry in entries]), _vector(entries), likeliest
 
 
 class _Columns(
@@ -65,9 +71,10 @@ class _Columns(
 ):
     """What the Estimator and its Model share. Each Param has its usual getter and setter."""
 
-    def setParams(self, **values: Any) -> Any:
+    def setParams(self, **values: object) -> Self:
         known = [param.name for param in self.params]
-        if unknown := [name for name in values if name not in known]:
+        unknown = [name for name in values if name not in known]
+        if unknown:
             raise InputError(f"Unknown Param {unknown[0]}.\n{suggestion(unknown[0], known)}")
         return self._set(**values)
 
@@ -80,10 +87,11 @@ class _Columns(
         return lambda value: self._set(**{param: value})
 
     def _has_vector(self, dataset: DataFrame) -> bool:
+        """Whether `featuresCol` is among the columns, and holds vectors."""
         name = self.getFeaturesCol()
         return name in dataset.columns and isinstance(dataset.schema[name].dataType, VectorUDT)
 
-    def _spread(self, dataset: DataFrame, size: int) -> DataFrame:
+    def _with_entries(self, dataset: DataFrame, size: int) -> DataFrame:
         """Add the vector's entries as columns, `features[0]` and so on."""
         entries = vector_to_array(named(self.getFeaturesCol()))
         sized = F.when(F.size(entries) == size, entries).otherwise(
@@ -126,7 +134,7 @@ class CalibratedForest(
     positive = _param("positive", "the label's value for the event")
     maxRows = _param("maxRows", "the most rows in the training sample", TypeConverters.toInt)
 
-    def __init__(self, **params: Any) -> None:
+    def __init__(self, **params: object) -> None:
         super().__init__()
         self._setDefault(forest="lightgbm", calibrator="auto", maxRows=MAX_ROWS, seed=0)
         self._setDefault(
@@ -145,9 +153,14 @@ class CalibratedForest(
         if not features and self._has_vector(dataset):
             first = dataset.select(named(value["featuresCol"])).first()
             size = len(first[0]) if first else 0
-            dataset, features = self._spread(dataset, size), [f"features[{n}]" for n in range(size)]
+            dataset = self._with_entries(dataset, size)
+            features = [f"features[{index}]" for index in range(size)]
         if features:
-            roles = [value["labelCol"], *value["idCols"], *filter(None, [value.get("weightCol")])]
+            roles = [
+                value["labelCol"],
+                *value["idCols"],
+                *names.as_list(value.get("weightCol") or None),
+            ]
             wanted = names.find_all(dataset.columns, dict.fromkeys([*features, *roles]), "needed")
             dataset = dataset.select(*map(named, wanted))
         fit = partial(
@@ -191,7 +204,7 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
     0.3
     """
 
-    def __init__(self, model: Model | str | PathLike[str], **params: Any) -> None:
+    def __init__(self, model: Model | str | PathLike[str], **params: object) -> None:
         super().__init__()
         self.model = opened(model)
         self.setParams(**params)
@@ -199,7 +212,8 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
     def _transform(self, dataset: DataFrame) -> DataFrame:
         probability = F.col(f"{_INNER}probability")
         logit = F.log((probability + 1e-300) / (1 - probability + 1e-300))
-        if classes := parts_of(self.model).scorer.classes:
+        classes = parts_of(self.model).scorer.classes
+        if classes:
             raw, vector, prediction = _of_several(classes)
         else:
             raw, vector = _vector([-logit, logit]), _vector([1 - probability, probability])
@@ -209,14 +223,15 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
             self.getProbabilityCol(): vector,
             self.getPredictionCol(): prediction.cast("double"),
         }
-        if clashes := [name for name in added if names.has(dataset.columns, name)]:
+        clashes = [name for name in added if names.has(dataset.columns, name)]
+        if clashes:
             raise InputError(
                 f"The table already has a column {clashes[0]!r}.\n"
                 "Choose another name with probabilityCol, rawPredictionCol or predictionCol."
             )
         rows = dataset
         if self.model.features[0] == "features[0]" and self._has_vector(dataset):
-            rows = self._spread(dataset, len(self.model.features))
+            rows = self._with_entries(dataset, len(self.model.features))
         return score(rows, self.model, prefix=_INNER).select(
             *map(named, dataset.columns),
             *(column.alias(name) for name, column in added.items() if name),
@@ -231,7 +246,7 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
 
 
 class _Writer(DefaultParamsWriter):
-    """The model file goes inside Spark's own metadata, and so wherever Spark can write."""
+    """Saves the model's file inside Spark's own metadata, and so wherever Spark can write."""
 
     def saveImpl(self, path: str) -> None:
         stage: Any = self.instance
@@ -249,4 +264,5 @@ class _Reader(DefaultParamsReader[CalibratedForestModel]):
 
 
 def _session_or_context(io: Any) -> Any:
+    """Give what the helpers for metadata take, which changed with Spark 4."""
     return io.sc if io.sparkSession.version.startswith("3.") else io.sparkSession

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from calibration.api.scoring import score
+from calibration.api import score
 from calibration.model import Model, load, parts_of
 from calibration.spark import clock
 from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
@@ -15,14 +15,16 @@ _ADDED = "__leafcal_"
 
 
 class _Predictor:
+    """The object whose `predict` MLflow calls. `options` are the keywords for `score`."""
+
     def __init__(self, model: Model, options: dict[str, Any]) -> None:
         self._model, self._options = model, options
 
     def get_raw_model(self) -> Model:
         return self._model
 
-    def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
-        """MLflow's server may hand over one record, a list of them, or a dict of columns."""
+    def predict(self, model_input: object, params: object = None) -> pd.DataFrame:
+        """Score a frame, or what MLflow's server sends: records, or a dict of columns."""
         rows = model_input
         if isinstance(rows, dict) and not any(map(pd.api.types.is_list_like, rows.values())):
             rows = [rows]
@@ -39,7 +41,7 @@ class _Predictor:
 
 
 def _load_pyfunc(path: str) -> _Predictor:
-    """Older exports name the file, and newer ones its folder."""
+    """Open an export. `path` is its folder, or in an older one the model's file."""
     options = Path(path, OPTIONS_FILE)
     model = load(Path(path, MODEL_FILE) if Path(path).is_dir() else path)
     return _Predictor(model, json.loads(options.read_bytes()) if options.exists() else {})

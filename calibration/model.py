@@ -16,6 +16,7 @@ from calibration.parts.effects import effects, require_covers
 from calibration.parts.reason_groups import ReasonGroups
 from calibration.parts.reason_groups import check as check_groups
 from calibration.scoring import Models, by_name
+from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
 from calibration.storage.models import load_model, save_model
 
@@ -138,20 +139,10 @@ class Model:
         machine, and can also give grades and reasons, as `score` does. Each needs the extra of its
         name. `positive` is as in `predict`.
         """
+        arguments = dict(locals(), output=path)
         from calibration.jobs import export
 
-        export.run(
-            self._parts.for_class(positive),
-            path,
-            format,
-            overwrite,
-            grades=grades,
-            reasons=reasons,
-            reasons_above=reasons_above,
-            reasons_min_effect=reasons_min_effect,
-            reason_values=reason_values,
-            reason_groups=reason_groups,
-        )
+        export.write(self._parts, validated(export.ExportOptions, arguments, but=("self", "path")))
 
     def describe(self) -> dict[str, Any]:
         """Give what `leafcal inspect --json` prints.

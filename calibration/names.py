@@ -16,13 +16,14 @@ def as_list(names: OneOrMany) -> list[str]:
     """Read an argument that takes a name or a list of names."""
     if names is None:
         return []
-    many = isinstance(names, Iterable) and not isinstance(names, str)
-    return list(dict.fromkeys(map(str, names if many else [names])))
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return [str(names)]
+    return list(dict.fromkeys(map(str, names)))
 
 
 @lru_cache(2**14, typed=True)  # a wide table's names are compared again and again
 def folded(name: str) -> str:
-    """The form in which two names are compared."""
+    """Give the form in which names are compared: trimmed, and in lower case."""
     return str(name).strip().casefold()
 
 
@@ -31,25 +32,27 @@ class Spellings:
 
     def __init__(self, columns: Iterable[str]) -> None:
         self._present = list(columns)
-        self._places: dict[str, list[int]] = {}
-        for place, column in enumerate(self._present):
-            self._places.setdefault(folded(column), []).append(place)
+        self._indices: dict[str, list[int]] = {}
+        for index, column in enumerate(self._present):
+            self._indices.setdefault(folded(column), []).append(index)
 
     def places(self, names: Iterable[str], role: str, table: str = "table") -> list[int]:
-        """Give the place of each name, or say which are missing."""
+        """Give the index of each name, or raise. `role` and `table` word the message."""
         wanted = list(names)
-        if missing := [name for name in wanted if folded(name) not in self._places]:
+        missing = [name for name in wanted if folded(name) not in self._indices]
+        if missing:
             raise InputError(
                 f"The {table} has no {role} column {listed(missing)}.\n"
                 + suggestion(missing[0], map(str, self._present))
             )
         for name in wanted:
-            if len(twins := [self._present[place] for place in self._places[folded(name)]]) > 1:
+            twins = [self._present[index] for index in self._indices[folded(name)]]
+            if len(twins) > 1:
                 raise InputError(
                     f"The {role} column {shown(name)} stands more than once, as {listed(twins)}.\n"
                     "Rename all but one: letter case does not tell columns apart."
                 )
-        return [self._places[folded(name)][0] for name in wanted]
+        return [self._indices[folded(name)][0] for name in wanted]
 
 
 def find_all(
@@ -61,7 +64,7 @@ def find_all(
     ['Age']
     """
     present = list(columns)
-    return [present[place] for place in Spellings(present).places(names, role, table)]
+    return [present[index] for index in Spellings(present).places(names, role, table)]
 
 
 def find(columns: Iterable[str], name: str, role: str) -> str:
@@ -82,7 +85,8 @@ def is_saved_index(name: str) -> bool:
 def refuse_clashes(kept: Sequence[str], added: Iterable[str]) -> None:
     """Refuse to add a column over one of the user's."""
     taken = {folded(name) for name in added}
-    if clashes := [name for name in kept if folded(name) in taken]:
+    clashes = [name for name in kept if folded(name) in taken]
+    if clashes:
         raise InputError(
             f"The table already has a column {listed(clashes)}, which scoring would add.\n"
             f"Choose a prefix for the added columns, such as {option('prefix', 'new_')}."
@@ -90,12 +94,15 @@ def refuse_clashes(kept: Sequence[str], added: Iterable[str]) -> None:
 
 
 def class_columns(classes: Sequence[str], stem: str = "probability") -> list[str]:
-    """The column of each class. Those that would clash end in their place.
+    """Name a column for each class. Names that would clash end in their class's number.
 
     >>> class_columns(["new car", "A+", "a-"])
     ['probability_new_car', 'probability_A__2', 'probability_a__3']
     """
-    found = [re.sub(r"\W", "_", name) for name in classes]
-    while clashes := {key for key, count in Counter(map(folded, found)).items() if count > 1}:
-        found = [f"{one}_{n}" if folded(one) in clashes else one for n, one in enumerate(found, 1)]
-    return [f"{stem}_{name}" for name in found]
+    endings = [re.sub(r"\W", "_", name) for name in classes]
+    while len(set(map(folded, endings))) < len(endings):
+        counts = Counter(map(folded, endings))
+        for index, ending in enumerate(endings):
+            if counts[folded(ending)] > 1:
+                endings[index] = f"{ending}_{index + 1}"
+    return [f"{stem}_{ending}" for ending in endings]

@@ -20,14 +20,30 @@ _ERROR_NUMBERS = {
     errno.ENOTCONN,
 }
 _CLASSES = {
-    *("OutOfMemoryError", "Py4JNetworkError", "FetchFailedException"),
-    *("ConnectException", "SocketTimeoutException", "ConnectTimeoutException", "SocketException"),
-    *("NoRouteToHostException", "UnknownHostException", "HttpHostConnectException"),
-    *("SafeModeException", "StandbyException", "BlockMissingException", "RetriableException"),
+    # Spark and the network.
+    "OutOfMemoryError",
+    "FetchFailedException",
+    "ConnectException",
+    "SocketTimeoutException",
+    "ConnectTimeoutException",
+    "SocketException",
+    "NoRouteToHostException",
+    "UnknownHostException",
+    "HttpHostConnectException",
+    # HDFS.
+    "SafeModeException",
+    "StandbyException",
+    "BlockMissingException",
+    "RetriableException",
     # Catalogs: Hive's, a database's, a REST service and AWS Glue.
-    *("TTransportException", "SQLTransientConnectionException", "CommunicationsException"),
-    *("ServiceUnavailableException", "ServiceFailureException", "InternalServiceException"),
-    *("ThrottlingException", "OperationTimeoutException"),
+    "TTransportException",
+    "SQLTransientConnectionException",
+    "CommunicationsException",
+    "ServiceUnavailableException",
+    "ServiceFailureException",
+    "InternalServiceException",
+    "ThrottlingException",
+    "OperationTimeoutException",
 }
 _CLOUD_IS_DOWN = r"Unable to execute HTTP request|Status Code: (5\d\d|429)"
 # Classes that stand for many faults, and the messages that make one of them an outage.
@@ -57,20 +73,22 @@ def is_outage(error: BaseException) -> bool:
     if getattr(error, "errno", None) in _ERROR_NUMBERS:
         return True
     for name, message in _classes_and_messages(error):
-        telling = (words for kind, words in _MESSAGES.items() if re.fullmatch(kind, name))
-        if name in _CLASSES or any(re.search(words, message) for words in telling):
+        if name in _CLASSES:
             return True
+        for classes, words in _MESSAGES.items():
+            if re.fullmatch(classes, name) and re.search(words, message):
+                return True
     return error.__cause__ is not None and is_outage(error.__cause__)
 
 
-def is_sparks(error: BaseException) -> bool:
-    """Whether it is worth importing pyspark to look into an error."""
-    return type(error).__module__.startswith(("pyspark", "py4j"))
+def is_from_spark(error: BaseException) -> bool:
+    """Whether pyspark raised an error, or passed it on from the JVM."""
+    return type(error).__module__.startswith("pyspark") or hasattr(error, "java_exception")
 
 
 def _classes_and_messages(error: BaseException) -> Iterator[tuple[str, str]]:
-    """An error from the JVM or a worker brings its causes as text."""
+    """Give the class and message of an error, and of each cause that came with it as text."""
     yield type(error).__name__, str(error)
-    if isinstance(error, OSError) or is_sparks(error):
+    if isinstance(error, OSError) or is_from_spark(error):
         stack = getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None)
         yield from _PRINTED.findall(f"{error}\n{stack or ''}")

@@ -62,14 +62,17 @@ class Outcome:
         cls, options: "LabelOptions", records: Sequence["Record"], *, has_label_table: bool
     ) -> Self:
         """Check the options, and fill in their gaps from the models' `records`."""
-        label = options.label if options.label is not None else _remembered_label(records)
+        label = _label(options.label, records)
         classes = _listed_classes(options.classes)
         ids = id_columns(options.id, records)
         join = _join(options, ids, has_label_table=has_label_table)
-        keys = join.row_keys if join else remembered_keys(records)
         weight = _weight(options.weight, records)
-        given = {options.weight, *options.id, *(join.row_keys if join else ())}
-        positives = {meaning(record.positive): record.positive for record in records}
+        given = {options.weight, *options.id}
+        if join:
+            keys = join.row_keys
+            given.update(keys)
+        else:
+            keys = remembered_keys(records)
         return cls(
             label=label,
             classes=classes,
@@ -78,8 +81,10 @@ class Outcome:
             ids=ids,
             keys=keys,
             join=join,
-            model_positive=positives.popitem()[1] if len(positives) == 1 else None,
-            remembered=frozenset(filter(None, {weight, *ids, *keys} - given)),
+            model_positive=_shared_positive(records),
+            remembered=frozenset(
+                name for name in (weight, *ids, *keys) if name and name not in given
+            ),
         )
 
     @property
@@ -100,8 +105,7 @@ class Outcome:
     @property
     def columns(self) -> list[str]:
         """Every column that has a role here, and so is no feature."""
-        weight = [self.weight] if self.weight else []
-        return [self.label, *weight, *self.ids, *self.keys, *self.row_keys]
+        return [self.label, *names.as_list(self.weight), *self.ids, *self.keys, *self.row_keys]
 
     @property
     def has_several(self) -> bool:
@@ -132,28 +136,33 @@ class Outcome:
         `own` are the source's names for them. Where it has only numbered them, the classes that
         the user has listed name them in turn. A leafcal model `is_named` even by numbers.
         """
-        given = self.classes
+        if count == 2 and not self.has_several:
+            return self
         is_numbered = _are_numbered(own)
-        if count == 2 and len(given) <= 2:
+        lists_own = bool(own) and all(class_of(name, own) is not None for name in self.classes)
+        if is_numbered and len(self.classes) == count and not (lists_own and is_named):
             return self
-        are_its_own = bool(own) and all(class_of(name, own) is not None for name in given)
-        if is_numbered and len(given) == count and not (are_its_own and is_named):
-            return self
-        if are_its_own and count > 2:
+        if lists_own and count > 2:
             return replace(self, classes=tuple(own))
-        has = f"the classes {listed(own, 30)}" if own else f"{count} classes"
-        asked = f", and the label has {listed(given, 30)}" if given else ", and no names for them"
+
+        of_forest = f"the classes {listed(own, 30)}" if own else f"{count} classes"
+        of_label = "no names for them"
+        if self.classes:
+            of_label = f"the label has {listed(self.classes, 30)}"
         way_out = "List them in its order with" if is_numbered and count > 2 else "Leave out"
-        raise InputError(f"The forest has {has}{asked}.\n{way_out} {option('classes')}.")
+        raise InputError(
+            f"The forest has {of_forest}, and {of_label}.\n{way_out} {option('classes')}."
+        )
 
     def name_of_first_output(self, own: Sequence[str]) -> str | None:
         """Give the class of the first of a forest's two outputs, which it calls `own`."""
-        is_renamed = _are_numbered(own) and len(self.classes) == 2
-        names_in_order = self.classes if is_renamed else own
-        return names_in_order[0] if names_in_order else None
+        if _are_numbered(own) and len(self.classes) == 2:
+            return self.classes[0]
+        return own[0] if own else None
 
 
 def _are_numbered(names: Sequence[str]) -> bool:
+    """Whether classes are only called 0, 1, 2 and so on."""
     return list(names) == [str(number) for number in range(len(names))]
 
 
@@ -171,17 +180,27 @@ def remembered_keys(records: Sequence["Record"]) -> tuple[str, ...]:
 
 
 def refuse_classes(needed_by: str, classes: Sequence[str]) -> InputError:
+    """Make the error for an option that is about one class, where there are several."""
     return InputError(
         f"{option(needed_by)} is about one class, and there are {listed(classes)}.\n"
         f"Name one with {option('positive')}."
     )
 
 
-def _remembered_label(records: Sequence["Record"]) -> str:
+def _label(given: str | None, records: Sequence["Record"]) -> str:
+    """Give the label's column that was named, or else the one that the models remember."""
+    if given is not None:
+        return given
     if not records:
         raise InputError(f"Say which column holds the label, with {option('label')}.")
     _require_agreement([[record.label] for record in records], "label", "labels")
     return records[0].label
+
+
+def _shared_positive(records: Sequence["Record"]) -> str | None:
+    """Give the positive class of the models, or None unless they have the same."""
+    meanings = {meaning(record.positive) for record in records}
+    return records[-1].positive if len(meanings) == 1 else None
 
 
 def _positive(
@@ -211,6 +230,7 @@ def _weight(given: str | None, records: Sequence["Record"]) -> str | None:
 def _join(
     options: "LabelOptions", ids: tuple[str, ...], *, has_label_table: bool
 ) -> LabelJoin | None:
+    """Say how a table of labels is joined: on `on`, or else on the ids. None if there is none."""
     if not has_label_table:
         if options.on or options.unlabelled != EXCLUDE:
             raise InputError(
@@ -229,19 +249,22 @@ def _join(
 
 
 def _listed_classes(given: Sequence[str]) -> tuple[str, ...]:
-    found = tuple(map(key_text, given[0].split(",") if len(given) == 1 else given))
-    if len(found) == 1 and found[0].lower() == "all":
+    """Read the classes that the user has listed, one by one or in one text with commas."""
+    texts = given[0].split(",") if len(given) == 1 else given
+    classes = tuple(map(key_text, texts))
+    if len(classes) == 1 and classes[0].lower() == "all":
         return ALL
-    if len(found) == 1 or "" in found or len(set(found)) < len(found):
+    if len(classes) == 1 or "" in classes or len(set(classes)) < len(classes):
         raise InputError(
             f"Cannot read the classes {shown(','.join(given), 200)}.\n"
             f"Name each once, as in {option('classes', 'A,B,C')}, or give 'all'."
         )
-    limits.check(len(found), limits.CLASSES, "classes", "Group some.")
-    return found
+    limits.check(len(classes), limits.CLASSES, "classes", "Group some.")
+    return classes
 
 
 def _require_agreement(remembered: Sequence[Sequence[str]], flag: str, what: str) -> None:
+    """Refuse models that remember different values for an option that the user left open."""
     distinct = {tuple(map(names.folded, texts)): texts for texts in remembered}
     if len(distinct) > 1:
         ways = "; ".join(listed(texts) if texts else "none" for texts in distinct.values())

@@ -40,9 +40,13 @@ _LOCAL_DEFAULTS = {
 }
 _SKIPPING_IN_HIVE = ("spark.files.ignoreCorruptFiles", "spark.files.ignoreMissingFiles")
 _READ_AT_START = ("spark.master", "spark.app.", "spark.jars", "spark.executorEnv.")
-_CONFIGURING = (
-    *("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_HOME"),
-    *("SPARK_DIST_CLASSPATH", "PYSPARK_SUBMIT_ARGS"),
+_VARIABLES_OF_A_CLUSTER = (
+    "HADOOP_CONF_DIR",
+    "YARN_CONF_DIR",
+    "SPARK_CONF_DIR",
+    "SPARK_HOME",
+    "SPARK_DIST_CLASSPATH",
+    "PYSPARK_SUBMIT_ARGS",
 )
 _log = logging.getLogger("leafcal")
 
@@ -51,11 +55,12 @@ _log = logging.getLogger("leafcal")
 def for_command(
     settings: Mapping[str, str], *, catalog: bool, verbose: bool
 ) -> Iterator[SparkSession]:
-    """The running session, or a new one. `catalog` asks for Hive's, in which tables last."""
-    if not jvm.context():
+    """Give the running session, or start one. `catalog` asks for Hive's, in which tables last."""
+    if not is_running():
         yield start(settings, catalog=catalog, verbose=verbose)
         return
-    with borrowed(running := SparkSession.builder.getOrCreate(), settings):
+    running = SparkSession.builder.getOrCreate()
+    with borrowed(running, settings):
         yield running
 
 
@@ -81,6 +86,7 @@ def borrowed(running: SparkSession, settings: Mapping[str, str]) -> Iterator[Non
 
 
 def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> SparkSession:
+    """Start a session. spark-submit's settings beat these, which beat leafcal's defaults."""
     start_jvm(settings, verbose=verbose)
     conf = SparkConf()
     for key, value in {**_DEFAULTS, **settings}.items():
@@ -89,14 +95,15 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
         for key, value in _LOCAL_DEFAULTS.items():
             conf.setIfMissing(key, value)
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    if workers_python := conf.get("spark.pyspark.python"):
+    workers_python = conf.get("spark.pyspark.python")
+    if workers_python:
         # pyspark reads the variable alone: it is spark-submit that turns the setting into it.
         os.environ["PYSPARK_PYTHON"] = workers_python
     for key in _SKIPPING_IN_HIVE:
         conf.set(key, "false")
     if catalog:
         conf.setIfMissing("spark.sql.catalogImplementation", "hive")
-    if not _is_submitted() and "spark.app.name" not in settings:
+    if not is_submitted() and "spark.app.name" not in settings:
         conf.setAppName("leafcal")
     if not verbose and _has_stock_logging():
         conf.setIfMissing("spark.log.level", "ERROR")
@@ -106,7 +113,7 @@ def start(settings: Mapping[str, str], *, catalog: bool, verbose: bool) -> Spark
 
 
 def active(needed_for: str) -> SparkSession:
-    """The caller's own session, which must be a classic one."""
+    """Give the caller's own session, which must be a classic one."""
     running = jvm.default_session()
     if running is None or not is_classic(running):
         raise InputError(
@@ -116,14 +123,35 @@ def active(needed_for: str) -> SparkSession:
     return running
 
 
-def start_jvm(settings: Mapping[str, str], *, verbose: bool, has_few_rows: bool = False) -> None:
-    if not _is_submitted() and not jvm.is_launched():
-        launch.launch(settings, verbose=verbose, has_few_rows=has_few_rows)
+def is_running() -> bool:
+    """Whether a classic session has been started in this process."""
+    return jvm.context() is not None
+
+
+def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:
+    """Launch a JVM with these settings, unless there is one."""
+    if not is_submitted() and not jvm.is_launched():
+        launch.launch(settings, verbose=verbose)
     jvm.connect()
 
 
-def driver_is_in_cluster() -> bool:
-    if not _is_submitted():
+def refuse_if_temporary(flag: str, path: str) -> None:
+    """Refuse to write to the driver's own folder in cluster mode, where it is a container's.
+
+    An absolute path only gets a warning, as the node's disks may be shared ones.
+    """
+    if ":/" in path or not _driver_is_in_cluster():
+        return
+    if not path.startswith("/"):
+        raise InputError(
+            f"The driver runs inside the cluster, so --{flag} {path} would be deleted with its "
+            "container.\nGive a URI, such as hdfs:///..."
+        )
+    _log.warning("--%s %s is on the disk of the driver's node, and not on HDFS", flag, path)
+
+
+def _driver_is_in_cluster() -> bool:
+    if not is_submitted():
         return False
     jvm.connect()
     on_kubernetes = SparkConf().get("spark.kubernetes.submitInDriver") == "true"
@@ -136,14 +164,15 @@ def paths_are_local(settings: Iterable[str]) -> bool:
     `settings` are the keys under `spark`, without that word.
     """
     is_configured = (
-        any(os.environ.get(name) for name in _CONFIGURING)
+        any(os.environ.get(name) for name in _VARIABLES_OF_A_CLUSTER)
         or any(key.startswith(("hadoop.", "driver.extra")) for key in settings)
         or Path(pyspark.__file__).with_name("conf").exists()
     )
-    return not (is_configured or _is_submitted() or jvm.is_launched())
+    return not (is_configured or is_submitted() or jvm.is_launched())
 
 
-def _is_submitted() -> bool:
+def is_submitted() -> bool:
+    """Whether spark-submit started this process, and so has a JVM waiting for it."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
@@ -155,7 +184,7 @@ def _has_stock_logging() -> bool:
 
 
 class JvmStderr(io.StringIO):
-    """spark-submit's own stderr. It merges a Python driver's into stdout, where the result goes."""
+    """Writes to spark-submit's own stderr. A Python driver's would be merged into the result."""
 
     def write(self, text: str) -> int:
         jvm.connect()
@@ -164,15 +193,16 @@ class JvmStderr(io.StringIO):
 
 
 def secret_settings() -> dict[str, str]:
-    """Of Spark and of Hadoop, in the running session."""
+    """Give the settings of Spark and Hadoop, in the running session, that may hold secrets."""
     context = jvm.context()
     of_spark = dict(context.getConf().getAll()) if context else {}
     return of_spark | dict(jvm.hadoop_conf().getValByRegex(secrets.SECRET_NAME))
 
 
 def tasks_done() -> str:
-    """How far Spark's running stages are, for a progress line."""
-    if not (context := jvm.context()):
+    """Say how far Spark's running stages are, for a progress line."""
+    context = jvm.context()
+    if context is None:
         return ""
     tracker = context.statusTracker()
     stages = [stage for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()) if stage]

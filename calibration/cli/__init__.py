@@ -1,16 +1,22 @@
-"""The `leafcal` command line. The files in jobs/ hand it to spark-submit."""
+"""The `leafcal` command line. The files in the repository's jobs/ hand it to spark-submit."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from inspect import Signature
-from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from inspect import Parameter, Signature
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import calibration
-from calibration.cli import flags
+from calibration.cli import demo, flags
+from calibration.cli.commands import JOBS
 from calibration.cli.console import Console
-from calibration.spelling import from_percent
+from calibration.cli.gathering import given_again
+from calibration.cli.running import JobRun, reach_stores
+from calibration.display import Result
+from calibration.jobs import export, inspect
+from calibration.settings.declaring import Options, validated
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -19,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def run_job(arguments: Sequence[str]) -> None:
-    """The same, but success returns: a host such as a notebook takes any exit for a failure."""
+    """Run a command, and exit only if it fails: a notebook takes any exit for a failure."""
     try:
         main(arguments)
     except SystemExit as stop:
@@ -27,166 +33,120 @@ def run_job(arguments: Sequence[str]) -> None:
             raise
 
 
+class _PlainHelp:
+    """Keeps typer from showing a type after `--help`, as if that took a value."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        help_flag = super().get_help_option(ctx)  # type: ignore[misc]
+        help_flag.metavar = " "
+        return help_flag
+
+
+class _Group(_PlainHelp, TyperGroup):
+    pass
+
+
+class _Command(_PlainHelp, TyperCommand):
+    """Refuses a second value for a flag that takes one, and records any misuse in `--result`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            _, _, given = self.make_parser(ctx).parse_args(list(args))
+            for flag, count in Counter(given).items():
+                if count > 1 and not flag.multiple and not getattr(flag, "is_flag", False):
+                    ctx.fail(given_again(flag.opts[0], count))
+            return super().parse_args(ctx, list(args))
+        except Exception as error:  # typer keeps its parser's classes to itself
+            if hasattr(error, "format_message") and self.name in JOBS:
+                ctx.resilient_parsing = ctx.ignore_unknown_options = True
+                values, _, _ = self.make_parser(ctx).parse_args(list(args))
+                with Console() as console:
+                    JobRun(self.name, flags.given_in(values), console, error.format_message()).run()
+            raise
+
+
 app = typer.Typer(
-    cls=flags.Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    cls=_Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
 
 
-def _finish(command: Callable[[Console], Any], *, as_json: bool = False) -> NoReturn:
-    """Run a command that takes no settings. Heavy imports wait until it runs."""
-    with Console() as console:
-        raise typer.Exit(console.show(console.attempt(lambda: command(console)), as_json=as_json))
-
-
-def _add_command(name: str, summary: str, example: str) -> None:
-    """A command whose flags come from the declared options."""
-
-    def invoke(**arguments: Any) -> None:
-        from calibration.cli.running import Command
-
-        given = flags.given_in(arguments)
-        with Console(verbose=given.get("verbose", False)) as console:
-            raise typer.Exit(console.show(Command(name, given, console).run()))
-
-    parameters = flags.parameters(name)
-    invoke.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name, cls=flags.Command, help=f"{summary}\n\nleafcal {name} {example}")(invoke)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(is_asked_for: bool) -> None:
+    if is_asked_for:
         print(f"leafcal {calibration.__version__}")
         raise typer.Exit
 
 
+_VERSION = typer.Option(
+    "--version", metavar=" ", callback=_show_version, is_eager=True, help="Show the version."
+)
+
+
 @app.callback()
-def _leafcal(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version",
-            metavar=" ",
-            callback=_show_version,
-            is_eager=True,
-            help="Show the version.",
-        ),
-    ] = False,
-) -> None:
+def _leafcal(version: Annotated[bool, _VERSION] = False) -> None:
     """Calibrated batch scoring for tree models on Spark. Start with: leafcal demo
 
     Exit status: 0 done, 2 bad settings or input, 3 stopped by a gate or check, 1 anything else.
     """
 
 
-_add_command(
-    "train",
-    "Fit a forest and its calibrator on a sample of a table.",
-    "--input last_year.csv --label churned --id customer_id --model churn.model",
-)
-_add_command(
-    "calibrate",
-    "Keep a forest or a column of scores, and calibrate it on rows that it has not seen.",
-    "--input last_month.csv --from churn.model --model churn-new.model",
-)
-_add_command(
-    "score",
-    "Score a table of any size, and publish the result whole or not at all.",
-    "--input this_year.csv --model churn.model --output scores",
-)
-_add_command(
-    "evaluate",
-    "Report how well a model, or any column of probabilities, is calibrated.",
-    "--input this_year.csv --model churn.model --report report --by plan",
-)
-_add_command(
-    "history",
-    "Show the nights of a dated output on one page: rows, drift and changes of model.",
-    "--input scores --report history",
-)
-
-
-_Model = Annotated[
-    str,
-    typer.Option(
-        "--model", metavar="PATH", help="A saved model: a path, a URI, or models:/NAME@ALIAS."
-    ),
-]
-
-
-@app.command(cls=flags.Command)
-def inspect(
-    model: _Model,
-    as_json: Annotated[
-        bool, typer.Option("--json", metavar=" ", help="Print JSON, even on a terminal.")
-    ] = False,
+def _add_command(
+    name: str, help: str, parameters: list[Parameter], run: Callable[[dict[str, object]], int]
 ) -> None:
-    """Show what a model holds, and how its calibrator was chosen."""
+    """Add a command. `run` takes the flags that were typed, and gives the exit status."""
 
-    from calibration.cli import running
+    def invoke(**arguments: object) -> None:
+        raise typer.Exit(run(flags.given_in(arguments)))
 
-    _finish(lambda _: running.inspect(model), as_json=as_json)
+    invoke.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name, cls=_Command, help=help)(invoke)
 
 
-def _as_in_score(metavar: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help="For MLflow, as in score.")
+def _add_job(name: str) -> None:
+    """Add a command that also takes a settings file and `--set`."""
+    job = JOBS[name]
+
+    def run(given: dict[str, object]) -> int:
+        with Console(verbose="verbose" in given) as console:
+            return console.show(JobRun(name, given, console).run())
+
+    parameters = flags.parameters(job.options) + flags.parameters(flags.SourceOptions)
+    _add_command(name, f"{job.summary}\n\nleafcal {name} {job.example}", parameters, run)
 
 
-@app.command(cls=flags.Command)
-def export(
-    model: _Model,
-    format: Annotated[
-        str, typer.Option(metavar="onnx|mlflow", help="Each needs the extra of its name.")
-    ],
-    output: Annotated[
-        str, typer.Option(metavar="PATH", help="The ONNX file, or the MLflow folder.")
-    ],
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", metavar=" ", help="Replace an earlier export.")
-    ] = False,
-    positive: Annotated[
-        str | None,
-        typer.Option(metavar="CLASS", help="Of several classes, the one that probability is for."),
-    ] = None,
-    grades: Annotated[str | None, _as_in_score("A=0.01,B=1|deciles|model")] = None,
-    reasons: Annotated[str | None, _as_in_score("N")] = None,
-    reasons_above: Annotated[str | None, _as_in_score("P")] = None,
-    reasons_min_effect: Annotated[str | None, _as_in_score("X")] = None,
-    reason_values: Annotated[bool, _as_in_score(" ", "--reason-values")] = False,
+def _add_tool(
+    name: str, options_class: type[Options], tool: Callable[[Options], Result], help: str
 ) -> None:
-    """Write a model as an ONNX graph for serving, or as an MLflow model for a registry."""
+    """Add a command that takes flags alone."""
 
-    from calibration.cli import running
+    def run(given: dict[str, object]) -> int:
+        def attempt() -> Result:
+            reach_stores(given.values())
+            return tool(validated(options_class, given))
 
-    options = {
-        "overwrite": overwrite,
-        "positive": positive,
-        "grades": grades,
-        "reasons": reasons,
-        "reasons_above": from_percent(reasons_above),
-        "reasons_min_effect": reasons_min_effect,
-        "reason_values": reason_values,
-    }
-    _finish(lambda _: running.export(model, format.strip().lower(), output, **options))
+        with Console() as console:
+            return console.show(console.attempt(attempt), as_json="json" in given)
+
+    _add_command(name, help, flags.parameters(options_class), run)
 
 
-@app.command("demo", cls=flags.Command)
-def _demo(
-    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to write.")] = Path(
-        "leafcal-demo"
-    ),
-    rows: Annotated[
-        int,
-        typer.Option(
-            metavar="N",
-            min=200,
-            max=20_000_000,
-            help="Customers to make: half train, half are scored.",
-        ),
-    ] = 60_000,
-) -> None:
-    """Train, score with reasons, stop a broken feed and write a report, on a made-up table."""
-
-    from calibration.cli.demo import demo
-
-    _finish(lambda console: demo(folder, rows, console))
+for _name in JOBS:
+    _add_job(_name)
+_add_tool(
+    "inspect",
+    inspect.InspectOptions,
+    inspect.run,
+    "Show what a model holds, and how its calibrator was chosen.",
+)
+_add_tool(
+    "export",
+    export.ExportOptions,
+    export.run,
+    "Write a model as an ONNX graph for serving, or as an MLflow model for a registry.",
+)
+_add_tool(
+    "demo",
+    demo.DemoOptions,
+    demo.run,
+    "Train, score with reasons, stop a broken feed and write a report, on a made-up table.",
+)

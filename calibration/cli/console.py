@@ -2,28 +2,27 @@
 
 import json
 import logging
-import os
 import sys
 import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
-from typing import TYPE_CHECKING, NamedTuple, Self, TextIO
+from typing import NamedTuple, Self, TextIO
 
 import rich.console
 from rich.text import Text
 
-from calibration.errors import InputError, first_line, hidden_in_uris, naming_flags
+from calibration.classic import jvm, session
+from calibration.display import Result
+from calibration.errors import InputError, first_line, hidden_in_uris, with_flags
 from calibration.extras import PYSPARK_DOUBTS_PANDAS
-from calibration.outages import is_sparks
+from calibration.outages import is_from_spark
 from calibration.settings.secrets import Secrets
+from calibration.spark import failures
 
-if TYPE_CHECKING:
-    from calibration.display import Result
-
-DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
+STATUSES = DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
 _QUIET_SECONDS = 60.0
 _JVM_DIED = (
     "Spark's JVM has ended: it was killed, or it ran out of memory.\n"
@@ -32,34 +31,36 @@ _JVM_DIED = (
 _log = logging.getLogger("leafcal")
 
 
-class Outcome(NamedTuple):
+class Ending(NamedTuple):
+    """How a command ended. A failed gate has both a result and an error."""
+
     status: int
-    result: "Result | None" = None
+    result: Result | None = None
     error: str | None = None
 
 
 class Console(ExitStack):
-    """While it is open, leafcal's log goes to stderr, without the `secrets`.
+    """While it is open, leafcal's log and Python's warnings go to stderr, without the `secrets`.
 
-    `tasks_done` is set once Spark runs.
+    Once Spark runs, set `tasks_done` to a function that says how far its tasks are.
     """
 
     def __init__(self, *, verbose: bool = False) -> None:
         super().__init__()
-        self.secrets, self.tasks_done, self._verbose = Secrets({}), lambda: "", verbose
+        self.secrets = Secrets({})
+        self.tasks_done: Callable[[], str] = lambda: ""
+        self._verbose = verbose
 
     def __enter__(self) -> Self:
-        if "PYSPARK_GATEWAY_PORT" in os.environ:
-            from calibration.classic.session import JvmStderr
-
-            self.enter_context(redirect_stderr(JvmStderr()))
-        self.enter_context(naming_flags())
+        if session.is_submitted():
+            self.enter_context(redirect_stderr(session.JvmStderr()))
         self.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", PYSPARK_DOUBTS_PANDAS)
         warnings.showwarning = lambda message, *_: _log.warning("%s", message)
-        kind = _Terminal if sys.stderr.isatty() else _Lines
-        self._handler: logging.Handler = kind(lambda: self.tasks_done())
-        self._handler.addFilter(self._hide_secrets)
+
+        handler_class = _Terminal if sys.stderr.isatty() else _Lines
+        self._handler: logging.Handler = handler_class(lambda: self.tasks_done())
+        self._handler.addFilter(self._reword_record)
         _log.addHandler(self._handler)
         self.callback(_log.removeHandler, self._handler)
         self.callback(self._handler.close)
@@ -67,53 +68,70 @@ class Console(ExitStack):
         _log.setLevel(logging.INFO)
         return self
 
-    def _hide_secrets(self, record: logging.LogRecord) -> bool:
-        record.msg, record.args = self.secrets.hidden_in(record.getMessage()), ()
+    def _for_user(self, message: str) -> str:
+        """Have a message name flags, and hide its secrets."""
+        return self.secrets.hidden_in(with_flags(message))
+
+    def _reword_record(self, record: logging.LogRecord) -> bool:
+        record.msg = self._for_user(record.getMessage())
+        record.args = ()
         return True
 
-    def attempt(self, command: Callable[[], "Result"]) -> Outcome:
+    def attempt(self, command: Callable[[], Result]) -> Ending:
+        """Run a command, and turn whatever it raises into a status and a short message."""
         try:
             with redirect_stdout(sys.stderr):  # a library that prints must not spoil the JSON
                 result = command()
         except Exception as error:
             if self._verbose:
-                print(self.secrets.hidden_in(traceback.format_exc()), file=sys.stderr)
-            status, message = _explained(error)
-            return Outcome(status, None, self.secrets.hidden_in(message))
-        failure = self.secrets.hidden_in("\n".join(result.failed_gates))
-        return Outcome(GATE_FAILED if failure else DONE, result, failure or None)
+                print(self._for_user(traceback.format_exc()), file=sys.stderr)
+            status, message = _status_and_message(error)
+            return Ending(status, error=self._for_user(message))
+        if result.failed_gates:
+            return Ending(GATE_FAILED, result, self._for_user("\n".join(result.failed_gates)))
+        return Ending(DONE, result)
 
-    def show(self, outcome: Outcome, *, as_json: bool = False) -> int:
-        """Give the exit status."""
+    def show(self, ending: Ending, *, as_json: bool = False) -> int:
+        """Print the result and any error, and give the exit status. Only a terminal gets a page."""
         self._handler.close()
-        if result := outcome.result:
-            is_page = sys.stdout.isatty() and not as_json
-            text = result.page.text() if is_page else json.dumps(result.data, indent=2)
-            print(hidden_in_uris(text), flush=True)
-        if outcome.error:
-            print(f"leafcal: {outcome.error}", file=sys.stderr)
-        return outcome.status
+        if ending.result and sys.stdout.isatty() and not as_json:
+            print(hidden_in_uris(with_flags(ending.result.page.text())), flush=True)
+        elif ending.result:
+            print(as_json_text(ending.result.data), flush=True)
+        if ending.error:
+            print(f"leafcal: {ending.error}", file=sys.stderr)
+        return ending.status
 
 
-def _explained(error: Exception) -> tuple[int, str]:
-    if is_sparks(error) or isinstance(error, ConnectionError):
-        from calibration.classic import jvm
+def as_json_text(data: Mapping[str, object]) -> str:
+    """Write a result as JSON whose messages name flags, and whose URIs hide their secrets."""
+    return hidden_in_uris(json.dumps(_naming_flags(data), indent=2))
 
-        if jvm.has_died():  # and with it the text of its error
-            return FAILED, _JVM_DIED
-    cause: Exception | None = error if isinstance(error, InputError) else None
-    short_cause = f"{type(error).__name__}: {first_line(error)}"
-    if is_sparks(error):
-        from calibration.spark import failures
 
-        cause, short_cause = failures.as_input_error(error), failures.short_cause(error)
+def _naming_flags(value: object) -> object:
+    if isinstance(value, str):
+        return with_flags(value)
+    if isinstance(value, Mapping):
+        return {key: _naming_flags(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_naming_flags(item) for item in value]
+    return value
+
+
+def _status_and_message(error: Exception) -> tuple[int, str]:
+    if not isinstance(error, InputError) and jvm.has_died():  # and with it the text of its error
+        return FAILED, _JVM_DIED
+    cause = failures.as_input_error(error)
     if cause:
         return BAD_INPUT, str(cause)
-    return FAILED, f"{short_cause}\nRun with --verbose for Spark's log and the traceback."
+    message = f"{type(error).__name__}: {first_line(error)}"
+    if is_from_spark(error):
+        message = failures.short_cause(error)
+    return FAILED, f"{message}\nRun with --verbose for Spark's log and the traceback."
 
 
 class _Lines(logging.StreamHandler[TextIO]):
-    """A line for each record, and one more each minute while a step lasts."""
+    """Writes a line for each record, and one more each minute while a step lasts."""
 
     def __init__(self, tasks_done: Callable[[], str]) -> None:
         super().__init__(sys.stderr)
@@ -129,11 +147,13 @@ class _Lines(logging.StreamHandler[TextIO]):
 
     def _show_progress(self) -> None:
         while not self._is_over.wait(_QUIET_SECONDS):
-            if (seconds := time.monotonic() - self._since) >= _QUIET_SECONDS:
-                line = f"{self._step}: {seconds:.0f} s so far"
-                with suppress(Exception):  # Spark may be starting or stopping
-                    line = ", ".join(filter(None, [line, self._tasks_done()]))
-                super().emit(logging.makeLogRecord({"msg": line, "levelname": "INFO"}))
+            seconds = time.monotonic() - self._since
+            if seconds < _QUIET_SECONDS:
+                continue
+            line = f"{self._step}: {seconds:.0f} s so far"
+            with suppress(Exception):  # Spark may be starting or stopping
+                line = f"{line}, {self._tasks_done()}".removesuffix(", ")
+            super().emit(logging.makeLogRecord({"msg": line, "levelname": "INFO"}))
 
     def close(self) -> None:
         self._is_over.set()
@@ -141,7 +161,7 @@ class _Lines(logging.StreamHandler[TextIO]):
 
 
 class _Terminal(logging.Handler):
-    """The current step under a spinner, with its time and Spark's tasks. Earlier ones scroll up."""
+    """Shows the current step under a spinner, with its time and tasks. Earlier ones scroll up."""
 
     def __init__(self, tasks_done: Callable[[], str]) -> None:
         super().__init__()

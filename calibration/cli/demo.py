@@ -1,18 +1,23 @@
 """`leafcal demo`: a model's life in brief, on a made-up table."""
 
 import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
+from pydantic import Field
 
 from calibration import storage
-from calibration.classic import launch
-from calibration.cli.console import Console
+from calibration.classic import launch, session
+from calibration.cli.commands import JOBS
 from calibration.cli.demo_table import customers
-from calibration.cli.running import Command
+from calibration.cli.gathering import Settings
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, listed
+from calibration.jobs.session import JobSession
+from calibration.settings.declaring import Flag, declare
 
 _MARKER = ".leafcal-demo"
 _TABLES = ("last_year.parquet", "this_year.parquet", "in_cents.parquet")
@@ -24,48 +29,65 @@ _FIGURES = ("mean_prediction", "base_rate", "ece", "log_loss", "brier", "auc")
 _log = logging.getLogger("leafcal")
 
 
-def demo(folder: Path, rows: int, console: Console) -> Result:
+@dataclass(frozen=True)
+class DemoOptions:
+    dir: str = declare("leafcal-demo", Flag("DIR", "Where to write."))
+    rows: Annotated[int, Field(ge=200, le=20_000_000)] = declare(
+        60_000,
+        Flag("N", "Customers to make: half train, half are scored."),
+        advice="Give from 200 to 20,000,000",
+    )
+
+
+def run(options: DemoOptions) -> Result:
+    """Train a model, score with it, have a broken feed stopped, and write a report."""
     launch.require_java()
-    folder = folder.absolute()
-    _make_tables(folder, rows)
+    folder = Path(options.dir).absolute()
+    _make_tables(folder, options.rows)
     last_year, this_year, in_cents, model, scores, report = (str(folder / name) for name in _FILES)
 
-    def run(command: str, table: str, **keys: Any) -> Result:
-        return Command(
-            command, {"input": f"file:{table}", "model": model, **keys}, console
-        ).job_result()
+    with session.for_command({}, catalog=False, verbose=False) as spark:
 
-    run("train", last_year, label="churned", id="customer_id", forest=_FOREST, overwrite=True)
-    run("score", this_year, output=f"file:{scores}", grades=_GRADES, reasons=3)
-    _log.info("Trying a feed that is broken on purpose, which a check should stop")
-    logging.disable(logging.WARNING)  # nothing has really gone wrong
-    try:
-        # Of a large table this feed has only the first rows, which is not the fault to be shown.
-        broken_night = run("score", in_cents, output=f"file:{scores}", accept="partial")
-    finally:
-        logging.disable(logging.NOTSET)
-    alarm = "\n".join(broken_night.failed_gates)
-    metrics = run("evaluate", this_year, report=report, by="plan", grades=_GRADES, search=True).data
+        def job(name: str, table: str, **keys: object) -> Result:
+            settings = Settings({}, [], {"input": f"file:{table}", "model": model, **keys})
+            with JobSession(lambda: spark) as job_session:
+                return JOBS[name].run(settings.options(JOBS[name].options), job_session)
 
-    before, after = ({key: found[key] for key in _FIGURES} for found in metrics["columns"].values())
+        job("train", last_year, label="churned", id="customer_id", forest=_FOREST, overwrite=True)
+        job("score", this_year, output=f"file:{scores}", grades=_GRADES, reasons=3)
+        _log.info("Trying a feed that is broken on purpose, which a check should stop")
+        logging.disable(logging.WARNING)  # nothing has really gone wrong
+        try:
+            # This feed has only a large table's first rows, which is not the fault to be shown.
+            stopped = job("score", in_cents, output=f"file:{scores}", accept="partial")
+        finally:
+            logging.disable(logging.NOTSET)
+        judged = job("evaluate", this_year, report=report, by="plan", grades=_GRADES, search=True)
+    return _result(judged.data, "\n".join(stopped.failed_gates), model, scores, report)
+
+
+def _result(metrics: Mapping[str, Any], alarm: str, model: str, scores: str, report: str) -> Result:
+    """Set the figures before calibration beside those after it, and say where the files are."""
+    before = {name: metrics["columns"]["score"][name] for name in _FIGURES}
+    after = {name: metrics["columns"]["probability"][name] for name in _FIGURES}
     picture = storage.join(report, "reliability.png")
     _log.info("ECE is %s before and %s after", figure(before["ece"]), figure(after["ece"]))
     _log.info("The picture is %s", picture)
-    places = {"picture": picture, "report": storage.join(report, "report.html"), "scores": scores}
+    paths = {"picture": picture, "report": storage.join(report, "report.html"), "scores": scores}
     page = Page(
         f"A class-weighted LightGBM on {metrics['rows']:,} customers that it has not seen",
         [
             figures({"before (score)": before, "after (probability)": after}),
-            _likeliest(scores),
+            _likeliest_to_leave(scores),
             f"Then a feed came with its fees in cents.\n{alarm}",
-            "\n".join(f"The {name}: {path}" for name, path in places.items()),
+            "\n".join(f"The {name}: {path}" for name, path in paths.items()),
         ],
     )
-    data = {"before": before, "after": after, "alarm": alarm, "model": model, **places}
-    return Result(data, page)
+    return Result({"before": before, "after": after, "alarm": alarm, "model": model, **paths}, page)
 
 
 def _make_tables(folder: Path, rows: int) -> None:
+    """Write the three tables, unless that would replace files which the demo did not make."""
     taken = [name for name in _FILES if (folder / name).exists()]
     if taken and not (folder / _MARKER).exists():
         raise InputError(f"{folder} already holds {listed(taken)}.\nChoose another with --dir.")
@@ -78,7 +100,7 @@ def _make_tables(folder: Path, rows: int) -> None:
         storage.write(folder / name, content.to_parquet(index=False))
 
 
-def _likeliest(scores: str) -> pd.DataFrame:
+def _likeliest_to_leave(scores: str) -> pd.DataFrame:
     shown = ["customer_id", "probability", "grade", "reason_1", "reason_2", "reason_3"]
     rows = pd.read_parquet(scores, columns=shown).nlargest(3, "probability")
     rows = rows.assign(probability=rows["probability"].map(figure)).fillna("")

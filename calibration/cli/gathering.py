@@ -1,67 +1,154 @@
 """Gather a command's settings. Flags beat `--set`, which beats the settings file.
 
-Each source becomes a flat mapping of dotted keys, so that one key can override one key. pydantic
-then turns each value's text into its declared type.
+Each source becomes a flat mapping of dotted keys, so that one key can override one key. A key may
+be any command's, so that several commands can share a file. Each then takes its own.
 """
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import date
-from functools import reduce
-from typing import Any
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple, get_origin
 
-from calibration import errors
 from calibration.cli import yaml_file
+from calibration.cli.commands import JOBS
 from calibration.errors import InputError, shown, suggestion
 from calibration.settings import secrets
-from calibration.settings.commands import Settings
 from calibration.settings.declaring import (
-    Declared,
-    Names,
-    Params,
-    all_options,
+    Declaration,
+    Options,
+    declarations,
+    fill,
     validated,
+    with_run_date,
 )
-from calibration.settings.groups import ReasonGroups
-from calibration.spelling import from_percent
+from calibration.settings.types import AcceptedChecks, Condition, LibraryParams, Name, Names
 
-_ALL = [*all_options(Settings)]  # `grades` comes thrice: for a model, scores and a report
-_OPTIONS = {option.key: option for option in _ALL}
-KEYS = tuple(f"{key}.*" if option.takes_any_name else key for key, option in _OPTIONS.items())
-# `input: PATH` is short for `input.path: PATH`, as the flag is.
-_FULL_KEYS = {key.partition(".")[0]: key for key, option in _OPTIONS.items() if option.flag}
-_LISTS_BY_NAME = {key for key, option in _OPTIONS.items() if option.takes_any_name and option.flag}
-# Flags that exclude each other: a stronger source's choice sets a weaker one's aside.
+# Options that exclude each other. A stronger source's choice sets a weaker one's aside.
 _RIVALS = (
-    ("from", "forest_file", "score_column", "score_columns"),
-    ("model", "models", "probability"),
-    ("holdout", "holdout_where"),
+    {"from", "forest_file", "score_column", "score_columns"},
+    {"model", "models", "probability"},
+    {"holdout", "holdout_where"},
 )
-# Python may give these as any object, so their types would let a file's list or mapping through.
-_ONE_TEXT = ("label", "positive", "weight", "over", "title", "forest.kind")
-_CONDITIONS = ("where", "holdout_where")
 
 
-def gather(
-    file: Mapping[str, Any],
-    assignments: Iterable[str],
-    flags: Mapping[str, Any],
-    command: str | None = None,
-) -> Settings:
-    """Merge a settings file's content, `key=value` assignments, and the flags that were given."""
-    assigned = [dict(_flatten(_assignment(text))) for text in dict.fromkeys(assignments)]
-    for key, count in Counter(key for flat in assigned for key in flat).items():
-        if count > 1:
-            raise InputError(given_again(f"--set {key}", count))
-    merged: dict[str, Any] = {}
-    for flat in (dict(_flatten(file)), *assigned):
-        merged = _without(merged, _rivals_of(flat)) | flat
-    flat = dict(_flatten(flags))
-    # A flag such as --models gives the whole list, where --set changes one entry.
-    merged = _without(merged, _rivals_of(flat) | flags.keys() & _LISTS_BY_NAME) | flat
-    return settings_of({key: _typed(key, value) for key, value in merged.items()}, command)
+class _Setting(NamedTuple):
+    """An option that has a key. `fields` lead to it from a command's options."""
+
+    declaration: Declaration
+    fields: tuple[str, ...]
+
+    @property
+    def has_entries(self) -> bool:
+        """Whether its value is a mapping, whose entries are set one by one, as `models.NAME`."""
+        return get_origin(self.declaration.type) is dict
+
+
+def _settings_of(options_class: type) -> dict[str, _Setting]:
+    """Give a command's settings by key. A table has several, such as `input.format`."""
+    settings = {}
+    for outer in declarations(options_class):
+        if isinstance(outer.type, type) and is_dataclass(outer.type):
+            for inner in declarations(outer.type):
+                settings[f"{outer.key}.{inner.key}"] = _Setting(inner, (outer.name, inner.name))
+        else:
+            settings[outer.key] = _Setting(outer, (outer.name,))
+    return settings
+
+
+_SETTINGS = {
+    key: known for job in JOBS.values() for key, known in _settings_of(job.options).items()
+}
+KEYS = [f"{key}.*" if known.has_entries else key for key, known in _SETTINGS.items()]
+
+
+class Settings:
+    """The merged settings of one run, as they were typed.
+
+    Merging goes on past a fault, which `options` then raises. So a run whose settings are at fault
+    can still write its `--result`, and hide its secrets.
+    """
+
+    def __init__(
+        self, file: Mapping[str, object], assignments: Iterable[str], flags: Mapping[str, object]
+    ) -> None:
+        self.values: dict[str, object] = {}
+        self._faults: list[InputError] = []
+        self._override(self._flattened(file))
+        self._override(self._flattened(self._assigned(assignments)))
+        # A flag such as --models gives the whole list, where --set changes one entry.
+        self._forget({name for name in flags if f"{name}.*" in KEYS})
+        self._override(self._flattened(flags))
+
+    def text(self, key: str) -> str:
+        """Give a key's text, with any run date filled in; or "" if it has none."""
+        with suppress(InputError):
+            value = fill(self.values.get(key), self._run_date, key)
+            if isinstance(value, str):
+                return value
+        return ""
+
+    def texts_under(self, section: str) -> dict[str, str]:
+        """Give the texts of a section such as `spark`, by their whole keys."""
+        return {key: self.text(key) for key in self.values if key.startswith(f"{section}.")}
+
+    def options(self, options_class: type[Options]) -> Options:
+        """Give one command's checked options, or raise the first fault that was met."""
+        if self._faults:
+            raise self._faults[0]
+        own = _settings_of(options_class)
+        nested: dict[str, Any] = {}
+        for key, value in self.values.items():
+            owner, entry = _split(key)
+            if owner not in own:
+                continue
+            *sections, name = [*own[owner].fields, entry] if entry else own[owner].fields
+            level = nested
+            for section in sections:
+                level = level.setdefault(section, {})
+            level[name] = _parsed(value, own[owner].declaration)
+        return with_run_date(validated(options_class, nested), self._run_date)
+
+    @property
+    def _run_date(self) -> str | None:
+        """The run date, unless it could lead a path astray. Its own check comes later."""
+        text = str(self.values.get("run_date"))
+        return text if text.replace("-", "").isdigit() else None
+
+    def _assigned(self, assignments: Iterable[str]) -> dict[str, str]:
+        """Read each `key=value` of `--set`."""
+        pairs = []
+        for text in dict.fromkeys(assignments):
+            key, equals, value = text.partition("=")
+            if equals and key.strip():
+                pairs.append((key.strip(), value))
+            else:
+                self._faults.append(_unreadable_assignment(text))
+        for key, count in Counter(_full_key(key) for key, _ in pairs).items():
+            if count > 1:
+                self._faults.append(InputError(given_again(f"--set {key}", count)))
+        return dict(pairs)
+
+    def _flattened(self, source: Mapping[str, object]) -> dict[str, object]:
+        flat: dict[str, object] = {}
+        for key, value in source.items():
+            try:
+                flat |= _flatten(key, value)
+            except InputError as fault:
+                self._faults.append(fault)
+        return flat
+
+    def _override(self, stronger: Mapping[str, object]) -> None:
+        chosen = {key.partition(".")[0] for key in stronger}
+        for rivals in _RIVALS:
+            if rivals & chosen:
+                self._forget(rivals - chosen)
+        self.values |= stronger
+
+    def _forget(self, names: set[str]) -> None:
+        self.values = {
+            key: value for key, value in self.values.items() if key.partition(".")[0] not in names
+        }
 
 
 def given_again(flag: str, count: int) -> str:
@@ -74,166 +161,88 @@ def given_again(flag: str, count: int) -> str:
     return f"{flag} is given {count} times.\n{way_out}"
 
 
-def refuse_blank_condition(key: str, condition: object) -> None:
-    """Refuse a condition with no text, as an unset variable leaves: it would choose every row."""
-    if isinstance(condition, str) and not condition.strip():
-        raise InputError(f"Setting {key} is empty.\nGive a condition in SQL, or leave it out.")
+def _unreadable_assignment(text: str) -> InputError:
+    if secrets.is_secret(text):
+        text = text.replace(":", " ").split()[0]
+    return InputError(f"Cannot read --set {shown(text)}.\nWrite --set key.path=value.")
 
 
-def readable(
-    file: Mapping[str, Any], assignments: Iterable[str], flags: Mapping[str, Any]
-) -> dict[str, str]:
-    """The keys that are plain text, whatever is wrong with the others. `{run_date}` is filled."""
-    sources = [{key: value} for key, value in file.items()]
-    sources += [{text.partition("=")[0].strip(): text.partition("=")[2]} for text in assignments]
-    found: dict[str, Any] = {}
-    for source in [*sources, *({key: value} for key, value in flags.items())]:
-        with suppress(InputError):
-            found |= _flatten(source)
-    texts = {key: value for key, value in found.items() if isinstance(value, str)}
-    day = texts.get("run_date", "")
-    return {
-        key: text.replace("{run_date}", day) if _is_date(day) else text
-        for key, text in texts.items()
-    }
+def _split(key: str) -> tuple[str, str]:
+    """Part a key such as `forest.params.eta` into its setting and its entry, which may be ""."""
+    for owner, known in _SETTINGS.items():
+        if known.has_entries and key.startswith(f"{owner}."):
+            return owner, key.removeprefix(f"{owner}.")
+    return key, ""
 
 
-def settings_of(flat: Mapping[str, Any], command: str | None) -> Settings:
-    """From dotted keys and their values."""
-    run_date, nested = flat.get("run_date"), dict[str, Any]()
-    if run_date is not None and not _is_date(run_date):
-        raise InputError(f"The run date is {shown(run_date)}.\nWrite it as 2024-01-31.")
-    for key in _CONDITIONS:
-        refuse_blank_condition(key, flat.get(key))
-    for key, value in flat.items():
-        option = _OPTIONS.get(key) or _holder_of(key)
-        assert option
-        # Another command's key, in a shared file, needs no date.
-        if option.dated and not (command and option.flag and command not in option.flag.commands):
-            value = with_run_date(value, run_date, key)
-        if value is None and key in _OPTIONS:
-            continue
-        for path in (one.path for one in _ALL if one.key == option.key):
-            *groups, name = (*path, *filter(None, [key[len(option.key) + 1 :]]))
-            reduce(lambda level, group: level.setdefault(group, {}), groups, nested)[name] = value
-    return validated(Settings, **nested)
+def _full_key(key: str) -> str:
+    """Give a key as `KEYS` spells it. `input` is short for `input.path`, as the flag is."""
+    if _split(key)[1]:
+        return key  # an entry's name is the user's or a library's, and keeps its hyphens
+    key = key.replace("-", "_")
+    return next((full for full in (f"{key}.path", f"{key}.kind") if full in _SETTINGS), key)
 
 
-def with_run_date(value: Any, run_date: str | None, key: str) -> Any:
-    if not isinstance(value, str) or "{run_date}" not in value:
-        return value
-    if run_date is None:
-        raise InputError(
-            f"Setting {key} holds {{run_date}}.\nGive one with {errors.option('run-date')}."
-        )
-    return value.replace("{run_date}", run_date)
+def _flatten(key: str, value: object) -> dict[str, object]:
+    """Give the dotted keys and values that one key of a source stands for."""
+    owner, entry = _split(key)
+    if not entry:
+        key = key.replace("-", "_")
+        owner, entry = _split(key)
+    is_section = any(known.startswith(f"{key}.") for known in KEYS)
+    if isinstance(value, Mapping) and (is_section or owner == "spark"):
+        flat: dict[str, object] = {}
+        for name, inner in value.items():
+            flat |= _flatten(f"{key}.{name}", inner)
+        return flat
+    if value is None and is_section:
+        return {}
+    if entry:
+        declaration = _SETTINGS[owner].declaration
+        # To a library, null is a value like any other. A model with no path is a mistake.
+        counts = value is not None or declaration.type == LibraryParams or declaration.flag
+        return {key: value} if counts else {}
+    return _flatten_setting(_full_key(key), value)
 
 
-def _rivals_of(flat: Mapping[str, Any]) -> set[str]:
-    given = {key.partition(".")[0] for key in flat}
-    return {name for rivals in _RIVALS if given.intersection(rivals) for name in rivals} - given
+def _flatten_setting(key: str, value: object) -> dict[str, object]:
+    known = _SETTINGS.get(key)
+    if known is None or (known.has_entries and not known.declaration.flag):
+        raise InputError(f"Unknown setting {shown(key)}.\n{suggestion(key, KEYS)}")
+    if known.has_entries:
+        return _entries(known.declaration, value)
+    if value is not None:
+        return {key: value}
+    if known.declaration.type == Condition | None:
+        return {key: ""}  # which is refused, unless a stronger source gives the condition
+    return {}
 
 
-def _without(merged: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
-    return {key: value for key, value in merged.items() if key.partition(".")[0] not in names}
-
-
-def _by_name(key: str, texts: Any) -> dict[str, str]:
-    """The values of a flag that is repeated as NAME=VALUE."""
-    flag, found, typed = _OPTIONS[key].flag, {}, f"--{key.replace('_', '-')}"
-    assert flag
-    for text in map(str, texts if isinstance(texts, list) else [texts]):
+def _entries(declaration: Declaration, value: object) -> dict[str, object]:
+    """Read the values of a flag that is repeated as NAME=VALUE."""
+    assert declaration.flag
+    flag, key = "--" + declaration.key.replace("_", "-"), declaration.key
+    entries: dict[str, object] = {}
+    for text in map(str, value if isinstance(value, list) else [value]):
         # A model's path may hold run_date=2024-01-31, and a column's name may hold anything.
-        is_path = key == "models"
-        name, equals, value = map(
-            str.strip, text.partition("=") if is_path else text.rpartition("=")
-        )
-        if not (name and equals) or (is_path and "/" in name):
+        holds_path = key == "models"
+        parts = text.partition("=") if holds_path else text.rpartition("=")
+        name, equals, entry = map(str.strip, parts)
+        if not name or not equals or (holds_path and "/" in name):
             raise InputError(
-                f"Cannot read {typed} {shown(text, 200)}.\nWrite {flag.metavar}, once for each."
+                f"Cannot read {flag} {shown(text, 200)}.\n"
+                f"Write {declaration.flag.metavar}, once for each."
             )
-        if name in found:
-            raise InputError(f"{typed} names {shown(name)} twice.\nGive each name once.")
-        found[name] = value
-    return found
+        if f"{key}.{name}" in entries:
+            raise InputError(f"{flag} names {shown(name)} twice.\nGive each name once.")
+        entries[f"{key}.{name}"] = entry
+    return entries
 
 
-def _assignment(text: str) -> dict[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        start = re.split(r"[\s:]", text)[0] if secrets.is_secret(text) else text
-        raise InputError(f"Cannot read --set {shown(start)}.\nWrite --set key.path=value.")
-    return {key.strip(): value}
-
-
-def _holder_of(key: str) -> Declared | None:
-    """The option that takes any name, such as `forest.params`, if a key lies in one."""
-    for option in _OPTIONS.values():
-        name = key.removeprefix(f"{option.key}.")
-        if option.takes_any_name and name not in (key, ""):
-            return option
-    return None
-
-
-def _flatten(source: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in source.items():
-        is_leafcals_name = _holder_of(section + name) is None
-        key = (section + name).replace("-", "_") if is_leafcals_name else section + name
-        holder = _holder_of(key)
-        is_section = any(known.startswith(f"{key}.") for known in KEYS)
-        if key in _LISTS_BY_NAME and value is not None and not isinstance(value, Mapping):
-            value = _by_name(key, value)
-        if key in _CONDITIONS and value is None:
-            value = ""  # which is refused, unless a stronger source gives the condition
-        if isinstance(value, Mapping) and (is_section or key.startswith("spark.")):
-            yield from _flatten(value, f"{key}.")
-        elif holder or _FULL_KEYS.get(key, key) in KEYS:
-            # To a library, null is a value like any other. A model with no path is a mistake.
-            if value is not None or (holder and (holder.kind == Params or holder.flag)):
-                yield _FULL_KEYS.get(key, key), value
-        elif value is not None or not is_section:
-            raise InputError(f"Unknown setting {shown(key)}.\n{suggestion(key, KEYS)}")
-
-
-def _typed(key: str, value: Any) -> Any:
-    """What pydantic would not make of a text: a list, a percentage, or a library's own setting."""
-    option = _OPTIONS.get(key) or _holder_of(key)
-    kind = option and option.kind
-    if kind == Params:
+def _parsed(value: object, declaration: Declaration) -> object:
+    """Read what only its spelling can tell: a library's own setting, or a list such as [a,b]."""
+    if declaration.type == LibraryParams:
         return yaml_file.as_typed(value)
-    if kind in (Names, ReasonGroups):
-        items = yaml_file.as_items(value)
-        if key == "accept":
-            items = _rejoined(items)
-        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-            raise InputError(f"Setting {key} is {shown(value)}.\nGive a name, or a list of names.")
-        return items
-    if key in _ONE_TEXT and isinstance(value, list | dict):
-        raise InputError(f"Setting {key} is {shown(value)}.\nGive one value.")
-    if isinstance(value, str) and key.startswith("monotone."):  # pydantic 2.7 takes no plus sign
-        return value.removeprefix("+")
-    return from_percent(value) if "float" in str(kind) else value
-
-
-def _rejoined(items: Any) -> Any:
-    """Give CHECK:COLUMN for each `CHECK: COLUMN`, which YAML has taken for a mapping."""
-    texts = []
-    for item in items if isinstance(items, list) else [items]:
-        if isinstance(item, dict) and all(isinstance(column, str) for column in item.values()):
-            texts += [f"{check}:{column}" for check, column in item.items()]
-        else:
-            texts.append(item)
-    return texts
-
-
-def _is_date(text: Any) -> bool:
-    with suppress(ValueError, TypeError):
-        return date.fromisoformat(text).isoformat() == text
-    return False
-
-
-def required(value: str | None, flag: str) -> str:
-    if not value:
-        key = flag.replace("-", "_")
-        raise InputError(f"--{flag} is missing.\nGive it as a flag, or as `{key}` in --config.")
+    if declaration.type in (Names, AcceptedChecks, dict[Name, Names]):
+        return yaml_file.as_items(value)
     return value

@@ -1,54 +1,94 @@
-"""`export`: a model for other systems."""
+"""`export`: write a model for other systems, as an ONNX graph or an MLflow folder."""
 
-from typing import Any
+import logging
+from dataclasses import dataclass
 
 from calibration import extras, storage
+from calibration.display import Page, Result
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.parts import ModelParts
 from calibration.scoring import ALONE, ModelSet
-from calibration.settings.declaring import validated
-from calibration.settings.groups import ColumnOptions
+from calibration.settings.declaring import REQUIRED, Flag, declarations, declare, validated
+from calibration.settings.groups import ColumnOptions, ExportedColumnOptions
+from calibration.settings.types import PathText
+from calibration.storage.models import load_model
 
 _FORMATS = ("onnx", "mlflow")
+_log = logging.getLogger("leafcal")
 
 
-def run(
-    model: ModelParts,
-    path: storage.PathOrUri,
-    format: str,
-    overwrite: bool,
-    **columns: Any,
-) -> None:
-    """`columns` are `score`'s options for grades and reasons."""
-    if format not in _FORMATS:
-        raise InputError(f"Unknown format {shown(format)}.\n{suggestion(str(format), _FORMATS)}")
-    options = validated(ColumnOptions, **columns)
-    asked = {
-        name: value
-        for name, value in vars(options).items()
-        if value != getattr(ColumnOptions(), name)
-    }
-    if asked and format == "onnx":
+@dataclass(frozen=True)
+class ExportOptions(ExportedColumnOptions):
+    """The options of the command `export`, and of `Model.export`."""
+
+    model: str = declare(
+        REQUIRED, Flag("PATH", "A saved model: a path, a URI, or models:/NAME@ALIAS.")
+    )
+    format: str = declare(
+        REQUIRED,
+        Flag("onnx|mlflow", "Each needs the extra of its name. ONNX gives no reasons or grades."),
+    )
+    output: PathText = declare(REQUIRED, Flag("PATH", "The ONNX file, or the MLflow folder."))
+    overwrite: bool = declare(False, Flag(None, "Replace an earlier export."))
+
+
+def run(options: ExportOptions) -> Result:
+    """Export a saved model."""
+    output = options.output
+    if f"{storage.as_uri(options.model)}/".startswith(f"{storage.as_uri(output)}/"):
+        raise InputError(f"The output {output} would replace the model.\nChoose another path.")
+    model = load_model(options.model)
+    write(model, options)
+    done = f"Exported model {model.model_id} to {output}"
+    _log.info("%s", done)
+    data = {"model_id": model.model_id, "format": _format(options), "output": output}
+    return Result(data, Page(done, []))
+
+
+def write(model: ModelParts, options: ExportOptions) -> None:
+    """Write an open model to `options.output`, whole or not at all."""
+    format, path = _format(options), options.output
+    model = model.for_class(options.positive)
+    added = _options_for_added_columns(options)
+    if added and format == "onnx":
         raise InputError(
-            f"An ONNX graph cannot give {option(next(iter(asked)).replace('_', '-'))}.\n"
+            f"An ONNX graph cannot give {option(next(iter(added)))}.\n"
             "Leave it out, or export for MLflow."
         )
-    types = ModelSet.of({ALONE: model}, options).computed
+    types = ModelSet.of({ALONE: model}, validated(ColumnOptions, added)).computed
     extras.require(format, extra=format)
-    if not overwrite and storage.exists(path):
+    if not options.overwrite and storage.exists(path):
         raise storage.refuse_to_replace(path)
+
     if format == "onnx":
         from calibration.exporting import onnx_file
 
-        storage.write(path, onnx_file.checked(model), replace=overwrite)
+        storage.write(path, onnx_file.checked(model), replace=options.overwrite)
         return
+
     from calibration.exporting import mlflow_folder
 
-    if "grades" in asked:
+    if "grades" in added:
         grades = model.grades(options.grades)
-        asked["grades"] = dict(zip(grades.names, grades.uppers, strict=True))
+        added["grades"] = dict(zip(grades.names, grades.uppers, strict=True))
     if model.positive is not None:
-        asked["positive"] = model.record.positive
-    mlflow_folder.write(
-        path, mlflow_folder.Export(model, model.data, asked, types), replace=overwrite
-    )
+        added["positive"] = model.record.positive
+    export = mlflow_folder.Export(model, model.data, added, types)
+    mlflow_folder.write(path, export, replace=options.overwrite)
+
+
+def _format(options: ExportOptions) -> str:
+    format = str(options.format).strip().lower()
+    if format not in _FORMATS:
+        raise InputError(f"Unknown format {shown(format)}.\n{suggestion(format, _FORMATS)}")
+    return format
+
+
+def _options_for_added_columns(options: ExportOptions) -> dict[str, object]:
+    """Give the options that ask for grades or reasons, by their keywords."""
+    return {
+        declaration.name: getattr(options, declaration.name)
+        for declaration in declarations(ExportedColumnOptions)
+        if declaration.name != "positive"
+        and getattr(options, declaration.name) != declaration.default
+    }

@@ -1,73 +1,113 @@
-"""`history`: the nights of a dated output."""
+"""`history`: show the nights of a dated output."""
 
 import logging
 import os
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
 from calibration import storage
-from calibration.classic.session import paths_are_local
-from calibration.cli.gathering import required
+from calibration.classic.session import active, is_running, paths_are_local
 from calibration.display import Page, Result
 from calibration.errors import InputError, listed, option
-from calibration.jobs.reading import Job, location_of
-from calibration.report import check_folder
-from calibration.report import history as pages
-from calibration.report.history import nights
-from calibration.tables.location import table_name
+from calibration.jobs.reading import location_of
+from calibration.jobs.session import JobSession
+from calibration.settings.commands import CommandOptions, InputOptions
+from calibration.settings.declaring import Flag, declare
+from calibration.tables.location import Location, table_name
 from calibration.tables.publish import summaries
 
 _HEAD_BYTES = 2**12
 _log = logging.getLogger("leafcal")
 
 
-def run(job: Job) -> Result:
-    folder = required(job.settings.report, "report")
-    check_folder(job.reach(folder))
-    _refuse_other_files(folder)
-    table, expired, place = nights_of(job, may_be_local=paths_are_local(job.settings.spark))
-    storage.refuse_overlap([folder], [place.removeprefix("file:")], may_hide=False)
-    storage.write_folder(folder, pages.files(table, expired))
+@dataclass(frozen=True)
+class HistoryOptions(CommandOptions):
+    input: InputOptions = declare(
+        InputOptions(),
+        Flag("TABLE", "What score --run-date has been writing to: a folder, or table:db.name."),
+        dated=True,
+    )
+    report: str | None = declare(
+        None, Flag("DIR", "A folder or URI for history.html and history.csv."), dated=True
+    )
+
+
+class History(NamedTuple):
+    """An output's nights, the dates whose summaries are gone, and the output's folder."""
+
+    nights: pd.DataFrame
+    expired: list[str]
+    folder: str
+
+
+def run(options: HistoryOptions, session: JobSession) -> Result:
+    """Read the summaries of an output's nights, and write them as a page and as CSV."""
+    from calibration.report import check_folder
+    from calibration.report import history as pages
+
+    folder = session.destination(options.report, "report")
+    check_folder(folder)
+    for name, mark in pages.MARKS_OF_FILES.items():
+        _refuse_users_file(storage.join(folder, name), mark)
+    scores = location_of(options.input, "input")
+    history = read_history(session, scores, may_be_local=paths_are_local(options.spark))
+    storage.refuse_overlap([folder], [history.folder.removeprefix("file:")], may_hide=False)
+    storage.write_folder(folder, pages.files(history.nights, history.expired))
     page = storage.join(folder, "history.html")
-    _log.info("Wrote %s, on the scores in %s", page, place)
+    _log.info("Wrote %s, on the scores in %s", page, history.folder)
+
+    dates = history.nights["run_date"]
     data = {
-        "dates": table["run_date"].unique().tolist(),
-        "stopped": table.loc[table["status"] == "stopped", "run_date"].unique().tolist(),
-        "expired": expired,
+        "dates": dates.unique().tolist(),
+        "stopped": dates[history.nights["status"] == "stopped"].unique().tolist(),
+        "expired": history.expired,
         "report": page,
     }
-    return Result(data, Page("leafcal history", ["\n".join(pages.headline(table))]))
+    return Result(data, Page("leafcal history", ["\n".join(pages.headline(history.nights))]))
 
 
-def _refuse_other_files(folder: str) -> None:
-    """Refuse to replace a file of the user's own that has the name of one of the history's."""
-    for name, mark in pages.MARKS_OF_FILES.items():
-        path = storage.join(folder, name)
-        if storage.exists(path) and mark not in storage.head(path, _HEAD_BYTES):
-            raise InputError(
-                f"{path} is not leafcal's, and the history would replace it.\n"
-                "Choose another folder, or remove that file."
-            )
+def in_callers_session(output: str) -> pd.DataFrame:
+    """Give an output's nights as history.csv holds them. A local folder needs no session."""
+    from calibration.report.history import flat
+
+    scores = location_of(InputOptions(path=output), "input")
+    with JobSession(partial(active, f"Reading {output}")) as session:
+        return flat(read_history(session, scores, may_be_local=not is_running()).nights)
 
 
-def nights_of(job: Job, *, may_be_local: bool) -> tuple[pd.DataFrame, list[str], str]:
-    """Also give the dates whose summaries are gone, and the output's folder.
+def _refuse_users_file(path: str, mark: bytes) -> None:
+    """Refuse to replace a file that does not begin with leafcal's `mark`."""
+    if storage.exists(path) and mark not in storage.head(path, _HEAD_BYTES):
+        raise InputError(
+            f"{path} is not leafcal's, and the history would replace it.\n"
+            "Choose another folder, or remove that file."
+        )
 
-    With `may_be_local`, a plain folder on this machine is read without a session.
+
+def read_history(session: JobSession, scores: Location, *, may_be_local: bool) -> History:
+    """Read the summary of each night, whether it was published or stopped.
+
+    With `may_be_local`, a plain folder on this machine is read without starting Spark.
     """
-    scores = location_of(job.settings.input, "input")
-    place = storage.local_path(scores.path)
-    is_local = may_be_local and not (storage.is_remote(scores.path) or table_name(scores.path))
-    if is_local and not os.path.isdir(f"{place}/_delta_log"):
-        by_date = summaries.of_folder(place)
+    from calibration.report.history import nights
+
+    folder = storage.local_path(scores.path)
+    is_local = may_be_local and not storage.is_remote(scores.path) and not table_name(scores.path)
+    if is_local and not os.path.isdir(f"{folder}/_delta_log"):
+        by_date = summaries.of_folder(folder)
     else:
-        by_date, place = summaries.by_date(job.spark, scores)
-    by_date = summaries.stopped(place) | by_date
+        by_date, folder = summaries.by_date(session.spark, scores)
+    by_date = summaries.stopped(folder) | by_date
     if not by_date:
         raise InputError(
             f"There are no scores by run date at {scores.path}.\n"
             f"Name the output of runs that had {option('run-date')}."
         )
-    if expired := sorted(date for date, summary in by_date.items() if not summary):
+    expired = sorted(date for date, summary in by_date.items() if not summary)
+    if expired:
         _log.warning("These dates' summaries have expired or are missing: %s", listed(expired, 30))
-    return nights({date: one for date, one in by_date.items() if one}), expired, place
+    known = {date: summary for date, summary in by_date.items() if summary}
+    return History(nights(known), expired, folder)

@@ -1,29 +1,40 @@
-"""The nightly job: read, score into a staging place, judge the gates, and commit."""
+"""`score`, the nightly job: read, score into a staging place, judge the gates, and commit.
+
+The functions `publish` and `drift` run it too. The function `score` is in lazy_score.py.
+"""
 
 import logging
+import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
-from os import PathLike
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from pyspark.sql import DataFrame
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
 
 from calibration import names, storage
-from calibration.checks import FailedCheck
-from calibration.cli.gathering import required
+from calibration.checks import Checks, FailedCheck
+from calibration.classic.session import active
 from calibration.display import Result
 from calibration.engines import frame_of
 from calibration.errors import InputError, counted, first_line, option, shown
-from calibration.jobs import drift, routing
+from calibration.jobs import drift, reading, routing
 from calibration.jobs.lazy_score import ids_of, kept_columns
-from calibration.jobs.reading import Job, location_of
+from calibration.jobs.session import JobSession, on_callers_session
 from calibration.measures.drift.summary import summary_page
-from calibration.scoring import ALONE, ModelSet
+from calibration.parts import ModelParts
+from calibration.scoring import ALONE, Models, ModelSet, by_name
 from calibration.settings import gates
+from calibration.settings.commands import InputOptions, ModelOptions, ReadingOptions, TableOptions
+from calibration.settings.declaring import Flag, declare, fill, required, with_run_date
 from calibration.settings.gates import Gate
+from calibration.settings.groups import ColumnOptions, RowOptions
+from calibration.settings.types import Names
 from calibration.spark.columns import holds_only
+from calibration.spark.compat import is_classic
+from calibration.spark.failures import unwrapping_input_errors
 from calibration.tables import read
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.publish import open_output, summaries
@@ -33,48 +44,109 @@ from calibration.tables.read.source import InputTable
 _log = logging.getLogger("leafcal")
 
 
-def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None = None) -> Result:
-    """The `given` models or their paths, and the `table`, take the place of the settings' own."""
-    settings, target = job.settings, location_of(job.settings.output, "output")
-    given = given or job.model_paths or {ALONE: required(None, "model")}
-    drift.parse_gates(settings.reporting.gate, given)  # before the session starts
-    if table is None:
-        location_of(settings.input, "input")
+@dataclass(frozen=True)
+class OutputOptions(TableOptions):
+    exact_text: bool = declare(False)
+
+
+@dataclass(frozen=True)
+class ScoreOptions(ColumnOptions, RowOptions, ModelOptions, ReadingOptions):
+    """The options of the command `score`, and of the functions `publish` and `drift`."""
+
+    output: OutputOptions = declare(
+        OutputOptions(),
+        Flag(
+            "TABLE",
+            "A folder or URI, in the format of its ending (else Parquet); or table:db.name. Set "
+            "output.format=delta or iceberg for a new table of that kind.",
+        ),
+        dated=True,
+    )
+    keep: Names = declare(
+        (),
+        Flag(
+            "COL", "An input column to write beside the ids. With no id and none of these, all are."
+        ),
+    )
+    if_exists: Literal["replace", "fail"] = declare(
+        "replace", Flag("replace|fail", "What to do about earlier scores.")
+    )
+    allow_empty: bool = declare(False, Flag(None, "Publish even if the input has no rows."))
+    gate: Names = declare(
+        (),
+        Flag(
+            "RULE",
+            "Publish only if this holds, such as 'max_feature_psi<0.1'. Metrics: rows, "
+            "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, "
+            "max_unseen_share, max_outside_share, repeated_id_share. 'features.COL.psi<0.1' judges "
+            "one feature, and 'NAME.psi<0.2' one of --models.",
+            "Gates",
+        ),
+    )
+    # These are other commands'. In a shared file, they say which columns of CSV are not numbers.
+    drop: Names = declare(())
+    category: Names = declare(())
+    on: Names = declare(())
+    by: Names = declare(())
+
+
+def run(options: ScoreOptions, session: JobSession) -> Result:
+    """Score `--input` with saved models, and publish the scores."""
+    reading.location_of(options.output, "output")  # these refuse at once what is missing
+    paths = by_name(options.model_paths or required(options.model, "model"))
+    reading.location_of(options.input, "input")
+    return publish(session, paths, None, options)
+
+
+def publish(
+    session: JobSession,
+    given_models: Mapping[str, ModelParts | str],
+    frame: DataFrame | None,
+    options: ScoreOptions,
+) -> Result:
+    """Score a DataFrame, or else the options' input, and commit unless a check or gate fails."""
+    checks = Checks(options.accept)
+    drift.parse_gates(options.gate, given_models)  # before the session starts
+    target = reading.location_of(options.output, "output")
+
     # The output comes first, as opening it restores scores that a killed run left aside.
-    with closing(open_output(job.spark, target, settings.run_date)) as output:
+    with closing(open_output(session.spark, target, options.run_date)) as output:
         models = ModelSet.of(
-            job.models(given), settings.columns, positive=settings.labels.positive, names_model=True
+            session.open_models(given_models), options, positive=options.positive, names_model=True
         )
-        rules, ids = (
-            drift.gates_for(models, settings.reporting.gate),
-            ids_of(models, settings.labels.id),
-        )
-        if table is None:
-            source = _read_feed(job, models, ids, settings.keep)
+        rules = drift.gates_for(models, options.gate)
+        if frame is None:
+            source = _read_feed(session, models, options)
         else:
-            source = read.given(table, settings.where)
-        paths = (storage.as_uri(one) for one in given.values() if isinstance(one, str | PathLike))
-        output.refuse_unless_free([*paths, *source.places], replace=settings.if_exists == "replace")
-        kept = kept_columns(source.frame.columns, ids, settings.keep, models)
-        kept = _without_run_date(source, kept, settings.run_date)
-        if settings.run_date:
-            _require_same_classes(job, target, models)
-        summary = _scored(job, source, models, kept, rules, output.stage)
-        if not summary["rows"] and not settings.allow_empty and not job.checks.stopping:
+            source = read.given(frame, options.where)
+        model_uris = [
+            storage.as_uri(path) for path in given_models.values() if isinstance(path, str)
+        ]
+        output.refuse_unless_free(
+            [*model_uris, *source.places], replace=options.if_exists == "replace"
+        )
+        kept = kept_columns(source.frame.columns, ids_of(models, options.id), options.keep, models)
+        if options.run_date:
+            kept = _without_run_date(source, kept, options.run_date)
+            _require_same_classes(session.spark, target, models, options.run_date)
+
+        summary = _score(source, models, kept, rules, checks, options, output.stage)
+        if not summary["rows"] and not options.allow_empty and not checks.stopping:
             raise InputError(
                 "The input is empty, so nothing was published.\n"
                 f"Check the feed and {option('where')}, "
                 f"or publish no rows with {option('allow-empty', True)}."
             )
         replaced = output.replaced()
-        job.checks.record(_too_few_rows(summary["rows"], replaced))
+        checks.record(_too_few_rows(summary["rows"], replaced))
         _note_replaced_models(summary, replaced)
-        summary |= {"checks": job.checks.entries(), "guarded_cells": output.count_guarded()}
-        failed = [*job.checks.stopping, *gates.failures(summary["gates"], {})]
+        summary |= {"checks": checks.entries(), "guarded_cells": output.count_guarded()}
+        failed = [*checks.stopping, *gates.failures(summary["gates"], {})]
         if not failed:
             output.check(summary["rows"])
             output.commit(summary)
-    if settings.run_date:
+
+    if options.run_date:
         _record_night(output.root, summary, is_stopped=bool(failed))
     if failed:
         return Result(summary, summary_page(summary), [*failed, "The scores were not published."])
@@ -82,18 +154,106 @@ def run(job: Job, given: dict[str, Any] | None = None, table: DataFrame | None =
     return Result(summary, summary_page(summary))
 
 
-def _read_feed(job: Job, models: ModelSet, ids: Sequence[str], keep: Sequence[str]) -> InputTable:
-    settings = job.settings
-    # A file that is shared with other commands may say which columns are not numbers.
-    texts = [
-        *settings.fitting.drop,
-        *settings.forest.category,
-        *settings.labels.on,
-        *settings.reporting.by,
-    ]
-    expected = ExpectedColumns.for_scores(models.features, ids, keep, *texts)
+def in_callers_session(
+    table: object, given_models: Mapping[str, ModelParts | str], options: ScoreOptions
+) -> Result:
+    """Publish the scores of a DataFrame, a path or a table's name, on the caller's session."""
+    if isinstance(table, str | os.PathLike):
+        options = replace(options, input=InputOptions(path=os.fspath(table)))
+        frame, spark = None, active("publish")
+    else:
+        frame = _classic_frame(table)
+        spark = frame.sparkSession
+    options = with_run_date(options, options.run_date)
+    given_models = fill(dict(given_models), options.run_date, "model")
+    with on_callers_session(spark) as session:
+        return publish(session, given_models, frame, options)
+
+
+def _classic_frame(table: object) -> DataFrame:
+    """Give the table, which must be a DataFrame of a classic Spark session."""
+    frame = frame_of(table).table
+    if isinstance(frame, pd.DataFrame):
+        raise InputError(
+            "publish writes through Spark, and this is a pandas frame.\n"
+            "Pass spark.createDataFrame(table); or use calibration.drift for the gates, and write "
+            "calibration.score's result yourself."
+        )
+    if not is_classic(frame.sparkSession):
+        raise InputError(
+            "publish needs a classic Spark session, and this DataFrame is on Spark Connect.\n"
+            "Use calibration.drift for the gates, and write calibration.score's result yourself."
+        )
+    return frame
+
+
+def rehearse(table: object, opened: Models, options: ScoreOptions) -> dict[str, Any]:
+    """Give the summary that publishing a table would, with its checks, and write nothing."""
+    checks = Checks(options.accept)
+    models = ModelSet.of(opened, options, positive=options.positive)
+    if not isinstance(table, str | os.PathLike):
+        if options.where:
+            raise InputError("where is for a path or a table's name.\nFilter a DataFrame yourself.")
+        with unwrapping_input_errors():
+            frame = frame_of(table)
+            return drift.of_frame(frame, models, gate=options.gate, ids=options.id, checks=checks)
+
+    def discard(rows: ScoredRows) -> None:
+        rows.frame.write.format("noop").mode("overwrite").save()
+
+    options = with_run_date(replace(options, input=InputOptions(path=os.fspath(table))), None)
+    rules = drift.gates_for(models, options.gate)
+    with on_callers_session(active("Reading a path or a table's name")) as session:
+        source = _read_feed(session, models, options)
+        return _score(source, models, [], rules, checks, options, discard)
+
+
+def _read_feed(session: JobSession, models: ModelSet, options: ScoreOptions) -> InputTable:
+    """Read the input. A file may lack a feature, which the check `feed` then judges."""
+    ids = ids_of(models, options.id)
+    texts = [*options.drop, *options.category, *options.on, *options.by]
+    expected = ExpectedColumns.for_scores(models.features, ids, options.keep, *texts)
     features = tuple(feature.name for feature in models.features)
-    return job.read_expected(replace(expected, may_lack=features))  # which the check `feed` judges
+    return reading.read_input(session, options, replace(expected, may_lack=features))
+
+
+def _score(
+    source: InputTable,
+    models: ModelSet,
+    kept: Sequence[str],
+    rules: Sequence[Gate],
+    checks: Checks,
+    options: ScoreOptions,
+    consume: Callable[[ScoredRows], None],
+) -> dict[str, Any]:
+    """Have `consume` run the scoring of the input, and give the summary of the scored rows."""
+    feed = frame_of(source.frame)
+    used = [feature.name for feature in models.used]
+    needed = [*used, *kept]
+    failures = source.lacking_features(used)
+    if source.flaws.partial:
+        failures.insert(0, source.flaws.partial)
+    warnings = source.check(needed, options.where, judged=failures)
+    checks.record(failures)
+
+    models = drift.watching_ids(models, feed, options.id)
+    totals = routing.new_totals(source.frame.sparkSession, models)
+    with routing.running(source, models):
+        rows = routing.score(source, models, kept, options.route, totals)
+        _log.info("Scoring by the %s route", rows.route)
+        consume(rows)
+
+    summary = drift.summary(feed, models, totals.value, rules, checks, rows.route)
+    rows_lacking = {
+        name: sum(by_file.values())
+        for name, by_file in source.flaws.rows_lacking.items()
+        if names.has(needed, name)
+    }
+    return summary | {
+        "run_date": options.run_date,
+        "rows_lacking": rows_lacking,
+        "warnings": [*warnings, *summary["warnings"]],
+    }
 
 
 def _too_few_rows(rows: int, replaced: ReplacedScores | None) -> list[FailedCheck]:
@@ -118,16 +278,18 @@ def _note_replaced_models(summary: dict[str, Any], replaced: ReplacedScores | No
         figures["replaced_model_id"] = None if earlier == figures["model_id"] else earlier
 
 
-def _require_same_classes(job: Job, target: Location, models: ModelSet) -> None:
+def _require_same_classes(
+    spark: SparkSession, target: Location, models: ModelSet, run_date: str
+) -> None:
     """Refuse a date whose column would be another class's than on the output's other dates.
 
     That can happen only to classes such as A+ and A-, whose names a column cannot spell.
     """
-    classes = {run.name: [one.value for one in run.model.record.classes] for run in models.runs}
+    classes = {run.name: [entry.value for entry in run.model.record.classes] for run in models.runs}
     if all(re.fullmatch(r"\w*", "".join(values)) for values in classes.values()):
         return
-    for date, summary in summaries.published(job.spark, target).items():
-        if not summary or date == job.settings.run_date:
+    for date, summary in summaries.published(spark, target).items():
+        if not summary or date == run_date:
             continue
         for name, figures in summary.get("models", {ALONE: summary}).items():
             now, then = _by_column(classes.get(name, [])), _by_column(figures.get("classes", []))
@@ -141,6 +303,7 @@ def _require_same_classes(job: Job, target: Location, models: ModelSet) -> None:
 
 
 def _by_column(classes: Iterable[str]) -> dict[str, str]:
+    """Give the class that each column of probabilities is about."""
     values = list(classes)
     return dict(zip(names.class_columns(values), values, strict=True))
 
@@ -157,50 +320,9 @@ def _record_night(folder: str, summary: dict[str, Any], *, is_stopped: bool) -> 
             _log.warning("The history will lack this night: %s", first_line(error))
 
 
-def rehearse(job: Job, models: ModelSet) -> dict[str, Any]:
-    """Give the summary of the job's input, with its checks, and write nothing."""
-    rules = drift.gates_for(models, job.settings.reporting.gate)
-    source = _read_feed(job, models, ids_of(models, job.settings.labels.id), ())
-
-    def discard(rows: ScoredRows) -> None:
-        rows.frame.write.format("noop").mode("overwrite").save()
-
-    return _scored(job, source, models, [], rules, discard)
-
-
-def _scored(
-    job: Job,
-    source: InputTable,
-    models: ModelSet,
-    kept: Sequence[str],
-    rules: Sequence[Gate],
-    consume: Callable[[ScoredRows], None],
-) -> dict[str, Any]:
-    """Hand the scored rows on, and give their summary."""
-    settings, feed = job.settings, frame_of(source.frame)
-    used = [feature.name for feature in models.used]
-    needed = [*used, *kept]
-    failures = [*filter(None, [source.flaws.partial]), *source.lacking_features(used)]
-    warnings = source.check(needed, settings.where, judged=failures)
-    job.checks.record(failures)
-    models = drift.watching_ids(models, feed, settings.labels.id)
-    totals = routing.new_totals(job.spark, models)
-    with routing.running(source, models):
-        rows = routing.score(source, models, kept, settings.route, totals)
-        _log.info("Scoring by the %s route", rows.route)
-        consume(rows)
-    lacking = {name: sum(rows.values()) for name, rows in source.flaws.rows_lacking.items()}
-    summary = drift.summary(feed, models, totals.value, rules, job.checks, rows.route)
-    return summary | {
-        "run_date": settings.run_date,
-        "rows_lacking": {name: lacking[name] for name in lacking if names.has(needed, name)},
-        "warnings": [*warnings, *summary["warnings"]],
-    }
-
-
-def _without_run_date(source: InputTable, kept: list[str], run_date: str | None) -> list[str]:
-    """The output's partition gives that column back."""
-    if not run_date or not names.has(kept, "run_date"):
+def _without_run_date(source: InputTable, kept: list[str], run_date: str) -> list[str]:
+    """Leave a column `run_date` out of those kept, as the output's partition gives it back."""
+    if not names.has(kept, "run_date"):
         return kept
     column = names.find(kept, "run_date", "kept")
     if not holds_only(source.frame, column, run_date):

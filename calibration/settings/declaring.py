@@ -1,104 +1,152 @@
-"""How an option is declared, as a field of a frozen dataclass."""
+"""How options are declared, and how given values become checked options.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+A set of options is a frozen dataclass whose fields come from `declare`. That one line gives an
+option its setting key, its flag, its help, its default and, through its type, its range.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Annotated, Any, TypeAlias, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from pydantic import BeforeValidator, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
-from calibration import names
-from calibration.errors import InputError, shown
+from calibration.errors import InputError, option, shown
 
-Name = Annotated[str, BeforeValidator(str)]  # pandas allows a column any label
-Names = Annotated[tuple[str, ...], BeforeValidator(names.as_list)]  # and a repeatable flag
-Params: TypeAlias = dict[str, Any]  # a library's own settings
-Group = TypeVar("Group")
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
-FITTING = ("train", "calibrate")
-LABELLED = (*FITTING, "evaluate")
-REPORTING = ("train", "evaluate")
-READING = (*LABELLED, "score")
-COMMANDS = (*READING, "history")
-_ADVICE = {
+Options = TypeVar("Options", bound="DataclassInstance")
+
+REQUIRED = ...  # the default of an option that has none, as typer spells it
+RUN_DATE = "{run_date}"
+_ADVICE_BY_FAULT = {
     "float_parsing": "Give a number such as 0.3, with a point for decimals; or 30%",
     "int_parsing": "Give a whole number, in digits alone",
     "bool_parsing": "Give true or false",
 }
 
 
-@dataclass(frozen=True)
-class Flag:
-    """A flag, named after its key's first word. One with no `metavar` is a switch."""
+class Flag(NamedTuple):
+    """How an option appears in a command's help. A flag with no `metavar` is a switch."""
 
-    commands: tuple[str, ...]
     metavar: str | None
-    help: str | Mapping[str, str]  # perhaps one for each command
+    help: str
     panel: str | None = None
 
 
 @dataclass(frozen=True)
-class Declared:
-    """A `dated` one may hold `{run_date}`. `advice` is for a value that its type refuses.
+class Declaration:
+    """All that is known of one option.
 
-    `path` has the names of the fields that lead to it, through the groups that it lies in.
+    Attributes:
+        name: Its field, which is also its keyword in Python.
+        key: Its key in a settings file. Its flag is the key's first word.
+        dated: Whether its text may hold `{run_date}`.
+        advice: What to tell a user whose value its type refuses.
     """
 
+    name: str
     key: str
-    kind: Any
-    flag: Flag | None = None
-    dated: bool = False
-    default: Any = None
-    advice: str | None = None
-    path: tuple[str, ...] = ()
-
-    @property
-    def takes_any_name(self) -> bool:
-        return get_origin(self.kind) is dict
+    type: object
+    default: object
+    flag: Flag | None
+    dated: bool
+    advice: str | None
 
 
 def declare(
-    default: Any,
+    default: object,
     flag: Flag | None = None,
     *,
-    key: str = "",
+    key: str | None = None,
     dated: bool = False,
     advice: str | None = None,
 ) -> Any:
-    """The key defaults to the field's name."""
-    declared = Declared(key, None, flag, dated, default, advice)
-    return field(default_factory=lambda: default, metadata={"declared": declared})
+    """Declare a field as an option. Its key is the field's name, unless `key` gives another."""
+    details = {"default": default, "flag": flag, "dated": dated, "advice": advice}
+    return field(default_factory=lambda: default, metadata={"key": key, "details": details})
 
 
-def all_options(group: Any, section: str = "", path: tuple[str, ...] = ()) -> Iterator[Declared]:
-    """The options of a group and of the groups in it.
+def declarations(options_class: type["DataclassInstance"]) -> list[Declaration]:
+    """List the options of a class, with those that it inherits."""
+    return [
+        Declaration(
+            name=member.name,
+            key=member.metadata["key"] or member.name,
+            type=member.type,
+            **member.metadata["details"],
+        )
+        for member in fields(options_class)
+    ]
 
-    Keys stand at the top, but for a table's: they lie under its name, and its flag is its path.
+
+def validated(
+    options_class: type[Options], values: Mapping[str, object], *, but: Collection[str] = ()
+) -> Options:
+    """Make options from values by field name, `but` for some names. None means the default.
+
+    Text is turned into each field's type. A value that does not fit raises an `InputError`.
     """
-    for member in fields(group):
-        given = member.metadata["declared"]
-        key = section + (given.key or member.name)
-        if not is_dataclass(member.type):
-            yield replace(given, key=key, kind=member.type, path=(*path, member.name))
-            continue
-        for inner in all_options(
-            member.type, f"{key}." if given.flag else "", (*path, member.name)
-        ):
-            yield replace(inner, flag=given.flag) if inner.key == f"{key}.path" else inner
-
-
-def validated(group: type[Group], /, **values: Any) -> Group:
-    """A group of options, by pydantic's validation. None means the default."""
-    given = {name: value for name, value in values.items() if value is not None}
+    by_name = {declaration.name: declaration for declaration in declarations(options_class)}
+    given = {
+        name: value
+        for name, value in values.items()
+        if name not in but and (value is not None or by_name[name].default is REQUIRED)
+    }
     try:
-        return _adapter(group).validate_python(given)
+        return _adapter(options_class).validate_python(given)
     except ValidationError as error:
         fault = error.errors()[0]
-    place = fault["loc"]
-    found = next(one for one in all_options(group) if one.path == place[: len(one.path)])
-    key = ".".join([found.key, *map(str, place[len(found.path) :])])
-    advice = _ADVICE.get(fault["type"]) or found.advice or fault["msg"]
-    raise InputError(f"Setting {key} is {shown(fault['input'])}.\n{advice}.")
+    raise _refusal(by_name[str(fault["loc"][0])], fault)
 
 
-_adapter: Any = cache(TypeAdapter)
+@cache
+def _adapter(options_class: type[Options]) -> TypeAdapter[Options]:
+    return TypeAdapter(options_class)
+
+
+def _refusal(declaration: Declaration, fault: ErrorDetails) -> InputError:
+    """Reword pydantic's complaint, so that it names the setting and offers a way out."""
+    key = ".".join([declaration.key, *map(str, fault["loc"][1:])])
+    value = shown(fault["input"]) if str(fault["input"]).strip() else "empty"
+    if fault["type"] == "value_error":
+        cause = fault["ctx"]["error"]
+        if isinstance(cause, InputError):
+            return cause
+        advice = str(cause)
+    else:
+        advice = _ADVICE_BY_FAULT.get(fault["type"]) or declaration.advice or fault["msg"]
+    return InputError(f"Setting {key} is {value}.\n{advice}.")
+
+
+def with_run_date(options: Options, run_date: str | None) -> Options:
+    """Fill `{run_date}` into each option that is declared as dated."""
+    filled = {
+        declaration.name: fill(getattr(options, declaration.name), run_date, declaration.key)
+        for declaration in declarations(type(options))
+        if declaration.dated
+    }
+    return replace(options, **filled)
+
+
+def fill(value: Any, run_date: str | None, key: str) -> Any:
+    """Fill `{run_date}` into a text, a dict of texts, or a table's path. Other values pass."""
+    if isinstance(value, dict):
+        return {name: fill(value[name], run_date, f"{key}.{name}") for name in value}
+    if hasattr(value, "path"):
+        return replace(value, path=fill(value.path, run_date, f"{key}.path"))
+    if not isinstance(value, str) or RUN_DATE not in value:
+        return value
+    if run_date is None:
+        raise InputError(f"Setting {key} holds {RUN_DATE}.\nGive one with {option('run-date')}.")
+    return value.replace(RUN_DATE, run_date)
+
+
+def required(value: str | None, flag: str) -> str:
+    """Give the value of a flag that a command cannot do without."""
+    if not value:
+        key = flag.replace("-", "_")
+        raise InputError(f"--{flag} is missing.\nGive it as a flag, or as `{key}` in --config.")
+    return value

@@ -17,8 +17,8 @@ _EXAMPLE = "Write them as A=0.01,B=0.05,C=1, from the lowest bound up; or as dec
 
 
 def word_for(given: object) -> str | None:
-    """`deciles` or `model`, if the grades are those."""
-    word = given.strip().lower() if isinstance(given, str) else None
+    """Give `deciles` or `model` if the grades are given as that word, and else None."""
+    word = str(given).strip().lower()
     return word if word in ("deciles", "model") else None
 
 
@@ -30,6 +30,7 @@ class Grades:
     uppers: tuple[float, ...]
 
     def places(self, probability: np.ndarray) -> np.ndarray:
+        """Give the index of each probability's grade."""
         return np.searchsorted(self.uppers[:-1], probability)
 
     def __post_init__(self) -> None:
@@ -38,7 +39,7 @@ class Grades:
 
     @classmethod
     def of(cls, given: object, decile_edges: Sequence[float] | None) -> Self:
-        """`decile_edges` are a model's, where there is one.
+        """Read the grades that a user gave. `decile_edges` are a model's, where there is one.
 
         >>> Grades.of("A=0.01, B=5%, C=1", None)
         Grades(names=('A', 'B', 'C'), uppers=(0.01, 0.05, 1.0))
@@ -57,6 +58,7 @@ class Grades:
 
 
 def _pairs(given: object) -> list[tuple[object, object]]:
+    """Give each grade's name and bound, from a dict, a list of NAME=BOUND, or one such text."""
     if isinstance(given, Mapping):
         return list(given.items())
     texts = given if isinstance(given, list | tuple) else str(given).strip().rstrip(",").split(",")
@@ -67,22 +69,24 @@ def _pairs(given: object) -> list[tuple[object, object]]:
 
 
 def _bound(name: object, bound: object) -> float:
+    """Read a grade's upper bound, which may be a percentage."""
     text = str(from_percent(bound)).strip()[:40].lower()
-    value = float(text) if re.fullmatch(NUMBER, text) else -1.0
-    if not 0 < value <= 1:
+    if not re.fullmatch(NUMBER, text) or not 0 < float(text) <= 1:
         raise InputError(
             f"The bound of grade {shown(name)} is {shown(bound)}.\n"
             "Give a probability above 0 and at most 1, such as 0.05."
         )
-    return value
+    return float(text)
 
 
 def _check(pairs: Sequence[tuple[str, float]]) -> None:
+    """Refuse grades unless their names differ, and their bounds rise to 1."""
     limits.check(len(pairs), limits.GRADES, "grades", "Merge some.")
     names = [name for name, _ in pairs]
     if not names or not all(names):
         raise InputError(f"The grades lack a name.\n{_EXAMPLE}")
-    if twice := [name for name in names if names.count(name) > 1]:
+    twice = [name for name in names if names.count(name) > 1]
+    if twice:
         raise InputError(f"The grade {shown(twice[0])} stands twice.\nGive each its own name.")
     for (lower, low), (upper, high) in pairwise(pairs):
         if high <= low:

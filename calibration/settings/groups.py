@@ -1,99 +1,93 @@
-"""The options that the public functions and the commands share. api/ describes them in full."""
+"""The options that several commands and public functions share. api.py describes them in full.
+
+Each command's own options, in jobs/, inherit the groups that it takes.
+"""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from calibration import limits
-from calibration.settings.declaring import (
-    FITTING,
-    LABELLED,
-    READING,
-    REPORTING,
-    Flag,
+from calibration.checks import CHECKS
+from calibration.settings.declaring import REQUIRED, Flag, declare
+from calibration.settings.types import (
+    AcceptedChecks,
+    LibraryParams,
     Name,
     Names,
-    Params,
-    declare,
+    Number,
+    Share,
+    Value,
+    WholeNumber,
 )
 
 MAX_ROWS = 1_000_000
 Binning = Literal["uniform", "quantile", "logit"]
 BINS, TOLERANCE = 20, 0.2
-ReasonGroups = dict[Name, Names]
+SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
 _GRADES = "A=0.01,B=1|deciles|model"
 _BOUNDS = "Give each one's upper bound; or take the training rows' deciles, or those saved."
-_GATE_HELP = {
-    "score": "Publish only if this holds, such as 'max_feature_psi<0.1'. Metrics: rows, "
-    "mean_probability, expected_auc, psi, max_feature_psi, max_null_shift, max_unseen_share, "
-    "max_outside_share, repeated_id_share. 'features.COL.psi<0.1' judges one feature, and "
-    "'NAME.psi<0.2' one of --models.",
-    "evaluate": "End with status 3 unless this holds, such as 'ece<0.03' or 'gini>0.4'. Any metric "
-    "of the report will do, and 'segments.abs_z<3.3' judges every segment. So do "
-    "'periods.', 'classes.', 'grades.' and 'comparisons.' for those.",
-}
-Share = Annotated[float, Field(gt=0, lt=1)]
-SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
-# pydantic would read True as 1. As text, it is refused.
-_NO_SWITCH = BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)
 
 
 @dataclass(frozen=True)
 class SplitOptions:
-    share: Share = declare(0.5, advice=SHARE_ADVICE)
+    """How the function `split` parts a table."""
+
+    share: Share = declare(REQUIRED, advice=SHARE_ADVICE)
+    id: Names = declare(())
+    label: Name | None = declare(None)
     seed: int = declare(0)
 
 
 @dataclass(frozen=True)
-class LabelOptions:
+class RowOptions:
+    """What every job that reads rows needs: who counts as one, and which checks may fail."""
+
     id: Names = declare(
-        (),
-        Flag(READING, "COL", "A column that identifies a row or customer. A model remembers it."),
+        (), Flag("COL", "A column that identifies a row or customer. A model remembers it.")
     )
-    label: Name | None = declare(
-        None,
+    accept: AcceptedChecks = declare(
+        (),
         Flag(
-            LABELLED, "COL", "The column that says what happened. A model remembers it.", "Labels"
+            "CHECK[:COL]",
+            f"Go on though this check fails, for every column or for one: {', '.join(CHECKS)}.",
+            "Gates",
         ),
     )
-    positive: Any = declare(
+
+
+@dataclass(frozen=True)
+class LabelOptions(RowOptions):
+    """What is predicted. `Outcome.of` fills in the gaps from what a model remembers."""
+
+    label: Name | None = declare(
+        None, Flag("COL", "The column that says what happened. A model remembers it.", "Labels")
+    )
+    positive: Value = declare(
         None,
         Flag(
-            READING,
             "VALUE",
-            {
-                **dict.fromkeys(
-                    LABELLED,
-                    "The label's value for the event. Not needed for 1, yes or true. Of several "
-                    "classes, the one that a report sets against the rest.",
-                ),
-                "score": "Of several classes, the one that probability, grade and reasons are for.",
-            },
+            "The label's value for the event. Not needed for 1, yes or true. Of several classes, "
+            "the one that a report sets against the rest.",
             "Labels",
         ),
     )
     classes: Names = declare(
-        (),
-        Flag(LABELLED, "A,B,C|all", "The label's classes, where it has 3 to 100.", "Labels"),
+        (), Flag("A,B,C|all", "The label's classes, where it has 3 to 100.", "Labels")
     )
     weight: Name | None = declare(
         None,
         Flag(
-            LABELLED,
-            "COL",
-            "A column of row weights. A model remembers it, and none turns it off.",
-            "Labels",
+            "COL", "A column of row weights. A model remembers it, and none turns it off.", "Labels"
         ),
     )
     on: Names = declare(
-        (),
-        Flag(LABELLED, "COL[=LABEL_COL]", "A key of the labels' join. Default: the id.", "Labels"),
+        (), Flag("COL[=LABEL_COL]", "A key of the labels' join. Default: the id.", "Labels")
     )
     unlabelled: Name = declare(
         "exclude",
         Flag(
-            LABELLED,
             "exclude|negative|CLASS",
             "Leave out the rows that --label-input lacks, count them as negative, or give them "
             "one of several classes.",
@@ -104,18 +98,15 @@ class LabelOptions:
 
 @dataclass(frozen=True)
 class ForestOptions:
-    category: Names = declare(
-        (), Flag(("train",), "COL", "A feature of numbers to read as categories.")
-    )
-    forest: Any = declare(
-        "lightgbm", Flag(("train",), "KIND", "One of {forests}."), key="forest.kind"
-    )
-    forest_params: Params = declare({}, key="forest.params")
+    """How `train` grows its forest."""
+
+    category: Names = declare((), Flag("COL", "A feature of numbers to read as categories."))
+    forest: Value = declare("lightgbm", Flag("KIND", "One of {forests}."), key="forest.kind")
+    forest_params: LibraryParams = declare({}, key="forest.params")
     category_rates: bool = declare(True)
-    monotone: dict[Name, Annotated[int, Field(ge=-1, le=1)]] = declare(
+    monotone: dict[Name, Annotated[WholeNumber, Field(ge=-1, le=1)]] = declare(
         {},
         Flag(
-            ("train",),
             "COL=1|-1",
             "As this feature rises, the probability never falls (1) or never rises (-1).",
         ),
@@ -125,15 +116,16 @@ class ForestOptions:
 
 @dataclass(frozen=True)
 class FittingOptions:
-    drop: Names = declare((), Flag(FITTING, "COL", "A column that is not a feature."))
+    """How `train` and `calibrate` draw their sample and fit the calibrator."""
+
+    drop: Names = declare((), Flag("COL", "A column that is not a feature."))
     calibrator: str = declare(
-        "auto", Flag(FITTING, "KIND", "One of auto, {calibrators}."), key="calibrator.kind"
+        "auto", Flag("KIND", "One of auto, {calibrators}."), key="calibrator.kind"
     )
-    calibrator_params: Params = declare({}, key="calibrator.params")
+    calibrator_params: LibraryParams = declare({}, key="calibrator.params")
     base_rate: Share | None = declare(
         None,
         Flag(
-            FITTING,
             "P",
             "The true share of positives, where the table was balanced beforehand, or a long-run "
             "rate is wanted.",
@@ -147,94 +139,100 @@ class FittingOptions:
         advice=f"Give from 10 to the limit of {limits.SAMPLE_ROWS:,}",
     )
     seed: Annotated[int, Field(ge=0, lt=2**31)] = declare(0)
-    grades: Any = declare(None, Flag(("calibrate",), _GRADES, "Save rating grades in the model."))
+    grades: object = declare(
+        None, Flag(_GRADES, "Save rating grades in the model, and test them in any report.")
+    )
 
 
 @dataclass(frozen=True)
-class ColumnOptions:
-    """Which columns scoring adds."""
+class ExportedColumnOptions:
+    """Which columns scoring adds, of those that an MLflow export can give too."""
 
-    prefix: str = declare("", Flag(("score",), "TEXT", "Goes before each added column's name."))
-    leaves: bool = declare(False, Flag(("score",), None, "Also write each tree's leaf."))
-    reasons: Annotated[int, Field(ge=0, le=limits.REASONS), _NO_SWITCH] = declare(
+    positive: Value = declare(
+        None,
+        Flag("CLASS", "Of several classes, the one that probability, grade and reasons are for."),
+    )
+    grades: object = declare(None, Flag(_GRADES, f"Also give each row's grade. {_BOUNDS}"))
+    reasons: Annotated[WholeNumber, Field(ge=0, le=limits.REASONS)] = declare(
         0,
-        Flag(("score",), "N", "Also write the N features that raise each probability most."),
+        Flag("N", "Also give the N features that raise each probability most."),
         advice=f"Give from 0 to the limit of {limits.REASONS}, or use model.explain",
     )
-    reasons_above: Annotated[float, Field(ge=0, le=1)] | None = declare(
+    reasons_above: Annotated[Number, Field(ge=0, le=1)] | None = declare(
         None,
-        Flag(("score",), "P", "Give reasons only to rows with a probability over P."),
+        Flag("P", "Give reasons only to rows with a probability over P."),
         advice="Give a probability, such as 0.2",
     )
-    reasons_min_effect: Annotated[float, Field(ge=0, allow_inf_nan=False)] = declare(
+    reasons_min_effect: Annotated[Number, Field(ge=0, allow_inf_nan=False)] = declare(
         0.0,
-        Flag(("score",), "X", "Leave out reasons whose effect, in log odds, is under X."),
+        Flag("X", "Leave out reasons whose effect, in log odds, is under X."),
         advice="Give an effect in log odds, such as 0.05",
     )
-    reason_values: bool = declare(False, Flag(("score",), None, "Also write each reason's value."))
-    reason_groups: ReasonGroups = declare({}, advice="Give a dict of names and columns")
-    grades: Any = declare(
-        None, Flag(("score",), _GRADES, f"Also write each row's grade. {_BOUNDS}")
-    )
+    reason_values: bool = declare(False, Flag(None, "Also give each reason's value."))
+    reason_groups: dict[Name, Names] = declare({}, advice="Give a dict of names and columns")
 
 
 @dataclass(frozen=True)
-class ReportOptions:
-    probability: Names = declare(
-        (),
-        Flag(
-            ("evaluate",),
-            "COL",
-            "A column of probabilities to evaluate. Beside a model, the two are compared.",
-        ),
-    )
+class ColumnOptions(ExportedColumnOptions):
+    """Which columns scoring adds."""
+
+    prefix: str = declare("", Flag("TEXT", "Goes before each added column's name."))
+    leaves: bool = declare(False, Flag(None, "Also give each tree's leaf."))
+
+
+@dataclass(frozen=True)
+class SectionOptions:
+    """What a report shows, whether `evaluate` makes it or `train` does on its holdout."""
+
     title: Name | None = declare(
-        None, Flag(REPORTING, "TEXT", "The heading of the page.", "Report"), dated=True
+        None, Flag("TEXT", "The heading of the page.", "Report"), dated=True
     )
     by: Names = declare(
-        (), Flag(REPORTING, "COL[,COL]", "Also evaluate each segment of these columns.", "Report")
+        (), Flag("COL[,COL]", "Also evaluate each segment of these columns.", "Report")
     )
     over: Name | None = declare(
-        None, Flag(REPORTING, "COL", "Show the trend over this column's periods.", "Report")
+        None, Flag("COL", "Show the trend over this column's periods.", "Report")
     )
-    grades: Any = declare(
-        None,
-        Flag(
-            REPORTING,
-            _GRADES,
-            {
-                "train": "Save rating grades in the model, and test them in any report.",
-                "evaluate": f"Test each rating grade. {_BOUNDS}",
-            },
-            "Report",
-        ),
-    )
+    grades: object = declare(None, Flag(_GRADES, f"Test each rating grade. {_BOUNDS}", "Report"))
     bins: Annotated[int, Field(ge=1, le=limits.BINS)] = declare(
         BINS,
-        Flag(REPORTING, "N", "The number of reliability bins.", "Report"),
+        Flag("N", "The number of reliability bins.", "Report"),
         advice=f"Give a whole number from 1 to the limit of {limits.BINS:,}",
     )
     binning: Binning = declare(
-        "uniform", Flag(REPORTING, "uniform|quantile|logit", "logit suits rare events.", "Report")
+        "uniform", Flag("uniform|quantile|logit", "logit suits rare events.", "Report")
     )
-    tolerance: Annotated[float, Field(gt=0, le=1)] = declare(
+    tolerance: Annotated[Number, Field(gt=0, le=1)] = declare(
         TOLERANCE,
         Flag(
-            REPORTING,
             "SHARE",
-            "The gap that matters to the verdict, "
-            "as a share of the rarer outcome's predicted rate.",
+            "The gap that matters to the verdict, as a share of the rarer outcome's predicted "
+            "rate.",
             "Report",
         ),
         advice="Give a share above 0 and at most 1, such as 0.1",
     )
+    search: bool = declare(False)
+
+
+@dataclass(frozen=True)
+class ReportOptions(SectionOptions):
+    """What `evaluate` judges and shows."""
+
+    probability: Names = declare(
+        (),
+        Flag("COL", "A column of probabilities to evaluate. Beside a model, the two are compared."),
+    )
     search: bool = declare(
-        False,
+        False, Flag(None, "Look through each feature for slices where the model is off.", "Report")
+    )
+    gate: Names = declare(
+        (),
         Flag(
-            ("evaluate",),
-            None,
-            "Look through each feature for slices where the model is off.",
-            "Report",
+            "RULE",
+            "End with status 3 unless this holds, such as 'ece<0.03' or 'gini>0.4'. Any metric of "
+            "the report will do, and 'segments.abs_z<3.3' judges every segment. So do 'periods.', "
+            "'classes.', 'grades.' and 'comparisons.' for those.",
+            "Gates",
         ),
     )
-    gate: Names = declare((), Flag(("score", "evaluate"), "RULE", _GATE_HELP, "Gates"))

@@ -19,7 +19,8 @@ def is_secret(key: str) -> bool:
 
 
 class Secrets:
-    """
+    """The values of the settings whose names suggest a secret, and of AWS's variables.
+
     >>> Secrets({"a.token": "sesame"}).hidden_in("Cannot read s3a://key:hush@bucket with sesame")
     'Cannot read s3a://***@bucket with ***'
     """
@@ -32,6 +33,8 @@ class Secrets:
         self._known |= {str(value or "") for key, value in settings.items() if is_secret(key)}
 
     def hidden_in(self, text: str) -> str:
+        """Give the text with stars for each known secret, and for those in URIs."""
         for value in sorted(self._known, key=len, reverse=True):
-            text = text.replace(value, "***") if len(value) >= _SHORTEST else text
+            if len(value) >= _SHORTEST:
+                text = text.replace(value, "***")
         return hidden_in_uris(text)

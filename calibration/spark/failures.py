@@ -1,14 +1,17 @@
 """Find the cause inside what Spark raises."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pyspark.errors import AnalysisException, PythonException
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from calibration.errors import InputError, StrayTextError, first_line
-from calibration.outages import is_outage
+from calibration.outages import is_from_spark, is_outage
 
+# leafcal's own error, in the trace of a worker or of `refusal`.
 _OURS = re.compile(
     r"^calibration\.[\w.]+\.(InputError|StrayTextError): (.*(?:\n\S.*){0,3})", re.MULTILINE
 )
@@ -24,34 +27,51 @@ _BAD_DATA = re.compile(
 
 
 def short_cause(error: BaseException) -> str:
-    """The error and its deepest cause, in a line or two, with no stack."""
+    """Give an error and its deepest cause, in a line or two, with no stack."""
     text = str(error)
     if isinstance(error, PythonException) or "api.python.PythonException" in text:
         raised_in_worker = _PYTHON_ERROR.findall(text)
-        return (raised_in_worker[-1] if raised_in_worker else text)[:600]
+        if raised_in_worker:
+            text = raised_in_worker[-1]
+        return text[:600]
     causes = _CAUSE.findall(text)
     # "Job aborted" only repeats what the causes below it say.
-    telling = [cause for cause in causes if not cause.startswith("Job aborted")] or causes
-    if not telling:
+    specific = [cause for cause in causes if not cause.startswith("Job aborted")] or causes
+    if not specific:
         return first_line(error)
-    outermost, deepest = telling[0][:400], telling[-1][:400]
+    outermost, deepest = specific[0][:400], specific[-1][:400]
     return outermost if outermost == deepest else f"{outermost}\n{deepest}"
 
 
 def refusal(message: str) -> Column:
-    """An expression that stops its job with an error that `as_input_error` finds again."""
+    """Give an expression that stops its job with an error that `as_input_error` finds again."""
     return F.raise_error(f"\n{InputError.__module__}.InputError: {message}\n\n")
 
 
 def as_input_error(error: BaseException) -> InputError | None:
-    """The user's fault that lies behind a failure, if it is one."""
+    """Give the fault of the user's that lies behind a failure, or None if it is not theirs."""
     if isinstance(error, InputError):
         return error
-    if ours := _OURS.search(str(error)):
-        message = re.split(r"\n(?:JVM stacktrace|Driver stacktrace)", ours[2])[0]
-        return (InputError if ours[1] == "InputError" else StrayTextError)(message)
+    if not is_from_spark(error):
+        return None
+    ours = _OURS.search(str(error))
+    if ours:
+        error_class = InputError if ours[1] == "InputError" else StrayTextError
+        return error_class(re.split(r"\n(?:JVM stacktrace|Driver stacktrace)", ours[2])[0])
     if is_outage(error):  # Spark wraps a catalog's in an AnalysisException
         return None
     if isinstance(error, AnalysisException) or _BAD_DATA.search(str(error)):
         return InputError(f"Spark cannot use the input: {short_cause(error)}")
     return None
+
+
+@contextmanager
+def unwrapping_input_errors() -> Iterator[None]:
+    """Raise bad input as an `InputError`, where a worker has met it and Spark has wrapped it."""
+    try:
+        yield
+    except Exception as error:
+        cause = as_input_error(error)
+        if cause is None or cause is error:
+            raise
+        raise cause from error

@@ -164,10 +164,10 @@ def peak_memory(pid: int) -> Iterator[dict[str, float]]:
 def run_job(name: str, flags: dict[str, Any], assignments: Sequence[str] = ()) -> dict[str, Any]:
     """What `leafcal score` or `evaluate` does, on the session that is running."""
     from calibration.classic import session
-    from calibration.cli.gathering import gather
-    from calibration.jobs import evaluate
-    from calibration.jobs import reading as job
-    from calibration.jobs import score as publish
+    from calibration.cli.commands import JOBS
+    from calibration.cli.gathering import Settings
+    from calibration.jobs.session import JobSession
 
-    with job.Job(gather({}, assignments, flags), lambda: session.active(name)) as running:
-        return (publish if name == "score" else evaluate).run(running).data
+    options = Settings({}, assignments, flags).options(JOBS[name].options)
+    with JobSession(lambda: session.active(name)) as running:
+        return dict(JOBS[name].run(options, running).data)

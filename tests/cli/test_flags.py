@@ -73,7 +73,7 @@ def test_a_private_result_stays_private(tmp_path):
 )
 def test_a_secret_in_a_uri_is_hidden(uri, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
-        cli.main(["score", "--set", f"seed={uri}", "--result", str(tmp_path / "result")])
+        cli.main(["score", "--set", f"reasons={uri}", "--result", str(tmp_path / "result")])
     said = capsys.readouterr().err + (tmp_path / "result").read_text()
     assert "***" in said
     assert "hush" not in said

@@ -121,14 +121,14 @@ def test_the_result_file_has_every_outcome(flags, status, error, leafcal, files,
 def test_a_result_is_gone_while_the_job_runs_and_replaces_no_input(
     leafcal, files, monkeypatch, tmp_path
 ):
-    def interrupted(job):
+    def interrupted(*_):
         assert not Path("result.json").exists()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("calibration.jobs.score.run", interrupted)
+    monkeypatch.setattr("calibration.jobs.score.publish", interrupted)
     Path("result.json").write_text("{}")
     Path("job.yaml").write_text("result: result.json")
-    leafcal("score", config="job.yaml", status=130, **files)
+    leafcal("score", config="job.yaml", output="out", status=130, **files)
     assert not Path("result.json").exists()
     for path in (files["model"], "job.yaml", "out/result.json"):
         assert (

@@ -7,7 +7,8 @@ from sklearn.metrics import roc_auc_score
 
 import calibration
 from calibration import InputError
-from calibration.cli.gathering import gather
+from calibration.cli.gathering import Settings
+from calibration.jobs.score import ScoreOptions
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
 
@@ -133,7 +134,10 @@ def test_mistakes_are_refused_before_the_input_is_read(extra, message, leafcal, 
 
 def test_flags_replace_a_files_models_and_set_changes_one():
     file = {"models": {"a-1": "x/{run_date}", "b": "y"}, "run_date": "2025-01-01"}
-    assert gather(file, ["models.b=z"], {}).models == {"a-1": "x/2025-01-01", "b": "z"}
-    assert gather(file, [], {"models": ["c=w"]}).models == {"c": "w"}
-    assert gather(file, [], {"model": "w"}).models == {}
-    assert gather({"model": "w"}, [], {"models": ["c=w"]}).model is None
+    assert Settings(file, ["models.b=z"], {}).options(ScoreOptions).models == {
+        "a-1": "x/2025-01-01",
+        "b": "z",
+    }
+    assert Settings(file, [], {"models": ["c=w"]}).options(ScoreOptions).models == {"c": "w"}
+    assert Settings(file, [], {"model": "w"}).options(ScoreOptions).models == {}
+    assert Settings({"model": "w"}, [], {"models": ["c=w"]}).options(ScoreOptions).model is None

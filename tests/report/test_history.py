@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from calibration.classic import session
-from calibration.cli.gathering import gather
 from calibration.report import history
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -105,6 +104,5 @@ def test_only_leafcals_own_files_are_replaced(name, leafcal, tmp_path):
 def test_a_settings_files_default_file_system_is_followed(monkeypatch):
     monkeypatch.setattr("calibration.classic.jvm.is_launched", lambda: False)
     monkeypatch.setattr(os, "environ", {})
-    settings = gather({"spark": {"hadoop.fs.defaultFS": "hdfs://cluster"}}, [], {})
     assert session.paths_are_local({})
-    assert not session.paths_are_local(settings.spark)
+    assert not session.paths_are_local({"hadoop.fs.defaultFS": "hdfs://cluster"})

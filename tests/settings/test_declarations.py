@@ -6,7 +6,7 @@ import re
 import pytest
 
 import calibration
-from calibration.settings.declaring import all_options
+from calibration.settings.declaring import declarations
 from calibration.settings.groups import (
     ColumnOptions,
     FittingOptions,
@@ -33,9 +33,9 @@ NOT_IN_PIPELINES = {"base_rate", "category", "grades"}
 def defaults(*groups):
     """An empty default is None in Python."""
     return {
-        option.path[-1]: None if option.default in ((), {}) else option.default
+        option.name: None if option.default in ((), {}) else option.default
         for group in groups
-        for option in all_options(group)
+        for option in declarations(group)
     }
 
 

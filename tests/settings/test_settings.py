@@ -8,67 +8,50 @@ from hypothesis import strategies as st
 
 from calibration import InputError
 from calibration.cli import yaml_file
-from calibration.cli.gathering import KEYS, gather
+from calibration.cli.commands import JOBS
+from calibration.cli.gathering import KEYS, Settings
 from calibration.settings import gates
-from calibration.settings.commands import Settings
 
 
-def from_file(text, *assignments, **flags):
+def from_file(text, *assignments, command="train", **flags):
     content = text if isinstance(text, bytes) else text.encode()
-    return gather(yaml_file.read(content, "job.yaml"), assignments, flags)
+    settings = Settings(yaml_file.read(content, "job.yaml"), assignments, flags)
+    return settings.options(JOBS[command].options)
 
 
 def test_flags_beat_set_which_beats_the_file():
-    text = "seed: 1\nbins: 1\nlabel: a\nforest: {kind: xgboost, params: {eta: 1e-1}}\nfrom: old"
-    settings = from_file(
-        text,
-        "bins=2",
-        "label=b",
-        "forest.params.max_depth=3",
-        label="c",
-        forest="lightgbm",
-        score_column="s",
-    )
-    assert (
-        settings.fitting.seed,
-        settings.reporting.bins,
-        settings.labels.label,
-        settings.forest.forest,
-    ) == (
-        1,
-        2,
-        "c",
-        "lightgbm",
-    )
-    assert settings.forest.forest_params == {"eta": 0.1, "max_depth": 3}
-    assert (settings.parent, settings.score_column) == (None, "s")
+    text = "seed: 1\nbins: 1\nlabel: a\nforest: {kind: xgboost, params: {eta: 1e-1}}"
+    assignments = ("bins=2", "label=b", "forest.params.max_depth=3")
+    options = from_file(text, *assignments, label="c", forest="lightgbm")
+    assert (options.seed, options.bins, options.label, options.forest) == (1, 2, "c", "lightgbm")
+    assert options.forest_params == {"eta": 0.1, "max_depth": 3}
+
+
+def test_a_flag_sets_its_rival_in_the_file_aside():
+    options = from_file("from: old", command="calibrate", score_column="s")
+    assert (options.parent, options.score_column) == (None, "s")
 
 
 def test_text_stays_as_it_was_typed():
     text = "positive: 007\nlabel: no\non: [id, month]\nrun-date: 2024-01-31\n"
     text += "input: in/{run_date}\nspark: {sql.ansi.enabled: false}"
-    settings = from_file(
+    options = from_file(
         text, "input.options.sep=|", "input.options.a.b={x", "id=[a,b]", "where=d='{run_date}'"
     )
-    assert (
-        settings.labels.positive,
-        settings.labels.label,
-        settings.labels.on,
-        settings.labels.id,
-    ) == (
-        "007",
-        "no",
-        ("id", "month"),
-        ("a", "b"),
-    )
-    assert (settings.input.path, settings.where) == ("in/2024-01-31", "d='2024-01-31'")
-    assert settings.input.options == {"sep": "|", "a.b": "{x"}
-    assert settings.spark == {"sql.ansi.enabled": "false"}
+    assert (options.positive, options.label) == ("007", "no")
+    assert (options.on, options.id) == (("id", "month"), ("a", "b"))
+    assert (options.input.path, options.where) == ("in/2024-01-31", "d='2024-01-31'")
+    assert options.input.options == {"sep": "|", "a.b": "{x"}
+    assert options.spark == {"sql.ansi.enabled": "false"}
+
+
+def test_another_commands_key_needs_no_run_date():
+    assert from_file("output: out/{run_date}\nlabel: a").label == "a"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(encoding):
-    assert from_file("label: né\r\nforest:\r\n  params:\r\n".encode(encoding)).labels.label == "né"
+    assert from_file("label: né\r\nforest:\r\n  params:\r\n".encode(encoding)).label == "né"
 
 
 @pytest.mark.parametrize(
@@ -101,15 +84,15 @@ texts = st.lists(fragments | st.text(max_size=3), max_size=7).map("".join)
 
 
 @settings(max_examples=600)
-@given(st.sampled_from(KEYS), texts, texts)
-def test_any_text_gives_a_value_or_an_input_error(key, text, other):
+@given(st.sampled_from([*JOBS]), st.sampled_from(KEYS), texts, texts)
+def test_any_text_gives_a_value_or_an_input_error(command, key, text, other):
     for attempt in (
-        lambda: from_file("", f"{key}={text}", other),
-        lambda: from_file("", f"{key}={text}"),
-        lambda: from_file(f"{key}: {text}\n{other}"),
+        lambda: from_file("", f"{key}={text}", other, command=command),
+        lambda: from_file("", f"{key}={text}", command=command),
+        lambda: from_file(f"{key}: {text}\n{other}", command=command),
     ):
         with suppress(InputError):
-            assert isinstance(attempt(), Settings)
+            assert isinstance(attempt(), JOBS[command].options)
     with suppress(InputError):
         assert gates.parse([text], ["ece"], [], {})[0].metric == "ece"
 
@@ -136,20 +119,20 @@ def test_a_check_is_accepted_however_yaml_reads_its_colon(text):
 
 @pytest.mark.parametrize("typed", ["0.07", " .07", "7e-2", "7%", "7.0 %"])
 def test_a_share_as_people_type_it(typed):
-    keys = ("holdout", "tolerance", "reasons_above")
-    given = gather({}, [f"{key}={typed}" for key in keys], {})
-    assert given.holdout.share == given.reporting.tolerance == given.columns.reasons_above == 0.07
+    training = from_file("", f"holdout={typed}", f"tolerance={typed}")
+    scoring = from_file("", f"reasons_above={typed}", command="score")
+    assert training.holdout == training.tolerance == scoring.reasons_above == 0.07
 
 
 def test_a_decimal_comma_is_told_the_way_out():
     with pytest.raises(InputError, match=r"holdout is '0,3'.\n.*a point for decimals"):
-        gather({}, ["holdout=0,3"], {})
+        from_file("", "holdout=0,3")
 
 
-def test_a_key_that_two_commands_declare_reaches_both():
-    settings = gather({}, [], {"gate": ["rows>1"], "grades": "deciles"})
-    assert settings.reporting.gate == ("rows>1",)
-    assert settings.columns.grades == settings.reporting.grades == "deciles"
+@pytest.mark.parametrize("command", ["score", "evaluate"])
+def test_a_key_that_two_commands_declare_reaches_both(command):
+    options = from_file("gate: rows>1\ngrades: deciles", command=command)
+    assert (options.gate, options.grades) == (("rows>1",), "deciles")
 
 
 @pytest.mark.parametrize("text", ["positive: [a, b]", "label: [a]", "over: {a: b}", "forest: [a]"])

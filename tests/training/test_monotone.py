@@ -5,7 +5,8 @@ import pytest
 
 import calibration
 from calibration import InputError
-from calibration.cli.gathering import gather
+from calibration.cli.gathering import Settings
+from calibration.jobs.train import TrainOptions
 
 
 @pytest.mark.parametrize("forest", ["lightgbm", "xgboost", "random_forest", "extra_trees"])
@@ -50,8 +51,11 @@ def test_what_cannot_hold_is_refused(last_year, options, message):
 
 def test_the_flag_and_the_key_agree():
     expected = {"debt/income": 1, "a=b": -1}
-    by_flag = gather({"monotone": {"age": "1"}}, [], {"monotone": ["debt/income=+1", "a=b = -1"]})
-    assert by_flag.forest.monotone == expected
+    by_flag = Settings({"monotone": {"age": "1"}}, [], {"monotone": ["debt/income=+1", "a=b = -1"]})
+    assert by_flag.options(TrainOptions).monotone == expected
     assert (
-        gather({"monotone": {"debt/income": "1", "a=b": "-1"}}, [], {}).forest.monotone == expected
+        Settings({"monotone": {"debt/income": "1", "a=b": "-1"}}, [], {})
+        .options(TrainOptions)
+        .monotone
+        == expected
     )
