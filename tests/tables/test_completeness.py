@@ -11,7 +11,7 @@ from calibration.classic.hadoop import Entry
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.publish.writer import Writer
 from calibration.tables.read import given, read
-from calibration.tables.read.backups import refuse_backups
+from calibration.tables.read.file_system.refusals import refuse_backups
 
 DATA = pd.DataFrame({"x": [1, 2]}).to_parquet()
 WRITING, PASSED_OVER = "still being written", "would pass over"

@@ -21,7 +21,9 @@ from calibration.spark.settings import against_skipping, overriding
 from calibration.storage.buckets import plain_path
 from calibration.tables import catalog, connectors
 from calibration.tables.location import FORMATS, ExpectedColumns, Location, files_of, table_name
-from calibration.tables.read import csv, json_lines, parquet_orc, spark_files, table_files
+from calibration.classic.direct import table_files
+from calibration.tables.read import csv, json_lines, parquet_orc
+from calibration.tables.read.file_system import folders as spark_files
 from calibration.tables.read.file_system.footers import NANOSECONDS_AS_INTEGERS, one_of_each_schema
 from calibration.tables.read.listing import STRICT, Listing, list_files
 from calibration.tables.read.source import (

@@ -24,8 +24,8 @@ from calibration.spark.settings import overriding
 from calibration.storage import is_hidden
 from calibration.tables.location import Location, files_of, format_of, literal
 from calibration.tables.read import partitions
-from calibration.tables.read.backups import refuse_backups
-from calibration.tables.read.completeness import InputFolders
+from calibration.tables.read.file_system.refusals import refuse_backups
+from calibration.tables.read.file_system.completeness import InputFolders
 from calibration.tables.read.partitions import PartitionColumn
 
 # A cluster may be set to skip what it cannot read. Only the user's own options may ask for that.

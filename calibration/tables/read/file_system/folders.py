@@ -14,7 +14,7 @@ from calibration.names import folded
 from calibration.storage import is_hidden
 from calibration.storage.buckets import store_of
 from calibration.tables.location import format_of
-from calibration.tables.read.completeness import InputFolders, partition_folders
+from calibration.tables.read.file_system.completeness import InputFolders, partition_folders
 from calibration.tables.read.file_system.footers import parquet_metadata
 from calibration.tables.read.partitions import PartitionColumn
 from calibration.tables.read.source import Flaws
