@@ -1,66 +1,44 @@
-"""What the catalog knows of a table, and how to spell things in its SQL."""
+"""Ask the catalog what it knows of a table, and spell names, types and text for its SQL."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from urllib.parse import quote
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from calibration.classic import jvm
 from calibration.errors import InputError, shown
-from calibration.outages import is_outage
-from calibration.spark.columns import nullable
-from calibration.spark.failures import short_cause
-from calibration.storage.buckets import plain_path
+from calibration.spark import columns
+from calibration.storage import plain_path
 from calibration.tables import connectors
 
 
 def details_of(session: SparkSession, described: str) -> dict[str, str]:
-    """What the catalog says of a table, or of `name PARTITION (...)`."""
+    """Give what `DESCRIBE TABLE EXTENDED` says of a table, or of `name PARTITION (...)`."""
     rows = session.sql(f"DESCRIBE TABLE EXTENDED {described}").collect()
-    found: dict[str, str] = {}
+    details = {}
     for name, value, _ in rows:  # the details follow the columns, and so win
         if name == "# Storage Information":  # the table's own, after a partition's
             break
-        found[name] = value
-    return found
+        details[name] = value
+    return details
 
 
 def location_of(session: SparkSession, name: str) -> str | None:
-    """The folder of a table, or of `name PARTITION (...)`. None for a view."""
+    """Give the folder of a table, or of `name PARTITION (...)`. A view has None."""
     details = details_of(session, name)
     folder = details.get("Location", "")
     if "/" not in folder:
         return None
     # Spark 3 prints a URI for a table of its own kind, and Spark 4 and the connectors a path.
     is_uri = session.version.startswith("3.") and "Created Time" in details
-    return plain_path(folder if is_uri else quote(folder, safe="/:"))
-
-
-def quoted(name: str) -> str:
-    """An output's name as SQL takes it."""
-    if not re.fullmatch(r"([\w-]+\.)*\w+", name, re.ASCII):
-        raise InputError(f"{shown(name)} is not a table's name.\nWrite table:database.name.")
-    return ".".join(f"`{part}`" for part in name.split("."))
-
-
-@contextmanager
-def _looking_up(session: SparkSession, name: str) -> Iterator[None]:
-    try:
-        yield
-    except (PySparkException, Py4JJavaError) as error:
-        if is_outage(error):
-            raise
-        advice = connectors.advice(session, str(error), name) or "Check the name."
-        raise InputError(f"Cannot use the table {name}: {short_cause(error)}\n{advice}") from error
+    if not is_uri:
+        folder = quote(folder, safe="/:")
+    return plain_path(folder)
 
 
 def provider_of(session: SparkSession, name: str) -> str | None:
-    """The format of an output table, or None if there is no such table yet."""
+    """Give the format of an output table, or None if there is no such table yet."""
     with _looking_up(session, name):
         if not session.catalog.tableExists(quoted(name)):
             return None
@@ -74,18 +52,52 @@ def folder_of_output(session: SparkSession, name: str) -> str | None:
         if session.catalog.tableExists(quoted(name)):
             return location_of(session, quoted(name))
         home = session.catalog.getDatabase(quoted(database or session.catalog.currentDatabase()))
-    if not home.locationUri:
+    folder = home.locationUri
+    if not folder:
         return None
-    folder = plain_path(home.locationUri) if home.catalog == "spark_catalog" else home.locationUri
+    if home.catalog == "spark_catalog":
+        folder = plain_path(folder)
     return f"{folder.rstrip('/')}/{table.lower()}"
 
 
-def as_ddl(schema: T.StructType) -> str:
-    """Columns as CREATE TABLE takes them, with every name quoted that needs it, nested ones too."""
-    return str(
-        jvm.java().org.apache.spark.sql.types.DataType.fromJson(nullable(schema).json()).toDDL()
-    )
+def _looking_up(session: SparkSession, name: str) -> AbstractContextManager[None]:
+    return connectors.blaming(session, name, f"Cannot use the table {name}", "Check the name.")
+
+
+def quoted(name: str) -> str:
+    """Quote each part of an output table's name for SQL. Refuse what is not such a name."""
+    if not re.fullmatch(r"([\w-]+\.)*\w+", name, re.ASCII):
+        raise InputError(f"{shown(name)} is not a table's name.\nWrite table:database.name.")
+    return ".".join(f"`{part}`" for part in name.split("."))
+
+
+def as_ddl(schema: T.StructType, between: str = " ") -> str:
+    """Spell columns as CREATE TABLE takes them. Names are quoted where need be, nested ones too.
+
+    >>> inner = T.StructType().add("1", T.DateType())
+    >>> as_ddl(T.StructType().add("id", T.LongType()).add("a b", inner))
+    'id BIGINT,`a b` STRUCT<`1`: DATE>'
+    """
+    spelt = []
+    for field in schema:
+        is_plain = re.fullmatch(r"[A-Za-z_]\w*", field.name, re.ASCII)
+        name = field.name if is_plain else columns.quoted(field.name)
+        spelt.append(name + between + _type_as_sql(field.dataType))
+    return ",".join(spelt)
+
+
+def _type_as_sql(kind: T.DataType) -> str:
+    if isinstance(kind, T.UserDefinedType):
+        return _type_as_sql(kind.sqlType())
+    if isinstance(kind, T.StructType):
+        return f"STRUCT<{as_ddl(kind, between=': ')}>"
+    if isinstance(kind, T.ArrayType):
+        return f"ARRAY<{_type_as_sql(kind.elementType)}>"
+    if isinstance(kind, T.MapType):
+        return f"MAP<{_type_as_sql(kind.keyType)}, {_type_as_sql(kind.valueType)}>"
+    return kind.simpleString().upper()
 
 
 def as_sql_text(text: str) -> str:
+    """Quote a text as a literal of Spark's SQL."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"

@@ -1,12 +1,17 @@
 """Spark's connectors for Delta and Iceberg: whether one is there, and how to add it."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from calibration.classic import jvm
-from calibration.classic.disk import files_at
+from calibration import storage
+from calibration.classic.java_errors import JAVA_ERRORS
 from calibration.errors import InputError
+from calibration.outages import is_outage
+from calibration.spark.failures import short_cause
 
 # For each minor version of Spark: its Scala, and the connectors' releases that were built for it.
 _RELEASES = {
@@ -24,58 +29,75 @@ _SETTINGS = {
 _MISSING = re.compile(
     r"(?i)(?:find the data source: |find catalog plugin .*?|ClassNotFound.*?)(delta|iceberg)"
 )
+_COMPLAINTS: tuple[type[Exception], ...] = (*JAVA_ERRORS, OSError, pa.ArrowException)
 TABLE_FORMATS = tuple(_SETTINGS)
 
 
 def how_to_add(session: SparkSession, table_format: str) -> str:
+    """Say which package and settings give this session's Spark a connector."""
     minor = ".".join(session.version.split(".")[:2])
-    scala, delta, iceberg = _RELEASES.get(
-        minor, ("2.13", f"delta-spark_{minor}_2.13:VERSION", "VERSION")
-    )
-    package = {
-        "delta": f"io.delta:{delta}",
-        "iceberg": f"org.apache.iceberg:iceberg-spark-runtime-{minor}_{scala}:{iceberg}",
-    }[table_format]
-    which = "" if minor in _RELEASES else f" (the release for Spark {minor})"
-    return f"Add {package}{which} to spark.jars.packages,\nand set {_SETTINGS[table_format]}."
+    unknown = ("2.13", f"delta-spark_{minor}_2.13:VERSION", "VERSION")
+    scala, delta, iceberg = _RELEASES.get(minor, unknown)
+    if table_format == "delta":
+        package = f"io.delta:{delta}"
+    else:
+        package = f"org.apache.iceberg:iceberg-spark-runtime-{minor}_{scala}:{iceberg}"
+    if minor not in _RELEASES:
+        package += f" (the release for Spark {minor})"
+    return f"Add {package} to spark.jars.packages,\nand set {_SETTINGS[table_format]}."
 
 
 def require(session: SparkSession, table_format: str, table: str) -> None:
-    sources = jvm.java().org.apache.spark.sql.execution.datasources.DataSource
+    """Refuse a table if Spark lacks the connector of its format."""
     try:
-        sources.lookupDataSource(table_format, jvm.state_of(session).conf())
-    except Exception:  # the class differs between versions of Spark
-        raise InputError(
-            f"{table} needs Spark's {table_format.title()} connector, which is not there.\n"
-            + how_to_add(session, table_format)
-        ) from None
+        session.read.format(table_format).load()  # one that is there only asks for a path
+    except JAVA_ERRORS as error:
+        if _MISSING.search(str(error)):
+            raise InputError(
+                f"{table} needs Spark's {table_format.title()} connector, which is not there.\n"
+                + how_to_add(session, table_format)
+            ) from None
 
 
 def format_of_catalog(session: SparkSession, table: str) -> str | None:
-    """`iceberg` where a name lies in a catalog that holds nothing else."""
-    catalog, *rest = table.split(".")
-    plugin = str(session.conf.get(f"spark.sql.catalog.{catalog}", "")) if rest else ""
-    if not plugin.endswith("iceberg.spark.SparkCatalog"):
+    """Give `iceberg` if a table's name lies in a catalog that holds nothing else, or else None."""
+    catalog, dot, _ = table.partition(".")
+    if not dot or not _class_of_catalog(session, catalog).endswith("iceberg.spark.SparkCatalog"):
         return None
     require(session, "iceberg", f"table:{table}")
     return "iceberg"
 
 
-def advice(session: SparkSession, error_text: str, table: str | None) -> str | None:
-    """What to add, where an error or a table's name shows that a connector is missing."""
-    if missing := _MISSING.search(error_text):
-        return how_to_add(session, missing[1].lower())
-    catalog, *rest = (table or "").split(".")
-    if (
-        len(rest) > 1
-        and catalog != "spark_catalog"
-        and not session.conf.get(f"spark.sql.catalog.{catalog}", None)
-    ):
-        return (
-            f"Spark has no catalog {catalog}. If it is Iceberg's: {how_to_add(session, 'iceberg')}"
-        )
-    return None
-
-
 def is_delta_folder(path: str) -> bool:
-    return files_at(path).exists(f"{path.rstrip('/')}/_delta_log")
+    return storage.file_system(path).exists(f"{path.rstrip('/')}/_delta_log")
+
+
+@contextmanager
+def blaming(session: SparkSession, table: str | None, failure: str, way_out: str) -> Iterator[None]:
+    """Turn what Spark or a file system says of a table into an `InputError`, unless it is down.
+
+    The message begins with `failure`. It ends with how to add a connector, if one is missing, and
+    else with `way_out`. Any other error is a fault of leafcal's own, and passes unchanged.
+    """
+    try:
+        yield
+    except _COMPLAINTS as error:
+        if is_outage(error):
+            raise
+        advice = _advice(session, str(error), table or "") or way_out
+        raise InputError(f"{failure}: {short_cause(error)}\n{advice}") from error
+
+
+def _advice(session: SparkSession, error_text: str, table: str) -> str | None:
+    """Say what to add, if an error or a table's name shows that a connector is missing."""
+    missing = _MISSING.search(error_text)
+    if missing:
+        return how_to_add(session, missing[1].lower())
+    catalog, *rest = table.split(".")
+    if len(rest) < 2 or catalog == "spark_catalog" or _class_of_catalog(session, catalog):
+        return None
+    return f"Spark has no catalog {catalog}. If it is Iceberg's: {how_to_add(session, 'iceberg')}"
+
+
+def _class_of_catalog(session: SparkSession, catalog: str) -> str:
+    return session.conf.get(f"spark.sql.catalog.{catalog}", None) or ""

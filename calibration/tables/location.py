@@ -5,11 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from pyspark.sql import DataFrame
-
 from calibration.features import Feature
 from calibration.names import has
-from calibration.storage.buckets import plain_path
 
 _ENDING = re.compile(r"\.(\w+?)(\.(gz|bz2|zst|zstd|lz4|snappy|deflate))?/*$", re.IGNORECASE)
 _CSV = {
@@ -21,22 +18,33 @@ _CSV = {
 
 
 def table_name(location: str) -> str | None:
-    return location.removeprefix("table:") if location.startswith("table:") else None
+    """Give the name in `table:db.name`, or None for a path."""
+    if location.startswith("table:"):
+        return location.removeprefix("table:")
+    return None
 
 
-def files_of(frame: DataFrame) -> list[str]:
-    """The files that Spark reads for a frame, as plain paths with their scheme."""
-    return sorted(map(plain_path, frame.inputFiles()))
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
 def literal(path: str) -> str:
-    """A path that Spark will not read as a glob."""
+    """Escape a path, so that Spark does not read it as a glob."""
     return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
 
 
 @dataclass(frozen=True)
 class Location:
-    """A path, URI, glob or `table:db.name`, and how to read or write it."""
+    """Where a table is, and how to read or write it.
+
+    - `path` is a path, URI, glob or `table:db.name`. It is empty for a source such as JDBC.
+    - `format` is one of `FORMATS`, or any source that Spark knows. With None, the names give it.
+    - `options` go to Spark's reader or writer.
+
+    The other fields are for CSV. In an input, `skip_rows` is the number of rows above the header,
+    `decimal` the decimal mark, and `missing` has more words for a missing value. An output with
+    `exact_text` does not guard the text that a spreadsheet would run.
+    """
 
     path: str
     format: str | None = None
@@ -47,24 +55,41 @@ class Location:
     exact_text: bool = False
 
     def option(self, *aliases: str) -> str | None:
-        """One of Spark's options, whose names know no letter case."""
-        given = {name.lower(): value for name, value in self.options.items()}
-        return next((given[name.lower()] for name in aliases if name.lower() in given), None)
+        """Give the value of one of Spark's options, by any of its names, in any letter case."""
+        options = {name.lower(): value for name, value in self.options.items()}
+        for alias in aliases:
+            if alias.lower() in options:
+                return options[alias.lower()]
+        return None
 
     def is_on(self, option: str) -> bool:
-        return (self.option(option) or "").lower() == "true"
+        """Whether one of Spark's options is set to true."""
+        return str(self.option(option)).lower() == "true"
+
+    @property
+    def encoding(self) -> str | None:
+        """The encoding that the options name, if any."""
+        return self.option("encoding", "charset")
+
+    @property
+    def filters_files(self) -> bool:
+        """Whether the options have Spark leave out files, by their names or times."""
+        return bool(self.option("pathGlobFilter", "modifiedBefore", "modifiedAfter"))
 
 
 @dataclass(frozen=True)
 class ExpectedColumns:
-    """What a command will ask of a table. A CSV file is read in this light.
+    """The columns that a job will ask of a table, and what it will do with them.
 
-    `names` find the header row. `verbatim` columns are ids or categories: 1.10 is not 1.1 there.
-    With `reads_all`, columns that are not named matter too. With `keeps_spaces`, a model knows
-    categories by their exact text, and some have spaces round them.
+    A flaw in any other column does not matter. A CSV file has no types and may have titles, so its
+    reader also goes by these to find the header, and to choose between numbers and text.
 
-    `kept` columns are written out again, and so with `keeps_all` is each that is not named. A file
-    may lack a column of `may_lack`, which the job then judges itself.
+    - `names` are all the columns that the job names.
+    - `verbatim` are the ids and categories among them, where 1.10 is not 1.1.
+    - With `reads_all`, the job computes with the columns that it does not name, too.
+    - With `keeps_spaces`, the spaces round a value are part of it, and are not trimmed.
+    - `kept` are only copied to the output. With `keeps_all`, so is each that is not named.
+    - `may_lack` are those that a CSV file may be without, because the job judges that itself.
     """
 
     names: tuple[str, ...] = ()
@@ -76,11 +101,16 @@ class ExpectedColumns:
     may_lack: tuple[str, ...] = ()
 
     def needs(self, name: str) -> bool:
+        """Whether the job reads a column at all."""
         return self.reads_all or self.keeps_all or has(self.names, name)
 
     def only_keeps(self, name: str) -> bool:
-        """Whether a column is written out again, and nothing is computed from it."""
+        """Whether a column is copied to the output, and nothing is computed from it."""
         return has(self.kept, name) or (self.keeps_all and not has(self.names, name))
+
+    def computes_with(self, name: str) -> bool:
+        """Whether the job would use a column's values as numbers."""
+        return self.needs(name) and not has(self.verbatim, name) and not self.only_keeps(name)
 
     @classmethod
     def of(
@@ -91,28 +121,30 @@ class ExpectedColumns:
         *,
         reads_all: bool = False,
     ) -> Self:
-        """`texts` are ids, keys and segments. A model's number stays a number."""
+        """Expect a model's features, the ids, keys and segments in `texts`, and some `others`.
+
+        A feature that is a number or a time stays one, even if it is among `texts`.
+        """
         categories = [feature.name for feature in features if feature.kind == "category"]
         parsed = [feature.name for feature in features if feature.kind != "category"]
         verbatim = tuple(name for name in (*texts, *categories) if not has(parsed, name))
-        exact = (text for feature in features if feature.hashed for text in feature.categories)
-        keeps_spaces = any(text != text.strip() for text in exact)
+        keeps_spaces = any(feature.keeps_spaces for feature in features)
         return cls((*others, *verbatim, *parsed), verbatim, reads_all, keeps_spaces)
 
     @classmethod
     def for_scores(
         cls, features: Sequence[Feature], ids: Sequence[str], keep: Sequence[str], *texts: str
     ) -> Self:
-        """Give what scoring expects. With no ids and nothing to `keep`, it keeps every column."""
-        read = [feature.name for feature in features]
-        kept = tuple(name for name in keep if not has(read, name))
+        """Expect what scoring reads. With no ids and nothing to `keep`, it keeps every column."""
+        feature_names = [feature.name for feature in features]
+        kept = tuple(name for name in keep if not has(feature_names, name))
         expected = cls.of(features, [*ids, *texts], keep)
         return replace(expected, kept=kept, keeps_all=not ids and not keep)
 
 
 @dataclass(frozen=True)
 class FileFormat:
-    """`write_options` make Spark write files that read back unchanged."""
+    """A format of plain files. With `write_options`, what Spark writes reads back unchanged."""
 
     name_in_spark: str
     other_names: tuple[str, ...] = ()
@@ -130,16 +162,21 @@ FORMATS = {
 
 
 def usual_name(name: str) -> str:
-    known = (usual for usual, form in FORMATS.items() if name.lower() in form.other_names)
-    return next(known, name.lower())
+    """Give a format's name as `FORMATS` has it, such as json for JSONL."""
+    for usual, file_format in FORMATS.items():
+        if name.lower() in file_format.other_names:
+            return usual
+    return name.lower()
 
 
 def format_of(path: str) -> str | None:
-    """The format that a name's ending gives. Parquet is the default, and is not looked for.
+    """Give the format that a path's ending names. Parquet is the default, and gives None.
 
     >>> [format_of(name) for name in ("a.csv.gz", "a.JSONL", "s3a://b/a.tsv/", "a")]
     ['csv', 'json', 'tsv', None]
     """
     ending = _ENDING.search(path)
-    name = usual_name(ending[1]) if ending else None
+    if not ending:
+        return None
+    name = usual_name(ending[1])
     return name if name in FORMATS and name != "parquet" else None

@@ -23,7 +23,7 @@ from calibration.parts.seen import SeenRows
 OF_SCORE = {
     "calibration.jobs.drift.watching_ids": lambda models, *_: models,
     "calibration.measures.drift.summary.check_feed": lambda *_: [],
-    "calibration.tables.read.file_system.completeness.InputFolders.failed_check": lambda _: None,
+    "calibration.tables.read.file_system.completeness.failed_check": lambda *_, **__: None,
     "calibration.jobs.routing.unchanged": lambda _: nullcontext(),
 }
 OF_TRAIN = {

@@ -17,9 +17,9 @@ from pyarrow import fs
 from pyiceberg.table import StaticTable
 
 import calibration
+from calibration.classic.direct import table_files
 from calibration.spark.settings import overriding
 from calibration.tables.publish.writer import Writer
-from calibration.tables.read import table_files
 from tests.lake.servers import KEY, SECRET
 
 KINDS = ["delta", "delta folder", "iceberg"]

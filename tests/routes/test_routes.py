@@ -13,6 +13,7 @@ import pytest
 import calibration
 from calibration import InputError
 from calibration.classic.direct import read_check
+from calibration.classic.direct.input_files import parquet_files
 from calibration.jobs import routing
 from calibration.model import parts_of
 from calibration.scoring import ModelSet
@@ -310,13 +311,14 @@ def test_a_fault_in_the_direct_route_leads_to_the_udf(
     write(tmp_path / "k=a/a.parquet", k=None, x=X.astype("float32"))
     source = read(spark, Location(str(tmp_path)), ExpectedColumns(), None)
 
-    def faulty(needed):
-        files = source.parquet(needed)
+    def faulty(source, needed):
+        files = parquet_files(source, needed)
         values = {**files.partitions, files.footers[-1].path: {"k": "2"}}
         return replace(files, partitions=values) if planted != "an error" else 1 / 0
 
     caplog.set_level("INFO", "leafcal")
     scoring = ModelSet.of({"": parts_of(model)}, ColumnOptions())
     assert routing.score(source, scoring, ["id"]).route == "direct"
-    assert routing.score(replace(source, parquet=faulty), scoring, ["id"]).route == "udf"
+    monkeypatch.setattr("calibration.classic.direct.plan.parquet_files", faulty)
+    assert routing.score(source, scoring, ["id"]).route == "udf"
     assert ("by zero" if planted == "an error" else "read column 'k' of") in caplog.text

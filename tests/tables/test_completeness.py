@@ -7,11 +7,12 @@ import pytest
 
 import calibration
 from calibration import GateError, InputError
-from calibration.classic.hadoop import Entry
+from calibration.storage import Entry
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.publish.writer import Writer
 from calibration.tables.read import given, read
 from calibration.tables.read.file_system.refusals import refuse_backups
+from calibration.tables.read.listing import files_of
 
 DATA = pd.DataFrame({"x": [1, 2]}).to_parquet()
 WRITING, PASSED_OVER = "still being written", "would pass over"
@@ -86,6 +87,27 @@ def test_a_glob_hides_no_sign(name, words, found):
 def test_only_the_chosen_partitions_count(name, found):
     assert not found(["day=1/a.parquet", "day=2/a.parquet", name], where="day = 1 AND x > 0")
     assert found([], where="day = 2")
+
+
+@pytest.mark.parametrize(
+    ("names", "late", "is_partial"),
+    [
+        (["a.parquet"], ["b.parquet", "_SUCCESS!"], True),
+        (["a.parquet", "gone.parquet"], [], True),
+        (["a.parquet"], ["b.parquet"], False),  # files land one by one, and no job commits them
+    ],
+)
+def test_a_job_that_commits_while_spark_lists_is_noticed(
+    names, late, is_partial, found, tmp_path, monkeypatch
+):
+    def list_and_then_commit(frame):
+        paths = files_of(frame)
+        lay_out(tmp_path, late)
+        (tmp_path / "gone.parquet").unlink(missing_ok=True)
+        return paths
+
+    monkeypatch.setattr("calibration.tables.read.listing.files_of", list_and_then_commit)
+    assert (WRITING in found(names)) == is_partial
 
 
 def test_a_catalog_table_a_view_and_a_dataframe_are_looked_into(spark, tmp_path):

@@ -202,6 +202,9 @@ def test_partition_values_come_back_as_they_were_written(ending, source):
         ("x BETWEEN 1 AND 2 and day = 2 AND 'a and b' > ''", 8),
         ("day = 2 AND id > 149", 50),
         ("day = 2 AND x < 1 OR day = 3", None),
+        ("(day = 2 OR day = 3) -- or 1\nAND (x < 1 OR x = 49) AND ' or ' > ''", 8),
+        ("day = 2 AND day + rand(0) > 0", 200),
+        ("CASE WHEN x < 1 AND day = 2 AND x < 1 THEN true END", None),
     ],
 )
 def test_only_the_chosen_partitions_are_opened(where, rows, source):
@@ -211,6 +214,24 @@ def test_only_the_chosen_partitions_are_opened(where, rows, source):
             source(files, where=where)
     else:
         assert source(files, where=where).frame.count() == rows
+
+
+def test_a_column_named_user_is_not_taken_for_sparks_function(source):
+    files = {"day=1/a.parquet": ROWS.assign(user="ann")}
+    assert source(files, where="day = 1 AND user = 'ann'").frame.count() == 200
+
+
+def test_sparks_filters_choose_the_files(source):
+    files = {"a.parquet": ROWS, "b.txt": b"notes", "docs/c.txt": b"notes", "_SUCCESS": b""}
+    table = source(files, options={"pathGlobFilter": "*.parquet"})
+    assert (table.frame.count(), table.flaws.partial) == (200, None)
+
+
+def test_a_file_of_another_writer_has_sparks_types(source, spark, tmp_path):
+    rows = pa.table({"x": pa.array([1], pa.uint64()), "seen": pa.array([0], pa.timestamp("ns"))})
+    rows = rows.append_column("tags", pa.array([[1]], pa.list_(pa.uint8())))
+    pq.write_table(rows, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    assert source({}).frame.dtypes == spark.read.parquet(str(tmp_path)).dtypes
 
 
 @pytest.mark.parametrize("name", ["b.parquet", "b.csv.gz"])

@@ -19,7 +19,7 @@ from calibration.tables import spreadsheets
 from calibration.tables.location import FORMATS, Location, format_of, literal, table_name
 from calibration.tables.publish import ownership
 from calibration.tables.publish.output import ScoredRows, WorkerWrite
-from calibration.tables.read.footers import parquet_metadata
+from calibration.tables.read.file_system.footers import parquet_metadata
 from calibration.tables.read.listing import STRICT
 
 _CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}

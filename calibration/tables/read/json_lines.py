@@ -1,6 +1,7 @@
 """Read JSON files as one table."""
 
 import json
+from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -8,72 +9,83 @@ from pyspark.sql import functions as F
 from calibration import names
 from calibration.errors import InputError
 from calibration.spark.columns import named
-from calibration.storage.buckets import plain_path
+from calibration.storage import plain_path
 from calibration.tables.location import ExpectedColumns
+from calibration.tables.read.file_system import heads
+from calibration.tables.read.flaws import Flaws
 from calibration.tables.read.listing import Listing
-from calibration.tables.read.source import Flaws
 
 _HEAD_BYTES = 2**16
-_CHANCE = 1e-6
+_CHANCE = 1e-6  # below which a file of nothing but nulls is no accident
 
 
 def read(listing: Listing, expected: ExpectedColumns, flaws: Flaws) -> DataFrame:
-    """One scan finds the types, and with several files another finds the keys that a file lacks."""
-    paths = [file.path for file in listing.files]
-    is_whole_files = listing.location.is_on("multiLine")
+    """Read the listed JSON files.
+
+    One scan finds the types. With several files, another finds the keys that a file lacks.
+    """
+    paths = listing.paths
     if not listing.location.option("lineSep", "encoding"):
-        for path in paths if is_whole_files else paths[:1]:
-            _check_lines(path, listing.head(path, _HEAD_BYTES), is_whole_files=is_whole_files)
+        _check_multiline(paths, is_multiline=listing.location.is_on("multiLine"))
 
     # Without FAILFAST a broken line becomes a row of nulls.
-    found = listing.open(listing.reader(mode="FAILFAST").format("json"), paths).schema
-    in_path = [column.name_in_spark for column in listing.columns]
-    fields = [field for field in found if not names.has(in_path, field.name)]
-    rows = listing.load(listing.reader(mode="FAILFAST").format("json"), paths, fields)
-    needed = [f.name for f in fields if expected.needs(f.name)]
+    inferred = listing.load(listing.reader(mode="FAILFAST"), paths).schema
+    in_path = [column.name_in_spark for column in listing.partitioning.columns]
+    fields = [field for field in inferred if not names.has(in_path, field.name)]
+    rows = listing.load(listing.reader(mode="FAILFAST"), paths, fields)
+    keys = [field.name for field in fields]
+    rows = rows.select(*map(named, keys), *listing.partition_columns.values())
+
+    needed = [key for key in keys if expected.needs(key)]
     if len(paths) > 1 and needed:
-        _note_lacking(listing, rows, needed, flaws)
+        flaws.lacking = _files_lacking(rows, needed)
     return rows
 
 
-def _check_lines(path: str, head: bytes, *, is_whole_files: bool) -> None:
-    first, _, rest = head.strip().partition(b"\n")
-    if not rest.strip():
-        return
-    try:
-        json.loads(first)
-    except ValueError:
-        if not is_whole_files:
+def _check_multiline(paths: Sequence[str], *, is_multiline: bool) -> None:
+    """Refuse files whose first line does not fit Spark's option `multiLine`.
+
+    Without the option Spark fails by itself, so one file is enough to find the cause.
+    """
+    for path, head in heads(paths if is_multiline else paths[:1], _HEAD_BYTES):
+        first_line, _, rest = head.strip().partition(b"\n")
+        if not rest:
+            continue
+        try:
+            json.loads(first_line)
+        except ValueError:
+            if is_multiline:
+                continue
             raise InputError(
                 f"The first line of {path} is not a whole JSON value.\n"
                 "If the file is one indented array or object, set input.options.multiLine=true."
             ) from None
-        return
-    if is_whole_files:
-        raise InputError(
-            f"{path} holds a JSON value on each line, and with multiLine Spark would read only the "
-            "first.\nLeave out input.options.multiLine."
-        )
+        if is_multiline:
+            raise InputError(
+                f"{path} holds a JSON value on each line, and with multiLine Spark would read only "
+                "the first.\nLeave out input.options.multiLine."
+            )
 
 
-def _note_lacking(listing: Listing, rows: DataFrame, needed: list[str], flaws: Flaws) -> None:
-    """Note the files in which a key never stands.
+def _files_lacking(rows: DataFrame, keys: Sequence[str]) -> dict[str, list[str]]:
+    """Give, for each key, the files in which it never stands.
 
     Writers may leave out the key of a null, so a file counts only if the other files' share of
     nulls cannot explain it.
     """
-    counts = F.array(*(F.count(named(name)) for name in needed))
-    by_file = rows.groupBy(F.input_file_name()).agg(F.count("*"), counts).collect()
-    for place, name in enumerate(needed):
-        n_filled = sum(filled[place] for _, _, filled in by_file)
-        n_rows = sum(size for _, size, filled in by_file if filled[place])
+    n_values = F.array(*(F.count(named(key)) for key in keys)).alias("n_values")
+    by_file = rows.groupBy(F.input_file_name().alias("uri"))
+    files = by_file.agg(F.count("*").alias("n_rows"), n_values).collect()
+    lacking = {}
+    for index, key in enumerate(keys):
+        n_filled = sum(file.n_values[index] for file in files)
+        n_rows = sum(file.n_rows for file in files if file.n_values[index])
         null_share = (n_rows - n_filled + 1) / (n_rows + 2)
-        without = (
-            plain_path(file)
-            for file, size, filled in by_file
-            if not filled[place] and null_share**size < _CHANCE
-        )
-        key = json.dumps(name, ensure_ascii=False).encode()
-        flaws.lacking[name] = [
-            path for path in without if key not in listing.head(path, _HEAD_BYTES)
+        suspects = [
+            plain_path(file.uri)
+            for file in files
+            if not file.n_values[index] and null_share**file.n_rows < _CHANCE
         ]
+        spelt = json.dumps(key, ensure_ascii=False).encode()
+        lacking[key] = [path for path, head in heads(suspects, _HEAD_BYTES) if spelt not in head]
+    return lacking

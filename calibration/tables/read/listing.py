@@ -1,283 +1,198 @@
-"""One look at every file of an input: where it lies, and whether a `--where` wants it.
+"""Have Spark list the files at a path, and choose those that a `--where` may want.
 
-Spark passes over a file that lies deeper than it expects, and says nothing. Here each file is
-either read or refused by name.
+Left to itself, Spark passes over a file that lies deeper than it expects, and says nothing. So it
+is asked for the files at every depth, and each is then either read or refused by name.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import types as T
 
-from calibration.checks import FailedCheck
-from calibration.classic.disk import files_at
-from calibration.classic.hadoop import Entry, HadoopFiles
 from calibration.errors import InputError, listed
-from calibration.spark.columns import named
 from calibration.spark.settings import overriding
-from calibration.storage import is_hidden
-from calibration.tables.location import Location, files_of, format_of, literal
-from calibration.tables.read import partitions
-from calibration.tables.read.file_system.refusals import refuse_backups
-from calibration.tables.read.file_system.completeness import InputFolders
-from calibration.tables.read.partitions import PartitionColumn
+from calibration.storage import is_hidden, plain_path
+from calibration.tables.location import FORMATS, Location, folder_of, format_of, literal
+from calibration.tables.read import file_system
+from calibration.tables.read.file_system import folders, refusals
+from calibration.tables.read.file_system.folders import InputFolders, Roots
+from calibration.tables.read.partitions import PartitionColumn, Partitioning
 
 # A cluster may be set to skip what it cannot read. Only the user's own options may ask for that.
 STRICT = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
-_FILTERS = ("pathGlobFilter", "modifiedBefore", "modifiedAfter")
-_LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
-_JOBS_MARKS = ("_temporary", "_SUCCESS")
-_MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-_WAYS_OUT = {
-    "Delta": "Name that folder, leave out input.format, and choose partitions with --where.",
-    "Hudi": "Set input.format=hudi, and give Spark the Hudi package.",
-    "Iceberg": "Name it in its catalog, as table:catalog.db.name.",
-}
+# Spark would start one task for each folder or file that it lists.
+_FEW_TASKS = {"spark.sql.sources.parallelPartitionDiscovery.parallelism": "16"}
 
 
 @dataclass(frozen=True)
 class Listing:
-    """`files` may hold rows that pass `where`. If none does, one stands in for the columns.
+    """The files of an input that is given by its path, and the way to load them.
 
-    `partial` is that check, where it fails. With `holds_scores`, leafcal has written the files.
+    `paths` are the files of the chosen partitions. If none is chosen, one other file is there to
+    give the columns. `values` has each chosen folder's values of the partition columns, and
+    `table_folder` is the folder that holds the partitions, if there are any.
     """
 
     session: SparkSession
     location: Location
-    system: HadoopFiles
-    files: Sequence[Entry]
-    values: Mapping[str, Mapping[str, object]]  # of the partition columns, for each chosen file
-    columns: Sequence[PartitionColumn]
-    table_folder: str | None  # that holds the partitions
-    row_filter: str | None
-    places: Sequence[str]
-    partial: FailedCheck | None
-    holds_scores: bool
-    visible_in_folder: Counter[str]
+    roots: Roots
+    paths: Sequence[str]
+    folders: InputFolders
+    partitioning: Partitioning
+    values: Mapping[str, Mapping[str, object]]
+    table_folder: str | None
+
+    @property
+    def partition_columns(self) -> dict[str, Column]:
+        """The partition columns of the rows that `load` gives, by their names."""
+        return {column.name: column.value() for column in self.partitioning.columns}
 
     def reader(self, **defaults: str) -> DataFrameReader:
-        reader = self.session.read.options(**STRICT, **defaults).options(**self.location.options)
-        return reader.option("basePath", self.table_folder) if self.table_folder else reader
+        """Give a reader of the input's format. The user's options win over `defaults`."""
+        reader = self.session.read.format(FORMATS[str(self.location.format)].name_in_spark)
+        reader = reader.options(**STRICT, **defaults).options(**self.location.options)
+        if self.table_folder:
+            return reader.option("basePath", self.table_folder)
+        return reader
 
     def load(
         self,
         reader: DataFrameReader,
         paths: Sequence[str],
-        fields: Sequence[T.StructField],
-        more: Sequence[Column] = (),
+        fields: Sequence[T.StructField] | None = None,
     ) -> DataFrame:
-        """These fields of these files, and then the partition columns and any `more`."""
-        in_path = [T.StructField(column.name_in_spark, T.StringType()) for column in self.columns]
-        rows = self.open(reader.schema(T.StructType([*fields, *in_path])), paths)
-        if not self.columns and not more:
-            return rows
-        stored = (named(field.name) for field in fields)
-        return rows.select(*stored, *(column.value() for column in self.columns), *more)
+        """Load these fields of these files, and then the partition columns as text.
 
-    def head(self, path: str, most: int) -> bytes:
-        """A text file's first bytes. Hadoop's own zstd needs a native library that Spark lacks."""
-        if not path.endswith((".zst", ".zstd")):
-            return self.system.read(path, most, decompress=True)
-        packed = pa.BufferReader(self.system.read_part(path, 0, 8 * most + 2**18))
-        return bytes(pa.CompressedInputStream(packed, "zstd").read(most))
-
-    def open(self, reader: DataFrameReader, paths: Sequence[str]) -> DataFrame:
-        """Name a folder in place of its files where that is the same: Spark checks each name."""
-        folders = [path.rpartition("/")[0] for path in paths]
-        wanted = Counter(folders)
-        fewest = {
-            folder if wanted[folder] == self.visible_in_folder[folder] else path
-            for folder, path in zip(folders, paths, strict=True)
-        }
-        tasks = 4 * self.session.sparkContext.defaultParallelism  # and not one for each name
-        with overriding(self.session, {_LISTING_TASKS: str(tasks)}):
-            return reader.load(sorted(map(literal, fewest)))
-
-
-class _Place(NamedTuple):
-    """The partition folders above a file, and the folder above those."""
-
-    table_folder: str | None = None
-    keys: tuple[str, ...] = ()
-    values: partitions.Values = ()
+        With no `fields`, Spark infers them.
+        """
+        if fields is not None:
+            schema = T.StructType(list(fields))
+            for column in self.partitioning.columns:
+                schema.add(column.name_in_spark, T.StringType())
+            reader = reader.schema(schema)
+        # Spark checks each name that it is given, so name a folder where all of it is wanted.
+        wanted = Counter(map(folder_of, paths))
+        whole = {folder for folder in wanted if wanted[folder] == self.folders.n_visible[folder]}
+        others = [path for path in paths if folder_of(path) not in whole]
+        return _load(self.session, reader, [*whole, *others])
 
 
 def list_files(session: SparkSession, location: Location, where: str | None) -> Listing:
-    """The format comes from the names if it is not given."""
-    system = files_at(location.path)
-    pattern, roots, hidden = _roots(system, location.path)
-    below = system.walk([root.path for root in roots if root.is_folder])
-    visible = [entry for entry in below if not is_hidden(entry.name)]
-    files = sorted((e for e in (*roots, *visible) if not e.is_folder), key=lambda file: file.path)
-    hidden += [entry for entry in below if is_hidden(entry.name)]
-    if not files:
-        only = f", only {listed(entry.name for entry in hidden)}" if hidden else ""
-        raise InputError(
-            f"The input {location.path} holds no data files{only}.\n"
-            "Check the feed that writes it, and whether it has finished."
-        )
-    if files[0].name.lower().endswith((".xls", ".xlsx", ".ods", ".zip")):
-        raise InputError(f"{files[0].path} is a workbook or an archive.\nSave its table as CSV.")
-    kind = location.format or format_of(location.path) or format_of(files[0].name) or "parquet"
-    if kind in ("parquet", "orc"):
-        refuse(system, roots, below)
-    location = replace(location, path=pattern, format=kind)
-    files = _that_options_allow(session, location, roots, files, below)
+    """List an input's files, and choose its partitions. The names give a format that is not set."""
+    roots = folders.roots_of(location.path)
+    paths = _listed_by_spark(session, location, roots)
+    location = replace(location, format=_format(location, paths[0]))
+    if FORMATS[str(location.format)].stores_types:
+        refusals.refuse_table_above([paths[0], paths[-1]])
 
-    places = _places(system, location, roots, files)
-    first = places[files[0].folder]
-    distinct = sorted({place.values for place in places.values()})
-    infer_type = (
-        session.conf.get("spark.sql.sources.partitionColumnTypeInference.enabled") == "true"
-    )
-    columns = [
-        PartitionColumn.of(key, {values[n] for values in distinct}, infer_type=infer_type)
-        for n, key in enumerate(first.keys)
-    ]
-    chosen, row_filter = partitions.choose(session, columns, distinct, where)
-    wanted = [file for file in files if places[file.folder].values in chosen]
-    is_one_file = roots == files and len(files) == 1
-    if not is_one_file:
-        refuse_backups(wanted)
-    unwanted = places.keys() - {file.folder for file in wanted}
-    unread = [entry for entry in hidden if entry.folder not in unwanted]
-    # Files of no bytes are among the damaged ones that the user may have asked to skip.
-    read = [file for file in wanted if file.size or not location.is_on("ignoreCorruptFiles")]
-    folders = InputFolders(session, system, kind, read, unread, columns, where)
-    return Listing(
-        session=session,
-        location=location,
-        system=system,
-        files=wanted or files[-1:],
-        values={file.path: chosen[places[file.folder].values] for file in wanted},
-        columns=columns,
-        table_folder=first.table_folder,
-        row_filter=row_filter,
-        places=[root.path for root in roots],
-        partial=folders.failed_check(),
-        holds_scores=any(entry.name == "_LEAFCAL" for entry in hidden),
-        visible_in_folder=Counter(entry.folder for entry in visible),
-    )
+    examples = {folder_of(path): path for path in reversed(paths)}
+    table_folder, columns = _partition_columns(session, location, roots, examples)
+    partitioning = Partitioning(session, columns, where)
+    values = partitioning.choose(sorted(examples))
+    chosen = [path for path in paths if folder_of(path) in values]
+
+    contents = folders.of_path(location, roots, chosen, skipped=examples.keys() - values.keys())
+    if FORMATS[str(location.format)].stores_types:
+        refusals.refuse_table_among([*contents.files, *contents.unread])
+    if roots.paths != paths[:1]:  # a file that is named alone is meant, whatever its name
+        refusals.refuse_backups(contents.files)
+    to_read = [file.path for file in contents.files] or paths[-1:]
+    return Listing(session, location, roots, to_read, contents, partitioning, values, table_folder)
 
 
-def _roots(system: HadoopFiles, path: str) -> tuple[str, list[Entry], list[Entry]]:
-    """Give a path as a pattern, the entries that it names, and the hidden ones among or by them.
-
-    A name that exists is meant as it stands, though it may hold brackets.
-    """
-    if system.exists(path):
-        return literal(path), system.matching(literal(path)), []
-    matches = system.matching(path)
-    roots = [entry for entry in matches if not is_hidden(entry.name)]
-    if not roots:
-        raise InputError(f"The input {path} does not exist.\nCheck the path.")
-    hidden = {entry.path: entry for entry in matches if is_hidden(entry.name)}
-    # A glob such as *.parquet does not match the folder of a job that is still writing there.
-    folders = sorted({root.folder for root in roots if not root.is_folder})
-    for entries in system.each(system.entries, folders):
-        hidden |= {entry.path: entry for entry in entries if entry.name in _JOBS_MARKS}
-    return path, roots, [*hidden.values()]
+def files_of(frame: DataFrame) -> list[str]:
+    """List the files that Spark has found for a frame, as plain paths with their scheme."""
+    return sorted(map(plain_path, frame.inputFiles()))
 
 
-def _that_options_allow(
-    session: SparkSession,
-    location: Location,
-    roots: list[Entry],
-    files: list[Entry],
-    below: list[Entry],
-) -> list[Entry]:
-    """Spark knows which files its own filters keep, and which a stream has committed."""
-    is_a_streams = (
-        any(entry.path == f"{roots[0].path}/_spark_metadata" for entry in below) and len(roots) == 1
-    )
-    if not is_a_streams and not location.option(*_FILTERS):
-        return files
+def _load(session: SparkSession, reader: DataFrameReader, paths: Collection[str]) -> DataFrame:
+    with overriding(session, _FEW_TASKS):
+        return reader.load(sorted(map(literal, paths)))
+
+
+def _listed_by_spark(session: SparkSession, location: Location, roots: Roots) -> list[str]:
+    """List the data files at any depth. Spark applies its own filters, and a stream's log."""
     reader = session.read.format("text").options(**location.options)
-    kept = set(files_of(reader.option("recursiveFileLookup", not is_a_streams).load(location.path)))
-    if allowed := [file for file in files if file.path in kept]:
-        return allowed
-    raise InputError(f"No file of {location.path} is left to read.\nCheck input.options.")
-
-
-def _places(
-    system: HadoopFiles, location: Location, roots: list[Entry], files: list[Entry]
-) -> dict[str, _Place]:
-    """For each folder that holds files. All must lie alike."""
-    examples = {file.folder: file for file in reversed(files)}
-    if location.is_on("recursiveFileLookup"):
-        return dict.fromkeys(examples, _Place())
-    tops = {root.path if root.is_folder else root.folder for root in roots}
-    base_path = location.option("basePath")
-    bases = {system.qualified(base_path).rstrip("/")} if base_path else tops
-    places = {folder: _place(folder, bases) for folder in examples}
-
-    def shape(place: _Place) -> tuple[str | None, list[str]]:
-        return place.table_folder, [key.lower() for key in place.keys]
-
-    # The odd one out is then a file beside the partitions, or in another folder among them.
-    usual = min(
-        places.values(), key=lambda place: (-len(place.keys), len(place.table_folder or ""))
+    everything = _load(session, reader.option("recursiveFileLookup", True), roots.paths)
+    paths = [path for path in files_of(everything) if not is_hidden(path.rpartition("/")[2])]
+    if paths:
+        return paths
+    if location.filters_files:
+        raise InputError(f"No file of {location.path} is left to read.\nCheck input.options.")
+    hidden = [entry.name for entry in folders.of_path(location, roots, [], skipped=()).unread]
+    only = f", only {listed(hidden)}" if hidden else ""
+    raise InputError(
+        f"The input {location.path} holds no data files{only}.\n"
+        "Check the feed that writes it, and whether it has finished."
     )
-    for folder, place in places.items():
-        if shape(place) != shape(usual) or not (place.keys or folder in tops):
+
+
+def _format(location: Location, first_file: str) -> str:
+    if first_file.lower().endswith((".xls", ".xlsx", ".ods", ".zip")):
+        raise InputError(f"{first_file} is a workbook or an archive.\nSave its table as CSV.")
+    return location.format or format_of(location.path) or format_of(first_file) or "parquet"
+
+
+class _Partition(NamedTuple):
+    """The `key=value` folders above a file, outermost first, and the folder above those."""
+
+    table_folder: str | None = None
+    keys: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()
+
+    def lies_like(self, other: "_Partition") -> bool:
+        has_same_keys = "/".join(self.keys).lower() == "/".join(other.keys).lower()
+        return has_same_keys and self.table_folder == other.table_folder
+
+
+def _partition_columns(
+    session: SparkSession, location: Location, roots: Roots, examples: Mapping[str, str]
+) -> tuple[str | None, list[PartitionColumn]]:
+    """Give the folder that holds the partitions, and their columns. Refuse a file that lies apart.
+
+    `examples` has a file of each folder that holds any.
+    """
+    if location.is_on("recursiveFileLookup"):
+        return None, []
+    tops = roots.top_folders
+    base_path = location.option("basePath")
+    bases = {file_system.qualified(base_path)} if base_path else tops
+    partitions = {folder: _partition(folder, bases) for folder in sorted(examples)}
+
+    # Most keys, then the highest folder: the odd one out then lies beside or among the partitions.
+    usual = min(
+        partitions.values(),
+        key=lambda partition: (-len(partition.keys), len(partition.table_folder or "")),
+    )
+    for folder, partition in partitions.items():
+        is_in_subfolder = not partition.keys and folder not in tops
+        if is_in_subfolder or not partition.lies_like(usual):
             among = f"among the partitions by {', '.join(usual.keys)}" if usual.keys else "directly"
             raise InputError(
-                f"{examples[folder].path} does not lie {among} in "
+                f"{examples[folder]} does not lie {among} in "
                 f"{usual.table_folder or location.path}, so Spark would pass over it.\n"
                 "Move it, name the files with a glob, or read every folder, "
                 "with no partition columns, by input.options.recursiveFileLookup=true."
             )
-    return places
+    columns = []
+    for index, key in enumerate(usual.keys):
+        values = {partition.values[index] for partition in partitions.values()}
+        columns.append(PartitionColumn.of(session, key, values))
+    return usual.table_folder, columns
 
 
-def _place(folder: str, bases: set[str]) -> _Place:
-    """As Spark finds them: the lowest run of folders named `key=value` that lies below a base."""
-    pairs: list[tuple[str, str]] = []
+def _partition(folder: str, bases: Collection[str]) -> _Partition:
+    """Find a folder's partition as Spark does: the lowest run of `key=value` below a base."""
+    partition = _Partition()
     while folder not in bases and "/" in folder:
-        above, _, name = folder.rpartition("/")
-        if pair := re.fullmatch("([^=]+)=(.*)", name, re.DOTALL):
-            pairs.insert(0, (pair[1], pair[2]))
-        elif pairs:
+        folder, _, name = folder.rpartition("/")
+        pair = re.fullmatch("([^=]+)=(.*)", name, re.DOTALL)
+        if pair:
+            partition = _Partition(folder, (pair[1], *partition.keys), (pair[2], *partition.values))
+        elif partition.keys:
             break
-        folder = above
-    return _Place(folder, *zip(*pairs, strict=True)) if pairs else _Place()
-
-
-def refuse(system: HadoopFiles, roots: Sequence[Entry], below: Sequence[Entry]) -> None:
-    """Refuse an input that holds a Delta, Iceberg or Hudi table, or that is part of one."""
-    for folder, kind in _tables(system, roots, below):
-        raise InputError(
-            f"{folder} is a table in the {kind} format: read as plain files, it would show rows "
-            f"that were deleted or replaced.\n{_WAYS_OUT[kind]}"
-        )
-
-
-def _tables(
-    system: HadoopFiles, roots: Sequence[Entry], below: Sequence[Entry]
-) -> Iterator[tuple[str, str]]:
-    for entry in below:
-        if entry.name in _MARKS:
-            yield entry.folder, _MARKS[entry.name]
-        elif entry.folder.endswith("/metadata") and _is_icebergs(entry):
-            yield entry.folder.removesuffix("/metadata"), "Iceberg"
-    # A glob may match thousands of folders, which seldom lie in different tables.
-    for path in {roots[0].path, roots[-1].path}:
-        folder, _, name = path.rpartition("/")
-        while "/" in folder.replace("://", ""):
-            with suppress(OSError):  # a user may well not be allowed to look above the input
-                for mark, kind in _MARKS.items():
-                    if system.exists(f"{folder}/{mark}"):
-                        yield folder, kind
-                if name == "data" and any(map(_is_icebergs, system.entries(f"{folder}/metadata"))):
-                    yield folder, "Iceberg"
-            folder, _, name = folder.rpartition("/")
-
-
-def _is_icebergs(entry: Entry) -> bool:
-    return entry.name.endswith((".metadata.json", ".metadata.json.gz"))
+    return partition

@@ -5,103 +5,141 @@ files of one schema are read together.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
-from typing import NamedTuple
-from urllib.parse import quote
 
-import pyarrow as pa
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration import limits, names
-from calibration.classic.hadoop import Entry
 from calibration.errors import InputError, counted, shown
 from calibration.spark.columns import named
 from calibration.spark.failures import refusal
 from calibration.tables.read import widening
 from calibration.tables.read.file_system.footers import (
-    DamagedFileError,
     Footer,
     FooterReader,
     StoredColumn,
+    holds_values,
+    one_of_each_schema,
 )
+from calibration.tables.read.flaws import Flaws
 from calibration.tables.read.listing import Listing
-from calibration.tables.read.source import FILE, ROW, Flaws, positions_in_files
+
+_NANOSECONDS_AS_INTEGERS = "spark.sql.legacy.parquet.nanosAsLong"
 
 
-class _Group:
-    """Files of one schema. A column leaves `columns` if it is known to be null in all of them."""
+class _SchemaGroup:
+    """Files of one schema.
 
-    def __init__(self, footers: list[Footer]) -> None:
-        self.footers = footers
-        self.columns = {names.folded(column.name): column for column in footers[0].columns}
-        counts = Counter(names.folded(column.name) for column in footers[0].columns)
-        self.twice = {key for key, count in counts.items() if count > 1}
+    `columns` go by their folded names. A column is taken out if it is null in all of these files,
+    and others give it another type. `repeated` are the names that stand more than once.
+    """
 
-
-class TypedFiles(NamedTuple):
-    """`rows` may end with `FILE` and `ROW`. `rows_in` reads the first of some files alone."""
-
-    rows: DataFrame
-    footers: list[Footer]
-    rows_in: Callable[[Sequence[Footer]], DataFrame]
+    def __init__(self, columns: Sequence[StoredColumn]) -> None:
+        self.footers: list[Footer] = []
+        self.columns = {names.folded(column.name): column for column in columns}
+        counts = Counter(names.folded(column.name) for column in columns)
+        self.repeated = {key for key, count in counts.items() if count > 1}
 
 
-def read(listing: Listing, flaws: Flaws, *, with_positions: bool) -> TypedFiles:
-    reader = FooterReader(listing.session, listing.system, str(listing.location.format))
-    footers = _footers(listing, reader, flaws)
-    groups = _groups(footers)
-    in_path = {names.folded(column.name): column.name for column in listing.columns}
-    spellings: dict[str, str] = {}
-    for group in groups:
-        spellings |= {
-            key: column.name for key, column in group.columns.items() if key not in spellings
-        }
+class TypedFiles:
+    """Parquet or ORC files, with one type for each column that holds its values in all of them.
 
-    kinds: dict[str, T.DataType | None] = {}
-    for key, name in spellings.items():
-        if key not in in_path:
-            _note_lacking(name, groups, flaws)
-            kinds[name] = _settle_type(listing, name, groups, reader, flaws)
-    order = list((spellings | in_path).values())
-    positions = positions_in_files() if with_positions and "_metadata" not in spellings else []
-    order += [FILE, ROW] if positions else []
-    frames = (
-        _rows(listing, group, group.footers, kinds, flaws, positions).select(*map(named, order))
-        for group in groups
-    )
-    rows = reduce(lambda rows, more: rows.union(more), frames)
+    Making it reads the footers, and notes among the flaws the columns that a file lacks, or that
+    cannot be read. `settings` must hold in the session while Spark reads the rows.
+    """
 
-    def rows_in(files: Sequence[Footer]) -> DataFrame:
-        is_all = len(footers) == 1 and not positions
-        group = next(one for one in groups if any(files[0] is other for other in one.footers))
-        alone = rows if is_all else _rows(listing, group, files[:1], kinds, flaws, [])
-        return alone.withColumn(FILE, F.lit(quote(files[0].path)))
+    def __init__(self, listing: Listing, flaws: Flaws) -> None:
+        self.listing = listing
+        self.footers = _read_footers(listing, flaws)
+        self.settings: dict[str, str] = {}
+        self._groups = _schema_groups(self.footers)
+        self._flaws = flaws
+        self._spellings: dict[str, str] = {}
+        for group in self._groups:
+            for key, column in group.columns.items():
+                self._spellings.setdefault(key, column.name)
+                if column.counts_nanoseconds:
+                    self.settings[_NANOSECONDS_AS_INTEGERS] = "true"
 
-    return TypedFiles(rows, footers, rows_in)
+        # A partition's value overrules a stored column of its name.
+        in_path = {names.folded(column.name) for column in listing.partitioning.columns}
+        self._types: dict[str, T.DataType | None] = {}
+        for key, name in self._spellings.items():
+            if key not in in_path:
+                without = [group for group in self._groups if key not in group.columns]
+                flaws.lacking[name] = [file.path for group in without for file in group.footers]
+                self._types[name] = self._settle_type(name)
 
+    def rows(self, more: Sequence[Column] = ()) -> DataFrame:
+        """Give the rows of all files, followed by any `more` columns, as of Spark's `_metadata`."""
+        frames = [self._rows(group, group.footers, more) for group in self._groups]
+        return reduce(lambda rows, others: rows.union(others), frames)
 
-def _footers(listing: Listing, reader: FooterReader, flaws: Flaws) -> list[Footer]:
-    may_skip = listing.location.is_on("ignoreCorruptFiles")
-    skipped = []
+    def rows_of(self, footer: Footer) -> DataFrame:
+        """Give the rows of one file."""
+        group = next(group for group in self._groups if footer in group.footers)
+        return self._rows(group, [footer], ())
 
-    def footer(file: Entry) -> Footer | None:
-        if not file.size and not may_skip:
-            return None  # a marker, or else a matter for the check `partial`
-        try:
-            return reader.read(file)
-        except DamagedFileError as error:
-            if not may_skip:
-                raise _refuse_unreadable(listing, file, error) from None
-        skipped.append(file.path)
+    def _settle_type(self, name: str) -> T.DataType | None:
+        """Give a column's one type. If it has none, note why among the flaws, and give None."""
+        key = names.folded(name)
+        holders = _holders_of_values(self._groups, key)
+        columns = [group.columns[key] for group in holders]
+        kinds = [column.kind for column in columns if column.kind]
+        repeating = [group for group in holders if key in group.repeated]
+        # A plain number beside a duration has no known unit.
+        mixes_durations = len({column.duration_unit is None for column in columns}) > 1
+
+        if repeating:
+            fault = f"stands more than once in {repeating[0].footers[0].path}.\nRename all but one"
+        elif len(kinds) < len(columns):
+            fault = (
+                f"is {_examples(holders, key)}, which Spark cannot read.\n"
+                "Write it as text or numbers"
+            )
+        else:
+            kind = _common_type(self.listing.session, kinds)
+            if kind and not mixes_durations:
+                return kind
+            fault = (
+                f"is {_examples(holders, key)}, and no one type holds both.\n"
+                "Write it in one type in every file"
+            )
+        self._flaws.column_errors[name] = f"Column {shown(name)} {fault}, or do without it."
         return None
 
-    # The first alone, so that the rest find its schema known.
-    found = [footer(listing.files[0]), *listing.system.each(footer, listing.files[1:])]
-    if not any(found):
+    def _rows(
+        self, group: _SchemaGroup, files: Sequence[Footer], more: Sequence[Column]
+    ) -> DataFrame:
+        """Read some files of one group, with the columns and types of the whole table."""
+        fields = []
+        values = {}
+        for name, wanted in self._types.items():
+            column = group.columns.get(names.folded(name))
+            if wanted is None:
+                value = refusal(self._flaws.column_errors[name]).cast("binary")
+            elif column is None:
+                value = F.lit(None).cast(wanted)
+            else:
+                field, value = _converted(column, wanted)
+                fields.append(field)
+            values[names.folded(name)] = value.alias(name)
+        for name, value in self.listing.partition_columns.items():
+            values[names.folded(name)] = value
+        stored = self.listing.load(self.listing.reader(), [file.path for file in files], fields)
+        in_order = dict.fromkeys([*self._spellings, *values])
+        return stored.select(*(values[key] for key in in_order), *more)
+
+
+def _read_footers(listing: Listing, flaws: Flaws) -> list[Footer]:
+    reader = FooterReader(listing.session, listing.location)
+    footers, skipped = reader.read_all(listing.paths, listing.folders.files)
+    if not footers:
         raise InputError(
             f"The input {listing.location.path} holds only empty or damaged files.\n"
             "Check the feed that writes it."
@@ -110,130 +148,81 @@ def _footers(listing: Listing, reader: FooterReader, flaws: Flaws) -> list[Foote
         flaws.warnings.append(
             f"Passed over {counted(len(skipped), 'empty or damaged file')}, such as {min(skipped)}."
         )
-    return [footer for footer in found if footer]
+    return footers
 
 
-def _refuse_unreadable(listing: Listing, file: Entry, error: DamagedFileError) -> InputError:
-    kind = listing.location.format
-    if listing.system.read_part(file.path, 0, 3) == {"parquet": b"PAR", "orc": b"ORC"}[str(kind)]:
-        return InputError(
-            f"{file.path} is damaged or cut short: {error}\nWrite it again, or remove it."
-        )
-    return InputError(
-        f"Cannot read {file.path} as {kind}: it is another kind of file.\n"
-        "Name its format, such as input.format=csv or json; or move it out of the input."
-    )
-
-
-def _groups(footers: list[Footer]) -> list[_Group]:
-    # Footers of one schema share one tuple of columns, so its identity spares a slow comparison.
-    by_identity: dict[int, list[Footer]] = {}
+def _schema_groups(footers: Sequence[Footer]) -> list[_SchemaGroup]:
+    """Group the files that have the same columns, in whatever order."""
+    groups: dict[frozenset[StoredColumn], _SchemaGroup] = {}
+    # Comparing columns is slow, so it is done once for each tuple of them, which footers share.
+    by_identity = {}
+    for footer in one_of_each_schema(footers):
+        group = groups.setdefault(frozenset(footer.columns), _SchemaGroup(footer.columns))
+        by_identity[id(footer.columns)] = group
     for footer in footers:
-        by_identity.setdefault(id(footer.columns), []).append(footer)
-    by_schema: dict[frozenset[StoredColumn], list[Footer]] = {}
-    for alike in by_identity.values():
-        by_schema.setdefault(frozenset(alike[0].columns), []).extend(alike)
+        by_identity[id(footer.columns)].footers.append(footer)
     way_out = "Write the files in one schema, or read fewer of them."
-    limits.check(len(by_schema), limits.SCHEMAS, "schemas among the input's files", way_out)
-    return [_Group(alike) for alike in by_schema.values()]
+    limits.check(len(groups), limits.SCHEMAS, "schemas among the input's files", way_out)
+    return list(groups.values())
 
 
-def _note_lacking(name: str, groups: Sequence[_Group], flaws: Flaws) -> None:
-    without = (group for group in groups if names.folded(name) not in group.columns)
-    flaws.lacking[name] = [footer.path for group in without for footer in group.footers]
+def _holders_of_values(groups: Sequence[_SchemaGroup], key: str) -> list[_SchemaGroup]:
+    """Give the groups that have a say in a column's type, and take the column out of the others.
 
-
-def _settle_type(
-    listing: Listing, name: str, groups: Sequence[_Group], reader: FooterReader, flaws: Flaws
-) -> T.DataType | None:
-    """None, and an error among the flaws, where the column cannot be read."""
-    key = names.folded(name)
+    A writer picks any type for a column that is all null, so that type says nothing.
+    """
     holders = [group for group in groups if key in group.columns]
-    if len({group.columns[key].kind for group in holders}) > 1:
-        _forget_where_null(key, holders, reader)
-        holders = [group for group in holders if key in group.columns]
-    examples = {_described(group.columns[key]): group.footers[0].path for group in holders}
-    stored = ", and ".join(f"{kind} in {path}" for kind, path in list(examples.items())[:3])
-    kinds = [kind for group in holders if (kind := group.columns[key].kind)]
-    # A plain number beside a duration has no known unit.
-    are_durations = {group.columns[key].duration_unit is not None for group in holders}
-
-    if twice := [group for group in holders if key in group.twice]:
-        fault = f"stands more than once in {twice[0].footers[0].path}.\nRename all but one"
-    elif len(kinds) < len(holders):
-        fault = f"is {stored}, which Spark cannot read.\nWrite it as text or numbers"
-    elif (kind := _common_type(listing, kinds)) and len(are_durations) == 1:
-        return kind
-    else:
-        fault = f"is {stored}, and no one type holds both.\nWrite it in one type in every file"
-    flaws.column_errors[name] = f"Column {shown(name)} {fault}, or do without it."
-    return None
+    if len({group.columns[key].kind for group in holders}) == 1:
+        return holders
+    filled = [group for group in holders if holds_values(group.footers, group.columns[key])]
+    filled = filled or holders[:1]
+    for group in holders:
+        if group not in filled:
+            del group.columns[key]
+    return filled
 
 
-def _forget_where_null(key: str, holders: Sequence[_Group], reader: FooterReader) -> None:
-    """A writer picks any type for a column that is all null, so that type says nothing."""
-
-    def holds_values(group: _Group) -> bool:
+def _examples(holders: Sequence[_SchemaGroup], key: str) -> str:
+    """Name up to three of a column's types, each with a file that has it."""
+    paths = {}
+    for group in holders:
         column = group.columns[key]
-        return column.arrow != pa.null() and any(
-            reader.holds_values(footer, column.name) for footer in group.footers
-        )
-
-    empty = [group for group in holders if not holds_values(group)]
-    for group in empty[len(empty) == len(holders) :]:
-        del group.columns[key]
-
-
-def _described(column: StoredColumn) -> str:
-    if column.kind is None or column.duration_unit:
-        return str(column.arrow)
-    return column.kind.simpleString()
+        if column.kind is None or column.duration_unit:
+            paths[str(column.arrow)] = group.footers[0].path
+        else:
+            paths[column.kind.simpleString()] = group.footers[0].path
+    return ", and ".join(f"{kind} in {paths[kind]}" for kind in list(paths)[:3])
 
 
 def _is_nested(kind: T.DataType) -> bool:
     return isinstance(kind, T.StructType | T.ArrayType | T.MapType)
 
 
-def _common_type(listing: Listing, kinds: Sequence[T.DataType]) -> T.DataType | None:
+def _common_type(session: SparkSession, kinds: Sequence[T.DataType]) -> T.DataType | None:
+    """Give the type that holds the values of all these, or None. Spark merges nested types."""
     if len(set(kinds)) == 1 or not all(map(_is_nested, kinds)):
         return widening.common_type(kinds)
-    empty = (
-        listing.session.range(0).select(F.lit(None).cast(kind).alias("value")) for kind in kinds
-    )
-    try:
-        merged = reduce(lambda rows, more: rows.unionByName(more, allowMissingColumns=True), empty)
-    except AnalysisException:
-        return None
-    return merged.schema["value"].dataType
+    merged, *others = [
+        session.range(0).select(F.lit(None).cast(kind).alias("value")) for kind in kinds
+    ]
+    with suppress(AnalysisException):
+        for other in others:
+            merged = merged.unionByName(other, allowMissingColumns=True)
+        return merged.schema["value"].dataType
+    return None
 
 
-def _rows(
-    listing: Listing,
-    group: _Group,
-    files: Sequence[Footer],
-    kinds: Mapping[str, T.DataType | None],
-    flaws: Flaws,
-    positions: Sequence[Column],
-) -> DataFrame:
-    fields = []
-
-    def value(name: str, wanted: T.DataType | None) -> Column:
-        if wanted is None:
-            return refusal(flaws.column_errors[name]).cast("binary")
-        column = group.columns.get(names.folded(name))
-        if column is None or column.kind is None:
-            return F.lit(None).cast(wanted)
-        stored = wanted if _is_nested(wanted) else column.kind  # Spark fills in missing fields
-        is_count = column.counts_nanoseconds or column.duration_unit
-        fields.append(T.StructField(column.name, T.LongType() if is_count else stored))
-        read = named(column.name)
-        if column.counts_nanoseconds:
-            read = widening.from_nanoseconds(read, stored)
-        elif column.duration_unit:
-            read = widening.in_days(read, column.duration_unit)
-        return read if stored == wanted else widening.widened(read, name, stored, wanted)
-
-    values = [value(name, wanted).alias(name) for name, wanted in kinds.items()]
-    reader = listing.reader().format(str(listing.location.format))
-    rows = listing.load(reader, [footer.path for footer in files], fields, positions)
-    return rows.select(*values, *map(named, rows.columns[len(fields) :]))
+def _converted(column: StoredColumn, wanted: T.DataType) -> tuple[T.StructField, Column]:
+    """Give the field that Spark must read for a stored column, and its value in the wanted type."""
+    assert column.kind is not None
+    kind = wanted if _is_nested(wanted) else column.kind  # Spark fills in missing fields
+    field, value = T.StructField(column.name, kind), named(column.name)
+    if column.counts_nanoseconds:
+        field.dataType = T.LongType()
+        value = widening.from_nanoseconds(value, kind)
+    elif column.duration_unit:
+        field.dataType = T.LongType()
+        value = widening.in_days(value, column.duration_unit)
+    if kind != wanted:
+        value = widening.widened(value, column.name, kind, wanted)
+    return field, value

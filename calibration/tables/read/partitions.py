@@ -6,45 +6,52 @@ accents byte by byte. So Spark is asked for the text, and a type is chosen only 
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.classic import jvm
-from calibration.names import has
+from calibration import names
 from calibration.spark.columns import named
 from calibration.spark.compat import to_arrow
+from calibration.tables.read import conditions
 
-Values = tuple[str, ...]  # as they stand in a path, one for each column
-NULL = "__HIVE_DEFAULT_PARTITION__"
-_NUMBER = "__leafcal_partition"
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_INDEX = "__leafcal_partition"
+_INFERS_TYPES = "spark.sql.sources.partitionColumnTypeInference.enabled"
 
 
 @dataclass(frozen=True)
 class PartitionColumn:
-    """`misread` maps what Spark makes of a folder's name to what was written."""
+    """A column whose values are in the names of folders.
+
+    `name_in_spark` is its name as Spark decodes it. `misread` maps each value that Spark decodes
+    wrongly to what was written.
+    """
 
     name: str
     name_in_spark: str
     kind: T.DataType
-    misread: dict[str, str]
+    misread: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, key: str, values: Iterable[str], *, infer_type: bool) -> Self:
-        texts = {_as_spark_reads(value): _as_written(value) for value in values if value != NULL}
-        kind = _lossless_type(list(texts.values())) if infer_type and texts else T.StringType()
+    def of(cls, session: SparkSession, key: str, values: Iterable[str]) -> Self:
+        """Describe the column of folders named `key=value`, from all of its values."""
+        texts = {_as_spark_reads(value): _as_written(value) for value in values if value != _NULL}
+        kind: T.DataType = T.StringType()
+        if texts and session.conf.get(_INFERS_TYPES) == "true":
+            kind = _lossless_type(texts.values())
         misread = {read: written for read, written in texts.items() if read != written}
         return cls(_as_written(key), _as_spark_reads(key), kind, misread)
 
     def value(self) -> Column:
-        """The column, from Spark's text for it."""
+        """Give the column in its own name and type, from the text that Spark has read."""
         text = named(self.name_in_spark)
         if self.misread:
             corrections = F.from_json(F.lit(json.dumps(self.misread)), "map<string,string>")
@@ -52,82 +59,73 @@ class PartitionColumn:
         return text.cast(self.kind).alias(self.name)
 
 
-def choose(
-    session: SparkSession,
-    columns: Sequence[PartitionColumn],
-    partitions: Sequence[Values],
-    where: str | None,
-) -> tuple[dict[Values, dict[str, object]], str | None]:
-    """The partitions that `where` may want, with their values; and `where` if it says more."""
-    if not columns:
-        return {(): {}}, where
-    texts = [[None if value == NULL else _as_written(value) for value in row] for row in partitions]
-    listed = F.from_json(F.lit(json.dumps(texts)), "array<array<string>>")
-    table = session.range(1, numPartitions=1).select(F.posexplode(listed).alias(_NUMBER, "texts"))
-    typed = (
-        _cast(f"texts[{n}]", column.kind).alias(column.name) for n, column in enumerate(columns)
-    )
-    table, is_settled = filtered(table.select(_NUMBER, *typed), where)
-    chosen = {partitions[row.pop(_NUMBER)]: row for row in to_arrow(table).to_pylist()}
-    return chosen, None if is_settled else where
+@dataclass(frozen=True)
+class Partitioning:
+    """An input's partition columns, and the condition that chooses among its partitions."""
+
+    session: SparkSession
+    columns: Sequence[PartitionColumn] = ()
+    where: str | None = None
+
+    @classmethod
+    def of_table(cls, table: DataFrame, column_names: Collection[str], where: str | None) -> Self:
+        """Describe a table whose partition columns have the types that Spark gives them."""
+        columns = [
+            PartitionColumn(column.name, column.name, column.dataType)
+            for column in table.schema
+            if names.has(column_names, column.name)
+        ]
+        return cls(table.sparkSession, columns, where)
+
+    @property
+    def chooses_whole_partitions(self) -> bool:
+        """Whether every row of a chosen partition passes `where`."""
+        return self._conditions == conditions.conjuncts(self.where)
+
+    @cached_property
+    def _conditions(self) -> list[str]:
+        """The parts of `where` that the partition columns can answer."""
+        if not self.columns:
+            return []
+        fields = [T.StructField(column.name, column.kind) for column in self.columns]
+        parts = conditions.conjuncts(self.where)
+        return [part for part in parts if conditions.reads_only(self.session, fields, part)]
+
+    def choose(self, folders: Sequence[str]) -> dict[str, dict[str, object]]:
+        """Give the folders that may hold rows which pass `where`, each with its columns' values.
+
+        A column is null if the folder's path does not name it, or gives it a value of another
+        type, as a partition that is still being written may.
+        """
+        if not self.columns or not folders:
+            return {folder: {} for folder in folders}
+        texts = json.dumps([self._texts_in(folder) for folder in folders])
+        rows = F.posexplode(F.from_json(F.lit(texts), "array<array<string>>"))
+        values = [
+            F.expr(f"try_cast(texts[{index}] AS {column.kind.simpleString()})").alias(column.name)
+            for index, column in enumerate(self.columns)
+        ]
+        table = self.session.range(1, numPartitions=1).select(rows.alias(_INDEX, "texts"))
+        table = table.select(_INDEX, *values)
+        for condition in self._conditions:
+            table = table.where(condition)
+        return {folders[row.pop(_INDEX)]: row for row in to_arrow(table).to_pylist()}
+
+    def _texts_in(self, folder: str) -> list[str | None]:
+        in_path = values_in(folder)
+        return [in_path.get(names.folded(column.name)) for column in self.columns]
 
 
-def _cast(text: str, kind: T.DataType) -> Column:
-    """Give null for a value of another type, as a partition that is being written may have."""
-    return F.expr(f"try_cast({text} AS {kind.simpleString()})")
+def values_in(path: str) -> dict[str, str | None]:
+    """Give the values of a path's `key=value` folders as they were written, by their folded keys.
 
-
-def filtered(partitions: DataFrame, where: str | None) -> tuple[DataFrame, bool]:
-    """Apply the parts of a condition that these columns can answer, and say if that was all."""
-    is_settled = True
-    for condition in _conjuncts(partitions.sparkSession, where) if where else ():
-        try:
-            fewer = partitions.where(condition) if _reads_only(partitions, condition) else None
-        except AnalysisException:
-            fewer = None
-        if fewer is not None and jvm.plan_of(fewer).deterministic():
-            partitions = fewer
-        else:
-            is_settled = False
-    return partitions, is_settled
-
-
-def _parser(session: SparkSession) -> Any:
-    return jvm.state_of(session).sqlParser().parseExpression
-
-
-def _reads_only(partitions: DataFrame, condition: str) -> bool:
-    """Spark would take a data column named `id` or `user` for something else that it knows."""
-    try:
-        leaves = _parser(partitions.sparkSession)(condition).collectLeaves()
-    except ParseException:
-        return False
-    known = [*partitions.columns, "current_date", "current_timestamp"]
-    for leaf in map(leaves.apply, range(leaves.size())):
-        kind = leaf.nodeName()
-        is_known_name = kind == "UnresolvedAttribute" and has(known, leaf.name().strip("`"))
-        if not is_known_name and kind not in ("Literal", "UnresolvedFunction"):
-            return False
-    return True
-
-
-def _conjuncts(session: SparkSession, where: str) -> list[str]:
-    """The conditions that AND joins. Spark's parser decides which of those words really do."""
-    parse = _parser(session)
-    parts: list[str] = []
-    unfinished = ""
-    for piece in re.split(r"(?i)(?=\band\b)", where):
-        unfinished += piece if unfinished or not parts else piece[len("and") :]
-        try:
-            parse(unfinished)
-        except ParseException:
-            continue
-        parts.append(unfinished)
-        unfinished = ""
-    if unfinished or len(parts) < 2:
-        return [where]
-    rejoined = " AND ".join(f"({part}\n)" for part in parts)
-    return parts if parse(rejoined).equals(parse(where)) else [where]
+    >>> values_in("feed/_temporary/0/Town=Z%C3%BCrich")
+    {'town': 'Zürich'}
+    """
+    return {
+        names.folded(_as_written(key)): None if value == _NULL else _as_written(value)
+        for key, value in re.findall("([^/=]+)=([^/]*)", path)
+    }
 
 
 def _as_spark_reads(text: str) -> str:
@@ -135,33 +133,38 @@ def _as_spark_reads(text: str) -> str:
 
 
 def _as_written(text: str) -> str:
+    """Decode the percent signs of a folder's name as UTF-8, or else as Spark does."""
     try:
         return unquote(text, errors="strict")
     except UnicodeDecodeError:
         return _as_spark_reads(text)
 
 
-def _lossless_type(texts: list[str]) -> T.DataType:
-    """
+def _lossless_type(texts: Collection[str]) -> T.DataType:
+    """Give the type of number or time that spells all of these texts exactly, or else text.
+
     >>> [_lossless_type([text]).simpleString() for text in ("7", "07", "1.5", "1.50", "2024-01-31")]
     ['int', 'string', 'double', 'string', 'date']
     """
 
-    def all_are(pattern: str, parse: Callable[[str], object] = bool) -> bool:
+    def all_are(pattern: str, is_valid: Callable[[str], object] = bool) -> bool:
         try:
-            return all(re.fullmatch(pattern, text, re.ASCII) and parse(text) for text in texts)
+            return all(re.fullmatch(pattern, text, re.ASCII) and is_valid(text) for text in texts)
         except ValueError:
             return False
 
+    def is_shortest_spelling(text: str) -> bool:
+        return repr(float(text)) in (text, f"{text}.0")
+
     if all_are(r"0|-?[1-9]\d{0,37}"):
         bits = max(int(text).bit_length() for text in texts)
+        if bits < 32:
+            return T.IntegerType()
         if bits < 64:
-            return T.IntegerType() if bits < 32 else T.LongType()
+            return T.LongType()
         return T.DecimalType(max(len(text.lstrip("-")) for text in texts))
     are_distinct_numbers = len({text.removesuffix(".0") for text in texts}) == len(texts)
-    if are_distinct_numbers and all_are(
-        r"-?\d+(\.\d+)?", lambda text: repr(float(text)) in (text, f"{text}.0")
-    ):
+    if are_distinct_numbers and all_are(r"-?\d+(\.\d+)?", is_shortest_spelling):
         return T.DoubleType()
     if all_are(r"\d{4}-\d\d-\d\d", datetime.fromisoformat):
         return T.DateType()

@@ -1,4 +1,4 @@
-"""The one type in which a column that files store differently can be read with no loss."""
+"""Find the one type in which a column that files store differently can be read with no loss."""
 
 from collections.abc import Collection
 
@@ -17,35 +17,44 @@ _DIGITS: dict[T.DataType, int] = {
 }
 _TIMES: list[T.DataType] = [T.DateType(), T.TimestampNTZType(), T.TimestampType()]
 _DOUBLE_DIGITS = 15
+_DECIMAL_DIGITS = 38
 _UNITS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def common_type(kinds: Collection[T.DataType]) -> T.DataType | None:
-    """None where there is no such type.
+    """Give the narrowest type that holds the values of all these types, or None if there is none.
 
     >>> common_type([T.LongType(), T.FloatType()]), common_type([T.DateType(), T.LongType()])
     (DoubleType(), None)
     """
-    others = {kind for kind in kinds if kind not in _DIGITS}
-    if not others:
+    not_whole = {kind for kind in kinds if kind not in _DIGITS}
+    if not not_whole:
         return max(kinds, key=lambda kind: _DIGITS[kind])
-    if len(set(kinds)) == 1 or others == {T.StringType()}:
-        return others.pop()
+    if len(set(kinds)) == 1 or not_whole == {T.StringType()}:
+        return not_whole.pop()
     if all(kind in _TIMES for kind in kinds):
         return max(kinds, key=_TIMES.index)
-    if not all(isinstance(kind, T.FractionalType) for kind in others):
+    if not all(isinstance(kind, T.FractionalType) for kind in not_whole):
         return None
-    decimals = [kind for kind in others if isinstance(kind, T.DecimalType)]
-    if len(decimals) < len(others):
-        fits = all(kind.precision <= _DOUBLE_DIGITS for kind in decimals)
-        return T.DoubleType() if fits else None
+
+    decimals = [kind for kind in not_whole if isinstance(kind, T.DecimalType)]
+    if len(decimals) < len(not_whole):  # there are floats or doubles too
+        fits_a_double = all(kind.precision <= _DOUBLE_DIGITS for kind in decimals)
+        return T.DoubleType() if fits_a_double else None
     scale = max(kind.scale for kind in decimals)
-    whole = [kind.precision - kind.scale for kind in decimals] + [_DIGITS.get(k, 0) for k in kinds]
-    return T.DecimalType(max(whole) + scale, scale) if max(whole) + scale <= 38 else None
+    whole_digits = [kind.precision - kind.scale for kind in decimals]
+    whole_digits += [_DIGITS.get(kind, 0) for kind in kinds]
+    precision = max(whole_digits) + scale
+    if precision > _DECIMAL_DIGITS:
+        return None
+    return T.DecimalType(precision, scale)
 
 
 def widened(value: Column, name: str, stored: T.DataType, wanted: T.DataType) -> Column:
-    """A whole number that a double cannot hold stops the job. A time with no zone is in UTC."""
+    """Convert the values of the column `name` from their stored type to a wider one.
+
+    A whole number that a double cannot hold stops the job. A time with no zone is in UTC.
+    """
     if stored in _TIMES[:2] and wanted == T.TimestampType():
         since = value.cast("timestamp_ntz") - F.expr("TIMESTAMP_NTZ'1970-01-01'")
         return F.timestamp_micros((since.cast("decimal(20,6)") * 10**6).cast("long"))
@@ -54,13 +63,13 @@ def widened(value: Column, name: str, stored: T.DataType, wanted: T.DataType) ->
             f"Column {shown(name)} holds fractions in some files, and in others whole numbers too "
             "large to be read exactly beside them.\nWrite it in one type in every file."
         )
-        return F.when(~value.between(-(2**53), 2**53), refusal(message)).otherwise(
-            value.cast(wanted)
-        )
+        is_too_large = ~value.between(-(2**53), 2**53)
+        return F.when(is_too_large, refusal(message)).otherwise(value.cast(wanted))
     return value.cast(wanted)
 
 
 def from_nanoseconds(count: Column, kind: T.DataType) -> Column:
+    """Turn nanoseconds since 1970 into a timestamp of this type, cut down to microseconds."""
     microseconds = F.floor(count.cast("decimal(20,0)") / 1000).cast("long")
     if kind == T.TimestampType():
         return F.timestamp_micros(microseconds)

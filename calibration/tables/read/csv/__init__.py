@@ -1,13 +1,13 @@
 """Read CSV as it is saved, or refuse it with the cause.
 
 `header` finds each file's separator and header, `parsing` has Spark parse and check the rows,
-and `column_types` gives the columns their types. `usual_lines` spares most rows that check.
-`kept_codes` finds the numbers that must stay text. This module puts the files together.
+and `column_types` gives the columns their types. This module puts the files together.
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 
 from pyspark.sql import Column, DataFrame
@@ -15,169 +15,155 @@ from pyspark.sql import functions as F
 
 from calibration import names
 from calibration.errors import InputError, shown
-from calibration.spark.columns import named
 from calibration.tables import spreadsheets
 from calibration.tables.location import ExpectedColumns, Location
-from calibration.tables.read.csv import column_types, header, kept_codes, parsing
+from calibration.tables.read.csv import column_types, header, parsing
 from calibration.tables.read.csv.column_types import Form
 from calibration.tables.read.csv.header import Layout
 from calibration.tables.read.csv.parsing import FileGroup
+from calibration.tables.read.file_system import heads
+from calibration.tables.read.flaws import Flaws
 from calibration.tables.read.listing import Listing
-from calibration.tables.read.source import Flaws
+
+
+@dataclass
+class _MergedColumn:
+    """A column over all files, under the first spelling of its name."""
+
+    name: str
+    forms: Form = field(default=Form(0))
+    is_respelt: bool = False
+
+    def stays_text(self, expected: ExpectedColumns) -> bool:
+        """Whether it is an id, a category or a kept code, and not made of plain whole numbers."""
+        if names.has(expected.verbatim, self.name):
+            return self.forms != Form.INTEGER
+        return self.is_respelt and column_types.is_numeric(self.forms & ~Form.INTEGER)
 
 
 def read(listing: Listing, expected: ExpectedColumns, flaws: Flaws) -> DataFrame:
-    """A partition that is not asked for is not checked, so an old bad file stops no later night."""
-    location, in_path = listing.location, [column.name for column in listing.columns]
-    if (location.option("mode") or "FAILFAST").upper() != "FAILFAST":
+    """Read the listed CSV files as one table, after a scan that checks and types them."""
+    if (listing.location.option("mode") or "FAILFAST").upper() != "FAILFAST":
         raise InputError("leafcal never pads or drops a row: leave out input.options.mode.")
-    if expected.keeps_spaces:
-        untrimmed = {name: "false" for name in parsing.TRIMMING if not location.option(name)}
-        location = replace(location, options={**untrimmed, **location.options})
-        listing = replace(listing, location=location)
-    parts = [
-        _without_extras(parsing.read(listing, layout, files), in_path, expected)
-        for layout, files in _layouts(listing, expected).items()
-    ]
+    partition_columns = listing.partition_columns
+    groups = []
+    for layout, paths in _layouts(listing, expected).items():
+        group = parsing.read(listing, layout, paths, expected)
+        _drop_extra_columns(group, list(partition_columns), expected)
+        groups.append(group)
 
-    forms = _merged_forms(parts)
-    _note_lacking(parts, forms, expected, flaws)
-    as_written = _columns_as_written(parts, forms, expected)
-    typed = (
-        part.rows.select(*_typed(part, forms, as_written, location, expected), *map(named, in_path))
-        for part in parts
-    )
-    rows = reduce(lambda rows, more: rows.union(more), typed)
-    return spreadsheets.unguarded(rows) if listing.holds_scores else rows
+    merged = _merged_columns(groups, expected)
+    _note_lacking(groups, merged, expected, flaws)
+    frames = []
+    for group in groups:
+        values = _typed_columns(group, merged, listing.location, expected)
+        frames.append(group.rows.select(*values, *partition_columns.values()))
+    rows = reduce(lambda rows, others: rows.union(others), frames)
+    holds_scores = any(entry.name == "_LEAFCAL" for entry in listing.folders.unread)
+    return spreadsheets.unguarded(rows) if holds_scores else rows
 
 
 def _layouts(listing: Listing, expected: ExpectedColumns) -> dict[Layout, list[str]]:
-    groups: dict[Layout, list[str]] = {}
-    location = listing.location
-    by_header: dict[bytes, Layout] = {}
-    for path in (file.path for file in listing.files):
-        head = listing.head(path, header.HEAD_BYTES)
+    """Group the files by their layout, and leave out those with no rows."""
+    groups = defaultdict(list)
+    by_first_line: dict[bytes, Layout] = {}  # finding a layout is slow, and files often share one
+    for path, head in heads(listing.paths, header.HEAD_BYTES):
         first_line = re.split(b"[\r\n]", head, maxsplit=1)[0]
-        if layout := by_header.get(first_line) or header.layout(path, head, location, expected):
-            groups.setdefault(layout, []).append(path)
-            if layout.has_header and len(layout.above) == 1 and first_line.strip(b" ,;|\t"):
-                by_header[first_line] = layout
+        layout = by_first_line.get(first_line)
+        layout = layout or header.layout_of(path, head, listing.location, expected)
+        if layout:
+            groups[layout].append(path)
+            if layout.has_header and not layout.titles and first_line.strip(b" ,;|\t"):
+                by_first_line[first_line] = layout
     if not groups:
-        raise InputError(f"The input {location.path} is empty: it has not even a header.")
+        raise InputError(f"The input {listing.location.path} is empty: it has not even a header.")
     return groups
 
 
-def _without_extras(part: FileGroup, in_path: list[str], expected: ExpectedColumns) -> FileGroup:
-    """Leave out an unnamed index, a blank last column, and what the path overrules."""
-
-    def is_extra(place: int, name: str, forms: Form) -> bool:
-        unnamed = part.layout.has_header and name == f"_c{place}"
-        says_nothing = not forms or (place == 0 and forms == Form.INTEGER)
-        wanted = names.has(expected.names, name)
-        return names.has(in_path, name) or (unnamed and says_nothing and not wanted)
-
-    kept = {
-        n: forms
-        for place, (n, forms) in enumerate(part.forms.items())
-        if not is_extra(place, n, forms)
-    }
-    return replace(part, forms=kept)
+def _drop_extra_columns(group: FileGroup, in_path: list[str], expected: ExpectedColumns) -> None:
+    """Take out an unnamed index or blank column, and one that a partition's value overrules."""
+    for index, column in enumerate(list(group.columns.values())):
+        is_unnamed = group.layout.has_header and column.name == f"_c{index}"
+        is_index = index == 0 and column.forms == Form.INTEGER
+        is_wanted = names.has(expected.names, column.name)
+        is_idle = is_unnamed and (is_index or not column.forms) and not is_wanted
+        if is_idle or names.has(in_path, column.name):
+            del group.columns[names.folded(column.name)]
 
 
-def _merged_forms(parts: list[FileGroup]) -> dict[str, Form]:
-    """Give each column's forms in all files, under its first spelling."""
-    spellings: dict[str, str] = {}
-    merged: dict[str, Form] = {}
-    for part in parts:
-        for spelling, forms in part.forms.items():
-            name = spellings.setdefault(names.folded(spelling), spelling)
-            merged[name] = merged.get(name, Form(0)) | forms
-    return merged
+def _merged_columns(groups: Sequence[FileGroup], expected: ExpectedColumns) -> list[_MergedColumn]:
+    merged: dict[str, _MergedColumn] = {}
+    for group in groups:
+        for key, column in group.columns.items():
+            whole = merged.setdefault(key, _MergedColumn(column.name))
+            whole.forms |= column.forms
+            whole.is_respelt |= column.is_respelt
+            if column.forms & Form.COMMA and group.layout.separator == ",":
+                # Between commas, "1,5" is more likely a list than a number.
+                whole.is_respelt |= expected.only_keeps(column.name)
+    return list(merged.values())
 
 
 def _note_lacking(
-    parts: list[FileGroup], columns: Iterable[str], expected: ExpectedColumns, flaws: Flaws
+    groups: Sequence[FileGroup],
+    merged: Sequence[_MergedColumn],
+    expected: ExpectedColumns,
+    flaws: Flaws,
 ) -> None:
     """Refuse files that differ in a needed column, unless the job judges that itself."""
-    for name in columns:
-        without = [path for part in parts if not names.has(part.forms, name) for path in part.files]
-        if not without:
-            continue
+    for name in (column.name for column in merged):
+        without = [group for group in groups if names.folded(name) not in group.columns]
+        paths = [path for group in without for path in group.paths]
         if names.has(expected.may_lack, name):
-            flaws.lacking[name] = without
-            continue
-        flaws.column_errors[name] = (
-            f"{without[0]} lacks the column {shown(name)}, which other files have.\n"
-            "Give every file the same columns, or read fewer."
-        )
-        if expected.needs(name):
-            raise InputError(flaws.column_errors[name])
-
-
-def _columns_as_written(
-    parts: list[FileGroup], merged: dict[str, Form], expected: ExpectedColumns
-) -> set[str]:
-    """Give the ids, categories and kept codes, which stay text unless all are whole numbers."""
-    verbatim = {
-        name
-        for name, forms in merged.items()
-        if names.has(expected.verbatim, name) and forms != Form.INTEGER
-    }
-    kept_fractions = [
-        name
-        for name, forms in merged.items()
-        if name not in verbatim and expected.only_keeps(name)
-        if column_types.is_numeric(forms & ~Form.INTEGER)
-    ]
-    return verbatim | kept_codes.among(parts, kept_fractions)
-
-
-def _typed(
-    part: FileGroup,
-    merged: dict[str, Form],
-    as_written: set[str],
-    location: Location,
-    expected: ExpectedColumns,
-) -> Iterator[Column]:
-    """Give one group's columns. All files decide a column's type, and each its own decimal mark."""
-    spellings = {names.folded(name): name for name in part.forms}
-    in_numbers = _forms_of_numbers(part, expected)
-    for name, forms in merged.items():
-        spelling = spellings.get(names.folded(name))
-        if spelling is None:
-            yield F.lit(None).alias(name)
-            continue
-        text, separator = part.text[spelling], part.layout.separator
-        if name in as_written:
-            yield text.alias(name)
-            continue
-        marks = column_types.decimal_marks(part.forms[spelling], in_numbers, separator, location)
-        if len(marks) > 1 and column_types.is_numeric(forms) and _is_computed_with(name, expected):
-            raise InputError(
-                f"Column {shown(name)} of {part.files[0]} holds numbers such as 1,234 or 1.234, "
-                "which may be decimals or thousands.\n"
-                "Give the decimal mark with --set input.decimal=. or --set input.decimal=,"
+            flaws.lacking[name] = paths
+        elif paths:
+            flaws.column_errors[name] = (
+                f"{paths[0]} lacks the column {shown(name)}, which other files have.\n"
+                "Give every file the same columns, or read fewer."
             )
-        yield column_types.typed(text, forms, marks, location).alias(name)
+            if expected.needs(name):
+                raise InputError(flaws.column_errors[name])
 
 
-def _forms_of_numbers(part: FileGroup, expected: ExpectedColumns) -> Form:
+def _typed_columns(
+    group: FileGroup, merged: Sequence[_MergedColumn], location: Location, expected: ExpectedColumns
+) -> list[Column]:
+    """Give one group's columns. All files decide a column's type, and each its own decimal mark."""
+    in_numbers = _forms_of_numbers(group, expected)
+    values = []
+    for whole in merged:
+        column = group.columns.get(names.folded(whole.name))
+        if column is None:
+            value = F.lit(None)
+        elif whole.stays_text(expected):
+            value = column.text
+        else:
+            separator = group.layout.separator
+            marks = column_types.decimal_marks(column.forms, in_numbers, separator, location)
+            is_in_doubt = len(marks) > 1 and column_types.is_numeric(whole.forms)
+            if is_in_doubt and expected.computes_with(whole.name):
+                raise InputError(
+                    f"Column {shown(whole.name)} of {group.paths[0]} holds numbers such as 1,234 "
+                    "or 1.234, which may be decimals or thousands.\n"
+                    "Give the decimal mark with --set input.decimal=. or --set input.decimal=,"
+                )
+            value = column_types.typed(column.text, whole.forms, marks, location)
+        values.append(value.alias(whole.name))
+    return values
+
+
+def _forms_of_numbers(group: FileGroup, expected: ExpectedColumns) -> Form:
     """Give the forms in the columns of numbers that the job computes with.
 
     Any other column may hold codes or lists, such as "1,5". But where commas part no fields, they
     are a reason for doubt wherever they stand.
     """
-    found = Form(0)
-    for name, forms in part.forms.items():
-        if not column_types.is_numeric(forms):
+    forms = Form(0)
+    for column in group.columns.values():
+        if not column_types.is_numeric(column.forms):
             continue
-        if _is_computed_with(name, expected):
-            found |= forms
-        elif part.layout.separator not in ",;":
-            found |= forms & Form.COMMA
-    return found
-
-
-def _is_computed_with(name: str, expected: ExpectedColumns) -> bool:
-    is_text = names.has(expected.verbatim, name) or expected.only_keeps(name)
-    return expected.needs(name) and not is_text
+        if expected.computes_with(column.name):
+            forms |= column.forms
+        elif group.layout.separator not in ",;":
+            forms |= column.forms & Form.COMMA
+    return forms

@@ -5,6 +5,7 @@ lost; otherwise it stays text, and whatever needs numbers from it names the valu
 """
 
 import re
+from collections.abc import Iterable
 from enum import IntFlag, auto
 
 from pyspark.sql import Column
@@ -16,6 +17,8 @@ from calibration.tables.location import Location
 
 
 class Form(IntFlag):
+    """What a value looks like. A column has the union of its values' forms."""
+
     INTEGER = auto()
     MISSING = auto()
     POINT = auto()  # 1.5 or 1,234.5
@@ -26,92 +29,101 @@ class Form(IntFlag):
     DATE = auto()
     TIMESTAMP = auto()
     TEXT = auto()
-    UNDECODED = auto()
+    UNDECODED = auto()  # bytes that are not UTF-8
     TOTAL = auto()  # the word that starts a spreadsheet's last row
 
 
 TOTAL_WORDS = ("total", "total:", "totals", "totals:", "grand total", "sum", "sum:")
-_NUMERIC = (
-    Form.INTEGER | Form.POINT | Form.COMMA | Form.POINT_OR_THOUSANDS | Form.COMMA_OR_THOUSANDS
-)
+_UNSURE = Form.POINT_OR_THOUSANDS | Form.COMMA_OR_THOUSANDS
 _DECISIVE = Form.POINT | Form.COMMA
-_LEADING = "[+-]?[1-9][0-9]{0,2}"
-_SPACES = " \u00a0\u202f"
-# Spaces part thousands only before a decimal comma: 123 456 789 may be a telephone number.
-_SPACED = rf"{_LEADING}(?:[{_SPACES}][0-9]{{3}})+,[0-9]+"
-_PLAIN_INTEGER = r"0|-?+[1-9]\d{0,17}+"
-_PLAIN_POINT = r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})"
-PATTERNS = {
-    Form.INTEGER: _PLAIN_INTEGER,
-    Form.TEXT: r"[+-]?0[0-9]+|\+[0-9]+|-?[0-9]{19,}",  # digits that a number would not give back
-    Form.POINT_OR_THOUSANDS: rf"{_LEADING}\.[0-9]{{3}}",
-    Form.COMMA_OR_THOUSANDS: rf"{_LEADING},[0-9]{{3}}",
-    Form.POINT: rf"{NUMBER}|{_LEADING}(?:,[0-9]{{3}})+(?:\.[0-9]*)?",
-    Form.COMMA: rf"[+-]?[0-9]*,[0-9]+(?:e[+-]?[0-9]+)?|{_LEADING}(?:\.[0-9]{{3}})+(?:,[0-9]*)?",
-}
+_NUMERIC = Form.INTEGER | _DECISIVE | _UNSURE
+_MARKS = {Form.POINT: ".", Form.COMMA: ","}
 _TIME_OPTIONS = {Form.DATE: "dateFormat", Form.TIMESTAMP: "timestampFormat"}
+_LEADING = r"[+-]?[1-9]\d{0,2}"
+_SPACES = " \u00a0\u202f"
 
 
-def form(value: Column, location: Location) -> Column:
-    """The form of one value, as a number; null for a blank. The commonest are tried first."""
+def _any_of(words: Iterable[str]) -> str:
+    return "|".join(map(re.escape, words))
+
+
+# The first pattern that a value matches gives its form. The commonest come first, to save time.
+_PATTERNS = (
+    (Form.INTEGER, r"0|-?+[1-9]\d{0,17}+"),
+    (Form.POINT, r"-?+\d++\.(?:\d{4,}+|\d{1,2}+)"),
+    (Form.POINT_OR_THOUSANDS, rf"{_LEADING}\.\d{{3}}"),
+    (Form.MISSING, _any_of(MISSING_WORDS)),
+    (Form.TRUTH, "true|false"),
+    (Form.TOTAL, _any_of(TOTAL_WORDS)),
+    (Form.TEXT, r"(?!inf)[a-z][^\ufffd]*+"),
+    (Form.UNDECODED, r"(?s)[^\ufffd]*+\ufffd.*"),
+    (Form.TEXT, r"[+-]?0\d+|\+\d+|-?\d{19,}"),  # digits that a number would not give back
+    (Form.COMMA_OR_THOUSANDS, rf"{_LEADING},\d{{3}}"),
+    (Form.POINT, rf"{NUMBER}|{_LEADING}(?:,\d{{3}})+(?:\.\d*)?"),
+    (Form.COMMA, rf"[+-]?\d*,\d+(?:e[+-]?\d+)?|{_LEADING}(?:\.\d{{3}})+(?:,\d*)?"),
+    # Spaces part thousands only before a decimal comma: 123 456 789 may be a telephone number.
+    (Form.COMMA, rf"{_LEADING}(?:[{_SPACES}]\d{{3}})+,\d+"),
+)
+# What a double would not give back: a last zero but that of 3.0, an exponent, a plus sign, a zero
+# or nothing before the mark, nothing after it, or more digits than a double has.
+_LOST_IN_A_DOUBLE = r"\d[.,]\d+0\z|\d[eE]|\A\+|\A-?(?:0\d|[.,])|[.,]\z|[1-9](?:[.,]?\d){17}"
+# An exponent as Python and Java write one for a very small or large number.
+_USUAL_EXPONENT = r"\A-?[1-9](?:(?:\.\d+)?e[-+]\d{2,3}|\.\d+E(?:-\d+|[7-9]|\d{2,}))\z"
+
+
+def form_of(value: Column, location: Location) -> Column:
+    """Give the form of one value, as a number. A blank has null."""
+    form = F.when(value.isNull(), None)
+    for time_form, option in _TIME_OPTIONS.items():
+        pattern = location.option(option)
+        if pattern:
+            is_time = F.try_to_timestamp(trimmed(value), F.lit(pattern)).isNotNull()
+            form = form.when(is_time, time_form.value)
+    if location.missing:  # which may look like a number, as -999 does
+        form = form.when(_is_missing(value, location), Form.MISSING.value)
+    fits_a_long = F.btrim(trimmed(value), F.lit("-")) <= str(2**63 - 1)
+    is_long = (F.octet_length(value) > 18) & _spells(value, r"-?[1-9]\d{18}") & fits_a_long
+    form = form.when(is_long, Form.INTEGER.value)
+    for matched_form, pattern in _PATTERNS:
+        form = form.when(_spells(value, pattern), matched_form.value)
+    return form.otherwise(Form.TEXT.value)
+
+
+def is_respelt(value: Column) -> Column:
+    """Whether a number, such as 1.10 or 12E3, would be written otherwise once it is a double."""
     text = trimmed(value)
-    tests = [
-        (F.try_to_timestamp(text, F.lit(pattern)).isNotNull(), kind)
-        for kind, option in _TIME_OPTIONS.items()
-        if (pattern := location.option(option))
-    ]
-    plain = [
-        (matches(value, _PLAIN_INTEGER), Form.INTEGER),
-        (matches(value, _PLAIN_POINT), Form.POINT),
-    ]
-    missing = [(_is_missing(text, location), Form.MISSING)]
-    tests += missing + plain if location.missing else plain + missing  # one's own may be -999
-    is_long = matches(text, "-?[1-9][0-9]{18}") & (F.btrim(text, F.lit("-")) <= str(2**63 - 1))
-    tests += [
-        (F.lower(text).isin("true", "false"), Form.TRUTH),
-        (F.lower(text).isin(*TOTAL_WORDS), Form.TOTAL),
-        (value.contains("\ufffd"), Form.UNDECODED),
-        (~matches(text, f"[-+0-9.,e]+|{NUMBER}|{_SPACED}"), Form.TEXT),
-        (matches(text, _SPACED), Form.COMMA),
-        (is_long, Form.INTEGER),
-        *((matches(text, pattern), kind) for kind, pattern in PATTERNS.items()),
-    ]
-    found = F.when(value.isNull(), None)
-    for test, kind in tests:
-        found = found.when(test, kind.value)
-    return found.otherwise(Form.TEXT.value)
-
-
-def _is_missing(text: Column, location: Location) -> Column:
-    return F.lower(text).isin(*MISSING_WORDS, *(word.lower() for word in location.missing))
-
-
-def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
-    """A column in the type that its forms allow. It takes one decimal mark to make a double."""
-    known = trimmed(value)
-    if not forms & ~(_NUMERIC | Form.TRUTH):  # a cast trims the other spaces, and far quicker
-        known = F.when(value.contains("\u00a0"), known).otherwise(value)
-    if forms & Form.MISSING:
-        known, forms = F.when(~_is_missing(known, location), known), forms & ~Form.MISSING
-    if forms == Form.INTEGER:
-        return known.cast("long")
-    if forms == Form.TRUTH:
-        return known.cast("boolean")
-    if forms in _TIME_OPTIONS:
-        pattern = str(location.option(_TIME_OPTIONS[forms]))
-        if forms == Form.DATE:
-            return F.to_date(known, pattern)
-        has_zone = re.search("[XxZzOV]", re.sub("'.*?'", "", pattern))
-        return (F.to_timestamp_ltz if has_zone else F.to_timestamp_ntz)(known, F.lit(pattern))
-    if not is_numeric(forms) or len(marks) != 1:
-        return value
-    if marks == ",":
-        return F.translate(known, f",.{_SPACES}", ".").cast("double")
-    return F.replace(known, F.lit(",")).cast("double")
+    return text.rlike(_LOST_IN_A_DOUBLE) & ~text.rlike(_USUAL_EXPONENT)
 
 
 def is_numeric(forms: Form) -> bool:
+    """Whether a column holds numbers, and else only words for a missing value."""
     return bool(forms & _NUMERIC) and not forms & ~(_NUMERIC | Form.MISSING)
+
+
+def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
+    """Convert a column to the type that its forms allow. A double needs one decimal mark."""
+    text = trimmed(value)
+    if not forms & ~(_NUMERIC | Form.TRUTH):  # a cast trims the other spaces, and far quicker
+        text = F.when(value.contains("\u00a0"), text).otherwise(value)
+    if forms & Form.MISSING:
+        text = F.when(~_is_missing(value, location), text)
+        forms &= ~Form.MISSING
+    if forms == Form.INTEGER:
+        return text.cast("long")
+    if forms == Form.TRUTH:
+        return text.cast("boolean")
+    if forms == Form.DATE:
+        return F.to_date(text, location.option("dateFormat"))
+    if forms == Form.TIMESTAMP:
+        pattern = str(location.option("timestampFormat"))
+        has_zone = re.search("[XxZzOV]", re.sub("'.*?'", "", pattern))
+        to_timestamp = F.to_timestamp_ltz if has_zone else F.to_timestamp_ntz
+        return to_timestamp(text, F.lit(pattern))
+    if not is_numeric(forms) or len(marks) != 1:
+        return value
+    if marks == ",":
+        return F.translate(text, f",.{_SPACES}", ".").cast("double")
+    return F.replace(text, F.lit(",")).cast("double")
 
 
 def decimal_marks(in_column: Form, in_others: Form, separator: str, location: Location) -> str:
@@ -121,17 +133,27 @@ def decimal_marks(in_column: Form, in_others: Form, separator: str, location: Lo
     have one usual reading, by the separator. The file's other numbers never give another: they can
     only bear that one out, or put it in doubt.
     """
-    proven = {Form.POINT: ".", Form.COMMA: ","}
     if in_column & _DECISIVE:
-        mark = proven.get(in_column & _DECISIVE, "")
+        mark = _MARKS.get(in_column & _DECISIVE, "")
         return mark if location.decimal in (None, mark) else ""
     if location.decimal:
         return location.decimal
-    if not in_column & (Form.POINT_OR_THOUSANDS | Form.COMMA_OR_THOUSANDS):
+    if not in_column & _UNSURE:
         return "."
     # Semicolons part the fields in the countries where a point parts the thousands.
     has_comma = bool(in_column & Form.COMMA_OR_THOUSANDS)
     if separator != ";" and not has_comma:
-        return ".," if in_others & Form.COMMA else "."
-    usual = "," if separator == ";" and has_comma else "."
-    return usual if proven.get(in_others & _DECISIVE) == usual else ".,"
+        usual, is_sure = ".", not in_others & Form.COMMA
+    else:
+        usual = "," if separator == ";" and has_comma else "."
+        is_sure = _MARKS.get(in_others & _DECISIVE) == usual
+    return usual if is_sure else ".,"
+
+
+def _spells(value: Column, pattern: str) -> Column:
+    """Whether a value matches a pattern, in any letter case and whatever spaces are round it."""
+    return matches(value, rf"[ \t\r\n\u00a0]*+(?:{pattern})[ \t\r\n\u00a0]*+")
+
+
+def _is_missing(value: Column, location: Location) -> Column:
+    return _spells(value, "(?u)" + _any_of([*MISSING_WORDS, *location.missing]))

@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from calibration.classic.disk import files_at
-from calibration.classic.hadoop import Entry, HadoopFiles
-from calibration.storage.buckets import store_of
+from calibration.storage import Entry, FileSystem
+from calibration.tables.read.file_system import for_each
 
 
 @contextmanager
@@ -28,36 +27,22 @@ def unchanged(files: Sequence[Entry]) -> Iterator[None]:
 
 
 def _require_unchanged(files: Sequence[Entry]) -> None:
-    by_store: dict[str, list[Entry]] = defaultdict(list)
+    by_folder = defaultdict(list)
     for file in files:
-        by_store[store_of(file.path)].append(file)
-    for in_store in by_store.values():
-        system = files_at(in_store[0].path)
-        now = _look_again(system, in_store)
+        by_folder[file.folder].append(file)
+
+    def check_folder(system: FileSystem, folder: str) -> None:
+        before = by_folder[folder]
+        if len(before) > 1:
+            entries = system.entries(folder)
+        else:  # one file may have been named in a folder that is huge, or that may not be listed
+            entries = [system.entry(file.path) for file in before if system.exists(file.path)]
+        now = {entry.path: entry for entry in entries}
         # A store may give a file's time to the millisecond in a listing, and else to the second.
         tolerance = 0 if system.renames_folders_at_once else 1
-        for file in in_store:
-            found = now.get(file.path)
-            is_same = (
-                found is not None
-                and found.size == file.size
-                and abs(found.modified - file.modified) <= tolerance
-            )
-            if not is_same:
+        for file in before:
+            has_its_size = file.path in now and now[file.path].size == file.size
+            if not has_its_size or abs(now[file.path].modified - file.modified) > tolerance:
                 raise OSError(f"{file.path} changed while it was being read: run the job again")
 
-
-def _look_again(system: HadoopFiles, files: Sequence[Entry]) -> dict[str, Entry]:
-    """Give by their paths those of the files that are still there, as they are now."""
-    by_folder: dict[str, list[str]] = defaultdict(list)
-    for file in files:
-        by_folder[file.folder].append(file.path)
-
-    def look(folder: str) -> list[Entry]:
-        paths = by_folder[folder]
-        if len(paths) > 1:
-            return system.entries(folder)
-        # One file may have been named in a folder that is huge, or that this user may not list.
-        return [system.entry(path) for path in paths if system.exists(path)]
-
-    return {entry.path: entry for found in system.each(look, [*by_folder]) for entry in found}
+    for_each(check_folder, by_folder)

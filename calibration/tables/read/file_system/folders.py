@@ -1,128 +1,157 @@
-"""Look into the folders of a catalog table or a DataFrame, whose files Spark has listed itself."""
+"""Look into the folders of the files that Spark has chosen, for what it does not tell."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
-import pyarrow as pa
-from pyspark.sql import DataFrame
-
-from calibration.checks import FailedCheck
-from calibration.classic.disk import files_at
-from calibration.classic.hadoop import Entry
-from calibration.names import folded
-from calibration.storage import is_hidden
-from calibration.storage.buckets import store_of
-from calibration.tables.location import format_of
-from calibration.tables.read.file_system.completeness import InputFolders, partition_folders
-from calibration.tables.read.file_system.footers import parquet_metadata
-from calibration.tables.read.partitions import PartitionColumn
-from calibration.tables.read.source import Flaws
+from calibration import storage
+from calibration.errors import InputError
+from calibration.storage import Entry, is_hidden
+from calibration.tables.location import Location, folder_of, literal
+from calibration.tables.read.file_system import for_each
+from calibration.tables.read.partitions import values_in
 
 
-def of_table(
-    frame: DataFrame, paths: Sequence[str], root: str, where: str | None
-) -> tuple[list[Entry], Flaws]:
-    """Give the files of a catalog table's chosen partitions, and what is wrong with them.
+@dataclass(frozen=True)
+class Roots:
+    """The files and folders that an input's path names.
 
-    `paths` are those files as Spark names them, and `root` is the table's folder.
+    `hidden` are the matches of a glob that Spark does not read. `neighbours` are all that lies in
+    the folders whose files a glob matches.
     """
-    folders = {path.rpartition("/")[0] for path in paths if path != root}
-    listed = _listed([root, *folders - {root}])
-    entries = [entry for in_folder in listed.values() for entry in in_folder]
-    wanted = set(paths)
-    read = [entry for entry in entries if entry.path in wanted and not entry.is_folder]
-    keys = {key for entry in entries for key in partition_folders(entry.path.removeprefix(root))}
-    columns = [
-        PartitionColumn(field.name, field.name, field.dataType, {})
-        for field in frame.schema
-        if folded(field.name) in keys
-    ]
 
-    def is_unread(entry: Entry) -> bool:
-        if is_hidden(entry.name):
-            return True
+    entries: Sequence[Entry]
+    hidden: Sequence[Entry] = ()
+    neighbours: Sequence[Entry] = ()
+
+    @property
+    def paths(self) -> list[str]:
+        return [entry.path for entry in self.entries]
+
+    @property
+    def top_folders(self) -> set[str]:
+        """The folders among the roots, and those that hold the files among them."""
+        return {entry.path if entry.is_folder else entry.folder for entry in self.entries}
+
+
+@dataclass(frozen=True)
+class InputFolders:
+    """What lies in the folders of an input's chosen files.
+
+    `files` are those that Spark reads, and `unread` the files and folders that it passes over.
+    `n_visible` counts each folder's entries that are not hidden. `changed` are the paths of files
+    that a writer has added or removed since Spark listed them. `partition_keys` are the keys of a
+    catalog table's `key=value` folders.
+    """
+
+    files: Sequence[Entry] = ()
+    unread: Sequence[Entry] = ()
+    n_visible: Counter[str] = field(default_factory=Counter)
+    changed: Sequence[str] = ()
+    partition_keys: Collection[str] = ()
+
+
+def roots_of(path: str) -> Roots:
+    """Find what a path or glob names. One that exists is meant as it stands, brackets and all."""
+    system = storage.file_system(path)
+    if system.exists(path):
+        return Roots(system.matching(literal(path)))
+    visible, hidden = _visible_and_hidden(system.matching(path))
+    if not visible:
+        raise InputError(f"The input {path} does not exist.\nCheck the path.")
+    return Roots(visible, hidden, _entries({root.folder for root in visible if not root.is_folder}))
+
+
+def of_path(
+    location: Location, roots: Roots, chosen: Collection[str], skipped: Collection[str]
+) -> InputFolders:
+    """Look into all folders at a path, but for the `skipped` partitions, which were not chosen."""
+    below: list[Entry] = []
+    level = roots.entries
+    while level:
+        inner = {entry.path for entry in level if entry.is_folder}.difference(skipped)
+        found = _entries(inner)
+        below += found
+        level = _visible_and_hidden(found)[0]
+    visible, hidden = _visible_and_hidden(below)
+    # A glob such as *.parquet does not match the folder of a job that is still writing there.
+    marks = [entry for entry in roots.neighbours if entry.name in ("_temporary", "_SUCCESS")]
+    unread = {*hidden, *roots.hidden, *marks}
+
+    present = {entry.path: entry for entry in (*roots.entries, *visible) if not entry.is_folder}
+    changed = set(chosen) - present.keys()
+    if not location.filters_files and any(entry.name == "_SUCCESS" for entry in unread):
+        # Spark may have listed the files while a job was committing them.
+        changed |= {entry.path for entry in visible if not entry.is_folder}.difference(chosen)
+    return InputFolders(
+        [present[path] for path in chosen if path in present],
+        sorted(unread, key=lambda entry: entry.path),
+        Counter(entry.folder for entry in {*visible, *_visible_and_hidden(roots.neighbours)[0]}),
+        sorted(changed),
+    )
+
+
+def of_table(root: str, paths: Collection[str]) -> InputFolders:
+    """Look into a catalog table's own folder, and those of the files that Spark has chosen."""
+    folders = {folder_of(path) for path in paths if path != root}
+    entries = _entries_if_allowed({root, *folders})
+    keys = {key for entry in entries for key in values_in(entry.path.removeprefix(root))}
+    visible, unread = _visible_and_hidden(entries)
+    for entry in visible:
         if not entry.is_folder or entry.folder not in folders or "=" in entry.name:
-            return False
+            continue
         # Spark names the files in a partition's subfolder, and yet does not read them.
-        return bool(columns) or not any(f"{one}/".startswith(f"{entry.path}/") for one in folders)
+        if keys or not any(path.startswith(f"{entry.path}/") for path in paths):
+            unread.append(entry)
+    return InputFolders(_among(visible, paths), unread, partition_keys=keys)
 
-    partial = _failed_check(frame, read, [*filter(is_unread, entries)], columns, where)
-    return read, Flaws(partial, lacking=_files_lacking(frame, read))
 
-
-def of_query(frame: DataFrame, paths: Sequence[str]) -> tuple[list[Entry], Flaws]:
-    """Give the same for a DataFrame or a view, from the folders that it is known to read whole.
+def of_query(paths: Collection[str]) -> InputFolders:
+    """Look into the folders that a DataFrame or a view is known to read whole.
 
     Spark names the files of every partition, whichever the query chooses, so partitions are passed
     over unless there is only one.
     """
-    folders = {path.rpartition("/")[0] for path in paths}
+    folders = set(map(folder_of, paths))
     if len(folders) > 1:
         folders = {folder for folder in folders if "=" not in folder.rpartition("/")[2]}
-    wanted = set(paths)
-    read: list[Entry] = []
-    unread: list[Entry] = []
-    for entries in _listed([*folders]).values():
-        visible = [entry for entry in entries if not entry.is_folder and not is_hidden(entry.name)]
-        read += [file for file in visible if file.path in wanted]
-        is_delta = any(entry.name == "_delta_log" for entry in entries)
-        if not is_delta and all(file.path in wanted or not file.size for file in visible):
-            unread += [entry for entry in entries if is_hidden(entry.name)]
-    return read, Flaws(_failed_check(frame, read, unread, [], None))
+    visible, hidden = _visible_and_hidden(_entries_if_allowed(folders))
+    files = _among(visible, paths)
+    others = set(visible).difference(files)
+    read_in_part = {entry.folder for entry in others if entry.size and not entry.is_folder}
+    read_in_part |= {entry.folder for entry in hidden if entry.name == "_delta_log"}
+    return InputFolders(files, [entry for entry in hidden if entry.folder not in read_in_part])
 
 
-def _files_lacking(frame: DataFrame, files: Sequence[Entry]) -> dict[str, list[str]]:
-    """Give the Parquet files without a column that others hold, and that has no default."""
-    filled = [file for file in files if file.size]
-    if len(filled) < 2 or format_of(filled[0].name):
-        return {}
-    system = files_at(filled[0].path)
+def all_below(top: Entry) -> list[Entry]:
+    """List all that lies below a folder, hidden or not, as far as this user may look."""
+    below: list[Entry] = []
+    level = [top]
+    while level:
+        level = _entries_if_allowed(entry.path for entry in level if entry.is_folder)
+        below += level
+    return below
 
-    def columns_of(file: Entry) -> set[str]:
-        schema = parquet_metadata(system, file.path, file.size).schema.to_arrow_schema()
-        return set(map(folded, schema.names))
 
+def _entries(folders: Iterable[str]) -> list[Entry]:
+    by_folder = for_each(lambda system, folder: system.entries(folder), sorted(folders))
+    return [entry for entries in by_folder.values() for entry in entries]
+
+
+def _entries_if_allowed(folders: Iterable[str]) -> list[Entry]:
+    """List folders, or give nothing: Spark may reach files whose folders this user cannot list."""
     try:
-        held = [columns_of(filled[0]), *system.each(columns_of, filled[1:])]
-    except (OSError, pa.ArrowException):  # not plain Parquet, or damaged, which Spark will say
-        return {}
-    in_some = set.union(*held) - set.intersection(*held)
-    return {
-        field.name: [
-            file.path
-            for file, columns in zip(filled, held, strict=True)
-            if folded(field.name) not in columns
-        ]
-        for field in frame.schema
-        if folded(field.name) in in_some and "EXISTS_DEFAULT" not in field.metadata
-    }
+        return _entries(folders)
+    except OSError:
+        return []
 
 
-def _listed(folders: Sequence[str]) -> dict[str, list[Entry]]:
-    """Give what each folder holds. Spark may reach files whose folders this user cannot list."""
-    by_store: dict[str, list[str]] = defaultdict(list)
-    for folder in sorted(folders):
-        by_store[store_of(folder)].append(folder)
-    listed: dict[str, list[Entry]] = {}
-    for in_store in by_store.values():
-        with suppress(OSError):
-            system = files_at(in_store[0])
-            listed |= zip(in_store, system.each(system.entries, in_store), strict=True)
-    return listed
+def _visible_and_hidden(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
+    visible = [entry for entry in entries if not is_hidden(entry.name)]
+    return visible, [entry for entry in entries if is_hidden(entry.name)]
 
 
-def _failed_check(
-    frame: DataFrame,
-    read: Sequence[Entry],
-    unread: Sequence[Entry],
-    columns: Sequence[PartitionColumn],
-    where: str | None,
-) -> FailedCheck | None:
-    if not read and not unread:
-        return None
-    first = [*read, *unread][0]
-    kind = format_of(first.name) or "parquet"
-    system = files_at(first.path)
-    folders = InputFolders(frame.sparkSession, system, kind, read, unread, columns, where)
-    return folders.failed_check()
+def _among(entries: Iterable[Entry], paths: Iterable[str]) -> list[Entry]:
+    """Give the files among these entries that have one of these paths."""
+    wanted = set(paths)
+    return [entry for entry in entries if entry.path in wanted and not entry.is_folder]

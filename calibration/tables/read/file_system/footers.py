@@ -1,131 +1,189 @@
-"""What a Parquet or ORC file says of itself: its columns, their types, and its rows."""
+"""Read what a Parquet or ORC file says of itself: its columns, their types, and its rows."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+import io
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyspark.errors import PySparkTypeError
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
 
-from calibration.classic import jvm
-from calibration.classic.hadoop import Entry, HadoopFiles
-from calibration.errors import first_line
+from calibration import names, storage
+from calibration.classic.java_errors import JAVA_ERRORS
+from calibration.errors import InputError, first_line
 from calibration.outages import is_outage
 from calibration.spark.columns import nullable
-from calibration.spark.failures import short_cause
-from calibration.tables.location import literal
+from calibration.storage import Entry, FileSystem
+from calibration.tables.location import Location, format_of, literal
+from calibration.tables.read.file_system import for_each
 
-NANOSECONDS_AS_INTEGERS = "spark.sql.legacy.parquet.nanosAsLong"
-_USUAL_FOOTER_BYTES = 2**15
-_SPARKS_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
+_SPARKS_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+_FIRST_BYTES = {"parquet": b"PAR", "orc": b"ORC"}
+# Arrow's types that Spark lacks, and how it reads them from Parquet.
+_READ_AS = {
+    pa.null(): T.IntegerType(),
+    pa.uint8(): T.ShortType(),
+    pa.uint16(): T.IntegerType(),
+    pa.uint32(): T.LongType(),
+    pa.uint64(): T.DecimalType(20),
+}
 
 
-class DamagedFileError(Exception):
-    """The message says what the reader found."""
+class DamagedFileError(InputError):
+    """A file has no footer that can be read."""
 
 
 @dataclass(frozen=True)
 class StoredColumn:
-    """`kind` is None where Spark has no such type, and `arrow` where pyarrow did not say."""
+    """A column of one file.
+
+    `kind` is the type in which Spark can give its values, or None if there is none. `arrow` is its
+    type in pyarrow, if that has read a Parquet footer. Iceberg knows a column by its `field_id`.
+    """
 
     name: str
     kind: T.DataType | None
     arrow: pa.DataType | None = None
-    field_id: int | None = None  # by which Iceberg knows a column
+    field_id: int | None = None
 
     @property
     def counts_nanoseconds(self) -> bool:
-        return _counts_nanoseconds(self.arrow)
+        """Whether it holds timestamps in nanoseconds, which Spark reads only as plain counts."""
+        return isinstance(self.arrow, pa.TimestampType) and self.arrow.unit == "ns"
 
     @property
     def duration_unit(self) -> str | None:
         """The unit of a pandas duration, which Spark sees as a plain count. It is read as days."""
-        if self.arrow is None or not pa.types.is_duration(self.arrow):
-            return None
-        return str(self.arrow.unit)
+        return self.arrow.unit if isinstance(self.arrow, pa.DurationType) else None
+
+
+Columns = tuple[StoredColumn, ...]
 
 
 @dataclass(frozen=True)
 class Footer:
+    """A file's size in bytes, its columns, and the number of rows in each of its row groups.
+
+    `row_groups` is empty where only Spark can open the file, as when it is encrypted.
+    """
+
     path: str
     size: int
-    columns: tuple[StoredColumn, ...]
-    row_groups: tuple[int, ...]  # the rows of each
+    columns: Columns
+    row_groups: tuple[int, ...]
     has_legacy_calendar: bool = False
 
 
 def one_of_each_schema(footers: Sequence[Footer]) -> list[Footer]:
-    """Footers of one schema share one tuple of columns, so its identity tells them apart."""
+    """Pick one footer of each schema. Those of one schema share the very same tuple of columns."""
     return list({id(footer.columns): footer for footer in footers}.values())
 
 
-def parquet_metadata(system: HadoopFiles, path: str, size: int) -> pq.FileMetaData:
-    """A Parquet file ends with its footer, the footer's length, and four letters."""
-    count = min(size, _USUAL_FOOTER_BYTES)
-    end = system.read_part(path, size - count, count)
-    needed = int.from_bytes(end[-8:-4], "little") + 8
-    if count < needed <= size and end.endswith(b"PAR1"):
-        end = system.read_part(path, size - needed, needed)
-    return pq.read_metadata(pa.BufferReader(end))
+def parquet_metadata(system: FileSystem, path: str, size: int) -> pq.FileMetaData:
+    """Read the footer of a Parquet file of `size` bytes."""
+    return pq.read_metadata(_OpenFile(system, path, size))
+
+
+class _OpenFile(io.BytesIO):
+    """A file that pyarrow can seek in and read from, on any file system that Spark reaches."""
+
+    def __init__(self, system: FileSystem, path: str, size: int) -> None:
+        self._system, self._path, self._size = system, path, size
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            return super().seek(self._size + offset)
+        return super().seek(offset, whence)
+
+    def read(self, count: int | None = -1) -> bytes:
+        data = self._system.read_part(self._path, self.tell(), count or 0)
+        self.seek(len(data), io.SEEK_CUR)
+        return data
 
 
 class FooterReader:
-    """pyarrow reads each Parquet footer, as it is quick. Spark is asked once for each schema."""
+    """Reads footers with pyarrow, which is quick, and asks Spark for each new schema's types."""
 
-    def __init__(self, session: SparkSession, system: HadoopFiles, file_format: str) -> None:
-        self._session, self._system, self._format = session, system, file_format
-        self._known: dict[object, tuple[StoredColumn, ...]] = {}
+    def __init__(self, session: SparkSession, location: Location) -> None:
+        self._session = session
+        self._format = str(location.format)
+        self._options = location.options
+        self._may_skip = location.is_on("ignoreCorruptFiles")
+        self._known: dict[Hashable, Columns] = {}
+        self._lock = threading.Lock()
 
-    def read(self, file: Entry) -> Footer:
+    def read_all(
+        self, paths: Sequence[str], known: Sequence[Entry] = ()
+    ) -> tuple[list[Footer], list[str]]:
+        """Give these files' footers, and the paths of the damaged files that the options skip.
+
+        Any other damaged file is a `DamagedFileError`, but one of no bytes is passed over: it is a
+        marker, or else a matter for the check `partial`. `known` files need not be looked up.
+        """
+        entries = {file.path: file for file in known}
+
+        def read(system: FileSystem, path: str) -> Footer | str | None:
+            file = entries.get(path) or system.entry(path)
+            if not file.size and not self._may_skip:
+                return None
+            try:
+                return self._read(system, file)
+            except DamagedFileError:
+                if self._may_skip:
+                    return path
+                raise
+
+        answers = for_each(read, paths).values()
+        footers = [answer for answer in answers if isinstance(answer, Footer)]
+        return footers, [answer for answer in answers if isinstance(answer, str)]
+
+    def _read(self, system: FileSystem, file: Entry) -> Footer:
+        read = self._orc if self._format == "orc" else self._parquet
         try:
-            return self._orc(file) if self._format == "orc" else self._parquet(file)
-        except Exception as error:  # each reader has its own error classes
+            return read(_OpenFile(system, file.path, file.size), file)
+        except (pa.ArrowException, OSError) as error:
             if is_outage(error):
                 raise
-            raise DamagedFileError(first_line(short_cause(error))) from error
+            cause = first_line(error)
+        if system.read_part(file.path, 0, 3) != _FIRST_BYTES[self._format]:
+            raise DamagedFileError(
+                f"Cannot read {file.path} as {self._format}: it is another kind of file.\n"
+                "Name its format, such as input.format=csv or json; or move it out of the input."
+            )
+        in_spark = self._ask_spark(file.path)  # which may have the key to an encrypted file
+        if not in_spark:
+            raise DamagedFileError(
+                f"{file.path} is damaged or cut short: {cause}\nWrite it again, or remove it."
+            )
+        return Footer(file.path, file.size, in_spark, ())
 
-    def read_all(self, files: Sequence[Entry]) -> list[Footer]:
-        """The first alone, so that the rest find its schema known."""
-        return [self.read(files[0]), *self._system.each(self.read, files[1:])]
+    def _orc(self, stream: _OpenFile, file: Entry) -> Footer:
+        from pyarrow.orc import ORCFile  # which some builds of pyarrow lack
 
-    def holds_values(self, footer: Footer, name: str) -> bool:
-        """False where the footer proves that a column is null throughout."""
-        if self._format == "orc":
-            return bool(sum(footer.row_groups))
-        metadata = parquet_metadata(self._system, footer.path, footer.size)
-        groups = (metadata.row_group(n) for n in range(metadata.num_row_groups))
-        chunks = [
-            (group.num_rows, chunk.statistics)
-            for group in groups
-            for chunk in map(group.column, range(group.num_columns))
-            if chunk.path_in_schema == name
-        ]
-        if not chunks:  # a nested column, or no rows
-            return bool(metadata.num_rows)
-        return any(rows and (not stats or stats.null_count != rows) for rows, stats in chunks)
+        orc = ORCFile(stream)
+        schema = orc.schema.remove_metadata().serialize().to_pybytes()
+        columns = self._once(schema, lambda: self._ask_spark(file.path))
+        if not columns:
+            raise DamagedFileError(
+                f"Spark cannot read the columns of {file.path}.\nWrite it again, or remove it."
+            )
+        return Footer(file.path, file.size, columns, (orc.nrows,))
 
-    def _parquet(self, file: Entry) -> Footer:
-        try:
-            metadata = parquet_metadata(self._system, file.path, file.size)
-            arrow = metadata.schema.to_arrow_schema()
-        except (pa.ArrowException, OSError):  # Spark may yet read it, as with an encrypted file
-            footer = self._footer_in_spark(file.path)
-            rows = tuple(block.getRowCount() for block in footer.getBlocks())
-            return Footer(file.path, file.size, tuple(self._as_spark_reads(footer)), rows)
+    def _parquet(self, stream: _OpenFile, file: Entry) -> Footer:
+        metadata = pq.read_metadata(stream)
         notes = metadata.metadata or {}
-        key = (
-            str(metadata.schema).partition("\n")[2],
-            arrow.remove_metadata(),
-            notes.get(_SPARKS_SCHEMA.encode()),
+        schema = (
+            str(metadata.schema).partition("\n")[2],  # the first line has the object's address
+            metadata.schema.to_arrow_schema().remove_metadata(),
+            notes.get(_SPARKS_SCHEMA),
         )
-        if (columns := self._known.get(key)) is None:
-            in_spark = self._as_spark_reads(self._footer_in_spark(file.path))
-            columns = self._known[key] = tuple(map(_with_arrow_field, in_spark, arrow))
-        rows = tuple(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
+        columns = self._once(schema, lambda: self._parquet_columns(file.path, metadata.schema))
+        rows = tuple(metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
         has_legacy_calendar = (
             b"org.apache.spark.legacyDateTime" in notes
             or b"org.apache.spark.legacyINT96" in notes
@@ -133,65 +191,106 @@ class FooterReader:
         )
         return Footer(file.path, file.size, columns, rows, has_legacy_calendar)
 
-    def _footer_in_spark(self, path: str) -> Any:
-        java_path, conf = self._system.for_java(path)
-        return jvm.java().org.apache.parquet.hadoop.ParquetFileReader.readFooter(conf, java_path)
+    def _once(self, schema: Hashable, find_columns: Callable[[], Columns]) -> Columns:
+        """Give a schema's columns, which are found only the first time that it is met."""
+        with self._lock:
+            if schema not in self._known:
+                self._known[schema] = find_columns()
+            return self._known[schema]
 
-    def _as_spark_reads(self, footer: Any) -> Iterator[StoredColumn]:
-        """Column by column, since Spark refuses a whole file for one type that it lacks."""
-        about = footer.getFileMetaData()
-        stored = list(about.getSchema().getFields())
-        if note := about.getKeyValueMetaData().get(_SPARKS_SCHEMA):
-            written = T.StructType.fromJson(json.loads(note))
-            # Another tool may have changed the columns, and copied Spark's note as it was.
-            if written.names == [field.getName() for field in stored]:
-                yield from (StoredColumn(field.name, nullable(field.dataType)) for field in written)
-                return
-        settings = jvm.state_of(self._session).conf().clone()
-        settings.setConfString(NANOSECONDS_AS_INTEGERS, "false")
-        apache = jvm.java().org.apache
-        converter = apache.spark.sql.execution.datasources.parquet.ParquetToSparkSchemaConverter(
-            settings
-        )
-        message_of = apache.parquet.schema.MessageType
+    def _ask_spark(self, path: str) -> Columns:
+        """Give a file's columns as Spark reads them, or none if it refuses the file."""
+        reader = self._session.read.format(self._format).options(**self._options)
+        try:
+            schema = reader.load(literal(path)).schema
+        except JAVA_ERRORS as error:
+            if is_outage(error):
+                raise
+            return ()
+        return tuple(StoredColumn(field.name, field.dataType) for field in schema)
 
-        def converted(fields: list[Any]) -> list[StoredColumn]:
-            try:
-                schema = converter.convert(message_of("table", fields)).json()
-                known = T.StructType.fromJson(json.loads(schema))
-            except Exception:  # the class differs between versions of Spark
-                if len(fields) == 1:
-                    return [StoredColumn(fields[0].getName(), None)]
-                return [column for field in fields for column in converted([field])]
-            return [StoredColumn(field.name, nullable(field.dataType)) for field in known]
+    def _parquet_columns(self, path: str, schema: pq.ParquetSchema) -> Columns:
+        """Give a Parquet file's columns, in Spark's own types if it can say them.
 
-        yield from converted(stored)
-
-    def _orc(self, file: Entry) -> Footer:
-        java_path, conf = self._system.for_java(file.path)
-        orc = jvm.java().org.apache.orc.OrcFile
-        with closing(orc.createReader(java_path, orc.readerOptions(conf))) as reader:
-            key, rows = reader.getSchema().toString(), reader.getNumberOfRows()
-        if key not in self._known:
-            schema = self._session.read.orc(literal(file.path)).schema
-            self._known[key] = tuple(StoredColumn(field.name, field.dataType) for field in schema)
-        return Footer(file.path, file.size, self._known[key], (rows,))
+        Spark refuses a whole file for one type that it lacks, such as nanoseconds or a UUID. It
+        also trusts the schema that it once noted in a file, though another tool may have changed
+        the columns since. In both cases the types come from Arrow's.
+        """
+        leaves = {leaf.path: leaf for leaf in schema}
+        columns = [_from_arrow(field, leaves.get(field.name)) for field in schema.to_arrow_schema()]
+        if any(column.counts_nanoseconds for column in columns):
+            return tuple(columns)
+        in_spark = self._ask_spark(path)
+        if [column.name for column in in_spark] == [column.name for column in columns]:
+            for index, column in enumerate(columns):
+                if not column.duration_unit and not pa.types.is_time(column.arrow):
+                    columns[index] = replace(column, kind=in_spark[index].kind)
+        return tuple(columns)
 
 
-def _counts_nanoseconds(arrow: pa.DataType | None) -> bool:
-    return arrow is not None and pa.types.is_timestamp(arrow) and arrow.unit == "ns"
+def _from_arrow(field: pa.Field, leaf: pq.ColumnSchema | None) -> StoredColumn:
+    """Describe a Parquet column by its type in Arrow. A nested column has no one `leaf`."""
+    arrow = field.type
+    if pa.types.is_dictionary(arrow):
+        arrow = arrow.value_type
+    if leaf and leaf.physical_type == "INT96":  # Spark's timestamps, which Arrow calls nanoseconds
+        arrow = pa.timestamp("us", "UTC")
 
-
-def _with_arrow_field(column: StoredColumn, field: pa.Field) -> StoredColumn:
-    """Nanoseconds, which pandas writes and Spark refuses, are read as Spark's microseconds."""
-    arrow = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    kind, field_id = column.kind, (field.metadata or {}).get(b"PARQUET:field_id")
-    if pa.types.is_time(arrow):  # Spark 4 has a name for a time of day, but cannot use one
-        kind = None
+    kind: T.DataType | None = None
+    if leaf and leaf.logical_type.type in ("STRING", "ENUM", "JSON"):
+        kind = T.StringType()
     elif pa.types.is_duration(arrow):
         kind = T.DoubleType()
-    elif _counts_nanoseconds(arrow) and kind == T.TimestampType():
-        arrow = pa.timestamp("us", "UTC")  # Spark's own INT96, which pyarrow calls nanoseconds
-    elif _counts_nanoseconds(arrow):
-        kind = T.TimestampType() if arrow.tz else T.TimestampNTZType()
-    return StoredColumn(column.name, kind, arrow, field_id and int(field_id))
+    elif arrow in _READ_AS:
+        kind = _READ_AS[arrow]
+    elif not pa.types.is_time(arrow):  # Spark 4 has a name for a time of day, but cannot use one
+        with suppress(PySparkTypeError):
+            kind = nullable(from_arrow_type(arrow, prefer_timestamp_ntz=True))
+    field_id = (field.metadata or {}).get(b"PARQUET:field_id")
+    return StoredColumn(field.name, kind, arrow, field_id and int(field_id))
+
+
+def holds_values(footers: Sequence[Footer], column: StoredColumn) -> bool:
+    """Whether a column of these files may hold a value. Their footers may prove it all null."""
+    if column.arrow is None:
+        return any(footer.row_groups != (0,) for footer in footers)
+    if column.arrow == pa.null():
+        return False
+    system = storage.file_system(footers[0].path)
+    for footer in footers:
+        metadata = parquet_metadata(system, footer.path, footer.size)
+        leaves = [leaf.path for leaf in metadata.schema]
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            n_null = 0
+            if column.name in leaves:  # a nested column has no one count of nulls
+                statistics = group.column(leaves.index(column.name)).statistics
+                n_null = statistics and statistics.null_count
+            if group.num_rows and group.num_rows != n_null:
+                return True
+    return False
+
+
+def files_lacking(schema: T.StructType, files: Sequence[Entry]) -> dict[str, list[str]]:
+    """Give, for a catalog table's columns, the Parquet files without one that other files hold.
+
+    A column with a default is never lacking.
+    """
+    sizes = {file.path: file.size for file in files if file.size}
+    if len(sizes) < 2 or format_of(min(sizes)):
+        return {}
+
+    def column_names(system: FileSystem, path: str) -> frozenset[str]:
+        stored = parquet_metadata(system, path, sizes[path]).schema.to_arrow_schema()
+        return frozenset(map(names.folded, stored.names))
+
+    try:
+        for_each(column_names, [min(sizes)])  # so that a table of another format fails at once
+        held = for_each(column_names, sizes)
+    except (OSError, pa.ArrowException):  # not plain Parquet, or damaged, which Spark will say
+        return {}
+    lacking = {}
+    for field in schema:
+        without = [path for path in held if names.folded(field.name) not in held[path]]
+        if len(without) < len(held) and "EXISTS_DEFAULT" not in field.metadata:
+            lacking[field.name] = without
+    return lacking

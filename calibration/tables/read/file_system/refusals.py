@@ -1,10 +1,22 @@
-"""Refuse the backups and unfinished copies in an input's folder, whose rows would be read twice."""
+"""Refuse files that would show rows twice: backups, and the plain files of a table format."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-from calibration.classic.hadoop import Entry
+from calibration import storage
 from calibration.errors import InputError
+from calibration.storage import Entry
+from calibration.tables.location import folder_of
+
+# The folders by which a table of each format is known. Iceberg's has no name of its own.
+_MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_WAYS_OUT = {
+    "Delta": "Name that folder, leave out input.format, and choose partitions with --where.",
+    "Hudi": "Set input.format=hudi, and give Spark the Hudi package.",
+    "Iceberg": "Name it in its catalog, as table:catalog.db.name.",
+}
+_ICEBERGS_METADATA = re.compile(r"(.*)/metadata/[^/]*\.metadata\.json(\.gz)?")
 
 _ENDING = r"\.(?:[ct]sv|txt|jsonl?|ndjson|parquet|orc)"
 # What editors, browsers and upload tools leave. A bare `0.part` is data, as Dask writes it.
@@ -22,6 +34,7 @@ _NUMBER_OF_A_DOWNLOAD = re.compile(r" ?\(\d+\)(?=\.)")
 
 
 def refuse_backups(files: Sequence[Entry]) -> None:
+    """Refuse a file that is named like a backup, an unfinished copy, or a copy of another file."""
     sizes = {file.path: file.size for file in files}
     for file in files:
         original = _MARK_OF_A_COPY.sub(r"\1", file.name)
@@ -34,3 +47,37 @@ def refuse_backups(files: Sequence[Entry]) -> None:
                 "read twice.\nMove it out of the input, or name the other files with a glob. If it "
                 "does belong to the input, rename it."
             )
+
+
+def refuse_table_among(entries: Iterable[Entry]) -> None:
+    """Refuse an input if one of its entries belongs to a Delta, Iceberg or Hudi table."""
+    for entry in entries:
+        if entry.name in _MARKS:
+            raise _is_a_table(entry.folder, _MARKS[entry.name])
+        metadata = _ICEBERGS_METADATA.fullmatch(entry.path)
+        if metadata:
+            raise _is_a_table(metadata[1], "Iceberg")
+
+
+def refuse_table_above(paths: Sequence[str]) -> None:
+    """Refuse files that lie anywhere below the folder of a Delta, Iceberg or Hudi table."""
+    system = storage.file_system(paths[0])
+    above = set()
+    for path in paths:
+        while "/" in folder_of(path).replace("://", ""):
+            path = folder_of(path)
+            above.add(path)
+    for folder in sorted(above, reverse=True):
+        with suppress(OSError):  # a user may well not be allowed to look above the input
+            for mark, table_format in _MARKS.items():
+                if system.exists(f"{folder}/{mark}"):
+                    raise _is_a_table(folder, table_format)
+            if folder.endswith("/data"):
+                refuse_table_among(system.entries(f"{folder_of(folder)}/metadata"))
+
+
+def _is_a_table(folder: str, table_format: str) -> InputError:
+    return InputError(
+        f"{folder} is a table in the {table_format} format: read as plain files, it would show "
+        f"rows that were deleted or replaced.\n{_WAYS_OUT[table_format]}"
+    )

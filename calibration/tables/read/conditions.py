@@ -1,0 +1,92 @@
+"""Apply a `--where`, and find the parts of it that partition columns can answer alone."""
+
+import re
+from collections.abc import Sequence
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from calibration import names
+from calibration.errors import InputError, first_line, shown
+from calibration.outages import is_outage
+
+_TOKEN = re.compile(
+    r"""
+      r'[^']*' | r"[^"]*"                       # raw text
+    | '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*"     # text
+    | --[^\r\n]* | /\*.*?\*/                    # a comment
+    | `[^`]*` | \w+ | [()]
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+# Where a table has no column of such a name, Spark calls the function of that name.
+_FUNCTIONS_WITHOUT_BRACKETS = ("user", "current_user", "session_user", "current_time")
+
+
+def filtered(rows: DataFrame, where: str | None) -> DataFrame:
+    """Give the rows that pass a condition. One that Spark cannot use is an `InputError`."""
+    if not where:
+        return rows
+    try:
+        return rows.where(where)
+    except AnalysisException as error:
+        if is_outage(error):  # of the catalog, where the condition looks into another table
+            raise
+        raise InputError(
+            f"Cannot use the condition {shown(where, 200)}: {first_line(error)}"
+        ) from error
+
+
+def words_in(where: str | None) -> list[str]:
+    """List the words of a condition, among which are the columns that it reads.
+
+    >>> words_in("`post code` = 'north'")
+    ['post code', "'north'"]
+    """
+    return [token.strip('`"') for token in _TOKEN.findall(where or "")]
+
+
+def conjuncts(where: str | None) -> list[str]:
+    """Split a condition into parts that must all hold. In any doubt it stays whole.
+
+    >>> conjuncts("x BETWEEN 1 AND 2 and (a OR b) AND c = 'x and y'")
+    ['x BETWEEN 1 AND 2 ', ' (a OR b) ', " c = 'x and y'"]
+    >>> conjuncts("a AND b OR c")
+    ['a AND b OR c']
+    """
+    if not where:
+        return []
+    parts = []
+    start = depth = 0
+    is_in_between = False
+    for token in _TOKEN.finditer(where):
+        word = token[0].lower()
+        depth += (word == "(") - (word == ")")
+        if depth:
+            continue
+        if word in ("or", "case"):
+            return [where]
+        if word == "and" and not is_in_between:
+            parts.append(where[start : token.start()])
+            start = token.end()
+        elif word in ("and", "between"):
+            is_in_between = word == "between"
+    return [*parts, where[start:]]
+
+
+def reads_only(session: SparkSession, columns: Sequence[T.StructField], condition: str) -> bool:
+    """Whether a condition needs no other columns than these, and gives one answer each time."""
+    known = [column.name for column in columns]
+    for word in words_in(condition):
+        if names.has(_FUNCTIONS_WITHOUT_BRACKETS, word) and not names.has(known, word):
+            return False
+    nulls = [F.lit(None).cast(column.dataType).alias(column.name) for column in columns]
+    no_rows = session.range(0)
+    try:
+        # Unlike a filter, a join takes no random condition, and looks for no column further down.
+        joined = no_rows.select(*nulls).join(no_rows.select(), F.expr(condition), "left_semi")
+        return bool(joined.columns)
+    except AnalysisException:
+        return False

@@ -1,0 +1,50 @@
+"""What is found to be wrong with an input while it is read. The job then judges it."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from calibration import names
+from calibration.checks import FailedCheck
+from calibration.storage import plain_path
+from calibration.tables.location import ExpectedColumns
+from calibration.tables.read import conditions
+
+
+@dataclass
+class Flaws:
+    """What is wrong with an input. A flaw in a column counts only if the column is needed.
+
+    `partial` is that check, if it fails. The last three fields go by a column's name:
+    `column_errors` says why it cannot be read, `lacking` has the files without it, and
+    `rows_lacking` counts the chosen rows in each of those files, if the job expects the column.
+    """
+
+    partial: FailedCheck | None = None
+    warnings: list[str] = field(default_factory=list)
+    column_errors: dict[str, str] = field(default_factory=dict)
+    lacking: dict[str, list[str]] = field(default_factory=dict)
+    rows_lacking: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def count_rows_lacking(
+        self, unfiltered: DataFrame, expected: ExpectedColumns, where: str | None
+    ) -> None:
+        """Fill in `rows_lacking`. That takes a scan, but only if a file lacks a needed column."""
+
+        @cache
+        def rows_by_file(condition: str | None) -> dict[str, int]:
+            rows = conditions.filtered(unfiltered, condition)
+            counts = rows.groupBy(F.input_file_name()).count().collect()
+            return {plain_path(file): count for file, count in counts}
+
+        for name, paths in self.lacking.items():
+            is_in_condition = names.has(conditions.words_in(where), name)
+            if not paths or not (is_in_condition or expected.needs(name)):
+                continue
+            # A condition on the very column cannot say which of those rows are wanted.
+            counts = rows_by_file(None if is_in_condition else where)
+            lacking = {path: counts[path] for path in paths if path in counts}
+            if lacking:
+                self.rows_lacking[name] = lacking
