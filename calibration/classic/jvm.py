@@ -1,6 +1,5 @@
 """The private ways into pyspark's JVM, which a new version of Spark may break."""
 
-import json
 from typing import Any, TypeAlias
 
 from py4j.protocol import Py4JError
@@ -8,8 +7,6 @@ from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
 JavaObject: TypeAlias = Any  # py4j's stand-in for an object, class or package in the JVM
-# The marks of a Delta column that is generated, is an identity, or has a default.
-_FILLED = {"delta.generationExpression", "delta.identity.start", "CURRENT_DEFAULT"}
 
 
 def java() -> JavaObject:
@@ -63,9 +60,14 @@ def hadoop_conf() -> JavaObject:
     return state_of(session).newHadoopConf()
 
 
+def java_session(session: SparkSession) -> JavaObject:
+    """Give the JVM's own object for a session."""
+    return session._jsparkSession
+
+
 def state_of(session: SparkSession) -> JavaObject:
     """Give a session's `SessionState`, which has its `conf`, `sqlParser` and `newHadoopConf`."""
-    return session._jsparkSession.sessionState()
+    return java_session(session).sessionState()
 
 
 def plan_of(frame: DataFrame) -> JavaObject:
@@ -76,10 +78,3 @@ def plan_of(frame: DataFrame) -> JavaObject:
 def trees_of(model: JavaObject) -> JavaObject:
     """Give the Java trees of a fitted Spark ML forest."""
     return model._java_obj.trees()
-
-
-def columns_that_delta_fills(session: SparkSession, folder: str) -> list[str]:
-    """Name a Delta table's columns that are generated or have a default. Its schema hides that."""
-    log = java().org.apache.spark.sql.delta.DeltaLog.forTable(session._jsparkSession, folder)
-    schema = json.loads(log.unsafeVolatileSnapshot().metadata().schemaString())
-    return [field["name"] for field in schema["fields"] if _FILLED.intersection(field["metadata"])]

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from calibration import extras, limits
 from calibration.errors import InputError, first_line
@@ -22,23 +22,25 @@ _USERS_FAULTS = (
 
 
 def is_its_uri(location: str) -> bool:
+    """Whether a location names a model in the registry."""
     return location.startswith("models:/")
 
 
 def resolve(uri: str) -> Registered:
-    """An alias is looked up once, so that a run knows which version it has."""
+    """Find the version that a URI names. An alias is looked up once, so a run knows its version."""
     parts = re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/([0-9]{1,9}))/?", uri)
     if not parts:
         raise InputError(f"Cannot read {uri}.\nWrite models:/NAME@ALIAS or models:/NAME/VERSION.")
     name, alias, version = parts.groups()
-    with _asking(uri) as mlflow:
+    with _mlflow_for(uri) as mlflow:
         if alias:
             version = mlflow.MlflowClient().get_model_version_by_alias(name, alias).version
     return Registered(name, int(version))
 
 
 def read(model: Registered) -> bytes:
-    with _asking(model.uri) as mlflow, tempfile.TemporaryDirectory() as scratch:
+    """Download a registered version, and give the leafcal model file that is in it."""
+    with _mlflow_for(model.uri) as mlflow, tempfile.TemporaryDirectory() as scratch:
         file = Path(mlflow.artifacts.download_artifacts(model.uri, dst_path=scratch), MODEL_FILE)
         if not file.is_file():
             raise InputError(
@@ -52,8 +54,11 @@ def read(model: Registered) -> bytes:
 
 
 @contextmanager
-def _asking(uri: str) -> Iterator[Any]:
-    """Any other failure, such as a server that is down, is worth a retry."""
+def _mlflow_for(uri: str) -> Iterator[ModuleType]:
+    """Give the module mlflow, and raise the user's faults in the block as an InputError.
+
+    Any other failure, such as a server that is down, is worth a retry.
+    """
     mlflow = extras.require("mlflow", extra="mlflow")
     try:
         yield mlflow

@@ -28,14 +28,17 @@ def unguarded(rows: DataFrame) -> DataFrame:
 
 
 def unguarded_name(name: str) -> str:
+    """Take a guard's apostrophe off a column's name."""
     return re.sub(_GUARD, "", name)
 
 
 def is_guarded(text: Column) -> Column:
+    """Whether a cell begins with an apostrophe that `guarded` would have put there."""
     return text.startswith("'") & text.rlike(_GUARD)
 
 
 def _replaced_in_text(rows: DataFrame, pattern: str, replacement: str) -> DataFrame:
+    """Replace a regular expression in each column of text."""
     columns = []
     for field in rows.schema:
         column = named(field.name)

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from calibration.tables.publish import parquet_table
+from calibration.tables import catalog
 from calibration.tables.publish.parquet_table import ExternalTable
 from calibration.tables.publish.replacement import Swap
 from calibration.tables.publish.writer import Writer
@@ -274,7 +274,7 @@ def test_a_table_whose_location_holds_a_percent_sign(dated, score, spark, tmp_pa
 
 def test_a_commit_that_the_table_does_not_show_is_taken_back(score, spark, monkeypatch, tmp_path):
     score(output="table:unseen", where="customer_id < 100010")
-    monkeypatch.setattr(parquet_table, "folder_of_output", lambda *_: str(tmp_path / "elsewhere"))
+    monkeypatch.setattr(catalog, "folder_of_output", lambda *_: str(tmp_path / "elsewhere"))
     assert "but Spark sees 10" in score(output="table:unseen", status=1).err
     assert not (tmp_path / "elsewhere").exists()
 

@@ -271,6 +271,25 @@ def test_a_run_on_another_machine_is_dead_once_it_falls_silent(files, tmp_path, 
     assert_whole(tmp_path, "old")
 
 
+def test_a_run_with_no_heartbeat_is_dead_once_its_folder_is_old(files, tmp_path):
+    publish(files, tmp_path, "old")
+    (folder := tmp_path / ".staging/run-elsewhere-1-a").mkdir(parents=True)
+    recover(files, tmp_path)
+    os.utime(folder, (time.time() - 40,) * 2)
+    recover(files, tmp_path)
+    assert_whole(tmp_path, "old")
+
+
+def test_a_removal_that_is_killed_on_a_store_leaves_the_heartbeat(tmp_path):
+    for moment in range(3):
+        run = tmp_path / str(moment)
+        for name in ("_alive", "_new/a", "_old/b"):
+            Store("/").create(f"file:{run}/{name}", b"")
+        with pytest.raises(Killed):
+            Staging(stopping_at(moment, Store("/")), f"file:{tmp_path}").discard(f"file:{run}")
+        assert (run / "_alive").exists()
+
+
 @pytest.mark.parametrize("kind", [HadoopFiles, DiskFiles])
 @pytest.mark.slow
 def test_two_swaps_never_mix(kind, spark, tmp_path):

@@ -2,17 +2,44 @@
 
 from pyspark.sql import SparkSession
 
-from calibration.tables.location import Location
+from calibration import storage
+from calibration.errors import InputError
+from calibration.tables import catalog, connectors
+from calibration.tables.location import Location, table_name
 from calibration.tables.publish.delta import DeltaOutput
 from calibration.tables.publish.folder import FolderOutput
 from calibration.tables.publish.iceberg import IcebergOutput
 from calibration.tables.publish.output import Output
 from calibration.tables.publish.parquet_table import ParquetTableOutput
 
-# The first that takes a location gets it.
-_KINDS: tuple[type[Output], ...] = (DeltaOutput, IcebergOutput, ParquetTableOutput, FolderOutput)
+_TRANSACTIONAL = {"delta": DeltaOutput, "iceberg": IcebergOutput}
 
 
 def open_output(session: SparkSession, location: Location, run_date: str | None) -> Output:
-    kind = next(kind for kind in _KINDS if kind.takes(session, location))
-    return kind(session, location, run_date)
+    """Give the kind of output that a location names, once it has mended what a killed run left."""
+    existing, wanted = _existing_format(session, location), location.format
+    if existing and wanted and existing != wanted:
+        if existing in _TRANSACTIONAL:
+            raise InputError(
+                f"{location.path} is a {existing.title()} table, and not {wanted}.\n"
+                "Leave out output.format."
+            )
+        if wanted in _TRANSACTIONAL:
+            raise InputError(
+                f"{location.path} is a {existing} table, and not {wanted}.\nName a new table."
+            )
+    table_format = existing or wanted
+    if table_format in _TRANSACTIONAL:
+        return _TRANSACTIONAL[table_format](session, location, run_date)
+    if table_name(location.path) is not None:
+        return ParquetTableOutput(session, location, run_date)
+    return FolderOutput(session, location, run_date)
+
+
+def _existing_format(session: SparkSession, location: Location) -> str | None:
+    """Give the format of the table that is there, or that its catalog would make."""
+    name = table_name(location.path)
+    if name is not None:
+        return connectors.format_of_catalog(session, name) or catalog.provider_of(session, name)
+    with storage.blaming(location.path, "write"):
+        return "delta" if connectors.is_delta_folder(location.path) else None

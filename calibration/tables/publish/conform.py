@@ -22,42 +22,49 @@ _PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,18})?"
 
 
 def conformed(frame: DataFrame, other_dates: Iterator[T.StructType], writer: Writer) -> DataFrame:
-    """Give the scores the other dates' types, and in CSV their places. Nothing may be lost.
+    """Give the scores the other dates' types, and in CSV their order. Nothing may be lost.
 
     `other_dates` come latest first. Earlier ones are read only for a column that the later lack.
     """
-    latest = next(filter(None, other_dates), None)
+    latest = next((schema for schema in other_dates if schema.fields), None)
     if latest is None:
         return frame
     if writer.format == "csv" and writer.options.get("header") == "false":
         if len(latest) != len(frame.columns):
             raise _refuse_columns(frame.columns, latest.names)
         return frame
-    _require_same_scores(frame.columns, latest.names)
-    now = {folded(field.name): field for field in frame.schema}
-    earlier = {folded(field.name): field for field in latest}
-    while now.keys() - earlier.keys() and (older := next(other_dates, None)) is not None:
-        for field in older:
-            earlier.setdefault(folded(field.name), field)
+    # Columns and models may come and go, but a reader must find some probability in every date.
+    probabilities = [f"{prefix}probability" for prefix in model_prefixes(latest.names)]
+    if not any(has(frame.columns, name) for name in probabilities):
+        raise _refuse_columns(frame.columns, latest.names)
+    now, earlier = _by_name(frame.schema), _by_name(latest)
+    while now.keys() - earlier.keys():
+        older = next(other_dates, None)
+        if older is None:
+            break
+        for key, field in _by_name(older).items():
+            earlier.setdefault(key, field)
+    for key, field in now.items():  # new columns come last
+        earlier.setdefault(key, field)
     if writer.stores_types:
-        return frame.select(*(_cast(field, earlier.get(key, field)) for key, field in now.items()))
+        return frame.select(*(_as_on_other_dates(now[key], earlier[key]) for key in now))
     if writer.format != "csv":
         return frame
-    # Readers take CSV columns by their place, so each keeps its own, and new ones come last.
+    # Readers take CSV columns by their position, so each keeps its own.
     columns = []
-    for key, field in (earlier | {key: now[key] for key in now if key not in earlier}).items():
+    for key, field in earlier.items():
         value = named(now[key].name) if key in now else F.lit(None).cast("boolean")
         columns.append(value.alias(field.name))
     return frame.select(*columns)
 
 
-def _require_same_scores(now: list[str], earlier: list[str]) -> None:
-    """Columns and models may come and go, but a reader must find some probability in every date."""
-    if not any(has(now, f"{prefix}probability") for prefix in model_prefixes(earlier)):
-        raise _refuse_columns(now, earlier)
+def _by_name(schema: T.StructType) -> dict[str, T.StructField]:
+    """Give a schema's fields by their names, in the form in which names are compared."""
+    return {folded(field.name): field for field in schema}
 
 
 def _refuse_columns(now: list[str], earlier: list[str]) -> InputError:
+    """Give the error for columns that cannot be read together with the other dates'."""
     return InputError(
         f"The output's other dates have the columns {listed(earlier, 12)}, "
         f"and this run's could not be read together with them: {listed(now, 12)}.\n"
@@ -66,13 +73,18 @@ def _refuse_columns(now: list[str], earlier: list[str]) -> InputError:
 
 
 def model_prefixes(columns: list[str]) -> list[str]:
-    """What comes before the names of each model's columns, among published ones."""
+    """Find the prefix of each model's columns, among the columns of published scores.
+
+    >>> model_prefixes(["id", "a_probability", "a_model_id", "car_model_id"])
+    ['a_']
+    """
     ids = (name for name in columns if folded(name).endswith("model_id"))
     prefixes = (name[: -len("model_id")] for name in ids)
     return [prefix for prefix in prefixes if has(columns, f"{prefix}probability")]
 
 
-def _cast(field: T.StructField, earlier: T.StructField) -> Column:
+def _as_on_other_dates(field: T.StructField, earlier: T.StructField) -> Column:
+    """Give a column the name and type that it has on the output's other dates."""
     now, then = field.dataType.simpleString(), earlier.dataType.simpleString()
     message = (
         f"Column {shown(field.name)} is {now} in this run and {then} on the output's other dates, "
@@ -84,7 +96,8 @@ def _cast(field: T.StructField, earlier: T.StructField) -> Column:
 
 def _cast_or_refuse(field: T.StructField, wanted: T.DataType, message: str) -> Column:
     """Cast a column to another type. A value that this would change stops the job."""
-    column, now, then = named(field.name), nullable(field.dataType), nullable(wanted)
+    column = named(field.name)
+    now, then = nullable(field.dataType), nullable(wanted)
     if now.simpleString() == then.simpleString():
         return column
     is_number, wants_number = isinstance(now, T.NumericType), isinstance(then, T.NumericType)
@@ -109,38 +122,40 @@ def _cast_or_refuse(field: T.StructField, wanted: T.DataType, message: str) -> C
 
 
 def fitted(rows: DataFrame, table: T.StructType, output: str) -> DataFrame:
-    """The table's columns in its order and types. Its other columns are null."""
-    if lacking := [field for field in rows.schema if not has(table.names, field.name)]:
+    """Give rows the columns of a table, in its order and types. Those that they lack are null."""
+    lacking = [field for field in rows.schema if not has(table.names, field.name)]
+    if lacking:
         raise InputError(
             f"The output {output} has other columns than these scores.\n"
             "Keep the same --id, --keep, --prefix and --run-date; or add what it lacks, with "
             f"ALTER TABLE ... ADD COLUMNS ({as_ddl(T.StructType(lacking))})."
         )
-    given = {folded(field.name): field for field in rows.schema}
-    return rows.select(
-        *(
-            _column(given.get(folded(field.name)), field, output).alias(field.name)
-            for field in table
-        )
-    )
-
-
-def _column(given: T.StructField | None, wanted: T.StructField, output: str) -> Column:
-    if given is None:
-        if not wanted.nullable:
+    fields = _by_name(rows.schema)
+    columns = []
+    for wanted in table:
+        field = fields.get(folded(wanted.name))
+        if field is not None:
+            columns.append(_as_in_table(field, wanted, output).alias(wanted.name))
+        elif wanted.nullable:
+            columns.append(F.lit(None).cast(wanted.dataType).alias(wanted.name))
+        else:
             raise InputError(
                 f"The output {output} needs a value in column {shown(wanted.name)}, which these "
                 "scores lack.\nAdd it with --keep, or let it be null."
             )
-        return F.lit(None).cast(wanted.dataType)
-    now, then = nullable(given.dataType), nullable(wanted.dataType)
-    is_date_as_text = (given.name, now, then) == ("run_date", T.DateType(), T.StringType())
+    return rows.select(*columns)
+
+
+def _as_in_table(field: T.StructField, wanted: T.StructField, output: str) -> Column:
+    """Give a column the type that it has in the output's table."""
+    now, then = nullable(field.dataType), nullable(wanted.dataType)
+    is_date_as_text = (field.name, now, then) == ("run_date", T.DateType(), T.StringType())
     if now == then or is_date_as_text:
-        return named(given.name).cast(then)
+        return named(field.name).cast(then)
     message = (
-        f"Column {shown(given.name)} is {now.simpleString()} in this run and {then.simpleString()} "
+        f"Column {shown(field.name)} is {now.simpleString()} in this run and {then.simpleString()} "
         f"in {output}, which cannot hold its values.\nChange the table's type, or the feed's."
     )
-    if given.name.endswith(("score", "probability")) and isinstance(now, T.DoubleType):
+    if field.name.endswith(("score", "probability")) and isinstance(now, T.DoubleType):
         raise InputError(message)  # before the scan, as no other type holds them all
-    return _cast_or_refuse(given, then, message)
+    return _cast_or_refuse(field, then, message)

@@ -16,8 +16,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from calibration.classic.hadoop import HadoopFiles
 from calibration.errors import first_line
+from calibration.storage import FileSystem
 from calibration.tables.publish import ownership
 from calibration.tables.publish.ownership import MARKERS, RECORD, SUCCESS
 from calibration.tables.publish.replacement import Replacement
@@ -32,12 +32,14 @@ class _Side:
     """The old scores or the new. `home` is where their files lie while they are out of place."""
 
     home: str
-    sizes: dict[str, int]
+    sizes: dict[str, int]  # of the files of scores, by name
     markers: dict[str, str]  # the content of each, in the order of writing
 
     @classmethod
-    def of(cls, files: HadoopFiles, folder: str, home: str) -> Self:
-        sizes, names = _sizes(files, folder), set(ownership.written(files, folder))
+    def of(cls, files: FileSystem, folder: str, home: str) -> Self:
+        """Describe the scores that a folder now holds."""
+        sizes = _sizes(files, folder)
+        names = set(ownership.written(files, folder))
         markers = {
             name: files.read(f"{folder}/{name}", _MOST_BYTES).decode()
             for name in MARKERS
@@ -47,13 +49,15 @@ class _Side:
 
 
 class Exchange(Replacement):
+    """Replace a folder file by file, under a record from which any run can take that back."""
+
     _sides: tuple[_Side, _Side] | None = None  # old and new, once this run has begun to commit
 
     def recover(self) -> bool:
         runs = self._staging.others()
         if self._files.exists(self._record):
-            is_alive = not all(map(self._staging.is_dead, runs))
-            if is_alive and not self._staging.waits_for_rivals:
+            is_any_alive = not all(map(self._staging.is_dead, runs))
+            if is_any_alive and not self._staging.waits_for_rivals:
                 return True
             with self._staging.alone():
                 self._take_back()
@@ -88,14 +92,17 @@ class Exchange(Replacement):
                 self._replace(new, old)
 
     def end(self) -> None:
-        is_needed = self._sides is not None
+        # While a record stands, or the store does not say, a recovery may need this run's files.
+        keep_files = self._sides is not None
         try:
-            is_needed = is_needed and self._files.exists(self._record)
+            if keep_files:
+                keep_files = self._files.exists(self._record)
             self._discard_dead()
         finally:
-            self._staging.end(keep_files=is_needed)
+            self._staging.end(keep_files=keep_files)
 
     def _discard_dead(self) -> None:
+        """Remove dead runs' folders, unless a record shows that one holds the earlier scores."""
         # In this order: a run that is dead cannot write a record afterwards.
         dead = list(filter(self._staging.is_dead, self._staging.others()))
         if dead and not self._files.exists(self._record):
@@ -103,10 +110,11 @@ class Exchange(Replacement):
                 self._staging.discard(run.path)
 
     def _replace(self, leaving: _Side, coming: _Side) -> None:
+        """Take all four steps."""
         record = json.dumps({"leaving": asdict(leaving), "coming": asdict(coming)}).encode()
-        _persist(lambda: self._files.create(self._record, record))
-        _persist(lambda: self._exchange(leaving, coming))
-        _persist(lambda: self._files.delete(self._record))
+        _with_retries(lambda: self._files.create(self._record, record))
+        _with_retries(lambda: self._exchange(leaving, coming))
+        _with_retries(lambda: self._files.delete(self._record))
 
     def _take_back(self) -> None:
         """Put back the scores that an unfinished commit was replacing, if there was one."""
@@ -118,29 +126,31 @@ class Exchange(Replacement):
             record = json.loads(self._files.read(self._record, _MOST_BYTES))
             earlier, later = _Side(**record["leaving"]), _Side(**record["coming"])
             remaining = _sizes(self._files, self._target) | _sizes(self._files, earlier.home)
-            if earlier.sizes.keys() <= remaining.keys():
-                _persist(lambda: self._exchange(later, earlier))
-            else:
+            if not earlier.sizes.keys() <= remaining.keys():
                 _log.warning("The earlier scores are gone from %s, so it is emptied", earlier.home)
-                either = _Side(later.home, later.sizes | earlier.sizes, {})
-                _persist(lambda: self._exchange(either, _Side(earlier.home, {}, {})))
+                later = _Side(later.home, later.sizes | earlier.sizes, {})
+                earlier = _Side(earlier.home, {}, {})
+            _with_retries(lambda: self._exchange(later, earlier))
         self._files.delete(self._record)
 
     def _exchange(self, leaving: _Side, coming: _Side) -> None:
-        """Steps 2 to 4. They go on from wherever an earlier attempt stopped."""
+        """Take steps 2 to 4, going on from wherever an earlier attempt stopped."""
         self._staging.require_alive()
         for name in reversed(MARKERS):
             self._files.delete(f"{self._target}/{name}")
         self._move(leaving, self._target, leaving.home)
         self._move(coming, coming.home, self._target)
-        held = _sizes(self._files, self._target)
-        if not coming.sizes.items() <= held.items() or not held.keys().isdisjoint(leaving.sizes):
+        in_place = _sizes(self._files, self._target)
+        have_all_come = coming.sizes.items() <= in_place.items()
+        have_all_left = in_place.keys().isdisjoint(leaving.sizes)
+        if not (have_all_come and have_all_left):
             raise OSError(f"{self._target} does not hold the files that were moved into it")
         for name, content in coming.markers.items():
             self._staging.require_alive()
             self._files.create(f"{self._target}/{name}", content.encode())
 
     def _move(self, side: _Side, source: str, target: str) -> None:
+        """Move those of a side's files that are still in `source` to `target`."""
         waiting = [name for name in _sizes(self._files, source) if name in side.sizes]
         if not waiting:
             return
@@ -157,12 +167,13 @@ class Exchange(Replacement):
         self._files.each(move, waiting)
 
 
-def _sizes(files: HadoopFiles, folder: str) -> dict[str, int]:
+def _sizes(files: FileSystem, folder: str) -> dict[str, int]:
+    """Give the size of each file in a folder, by name."""
     return {entry.name: entry.size for entry in files.entries(folder) if not entry.is_folder}
 
 
-def _persist(step: Callable[[], None]) -> None:
-    """One refused request should not cost a night's scores."""
+def _with_retries(step: Callable[[], None]) -> None:
+    """Try a step a few times, since one refused request should not cost a night's scores."""
     for attempt, pause in enumerate(_PAUSES, 1):
         time.sleep(pause)
         try:

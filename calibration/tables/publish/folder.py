@@ -2,36 +2,30 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from calibration.classic.disk import files_at, resolved
+from calibration import storage
 from calibration.errors import InputError, listed, option
 from calibration.tables.location import Location
 from calibration.tables.publish import conform, ownership, summaries
 from calibration.tables.publish.exchange import Exchange
-from calibration.tables.publish.output import (
-    Output,
-    ReplacedScores,
-    ScoredRows,
-    reaching,
-    refuse_existing,
-    refuse_overlap,
-    tidying,
-)
+from calibration.tables.publish.output import Output, ReplacedScores, ScoredRows, Summary
 from calibration.tables.publish.replacement import Replacement, Swap
-from calibration.tables.publish.staging import Staging
+from calibration.tables.publish.staging import Staging, folder_beside
 from calibration.tables.publish.writer import Writer
 
 _PARTITION = re.compile(r"run_date=.+")
 
 
 class FolderOutput(Output):
-    """`root` is the output's folder, and `target` the one that this run replaces."""
+    """An output of plain files. This run replaces `_target`: the `root`, or a date's folder in it.
+
+    Give `root` where the location names a table and no folder.
+    """
 
     def __init__(
         self,
@@ -42,107 +36,101 @@ class FolderOutput(Output):
     ) -> None:
         super().__init__(session, location, run_date)
         self._writer = Writer.of(session, location)
-        with reaching(self._name):
-            self._files = files_at(root or location.path)
-            self.root = resolved(root or location.path)
-        self._target = self._folder_of(run_date)
-        self._replacement = self._replacement_of(run_date)
-        self._replace = False
-        self._names: list[str] = []
+        self._names: list[str] = []  # of the staged files
         self._schema = T.StructType()
-        with reaching(self._name):
+        with self._reaching():
+            self.root = storage.resolved(root or location.path)
+            self._files = storage.file_system(self.root)
+            self._target = self._folder_of(run_date)
+            self._replacement = self._replacement_of(run_date)
             self._root_is_new = not self._files.exists(self.root)
-            self._interrupted = self._recover()
-
-    @classmethod
-    def takes(cls, session: SparkSession, location: Location) -> bool:
-        return True
+            self._interrupted_dates = self._recover()
 
     def _folder_of(self, run_date: str | None) -> str:
         return f"{self.root}/run_date={run_date}" if run_date else self.root
 
     def _replacement_of(self, run_date: str | None) -> Replacement:
-        parent, _, name = self.root.rpartition("/")
-        staging = f"{self.root}/.leafcal/{run_date}" if run_date else f"{parent}/.{name}.leafcal"
+        """Give the way to replace a date's folder, or with no date the root, on this store."""
+        folder = f"{self.root}/.leafcal/{run_date}" if run_date else folder_beside(self.root)
+        staging = Staging(self._files, folder, waits_for_rivals=run_date == self._run_date)
         kind = Swap if self._files.renames_folders_at_once else Exchange
-        is_ours = run_date == self._run_date
-        return kind(
-            self._files,
-            self._folder_of(run_date),
-            Staging(self._files, staging, waits_for_rivals=is_ours),
-        )
+        return kind(self._files, self._folder_of(run_date), staging)
 
-    def _recover(self) -> set[str | None]:
+    def _recover(self) -> list[str | None]:
         """Mend what killed runs left, whatever their dates, and give those dates."""
-        interrupted = {self._run_date} if self._replacement.recover() else set()
-        for staging in self._files.entries(f"{self.root}/.leafcal"):
-            if staging.name != self._run_date:
-                of_other_date = self._replacement_of(staging.name)
-                if of_other_date.recover():
-                    interrupted.add(staging.name)
-                of_other_date.end()
+        interrupted = []
+        if self._replacement.recover():
+            interrupted.append(self._run_date)
+        for run_date in self._files.names_in(f"{self.root}/.leafcal"):
+            if run_date != self._run_date:
+                replacement = self._replacement_of(run_date)
+                if replacement.recover():
+                    interrupted.append(run_date)
+                replacement.end()
         return interrupted
 
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
-        refuse_overlap(self._name, self.root, inputs)
+        super().refuse_unless_free(inputs, replace=replace)
         for folder in (self.root, self._target):
             if self._files.exists(folder) and not self._files.is_folder(folder):
                 raise InputError(f"The output {folder} is a file.\nScores are written as a folder.")
         if self._files.is_mount_point(self._target):
             raise InputError(
                 f"The output {self._target} is a mount point, which cannot be replaced whole.\n"
-                f"Name a folder inside it, such as {self._name.rstrip('/')}/scores."
+                f"Name a folder inside it, such as {storage.join(self._name, 'scores')}."
             )
         if self._run_date:
             beside = ownership.contents(self._files, self.root)
             self._refuse_foreign([name for name in beside if not _PARTITION.fullmatch(name)])
-        self._replace = replace
-        # Another run may be in mid-commit. The commit looks again, when it has the folder to
-        # itself.
+        # Another run may be in mid-commit. This run's commit looks again, once it is alone.
         if not self._files.exists(f"{self._target}/{ownership.RECORD}"):
-            self._refuse_to_replace(self._target)
+            self._require_replaceable(self._target)
 
-    def _refuse_to_replace(self, folder: str) -> None:
+    def _require_replaceable(self, folder: str) -> None:
+        """Refuse a folder that holds anything but earlier scores which may be replaced."""
         self._refuse_foreign(ownership.foreign(self._files, folder))
-        if not self._replace and ownership.holds_scores(self._files, folder):
-            raise refuse_existing(self._target)
+        if ownership.holds_scores(self._files, folder):
+            self._require_may_replace(self._target)
 
-    def _refuse_foreign(self, held: list[str]) -> None:
-        if not held:
+    def _refuse_foreign(self, names: list[str]) -> None:
+        """Refuse the output if there are any such names, which are not this run's to replace."""
+        if not names:
             return
         advice = "Choose an empty or new folder, or remove them."
-        if any(map(_PARTITION.fullmatch, held)):
+        if any(map(_PARTITION.fullmatch, names)):
             advice = (
                 f"Give {option('run-date')} to replace one partition, or choose another folder."
             )
         elif self._run_date and ownership.holds_scores(self._files, self.root):
             advice = f"It holds scores with no run date: leave out {option('run-date')}."
         raise InputError(
-            f"The output {self._name} holds {listed(sorted(held), 3)}, which this run "
+            f"The output {self._name} holds {listed(sorted(names), 3)}, which this run "
             f"must not replace.\n{advice}"
         )
 
     def stage(self, scores: ScoredRows) -> None:
         scores = self._fitted(scores)
         self._schema = scores.frame.schema
-        with reaching(self._name):
+        with self._reaching():
             self._replacement.begin()
         self._names = self._writer.write(scores, self._replacement.staged)
 
     def _fitted(self, scores: ScoredRows) -> ScoredRows:
         """Give the scores in a form that can be read together with the other dates'."""
-        frame = conform.conformed(scores.frame, self._other_dates_columns(), self._writer)
+        frame = conform.conformed(scores.frame, self._schemas_of_other_dates(), self._writer)
         if frame.dtypes == scores.frame.dtypes:
             return scores
         return dataclasses.replace(scores, frame=frame, on_workers=None)
 
-    def _other_dates_columns(self) -> Iterator[T.StructType]:
+    def _schemas_of_other_dates(self) -> Iterator[T.StructType]:
         """Read the columns of each other date as they are asked for, the latest first."""
-        entries = self._files.entries(self.root) if self._run_date else []
-        dates = [entry.path for entry in entries if _PARTITION.fullmatch(entry.name)]
-        for folder in sorted(dates, reverse=True):
+        if not self._run_date:
+            return
+        partitions = filter(_PARTITION.fullmatch, self._files.names_in(self.root))
+        for partition in sorted(partitions, reverse=True):
+            folder = f"{self.root}/{partition}"
             if folder != self._target and ownership.holds_scores(self._files, folder):
-                yield self._writer.stored_schema(self._files, folder)
+                yield self._writer.stored_schema(folder)
 
     def replaced(self) -> ReplacedScores | None:
         path = f"{self._target}/{ownership.SUMMARY}"
@@ -155,16 +143,16 @@ class FolderOutput(Output):
     def count_guarded(self) -> int:
         return self._writer.count_guarded(self._replacement.staged, self._schema)
 
-    def count_staged(self) -> int:
+    def _count_staged(self) -> int:
         return self._writer.count(self._replacement.staged, self._names)
 
-    def commit(self, summary: Mapping[str, Any]) -> None:
+    def commit(self, summary: Summary) -> None:
         ownership.mark(self._files, self._replacement.staged, self._names, summary)
-        self._replacement.commit(self._refuse_to_replace)
+        self._replacement.commit(self._require_replaceable)
         self._session.catalog.refreshByPath(self.root)
 
     def close(self) -> None:
-        with tidying(self._name):
+        with self._tidying():
             self._replacement.end()
         if self._run_date:
             with suppress(OSError):  # these go only if they are empty

@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Mapping
 
-from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame
 
-from calibration.classic.disk import resolved
-from calibration.classic.hadoop import has_connector
+from calibration import storage
 from calibration.errors import InputError
 from calibration.tables.publish.transactional import Commit, TransactionalOutput
 
@@ -15,19 +13,22 @@ _log = logging.getLogger("leafcal")
 
 
 class IcebergOutput(TransactionalOutput):
+    """An Iceberg table, which keeps a night's summary in its snapshot's property `leafcal`."""
+
     FORMAT = "iceberg"
 
-    def _home_of_staging(self) -> str:
-        """Iceberg may have a client of its own for a store that Hadoop has no connector for."""
-        if has_connector(self.root):
+    def _home_of_scratch(self) -> str:
+        """Give the table's folder, or one in the warehouse if only Iceberg's client reaches it."""
+        if storage.has_connector(self.root):
             return self.root
-        warehouse = resolved(str(self._session.conf.get("spark.sql.warehouse.dir")))
+        warehouse = storage.resolved(str(self._session.conf.get("spark.sql.warehouse.dir")))
         _log.info("Hadoop cannot reach the table's folder, so staging in %s", warehouse)
         return f"{warehouse}/.{self._table.replace('`', '').lower()}"
 
-    def _for_audit(self, setting: str) -> str | None:
-        """A setting of write-audit-publish, which counts only on a table that has that on."""
-        if not (value := self._session.conf.get(f"spark.wap.{setting}", None)):
+    def _audit_setting(self, name: str) -> str | None:
+        """Give the setting spark.wap.NAME, if the table has write-audit-publish turned on."""
+        value = self._session.conf.get(f"spark.wap.{name}", None)
+        if not value:
             return None
         properties = self._session.sql(f"SHOW TBLPROPERTIES {self._table}")
         is_on = properties.where("key = 'write.wap.enabled' AND lower(value) = 'true'").count()
@@ -37,7 +38,7 @@ class IcebergOutput(TransactionalOutput):
         self._session.catalog.refreshTable(self._table)
         refs = self._session.table(f"{self._table}.refs").select("name", "snapshot_id").collect()
         heads = {ref["name"]: ref["snapshot_id"] for ref in refs}
-        head = heads.get(self._for_audit("branch"), heads.get("main"))
+        head = heads.get(self._audit_setting("branch"), heads.get("main"))
         if head is None:
             return Commit(None)
         snapshots = self._session.table(f"{self._table}.snapshots")
@@ -48,17 +49,15 @@ class IcebergOutput(TransactionalOutput):
         options = {"snapshot-property.leafcal": summary}
         if self._checked and self._checked.version is not None:
             # The commit fails if anyone has added rows in its way since they were checked.
-            options |= {
-                "isolation-level": "serializable",
-                "validate-from-snapshot-id": str(self._checked.version),
-            }
+            options["isolation-level"] = "serializable"
+            options["validate-from-snapshot-id"] = str(self._checked.version)
         return options
 
     def _overwrite(self, rows: DataFrame, options: Mapping[str, str]) -> None:
         try:
             super()._overwrite(rows, options)
-        except Py4JJavaError as error:
-            if "ValidationException: Cannot delete file where some, but not all" not in str(error):
+        except Exception as error:  # the class depends on the kind of session
+            if "Cannot delete file where some, but not all" not in str(error):
                 raise
             raise InputError(
                 f"{self._name} has a file whose dates span {self._run_date}, as after compaction, "
@@ -66,8 +65,9 @@ class IcebergOutput(TransactionalOutput):
                 "and then call rewrite_data_files with rewrite-all."
             ) from None
 
-    def _require_shown(self, committed: int) -> None:
-        if audit := self._for_audit("id"):
+    def _check_commit(self, committed: int) -> None:
+        audit = self._audit_setting("id")
+        if audit:
             _log.warning("Readers see these scores only once you publish spark.wap.id %s", audit)
         else:
-            super()._require_shown(committed)
+            super()._check_commit(committed)

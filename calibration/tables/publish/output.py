@@ -5,25 +5,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from pyspark.sql import DataFrame, SparkSession
 
 from calibration import storage
-from calibration.classic.disk import resolved
 from calibration.errors import InputError, counted, first_line, option
 from calibration.scoring import ALONE, ModelSet
 from calibration.tables.location import Location
 
+Summary: TypeAlias = Mapping[str, Any]  # a night's figures, as its JSON has them
 # Takes a folder and a codec, and gives the names of the Parquet files that were written whole.
 # There are none if there are no rows, or if workers may not write there.
-WorkerWrite = Callable[[str, str], list[str]]
+WorkerWrite: TypeAlias = Callable[[str, str], list[str]]
 _log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """What every route gives. `on_workers` is a quicker way to write the very rows of `frame`."""
+    """The lazy rows that a route gives. `on_workers` is a quicker way to write the same rows.
+
+    `spark_reads_rows` is false where only workers read the input.
+    """
 
     frame: DataFrame
     route: str
@@ -39,13 +42,14 @@ class ReplacedScores(NamedTuple):
     model_ids: Mapping[str, str]
 
     @classmethod
-    def of(cls, summary: Mapping[str, Any]) -> Self:
+    def of(cls, summary: Summary) -> Self:
+        """Describe the scores of the night that has this summary."""
         models = summary.get("models", {ALONE: summary})
-        return cls(summary["rows"], {name: one["model_id"] for name, one in models.items()})
+        return cls(summary["rows"], {name: models[name]["model_id"] for name in models})
 
 
 class Output(ABC):
-    """Where scores go. A command calls these in order, and `close` whatever happens.
+    """Where scores go. A job calls the public methods in order, and `close` whatever happens.
 
     Making one mends what a killed run left behind. Until `commit`, readers see the old scores.
     """
@@ -53,16 +57,21 @@ class Output(ABC):
     root: str  # the output's folder
 
     def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
-        self._session, self._name, self._run_date = session, location.path, run_date
+        self._session = session
+        self._name = location.path
+        self._run_date = run_date
+        self._may_replace = False
 
-    @classmethod
-    @abstractmethod
-    def takes(cls, session: SparkSession, location: Location) -> bool:
-        """Whether a location names this kind of output."""
-
-    @abstractmethod
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
         """Refuse to replace anything but earlier scores. `inputs` are all that the run reads."""
+        self._may_replace = replace
+        for path in inputs:
+            read = storage.resolved(path)
+            if f"{read}/".startswith(f"{self.root}/") or self.root.startswith(f"{read}/"):
+                raise InputError(
+                    f"The output {self._name} overlaps {path}, which this run reads.\n"
+                    "Write the scores somewhere else."
+                )
 
     @abstractmethod
     def stage(self, scores: ScoredRows) -> None:
@@ -76,53 +85,46 @@ class Output(ABC):
         """Count the staged cells that have an apostrophe against a spreadsheet's formulas."""
         return 0
 
-    @abstractmethod
-    def count_staged(self) -> int: ...
-
     def check(self, rows: int) -> None:
         """Make sure that every row that was scored can be read back."""
-        if (written := self.count_staged()) != rows:
+        written = self._count_staged()
+        if written != rows:
             raise OSError(f"{counted(rows)} were scored, but {written:,} written")
 
     @abstractmethod
-    def commit(self, summary: Mapping[str, Any]) -> None:
+    def commit(self, summary: Summary) -> None:
         """Put the staged scores and their summary in the place of the old ones."""
 
     @abstractmethod
     def close(self) -> None:
         """Remove what this run staged."""
 
+    @abstractmethod
+    def _count_staged(self) -> int:
+        """Count the staged rows by reading them back."""
 
-def reaching(output: str) -> AbstractContextManager[None]:
-    return storage.blaming(output, "write")
-
-
-@contextmanager
-def tidying(output: str) -> Iterator[None]:
-    """A failure to tidy up must neither fail a run that published, nor hide another error."""
-    try:
-        yield
-    except OSError as error:
-        _log.warning("The next run on %s must tidy up: %s", output, first_line(error))
-
-
-def refuse_overlap(output: str, root: str, inputs: Iterable[str]) -> None:
-    for path in inputs:
-        read = resolved(path)
-        if f"{read}/".startswith(f"{root}/") or root.startswith(f"{read}/"):
+    def _require_may_replace(self, target: str) -> None:
+        """Refuse the earlier scores in `target`, unless the user lets them be replaced."""
+        if not self._may_replace:
             raise InputError(
-                f"The output {output} overlaps {path}, which this run reads.\n"
-                "Write the scores somewhere else."
+                f"The output {target} exists.\nTo replace it, use {option('if-exists', 'replace')}."
             )
 
+    def _require_visible(self, visible: int, committed: int) -> None:
+        """Fail a commit to a table in which Spark does not see the rows that were committed."""
+        if visible != committed:
+            raise OSError(
+                f"{counted(committed)} were committed, but Spark sees {visible:,} in {self._name}"
+            )
 
-def refuse_existing(target: str) -> InputError:
-    return InputError(
-        f"The output {target} exists.\nTo replace it, use {option('if-exists', 'replace')}."
-    )
+    def _reaching(self) -> AbstractContextManager[None]:
+        """Report a failure of the file system in the block as an output that cannot be written."""
+        return storage.blaming(self._name, "write")
 
-
-def require_shown(output: str, shown: int, committed: int) -> None:
-    """A commit to a table counts only once Spark reads its rows there."""
-    if shown != committed:
-        raise OSError(f"{counted(committed)} were committed, but Spark sees {shown:,} in {output}")
+    @contextmanager
+    def _tidying(self) -> Iterator[None]:
+        """Only log a failure in the block, which must not fail a run or hide another error."""
+        try:
+            yield
+        except OSError as error:
+            _log.warning("The next run on %s must tidy up: %s", self._name, first_line(error))

@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from calibration.classic.hadoop import HadoopFiles
+from calibration.storage import FileSystem
 
 SUMMARY = "_LEAFCAL"  # also shows that a folder holds leafcal's scores
 MANIFEST = "_LEAFCAL_FILES"
@@ -24,17 +23,18 @@ _PART = re.compile(
 )
 
 
-def holds_scores(files: HadoopFiles, folder: str) -> bool:
+def holds_scores(files: FileSystem, folder: str) -> bool:
+    """Whether leafcal has published scores directly in a folder."""
     return files.exists(f"{folder}/{SUMMARY}")
 
 
-def contents(files: HadoopFiles, folder: str) -> list[str]:
-    """The names in a folder, but for markers and checksums."""
-    return [entry.name for entry in files.entries(folder) if not _BOOKKEEPING.fullmatch(entry.name)]
+def contents(files: FileSystem, folder: str) -> list[str]:
+    """List the names in a folder, but for markers and checksums."""
+    return [name for name in files.names_in(folder) if not _BOOKKEEPING.fullmatch(name)]
 
 
-def written(files: HadoopFiles, folder: str) -> list[str]:
-    """The names that leafcal wrote in a folder, markers aside."""
+def written(files: FileSystem, folder: str) -> list[str]:
+    """List the files of scores that leafcal wrote in a folder, whether or not they remain."""
     if files.exists(f"{folder}/{MANIFEST}"):
         return files.read(f"{folder}/{MANIFEST}", _MANIFEST_BYTES).decode().splitlines()
     if holds_scores(files, folder):
@@ -42,12 +42,15 @@ def written(files: HadoopFiles, folder: str) -> list[str]:
     return []
 
 
-def foreign(files: HadoopFiles, folder: str) -> list[str]:
-    """The names in a folder that leafcal did not write."""
+def foreign(files: FileSystem, folder: str) -> list[str]:
+    """List the names in a folder that leafcal did not write."""
     ours = set(written(files, folder))
     return [name for name in contents(files, folder) if name not in ours]
 
 
-def mark(files: HadoopFiles, folder: str, names: Sequence[str], summary: Mapping[str, Any]) -> None:
+def mark(
+    files: FileSystem, folder: str, names: Sequence[str], summary: Mapping[str, object]
+) -> None:
+    """Mark a folder as leafcal's, with the manifest of its files and the night's summary."""
     files.create(f"{folder}/{MANIFEST}", "".join(f"{name}\n" for name in names).encode())
-    files.create(f"{folder}/{SUMMARY}", json.dumps(summary).encode())
+    files.create(f"{folder}/{SUMMARY}", json.dumps(dict(summary)).encode())

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from calibration.classic.hadoop import HadoopFiles
 from calibration.errors import first_line, listed
+from calibration.storage import FileSystem
 from calibration.tables.publish import ownership
 from calibration.tables.publish.staging import Staging
 
@@ -20,8 +20,10 @@ _log = logging.getLogger("leafcal")
 class Replacement(ABC):
     """One run's replacement of `target` by what it writes to `staged`, on the same file system."""
 
-    def __init__(self, files: HadoopFiles, target: str, staging: Staging) -> None:
-        self._files, self._target, self._staging = files, target, staging
+    def __init__(self, files: FileSystem, target: str, staging: Staging) -> None:
+        self._files = files
+        self._target = target
+        self._staging = staging
         # The name is hidden from readers, should a race ever move it into another run's output.
         self.staged = f"{staging.run}/_new-{staging.token}"
 
@@ -30,12 +32,17 @@ class Replacement(ABC):
         """Mend an output that a killed run left half replaced. Say if any run left anything."""
 
     def begin(self) -> None:
+        """Make the folder in which `staged` is to be written."""
         self._staging.begin()
 
     def _require_staged_files(self) -> list[str]:
-        """A run that stalled may have been taken for dead, and have lost its files."""
+        """Name the staged files, and fail if any has gone.
+
+        A run that stalled may have been taken for dead, and have lost its files.
+        """
         names = ownership.written(self._files, self.staged)
-        if missing := set(names).difference(ownership.contents(self._files, self.staged)):
+        missing = set(names).difference(ownership.contents(self._files, self.staged))
+        if missing:
             raise OSError(f"{listed(sorted(missing), 3)} went missing from {self.staged}")
         if not names:
             raise OSError(f"the staged scores are gone from {self.staged}")
@@ -43,7 +50,7 @@ class Replacement(ABC):
 
     @abstractmethod
     def commit(self, check: Callable[[str], None]) -> None:
-        """`check` raises if a folder must not be replaced."""
+        """Put the staged files in place. `check` raises for a folder that must not be replaced."""
 
     @abstractmethod
     def undo(self) -> None:
@@ -55,18 +62,18 @@ class Replacement(ABC):
 
 
 class Swap(Replacement):
-    """Two renames, on a disk or on HDFS: the old output out, and the new one in."""
+    """Replace a folder on a disk or on HDFS by two renames: the old one out, and the new in."""
 
     _last_error = "the file system refused"
-    _names: Sequence[str] = ()
+    _names: Sequence[str] = ()  # of the files that this run has committed
 
     def recover(self) -> bool:
-        runs = sorted(self._staging.others(), key=lambda run: -run.modified)
-        for run in runs:
+        newest_first = sorted(self._staging.others(), key=lambda run: -run.modified)
+        for run in newest_first:
             if run.name.startswith("run-"):
                 self._restore(run.path)
         self._staging.discard_dead()
-        return bool(runs)
+        return bool(newest_first)
 
     def begin(self) -> None:
         super().begin()
@@ -86,7 +93,10 @@ class Swap(Replacement):
                 check(old)  # again, now that nothing more can be saved into it
             if self._move(self.staged, self._target):
                 return
-        raise OSError(f"cannot move the new scores to {self._target}: {self._last_error}")
+        raise OSError(
+            f"cannot move the new scores to {self._target}: {self._last_error}. "
+            "If that is a mount point, name a folder inside it."
+        )
 
     def undo(self) -> None:
         if ownership.written(self._files, self._target) == self._names:  # and not a later run's
@@ -101,13 +111,13 @@ class Swap(Replacement):
             self._staging.end(keep_files=not is_whole)
 
     def _restore(self, run: str) -> None:
-        """Only a run that stopped between its renames holds both the old scores and the new.
+        """Put the old scores back from the folder of a run that stopped between its two renames.
 
-        After the second, a missing output is one that somebody deleted, and it must stay deleted.
+        Only such a run holds both the old scores and the new. After the second rename, a missing
+        output is one that somebody deleted, and it must stay deleted.
         """
-        held = {entry.name for entry in self._files.entries(run)}
         token = run.rpartition("-")[2]
-        if not {"_old", f"_new-{token}"} <= held:
+        if not {"_old", f"_new-{token}"} <= set(self._files.names_in(run)):
             return
         with suppress(OSError):  # this goes only if it is empty, as after a script's `mkdir -p`
             self._files.delete(self._target)
@@ -117,12 +127,17 @@ class Swap(Replacement):
                 raise OSError(f"cannot restore {self._target} from {run}/_old")
 
     def _copy_access(self, folder: str) -> None:
+        """Give a folder the mode, group and access control lists of the output, if that exists."""
         with suppress(FileNotFoundError):  # another run is swapping the output at this moment
-            if access := self._files.access(self._target):
+            access = self._files.access(self._target)
+            if access:
                 self._files.grant(folder, access)
 
     def _move(self, source: str, target: str) -> bool:
-        """Rename a folder to a name that is free. Hadoop would nest it in one that is not."""
+        """Rename a folder to a name that is free, and say if that worked.
+
+        If another run takes the name meanwhile, Hadoop nests the folder in it. That is undone.
+        """
         try:
             moved = not self._files.exists(target) and self._files.rename(source, target)
         except OSError as error:

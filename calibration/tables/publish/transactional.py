@@ -1,256 +1,209 @@
 """A table that commits in one transaction of Spark's own connector.
 
-The scores are staged as Parquet, since a connector writes and commits in one call and the gates
+The scores wait in a scratch place, since a connector writes and commits in one call and the gates
 must come between. Only rows whose `model_id` is one of leafcal's are ever replaced.
 """
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from datetime import date
-from functools import reduce
-from operator import or_
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration import names
-from calibration.classic.disk import files_at, resolved
+from calibration import names, storage
 from calibration.errors import InputError, counted, option, shown
 from calibration.spark.columns import named, nullable
 from calibration.tables import catalog, connectors
-from calibration.tables.location import Location, literal, table_name
+from calibration.tables.location import Location, table_name
 from calibration.tables.publish import conform, summaries
-from calibration.tables.publish.conform import model_prefixes
-from calibration.tables.publish.output import (
-    Output,
-    ReplacedScores,
-    ScoredRows,
-    reaching,
-    refuse_existing,
-    refuse_overlap,
-    require_shown,
-    tidying,
-)
-from calibration.tables.publish.staging import Staging
-from calibration.tables.publish.writer import Writer
-from calibration.tables.read.listing import STRICT
+from calibration.tables.publish.output import Output, ReplacedScores, ScoredRows, Summary
+from calibration.tables.publish.scratch import ScratchFolder
 
 _MODEL_ID = r"\A[0-9a-f]{16}\z"
 
 
 class Commit(NamedTuple):
-    """`summary` is whatever its metadata holds in the place where leafcal keeps its own."""
+    """A table's commit. `summary` is whatever its metadata holds where leafcal keeps its own."""
 
     version: int | None  # None in a table that has had no commit
     summary: str | None = None
 
 
 class TransactionalOutput(Output):
+    """What Delta and Iceberg outputs share. `_table` is the table's name in SQL."""
+
     FORMAT: ClassVar[str]
 
     def __init__(self, session: SparkSession, location: Location, run_date: str | None) -> None:
         super().__init__(session, location, run_date)
         connectors.require(session, self.FORMAT, location.path)
         self._options = dict(location.options)
-        self._table, folder = self._find(location)
-        self._writer = Writer.of(session, Location(folder, "parquet"))
-        with reaching(self._name):
-            self.root = resolved(folder)
-            home = self._home_of_staging()
-            self._files, (parent, _, name) = files_at(home), home.rpartition("/")
-            # A connector wants the folder of a new table empty, and passes over a name with a _.
-            inside, beside = (
-                Staging(self._files, path)
-                for path in (f"{home}/_leafcal", f"{parent}/.{name}.leafcal")
-            )
-            self._staging = inside if self._exists() else beside
-            self._staging.discard_dead()
-            if self._staging is inside:
-                with suppress(OSError):  # a user may write to the table and nowhere else
-                    beside.discard_dead()
-                    beside.end()
-        self._staged = f"{self._staging.run}/new"
-        self._replace = False
-        self._checked: Commit | None = None
+        with self._reaching():
+            self._table, self.root = self._locate()
+            home = self._home_of_scratch()
+            self._scratch = ScratchFolder(session, home, table_exists=self._exists())
+        self._checked: Commit | None = None  # the latest commit, when `_replaced` was counted
         self._replaced: ReplacedScores | None = None
         self._id_columns: dict[str, str] = {}  # by the models' names
-        self._names: list[str] = []
         self._schema = T.StructType()
 
-    @classmethod
-    def takes(cls, session: SparkSession, location: Location) -> bool:
-        found = _existing_format(session, location)
-        if found == cls.FORMAT and location.format not in (None, found):
-            raise InputError(
-                f"{location.path} is a {found.title()} table, and not {location.format}.\n"
-                "Leave out output.format."
-            )
-        if found and found != location.format == cls.FORMAT:
-            raise InputError(
-                f"{location.path} is a {found} table, and not {cls.FORMAT}.\nName a new table."
-            )
-        return cls.FORMAT in (found, location.format)
+    def stage(self, scores: ScoredRows) -> None:
+        self._schema = cast(T.StructType, nullable(scores.frame.schema))
+        self._id_columns = {run.name: f"{run.prefix}model_id" for run in scores.models.runs}
+        exists = self._exists()
+        if exists:
+            self._fitted(self._dated(scores.frame))  # only to refuse columns before the scan
+            self._check_replaced_rows()
+        with self._reaching():
+            folder = self._scratch.begin()
+        if not exists:
+            self._check_new_table(folder)
+        self._scratch.write(scores)
 
-    def _find(self, location: Location) -> tuple[str, str]:
-        """The table's name in SQL, and its folder or the one that it would get."""
-        name = table_name(location.path)
+    def replaced(self) -> ReplacedScores | None:
+        return self._replaced
+
+    def _count_staged(self) -> int:
+        return self._scratch.count()
+
+    def commit(self, summary: Summary) -> None:
+        rows = self._dated(self._scratch.rows(self._schema))
+        text = json.dumps(dict(summary))
+        # Not every store can refuse the second of two commits by itself, so leafcal's take turns.
+        with self._scratch.alone():
+            if self._exists():
+                self._check_replaced_rows()
+                self._overwrite(self._fitted(rows), self._options | self._commit_options(text))
+            else:
+                self._create(rows, self._options | self._commit_options(text))
+            self._check_commit(summary["rows"])
+
+    def close(self) -> None:
+        with self._tidying():
+            self._scratch.close()
+
+    @abstractmethod
+    def _latest_commit(self) -> Commit:
+        """Read the table's latest commit afresh."""
+
+    @abstractmethod
+    def _commit_options(self, summary: str) -> dict[str, str]:
+        """Give the writer's options that keep a summary's JSON in the commit's metadata."""
+
+    def _locate(self) -> tuple[str, str]:
+        """Give the table's name in SQL, and its folder or the one that it would get."""
+        name = table_name(self._name)
         if name is None:
             raise InputError(
                 f"An {self.FORMAT.title()} table is named in its catalog.\n"
                 "Write --output table:catalog.db.name."
             )
         # Where the catalog does not say, the folder serves only for staging and stopped nights.
-        warehouse = str(self._session.conf.get("spark.sql.warehouse.dir")).rstrip("/")
-        folder = catalog.folder_of_output(self._session, name) or f"{warehouse}/{name.lower()}"
-        return catalog.quoted(name), folder
+        warehouse = str(self._session.conf.get("spark.sql.warehouse.dir"))
+        folder = catalog.folder_of_output(self._session, name)
+        return catalog.quoted(name), storage.resolved(
+            folder or storage.join(warehouse, name.lower())
+        )
 
-    def _home_of_staging(self) -> str:
+    def _home_of_scratch(self) -> str:
+        """Give the folder in or beside which the scores wait."""
         return self.root
 
     def _exists(self) -> bool:
         return self._session.catalog.tableExists(self._table)
 
-    @abstractmethod
-    def _latest_commit(self) -> Commit:
-        """Read afresh."""
-
-    @abstractmethod
-    def _commit_options(self, summary: str) -> dict[str, str]:
-        """The writer's options that keep the summary in the commit's metadata."""
-
-    def _create(self, rows: DataFrame, options: Mapping[str, str]) -> None:
-        writer = rows.writeTo(self._table).using(self.FORMAT).options(**options)
-        (writer.partitionedBy(F.col("run_date")) if self._run_date else writer).create()
-
-    def _check_new_table(self) -> None:
+    def _check_new_table(self, scratch_folder: str) -> None:
         """Refuse, before any row is scored, columns that the connector would not take."""
 
+    def _create(self, rows: DataFrame, options: Mapping[str, str]) -> None:
+        """Make the table with these rows, partitioned by `run_date` if the run has one."""
+        writer = rows.writeTo(self._table).using(self.FORMAT).options(**options)
+        if self._run_date:
+            writer = writer.partitionedBy(F.col("run_date"))
+        writer.create()
+
     def _overwrite(self, rows: DataFrame, options: Mapping[str, str]) -> None:
+        """Replace the run date's rows by these, or else all of the table's."""
         rows.writeTo(self._table).options(**options).overwrite(self._is_replaced())
 
-    def _require_shown(self, committed: int) -> None:
-        shown = self._session.table(self._table).where(self._is_replaced()).count()
-        require_shown(self._name, shown, committed)
-
-    def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
-        refuse_overlap(self._name, self.root, inputs)
-        self._replace = replace
-
-    def stage(self, scores: ScoredRows) -> None:
-        self._schema = cast(T.StructType, nullable(scores.frame.schema))
-        self._id_columns = {run.name: f"{run.prefix}model_id" for run in scores.models.runs}
-        if self._exists():
-            self._fitted(self._dated(scores.frame))
-            self._refuse_to_replace_others_rows()
-        with reaching(self._name):
-            self._staging.begin()
-        if not self._exists():
-            self._check_new_table()
-        self._names = self._writer.write(scores, self._staged)
-
-    def replaced(self) -> ReplacedScores | None:
-        return self._replaced
-
-    def count_staged(self) -> int:
-        return self._writer.count(self._staged, self._names)
-
-    def commit(self, summary: Mapping[str, Any]) -> None:
-        paths = [literal(f"{self._staged}/{name}") for name in self._names]
-        reader = self._session.read.options(**STRICT).schema(self._schema)
-        rows = self._dated(reader.parquet(*paths))
-        # Not every store can refuse the second of two commits by itself, so leafcal's take turns.
-        with self._staging.alone():
-            if self._exists():
-                self._refuse_to_replace_others_rows()
-                write, rows = self._overwrite, self._fitted(rows)
-            else:
-                write = self._create
-            write(rows, self._options | self._commit_options(json.dumps(summary)))
-            self._require_shown(summary["rows"])
-
-    def close(self) -> None:
-        with tidying(self._name):
-            self._staging.discard_dead()
-            self._staging.end()
+    def _check_commit(self, committed: int) -> None:
+        """Make sure that Spark now reads the committed number of rows."""
+        visible = self._session.table(self._table).where(self._is_replaced()).count()
+        self._require_visible(visible, committed)
 
     def _dated(self, rows: DataFrame) -> DataFrame:
-        return (
-            rows.withColumn("run_date", F.lit(self._run_date).cast("date"))
-            if self._run_date
-            else rows
-        )
+        """Add the column `run_date`, if the run has one."""
+        if not self._run_date:
+            return rows
+        return rows.withColumn("run_date", F.lit(self._run_date).cast("date"))
 
     def _fitted(self, rows: DataFrame) -> DataFrame:
+        """Give the rows the table's columns and types, or refuse them."""
         return conform.fitted(rows, self._session.table(self._table).schema, self._name)
 
     def _is_replaced(self) -> Column:
+        """Give the condition for the table's rows that this run replaces."""
         if not self._run_date:
             return F.lit(True)
         schema = self._session.table(self._table).schema
         name = names.find(schema.names, "run_date", "date")
-        is_text = isinstance(schema[name].dataType, T.StringType)
-        return named(name) == F.lit(
-            self._run_date if is_text else date.fromisoformat(self._run_date)
-        )
+        if isinstance(schema[name].dataType, T.StringType):
+            return named(name) == self._run_date
+        return named(name) == date.fromisoformat(self._run_date)
 
-    def _refuse_to_replace_others_rows(self) -> None:
-        """One scan of the rows to be replaced, and another only if the table has changed since."""
-        if (latest := self._latest_commit()) == self._checked:
+    def _check_replaced_rows(self) -> None:
+        """Count the rows that this run would replace, and refuse those that it must not.
+
+        It scans them once, and again only if the table has had a commit since.
+        """
+        latest = self._latest_commit()
+        if latest == self._checked:
             return
         summary = summaries.parsed(latest.summary)
         # If the latest commit replaced just what this run will, every such row is leafcal's.
         if summary and summary.get("run_date") == self._run_date:
             self._replaced = ReplacedScores.of(summary)
         else:
-            self._replaced = self._own_rows()
-        if self._replaced.rows and not self._replace:
-            raise refuse_existing(self._name)
+            self._replaced = self._scan_replaced_rows()
+        if self._replaced.rows:
+            self._require_may_replace(self._name)
         self._checked = latest
 
-    def _own_rows(self) -> ReplacedScores:
-        """Count the rows that this run would replace. Refuse if it must not replace them all."""
-        held = self._session.table(self._table)
-        ids = [f"{prefix}model_id" for prefix in model_prefixes(held.columns)]
-        is_ours = reduce(or_, (named(name).rlike(_MODEL_ID) for name in ids))
-        forgets_date = names.has(held.columns, "run_date") and not (
-            self._run_date or names.has(self._schema.names, "run_date")
-        )
-        is_dated = named("run_date").isNotNull() if forgets_date else F.lit(False)
-        kinds = (
-            held.where(self._is_replaced())
-            .groupBy(*map(named, ids), is_dated.alias("dated"))
-            .count()
-        )
-        ((rows, ours, dated, *model_ids),) = kinds.agg(
-            *(
-                F.sum(F.when(test, F.col("count")).otherwise(0))
-                for test in (F.lit(True), is_ours, F.col("dated"))
-            ),
+    def _scan_replaced_rows(self) -> ReplacedScores:
+        """Scan the rows to be replaced. Refuse another writer's, and dated ones for no date."""
+        table = self._session.table(self._table)
+        id_columns = [f"{prefix}model_id" for prefix in conform.model_prefixes(table.columns)]
+        is_ours = F.lit(False)
+        for name in id_columns:
+            is_ours |= named(name).rlike(_MODEL_ID)
+        has_date = self._run_date or names.has(self._schema.names, "run_date")
+        is_dated = F.lit(False)
+        if names.has(table.columns, "run_date") and not has_date:
+            is_dated = named("run_date").isNotNull()
+        # Grouped first, so that the pattern is tried on each distinct id and not on each row.
+        replaced = table.where(self._is_replaced())
+        groups = replaced.groupBy(*map(named, id_columns), is_dated.alias("dated")).count()
+        totals = groups.agg(
+            F.sum("count"),
+            F.sum(F.when(is_ours, 0).otherwise(F.col("count"))),
+            F.max("dated"),
             *(F.max(named(column)) for column in self._id_columns.values()),
-        ).collect()
-        if rows and ours < rows:
+        )
+        n_rows, n_foreign, any_dated, *model_ids = totals.collect()[0]
+        if n_foreign:
             raise InputError(
-                f"The output {self._name} holds {counted(rows - ours)} that leafcal "
+                f"The output {self._name} holds {counted(n_foreign)} that leafcal "
                 "did not write, which this run would replace: "
-                f"{shown(ids[0])} names no model there.\n"
+                f"{shown(id_columns[0])} names no model there.\n"
                 "Delete those rows, or name another table."
             )
-        if dated:
+        if any_dated:
             raise InputError(
                 f"The output {self._name} holds scores by run date, which this run would all "
                 f"replace.\nGive {option('run-date')} to replace one date, or name another table."
             )
-        return ReplacedScores(rows or 0, dict(zip(self._id_columns, model_ids, strict=True)))
-
-
-def _existing_format(session: SparkSession, location: Location) -> str | None:
-    """Of the table that is there, or that its catalog would make."""
-    name = table_name(location.path)
-    if name is None:
-        with reaching(location.path):
-            return "delta" if connectors.is_delta_folder(location.path) else None
-    return connectors.format_of_catalog(session, name) or catalog.provider_of(session, name)
+        return ReplacedScores(n_rows or 0, dict(zip(self._id_columns, model_ids, strict=True)))

@@ -1,4 +1,4 @@
-"""Write a table to a new folder, in a form that reads back unchanged."""
+"""Write scores to a new folder in a form that reads back unchanged, and read such folders back."""
 
 import json
 from collections.abc import Sequence
@@ -7,22 +7,21 @@ from dataclasses import dataclass
 from typing import Self
 
 import pyarrow as pa
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from calibration.classic.disk import files_at
-from calibration.classic.hadoop import HadoopFiles
+from calibration import storage
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import family, named
 from calibration.tables import spreadsheets
 from calibration.tables.location import FORMATS, Location, format_of, literal, table_name
 from calibration.tables.publish import ownership
-from calibration.tables.publish.output import ScoredRows, WorkerWrite
+from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.file_system.footers import parquet_metadata
 from calibration.tables.read.listing import STRICT
 
-_CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}
+_CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}  # from Spark's to pyarrow's
 
 
 @dataclass(frozen=True)
@@ -40,95 +39,106 @@ class Writer:
 
     @classmethod
     def of(cls, session: SparkSession, location: Location) -> Self:
+        """Give the writer of an output's format: the one named, or its ending's, or Parquet."""
         is_table = table_name(location.path) is not None
-        name = location.format or (None if is_table else format_of(location.path)) or "parquet"
-        if name not in (["parquet"] if is_table else FORMATS):
+        by_ending = None if is_table else format_of(location.path)
+        name = location.format or by_ending or "parquet"
+        if name not in FORMATS or (is_table and name != "parquet"):
             raise InputError(
                 f"Cannot write {location.path} as {shown(name)}.\n"
                 "A catalog table is parquet, delta or iceberg. "
                 f"A folder is delta, or one of {listed(FORMATS)}."
             )
-        form = FORMATS[name]
-        packed = {"compression": "gzip"} if location.path.endswith(".gz") else {}
+        file_format = FORMATS[name]
+        options = dict(file_format.write_options)
+        if location.path.endswith(".gz"):
+            options["compression"] = "gzip"
+        options.update(location.options)
+        guards_text = file_format.name_in_spark == "csv" and not location.exact_text
         return cls(
-            session,
-            form.name_in_spark,
-            {**form.write_options, **packed, **location.options},
-            form.stores_types,
-            guards_text=form.name_in_spark == "csv" and not location.exact_text,
+            session, file_format.name_in_spark, options, file_format.stores_types, guards_text
         )
+
+    @property
+    def _is_plain_parquet(self) -> bool:
+        """Whether pyarrow can write and read these files as Spark would."""
+        return self.format == "parquet" and not self.options
 
     def write(self, scores: ScoredRows, folder: str) -> list[str]:
-        """Give the names of the files that hold the rows."""
-        if scores.on_workers and (names := self._write_on_workers(scores.on_workers, folder)):
-            return names
-        rows = scores.frame
-        if self.format == "csv":
-            rows = rows.select(*map(_flat, rows.schema))
-        if self.guards_text:
-            rows = spreadsheets.guarded(rows)
-        doubles = (name for name, kind in scores.models.computed.items() if kind == "double")
-        plain = {
-            f"parquet.enable.dictionary#{name}": "false" for name in doubles
-        }  # seldom repeated
-        rows.write.format(self.format).options(**plain | self.options).save(folder)
-        return ownership.contents(files_at(folder), folder)
+        """Score the rows into a new folder, and name the files that hold them."""
+        return self._write_on_workers(scores, folder) or self._write_in_spark(scores, folder)
 
-    def _write_on_workers(self, write: WorkerWrite, folder: str) -> list[str]:
-        """Spare the JVM the rows, where the files would be the same.
+    def _write_on_workers(self, scores: ScoredRows, folder: str) -> list[str]:
+        """Have the workers write, where their files would be the same as Spark's.
 
-        With no names, Spark must write: it also gives an empty table its schema.
+        If this gives no names, Spark must write: it also gives an empty table its schema.
         """
-        codec = _CODECS.get(
-            str(self.session.conf.get("spark.sql.parquet.compression.codec")).lower()
-        )
-        if self.format != "parquet" or self.options or not codec:
+        setting = str(self.session.conf.get("spark.sql.parquet.compression.codec"))
+        codec = _CODECS.get(setting.lower())
+        if not (scores.on_workers and self._is_plain_parquet and codec):
             return []
-        files = files_at(folder)
+        files = storage.file_system(folder)
         if not files.renames_folders_at_once:
             # Such a commit takes files by name, so what a failed attempt wrote stays behind.
-            return write(folder, codec)
+            return scores.on_workers(folder, codec)
         attempts = f"{folder}-attempts"
         files.make_folder(attempts)
-        if names := write(attempts, codec):
+        names = scores.on_workers(attempts, codec)
+        if names:
             files.make_folder(folder)
             files.each(lambda name: files.rename(f"{attempts}/{name}", f"{folder}/{name}"), names)
             files.create(f"{folder}/{ownership.SUCCESS}", b"")
         return names
 
+    def _write_in_spark(self, scores: ScoredRows, folder: str) -> list[str]:
+        rows = scores.frame
+        if self.format == "csv":
+            rows = rows.select(*map(_flat, rows.schema))
+        if self.guards_text:
+            rows = spreadsheets.guarded(rows)
+        # Scores seldom repeat, so a dictionary of them would only cost time.
+        no_dictionaries = {
+            f"parquet.enable.dictionary#{name}": "false"
+            for name, kind in scores.models.computed.items()
+            if kind == "double"
+        }
+        rows.write.format(self.format).options(**no_dictionaries | self.options).save(folder)
+        return ownership.contents(storage.file_system(folder), folder)
+
     def count(self, folder: str, names: Sequence[str]) -> int:
-        """The rows that can be read back from these files. Parquet's footers need no Spark job."""
-        files, wanted = files_at(folder), set(names)
-        parts = [entry for entry in files.entries(folder) if entry.name in wanted]
-        if self.format == "parquet" and not self.options:
+        """Count the rows that can be read back from a folder's files of these names."""
+        if self._is_plain_parquet:  # whose footers say it with no Spark job
+            files, wanted = storage.file_system(folder), set(names)
+            parts = [entry for entry in files.entries(folder) if entry.name in wanted]
+
+            def rows_in(part: storage.Entry) -> int:
+                return parquet_metadata(files, part.path, part.size).num_rows
+
             with suppress(pa.ArrowException, OSError):  # Spark may have been set to encrypt them
-                return sum(
-                    files.each(
-                        lambda part: parquet_metadata(files, part.path, part.size).num_rows, parts
-                    )
-                )
-        reader = self.session.read.format(self.format).options(**self.options, **STRICT)
-        reader = reader.schema("__leafcal_none string").option("multiLine", self.format == "csv")
-        return reader.load(literal(folder)).count()
+                return sum(files.each(rows_in, parts))
+        return self._read(folder, "__leafcal_none string").count()
 
     def count_guarded(self, folder: str, schema: T.StructType) -> int:
         """Count the cells in a folder of these columns that have a guard's apostrophe."""
-        texts = [
-            F.col(f"c{place}")
-            for place, field in enumerate(schema)
+        counts = [
+            F.count_if(spreadsheets.is_guarded(F.col(f"c{index}")))
+            for index, field in enumerate(schema)
             if family(field.dataType) == "text" and not field.name.endswith("model_id")
         ]
-        if not self.guards_text or not texts:
+        if not self.guards_text or not counts:
             return 0
-        reader = self.session.read.options(**self.options, **STRICT).option("multiLine", True)
-        columns = ", ".join(f"c{place} string" for place in range(len(schema)))
-        rows = reader.schema(columns).csv(literal(folder))
-        (counts,) = rows.select(*(F.count_if(spreadsheets.is_guarded(t)) for t in texts)).collect()
-        return sum(counts)
+        as_text = ", ".join(f"c{index} string" for index in range(len(schema)))
+        return sum(self._read(folder, as_text).select(*counts).collect()[0])
 
-    def stored_schema(self, files: HadoopFiles, folder: str) -> T.StructType:
-        """The columns of earlier scores, read as this writer's would be. Refuse another format."""
-        parts = [entry for entry in files.entries(folder) if entry.name.startswith("part-")]
+    def _read(self, folder: str, schema: str) -> DataFrame:
+        """Read a folder that this writer wrote, skipping no file."""
+        reader = self.session.read.format(self.format).options(**self.options, **STRICT)
+        return reader.schema(schema).option("multiLine", self.format == "csv").load(literal(folder))
+
+    def stored_schema(self, folder: str) -> T.StructType:
+        """Give the columns of a folder's earlier scores, if it has any. Refuse another format."""
+        entries = storage.file_system(folder).entries(folder)
+        parts = [entry for entry in entries if entry.name.startswith("part-")]
         if any(self.format not in part.name.split(".") for part in parts):
             raise InputError(
                 f"{folder} does not hold {self.format}, so it could not be read together with "
@@ -148,6 +158,7 @@ class Writer:
 
 
 def _flat(field: T.StructField) -> Column:
-    """CSV has no nested types, so they are written as JSON."""
-    nested = isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType)
-    return F.to_json(named(field.name)).alias(field.name) if nested else named(field.name)
+    """Give a column as CSV can hold it: a nested one becomes JSON."""
+    if isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType):
+        return F.to_json(named(field.name)).alias(field.name)
+    return named(field.name)
