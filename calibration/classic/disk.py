@@ -25,13 +25,6 @@ def files_at(location: str) -> HadoopFiles:
     return files
 
 
-def resolved(path: str) -> str:
-    """This has moved to `storage`."""
-    from calibration import storage
-
-    return storage.resolved(path)
-
-
 class DiskFiles(HadoopFiles):
     """Hadoop's local file system, with the operations that it does badly replaced."""
 

@@ -17,7 +17,6 @@ from calibration.file_status import Access, Entry
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-__all__ = ["Answer", "Entry", "HadoopFiles", "Item", "has_connector"]
 # Any other is taken for an object store, as that way of committing is safe everywhere.
 _TRUE_FILE_SYSTEMS = ("file", "hdfs", "viewfs", "webhdfs", "swebhdfs")
 _REQUESTS_AT_ONCE = 16
@@ -72,10 +71,6 @@ class HadoopFiles:
         self.renames_folders_at_once = scheme in _TRUE_FILE_SYSTEMS
         self.writes_files_whole = scheme in ("s3", "s3a", "gs")
 
-    def for_java(self, path: str) -> tuple[JavaObject, JavaObject]:
-        """Give Hadoop's own path and configuration, for another library in the JVM."""
-        return self._path(path), self._conf
-
     @_as_os_errors()
     def qualified(self, path: str) -> str:
         """Give a path with its scheme and host, and no `..`."""
@@ -115,19 +110,6 @@ class HadoopFiles:
     def matching(self, pattern: str) -> list[Entry]:
         """List the files and folders that a glob matches."""
         return _as_entries(self.java.globStatus(self._path(pattern)) or ())
-
-    def walk(self, folders: Sequence[str]) -> list[Entry]:
-        """All that lies below these folders, but for what is inside a hidden one."""
-        from calibration.storage import is_hidden
-
-        found: list[Entry] = []
-        while folders:
-            level = [entry for entries in self.each(self._listed, folders) for entry in entries]
-            found += level
-            folders = [
-                entry.path for entry in level if entry.is_folder and not is_hidden(entry.name)
-            ]
-        return found
 
     def each(self, request: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
         """Make a request for each item, many at once, as each mostly waits for the network."""

@@ -111,7 +111,7 @@ def test_a_private_file_on_hdfs_stays_private(hdfs, spark):
     storage.write(path, b"new")
     access = files.access(path)
     assert (files.read(path, 9), access.mode, access.group) == (b"new", 0o640, "risk")
-    assert str(files.java.getFileStatus(files.for_java(path)[0]).getPermission()) == "rw-r-----"
+    assert str(files.java.getFileStatus(files._path(path)).getPermission()) == "rw-r-----"
 
 
 def keys(s3, prefix):
