@@ -203,7 +203,7 @@ class Forest:
         return np.unique(self.feature)
 
     def score(self, leaf_sum: np.ndarray) -> np.ndarray:
-        """Turn each row's sums of leaf values into its scores, by the offset and the link."""
+        """Turn `(K, n)` sums of leaf values into scores, by the offset and the link."""
         total = leaf_sum + by_class(self.offset)
         if self.link == "identity":
             return np.clip(total, 0.0, 1.0)

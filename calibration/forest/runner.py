@@ -63,16 +63,12 @@ class Runner:
         self._exit_table.reshape(-1, width)[is_leaf] = self._leaf_table[~exits[is_leaf]]
 
     def sums(self, columns: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give each row's sums of leaf values, and of leaf weights (zeros if there are none).
-
-        With several classes, each is classes x rows.
-        """
+        """Give the rows' sums of leaf values, and of leaf weights (or zeros), each as `(K, n)`."""
         sums = self._run(columns, n_rows, leaves=None)
         n_outputs = self._forest.n_outputs
-        if n_outputs == 1:
-            return sums[0, :, 0], sums[0, :, 1]
-        if self._forest.tree_class is not None:
+        if len(sums) == n_outputs:  # each tree adds to one output
             return sums[:, :, 0], sums[:, :, 1]
+        # Each leaf has a value for every class, and then a weight for every class.
         by_number = sums[0].T
         values = by_number[:n_outputs].copy()
         if not self._has_weights:

@@ -74,6 +74,18 @@ class Converted:
         return [classes[place] for place in self.outputs]
 
 
+@dataclass(frozen=True)
+class ImportedForest:
+    """A converted forest that reads the user's own features, with what the checks need to know."""
+
+    features: Sequence[Feature]
+    forest: Forest
+    directions: Sequence[int]  # of the features' monotone constraints
+    leaf_sizes: LeafSizes
+    lookup: Lookup | None
+    importer: "Importer"
+
+
 class Importer(ABC):
     """A fitted model of another library, on its way to the neutral form. Call these in order.
 
@@ -114,6 +126,14 @@ class Importer(ABC):
     @abstractmethod
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         """What the original gives the user's rows."""
+
+    def convert(
+        self, features: Sequence[Feature], matrix: np.ndarray, rows: pd.DataFrame
+    ) -> ImportedForest:
+        """Convert the model, and check the result against it on made-up rows."""
+        forest, directions = self.forest(matrix, rows)
+        sizes = self.leaf_sizes or LeafSizes(np.zeros(forest.n_leaves))
+        return ImportedForest(features, forest, directions, sizes, self.lookup, self)
 
     def known_codes(self, place: int, feature: Feature) -> np.ndarray:
         """Give the codes of those of a feature's categories that training had."""

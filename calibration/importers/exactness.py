@@ -12,9 +12,10 @@ import pandas as pd
 from calibration.errors import InputError, counted, first_line, option
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
-from calibration.importers.base import Converted, Importer
+from calibration.importers.base import Converted, ImportedForest, Importer
 from calibration.limits import LARGEST
 from calibration.outages import is_outage
+from calibration.parts.heads import ForestHead
 from calibration.parts.scorer import Scorer
 
 _ROWS = 1000
@@ -70,6 +71,12 @@ def probes(forest: Forest, matrix: np.ndarray) -> np.ndarray:
         ]
         altered[:, place] = np.choose(random.choice(4, _ROWS, p=(0.6, 0.15, 0.15, 0.1)), choices)
     return np.clip(rows, -LARGEST, LARGEST)
+
+
+def check_real_rows(imported: ImportedForest, rows: pd.DataFrame, original: Importer) -> bool:
+    """Refuse a forest that scores the user's own rows otherwise than the original does."""
+    scorer = Scorer(tuple(imported.features), ForestHead(imported.forest), lookup=imported.lookup)
+    return check_on_real_rows(scorer, rows, original)
 
 
 def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -> bool:

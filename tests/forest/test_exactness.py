@@ -90,7 +90,7 @@ def assert_exact(fitted, X, seed=0):
         score = fitted.predict_proba(probes)[:, 1]
     tolerance = 1e-6 if isinstance(fitted, xgboost.XGBClassifier) else 1e-9
     assert_array_equal(forest.leaf_number[runner.leaves(columns, len(probes))], leaves)
-    assert_allclose(forest.score(runner.sums(columns, len(probes))[0]), score, 0, tolerance)
+    assert_allclose(forest.score(runner.sums(columns, len(probes))[0]), [score], 0, tolerance)
 
 
 def lgbm(**params):
@@ -197,4 +197,4 @@ def test_a_deep_tree_tells_apart_values_that_float32_cannot():
         value = np.choose(feature[reached], columns)
         right = np.where(np.isnan(value), missing_right[reached], value > threshold[reached])
         reached = left[reached] + right
-    assert_array_equal(Runner(Forest.of([tree], "sigmoid")).sums(columns, 10_000)[0], reached)
+    assert_array_equal(Runner(Forest.of([tree], "sigmoid")).sums(columns, 10_000)[0], [reached])
