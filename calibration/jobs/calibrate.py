@@ -69,8 +69,8 @@ def on_frames(
 
 def run(options: CalibrateOptions, session: "JobSession") -> Result:
     """Open the source of scores, read the input, calibrate, and save the model."""
-    from calibration.importers.files import is_spark_model
     from calibration.jobs import fitting, reading, saving
+    from calibration.jobs.importing import is_spark_model
     from calibration.tables.location import ExpectedColumns
     from calibration.training.given import checked_params
 
