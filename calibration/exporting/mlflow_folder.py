@@ -18,7 +18,7 @@ from calibration.errors import InputError, listed
 from calibration.parts import ModelParts
 from calibration.parts.spread import NumberSpread
 from calibration.spark import clock
-from calibration.storage.access import grant_access, read_access
+from calibration.file_status import grant_access, read_access
 from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
 
 _NEEDS = {"mlflow": mlflow.__version__} | {

@@ -85,19 +85,17 @@ class Feature:
             )
 
     def read(self, column: Column) -> np.ndarray:
-        """Check a column's type, and give its numbers with NaN where a value is missing."""
-        if isinstance(column, pd.Series) and self.kind == "number" and _is_numpy_number(column):
-            return np.asarray(column)
-        array = as_arrow(column)
-        if array.null_count < len(array):
-            self.check(family(array.type), array.type)
-        return self.encode(array)[0]
+        """Give a column's numbers, with NaN where a value is missing."""
+        return self.encode(column)[0]
 
-    def encode(self, array: pa.Array) -> tuple[np.ndarray, int]:
-        """Give the numbers, and how many of them are categories new to the model."""
+    def encode(self, column: Column) -> tuple[np.ndarray, int]:
+        """Check a column's type. Give its numbers, and how many are categories new to the model."""
+        if isinstance(column, pd.Series) and self.kind == "number" and _is_numpy_number(column):
+            return np.asarray(column), 0
+        array = as_arrow(column)
         if array.null_count == len(array):
             return np.full(len(array), np.nan), 0
-        array = as_arrow(array)
+        self.check(family(array.type), array.type)
         if self.kind == "category":
             if holds_rounded(array) and self._loses_digits(array):
                 raise InputError(rounded_message(self.name))

@@ -28,7 +28,8 @@ from calibration.outcome import remembered_keys
 from calibration.parts import ModelParts
 from calibration.parts.spread import evenly_by_weight
 from calibration.scoring import ALONE, ModelSet
-from calibration.scoring.batches import BatchFunction, FeedTotals
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
+from calibration.scoring.batches import BatchFunction
 from calibration.settings import gates
 from calibration.settings.gates import Gate
 from calibration.settings.groups import ColumnOptions
@@ -120,13 +121,11 @@ def check_sample(sample: Sample, parent: ModelParts) -> list[FailedCheck]:
 def _totals_of_local(table: LocalTable, models: ModelSet) -> FeedTotals:
     readers, totals = models.readers(column_names(table)), FeedTotals.empty(models)
     arrays = [*map(as_arrow, take_columns(table, readers, "feature"))]
-    for array, features in zip(arrays, readers.values(), strict=True):
-        for feature in features if array.null_count < len(array) else ():
-            feature.check(family(array.type), array.type)
-    score_batch = BatchFunction.of(models, [*readers], lambda model: lambda: model.scorer, totals)
+    function, count = BatchFunction.of(models, [*readers]), FeedCounter(models)
     for start in range(0, len(table), _ROWS_A_BATCH):
         size = min(_ROWS_A_BATCH, len(table) - start)
-        score_batch([array.slice(start, size) for array in arrays], size)
+        batch = function.batch([array.slice(start, size) for array in arrays], size)
+        totals.add(count(function.score(batch)))
     return totals
 
 

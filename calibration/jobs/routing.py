@@ -14,7 +14,7 @@ from calibration.errors import InputError, StrayTextError, option
 from calibration.routes import udf
 from calibration.routes.shipping import Totals
 from calibration.scoring import ModelSet
-from calibration.scoring.batches import FeedTotals
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error, short_cause
 from calibration.spark.settings import overriding

@@ -26,7 +26,7 @@ class Registered(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelParts:
-    """The `scorer` travels to the executors, and the `record` stays on the driver."""
+    """An open model. The `scorer` travels to the executors, and the `record` stays on the driver."""
 
     model_id: str
     format: int
@@ -37,35 +37,35 @@ class ModelParts:
     positive: int | None = None  # the one of several classes that a run is about
 
     def for_class(self, positive: object, *, strict: bool = True) -> Self:
-        """With one of several classes named, it is a model of two to all that reads it.
+        """Name one of several classes, so that all that reads the model sees two: it and the rest.
 
         Unless `strict`, a model of two classes passes over the name, which may be for other models.
         """
         classes, record = self.scorer.classes, self.record
-        if positive is None or not (classes or strict):
+        if positive is None:
             return self
         if not classes:
-            if meaning(positive) != meaning(record.positive):
+            if strict and meaning(positive) != meaning(record.positive):
                 raise InputError(
                     f"This model has two classes, and predicts {shown(record.positive)}.\n"
                     f"Leave out {option('positive')}: the other's probability is 1 minus that."
                 )
             return self
-        place = find_class(positive, classes)
-        own = record.classes[place]
+        index = find_class(positive, classes)
         baseline = replace(
             record.baseline,
-            probability_edges=own.probability_edges,
-            probability_shares=own.probability_shares,
+            probability_edges=record.classes[index].probability_edges,
+            probability_shares=record.classes[index].probability_shares,
         )
-        record = replace(record, positive=classes[place], baseline=baseline)
-        return replace(self, record=record, positive=place)
+        record = replace(record, positive=classes[index], baseline=baseline)
+        return replace(self, record=record, positive=index)
 
-    def grades(self, given: object) -> Grades:
+    def grades(self, wanted: object) -> Grades:
+        """Give the grades that the option asks for: bounds, deciles, or the model's saved ones."""
         if self.scorer.classes and self.positive is None:
             raise refuse_classes("grades", self.scorer.classes)
-        if word_for(given) != "model":
-            return Grades.of(given, self.record.baseline.probability_edges)
+        if word_for(wanted) != "model":
+            return Grades.of(wanted, self.record.baseline.probability_edges)
         if self.record.grades is None:
             raise InputError(
                 "This model has no saved grades.\n"
@@ -80,16 +80,22 @@ class ModelParts:
         return self.record.grades
 
     def was_empty(self, feature: Feature) -> bool:
-        """Such a column was taken for numbers, but nothing is known of what it will hold."""
+        """Whether a column was missing in every training row, so that its kind is a guess."""
         return feature.kind == "number" and self.record.baseline.null_share[feature.name] == 1
 
     def spreads(self, needed_by: str) -> dict[str, Spread]:
-        if self.record.baseline.spreads is None:
-            raise lacking(f"the features' baselines that {needed_by} needs")
+        """Give each feature's spread at training, and refuse a model that has none."""
+        if not self.record.baseline.spreads:
+            raise _format_1_lacks(f"the features' baselines that {needed_by} needs")
         return self.record.baseline.spreads
 
+    def require_reasons(self) -> None:
+        """Refuse a model that cannot give reasons: it has no forest, or no covers of its leaves."""
+        if self.scorer.forest_head.leaf_cover is None:
+            raise _format_1_lacks("the covers that reasons need")
 
-def lacking(what: str) -> InputError:
+
+def _format_1_lacks(what: str) -> InputError:
     return InputError(
         f"This model has format 1, which lacks {what}.\n"
         f"Add them with calibrate {option('from')}, on rows that the forest has not seen."

@@ -21,7 +21,6 @@ from calibration.calibrators.classes import ClassScaling
 from calibration.calibrators.correction import Correction
 from calibration.calibrators.leaves import Blend, LeafRegression
 from calibration.logits import by_class, logit, sigmoid, softmax_gradient, sum_in_order
-from calibration.parts import lacking
 from calibration.parts.scorer import Scorer
 
 NEAREST = 1e-9  # to 0 or 1, that a probability is taken to lie
@@ -35,11 +34,6 @@ class Effects(NamedTuple):
 
     by_feature: np.ndarray
     base_logit: float | np.ndarray
-
-
-def require_covers(scorer: Scorer) -> None:
-    if scorer.forest_head.leaf_cover is None:
-        raise lacking("the covers that reasons need")
 
 
 def effects(scorer: Scorer, values: Values, n_rows: int, positive: int | None = None) -> Effects:

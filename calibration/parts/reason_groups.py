@@ -12,7 +12,7 @@ from calibration.parts.scorer import Scorer
 
 
 def check(groups: Mapping[str, OneOrMany], features: Iterable[str]) -> None:
-    """`features` are those of every model in the run."""
+    """Refuse groups that overlap, or do not fit the `features` of all the models in a run."""
     if not isinstance(groups, Mapping):
         raise InputError(f"reason_groups is {shown(groups)}.\nGive a dict of names and columns.")
     known = list(dict.fromkeys(features))
@@ -28,7 +28,8 @@ def check(groups: Mapping[str, OneOrMany], features: Iterable[str]) -> None:
                     f"The reason group {shown(name)} holds {shown(member)}, which is no feature.\n"
                     + suggestion(member, known)
                 )
-            if (earlier := group_of.setdefault(folded(member), name)) != name:
+            earlier = group_of.setdefault(folded(member), name)
+            if earlier != name:
                 raise InputError(
                     f"The feature {shown(member)} is in the groups {listed([earlier, name])}.\n"
                     "Keep it in one, or its effect would count twice."
@@ -45,26 +46,28 @@ def check(groups: Mapping[str, OneOrMany], features: Iterable[str]) -> None:
 class ReasonGroups:
     """The reasons that a model can give, in training order. A group stands at its first feature.
 
-    `places` has, for each used feature, the place of its reason in `names`.
+    `indices` has, for each used feature, the index of its reason in `names`.
     """
 
     names: Sequence[str]
-    places: Sequence[int]
-    grouped: frozenset[int]  # the places of the groups
+    indices: Sequence[int]
+    grouped: frozenset[int]  # the indices of the groups
 
     @classmethod
     def of(cls, scorer: Scorer, groups: Mapping[str, OneOrMany]) -> Self:
         group_of = {
             folded(member): str(name) for name in groups for member in as_list(groups[name])
         }
-        reason = {one.name: group_of.get(folded(one.name), one.name) for one in scorer.features}
-        names = list(dict.fromkeys(reason.values()))
-        grouped = frozenset(place for place, name in enumerate(names) if name in group_of.values())
-        return cls(names, [names.index(reason[feature.name]) for feature in scorer.used], grouped)
+        reason_of = {
+            feature: group_of.get(folded(feature.name), feature.name) for feature in scorer.features
+        }
+        names = list(dict.fromkeys(reason_of.values()))
+        grouped = frozenset(index for index, name in enumerate(names) if name in group_of.values())
+        return cls(names, [names.index(reason_of[feature]) for feature in scorer.used], grouped)
 
     def summed(self, by_feature: np.ndarray) -> np.ndarray:
-        """From used features x rows to reasons x rows."""
+        """Add up used features x rows of effects into reasons x rows."""
         by_reason = np.zeros((len(self.names), by_feature.shape[1]))
-        for place, effects in zip(self.places, by_feature, strict=True):
-            by_reason[place] += effects
+        for index, effects in zip(self.indices, by_feature, strict=True):
+            by_reason[index] += effects
         return by_reason

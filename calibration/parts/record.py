@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from calibration.checks import FailedCheck
 from calibration.parts.seen import TOO_MANY, SeenRows, Tally, own_share
 from calibration.parts.spread import Spread
@@ -55,6 +57,12 @@ class Baseline:
             raise ValueError("the baseline's correlations are not square")
         if min(self.design_effects.values(), default=1) < 1:
             raise ValueError("a design effect is below 1")
+
+    def bounds(self, name: str) -> np.ndarray:
+        """Give the bounds that a worker counts a feature's values above. Format 1 has none."""
+        if not self.spreads:
+            return np.empty(0)
+        return self.spreads[name].bounds
 
     def rows_behind(self, name: str) -> float:
         """The number of independent rows that one feature's shares are worth."""

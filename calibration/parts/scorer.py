@@ -175,26 +175,6 @@ class Scorer:
         """Give the leaf that each row reaches, as rows x trees, in the library's own numbers."""
         return self.forest_head.leaves(self.head_inputs(values), n_rows)
 
-    @cached_property
-    def output_types(self) -> dict[str, str]:
-        """The columns that every run adds, with their types in Spark."""
-        first = {"prediction": "string"} if self.classes else {}
-        return first | dict.fromkeys(
-            ["score", "probability", *class_columns(self.classes)], "double"
-        )
-
-    def outputs(self, predicted: Predicted) -> list[np.ndarray]:
-        """Those columns. A row that lacks a score has NaN, and no prediction."""
-        found = [predicted.score, predicted.probability]
-        if not self.classes:
-            return found
-        places = np.where(np.isnan(predicted.probability), -1, predicted.likeliest)
-        return [
-            np.array([*self.classes, None], dtype=object)[places],
-            *found,
-            *predicted.probabilities,
-        ]
-
 
 def take(values: Values, rows: np.ndarray | slice) -> Values:
     """Select some rows of every column."""

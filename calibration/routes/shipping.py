@@ -8,7 +8,8 @@ from pyspark.sql import SparkSession
 from calibration.classic.shipping import SharedTotals, share
 from calibration.parts import ModelParts
 from calibration.scoring import ModelSet
-from calibration.scoring.batches import BatchFunction, FeedTotals, ShippedModel
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
+from calibration.scoring.batches import BatchFunction, ShippedModel
 
 Totals = SharedTotals[FeedTotals] | None  # that each scored batch is added to, if any
 
@@ -17,7 +18,10 @@ def ship_scoring(
     session: SparkSession, models: ModelSet, inputs: Sequence[str], totals: Totals
 ) -> BatchFunction:
     """Give the function with which a worker scores a batch of the columns named in `inputs`."""
-    return BatchFunction.of(models, inputs, partial(ship, session), totals)
+    if totals is None:
+        return BatchFunction.of(models, inputs, partial(ship, session))
+    count = FeedCounter(models)
+    return BatchFunction.of(models, inputs, partial(ship, session), lambda scored: totals.add(count(scored)))
 
 
 def ship(session: SparkSession, model: ModelParts) -> ShippedModel:

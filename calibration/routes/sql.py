@@ -1,6 +1,6 @@
 """A model as a function for Spark SQL."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,30 +10,30 @@ from pyspark.sql import functions as F
 
 from calibration.errors import InputError
 from calibration.parts import ModelParts
+from calibration.parts.scorer import Predicted
 from calibration.routes.shipping import ship
+from calibration.scoring.columns import to_arrow
+from calibration.scoring.rows import Batch, ScoredBatch
 from calibration.spark import clock, compat
 
 
 def register(session: SparkSession, name: str, model: ModelParts) -> None:
-    """The function takes one struct, as SQL cannot check the order of a list of features.
+    """Register a function that gives the probability, or a map of each of several classes'.
 
-    It stays deterministic, because Spark allows no other kind inside an aggregate.
+    It takes one struct, as SQL cannot check the order of a list of features. It stays
+    deterministic, because Spark allows no other kind inside an aggregate.
     """
-    shipped = ship(session, model)
+    get_scorer = ship(session, model)
     zone = session.conf.get(clock.ZONE_SETTING)
-
     positive = model.positive
-    classes = model.scorer.classes if positive is None else ()
+    gives_map = bool(model.scorer.classes) and positive is None
 
     def probability(rows: pa.RecordBatch | pd.DataFrame) -> pa.Array:
-        scorer = shipped()
-        found = scorer.predict(scorer.read(rows), len(rows), positive)
-        if not classes:
-            return pa.array(found.probability, from_pandas=True)
-        is_missing = np.append(np.isnan(found.probability), False)
-        starts = pa.array(np.arange(len(rows) + 1, dtype=np.int32) * len(classes), mask=is_missing)
-        keys = pa.array(classes).take(np.tile(np.arange(len(classes)), len(rows)))
-        return pa.MapArray.from_arrays(starts, keys, found.probabilities.T.ravel())
+        scorer = get_scorer()
+        predicted = ScoredBatch(Batch.of_table(rows, scorer.features), scorer, positive).predicted
+        if gives_map:
+            return _as_maps(predicted, scorer.classes)
+        return to_arrow(predicted.probability)
 
     def require_struct(rows: object) -> None:
         if not isinstance(rows, pa.StructArray | pd.DataFrame):
@@ -50,13 +50,22 @@ def register(session: SparkSession, name: str, model: ModelParts) -> None:
     def with_pandas(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         for rows in batches:
             require_struct(rows)
-            clock.refuse_shifted_times(rows, shipped().readers, zone)
+            clock.refuse_shifted_times(rows, get_scorer().readers, zone)
             yield probability(rows).to_pandas(maps_as_pydicts="strict")
 
-    kind = "map<string,double>" if classes else "double"
+    result_type = "map<string,double>" if gives_map else "double"
     with compat.quietly():
         if compat.has_arrow_udf(session):
-            udf = F.arrow_udf(with_arrow, kind)  # type: ignore[attr-defined]
+            udf = F.arrow_udf(with_arrow, result_type)  # type: ignore[attr-defined]
         else:
-            udf = F.pandas_udf(with_pandas, kind)  # type: ignore[attr-defined]
+            udf = F.pandas_udf(with_pandas, result_type)  # type: ignore[attr-defined]
         session.udf.register(name, udf)
+
+
+def _as_maps(predicted: Predicted, classes: Sequence[str]) -> pa.Array:
+    """Give each row a map from class to probability, or null if it lacks a score."""
+    n_rows = len(predicted.probability)
+    is_null = np.append(np.isnan(predicted.probability), False)
+    starts = pa.array(np.arange(n_rows + 1, dtype=np.int32) * len(classes), mask=is_null)
+    keys = pa.array(classes).take(np.tile(np.arange(len(classes)), n_rows))
+    return pa.MapArray.from_arrays(starts, keys, predicted.probabilities.T.ravel())

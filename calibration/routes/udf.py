@@ -27,7 +27,7 @@ from calibration.routes.mapping import (
 )
 from calibration.routes.shipping import Totals, ship_scoring
 from calibration.scoring import ModelSet
-from calibration.scoring.batches import FeedTotals
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.spark import compat
 from calibration.spark.columns import family, named
 
@@ -146,6 +146,7 @@ def totals_of(frame: DataFrame, scoring: ModelSet) -> FeedTotals:
     """Score a frame for its totals alone. They come back as rows: Connect has no accumulators."""
     inputs, empty = input_columns(frame, scoring), FeedTotals.empty(scoring)
     score_batch = ship_scoring(frame.sparkSession, scoring, list(inputs), None)
+    count = FeedCounter(scoring)
 
     def added_up(batches: Batches, add: Callable[[FeedTotals, pa.RecordBatch], object]) -> Batches:
         totals = FeedTotals(empty)
@@ -154,7 +155,7 @@ def totals_of(frame: DataFrame, scoring: ModelSet) -> FeedTotals:
         yield pa.record_batch({"totals": [pickle.dumps(totals)]})
 
     def of_rows(totals: FeedTotals, batch: pa.RecordBatch) -> None:
-        replace(score_batch, totals=totals)(batch.columns, len(batch))
+        totals.add(count(score_batch.score(score_batch.batch(batch.columns, len(batch)))))
 
     def of_totals(totals: FeedTotals, batch: pa.RecordBatch | pa.Table) -> None:
         for packed in batch.column(0):

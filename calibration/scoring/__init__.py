@@ -1,35 +1,40 @@
-"""Which models run over a table, and which columns each adds. Executors import this folder."""
+"""Score batches of rows with a set of models, on any engine.
+
+A batch runs downward: `ModelSet`, `batches.BatchFunction`, `Scorer`, the forest, the calibrators.
+Executors import this folder, all but `requested`, which builds a `ModelSet` from a user's options.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from calibration import limits, names
-from calibration.errors import InputError, option, shown
+from calibration.errors import InputError, shown
 from calibration.features import Feature
-from calibration.names import folded
-from calibration.parts import ModelParts, reason_groups
-from calibration.scoring.columns import AddedColumns, Grade, Leaves, Predictions
-from calibration.scoring.reasons import Reasons
+from calibration.parts import ModelParts
+from calibration.scoring.columns import AddedColumns
 
 if TYPE_CHECKING:
     from calibration.settings.groups import ColumnOptions
 
-KINDS: tuple[type[AddedColumns], ...] = (Predictions, Grade, Leaves, Reasons)
 Models: TypeAlias = Mapping[str, ModelParts]
 ALONE = ""  # the name of a model that runs alone
 
 
 @dataclass(frozen=True)
 class ModelRun:
-    name: str  # empty for a model that runs alone
+    """One model of a set, and the columns that it adds, each after the `prefix`."""
+
+    name: str
     model: ModelParts
     prefix: str
     columns: tuple[AddedColumns, ...]
 
     @property
-    def also_reads(self) -> list[Feature]:
-        return [feature for added in self.columns for feature in added.reads]
+    def used(self) -> list[Feature]:
+        """The features that the model reads, and then any that its added columns read."""
+        for_columns = [feature for added in self.columns for feature in added.reads]
+        return [*self.model.scorer.readers, *for_columns]
 
     @property
     def computed(self) -> dict[str, str]:
@@ -43,8 +48,9 @@ class ModelRun:
 
 @dataclass(frozen=True)
 class ModelSet:
-    """With `names_model`, each model's columns end with its `model_id`, as published scores do.
+    """The models that run over one table.
 
+    With `names_model`, each model's columns end with its `model_id`, as published scores do.
     `ids` are the columns that the totals of a night count ids in. They reach the workers too.
     """
 
@@ -52,92 +58,76 @@ class ModelSet:
     names_model: bool = False
     ids: tuple[str, ...] = ()
 
-    @classmethod
+    @staticmethod
     def of(
-        cls,
         models: Models,
         options: "ColumnOptions",
         *,
         positive: object = None,
         names_model: bool = False,
-    ) -> Self:
-        if options.prefix and any(models):
-            raise InputError(
-                f"{option('prefix')} is for a single model.\n"
-                "Leave it out: the columns of each named model begin with its name."
-            )
-        if options.reasons:
-            features = (one.name for model in models.values() for one in model.scorer.features)
-            reason_groups.check(options.reason_groups, features)
-        runs = []
-        for name, whole in models.items():
-            prefix = f"{name}_" if name else options.prefix
-            try:
-                model = whole.for_class(positive, strict=False)
-                asked_for = [kind.of(options, model) for kind in KINDS]
-            except InputError as error:
-                raise InputError(f"Model {shown(name)}: {error}" if name else str(error)) from None
-            runs.append(ModelRun(name, model, prefix, tuple(filter(None, asked_for))))
-        added = [column for run in runs for column in run.computed]
-        names.find_all(added, added, "added")  # one model's class may spell another's column
-        return cls(tuple(runs), names_model)
+    ) -> "ModelSet":
+        from calibration.scoring.requested import model_set
+
+        return model_set(models, options, positive=positive, names_model=names_model)
 
     @property
     def computed(self) -> dict[str, str]:
+        """The names and Spark types of every model's computed columns, in order."""
         return {name: kind for run in self.runs for name, kind in run.computed.items()}
 
     @property
     def added(self) -> dict[str, str | None]:
         """Every added column in order, with its text if that is the same in all rows."""
-        found: dict[str, str | None] = {}
+        added: dict[str, str | None] = {}
         for run in self.runs:
-            found |= dict.fromkeys(run.computed)
+            added |= dict.fromkeys(run.computed)
             if self.names_model:
-                found[f"{run.prefix}model_id"] = run.model.model_id
-        return found
+                added[f"{run.prefix}model_id"] = run.model.model_id
+        return added
 
     @property
     def features(self) -> list[Feature]:
+        """Every model's features, used or not. A table must hold them all."""
         return [feature for run in self.runs for feature in run.model.scorer.features]
 
     @property
     def used(self) -> list[Feature]:
-        return [
-            feature for run in self.runs for feature in (*run.model.scorer.readers, *run.also_reads)
-        ]
+        """The features whose values must reach Python."""
+        return [feature for run in self.runs for feature in run.used]
 
     def readers(self, columns: Sequence[str]) -> dict[str, list[Feature]]:
-        """The table's columns that some model uses, each with the features that read it.
+        """Give the table's columns that some model uses, each with the features that read it.
 
         The table must hold the features that go unused too. An id that is no feature has none.
         """
         names.find_all(columns, dict.fromkeys(feature.name for feature in self.features), "feature")
-        found: dict[str, list[Feature]] = {}
+        readers: dict[str, list[Feature]] = {}
         spellings = names.find_all(columns, (feature.name for feature in self.used), "feature")
         for name, feature in zip(spellings, self.used, strict=True):
-            found.setdefault(name, []).append(feature)
+            readers.setdefault(name, []).append(feature)
         for name in names.find_all(columns, self.ids, "id"):
-            found.setdefault(name, [])
-        return found
+            readers.setdefault(name, [])
+        return readers
 
 
-def by_name(given: Any) -> dict[str, Any]:
-    """From a public function's argument: a model or its path, or a dict of those."""
-    if not isinstance(given, Mapping):
-        return {ALONE: given}
-    if not given:
+def by_name(models: Any) -> dict[str, Any]:
+    """Name the models of a public function's argument: a model or its path, or a dict of those."""
+    if not isinstance(models, Mapping):
+        return {ALONE: models}
+    if not models:
         raise InputError("The dict of models is empty.\nGive at least one, under its name.")
-    limits.check(len(given), limits.MODELS, "models", "Score them in several runs.")
+    limits.check(len(models), limits.MODELS, "models", "Score them in several runs.")
     spellings: dict[str, str] = {}
-    for name in given:
+    for name in models:
         if not isinstance(name, str) or not name or name != name.strip():
             raise InputError(
                 f"A model's name is {shown(name)}.\n"
                 "Give each some text, with no space round it: the name goes before its columns."
             )
-        if (earlier := spellings.setdefault(folded(name), name)) != name:
+        earlier = spellings.setdefault(names.folded(name), name)
+        if earlier != name:
             raise InputError(
                 f"The models {shown(earlier)} and {shown(name)} would add the same columns.\n"
                 "Rename one: letter case does not tell columns apart."
             )
-    return dict(given)
+    return dict(models)

@@ -1,33 +1,39 @@
-"""What is done with each batch of Arrow arrays, on either route and on pandas."""
+"""Score a batch with every model of a set: on a worker by either route, or on a table in memory."""
 
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from importlib import import_module
-from typing import Any, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
 from calibration import limits
-from calibration.features import Feature
+from calibration.features import LocalTable
 from calibration.forest.runner import precompile
-from calibration.measures.drift.ids import IdTotals
-from calibration.measures.drift.totals import Bounds, DriftTotals, Encoded
 from calibration.names import folded
 from calibration.parts import ModelParts
 from calibration.parts.scorer import Scorer
-from calibration.scoring import ModelSet
-from calibration.scoring.columns import AddedColumns, Batch
+from calibration.scoring import ALONE, ModelRun, ModelSet
+from calibration.scoring.columns import AddedColumns, Computed, Predictions, to_arrow, to_numpy
+from calibration.scoring.rows import Batch, ScoredBatch
+
+GetScorer = Callable[[], Scorer]
+Observer = Callable[[Sequence[ScoredBatch]], None]
+
+
+class _Shared(Protocol):
+    @property
+    def value(self) -> Scorer: ...
 
 
 @dataclass(frozen=True)
 class ShippedModel:
-    """A model on its way to the workers. `packed` is its scorer, or a broadcast of that."""
+    """A model on its way to the workers. Call it there to get its scorer."""
 
     model_id: str
-    packed: Any = field(compare=False)
+    packed: _Shared = field(compare=False)
 
     def __call__(self) -> Scorer:
         return _unpacked(self)
@@ -35,94 +41,95 @@ class ShippedModel:
 
 @lru_cache(limits.MODELS)
 def _unpacked(model: ShippedModel) -> Scorer:
-    """A worker lays a model out once, for all the tasks that bring it."""
-    scorer: Scorer = getattr(model.packed, "value", model.packed)
+    """Keep a worker's scorers, so that it lays each out once for all the tasks that bring it."""
+    scorer = model.packed.value
     if scorer.has_forest:
-        prepare_worker()
+        _prepare_worker()
     return scorer
 
 
 @cache
-def prepare_worker() -> None:
-    """Import numba and compile, which makes many objects that last.
-
-    Searching those for garbage, now and after each task, would take a worker a second.
-    """
+def _prepare_worker() -> None:
     gc.disable()
     try:
         precompile()
-        import_module("calibration.measures.drift.counting")
     finally:
         gc.freeze()
         gc.enable()
 
 
-class FeedTotals(list[DriftTotals]):
-    """Each model's totals so far. It adds as one of Spark's accumulators does."""
+def in_this_process(model: ModelParts) -> GetScorer:
+    """Stand in for shipping, where batches are scored on the driver."""
+    return lambda: model.scorer
 
-    @classmethod
-    def empty(cls, models: ModelSet) -> Self:
-        return cls(DriftTotals.empty(Bounds.of(run.model), len(models.ids)) for run in models.runs)
 
-    def add(self, more: Sequence[DriftTotals]) -> None:
-        self[:] = [one + other for one, other in zip(self, more, strict=True)]
+class _WorkerRun(NamedTuple):
+    """What a worker needs of a `ModelRun`. The model's record stays on the driver."""
+
+    get_scorer: GetScorer
+    positive: int | None
+    columns: Sequence[AddedColumns]
 
 
 @dataclass(frozen=True)
 class BatchFunction:
-    """`inputs` names a batch's arrays. Each batch adds every model's `DriftTotals` to `totals`."""
+    """The one function that scores a batch. It can be pickled, and sent to workers.
+
+    `inputs` names a batch's arrays. To fold a state over the scored batches, such as the totals of
+    drift, call `score`; or give `observe`, which sees each batch whose columns are computed.
+    """
 
     inputs: Sequence[str]
-    runs: Sequence[tuple[Callable[[], Scorer], Sequence[AddedColumns], Bounds, int | None]]
-    ids: Sequence[str]
-    totals: Any = None
+    runs: Sequence[_WorkerRun]
+    observe: Observer | None = None
 
     @classmethod
     def of(
         cls,
         models: ModelSet,
         inputs: Sequence[str],
-        ship: Callable[[ModelParts], Callable[[], Scorer]],
-        totals: Any,
+        ship: Callable[[ModelParts], GetScorer] = in_this_process,
+        observe: Observer | None = None,
     ) -> Self:
-        runs = [
-            (ship(run.model), run.columns, Bounds.of(run.model), run.model.positive)
-            for run in models.runs
-        ]
-        return cls([*map(folded, inputs)], runs, [*map(folded, models.ids)], totals)
+        runs = [_WorkerRun(ship(run.model), run.model.positive, run.columns) for run in models.runs]
+        return cls([folded(name) for name in inputs], runs, observe)
 
     @property
     def values_a_row(self) -> int:
-        return sum(added.values_a_row for _, columns, *_ in self.runs for added in columns)
+        """About how many values each row gains, so that a worker can size its batches."""
+        return sum(added.values_a_row for run in self.runs for added in run.columns)
 
     def __call__(self, arrays: Sequence[pa.Array], n_rows: int) -> list[pa.Array]:
-        """Every model's computed columns, in order."""
-        by_name, computed, totals = dict(zip(self.inputs, arrays, strict=False)), [], []
+        """Give every model's computed columns, in order."""
+        return [to_arrow(column) for column in self.compute(self.batch(arrays, n_rows))]
 
-        def column(feature: Feature) -> pa.Array:
-            return by_name[folded(feature.name)]
+    def batch(self, arrays: Sequence[pa.Array], n_rows: int) -> Batch:
+        """Name a batch's arrays. Any after the `inputs` are passed over."""
+        return Batch(dict(zip(self.inputs, arrays, strict=False)), n_rows)
 
-        @cache  # models often read a column alike
-        def encode(feature: Feature) -> tuple[np.ndarray, int]:
-            return feature.encode(column(feature))
+    def score(self, batch: Batch) -> list[ScoredBatch]:
+        """Give the batch under each model. Nothing is computed until it is read."""
+        return [ScoredBatch(batch, run.get_scorer(), run.positive) for run in self.runs]
 
-        ids = IdTotals.of([by_name[name] for name in self.ids])
-        for unpack, columns, bounds, positive in self.runs:
-            scorer, also = unpack(), (feature for added in columns for feature in added.reads)
-            batch = Batch(
-                scorer,
-                {one: encode(one)[0] for one in (*scorer.readers, *also)},
-                n_rows,
-                positive,
-                column,
-            )
-            computed += [array for added in columns for array in added.compute(batch)]
-            if self.totals is not None:
-                encoded = [
-                    Encoded(one.without_unseen(batch.values[one]), encode(one)[1], column(one))
-                    for one in scorer.used
-                ]
-                totals.append(DriftTotals.of(batch.predicted, encoded, ids, bounds))
-        if totals:
-            self.totals.add(totals)
+    def compute(self, batch: Batch) -> list[Computed]:
+        """Give every model's computed columns, each in the form that was cheapest to make."""
+        scored = self.score(batch)
+        computed: list[Computed] = []
+        for run, under_model in zip(self.runs, scored, strict=True):
+            for added in run.columns:
+                computed += added.compute(under_model)
+        if self.observe:
+            self.observe(scored)
         return computed
+
+
+def score_table(table: LocalTable, models: ModelSet) -> dict[str, np.ndarray]:
+    """Give the models' computed columns for a pandas frame or an Arrow table, by name."""
+    computed = BatchFunction.of(models, ()).compute(Batch.of_table(table, models.features))
+    return dict(zip(models.computed, map(to_numpy, computed), strict=True))
+
+
+def predict_table(table: LocalTable, model: ModelParts) -> dict[str, np.ndarray]:
+    """Give only the columns that every run adds, for one model."""
+    run = ModelRun(ALONE, model, "", (Predictions(model.scorer.classes),))
+    return score_table(table, ModelSet((run,)))

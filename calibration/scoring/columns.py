@@ -1,104 +1,102 @@
 """The columns that scoring can add: what a kind must do, and the simple kinds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from calibration.calibrators.base import Values
 from calibration.features import Feature
 from calibration.names import class_columns
 from calibration.parts import ModelParts
-from calibration.parts.scorer import Predicted, Scorer
 from calibration.parts.seen import SeenRows
 from calibration.parts.spread import Slicing
+from calibration.scoring.rows import ScoredBatch
 from calibration.settings.grades import Grades
 
 if TYPE_CHECKING:
     from calibration.settings.groups import ColumnOptions
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Some rows under one model. `column` gives a used feature's values as they came."""
+class Texts(NamedTuple):
+    """A column of text, as each row's index among a few `choices`."""
 
-    scorer: Scorer
-    values: Values
-    n_rows: int
-    positive: int | None
-    column: Callable[[Feature], pa.Array]
+    choices: Sequence[str]
+    indices: np.ndarray
+    is_null: np.ndarray
 
-    @cached_property
-    def predicted(self) -> Predicted:
-        return self.scorer.predict(self.values, self.n_rows, self.positive)
 
-    @property
-    def probability(self) -> np.ndarray:
-        return self.predicted.probability
+Computed: TypeAlias = np.ndarray | Texts | pa.Array  # in a NumPy array, NaN stands for null
+
+
+def to_arrow(column: Computed) -> pa.Array:
+    if isinstance(column, Texts):
+        indices = pa.array(column.indices, mask=column.is_null)
+        return pa.array(column.choices, pa.string()).take(indices)
+    if isinstance(column, np.ndarray):
+        return pa.array(column, from_pandas=True)
+    return column
+
+
+def to_numpy(column: Computed) -> np.ndarray:
+    """Give an array that the caller may change. A null is NaN, or None among texts."""
+    if isinstance(column, Texts):
+        return np.array([*column.choices, None], object)[np.where(column.is_null, -1, column.indices)]
+    if isinstance(column, np.ndarray):
+        return column.copy()
+    return column.to_numpy(zero_copy_only=False, writable=True)
+
+
+def as_lists(matrix: np.ndarray) -> pa.Array:
+    """Turn each row of a matrix into one of Arrow's lists."""
+    starts = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(starts, matrix.ravel())
 
 
 class AddedColumns(ABC):
-    """Made on the driver for one model, and sent to the workers."""
+    """One kind of output, for one model. It is made on the driver, and sent to the workers."""
 
     values_a_row = 1  # so that a worker can size its batches
     reads: Sequence[Feature] = ()  # beside the features that the model uses
 
     @classmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
-        """None unless the options ask for these columns. Refuse a model that cannot give them."""
+        """Give None unless the options ask for these columns. Refuse a model that has none."""
         return None
 
     @abstractmethod
     def types(self) -> dict[str, str]:
-        """The columns' names, before any prefix, and their types in Spark."""
+        """Give the columns' names, before any prefix, and their types in Spark."""
 
     @abstractmethod
-    def compute(self, batch: Batch) -> list[pa.Array]: ...
-
-
-def as_lists(matrix: np.ndarray) -> pa.Array:
-    """A list for each row."""
-    starts = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
-    return pa.ListArray.from_arrays(starts, matrix.ravel())
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        """Give the columns for one batch, in the order of `types`."""
 
 
 class Predictions(AddedColumns):
-    """`score` and `probability`, which every run adds; and those of several classes."""
+    """`score` and `probability`. Several classes add `prediction`, and each one's probability."""
 
-    def __init__(self, types: dict[str, str]) -> None:
-        self._types, self.values_a_row = types, len(types) - 1
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+        self.values_a_row = len(self.types()) - 1
 
     @classmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self:
-        return cls(model.scorer.output_types)
+        return cls(model.scorer.classes)
 
     def types(self) -> dict[str, str]:
-        return self._types
+        numbers = dict.fromkeys(["score", "probability", *class_columns(self._classes)], "double")
+        if not self._classes:
+            return numbers
+        return {"prediction": "string"} | numbers
 
-    def compute(self, batch: Batch) -> list[pa.Array]:
-        """NaN, from a missing score column, becomes null."""
-        found, classes = batch.predicted, batch.scorer.classes
-        numbers = [found.score, found.probability, *found.probabilities[: len(classes)]]
-        arrays = [pa.array(values, from_pandas=True) for values in numbers]
-        if classes:
-            places = pa.array(found.likeliest, mask=np.isnan(found.probability))
-            arrays.insert(0, pa.array(classes, pa.string()).take(places))
-        return arrays
-
-
-class ClassScores(Predictions):
-    """What `evaluate` adds for itself: the score of each of several classes."""
-
-    @classmethod
-    def of(cls, options: "ColumnOptions", model: ModelParts) -> Self:
-        return cls(dict.fromkeys(class_columns(model.scorer.classes, "score"), "double"))
-
-    def compute(self, batch: Batch) -> list[pa.Array]:
-        return [pa.array(values, from_pandas=True) for values in batch.predicted.scores]
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        predicted = batch.predicted
+        if not self._classes:
+            return [predicted.score, predicted.probability]
+        prediction = Texts(self._classes, predicted.likeliest, np.isnan(predicted.probability))
+        return [prediction, predicted.score, predicted.probability, *predicted.probabilities]
 
 
 class Grade(AddedColumns):
@@ -116,10 +114,9 @@ class Grade(AddedColumns):
     def types(self) -> dict[str, str]:
         return {"grade": "string"}
 
-    def compute(self, batch: Batch) -> list[pa.Array]:
-        places = self._grades.places(batch.probability)
-        names = pa.array(self._grades.names, pa.string())
-        return [names.take(pa.array(places, mask=np.isnan(batch.probability)))]
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        probability = batch.predicted.probability
+        return [Texts(self._grades.names, self._grades.places(probability), np.isnan(probability))]
 
 
 class Leaves(AddedColumns):
@@ -130,31 +127,46 @@ class Leaves(AddedColumns):
 
     @classmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
-        return cls(model.scorer.forest_head.forest.n_trees) if options.leaves else None
+        if not options.leaves:
+            return None
+        return cls(model.scorer.forest_head.forest.n_trees)
 
     def types(self) -> dict[str, str]:
         return {"leaves": "array<int>"}
 
-    def compute(self, batch: Batch) -> list[pa.Array]:
-        return [as_lists(batch.scorer.leaves(batch.values, len(batch.probability)))]
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        return [as_lists(batch.scorer.leaves(batch.values, batch.rows.n_rows))]
+
+
+class ClassScores(Predictions):
+    """What `evaluate` adds for itself: the score of each of several classes."""
+
+    def types(self) -> dict[str, str]:
+        return dict.fromkeys(class_columns(self._classes, "score"), "double")
+
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        return list(batch.predicted.scores[: len(self._classes)])
 
 
 class SeenMarks(AddedColumns):
-    """What `evaluate` adds for itself: the `mark` by which model/seen.py knows a training row."""
+    """What `evaluate` adds for itself: the `mark` by which parts/seen.py knows a training row."""
 
     def __init__(self, seen: SeenRows, features: Sequence[Feature]) -> None:
-        self._seen, self.reads = seen, [features[place] for place in seen.places]
+        self._seen = seen
+        self.reads = [features[index] for index in seen.places]
 
     @classmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         seen = model.record.seen
-        return cls(seen, model.scorer.features) if seen.forest or seen.leaves else None
+        if not (seen.forest or seen.leaves):
+            return None
+        return cls(seen, model.scorer.features)
 
     def types(self) -> dict[str, str]:
         return {"mark": "bigint"}
 
-    def compute(self, batch: Batch) -> list[pa.Array]:
-        return [pa.array(self._seen.marks([batch.values[feature] for feature in self.reads]))]
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        return [self._seen.marks([batch.rows.numbers(feature) for feature in self.reads])]
 
 
 class Slices(AddedColumns):
@@ -164,13 +176,14 @@ class Slices(AddedColumns):
     """
 
     def __init__(self, slicings: Sequence[Slicing]) -> None:
-        self.slicings, self.values_a_row = slicings, len(slicings)
+        self.slicings = slicings
+        self.values_a_row = len(slicings)
         self.reads = [slicing.feature for slicing in slicings]
 
     def types(self) -> dict[str, str]:
         return {"slices": "array<int>"}
 
-    def compute(self, batch: Batch) -> list[pa.Array]:
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
         firsts = np.cumsum([0, *(slicing.size for slicing in self.slicings[:-1])], dtype=np.int32)
-        by_feature = [one.slices(batch.values[one.feature]) for one in self.slicings]
-        return [as_lists(np.array(by_feature).T + firsts)]
+        slices = [slicing.slices(batch.rows.numbers(slicing.feature)) for slicing in self.slicings]
+        return [as_lists(np.array(slices).T + firsts)]

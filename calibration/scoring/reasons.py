@@ -1,5 +1,6 @@
 """`reason_1`, `reason_1_effect` and so on: the features that raise a probability most."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -8,12 +9,14 @@ import pyarrow.compute as pc
 
 from calibration.errors import InputError, option
 from calibration.features import Feature
-from calibration.features.columns import as_arrow, spelt
+from calibration.features.columns import spelt
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.parts import ModelParts
-from calibration.parts.effects import effects, require_covers
+from calibration.parts.effects import effects
 from calibration.parts.reason_groups import ReasonGroups
-from calibration.scoring.columns import AddedColumns, Batch
+from calibration.parts.scorer import take
+from calibration.scoring.columns import AddedColumns, Computed, Texts
+from calibration.scoring.rows import ScoredBatch
 
 if TYPE_CHECKING:
     from calibration.settings.groups import ColumnOptions
@@ -23,85 +26,90 @@ _NO_REASON = -1
 
 
 class Reasons(AddedColumns):
+    """Each row's largest positive effects. Where it has too few, the last columns are null."""
+
     def __init__(self, options: "ColumnOptions", groups: ReasonGroups) -> None:
-        self._count, self._above, self._groups = options.reasons, options.reasons_above, groups
-        self._least, self._endings = options.reasons_min_effect, {"": "string", "_effect": "double"}
-        if options.reason_values:
-            self._endings["_value"] = "string"
-        self.values_a_row = len(self._endings) * self._count
+        self._count = options.reasons
+        self._above = -1.0 if options.reasons_above is None else options.reasons_above
+        self._least_effect = options.reasons_min_effect
+        self._with_values = options.reason_values
+        self._groups = groups
+        self.values_a_row = len(self.types())
 
     @classmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
         if options.reasons:
-            require_covers(model.scorer)
+            model.require_reasons()
             return cls(options, ReasonGroups.of(model.scorer, options.reason_groups))
         asked = {
             "reasons-above": options.reasons_above is not None,
             "reasons-min-effect": options.reasons_min_effect,
             "reason-values": options.reason_values,
         }
-        for name in filter(asked.get, asked):
-            raise InputError(
-                f"{option(name)} is about the rows' reasons.\n"
-                f"Say how many each gets, such as {option('reasons', 4)}."
-            )
+        for name, is_asked in asked.items():
+            if is_asked:
+                raise InputError(
+                    f"{option(name)} is about the rows' reasons.\n"
+                    f"Say how many each gets, such as {option('reasons', 4)}."
+                )
         return None
 
     def types(self) -> dict[str, str]:
-        return {
-            f"reason_{rank}{ending}": kind
-            for rank in range(1, self._count + 1)
-            for ending, kind in self._endings.items()
-        }
+        types = {}
+        for rank in range(1, self._count + 1):
+            types[f"reason_{rank}"] = "string"
+            types[f"reason_{rank}_effect"] = "double"
+            if self._with_values:
+                types[f"reason_{rank}_value"] = "string"
+        return types
 
-    def compute(self, batch: Batch) -> list[pa.Array]:
-        shape = (self._count, len(batch.probability))
-        reasons, sizes = np.full(shape, _NO_REASON, dtype=np.int32), np.zeros(shape)
-        chosen = np.flatnonzero(batch.probability > (-1 if self._above is None else self._above))
+    def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        shape = (self._count, batch.rows.n_rows)
+        reasons = np.full(shape, _NO_REASON, dtype=np.int32)
+        sizes = np.zeros(shape)
+        explained = np.flatnonzero(batch.predicted.probability > self._above)
         step = _EFFECTS_AT_ONCE // max(len(batch.scorer.features), len(batch.scorer.classes))
-        for start in range(0, len(chosen), step):
-            rows = chosen[start : start + step]
-            found = effects(
-                batch.scorer,
-                {one: batch.values[one][rows] for one in batch.values},
-                len(rows),
-                batch.positive,
-            )
-            reasons[:, rows], sizes[:, rows] = self._largest(self._groups.summed(found.by_feature))
-        names = pa.array(self._groups.names, pa.string())
-        arrays = []
+        for start in range(0, len(explained), step):
+            rows = explained[start : start + step]
+            by_feature, _ = effects(batch.scorer, take(batch.values, rows), len(rows), batch.positive)
+            reasons[:, rows], sizes[:, rows] = self._largest(self._groups.summed(by_feature))
+        columns: list[Computed] = []
         for reason, size in zip(reasons, sizes, strict=True):
-            absent = reason == _NO_REASON
-            arrays += [names.take(pa.array(reason, mask=absent)), pa.array(size, mask=absent)]
-            if "_value" in self._endings:
-                arrays.append(self._values(batch, reason))
-        return arrays
-
-    def _values(self, batch: Batch, reason: np.ndarray) -> pa.Array:
-        texts, places = [pa.nulls(1, pa.string())], np.zeros(len(reason), np.int64)
-        for feature, place in zip(batch.scorer.used, self._groups.places, strict=True):
-            if place not in self._groups.grouped and len(rows := np.flatnonzero(reason == place)):
-                places[rows] = sum(map(len, texts)) + np.arange(len(rows))
-                given = batch.column(feature).take(rows)
-                texts.append(_as_text(feature, batch.values[feature][rows], given))
-        return pa.concat_arrays(texts).take(places)
+            is_null = reason == _NO_REASON
+            columns += [Texts(self._groups.names, reason, is_null), pa.array(size, mask=is_null)]
+            if self._with_values:
+                columns.append(self._values(batch, reason))
+        return columns
 
     def _largest(self, by_reason: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Ranks x rows of places, and of effects. Among equals, `argmax` takes the first."""
+        """Give each row's best reasons and their effects, as ranks x rows. The first tie wins."""
         by_row, rows = by_reason.T.copy(), np.arange(by_reason.shape[1])
-        places, sizes = [], []
-        for _ in range(self._count):
-            places.append(by_row.argmax(axis=1))
-            sizes.append(by_row[rows, places[-1]])
-            by_row[rows, places[-1]] = 0.0
-        found = np.array(sizes)
-        return np.where((found > 0) & (found >= self._least), places, _NO_REASON), found
+        reasons = np.empty((self._count, len(rows)), np.int64)
+        sizes = np.empty(reasons.shape)
+        for rank in range(self._count):
+            reasons[rank] = by_row.argmax(axis=1)
+            sizes[rank] = by_row[rows, reasons[rank]]
+            by_row[rows, reasons[rank]] = 0.0
+        is_worth_giving = (sizes > 0) & (sizes >= self._least_effect)
+        return np.where(is_worth_giving, reasons, _NO_REASON), sizes
+
+    def _values(self, batch: ScoredBatch, reason: np.ndarray) -> pa.Array:
+        """Give the value of each row's reason, as text. A group has none."""
+        texts = [pa.nulls(1, pa.string())]
+        index_of_text = np.zeros(len(reason), np.int64)
+        for feature, index in zip(batch.scorer.used, self._groups.indices, strict=True):
+            rows = np.flatnonzero(reason == index)
+            if len(rows) and index not in self._groups.grouped:
+                index_of_text[rows] = sum(map(len, texts)) + np.arange(len(rows))
+                column = batch.rows.column(feature.name).take(rows)
+                texts.append(_as_text(feature, batch.values[feature][rows], column))
+        return pa.concat_arrays(texts).take(index_of_text)
 
 
-def _as_text(feature: Feature, numbers: np.ndarray, given: pa.Array) -> pa.Array:
-    """From the model's own numbers where it can be, as those are the same on every route."""
-    if feature.kind == "category" or pa.types.is_boolean(given.type):
-        return spelt(as_arrow(given))
+def _as_text(feature: Feature, numbers: np.ndarray, column: pa.Array) -> pa.Array:
+    """Write a feature's values. The model's own numbers serve where they can: no route differs."""
+    if feature.kind == "category" or pa.types.is_boolean(column.type):
+        return spelt(column)
     values = pa.array(numbers, from_pandas=True)
     if feature.kind == "time":
         milliseconds = pc.round(pc.multiply(values.cast(pa.float64()), MICROSECONDS_A_DAY / 1000))

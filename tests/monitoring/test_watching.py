@@ -12,7 +12,8 @@ import calibration
 from calibration.measures.drift.features import FeedUnits
 from calibration.measures.drift.summary import ModelDrift
 from calibration.scoring import ModelSet
-from calibration.scoring.batches import BatchFunction, FeedTotals
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
+from calibration.scoring.batches import BatchFunction
 from calibration.settings import gates
 from calibration.settings.groups import ColumnOptions
 
@@ -24,7 +25,8 @@ def watch(model, rows, n_batches=1, units=None):
     """As the workers do, with no JVM."""
     models = ModelSet.of({"": model._parts}, ColumnOptions())
     totals, read = FeedTotals.empty(models), list(models.readers(rows.columns))
-    score_batch = BatchFunction.of(models, read, lambda parts: lambda: parts.scorer, totals)
+    count = FeedCounter(models)
+    score_batch = BatchFunction.of(models, read, observe=lambda scored: totals.add(count(scored)))
     for places in np.array_split(np.arange(len(rows)), n_batches):
         score_batch([pa.array(rows[name].iloc[places]) for name in read], len(places))
     return ModelDrift(model._parts, totals[0], units)

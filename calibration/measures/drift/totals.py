@@ -1,51 +1,31 @@
-"""Totals of a feed, which workers keep while they score it."""
+"""Totals of a feed, which add up over its batches. Workers keep them while they score."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calibration.features import Feature
 from calibration.features.columns import plain_text
 from calibration.measures.drift.ids import IdTotals
 from calibration.parts import ModelParts
-from calibration.parts.scorer import Predicted
+from calibration.scoring import ModelSet
+from calibration.scoring.rows import Batch, ScoredBatch
 from calibration.spelling import MISSING_WORDS
 
 WORD_FOR_MISSING = -0.5  # in a sample, for a new category such as NULL, which a failed join leaves
 _WORDS_FOR_MISSING = pa.array([*MISSING_WORDS, "unknown", "missing"], pa.large_string())
-_MOST_ROWS, _MOST_VALUES = 1000, 100_000
+_MOST_ROWS, _MOST_VALUES = 1000, 100_000  # in a sample
 # Probabilities are counted by the leading bits of their odds: 16 steps to a doubling.
 _LEAST_ODDS, _STEPS, _DROPPED_BITS = 2.0**-32, 1024, 48
 
 
-class Encoded(NamedTuple):
-    """A used feature in one batch. Its `values` are NaN where they are missing or unseen."""
-
-    values: np.ndarray
-    n_unseen: int
-    as_given: pa.Array
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        """Give some rows' values, with a negative hash for each unseen one."""
-        values = self.values[rows].astype(np.float64)
-        if self.n_unseen:
-            from calibration.measures.drift.counting import text_hashes  # the driver needs no numba
-
-            is_unread = np.isnan(values)
-            text = self.as_given.take(rows[is_unread]).cast(pa.large_string()).fill_null("")
-            hashes = text_hashes(text) % np.uint64(2**32)
-            is_word = np.asarray(pc.is_in(plain_text(text), _WORDS_FOR_MISSING))
-            codes = np.where(is_word, WORD_FOR_MISSING, -1.0 * hashes)
-            values[is_unread] = np.where(hashes == 0, np.nan, codes)
-        return values
-
-
 @dataclass(frozen=True)
 class SampledRows:
-    """Each row of a feed draws a random number, and the rows with the smallest draws are kept.
+    """A random sample that adds up: each row draws a number, and the smallest draws are kept.
 
     A category that is new to the model has a negative number, the same wherever its text is.
     """
@@ -54,22 +34,40 @@ class SampledRows:
     values: np.ndarray  # features x rows
 
     @classmethod
-    def of(cls, columns: Sequence[Encoded], n_rows: int, seed: int) -> Self:
-        random, size = np.random.default_rng(abs(seed)), min(n_rows, _size(len(columns)))
-        # The smallest of `n_rows` exponential draws, without making the others.
-        draws = np.cumsum(random.exponential(size=size) / (n_rows - np.arange(size)))
-        rows = random.choice(n_rows, size, replace=False)
-        values = np.array([column.take(rows) for column in columns], float)
-        return cls(draws, values.reshape(len(columns), size))
+    def of(cls, batch: Batch, features: Sequence[Feature], seed: int) -> Self:
+        random = np.random.default_rng(abs(seed))
+        size = min(batch.n_rows, _sample_size(len(features)))
+        # These are the smallest of the rows' exponential draws, without making the others.
+        draws = np.cumsum(random.exponential(size=size) / (batch.n_rows - np.arange(size)))
+        rows = random.choice(batch.n_rows, size, replace=False)
+        values = np.array([_sampled_values(batch, feature, rows) for feature in features], float)
+        return cls(draws, values.reshape(len(features), size))
 
     def __add__(self, other: "SampledRows") -> "SampledRows":
         draws = np.concatenate([self.draws, other.draws])
-        kept = np.argsort(draws, kind="stable")[: _size(len(self.values))]
+        kept = np.argsort(draws, kind="stable")[: _sample_size(len(self.values))]
         return SampledRows(draws[kept], np.hstack([self.values, other.values]).take(kept, axis=1))
 
 
-def _size(n_features: int) -> int:
+def _sample_size(n_features: int) -> int:
     return min(_MOST_ROWS, _MOST_VALUES // max(n_features, 1))
+
+
+def _sampled_values(batch: Batch, feature: Feature, rows: np.ndarray) -> np.ndarray:
+    """Give a feature's numbers in some rows, with a negative hash for each unseen category."""
+    from calibration.measures.drift.counting import text_hashes  # the driver needs no numba
+
+    numbers, n_unseen = batch.encode(feature)
+    values = feature.without_unseen(numbers[rows]).astype(np.float64)
+    if n_unseen:
+        is_unread = np.isnan(values)
+        unread = batch.column(feature.name).take(rows[is_unread])
+        text = unread.cast(pa.large_string()).fill_null("")
+        hashes = text_hashes(text) % np.uint64(2**32)
+        is_word = np.asarray(pc.is_in(plain_text(text), _WORDS_FOR_MISSING))
+        codes = np.where(is_word, WORD_FOR_MISSING, -1.0 * hashes)
+        values[is_unread] = np.where(hashes == 0, np.nan, codes)
+    return values
 
 
 @dataclass(frozen=True)
@@ -82,19 +80,17 @@ class Bounds:
 
     @classmethod
     def of(cls, model: ModelParts) -> Self:
-        spreads = model.record.baseline.spreads
+        baseline = model.record.baseline
         return cls(
-            np.array(model.record.baseline.probability_edges, dtype=float),
-            tuple(
-                spreads[one.name].bounds if spreads else np.empty(0) for one in model.scorer.used
-            ),
-            tuple(np.array(one.probability_edges, dtype=float) for one in model.record.classes),
+            np.array(baseline.probability_edges, dtype=float),
+            tuple(baseline.bounds(feature.name) for feature in model.scorer.used),
+            tuple(np.array(entry.probability_edges, dtype=float) for entry in model.record.classes),
         )
 
 
 @dataclass(frozen=True)
 class DriftTotals:
-    """Totals over scored rows, which add up. `nulls` and `unseen` follow the used features."""
+    """One model's totals over scored rows. `nulls` and `unseen` follow the used features."""
 
     rows: int
     in_bins: np.ndarray  # of the probability. A row that has none is in no bin.
@@ -109,60 +105,84 @@ class DriftTotals:
 
     @classmethod
     def empty(cls, bounds: Bounds, n_id_columns: int) -> Self:
-        sizes = (len(bounds.features), len(bounds.features), sum(map(len, bounds.features)))
-        in_bins, nulls, unseen, above = (
-            np.zeros(n, np.int64) for n in (len(bounds.probability) + 1, *sizes)
+        n_features = len(bounds.features)
+        return cls(
+            rows=0,
+            in_bins=np.zeros(len(bounds.probability) + 1, np.int64),
+            by_odds=np.zeros((2, _STEPS + 1)),
+            nulls=np.zeros(n_features, np.int64),
+            unseen=np.zeros(n_features, np.int64),
+            above=np.zeros(sum(map(len, bounds.features)), np.int64),
+            sampled=SampledRows(np.empty(0), np.empty((n_features, 0))),
+            in_class_bins=np.zeros(sum(len(edges) + 1 for edges in bounds.classes)),
+            class_sums=np.zeros(len(bounds.classes)),
+            ids=IdTotals.empty(n_id_columns),
         )
-        no_rows = SampledRows(np.empty(0), np.empty((len(nulls), 0)))
-        by_class = (
-            np.zeros(sum(len(edges) + 1 for edges in bounds.classes)),
-            np.zeros(len(bounds.classes)),
-        )
-        by_odds, ids = np.zeros((2, _STEPS + 1)), IdTotals.empty(n_id_columns)
-        return cls(0, in_bins, by_odds, nulls, unseen, above, no_rows, *by_class, ids)
 
     @classmethod
-    def of(
-        cls,
-        predicted: Predicted,
-        columns: Sequence[Encoded],
-        ids: IdTotals,
-        bounds: Bounds,
-    ) -> Self:
+    def of(cls, batch: ScoredBatch, ids: IdTotals, bounds: Bounds) -> Self:
         from calibration.measures.drift.counting import counts  # the driver needs no numba
 
         def in_bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
             return -np.diff([*counts(values, edges), 0])
 
-        probability, of_classes = (
-            predicted.probability,
-            predicted.probabilities[: len(bounds.classes)],
-        )
+        rows, features = batch.rows, batch.scorer.used
+        nulls, unseen, above = [], [], []
+        for feature, edges in zip(features, bounds.features, strict=True):
+            numbers, n_unseen = rows.encode(feature)
+            n_known, *n_above = counts(feature.without_unseen(numbers), edges).tolist()
+            nulls.append(rows.n_rows - n_known - n_unseen)
+            unseen.append(n_unseen)
+            above += n_above
+
+        probability = batch.predicted.probability
         known = probability[~np.isnan(probability)]
-        by_feature = list(map(counts, (column.values for column in columns), bounds.features))
-        new = np.array([column.n_unseen for column in columns], dtype=np.int64)
+        by_class = batch.predicted.probabilities[: len(bounds.classes)]
+        add_up = np.sum if len(known) == rows.n_rows else np.nansum  # which is slower
         return cls(
-            rows=len(probability),
+            rows=rows.n_rows,
             in_bins=in_bins(known, bounds.probability),
             by_odds=_by_odds(known),
-            nulls=len(probability) - np.array([found[0] for found in by_feature], np.int64) - new,
-            unseen=new,
-            above=np.concatenate([np.empty(0, np.int64), *(found[1:] for found in by_feature)]),
-            sampled=SampledRows.of(columns, len(probability), seed=hash(float(known.sum()))),
-            in_class_bins=np.concatenate([[], *map(in_bins, of_classes, bounds.classes)]),
-            class_sums=(np.sum if len(known) == len(probability) else np.nansum)(
-                of_classes, axis=1
-            ),
+            nulls=np.array(nulls, np.int64),
+            unseen=np.array(unseen, np.int64),
+            above=np.array(above, np.int64),
+            sampled=SampledRows.of(rows, features, seed=hash(float(known.sum()))),
+            in_class_bins=np.concatenate([[], *map(in_bins, by_class, bounds.classes)]),
+            class_sums=add_up(by_class, axis=1),
             ids=ids,
         )
 
     def __add__(self, other: "DriftTotals") -> "DriftTotals":
-        return DriftTotals(
-            *(getattr(self, one.name) + getattr(other, one.name) for one in fields(self))
-        )
+        names = [field.name for field in fields(self)]
+        return DriftTotals(*(getattr(self, name) + getattr(other, name) for name in names))
 
 
 def _by_odds(probability: np.ndarray) -> np.ndarray:
+    """Count the rows, and add up their probabilities, in fine steps of the odds."""
     odds = np.clip(probability / (1 - probability + 1e-300), _LEAST_ODDS, 1 / _LEAST_ODDS)
     step = (odds.view(np.int64) - np.float64(_LEAST_ODDS).view(np.int64)) >> _DROPPED_BITS
     return np.array([np.bincount(step, weights, _STEPS + 1) for weights in (None, probability)])
+
+
+class FeedTotals(list[DriftTotals]):
+    """Each model's totals so far. It adds in place, as one of Spark's accumulators does."""
+
+    @classmethod
+    def empty(cls, models: ModelSet) -> Self:
+        return cls(DriftTotals.empty(Bounds.of(run.model), len(models.ids)) for run in models.runs)
+
+    def add(self, more: Sequence[DriftTotals]) -> None:
+        self[:] = [so_far + new for so_far, new in zip(self, more, strict=True)]
+
+
+class FeedCounter:
+    """The function that gives the `FeedTotals` of one batch. It is sent to the workers."""
+
+    def __init__(self, models: ModelSet) -> None:
+        self._bounds = [Bounds.of(run.model) for run in models.runs]
+        self._ids = models.ids
+
+    def __call__(self, by_model: Sequence[ScoredBatch]) -> FeedTotals:
+        ids = IdTotals.of([by_model[0].rows.column(name) for name in self._ids])
+        pairs = zip(by_model, self._bounds, strict=True)
+        return FeedTotals(DriftTotals.of(batch, ids, bounds) for batch, bounds in pairs)

@@ -1,0 +1,59 @@
+"""A batch of rows, and that batch under one model. Each step is worked out once, when asked for."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from calibration.calibrators.base import Values
+from calibration.features import Column, Feature, LocalTable, as_arrow, take_columns
+from calibration.names import folded
+from calibration.parts.scorer import Predicted, Scorer
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows as they came: Arrow arrays or pandas columns, under their `folded` names."""
+
+    columns: Mapping[str, Column]
+    n_rows: int
+    _encoded: dict[Feature, tuple[np.ndarray, int]] = field(default_factory=dict)
+
+    @classmethod
+    def of_table(cls, table: LocalTable, features: Iterable[Feature]) -> Self:
+        """Take a table in memory as one batch. Refuse it if it lacks one of the features."""
+        names = list(dict.fromkeys(feature.name for feature in features))
+        columns = take_columns(table, names, "feature")
+        return cls(dict(zip(map(folded, names), columns, strict=True)), len(table))
+
+    def column(self, name: str) -> pa.Array:
+        return as_arrow(self.columns[folded(name)])
+
+    def encode(self, feature: Feature) -> tuple[np.ndarray, int]:
+        """Give `Feature.encode` of a column. Models that read it alike share the work."""
+        if feature not in self._encoded:
+            self._encoded[feature] = feature.encode(self.columns[folded(feature.name)])
+        return self._encoded[feature]
+
+    def numbers(self, feature: Feature) -> np.ndarray:
+        return self.encode(feature)[0]
+
+
+@dataclass(frozen=True)
+class ScoredBatch:
+    """A batch under one model. Added columns, and states that are folded, are made from this."""
+
+    rows: Batch
+    scorer: Scorer
+    positive: int | None
+
+    @cached_property
+    def values(self) -> Values:
+        return {feature: self.rows.numbers(feature) for feature in self.scorer.readers}
+
+    @cached_property
+    def predicted(self) -> Predicted:
+        return self.scorer.predict(self.values, self.rows.n_rows, self.positive)
