@@ -12,7 +12,8 @@ from calibration.features import LocalTable
 from calibration.names import OneOrMany
 from calibration.parts import ModelParts, artifact
 from calibration.parts.description import describe, model_page
-from calibration.parts.effects import effects, require_covers
+from calibration.parts.effects import effects
+from calibration.scoring.batches import predict_table
 from calibration.parts.reason_groups import ReasonGroups
 from calibration.parts.reason_groups import check as check_groups
 from calibration.scoring import Models, by_name
@@ -61,10 +62,7 @@ class Model:
         >>> model.predict(this_year).columns.tolist()
         ['score', 'probability']
         """
-        scorer = self._parts.scorer
-        place = self._parts.for_class(positive).positive
-        outputs = scorer.outputs(scorer.predict(scorer.read(frame), len(frame), place))
-        columns = dict(zip(scorer.output_types, outputs, strict=True))
+        columns = predict_table(frame, self._parts.for_class(positive))
         return pd.DataFrame(columns, _index(frame), copy=False)
 
     def leaves(self, frame: LocalTable) -> np.ndarray:
@@ -94,7 +92,7 @@ class Model:
         ['calls', 'late_payments', 'device_age', 'satisfaction', 'base_logit']
         """
         scorer = self._parts.scorer
-        require_covers(scorer)
+        self._parts.require_reasons()
         check_groups(reason_groups or {}, self.features)
         groups = ReasonGroups.of(scorer, reason_groups or {})
         if "base_logit" in groups.names:

@@ -15,10 +15,10 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from calibration import extras, storage
 from calibration.errors import InputError, listed
+from calibration.file_status import grant_access, read_access
 from calibration.parts import ModelParts
 from calibration.parts.spread import NumberSpread
 from calibration.spark import clock
-from calibration.file_status import grant_access, read_access
 from calibration.storage.registry import MODEL_FILE, OPTIONS_FILE
 
 _NEEDS = {"mlflow": mlflow.__version__} | {

@@ -14,21 +14,20 @@ from calibration.checks import Checks, FailedCheck
 from calibration.engines import Frame, refuse_stream
 from calibration.errors import InputError, shown, suggestion
 from calibration.features import Feature, as_arrow, take_columns
-from calibration.features.columns import LocalTable, column_names, family
+from calibration.features.columns import LocalTable, column_names
 from calibration.jobs.labelling import found_if_present, present_ids_and_keys
 from calibration.jobs.lazy_score import ids_of
 from calibration.measures.drift.features import FEATURE_METRICS, FeatureDrift, FeedUnits, percent
 from calibration.measures.drift.ids import check_ids
 from calibration.measures.drift.slips import check_feed
 from calibration.measures.drift.summary import CLASS_METRICS, METRICS, ModelDrift
-from calibration.measures.drift.totals import DriftTotals
+from calibration.measures.drift.totals import DriftTotals, FeedCounter, FeedTotals
 from calibration.measures.sample import Sample
 from calibration.measures.units import unit_codes
 from calibration.outcome import remembered_keys
 from calibration.parts import ModelParts
 from calibration.parts.spread import evenly_by_weight
 from calibration.scoring import ALONE, ModelSet
-from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.scoring.batches import BatchFunction
 from calibration.settings import gates
 from calibration.settings.gates import Gate

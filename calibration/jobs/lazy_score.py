@@ -16,7 +16,7 @@ from calibration.errors import InputError, option
 from calibration.features import Feature, as_arrow, take_columns
 from calibration.outcome import id_columns
 from calibration.scoring import Models, ModelSet
-from calibration.scoring.columns import Batch
+from calibration.scoring.batches import score_table
 from calibration.settings.declaring import declare
 from calibration.settings.groups import ColumnOptions
 from calibration.settings.types import Condition, Names
@@ -55,23 +55,7 @@ def with_scores(frame: Frame, models: ModelSet) -> Any:
 
         return udf.with_scores(frame.table, models)
 
-    def column(feature: Feature) -> pa.Array:
-        return as_arrow(take_columns(frame.table, [feature.name], "feature")[0])
-
-    added = {}
-    for run in models.runs:
-        scorer = run.model.scorer
-        batch = Batch(
-            scorer,
-            scorer.read(frame.table, run.also_reads),
-            len(frame.table),
-            run.model.positive,
-            column,
-        )
-        arrays = (array for columns in run.columns for array in columns.compute(batch))
-        for name, array in zip(run.computed, arrays, strict=True):
-            added[name] = array.to_numpy(zero_copy_only=False, writable=True)
-    return with_columns(frame.table, added)
+    return with_columns(frame.table, score_table(frame.table, models))
 
 
 def _read_and_score(table: str, models: ModelSet, options: LazyScoreOptions) -> "DataFrame":

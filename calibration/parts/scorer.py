@@ -15,7 +15,6 @@ from calibration.calibrators.base import Prediction, Values
 from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, shown
 from calibration.features import Feature, LocalTable, take_columns
-from calibration.names import class_columns
 from calibration.parts.heads import ForestHead, Head
 from calibration.parts.lookups import Lookup
 

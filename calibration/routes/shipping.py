@@ -6,9 +6,9 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from calibration.classic.shipping import SharedTotals, share
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.parts import ModelParts
 from calibration.scoring import ModelSet
-from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.scoring.batches import BatchFunction, ShippedModel
 
 Totals = SharedTotals[FeedTotals] | None  # that each scored batch is added to, if any
@@ -21,7 +21,9 @@ def ship_scoring(
     if totals is None:
         return BatchFunction.of(models, inputs, partial(ship, session))
     count = FeedCounter(models)
-    return BatchFunction.of(models, inputs, partial(ship, session), lambda scored: totals.add(count(scored)))
+    return BatchFunction.of(
+        models, inputs, partial(ship, session), lambda scored: totals.add(count(scored))
+    )
 
 
 def ship(session: SparkSession, model: ModelParts) -> ShippedModel:

@@ -7,7 +7,6 @@ ones.
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -17,6 +16,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.features import Feature, as_arrow
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.routes import through_pandas
 from calibration.routes.mapping import (
     Batches,
@@ -27,7 +27,6 @@ from calibration.routes.mapping import (
 )
 from calibration.routes.shipping import Totals, ship_scoring
 from calibration.scoring import ModelSet
-from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.spark import compat
 from calibration.spark.columns import family, named
 

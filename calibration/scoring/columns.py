@@ -42,7 +42,9 @@ def to_arrow(column: Computed) -> pa.Array:
 def to_numpy(column: Computed) -> np.ndarray:
     """Give an array that the caller may change. A null is NaN, or None among texts."""
     if isinstance(column, Texts):
-        return np.array([*column.choices, None], object)[np.where(column.is_null, -1, column.indices)]
+        return np.array([*column.choices, None], object)[
+            np.where(column.is_null, -1, column.indices)
+        ]
     if isinstance(column, np.ndarray):
         return column.copy()
     return column.to_numpy(zero_copy_only=False, writable=True)

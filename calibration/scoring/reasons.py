@@ -71,7 +71,9 @@ class Reasons(AddedColumns):
         step = _EFFECTS_AT_ONCE // max(len(batch.scorer.features), len(batch.scorer.classes))
         for start in range(0, len(explained), step):
             rows = explained[start : start + step]
-            by_feature, _ = effects(batch.scorer, take(batch.values, rows), len(rows), batch.positive)
+            by_feature, _ = effects(
+                batch.scorer, take(batch.values, rows), len(rows), batch.positive
+            )
             reasons[:, rows], sizes[:, rows] = self._largest(self._groups.summed(by_feature))
         columns: list[Computed] = []
         for reason, size in zip(reasons, sizes, strict=True):

@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 import calibration
 from calibration.measures.drift.features import FeedUnits
 from calibration.measures.drift.summary import ModelDrift
-from calibration.scoring import ModelSet
 from calibration.measures.drift.totals import FeedCounter, FeedTotals
+from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction
 from calibration.settings import gates
 from calibration.settings.groups import ColumnOptions
