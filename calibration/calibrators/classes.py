@@ -12,7 +12,7 @@ import numpy as np
 
 from calibration.calibrators import multinomial
 from calibration.calibrators.base import HeldOutRows, Prediction, UnfitError
-from calibration.logits import by_class, clip, softmax, softmax_gradient
+from calibration.logits import by_class, clip, softmax, softmax_gradient, sum_in_order
 
 Kind = Literal["none", "shift", "temperature", "platt", "dirichlet", "leaf_lr", "blend"]
 _MOST_SCORES = 1_000_000  # rows x classes in one fit
@@ -20,8 +20,9 @@ _MOST_SCORES = 1_000_000  # rows x classes in one fit
 
 @dataclass(frozen=True)
 class ClassScaling:
-    """The first logits are `score_slope * log(score) + leaf_slope * leaf_logit + offsets`.
+    """The stage that every calibrator for several classes is.
 
+    The first logits are `score_slope * log(score) + leaf_slope * leaf_logit + offsets`.
     Where there is a `matrix`, their softmax is mixed with a share of the uniform, and its logarithm
     is multiplied by that, and gains the `intercepts`. A matrix of one row is a diagonal.
     """
@@ -51,42 +52,43 @@ class ClassScaling:
         return len(self.offsets)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
-        first = self._first(prediction)
+        first = self.before_matrix(prediction)
         if not self.matrix:
             return clip(first)
-        logits = _times(np.array(self.matrix), np.log(self._mixed(first)))
+        logits = _times(np.array(self.matrix), np.log(self.mixed(first)))
         return clip(softmax(logits + by_class(self.intercepts)))
 
-    def gradients(self, given: Prediction, of_logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A function's gradients in the scores and leaf logits, from that in the last logits."""
+    def gradients(self, before: Prediction, in_logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Carry a function's gradient in the last logits back to the scores and the leaf logits."""
         if self.matrix:
-            first, matrix = self._first(given), np.array(self.matrix)
-            of_logs = _times(matrix if len(matrix) == 1 else matrix.T, of_logits)
-            of_logits = softmax_gradient(first, of_logs * (1 - self.mixing) / self._mixed(first))
-        of_scores = self.score_slope * of_logits / (given.score + self.padding)
-        return of_scores, self.leaf_slope * of_logits
+            first, matrix = self.before_matrix(before), np.array(self.matrix)
+            in_logs = _times(matrix if len(matrix) == 1 else matrix.T, in_logits)
+            in_logits = softmax_gradient(first, in_logs * (1 - self.mixing) / self.mixed(first))
+        in_scores = self.score_slope * in_logits / (before.score + self.padding)
+        return in_scores, self.leaf_slope * in_logits
 
-    def _first(self, prediction: Prediction) -> np.ndarray:
+    def before_matrix(self, prediction: Prediction) -> np.ndarray:
+        """Give the softmax of the first logits."""
         logits = self.score_slope * np.log(prediction.score + self.padding) + by_class(self.offsets)
-        return softmax(
-            logits + self.leaf_slope * prediction.leaf_logit if self.leaf_slope else logits
-        )
+        if self.leaf_slope:
+            logits = logits + self.leaf_slope * prediction.leaf_logit
+        return softmax(logits)
 
-    def _mixed(self, probability: np.ndarray) -> np.ndarray:
-        return (1 - self.mixing) * probability + self.mixing / len(self.offsets)
+    def mixed(self, probability: np.ndarray) -> np.ndarray:
+        """Mix in a share of the uniform, which keeps the logarithm finite."""
+        return (1 - self.mixing) * probability + self.mixing / self.n_outputs
 
 
 def _times(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """With BLAS, a row's last bit would depend on the rows beside it."""
+    """Multiply by a matrix, or a diagonal. With BLAS, a row's last bit would depend on others."""
     if len(matrix) == 1:
         return matrix.T * values
-    return reduce(
-        np.add, (by_class(column) * row for column, row in zip(matrix.T, values, strict=True))
-    )
+    pairs = zip(matrix.T, values, strict=True)
+    return sum_in_order(by_class(column) * row for column, row in pairs)
 
 
 class ClassMethod(NamedTuple):
-    """As `Method` is for two classes. `least_rows` counts those outside the largest class."""
+    """One way to fit a `ClassScaling`. `least_rows` counts those outside the largest class."""
 
     kind: Kind
     least_rows: int
@@ -96,12 +98,14 @@ class ClassMethod(NamedTuple):
 
     def fit(self, rows: HeldOutRows) -> ClassScaling:
         offsets = np.broadcast_to(rows.correction, len(rows.label))
-        found = ClassScaling(self.kind, 1.0, 0.0, tuple(offsets.tolist()), rows.padding())
+        stage = ClassScaling(self.kind, 1.0, 0.0, tuple(offsets.tolist()), rows.padding())
         if self.kind == "none":
-            return found
+            return stage
         rows = _thinned(rows)
-        found = _with_slopes(found, rows)
-        return found if self.kind in ("shift", "temperature") else _with_matrix(found, rows)
+        stage = _with_slopes(stage, rows)
+        if self.kind in ("shift", "temperature"):
+            return stage
+        return _with_matrix(stage, rows)
 
 
 # Simplest first, which is the order in which `auto` settles a near tie.
@@ -120,60 +124,68 @@ METHODS: dict[str, ClassMethod] = {
 
 
 def _thinned(rows: HeldOutRows) -> HeldOutRows:
-    """Every so-manyth row of the large classes, each standing for those that it replaces."""
+    """Keep every so-manyth row of the large classes, weighted for those that it replaces."""
     if rows.label.size <= _MOST_SCORES:
         return rows
-    weight, most = np.zeros(len(rows.weight)), _MOST_SCORES // len(rows.label) ** 2
-    for members in map(np.flatnonzero, rows.label[rows.label.any(axis=1)]):
-        kept = members[:: len(members) // max(most, 200) + 1]
+    weight = np.zeros(len(rows.weight))
+    most = max(_MOST_SCORES // len(rows.label) ** 2, 200)
+    for is_member in rows.label[rows.label.any(axis=1)]:
+        members = np.flatnonzero(is_member)
+        kept = members[:: len(members) // most + 1]
         weight[kept] = rows.weight[kept] * rows.weight[members].sum() / rows.weight[kept].sum()
     return replace(rows, weight=weight).take(weight > 0)
 
 
-def _with_slopes(start: ClassScaling, rows: HeldOutRows) -> ClassScaling:
-    """No slope falls below zero, so that no ranking is reversed."""
-    logs, offsets = np.log(rows.score + start.padding), by_class(start.offsets)
-    inputs = {"score": logs} if start.kind not in ("shift", "leaf_lr") else {}
-    inputs |= {"leaf": rows.leaf_logit} if start.reads_leaves else {}
-    while inputs or start.kind == "shift":
+def _with_slopes(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
+    """Fit the first logits. An input whose slope is not positive is dropped: no ranking turns."""
+    logs, offsets = np.log(rows.score + stage.padding), by_class(stage.offsets)
+    if stage.kind == "shift":
+        _, intercepts = multinomial.fit_slopes([], rows.label, rows.weight, offsets + logs)
+        return replace(stage, offsets=tuple((offsets + intercepts).ravel().tolist()))
+    inputs = {}
+    if stage.kind != "leaf_lr":
+        inputs["score"] = logs
+    if stage.reads_leaves:
+        inputs["leaf"] = rows.leaf_logit
+    while inputs:
         slopes, intercepts = multinomial.fit_slopes(
-            [*inputs.values()],
+            list(inputs.values()),
             rows.label,
             rows.weight,
-            offsets if inputs else offsets + logs,
-            with_intercepts=start.kind != "temperature",
+            offsets,
+            with_intercepts=stage.kind != "temperature",
         )
-        found = dict(zip(inputs, slopes, strict=True))
-        if min(slopes, default=1) > 0:
+        slope_of = dict(zip(inputs, slopes, strict=True))
+        if min(slopes) > 0:
             return replace(
-                start,
-                score_slope=found.get("score", float(not inputs)),
-                leaf_slope=found.get("leaf", 0.0),
+                stage,
+                score_slope=slope_of.get("score", 0.0),
+                leaf_slope=slope_of.get("leaf", 0.0),
                 offsets=tuple((offsets + intercepts).ravel().tolist()),
             )
-        del inputs[min(found, key=found.__getitem__)]
+        del inputs[min(slope_of, key=slope_of.__getitem__)]
     raise UnfitError("a class is not more common where its score is higher in these rows")
 
 
-def _with_matrix(start: ClassScaling, rows: HeldOutRows) -> ClassScaling:
-    from scipy import sparse
+def _with_matrix(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
+    """Fit the step after the first softmax: a full matrix for `dirichlet`, and else a diagonal."""
+    from scipy import sparse  # executors need no scipy
 
     count, n_rows = rows.label.shape
     share = rows.weight / rows.weight.sum()
-    start = replace(start, mixing=float(max(share.min() / (1 + share.min()), 1e-15)))
-    logs, ones = np.log(start._mixed(start._first(rows))), np.ones((count, n_rows))
-    if start.kind == "dirichlet":
-        penalty = (
-            np.vstack([np.where(np.eye(count), 1, count - 1), np.ones(count)]) * count / n_rows
-        )
+    stage = replace(stage, mixing=float(max(share.min() / (1 + share.min()), 1e-15)))
+    logs = np.log(stage.mixed(stage.before_matrix(rows)))
+    ones = np.ones((count, n_rows))
+    # With the logs as the offset, the penalty pulls the matrix towards the identity.
+    if stage.kind == "dirichlet":
+        strengths = np.vstack([np.where(np.eye(count), 1, count - 1), np.ones(count)])
         inputs = np.vstack([logs, ones[0]]).T
-        found = multinomial.fit(inputs, rows.label, share, penalty, logs)
-        matrix, intercepts = found[:-1].T + np.eye(count), found[-1]
+        fitted = multinomial.fit(inputs, rows.label, share, strengths * count / n_rows, logs)
+        matrix, intercepts = fitted[:-1].T + np.eye(count), fitted[-1]
     else:
-        inputs = sparse.hstack([*map(multinomial.one_for_each_class, (logs, ones))], "csr")
+        blocks = [multinomial.one_for_each_class(logs), multinomial.one_for_each_class(ones)]
         penalty = np.full(2 * count, count / n_rows)
-        found = multinomial.fit(inputs, rows.label, share, penalty, logs)
-        matrix, intercepts = 1 + found[None, :count], found[count:]
-    return replace(
-        start, matrix=tuple(map(tuple, matrix.tolist())), intercepts=tuple(intercepts.tolist())
-    )
+        fitted = multinomial.fit(sparse.hstack(blocks, "csr"), rows.label, share, penalty, logs)
+        matrix, intercepts = 1 + fitted[None, :count], fitted[count:]
+    as_tuples = tuple(map(tuple, matrix.tolist()))
+    return replace(stage, matrix=as_tuples, intercepts=tuple(intercepts.tolist()))

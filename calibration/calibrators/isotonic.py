@@ -11,7 +11,7 @@ from calibration.logits import clip
 
 @dataclass(frozen=True)
 class Isotonic(Method):
-    """Straight lines join the steps, and the end steps go on to 0 and to 1."""
+    """A rising step function. Straight lines join the steps, and the end steps stay level."""
 
     scores: tuple[float, ...]
     rates: tuple[float, ...]
@@ -50,5 +50,5 @@ class Isotonic(Method):
         return clip(np.interp(prediction.score, self.scores, self.rates))
 
     def mirrored(self) -> Self:
-        scores, rates = (tuple(1 - x for x in side[::-1]) for side in (self.scores, self.rates))
-        return type(self)(scores, rates)
+        scores = tuple(1 - score for score in reversed(self.scores))
+        return type(self)(scores, tuple(1 - rate for rate in reversed(self.rates)))

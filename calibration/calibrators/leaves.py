@@ -15,7 +15,7 @@ from calibration.logits import clip, logit, sigmoid
 
 @dataclass(frozen=True)
 class LeafRegression(Method):
-    """Platt on the leaf regression's logit."""
+    """A slope and an intercept on the leaf regression's logit."""
 
     slope: float
     intercept: float

@@ -4,17 +4,21 @@ scikit-learn's cannot give each class inputs of its own, nor each coefficient it
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from calibration.logits import softmax
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Matrix: TypeAlias = "np.ndarray | csr_array"
 FREE_INTERCEPT = 0.05  # its penalty, in rows: enough to keep an absent class's finite
 
 
 def fit(
-    inputs: Any,
+    inputs: Matrix,
     label: np.ndarray,
     share: np.ndarray,
     penalty: np.ndarray,
@@ -22,51 +26,58 @@ def fit(
     start: np.ndarray | None = None,
     tolerance: float = 1e-7,
 ) -> np.ndarray:
-    """The coefficients of least mean log loss plus `penalty * coefficients**2`.
+    """Find the coefficients of least mean log loss plus `penalty * coefficients**2`.
 
     `label` and `offset` are classes x rows. Either `inputs` has a line for each row, and `penalty`
     is inputs x classes; or it has one for each class and row, and `penalty` is flat.
     """
     from scipy.sparse.linalg import LinearOperator, cg  # executors need no scipy
 
-    is_shared, squares = penalty.ndim == 2, inputs * inputs
+    shares_inputs = penalty.ndim == 2
+    squares = inputs * inputs
+    pull = 2 * penalty.ravel() + 1e-12
 
-    def forward(flat: np.ndarray) -> np.ndarray:
-        logits = inputs @ flat.reshape(penalty.shape)
-        return np.ascontiguousarray(logits.T) if is_shared else logits.reshape(label.shape)
+    def forward(coefficients: np.ndarray) -> np.ndarray:
+        logits = inputs @ coefficients.reshape(penalty.shape)
+        if shares_inputs:
+            return np.ascontiguousarray(logits.T)
+        return logits.reshape(label.shape)
 
-    def backward(by_row: np.ndarray, matrix: Any = inputs) -> np.ndarray:
-        return (matrix.T @ (by_row.T if is_shared else by_row.ravel())).ravel()
+    def backward(by_row: np.ndarray, matrix: Matrix = inputs) -> np.ndarray:
+        by_line = by_row.T if shares_inputs else by_row.ravel()
+        return (matrix.T @ by_line).ravel()
 
-    def loss_at(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        p = softmax(forward(flat) + offset)
-        return flat**2 @ pull / 2 - share @ np.log((p * label).sum(axis=0) + 1e-300), p
+    def loss_at(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        p = softmax(forward(coefficients) + offset)
+        return coefficients**2 @ pull / 2 - share @ np.log((p * label).sum(axis=0) + 1e-300), p
 
-    def bend(direction: np.ndarray) -> np.ndarray:
+    def hessian_times(direction: np.ndarray) -> np.ndarray:
         moved = forward(direction)
         return backward(weighted * (moved - (p * moved).sum(axis=0))) + pull * direction
 
-    pull, shape = 2 * penalty.ravel() + 1e-12, (penalty.size, penalty.size)
+    shape = (penalty.size, penalty.size)
+    hessian = LinearOperator(shape, hessian_times, dtype=float)
     fitted = np.zeros(penalty.size) if start is None else start.ravel()
     loss, p = loss_at(fitted)
     for _ in range(50):
         weighted = share * p
         gradient = backward(weighted - share * label) + pull * fitted
-        scale = 1 / (backward(weighted * (1 - p), squares) + pull)
-        scaling = LinearOperator(shape, scale.__mul__, dtype=float)
-        step, _ = cg(
-            LinearOperator(shape, bend, dtype=float), gradient, rtol=0.1, maxiter=25, M=scaling
-        )
-        while not (tried := loss_at(fitted - step))[0] <= loss and np.abs(step).max() > 1e-12:
+        inverse_diagonal = 1 / (backward(weighted * (1 - p), squares) + pull)
+        preconditioner = LinearOperator(shape, inverse_diagonal.__mul__, dtype=float)
+        step, _ = cg(hessian, gradient, rtol=0.1, maxiter=25, M=preconditioner)
+        earlier_loss = loss
+        loss, p = loss_at(fitted - step)
+        while not loss <= earlier_loss and np.abs(step).max() > 1e-12:
             step /= 2
-        fitted, gain, (loss, p) = fitted - step, loss - tried[0], tried
-        if gain <= tolerance * loss:
+            loss, p = loss_at(fitted - step)
+        fitted = fitted - step
+        if earlier_loss - loss <= tolerance * loss:
             break
     return fitted.reshape(penalty.shape)
 
 
-def one_for_each_class(values: np.ndarray) -> Any:
-    """Classes x rows as sparse inputs, with a coefficient for each class."""
+def one_for_each_class(values: np.ndarray) -> "csr_array":
+    """Turn classes x rows into sparse inputs with a coefficient for each class."""
     from scipy import sparse
 
     n_classes, n_rows = values.shape
@@ -82,13 +93,13 @@ def fit_slopes(
     *,
     with_intercepts: bool = True,
 ) -> tuple[list[float], np.ndarray]:
-    """One slope for each input of classes x rows, and an intercept for each class."""
+    """Find one slope for each input of classes x rows, and a column of the classes' intercepts."""
     from scipy import sparse
 
     share, count = weight / weight.sum(), len(inputs)
-    columns = [sparse.csr_array((one - one.mean(axis=0)).reshape(-1, 1)) for one in inputs]
+    columns = [sparse.csr_array((x - x.mean(axis=0)).reshape(-1, 1)) for x in inputs]
     columns.append(one_for_each_class(np.full(label.shape, float(with_intercepts))))
     # A slope's small penalty keeps it finite where the scores part the classes cleanly.
     penalty = np.repeat([0.01, FREE_INTERCEPT], [count, len(label)]) * share.min()
-    found = fit(sparse.hstack(columns, "csr"), label, share, penalty, offset)
-    return found[:count].tolist(), found[count:, None]
+    fitted = fit(sparse.hstack(columns, "csr"), label, share, penalty, offset)
+    return fitted[:count].tolist(), fitted[count:, None]

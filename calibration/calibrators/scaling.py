@@ -56,7 +56,10 @@ class Shift(Method):
 
 @dataclass(frozen=True)
 class Platt(Method):
-    """On the logit, slope 1 changes nothing; a fit on the score itself would harm a good one."""
+    """A logistic regression on the score's logit (Platt 1999).
+
+    On the logit, a slope of 1 changes nothing. A fit on the score itself would harm a good one.
+    """
 
     slope: float
     intercept: float
@@ -78,6 +81,8 @@ class Platt(Method):
 
 @dataclass(frozen=True)
 class Beta(Method):
+    """A logistic regression with a slope for each tail: on log(score) and -log(1 - score)."""
+
     low_slope: float
     high_slope: float
     intercept: float

@@ -26,7 +26,7 @@ class Registered(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelParts:
-    """An open model. The `scorer` travels to the executors, and the `record` stays on the driver."""
+    """An open model. Its `scorer` travels to the executors. Its `record` stays on the driver."""
 
     model_id: str
     format: int

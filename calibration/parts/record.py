@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from calibration.checks import FailedCheck
+from calibration.logits import PerOutput
 from calibration.parts.seen import TOO_MANY, SeenRows, Tally, own_share
 from calibration.parts.spread import Spread
 from calibration.settings.grades import Grades
 
+Params = dict[str, object]  # settings, as JSON holds them
+Figures = dict[str, float | None]  # metrics by name: None where one is not defined
+# The names under which a forest's `Params` may hold monotone constraints.
+MONOTONE_SETTINGS = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")
 _CLEARLY_BETTER = 0.005  # in AUC. The final forest saw more rows than a fold's, and gains a little.
 
 
@@ -65,7 +70,7 @@ class Baseline:
         return self.spreads[name].bounds
 
     def rows_behind(self, name: str) -> float:
-        """The number of independent rows that one feature's shares are worth."""
+        """Give the number of independent rows that one feature's shares are worth."""
         return (self.rows or 1) / self.design_effects.get(name, 1.0)
 
 
@@ -74,9 +79,9 @@ class Choice:
     """How the calibrator was chosen. Losses and metrics are out of fold."""
 
     requested: str
-    params: dict[str, Any]
+    params: Params
     candidates: dict[str, float]
-    metrics: dict[str, dict[str, float | None]]
+    metrics: dict[str, Figures]  # of the `score` and of the `probability`
     notes: tuple[str, ...]
 
 
@@ -111,8 +116,17 @@ class Moved:
     changed_grade: float | None
 
 
+class OwnShares(NamedTuple):
+    """The shares of some rows that the forest, and the regression on its leaves, learnt from."""
+
+    forest: float
+    leaves: float
+
+
 @dataclass(frozen=True)
 class Record:
+    """All that a model remembers beside what it scores with."""
+
     label: str
     positive: str | None  # None with several classes
     ids: tuple[str, ...]
@@ -122,14 +136,14 @@ class Record:
     seed: int
     parent: str | None
     forest: str
-    forest_params: dict[str, Any]
+    forest_params: Params
     # The logit that the forest lacks for having seen a thinned sample, perhaps for each class.
-    score_correction: float | tuple[float, ...]
+    score_correction: PerOutput
     sampling: Sampling
     choice: Choice
     baseline: Baseline
     seen: SeenRows
-    monotone: dict[str, int] | None  # 1 or -1 for each feature that the forest is monotone in
+    monotone: dict[str, int]  # 1 or -1 for each feature that the forest is monotone in
     importance: dict[str, float] | None  # each used feature's mean absolute effect on the sample
     classes: tuple[ClassRecord, ...]
     grades: Grades | None
@@ -140,14 +154,19 @@ class Record:
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        return tuple(one.value for one in self.classes)
+        return tuple(entry.value for entry in self.classes)
 
-    def fits_better(self, auc: float | None) -> bool:
-        """Whether an AUC, or better the low end of its interval, is clearly above the held-out."""
+    def own_shares(self, tallies: Sequence[Tally], auc: float | None) -> OwnShares:
+        """Estimate how many of some rows the model has learnt from. A harmless share is 0.
+
+        `auc` is the model's on these rows, or better the low end of its interval. It counts only
+        where the sketches lack labels.
+        """
         held_out = self.choice.metrics.get("probability", {}).get("auc")
-        return auc is not None and held_out is not None and auc > held_out + _CLEARLY_BETTER
+        fits_better = auc is not None and held_out is not None and auc > held_out + _CLEARLY_BETTER
+        shares = [own_share(part, tallies, fits_better) for part in (self.seen.forest, self.seen.leaves)]
+        return OwnShares(*(share if share >= TOO_MANY else 0.0 for share in shares))
 
     def was_trained_on(self, tallies: Sequence[Tally], auc: float | None) -> bool:
         """Whether the model has learnt from so many of some rows that figures on them mislead."""
-        parts = (self.seen.forest, self.seen.leaves)
-        return any(own_share(part, tallies, self.fits_better(auc)) >= TOO_MANY for part in parts)
+        return any(self.own_shares(tallies, auc))

@@ -59,7 +59,7 @@ class SeenRows:
     """The rows that the `forest` was grown on, and those that fitted the regression on `leaves`.
 
     Each has a sketch for every class, or none where leafcal does not know the rows. Formats 2 and 3
-    kept one sketch for all classes. `places` are those of the features that are hashed.
+    kept one sketch for all classes. `places` are the indices of the features that are hashed.
     """
 
     places: tuple[int, ...] = ()
@@ -67,10 +67,14 @@ class SeenRows:
     leaves: tuple[Sketch, ...] = ()
     is_rounded: bool = True  # to float32, in which a copy of the table may have been stored
 
+    @property
+    def lacks_labels(self) -> bool:
+        return 1 in (len(self.forest), len(self.leaves))
+
     def hashes(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         """Hash the rows of the encoded features at `places`."""
         if self.is_rounded:
-            columns = [np.clip(1.0 * one, -LARGEST, LARGEST).astype(np.float32) for one in columns]
+            columns = [np.clip(1.0 * x, -LARGEST, LARGEST).astype(np.float32) for x in columns]
         return (hash_rows(columns) // np.uint64(2**64 // HASH_RANGE)).astype(np.int64)
 
     def marks(self, columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -115,8 +119,9 @@ def own_share(sketches: Sequence[Sketch], tallies: Iterable[Tally], fits_better:
         return 0.0
     if len(sketches) == 1:
         n_met = sum(value in by_mark for value in sketches[0].hashes)
-        is_sure = fits_better and n_met >= _FEWEST_MET
-        return min(sketches[0].rows_like(n_met) / labels.total(), 1.0) if is_sure else 0.0
+        if not fits_better or n_met < _FEWEST_MET:
+            return 0.0
+        return min(sketches[0].rows_like(n_met) / labels.total(), 1.0)
 
     rarest_first = sorted(labels, key=labels.__getitem__)
     n_met, n_agreeing, n_kept, own_rows = 0, 0, 0, 0.0

@@ -17,7 +17,7 @@ _SINGLE_PRECISION = 2.0**-23
 
 @dataclass(frozen=True)
 class NumberSpread:
-    """Of a number or a time. An edge belongs to the bin below it.
+    """How a number or a time was spread. An edge belongs to the bin below it.
 
     `shares` has one entry for each bin between the `edges`, and then one for missing.
     `fine_edges` cut the slices that `evaluate --search` tries.
@@ -43,7 +43,7 @@ class NumberSpread:
 
     @property
     def bounds(self) -> np.ndarray:
-        """A worker counts the values above each of these.
+        """The rising values that a worker counts the rows above: the range's ends, and the edges.
 
         The range has room for a value that was rounded to single precision, then or now.
         """
@@ -51,12 +51,15 @@ class NumberSpread:
         return np.array([low, *self.edges, self.high + abs(self.high) * _SINGLE_PRECISION])
 
     def in_bins(self, above: np.ndarray, rows: int, nulls: int) -> np.ndarray:
+        """Turn the counts `above` the `bounds` into the rows of each bin, as `shares` has them."""
         return np.append(-np.diff([rows - nulls, *above[1:-1], 0]), nulls)
 
     def bin_of(self, values: np.ndarray) -> np.ndarray:
+        """Number each value's bin, as `shares` has them."""
         return np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values))
 
     def outside(self, above: np.ndarray, rows: int, nulls: int) -> int:
+        """Count the rows outside the range of training, from the counts `above` the `bounds`."""
         too_low = rows - nulls - above[0] if self.low > -LARGEST else 0
         too_high = above[-1] if self.high < LARGEST else 0
         return int(too_low + too_high)
@@ -64,8 +67,9 @@ class NumberSpread:
 
 @dataclass(frozen=True)
 class CategorySpread:
-    """`codes` are the commonest categories, commonest first, which `evaluate --search` tries.
+    """How a category was spread. Its methods mean what those of `NumberSpread` do.
 
+    `codes` are the commonest categories, commonest first, which `evaluate --search` tries.
     `shares` has one entry for each of the first few of those, one for all others, and one for
     missing.
     """
@@ -87,15 +91,15 @@ class CategorySpread:
 
     def bin_of(self, values: np.ndarray) -> np.ndarray:
         n_common = len(self.shares) - 2
-        place = pd.Index(self.codes[:n_common], dtype=float).get_indexer(values)
-        return np.select([np.isnan(values), place < 0], [n_common + 1, n_common], place)
+        index = pd.Index(self.codes[:n_common], dtype=float).get_indexer(values)
+        return np.select([np.isnan(values), index < 0], [n_common + 1, n_common], index)
 
 
 Spread = NumberSpread | CategorySpread
 
 
 def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> float:
-    """How many times noisier the bins' shares are than if each row were a unit by itself.
+    """Give how many times noisier the bins' shares are than if each row were its own unit.
 
     Sixty customers with fifty rows each tell no more about age than sixty rows do, but nearly as
     much about amounts as 3,000. So it counts how often two rows of one unit differ, against how
@@ -103,7 +107,7 @@ def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> flo
     """
 
     def pairs(key: np.ndarray) -> float:
-        """The weight of the pairs of rows that share a key. A row is a pair with itself."""
+        """Weigh the pairs of rows that share a key. A row is a pair with itself."""
         return float((np.bincount(pd.factorize(key)[0], weight) ** 2).sum())
 
     alone, of_unit = float(weight @ weight), pairs(unit)
@@ -112,8 +116,9 @@ def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> flo
         return 1.0
     differ_within = of_unit - pairs(unit * (bins.max() + 1) + bins)
     differ_between = weight.sum() ** 2 - pairs(bins) - differ_within
-    can_tell = differ_between > 1e-9 * of_unit
-    alike = 1 - (differ_within / within) / (differ_between / between) if can_tell else 1.0
+    alike = 1.0
+    if differ_between > 1e-9 * of_unit:
+        alike -= (differ_within / within) / (differ_between / between)
     return 1 + max(alike, 0.0) * within / alone
 
 
@@ -126,14 +131,17 @@ def rank_correlations(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def evenly_by_weight(weights: np.ndarray, most: int) -> np.ndarray:
-    """Give the places of rows at even steps of weight. Unweighted, they stand for all the rows."""
+    """Pick rows at even steps of weight, so that they stand for all the rows without weights."""
     size = min(len(weights), most)
     return np.searchsorted(np.cumsum(weights), (np.arange(size) + 0.5) * weights.sum() / size)
 
 
 @dataclass(frozen=True)
 class Slicing:
-    """Ranges of a number, or the commonest categories and then the rest. The last is missing."""
+    """The slices that a search cuts one feature into.
+
+    They are ranges of a number, or the commonest categories and then the rest. The last is missing.
+    """
 
     feature: Feature
     spread: Spread
@@ -144,28 +152,30 @@ class Slicing:
         return len(spread.codes if isinstance(spread, CategorySpread) else spread.fine_edges) + 2
 
     def slices(self, values: np.ndarray) -> np.ndarray:
+        """Number each value's slice."""
         is_missing = np.isnan(values)
         if isinstance(self.spread, CategorySpread):
             by_code = np.full(len(self.feature.categories) + 1, self.size - 2, dtype=np.uint8)
             by_code[list(self.spread.codes)] = np.arange(self.size - 2)
-            found = by_code[np.fmax(values, -1).astype(np.int64)]
+            slices = by_code[np.fmax(values, -1).astype(np.int64)]
         else:
-            found = np.zeros(len(values), dtype=np.uint8)
+            slices = np.zeros(len(values), dtype=np.uint8)
             values = values.astype(np.float64, copy=False)
             for edge in self.spread.fine_edges:  # quicker than a search among so few
-                found += values > edge
-        found[is_missing] = self.size - 1
-        return found
+                slices += values > edge
+        slices[is_missing] = self.size - 1
+        return slices
 
     def runs(self) -> list[tuple[int, int]]:
-        """The first and last slice of each run that is worth trying."""
+        """Give the first and last slice of each run of neighbours that is worth trying."""
         if isinstance(self.spread, CategorySpread):
-            return [(place, place) for place in range(self.size)]
+            return [(index, index) for index in range(self.size)]
         top = self.size - 2
         ranges = [(first, last) for first in range(top + 1) for last in range(first, top + 1)]
         return [*ranges, (top + 1, top + 1)]
 
     def rule(self, first: int, last: int) -> str:
+        """Say in words which rows a run of slices holds, such as `age > 30 and age <= 45`."""
         name, spread = self.feature.name, self.spread
         if first == self.size - 1:
             is_mixed = self.feature.kind == "category" and not self.feature.keeps_unseen
@@ -174,9 +184,12 @@ class Slicing:
             if first == len(spread.codes):
                 return f"{name} is a rare or new value"
             return f"{name} = '{self.feature.categories[spread.codes[first]]}'"
-        lower = [f"{name} > {self._edge(spread.fine_edges[first - 1])}"] if first else []
-        upper = [f"{name} <= {self._edge(edge)}" for edge in spread.fine_edges[last : last + 1]]
-        return " and ".join(lower + upper) or f"{name} is not missing"
+        conditions = []
+        if first > 0:
+            conditions.append(f"{name} > {self._edge(spread.fine_edges[first - 1])}")
+        if last < len(spread.fine_edges):
+            conditions.append(f"{name} <= {self._edge(spread.fine_edges[last])}")
+        return " and ".join(conditions) or f"{name} is not missing"
 
     def _edge(self, edge: float) -> str:
         if self.feature.kind == "time" and -719_162 < edge < 2_932_896:  # the years 1 to 9999
