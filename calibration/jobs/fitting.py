@@ -32,7 +32,7 @@ from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.spelling import find_class
 from calibration.training import growing, monotone
 from calibration.training.adopting import Adoption, OfModel
-from calibration.training.fitting import grow_and_calibrate
+from calibration.training.building import grow_and_calibrate
 from calibration.training.given import FitInputs, checked_params
 from calibration.training.growers.base import ForestCandidates, Task, recoded_class_weights
 from calibration.training.imported import OfImported

@@ -18,7 +18,7 @@ from calibration.logits import logit
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumns
 from calibration.parts.record import Record
-from calibration.training import direction, fitting, monotone, own_rows
+from calibration.training import direction, building, monotone, own_rows
 from calibration.training.correcting import ranking_of
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
@@ -78,7 +78,7 @@ class Adoption(ABC):
             origin = _for_other_class(origin)
             score = design.predict(origin.scorer(design.features))
         direction.log_auc(score, design.label)
-        return fitting.calibrate(inputs, design, origin, score)
+        return building.calibrate(inputs, design, origin, score)
 
     def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
         """Whether the score of two classes is about the one that is not positive here."""

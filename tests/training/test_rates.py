@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 import calibration
 from calibration import InputError, limits
 from calibration.features import Feature
-from calibration.training import fitting
+from calibration.training import building
 from calibration.training.rates import Counts
 
 QUICK = {"forest_params": {"learning_rate": 0.15, "num_leaves": 8}, "calibrator": "platt"}
@@ -84,7 +84,7 @@ def test_no_label_reaches_its_own_ids_rates_nor_those_of_a_fold_that_holds_it_ou
     def stop(candidates, design, folds):
         raise StopError(design, folds)
 
-    monkeypatch.setattr(fitting.growing, "grow", stop)
+    monkeypatch.setattr(building.growing, "grow", stop)
     with pytest.raises(StopError) as stopped:
         trained(payments(3000, 6).assign(id=np.arange(3000) // 3), id="id")
     design, (held, *_) = stopped.value.args
