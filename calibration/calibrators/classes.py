@@ -5,7 +5,6 @@ by its number of coefficients, so nothing needs tuning.
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Literal, NamedTuple
 
 import numpy as np

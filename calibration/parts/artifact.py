@@ -91,7 +91,14 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
 
     lengths = {name: array.size for name, array in arrays.items()}
     header = _Header(
-        scorer.features, link, score_column, tuple(rates), layout, *scorer.own_stages, record, lengths
+        scorer.features,
+        link,
+        score_column,
+        tuple(rates),
+        layout,
+        *scorer.own_stages,
+        record,
+        lengths,
     )
     text = json.dumps(asdict(header), allow_nan=False).encode()
     payload = [array.astype(_DTYPES[name]).tobytes() for name, array in arrays.items()]

@@ -164,7 +164,9 @@ class Record:
         """
         held_out = self.choice.metrics.get("probability", {}).get("auc")
         fits_better = auc is not None and held_out is not None and auc > held_out + _CLEARLY_BETTER
-        shares = [own_share(part, tallies, fits_better) for part in (self.seen.forest, self.seen.leaves)]
+        shares = [
+            own_share(part, tallies, fits_better) for part in (self.seen.forest, self.seen.leaves)
+        ]
         return OwnShares(*(share if share >= TOO_MANY else 0.0 for share in shares))
 
     def was_trained_on(self, tallies: Sequence[Tally], auc: float | None) -> bool:

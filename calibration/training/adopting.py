@@ -1,15 +1,17 @@
-"""What every source of scores that leafcal adopts must do."""
+"""Adopt a source of scores that is already fitted: the steps that all share, and a parent model."""
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from calibration import limits, names
+from calibration.calibrators import TwoClasses
+from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature
 from calibration.features.columns import family
@@ -18,7 +20,7 @@ from calibration.logits import logit
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumns
 from calibration.parts.record import Record
-from calibration.training import direction, building, monotone, own_rows
+from calibration.training import building, direction, own_rows
 from calibration.training.correcting import ranking_of
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
@@ -38,36 +40,28 @@ class Adoption(ABC):
     known_texts: Sequence[str] = ()  # those that a CSV file must give as they are typed
 
     def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
-        """Its own names for its classes, if any, and their number. `classes` are the user's."""
+        """Give its names for its classes, if any, and their number. `classes` are the user's."""
         return (), 2
 
     def columns(self, offered: Sequence[str]) -> list[str]:
-        """The features' names, given the table's columns that have no other role."""
+        """Give the features' names, given the table's columns that have no other role."""
         return list(self.known_columns)
 
     @abstractmethod
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
-        """The features, given their columns of the sample."""
+        """Give the features, from their columns of the sample."""
 
     @abstractmethod
-    def _origin(self, design: Design, inputs: FitInputs) -> Origin: ...
+    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+        """Give the head that scores the rows, and what is known of it."""
 
     def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> ModelParts:
-        # The sample's columns come in the features' order, but under the table's own spelling.
-        spellings = [feature.name for feature in features]
-        if inputs.correct_by and names.has(spellings, inputs.correct_by):
-            inputs = replace(inputs, correct_by=names.find(spellings, inputs.correct_by, "feature"))
-        elif inputs.correct_by:
-            spellings.append(inputs.correct_by)
-        columns = dict(zip(spellings, inputs.sample.columns.values(), strict=True))
-        for feature in features:
-            if (column := columns[feature.name]).null_count < len(column):
-                feature.check(family(column.type), column.type)
-        inherited = self.parent.scorer.corrections if self.parent else []
-        also = [*filter(None, [inputs.correct_by]), *(one.feature.name for one in inherited)]
-        design = Design.of(
-            replace(inputs.sample, columns=columns), features, inputs.seed, also=also
-        )
+        """Score the sample, find out which class the scores are about, and calibrate them."""
+        inputs = _in_features_spelling(inputs, features)
+        segments = [inputs.correct_by] if inputs.correct_by else []
+        if self.parent:
+            segments += [correction.feature.name for correction in self.parent.scorer.corrections]
+        design = Design.of(inputs, features, also=segments)
         origin = self._origin(design, inputs)
         design = design.with_lookup(origin.lookup)
         score = design.predict(origin.scorer(design.features))
@@ -77,40 +71,57 @@ class Adoption(ABC):
         elif design.n_classes == 2 and self._is_for_other_class(score, design, inputs):
             origin = _for_other_class(origin)
             score = design.predict(origin.scorer(design.features))
-        direction.log_auc(score, design.label)
+        direction.log_auc(score, design.label, design.weight)
         return building.calibrate(inputs, design, origin, score)
 
     def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
         """Whether the score of two classes is about the one that is not positive here."""
-        own, _ = self.outputs(inputs.outcome.classes)
-        first = inputs.outcome.name_of_first_output(own)
-        by_name = None if first is None else inputs.sample.classes.means_positive(first)
-        if by_name:
+        class_names, _ = self.outputs(inputs.outcome.classes)
+        first = inputs.outcome.name_of_first_output(class_names)
+        if first is not None and inputs.sample.classes.means_positive(first):
             return not direction.falls(-score, design.label, is_meant_to_rise=True)
         # With no names, a score is usually that of the event.
-        if is_other := direction.falls(score, design.label, is_meant_to_rise=True):
+        is_other = direction.falls(score, design.label, is_meant_to_rise=True)
+        if is_other:
             _log.warning("%s", TURNED_ROUND)
         return is_other
 
 
+def _in_features_spelling(inputs: FitInputs, features: Sequence[Feature]) -> FitInputs:
+    """Rename the sample's columns, which are in the features' order, as the features spell them."""
+    spellings, correct_by = [feature.name for feature in features], inputs.correct_by
+    if correct_by and names.has(spellings, correct_by):
+        correct_by = names.find(spellings, correct_by, "feature")
+    elif correct_by:
+        spellings.append(correct_by)
+    columns = dict(zip(spellings, inputs.sample.columns.values(), strict=True))
+    return replace(inputs, sample=replace(inputs.sample, columns=columns), correct_by=correct_by)
+
+
 def _for_other_class(origin: Origin) -> Origin:
+    """Turn an origin of two classes round, so that its score is 1 minus what it was."""
     assert not isinstance(origin.head, ScoreColumns)
-    if ranking := origin.ranking:
-        stages = tuple(cast(Any, stage).mirrored() for stage in ranking.stages)
-        ranking = replace(ranking, head=origin.head.mirrored(), stages=stages)
+    head, ranking, notes = origin.head.mirrored(), origin.ranking, list(origin.notes)
+    if ranking:
+        stages = cast(Sequence[TwoClasses | Correction], ranking.stages)
+        ranking = replace(ranking, head=head, stages=tuple(stage.mirrored() for stage in stages))
+    if origin.grades:
+        notes.append(_GRADES_LOST)
     return replace(
         origin,
-        head=origin.head.mirrored(),
+        head=head,
         score_correction=-cast(float, origin.score_correction),
         ranking=ranking,
         grades=None,
-        notes=[*origin.notes, *([_GRADES_LOST] if origin.grades else [])],
-        earlier=None,
+        notes=notes,
+        parents_probability=None,
         monotone=[-way for way in origin.monotone],
     )
 
 
 class OfModel(Adoption):
+    """A leafcal model, which becomes the parent of the new one."""
+
     parent: ModelParts
 
     def __init__(self, parent: ModelParts) -> None:
@@ -130,7 +141,9 @@ class OfModel(Adoption):
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
         scorer, record = self.parent.scorer, self.parent.record
         _require_base_rate(record, inputs)
-        origin = Origin(
+        shares = own_rows.own_shares(self.parent, design)
+        inputs.checks.enforce(own_rows.check_seen(shares))
+        return Origin(
             scorer.head,
             record.forest,
             record.forest_params,
@@ -142,19 +155,9 @@ class OfModel(Adoption):
             lookup=scorer.lookup,
             grades=record.grades,
             graded_class=record.graded_class,
-            earlier=design.predict(scorer),
-        )
-        if not scorer.has_forest:
-            return origin
-        if record.monotone is None:
-            directions = monotone.of_format_1(scorer.forest_head.forest, record.forest_params)
-        else:
-            directions = [record.monotone.get(name, 0) for name in self.known_columns]
-        inputs.checks.enforce(own_rows.check_seen(self.parent, design))
-        return replace(
-            origin,
-            monotone=directions,
-            ranking_is_in_sample=bool(own_rows.own_share(record.seen.leaves, self.parent, design)),
+            parents_probability=design.predict(scorer),
+            monotone=[record.monotone.get(name, 0) for name in self.known_columns],
+            ranking_is_in_sample=bool(shares.leaves),
         )
 
     def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
@@ -175,7 +178,7 @@ class OfModel(Adoption):
 
 
 def _as_filled(feature: Feature, column: pa.Array) -> Feature:
-    """The forest never reads a column that was empty, so it may hold anything that is no number."""
+    """Give a feature that was empty the kind that its column has now. The forest never reads it."""
     if family(column.type) in ("number", "empty"):
         return feature
     names = categories_of(column)

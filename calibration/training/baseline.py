@@ -13,7 +13,7 @@ from calibration.logits import row_losses
 from calibration.measures.sample import Sample
 from calibration.parts.effects import effects
 from calibration.parts.record import Baseline, ClassRecord
-from calibration.parts.scorer import Scorer
+from calibration.parts.scorer import Scorer, take
 from calibration.parts.spread import (
     MOST_SLICES,
     CategorySpread,
@@ -37,14 +37,17 @@ _MOST_ROWS, _FEWEST_ROWS = 20_000, 500
 _MOST_VISITS = 200_000_000  # rows x leaves, which take a few tenths of a second
 
 
-def of(
+def describe_rows(
     scorer: Scorer, design: Design, sample: Sample, out_of_fold: np.ndarray | None
 ) -> tuple[Baseline, tuple[ClassRecord, ...]]:
-    """Describe the rows that will be scored: the sample's, and those that it left out."""
+    """Describe the rows that will be scored: the sample's, and those that it left out.
+
+    Of several classes, the baseline's own deciles are those of each row's likeliest.
+    """
     left_out = np.full(len(sample.left_out), sample.feed_weights()[1])
     share = np.append(design.feed_weight, left_out)
     share /= share.sum()
-    null_share, unseen_share, spreads, effects = {}, {}, {}, {}
+    null_share, unseen_share, spreads, design_effects = {}, {}, {}, {}
     for feature in scorer.features:
         name = feature.name
         column, is_unseen = _with_left_out(feature, design, sample)
@@ -53,7 +56,7 @@ def of(
         spreads[name] = _spread(feature, column, share, null_share[name])
         if design.units_repeat:
             bins = spreads[name].bin_of(column[: len(design.unit)])
-            effects[name] = design_effect(bins, design.unit, share[: len(design.unit)])
+            design_effects[name] = design_effect(bins, design.unit, share[: len(design.unit)])
 
     probability, expected = _probabilities(scorer, design, sample, out_of_fold)
     population = design.weight / design.weight.sum()
@@ -72,7 +75,7 @@ def of(
         in_bins,
         spreads,
         rows=max(1 / float((share**2).sum()), 1.0),
-        design_effects=effects,
+        design_effects=design_effects,
         repeated_id_share=1 - len(pd.unique(ids)) / len(ids) if len(ids) else None,
         correlations=_correlations(scorer, design),
     )
@@ -94,14 +97,14 @@ def _with_left_out(
     feature: Feature, design: Design, sample: Sample
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give a feature's values in all those rows, NaN where unread, and which of them are unseen."""
-    own = design.encoded(feature)
+    in_sample = design.encoded(feature)
     column = as_arrow(take_columns(sample.left_out, [feature.name], "feature")[0])
     others, n_unseen = feature.encode(column)
     is_unseen = np.append(
-        design.unseen.get(feature, (own <= UNSEEN) & feature.keeps_unseen),
+        design.unseen.get(feature, (in_sample <= UNSEEN) & feature.keeps_unseen),
         feature.is_unseen(column) if n_unseen else np.zeros(len(others), bool),
     )
-    return feature.without_unseen(np.append(own, others)), is_unseen
+    return feature.without_unseen(np.append(in_sample, others)), is_unseen
 
 
 def _probabilities(
@@ -123,21 +126,22 @@ def _probabilities(
 def _deciles(
     probability: np.ndarray, expected: np.ndarray, share: np.ndarray
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The probabilities' inner edges, and the share of the `expected` ones between them."""
+    """Give the probabilities' inner deciles, and the share of the `expected` ones between them."""
     is_scored = ~np.isnan(probability)
     probability, expected = probability[is_scored], expected[is_scored]
     share = share[is_scored] / share[is_scored].sum()
-    values, place = np.unique(probability, return_inverse=True)
-    last = _last_below(np.cumsum(np.bincount(place, share)), _DECILES)
+    values, index = np.unique(probability, return_inverse=True)
+    last = _last_below(np.cumsum(np.bincount(index, share)), _DECILES)
     edges = (values[last] + values[last + 1]) / 2
     in_bins = np.bincount(np.searchsorted(edges, expected), share, len(edges) + 1)
     return tuple(edges.tolist()), tuple(in_bins.tolist())
 
 
 def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share: float) -> Spread:
+    """Describe one feature's values. `share` is each row's, and adds up to 1."""
     known = ~np.isnan(column)
-    values, place = np.unique(np.clip(column[known], -LARGEST, LARGEST), return_inverse=True)
-    by_value = np.bincount(place, share[known], len(values))
+    values, index = np.unique(np.clip(column[known], -LARGEST, LARGEST), return_inverse=True)
+    by_value = np.bincount(index, share[known], len(values))
     if feature.kind == "category":
         has_text = np.array([not is_hidden(feature.categories[int(code)]) for code in values], bool)
         commonest = np.argsort(-by_value, kind="stable")
@@ -159,21 +163,21 @@ def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share:
 
 
 def _last_below(at_or_below: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """For each level, the place of the distinct value that an edge comes after."""
+    """Give for each level the index of the distinct value that an edge comes after."""
     last = np.unique(np.searchsorted(at_or_below, levels * at_or_below[-1] - 1e-12))
     return last[last < len(at_or_below) - 1]
 
 
 def _edges(values: np.ndarray, at_or_below: np.ndarray, levels: np.ndarray) -> tuple[float, ...]:
-    """Edges lie between distinct values, so that rounding moves no tied rows across."""
+    """Cut at these levels, between distinct values, so that rounding moves no tied rows across."""
     last = _last_below(at_or_below, levels)
     if len(values) > 1 and at_or_below[-2] < levels[-1]:  # a common top value gets its own bin
         last = np.union1d(last, [len(values) - 2])
-    return tuple(_roundest(*values[place : place + 2].tolist()) for place in last)
+    return tuple(_roundest(*values[index : index + 2].tolist()) for index in last)
 
 
 def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ...]:
-    """The deciles, and close edges on both sides of each common value.
+    """Cut at the deciles, and closely on both sides of each common value.
 
     Where the usual 0 turns into a code such as -999, the rows then change their bin. Where most
     rows have one value, the deciles would all lie on it, so the other rows are cut by themselves.
@@ -185,10 +189,10 @@ def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ..
         shares[shares.argmax()] = 0
         last = _last_below(np.cumsum(shares), _DECILES)
     last = np.setdiff1d(last, [*common, *(common - 1)])
-    edges = {_roundest(*values[place : place + 2].tolist()) for place in last}
+    edges = {_roundest(*values[index : index + 2].tolist()) for index in last}
     padded = np.concatenate([[-np.inf], values, [np.inf]])
-    for place in common:
-        below, value, above = padded[place : place + 3].tolist()
+    for index in common:
+        below, value, above = padded[index : index + 3].tolist()
         step = max(1.0, 1e-5 * abs(value))
         if value > -LARGEST:
             edges.add(_roundest(max(below, value - step), value))
@@ -198,7 +202,7 @@ def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ..
 
 
 def _roundest(low: float, high: float) -> float:
-    """A number between two others, with as few digits as may be.
+    """Give a number between two others, with as few digits as may be.
 
     >>> _roundest(59, 60), _roundest(1234.5, 1399.9)
     (59.5, 1300.0)
@@ -208,7 +212,7 @@ def _roundest(low: float, high: float) -> float:
 
 
 def leaf_covers(forest: Forest, design: Design) -> np.ndarray:
-    """The share of the population that reaches each leaf. Those of one tree add up to 1."""
+    """Give the share of the population that reaches each leaf. Those of one tree add up to 1."""
     runner, weight = Runner(forest), design.weight
     cover = np.zeros(forest.n_leaves)
     step = _LEAVES_AT_ONCE // forest.n_trees
@@ -220,11 +224,11 @@ def leaf_covers(forest: Forest, design: Design) -> np.ndarray:
 
 
 def importances(scorer: Scorer, design: Design) -> dict[str, float]:
-    """Each used feature's mean absolute effect. Of a large sample, a random part stands in."""
+    """Give each used feature's mean absolute effect. Of a large sample, a random part stands in."""
     most = np.clip(
         _MOST_VISITS // scorer.forest_head.forest.leaf_value.size, _FEWEST_ROWS, _MOST_ROWS
     )
     rows = np.random.default_rng(0).permutation(len(design.weight))[:most]
-    found = effects(scorer, design.values(scorer, rows), len(rows))
-    means = np.average(np.abs(found.by_feature), axis=1, weights=design.weight[rows])
+    by_feature, _ = effects(scorer, take(design.values(scorer), rows), len(rows))
+    means = np.average(np.abs(by_feature), axis=1, weights=design.weight[rows])
     return {feature.name: float(mean) for feature, mean in zip(scorer.used, means, strict=True)}

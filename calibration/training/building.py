@@ -1,22 +1,18 @@
-"""From a sample to a model: grow a forest or keep one, and fit its calibrator."""
+"""From a sample to a model: grow a forest or keep one, fit its calibrator, and write the record."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from calibration.checks import FailedCheck
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature
-from calibration.forest.arrays import Forest
 from calibration.limits import LARGEST
 from calibration.logits import logit
-from calibration.measures.reliability import metrics
 from calibration.parts import ModelParts, artifact
 from calibration.parts.description import movement
 from calibration.parts.heads import ForestHead
-from calibration.parts.record import Choice, Moved, Record
+from calibration.parts.record import Baseline, Choice, ClassRecord, Figures, Moved, Record
 from calibration.parts.scorer import Scorer
 from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class
@@ -28,15 +24,16 @@ from calibration.training import (
     leaf_regression,
     own_rows,
     privacy,
+    rates,
 )
-from calibration.training import rates as rate_choice
+from calibration.training.choosing import Chosen
 from calibration.training.copies import check_copies
-from calibration.training.design import Design, deal
+from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 from calibration.training.growers.base import ForestCandidates
 from calibration.training.leaks import check_leak, check_segments
 
-_RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")
+_RECORDED_METRICS = ("auc", "log_loss", "brier", "ece")  # of two classes
 _FEW_UNITS = 10
 _log = logging.getLogger("leafcal")
 
@@ -49,39 +46,132 @@ def grow_and_calibrate(
     keep_order: bool,
     with_rates: bool,
 ) -> ModelParts:
-    features = rate_choice.prepared(features) if with_rates else features
-    design = Design.of(inputs.sample, features, inputs.seed, keep_order=keep_order)
+    """Grow a forest on the sample, and calibrate it on the scores of the folds' forests."""
+    if with_rates:
+        features = rates.prepared(features)
+    design = Design.of(inputs, features, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -LARGEST, LARGEST, out=design.rows.matrix)
-    inputs.checks.enforce(_check_copies(inputs, design))
+    _enforce_no_copies(inputs, design)
     inputs.checks.enforce(check_leak(design, inputs.sample.sampling.table_rows))
-    design = privacy.without_lone_values(design)
-    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
-    design, rates = (
-        rate_choice.with_rates(design, candidates, folds) if with_rates else (design, None)
-    )
-    grown = growing.grow(candidates, design, folds)
+    design = privacy.drop_lone_values(design)
+    lookup = None
+    if with_rates:
+        design, lookup = rates.with_rates(design, candidates)
+    grown = growing.grow(candidates, design)
     origin = Origin(
         ForestHead(grown.forest),
         grown.kind,
         grown.params,
-        design.correction,
+        inputs.sample.correction,
         monotone=grown.monotone,
         notes=grown.notes,
-        lookup=rates,
+        lookup=lookup,
+        fold_forests=grown.fold_forests,
     )
-    return _finish(
-        inputs, design, origin, folds, grown.fold_forests, grown.score if folds else None
-    )
+    return _finish(inputs, design, origin, grown.score if design.folds else None)
 
 
 def calibrate(inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray) -> ModelParts:
-    """Calibrate the `score` that the origin gives the rows."""
-    inputs.checks.enforce(_check_copies(inputs, design))
-    folds = deal(design.unit, design.label, inputs.options.n_folds(len(design.weight)))
-    inputs, origin = correcting.retested(inputs, origin, design, folds)
-    forests = [origin.head.forest] * len(folds) if isinstance(origin.head, ForestHead) else []
-    return _finish(inputs, design, origin, folds, forests, score)
+    """Calibrate the `score` that an adopted forest or column gives the rows."""
+    _enforce_no_copies(inputs, design)
+    inputs, origin = correcting.retest_parents_corrections(inputs, origin, design)
+    return _finish(inputs, design, origin, score)
+
+
+def _enforce_no_copies(inputs: FitInputs, design: Design) -> None:
+    """Run the check `copies`, unless a base rate sets the classes' balance anew."""
+    if not inputs.base_rate:
+        inputs.checks.enforce(check_copies(design, inputs.sample))
+
+
+def _finish(
+    inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray | None
+) -> ModelParts:
+    """Fit the stages on `score`, which is out of sample. It is None if no row could be held out."""
+    segments = _segments(inputs, design, origin)
+    chosen = choosing.choose_calibrator(inputs, design, origin, score)
+    scorer = _with_calibrator(inputs, design, origin, chosen)
+    if score is None and inputs.calibrator != "none":
+        _require_right_level(scorer, design)
+    if segments:
+        chosen, correction = correcting.correct(chosen, segments, design, inputs.calibrator)
+        scorer = correcting.with_correction(scorer, segments, correction)
+
+    notes = [*origin.notes, *chosen.notes, *_warnings(inputs, design, origin, scorer)]
+    for note in notes:
+        _log.warning("%s", note)
+    held_out = {"score": score, "probability": chosen.probability}
+    figures = {
+        name: _recorded_figures(predicted, design)
+        for name, predicted in held_out.items()
+        if predicted is not None
+    }
+    choice = Choice(
+        inputs.calibrator, chosen.params, chosen.losses, figures, (*inputs.warnings, *notes)
+    )
+
+    usual, classes = baseline.describe_rows(scorer, design, inputs.sample, chosen.probability)
+    grades, graded_class = _grades(inputs, origin, usual, classes)
+    saved_scorer, usual = privacy.forget_unused_values(scorer, usual)
+    record = Record(
+        label=inputs.outcome.label,
+        positive=inputs.sample.classes.positive,
+        ids=inputs.outcome.ids,
+        keys=inputs.outcome.keys,
+        weight=inputs.outcome.weight or origin.weight,
+        base_rate=inputs.base_rate,
+        seed=inputs.seed,
+        parent=origin.parent,
+        forest=origin.kind,
+        forest_params=origin.params,
+        score_correction=origin.score_correction,
+        sampling=inputs.sample.sampling,
+        choice=choice,
+        baseline=usual,
+        seen=own_rows.remembered(scorer, design, origin),
+        monotone=origin.constraints(design.features),
+        importance=baseline.importances(scorer, design) if scorer.has_forest else None,
+        classes=classes,
+        grades=grades,
+        graded_class=graded_class,
+        moved=_moved(scorer, design, origin, grades),
+        unmatched_labels=inputs.unmatched_labels,
+        checks=tuple(inputs.checks.failed),
+    )
+    # Through its file, so that a new model is checked, and is the same as when it is loaded.
+    return artifact.from_bytes(artifact.to_bytes(saved_scorer, record))
+
+
+def _segments(inputs: FitInputs, design: Design, origin: Origin) -> Feature | None:
+    """Read the column to correct by as categories, and check it. None if there is none."""
+    column = inputs.correct_by
+    if column is None:
+        return None
+    if column in origin.constraints(design.features):
+        raise InputError(
+            f"The model is monotone in {shown(column)}, "
+            "and a shift for each value would undo that.\n"
+            "Correct by another column."
+        )
+    segments = correcting.segments_of(column, design.columns_as_given[column])
+    segments = privacy.drop_lone_segments(segments, design)
+    inputs.checks.enforce(check_segments(segments, design))
+    return segments
+
+
+def _with_calibrator(inputs: FitInputs, design: Design, origin: Origin, chosen: Chosen) -> Scorer:
+    """Join the head, any stages kept from a parent, and the calibrator. Fit the leaves' numbers."""
+    head, stages, weights = origin.head, [], None
+    if chosen.on_parent and origin.ranking:
+        stages, weights = list(origin.ranking.stages), origin.ranking.head.leaf_weight
+    if isinstance(head, ForestHead):
+        if chosen.calibrator.reads_leaves:
+            assert chosen.leaf_c is not None
+            weights = leaf_regression.fit(head.forest, design, chosen.leaf_c, inputs.options)
+        head = ForestHead(head.forest, weights, baseline.leaf_covers(head.forest, design))
+    classes = inputs.sample.classes.names
+    return Scorer(design.features, head, (*stages, chosen.calibrator), origin.lookup, classes)
 
 
 def _require_right_level(scorer: Scorer, design: Design) -> None:
@@ -96,158 +186,79 @@ def _require_right_level(scorer: Scorer, design: Design) -> None:
         )
 
 
-def _check_copies(inputs: FitInputs, design: Design) -> list[FailedCheck]:
-    """A base rate sets the classes' balance anew, whatever the table's was."""
-    return [] if inputs.base_rate else list(check_copies(design, inputs.sample))
+def _warnings(inputs: FitInputs, design: Design, origin: Origin, scorer: Scorer) -> Iterator[str]:
+    """Say what the model gives up that its forest or parent had, and what it knows only roughly."""
+    parents_stages, calibrator, _ = scorer.own_stages
+    first, constraints = scorer.stages[0], origin.constraints(design.features)
+    if constraints and first.reads_leaves:
+        yield (
+            f"{first.kind} does not keep the forest's monotone constraints on "
+            f"{listed(constraints)}: the probability may move the other way. auto keeps them."
+        )
+    if origin.corrections and not parents_stages:
+        columns = listed(correction.feature.name for correction in origin.corrections)
+        yield (
+            f"{first.kind} starts from the forest, so the parent's correction by "
+            f"{columns} is gone. Any other calibrator keeps it."
+        )
+    yield from _rare_class_warnings(scorer.classes, design, calibrator.kind)
+    if word_for(inputs.grades) == "model" and not origin.grades:
+        yield "The grades 'model' are those of a parent, and there are none to keep."
+    reorders_unasked = inputs.calibrator == "auto" and calibrator.reads_leaves
+    if origin.is_imported and reorders_unasked and not scorer.classes:
+        yield (
+            f"{calibrator.kind} changes the order in which your forest puts the rows. To keep "
+            f"that, use {option('keep-ranking', True)}."
+        )
 
 
-def _rare_class_notes(inputs: FitInputs, design: Design, calibrator: str) -> Iterator[str]:
-    names = inputs.sample.classes.names
-    units = [len(np.unique(design.unit[members])) for members in design.label] if names else []
-    if absent := [name for name, count in zip(names, units, strict=True) if not count]:
+def _rare_class_warnings(classes: Sequence[str], design: Design, calibrator: str) -> Iterator[str]:
+    n_units = {
+        name: len(np.unique(design.unit[design.label[code]])) for code, name in enumerate(classes)
+    }
+    absent = [name for name in classes if not n_units[name]]
+    if absent:
         fate = "is taken to be very rare now"
         if calibrator in ("none", "temperature"):
             fate = f"keeps its probability, as {calibrator} sets no class's level"
         yield f"No row has the class {listed(absent)}, which {fate}."
-    if few := [name for name, count in zip(names, units, strict=True) if 0 < count < _FEW_UNITS]:
-        yield f"The probability of {listed(few)} is rough: it has under {_FEW_UNITS} rows or ids."
+    rare = [name for name in classes if 0 < n_units[name] < _FEW_UNITS]
+    if rare:
+        yield f"The probability of {listed(rare)} is rough: it has under {_FEW_UNITS} rows or ids."
 
 
-def _finish(
-    inputs: FitInputs,
-    design: Design,
-    origin: Origin,
-    folds: list[np.ndarray],
-    fold_forests: list[Forest],
-    score: np.ndarray | None,
-) -> ModelParts:
-    """Fit the calibrator on `score`, which is out of sample, and write the record."""
-    directions = zip(design.features, origin.monotone, strict=False)
-    constraints = {feature.name: way for feature, way in directions if way}
-    segments = _segments(inputs.correct_by, design, constraints)
-    if segments:
-        inputs.checks.enforce(check_segments(segments, design))
-    chosen, params = choosing.winner(inputs, design, origin, folds, fold_forests, score)
-    scorer = _with_calibrator(inputs, design, origin, chosen, params)
-    if score is None and inputs.calibrator != "none":
-        _require_right_level(scorer, design)
-    if segments:
-        chosen, correction = correcting.correct(chosen, segments, design, folds, inputs.calibrator)
-        scorer = correcting.with_correction(scorer, segments, correction)
-    importance = baseline.importances(scorer, design) if scorer.has_forest else None
-
-    notes = [*origin.notes, *chosen.notes, *choosing.promises_lost(scorer, origin, constraints)]
-    notes += _rare_class_notes(inputs, design, chosen.calibrator.kind)
-    if word_for(inputs.grades) == "model" and not origin.grades:
-        notes.append("The grades 'model' are those of a parent, and there are none to keep.")
-    if (
-        origin.is_imported
-        and inputs.calibrator == "auto"
-        and chosen.calibrator.reads_leaves
-        and not scorer.classes
-    ):
-        notes.append(
-            f"{chosen.name} changes the order in which your forest puts the rows. To keep that, "
-            f"use {option('keep-ranking', True)}."
-        )
-    for note in notes:
-        _log.warning("%s", note)
-    held_out = {"score": score, "probability": chosen.probability}
-    figures = {
-        name: _figures(predicted, design)
-        for name, predicted in held_out.items()
-        if predicted is not None
-    }
-    usual, classes = baseline.of(scorer, design, inputs.sample, chosen.probability)
-    grades, graded_class = origin.grades, origin.graded_class
-    if inputs.grades is not None and word_for(inputs.grades) != "model":
-        edges = usual.probability_edges
-        if classes:
-            of_class = classes[find_class(inputs.outcome.positive, scorer.classes)]
-            edges, graded_class = of_class.probability_edges, of_class.value
-        grades = Grades.of(inputs.grades, edges)
-    kept, usual = privacy.without_unused_values(scorer, usual)
-    record = Record(
-        label=inputs.outcome.label,
-        positive=inputs.sample.classes.positive,
-        ids=inputs.outcome.ids,
-        keys=inputs.outcome.keys,
-        weight=inputs.outcome.weight or origin.weight,
-        base_rate=inputs.base_rate,
-        seed=inputs.seed,
-        parent=origin.parent,
-        forest=origin.kind,
-        forest_params=origin.params,
-        score_correction=origin.score_correction,
-        sampling=inputs.sample.sampling,
-        choice=Choice(
-            inputs.calibrator, params, chosen.losses, figures, (*inputs.warnings, *notes)
-        ),
-        baseline=usual,
-        seen=own_rows.remembered(scorer, design, origin),
-        monotone=constraints,
-        importance=importance,
-        classes=classes,
-        grades=grades,
-        graded_class=graded_class,
-        moved=_moved(scorer, design, origin, grades),
-        unmatched_labels=inputs.unmatched_labels,
-        checks=tuple(inputs.checks.failed),
-    )
-    return artifact.from_bytes(artifact.to_bytes(kept, record))
+def _recorded_figures(probability: np.ndarray, design: Design) -> Figures:
+    figures = design.figures(probability)
+    if design.n_classes > 2:
+        return figures
+    return {name: figures[name] for name in _RECORDED_METRICS}
 
 
-def _with_calibrator(
-    inputs: FitInputs,
-    design: Design,
-    origin: Origin,
-    chosen: choosing.Chosen,
-    params: dict[str, Any],
-) -> Scorer:
-    head, parent = origin.head, origin.ranking if chosen.on_parent else None
-    if isinstance(head, ForestHead):
-        weights = parent.head.leaf_weight if parent else None
-        if chosen.calibrator.reads_leaves:
-            weights = leaf_regression.fit(head.forest, design, params["C"], inputs.options)
-        head = ForestHead(head.forest, weights, baseline.leaf_covers(head.forest, design))
-    stages = (*(parent.stages if parent else ()), chosen.calibrator)
-    return Scorer(design.features, head, stages, origin.lookup, inputs.sample.classes.names)
+def _grades(
+    inputs: FitInputs, origin: Origin, usual: Baseline, classes: Sequence[ClassRecord]
+) -> tuple[Grades | None, str | None]:
+    """Give the grades to save, new or a parent's, and the one of several classes they grade."""
+    if inputs.grades is None or word_for(inputs.grades) == "model":
+        return origin.grades, origin.graded_class
+    if not classes:
+        return Grades.of(inputs.grades, usual.probability_edges), None
+    graded = classes[find_class(inputs.outcome.positive, inputs.sample.classes.names)]
+    return Grades.of(inputs.grades, graded.probability_edges), graded.value
 
 
 def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None) -> Moved | None:
-    """Of several classes, a row's move is its largest."""
-    if (before := origin.earlier) is None:
+    """Measure and log how far the rows moved from the parent: each by its largest change."""
+    if origin.parents_probability is None:
         return None
-    after, changed = design.predict(scorer), None
+    before, after = origin.parents_probability, design.predict(scorer)
+    changed_grade = None
     if grades and not scorer.classes:
-        old = origin.grades or grades
-        differs = np.take(old.names, old.places(before[0])) != np.take(
-            grades.names, grades.places(after[0])
-        )
-        changed = float(np.average(differs, weights=design.weight))
+        old_grades = origin.grades or grades
+        old_names = np.take(old_grades.names, old_grades.places(before[0]))
+        new_names = np.take(grades.names, grades.places(after[0]))
+        changed_grade = float(np.average(old_names != new_names, weights=design.weight))
     distance = np.abs(after - before).max(axis=0)
-    moved = Moved(
-        float(np.average(distance, weights=design.weight)), float(distance.max()), changed
-    )
+    mean = float(np.average(distance, weights=design.weight))
+    moved = Moved(mean, float(distance.max()), changed_grade)
     _log.info("%s", movement(moved))
     return moved
-
-
-def _segments(column: str | None, design: Design, constraints: dict[str, int]) -> Feature | None:
-    if column in constraints:
-        raise InputError(
-            f"The model is monotone in {shown(column)}, "
-            "and a shift for each value would undo that.\n"
-            "Correct by another column."
-        )
-    if column is None:
-        return None
-    segments = correcting.segments_of(column, design.columns_as_given[column])
-    return privacy.shared_segments(segments, design)
-
-
-def _figures(prediction: np.ndarray, design: Design) -> dict[str, float | None]:
-    if len(prediction) > 1:
-        return metrics.of_rows_of_classes(prediction, design.label, design.weight)
-    figures = metrics.of_rows(prediction[0], design.label[0], design.weight)
-    return {name: figures[name] for name in _RECORDED_METRICS}

@@ -43,7 +43,7 @@ def check_copies(design: Design, sample: Sample) -> Iterator[FailedCheck]:
     for key in keys:
         group = np.unique(key, return_inverse=True)[1]
         present = np.unique(design.rows.label).tolist()
-        by_class = {code: _of_class(design, group, code, sample.rates) for code in present}
+        by_class = {code: _count_copies(design, group, code, sample.rates) for code in present}
         largest_first = sorted(present, key=lambda code: -by_class[code].distinct)
         for code in present:
             other = next(rival for rival in largest_first if rival != code)
@@ -51,7 +51,8 @@ def check_copies(design: Design, sample: Sample) -> Iterator[FailedCheck]:
                 yield _failure(by_class[code], by_class[other], code, sample.classes)
 
 
-def _of_class(design: Design, group: np.ndarray, code: int, rates: np.ndarray) -> _ClassCopies:
+def _count_copies(design: Design, group: np.ndarray, code: int, rates: np.ndarray) -> _ClassCopies:
+    """Count one class's copies. Equal rows share a `group`, and `rates` are the sample's."""
     rows = design.rows.label == code
     in_class = np.bincount(group[rows])[group[rows]]
     # A thinned sample holds few of a row's copies, but the table's were counted.
@@ -72,21 +73,29 @@ def _of_class(design: Design, group: np.ndarray, code: int, rates: np.ndarray) -
     )
 
 
-def _tips_balance(own: _ClassCopies, other: _ClassCopies, *, is_largest: bool) -> bool:
-    if own.copied * own.distinct < _FEWEST_COPIED or own.weight <= _UNDONE * other.weight:
+def _tips_balance(tested: _ClassCopies, other: _ClassCopies, *, is_largest: bool) -> bool:
+    """Whether one class has so many more copies than another that its rate is false."""
+    if tested.copied * tested.distinct < _FEWEST_COPIED or tested.weight <= _UNDONE * other.weight:
         return False
     # In snapshots every customer has as many rows, though one class's may have stopped changing.
-    if own.copies <= _UNDONE * own.rows_a_unit and own.rows_a_unit <= _UNDONE * other.rows_a_unit:
+    if (
+        tested.copies <= _UNDONE * tested.rows_a_unit
+        and tested.rows_a_unit <= _UNDONE * other.rows_a_unit
+    ):
         return False
     # Thinning parts the other class's copies where they have ids of their own.
-    if other.rate < own.rate and own.group_in_table <= _UNDONE * other.group_in_table:
+    if other.rate < tested.rate and tested.group_in_table <= _UNDONE * other.group_in_table:
         return False
     if is_largest:
-        return own.copied >= _NEARLY_ALL and own.copied > _LOPSIDED * (other.copied + other.crossed)
-    return own.copied >= _MANY and own.copied > _LOPSIDED * max(own.crossed, other.crossed)
+        return tested.copied >= _NEARLY_ALL and tested.copied > _LOPSIDED * (
+            other.copied + other.crossed
+        )
+    return tested.copied >= _MANY and tested.copied > _LOPSIDED * max(tested.crossed, other.crossed)
 
 
-def _failure(own: _ClassCopies, other: _ClassCopies, code: int, classes: LabelCodes) -> FailedCheck:
+def _failure(
+    tested: _ClassCopies, other: _ClassCopies, code: int, classes: LabelCodes
+) -> FailedCheck:
     cure = f"Use the table as it was before, or undo the copies with {option('weight')}."
     if classes.names:
         whose = f"rows of the class {shown(classes.names[code])}"
@@ -96,7 +105,7 @@ def _failure(own: _ClassCopies, other: _ClassCopies, code: int, classes: LabelCo
     return FailedCheck(
         "copies",
         None,
-        f"The {whose} stand {own.copies:.1f} times each on average, and the others "
+        f"The {whose} stand {tested.copies:.1f} times each on average, and the others "
         f"{other.copies:.1f}, as after oversampling. The probabilities would follow that balance.",
         cure,
     )

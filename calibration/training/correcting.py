@@ -1,13 +1,6 @@
-"""Fit a correction by segment, and keep it only if it helps out of fold.
+"""Add a correction by segment if it helps out of fold, and drop a parent's that has gone stale."""
 
-Each shift is shrunk by empirical Bayes. The true shifts are taken to come from a mixture of normal
-distributions round zero, of many widths, whose weights are fitted (Stephens 2017). So a few bad
-segments are corrected in full, while the noise in the many sound ones is left alone.
-The calibrator is fitted first, which suits a value that is new to the model. Far segments flatten
-its slope, so the correction has a slope of its own.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,21 +10,18 @@ from calibration.calibrators import Stage, logistic, reads_leaves
 from calibration.calibrators.correction import Correction
 from calibration.errors import shown
 from calibration.features import Feature
-from calibration.features.feature import UNSEEN
 from calibration.features.infer import categories_of
-from calibration.logits import from_logits, row_losses, sigmoid, to_logits
+from calibration.logits import to_logits
 from calibration.parts.scorer import Scorer
+from calibration.training import shifts
 from calibration.training.choosing import Chosen, near_tie
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
-
-_UNSEEN_SEGMENT = int(UNSEEN)
-_MOST_TURNS, _STEEPEST = 10, 10
-_ROUNDS = 3  # over several classes
-_WIDTHS = np.array([0.0, *(0.02 * 2 ** np.arange(0, 7.5, 0.5))])  # in log odds
+from calibration.training.shifts import SegmentRows
 
 
 def segments_of(name: str, column: pa.Array) -> Feature:
+    """Give the feature that reads each of a column's values as a segment."""
     categories = categories_of(column)
     way_out = "Correct by a coarser column, or group its values first."
     limits.check(
@@ -40,66 +30,70 @@ def segments_of(name: str, column: pa.Array) -> Feature:
     return Feature(name, "category", categories, keeps_unseen=True)
 
 
-@dataclass(frozen=True)
-class _Rows:
-    segment: np.ndarray
-    logits: np.ndarray
-    label: np.ndarray
-    weight: np.ndarray
-    unit: np.ndarray  # shared by the rows of one unit in one segment
-
-    @classmethod
-    def of(cls, feature: Feature, probability: np.ndarray, design: Design) -> "_Rows":
-        size = len(feature.categories) + 1
-        segment = np.nan_to_num(design.encoded(feature), nan=size - 1).astype(np.int64)
-        unit = np.unique(design.unit * (size + 1) + segment, return_inverse=True)[1]
-        return cls(segment, to_logits(probability), design.label, design.weight, unit)
-
-    def take(self, rows: np.ndarray) -> "_Rows":
-        return _Rows(*(array[..., rows] for array in vars(self).values()))
-
-
 def correct(
-    chosen: Chosen, feature: Feature, design: Design, folds: list[np.ndarray], requested: str
+    chosen: Chosen, feature: Feature, design: Design, requested: str
 ) -> tuple[Chosen, Correction | None]:
-    """`chosen` comes back with the corrected loss and, if that wins, the corrected probability.
+    """Fit a correction after the chosen calibrator. Give None, with a note, if it does not help.
 
-    Where the `requested` calibrator leaves the slope alone, so does the correction.
+    `chosen` comes back with the corrected loss and, if that wins, the corrected probability. Where
+    the `requested` calibrator leaves the slope alone, so does the correction.
     """
     left_alone = f"{shown(feature.name)} is a feature, but shifts no probability"
     if chosen.probability is None:
         return _noted(chosen, f"{left_alone}: there are too few rows to test a correction."), None
-    rows = _Rows.of(feature, chosen.probability, design)
+    rows = SegmentRows.of(feature, chosen.probability, design)
     with_slope = requested not in ("none", "shift")
-    corrected = _out_of_fold(rows, feature, folds, with_slope=with_slope)
-    before, after = _losses(chosen.probability, design), _losses(corrected, design)
-    chosen = replace(
-        chosen, losses=chosen.losses | {f"{chosen.name}, corrected": float(after.mean())}
-    )
+    corrected = shifts.out_of_fold(rows, design.folds, with_slope=with_slope)
+    before, after = design.losses(chosen.probability), design.losses(corrected)
+    losses = chosen.losses | {f"{chosen.name}, corrected": float(after.mean())}
+    chosen = replace(chosen, losses=losses)
     if near_tie(before, after, design.unit):
         return _noted(chosen, f"{left_alone}: a correction did not help out of fold."), None
-    slope, shifts = _fit(rows, feature, with_slope=with_slope)
-    mean = np.average(shifts[..., rows.segment], -1, design.weight)
-    means = mean.item() if len(mean) == 1 else tuple(mean.tolist())
-    correction = Correction(feature, tuple(shifts.ravel().tolist()), means, slope)
+    slope, tables = shifts.fit(rows, with_slope=with_slope)
+    means = np.average(tables[:, rows.segment], -1, design.weight).tolist()
+    mean = means[0] if len(means) == 1 else tuple(means)
+    correction = Correction(feature, tuple(tables.ravel().tolist()), mean, slope)
     return replace(chosen, probability=corrected), correction
 
 
-def retested(
-    inputs: FitInputs, origin: Origin, design: Design, folds: list[np.ndarray]
+def _noted(chosen: Chosen, note: str) -> Chosen:
+    return replace(chosen, notes=[*chosen.notes, note])
+
+
+def with_correction(scorer: Scorer, segments: Feature, correction: Correction | None) -> Scorer:
+    """Add a correction to a scorer. Its column becomes a feature, even if it corrects nothing."""
+    features, head = list(scorer.features), scorer.head
+    names = [feature.name for feature in features]
+    if segments.name in names:
+        index = names.index(segments.name)
+        feature = features[index]
+        if feature not in scorer.used and feature.kind == "category" and not feature.hashed:
+            # The model forgot its values while nothing read them, and drift needs them now.
+            features[index] = segments
+    else:
+        if scorer.lookup:  # whose inputs are numbered after the features
+            forest = scorer.forest_head.forest
+            moved = replace(forest, feature=forest.feature + (forest.feature >= len(features)))
+            head = replace(scorer.forest_head, forest=moved)
+        features.append(segments)
+    stages = (*scorer.stages, correction) if correction else scorer.stages
+    return replace(scorer, features=tuple(features), head=head, stages=stages)
+
+
+def retest_parents_corrections(
+    inputs: FitInputs, origin: Origin, design: Design
 ) -> tuple[FitInputs, Origin]:
     """Take out a parent's corrections that no longer hold, and have the first one fitted anew.
 
     One that the calibrator cannot keep, as it starts from the leaves, is fitted anew too.
     """
-    if origin.ranking is None or inputs.keep_ranking or inputs.calibrator == "none":
+    if inputs.keep_ranking or inputs.calibrator == "none":
         return inputs, origin
-    for correction in origin.ranking.corrections:
+    for correction in origin.corrections:
         name = correction.feature.name
         assert origin.ranking
-        if reads_leaves(inputs.calibrator) or _is_stale(origin.ranking, correction, design, folds):
-            is_refitted = inputs.correct_by is None
-            fate = "fitted anew" if is_refitted else "left out"
+        if reads_leaves(inputs.calibrator) or _is_stale(origin.ranking, correction, design):
+            fate = "left out" if inputs.correct_by else "fitted anew"
             note = f"The parent's correction by {shown(name)} does not suit these rows: {fate}."
             ranking = ranking_of(origin.ranking, without=name)
             origin = replace(origin, ranking=ranking, notes=[*origin.notes, note])
@@ -123,11 +117,9 @@ def _stages_without(scorer: Scorer, column: str | None) -> list[Stage]:
     ]
 
 
-def _is_stale(
-    ranking: Scorer, correction: Correction, design: Design, folds: list[np.ndarray]
-) -> bool:
+def _is_stale(ranking: Scorer, correction: Correction, design: Design) -> bool:
     """Whether no correction, or a new one, does clearly better. Few labels leave it in place."""
-    if not folds:
+    if not design.folds:
         return False
 
     def rescaled(scorer: Scorer) -> np.ndarray:
@@ -135,125 +127,6 @@ def _is_stale(
 
     feature = correction.feature
     bare = rescaled(replace(ranking, stages=tuple(_stages_without(ranking, feature.name))))
-    anew = _out_of_fold(_Rows.of(feature, bare, design), feature, folds, with_slope=True)
-    best = min(_losses(bare, design), _losses(anew, design), key=np.mean)
-    return not near_tie(_losses(rescaled(ranking), design), best, design.unit, errors=2)
-
-
-def _losses(probability: np.ndarray, design: Design) -> np.ndarray:
-    return design.weight * row_losses(probability, design.label)
-
-
-def _out_of_fold(
-    rows: _Rows, feature: Feature, folds: list[np.ndarray], *, with_slope: bool
-) -> np.ndarray:
-    logits = rows.logits.copy()
-    for held in folds:
-        slope, shifts = _fit(rows.take(~held), feature, with_slope=with_slope)
-        logits[..., held] = slope * rows.logits[..., held] + shifts[..., rows.segment[held]]
-    return from_logits(np.where(rows.segment == _UNSEEN_SEGMENT, rows.logits, logits))
-
-
-def _fit(rows: _Rows, feature: Feature, *, with_slope: bool) -> tuple[float, np.ndarray]:
-    """Fit the slope and the shifts by turns. The shifts take in the slope's intercept."""
-    rows, size = rows.take(rows.segment != _UNSEEN_SEGMENT), len(feature.categories) + 1
-    intercept: np.ndarray | float = 0.0
-    slope, shifts = 1.0, _class_shifts(rows, size)
-    can_fit = with_slope and shifts.any() and rows.label.any() and not rows.label.all()
-    for _ in range(_MOST_TURNS if can_fit else 0):
-        found, level = logistic.fit_scale(
-            rows.logits, rows.label, rows.weight, shifts[..., rows.segment]
-        )
-        if not 1 / _STEEPEST < found < _STEEPEST:
-            break
-        has_settled, slope, intercept = abs(found - slope) < 0.005, found, level
-        rescaled = to_logits(from_logits(slope * rows.logits + intercept))
-        shifts = _class_shifts(replace(rows, logits=rescaled), size)
-        if has_settled:
-            break
-    return round(slope, 6), (shifts + intercept).round(6) + 0.0
-
-
-def with_correction(scorer: Scorer, feature: Feature, correction: Correction | None) -> Scorer:
-    """The column becomes a feature, whether or not it corrects anything."""
-    is_read = any(used.name == feature.name for used in scorer.used)
-    scorer = replace(scorer, stages=(*scorer.stages, *filter(None, [correction])))
-    for place, known in enumerate(scorer.features):
-        if known.name != feature.name:
-            continue
-        if is_read or known.kind != "category" or known.hashed:
-            return scorer
-        # The model forgot its values while nothing read them, and drift needs them now.
-        features = (*scorer.features[:place], feature, *scorer.features[place + 1 :])
-        return replace(scorer, features=features)
-    if scorer.lookup:  # whose inputs are numbered after the features
-        head = scorer.forest_head
-        moved = head.forest.feature + (head.forest.feature >= len(scorer.features))
-        scorer = replace(scorer, head=replace(head, forest=replace(head.forest, feature=moved)))
-    return replace(scorer, features=(*scorer.features, feature))
-
-
-def _noted(chosen: Chosen, note: str) -> Chosen:
-    return replace(chosen, notes=[*chosen.notes, note])
-
-
-def _class_shifts(rows: _Rows, size: int) -> np.ndarray:
-    """Classes x segments. Each class in turn is fitted against the rest, with their shifts in."""
-    if len(rows.label) == 1:
-        return np.stack([_shifts(replace(rows, logits=rows.logits[0], label=rows.label[0]), size)])
-    shifts, powers = np.zeros((len(rows.label), size)), np.exp(rows.logits)
-    total = powers.sum(axis=0)
-    surplus = [np.bincount(rows.segment, one, size) for one in rows.weight * (rows.label - powers)]
-    worst_first = np.argsort(-(np.square(surplus).sum(axis=1) / (powers @ rows.weight)))
-    for code in np.tile(worst_first, _ROUNDS):
-        rest = np.maximum(total - powers[code], 1e-15)
-        own = replace(rows, logits=rows.logits[code] - np.log(rest), label=rows.label[code])
-        shifts[code] = _shifts(own, size)
-        powers[code] = np.exp(rows.logits[code] + shifts[code, rows.segment])
-        total = rest + powers[code]
-    return shifts
-
-
-def _shifts(rows: _Rows, size: int) -> np.ndarray:
-    def sums(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each segment's surplus of positives, and how fast a shift reduces it."""
-        p = sigmoid(rows.logits + shifts[rows.segment])
-        surplus, speed = (
-            np.bincount(rows.segment, rows.weight * term, size)
-            for term in (rows.label - p, p * (1 - p))
-        )
-        return surplus, np.maximum(speed, 1e-100)
-
-    shifts = np.zeros(size)
-    surplus, speed = sums(shifts)
-    noise = _variance_of_surplus(rows, size) / speed**2
-    kept, is_met = np.zeros(size), noise > 0
-    kept[is_met] = _kept_share((surplus / speed)[is_met], noise[is_met])
-    penalty = speed * (1 - kept) / np.maximum(kept, 1e-12)
-    for _ in range(50):  # Newton's method
-        step = np.clip((surplus - penalty * shifts) / (speed + penalty), -1, 1)
-        shifts += step
-        if np.abs(step).max() < 1e-6:
-            break
-        surplus, speed = sums(shifts)
-    return shifts.round(6) + 0.0
-
-
-def _variance_of_surplus(rows: _Rows, size: int) -> np.ndarray:
-    """If the probabilities were true. Rows of one id count as evaluation/repeats.py has it."""
-    p = sigmoid(rows.logits)
-    residual = rows.weight * (rows.label - p)
-    effect = max((np.bincount(rows.unit, residual) ** 2).sum() / (residual**2).sum(), 1.0)
-    return effect * np.bincount(rows.segment, rows.weight**2 * p * (1 - p), size)
-
-
-def _kept_share(raw: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """How much of each raw shift is real, on average, under the mixture that fits them best."""
-    variance = noise[:, None] + _WIDTHS**2
-    log_density = -0.5 * (raw[:, None] ** 2 / variance + np.log(variance))
-    density = np.exp(log_density - log_density.max(axis=1, keepdims=True))
-    weights = np.ones(len(_WIDTHS))
-    for _ in range(200):  # expectation and maximisation, with one made-up segment that is sound
-        belief = density * weights / (density @ weights)[:, None]
-        weights = belief.sum(axis=0) + (_WIDTHS == 0) + 1e-12
-    return (belief * _WIDTHS**2 / variance).sum(axis=1)
+    anew = shifts.out_of_fold(SegmentRows.of(feature, bare, design), design.folds, with_slope=True)
+    best = min(design.losses(bare), design.losses(anew), key=np.mean)
+    return not near_tie(design.losses(rescaled(ranking)), best, design.unit, errors=2)

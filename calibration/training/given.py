@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from calibration.calibrators import KINDS
+from calibration.calibrators.correction import Correction
 from calibration.checks import Checks
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.features import Feature
+from calibration.forest.arrays import Forest
 from calibration.logits import PerOutput
 from calibration.measures.sample import Sample
 from calibration.outcome import Outcome
 from calibration.parts.heads import Head
 from calibration.parts.lookups import Lookup
-from calibration.parts.record import BaseRate
+from calibration.parts.record import BaseRate, Params
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import SeenRows
 from calibration.settings.grades import Grades
@@ -38,18 +39,20 @@ class CalibratorParams(BaseModel):
         return self.folds or (5 if n_rows <= 50_000 else 3)
 
 
-def checked_params(kind: str, params: Mapping[str, Any]) -> CalibratorParams:
-    """Refuse an unknown calibrator or setting."""
-    if kind not in (kinds := ["auto", *KINDS]):
+def checked_params(kind: str, params: Mapping[str, object]) -> CalibratorParams:
+    """Give a calibrator's settings, and refuse an unknown calibrator or setting."""
+    kinds = ["auto", *KINDS]
+    if kind not in kinds:
         raise InputError(f"Unknown calibrator {shown(kind)}.\n{suggestion(str(kind), kinds)}")
     known = CalibratorParams.model_fields
-    if unknown := [name for name in params if name not in known]:
+    unknown = [name for name in params if name not in known]
+    if unknown:
         raise InputError(
             f"Unknown setting {shown(unknown[0])} in {option('calibrator.params')}.\n"
             + suggestion(str(unknown[0]), known)
         )
     try:
-        return CalibratorParams(**params)
+        return CalibratorParams.model_validate(dict(params))
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(
@@ -60,7 +63,7 @@ def checked_params(kind: str, params: Mapping[str, Any]) -> CalibratorParams:
 
 @dataclass(frozen=True)
 class FitInputs:
-    """What `train` and `calibrate` share."""
+    """The sample, and the settings that `train` and `calibrate` share."""
 
     sample: Sample
     outcome: Outcome
@@ -80,13 +83,14 @@ class FitInputs:
 class Origin:
     """A forest or score column, where it came from, and what is known of it.
 
-    `ranking` is what a parent adds to the forest's order of rows. `monotone` has a direction for
-    each feature. `earlier` has a parent's probabilities for the sample.
+    `ranking` is a parent's scorer up to its last stage that changes the order of the rows.
+    `monotone` has a direction for each feature. `score_correction` is what the logits lack because
+    the forest saw a thinned sample.
     """
 
     head: Head
     kind: str
-    params: dict[str, Any]
+    params: Params
     score_correction: PerOutput = 0.0
     parent: str | None = None
     weight: str | None = None  # a parent's, which is remembered even if this table lacks it
@@ -98,8 +102,19 @@ class Origin:
     lookup: Lookup | None = None
     grades: Grades | None = None
     graded_class: str | None = None
-    earlier: np.ndarray | None = None
+    parents_probability: np.ndarray | None = None  # for the sample
     is_imported: bool = False
+    fold_forests: Sequence[Forest] = ()  # where leafcal grew the forest
+
+    @property
+    def corrections(self) -> list[Correction]:
+        """The corrections by segment that a parent hands down."""
+        return self.ranking.corrections if self.ranking else []
+
+    def constraints(self, features: Sequence[Feature]) -> dict[str, int]:
+        """Give the direction of each feature that the forest is monotone in, by name."""
+        pairs = zip(features, self.monotone, strict=False)
+        return {feature.name: direction for feature, direction in pairs if direction}
 
     def scorer(self, features: tuple[Feature, ...]) -> Scorer:
         """Give what turns these features into the scores, with no calibrator."""

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,14 +17,24 @@ from calibration.forest.runner import Runner
 from calibration.importers import exactness
 from calibration.importers.base import Converted
 from calibration.logits import from_logits, to_logits
+from calibration.parts.record import Params
 from calibration.training import growers, monotone
 from calibration.training.design import Design
-from calibration.training.growers.base import ForestCandidates, Rows, Task, unfitted_copy
+from calibration.training.folds import training_rows
+from calibration.training.growers.base import (
+    EarlyStop,
+    Estimator,
+    ForestCandidates,
+    Rows,
+    Task,
+    unfitted_copy,
+)
 
 _ROUNDS_WITHOUT_FOLDS = 30
 _TRIAL_RATE, _TRIAL_PATIENCE = 0.15, 10
 _PARTNER_GAIN = 0.001
 _FOR_TWO = ("is_unbalance", "scale_pos_weight", "monotone_constraints", "monotonic_cst")
+_CAPS_ON_LEAVES = ("max_leaf_nodes", "num_leaves", "max_leaves")
 _NOT_RECORDED = ("n_jobs", "verbose", "verbosity", "feature_types", "thread_count")
 _log = logging.getLogger("leafcal")
 
@@ -35,7 +44,7 @@ class Grown:
     """The final forest, each fold's forest, and each row's score from the fold that left it out."""
 
     kind: str
-    params: dict[str, Any]
+    params: Params
     forest: Forest
     fold_forests: list[Forest]
     score: np.ndarray
@@ -45,78 +54,82 @@ class Grown:
 
 @dataclass(frozen=True)
 class _Trial:
-    estimator: Any
+    """One shape of trees, grown on every fold: the forests, their best rounds, and their scores."""
+
+    estimator: Estimator
     forests: list[Forest]
     rounds: list[int]
     score: np.ndarray
 
 
-def candidates(forest: Any, params: dict[str, Any], task: Task) -> ForestCandidates:
+def candidates(forest: object, params: Params, task: Task) -> ForestCandidates:
     """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
     if isinstance(forest, str):
-        found = growers.of_kind(forest).candidates(forest, params, task)
-    elif hasattr(forest, "get_params"):
-        estimator = unfitted_copy(forest)
+        offered = growers.of_kind(forest).candidates(forest, params, task)
+    elif isinstance(forest, Estimator):
         if params:
             raise InputError(
                 "Give forest_params with a kind of forest; an estimator is used as it is."
             )
-        found = growers.of_package(importers.package_of(forest)).as_given(estimator, task.seed)
+        grower = growers.of_package(importers.package_of(forest))
+        offered = grower.as_given(unfitted_copy(forest), task.seed)
     else:
         raise importers.unsupported(forest)
-    settings = found.estimators[0].get_params()
-    if task.n_classes > 2 and (names := [name for name in _FOR_TWO if settings.get(name)]):
-        raise InputError(
-            f"The forest's setting {names[0]} is for two classes.\n"
-            f"Leave it out. class_weight and {option('weight')} can weigh several."
-        )
-    if isinstance(trees := settings["n_estimators"], int):
-        limits.check(trees, limits.TREES, "trees", "Ask for fewer.")
-    return found
+    settings = offered.estimators[0].get_params()
+    for name in _FOR_TWO:
+        if task.n_classes > 2 and settings.get(name):
+            raise InputError(
+                f"The forest's setting {name} is for two classes.\n"
+                f"Leave it out. class_weight and {option('weight')} can weigh several."
+            )
+    if isinstance(settings["n_estimators"], int):
+        limits.check(settings["n_estimators"], limits.TREES, "trees", "Ask for fewer.")
+    return offered
 
 
-def grow(candidates: ForestCandidates, design: Design, folds: list[np.ndarray]) -> Grown:
-    trials = [
-        _cross_fit(candidates, estimator, design, folds, shape)
-        for shape, estimator in enumerate(
-            candidates.estimators if folds else candidates.estimators[:1]
-        )
-    ]
-    chosen = _best_one_or_two(trials, design) if len(trials) > 1 else trials
-    finals = [_final(candidates, trial, design, len(folds)) for trial in chosen]
-    params, *partner = (settings for _, settings in finals)
-    first, _ = finals[0]
+def grow(candidates: ForestCandidates, design: Design) -> Grown:
+    """Try each shape on the folds, and grow the best one, or the mean of two, on all rows."""
+    n_shapes = len(candidates.estimators) if design.folds else 1
+    trials = [_cross_fit(candidates, shape, design) for shape in range(n_shapes)]
+    chosen = _best_one_or_two(trials, design)
+    estimators = [_final_estimator(candidates, trial) for trial in chosen]
+    finals = []
+    for estimator in estimators:
+        _log.info("Fitting the final %s forest", candidates.kind)
+        converted, _ = _fit(candidates.kind, estimator, design, design.rows, None)
+        exactness.check(converted, design.rows.matrix)
+        finals.append(converted)
+    params, score = _recorded_settings(estimators[0]), chosen[0].score
+    if len(chosen) > 1:
+        params["averaged_with"] = _recorded_settings(estimators[1])
+        score = from_logits(_mean_logit(chosen))
+    by_fold = zip(*(trial.forests for trial in chosen), strict=True)
     return Grown(
         kind=candidates.kind,
-        params=params | {"averaged_with": partner[0]} if partner else params,
-        forest=Forest.mean([converted.forest for converted, _ in finals]),
-        fold_forests=[
-            Forest.mean(of_fold)
-            for of_fold in zip(*(trial.forests for trial in chosen), strict=True)
-        ],
-        score=from_logits(_mean_logit(chosen)) if partner else chosen[0].score,
-        monotone=first.monotone or (),
-        notes=first.notes,
+        params=params,
+        forest=Forest.mean([converted.forest for converted in finals]),
+        fold_forests=[Forest.mean(forests) for forests in by_fold],
+        score=score,
+        monotone=finals[0].monotone or (),
+        notes=finals[0].notes,
     )
 
 
-def held_out_logits(
-    candidates: ForestCandidates, design: Design, folds: list[np.ndarray]
-) -> np.ndarray:
-    """From a quick trial of the first shape alone."""
+def held_out_logits(candidates: ForestCandidates, design: Design) -> np.ndarray:
+    """Give out-of-fold logits from a quick trial of the first shape alone."""
     estimator = unfitted_copy(candidates.estimators[0])
+    quick = replace(candidates, estimators=[estimator])
     if candidates.patience:
-        estimator.set_params(
-            learning_rate=max(estimator.get_params()["learning_rate"], _TRIAL_RATE)
-        )
-    alone = replace(
-        candidates, estimators=[estimator], patience=candidates.patience and _TRIAL_PATIENCE
-    )
-    return to_logits(_cross_fit(alone, estimator, design, folds, 0).score)
+        rate = max(estimator.get_params()["learning_rate"], _TRIAL_RATE)
+        estimator.set_params(learning_rate=rate)
+        quick = replace(quick, patience=_TRIAL_PATIENCE)
+    return to_logits(_cross_fit(quick, 0, design).score)
 
 
 def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
-    """The best shape, and a second one if their mean earns the cost of scoring both."""
+    """Give the best shape, and a second one if their mean earns the cost of scoring both."""
+    if len(trials) == 1:
+        return trials
 
     def loss(*members: _Trial) -> float:
         return logistic.rescaled_loss(_mean_logit(members), design.label, design.weight)
@@ -133,48 +146,39 @@ def _mean_logit(trials: Sequence[_Trial]) -> np.ndarray:
     return np.mean([to_logits(trial.score) for trial in trials], axis=0)
 
 
-def _final(
-    candidates: ForestCandidates, trial: _Trial, design: Design, n_folds: int
-) -> tuple[Converted, dict[str, Any]]:
+def _final_estimator(candidates: ForestCandidates, trial: _Trial) -> Estimator:
+    """Give a trial's estimator, unfitted, with the number of rounds that its folds suggest."""
     estimator = unfitted_copy(trial.estimator)
     if candidates.patience:
-        # The final forest sees more rows than a fold's did, and can use a few more rounds.
-        rounds = np.mean(trial.rounds) * (1 + 0.25 / n_folds) if n_folds else _ROUNDS_WITHOUT_FOLDS
-        estimator.set_params(
-            n_estimators=min(round(rounds), estimator.get_params()["n_estimators"] or 100)
-        )
-    _log.info("Fitting the final %s forest", candidates.kind)
-    converted, _ = _fit(candidates, estimator, design, design.rows, None)
-    exactness.check(converted, design.rows.matrix)
-    return converted, _settings(estimator)
+        rounds = _ROUNDS_WITHOUT_FOLDS
+        if trial.rounds:
+            # The final forest sees more rows than a fold's did, and can use a few more rounds.
+            rounds = round(np.mean(trial.rounds) * (1 + 0.25 / len(trial.rounds)))
+        most = estimator.get_params()["n_estimators"] or 100
+        estimator.set_params(n_estimators=min(rounds, most))
+    return estimator
 
 
-def _cross_fit(
-    candidates: ForestCandidates,
-    estimator: Any,
-    design: Design,
-    folds: list[np.ndarray],
-    shape: int,
-) -> _Trial:
+def _cross_fit(candidates: ForestCandidates, shape: int, design: Design) -> _Trial:
+    """Grow one of the candidates on each fold, and score the rows that the fold holds out."""
+    estimator, folds = candidates.estimators[shape], design.folds
     n_shapes = len(candidates.estimators)
     which = f", tree shape {shape + 1} of {n_shapes}," if n_shapes > 1 else ""
     _log.info("Fitting %s%s on %d folds", candidates.kind, which, len(folds))
     score = np.full(design.label.shape, np.nan)
 
     def fit_fold(number: int) -> tuple[Forest, int]:
-        held, own = folds[number], design.in_fold(number)
-        stop = (own.rows.take(held), candidates.patience) if candidates.patience else None
-        converted, rounds = _fit(
-            candidates,
-            _scaled(estimator, 1 - held.mean()),
-            own,
-            own.rows.take(design.seen_without(held)),
-            stop,
-        )
+        held, in_fold = folds[number], design.in_fold(number)
+        stop = None
+        if candidates.patience:
+            stop = EarlyStop(in_fold.rows.take(held), candidates.patience)
+        rows = in_fold.rows.take(training_rows(held, design.rows.label))
+        scaled = _with_fewer_leaves(estimator, 1 - held.mean())
+        converted, rounds = _fit(candidates.kind, scaled, in_fold, rows, stop)
         forest = converted.forest
         forest.validate(converted.n_features)
-        sums = Runner(forest).sums(own.columns(forest, held), int(held.sum()))
-        score[:, held] = forest.score(sums[0])
+        sums, _ = Runner(forest).sums(in_fold.columns(forest, held), int(held.sum()))
+        score[:, held] = forest.score(sums)
         return forest, rounds or 0
 
     with ThreadPoolExecutor(os.cpu_count() if candidates.folds_at_once else 1) as pool:
@@ -182,47 +186,39 @@ def _cross_fit(
     return _Trial(estimator, [forest for forest, _ in fitted], [n for _, n in fitted], score)
 
 
-def _scaled(estimator: Any, share: float) -> Any:
-    """A fold's estimator, with as many rows to a leaf as the final forest will have.
+def _with_fewer_leaves(estimator: Estimator, share: float) -> Estimator:
+    """Give a fold's estimator, with as many rows to a leaf as the final forest will have.
 
     With smaller leaves it would overfit more than the final one, whose scores the calibrator would
     then misjudge: by a tenth, for a class-weighted forest on a rare event. A limit on depth cannot
     be lowered in proportion.
     """
-    caps = {
-        name: max(2, round(cap * share))
-        for name, cap in estimator.get_params().items()
-        if name in ("max_leaf_nodes", "num_leaves", "max_leaves")
-        and isinstance(cap, int)
-        and cap > 1
-    }
+    caps = {}
+    for name, cap in estimator.get_params().items():
+        if name in _CAPS_ON_LEAVES and isinstance(cap, int) and cap > 1:
+            caps[name] = max(2, round(cap * share))
     return unfitted_copy(estimator).set_params(**caps)
 
 
 def _fit(
-    candidates: ForestCandidates,
-    estimator: Any,
-    design: Design,
-    rows: Rows,
-    stop: tuple[Rows, int] | None,
+    kind: str, estimator: Estimator, design: Design, rows: Rows, stop: EarlyStop | None
 ) -> tuple[Converted, int | None]:
-    grower = growers.of_kind(candidates.kind)
-    monotone.leave_free(estimator, len(design.features), len(design.inputs))
+    """Fit an estimator in place and convert it. With `stop`, give its best number of rounds."""
+    grower, features = growers.of_kind(kind), design.matrix_features
+    monotone.leave_free(estimator, len(design.features), len(features))
     try:
-        rounds = grower.fit(estimator, rows, design.inputs, stop)
-    except Exception as error:
-        # Each library has its own error classes, and all of them mean a bad setting here.
-        if isinstance(error, MemoryError):
-            raise
+        rounds = grower.fit(estimator, rows, features, stop)
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has its own classes, and all mean a bad setting here
         raise InputError(
-            f"{candidates.kind} could not be fitted: {first_line(error)}\n"
-            "Check the forest's settings."
+            f"{kind} could not be fitted: {first_line(error)}\nCheck the forest's settings."
         ) from error
     return importers.library_of(estimator).convert(estimator), rounds
 
 
-def _settings(estimator: Any) -> dict[str, Any]:
-    """The plain settings, as JSON holds them, without those that cannot change the trees."""
+def _recorded_settings(estimator: Estimator) -> Params:
+    """Give the settings as JSON holds them, without those that cannot change the trees."""
     plain = {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in estimator.get_params().items()

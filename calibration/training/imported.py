@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from calibration.checks import FailedCheck
 from calibration.features import Feature
-from calibration.features.feature import UNSEEN
 from calibration.forest.arrays import Forest
 from calibration.importers import exactness
 from calibration.importers.base import Importer, LeafSizes
@@ -17,15 +16,14 @@ from calibration.importers.checks.inputs import Trial, check_numbers, check_orde
 from calibration.importers.checks.replay import Adopted
 from calibration.importers.checks.seen import check_seen
 from calibration.measures.sample import Sample
-from calibration.measures.units import unit_codes
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead
 from calibration.parts.scorer import Scorer
-from calibration.spelling import key_text, spell
+from calibration.spelling import key_text
 from calibration.training.adopting import Adoption
 from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
-from calibration.training.privacy import shared_values
+from calibration.training.privacy import hide_lone_values
 
 _TRIED_ROWS = 4000
 _FEWEST_ROWS = 1000  # among which even a sparse feature has some values
@@ -61,8 +59,7 @@ class OfImported(Adoption):
         adopted = self._adopted(features)
         trial = Trial(adopted, matrix, sample.label[tried])
         inputs.checks.enforce(self._check_inputs(trial, columns))
-        private = [_with_less_text(adopted, place, sample) for place in range(len(features))]
-        return super().calibrate(inputs, private)
+        return super().calibrate(inputs, hide_lone_values(features, self._forest, sample))
 
     def _adopted(self, features: Sequence[Feature]) -> Adopted:
         sizes = self._importer.leaf_sizes or LeafSizes(np.zeros(self._forest.n_leaves))
@@ -114,33 +111,3 @@ def _is_empty(feature: Feature) -> FailedCheck:
 
 def _as_given(sample: Sample) -> pd.DataFrame:
     return sample.as_given().rename(columns=str).reset_index(drop=True)
-
-
-def _with_less_text(adopted: Adopted, place: int, sample: Sample) -> Feature:
-    """Hide each category that under two of the sample's units hold, unless scoring needs its text.
-
-    CatBoost's never does, and no other forest's where it scores as a new value would.
-    """
-    feature = adopted.features[place]
-    if not feature.categories:
-        return feature
-    codes = feature.encode(sample.columns[feature.name])[0]
-    is_lone = ~shared_values(codes, unit_codes(sample.units), len(feature.categories))
-    if feature.hashed or not is_lone.any():
-        return feature.hiding(is_lone)
-    texts = pd.Index([spell(text) for text in feature.categories])
-    is_needed = _is_told_from_new(adopted.forest, place, feature)
-    is_needed |= texts.duplicated(keep=False) | (texts == "")  # which a hash would not find
-    return feature.hiding(is_lone & ~is_needed)
-
-
-def _is_told_from_new(forest: Forest, place: int, feature: Feature) -> np.ndarray:
-    """Give for each category whether some split sends it another way than a new value."""
-    codes, start = np.arange(UNSEEN, len(feature.categories)), forest.border_start()
-    is_told = np.zeros(len(codes), bool)
-    for split in np.flatnonzero(forest.feature == place).tolist():
-        goes_right = np.searchsorted(forest.borders[start[split] : start[split + 1]], codes) % 2
-        is_told |= goes_right != (
-            goes_right[0] if feature.keeps_unseen else forest.missing_right[split]
-        )
-    return is_told[1:]

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,17 +15,19 @@ from sklearn.linear_model import LogisticRegression
 from calibration.calibrators import logistic, multinomial
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
-from calibration.logits import by_class, from_logits, row_losses, to_outputs
+from calibration.logits import by_class, from_logits, to_outputs
 from calibration.measures.sample import quotas
+from calibration.parts.heads import ForestHead
 from calibration.training.design import Design
-from calibration.training.given import CalibratorParams
+from calibration.training.given import CalibratorParams, Origin
 
 # Rows x trees in one regression. A given C belongs to a number of rows, so it gets far more room.
 _CELLS_SEARCHED = 4_000_000
 _CELLS_GIVEN = 50_000_000
 _MOST_TREES = 1000
 _STEP = 4.0
-_Solve = Callable[[float, float], tuple[np.ndarray, Any]]  # C and tolerance: weights and intercept
+# From C and a tolerance to the leaves' weights, and each output's intercept.
+_Solve = Callable[[float, float], tuple[np.ndarray, np.ndarray]]
 _log = logging.getLogger("leafcal")
 
 
@@ -44,22 +45,24 @@ class _Regression:
         leaves = self._runner.leaves(design.columns(forest, rows), len(rows))
         weight = None if design.rows.weight is None else design.rows.weight[rows]
         solver = _of_two_classes if design.n_classes == 2 else _of_several_classes
-        self._solve = solver(forest, leaves, design.label[..., rows], weight, options)
+        self._solve = solver(forest, leaves, design.label[:, rows], weight, options)
 
     def fit(self, c: float, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-        """A weight for each leaf, and the logit that they give each row of the sample.
+        """Give a weight for each leaf, and the `(K, n)` logits that those give the whole sample.
 
         Under a strong penalty the logits' spread hangs on the size of the leaves, which differs
         from forest to forest. So where a last stage follows, it is handed standardised logits.
         """
-        forest, (weights, intercept) = self._forest, self._solve(c, tolerance)
-        intercept, columns = intercept + self._correction, self._design.columns(forest, slice(None))
+        forest = self._forest
+        weights, intercept = self._solve(c, tolerance)
+        intercept = intercept + self._correction
+        columns = self._design.columns(forest, slice(None))
         logits = np.atleast_2d(
             self._runner.weighted(weights).sums(columns, len(self._design.weight))[1]
         )
         spread = 1.0
         if self._rescale:
-            fitted, share = logits[..., self._fitted_rows], self._design.weight[self._fitted_rows]
+            fitted, share = logits[:, self._fitted_rows], self._design.weight[self._fitted_rows]
             intercept = -np.average(fitted, -1, share)
             squares = np.average((fitted + by_class(intercept)) ** 2, -1, share)
             spread = max(np.sqrt(squares.mean()), 1e-6)
@@ -71,42 +74,55 @@ class _Regression:
         return weights / spread, (logits + by_class(intercept)) / spread
 
 
-def _one_hot(leaves: np.ndarray, n_leaves: int) -> Any:
-    """Columns come from the trees, not the data: a leaf that no row reached gets weight 0."""
+def _one_hot(leaves: np.ndarray, n_leaves: int) -> sparse.csr_array:
+    """Turn rows x trees of leaves into rows x leaves. A leaf that no row reached gets weight 0."""
     starts = np.arange(0, leaves.size + 1, leaves.shape[1], dtype=np.int32)
     return sparse.csr_array((np.ones(leaves.size), leaves.ravel(), starts), (len(leaves), n_leaves))
 
 
 def _of_two_classes(
-    forest: Forest, leaves: np.ndarray, label: np.ndarray, weight: Any, options: CalibratorParams
+    forest: Forest,
+    leaves: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray | None,
+    options: CalibratorParams,
 ) -> _Solve:
+    """Set up scikit-learn's solver, which starts each fit from the last."""
     one_hot = _one_hot(leaves, forest.n_leaves)
     model = LogisticRegression(
         fit_intercept=options.fit_intercept, warm_start=True, max_iter=options.max_iter
     )
 
-    def solve(c: float, tolerance: float) -> tuple[np.ndarray, Any]:
+    def solve(c: float, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
         model.set_params(C=c, tol=tolerance).fit(one_hot, label[0], weight)
-        return model.coef_[0], model.intercept_[0]
+        return model.coef_[0], model.intercept_
 
     return solve
 
 
 def _of_several_classes(
-    forest: Forest, leaves: np.ndarray, label: np.ndarray, weight: Any, options: CalibratorParams
+    forest: Forest,
+    leaves: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray | None,
+    options: CalibratorParams,
 ) -> _Solve:
-    """Where a tree belongs to one class, its leaves weigh on that class alone."""
+    """Set up the multinomial solver. Where a tree has a class, its leaves weigh on that alone."""
     weight = np.ones(len(leaves)) if weight is None else weight
     ones, count = np.full(label.shape, float(options.fit_intercept)), forest.n_leaves
+    shape: tuple[int, ...]
     if forest.tree_class is None:
-        parts, shape = [_one_hot(leaves, count), ones[:1].T], (count + 1, len(label))
+        blocks = [_one_hot(leaves, count), ones[:1].T]
+        shape = (count + 1, len(label))
     else:
-        own = [_one_hot(leaves[:, forest.tree_class == n], count) for n in range(len(label))]
-        parts = [sparse.vstack(own), multinomial.one_for_each_class(ones)]
-        shape = (count + len(label),)  # type: ignore[assignment]
-    inputs, fitted = sparse.hstack([*map(sparse.csr_array, parts)], "csr"), np.zeros(shape)
+        of_classes = [leaves[:, forest.tree_class == code] for code in range(len(label))]
+        one_hot = sparse.vstack([_one_hot(reached, count) for reached in of_classes])
+        blocks = [one_hot, multinomial.one_for_each_class(ones)]
+        shape = (count + len(label),)
+    inputs = sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
+    fitted = np.zeros(shape)
 
-    def solve(c: float, tolerance: float) -> tuple[np.ndarray, Any]:
+    def solve(c: float, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
         penalty = np.full(shape, 0.5 / c / weight.sum())
         penalty[count:] = multinomial.FREE_INTERCEPT / weight.sum()
         share = weight / weight.sum()
@@ -116,18 +132,27 @@ def _of_several_classes(
     return solve
 
 
-def is_worth_trying(forests: Sequence[Forest]) -> bool:
-    """Several classes can have so many trees that the regression could see few of the rows."""
-    return bool(forests) and (forests[0].n_outputs == 1 or forests[0].n_trees <= _MOST_TREES)
+def is_worth_trying(origin: Origin, design: Design) -> bool:
+    """Whether there are leaves and folds, and not so many trees that it would see few rows."""
+    if not design.folds or not isinstance(origin.head, ForestHead):
+        return False
+    return design.n_classes == 2 or _fold_forests(origin, design)[0].n_trees <= _MOST_TREES
+
+
+def _fold_forests(origin: Origin, design: Design) -> Sequence[Forest]:
+    """Give a forest for each fold that has not seen its rows. An adopted one has seen none."""
+    assert isinstance(origin.head, ForestHead)
+    return origin.fold_forests or [origin.head.forest] * len(design.folds)
 
 
 def cross_fit(
-    forests: Sequence[Forest], design: Design, folds: list[np.ndarray], options: CalibratorParams
+    origin: Origin, design: Design, options: CalibratorParams
 ) -> tuple[float, np.ndarray]:
-    """C, and each row's logit from the fold that left it out.
+    """Give C, and each row's logits from the fold that left it out.
 
     Unless it is given, C rises until the held-out loss no longer falls.
     """
+    forests, folds = _fold_forests(origin, design), design.folds
     regressions = [
         _Regression(forest, design.in_fold(number), np.flatnonzero(~held), options)
         for number, (forest, held) in enumerate(zip(forests, folds, strict=True))
@@ -143,44 +168,48 @@ def cross_fit(
     if options.C is not None:
         return options.C, out_of_fold(options.C)
     c = 0.05 / float(np.mean([forest.n_trees for forest in forests]))
-    c *= 1 if forests[0].tree_class is None else design.n_classes
-    best = (np.inf, c, np.empty(0))
+    if forests[0].tree_class is not None:
+        c *= design.n_classes
+    least_loss, best = np.inf, (c, np.empty(0))
     while c < 100:
         logits = out_of_fold(c)
-        loss = (
-            logistic.rescaled_loss(logits, design.label, design.weight)
-            if options.rescale
-            else (float(design.weight @ row_losses(from_logits(logits), design.label)))
-        )
-        if loss >= best[0]:
+        if options.rescale:
+            loss = logistic.rescaled_loss(logits, design.label, design.weight)
+        else:
+            loss = design.losses(from_logits(logits)).sum()
+        if loss >= least_loss:
             break
-        best, c = (loss, c, logits), c * _STEP
-    return best[1:]
+        least_loss, best = loss, (c, logits)
+        c *= _STEP
+    return best
 
 
 def fit(forest: Forest, design: Design, c: float, options: CalibratorParams) -> np.ndarray:
-    """The final forest's leaf weights."""
+    """Fit the final forest's leaf weights, on all rows."""
     _log.info("Fitting the final leaf regression")
     regression = _Regression(forest, design, np.arange(len(design.weight)), options)
+    usual_tolerance = 1e-5 if options.C is None else 1e-10
     with _quiet():
-        return regression.fit(c, options.tol or (1e-5 if options.C is None else 1e-10))[0]
+        weights, _ = regression.fit(c, options.tol or usual_tolerance)
+    return weights
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Held-out loss judges a fit that stops short."""
+    """Silence the warning of a fit that stops short: the held-out loss judges that."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
 
 
-def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, Any]:
-    """At most `most` of the rows, sparing rare classes, and the logits that this takes off."""
+def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Keep at most `most` rows, sparing rare classes. Also give what their logits then lack."""
     if len(rows) <= most:
-        return rows, np.zeros(design.label.shape[:-1])
+        return rows, np.zeros(len(design.label))
     drawn = rows[np.argsort(design.draw[rows] << np.uint64(32), kind="stable")]
     classes = [drawn[design.rows.label[drawn] == code] for code in range(design.n_classes)]
-    quota = quotas([*map(len, classes)], most)
-    rate = np.maximum(quota, 1) / np.maximum([*map(len, classes)], 1)
+    sizes = [len(members) for members in classes]
+    quota = quotas(sizes, most)
+    rate = np.maximum(quota, 1) / np.maximum(sizes, 1)
     kept = np.concatenate([members[:n] for members, n in zip(classes, quota, strict=True)])
     return np.sort(kept), np.log(rate[0] / to_outputs(rate))

@@ -13,6 +13,7 @@ import pandas as pd
 from calibration.checks import FailedCheck
 from calibration.errors import option, shown
 from calibration.features import Feature
+from calibration.measures.reliability.ranking import auc_of_cells
 from calibration.training.design import Design
 
 _GIVEN_AWAY = 0.99  # the AUC of one column. The best honest one in the public tables has 0.98.
@@ -47,7 +48,8 @@ def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
                 continue
             if feature.kind != "time":  # with a day, a price may honestly settle the label
                 shared[feature.name] = groups.astype(np.int32)
-            if (agreement := _agreement(groups, design, classes, 0.5)) >= _ALIKE:
+            agreement = _agreement(groups, design, classes, 0.5)
+            if agreement >= _ALIKE:
                 failures.append(_names_a_customer([feature.name], agreement))
     return failures or list(_pairs_that_name_a_customer(shared, design, classes))[:1]
 
@@ -56,7 +58,8 @@ def check_segments(segments: Feature, design: Design) -> Iterator[FailedCheck]:
     """Judge the column of a correction, which becomes a feature too."""
     classes, rows = _judged_classes(design), _some_of_each_class(design.rows.label)
     bins = _bins(segments, design.encoded(segments)[rows], design.rows.label[rows])
-    if classes and (auc := _least_auc(bins, design, rows, classes)) > _GIVEN_AWAY:
+    auc = _least_auc(bins, design, rows, classes)
+    if classes and auc > _GIVEN_AWAY:
         yield replace(_gives_label_away(segments.name, auc), cure="Correct by another column.")
 
 
@@ -72,6 +75,7 @@ def _judged_classes(design: Design) -> list[int]:
 
 
 def _some_of_each_class(label: np.ndarray) -> np.ndarray:
+    """Pick a few thousand rows of each class, at even steps."""
     most = 2 * _ROWS_A_CLASS // min(int(label.max()) + 1, 20)
     by_class = [np.flatnonzero(label == code) for code in range(int(label.max()) + 1)]
     return np.concatenate([rows[:: len(rows) // most + 1] for rows in by_class])
@@ -101,7 +105,7 @@ def _least_auc(bins: np.ndarray, design: Design, rows: np.ndarray, classes: Sequ
         rates = (_elsewhere(members) + 1e-9) / (_elsewhere(members + others) + 2e-9)
         ranks = np.unique(rates.round(9), return_inverse=True)[1]
         members, others = np.bincount(ranks, members), np.bincount(ranks, others)
-        least = min(least, float(members @ (np.cumsum(others) - others / 2)))
+        least = min(least, auc_of_cells(np.array([others, members])))
         if least < _STRONG:
             break
     return least
@@ -125,12 +129,14 @@ def _agreement(groups: np.ndarray, design: Design, classes: Sequence[int], least
 
     It is 0 unless `least` of each class's rows have such others, and in many groups.
     """
-    own = np.arange(len(groups))
+    unit_in_group = np.arange(len(groups))
     if design.units_repeat:
-        own = pd.factorize(design.unit * (int(groups.max()) + 1) + groups)[0]
+        unit_in_group = pd.factorize(design.unit * (int(groups.max()) + 1) + groups)[0]
 
     def of_other_units(weight: np.ndarray) -> np.ndarray:
-        return np.bincount(groups, weight)[groups] - np.bincount(own, weight)[own]
+        return (
+            np.bincount(groups, weight)[groups] - np.bincount(unit_in_group, weight)[unit_in_group]
+        )
 
     others, lowest = of_other_units(design.weight), 1.0
     for code in classes:
@@ -148,17 +154,22 @@ def _agreement(groups: np.ndarray, design: Design, classes: Sequence[int], least
 def _pairs_that_name_a_customer(
     shared: dict[str, np.ndarray], design: Design, classes: Sequence[int]
 ) -> Iterator[FailedCheck]:
-    """`shared` numbers the values of the columns that have many, and whose rows share them."""
+    """Fail for pairs of columns whose equal rows are far more than chance gives, and share a label.
+
+    `shared` numbers the values of the columns that have many, and whose rows share them.
+    """
     chance = {name: _share_of_equal_pairs(groups) for name, groups in shared.items()}
     for first, second in combinations(sorted(chance, key=chance.__getitem__)[:_MOST_PAIRED], 2):
         groups = pd.factorize(shared[first].astype(np.int64) * 2**32 + shared[second])[0]
         if _share_of_equal_pairs(groups) < _BEYOND_CHANCE * chance[first] * chance[second]:
             continue
-        if (agreement := _agreement(groups, design, classes, 0.8)) >= _ALIKE_IN_PAIRS:
+        agreement = _agreement(groups, design, classes, 0.8)
+        if agreement >= _ALIKE_IN_PAIRS:
             yield _names_a_customer([first, second], agreement)
 
 
 def _share_of_equal_pairs(groups: np.ndarray) -> float:
+    """Give the chance that two rows are in one group."""
     counts = np.bincount(groups).astype(np.float64)
     return float(counts @ (counts - 1)) / len(groups) ** 2
 

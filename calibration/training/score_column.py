@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from calibration.parts.heads import ClassColumn, ScoreColumn, ScoreColumns
 from calibration.spelling import find_class
 from calibration.training import choosing, direction
 from calibration.training.adopting import TURNED_ROUND, Adoption
-from calibration.training.design import Design, deal
+from calibration.training.design import Design
 from calibration.training.given import FitInputs, Origin
 
 _LARGEST_LOGIT = 15
@@ -35,6 +35,8 @@ _log = logging.getLogger("leafcal")
 
 
 class OfScoreColumn(Adoption):
+    """One column of scores, for two classes."""
+
     n_score_columns = 1
 
     def __init__(self, name: str) -> None:
@@ -60,12 +62,14 @@ class OfScoreColumn(Adoption):
 
 
 class OfScoreColumns(OfScoreColumn):
-    def __init__(self, by_class: Mapping[Any, str]) -> None:
+    """A column of scores for each of several classes, or for all but one."""
+
+    def __init__(self, by_class: Mapping[str, str]) -> None:
         self._by_class, self.n_score_columns = by_class, len(by_class)
         self.known_columns = [*map(str, by_class.values())]
 
     def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
-        """This also puts the columns in their classes' order."""
+        """Give the classes and their number, and put the columns in the classes' order."""
         if len(classes) < 3:
             raise InputError(
                 f"{option('score-columns')} needs three or more classes, in {option('classes')}.\n"
@@ -73,7 +77,8 @@ class OfScoreColumns(OfScoreColumn):
             )
         self._by_code = {find_class(key, classes): name for key, name in self._by_class.items()}
         lacking = [name for code, name in enumerate(classes) if code not in self._by_code]
-        if lacking[1:] or len({*map(folded, self._by_code.values())}) < len(self._by_class):
+        n_columns = len({folded(name) for name in self._by_code.values()})
+        if len(lacking) > 1 or n_columns < len(self._by_class):
             raise InputError(
                 f"Each class but one needs a column of its own: {listed(lacking or classes)}.\n"
                 f"Give them with {option('score-columns')}."
@@ -82,48 +87,51 @@ class OfScoreColumns(OfScoreColumn):
         return classes, len(classes)
 
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
-        """Each column is first calibrated for its own class against the rest."""
-        if absent := inputs.sample.absent_classes:
+        """Join the columns, each first calibrated for its own class against the rest."""
+        absent = inputs.sample.absent_classes
+        if absent:
             raise InputError(
                 f"No row has the class {listed(absent)}, so its scores cannot be read.\n"
                 f"Give more rows, or leave it out of {option('classes')}."
             )
-        given = np.array([design.encoded(feature) for feature in design.features])
-        if _are_probabilities(given):  # others may fall with their classes
+        scores = np.array([design.encoded(feature) for feature in design.features])
+        if _are_probabilities(scores):  # others may fall with their classes
             with_column = sorted(self._by_code)
             classes = [inputs.sample.classes.names[code] for code in with_column]
             label = design.label[with_column]
-            inputs.checks.enforce(direction.check_order(given, label, classes, "score-columns"))
+            inputs.checks.enforce(direction.check_order(scores, label, classes, "score-columns"))
         pairs = zip(sorted(self._by_code), design.features, strict=True)
-        columns = {code: _of_class(one, design.for_class(code), inputs) for code, one in pairs}
+        columns = {
+            code: _class_column(feature, design.for_class(code), inputs) for code, feature in pairs
+        }
         shares = np.average(design.label, 1, design.weight)
         least = _LEAST_PART * float(np.delete(shares, [*columns]).sum())
         joined = ScoreColumns(tuple(map(columns.get, range(design.n_classes))), least)
         return Origin(joined, "score_column", {})
 
 
-def _of_class(feature: Feature, design: Design, inputs: FitInputs) -> ClassColumn:
-    """A column that tells nothing of its class would disturb the others, so it is flattened."""
+def _class_column(feature: Feature, design: Design, inputs: FitInputs) -> ClassColumn:
+    """Calibrate one class's column. Flatten one that tells nothing: it would disturb others."""
     head = _head_of(feature, design)
     score = head.scores(design.encoded(feature))
-    evidence = HeldOutRows(score, 0 * score, design.label, design.weight)
+    rows = HeldOutRows(score, 0 * score, design.label, design.weight)
     try:
-        Platt.fit(evidence)
+        Platt.fit(rows)
     except UnfitError:
         _log.warning("%s tells nothing of its class, so it is not used", shown(feature.name))
         return ClassColumn(
             head, Platt(0.0, logistic.fit([], design.label[0], design.weight)[1], 1e-15)
         )
-    folds = deal(design.unit, design.label, inputs.options.n_folds(score.size))
     origin, inputs = Origin(head, "score_column", {}), replace(inputs, calibrator="auto")
-    chosen, _ = choosing.winner(inputs, design, origin, folds, [], score)
+    chosen = choosing.choose_calibrator(inputs, design, origin, score)
     return ClassColumn(head, cast(TwoClasses, chosen.calibrator))
 
 
 def _head_of(feature: Feature, design: Design) -> ScoreColumn:
     """Find the column's codes, its direction and its scale."""
     values = design.encoded(feature)
-    if infinite := int(np.isinf(values).sum()):
+    infinite = int(np.isinf(values).sum())
+    if infinite:
         raise InputError(
             f"Score column {shown(feature.name)} is infinite in {counted(infinite)}.\n"
             f"Correct them, or leave them out with {option('where')}."
@@ -174,15 +182,15 @@ def _with_codes(
     (slope,), intercept = logistic.fit(logits, label[is_score], weight[is_score])
     base_rate, code_scores = np.average(label, weights=weight), []
     for code in codes:
-        own = weight * (values == code)
-        rate = (own @ label + base_rate) / (own.sum() + 1)  # with one more row, an average one
+        of_code = weight * (values == code)
+        rate = (of_code @ label + base_rate) / (of_code.sum() + 1)  # with one more, average row
         level = (logit(rate) - intercept) / max(slope, 0.01)
         code_scores.append(float(sigmoid(np.clip(level, -_LARGEST_LOGIT, _LARGEST_LOGIT))))
     return replace(head, codes=tuple(codes), code_scores=tuple(code_scores))
 
 
 def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) -> ScoreColumn:
-    """Scores are read as logits, unless another rising scale clearly fits the labels better."""
+    """Read the scores as logits, unless another rising scale clearly fits the labels better."""
     centre = float(values.mean())
     # No score may become a logit so large that the sigmoid makes ties.
     spread = float(max(values.std(), np.abs(values - centre).max() / _LARGEST_LOGIT))
@@ -207,13 +215,14 @@ def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) ->
         levels = np.dot(slopes, parts) + intercept
         fitted = sigmoid(np.interp(values, knots, levels))
         # Akaike's criterion: each slope beyond the first costs 1.
-        if (loss := weight @ row_losses(fitted[None], label[None]) + len(parts) - 1) < least:
+        loss = weight @ row_losses(fitted[None], label[None]) + len(parts) - 1
+        if loss < least:
             best, least = _with_tails(knots, levels), loss
     return best
 
 
 def _knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scores from all over the range, and their ranks as those of a normal distribution."""
+    """Pick scores from all over the range. Give their ranks as normal quantiles."""
     distinct, counts = np.unique(values, return_counts=True)
     ranks = ndtri((np.cumsum(counts) - counts / 2) / len(values))
     kept = np.unique(np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], _KNOTS)))
@@ -221,7 +230,7 @@ def _knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _scales(knots: np.ndarray, ranks: np.ndarray, rarer: int) -> Iterator[list[np.ndarray]]:
-    """Each is a few rising functions at the knots, to be added up with a slope for each."""
+    """Give the scales to try: each a few rising functions at the knots, to get a slope each."""
     if knots[0] > 0:  # odds
         yield [np.log(knots)]
     if knots[0] >= 0 and knots[-1] <= 100:  # percentages
@@ -233,7 +242,7 @@ def _scales(knots: np.ndarray, ranks: np.ndarray, rarer: int) -> Iterator[list[n
 
 
 def _with_tails(knots: np.ndarray, levels: np.ndarray) -> ScoreColumn:
-    """Scores beyond the known range keep their order, but gain little for lying far out."""
+    """Extend a scale, so that scores beyond its range keep their order but gain little."""
     further = np.ptp(knots) * 10.0 ** np.array([0, 3, 6])
     steps = np.array([0.5, 1.0, 1.5])
     knots = np.concatenate([knots[0] - further[::-1], knots, knots[-1] + further])

@@ -81,8 +81,8 @@ def test_no_label_reaches_its_own_ids_rates_nor_those_of_a_fold_that_holds_it_ou
     class StopError(Exception):
         pass
 
-    def stop(candidates, design, folds):
-        raise StopError(design, folds)
+    def stop(candidates, design):
+        raise StopError(design, design.folds)
 
     monkeypatch.setattr(building.growing, "grow", stop)
     with pytest.raises(StopError) as stopped:

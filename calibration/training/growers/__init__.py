@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # the command line lists the kinds, and should not wait for p
 
 
 class _Kind(NamedTuple):
-    """`package` names both the library and the module here that grows with it."""
+    """A kind of forest. `package` names both the library and its module here."""
 
     package: str
     monotone_setting: str | None = None
@@ -28,12 +28,14 @@ KINDS = {
 
 
 def of_kind(kind: str) -> "Grower":
+    """Give the module that grows this kind of forest, and refuse an unknown kind."""
     if kind not in KINDS:
         raise InputError(f"Unknown forest {shown(kind)}.\n{suggestion(kind, KINDS)}")
     return of_package(KINDS[kind].package)
 
 
 def of_package(package: str) -> "Grower":
+    """Import a library's grower only now, as the library is slow to load or may be absent."""
     extras.require(package, extra=package)
     grower: Grower = import_module(f"{__name__}.{package}")
     return grower

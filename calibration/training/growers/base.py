@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from sklearn.base import clone
@@ -16,7 +16,18 @@ PATIENCE = 40
 CodeOf = Callable[[object], int | None]  # None for a value that is no class
 
 
+@runtime_checkable
+class Estimator(Protocol):
+    """A classifier with scikit-learn's interface, of any library."""
+
+    def get_params(self) -> dict[str, Any]: ...
+
+    def set_params(self, **params: object) -> Self: ...
+
+
 class Task(NamedTuple):
+    """What a forest's default settings depend on."""
+
     seed: int
     n_rows: int
     n_classes: int
@@ -34,6 +45,13 @@ class Rows(NamedTuple):
         return Rows(self.matrix[rows], self.label[rows], weight)
 
 
+class EarlyStop(NamedTuple):
+    """Held-out rows, and the number of rounds without a gain on them after which growing stops."""
+
+    held: Rows
+    patience: int
+
+
 @dataclass(frozen=True)
 class ForestCandidates:
     """Unfitted estimators to choose among. With `patience`, each stops early on held-out rows.
@@ -42,44 +60,48 @@ class ForestCandidates:
     """
 
     kind: str
-    estimators: Sequence[Any]
+    estimators: Sequence[Estimator]
     patience: int | None = None
     folds_at_once: bool = False
 
 
 class Grower(Protocol):
-    def candidates(self, kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
-        """leafcal's defaults for a sample of this size, under the user's settings."""
+    """What each library's module here offers."""
 
-    def as_given(self, estimator: Any, seed: int) -> ForestCandidates:
-        """A user's estimator, as it is."""
+    def candidates(self, kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
+        """Give leafcal's defaults for a sample of this size, under the user's settings."""
+
+    def as_given(self, estimator: Estimator, seed: int) -> ForestCandidates:
+        """Take a user's estimator as it is, and refuse one that cannot be converted."""
 
     def fit(
-        self, estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
+        self, estimator: Estimator, rows: Rows, features: Sequence[Feature], stop: EarlyStop | None
     ) -> int | None:
-        """Fit in place. Given rows to stop on and a patience, give the best number of rounds."""
+        """Fit in place. With `stop`, give the best number of rounds."""
 
 
 def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) -> dict[str, Any]:
     """Put each setting under its one name. `known` maps every name and alias to that name."""
-    found: dict[str, Any] = {}
+    by_name: dict[str, Any] = {}
     for name, value in params.items():
         if name not in known:
             raise InputError(
                 f"Unknown setting {shown(name)} in {option('forest.params')} for {kind}.\n"
                 + suggestion(str(name), known)
             )
-        earlier = found.setdefault(known[name], value)
+        earlier = by_name.setdefault(known[name], value)
         if earlier is not value and not np.array_equal(earlier, value):
             raise InputError(
                 f"The setting {shown(known[name])} is given twice, under two of its names.\n"
                 "Keep one of them."
             )
-    return found
+    return by_name
 
 
-def recoded_class_weights(params: Mapping[str, Any], code_of: CodeOf, count: int) -> dict[str, Any]:
-    """Of an estimator's settings, its class weights, keyed by the codes of `count` classes.
+def recoded_class_weights(
+    params: Mapping[str, object], code_of: CodeOf, count: int
+) -> dict[str, dict[int, float]]:
+    """Pick the class weights from an estimator's settings, and key them by the classes' codes.
 
     >>> recoded_class_weights({"class_weight": {"churn": 5}}, lambda value: value == "churn", 2)
     {'class_weight': {0: 1, 1: 5}}
@@ -91,8 +113,10 @@ def recoded_class_weights(params: Mapping[str, Any], code_of: CodeOf, count: int
     }
 
 
-def _by_code(weights: Mapping[Any, float], code_of: CodeOf, count: int) -> dict[int, float]:
-    if not (unknown := [key for key in weights if code_of(key) is None]):
+def _by_code(weights: Mapping[object, float], code_of: CodeOf, count: int) -> dict[int, float]:
+    """Key weights by code. Their keys may be the label's values, or be the codes already."""
+    unknown = [key for key in weights if code_of(key) is None]
+    if not unknown:
         return {int(code_of(key) or 0): weight for key, weight in weights.items()}
     if {spell(key) for key in weights} <= set(map(str, range(count))):
         return {int(spell(key)): weight for key, weight in weights.items()}
@@ -102,8 +126,10 @@ def _by_code(weights: Mapping[Any, float], code_of: CodeOf, count: int) -> dict[
     )
 
 
-def unfitted_copy(estimator: Any) -> Any:
-    """scikit-learn refuses to clone CatBoost, which copies any list among its settings."""
-    if type(estimator).__module__.startswith("catboost."):
-        return type(estimator)(**estimator.get_params())
-    return clone(estimator)
+def unfitted_copy(estimator: Estimator) -> Estimator:
+    """Give a new estimator with the same settings."""
+    try:
+        copy: Estimator = clone(estimator)
+    except RuntimeError:  # scikit-learn refuses a class that copies the lists among its settings
+        copy = type(estimator)(**estimator.get_params())
+    return copy

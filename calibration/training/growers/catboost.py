@@ -13,6 +13,8 @@ from calibration.importers.catboost import MOST_ONE_HOT, with_codes
 from calibration.training.growers.base import (
     MOST_ROUNDS,
     PATIENCE,
+    EarlyStop,
+    Estimator,
     ForestCandidates,
     Rows,
     Task,
@@ -32,23 +34,29 @@ _ALIASES = {
 }
 
 
-def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
-    given = _canonical(params)
-    patience = given.pop("early_stopping_rounds", None if "n_estimators" in given else PATIENCE)
+def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
+    settings = _canonical(params)
+    patience = settings.pop(
+        "early_stopping_rounds", None if "n_estimators" in settings else PATIENCE
+    )
     base = {"learning_rate": 0.06, "n_estimators": MOST_ROUNDS, "random_seed": task.seed}
-    return ForestCandidates(kind, [catboost.CatBoostClassifier(**base | given)], patience or None)
+    return ForestCandidates(
+        kind, [catboost.CatBoostClassifier(**base | settings)], patience or None
+    )
 
 
-def as_given(estimator: Any, seed: int) -> ForestCandidates:
+def as_given(estimator: Estimator, seed: int) -> ForestCandidates:
     if not isinstance(estimator, catboost.CatBoostClassifier):
         raise unsupported(estimator)
-    given = {"n_estimators": MOST_ROUNDS} | _canonical(estimator.get_params())
-    patience = given.pop("early_stopping_rounds", None)
-    return ForestCandidates("catboost", [catboost.CatBoostClassifier(**given)], patience)
+    settings = {"n_estimators": MOST_ROUNDS} | _canonical(estimator.get_params())
+    patience = settings.pop("early_stopping_rounds", None)
+    return ForestCandidates("catboost", [catboost.CatBoostClassifier(**settings)], patience)
 
 
-def _canonical(params: Mapping[str, Any]) -> dict[str, Any]:
-    if named := params.keys() & _OURS:
+def _canonical(params: Mapping[str, object]) -> dict[str, Any]:
+    """Put the settings under their one name each, and refuse those that leafcal must set."""
+    named = params.keys() & _OURS
+    if named:
         raise InputError(
             f"Leave out the setting {min(named)}: leafcal tells CatBoost of the classes and "
             f"categories, and {option('category')} names more of those.\n"
@@ -59,16 +67,23 @@ def _canonical(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fit(
-    estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
+    estimator: catboost.CatBoostClassifier,
+    rows: Rows,
+    features: Sequence[Feature],
+    stop: EarlyStop | None,
 ) -> int | None:
-    """A category of more values than can be one-hot is split by its codes."""
-    places = [n for n, one in enumerate(features) if 0 < len(one.categories) < MOST_ONE_HOT]
+    """Fit in place. A category of more values than can be one-hot is split by its codes."""
+    one_hot = [
+        n for n, feature in enumerate(features) if 0 < len(feature.categories) < MOST_ONE_HOT
+    ]
 
     def pool(some: Rows) -> catboost.Pool:
         return catboost.Pool(
-            with_codes(some.matrix, places), some.label, places, weight=some.weight
+            with_codes(some.matrix, one_hot), some.label, one_hot, weight=some.weight
         )
 
-    options = {"eval_set": pool(stop[0]), "early_stopping_rounds": stop[1]} if stop else {}
-    estimator.fit(pool(rows), **options)
-    return estimator.tree_count_ if stop else None
+    if stop is None:
+        estimator.fit(pool(rows))
+        return None
+    estimator.fit(pool(rows), eval_set=pool(stop.held), early_stopping_rounds=stop.patience)
+    return int(estimator.tree_count_)

@@ -1,20 +1,25 @@
 """Grow scikit-learn's forests. They split categories by their codes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from sklearn.ensemble import AdaBoostClassifier
+from sklearn.ensemble import AdaBoostClassifier, BaseEnsemble
 from sklearn.tree import DecisionTreeClassifier
 
 from calibration.errors import InputError
 from calibration.features import Feature
 from calibration.forest.plan import EXITS
 from calibration.importers.sklearn import CLASSES, ONLY_ADOPTED, kind_of
-from calibration.training.growers.base import ForestCandidates, Rows, Task, canonical
+from calibration.training.growers.base import (
+    EarlyStop,
+    ForestCandidates,
+    Rows,
+    Task,
+    canonical,
+)
 
 
-def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
+def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
     if kind == "adaboost":
         estimator = AdaBoostClassifier(DecisionTreeClassifier(max_depth=3), learning_rate=0.5)
         params = {name: value for name, value in params.items() if name != "verbose"}
@@ -30,7 +35,7 @@ def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandid
     return ForestCandidates(kind, [estimator.set_params(**canonical(params, known, kind))])
 
 
-def as_given(estimator: Any, seed: int) -> ForestCandidates:
+def as_given(estimator: BaseEnsemble, seed: int) -> ForestCandidates:
     if isinstance(estimator, ONLY_ADOPTED):
         raise InputError(
             f"leafcal cannot convert a {type(estimator).__name__} that is not fitted yet.\n"
@@ -43,8 +48,9 @@ def as_given(estimator: Any, seed: int) -> ForestCandidates:
 
 
 def fit(
-    estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
+    estimator: BaseEnsemble, rows: Rows, features: Sequence[Feature], stop: EarlyStop | None
 ) -> int | None:
+    """Fit in place. Where the estimator takes no missing values, they go left at every split."""
     matrix = rows.matrix
     incomplete = np.flatnonzero(np.isnan(matrix).any(axis=0))
     is_constrained = getattr(estimator, "monotonic_cst", None) is not None

@@ -1,4 +1,4 @@
-"""Grow a forest with XGBoost."""
+"""Grow a forest with XGBoost: see `Grower`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,8 @@ from calibration.importers import unsupported
 from calibration.training.growers.base import (
     MOST_ROUNDS,
     PATIENCE,
+    EarlyStop,
+    Estimator,
     ForestCandidates,
     Rows,
     Task,
@@ -43,54 +45,61 @@ _PASSED_ON = (
 )
 
 
-def candidates(kind: str, params: Mapping[str, Any], task: Task) -> ForestCandidates:
+def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
     known = [*xgboost.XGBClassifier().get_params(), *_PASSED_ON]
-    given = canonical(params, {name: name for name in known} | _ALIASES, kind)
-    patience = given.pop("early_stopping_rounds", None if "n_estimators" in given else PATIENCE)
+    settings = canonical(params, {name: name for name in known} | _ALIASES, kind)
+    patience = settings.pop(
+        "early_stopping_rounds", None if "n_estimators" in settings else PATIENCE
+    )
     base: dict[str, Any] = _DEFAULTS | {"random_state": task.seed, "n_estimators": MOST_ROUNDS}
-    if "scale_pos_weight" in given:
+    if "scale_pos_weight" in settings:
         base["eval_metric"] = "auc"  # class weights worsen log loss from the first round on
-    if "verbosity" in given:
-        given["verbosity"] = max(0, int(given["verbosity"]))
-    return ForestCandidates(kind, [xgboost.XGBClassifier(**base | given)], patience or None)
+    if "verbosity" in settings:
+        settings["verbosity"] = max(0, int(settings["verbosity"]))
+    return ForestCandidates(kind, [xgboost.XGBClassifier(**base | settings)], patience or None)
 
 
-def as_given(estimator: Any, seed: int) -> ForestCandidates:
+def as_given(estimator: Estimator, seed: int) -> ForestCandidates:
     if not isinstance(estimator, xgboost.XGBClassifier):
         raise unsupported(estimator)
     return ForestCandidates("xgboost", [estimator], estimator.early_stopping_rounds)
 
 
 def fit(
-    estimator: Any, rows: Rows, features: Sequence[Feature], stop: tuple[Rows, int] | None
+    estimator: xgboost.XGBClassifier,
+    rows: Rows,
+    features: Sequence[Feature],
+    stop: EarlyStop | None,
 ) -> int | None:
     kinds = ["c" if feature.kind == "category" else "q" for feature in features]
     if "c" in kinds:
         estimator.set_params(enable_categorical=True, feature_types=kinds)
-    _constrain_by_place(estimator, [feature.name for feature in features])
-    estimator.set_params(early_stopping_rounds=stop[1] if stop else None)
+    _constrain_by_index(estimator, [feature.name for feature in features])
+    estimator.set_params(early_stopping_rounds=stop.patience if stop else None)
     options: dict[str, Any] = {}
     if stop:
-        held = stop[0]
+        held = stop.held
         options["eval_set"] = [(held.matrix, held.label)]
         options["sample_weight_eval_set"] = None if held.weight is None else [held.weight]
     estimator.fit(rows.matrix, rows.label, sample_weight=rows.weight, verbose=False, **options)
     return estimator.best_iteration + 1 if stop else None
 
 
-def _constrain_by_place(estimator: Any, columns: list[str]) -> None:
-    """Constraints may name columns, and XGBoost is handed a matrix that has no names."""
+def _constrain_by_index(estimator: xgboost.XGBClassifier, columns: list[str]) -> None:
+    """Turn the names in any constraints into indices, as XGBoost is handed a matrix with none."""
 
-    def place(name: object) -> object:
-        is_name = isinstance(name, str)
-        return columns.index(names.find(columns, str(name), "constrained")) if is_name else name
+    def index_of(name: object) -> object:
+        if isinstance(name, str):
+            return columns.index(names.find(columns, name, "constrained"))
+        return name
 
-    if isinstance(named := estimator.monotone_constraints, Mapping):
-        directions = {place(name): way for name, way in named.items()}
+    named, groups = estimator.monotone_constraints, estimator.interaction_constraints
+    if isinstance(named, Mapping):
+        directions = {index_of(name): way for name, way in named.items()}
         in_order = tuple(directions.get(n, 0) for n in range(len(columns)))
         estimator.set_params(monotone_constraints=in_order)
     elif isinstance(named, list):
         estimator.set_params(monotone_constraints=tuple(named))
-    if isinstance(groups := estimator.interaction_constraints, list | tuple):
-        places = [[place(name) for name in group] for group in groups]
-        estimator.set_params(interaction_constraints=json.dumps(places))
+    if isinstance(groups, list | tuple):
+        indices = [[index_of(name) for name in group] for group in groups]
+        estimator.set_params(interaction_constraints=json.dumps(indices))
