@@ -13,10 +13,10 @@ from calibration.names import OneOrMany
 from calibration.parts import ModelParts, artifact
 from calibration.parts.description import describe, model_page
 from calibration.parts.effects import effects
-from calibration.scoring.batches import predict_table
 from calibration.parts.reason_groups import ReasonGroups
 from calibration.parts.reason_groups import check as check_groups
 from calibration.scoring import Models, by_name
+from calibration.scoring.batches import predict_table
 from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
 from calibration.storage.models import load_model, save_model

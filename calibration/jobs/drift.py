@@ -29,6 +29,7 @@ from calibration.parts import ModelParts
 from calibration.parts.spread import evenly_by_weight
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction
+from calibration.scoring.requested import model_set
 from calibration.settings import gates
 from calibration.settings.gates import Gate
 from calibration.settings.groups import ColumnOptions
@@ -111,7 +112,7 @@ def check_sample(sample: Sample, parent: ModelParts) -> list[FailedCheck]:
     weights, of_left_out = sample.feed_weights()
     weights = np.append(weights, np.full(len(sample.left_out), of_left_out))
     rows = evenly_by_weight(weights, _CHECKED_ROWS)
-    models = ModelSet.of({ALONE: parent}, ColumnOptions())
+    models = model_set({ALONE: parent}, ColumnOptions())
     (totals,) = _totals_of_local(sample.with_left_out().take(rows), models)
     n_units = len(np.unique(unit_codes(sample.units))) + len(sample.left_out)
     return check_feed(list(FeatureDrift.each(parent, totals, None)), n_units)

@@ -7,7 +7,8 @@ from calibration import extras, storage
 from calibration.display import Page, Result
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.parts import ModelParts
-from calibration.scoring import ALONE, ModelSet
+from calibration.scoring import ALONE
+from calibration.scoring.requested import model_set
 from calibration.settings.declaring import REQUIRED, Flag, declarations, declare, validated
 from calibration.settings.groups import ColumnOptions, ExportedColumnOptions
 from calibration.settings.types import PathText
@@ -55,7 +56,7 @@ def write(model: ModelParts, options: ExportOptions) -> None:
             f"An ONNX graph cannot give {option(next(iter(added)))}.\n"
             "Leave it out, or export for MLflow."
         )
-    types = ModelSet.of({ALONE: model}, validated(ColumnOptions, added)).computed
+    types = model_set({ALONE: model}, validated(ColumnOptions, added)).computed
     extras.require(format, extra=format)
     if not options.overwrite and storage.exists(path):
         raise storage.refuse_to_replace(path)

@@ -1,27 +1,23 @@
 """The steps of `train` and `calibrate` on any table: check the settings, draw the sample, fit."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from calibration import limits, names, storage
-from calibration.calibrators import methods_for
+from calibration import limits, names
+from calibration.calibrators import methods_for, reads_leaves
 from calibration.checks import Checks
 from calibration.engines import Frame
 from calibration.engines.sample import draw
 from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature, as_arrow, infer
 from calibration.features.infer import holds_numbers
-from calibration.importers import fitted
 from calibration.importers.base import refuse_features
-from calibration.importers.files import is_spark_model, load_booster
-from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
 from calibration.jobs import drift
+from calibration.jobs.importing import open_forest
 from calibration.jobs.labelling import Tables
 from calibration.measures.labels import StrayLabelError
 from calibration.outcome import ALL, Outcome
@@ -91,7 +87,8 @@ def train(
         _refuse_descriptions(labelled, [name for name in offered if name not in categories])
         raise
     sample = inputs.sample
-    if absent := sample.absent_classes:
+    absent = sample.absent_classes
+    if absent:
         raise InputError(
             f"No training row has the class {listed(absent)}, so nothing can be learnt of it.\n"
             f"Leave it out of {option('classes')}, or check the label and any holdout."
@@ -107,7 +104,8 @@ def train(
         for name, column in zip(sample.columns, sample.with_left_out().columns, strict=True)
     ]
     _refuse_words(tables.rows, features)
-    if any(directions := monotone.in_order(forest.monotone, features)):
+    directions = monotone.in_order(forest.monotone, features)
+    if any(directions):
         monotone.constrain(candidates, directions)
     for estimator in candidates.estimators:
         weights = recoded_class_weights(
@@ -116,7 +114,7 @@ def train(
         estimator.set_params(**weights)
     # An estimator of the user's is fitted as they would fit it, on their rows in their order.
     keep_order = isinstance(tables.rows.table, pd.DataFrame) and not isinstance(forest.forest, str)
-    with _repeatably():
+    with _one_blas_thread():
         return grow_and_calibrate(
             inputs, candidates, features, keep_order=keep_order, with_rates=with_rates
         )
@@ -134,19 +132,13 @@ def calibrate(
     """Calibrate a source of scores. The `outcome` is resolved in the `tables`."""
     outcome = adopted_outcome(outcome, fitting, adoption)
     if adoption.parent:
-        shares = {one.value: one.share for one in adoption.parent.record.classes}
+        shares = {entry.value: entry.share for entry in adoption.parent.record.classes}
         tables.check_classes(shares, checks)
-    methods = methods_for(several_classes=outcome.has_several)
-    method = methods.get(fitting.calibrator)
-    reorders = {
-        "several classes": outcome.has_several,
-        option("correct-by"): correct_by is not None,
-        f"the calibrator {fitting.calibrator}": method and method.reads_leaves,
-    }
-    if keep_ranking and (cause := next(filter(reorders.get, reorders), None)):
-        raise InputError(f"{option('keep-ranking')} cannot hold with {cause}.\nLeave it out.")
-    if adoption.n_score_columns and method and method.reads_leaves:
-        others = [kind for kind, other in methods.items() if not other.reads_leaves]
+    if keep_ranking:
+        _refuse_reordering(outcome, fitting.calibrator, correct_by)
+    if adoption.n_score_columns and reads_leaves(fitting.calibrator):
+        methods = methods_for(several_classes=outcome.has_several)
+        others = [kind for kind in methods if not reads_leaves(kind)]
         raise InputError(
             f"{fitting.calibrator} reads a forest's leaves, and a column of scores has none.\n"
             f"Choose from auto, {', '.join(others)}."
@@ -154,8 +146,8 @@ def calibrate(
     labelled = tables.labelled()
     columns = labelled.columns
     wanted = adoption.columns(_offered(labelled, outcome, fitting))
-    found = names.find_all(columns, wanted, "score" if adoption.n_score_columns else "feature")
-    score_columns = found[: adoption.n_score_columns]
+    read = names.find_all(columns, wanted, "score" if adoption.n_score_columns else "feature")
+    score_columns = read[: adoption.n_score_columns]
     if correct_by is not None:
         correct_by = names.find(columns, correct_by, "segment")
         if correct_by in (outcome.label, outcome.weight):
@@ -163,25 +155,38 @@ def calibrate(
                 f"{shown(correct_by)} is the label or the weight, which a new row does not have.\n"
                 f"Give {option('correct-by')} a column such as a region or a product."
             )
-    drawn = list(dict.fromkeys([*found, *filter(None, [correct_by])]))
+    drawn = list(dict.fromkeys([*read, *names.as_list(correct_by)]))
     inputs = replace(
         _draw(tables, labelled, outcome, drawn, fitting, checks, score_columns),
         correct_by=correct_by,
         keep_ranking=keep_ranking,
     )
-    features = adoption.features({name: inputs.sample.columns[name] for name in found})
+    features = adoption.features({name: inputs.sample.columns[name] for name in read})
     _refuse_words(tables.rows, features)
     if adoption.parent:
         checks.enforce(drift.check_sample(inputs.sample, adoption.parent))
-    with _repeatably():
+    with _one_blas_thread():
         return adoption.calibrate(inputs, features)
+
+
+def _refuse_reordering(outcome: Outcome, calibrator: str, correct_by: str | None) -> None:
+    """Refuse, beside `keep_ranking`, whatever would change the order of the rows."""
+    if outcome.has_several:
+        cause = "several classes"
+    elif correct_by is not None:
+        cause = option("correct-by")
+    elif reads_leaves(calibrator):
+        cause = f"the calibrator {calibrator}"
+    else:
+        return
+    raise InputError(f"{option('keep-ranking')} cannot hold with {cause}.\nLeave it out.")
 
 
 def adopted_outcome(outcome: Outcome, fitting: FittingOptions, adoption: Adoption) -> Outcome:
     """Give the outcome the classes that the source's outputs stand for, once they are known."""
     if outcome.classes != ALL:
-        own, count = adoption.outputs(outcome.classes)
-        outcome = outcome.for_outputs(own, count, is_named=adoption.parent is not None)
+        class_names, count = adoption.outputs(outcome.classes)
+        outcome = outcome.for_outputs(class_names, count, is_named=adoption.parent is not None)
     if fitting.base_rate is not None and fitting.calibrator == "none":
         raise InputError(
             f"The calibrator none leaves the scores as they are, so {option('base-rate')} would "
@@ -207,6 +212,7 @@ def _draw(
     checks: Checks,
     score_columns: Sequence[str] = (),
 ) -> FitInputs:
+    """Draw the sample of these columns, and give it with the settings of the fit."""
     if not features:
         raise InputError(
             "No column is left to be a feature.\n"
@@ -237,55 +243,36 @@ def _draw(
     )
 
 
-def _repeatably() -> Any:
-    """BLAS parts a long sum among its threads, so the last bit would depend on the cores."""
+def _one_blas_thread() -> threadpool_limits:
+    """Keep BLAS from parting a long sum among threads: its last bit would depend on the cores."""
     return threadpool_limits(1, "blas")
 
 
 def _refuse_words(table: Frame, features: Sequence[Feature]) -> None:
-    """Stray text may lie outside the sample, and would then stop the first night's scoring."""
+    """Refuse text among the numbers anywhere in the table, as it would stop the first night."""
     numbers = [feature.name for feature in features if feature.kind == "number"]
     table.refuse_words(names.find_all(table.columns, numbers, "feature"))
 
 
 def _refuse_descriptions(table: Frame, columns: Sequence[str]) -> None:
-    """A third label may be one cell of a row of words under the header. Say that instead."""
-    first = zip(columns, zip(*table.first_rows(columns, 1000), strict=True), strict=True)
-    table.refuse_words([name for name, values in first if holds_numbers(pa.array(values))])
+    """Refuse a row of descriptions under the header, whose label would pass for a third class."""
+    by_column = zip(*table.first_rows(columns, 1000), strict=True)
+    pairs = zip(columns, by_column, strict=True)
+    table.refuse_words([name for name, values in pairs if holds_numbers(pa.array(values))])
 
 
 def adoption_of(
-    forest: Any, score_column: str | Mapping[str, str] | None, features: Sequence[str]
+    forest: object, score_column: str | Mapping[str, str] | None, features: Sequence[str]
 ) -> Adoption:
-    """`forest` is a leafcal model, a fitted estimator, pipeline or booster, or the path of one."""
+    """Open the source of scores: one or more columns, a leafcal model, or another library's."""
     if len(features) == 1:  # as in --features A,B,C
         features = [name.strip() for name in features[0].split(",")]
-    is_path = isinstance(forest, str | os.PathLike)
-    is_sparks = (
-        is_spark_model(forest)
-        if is_path
-        else type(forest).__module__.startswith(("pyspark.ml", "xgboost.spark"))
-    )
-    if features and (is_sparks or score_column is not None or isinstance(forest, ModelParts)):
+    if score_column is None and not isinstance(forest, ModelParts):
+        return OfImported(open_forest(forest, features))
+    if features:
         raise refuse_features()
-    if isinstance(score_column, Mapping):
-        return OfScoreColumns(score_column)
-    if score_column is not None:
-        return OfScoreColumn(score_column)
     if isinstance(forest, ModelParts):
         return OfModel(forest)
-    if is_sparks:
-        from calibration.classic.spark_ml import SparkPipeline
-
-        return OfImported(SparkPipeline(storage.as_uri(forest) if is_path else forest))
-    model = load_booster(forest) if is_path else fitted.unwrapped(forest)
-    fitted.classes_of(last := last_step(model))  # refuses one that is not fitted
-    if getattr(last, "get_cat_feature_indices", list)():
-        from calibration.importers.catboost.categories import CatBoostForest, CatBoostPipeline
-
-        return OfImported(
-            (CatBoostPipeline if has_steps(model) else CatBoostForest)(model, features)
-        )
-    return OfImported(
-        (SklearnPipeline if has_steps(model) else fitted.FittedForest)(model, features)
-    )
+    if isinstance(score_column, Mapping):
+        return OfScoreColumns(score_column)
+    return OfScoreColumn(str(score_column))

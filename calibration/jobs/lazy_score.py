@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import pyarrow as pa
 
 from calibration import names
 from calibration.engines import Frame, frame_of
 from calibration.engines.on_pandas import with_columns
 from calibration.errors import InputError, option
-from calibration.features import Feature, as_arrow, take_columns
 from calibration.outcome import id_columns
 from calibration.scoring import Models, ModelSet
 from calibration.scoring.batches import score_table
+from calibration.scoring.requested import model_set
 from calibration.settings.declaring import declare
 from calibration.settings.groups import ColumnOptions
 from calibration.settings.types import Condition, Names
@@ -36,7 +35,7 @@ class LazyScoreOptions(ColumnOptions):
 
 def run(table: object, opened: Models, options: LazyScoreOptions) -> object:
     """Add the models' columns to a DataFrame, or to the table at a path or of a name."""
-    models = ModelSet.of(opened, options, positive=options.positive)
+    models = model_set(opened, options)
     if isinstance(table, str | os.PathLike):
         return _read_and_score(os.fspath(table), models, options)
     if options.id or options.keep or options.where:

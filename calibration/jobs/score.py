@@ -26,6 +26,7 @@ from calibration.jobs.session import JobSession, on_callers_session
 from calibration.measures.drift.summary import summary_page
 from calibration.parts import ModelParts
 from calibration.scoring import ALONE, Models, ModelSet, by_name
+from calibration.scoring.requested import model_set
 from calibration.settings import gates
 from calibration.settings.commands import InputOptions, ModelOptions, ReadingOptions, TableOptions
 from calibration.settings.declaring import Flag, declare, fill, required, with_run_date
@@ -111,9 +112,7 @@ def publish(
 
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(session.spark, target, options.run_date)) as output:
-        models = ModelSet.of(
-            session.open_models(given_models), options, positive=options.positive, names_model=True
-        )
+        models = model_set(session.open_models(given_models), options, names_model=True)
         rules = drift.gates_for(models, options.gate)
         if frame is None:
             source = _read_feed(session, models, options)
@@ -190,7 +189,7 @@ def _classic_frame(table: object) -> DataFrame:
 def rehearse(table: object, opened: Models, options: ScoreOptions) -> dict[str, Any]:
     """Give the summary that publishing a table would, with its checks, and write nothing."""
     checks = Checks(options.accept)
-    models = ModelSet.of(opened, options, positive=options.positive)
+    models = model_set(opened, options)
     if not isinstance(table, str | os.PathLike):
         if options.where:
             raise InputError("where is for a path or a table's name.\nFilter a DataFrame yourself.")

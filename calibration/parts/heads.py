@@ -181,8 +181,7 @@ class ForestHead:
 
     def sums(self, inputs: Columns, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Give the rows' sums of leaf values and of leaf weights, each `(K, n)`."""
-        values, weights = self._runner.sums(inputs, n_rows)
-        return np.atleast_2d(values), np.atleast_2d(weights)
+        return self._runner.sums(inputs, n_rows)
 
     def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
         values, weights = self.sums(inputs, n_rows)

@@ -59,16 +59,10 @@ class ModelSet:
     ids: tuple[str, ...] = ()
 
     @staticmethod
-    def of(
-        models: Models,
-        options: "ColumnOptions",
-        *,
-        positive: object = None,
-        names_model: bool = False,
-    ) -> "ModelSet":
+    def of(models: Models, options: "ColumnOptions") -> "ModelSet":
         from calibration.scoring.requested import model_set
 
-        return model_set(models, options, positive=positive, names_model=names_model)
+        return model_set(models, options)
 
     @property
     def computed(self) -> dict[str, str]:

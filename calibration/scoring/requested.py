@@ -15,9 +15,7 @@ from calibration.settings.groups import ColumnOptions
 KINDS: tuple[type[AddedColumns], ...] = (Predictions, Grade, Leaves, Reasons)  # in column order
 
 
-def model_set(
-    models: Models, options: ColumnOptions, *, positive: object = None, names_model: bool = False
-) -> ModelSet:
+def model_set(models: Models, options: ColumnOptions, *, names_model: bool = False) -> ModelSet:
     """Give each model the columns that the options ask for, and refuse one that cannot."""
     if options.prefix and any(models):
         raise InputError(
@@ -30,7 +28,7 @@ def model_set(
     runs = []
     for name, model in models.items():
         try:
-            model = model.for_class(positive, strict=False)
+            model = model.for_class(options.positive, strict=False)
             asked_for = [kind.of(options, model) for kind in KINDS]
         except InputError as error:
             if name == ALONE:

@@ -57,9 +57,7 @@ class _Regression:
         weights, intercept = self._solve(c, tolerance)
         intercept = intercept + self._correction
         columns = self._design.columns(forest, slice(None))
-        logits = np.atleast_2d(
-            self._runner.weighted(weights).sums(columns, len(self._design.weight))[1]
-        )
+        _, logits = self._runner.weighted(weights).sums(columns, len(self._design.weight))
         spread = 1.0
         if self._rescale:
             fitted, share = logits[:, self._fitted_rows], self._design.weight[self._fitted_rows]

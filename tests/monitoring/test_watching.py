@@ -12,8 +12,8 @@ import calibration
 from calibration.measures.drift.features import FeedUnits
 from calibration.measures.drift.summary import ModelDrift
 from calibration.measures.drift.totals import FeedCounter, FeedTotals
-from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction
+from calibration.scoring.requested import model_set
 from calibration.settings import gates
 from calibration.settings.groups import ColumnOptions
 
@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 
 def watch(model, rows, n_batches=1, units=None):
     """As the workers do, with no JVM."""
-    models = ModelSet.of({"": model._parts}, ColumnOptions())
+    models = model_set({"": model._parts}, ColumnOptions())
     totals, read = FeedTotals.empty(models), list(models.readers(rows.columns))
     count = FeedCounter(models)
     score_batch = BatchFunction.of(models, read, observe=lambda scored: totals.add(count(scored)))

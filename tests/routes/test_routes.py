@@ -16,7 +16,7 @@ from calibration.classic.direct import read_check
 from calibration.classic.direct.input_files import parquet_files
 from calibration.jobs import routing
 from calibration.model import parts_of
-from calibration.scoring import ModelSet
+from calibration.scoring.requested import model_set
 from calibration.settings.groups import ColumnOptions
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.read import read
@@ -58,7 +58,7 @@ def compare(spark, model, tmp_path):
         for key, value in source.settings.items():
             spark.conf.set(key, value)
         kept = source.frame.columns
-        scoring = ModelSet.of({"": parts_of(model)}, ColumnOptions(leaves=True))
+        scoring = model_set({"": parts_of(model)}, ColumnOptions(leaves=True))
         auto = routing.score(source, scoring, kept)
         assert auto.route == route
         if route == "udf":
@@ -317,7 +317,7 @@ def test_a_fault_in_the_direct_route_leads_to_the_udf(
         return replace(files, partitions=values) if planted != "an error" else 1 / 0
 
     caplog.set_level("INFO", "leafcal")
-    scoring = ModelSet.of({"": parts_of(model)}, ColumnOptions())
+    scoring = model_set({"": parts_of(model)}, ColumnOptions())
     assert routing.score(source, scoring, ["id"]).route == "direct"
     monkeypatch.setattr("calibration.classic.direct.plan.parquet_files", faulty)
     assert routing.score(source, scoring, ["id"]).route == "udf"

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 import calibration
 from calibration.model import parts_of
 from calibration.routes import udf
-from calibration.scoring import ModelSet
+from calibration.scoring.requested import model_set
 from calibration.settings.groups import ColumnOptions
 
 BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
@@ -16,7 +16,7 @@ BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 
 @pytest.fixture(scope="module")
 def models(model):
-    return ModelSet.of({"": parts_of(model)}, ColumnOptions())
+    return model_set({"": parts_of(model)}, ColumnOptions())
 
 
 @pytest.fixture(scope="module")
