@@ -8,6 +8,8 @@ from typing import Self
 from calibration.features import Feature
 from calibration.names import has
 
+# A cluster may be set to skip what it cannot read. Only the user's own options may ask for that.
+STRICT = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
 _ENDING = re.compile(r"\.(\w+?)(\.(gz|bz2|zst|zstd|lz4|snappy|deflate))?/*$", re.IGNORECASE)
 _CSV = {
     "header": "true",

@@ -205,6 +205,15 @@ def test_a_value_far_down_a_file_still_decides_its_columns_type(table, late, typ
     assert (len(rows), tuple(rows[-1])) == (10_051, last)
 
 
+@pytest.mark.slow
+def test_a_code_or_a_word_for_missing_far_down_a_file_counts(spark, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("version,n\n" + "1.5,1\n" * 30_000 + "1.10,-999\n")
+    kept = read(spark, Location(str(path)), ExpectedColumns.for_scores([], [], []), None)
+    assert kept.frame.tail(1) == [("1.10", -999)]
+    missing = read(spark, Location(str(path), missing=("-999",)), ExpectedColumns(), None)
+    assert missing.frame.tail(1) == [(1.1, None)]
+
+
 @pytest.mark.parametrize(
     ("late", "cause"),
     [

@@ -9,11 +9,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from calibration import storage
-from calibration.tables.location import Location, literal
+from calibration.tables.location import STRICT, Location, literal
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.publish.staging import Staging, folder_beside
 from calibration.tables.publish.writer import Writer
-from calibration.tables.read.listing import STRICT
 
 
 class ScratchFolder:

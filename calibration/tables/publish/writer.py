@@ -15,11 +15,10 @@ from calibration import storage
 from calibration.errors import InputError, listed, shown
 from calibration.spark.columns import family, named
 from calibration.tables import spreadsheets
-from calibration.tables.location import FORMATS, Location, format_of, literal, table_name
+from calibration.tables.location import FORMATS, STRICT, Location, format_of, literal, table_name
 from calibration.tables.publish import ownership
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.file_system.footers import parquet_metadata
-from calibration.tables.read.listing import STRICT
 
 _CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}  # from Spark's to pyarrow's
 

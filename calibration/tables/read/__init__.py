@@ -14,12 +14,12 @@ from pyspark.sql import DataFrame, SparkSession
 from calibration.errors import InputError, hidden_in_uris
 from calibration.spark.settings import against_skipping, overriding
 from calibration.tables import catalog, connectors
-from calibration.tables.location import FORMATS, ExpectedColumns, Location, table_name
+from calibration.tables.location import FORMATS, STRICT, ExpectedColumns, Location, table_name
 from calibration.tables.read import csv, json_lines, parquet_orc
 from calibration.tables.read.conditions import filtered
 from calibration.tables.read.file_system import completeness, folders, footers
 from calibration.tables.read.flaws import Flaws
-from calibration.tables.read.listing import STRICT, files_of, list_files
+from calibration.tables.read.listing import files_of, list_files
 from calibration.tables.read.partitions import Partitioning
 from calibration.tables.read.source import InputTable, Origin
 

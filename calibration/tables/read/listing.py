@@ -16,14 +16,12 @@ from pyspark.sql import types as T
 from calibration.errors import InputError, listed
 from calibration.spark.settings import overriding
 from calibration.storage import is_hidden, plain_path
-from calibration.tables.location import FORMATS, Location, folder_of, format_of, literal
+from calibration.tables.location import FORMATS, STRICT, Location, folder_of, format_of, literal
 from calibration.tables.read import file_system
 from calibration.tables.read.file_system import folders, refusals
 from calibration.tables.read.file_system.folders import InputFolders, Roots
 from calibration.tables.read.partitions import PartitionColumn, Partitioning
 
-# A cluster may be set to skip what it cannot read. Only the user's own options may ask for that.
-STRICT = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
 # Spark would start one task for each folder or file that it lists.
 _FEW_TASKS = {"spark.sql.sources.parallelPartitionDiscovery.parallelism": "16"}
 

@@ -5,8 +5,9 @@ lost; otherwise it stays text, and whatever needs numbers from it names the valu
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntFlag, auto
+from itertools import groupby
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -39,6 +40,8 @@ _DECISIVE = Form.POINT | Form.COMMA
 _NUMERIC = Form.INTEGER | _DECISIVE | _UNSURE
 _MARKS = {Form.POINT: ".", Form.COMMA: ","}
 _TIME_OPTIONS = {Form.DATE: "dateFormat", Form.TIMESTAMP: "timestampFormat"}
+_INTEGER = r"0|-?+[1-9]\d{0,17}+"
+_PADDING = r"[ \t\r\n\u00a0]*+"
 _LEADING = r"[+-]?[1-9]\d{0,2}"
 _SPACES = " \u00a0\u202f"
 
@@ -49,7 +52,7 @@ def _any_of(words: Iterable[str]) -> str:
 
 # The first pattern that a value matches gives its form. The commonest come first, to save time.
 _PATTERNS = (
-    (Form.INTEGER, r"0|-?+[1-9]\d{0,17}+"),
+    (Form.INTEGER, _INTEGER),
     (Form.POINT, r"-?+\d++\.(?:\d{4,}+|\d{1,2}+)"),
     (Form.POINT_OR_THOUSANDS, rf"{_LEADING}\.\d{{3}}"),
     (Form.MISSING, _any_of(MISSING_WORDS)),
@@ -64,6 +67,16 @@ _PATTERNS = (
     # Spaces part thousands only before a decimal comma: 123 456 789 may be a telephone number.
     (Form.COMMA, rf"{_LEADING}(?:[{_SPACES}]\d{{3}})+,\d+"),
 )
+# For each form, common values that change nothing in a column which already has that form.
+_NOTHING_NEW = {
+    Form.INTEGER: _INTEGER,
+    Form.POINT: r"-?+\d++\.\d++(?:e-?\d++)?+",
+    Form.COMMA: r"-?+\d++,\d++",
+    Form.POINT_OR_THOUSANDS: rf"{_LEADING}\.\d{{3}}",
+    Form.TRUTH: "true|false",
+    Form.MISSING: _any_of(MISSING_WORDS),
+    Form.TEXT: rf"(?!{_PADDING}(?:{_any_of(TOTAL_WORDS)}){_PADDING}\x1f)[^\ufffd\x1f]*+",
+}
 # What a double would not give back: a last zero but that of 3.0, an exponent, a plus sign, a zero
 # or nothing before the mark, nothing after it, or more digits than a double has.
 _LOST_IN_A_DOUBLE = r"\d[.,]\d+0\z|\d[eE]|\A\+|\A-?(?:0\d|[.,])|[.,]\z|[1-9](?:[.,]?\d){17}"
@@ -87,6 +100,20 @@ def form_of(value: Column, location: Location) -> Column:
     for matched_form, pattern in _PATTERNS:
         form = form.when(_spells(value, pattern), matched_form.value)
     return form.otherwise(Form.TEXT.value)
+
+
+def may_add_a_form(values: Column, known: Sequence[Form], location: Location) -> Column:
+    """Whether a row's array of values may hold a form that its columns are not `known` to have.
+
+    One pattern for a whole row is several times quicker than `form_of` for each value.
+    """
+    if location.missing or location.option(*_TIME_OPTIONS.values()):
+        return F.lit(True)  # what looks like a number or a word may then be neither
+    row_pattern = ""
+    for forms, alike in groupby(known):
+        patterns = [pattern for form, pattern in _NOTHING_NEW.items() if form & forms]
+        row_pattern += rf"(?:(?:{'|'.join(patterns)}|)\x1f){{{len(list(alike))}}}+"
+    return ~matches(F.concat(F.array_join(values, "\x1f", ""), F.lit("\x1f")), row_pattern)
 
 
 def is_respelt(value: Column) -> Column:
@@ -152,7 +179,7 @@ def decimal_marks(in_column: Form, in_others: Form, separator: str, location: Lo
 
 def _spells(value: Column, pattern: str) -> Column:
     """Whether a value matches a pattern, in any letter case and whatever spaces are round it."""
-    return matches(value, rf"[ \t\r\n\u00a0]*+(?:{pattern})[ \t\r\n\u00a0]*+")
+    return matches(value, f"{_PADDING}(?:{pattern}){_PADDING}")
 
 
 def _is_missing(value: Column, location: Location) -> Column:

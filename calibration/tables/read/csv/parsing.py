@@ -18,7 +18,7 @@ from calibration import names
 from calibration.errors import InputError, counted, shown
 from calibration.spark.columns import named, opaque, trimmed
 from calibration.storage import plain_path
-from calibration.tables.location import ExpectedColumns
+from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.read.csv import column_types
 from calibration.tables.read.csv.column_types import Form
 from calibration.tables.read.csv.header import Layout, Row, wrong_encoding
@@ -27,6 +27,7 @@ from calibration.tables.read.listing import Listing
 _RAW = "__leafcal_malformed"  # the line of a row that has too few or too many fields
 _FIXED_OPTIONS = {"header": "false", "mode": "PERMISSIVE", "columnNameOfCorruptRecord": _RAW}
 _TELLING_FIELDS = 12  # enough to know a title or header by
+_FIRST_CELLS = 50_000
 _log = logging.getLogger("leafcal")
 
 
@@ -41,6 +42,11 @@ class TextColumn:
     text: Column
     forms: Form = field(default=Form(0))
     is_respelt: bool = False
+
+    @property
+    def may_be_a_code(self) -> bool:
+        """Whether it has fractions, and a double has so far given each back as it was written."""
+        return not self.is_respelt and column_types.is_numeric(self.forms & ~Form.INTEGER)
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,10 @@ class _RowKind(IntEnum):
 
 @dataclass(frozen=True)
 class _Survey:
-    """What one scan has found. `kind` is the expression of a row's kind, which `n_rows` counts."""
+    """What a scan has found.
+
+    `kind` gives each row's `_RowKind`, and `n_rows` counts the rows of each kind but `DATA`.
+    """
 
     rows: DataFrame
     kind: Column
@@ -119,7 +128,8 @@ def _survey(
     *,
     is_multiline: bool,
 ) -> _Survey:
-    """Scan the files once, to count each kind of row and to find the forms in each column."""
+    """Scan the files, to count each kind of row and to find the forms in each column."""
+    location = listing.location
     trims = str(not expected.keeps_spaces)
     reader = listing.reader(
         escape='"', ignoreLeadingWhiteSpace=trims, ignoreTrailingWhiteSpace=trims
@@ -128,26 +138,49 @@ def _survey(
     schema = [T.StructField(name, T.StringType()) for name in [*fields, _RAW]]
     rows = listing.load(reader, paths, schema)
     texts = [F.col(name) for name in fields]
-    doubts_quotes = is_multiline and listing.location.option("multiLine") is None
+    doubts_quotes = is_multiline and location.option("multiLine") is None
     kind = _row_kind(layout, texts, finds_open_quotes=doubts_quotes)
 
+    rows_by_kind = rows.select(kind.alias("kind"), F.array(*texts).alias("values"))
+    columns = list(map(TextColumn, layout.columns, texts))
+
+    # The first rows show most forms. After them, only the rows that may tell more are looked into.
+    n_first = _FIRST_CELLS // len(fields) + 1
+    n_rows = _note_forms(rows_by_kind.coalesce(1).limit(n_first), columns, location, expected)
+    if n_rows.total() == n_first:
+        known = [column.forms for column in columns]
+        may_tell_more = F.col("kind") != _RowKind.DATA.value
+        may_tell_more |= column_types.may_add_a_form(F.col("values"), known, location)
+        unsure = [
+            F.col("values")[index]
+            for index, column in enumerate(columns)
+            if expected.only_keeps(column.name) and column.may_be_a_code
+        ]
+        if unsure:
+            may_tell_more |= F.exists(F.array(*unsure), column_types.is_respelt)
+        n_rows = _note_forms(rows_by_kind.where(opaque(may_tell_more)), columns, location, expected)
+    return _Survey(rows, kind, n_rows, columns)
+
+
+def _note_forms(
+    rows: DataFrame, columns: Sequence[TextColumn], location: Location, expected: ExpectedColumns
+) -> Counter[int]:
+    """Scan rows of `kind` and `values`. Add their forms to the columns, and count each kind."""
     # A row becomes one cell for each column, which keeps the plan small however wide the table.
-    cells = rows.select(kind.alias("kind"), F.array(*texts).alias("values"))
-    cells = cells.select("kind", F.posexplode("values").alias("index", "value"))
-    kept = [index for index, name in enumerate(layout.columns) if expected.only_keeps(name)]
+    cells = rows.select("kind", F.posexplode("values").alias("index", "value"))
+    kept = [index for index, column in enumerate(columns) if expected.only_keeps(column.name)]
     totals = cells.groupBy("kind", "index").agg(
         F.count("*"),
-        F.bit_or(column_types.form_of(F.col("value"), listing.location)),
+        F.bit_or(column_types.form_of(F.col("value"), location)),
         F.bool_or(F.col("index").isin(kept) & column_types.is_respelt(F.col("value"))),
     )
-    columns = list(map(TextColumn, layout.columns, texts))
     n_rows: Counter[int] = Counter()
-    for row_kind, index, count, forms, is_respelt in totals.collect():
-        n_rows[row_kind] = count
-        if row_kind == _RowKind.DATA:
-            columns[index].forms = Form(forms or 0)
-            columns[index].is_respelt = bool(is_respelt)
-    return _Survey(rows, kind, n_rows, columns)
+    for kind, index, count, forms, is_respelt in totals.collect():
+        n_rows[kind] = count
+        if kind == _RowKind.DATA:
+            columns[index].forms |= Form(forms or 0)
+            columns[index].is_respelt |= bool(is_respelt)
+    return n_rows
 
 
 def _row_kind(layout: Layout, texts: Sequence[Column], *, finds_open_quotes: bool) -> Column:
