@@ -13,6 +13,7 @@ from pyarrow import fs
 
 import calibration
 from calibration import storage
+from calibration.classic import jvm
 from calibration.classic.hadoop import HadoopFiles
 from calibration.tables.publish import exchange, staging
 from tests.lake.servers import KEY, SECRET, wait_for
@@ -112,6 +113,15 @@ def test_a_private_file_on_hdfs_stays_private(hdfs, spark):
     access = files.access(path)
     assert (files.read(path, 9), access.mode, access.group) == (b"new", 0o640, "risk")
     assert str(files.java.getFileStatus(files._path(path)).getPermission()) == "rw-r-----"
+
+
+def test_a_file_on_hdfs_keeps_its_access_control_list(hdfs, spark):
+    storage.write(path := f"{hdfs}/listed/model", b"old")
+    files = HadoopFiles(path)
+    entry = jvm.java().org.apache.hadoop.fs.permission.AclEntry.parseAclSpec("user:ann:r--", True)
+    files.java.modifyAclEntries(files._path(path), entry)
+    storage.write(path, b"new")
+    assert "user:ann:r--" in str(files.java.getAclStatus(files._path(path)))
 
 
 def keys(s3, prefix):
