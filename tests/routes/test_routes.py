@@ -319,6 +319,6 @@ def test_a_fault_in_the_direct_route_leads_to_the_udf(
     caplog.set_level("INFO", "leafcal")
     scoring = model_set({"": parts_of(model)}, ColumnOptions())
     assert routing.score(source, scoring, ["id"]).route == "direct"
-    monkeypatch.setattr("calibration.classic.direct.plan.parquet_files", faulty)
+    monkeypatch.setattr("calibration.classic.direct.read_plan.parquet_files", faulty)
     assert routing.score(source, scoring, ["id"]).route == "udf"
     assert ("by zero" if planted == "an error" else "read column 'k' of") in caplog.text

@@ -1,6 +1,6 @@
 """Before the direct route is taken, Spark and a worker read the same few rows, and must agree.
 
-The rules in plan.py name the differences that are known. This finds the others. It reads from each
+The rules in read_plan.py name the known differences. This finds the others. It reads from each
 kind of file, and its cost does not grow with the rows. Files are of one kind if they store the
 needed columns alike. Where a Delta or Iceberg table has several kinds, Spark may have to scan far
 to find each.
@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 from calibration import names
 from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
 from calibration.classic.direct.input_files import FILE, ROW, NotDirectError
-from calibration.classic.direct.plan import ReadPlan, whole_file
+from calibration.classic.direct.read_plan import ReadPlan, whole_file
 from calibration.classic.shipping import share
 from calibration.errors import shown
 from calibration.spark.columns import named

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from calibration.classic.direct import read_check, writing
 from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
 from calibration.classic.direct.input_files import ParquetFiles
-from calibration.classic.direct.plan import deal_row_groups, plan_reading, whole_file
+from calibration.classic.direct.read_plan import deal_row_groups, plan_reading, whole_file
 from calibration.classic.shipping import share
 from calibration.routes.mapping import Batches, MappedScores, numbered_batch
 from calibration.routes.shipping import Totals, ship_scoring
