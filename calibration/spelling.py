@@ -140,14 +140,14 @@ def parse_time(text: str) -> datetime:
 
 
 def in_utc(value: object) -> object:
-    """A time with a zone as the same moment in UTC, with none. Any other value is itself."""
+    """Give a time with a zone as the same moment in UTC, with none. Leave any other value."""
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).replace(tzinfo=None)
     return value
 
 
 def as_number(text: str) -> Decimal | None:
-    """The number that a text spells, exactly, or None."""
+    """Give the number that a text spells, exactly, or None."""
     if len(text) <= 2 * _MOST_DIGITS and re.fullmatch(NUMBER, text.lower()):
         with suppress(ArithmeticError):  # an exponent of very many digits
             return Decimal(text)
@@ -155,7 +155,7 @@ def as_number(text: str) -> Decimal | None:
 
 
 def stray_text_message(column: str, count: str, example: str) -> str:
-    """What to say about text among numbers, wherever it is found."""
+    """Say what to do about text among numbers, in the same words wherever it is found."""
     return (
         f"Column {column} must hold numbers, but holds text in {count}, such as {example}.\n"
         "Correct those values, or leave them blank if they are missing. "
@@ -166,7 +166,7 @@ def stray_text_message(column: str, count: str, example: str) -> str:
 
 
 def from_percent(value: object) -> object:
-    """The share that a text such as `5%` spells. Any other value passes unchanged.
+    """Give the share that a text such as `5%` spells. Any other value passes unchanged.
 
     >>> from_percent("7 %"), from_percent("0.07")
     (0.07, '0.07')
@@ -187,12 +187,12 @@ def key_text(value: object) -> str:
 
 
 def id_hash(text: str) -> int:
-    """63 bits from two checksums that Spark also computes, and cheaply."""
+    """Hash a text to 63 bits, from two checksums that Spark also computes, and cheaply."""
     return crc32(text.encode()) << 31 | crc32(text[::-1].encode()) >> 1
 
 
 def meaning(value: object, *, literal: bool = False) -> str | None:
-    """The form in which labels are compared, or None where the label is missing.
+    """Give the form in which labels are compared, or None where the label is missing.
 
     Unless `literal`, every way to say yes is "1", and every way to say no is "0".
 
@@ -207,24 +207,28 @@ def meaning(value: object, *, literal: bool = False) -> str | None:
 
 
 def as_label(value: object) -> str:
+    """Spell a label. Unlike a key, a text that is a number is spelt as that number: 07 is 7."""
     number = as_number(spell(value))
     return spell(value if number is None else number)
 
 
 def class_of(value: object, classes: Sequence[str]) -> int | None:
-    """The place of the class that a value names: as it is spelt, or else in the one way it can.
+    """Give the index of the class that a value names, as spelt or else in the one way it can.
 
     >>> [class_of(value, ["a", "A", "Car", "07"]) for value in ("A", " CAR", 7.0, "bike")]
     [1, 2, 3, None]
     """
-    if (text := key_text(value)) in classes:
+    text = key_text(value)
+    if text in classes:
         return classes.index(text)
     form = as_label(text).casefold()
-    alike = [place for place, name in enumerate(classes) if as_label(name).casefold() == form]
+    alike = [index for index, name in enumerate(classes) if as_label(name).casefold() == form]
     return alike[0] if len(alike) == 1 else None
 
 
 def find_class(value: object, classes: Sequence[str]) -> int:
-    if (place := class_of(value, classes)) is None:
+    """Do as `class_of` does, but refuse a value that names no class."""
+    index = class_of(value, classes)
+    if index is None:
         raise InputError(f"There is no class {shown(value)}.\n{suggestion(str(value), classes)}")
-    return place
+    return index

@@ -6,7 +6,7 @@ import os
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mlflow
 from mlflow import pyfunc
@@ -15,6 +15,7 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from calibration import extras, storage
 from calibration.errors import InputError, listed
+from calibration.features.hashing import HASH_PACKAGE
 from calibration.file_status import grant_access, read_access
 from calibration.parts import ModelParts
 from calibration.parts.spread import NumberSpread
@@ -27,15 +28,15 @@ _NEEDS = {"mlflow": mlflow.__version__} | {
 
 
 class Export(NamedTuple):
-    """`options` are those of `score`, and `types` the columns that it then adds."""
+    """What an MLflow folder is made of. `options` are those of `score`, and `types` its columns."""
 
     model: ModelParts
-    data: bytes
-    options: dict[str, Any]
+    options: dict[str, object]
     types: dict[str, str]
 
 
 def write(location: storage.PathOrUri, export: Export, *, replace: bool) -> None:
+    """Write the folder aside, and rename it into place. Only an earlier export is replaced."""
     if storage.is_remote(location):
         raise InputError(
             f"An MLflow folder is written on this machine, and {location} is not.\n"
@@ -50,7 +51,7 @@ def write(location: storage.PathOrUri, export: Export, *, replace: bool) -> None
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".leafcal-", dir=target.parent) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
-            _fill(new, *export)
+            _fill(new, export)
             if replace and target.exists():
                 grant_access(new, read_access(target))
                 os.rename(target, old)
@@ -82,9 +83,9 @@ def _refuse_local_clock(model: ModelParts) -> None:
         )
 
 
-def _fill(
-    folder: Path, model: ModelParts, data: bytes, options: dict[str, Any], types: dict[str, str]
-) -> None:
+def _fill(folder: Path, export: Export) -> None:
+    """Write the export into a new folder. Its parent is scratch space."""
+    model, options, types = export
     # No index of packages is asked for leafcal: anyone could publish under that name.
     for name, code in extras.own_files():
         (folder.parent / name).parent.mkdir(parents=True, exist_ok=True)
@@ -94,8 +95,9 @@ def _fill(
         Schema([ColSpec(AnyType(), feature.name) for feature in model.scorer.features]),
         Schema([ColSpec(kind, name) for name, kind in types.items()]),
     )
-    hashing = ["clickhouse-cityhash"] * any(one.hashed for one in model.scorer.features)
-    needs = _NEEDS | {name: version(name) for name in hashing}
+    needs = dict(_NEEDS)
+    if any(feature.hashed for feature in model.scorer.features):
+        needs[HASH_PACKAGE] = version(HASH_PACKAGE)
     pyfunc.save_model(
         folder,
         loader_module="calibration.mlflow_loader",
@@ -104,5 +106,5 @@ def _fill(
         pip_requirements=[f"{name}=={pinned}" for name, pinned in needs.items()],
         metadata={"leafcal_model_id": model.model_id},
     )
-    (folder / MODEL_FILE).write_bytes(data)
+    (folder / MODEL_FILE).write_bytes(model.data)
     (folder / OPTIONS_FILE).write_text(json.dumps(options))

@@ -1,6 +1,6 @@
 """No ONNX graph is written until ONNX Runtime has given the model's own answers with it."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +10,14 @@ from calibration import extras
 from calibration.errors import InputError, counted, listed
 from calibration.exporting import onnx_graph
 from calibration.features import Feature
-from calibration.features.feature import MICROSECONDS_A_DAY
+from calibration.features.feature import MICROSECONDS_A_DAY, UNSEEN
 from calibration.parts import ModelParts
-from calibration.parts.heads import ScoreColumn, ScoreColumns
+from calibration.parts.heads import ForestHead, ScoreColumn, ScoreColumns
 from calibration.parts.lookups.rates import PAIR_STRIDE, Rates
 from calibration.parts.scorer import Scorer
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 _ROWS = 2000
 _TOLERANCE = 1e-6
@@ -22,127 +25,112 @@ _FURTHEST_DAY = 100_000
 
 
 def checked(model: ModelParts) -> bytes:
-    if hashed := [one.name for one in model.scorer.used if one.hashed]:
+    """Give a model's ONNX file, once it has scored made-up rows as the model does."""
+    hashed = [feature.name for feature in model.scorer.used if feature.hashed]
+    if hashed:
         raise InputError(
-            f"ONNX cannot compute CatBoost's hash of the categories {listed(hashed)}.\n"
-            "Export the model for MLflow."
+            f"ONNX cannot compute the hash by which this forest knows the categories "
+            f"{listed(hashed)}.\nExport the model for MLflow."
         )
     runtime = extras.require("onnxruntime", extra="onnx")
     runtime.disable_telemetry_events()
-    scorer, content = model.scorer, onnx_graph.build(model).SerializeToString()
-    table = _made_up(scorer)
-    for one in scorer.used:
-        if "" in one.categories:  # as after a pipeline's fillna(""), for which empty is missing
-            table = table.drop_columns(one.name).append_column(
-                one.name, table[one.name].fill_null("")
-            )
+    content = onnx_graph.build(model).SerializeToString()
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    for rows in (table, _in_single_precision(table)):
-        if n_astray := _count_astray(session, model, rows):
+    table = _made_up_rows(model.scorer)
+    # A model does not record its columns' types, so both precisions are tried.
+    for rows in (table, pa.table(list(map(_as_float32, table.columns)), table.column_names)):
+        n_differing = _count_differing(session, model, rows)
+        if n_differing:
             raise InputError(
-                f"ONNX Runtime {runtime.__version__} disagrees with this model in {n_astray:,} "
+                f"ONNX Runtime {runtime.__version__} disagrees with this model in {n_differing:,} "
                 f"of {counted(_ROWS)} tried, so nothing was written.\nTry another version of it."
             )
     return content
 
 
-def _count_astray(session: Any, model: ModelParts, table: pa.Table) -> int:
-    scorer = model.scorer
-    feed = {
-        name: np.asarray(table[one.name].fill_null(""), dtype=object)
-        if one.kind == "category"
-        else one.read(table[one.name]).astype(np.float64)
-        for name, one in onnx_graph.inputs_of(scorer).items()
-    }
-    score, probability, *of_classes = session.run(onnx_graph.outputs_of(scorer), feed)
-    found = scorer.predict(scorer.read(table), _ROWS, model.positive)
-    theirs, ours = [score, probability], [found.score, found.probability]
+def _count_differing(session: "InferenceSession", model: ModelParts, table: pa.Table) -> int:
+    """Count the rows in which the graph's numbers are not the model's."""
+    scorer, feed = model.scorer, {}
+    for name, feature in onnx_graph.inputs_of(scorer).items():
+        if feature.kind == "category":
+            feed[name] = np.asarray(table[feature.name].fill_null(""), dtype=object)
+        else:
+            feed[name] = feature.read(table[feature.name]).astype(np.float64)
+    score, probability, *of_classes = session.run(list(onnx_graph.outputs_of(scorer)), feed)
+    predicted = scorer.predict(scorer.read(table), _ROWS, model.positive)
+    theirs, ours = [score, probability], [predicted.score, predicted.probability]
     if of_classes:  # where two classes tie but for rounding, the score may be either's
-        theirs, ours = [probability, *of_classes[1].T], [found.probability, *found.probabilities]
+        theirs = [probability, *of_classes[1].T]
+        ours = [predicted.probability, *predicted.probabilities]
     agrees = np.isclose(theirs, ours, rtol=0, atol=_TOLERANCE, equal_nan=True).all(axis=0)
     return int((~agrees).sum())
 
 
-def _in_single_precision(table: pa.Table) -> pa.Table:
-    """A model does not record its columns' types, so both are tried. Long numbers become null."""
-
-    def narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        if column.type != pa.float64():
-            return column
-        return pc.if_else(pc.less(pc.abs(column), 2**24), column, None).cast(pa.float32())
-
-    return pa.table([*map(narrowed, table.columns)], table.column_names)
+def _as_float32(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Narrow a column of doubles. Numbers too long for that become null."""
+    if column.type != pa.float64():
+        return column
+    return pc.if_else(pc.less(pc.abs(column), 2**24), column, None).cast(pa.float32())
 
 
-def _made_up(scorer: Scorer) -> pa.Table:
-    """Values on and beside the borders, missing and unseen ones, and the pairs that have rates."""
+def _made_up_rows(scorer: Scorer) -> pa.Table:
+    """Draw values on and beside the borders, missing and unseen ones, and pairs that have rates."""
     random = np.random.default_rng(0)
-    numbers = [
-        random.choice(_choices(scorer, place), _ROWS) for place in range(len(scorer.features))
-    ]
+    numbers = [random.choice(_choices(scorer, n), _ROWS) for n in range(len(scorer.features))]
     rates = scorer.lookup.tables if isinstance(scorer.lookup, Rates) else ()
     for table in rates:
         if len(table.places) == 2 and len(table.keys):
             rows = random.choice(_ROWS, _ROWS // len(rates))
-            for place, slots in zip(
-                table.places,
-                np.divmod(random.choice(table.keys, len(rows)), PAIR_STRIDE),
-                strict=True,
-            ):
-                numbers[place][rows] = slots - 1
-    for column in numbers:
+            slots = np.divmod(random.choice(table.keys, len(rows)), PAIR_STRIDE)
+            for index, slot in zip(table.places, slots, strict=True):
+                numbers[index][rows] = slot - 1
+    columns = {}
+    for feature, column in zip(scorer.features, numbers, strict=True):
         column[random.random(_ROWS) < 0.05] = np.nan
-    return pa.table(
-        {
-            one.name: _as_given(one, column)
-            for one, column in zip(scorer.features, numbers, strict=True)
-        }
-    )
+        columns[feature.name] = _as_column(feature, column)
+    return pa.table(columns)
 
 
-def _choices(scorer: Scorer, place: int) -> np.ndarray:
-    feature, head = scorer.features[place], scorer.head
+def _choices(scorer: Scorer, index: int) -> np.ndarray:
+    """Give the numbers of one feature that are worth trying."""
+    feature, head = scorer.features[index], scorer.head
     if feature.kind == "category":
-        return np.arange(-1.0, len(feature.categories))
+        return np.arange(UNSEEN, len(feature.categories))
     if isinstance(head, ScoreColumns):
-        head = head.columns[min(place, len(head.columns) - 1)].column
-    if not isinstance(head, ScoreColumn):
-        borders = head.forest.borders_of(place)
-        found = [
-            borders,
-            np.nextafter(borders, np.inf),
-            np.nextafter(borders, -np.inf),
-            np.zeros(1),
-        ]
-    elif head.knots:
-        found = [np.array(head.knots), np.convolve(head.knots, [0.5, 0.5])]
+        head = head.columns[min(index, len(head.columns) - 1)].column
+    if isinstance(head, ForestHead):
+        borders = head.forest.borders_of(index)
+        beside = [np.nextafter(borders, np.inf), np.nextafter(borders, -np.inf)]
+        choices = np.concatenate([borders, *beside, [0.0]])
     else:
-        found = [
-            head.centre + head.spread * np.linspace(-15, 15, 999)
-            if head.spread
-            else np.linspace(0, 1, 999)
-        ]
-    if isinstance(head, ScoreColumn):
-        found.append(np.array(head.codes))
+        choices = np.append(_range_of(head), head.codes)
     for correction in scorer.corrections:
-        if correction.feature.name == feature.name:
-            segments, _ = feature.encode(pa.array(correction.feature.categories, pa.string()))
-            found.append(np.resize(segments, len(found[0]) + len(segments)))
-    return np.concatenate(found)
+        if correction.feature.name == feature.name:  # half of the rows then lie in its segments
+            segments = feature.read(pa.array(correction.feature.categories, pa.string()))
+            choices = np.append(choices, np.resize(segments, len(choices) + len(segments)))
+    return choices
 
 
-def _as_given(feature: Feature, numbers: np.ndarray) -> pa.Array:
+def _range_of(head: ScoreColumn) -> np.ndarray:
+    """Give values from all over a score column's range."""
+    if head.knots:
+        return np.append(head.knots, np.convolve(head.knots, [0.5, 0.5]))
+    if head.spread:
+        return head.centre + head.spread * np.linspace(-15, 15, 999)
+    return np.linspace(0, 1, 999)
+
+
+def _as_column(feature: Feature, numbers: np.ndarray) -> pa.Array:
+    """Turn a feature's numbers back into a column as a user would give it."""
     is_missing = np.isnan(numbers)
     if feature.kind == "category":
         texts = pa.array([*feature.categories, "\x01unseen"])
-        return texts.take(
-            pa.array(np.nan_to_num(numbers).astype(int) % len(texts), mask=is_missing)
-        )
+        codes = np.nan_to_num(numbers).astype(int) % len(texts)
+        column = texts.take(pa.array(codes, mask=is_missing))
+        # After a pipeline's fillna(""), an empty text is what a missing value is.
+        return column.fill_null("") if "" in feature.categories else column
     if feature.kind == "time":
         days = np.nan_to_num(numbers).clip(-_FURTHEST_DAY, _FURTHEST_DAY)
-        return pa.array(
-            np.round(days * MICROSECONDS_A_DAY).astype(np.int64),
-            pa.timestamp("us"),
-            mask=is_missing,
-        )
+        microseconds = np.round(days * MICROSECONDS_A_DAY).astype(np.int64)
+        return pa.array(microseconds, pa.timestamp("us"), mask=is_missing)
     return pa.array(numbers, mask=is_missing)

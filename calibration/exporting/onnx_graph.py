@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from onnx import TensorProto, helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 import calibration
 from calibration import calibrators
 from calibration.calibrators.base import Prediction, Values
-from calibration.calibrators.correction import Correction
 from calibration.exporting.onnx_trees import leaf_sums
-from calibration.exporting.tracing import ML, Graph, Traced
+from calibration.exporting.tracing import ML, Graph
 from calibration.features import Feature
 from calibration.features.feature import UNSEEN
 from calibration.parts import ModelParts
@@ -26,39 +24,47 @@ _OPSETS = {"": 19, ML: 5}
 _IR_VERSION = 10
 
 
-def outputs_of(scorer: Scorer) -> tuple[str, ...]:
-    return ("score", "probability", *(("prediction", "probabilities") if scorer.classes else ()))
+def outputs_of(scorer: Scorer) -> dict[str, ValueInfoProto]:
+    """Declare the graph's outputs, by name."""
+    outputs = [_declare("score"), _declare("probability")]
+    if scorer.classes:
+        outputs.append(_declare("prediction", is_text=True))
+        outputs.append(_declare("probabilities", len(scorer.classes)))
+    return {output.name: output for output in outputs}
+
+
+def _declare(name: str, *width: int, is_text: bool = False) -> ValueInfoProto:
+    kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+    return helper.make_tensor_value_info(name, kind, ["N", *width])
 
 
 def inputs_of(scorer: Scorer) -> dict[str, Feature]:
-    """By their names in the graph, which cannot be an output's. One is needed to count the rows."""
+    """Give the features by their names in the graph, which cannot be an output's.
+
+    A model that uses none still takes one, to count the rows.
+    """
     features, outputs = scorer.used or scorer.features[:1], outputs_of(scorer)
-    taken = {*outputs, *(one.name for one in features)}
+    taken = {*outputs, *(feature.name for feature in features)}
+    inputs = {}
+    for feature in features:
+        name = feature.name
+        while feature.name in outputs and name in taken:
+            name += "_input"
+        inputs[name] = feature
+    return inputs
 
-    def free(name: str) -> str:
-        return free(f"{name}_input") if name in taken else name
 
-    return {free(one.name) if one.name in outputs else one.name: one for one in features}
-
-
-def build(model: ModelParts) -> Any:
-    graph, features = Graph(model.scorer.head.n_outputs), inputs_of(model.scorer)
-    given = {feature.name: Traced(graph, name) for name, feature in features.items()}
-    outputs = _Translation(graph, model.scorer, given).predictions(model.positive)
-    for name, value in zip(outputs_of(model.scorer), outputs, strict=True):
-        graph.nodes.append(helper.make_node("Identity", [value.name], [name]))
-
-    def declared(name: str, is_text: bool, *width: int) -> Any:
-        kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
-        return helper.make_tensor_value_info(name, kind, ["N", *width])
-
-    results = [
-        declared(name, name == "prediction", *[graph.n_outputs] * (name == "probabilities"))
-        for name in outputs_of(model.scorer)
-    ]
-    inputs = [declared(name, feature.kind == "category") for name, feature in features.items()]
+def build(model: ModelParts) -> ModelProto:
+    """Translate a model into ONNX."""
+    scorer = model.scorer
+    graph, features, outputs = Graph(scorer.head.n_outputs), inputs_of(scorer), outputs_of(scorer)
+    columns = {feature.name: graph.value(name) for name, feature in features.items()}
+    results = _Translation(graph, scorer, columns).outputs(model.positive)
+    for name, value in zip(outputs, results, strict=True):
+        graph.node("Identity", value, output=name)
+    inputs = [_declare(name, is_text=features[name].kind == "category") for name in features]
     built = helper.make_model(
-        helper.make_graph(graph.nodes, "leafcal", inputs, results, graph.constants),
+        helper.make_graph(graph.nodes, "leafcal", inputs, [*outputs.values()], graph.constants),
         opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
         ir_version=_IR_VERSION,
         producer_name="leafcal",
@@ -69,105 +75,114 @@ def build(model: ModelParts) -> Any:
 
 
 class _Translation:
-    """The steps of `Scorer.predict`. numpy's functions take a `Traced`, which mypy cannot know."""
+    """The steps of `Scorer.predict`, on traced arrays. `columns` are the inputs by feature."""
 
-    def __init__(self, graph: Graph, scorer: Scorer, given: dict[str, Traced]) -> None:
-        self._graph, self._scorer, self._given = graph, scorer, given
+    def __init__(self, graph: Graph, scorer: Scorer, columns: dict[str, np.ndarray]) -> None:
+        self._graph, self._scorer, self._columns = graph, scorer, columns
         self._features = {feature.name: feature for feature in scorer.features}
-        self._numbers: dict[str, Any] = {
-            name: self._encoded(self._features[name]) for name in given
+        self._numbers = {name: self._encoded(self._features[name]) for name in columns}
+
+    def outputs(self, positive: int | None) -> list[np.ndarray]:
+        """Give the values of `outputs_of`. A row that lacks a score gets an empty prediction."""
+        graph, scorer = self._graph, self._scorer
+        codes: Values = {
+            stage.feature: self._segment_codes(stage.feature) for stage in scorer.corrections
         }
-
-    def predictions(self, positive: int | None) -> tuple[Any, ...]:
-        codes: Values = {one.feature: self._segment_codes(one) for one in self._scorer.corrections}
         first = replace(self._head(), values=codes)
-        probability = calibrators.apply_stages(self._scorer.stages, first)[-1].score
-        if not self._scorer.has_forest:  # Min and Max may lose a NaN
-            probability = np.where(np.isnan(first.score), np.nan, probability)
-        if not self._scorer.classes:
-            return (*first.score, *probability)
-        return self._of_classes(first.score, probability, positive)
+        probabilities = calibrators.apply_stages(scorer.stages, first)[-1].score
+        if not scorer.has_forest:  # Min and Max may lose a NaN
+            probabilities = np.where(np.isnan(first.score), np.nan, probabilities)
+        if not scorer.classes:
+            return [*first.score, *probabilities]
+        likeliest = graph.node("ArgMax", probabilities, axis=0)
 
-    def _of_classes(self, score: Any, probability: Any, positive: int | None) -> tuple[Any, ...]:
-        """A row that lacks a score gets an empty prediction."""
-        node, classes = self._graph.node, self._scorer.classes
-        likeliest = node("ArgMax", probability, axis=0)
-        own, chosen = (
-            node("Squeeze", node("GatherElements", one, likeliest), [0])
-            if positive is None
-            else node("Gather", one, positive)
-            for one in (score, probability)
-        )
-        place = node("Where", np.isnan(chosen), -1, node("Squeeze", likeliest, [0]))
-        prediction = place.picking_from(np.array([*classes, ""], dtype=object))
-        return own, chosen, prediction, node("Transpose", probability)
+        def chosen(by_class: np.ndarray) -> np.ndarray:
+            if positive is None:
+                return graph.node("Squeeze", graph.node("GatherElements", by_class, likeliest), [0])
+            return graph.take(by_class, positive)
 
-    def _encoded(self, feature: Feature) -> Traced:
+        probability = chosen(probabilities)
+        code = graph.node("Where", np.isnan(probability), -1, graph.node("Squeeze", likeliest, [0]))
+        prediction = graph.take(np.array([*scorer.classes, ""], dtype=object), code)
+        return [
+            chosen(first.score),
+            probability,
+            prediction,
+            graph.node("Transpose", probabilities),
+        ]
+
+    def _encoded(self, feature: Feature) -> np.ndarray:
+        """Give a feature's numbers. An empty text is a missing category."""
         if feature.kind != "category":
-            return self._given[feature.name]
+            return self._columns[feature.name]
         texts = _in_usual_cases(feature.categories)
-        codes = {"": np.nan} | dict(
-            zip(texts, feature.encode(pa.array(texts, pa.string()))[0], strict=True)
-        )
-        return self._by_text(feature, codes, UNSEEN if feature.keeps_unseen else np.nan)
+        codes = dict(zip(texts, feature.read(pa.array(texts, pa.string())), strict=True))
+        unseen = UNSEEN if feature.keeps_unseen else np.nan
+        return self._by_text(feature.name, {"": np.nan} | codes, unseen)
 
-    def _by_text(self, feature: Feature, numbers: dict[str, float], otherwise: float) -> Traced:
-        keys = {"keys_strings": list(numbers), "values_int64s": list(range(len(numbers)))}
-        place = self._graph.node(
-            "LabelEncoder", self._given[feature.name], domain=ML, default_int64=len(numbers), **keys
+    def _by_text(self, name: str, numbers: dict[str, float], otherwise: float) -> np.ndarray:
+        """Look up each text of an input among the keys of `numbers`."""
+        index = self._graph.node(
+            "LabelEncoder",
+            self._columns[name],
+            domain=ML,
+            keys_strings=list(numbers),
+            values_int64s=list(range(len(numbers))),
+            default_int64=len(numbers),
         )
-        return place.picking_from(np.array([*numbers.values(), otherwise], dtype=np.float64))
+        return self._graph.take(np.array([*numbers.values(), otherwise], np.float64), index)
+
+    def _by_number(
+        self, values: np.ndarray, keys: np.ndarray, table: np.ndarray
+    ) -> list[np.ndarray]:
+        """Look up values among rising keys. Give each row of the table's entries, or else 0."""
+        take, rank = self._graph.take, self._graph.rank(keys, values)
+        is_known = values == take(np.append(keys, np.nan), rank)
+        return [np.where(is_known, take(np.append(row, 0.0), rank), 0.0) for row in table]
 
     def _head(self) -> Prediction:
         head, rates = self._scorer.head, self._scorer.lookup
-        columns = [self._numbers[feature.name] for feature in self._scorer.read_directly]
+        inputs = [self._numbers[feature.name] for feature in self._scorer.read_directly]
         if isinstance(rates, Rates):
             look_up = cache(self._rate_inputs)
             for number in self._scorer.looked_up:
                 position, row = divmod(number, rates.width)
-                columns.append(look_up(rates.tables[position])[row])
-        columns = columns or [*self._numbers.values()][:1]
+                inputs.append(look_up(rates.tables[position])[row])
         if isinstance(head, ScoreColumn):
-            return _of_column(head, *columns)
+            return _column_prediction(head, inputs[0])
         if isinstance(head, ScoreColumns):
-            return head.joined([*map(_of_column, (one.column for one in head.columns), columns)])
-        sums: Any = leaf_sums(self._graph, head.forest, columns, head.leaf_numbers)
+            pairs = zip(head.columns, inputs, strict=True)
+            return head.joined([_column_prediction(entry.column, x) for entry, x in pairs])
+        inputs = inputs or list(self._numbers.values())[:1]  # to count the rows
+        sums = leaf_sums(self._graph, head.forest, inputs, head.leaf_numbers)
         return Prediction(head.forest.score(sums[0]), sums[-1])
 
-    def _rate_inputs(self, table: RateTable) -> list[Any]:
-        """Doubles hold every key exactly. An unseen value makes the key negative."""
-        key: Any = 0.0
-        for place in table.places:
-            codes = self._numbers[self._scorer.features[place].name]
-            slots = np.where(
-                codes == UNSEEN, -(2.0**60), np.where(np.isnan(codes), MISSING_SLOT, codes + 1)
-            )
-            key = key * PAIR_STRIDE + slots
+    def _rate_inputs(self, table: RateTable) -> list[np.ndarray]:
+        """Look up one table's inputs. Doubles hold every key, and an unseen value's is negative."""
+        key = np.zeros(())
+        for index in table.places:
+            codes = self._numbers[self._scorer.features[index].name]
+            slots = np.where(np.isnan(codes), MISSING_SLOT, codes + 1)
+            key = key * PAIR_STRIDE + np.where(codes == UNSEEN, -(2.0**60), slots)
         return self._by_number(key, table.keys.astype(np.float64), table.inputs)
 
-    def _by_number(self, values: Any, rising: np.ndarray, numbers: np.ndarray) -> list[Any]:
-        """For each row of `numbers`, the entry of the key that a value equals, or else 0."""
-        rank = values.rank_among(rising)
-        is_known = values == rank.picking_from(np.append(rising, np.nan))
-        return [np.where(is_known, rank.picking_from(np.append(row, 0.0)), 0.0) for row in numbers]
-
-    def _segment_codes(self, correction: Correction) -> Any:
-        """The column as the correction reads it, which may not be as the forest does."""
-        own, feature = correction.feature, self._features[correction.feature.name]
+    def _segment_codes(self, segments: Feature) -> np.ndarray:
+        """Give a column as a correction reads it, which may not be as the forest does."""
+        feature = self._features[segments.name]
         if feature.kind == "category":
-            texts = _in_usual_cases(["", *own.categories, *feature.categories])
-            codes = own.encode(pa.array(texts))[0]
-            return self._by_text(feature, dict(zip(texts, codes, strict=True)), UNSEEN)
+            texts = _in_usual_cases(["", *segments.categories, *feature.categories])
+            codes = dict(zip(texts, segments.read(pa.array(texts)), strict=True))
+            return self._by_text(feature.name, codes, UNSEEN)
         # A float32 is read as it prints, but reaches the graph as the double that it equals.
-        exact = feature.encode(pa.array(own.categories, pa.string()))[0].astype(np.float64)
+        exact = feature.read(pa.array(segments.categories, pa.string())).astype(np.float64)
         with np.errstate(over="ignore"):
             single = exact.astype(np.float32)
         single = np.where(single.astype(str).astype(np.float64) == exact, single, np.nan)
         keys, first = np.unique(np.concatenate([exact, single]), return_index=True)
-        first, keys = first[~np.isnan(keys)] % len(exact), keys[~np.isnan(keys)]
+        code_of_key = first[~np.isnan(keys)] % len(exact)
         values = self._numbers[feature.name]
-        (place,) = self._by_number(values, keys, np.array([first + 1.0]))
-        return np.where(np.isnan(values), np.nan, place - 1)
+        (from_1,) = self._by_number(values, keys[~np.isnan(keys)], np.array([code_of_key + 1.0]))
+        return np.where(np.isnan(values), np.nan, from_1 - 1)
 
 
 def _in_usual_cases(texts: Sequence[str]) -> list[str]:
@@ -176,7 +191,8 @@ def _in_usual_cases(texts: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(case(text) for case in cases for text in texts))
 
 
-def _of_column(head: ScoreColumn, values: Any) -> Prediction:
+def _column_prediction(head: ScoreColumn, values: np.ndarray) -> Prediction:
+    """Read a column of scores. A graph cannot refuse one that is out of range, so that gets NaN."""
     score = head.scores(values)
     is_bad = np.isnan(values) | (score < 0) | (score > 1)
     return Prediction(np.where(is_bad, np.nan, score), values)

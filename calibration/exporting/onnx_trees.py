@@ -9,18 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibration.exporting.tracing import ML, Graph, Traced
+from calibration.exporting.tracing import ML, Graph
 from calibration.forest.arrays import Forest
 
 
 def leaf_sums(
-    graph: Graph, forest: Forest, columns: Sequence[Traced], of_leaves: Sequence[np.ndarray]
-) -> list[Traced]:
-    """For each array of the leaves' numbers, its sum over a row's leaves, as a `Runner` has it.
+    graph: Graph, forest: Forest, columns: Sequence[np.ndarray], leaf_numbers: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Add up each array of the leaves' numbers over a row's leaves, into `(K, n)`.
 
     `columns` are the forest's used inputs, and at least one.
     """
-    matrix, column, threshold = _questions(graph, forest, columns)
+    matrix, column, threshold = _tree_inputs(graph, forest, columns)
     # A tree of one leaf gets a split between that leaf and a copy of it.
     lone = forest.roots[forest.roots < 0]
     roots = np.append(forest.roots[forest.roots >= 0], len(column) + np.arange(len(lone)))
@@ -49,40 +49,42 @@ def leaf_sums(
         **branches,
     }
 
-    def added_up(values: np.ndarray, targets: np.ndarray, count: int) -> Traced:
+    def added_up(values: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray:
         of_leaves = {"leaf_weights": values[leaves], "leaf_targetids": targets[leaves].tolist()}
         return graph.node("TreeEnsemble", matrix, domain=ML, n_targets=count, **of_leaves, **trees)
 
-    if forest.leaf_value.ndim == 1:
-        sums = [added_up(values, forest.leaf_class(), forest.n_outputs) for values in of_leaves]
-    else:  # a leaf has one target there, so each tree gives its leaf's number, to be looked up
+    if forest.leaf_value.size == forest.n_leaves:
+        sums = [added_up(values, forest.leaf_class(), forest.n_outputs) for values in leaf_numbers]
+    else:  # ONNX's leaves hold one number each, so each tree gives its leaf's index to look up
         tree = replace(forest, tree_class=np.arange(forest.n_trees)).leaf_class()
         reached = added_up(np.arange(float(forest.n_leaves)), tree, forest.n_trees).astype(np.int64)
         sums = [
-            graph.node("ReduceSum", reached.picking_from(one), [1], keepdims=0) for one in of_leaves
+            graph.node("ReduceSum", graph.take(values, reached), [1], keepdims=0)
+            for values in leaf_numbers
         ]
     return [graph.node("Transpose", total) for total in sums]
 
 
-def _questions(
-    graph: Graph, forest: Forest, columns: Sequence[Traced]
-) -> tuple[Traced, np.ndarray, np.ndarray]:
-    """A matrix of rows x columns, and each split's column and threshold in it."""
+def _tree_inputs(
+    graph: Graph, forest: Forest, columns: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the matrix that the trees read, and each split's column and threshold in it."""
     start, used = forest.border_start(), forest.used_features()
     column, threshold = np.searchsorted(used, forest.feature), forest.borders[start[:-1]]
-    blocks, width = [values.as_column() for values in columns], len(columns)
-    for place, values in zip(used, columns, strict=False):
-        sets: dict[tuple[float, ...], int] = {}
-        for split in np.flatnonzero((forest.feature == place) & (forest.border_count > 1)):
+    blocks = [graph.node("Unsqueeze", values, [1]) for values in columns]
+    width = len(columns)
+    for position, feature in enumerate(used):
+        sets: dict[tuple[float, ...], int] = {}  # each distinct set of borders gets one column
+        for split in np.flatnonzero((forest.feature == feature) & (forest.border_count > 1)):
             borders = tuple(forest.borders[start[split] : start[split + 1]])
-            column[split], threshold[split] = width + sets.setdefault(borders, len(sets)), 0.5
-        if sets:
-            every = np.unique(np.concatenate(list(sets)))
-            by_rank = [np.append(0, np.searchsorted(own, every, side="right") % 2) for own in sets]
-            answers = values.rank_among(every).picking_from(np.array(by_rank, np.uint8).T.copy())
-            is_missing = graph.node("IsNaN", values.as_column())
-            blocks.append(
-                graph.node("Where", is_missing, np.float64(np.nan), answers.astype(np.float64))
-            )
-            width += len(sets)
+            column[split] = width + sets.setdefault(borders, len(sets))
+            threshold[split] = 0.5
+        if not sets:
+            continue
+        every = np.unique(np.concatenate(list(sets)))
+        by_rank = [np.append(0, np.searchsorted(key, every, side="right") % 2) for key in sets]
+        rank = graph.rank(every, columns[position])
+        goes_right = graph.take(np.array(by_rank, np.uint8).T.copy(), rank).astype(np.float64)
+        blocks.append(np.where(np.isnan(blocks[position]), np.nan, goes_right))
+        width += len(sets)
     return graph.node("Concat", *blocks, axis=1), column, threshold

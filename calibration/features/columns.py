@@ -19,7 +19,7 @@ UNITS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86
 
 
 def column_names(table: LocalTable) -> list[str]:
-    """A table's column names as text: pandas allows any label."""
+    """Give a table's column names as text: pandas allows any label."""
     if isinstance(table, pd.DataFrame):
         return [str(name) for name in table.columns]
     if isinstance(table, pa.Table | pa.RecordBatch):
@@ -31,11 +31,11 @@ def column_names(table: LocalTable) -> list[str]:
 
 
 def take_columns(table: LocalTable, wanted: Iterable[str], role: str) -> list[Column]:
-    """The named columns, found in any letter case."""
-    places = names.Spellings(column_names(table)).places(wanted, role)
+    """Give the named columns, found in any letter case. An error calls them by their `role`."""
+    indices = names.Spellings(column_names(table)).places(wanted, role)
     if isinstance(table, pd.DataFrame):
-        return [table[table.columns[index]] for index in places]
-    return [table.column(index) for index in places]
+        return [table[table.columns[index]] for index in indices]
+    return [table.column(index) for index in indices]
 
 
 def as_arrow(column: Column) -> pa.Array:
@@ -53,6 +53,7 @@ def as_arrow(column: Column) -> pa.Array:
 
 
 def _from_pandas(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    """Convert a pandas column, also of the types that Arrow lacks."""
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     if isinstance(column.dtype, pd.PeriodDtype):
@@ -67,12 +68,12 @@ def _from_pandas(column: pd.Series) -> pa.Array | pa.ChunkedArray:
 
 
 def _as_text(value: object) -> str:
-    """Text keeps its spaces, which count for CatBoost."""
+    """Spell one value of a mixed column. Text keeps its spaces, which count for some models."""
     return value if isinstance(value, str) else spell(value)
 
 
 def _in_days(durations: pa.Array) -> pa.Array:
-    """Count whole microseconds first, as Spark does, so that every unit rounds alike."""
+    """Turn durations into days, through whole microseconds as Spark does, so all round alike."""
     microseconds = durations.cast(pa.duration("us"), safe=False).cast(pa.int64())
     return pc.divide(microseconds.cast(pa.float64(), safe=False), float(UNITS_A_DAY["us"]))
 
@@ -97,7 +98,7 @@ def spelt(array: pa.Array, text_of: Callable[[object], str] = spell) -> pa.Array
 
 
 def family(kind: pa.DataType) -> Family:
-    """What a type can be read as."""
+    """Say what a column of this type can be read as."""
     types = pa.types
     if types.is_dictionary(kind):
         return family(kind.value_type)
@@ -114,12 +115,12 @@ def family(kind: pa.DataType) -> Family:
 
 
 def plain_text(array: pa.Array) -> pa.Array:
-    """Text trimmed and in lower case, as the patterns of `spelling` expect it."""
+    """Trim text and put it in lower case, as the patterns of `spelling` expect it."""
     return pc.utf8_lower(pc.utf8_trim_whitespace(array.cast(pa.large_string())))
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
-    """Which values match a pattern whole."""
+    """Say for each text whether the whole of it matches a pattern."""
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
 
 
@@ -133,6 +134,7 @@ def holds_rounded(array: pa.Array) -> bool:
 
 
 def rounded_message(name: str) -> str:
+    """Say why a column that `holds_rounded` cannot be a category or an id."""
     return (
         f"Column {shown(name)} holds floats too large to keep their last digits, so they name "
         "nothing. pandas makes floats of whole numbers where one is missing.\n"

@@ -1,15 +1,20 @@
-"""Categories that a model knows by a hash: CatBoost's, and those whose text it must not keep."""
+"""CatBoost's categories, which a forest knows by the hash of their exact text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 
-from calibration import extras
-from calibration.spelling import spell
+import pyarrow as pa
 
-_HIDDEN = "\ue000"  # of Unicode's private use area, so that no real category starts with it
+from calibration import extras
+from calibration.features.categories import Categories
+from calibration.features.categories import hidden as hidden
+from calibration.features.categories import is_hidden as is_hidden
+from calibration.spelling import spell, value_of
+
+HASH_PACKAGE = "clickhouse-cityhash"  # which scoring such a category needs
 _FLAG_PATTERNS = {"true": ("false", "true"), "True": ("False", "True"), "TRUE": ("FALSE", "TRUE")}
 _TIME_PATTERNS = tuple(
     f"%Y-%m-%d{between}%H:%M:%S{end}"
@@ -26,6 +31,52 @@ PATTERNS = (
 )
 
 
+class HashedCategories(Categories):
+    """Categories whose spaces and letter case count. A new value's code is -2 less its hash.
+
+    A value that is no text is first written in the `pattern` of training. So is a text that spells
+    such a value, if training `held` numbers.
+    """
+
+    _needs_hashes = True
+
+    def __init__(self, entries: Sequence[str], held: str, pattern: str) -> None:
+        super().__init__(entries, exact_case=True)
+        self._held, self._pattern = held, pattern
+
+    def text_to_hash(self, value: object) -> str:
+        """Give the text that CatBoost is to hash for a value."""
+        if isinstance(value, str):
+            if self._held == "text" or self._is_listed(value):
+                return value
+            value = value_of(value)
+        text = written(value, self._pattern)
+        if self._is_listed(text):
+            return text
+        code = self._by_likeness.get(self._likeness(spell(value)))
+        return text if code is None else self._entries[code]
+
+    def hidden_entry(self, text: str) -> str:
+        return hidden(category_hash(text))
+
+    def lose_digits_in(self, floats: pa.Array) -> bool:
+        return any(map(is_hidden, self._entries)) or super().lose_digits_in(floats)
+
+    def _is_listed(self, text: str) -> bool:
+        return text in self._by_text or self.hidden_entry(text) in self._by_text
+
+    def _code(self, value: object) -> float:
+        text = self.text_to_hash(value)
+        if text in self._by_text:
+            return self._by_text[text]
+        hash_of_text = category_hash(text)
+        return self._by_text.get(hidden(hash_of_text), -2 - hash_of_text)
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {text: code for code, text in enumerate(self._entries)}
+
+
 def category_hash(text: str) -> int:
     """Hash a text as CatBoost does: the low 32 bits of CityHash64 1.0."""
     return _city_hash()(text.encode()) & 0xFFFFFFFF
@@ -33,18 +84,9 @@ def category_hash(text: str) -> int:
 
 @cache
 def _city_hash() -> Callable[[bytes], int]:
-    """ClickHouse's library keeps that old version of the hash."""
+    """Import that old version of the hash from ClickHouse's library, which keeps it."""
     extras.require("clickhouse_cityhash", extra="catboost")
     return import_module("clickhouse_cityhash.cityhash").CityHash64
-
-
-def hidden(hash_of_text: int) -> str:
-    """Give the entry that stands for a category whose text is not kept."""
-    return f"{_HIDDEN}{hash_of_text:x}"
-
-
-def is_hidden(entry: str) -> bool:
-    return entry.startswith(_HIDDEN)
 
 
 def hash_of_entry(entry: str) -> int:

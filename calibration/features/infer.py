@@ -33,7 +33,7 @@ def infer(
     as_category: bool = False,
     most_kept: int = limits.SPLIT_CATEGORIES,
 ) -> Feature:
-    """The feature that a column makes, or an error that says why it makes none.
+    """Give the feature that a column makes, or raise an error that says why it makes none.
 
     Of more than `most_kept` categories, the rarer ones count as unseen.
     """
@@ -56,7 +56,8 @@ def infer(
         return Feature(name, "number")
     if 2 * pc.sum(matches(text, CLEAR_TIME)).as_py() > len(text):
         return Feature(name, "time")  # reading it names any stray text
-    if 2 * len(dates := text.filter(matches(text, f"{LOCAL_DATE}|{CLEAR_TIME}"))) > len(text):
+    dates = text.filter(matches(text, f"{LOCAL_DATE}|{CLEAR_TIME}"))
+    if 2 * len(dates) > len(text):
         example = dates.filter(pc.invert(matches(dates, CLEAR_TIME)))[0]
         raise InputError(
             f"Column {shown(name)} holds dates such as {shown(example)}, "
@@ -75,6 +76,7 @@ def infer(
 
 
 def _refuse_id(name: str, n_values: int, n_rows: int) -> None:
+    """Refuse as a category a column that has nearly as many values as rows."""
     if n_values > 0.9 * n_rows:
         raise InputError(
             f"Column {shown(name)} is nearly unique ({n_values:,} values in {n_rows:,} rows), "
@@ -96,12 +98,13 @@ def holds_numbers(array: pa.Array) -> bool:
 
 
 def _filled(array: pa.Array) -> pa.Array:
+    """Give the texts that are not missing, trimmed and in lower case."""
     text = plain_text(array).drop_null()
     return text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_WORDS))))
 
 
 def cannot_be_feature(name: str, type_name: object) -> InputError:
-    """The error for a nested or binary column."""
+    """Give the error for a nested or binary column."""
     return InputError(
         f"Column {shown(name)} has the type {type_name}, which cannot be a feature.\n"
         f"Turn it into columns of numbers or text, or leave it out with {option('drop')}."
@@ -109,12 +112,14 @@ def cannot_be_feature(name: str, type_name: object) -> InputError:
 
 
 def categories_of(array: pa.Array) -> tuple[str, ...]:
+    """Spell a column's distinct values, and sort them. Missing and blank ones are left out."""
     values = distinct_values(array.unique())
     known = (value for value in values if value is not None and value == value)
     return tuple(sorted({spell(value) for value in known} - {""}))
 
 
 def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
+    """Make a column a category, of its commonest values."""
     if holds_rounded(array):
         raise InputError(rounded_message(name))
     categories = categories_of(array)
@@ -128,7 +133,7 @@ def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
     feature = Feature(name, "category", categories)
     if len(categories) <= most_kept:
         return feature
-    codes, _ = feature.encode(array)
+    codes = feature.read(array)
     counts = np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(categories))
     return Feature(
         name, "category", tuple(categories[code] for code in commonest(counts, most_kept))
@@ -136,7 +141,7 @@ def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
 
 
 def commonest(counts: np.ndarray, most: int) -> np.ndarray:
-    """The rising places of the `most` largest counts. Where some must go, all lone rows do."""
+    """Give the rising indices of the `most` largest counts. If some must go, so does every 1."""
     if len(counts) <= most:
         return np.arange(len(counts))
     largest = np.argsort(-counts, kind="stable")[:most]

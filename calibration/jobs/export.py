@@ -74,7 +74,7 @@ def write(model: ModelParts, options: ExportOptions) -> None:
         added["grades"] = dict(zip(grades.names, grades.uppers, strict=True))
     if model.positive is not None:
         added["positive"] = model.record.positive
-    export = mlflow_folder.Export(model, model.data, added, types)
+    export = mlflow_folder.Export(model, added, types)
     mlflow_folder.write(path, export, replace=options.overwrite)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted
-from calibration.features.hashing import is_hidden
+from calibration.features.categories import is_hidden
 from calibration.names import class_columns
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from calibration.features import Feature, as_arrow, take_columns
+from calibration.features.categories import is_hidden
 from calibration.features.feature import UNSEEN
-from calibration.features.hashing import is_hidden
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.limits import LARGEST

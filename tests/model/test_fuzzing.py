@@ -20,12 +20,20 @@ SAVED = Path(__file__).parents[1] / "saved"
 ROWS = pd.read_csv(SAVED / "rows.csv")[:20]
 # Between them these hold every part of the format.
 NAMES = (
-    "lightgbm-corrected-twice",
-    "lightgbm-rates-monotone",
-    "pipeline-platt",
-    "random_forest-isotonic",
-    "score_column-platt",
-    "xgboost-platt-on-blend",
+    "format-1/xgboost-blend",
+    "format-2/lightgbm-corrected-twice",
+    "format-2/lightgbm-rates-monotone",
+    "format-2/pipeline-platt",
+    "format-2/random_forest-isotonic",
+    "format-2/xgboost-platt-on-blend",
+    "format-3/catboost-counters",
+    "format-4/catboost-counters",
+    "format-4/catboost-classes-temperature",
+    "format-4/lightgbm-classes-corrected",
+    "format-4/lightgbm-classes-blend",
+    "format-4/random_forest-classes-leaf_lr",
+    "format-4/score_column-falling-coded",
+    "format-4/score_columns-classes",
 )
 ODD_NUMBERS = (0, -1, 1, 2, 255, 2**24, 2**31 - 1, -(2**31), 1e-320, 1e308, np.inf, np.nan)
 ODD_VALUES = (None, True, [], {}, "", "time", "category", "platt", "age", 10**400, *ODD_NUMBERS)
@@ -34,7 +42,7 @@ TRIES = 50
 
 @pytest.fixture(scope="module", params=NAMES)
 def body(request):
-    return (SAVED / f"format-2/{request.param}.model").read_bytes()[:-32]
+    return (SAVED / f"{request.param}.model").read_bytes()[:-32]
 
 
 def header_and_arrays(body):
@@ -84,6 +92,9 @@ def with_an_odd_entry(body, draw):
 def with_an_odd_description(body, draw):
     header, arrays = header_and_arrays(body)
     place = header
+    if draw.random() < 0.5:  # in what scoring reads, and not the record
+        keys = ("counters", "rates", "forest", "score_column", "calibrator", "correction")
+        place = header[draw.choice([key for key in keys if header.get(key)])]
     while True:
         key = draw.choice(list(place) if isinstance(place, dict) else range(len(place)))
         if not (isinstance(place[key], dict | list) and place[key] and draw.random() < 0.9):

@@ -6,6 +6,7 @@ import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
+from sklearn.metrics import roc_auc_score
 
 import calibration
 from calibration import InputError
@@ -124,3 +125,12 @@ def test_a_code_for_no_score_has_a_rate_of_its_own(scale, codes, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     (served,) = session.run(["probability"], {"theirs": rows["theirs"][:100].to_numpy()})
     assert_allclose(served.ravel(), model.predict(rows[:100])["probability"], atol=1e-9)
+
+
+def test_the_logged_auc_uses_the_weights(caplog):
+    rows = ROWS.assign(w=np.where((ROWS["z"] > 0) == (ROWS["bad"] == 1), 1.0, 4.0))
+    expected = roc_auc_score(rows["bad"], rows["truth"], sample_weight=rows["w"])
+    assert abs(expected - roc_auc_score(rows["bad"], rows["truth"])) > 0.05
+    with caplog.at_level("INFO", "leafcal"):
+        calibration.calibrate(rows, score_column="truth", label="bad", weight="w")
+    assert f"AUC on these rows is {expected:.4f}" in caplog.text
