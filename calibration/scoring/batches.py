@@ -1,9 +1,8 @@
 """Score a batch with every model of a set: on a worker by either route, or on a table in memory."""
 
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -11,7 +10,6 @@ import pyarrow as pa
 
 from calibration import limits
 from calibration.features import LocalTable
-from calibration.forest.runner import precompile
 from calibration.names import folded
 from calibration.parts import ModelParts
 from calibration.parts.scorer import Scorer
@@ -42,20 +40,7 @@ class ShippedModel:
 @lru_cache(limits.MODELS)
 def _unpacked(model: ShippedModel) -> Scorer:
     """Keep a worker's scorers, so that it lays each out once for all the tasks that bring it."""
-    scorer = model.packed.value
-    if scorer.has_forest:
-        _prepare_worker()
-    return scorer
-
-
-@cache
-def _prepare_worker() -> None:
-    gc.disable()
-    try:
-        precompile()
-    finally:
-        gc.freeze()
-        gc.enable()
+    return model.packed.value
 
 
 def in_this_process(model: ModelParts) -> GetScorer:

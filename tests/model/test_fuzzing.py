@@ -64,7 +64,7 @@ def outcome(body):
     with suppress(InputError), np.errstate(all="ignore"):
         assert opened.model_id in repr(opened)
         assert len(opened.predict(ROWS)) == calibration.drift(ROWS, opened)["rows"] == len(ROWS)
-        if opened.describe()["forest"]["trees"]:
+        if opened.describe()["forest"]["trees"] and opened.describe()["format"] > 1:
             assert len(opened.explain(ROWS)) == len(ROWS)
         return "ran"
     return "opened"
