@@ -227,7 +227,7 @@ def test_two_listed_classes_give_a_model_of_two(seen):
         ({"classes": range(101)}, "Too many classes"),
         ({"calibrator": "beta"}, "beta is not for several"),
         ({"calibrator": "dirichlet", "classes": None}, "dirichlet is not for two"),
-        ({"monotone": {"a": 1}}, "monotone= is for two"),
+        ({"monotone": {"a": 1}}, "monotone=` is for two"),
         ({"forest_params": {"is_unbalance": True}}, "is_unbalance is for two"),
         ({"positive": "boat"}, "no class 'boat'"),
     ],

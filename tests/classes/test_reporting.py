@@ -76,7 +76,7 @@ def test_one_class_against_the_rest(chooser, new):
     found = calibration.evaluate(published, "bought", classes="all", positive="loan").metrics
     assert found["columns"]["probability_loan"]["log_loss"] == pytest.approx(loss)
     for name, value in options.items():
-        with pytest.raises(InputError, match=f"{name}= is about one class"):
+        with pytest.raises(InputError, match=f"{name}=` is about one class"):
             calibration.evaluate(new, model=chooser, **{name: value})
 
 

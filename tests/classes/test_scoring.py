@@ -52,7 +52,7 @@ def test_effects_follow_lightgbms_own_shapley_values(seen):
 
 
 def test_grades_need_a_class(chooser, model, new, this_year):
-    with pytest.raises(InputError, match="grades= is about one class"):
+    with pytest.raises(InputError, match="grades=` is about one class"):
         calibration.score(new, chooser, grades="deciles")
     grades = calibration.score(new, chooser, grades="deciles", positive="loan")["grade"]
     assert_allclose(grades.value_counts(normalize=True), 0.1, atol=0.03)

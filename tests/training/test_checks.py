@@ -192,7 +192,7 @@ def test_a_correction_by_a_column_that_gives_the_label_away_is_a_leak():
 def test_a_child_of_a_balanced_table_needs_the_rate_again():
     parent = calibration.train(balanced(loans(6000)), "bad", base_rate=0.14, **QUICK)
     later = loans(6000, seed=1)
-    with pytest.raises(InputError, match="Give the true share with base_rate="):
+    with pytest.raises(InputError, match="Give the true share with `base_rate="):
         calibration.calibrate(balanced(later), forest=parent)
     for rows, options in ((balanced(later), {"base_rate": 0.14}), (later, {})):
         child = calibration.calibrate(rows, forest=parent, calibrator="platt", **options)

@@ -170,7 +170,7 @@ def test_a_column_of_scores_can_be_corrected(model, drawn):
         ("total_paid", "Too many values"),
         ("churned", "the label"),
         ("shoe", "no segment column"),
-        (["plan", "region"], "names one column"),
+        (["plan", "region"], "Name one column"),
     ],
 )
 def test_a_bad_column_is_refused(model, this_year, column, message):
