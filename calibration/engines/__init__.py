@@ -227,11 +227,11 @@ class Frame(ABC):
 
 def frame_of(table: Any) -> Frame:
     if isinstance(table, pd.DataFrame):
-        from calibration.engines.on_pandas import PandasFrame
+        from calibration.engines.pandas import PandasFrame
 
         return PandasFrame(table)
     if type(table).__module__.startswith("pyspark.sql") and type(table).__name__ == "DataFrame":
-        from calibration.engines.on_spark import SparkFrame
+        from calibration.engines.spark import SparkFrame
 
         return SparkFrame(table)
     raise InputError(

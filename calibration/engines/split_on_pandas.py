@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calibration.engines import Frame
-from calibration.engines.on_pandas import PandasFrame, texts
+from calibration.engines.pandas import PandasFrame, texts
 from calibration.engines.split import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.features import as_arrow
 from calibration.features.columns import family

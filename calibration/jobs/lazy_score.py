@@ -10,7 +10,7 @@ import pandas as pd
 
 from calibration import names
 from calibration.engines import Frame, frame_of
-from calibration.engines.on_pandas import with_columns
+from calibration.engines.pandas import with_columns
 from calibration.errors import InputError, option
 from calibration.outcome import id_columns
 from calibration.scoring import Models, ModelSet

@@ -7,8 +7,8 @@ import pandas as pd
 
 from calibration.measures.reliability import bins, metrics
 from calibration.measures.reliability.bands import Band
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.metrics import Metrics
-from calibration.measures.reliability.totals import Curve
 from calibration.measures.reliability.verdict import Verdict, judge
 from calibration.report.charts.data import drawn_bins
 from calibration.settings.groups import ReportOptions

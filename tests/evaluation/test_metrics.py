@@ -15,7 +15,8 @@ from sklearn.linear_model import LogisticRegression
 import calibration
 from calibration import InputError
 from calibration.engines import NUMPY
-from calibration.measures.reliability import cells, scan, totals
+from calibration.measures.reliability import cells, scan
+from calibration.measures.reliability import curve as totals
 
 random = np.random.default_rng(0)
 Z, U = random.normal(size=60_000), random.random(60_000)

@@ -13,7 +13,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 import calibration
 from calibration import InputError
 from calibration.engines import NUMPY
-from calibration.measures.reliability import cells, totals
+from calibration.measures.reliability import cells
+from calibration.measures.reliability import curve as totals
 from calibration.report.charts import data as chart_data
 from calibration.storage.arrow import ArrowFiles
 

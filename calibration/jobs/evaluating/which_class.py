@@ -13,7 +13,7 @@ from calibration.jobs.evaluating.given_scores import beside
 from calibration.jobs.labelling import Tables
 from calibration.measures.labels import LabelCodes, classify
 from calibration.measures.reliability import ranking
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 from calibration.names import class_columns, folded
 from calibration.outcome import Outcome
 from calibration.scoring import Models

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from calibration.logits import sigmoid
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 
 BAND_EDGES = sigmoid(np.arange(-12, 12.5, 0.5))
 FEW_ROWS = 3  # so many surprising rows prove nothing

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import betainc
 
 from calibration.logits import logit
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.verdict import judge_level
 from calibration.settings.grades import Grades
 from calibration.settings.groups import Binning

@@ -15,9 +15,9 @@ from calibration.errors import InputError, counted, listed, option
 from calibration.measures import labels
 from calibration.measures.labels import LabelCodes
 from calibration.measures.reliability.cells import Grid
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.queries import Queries
 from calibration.measures.reliability.scan import Measured, Scanned, TotalsQuery
-from calibration.measures.reliability.totals import Curve
 from calibration.names import class_columns, folded
 from calibration.spelling import SEPARATOR
 

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 
 from calibration.measures.reliability import losses, ranking
 from calibration.measures.reliability.cells import Grid
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 
 FIGURES = ("log_loss", "auc")
 POWERS = (2, 4)

@@ -14,9 +14,9 @@ from calibration.measures.reliability import comparing, scan, weak_spots
 from calibration.measures.reliability.bands import BAND_EDGES
 from calibration.measures.reliability.bins import edges_of
 from calibration.measures.reliability.comparing import Influences
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.queries import Queries
 from calibration.measures.reliability.repeats import WHOLE, Edges
-from calibration.measures.reliability.totals import Curve
 from calibration.parts.spread import Slicing
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ReportOptions

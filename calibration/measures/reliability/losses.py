@@ -6,7 +6,7 @@ from scipy.special import entr
 
 from calibration.calibrators import logistic
 from calibration.logits import EPSILON, inside, logit
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 
 
 def _is_miss(curve: Curve) -> np.ndarray:

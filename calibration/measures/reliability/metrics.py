@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from calibration.engines import NUMPY
-from calibration.measures.reliability import bins, cells, losses, ranking, totals
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability import bins, cells, losses, ranking
+from calibration.measures.reliability import curve as totals
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.verdict import CHANCE
 
 Metrics = dict[str, float | None]

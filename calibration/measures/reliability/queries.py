@@ -9,11 +9,12 @@ import pandas as pd
 
 from calibration.engines import Expression, Expressions, Frame
 from calibration.measures.labels import LabelCodes, is_bad_weight
-from calibration.measures.reliability import cells, ranking, repeats, totals, weak_spots
+from calibration.measures.reliability import cells, ranking, repeats, weak_spots
+from calibration.measures.reliability import curve as totals
 from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.comparing import FIGURES, POWERS, Influences
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.scan import MOST_TOTALS, Fault, Measured, Scanned, TotalsQuery
-from calibration.measures.reliability.totals import Curve
 from calibration.parts.seen import UNMARKED, Tally
 
 # Spark's fast hash table looks at a key's slot and the next, and else falls back to a slow table.

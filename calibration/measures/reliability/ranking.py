@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from calibration.logits import logit, sigmoid
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 
 AUC_TOLERANCE = 1e-4
 _OTHER_TOLERANCE = 1e-3  # of KS and average precision

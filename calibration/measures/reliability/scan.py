@@ -18,9 +18,9 @@ from calibration.errors import InputError, counted, option, shown
 from calibration.measures import labels
 from calibration.measures.reliability import cells, ranking
 from calibration.measures.reliability.cells import Grid
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.ranking import AUC_TOLERANCE
 from calibration.measures.reliability.repeats import DesignEffects, Edges
-from calibration.measures.reliability.totals import Curve
 from calibration.outcome import NO_WEIGHT, Outcome
 from calibration.spelling import spell
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from calibration.measures.reliability.bands import BAND_EDGES
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 
 _LEAST_FACTOR = 1.2  # between the classes' weights. A smaller one hardly changes a variance.
 _STANDARD_ERRORS = 3

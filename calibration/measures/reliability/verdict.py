@@ -19,7 +19,7 @@ from scipy.special import ndtr, ndtri
 from calibration.calibrators import logistic
 from calibration.logits import sigmoid
 from calibration.measures.reliability.bands import FEW_ROWS, Band, chance_of, worst_band
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 
 # Standard deviations beyond which a gap is not put down to chance. Reports have many segments.
 CHANCE = 3.3

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from calibration.measures.reliability.bands import chance_of
+from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.repeats import design_effect
-from calibration.measures.reliability.totals import Curve
 from calibration.measures.reliability.verdict import gap_that_matters
 from calibration.parts.spread import Slicing
 

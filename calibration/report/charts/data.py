@@ -8,7 +8,7 @@ import pandas as pd
 
 from calibration.logits import logit, sigmoid
 from calibration.measures.reliability import bins, ranking
-from calibration.measures.reliability.totals import Curve
+from calibration.measures.reliability.curve import Curve
 
 _BARS = 50
 _CROWDED = 0.45
