@@ -1,13 +1,14 @@
-"""The few things that a job needs from a table, on pandas and on Spark, side by side.
+"""The few things that a job asks of a table, on pandas and on Spark.
 
-A `Frame` reads a user's columns as *expressions*: numpy arrays, or Spark's columns. `select` makes
-a frame of those, and the other primitives work on that. So each formula is written once.
+A `Frame` reads a user's columns in one of five ways. Its verbs then take those columns, by name:
+`fold` adds up a state over their batches, `count` groups them, and `draw` brings a sample to the
+driver. All arithmetic on rows is in the states, under measures/.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -15,61 +16,36 @@ import pyarrow as pa
 
 from calibration.errors import InputError
 from calibration.features.columns import Family
+from calibration.measures.states import State
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 Table = TypeVar("Table")  # a Spark DataFrame or a pandas one
-Expression: TypeAlias = Any  # or a plain number, the same in every row
-Expressions: TypeAlias = Mapping[str, Expression]
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """The operations, beyond Python's operators, that formulas need."""
-
-    sqrt: Callable[[Any], Any]
-    log: Callable[[Any], Any]
-    floor: Callable[[Any], Any]  # gives 64-bit integers
-    least: Callable[[Any, Any], Any]
-    where: Callable[[Any, Any, Any], Any]
-    is_missing: Callable[[Any], Any]
-    is_in: Callable[[Any, list[Any]], Any]
-    count_below: Callable[[Sequence[float], Any], Any]  # how many rising bounds lie below a value
-    listed: Callable[[Sequence[Any]], Any]  # makes a column of lists
-    place_of_largest: Callable[[Any], Any]  # in a column of lists; the first among equals
-    entry: Callable[[Any, Any], Any]  # of a column of lists, at a place
-
-    def first_that_holds(self, conditions: Mapping[Any, Expression], otherwise: Any) -> Expression:
-        for key, condition in reversed([*conditions.items()]):
-            otherwise = self.where(condition, key, otherwise)
-        return otherwise
-
-    def pick(self, numbers: Sequence[float], place: Expression) -> Expression:
-        return self.entry(self.listed(numbers), place)
-
-    def choose(self, place: Expression, choices: Sequence[Expression]) -> Expression:
-        found = choices[-1]
-        for number in reversed(range(len(choices) - 1)):
-            found = self.where(place == number, choices[number], found)
-        return found
-
-
-def _entry(lists: np.ndarray, place: Any) -> np.ndarray:
-    differs_by_row = lists.ndim > 1 and np.ndim(place)
-    return lists[np.arange(len(lists)), place] if differs_by_row else lists[..., place]
-
-
-NUMPY = Arithmetic(
-    sqrt=np.sqrt,
-    log=np.log,
-    floor=lambda values: np.floor(values).astype(np.int64),
-    least=np.minimum,
-    where=lambda test, yes, no: np.where(test, yes, no) if np.ndim(test) else yes if test else no,
-    is_missing=np.isnan,
-    is_in=lambda values, known: pd.Series(values, copy=False).isin(known).to_numpy(),
-    count_below=np.searchsorted,
-    listed=lambda columns: np.array(np.broadcast_arrays(*columns)).T,
-    place_of_largest=lambda lists: lists.argmax(axis=1),
-    entry=_entry,
+Column: TypeAlias = Any  # as an engine holds it: an array, or Spark's expression
+Columns: TypeAlias = Mapping[str, Column]
+BATCH_ROWS = 2**18  # of a fold: enough to outweigh the adding of states
+MOST_LABELS = 5000  # distinct values that are counted
+# What a key may lose on its way. In turn, each match in its lower case is replaced by the group.
+LOOSENINGS = (
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t",  # the T before a time
+    "()[\\s\u00a0]+",  # spaces
+    r"(:[0-9.]+)(?:z|utc|\+00:?00|\+00)$",  # the zone UTC
+    r"([0-9]\.[0-9]*?)0+$",  # zeros that end a fraction
+    r"([0-9])\.$",  # and then its point
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})00:00(?::00)?$",  # midnight
+    r"^0+(.)",  # leading zeros
 )
+
+
+class Usability(StrEnum):
+    """Whether training can use a row, as one letter. Of several faults, the first here counts."""
+
+    BAD_WEIGHT = "b"
+    NULL_WEIGHT = "n"
+    ZERO_WEIGHT = "z"
+    NULL_SCORE = "s"
+    USED = "u"
 
 
 class Join(NamedTuple):
@@ -81,7 +57,7 @@ class Join(NamedTuple):
         fill: The label of a row that finds none.
         as_times: For each key, whether it is read as a time, as the tables differ in its type.
         has_accents: Whether the labels' keys hold more than ASCII.
-        is_loose: Whether keys are compared in lower case, and after `labels.LOOSENINGS`.
+        is_loose: Whether keys are compared in lower case, and after the `LOOSENINGS`.
     """
 
     row_keys: Sequence[str]
@@ -93,139 +69,143 @@ class Join(NamedTuple):
     is_loose: bool = False
 
 
-class Drawn(NamedTuple):
-    """Rows on the driver. `given` has the same rows of the user's table, if that is pandas'.
+class Matches(NamedTuple):
+    """What a join would do. A label that is listed twice counts once."""
 
-    A draw at a rate gives each row's `draws`, and how many rows of the frame are `equal` to it.
+    matched: int  # keys that find a row and a label
+    unmatched: int  # labels that find no row
+    unlabelled: int  # rows that find no label
+    conflicts: int  # keys of rows that find several labels
+    conflicting_key: str | None  # one of those
+
+
+class Drawn(NamedTuple):
+    """Rows on the driver. `untouched` has the same rows of the user's table, if that is pandas'.
+
+    A draw at some rates gives each row's `draws`, and how many of the table's rows `equal` it.
     """
 
     table: pa.Table
     draws: np.ndarray | None = None
-    given: pd.DataFrame | None = None
     equal: np.ndarray | None = None
+    untouched: pd.DataFrame | None = None
 
 
 class Frame(ABC):
-    """`table` is the engine's own DataFrame."""
+    """A user's DataFrame, which is its `table`."""
 
-    math: Arithmetic
     table: Any
     columns: list[str]
 
-    # Read the user's columns.
-
     @abstractmethod
     def family(self, name: str) -> tuple[Family, object]:
-        """What a column can be read as, and its type."""
+        """Give what a column can be read as, and its type."""
+
+    # The ways to read a column.
 
     @abstractmethod
-    def raw(self, name: str) -> Expression:
-        """To be drawn as it is."""
+    def raw(self, name: str) -> Column:
+        """Read a column in its own type."""
 
     @abstractmethod
-    def value(self, name: str) -> Expression:
-        """To be grouped by."""
+    def value(self, name: str) -> Column:
+        """Read a column in a type that Arrow can group by, and that keeps each value's spelling."""
 
     @abstractmethod
-    def lists(self, name: str) -> Expression: ...
+    def number(self, name: str | None) -> Column:
+        """Read a column as doubles, or give ones for None. Text among numbers is refused."""
 
     @abstractmethod
-    def number(self, name: str | None) -> Expression:
-        """Doubles; ones where there is no name. Text among them is refused."""
+    def key(self, names: Sequence[str]) -> Column:
+        """Read some columns as one text, which is "" for a row that has none of them."""
 
     @abstractmethod
-    def key(self, names: Sequence[str]) -> Expression:
-        """Columns as one text, which is "" for a row that has none of them."""
+    def unit(self, names: Sequence[str]) -> Column:
+        """Read some columns as a 64-bit hash of their `key`, which is null where that is ""."""
+
+    # Looking and adding up.
 
     @abstractmethod
-    def join_key(self, names: Sequence[str], join: Join) -> Expression:
-        """Spell one side's keys as the join compares them. A row that lacks any gets ""."""
+    def fold(self, columns: Columns, state_of: Callable[[pa.Table], State]) -> State | None:
+        """Add up the states of all batches of these columns, in one scan. No rows give None."""
 
     @abstractmethod
-    def unit(self, names: Sequence[str]) -> Expression:
-        """Equal for the rows of one key. A row that has none is alone."""
+    def count(self, columns: Columns, most: int, lowest: Column = None) -> pd.DataFrame:
+        """Count the `rows` of each combination of some texts, for at most so many combinations.
 
-    @abstractmethod
-    def random(self) -> Expression:
-        """A seeded draw between 0 and 1 for each row. Unlike `draw`'s, it hangs on their order."""
-
-    # Primitives.
-
-    @abstractmethod
-    def __getitem__(self, name: str) -> Expression: ...
-
-    @abstractmethod
-    def select(self, columns: Expressions, *, keep: bool = False) -> Self:
-        """With `keep`, beside the columns of an earlier `select`."""
-
-    @abstractmethod
-    def where(self, condition: Expression) -> Self: ...
-
-    @abstractmethod
-    def stacked(self, other: Self) -> Self:
-        """Give the rows of two frames that have selected the same columns."""
-
-    @abstractmethod
-    def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
-        """With the other columns of a small table, which are 0 where it lacks the keys."""
-
-    @abstractmethod
-    def totals(self, keys: Sequence[str], sums: Expressions, ranged: Expression = None) -> Self:
-        """For each group its `rows` and `sums`, and the `low` and `high` of what is `ranged`."""
-
-    @abstractmethod
-    def sum_within(self, unit: Expression, term: Expression) -> Expression: ...
-
-    @abstractmethod
-    def collect(
-        self,
-        of_each: Callable[[Self], Self] | None = None,
-        counts: Mapping[str, int] | None = None,
-        most: int | None = None,
-    ) -> pd.DataFrame:
-        """Bring small results to the driver. Spark stops at `most`.
-
-        `of_each` gets the rows once for every number below each of the `counts`, which stands in a
-        column of that name. It must group by those columns, as Spark makes one scan of them all.
+        With the numbers `lowest`, each also has their minimum, as `low`.
         """
 
-    @abstractmethod
-    def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
-        """The rows whose `row_draws` lie below the rate, or all. Their order plays no part."""
-
     def tally(self, label: str) -> list[tuple[object, int]]:
-        """The label's distinct values, as text, and their numbers of rows."""
-        found = self.select({"label": self.key([label])}).totals(["label"], {})
-        return [*found.collect(most=5000)[["label", "rows"]].itertuples(index=False, name=None)]
-
-    # Steps that each engine takes in a way of its own.
+        """Give the distinct values of a label, as text, and their numbers of rows."""
+        counts = self.count({"label": self.key([label])}, MOST_LABELS)
+        return list(zip(counts["label"], counts["rows"].tolist(), strict=True))
 
     @abstractmethod
-    def join_labels(self, later: Self, join: Join) -> Self:
-        """Give one row for each row, with the label as text. A key's labels must agree."""
-
-    @abstractmethod
-    def has_accents(self, names: Sequence[str]) -> bool:
-        """Whether `join_key` must be told that these columns hold more than ASCII."""
+    def count_units(self, names: Sequence[str]) -> int:
+        """Count the distinct keys of these columns. A row with no key counts by itself."""
 
     @abstractmethod
     def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
-        """A quick look, to refuse what would make a whole scan pointless."""
-
-    @abstractmethod
-    def ids_repeat(self, ids: Sequence[str], n_rows: int) -> bool:
-        """Whether ids stand more than once, often enough to matter."""
+        """Give the first rows as text, to refuse what would make a whole scan pointless."""
 
     @abstractmethod
     def holds_rounded(self, name: str) -> bool:
-        """Whether a column holds floats that are too large to be ids."""
+        """Say whether a column holds floats that are too large to be ids."""
+
+    @abstractmethod
+    def has_accents(self, names: Sequence[str]) -> bool:
+        """Say whether a join must be told that these columns hold more than ASCII."""
 
     @abstractmethod
     def refuse_words(self, names: Sequence[str]) -> None:
         """Refuse text in these columns of numbers, counted over the whole table."""
 
+    # Drawing rows.
 
-def frame_of(table: Any) -> Frame:
+    @abstractmethod
+    def random_rows(self, columns: Columns, share: float) -> pa.Table:
+        """Give about this share of the rows. It is quick, but depends on their order."""
+
+    @abstractmethod
+    def stratum(self, label: str, weight: str | None, scores: Sequence[str]) -> Column:
+        """Give each row a text for `draw`: its `Usability`, followed by its label's `key`."""
+
+    @abstractmethod
+    def draw(
+        self,
+        columns: Columns,
+        stratum: Column,
+        codes: Mapping[str, int],
+        rates: Sequence[float] | None,
+        seed: int,
+    ) -> Drawn:
+        """Give the rows whose stratum has one of the `codes`, with that as the column `code`.
+
+        With a rate for each code, only rows whose `row_draws` lie below it are taken. Their order
+        plays no part, but the engines hash differently, and so draw different samples.
+        """
+
+    # Joining labels.
+
+    @abstractmethod
+    def count_matches(self, later: Self, join: Join) -> Matches:
+        """Count what a join with this table of labels would do."""
+
+    @abstractmethod
+    def count_loose_keys(self, later: Self, join: Join) -> pd.DataFrame:
+        """Count the loose keys, as `forms`, by how many exact keys stand for each.
+
+        Those are `held` by the rows, `listed` among the labels, and in `both`.
+        """
+
+    @abstractmethod
+    def join_labels(self, later: Self, join: Join) -> Self:
+        """Give one row for each row, with the label as text. A key's labels must agree."""
+
+
+def frame_of(table: object) -> Frame:
+    """Wrap a user's DataFrame. A pandas one needs no pyspark."""
     if isinstance(table, pd.DataFrame):
         from calibration.engines.pandas import PandasFrame
 
@@ -233,7 +213,7 @@ def frame_of(table: Any) -> Frame:
     if type(table).__module__.startswith("pyspark.sql") and type(table).__name__ == "DataFrame":
         from calibration.engines.spark import SparkFrame
 
-        return SparkFrame(table)
+        return SparkFrame(cast("DataFrame", table))
     raise InputError(
         f"Expected a Spark or pandas DataFrame, but got {type(table).__name__}.\n"
         "Read a table first, as with spark.read.parquet(path)."
@@ -256,7 +236,7 @@ def refuse_changing(job: str) -> InputError:
 
 
 def row_draws(hashes: np.ndarray, occurrence: np.ndarray, equal_rows: np.ndarray) -> np.ndarray:
-    """A draw between 0 and 1 for each row, from a signed hash of all that it holds.
+    """Give each row a draw between 0 and 1, from a signed hash of all that it holds.
 
     Thinning takes rows and not ids, or most ids would arrive with their rare class alone. Equal
     rows share a hash, so their draws are spread evenly: any rate takes its share of them.

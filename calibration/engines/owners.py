@@ -11,11 +11,6 @@ from calibration.measures.units import FEW_GROUPS
 _log = logging.getLogger("leafcal")
 
 
-def count_units(frame: Frame, names: Sequence[str]) -> int:
-    units = frame.select({"unit": frame.unit(names)}).totals(["unit"], {})
-    return int(units.totals([], {}).collect()["rows"].sum())
-
-
 def owner_column(frame: Frame, ids: Sequence[str]) -> tuple[str, ...]:
     """Give the column of a longer id that says whose row it is, such as the account; or none.
 
@@ -26,10 +21,10 @@ def owner_column(frame: Frame, ids: Sequence[str]) -> tuple[str, ...]:
     if len(ids) < 2:
         return ()
     timeless = [name for name in ids if not (frame.family(name)[0] == "time" or is_period(name))]
-    n_owners = {name: count_units(frame, [name]) for name in timeless}
+    n_owners = {name: frame.count_units([name]) for name in timeless}
     many = [name for name in timeless if n_owners[name] >= FEW_GROUPS]
     if many[1:]:  # one may number the transactions
-        n_ids = count_units(frame, ids)
+        n_ids = frame.count_units(ids)
         many = [name for name in many if n_owners[name] < n_ids] or many
     return (max(many, key=n_owners.__getitem__),) if many else ()
 

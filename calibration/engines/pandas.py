@@ -2,9 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
 from functools import reduce
-from itertools import product
 from typing import Self
 
 import numpy as np
@@ -12,38 +10,49 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calibration import names as spellings
-from calibration.engines import NUMPY, Drawn, Expression, Expressions, Frame, Join, row_draws
+from calibration.engines import (
+    BATCH_ROWS,
+    LOOSENINGS,
+    Column,
+    Columns,
+    Drawn,
+    Frame,
+    Join,
+    Matches,
+    Usability,
+    row_draws,
+)
 from calibration.features import Feature, as_arrow, column_names
 from calibration.features.columns import Family, family, holds_rounded, spelt
-from calibration.measures import labels
+from calibration.measures.labels import is_bad_weight
+from calibration.measures.states import State, sum_of
 from calibration.measures.units import unit_codes
-from calibration.names import Spellings
-from calibration.spelling import SEPARATOR, key_text
+from calibration.names import Spellings, has
+from calibration.spelling import SEPARATOR, key_text, spell
+
+_STRING_VIEW = pd.ArrowDtype(pa.string_view())
 
 
 class PandasFrame(Frame):
-    math = NUMPY
-
     def __init__(self, table: pd.DataFrame) -> None:
         self.table, self.columns = table, column_names(table)
         self._spellings = Spellings(self.columns)
-        self._selected: dict[str, Expression] = {}
-        self._places = np.arange(len(table))  # in the table, of the selected rows
 
     def family(self, name: str) -> tuple[Family, object]:
         kind = as_arrow(self.raw(name).iloc[:1000]).type
         return family(kind), kind
 
     def raw(self, name: str) -> pd.Series:
-        (place,) = self._spellings.places([name], "needed")
-        return self.table[self.table.columns[place]]
+        (index,) = self._spellings.places([name], "needed")
+        return self.table[self.table.columns[index]]
 
-    def value(self, name: str) -> pd.Categorical:
-        return _coded(self.raw(name))
-
-    def lists(self, name: str) -> np.ndarray:
-        return np.stack(self.raw(name).to_numpy())
+    def value(self, name: str) -> pa.Array:
+        values = self.raw(name)
+        if values.dtype.kind in "biu" or values.dtype == np.float64:
+            return as_arrow(values)
+        index, distinct = pd.factorize(_takeable(values))
+        spellings = [None if pd.isna(value) else spell(value) for value in distinct.tolist()]
+        return pa.array(spellings, pa.string()).take(pa.array(index, mask=index < 0))
 
     def number(self, name: str | None) -> np.ndarray:
         if name is None:
@@ -53,165 +62,167 @@ class PandasFrame(Frame):
     def key(self, names: Sequence[str]) -> np.ndarray:
         if not names:
             return np.full(len(self.table), "", dtype=object)
-        first, *others = (texts(self.raw(name)) for name in names)
-        for other in others:
-            first = first + SEPARATOR + other
-        return np.where(first == SEPARATOR * len(others), "", first)
+        joined = _joined([texts(self.raw(name)) for name in names])
+        return np.where(joined == SEPARATOR * (len(names) - 1), "", joined)
 
-    def join_key(self, names: Sequence[str], join: Join) -> np.ndarray:
-        parts = []
-        for name, is_time in zip(names, join.as_times, strict=True):
-            part = _as_times(self.key([name])) if is_time else self.key([name])
-            parts.append(_loosened(part) if join.is_loose else part)
-        whole = reduce(lambda first, other: first + SEPARATOR + other, parts)
-        return np.where(np.all([part != "" for part in parts], axis=0), whole, "")
+    def unit(self, names: Sequence[str]) -> pa.Array:
+        keys = self.key(names)
+        return pa.array(pd.util.hash_array(keys).view(np.int64), mask=keys == "")
 
-    def unit(self, names: Sequence[str]) -> np.ndarray:
-        return unit_codes(self.key(names))
+    def fold(self, columns: Columns, state_of: Callable[[pa.Table], State]) -> State | None:
+        table = _as_table(columns)
+        starts = range(0, len(table), BATCH_ROWS)
+        return sum_of(state_of(table.slice(start, BATCH_ROWS)) for start in starts)
 
-    def random(self) -> np.ndarray:
-        return np.random.default_rng(0).random(len(self._places))
+    def count(self, columns: Columns, most: int, lowest: Column = None) -> pd.DataFrame:
+        rows = pd.DataFrame({**columns, "low": 0 if lowest is None else lowest})
+        counts = rows.groupby(list(columns))["low"].agg(rows="size", low="min")
+        return counts.reset_index().head(most)
 
-    def __getitem__(self, name: str) -> Expression:
-        return self._selected[name]
-
-    def select(self, columns: Expressions, *, keep: bool = False) -> Self:
-        frame = copy(self)
-        frame._selected = {**(self._selected if keep else {}), **columns}
-        return frame
-
-    def where(self, condition: Expression) -> Self:
-        if np.all(condition):
-            return self
-        mask = np.broadcast_to(condition, len(self._places))
-        selected = self._selected.items()
-        frame = self.select({name: one[mask] if np.ndim(one) else one for name, one in selected})
-        frame._places = self._places[mask]
-        return frame
-
-    def _as_table(self, columns: Expressions) -> pd.DataFrame:
-        return pd.DataFrame(dict(columns), pd.RangeIndex(len(self._places)), copy=False)
-
-    def stacked(self, other: Self) -> Self:
-        both = pd.concat([self.collect(), other.collect()], ignore_index=True)
-        return type(self)(both).select({name: both[name].to_numpy() for name in both})
-
-    def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
-        found = self._as_table({key: self[key] for key in keys}).merge(small, "left", list(keys))
-        others = found.drop(columns=list(keys)).fillna(0.0)
-        return self.select({name: others[name].to_numpy() for name in others}, keep=True)
-
-    def totals(self, keys: Sequence[str], sums: Expressions, ranged: Expression = None) -> Self:
-        varying = {key: self[key] for key in keys if np.ndim(self[key])}
-        codes = {key: getattr(values, "codes", values) for key, values in varying.items()}
-        ends = {} if ranged is None else {"low": ranged, "high": ranged}
-        how = dict.fromkeys(["rows", *sums], "sum") | dict(zip(ends, ("min", "max"), strict=False))
-        table = self._as_table({"": 0, **codes, "rows": 1, **sums, **ends})
-        # A copy is in one piece, and pandas warns when a column is added to over 100 pieces.
-        found = table.groupby([*codes] or [""]).agg(how).copy().reset_index()
-        columns = {name: found[name].to_numpy() for name in [*codes, *how]}
-        for key, values in varying.items():
-            if isinstance(values, pd.Categorical):
-                columns[key] = pd.Categorical.from_codes(columns[key], dtype=values.dtype)
-        return type(self)(found).select({key: self[key] for key in keys} | columns)
-
-    def sum_within(self, unit: np.ndarray, term: Expression) -> np.ndarray:
-        return np.bincount(unit, np.broadcast_to(term, len(unit)))[unit]
-
-    def collect(
-        self,
-        of_each: Callable[[Self], Self] | None = None,
-        counts: Mapping[str, int] | None = None,
-        most: int | None = None,
-    ) -> pd.DataFrame:
-        found, counts = [], counts or {}
-        for numbers in product(*map(range, counts.values())):
-            frame = self.select(dict(zip(counts, numbers, strict=True)), keep=True)
-            with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-                frame = of_each(frame) if of_each else frame
-            plain = {
-                name: _plain(values, len(frame._places)) for name, values in frame._selected.items()
-            }
-            found.append(frame._as_table(plain))
-        return pd.concat([table for table in found if len(table)] or found[:1], ignore_index=True)
-
-    def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
-        """pandas hashes otherwise than Spark, so the two draw different samples."""
-        if rate is None:
-            arrays = {name: as_arrow(_series(values)) for name, values in self._selected.items()}
-            return Drawn(pa.table(arrays), None, self.table.iloc[self._places])
-        values = self._as_table({name: _series(one).array for name, one in self._selected.items()})
-        hashes = pd.util.hash_pandas_object(values, index=False).to_numpy()
-        hashes = pd.util.hash_array(hashes + pd.util.hash_array(np.array([seed + 1]))).view(
-            np.int64
-        )
-        equal = pd.Series(hashes).groupby(hashes, sort=False)
-        n_equal = equal.transform("size").to_numpy()
-        draws = row_draws(hashes, equal.cumcount().to_numpy(), n_equal)
-        is_drawn = draws < rate
-        return self.where(is_drawn).draw()._replace(draws=draws[is_drawn], equal=n_equal[is_drawn])
-
-    def join_labels(self, later: Self, join: Join) -> Self:
-        keys = pd.Index(later.join_key(join.label_keys, join), dtype=object)
-        is_taken = ~keys.duplicated() & (keys != "")
-        later = type(self)(later.table[is_taken])
-        # -1, the last, where there is none.
-        place = keys[is_taken].get_indexer(self.join_key(join.row_keys, join))
-        label, *others = join.carried
-        joined = {label: np.append(later.key([label]), [join.fill])[place]}
-        for name in others:
-            joined[name] = np.append(later.number(name), 1.0)[place]
-        is_unchanged = [not spellings.has(join.carried, name) for name in self.columns]
-        return type(self)(with_columns(self.table.loc[:, is_unchanged], joined))
-
-    def has_accents(self, names: Sequence[str]) -> bool:
-        return False  # `key` composes them anyway
+    def count_units(self, names: Sequence[str]) -> int:
+        return len(np.unique(unit_codes(self.key(names))))
 
     def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
         return list(zip(*(texts(self.raw(name).iloc[:count]) for name in names), strict=True))
 
-    def ids_repeat(self, ids: Sequence[str], n_rows: int) -> bool:
-        return len(np.unique(self.unit(ids))) < len(self.table)
-
     def holds_rounded(self, name: str) -> bool:
         return holds_rounded(as_arrow(self.raw(name)))
+
+    def has_accents(self, names: Sequence[str]) -> bool:
+        return False  # `key` composes them anyway
 
     def refuse_words(self, names: Sequence[str]) -> None:
         for name in names:
             self.number(name)
 
+    def random_rows(self, columns: Columns, share: float) -> pa.Table:
+        is_drawn = np.random.default_rng(0).random(len(self.table)) < share
+        return _as_table(_taken(columns, np.flatnonzero(is_drawn)))
+
+    def stratum(self, label: str, weight: str | None, scores: Sequence[str]) -> np.ndarray:
+        weights = self.number(weight)
+        usability = np.full(len(weights), Usability.USED.value, dtype=object)
+        for name in scores:
+            usability[np.isnan(self.number(name))] = Usability.NULL_SCORE.value
+        usability[weights == 0] = Usability.ZERO_WEIGHT.value
+        usability[np.isnan(weights)] = Usability.NULL_WEIGHT.value
+        usability[is_bad_weight(weights)] = Usability.BAD_WEIGHT.value
+        return usability + self.key([label])
+
+    def draw(
+        self,
+        columns: Columns,
+        stratum: np.ndarray,
+        codes: Mapping[str, int],
+        rates: Sequence[float] | None,
+        seed: int,
+    ) -> Drawn:
+        code = pd.Series(stratum).map(codes).fillna(-1).to_numpy(np.int64)
+        rows = np.flatnonzero(code >= 0)
+        columns = _taken({"code": code, **columns}, rows)
+        if rates is None:
+            return Drawn(_as_table(columns), untouched=take_rows(self.table, rows))
+
+        values = pd.DataFrame({name: column.array for name, column in columns.items()}, copy=False)
+        hashes = pd.util.hash_pandas_object(values, index=False).to_numpy()
+        salt = pd.util.hash_array(np.array([seed + 1]))
+        hashes = pd.util.hash_array(hashes + salt).view(np.int64)
+        equal_rows = pd.Series(hashes).groupby(hashes, sort=False)
+        equal = equal_rows.transform("size").to_numpy()
+        draws = row_draws(hashes, equal_rows.cumcount().to_numpy(), equal)
+        drawn = np.flatnonzero(draws < np.array(rates)[code[rows]])
+        table = _as_table(_taken(columns, drawn))
+        return Drawn(table, draws[drawn], equal[drawn], take_rows(self.table, rows[drawn]))
+
+    def _join_key(self, names: Sequence[str], join: Join) -> np.ndarray:
+        """Spell one side's keys as the join compares them. A row that lacks any gets ""."""
+        parts = []
+        for name, is_time in zip(names, join.as_times, strict=True):
+            part = self.key([name])
+            if is_time:
+                part = _as_times(part)
+            if join.is_loose:
+                part = _loosened(part)
+            parts.append(part)
+        has_all = np.all([part != "" for part in parts], axis=0)
+        return np.where(has_all, _joined(parts), "")
+
+    def count_matches(self, later: Self, join: Join) -> Matches:
+        holders = pd.Series(self._join_key(join.row_keys, join)).value_counts(sort=False)
+        label_keys = later._join_key(join.label_keys, join)
+        has_key = label_keys != ""
+        labels = pd.Series(later.key(join.carried)[has_key])
+        n_labels = labels.groupby(label_keys[has_key], sort=False).nunique()
+        is_held = n_labels.index.isin(holders.index)
+        conflicts = n_labels.index[is_held & (n_labels > 1)]
+        return Matches(
+            matched=int(is_held.sum()),
+            unmatched=int(n_labels[~is_held].sum() + (~has_key).sum()),
+            unlabelled=int(holders[~holders.index.isin(n_labels.index)].sum()),
+            conflicts=len(conflicts),
+            conflicting_key=min(conflicts, default=None),
+        )
+
+    def count_loose_keys(self, later: Self, join: Join) -> pd.DataFrame:
+        def distinct_keys(frame: Self, names: Sequence[str]) -> pd.DataFrame:
+            form = frame._join_key(names, join._replace(is_loose=True))
+            keys = pd.DataFrame({"key": frame._join_key(names, join), "form": form}, dtype=object)
+            return keys[keys["key"] != ""].drop_duplicates()
+
+        held = distinct_keys(self, join.row_keys).assign(held=1)
+        listed = distinct_keys(later, join.label_keys).assign(listed=1)
+        keys = held.merge(listed, "outer").fillna({"held": 0, "listed": 0})
+        keys["both"] = keys["held"] * keys["listed"]
+        by_form = keys.groupby("form")[["held", "listed", "both"]].sum()
+        return by_form.value_counts().reset_index(name="forms")
+
+    def join_labels(self, later: Self, join: Join) -> Self:
+        keys = pd.Index(later._join_key(join.label_keys, join), dtype=object)
+        is_first = ~keys.duplicated() & (keys != "")
+        # A row that finds no label gets the index -1, which is that of the appended value.
+        index = keys[is_first].get_indexer(self._join_key(join.row_keys, join))
+        label, *weights = join.carried
+        joined = {label: np.append(later.key([label])[is_first], [join.fill])[index]}
+        for name in weights:
+            joined[name] = np.append(later.number(name)[is_first], 1.0)[index]
+        is_unchanged = [not has(join.carried, name) for name in self.columns]
+        return type(self)(with_columns(self.table.loc[:, is_unchanged], joined))
+
 
 def texts(values: pd.Series) -> np.ndarray:
-    """Each value in its one spelling, and "" for a missing one."""
+    """Spell each value as a key, with "" for a missing one."""
     array = as_arrow(values)
     if pa.types.is_integer(array.type):
         return np.asarray(array.cast(pa.large_string()).fill_null(""), dtype=object)
     if family(array.type) == "other" or isinstance(values.dtype, pd.PeriodDtype):
-        code, distinct = pd.factorize(values)
-        return np.array([*map(key_text, distinct.tolist()), ""], dtype=object)[code]
+        index, distinct = pd.factorize(values)
+        return np.array([*map(key_text, distinct.tolist()), ""], dtype=object)[index]
     return np.asarray(spelt(array, key_text).fill_null(""), dtype=object)
 
 
-def _as_times(keys: np.ndarray) -> np.ndarray:
-    """Spell those keys alike that name the same moment. One with no zone is in UTC."""
-    code, distinct = pd.factorize(keys)
-    times = pd.to_datetime(distinct, utc=True, format="ISO8601", errors="coerce")
-    return np.where(times.isna(), distinct, np.array([*map(str, times)], dtype=object))[code]
+def take_rows(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    """Give a table's rows at these rising indices. A `string_view` comes back as plain text."""
+    table = table.copy(deep=False)
+    if len(rows) == len(table):
+        return table
+    for index in np.flatnonzero([kind == _STRING_VIEW for kind in table.dtypes]):
+        table.isetitem(index, _takeable(table.iloc[:, index]))
+    return table.iloc[rows]
 
 
-def _loosened(keys: np.ndarray) -> np.ndarray:
-    loose = pc.utf8_lower(pa.array(keys, pa.large_string()))
-    for pattern in labels.LOOSENINGS:
-        loose = pc.replace_substring_regex(loose, pattern, r"\1")
-    return np.asarray(loose, dtype=object)
+def _takeable(values: pd.Series) -> pd.Series:
+    """Give a column from which rows can be taken. Arrow takes none from a `string_view`."""
+    if values.dtype != _STRING_VIEW:
+        return values
+    return pd.Series(pd.arrays.ArrowExtensionArray(as_arrow(values)), values.index)
 
 
 def with_columns(table: pd.DataFrame, added: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """Give a table with more columns, without copying or changing the user's."""
     result = table.copy(deep=False)
     # Spark Connect leaves plan metrics there, and `to_parquet` cannot write them.
-    result.attrs = {
-        k: v for k, v in table.attrs.items() if k not in ("metrics", "observed_metrics")
-    }
+    unwritable = ("metrics", "observed_metrics")
+    result.attrs = {key: value for key, value in table.attrs.items() if key not in unwritable}
     # pandas warns past 100 new columns, but to join them would copy the whole table.
     with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
         for name, values in added.items():
@@ -219,22 +230,37 @@ def with_columns(table: pd.DataFrame, added: Mapping[str, np.ndarray]) -> pd.Dat
     return result
 
 
-def _coded(values: pd.Series) -> pd.Categorical:
-    if isinstance(values.dtype, pd.ArrowDtype | pd.Float32Dtype | pd.Float64Dtype):
-        values = values.mask((values != values).fillna(False))  # these keep NaN apart from null
-    code, distinct = pd.factorize(values)
-    known = pd.Index(distinct.tolist(), dtype=object, tupleize_cols=False)
-    return pd.Categorical.from_codes(code, dtype=pd.CategoricalDtype(known))
+def _as_table(columns: Columns) -> pa.Table:
+    arrays = {}
+    for name, column in columns.items():
+        if isinstance(column, np.ndarray):
+            column = pd.Series(column, copy=False)
+        arrays[name] = as_arrow(column)
+    return pa.table(arrays)
 
 
-def _series(values: Expression) -> pd.Series:
-    return values if isinstance(values, pd.Series) else pd.Series(values)
+def _taken(columns: Columns, rows: np.ndarray) -> dict[str, pd.Series]:
+    """Give the columns' values at these rising indices."""
+    taken = {}
+    for name, column in columns.items():
+        values = _takeable(pd.Series(column, copy=False))
+        taken[name] = values if len(rows) == len(values) else values.iloc[rows]
+    return taken
 
 
-def _plain(values: Expression, n_rows: int) -> Expression:
-    """A user's values as they were given, with None for a missing one."""
-    if values is None:
-        return pd.Series([None] * n_rows, dtype=object)
-    if not isinstance(values, pd.Categorical):
-        return values
-    return pd.Series(np.array([*values.categories, None], dtype=object)[values.codes], dtype=object)
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return reduce(lambda first, second: first + SEPARATOR + second, parts)
+
+
+def _as_times(keys: np.ndarray) -> np.ndarray:
+    """Spell those keys alike that name the same moment. One with no zone is in UTC."""
+    index, distinct = pd.factorize(keys)
+    times = pd.to_datetime(distinct, utc=True, format="ISO8601", errors="coerce")
+    return np.where(times.isna(), distinct, np.array([*map(str, times)], dtype=object))[index]
+
+
+def _loosened(keys: np.ndarray) -> np.ndarray:
+    loose = pc.utf8_lower(pa.array(keys, pa.large_string()))
+    for pattern in LOOSENINGS:
+        loose = pc.replace_substring_regex(loose, pattern, r"\1")
+    return np.asarray(loose, dtype=object)

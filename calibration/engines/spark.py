@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
-from math import prod
 from operator import and_
 from typing import Self
 
@@ -11,60 +10,33 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
-from calibration import names as spellings
 from calibration.engines import (
-    Arithmetic,
+    LOOSENINGS,
+    Columns,
     Drawn,
-    Expression,
-    Expressions,
     Frame,
     Join,
+    Matches,
+    Usability,
     refuse_changing,
     row_draws,
+    spark_fold,
 )
 from calibration.features.columns import Family
-from calibration.measures import labels
+from calibration.measures.labels import is_bad_weight
+from calibration.measures.states import State
+from calibration.names import has
 from calibration.spark import columns as read
 from calibration.spark.columns import id_text, is_ascii, key_text, named, with_composed_accents
-from calibration.spark.compat import from_arrow, place_in, to_arrow
-from calibration.spark.settings import overriding
+from calibration.spark.compat import to_arrow
 from calibration.spelling import SEPARATOR
 
 _KEY = "__leafcal_key"
-_SAMPLED_ROWS = 200_000
-# Spark's quick hash table holds 2**16 groups, which is room for the cells of one column.
-_MORE_GROUPS = {"spark.sql.codegen.aggregate.fastHashMap.capacityBit": "18"}
-
-
-def _where(test: Expression, yes: Expression, no: Expression) -> Expression:
-    return (yes if test else no) if isinstance(test, bool) else F.when(test, yes).otherwise(no)
-
-
-def _count_below(bounds: Sequence[float], value: Column, first: int = 0) -> Column:
-    """A binary search. A value on a bound belongs below it."""
-    if not len(bounds):
-        return F.lit(first)
-    middle = len(bounds) // 2
-    below = _count_below(bounds[:middle], value, first)
-    above = _count_below(bounds[middle + 1 :], value, first + middle + 1)
-    return F.when(value <= float(bounds[middle]), below).otherwise(above)
 
 
 class SparkFrame(Frame):
-    math = Arithmetic(
-        sqrt=F.sqrt,
-        log=F.log,
-        floor=F.floor,
-        least=lambda one, other: F.least(one, F.lit(other)),
-        where=_where,
-        is_missing=F.isnull,
-        is_in=lambda values, known: values.isin(known),
-        count_below=_count_below,
-        listed=lambda columns: F.array(*map(F.lit, columns)),
-        place_of_largest=lambda lists: place_in(lists, F.array_max(lists)),
-        entry=lambda lists, place: F.get(lists, F.lit(place).cast("int")),
-    )
     table: DataFrame
 
     def __init__(self, table: DataFrame) -> None:
@@ -82,9 +54,7 @@ class SparkFrame(Frame):
         return named(name).cast("double") if self.family(name)[0] == "empty" else named(name)
 
     def value(self, name: str) -> Column:
-        return named(name)
-
-    lists = __getitem__ = value
+        return named(name).cast("string") if self.family(name)[0] == "other" else self.raw(name)
 
     def number(self, name: str | None) -> Column:
         return read.number(self.table, name)
@@ -92,8 +62,106 @@ class SparkFrame(Frame):
     def key(self, names: Sequence[str]) -> Column:
         return id_text(self.table, names)
 
-    def join_key(self, names: Sequence[str], join: Join) -> Column:
-        """A time with no zone is on the session's clock, as in Spark's own comparisons."""
+    def unit(self, names: Sequence[str]) -> Column:
+        kinds = [self.table.schema[name].dataType for name in names]
+        if len(kinds) == 1 and isinstance(kinds[0], T.IntegralType):  # which needs no spelling
+            return F.when(named(names[0]).isNotNull(), F.xxhash64(named(names[0])))
+        key_hash = F.xxhash64(self.key(names))
+        return F.nullif(key_hash, F.xxhash64(F.lit("")))
+
+    def _select(self, columns: Columns) -> DataFrame:
+        return self.table.select([column.alias(name) for name, column in columns.items()])
+
+    def fold(self, columns: Columns, state_of: Callable[[pa.Table], State]) -> State | None:
+        return spark_fold.fold(self.table, columns, state_of)
+
+    def count(self, columns: Columns, most: int, lowest: Column | None = None) -> pd.DataFrame:
+        rows = self._select({**columns, "low": F.lit(0) if lowest is None else lowest})
+        counts = rows.groupBy(*columns).agg(F.count("*").alias("rows"), F.min("low").alias("low"))
+        return to_arrow(counts.limit(most)).to_pandas()
+
+    def count_units(self, names: Sequence[str]) -> int:
+        units = self._select({"unit": self.unit(names)}).groupBy("unit").count()
+        total = units.agg(F.sum(F.when(F.isnull("unit"), F.col("count")).otherwise(1)))
+        return total.collect()[0][0] or 0
+
+    def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
+        rows = self.table.select([key_text(self.table, name) for name in names]).take(count)
+        return [tuple(row) for row in rows]
+
+    def holds_rounded(self, name: str) -> bool:
+        largest_exact = {"float": 2.0**24, "double": 2.0**53}.get(str(self.family(name)[1]))
+        if largest_exact is None:
+            return False
+        size = F.abs(named(name))
+        return not self.table.where((size > largest_exact) & (size < float("inf"))).isEmpty()
+
+    def has_accents(self, names: Sequence[str]) -> bool:
+        texts = [named(name) for name in names if self.family(name)[0] == "text"]
+        return bool(texts) and not self.table.where(~is_ascii(F.concat_ws("", *texts))).isEmpty()
+
+    def refuse_words(self, names: Sequence[str]) -> None:
+        read.refuse_words(self.table, names)
+
+    def random_rows(self, columns: Columns, share: float) -> pa.Table:
+        return to_arrow(self._select(columns).where(F.rand(0) < share))
+
+    def stratum(self, label: str, weight: str | None, scores: Sequence[str]) -> Column:
+        weights = self.number(weight)
+        usability = F.when(is_bad_weight(weights), Usability.BAD_WEIGHT.value)
+        usability = usability.when(weights.isNull(), Usability.NULL_WEIGHT.value)
+        usability = usability.when(weights == 0, Usability.ZERO_WEIGHT.value)
+        for name in scores:
+            usability = usability.when(self.number(name).isNull(), Usability.NULL_SCORE.value)
+        return F.concat(usability.otherwise(Usability.USED.value), self.key([label]))
+
+    def draw(
+        self,
+        columns: Columns,
+        stratum: Column,
+        codes: Mapping[str, int],
+        rates: Sequence[float] | None,
+        seed: int,
+    ) -> Drawn:
+        """Draw by a hash of each row, as `DataFrame.sample` would depend on the partitioning.
+
+        Equal rows are counted by their hash, so only the rows that are taken are shuffled whole.
+        """
+        by_stratum = F.create_map([F.lit(part) for pair in codes.items() for part in pair])
+        code = F.try_element_at(by_stratum, stratum)
+        rows = self._select({"code": code, **columns}).where(F.col("code").isNotNull())
+        if rates is None:
+            return Drawn(to_arrow(rows))
+        if (
+            len(rates) > 3
+        ):  # The type enters the hash, and several classes have always had this one.
+            rows = rows.withColumn("code", F.col("code").cast("long"))
+
+        # The hash skips nulls, so it is told where they are.
+        content = F.xxhash64(F.lit(str(seed)), *rows.columns, *map(F.isnull, rows.columns))
+        rows = rows.withColumn("hash", content)
+        rate = F.get(F.array(*map(F.lit, rates)), F.col("code").cast("int"))
+        groups = rows.groupBy("hash", rate.alias("rate")).agg(F.count("*").alias("equal"))
+        due = F.ceil(F.col("rate") * F.col("equal") - (F.col("hash") / 2.0**64 + 0.5))
+        groups = groups.select("hash", "equal", F.least(due, F.col("equal")).alias("taken"))
+        is_taken = F.col("taken") > 0
+        n_chosen = F.count("*").over(Window.partitionBy(is_taken))
+        chosen = groups.where(is_taken).withColumn("chosen", n_chosen)
+        table = to_arrow(rows.join(F.broadcast(chosen), "hash").dropDuplicates(["hash"]))
+        if not len(table) or len(table) < table["chosen"][0].as_py():
+            raise refuse_changing("its sample")
+
+        taken = table["taken"].to_numpy()
+        table = table.take(np.repeat(np.arange(len(table)), taken))
+        occurrence = np.arange(len(table)) - np.repeat(np.cumsum(taken) - taken, taken)
+        equal = table["equal"].to_numpy()
+        return Drawn(table, row_draws(table["hash"].to_numpy(), occurrence, equal), equal)
+
+    def _join_key(self, names: Sequence[str], join: Join) -> Column:
+        """Spell one side's keys as the join compares them. A row that lacks any gets "".
+
+        A time with no zone is on the session's clock, as in Spark's own comparisons.
+        """
         parts, present = [], []
         for name, is_time in zip(names, join.as_times, strict=True):
             part = key_text(self.table, name)
@@ -107,136 +175,67 @@ class SparkFrame(Frame):
                 part = F.coalesce(with_zone, part)
             if join.is_loose:
                 part = F.lower(part)
-                for pattern in labels.LOOSENINGS:
+                for pattern in LOOSENINGS:
                     part = F.regexp_replace(part, pattern, "$1")
             parts.append(part)
         whole = F.when(reduce(and_, present), F.concat_ws(SEPARATOR, *parts)).otherwise("")
         return with_composed_accents(whole) if join.has_accents else whole
 
-    def unit(self, names: Sequence[str]) -> Column:
-        alone = F.concat(
-            F.lit(SEPARATOR * len(names)), F.monotonically_increasing_id().cast("string")
-        )
-        return F.xxhash64(F.when((key := self.key(names)) != "", key).otherwise(alone))
+    def _by_key(self, later: Self, join: Join, **keys: Join) -> DataFrame:
+        """Count each key's `holders` among the rows, its distinct `labels`, and their `lines`.
 
-    def random(self) -> Column:
-        return F.rand(0)
-
-    def select(self, columns: Expressions, *, keep: bool = False) -> Self:
-        added = {name: F.lit(expression) for name, expression in columns.items()}
-        if keep:
-            return type(self)(self.table.withColumns(added))
-        return type(self)(self.table.select(*(added[name].alias(name) for name in added)))
-
-    def where(self, condition: Expression) -> Self:
-        return type(self)(self.table.where(condition))
-
-    def stacked(self, other: Self) -> Self:
-        return type(self)(self.table.unionByName(other.table))
-
-    def looked_up(self, small: pd.DataFrame, keys: Sequence[str]) -> Self:
-        others = [name for name in small if name not in keys]
-        sent = from_arrow(
-            self.table.sparkSession, pa.Table.from_pandas(small, preserve_index=False)
-        )
-        joined = self.table.drop(*others).join(F.broadcast(sent), list(keys), "left")
-        return type(self)(joined.fillna(0.0, others))
-
-    def totals(self, keys: Sequence[str], sums: Expressions, ranged: Expression = None) -> Self:
-        figures = [F.count("*").alias("rows"), *(F.sum(sums[name]).alias(name) for name in sums)]
-        if ranged is not None:
-            figures += [F.min(ranged).alias("low"), F.max(ranged).alias("high")]
-        return type(self)(self.table.groupBy(*keys).agg(*figures))
-
-    def sum_within(self, unit: Column, term: Expression) -> Column:
-        return F.sum(F.lit(term)).over(Window.partitionBy(unit))
-
-    def collect(
-        self,
-        of_each: Callable[[Self], Self] | None = None,
-        counts: Mapping[str, int] | None = None,
-        most: int | None = None,
-    ) -> pd.DataFrame:
-        frame = self
-        for name, count in (counts or {}).items():
-            # Exploding constants is quicker than making an array of each row's values.
-            numbers = F.explode(F.array(*map(F.lit, range(count)))) if count > 1 else F.lit(0)
-            frame = type(self)(frame.table.withColumn(name, numbers))
-        table = (of_each(frame) if of_each else frame).table
-        is_wider = prod((counts or {}).values()) > 1
-        with overriding(table.sparkSession, _MORE_GROUPS if is_wider else {}):
-            found = to_arrow(table.limit(most) if most else table)
-        return found.to_pandas(integer_object_nulls=True)
-
-    def draw(self, rate: Expression = None, seed: int = 0) -> Drawn:
-        """`DataFrame.sample` would depend on the partitioning.
-
-        Equal rows are counted by their hash, so only the rows that are taken are shuffled whole.
+        Each of the `keys` is a column of the result, which is spelt as that join would.
         """
-        if rate is None:
-            return Drawn(to_arrow(self.table))
-        # The hash skips nulls, so it is told where they are.
-        content = F.xxhash64(F.lit(str(seed)), *self.columns, *map(F.isnull, self.columns))
-        rows = self.table.withColumn("hash", content)
-        groups = rows.groupBy("hash", F.lit(rate).alias("rate")).agg(F.count("*").alias("equal"))
-        due = F.ceil(F.col("rate") * F.col("equal") - (F.col("hash") / 2.0**64 + 0.5))
-        groups = groups.select("hash", "equal", F.least(due, F.col("equal")).alias("taken"))
-        is_taken = F.col("taken") > 0
-        n_chosen = F.count("*").over(Window.partitionBy(is_taken))
-        chosen = groups.where(is_taken).withColumn("chosen", n_chosen)
-        table = to_arrow(rows.join(F.broadcast(chosen), "hash").dropDuplicates(["hash"]))
-        if not len(table) or len(table) < table["chosen"][0].as_py():
-            raise refuse_changing("its sample")
-        taken = table["taken"].to_numpy()
-        table = table.take(np.repeat(np.arange(len(table)), taken))
-        occurrence = np.arange(len(table)) - np.repeat(np.cumsum(taken) - taken, taken)
-        equal = table["equal"].to_numpy()
-        return Drawn(table, row_draws(table["hash"].to_numpy(), occurrence, equal), equal=equal)
+        of_rows = {name: self._join_key(join.row_keys, way) for name, way in keys.items()}
+        of_labels = {name: later._join_key(join.label_keys, way) for name, way in keys.items()}
+        listed = later._select({**of_labels, "label": later.key(join.carried)})
+        listed = listed.groupBy(*keys, "label").count()
+        listed = listed.selectExpr(*keys, "0 AS holders", "1 AS labels", "count AS lines")
+        held = self._select(of_rows).selectExpr("*", "1 AS holders", "0 AS labels", "0 AS lines")
+        sums = [F.sum(name).alias(name) for name in ("holders", "labels", "lines")]
+        return held.unionByName(listed).groupBy(*keys).agg(*sums)
+
+    def count_matches(self, later: Self, join: Join) -> Matches:
+        has_key, is_held, n_labels = F.col("key") != "", F.col("holders") > 0, F.col("labels")
+        is_matched = has_key & is_held & (n_labels > 0)
+        is_conflict = is_matched & (n_labels > 1)
+        figures = self._by_key(later, join, key=join).agg(
+            F.count_if(is_matched),
+            F.sum(F.when(~has_key, F.col("lines")).when(~is_held, n_labels)),
+            F.sum(F.when(~is_matched, F.col("holders"))),
+            F.count_if(is_conflict),
+            F.min(F.when(is_conflict, F.col("key"))),
+        )
+        matched, unmatched, unlabelled, conflicts, example = figures.collect()[0]
+        return Matches(matched, unmatched or 0, unlabelled or 0, conflicts, example)
+
+    def count_loose_keys(self, later: Self, join: Join) -> pd.DataFrame:
+        keys = self._by_key(later, join, key=join, form=join._replace(is_loose=True))
+        is_held, is_listed = F.col("holders") > 0, F.col("labels") > 0
+        by_form = (
+            keys.where(F.col("key") != "")
+            .groupBy("form")
+            .agg(
+                F.count_if(is_held).alias("held"),
+                F.count_if(is_listed).alias("listed"),
+                F.count_if(is_held & is_listed).alias("both"),
+            )
+        )
+        counts = by_form.groupBy("held", "listed", "both").agg(F.count("*").alias("forms"))
+        return to_arrow(counts).to_pandas()
 
     def join_labels(self, later: Self, join: Join) -> Self:
-        label, *others = join.carried
+        label, *weights = join.carried
         keyed = later.table.select(
-            later.join_key(join.label_keys, join).alias(_KEY),
+            later._join_key(join.label_keys, join).alias(_KEY),
             key_text(later.table, label).alias(label),
-            *(later.number(name).alias(name) for name in others),
+            *(later.number(name).alias(name) for name in weights),
         )
         keyed = keyed.where(F.col(_KEY) != "").dropDuplicates([_KEY])
-        unchanged = [named(name) for name in self.columns if not spellings.has(join.carried, name)]
-        row_key = self.join_key(join.row_keys, join).alias(_KEY)
+        unchanged = [named(name) for name in self.columns if not has(join.carried, name)]
+        row_key = self._join_key(join.row_keys, join).alias(_KEY)
         joined = self.table.select(*unchanged, row_key).join(keyed, _KEY, "left")
-        found = named(label).isNotNull()
-        carried = (F.when(found, named(name)).otherwise(1.0).alias(name) for name in others)
+        has_label = named(label).isNotNull()
+        carried = [F.when(has_label, named(name)).otherwise(1.0).alias(name) for name in weights]
         filled = F.coalesce(named(label), F.lit(join.fill)).alias(label)
         return type(self)(joined.select(*unchanged, filled, *carried))
-
-    def has_accents(self, names: Sequence[str]) -> bool:
-        texts = [named(name) for name in names if self.family(name)[0] == "text"]
-        return bool(texts) and not self.table.where(~is_ascii(F.concat_ws("", *texts))).isEmpty()
-
-    def first_rows(self, names: Sequence[str], count: int) -> list[tuple[str, ...]]:
-        rows = self.table.select(*(key_text(self.table, name) for name in names)).take(count)
-        return [tuple(row) for row in rows]
-
-    def ids_repeat(self, ids: Sequence[str], n_rows: int) -> bool:
-        """Look in a sample, so that unique ids cost one scan of their column and no large shuffle.
-
-        A share of the ids finds repeats that are spread over many. A share of the rows finds the
-        few ids that stand very often. `n_rows` may be a small part of the table, such as the rows
-        that have a label, so the sample stays on the executors.
-        """
-        rate = max(_SAMPLED_ROWS / n_rows, (2000 / n_rows) ** 0.5)
-        hashes = self.table.select(*map(named, ids)).toDF(*map(str, range(len(ids)))).dropna("all")
-        hashes = hashes.select(F.xxhash64(*hashes.columns).alias("hash"))
-        id_is_drawn = F.col("hash") / 2.0**64 + 0.5 < rate
-        sampled = hashes.where(id_is_drawn | (F.rand(0) < rate))
-        return not sampled.groupBy("hash").count().where(F.col("count") > 1).isEmpty()
-
-    def holds_rounded(self, name: str) -> bool:
-        largest_exact = {"float": 2.0**24, "double": 2.0**53}.get(str(self.family(name)[1]))
-        if largest_exact is None:
-            return False
-        size = F.abs(named(name))
-        return not self.table.where((size > largest_exact) & (size < float("inf"))).isEmpty()
-
-    def refuse_words(self, names: Sequence[str]) -> None:
-        read.refuse_words(self.table, names)

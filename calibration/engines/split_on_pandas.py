@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calibration.engines import Frame
-from calibration.engines.pandas import PandasFrame, texts
+from calibration.engines.pandas import PandasFrame, take_rows, texts
 from calibration.engines.split import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.features import as_arrow
 from calibration.features.columns import family
@@ -23,8 +23,10 @@ def equal_rows(frame: Frame, rule: SplitRule) -> EqualRows | None:
     tally = units.tally_of(features, frame.key([rule.label] if rule.label else []), ids)
     distinct, first = np.unique(features, return_index=True)
     spelt = _as_text(
-        PandasFrame(frame.table.iloc[first]), rule, filter(rule.is_feature, rule.content)
-    )
+        PandasFrame(take_rows(frame.table, np.sort(first))),
+        rule,
+        filter(rule.is_feature, rule.content),
+    )[np.argsort(np.argsort(first))]
     tally["group"] = spelt[np.searchsorted(distinct, tally["group"])]
     tally = tally.assign(digest=_digests(tally["group"])).sort_values(["digest", "label"])
     lack_ids = (members["group"].duplicated(keep=False) & (ids == "")).any()
@@ -36,7 +38,9 @@ def split(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     ids = frame.key(rule.ids)
     keys, lacks_id = ids.copy(), ids == ""
-    keys[lacks_id] = _as_text(PandasFrame(frame.table[lacks_id]), rule, rule.content)
+    keys[lacks_id] = _as_text(
+        PandasFrame(take_rows(frame.table, np.flatnonzero(lacks_id))), rule, rule.content
+    )
     if copies:
         keys = units.unit_keys(ids, _hashes(frame, rule), keys, copies)
     unit, distinct = pd.factorize(keys)
@@ -46,7 +50,9 @@ def split(
 
     rule = rule.dealt_fairly(lambda rule: (int(held_units(rule).sum()), len(distinct)))
     is_held = held_units(rule)[unit]
-    return frame.table[~is_held], frame.table[is_held]
+    return take_rows(frame.table, np.flatnonzero(~is_held)), take_rows(
+        frame.table, np.flatnonzero(is_held)
+    )
 
 
 def _hashes(frame: Frame, rule: SplitRule) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from calibration import names
 from calibration.checks import Checks, FailedCheck
@@ -23,6 +24,7 @@ from calibration.measures.drift.slips import check_feed
 from calibration.measures.drift.summary import CLASS_METRICS, METRICS, ModelDrift
 from calibration.measures.drift.totals import DriftTotals, FeedCounter, FeedTotals
 from calibration.measures.sample import Sample
+from calibration.measures.states import States
 from calibration.measures.units import unit_codes
 from calibration.outcome import remembered_keys
 from calibration.parts import ModelParts
@@ -102,9 +104,25 @@ def of_frame(
     models = watching_ids(models, frame, ids)
     if isinstance(frame.table, pd.DataFrame):
         return summary(frame, models, _totals_of_local(frame.table, models), rules, checks, None)
-    from calibration.routes import udf
+    return summary(frame, models, _totals_on_spark(frame, models), rules, checks, "udf")
 
-    return summary(frame, models, udf.totals_of(frame.table, models), rules, checks, "udf")
+
+def _totals_on_spark(frame: Frame, models: ModelSet) -> Sequence[DriftTotals]:
+    """Score a frame for each model's totals alone."""
+    from calibration.routes import udf
+    from calibration.routes.shipping import ship_scoring
+
+    inputs, empty = udf.input_columns(frame.table, models), FeedTotals.empty(models)
+    score_batch = ship_scoring(frame.table.sparkSession, models, list(inputs), None)
+    count = FeedCounter(models)
+
+    def state_of(batch: pa.Table) -> States[int, DriftTotals]:
+        rows = score_batch.batch([*map(as_arrow, batch.columns)], len(batch))
+        return States(enumerate(count(score_batch.score(rows))))
+
+    # A forest with no split reads nothing, but each row must still be counted.
+    summed = frame.fold(inputs or {"row": frame.number(None)}, state_of)
+    return list(summed.values()) if summed else empty
 
 
 def check_sample(sample: Sample, parent: ModelParts) -> list[FailedCheck]:
@@ -197,9 +215,9 @@ def feed_units(feed: Frame, models: ModelSet, totals: DriftTotals) -> FeedUnits 
     used = replace(models, ids=()).readers(feed.columns)
     places = {f"feature{n}": name for n, name in enumerate(used)}
     wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(places), 1))
-    rows = feed.select({"id": feed.key(units), **{key: feed.raw(places[key]) for key in places}})
+    columns = {"id": feed.key(units), **{key: feed.raw(places[key]) for key in places}}
     # A draw at a rate would shuffle a hash of every row, which takes longer than scoring them.
-    table = rows.where(rows.random() < wanted / n_rows).draw().table
+    table = feed.random_rows(columns, wanted / n_rows)
     read = table.select([*places]).rename_columns([*places.values()])
     return FeedUnits(unit_codes(np.asarray(table["id"], dtype=object)), read)
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from calibration import limits, names
 from calibration.checks import Checks
-from calibration.engines import Frame, Join, frame_of, refuse_stream
-from calibration.engines.matching import Matches, match
-from calibration.engines.owners import count_units, owner_column, warn_of_rounded
+from calibration.engines import Frame, Join, Matches, frame_of, refuse_stream
+from calibration.engines.matching import match
+from calibration.engines.owners import owner_column, warn_of_rounded
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.features.columns import rounded_message
 from calibration.jobs import missing_labels
@@ -179,15 +179,16 @@ class Tables:
 
 
 def at_base_rate(held: Tables, outcome: Outcome, base_rate: BaseRate) -> tuple[Tables, Outcome]:
-    """Weigh a holdout's classes as the calibrator's were, or the model would seem far off."""
+    """Weigh a Spark holdout's classes as the calibrator's were, or the model would seem far off."""
+    from pyspark.sql import functions as F
+
     rows = held.labelled()
     positives = labels.classify(rows.tally(outcome.label), outcome).positives
-    of_class = rows.math.where(
-        rows.math.is_in(rows.key([outcome.label]), positives),
-        base_rate.stated / base_rate.in_table,
-        (1 - base_rate.stated) / (1 - base_rate.in_table),
-    )
-    rows = rows.select({_REBALANCED: rows.number(outcome.weight) * of_class}, keep=True)
+    of_negatives = (1 - base_rate.stated) / (1 - base_rate.in_table)
+    of_positives = base_rate.stated / base_rate.in_table
+    is_positive = rows.key([outcome.label]).isin(positives)
+    of_class = F.when(is_positive, of_positives).otherwise(of_negatives)
+    rows = frame_of(rows.table.withColumn(_REBALANCED, rows.number(outcome.weight) * of_class))
     return replace(held, rows=rows, labels=None), replace(outcome, weight=_REBALANCED)
 
 
@@ -221,7 +222,7 @@ def _holds_more_together(table: Frame, keys: Sequence[str], ids: Sequence[str]) 
         return bool(keys)
     if set(ids) <= set(keys) or set(keys) <= set(ids):
         return len(keys) < len(ids)
-    of_keys, of_ids, of_both = (count_units(table, one) for one in (keys, ids, [*keys, *ids]))
+    of_keys, of_ids, of_both = (table.count_units(one) for one in (keys, ids, [*keys, *ids]))
     if of_both > 1.1 * max(of_keys, of_ids):
         _log.warning(
             "The rows of one %s have several %s, and the reverse. Only those of one %s count as "

@@ -115,7 +115,7 @@ def _by_period(labelled: Frame, outcome: Outcome, column: str) -> pd.DataFrame:
     The result is empty for a column whose values are too many, or have no clear order.
     """
     keys = {"period": labelled.key([column]), "label": labelled.key([outcome.label])}
-    counts = labelled.select(keys).totals([*keys], {}).collect(most=_MOST_COUNTS)
+    counts = labelled.count(keys, _MOST_COUNTS)
     counts = counts[(counts["period"] != "") & (counts["label"] != labels.UNLABELLED)]
     order = sorted(set(counts["period"]), key=periods.place)
     if len(order) > 10 * limits.SEGMENTS or not periods.have_clear_order(order):

@@ -21,17 +21,6 @@ from calibration.spelling import (
 # stands for the `assumed_class`, where there is one.
 UNLABELLED = "\ue000unlabelled"
 ASSUMED_NEGATIVE = "\ue000negative"
-MOST_TALLIES = 5000
-# What a key may lose on its way. In turn, each match in its lower case is replaced by the group.
-LOOSENINGS = (
-    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t",  # the T before a time
-    "()[\\s\u00a0]+",  # spaces
-    r"(:[0-9.]+)(?:z|utc|\+00:?00|\+00)$",  # the zone UTC
-    r"([0-9]\.[0-9]*?)0+$",  # zeros that end a fraction
-    r"([0-9])\.$",  # and then its point
-    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})00:00(?::00)?$",  # midnight
-    r"^0+(.)",  # leading zeros
-)
 
 _log = logging.getLogger("leafcal")
 
@@ -115,6 +104,23 @@ def assumed_class(outcome: Outcome) -> str | None:
     named = outcome.join.unlabelled if outcome.join else EXCLUDE
     is_class = outcome.has_several and class_of(named, outcome.classes) is not None
     return None if named == EXCLUDE or (named == NEGATIVE and not is_class) else named
+
+
+def class_index(value: object, outcome: Outcome) -> int:
+    """Give the index of the class that a label names among several, or -1 if it names none."""
+    if value == ASSUMED_NEGATIVE:
+        value = assumed_class(outcome)
+    if value is None or value == UNLABELLED:
+        return -1
+    index = class_of(value, outcome.classes)
+    return -1 if index is None else index
+
+
+def is_absent(value: object, outcome: Outcome) -> bool:
+    """Say whether a value stands for no label, as `classify` will find."""
+    if outcome.has_several and class_index(value, outcome) >= 0:
+        return False
+    return value == UNLABELLED or meaning(value) is None
 
 
 def with_assumed_class(
@@ -259,6 +265,7 @@ def _positive(
 
 
 def is_bad_weight(weight: Any) -> Any:
+    """Say which weights are negative or infinite, of an array or of Spark's column."""
     return (weight < 0) | (weight == float("inf"))
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from calibration.display import Page, figures
 from calibration.errors import listed, shown
 from calibration.measures.reliability import metrics, ranking
-from calibration.measures.reliability.classes import ClassCurves
-from calibration.measures.reliability.scan import Group, Measured, TotalsQuery
+from calibration.measures.reliability.measured import Group, Measured
+from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.verdict import Verdict, judge
 from calibration.report.finding import Finding, Segment
 from calibration.report.findings import Findings
@@ -18,15 +18,14 @@ _ROUNDING = 0.002  # by which the classes' mean probabilities may miss 1
 
 
 class ClassFindings(Findings):
-    def __init__(
-        self, curves: ClassCurves, measured: Measured, query: TotalsQuery, *rest: Any
-    ) -> None:
-        self._curves, self._n_curves = curves, len(curves.classes) + 1
+    def __init__(self, measured: Measured, *rest: Any) -> None:
+        query = self._query = measured.query
+        self._n_curves = len(query.outcome.classes) + 1
         whole, options = measured.groups[0].curves, rest[1]
-        by_class = zip(*map(curves.of_each, curves.columns), strict=True)
+        by_class = zip(*map(query.class_curves, query.columns), strict=True)
         classes, gains = [], {}
-        for value, names in zip(curves.classes, by_class, strict=True):
-            own = {column: whole[name] for column, name in zip(curves.columns, names, strict=True)}
+        for value, names in zip(query.outcome.classes, by_class, strict=True):
+            own = {column: whole[name] for column, name in zip(query.columns, names, strict=True)}
             columns = {
                 column: Finding.of(
                     curve,
@@ -41,7 +40,7 @@ class ClassFindings(Findings):
             gains[value] = {column: ranking.gains(own[column]) for column in own}
         self.subject = rest[0]
         self.classes, self.class_gains = [*map(self._withheld, classes)], gains
-        super().__init__(measured, query, *rest)
+        super().__init__(measured, *rest)
         self.metrics["classes"] = [
             one.as_json() | {"rows": next(iter(one.columns.values())).positives}
             for one in self.classes
@@ -53,13 +52,13 @@ class ClassFindings(Findings):
             group.value,
             {
                 name: self._finding(group, name, n_groups * self._n_curves)
-                for name in self._curves.columns
+                for name in self._query.columns
             },
         )
 
     def _finding(self, group: Group, name: str, n_curves: int) -> Finding:
         """A class that is off decides the verdict. One with too few rows does not."""
-        options, each = self.options, [group.curves[one] for one in self._curves.of_each(name)]
+        options, each = self.options, [group.curves[one] for one in self._query.class_curves(name)]
         found = Finding.of(
             group.curves[name],
             options,
@@ -68,7 +67,9 @@ class ClassFindings(Findings):
             n_curves=n_curves,
         )
         verdicts = (judge(curve, options.tolerance, n_curves).verdict for curve in each)
-        joint = metrics.of_classes(found.metrics, group.curves[self._curves.of_own(name)], each)
+        joint = metrics.of_classes(
+            found.metrics, group.curves[self._query.own_class_curve(name)], each
+        )
         return replace(
             found,
             metrics=found.metrics | joint,
@@ -82,7 +83,7 @@ class ClassFindings(Findings):
         found = ((one.shown_value, one.columns[column]) for one in self.classes)
         return [(value, one.figures | {"rows": one.positives}) for value, one in found]
 
-    def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
+    def _warnings(self, measured: Measured, query: Query) -> list[str]:
         found = super()._warnings(measured, query)
         for name in self.subject.judged:
             total = sum(one.columns[name].metrics["mean_prediction"] or 0 for one in self.classes)

@@ -11,9 +11,12 @@ from calibration.display import Page, exclusions, figures
 from calibration.errors import counted, listed, option, shown
 from calibration.measures.labels import assumed_class
 from calibration.measures.reliability import bins, periods, ranking
+from calibration.measures.reliability.comparing import Comparison
+from calibration.measures.reliability.measured import Group, Measured
 from calibration.measures.reliability.metrics import MAIN_METRICS, METRICS
-from calibration.measures.reliability.scan import Group, Measured, TotalsQuery
+from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.verdict import Verdict
+from calibration.measures.reliability.weak_spots import WeakSpot
 from calibration.parts import ModelParts
 from calibration.report.charts.data import PlotData, is_skewed
 from calibration.report.finding import Finding, Segment
@@ -59,15 +62,15 @@ class Findings:
     def __init__(
         self,
         measured: Measured,
-        query: TotalsQuery,
         subject: Subject,
         options: ReportOptions,
         rules: Sequence[gates.Gate],
-        comparisons: Sequence[dict[str, Any]],
-        weak_spots: list[dict[str, Any]] | None = None,
-        migration: pd.DataFrame | None = None,
+        comparisons: Sequence[Comparison],
+        weak_spots: list[WeakSpot] | None = None,
     ) -> None:
-        self.migration, self._is_weighted = migration, bool(query.outcome.weight)
+        query = measured.query
+        self.migration = measured.migration(subject.grades)
+        self._is_weighted = bool(query.outcome.weight)
         self.weak_spots = weak_spots  # None where there was no search
         self.subject, self.options = subject, options
         self.assumed_class = assumed_class(query.outcome)
@@ -91,7 +94,7 @@ class Findings:
         self.groups = [whole, *self.segments]
         in_periods = (part for part in parts if part.by == query.over)
         self.periods = sorted(in_periods, key=lambda period: periods.place(period.value))
-        self.confusion, curves = measured.confusion, {name: curves[name] for name in self.whole}
+        self.confusion, curves = measured.confusion(), {name: curves[name] for name in self.whole}
         self.gains = {name: ranking.gains(curve) for name, curve in curves.items()}
         unwanted = [] if self._is_weighted else list(bins.TOTALS)
         self.grades = {
@@ -127,7 +130,7 @@ class Findings:
         return self.subject.seen.isdisjoint([pair["first"], pair["second"]])
 
     def _as_json(
-        self, measured: Measured, query: TotalsQuery, rules: Sequence[gates.Gate]
+        self, measured: Measured, query: Query, rules: Sequence[gates.Gate]
     ) -> dict[str, Any]:
         judged, model_ids = self.subject.judged, self.subject.model_ids
         whole = self.groups[0].as_json()
@@ -184,9 +187,9 @@ class Findings:
         found = ((one.title, one.columns[column]) for one in groups)
         return [(title, one.figures | {"rows": one.rows}) for title, one in found]
 
-    def _warnings(self, measured: Measured, query: TotalsQuery) -> list[str]:
+    def _warnings(self, measured: Measured, query: Query) -> list[str]:
         found = []
-        if (doubt := measured.auc_doubt) > ranking.AUC_TOLERANCE:
+        if (doubt := measured.auc_error_bound) > ranking.AUC_TOLERANCE:
             found.append(f"Predictions lie so close that AUC may be off by {doubt:.4f}.")
         if not periods.have_clear_order(values := [period.value for period in self.periods]):
             found.append(

@@ -5,9 +5,7 @@ them again. `in_whole_batches` sends the kept columns along instead, and is quic
 ones.
 """
 
-import pickle
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 import pyarrow as pa
@@ -16,7 +14,6 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.features import Feature, as_arrow
-from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.routes import through_pandas
 from calibration.routes.mapping import (
     Batches,
@@ -30,7 +27,6 @@ from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.spark.columns import family, named
 
-_MOST_TOTALS = 8  # that come to the driver
 _SCORED = "__leafcal_scored"
 _NARROW = (T.BooleanType, T.IntegralType, T.FloatType, T.DoubleType, T.DateType)
 _QUICK_SETTINGS = {
@@ -139,33 +135,3 @@ def quick_settings(frame: DataFrame, models: ModelSet) -> dict[str, str]:
     if not 0 < rows_a_batch * len(models.readers(frame.columns)) <= _MOST_VALUES_A_BATCH:
         return {}
     return {key: value for key, value in _QUICK_SETTINGS.items() if conf.get(key, None) is None}
-
-
-def totals_of(frame: DataFrame, scoring: ModelSet) -> FeedTotals:
-    """Score a frame for its totals alone. They come back as rows: Connect has no accumulators."""
-    inputs, empty = input_columns(frame, scoring), FeedTotals.empty(scoring)
-    score_batch = ship_scoring(frame.sparkSession, scoring, list(inputs), None)
-    count = FeedCounter(scoring)
-
-    def added_up(batches: Batches, add: Callable[[FeedTotals, pa.RecordBatch], object]) -> Batches:
-        totals = FeedTotals(empty)
-        for batch in batches:
-            add(totals, batch)
-        yield pa.record_batch({"totals": [pickle.dumps(totals)]})
-
-    def of_rows(totals: FeedTotals, batch: pa.RecordBatch) -> None:
-        totals.add(count(score_batch.score(score_batch.batch(batch.columns, len(batch)))))
-
-    def of_totals(totals: FeedTotals, batch: pa.RecordBatch | pa.Table) -> None:
-        for packed in batch.column(0):
-            totals.add(pickle.loads(packed.as_py()))
-
-    crossing = [*inputs.values()] or [F.lit(True)]
-    rows = frame.select(*(column.alias(f"c{n}") for n, column in enumerate(crossing)))
-    with compat.quietly():
-        by_task = rows.mapInArrow(partial(added_up, add=of_rows), "totals binary")
-        few = by_task.repartition(_MOST_TOTALS).mapInArrow(
-            partial(added_up, add=of_totals), "totals binary"
-        )
-    of_totals(whole := FeedTotals(empty), compat.to_arrow(few))
-    return whole

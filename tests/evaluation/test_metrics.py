@@ -14,9 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 import calibration
 from calibration import InputError
-from calibration.engines import NUMPY
-from calibration.measures.reliability import cells, scan
-from calibration.measures.reliability import curve as totals
+from calibration.measures.reliability import cells, measured
+from calibration.measures.states import Totals, sum_of
 
 random = np.random.default_rng(0)
 Z, U = random.normal(size=60_000), random.random(60_000)
@@ -179,14 +178,18 @@ def test_a_weight_is_a_repeated_row():
 )
 def test_totals_merged_from_any_split_equal_the_whole(rows):
     p, y, weight, part = map(np.array, zip(*rows, strict=True))
-    cell = cells.cell(p, cells.Grid(20), NUMPY)
+    cell = cells.Grid(20).cell(p)
     assert (np.diff(cell[np.argsort(p)]) >= 0).all()
 
     def of(chosen):
-        return totals.of_rows(p[chosen], weight[chosen], cell=cell[chosen], positive=y[chosen])
+        keys = {"cell": cell[chosen], "positive": y[chosen]}
+        return Totals.of(keys, cells.terms(p[chosen], weight[chosen]), p[chosen])
 
-    merged = totals.merge(pd.concat(of(part == n) for n in set(part)))
-    pd.testing.assert_frame_equal(merged, of(part >= 0))
+    def lines(totals):
+        return totals.merged().to_pandas().set_index(["cell", "positive"]).sort_index()
+
+    summed = sum_of(of(part == n) for n in set(part))
+    pd.testing.assert_frame_equal(lines(summed), lines(of(part >= 0)))
 
 
 def test_without_weights_the_interval_is_wilsons():
@@ -214,7 +217,7 @@ def test_intervals_cover_the_truth(weighted):
 
 @pytest.mark.parametrize(("case", "scans"), [("usual", 1), ("tied", 1), ("narrow elsewhere", 2)])
 def test_a_second_scan_runs_only_where_auc_needs_it(case, scans, monkeypatch):
-    calls, sort_out = [], scan._sort_out
-    monkeypatch.setattr(scan, "_sort_out", lambda *given: calls.append(1) or sort_out(*given))
+    calls, sort_out = [], measured._scan
+    monkeypatch.setattr(measured, "_scan", lambda *given: calls.append(1) or sort_out(*given))
     report(*CASES[case])
     assert len(calls) == scans

@@ -97,7 +97,7 @@ def test_scores_and_the_report_agree_on_deciles(model, last_year, this_year):
         ({"tolerance": 20}, "at most 1"),
         ({"over": "w"}, "Too many periods of 'w'"),
         ({"gate": "segments.ece<0.1"}, "there are none"),
-        ({"gate": "periods.ece<0.1"}, "there are none.\nAdd over="),
+        ({"gate": "periods.ece<0.1"}, "there are none.\nAdd `over="),
     ],
 )
 def test_bad_settings_are_refused(options, message):

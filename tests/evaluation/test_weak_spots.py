@@ -98,7 +98,7 @@ def test_the_command_finds_what_pandas_does(leafcal, model, files, drawn, tmp_pa
 
 
 def test_a_search_needs_a_model(this_year):
-    with pytest.raises(InputError, match="Give model="):
+    with pytest.raises(InputError, match="Give `model="):
         calibration.evaluate(this_year, "churned", probability="discount", search=True)
 
 

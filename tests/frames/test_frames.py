@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 import calibration
 from calibration import InputError
-from calibration.measures.reliability import queries
+from calibration.measures.reliability import scan
 
 QUICK = {"forest_params": {"n_estimators": 10}, "calibrator": "platt"}
 
@@ -205,9 +205,10 @@ def test_repeated_ids_are_allowed_for_alike(binning, spark, model, this_year):
 
 
 def test_too_many_totals_give_wider_cells(rows, model, this_year, monkeypatch):
-    monkeypatch.setattr(queries, "MOST_TOTALS", 3000)
+    monkeypatch.setattr(scan, "MOST_TOTALS", 3000)
     with pytest.warns(UserWarning, match="AUC may be off by"):
         actual = calibration.evaluate(rows, model=model)
+    monkeypatch.undo()
     expected = calibration.evaluate(this_year, model=model)
     assert_allclose(actual.table["log_loss"], expected.table["log_loss"], atol=1e-9)
 

@@ -187,7 +187,7 @@ def test_a_weight_that_only_the_events_have_is_refused():
 
 
 def test_a_mistyped_word_is_not_taken_for_a_class():
-    with pytest.raises(InputError, match="unlabelled='exlude' names no class"):
+    with pytest.raises(InputError, match="unlabelled='exlude'` names no class"):
         evaluated(book(), events(book()), unlabelled="exlude")
     assert_labels_are(book(), evaluated(book(), events(book()), unlabelled="no"))
 

@@ -63,7 +63,7 @@ def test_text_is_the_same_number_on_both_engines(spark):
     }
     texts = pd.DataFrame({"x": list(expected)})
     for frame in map(frame_of, (texts, spark.createDataFrame(texts))):
-        read = frame.select({"x": frame.number("x")}).collect()["x"]
+        read = frame.random_rows({"x": frame.number("x")}, 1.0)["x"].to_numpy()
         assert [None if math.isnan(value) else value for value in read] == [*expected.values()]
 
 

@@ -4,6 +4,7 @@ from hashlib import md5
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -246,3 +247,15 @@ def test_copies_whose_weights_differ_are_found_under_a_holdout(leafcal, tmp_path
     quick = {"calibrator": "platt", "set": "forest.params.n_estimators=5"}
     flags = {"input": tmp_path / "rows", "label": "y", "id": "id", "weight": "w", "holdout": 0.3}
     assert "check copies failed" in leafcal("train", model="m", **flags, **quick, status=2).err
+
+
+@pytest.mark.parametrize("ids", [None, "name"])
+def test_a_table_with_a_string_view_is_split_as_its_text_is(ids):
+    plain = pd.DataFrame({"name": [f"n{row // 2}" for row in range(400)], "y": 0})
+    viewed = plain.assign(
+        name=pd.arrays.ArrowExtensionArray(pa.array(plain["name"].tolist(), pa.string_view()))
+    )
+    for part, expected in zip(
+        calibration.split(viewed, 0.3, id=ids), calibration.split(plain, 0.3, id=ids), strict=True
+    ):
+        assert part["name"].tolist() == expected["name"].tolist()

@@ -12,9 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
 from calibration import InputError
-from calibration.engines import NUMPY
-from calibration.measures.reliability import cells
-from calibration.measures.reliability import curve as totals
+from calibration.measures.reliability.curve import Curve
 from calibration.report.charts import data as chart_data
 from calibration.storage.arrow import ArrowFiles
 
@@ -178,7 +176,7 @@ def test_the_page_charts_what_drives_the_model(model, this_year, tmp_path):
 
 
 def test_an_error_in_python_speaks_of_arguments():
-    with pytest.raises(InputError, match="Give model="):
+    with pytest.raises(InputError, match="Give `model="):
         calibration.evaluate(table(), "y", search=True)
 
 
@@ -187,8 +185,7 @@ def test_the_band_shows_only_how_far_rows_are_reordered(noise):
     random = np.random.default_rng(0)
     score = random.beta(1, 8, 20_000) * 0.7 + 0.15
     after = score + noise * random.normal(size=len(score))
-    keys = {"cell": cells.cell(score, cells.Grid(), NUMPY), "positive": score > 0.3}
-    curve = totals.Curve(totals.of_rows(score, np.ones(len(score)), after, **keys))
+    curve = Curve.of_rows(score, score > 0.3, np.ones(len(score)), after)
     assert_allclose(chart_data._after(curve)[2], noise, rtol=0.15, atol=1e-4)
 
 

@@ -1,17 +1,16 @@
-"""For columns of ready predictions: which they are, and whose they are."""
+"""What a table of scores that leafcal published says about itself: its ids, and its models."""
 
 import logging
 import re
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import takewhile
 
 from calibration import names
 from calibration.engines import Frame
 from calibration.errors import listed
-from calibration.names import class_columns, folded
+from calibration.names import folded
 from calibration.outcome import Outcome
-from calibration.spelling import find_class
 
 _MOST_MODEL_IDS = 100
 _FIRST_ROWS = 20_000
@@ -20,34 +19,27 @@ _LONGEST_ID = 4  # columns
 _log = logging.getLogger("leafcal")
 
 
-def columns_of(
-    present: Sequence[str], stems: Sequence[str], outcome: Outcome
-) -> dict[str, list[str]]:
-    """For each name in the report, its column, or each class's. `stems` are the user's names."""
-    if not outcome.has_several:
-        default = ["score", "probability"] if names.has(present, "score") else ["probability"]
-        return {name: [name] for name in names.find_all(present, stems or default, "probability")}
-    by_stem = {stem: class_columns(outcome.classes, stem) for stem in stems or ["probability"]}
-    if outcome.judges_several:
-        return {stem: names.find_all(present, by_stem[stem], "probability") for stem in by_stem}
-    place = find_class(outcome.positive, outcome.classes)
-    wanted = (
-        own[place] if names.has(present, own[place]) else stem for stem, own in by_stem.items()
-    )
-    return {name: [name] for name in names.find_all(present, wanted, "probability")}
-
-
 def model_ids(table: Frame, columns: Sequence[str]) -> list[str]:
-    """The models whose ids stand beside these columns, where leafcal published them."""
-    wanted = {beside(name, "model_id") for name in columns} - {*columns}
-    found: set[str] = set()
-    for name in filter(partial(names.has, wanted), table.columns):
-        ids = table.select({"id": table.key([name])}).totals(["id"], {})
-        found.update(ids.collect(most=_MOST_MODEL_IDS)["id"])
-    return sorted(value for value in found if re.fullmatch("[0-9a-f]{16}", value))
+    """Give the ids of the models that stand beside these columns of predictions."""
+    wanted = {beside(name, "model_id") for name in columns} - set(columns)
+    values: set[str] = set()
+    for name in table.columns:
+        if names.has(wanted, name):
+            values.update(table.count({"id": table.key([name])}, _MOST_MODEL_IDS)["id"])
+    return sorted(value for value in values if re.fullmatch("[0-9a-f]{16}", value))
 
 
-def published_ids(table: Frame, outcome: Outcome) -> tuple[str, ...]:
+def with_published_ids(table: Frame, outcome: Outcome) -> Outcome:
+    """Give an outcome with no ids those of the scores, unless a join's keys say otherwise."""
+    if outcome.ids or len(outcome.keys) == 1:
+        return outcome
+    ids = _published_ids(table, outcome)
+    if outcome.keys and not all(names.has(outcome.keys, name) for name in ids):
+        return outcome
+    return replace(outcome, ids=ids)
+
+
+def _published_ids(table: Frame, outcome: Outcome) -> tuple[str, ...]:
     """Give the id columns of scores that leafcal published, or none for any other table.
 
     Such scores begin with their ids, and go on with the columns that were kept. So the ids are the
@@ -56,14 +48,14 @@ def published_ids(table: Frame, outcome: Outcome) -> tuple[str, ...]:
     if not any(folded(name).endswith(("model_id", "run_date")) for name in table.columns):
         return ()
     nights = [name for name in table.columns if folded(name) == "run_date"]
-    other_roles = [*nights, outcome.label, *filter(None, [outcome.weight])]
-    columns = (name for name in table.columns if not names.has(other_roles, name))
+    other_roles = [*nights, outcome.label, outcome.weight or outcome.label]
+    columns = [name for name in table.columns if not names.has(other_roles, name)]
 
     def may_be_id(name: str) -> bool:
         is_added = folded(name).endswith(("prediction", "score", "probability"))
         return not is_added and table.family(name)[0] != "other"
 
-    first_columns = [*takewhile(may_be_id, columns)][:_LONGEST_ID]
+    first_columns = list(takewhile(may_be_id, columns[:_LONGEST_ID]))
     if not first_columns:
         return ()
     first_rows = table.first_rows([*nights, *first_columns], _FIRST_ROWS)
@@ -76,5 +68,9 @@ def published_ids(table: Frame, outcome: Outcome) -> tuple[str, ...]:
 
 
 def beside(name: str, other: str) -> str:
-    """Another column with the same prefix, or `name` itself if it is not one of leafcal's."""
+    """Name another column with the same prefix, or give `name` if it is not one of leafcal's.
+
+    >>> beside("new_probability", "model_id"), beside("rating", "model_id")
+    ('new_model_id', 'rating')
+    """
     return re.sub("(?i)(probability|score)$", other, name)

@@ -1,19 +1,22 @@
 """For `evaluate`: make sure that each prediction is set against the class that it is about."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+import pyarrow as pa
 
 from calibration import names
+from calibration.checks import Checks
 from calibration.engines import Frame
 from calibration.errors import InputError, listed, option, shown
 from calibration.jobs.evaluating.given_scores import beside
 from calibration.jobs.labelling import Tables
-from calibration.measures.labels import LabelCodes, classify
+from calibration.measures.labels import LabelCodes, class_index, classify
 from calibration.measures.reliability import ranking
 from calibration.measures.reliability.curve import Curve
+from calibration.measures.reliability.measured import Measured
+from calibration.measures.states import Totals
 from calibration.names import class_columns, folded
 from calibration.outcome import Outcome
 from calibration.scoring import Models
@@ -21,7 +24,6 @@ from calibration.settings.grades import word_for
 from calibration.spelling import class_of, meaning
 
 _CLEAR_GAIN = 7.0  # in log likelihood. Chance gives so much less than once in 1,000 runs.
-_MOST_LINES = 100_000  # of models and labels
 
 
 def turned_models(models: Models, tables: Tables, outcome: Outcome, grades: object) -> list[str]:
@@ -54,12 +56,13 @@ def turned_models(models: Models, tables: Tables, outcome: Outcome, grades: obje
 
 
 def _is_other(value: str, classes: LabelCodes, outcome: Outcome) -> bool:
-    """Whether a value surely names one of the label's classes, and not the positive one."""
+    """Say whether a value surely names one of the label's classes, and not the positive one."""
     if outcome.has_several:
-        place = class_of(value, outcome.classes)
-        return place is not None and outcome.classes[place] != classes.positive
-    own, positive = (meaning(one, literal=classes.literal) for one in (value, classes.positive))
-    return own != positive and (own in classes.forms or {own, positive} == {"0", "1"})
+        index = class_of(value, outcome.classes)
+        return index is not None and outcome.classes[index] != classes.positive
+    form = meaning(value, literal=classes.literal)
+    positive = meaning(classes.positive, literal=classes.literal)
+    return form != positive and (form in classes.forms or {form, positive} == {"0", "1"})
 
 
 def refuse_likeliest(table: Frame, column: str) -> None:
@@ -87,50 +90,80 @@ def refuse_swapped_classes(tables: Tables, stem: str, outcome: Outcome) -> None:
     table is tested by itself, as the nights may differ.
     """
     classes, present = outcome.classes, tables.rows.columns
-    own = class_columns(classes, stem)
-    clashing = {
-        place: names.find(present, own[place], "probability")
-        for place, name in enumerate(classes)
-        if [own[place]] != class_columns([name], stem) and names.has(present, own[place])
-    }
+    clashing = {}
+    for index, column in enumerate(class_columns(classes, stem)):
+        is_renamed = [column] != class_columns([classes[index]], stem)
+        if is_renamed and names.has(present, column):
+            clashing[index] = names.find(present, column, "probability")
     if not clashing:
         return
     labelled = tables.labelled()
-    models = [name for name in present if folded(name).endswith("model_id")]
-    logs = {
-        f"log{place}": labelled.math.log(labelled.number(name) + 1e-6)
-        for place, name in clashing.items()
-    }
-    keys = {"model": labelled.key(models), "label": labelled.key([outcome.label])}
-    rows = labelled.select({**keys, **logs})
-    totals = rows.totals([*keys], {name: rows[name] for name in logs})
-    sums = totals.collect(most=_MOST_LINES)
-    of_all = replace(outcome, positive=None)
-    sums["code"] = sums["label"].map(classify(labelled.tally(outcome.label), of_all).code)
+    model_ids = [name for name in present if folded(name).endswith("model_id")]
+    keys = {"model": labelled.key(model_ids), "label": labelled.key([outcome.label])}
+    names_read = list(clashing.values())
+    columns = {name: labelled.number(name) for name in names_read}
+
+    def log_likelihoods(batch: pa.Table) -> Totals:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            logs = {name: np.log(np.asarray(batch[name]) + 1e-6) for name in names_read}
+        sums = {name: np.nan_to_num(values, neginf=0) for name, values in logs.items()}
+        return Totals.of({"model": batch["model"], "label": batch["label"]}, sums)
+
+    totals = labelled.fold(keys | columns, log_likelihoods)
+    if totals is None:
+        return
+    sums = totals.merged().to_pandas()
+    sums["class"] = [class_index(label or None, outcome) for label in sums["label"]]
     for _, of_model in sums.groupby("model"):
-        fit = of_model.groupby("code")[[*logs]].sum().reindex(clashing, fill_value=0)
-        for one, other in combinations(clashing, 2):
-            lead = fit[f"log{other}"] - fit[f"log{one}"]
-            if lead[one] - lead[other] > _CLEAR_GAIN:
+        fit = of_model.groupby("class")[names_read].sum().reindex(clashing, fill_value=0)
+        for first, second in combinations(clashing, 2):
+            lead = fit[clashing[second]] - fit[clashing[first]]
+            if lead[first] - lead[second] > _CLEAR_GAIN:
                 raise InputError(
-                    f"The columns {listed([clashing[one], clashing[other]])} fit the labels better "
-                    f"the other way round. Only their places tell "
-                    f"{listed([classes[one], classes[other]])} apart.\n"
+                    f"The columns {listed([clashing[first], clashing[second]])} fit the labels "
+                    f"better the other way round. Only their places tell "
+                    f"{listed([classes[first], classes[second]])} apart.\n"
                     f"Give {option('classes')} in the model's order. If the nights have "
                     "models with different orders, evaluate each model's by themselves."
                 )
 
 
-def refuse_other_class(curves: Mapping[str, Curve], positive: object) -> None:
+def require_sure_columns(classes: Sequence[str], present: Sequence[str], stem: str) -> None:
+    """Refuse published scores with a column that the label's own `classes` do not explain."""
+    held = [name for name in present if folded(name).startswith(folded(f"{stem}_"))]
+    explained = {folded(class_columns([name], stem)[0]) for name in classes}
+    unsure = [name for name in held if folded(name) not in explained]
+    if len(held) > 2 and unsure:
+        raise InputError(
+            f"The labels do not tell which class {listed(unsure)} is for.\n"
+            f"List all of the classes with {option('classes')}, in the model's order."
+        )
+
+
+def check_curves(measured: Measured, tables: Tables, checks: Checks, *, is_published: bool) -> None:
+    """Refuse what only the totals show: a class with no labels, or the wrong positive.
+
+    Where the positive is a plain yes, only scores that leafcal published can be about the other.
+    """
+    query, positive = measured.query, measured.classes.positive
+    if query.outcome.judges_several:
+        curves = [measured.whole[name] for name in query.class_curves(query.judged[0])]
+        shares = [curve.expected.sum() / curve.mass.sum() for curve in curves]
+        tables.check_classes(dict(zip(query.outcome.classes, shares, strict=True)), checks)
+    elif is_published or meaning(positive) != "1":
+        for name in query.judged:
+            _refuse_other_class(name, measured.whole[name], positive)
+
+
+def _refuse_other_class(name: str, curve: Curve, positive: object) -> None:
     """Refuse a column that ranks backwards, and would fit the labels far better as 1 minus it."""
-    for name, curve in curves.items():
-        if not curve.weight.sum(axis=1).all():
-            continue
-        gain = (curve.weight[0] - curve.weight[1]) @ curve.logits()
-        in_rows = gain * curve.mass.sum() / curve.weight_squared.sum()
-        if in_rows > _CLEAR_GAIN and ranking.auc(curve) < 0.5:
-            raise InputError(
-                f"Column {shown(name)} looks like the probability of the class other than "
-                f"{shown(positive)}: its AUC is {ranking.auc(curve):.2f}.\n"
-                f"Name that class with {option('positive')}, or evaluate 1 minus the column."
-            )
+    if not curve.weight.sum(axis=1).all():
+        return
+    gain = (curve.weight[0] - curve.weight[1]) @ curve.logits()
+    gain_in_rows = gain * curve.mass.sum() / curve.weight_squared.sum()
+    if gain_in_rows > _CLEAR_GAIN and ranking.auc(curve) < 0.5:
+        raise InputError(
+            f"Column {shown(name)} looks like the probability of the class other than "
+            f"{shown(positive)}: its AUC is {ranking.auc(curve):.2f}.\n"
+            f"Name that class with {option('positive')}, or evaluate 1 minus the column."
+        )

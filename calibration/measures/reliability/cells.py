@@ -1,71 +1,103 @@
-"""The fine cells of the prediction over which totals are kept.
+"""The fine cells of the prediction, and the sums that are kept for each.
 
-A cell's number never falls as the prediction rises. The formula is written once, over a few
-operations that numpy and Spark both round exactly alike, so the two agree to the last row.
+A cell's number never falls as the prediction rises. So the cells' totals give the ranking of the
+rows, but for the order within a cell, and any coarser bins.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
-from calibration.engines import Arithmetic
-
-# Cells on each side of 0.5. Near even odds a cell is 1/2048 of a logit wide: narrow enough
-# for one scan on usual scores, and few enough for Spark's hash table to stay in the CPU's cache.
+# Cells on each side of 0.5. Near even odds a cell is 1/2048 of a logit wide, which is narrow
+# enough for one scan on usual scores.
 FINE = 2**15
-# A further scan cuts a crowded cell into at most this many. Three fit in a 64-bit number.
+# A further scan cuts a crowded cell into at most this many parts. Three cuts fit in 64 bits.
 PARTS = 2**15
 MOST_CUTS = 3
 
 
+class Cut(NamedTuple):
+    """Cuts some rising `cells` into equal parts, which start at `low` and are `1 / scale` wide."""
+
+    cells: np.ndarray
+    low: np.ndarray
+    scale: np.ndarray
+
+    def apply(self, cell: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """Give each row's new cell. Those that stay whole are renumbered too."""
+        if not len(self.cells):
+            return cell * PARTS
+        index = np.searchsorted(self.cells, cell).clip(max=len(self.cells) - 1)
+        scale = np.where(self.cells[index] == cell, self.scale[index], 0.0)
+        part = np.clip((prediction - self.low[index]) * scale, 0, PARTS - 1)
+        return cell * PARTS + part.astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Grid:
-    """How one scan cuts the predictions.
+    """How one scan divides predictions into cells.
 
     Cells never straddle an edge of `uniform_bins` equal bins, nor one of the rising `bounds`.
-    Each of `cuts` lists cells to be cut again, into equal parts, as (column, cell, low, scale).
+    `cuts` has, for each further scan, a `Cut` by the name of each curve.
     """
 
     uniform_bins: int = 1
     resolution: int = FINE
-    cuts: tuple[pd.DataFrame, ...] = ()
+    cuts: tuple[Mapping[str, Cut], ...] = ()
     bounds: tuple[float, ...] = ()
 
+    def cell(self, prediction: np.ndarray, curve: str = "") -> np.ndarray:
+        """Give the cell of each prediction in [0, 1].
 
-def tail(prediction: Any, math: Arithmetic) -> Any:
-    """The distance to the nearer of 0 and 1. Summing this keeps rare events' precision."""
-    return math.least(prediction, 1.0 - prediction)
+        Cells are even in the 16th root of the odds. That is close to their logarithm over any
+        range that matters, but it is bounded, and every machine rounds a square root alike.
+        """
+        near = tail(prediction)
+        root = np.sqrt(np.sqrt(np.sqrt(np.sqrt(near / (1.0 - near)))))
+        step = (root * self.resolution).astype(np.int64)
+        cell = np.where(prediction > 0.5, 2 * self.resolution + 1 - step, step)
+        cell += uniform_bin(prediction, self.uniform_bins)
+        if self.bounds:
+            cell += np.searchsorted(self.bounds, prediction)
+        for cuts in self.cuts:
+            cell = cuts[curve].apply(cell, prediction)
+        return cell
 
 
-def uniform_bin(prediction: Any, n_bins: int, math: Arithmetic) -> Any:
+def tail(prediction: np.ndarray) -> np.ndarray:
+    """Give the distance to the nearer of 0 and 1. Summing this keeps rare events' precision."""
+    return np.minimum(prediction, 1.0 - prediction)
+
+
+def uniform_bin(prediction: np.ndarray, n_bins: int) -> np.ndarray:
     """Number equal bins as scikit-learn does: an edge of `linspace` belongs to the lower bin.
 
-    >>> from calibration.engines import NUMPY
-    >>> import numpy as np
-    >>> uniform_bin(np.array([0.0, 0.1, 0.1000001, 1.0]), 10, NUMPY).tolist()
+    >>> uniform_bin(np.array([0.0, 0.1, 0.1000001, 1.0]), 10).tolist()
     [0, 0, 1, 9]
     """
     # From the nearest inner edge, one comparison decides.
-    edge = math.least(math.floor(prediction * n_bins + 0.5), n_bins - 1)
-    return edge - math.where((prediction <= edge * (1.0 / n_bins)) & (prediction > 0), 1, 0)
+    edge = np.minimum((prediction * n_bins + 0.5).astype(np.int64), n_bins - 1)
+    is_below = (prediction <= edge * (1.0 / n_bins)) & (prediction > 0)
+    return edge - is_below
 
 
-def cell(prediction: Any, grid: Grid, math: Arithmetic) -> Any:
-    """The cell of a prediction in [0, 1], before any cut.
+def terms(
+    prediction: np.ndarray, weight: np.ndarray | None, after: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """Give what each row adds to its cell's sums. With no weight, `Curve` derives the rest.
 
-    The 16th root of the odds is close to their logarithm over any range that matters, but it is
-    bounded, and square roots are exact and far quicker than the JVM's logarithm.
+    `after` is the row's second prediction where it has two, to be drawn against its first.
     """
-    near = tail(prediction, math)
-    root = math.sqrt(math.sqrt(math.sqrt(math.sqrt(near / (1.0 - near)))))
-    step = math.floor(root * grid.resolution)
-    across = math.where(prediction > 0.5, 2 * grid.resolution + 1 - step, step)
-    number = across + uniform_bin(prediction, grid.uniform_bins, math)
-    return number + math.count_below(grid.bounds, prediction) if grid.bounds else number
-
-
-def cut(number: Any, prediction: Any, low: Any, scale: Any, math: Arithmetic) -> Any:
-    """A cell's number after a cut. `scale` is 0 for a cell that stays whole."""
-    part = math.floor((prediction - low) * scale)
-    return number * PARTS + math.where(part < 0, 0, math.where(part < PARTS, part, PARTS - 1))
+    near = tail(prediction)
+    sums = {"tail": near, "tail_squared": near * near}
+    if after is not None:
+        sums |= {"after": after, "after_squared": after * after}
+    if weight is None:
+        return sums
+    return {name: weight * term for name, term in sums.items()} | {
+        "weight": weight,
+        "weight_squared": weight * weight,
+        "variance": weight * weight * near * (1.0 - near),
+    }

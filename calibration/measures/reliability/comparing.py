@@ -1,92 +1,102 @@
 """Two columns on the same rows: is the difference in log loss, or in AUC, more than chance?
 
 The differences come from each column's own totals. Their variance needs each row under both
-columns, so a second scan looks up the row's *influence* on each figure, and adds up the squares of
-the differences. Where ids repeat, it adds up each id's differences before it squares them.
+columns, so it comes from the scan's `UnitSample`, which is all of a small table. It is the sum of
+the squared differences between the units' *influences* on each figure.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import TypedDict
 
 import numpy as np
-import pandas as pd
 from scipy.special import stdtrit
 
 from calibration.measures.reliability import losses, ranking
-from calibration.measures.reliability.cells import Grid
 from calibration.measures.reliability.curve import Curve
+from calibration.measures.reliability.measured import Measured
+from calibration.measures.reliability.query import Rows
+from calibration.measures.unit_sample import Units
 
-FIGURES = ("log_loss", "auc")
-POWERS = (2, 4)
-METRICS = (
-    *(f"{figure}_{part}" for figure in FIGURES for part in ("difference", "low", "high")),
-    "recalibrated_log_loss_difference",
-)
 _ROUNDING = 1e-9  # a difference in log loss that proves nothing, however steady
 
 
-@dataclass(frozen=True)
-class Influences:
-    """For some columns, by their places in the query: a table with a row for each cell.
+class Comparison(TypedDict):
+    """A later column minus the first, with 95% intervals. An undefined figure is None."""
 
-    Its columns are `cell`, and `FIGURE0` and `FIGURE1` for a negative and a positive row.
-    """
-
-    grid: Grid
-    tables: Mapping[int, pd.DataFrame]
-
-    @classmethod
-    def of(cls, curves: Mapping[int, Curve], grid: Grid) -> Self:
-        return cls(grid, {place: _table(curve) for place, curve in curves.items()})
-
-
-def _table(curve: Curve) -> pd.DataFrame:
-    with np.errstate(invalid="ignore", divide="ignore"):
-        found = (losses.loss_influence(curve), np.nan_to_num(ranking.auc_influence(curve)))
-    columns = {
-        f"{figure}{label}": influence[label]
-        for figure, influence in zip(FIGURES, found, strict=True)
-        for label in (0, 1)
-    }
-    return pd.DataFrame({"cell": curve.cell, **columns})
+    first: str
+    second: str
+    log_loss_difference: float | None
+    log_loss_low: float | None
+    log_loss_high: float | None
+    auc_difference: float | None
+    auc_low: float | None
+    auc_high: float | None
+    recalibrated_log_loss_difference: float | None
+    better: str | None
 
 
-def compare(curves: Mapping[str, Curve], moments: np.ndarray) -> list[dict[str, Any]]:
-    """Set each later column against the first.
-
-    `moments` is later columns x `FIGURES` x `POWERS`: the sums of the differences' powers.
-    """
-    first, *later = curves
-    found, left = [], {name: losses.recalibrated_log_loss(curves[name]) for name in curves}
-    for second, of_pair in zip(later, moments, strict=True):
-        loss, auc = _figures(curves[second]) - _figures(curves[first])
-        of_loss, of_auc = (_margin(curves[first], *sums) for sums in of_pair)
-        entry: dict[str, Any] = {"first": first, "second": second}
-        entry |= _with_interval("log_loss", loss, of_loss) | _with_interval("auc", auc, of_auc)
-        rest = left[second] - left[first]
-        entry["recalibrated_log_loss_difference"] = float(rest) if np.isfinite(rest) else None
-        is_clear = abs(loss) > max(of_loss, _ROUNDING) and curves[first].rows.sum() > 1
-        found.append(entry | {"better": (second if loss < 0 else first) if is_clear else None})
-    return found
+METRICS = tuple(Comparison.__annotations__)[2:-1]
 
 
-def _margin(curve: Curve, squares: float, fourth_powers: float) -> float:
-    """Half of a 95% interval. The variance may rest on few events, or on few heavy units."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        sizes = [*ranking.independent_rows(curve), 3 * squares**2 / fourth_powers]
-    size = max(float(np.nanmin(sizes)), 2.0)
-    return float(stdtrit(size - 1, 0.975) * np.sqrt(squares * size / (size - 1)))
+def compare(measured: Measured) -> list[Comparison]:
+    """Set each later judged column against the first. Log loss decides which is `better`."""
+    query = measured.query
+    first, *later = query.judged
+    if not later:
+        return []
+    units, sampled = Units(measured.sample), measured.sampled_curves()
+    weight = Rows(query, measured.sample.rows).weight
+    figures, influences = {}, {}
+    for name in query.judged:
+        curve = measured.whole[query.own_class_curve(name)]
+        prediction, label = sampled[query.own_class_curve(name)]
+        by_cell = np.array([losses.loss_influence(curve), ranking.auc_influence(curve)])
+        influences[name] = weight * by_cell[:, label, curve.index_of(prediction)]
+        figures[name] = _figures(curve)
+
+    curve, comparisons = measured.whole[query.own_class_curve(first)], []
+    for second in later:
+        loss, auc, recalibrated = figures[second] - figures[first]
+        on_loss, on_auc = influences[second] - influences[first]
+        loss_margin, auc_margin = _margin(curve, units, on_loss), _margin(curve, units, on_auc)
+        better = None
+        if abs(loss) > max(loss_margin, _ROUNDING) and curve.rows.sum() > 1:
+            better = second if loss < 0 else first
+        comparisons.append(
+            Comparison(
+                first=first,
+                second=second,
+                log_loss_difference=_finite(loss),
+                log_loss_low=_finite(loss - loss_margin),
+                log_loss_high=_finite(loss + loss_margin),
+                auc_difference=_finite(auc),
+                auc_low=_finite(auc - auc_margin),
+                auc_high=_finite(auc + auc_margin),
+                recalibrated_log_loss_difference=_finite(recalibrated),
+                better=better,
+            )
+        )
+    return comparisons
 
 
 def _figures(curve: Curve) -> np.ndarray:
+    """Give the log loss, AUC, and the log loss that Platt scaling would leave."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.array([losses.log_loss(curve) / curve.mass.sum(), ranking.auc(curve)])
+        loss, auc = losses.log_loss(curve) / curve.mass.sum(), ranking.auc(curve)
+    return np.array([loss, auc, losses.recalibrated_log_loss(curve)])
 
 
-def _with_interval(figure: str, difference: float, margin: float) -> dict[str, float | None]:
-    values = {"difference": difference, "low": difference - margin, "high": difference + margin}
-    return {
-        f"{figure}_{name}": float(value) if np.isfinite(value) else None
-        for name, value in values.items()
-    }
+def _margin(curve: Curve, units: Units, influence: np.ndarray) -> float:
+    """Give half of a 95% interval, from each sampled row's influence on a difference.
+
+    The variance may rest on few events, or on few heavy units, so the interval takes Student's t.
+    """
+    of_units = np.bincount(units.unit, units.sample.stands_for * influence * units.total(influence))
+    variance = max(of_units.sum(), 0.0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        sizes = [*ranking.independent_rows(curve), 3 * variance**2 / (of_units @ of_units)]
+    size = max(float(np.nanmin(sizes)), 2.0)
+    return float(stdtrit(size - 1, 0.975) * np.sqrt(variance * size / (size - 1)))
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None

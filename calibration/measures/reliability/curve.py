@@ -1,87 +1,101 @@
-"""Totals per cell and label: sums that add up across partitions, days and segments."""
+"""One column's totals in one group of rows, from which all of a report's figures come."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from calibration.calibrators import logistic
-from calibration.engines import NUMPY, Arithmetic
 from calibration.logits import logit
 from calibration.measures.reliability import cells
-from calibration.measures.reliability.repeats import NEAREST, DesignEffects
+from calibration.measures.states import Totals
 
-SUMS = (
-    *("rows", "weight", "tail", "tail_squared", "weight_squared", "variance"),
-    *("after", "after_squared"),
-)
+NEAREST = 1e-9  # to 0 or 1, that a prediction counts as where its logit is needed
+Edges = Mapping[str, np.ndarray]  # the inner edges of each of a column's binnings
 
 
-def terms(prediction: Any, weight: Any, after: Any, math: Arithmetic) -> dict[str, Any]:
-    """What one row adds to each sum but `rows`. With no weight, some follow from the others.
+@dataclass(frozen=True)
+class DesignEffects:
+    """By how much repeated ids multiply a curve's variances. repeats.py measures them.
 
-    `after` is the row's second prediction where it has two, to be drawn against its first.
+    Attributes:
+        level: For the sum of the residuals.
+        slope: For their trend along the logit.
+        rank: For AUC.
+        unit_rows: The number of rows in the unit of a usual row.
+        by_bin: For the residuals in each bin of the `edges`, by the binning's name.
     """
-    near = cells.tail(prediction, math)
-    plain = {"tail": near, "tail_squared": near * near}
-    if after is not None:
-        plain |= {"after": after, "after_squared": after * after}
-    if weight is None:
-        return plain
-    return {name: weight * term for name, term in plain.items()} | {
-        "weight": weight,
-        "weight_squared": weight * weight,
-        "variance": weight * weight * near * (1.0 - near),
-    }
 
+    level: float = 1.0
+    slope: float = 1.0
+    rank: float = 1.0
+    unit_rows: float = 1.0
+    edges: Edges = field(default_factory=dict)
+    by_bin: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-def merge(totals: pd.DataFrame, keys: Sequence[str] = ("cell", "positive")) -> pd.DataFrame:
-    """Add up totals that share their keys. `low` and `high` are the extreme predictions."""
-    how = {name: "sum" for name in SUMS if name in totals} | {"low": "min", "high": "max"}
-    return totals.groupby(list(keys), sort=True, dropna=False).agg(how).reset_index()
-
-
-def of_rows(
-    prediction: np.ndarray, weight: np.ndarray, after: np.ndarray | None = None, **keys: Any
-) -> pd.DataFrame:
-    """The totals of rows in memory, by the given keys."""
-    sums = terms(prediction, weight, after, NUMPY) | {"low": prediction, "high": prediction}
-    return merge(pd.DataFrame(keys | sums).assign(rows=1), list(keys))
+    def at(self, binning: str, prediction: np.ndarray) -> np.ndarray:
+        """Give the effect in the bin that holds each prediction."""
+        if binning not in self.edges:
+            return np.ones(len(prediction))
+        return self.by_bin[binning][np.searchsorted(self.edges[binning], np.nan_to_num(prediction))]
 
 
 class Curve:
-    """One group's totals as arrays over its cells, in rising order. All figures start here.
+    """One group's totals as arrays over its cells, in rising order.
 
-    Arrays of shape (2, cells) hold the negative rows' total and then the positive rows'.
+    `rows`, `weight`, `weight_squared`, `tail` and `tail_squared` have the shape (2, cells): the
+    negative rows' total, and then the positive rows'. The others have one value for each cell:
+    its `low` and `high` prediction, its whole weight (`mass`), and its `expected` positives.
     """
 
-    def __init__(self, totals: pd.DataFrame) -> None:
-        if "weight" not in totals:
-            rows, variance = totals["rows"], totals["tail"] - totals["tail_squared"]
-            totals = totals.assign(weight=rows, weight_squared=rows, variance=variance)
-        self.cell, place = np.unique(totals["cell"].to_numpy(), return_inverse=True)
-        slot = place + len(self.cell) * totals["positive"].to_numpy(dtype=np.int64)
+    def __init__(self, lines: pa.Table, positive: np.ndarray) -> None:
+        """Add up lines of `Totals` that have a `cell`, and the sums of `cells.terms`."""
+        self.cell, index = np.unique(np.asarray(lines["cell"]), return_inverse=True)
+        slot = index + len(self.cell) * positive.astype(np.int64)
 
         def by_label(name: str) -> np.ndarray:
-            summed = np.bincount(slot, totals[name].to_numpy(dtype=float), 2 * len(self.cell))
+            summed = np.bincount(slot, np.asarray(lines[name], float), 2 * len(self.cell))
             return summed.reshape(2, -1)
 
-        self.rows, self.weight = by_label("rows"), by_label("weight")
+        self.rows = by_label("rows")
         self.tail, self.tail_squared = by_label("tail"), by_label("tail_squared")
-        self.weight_squared, self._variance = by_label("weight_squared"), by_label("variance")
-        self.after = [by_label(name).sum(axis=0) for name in SUMS[-2:] if name in totals]
+        if "weight" in lines.column_names:
+            self.weight, self.weight_squared = by_label("weight"), by_label("weight_squared")
+            self._variance = by_label("variance")
+        else:
+            self.weight = self.weight_squared = self.rows
+            self._variance = self.tail - self.tail_squared
+        self.after = []  # the weighted sums of a second prediction, and of its square
+        if "after" in lines.column_names:
+            self.after = [by_label("after").sum(axis=0), by_label("after_squared").sum(axis=0)]
         self.low, self.high = np.full(len(self.cell), np.inf), np.full(len(self.cell), -np.inf)
-        np.minimum.at(self.low, place, totals["low"].to_numpy())
-        np.maximum.at(self.high, place, totals["high"].to_numpy())
+        np.minimum.at(self.low, index, np.asarray(lines["low"]))
+        np.maximum.at(self.high, index, np.asarray(lines["high"]))
         self.is_upper = self.high > 0.5
         self.mass = self.weight.sum(axis=0)
-        # The sum of weighted predictions.
         self.expected = np.where(self.is_upper, self.weight - self.tail, self.tail).sum(axis=0)
-        # Replaced where ids repeat.
-        self.effects = DesignEffects()
+        self.effects = DesignEffects()  # replaced where ids repeat
         # The usual weights of a negative and a positive, where they differ. See thinning.py.
         self.class_weights: np.ndarray | None = None
+
+    @classmethod
+    def of_rows(
+        cls,
+        prediction: np.ndarray,
+        positive: np.ndarray,
+        weight: np.ndarray,
+        after: np.ndarray | None = None,
+    ) -> Self:
+        """Make the curve of clean rows in memory. Its cells suit 20 uniform bins."""
+        keys = {"positive": positive, "cell": cells.Grid(20).cell(prediction)}
+        lines = Totals.of(keys, cells.terms(prediction, weight, after), prediction).merged()
+        return cls(lines, np.asarray(lines["positive"]))
+
+    def index_of(self, prediction: np.ndarray) -> np.ndarray:
+        """Give the index of the cell that holds each of some of the curve's own predictions."""
+        return np.searchsorted(self.high, prediction).clip(max=len(self.high) - 1)
 
     @property
     def variance(self) -> np.ndarray:
@@ -105,18 +119,18 @@ class Curve:
         return np.asarray(self.class_weights @ [prediction, 1 - prediction])
 
     def logits(self) -> np.ndarray:
-        """Of each cell's mean prediction."""
+        """Give the logit of each cell's mean prediction."""
         near = np.maximum(self.tail.sum(axis=0) / self.mass, NEAREST)
         return np.where(self.is_upper, -1, 1) * logit(near, 0.0)
 
     def odds_factor(self) -> float:
-        """What the odds must be multiplied by to make the level right."""
+        """Give what the odds must be multiplied by to make the level right."""
         if not self.weight.sum(axis=1).all():
             return 1.0
         _, shift = logistic.fit([], self.weight[1] / self.mass, self.mass, self.logits())
         return float(np.exp(shift))
 
     def mean_logit(self) -> float:
-        """Weighted by what each cell can tell about the level."""
+        """Give the cells' mean logit, weighted by what each can tell about the level."""
         information = (self.tail - self.tail_squared).sum(axis=0)
         return float(information @ self.logits() / information.sum()) if information.any() else 0.0

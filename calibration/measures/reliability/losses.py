@@ -74,4 +74,4 @@ def recalibrated_log_loss(curve: Curve) -> float:
         return np.nan
     if len(curve.cell) == 1:  # only rounding tells these predictions apart
         return float(entr(weight / weight.sum()).sum())
-    return logistic.rescaled_loss(x, positive, weight) / weight.sum()
+    return logistic.rescaled_loss(x[None], positive[None], weight) / weight.sum()

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from calibration.engines import NUMPY
-from calibration.measures.reliability import bins, cells, losses, ranking
-from calibration.measures.reliability import curve as totals
+from calibration.measures.reliability import bins, losses, ranking
 from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.verdict import CHANCE
 
@@ -185,13 +183,8 @@ def metrics(curve: Curve, table: pd.DataFrame) -> Metrics:
 
 def of_rows(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Metrics:
     """The figures for clean rows in memory, with 20 uniform bins."""
-    curve = _curve(prediction, label, weight)
+    curve = Curve.of_rows(prediction, label, weight)
     return metrics(curve, bins.bins(curve, 20, "uniform"))
-
-
-def _curve(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Curve:
-    cell = cells.cell(prediction, cells.Grid(20), NUMPY)
-    return Curve(totals.of_rows(prediction, weight, cell=cell, positive=label))
 
 
 def of_classes(likeliest: Metrics, own: Curve, classes: Sequence[Curve]) -> Metrics:
@@ -210,6 +203,6 @@ def of_rows_of_classes(prediction: np.ndarray, label: np.ndarray, weight: np.nda
     is_right = prediction.argmax(axis=0) == label.argmax(axis=0)
     return of_classes(
         of_rows(prediction.max(axis=0), is_right, weight),
-        _curve((prediction * label).sum(axis=0), np.ones(len(weight), bool), weight),
-        [_curve(*pair, weight) for pair in zip(prediction, label, strict=True)],
+        Curve.of_rows((prediction * label).sum(axis=0), np.ones(len(weight), bool), weight),
+        [Curve.of_rows(*pair, weight) for pair in zip(prediction, label, strict=True)],
     )

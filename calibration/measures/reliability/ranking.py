@@ -28,8 +28,11 @@ def auc_of_cells(weight: np.ndarray) -> float:
 
 
 def auc_influence(curve: Curve) -> np.ndarray:
-    """How far a row of weight 1 moves AUC, by label and cell."""
-    return (placements(curve.weight) - auc(curve)) / curve.weight.sum(axis=1, keepdims=True)
+    """Give how far a row of weight 1 moves AUC, by label and cell; 0 if there is only one class."""
+    class_weight = curve.weight.sum(axis=1, keepdims=True)
+    if not class_weight.all():
+        return np.zeros_like(curve.weight)
+    return (placements(curve.weight) - auc(curve)) / class_weight
 
 
 def independent_rows(curve: Curve) -> np.ndarray:

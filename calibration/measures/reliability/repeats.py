@@ -6,98 +6,145 @@ multiplied. It is 6 where each row stands six times, and near 1 for unrelated ro
 units may all lie in one bin, grade or slice, so each of those has its own. A segment with
 quantile or logit bins of its own takes that of the whole table's nearest bin.
 
-In a large table the sums come from a sample: rows are drawn, and bring their whole units. So large
-units, which matter most, are sure to be taken. Each counts by one over its chance (Horvitz and
-Thompson 1952).
+The sums come from the scan's `UnitSample`, which is all of a small table. Where it has only a few
+units of a segment, bin or slice, the effect is at least that of the group around it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-NEAREST = 1e-9  # to 0 or 1, that a prediction counts as where its logit is needed
-WHOLE = "whole"  # the binning with no edges
-Edges = Mapping[str, np.ndarray]  # the inner edges of each binning of one column
-_SQUARES = ("level", "mixed", "slope", "rank")
+from calibration.logits import logit
+from calibration.measures.reliability import ranking, segments
+from calibration.measures.reliability.curve import NEAREST, Curve, DesignEffects, Edges
+from calibration.measures.reliability.measured import Group, Measured
+from calibration.measures.reliability.query import Rows
+from calibration.measures.unit_sample import SampledRows, Units
+
+_FEW_UNITS = 20
 
 
-def row_terms(
-    prediction: Any, logit: Any, label: Any, weight: Any, influence: Any
-) -> dict[str, Any]:
-    """What a row adds to its unit's sums, in numpy or in Spark. `influence` is that on AUC."""
-    residual = weight * (label - prediction)
-    terms = {"residual": residual, "tilted": residual * logit, "influence": influence}
-    variance = weight * weight * prediction * (1.0 - prediction)
-    return terms | _squares(**terms) | {"variance": variance}
+def unit_terms(units: Units, residual: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
+    """Give what each sampled row adds to the sums that `design_effect` takes.
 
-
-def unit_terms(sums: Any, rows: Any) -> dict[str, Any]:
-    """What a unit of so many rows adds to the totals, from its `sums` of `row_terms`."""
-    of_unit = _squares(sums["residual"], sums["tilted"], sums["influence"])
+    `variance` is that of the row's residual, if its prediction is true.
+    """
+    stands_for, others = units.sample.stands_for, units.size - 1
     return {
-        **{f"unit_{name}": of_unit[name] for name in _SQUARES},
-        **{name: sums[name] for name in (*_SQUARES, "variance")},
-        **{f"crowded_{name}": (rows - 1) * sums[name] for name in ("level", "rank", "variance")},
+        "row_squares": stands_for * residual**2,
+        "unit_squares": stands_for * residual * units.total(residual),
+        "crowded_squares": stands_for * others * residual**2,
+        "row_variance": stands_for * variance,
+        "crowded_variance": stands_for * others * variance,
+        "units": 1 / units.size,
     }
 
 
-def _squares(residual: Any, tilted: Any, influence: Any) -> dict[str, Any]:
-    products = (residual * residual, residual * tilted, tilted * tilted, influence * influence)
-    return dict(zip(_SQUARES, products, strict=True))
+def design_effect(sums: pd.DataFrame, if_few_units: float | np.ndarray = 1.0) -> np.ndarray:
+    """Give the design effect of each line of sums of `unit_terms`.
 
-
-def design_effect(totals: Any, name: str = "level") -> Any:
-    """From totals of `unit_terms`. It is never below 1, which would claim more than rows show.
-
-    Large units that happen to have no event have small residuals, and would pass for light ones.
-    So their rows' correlation is also applied to the variance that the predictions expect.
+    It is never below 1, which would claim more than the rows show. Large units that happen to have
+    no event have small residuals, and would pass for light ones. So their rows' correlation is
+    also applied to the variance that the predictions expect.
     """
     with np.errstate(invalid="ignore", divide="ignore"):
-        correlation = (totals[f"unit_{name}"] - totals[name]) / totals[f"crowded_{name}"]
-        correlation = np.where(totals[f"crowded_{name}"] > 0, np.minimum(correlation, 1.0), 0.0)
-        expected = 1 + correlation * totals["crowded_variance"] / totals["variance"]
-        return np.fmax(np.fmax(totals[f"unit_{name}"] / totals[name], expected), 1.0)
+        seen = sums["unit_squares"] / sums["row_squares"]
+        correlation = (sums["unit_squares"] - sums["row_squares"]) / sums["crowded_squares"]
+        correlation = np.where(sums["crowded_squares"] > 0, np.minimum(correlation, 1.0), 0.0)
+        expected = 1 + correlation * sums["crowded_variance"] / sums["row_variance"]
+    least = np.where(sums["units"] < _FEW_UNITS, if_few_units, 1.0)
+    return np.asarray(np.fmax(np.fmax(seen, expected), least))
 
 
-@dataclass(frozen=True)
-class DesignEffects:
-    """For one column in one group."""
+class _RowFigures(NamedTuple):
+    """The sampled rows in one curve. `influence` is on AUC, and `top` is the top of the cell."""
 
-    level: float = 1.0
-    slope: float = 1.0
-    rank: float = 1.0
-    unit_rows: float = 1.0  # in the unit of a usual row
-    edges: Edges = field(default_factory=dict)
-    by_bin: Mapping[str, np.ndarray] = field(default_factory=dict)
+    residual: np.ndarray
+    variance: np.ndarray
+    influence: np.ndarray
+    logit: np.ndarray
+    top: np.ndarray
 
-    @classmethod
-    def of(cls, totals: pd.DataFrame, edges: Edges, mean_logit: float) -> Self:
-        """`totals` has the keys `binning` and `bin`, and the sums of `unit_terms`."""
-        sums = totals.groupby(["binning", "bin"]).sum(numeric_only=True)
-        whole = sums.loc[WHOLE, 0]
 
-        def about_the_mean(prefix: str) -> float:
-            level, mixed, slope, _ = (whole[prefix + name] for name in _SQUARES)
-            return slope - 2 * mean_logit * mixed + mean_logit**2 * level
+def allow_for_repeats(measured: Measured, edges: Mapping[str, Edges]) -> None:
+    """Give every curve its design effects, overall and in the bins of its `edges`."""
+    sample = measured.sample
+    weight = Rows(measured.query, sample.rows).weight
+    segmentations = [measured.groups[:1]]
+    for by in measured.query.by:
+        segmentations.append([group for group in measured.groups if group.columns == by])
+    indices = [_group_index(sample, groups) for groups in segmentations]
 
-        has_spread = about_the_mean("") > 1e-9 * whole["slope"]
-        return cls(
-            level=float(design_effect(whole)),
-            rank=float(design_effect(whole, "rank")),
-            slope=max(about_the_mean("unit_") / about_the_mean(""), 1.0) if has_spread else 1.0,
-            unit_rows=1 + whole["crowded_variance"] / (whole["variance"] or np.inf),
+    for name, (prediction, label) in measured.sampled_curves().items():
+        whole = measured.whole[name]
+        cell = whole.index_of(prediction)
+        figures = _RowFigures(
+            residual=weight * (label - prediction),
+            variance=weight**2 * prediction * (1 - prediction),
+            influence=weight * ranking.auc_influence(whole)[label, cell],
+            logit=logit(prediction.clip(NEAREST, 1 - NEAREST), 0.0),
+            top=whole.high[cell],
+        )
+        for groups, index in zip(segmentations, indices, strict=True):
+            curves = [group.curves[name] for group in groups]
+            _set_effects(curves, index, sample, figures, edges[name], whole.effects)
+
+
+def _group_index(sample: SampledRows, groups: Sequence[Group]) -> np.ndarray:
+    """Give each sampled row's index among the groups of one segmentation."""
+    index = np.zeros(len(sample.rows), np.int64)
+    if groups[0].columns:
+        rows = segments.by_segment(sample.rows, groups[0].columns)
+        for number, group in enumerate(groups):
+            index[rows.get(group.values, [])] = number
+    return index
+
+
+def _set_effects(
+    curves: Sequence[Curve],
+    group: np.ndarray,
+    sample: SampledRows,
+    rows: _RowFigures,
+    edges: Edges,
+    of_table: DesignEffects,
+) -> None:
+    """Set the effects of the curves of one segmentation. `group` is each row's index among them."""
+    if sample.is_complete:
+        of_table = DesignEffects()
+    units, n_groups = Units(sample, group), len(curves)
+    of_level = _sums(unit_terms(units, rows.residual, rows.variance), group, n_groups)
+    of_rank = _sums(unit_terms(units, rows.influence, rows.variance), group, n_groups)
+    level, rank = design_effect(of_level, of_table.level), design_effect(of_rank, of_table.rank)
+    unit_rows = 1 + (of_level["crowded_variance"] / of_level["row_variance"]).fillna(0.0)
+
+    centred = rows.logit - np.array([curve.mean_logit() for curve in curves])[group]
+    of_slope = _sums(unit_terms(units, rows.residual * centred, rows.variance), group, n_groups)
+    uncentred = np.bincount(group, sample.stands_for * (rows.residual * rows.logit) ** 2, n_groups)
+    has_spread = of_slope["row_squares"] > 1e-9 * uncentred
+    slope = np.where(has_spread, of_slope["unit_squares"] / of_slope["row_squares"], 1.0)
+    slope = np.maximum(slope, np.where(of_slope["units"] < _FEW_UNITS, of_table.slope, 1.0))
+
+    by_bin = {}
+    for binning, inner_edges in edges.items():
+        n_bins = len(inner_edges) + 1
+        index = group * n_bins + np.searchsorted(inner_edges, rows.top)
+        terms = unit_terms(Units(sample, index), rows.residual, rows.variance)
+        if_few_units = 1.0 if sample.is_complete else np.repeat(level, n_bins)
+        effects = design_effect(_sums(terms, index, n_groups * n_bins), if_few_units)
+        by_bin[binning] = effects.reshape(n_groups, n_bins)
+
+    for number, curve in enumerate(curves):
+        curve.effects = DesignEffects(
+            level=float(level[number]),
+            slope=float(slope[number]),
+            rank=float(rank[number]),
+            unit_rows=float(unit_rows[number]),
             edges=edges,
-            by_bin={
-                name: np.asarray(design_effect(sums.loc[name].reindex(range(len(inner) + 1))))
-                for name, inner in edges.items()
-            },
+            by_bin={binning: effects[number] for binning, effects in by_bin.items()},
         )
 
-    def at(self, binning: str, prediction: np.ndarray) -> np.ndarray:
-        """The effect in the bin that holds each prediction."""
-        if binning not in self.edges:
-            return np.ones(len(prediction))
-        return self.by_bin[binning][np.searchsorted(self.edges[binning], np.nan_to_num(prediction))]
+
+def _sums(terms: Mapping[str, np.ndarray], group: np.ndarray, n_groups: int) -> pd.DataFrame:
+    return pd.DataFrame({name: np.bincount(group, term, n_groups) for name, term in terms.items()})

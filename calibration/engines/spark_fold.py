@@ -1,0 +1,89 @@
+"""Add up a state over a Spark DataFrame, with only what Spark Connect offers.
+
+Each task adds up the states of its own batches, and sends the sum on as rows. A shuffle brings
+those of 64 tasks together, and a second brings all of theirs to one task. So the driver gets one
+state, whatever the table's size, and a task that is run again counts once.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from calibration.classic.shipping import ship_code
+from calibration.engines import BATCH_ROWS
+from calibration.measures.states import State, sum_of
+from calibration.spark import compat
+from calibration.spark.settings import overriding
+
+Batches = Iterator[pa.RecordBatch]
+_BATCH_BYTES = 2**24
+_TASKS_TOGETHER = 64
+# Spark hands Python 10,000 rows at a time. So a state travels in pieces that are small enough for
+# that, however many states there are, and however large.
+_PIECE_BYTES, _PIECES = 2**12, "index long, piece binary"
+# Spark 4 measures a batch after every row unless this is its largest int, which makes a fold five
+# times as slow. A batch is then bounded by its rows alone, as in Spark 3.5.
+_BYTE_LIMIT, _NO_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1)
+
+
+def fold(
+    table: DataFrame, columns: Mapping[str, Column], state_of: Callable[[pa.Table], State]
+) -> State | None:
+    """Run `Frame.fold`. A limit in bytes that the user has set for Arrow's batches stays."""
+    session = table.sparkSession
+    ship_code(session)
+    # Plain names go through Python: a dot in one would break mapInArrow.
+    rows = table.select([column.alias(f"c{n}") for n, column in enumerate(columns.values())])
+    hints = {_BYTE_LIMIT: _NO_LIMIT} if session.conf.get(_BYTE_LIMIT, None) is None else {}
+    with compat.quietly(), overriding(session, hints):
+        pieces = rows.mapInArrow(partial(_add_up_rows, state_of, list(columns)), _PIECES)
+        for receiver in (F.floor(F.col("task") / _TASKS_TOGETHER), F.lit(0)):
+            pieces = pieces.withColumn("task", F.spark_partition_id()).repartition(receiver)
+            pieces = pieces.sortWithinPartitions("task", "index")
+            pieces = pieces.mapInArrow(_add_up_states, _PIECES)
+        pickled = b"".join(compat.to_arrow(pieces)["piece"].to_pylist())
+    return pickle.loads(pickled) if pickled else None
+
+
+def _add_up_rows(
+    state_of: Callable[[pa.Table], State], names: list[str], batches: Batches
+) -> Batches:
+    tables = (table.rename_columns(names) for table in _enlarged(batches) if len(table))
+    return _in_pieces(sum_of(map(state_of, tables)))
+
+
+def _add_up_states(batches: Batches) -> Batches:
+    """Add up the states whose pieces come in, task by task and in order."""
+    pieces = (piece for batch in batches for piece in batch.to_pylist())
+    by_task = (of_task for _, of_task in groupby(pieces, itemgetter("task")))
+    states = (pickle.loads(b"".join(map(itemgetter("piece"), of_task))) for of_task in by_task)
+    return _in_pieces(sum_of(states))
+
+
+def _enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Join Spark's small batches, until they have `BATCH_ROWS` or 16 MB."""
+    waiting, n_rows, n_bytes = [], 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        n_rows += len(batch)
+        n_bytes += batch.nbytes
+        if n_rows >= BATCH_ROWS or n_bytes >= _BATCH_BYTES:
+            yield pa.Table.from_batches(waiting).combine_chunks()
+            waiting, n_rows, n_bytes = [], 0, 0
+    if waiting:
+        yield pa.Table.from_batches(waiting).combine_chunks()
+
+
+def _in_pieces(state: object) -> Batches:
+    """Pickle a state into rows of `_PIECES`. None gives no rows."""
+    pickled = b"" if state is None else pickle.dumps(state, protocol=5)
+    for first in range(0, len(pickled), _BATCH_BYTES):
+        starts = range(first, min(first + _BATCH_BYTES, len(pickled)), _PIECE_BYTES)
+        pieces = [pickled[start : start + _PIECE_BYTES] for start in starts]
+        yield pa.record_batch({"index": starts, "piece": pieces})

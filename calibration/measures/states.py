@@ -1,0 +1,103 @@
+"""States that add up: all that leafcal learns from a whole table is a sum over its batches.
+
+A function gives the state of one Arrow batch, and `+` joins two states in any order. An engine's
+`fold` adds them up, and the figures come from the sum. Each state has a limit to its size.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from calibration.features.columns import as_arrow, distinct_values
+
+
+class Additive(Protocol):
+    """Anything that can be a state."""
+
+    def __add__(self, other: Self, /) -> Self: ...
+
+
+State = TypeVar("State", bound=Additive)
+Name = TypeVar("Name")
+
+
+def sum_of(states: Iterable[State]) -> State | None:
+    """Add up states one at a time, or give None if there are none."""
+    total = None
+    for state in states:
+        total = state if total is None else total + state
+    return total
+
+
+class States(dict[Name, State]):
+    """Several states by name, which add up name by name. A batch may lack some of the names."""
+
+    def __add__(self, other: Self) -> Self:
+        summed = type(self)({**self, **other})
+        for name in self.keys() & other.keys():
+            summed[name] = self[name] + other[name]
+        return summed
+
+
+@dataclass(frozen=True)
+class Totals:
+    """A group-by that adds up: the `rows` and some sums for each combination of the `keys`.
+
+    Adding only stacks the `lines`, until they have doubled. So a large state is not grouped again
+    for every batch. `n_groups` is the number of groups that there are at least.
+
+    >>> first = Totals.of({"plan": ["a", "b", "a"]}, {"fee": [1, 2, 3]})
+    >>> (first + Totals.of({"plan": ["b"]}, {"fee": [5]})).merged().to_pydict()
+    {'plan': ['a', 'b'], 'rows': [2, 2], 'fee': [4, 7]}
+    """
+
+    keys: tuple[str, ...]
+    lines: pa.Table
+    n_groups: int
+
+    @classmethod
+    def of(
+        cls,
+        keys: Mapping[str, np.ndarray | pa.Array],
+        sums: Mapping[str, np.ndarray] | None = None,
+        ranged: np.ndarray | None = None,
+    ) -> Self:
+        """Group some rows. With `ranged`, each group also has its `low` and `high` value."""
+        n_rows = len(next(iter(keys.values())))
+        columns = {**keys, "rows": np.ones(n_rows, np.int64), **(sums or {})}
+        if ranged is not None:
+            columns |= {"low": ranged, "high": ranged}
+        lines = _grouped(pa.table(columns), tuple(keys))
+        return cls(tuple(keys), lines, len(lines))
+
+    def __add__(self, other: Self) -> Self:
+        lines = pa.concat_tables([self.lines, other.lines])
+        n_groups = max(self.n_groups, other.n_groups)
+        if len(lines) > 2 * n_groups:
+            lines = _grouped(lines, self.keys)
+            n_groups = len(lines)
+        return type(self)(self.keys, lines, n_groups)
+
+    def merged(self) -> pa.Table:
+        """Give one line for each group."""
+        if len(self.lines) == self.n_groups:
+            return self.lines
+        return _grouped(self.lines, self.keys)
+
+
+def _grouped(lines: pa.Table, keys: tuple[str, ...]) -> pa.Table:
+    names = [name for name in lines.column_names if name not in keys]
+    ways = [(name, {"low": "min", "high": "max"}.get(name, "sum")) for name in names]
+    grouped = lines.group_by(list(keys), use_threads=False).aggregate(ways)
+    return grouped.rename_columns([*keys, *names])
+
+
+def factorize(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, list[object]]:
+    """Give each row's index among a column's distinct values, and those. NaN becomes None."""
+    encoded = as_arrow(column).dictionary_encode(null_encoding="encode")
+    values = [None if pd.isna(value) else value for value in distinct_values(encoded.dictionary)]
+    return np.asarray(encoded.indices), values

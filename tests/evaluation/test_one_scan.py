@@ -1,0 +1,85 @@
+"""`evaluate` reads and scores each row once, and a fold counts each row once."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark import TaskContext
+from pyspark.sql import functions as F
+
+import calibration
+from calibration.engines import frame_of
+from calibration.measures.states import Totals
+from calibration.parts.scorer import Scorer
+
+QUICK = {"forest_params": {"n_estimators": 5}, "calibrator": "platt", "id": "customer_id"}
+GRADES = "A=0.1,B=0.3,C=1"
+
+
+@pytest.fixture(scope="module")
+def runs(model, last_year, this_year):
+    """By case, a table in which each id stands twice, and the options of its report."""
+    twice = pd.concat([this_year, this_year], ignore_index=True)
+    rival = calibration.train(last_year, "churned", **QUICK)
+    plans = calibration.train(last_year, "plan", classes="all", **QUICK)
+    both = {"old": model, "new": rival}
+    return twice, {
+        "one model": {"model": model},
+        "a comparison": {"model": both, "grades": GRADES},
+        "segments and periods": {"model": model, "by": ["plan", "autopay"], "over": "lines"},
+        "several classes": {"model": plans},
+    }
+
+
+CASES = ["one model", "a comparison", "segments and periods", "several classes"]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_pandas_scores_each_row_once(case, runs, monkeypatch):
+    table, options = runs[0], runs[1][case]
+    scored, predict = [], Scorer.predict
+
+    def counting(self, values, n_rows, *rest):
+        scored.append(n_rows)
+        return predict(self, values, n_rows, *rest)
+
+    monkeypatch.setattr(Scorer, "predict", counting)
+    calibration.evaluate(table, **options)
+    assert sum(scored) == len(table) * (2 if case == "a comparison" else 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_spark_reads_and_scores_each_row_once(case, runs, spark):
+    """Reading the id, the label or a feature counts a row. The look at segments reads none."""
+    table, options = runs[0], runs[1][case]
+    label = "plan" if case == "several classes" else "churned"
+    rows, counters = spark.createDataFrame(table), []
+    for name in ("customer_id", label, "support_calls"):
+        counters.append(spark.sparkContext.accumulator(0))
+
+        def counted(value, counter=counters[-1]):
+            counter.add(1)
+            return value
+
+        kind = rows.schema[name].dataType
+        # A deterministic function is run only in the scans that read its column.
+        rows = rows.withColumn(name, F.udf(counted, kind, useArrow=False)(name))
+    report = calibration.evaluate(rows, **options)
+    assert [counter.value for counter in counters] == [len(table)] * 3
+    expected = calibration.evaluate(table, **options)
+    pd.testing.assert_frame_equal(report.table, expected.table, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_a_fold_adds_up_many_tasks_and_large_states(spark):
+    frame = frame_of(spark.range(300_000, numPartitions=70))
+
+    def state_of(batch):
+        values = np.asarray(batch["a.b"])
+        task = np.full(len(values), TaskContext.get().partitionId())
+        return Totals.of({"value": values, "task": task})
+
+    lines = frame.fold({"a.b": frame.raw("id")}, state_of).merged().to_pandas()
+    assert sorted(lines["value"]) == list(range(300_000))
+    assert (lines["rows"].max(), lines["task"].nunique()) == (1, 70)
+    assert frame_of(spark.range(0)).fold({"a.b": F.col("id")}, state_of) is None
