@@ -14,7 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 import calibration
 from calibration import InputError
-from calibration.measures.reliability import cells, measured
+from calibration.engines.pandas import PandasFrame
+from calibration.measures.reliability import cells
 from calibration.measures.states import Totals, sum_of
 
 random = np.random.default_rng(0)
@@ -217,7 +218,7 @@ def test_intervals_cover_the_truth(weighted):
 
 @pytest.mark.parametrize(("case", "scans"), [("usual", 1), ("tied", 1), ("narrow elsewhere", 2)])
 def test_a_second_scan_runs_only_where_auc_needs_it(case, scans, monkeypatch):
-    calls, sort_out = [], measured._scan
-    monkeypatch.setattr(measured, "_scan", lambda *given: calls.append(1) or sort_out(*given))
+    calls, fold = [], PandasFrame.fold
+    monkeypatch.setattr(PandasFrame, "fold", lambda *given: calls.append(1) or fold(*given))
     report(*CASES[case])
     assert len(calls) == scans

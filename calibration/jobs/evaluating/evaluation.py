@@ -206,6 +206,8 @@ class Evaluation:
             marks=predicted.marks,
             turned=frozenset(predicted.columns[name][0] for name in turned_names),
             grade_bounds={name: grades.uppers[:-1] for name, grades in subject.grades.items()},
+            # With a sample, a model never scores a small table again for the sake of AUC.
+            keeps_sample=bool(self.models or self.outcome.units or len(predicted.judged) > 1),
         )
 
     def _labelled(self, tables: Tables, add_scores: AddScores | None, models: ModelSet) -> Frame:

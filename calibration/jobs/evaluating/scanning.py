@@ -78,9 +78,8 @@ def search(
 ) -> list[WeakSpot]:
     """Score the rows again with their slices, and give each model's weak spots, worst first."""
     _log.info("Searching the features for weak spots")
-    query, codes = replace(measured.query, by=(), marks={}), measured.classes.code
-    if not measured.has_repeats:
-        query = replace(query, outcome=replace(query.outcome, ids=(), keys=()))
+    query = replace(measured.query, by=(), marks={}, keeps_sample=measured.has_repeats)
+    codes = measured.classes.code
     reported = {column: name for name, column in query.read_curves.items()}
     runs, searches = [], []
     for run in scoring.runs:

@@ -1,7 +1,7 @@
 """Scan a table, refuse what must stop a run, and make the curves of the whole and its segments.
 
-One scan is nearly always enough. There is another where the totals are too many to keep, with
-wider cells; or where distinct predictions crowd a cell so that AUC is in doubt, with finer ones.
+One scan is usually enough. There is another where the totals are too many to keep, with wider
+cells; or where distinct predictions crowd the cells so that AUC is in doubt, with finer ones.
 """
 
 import logging
@@ -151,20 +151,32 @@ def measure(fold: Fold, query: Query, grid: Grid) -> Measured:
         grid = replace(grid, resolution=grid.resolution // 8)
         measured = _scan(fold, query, grid)
 
-    whole = measured.groups[0]
+    whole, groups = measured.groups[0], measured.groups
     while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
-        cuts = _cuts(measured.groups)
+        cuts = _cuts(groups)
         if cuts is None:
             break
-        _log.info("Many predictions lie close together: scanning again, for an exact AUC")
         grid = replace(grid, cuts=(*grid.cuts, cuts))
-        finer = _scan(fold, query, grid)
+        finer = _scan_again(fold, measured, grid)
         if finer is None:
             break
-        measured = finer
+        groups = finer
         if _cuts([whole]):  # cuts for a segment's sake leave the whole table's figures as they are
-            whole = finer.groups[0]
-    return replace(measured, groups=[whole, *measured.groups[1:]])
+            whole = groups[0]
+    return replace(measured, groups=[whole, *groups[1:]])
+
+
+def _scan_again(fold: Fold, measured: Measured, grid: Grid) -> list[Group] | None:
+    """Give the groups under a finer grid. A table that the sample holds whole is not read again."""
+    query = replace(measured.query, marks={}, keeps_sample=False)
+    state_of = partial(Scanned.of, query, grid)
+    if measured.query.keeps_sample and measured.sample.is_complete:
+        scanned: Scanned | None = state_of(measured.sample.rows)
+    else:
+        _log.info("Many predictions lie close together: scanning again, for an exact AUC")
+        scanned = fold(state_of)
+    assert scanned
+    return _groups(scanned, query, measured.classes)
 
 
 def _scan(fold: Fold, query: Query, grid: Grid) -> Measured | None:
@@ -192,12 +204,9 @@ def _scan(fold: Fold, query: Query, grid: Grid) -> Measured | None:
         raise _no_rows(label_rows.total(), excluded)
     _refuse_weightless_class(code, fault, rows, query)
 
-    if scanned.cells is None:
+    groups = _groups(scanned, query, classes)
+    if groups is None:
         return None
-    lines = {key: totals.merged() for key, totals in scanned.cells.items()}
-    if sum(map(len, lines.values())) > scan.MOST_TOTALS:
-        return None
-    groups = _groups(lines, query, _curve_codes(query, classes))
     scanned = replace(scanned, cells=None)  # the curves have them now
     assumed = label_rows[labels.ASSUMED_NEGATIVE]
     return Measured(query, scanned, groups, classes, dict(excluded), assumed)
@@ -248,13 +257,17 @@ def _refuse_weightless_class(
             )
 
 
-def _groups(
-    totals: Mapping[scan.CurveBy, pa.Table], query: Query, codes: Mapping[object, int]
-) -> list[Group]:
-    """Make the curves of the whole table, and then of each segment."""
+def _groups(scanned: Scanned, query: Query, classes: labels.LabelCodes) -> list[Group] | None:
+    """Make the curves of the whole table and of each segment, unless the totals are too many."""
+    if scanned.cells is None:
+        return None
+    merged = {key: totals.merged() for key, totals in scanned.cells.items()}
+    if sum(map(len, merged.values())) > scan.MOST_TOTALS:
+        return None
+    codes = _curve_codes(query, classes)
     whole: dict[str, Curve] = {}
     of_segments: dict[tuple[str, ...], dict[segments.Values, dict[str, Curve]]] = {}
-    for (name, by), lines in totals.items():
+    for (name, by), lines in merged.items():
         positive = codes_of(lines["label"], codes)
         if name not in whole:
             whole[name] = Curve(lines, positive)

@@ -46,6 +46,7 @@ class Query:
         marks: The table's column of `SeenMarks`, by the name of each model that has one.
         turned: The table's columns that predict the other class, and so count as 1 minus that.
         grade_bounds: The inner bounds of the grades, by each name that has some.
+        keeps_sample: Whether the scan keeps a `UnitSample`. Ids and comparisons need one.
     """
 
     columns: Mapping[str, Sequence[str]]
@@ -56,6 +57,7 @@ class Query:
     marks: Mapping[str, str] = field(default_factory=dict)
     turned: frozenset[str] = frozenset()
     grade_bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    keeps_sample: bool = False
 
     @property
     def segment_columns(self) -> list[str]:

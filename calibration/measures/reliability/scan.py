@@ -34,7 +34,7 @@ class Scanned:
             `("migration", NAME)` their grades `from` the first prediction `to` this one.
         cells: The sums of `cells.terms` by segment, `label` and `cell`. None once there are more
             than `MOST_TOTALS`.
-        sample: Some rows with their whole units, if there are ids or columns to compare.
+        sample: Some rows with their whole units, if the query asks for them.
     """
 
     counts: States[tuple[str, str], Totals]
@@ -51,8 +51,8 @@ class Scanned:
 
         rows = rows.filter((faults == 0) & rows.has_label())
         counts.update(_counts_by_label(rows))
-        is_sampled = bool(query.outcome.units) or len(query.judged) > 1
-        return cls(counts, States(_cell_totals(rows, grid)), rows.sample() if is_sampled else None)
+        sample = rows.sample() if query.keeps_sample else None
+        return cls(counts, States(_cell_totals(rows, grid)), sample)
 
     def __add__(self, other: Self) -> Self:
         by_cell, sample = None, None

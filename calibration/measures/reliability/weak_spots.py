@@ -104,7 +104,7 @@ class Searched:
         sums = {
             search.name: search.by_slice(rows, search.terms(rows, codes)) for search in searches
         }
-        return cls(States(sums), rows.sample() if query.outcome.units else None)
+        return cls(States(sums), rows.sample() if query.keeps_sample else None)
 
     def __add__(self, other: Self) -> Self:
         sample = self.sample + other.sample if self.sample and other.sample else None
