@@ -18,11 +18,13 @@ from calibration.features import Feature, as_arrow, take_columns
 from calibration.features.columns import LocalTable, column_names
 from calibration.jobs.labelling import found_if_present, present_ids_and_keys
 from calibration.jobs.lazy_score import ids_of
+from calibration.measures import gates
 from calibration.measures.drift.features import FEATURE_METRICS, FeatureDrift, FeedUnits, percent
+from calibration.measures.drift.feed import check_feed
 from calibration.measures.drift.ids import check_ids
-from calibration.measures.drift.slips import check_feed
 from calibration.measures.drift.summary import CLASS_METRICS, METRICS, ModelDrift
 from calibration.measures.drift.totals import DriftTotals, FeedCounter, FeedTotals
+from calibration.measures.gates import Gate
 from calibration.measures.sample import Sample
 from calibration.measures.states import States
 from calibration.measures.units import unit_codes
@@ -32,8 +34,6 @@ from calibration.parts.spread import evenly_by_weight
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction
 from calibration.scoring.requested import model_set
-from calibration.settings import gates
-from calibration.settings.gates import Gate
 from calibration.settings.groups import ColumnOptions
 
 _SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000

@@ -23,14 +23,14 @@ from calibration.errors import InputError, counted, first_line, option, shown
 from calibration.jobs import drift, reading, routing
 from calibration.jobs.lazy_score import ids_of, kept_columns
 from calibration.jobs.session import JobSession, on_callers_session
+from calibration.measures import gates
 from calibration.measures.drift.summary import summary_page
+from calibration.measures.gates import Gate
 from calibration.parts import ModelParts
 from calibration.scoring import ALONE, Models, ModelSet, by_name
 from calibration.scoring.requested import model_set
-from calibration.settings import gates
 from calibration.settings.commands import InputOptions, ModelOptions, ReadingOptions, TableOptions
 from calibration.settings.declaring import Flag, declare, fill, required, with_run_date
-from calibration.settings.gates import Gate
 from calibration.settings.groups import ColumnOptions, RowOptions
 from calibration.settings.types import Names
 from calibration.spark.columns import holds_only

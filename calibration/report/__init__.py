@@ -11,7 +11,7 @@ import pandas as pd
 from calibration import storage
 from calibration.measures.reliability.bins import GRADE_COLUMNS
 from calibration.measures.reliability.measured import MIGRATION_COLUMNS
-from calibration.report.finding import Finding
+from calibration.report.assessment import Finding
 from calibration.report.findings import Findings
 from calibration.report.folder import (
     METRICS,

@@ -10,7 +10,7 @@ from calibration.measures.reliability import metrics, ranking
 from calibration.measures.reliability.measured import Group, Measured
 from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.verdict import Verdict, judge
-from calibration.report.finding import Finding, Segment
+from calibration.report.assessment import Finding, Segment
 from calibration.report.findings import Findings
 from calibration.report.headline import verdict_on_classes
 

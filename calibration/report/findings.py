@@ -9,6 +9,7 @@ import pandas as pd
 from calibration.checks import Checks
 from calibration.display import Page, exclusions, figures
 from calibration.errors import counted, listed, option, shown
+from calibration.measures import gates
 from calibration.measures.labels import assumed_class
 from calibration.measures.reliability import bins, periods, ranking
 from calibration.measures.reliability.comparing import Comparison
@@ -18,8 +19,8 @@ from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.verdict import Verdict
 from calibration.measures.reliability.weak_spots import WeakSpot
 from calibration.parts import ModelParts
+from calibration.report.assessment import Finding, Segment
 from calibration.report.charts.data import PlotData, is_skewed
-from calibration.report.finding import Finding, Segment
 from calibration.report.headline import (
     Sections,
     contest,
@@ -28,7 +29,6 @@ from calibration.report.headline import (
     searched,
     verdict,
 )
-from calibration.settings import gates
 from calibration.settings.grades import Grades
 from calibration.settings.groups import BINS, ReportOptions
 

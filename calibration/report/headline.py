@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from calibration.display import figure
 from calibration.errors import counted, listed
 from calibration.measures.reliability.verdict import Verdict
-from calibration.report.finding import Finding
+from calibration.report.assessment import Finding
 
 _Segments = Sequence[tuple[str, Finding]]
 _HEADLINES = {

@@ -9,9 +9,9 @@ from calibration.measures.reliability.metrics import CLASS_METRICS, MAIN_METRICS
 from calibration.measures.reliability.verdict import CHANCE, Verdict
 from calibration.parts.description import model_page, most_important, settings_of
 from calibration.report import documents
+from calibration.report.assessment import Finding
 from calibration.report.charts.curves import after_against_before, overview, roc_and_gains, trend
 from calibration.report.charts.style import COLOURS, Picture
-from calibration.report.finding import Finding
 from calibration.report.findings import Findings
 
 _EXCLUDED = {

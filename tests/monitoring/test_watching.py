@@ -9,12 +9,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import calibration
+from calibration.measures import gates
 from calibration.measures.drift.features import FeedUnits
 from calibration.measures.drift.summary import ModelDrift
 from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.scoring.batches import BatchFunction
 from calibration.scoring.requested import model_set
-from calibration.settings import gates
 from calibration.settings.groups import ColumnOptions
 
 ROOT = Path(__file__).parents[2]

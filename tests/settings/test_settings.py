@@ -10,7 +10,7 @@ from calibration import InputError
 from calibration.cli import yaml_file
 from calibration.cli.commands import JOBS
 from calibration.cli.gathering import KEYS, Settings
-from calibration.settings import gates
+from calibration.measures import gates
 
 
 def from_file(text, *assignments, command="train", **flags):

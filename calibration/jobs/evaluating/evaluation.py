@@ -18,6 +18,7 @@ from calibration.jobs.evaluating import given_scores, predictions, scanning, whi
 from calibration.jobs.evaluating.predictions import Predictions
 from calibration.jobs.labelling import Tables
 from calibration.jobs.lazy_score import with_scores
+from calibration.measures import gates
 from calibration.measures.reliability import bins, comparing, metrics, ranking, segments
 from calibration.measures.reliability.measured import Measured
 from calibration.measures.reliability.query import Query
@@ -27,7 +28,6 @@ from calibration.report import Report
 from calibration.report.classes import ClassFindings
 from calibration.report.findings import Findings, Subject
 from calibration.scoring import ALONE, Models, ModelSet
-from calibration.settings import gates
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ReportOptions
 

@@ -9,11 +9,11 @@ from calibration.checks import FailedCheck
 from calibration.display import Page, figure, figures
 from calibration.errors import counted
 from calibration.measures.drift.features import MAXIMA, FeatureDrift, FeedUnits, psi
-from calibration.measures.drift.slips import check_feed
+from calibration.measures.drift.feed import check_feed
 from calibration.measures.drift.totals import DriftTotals
+from calibration.measures.gates import Gate
 from calibration.names import folded
 from calibration.parts import ModelParts
-from calibration.settings.gates import Gate
 
 METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA, "repeated_id_share")
 CLASS_METRICS = ("mean_probability", "psi")

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from calibration.display import figure
 from calibration.errors import counted
+from calibration.report.assessment import Finding, Segment
 from calibration.report.charts.data import PlotData
 from calibration.report.charts.style import (
     COLOURS,
@@ -23,7 +24,6 @@ from calibration.report.charts.style import (
     series,
     tidy,
 )
-from calibration.report.finding import Finding, Segment
 
 _IN_THE_BACKGROUND = {"color": "#c4c4c4", "linewidth": 0.7}
 
