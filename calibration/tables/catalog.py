@@ -61,6 +61,7 @@ def folder_of_output(session: SparkSession, name: str) -> str | None:
 
 
 def _looking_up(session: SparkSession, name: str) -> AbstractContextManager[None]:
+    """Turn what the catalog says against a table's name into an `InputError`."""
     return connectors.blaming(session, name, f"Cannot use the table {name}", "Check the name.")
 
 
@@ -73,6 +74,8 @@ def quoted(name: str) -> str:
 
 def as_ddl(schema: T.StructType, between: str = " ") -> str:
     """Spell columns as CREATE TABLE takes them. Names are quoted where need be, nested ones too.
+
+    `between` parts a name from its type.
 
     >>> inner = T.StructType().add("1", T.DateType())
     >>> as_ddl(T.StructType().add("id", T.LongType()).add("a b", inner))

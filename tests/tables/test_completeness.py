@@ -90,24 +90,22 @@ def test_only_the_chosen_partitions_count(name, found):
 
 
 @pytest.mark.parametrize(
-    ("names", "late", "is_partial"),
+    ("late", "is_partial"),
     [
-        (["a.parquet"], ["b.parquet", "_SUCCESS!"], True),
-        (["a.parquet", "gone.parquet"], [], True),
-        (["a.parquet"], ["b.parquet"], False),  # files land one by one, and no job commits them
+        (["b.parquet", "_SUCCESS!"], True),
+        (["b.parquet"], False),  # files land one by one, and no job commits them
     ],
 )
 def test_a_job_that_commits_while_spark_lists_is_noticed(
-    names, late, is_partial, found, tmp_path, monkeypatch
+    late, is_partial, found, tmp_path, monkeypatch
 ):
     def list_and_then_commit(frame):
         paths = files_of(frame)
         lay_out(tmp_path, late)
-        (tmp_path / "gone.parquet").unlink(missing_ok=True)
         return paths
 
     monkeypatch.setattr("calibration.tables.read.listing.files_of", list_and_then_commit)
-    assert (WRITING in found(names)) == is_partial
+    assert (WRITING in found(["a.parquet"])) == is_partial
 
 
 def test_a_catalog_table_a_view_and_a_dataframe_are_looked_into(spark, tmp_path):

@@ -18,6 +18,7 @@ from pyspark.sql import SparkSession
 import calibration
 from calibration import InputError
 from calibration.spark.settings import overriding
+from calibration.tables.catalog import as_ddl
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.read import read
 
@@ -336,3 +337,17 @@ def test_json_lines_are_not_cut_to_their_first(source):
 def test_zstd(source):
     packed = pa.compress(b"x\n1\n", "zstd", asbytes=True)
     assert source({"a.csv.zst": packed}).frame.collect() == [(1,)]
+
+
+@pytest.mark.parametrize("path", ["", "_rows.csv"])
+def test_an_input_of_hidden_files_alone_names_them(path, source):
+    with pytest.raises(InputError, match=r"no data files, only '_rows\.csv'"):
+        source({"_rows.csv": ROWS}, path)
+
+
+def test_spark_reads_back_the_columns_that_the_catalog_is_given(spark):
+    columns = (
+        "`a b` decimal(9,2), `1` timestamp_ntz, `x``y` map<string,array<struct<`p.q`:int,r:date>>>"
+    )
+    schema = spark.createDataFrame([], columns).schema
+    assert spark.createDataFrame([], as_ddl(schema)).schema == schema

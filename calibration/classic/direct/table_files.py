@@ -119,6 +119,7 @@ def _scan(
 
 
 def _footers(table: DataFrame, paths: Sequence[str]) -> list[Footer]:
+    """Read the footers of a table's files, all of which must be plain Parquet."""
     try:
         footers, _ = FooterReader(table.sparkSession, Location("", "parquet")).read_all(paths)
     except (DamagedFileError, OSError) as error:

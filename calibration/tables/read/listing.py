@@ -98,7 +98,7 @@ def list_files(session: SparkSession, location: Location, where: str | None) -> 
         refusals.refuse_table_among([*contents.files, *contents.unread])
     if roots.paths != paths[:1]:  # a file that is named alone is meant, whatever its name
         refusals.refuse_backups(contents.files)
-    to_read = [file.path for file in contents.files] or paths[-1:]
+    to_read = chosen or paths[-1:]
     return Listing(session, location, roots, to_read, contents, partitioning, values, table_folder)
 
 
@@ -108,6 +108,7 @@ def files_of(frame: DataFrame) -> list[str]:
 
 
 def _load(session: SparkSession, reader: DataFrameReader, paths: Collection[str]) -> DataFrame:
+    """Have Spark list and load exactly these files and folders."""
     with overriding(session, _FEW_TASKS):
         return reader.load(sorted(map(literal, paths)))
 
@@ -121,8 +122,9 @@ def _listed_by_spark(session: SparkSession, location: Location, roots: Roots) ->
         return paths
     if location.filters_files:
         raise InputError(f"No file of {location.path} is left to read.\nCheck input.options.")
-    hidden = [entry.name for entry in folders.of_path(location, roots, [], skipped=()).unread]
-    only = f", only {listed(hidden)}" if hidden else ""
+    entries = [*roots.entries, *folders.of_path(location, roots, [], skipped=()).unread]
+    hidden = [entry.name for entry in entries if is_hidden(entry.name)]
+    only = f", only {listed(hidden)}, which Spark takes for hidden" if hidden else ""
     raise InputError(
         f"The input {location.path} holds no data files{only}.\n"
         "Check the feed that writes it, and whether it has finished."
@@ -130,6 +132,7 @@ def _listed_by_spark(session: SparkSession, location: Location, roots: Roots) ->
 
 
 def _format(location: Location, first_file: str) -> str:
+    """Give the format that is set, or else that of the path's ending or the first file's."""
     if first_file.lower().endswith((".xls", ".xlsx", ".ods", ".zip")):
         raise InputError(f"{first_file} is a workbook or an archive.\nSave its table as CSV.")
     return location.format or format_of(location.path) or format_of(first_file) or "parquet"
@@ -143,6 +146,7 @@ class _Partition(NamedTuple):
     values: tuple[str, ...] = ()
 
     def lies_like(self, other: "_Partition") -> bool:
+        """Whether both are partitions of one table, by the same keys."""
         has_same_keys = "/".join(self.keys).lower() == "/".join(other.keys).lower()
         return has_same_keys and self.table_folder == other.table_folder
 

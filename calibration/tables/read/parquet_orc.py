@@ -137,6 +137,7 @@ class TypedFiles:
 
 
 def _read_footers(listing: Listing, flaws: Flaws) -> list[Footer]:
+    """Read the listed files' footers, and warn of the files that the options skip."""
     reader = FooterReader(listing.session, listing.location)
     footers, skipped = reader.read_all(listing.paths, listing.folders.files)
     if not footers:

@@ -112,6 +112,7 @@ class Partitioning:
         return {folders[row.pop(_INDEX)]: row for row in to_arrow(table).to_pylist()}
 
     def _texts_in(self, folder: str) -> list[str | None]:
+        """Give the text of each column in a folder's path, or None."""
         in_path = values_in(folder)
         return [in_path.get(names.folded(column.name)) for column in self.columns]
 
@@ -129,6 +130,7 @@ def values_in(path: str) -> dict[str, str | None]:
 
 
 def _as_spark_reads(text: str) -> str:
+    """Decode the percent signs of a folder's name as Spark does, each to one character."""
     return unquote(text, encoding="latin-1")
 
 

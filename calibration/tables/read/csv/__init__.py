@@ -92,6 +92,7 @@ def _drop_extra_columns(group: FileGroup, in_path: list[str], expected: Expected
 
 
 def _merged_columns(groups: Sequence[FileGroup], expected: ExpectedColumns) -> list[_MergedColumn]:
+    """Give every column of any file, with the forms that it has in all of them."""
     merged: dict[str, _MergedColumn] = {}
     for group in groups:
         for key, column in group.columns.items():

@@ -51,8 +51,8 @@ def failed_check(
         file_format = format_of(entries[0].name)
     file_format = file_format or "parquet"
 
-    if folders.changed:
-        return _unfinished(f"{folders.changed[0]} came or went just now")
+    if folders.late:
+        return _unfinished(f"{folders.late[0]} has only just come")
     if file_format in ("parquet", "orc") and not skips_damaged_files:
         for file in folders.files:  # one with no rows would still have a footer
             if not file.size and _is_data(file, file_format):
@@ -74,6 +74,7 @@ def failed_check(
 
 
 def _unfinished(sign: str) -> FailedCheck:
+    """Give the check `partial` for a sign that the input is still being written."""
     return FailedCheck(
         "partial",
         None,
@@ -128,6 +129,7 @@ def _is_visible_file(entry: Entry) -> bool:
 
 
 def _in_chosen_partitions(entries: list[Entry], partitioning: Partitioning) -> list[Entry]:
+    """Keep the entries that lie in a partition which `where` may want."""
     folders = {entry: entry.path if entry.is_folder else entry.folder for entry in entries}
     chosen = partitioning.choose(sorted(set(folders.values())))
     return [entry for entry in entries if folders[entry] in chosen]

@@ -38,16 +38,16 @@ class Roots:
 class InputFolders:
     """What lies in the folders of an input's chosen files.
 
-    `files` are those that Spark reads, and `unread` the files and folders that it passes over.
-    `n_visible` counts each folder's entries that are not hidden. `changed` are the paths of files
-    that a writer has added or removed since Spark listed them. `partition_keys` are the keys of a
-    catalog table's `key=value` folders.
+    - `files` are those that Spark reads, and `unread` the files and folders that it passes over.
+    - `n_visible` counts each folder's entries that are not hidden.
+    - `late` are the paths of files that a job has committed since Spark listed the folder.
+    - `partition_keys` are the keys of a catalog table's `key=value` folders.
     """
 
     files: Sequence[Entry] = ()
     unread: Sequence[Entry] = ()
     n_visible: Counter[str] = field(default_factory=Counter)
-    changed: Sequence[str] = ()
+    late: Sequence[str] = ()
     partition_keys: Collection[str] = ()
 
 
@@ -70,24 +70,24 @@ def of_path(
     level = roots.entries
     while level:
         inner = {entry.path for entry in level if entry.is_folder}.difference(skipped)
-        found = _entries(inner)
-        below += found
-        level = _visible_and_hidden(found)[0]
+        entries = _entries(inner)
+        below += entries
+        level, _ = _visible_and_hidden(entries)
     visible, hidden = _visible_and_hidden(below)
     # A glob such as *.parquet does not match the folder of a job that is still writing there.
     marks = [entry for entry in roots.neighbours if entry.name in ("_temporary", "_SUCCESS")]
     unread = {*hidden, *roots.hidden, *marks}
 
-    present = {entry.path: entry for entry in (*roots.entries, *visible) if not entry.is_folder}
-    changed = set(chosen) - present.keys()
+    # Spark may have listed the files while a job was still committing them.
+    late = set()
     if not location.filters_files and any(entry.name == "_SUCCESS" for entry in unread):
-        # Spark may have listed the files while a job was committing them.
-        changed |= {entry.path for entry in visible if not entry.is_folder}.difference(chosen)
+        late = {entry.path for entry in visible if not entry.is_folder}.difference(chosen)
+    visible_neighbours, _ = _visible_and_hidden(roots.neighbours)
     return InputFolders(
-        [present[path] for path in chosen if path in present],
-        sorted(unread, key=lambda entry: entry.path),
-        Counter(entry.folder for entry in {*visible, *_visible_and_hidden(roots.neighbours)[0]}),
-        sorted(changed),
+        files=_among([*roots.entries, *visible], chosen),
+        unread=sorted(unread, key=lambda entry: entry.path),
+        n_visible=Counter(entry.folder for entry in {*visible, *visible_neighbours}),
+        late=sorted(late),
     )
 
 
@@ -134,6 +134,7 @@ def all_below(top: Entry) -> list[Entry]:
 
 
 def _entries(folders: Iterable[str]) -> list[Entry]:
+    """List what lies directly in these folders."""
     by_folder = for_each(lambda system, folder: system.entries(folder), sorted(folders))
     return [entry for entries in by_folder.values() for entry in entries]
 

@@ -90,7 +90,10 @@ def parquet_metadata(system: FileSystem, path: str, size: int) -> pq.FileMetaDat
 
 
 class _OpenFile(io.BytesIO):
-    """A file that pyarrow can seek in and read from, on any file system that Spark reaches."""
+    """A file that pyarrow can seek in and read from, on any file system that Spark reaches.
+
+    The base class holds no bytes, and only keeps the position.
+    """
 
     def __init__(self, system: FileSystem, path: str, size: int) -> None:
         self._system, self._path, self._size = system, path, size
@@ -143,6 +146,7 @@ class FooterReader:
         return footers, [answer for answer in answers if isinstance(answer, str)]
 
     def _read(self, system: FileSystem, file: Entry) -> Footer:
+        """Read one footer, or raise a `DamagedFileError` that says what is wrong with the file."""
         read = self._orc if self._format == "orc" else self._parquet
         try:
             return read(_OpenFile(system, file.path, file.size), file)
