@@ -30,9 +30,6 @@ def clip(probability: np.ndarray) -> np.ndarray:
     return np.clip(probability, EPSILON, 1.0 - EPSILON)
 
 
-inside = clip
-
-
 def sum_in_order(values: Iterable[np.ndarray]) -> np.ndarray:
     """Add up along the first axis, so that a row's last bit does not depend on the other rows.
 

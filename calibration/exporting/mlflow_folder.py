@@ -68,7 +68,7 @@ def write(location: storage.PathOrUri, export: Export, *, replace: bool) -> None
 
 def _refuse_local_clock(model: ModelParts) -> None:
     """Refuse now what MLflow's `spark_udf` would fail on in this session: a time of day."""
-    spreads, timed = model.record.baseline.spreads or {}, []
+    spreads, timed = model.record.baseline.spreads, []
     for feature in model.scorer.used:
         spread = spreads.get(feature.name)
         has_fractions = isinstance(spread, NumberSpread) and (spread.low % 1 or spread.high % 1)

@@ -115,8 +115,10 @@ class _Traced(NDArrayOperatorsMixin):
             return graph.take(arguments[0], arguments[1])
         if function is np.max:
             return graph.node("ReduceMax", self, [options["axis"]], keepdims=0)
+        if function is np.expand_dims:
+            return graph.node("Unsqueeze", self, [arguments[1]])
         if function is np.stack:
-            return np.concatenate([graph.node("Unsqueeze", row, [0]) for row in arguments[0]])
+            return np.concatenate([np.expand_dims(row, 0) for row in arguments[0]])
         if function is np.concatenate:
             return graph.node("Concat", *arguments[0], axis=0)
         if function is np.clip:

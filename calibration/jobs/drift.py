@@ -33,8 +33,7 @@ from calibration.parts import ModelParts
 from calibration.parts.spread import evenly_by_weight
 from calibration.scoring import ALONE, ModelSet
 from calibration.scoring.batches import BatchFunction
-from calibration.scoring.requested import model_set
-from calibration.settings.groups import ColumnOptions
+from calibration.scoring.requested import ColumnOptions, model_set
 
 _SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000
 _ROWS_A_BATCH, _CHECKED_ROWS = 2**16, 10_000

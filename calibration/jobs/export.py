@@ -8,9 +8,8 @@ from calibration.display import Page, Result
 from calibration.errors import InputError, option, shown, suggestion
 from calibration.parts import ModelParts
 from calibration.scoring import ALONE
-from calibration.scoring.requested import model_set
+from calibration.scoring.requested import ColumnOptions, ExportedColumnOptions, model_set
 from calibration.settings.declaring import REQUIRED, Flag, declarations, declare, validated
-from calibration.settings.groups import ColumnOptions, ExportedColumnOptions
 from calibration.settings.types import PathText
 from calibration.storage.models import load_model
 

@@ -15,9 +15,8 @@ from calibration.errors import InputError, option
 from calibration.outcome import id_columns
 from calibration.scoring import Models, ModelSet
 from calibration.scoring.batches import score_table
-from calibration.scoring.requested import model_set
+from calibration.scoring.requested import ColumnOptions, model_set
 from calibration.settings.declaring import declare
-from calibration.settings.groups import ColumnOptions
 from calibration.settings.types import Condition, Names
 
 if TYPE_CHECKING:

@@ -28,10 +28,10 @@ from calibration.measures.drift.summary import summary_page
 from calibration.measures.gates import Gate
 from calibration.parts import ModelParts
 from calibration.scoring import ALONE, Models, ModelSet, by_name
-from calibration.scoring.requested import model_set
+from calibration.scoring.requested import ColumnOptions, model_set
 from calibration.settings.commands import InputOptions, ModelOptions, ReadingOptions, TableOptions
 from calibration.settings.declaring import Flag, declare, fill, required, with_run_date
-from calibration.settings.groups import ColumnOptions, RowOptions
+from calibration.settings.groups import RowOptions
 from calibration.settings.types import Names
 from calibration.spark.columns import holds_only
 from calibration.spark.compat import is_classic

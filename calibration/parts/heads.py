@@ -69,7 +69,7 @@ class ScoreColumn:
             scores = np.where(values == code, score, scores)
         if self.falls:
             scores = 1.0 - scores
-        return np.stack([scores])
+        return np.expand_dims(scores, 0)
 
     def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
         """Give the scores, and refuse a probability that is none. `features` name the inputs."""

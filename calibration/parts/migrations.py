@@ -38,7 +38,7 @@ def complete(record: Record, scorer: Scorer, version: int) -> Record:
 
 def _from_format_1(header: Json) -> Json:
     record = header["record"] | {"monotone": None, "row_sketch": [], "importance": None}
-    record["baseline"] |= {"spreads": None, "rows": None}
+    record["baseline"] |= {"spreads": {}, "rows": 1.0}
     return header | {"rates": [], "ranking": [], "correction": None, "record": record}
 
 

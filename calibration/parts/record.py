@@ -47,8 +47,8 @@ class Baseline:
     unseen_share: dict[str, float]
     probability_edges: tuple[float, ...]
     probability_shares: tuple[float, ...]
-    spreads: dict[str, Spread] | None
-    rows: float | None
+    spreads: dict[str, Spread]  # empty in format 1, which kept none
+    rows: float
     design_effects: dict[str, float]
     repeated_id_share: float | None  # in the sample; None where that is not known
     correlations: dict[str, tuple[float, ...]]  # of some used numbers' ranks, each with all
@@ -56,7 +56,7 @@ class Baseline:
     def __post_init__(self) -> None:
         if len(self.probability_shares) != len(self.probability_edges) + 1:
             raise ValueError("the baseline's shares do not match its edges")
-        if self.spreads is not None and not (self.rows or 0) >= 1:
+        if self.rows < 1:
             raise ValueError("the baseline has no rows")
         if any(len(row) != len(self.correlations) for row in self.correlations.values()):
             raise ValueError("the baseline's correlations are not square")
@@ -71,7 +71,7 @@ class Baseline:
 
     def rows_behind(self, name: str) -> float:
         """Give the number of independent rows that one feature's shares are worth."""
-        return (self.rows or 1) / self.design_effects.get(name, 1.0)
+        return self.rows / self.design_effects.get(name, 1.0)
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,13 @@ Executors import this folder, all but `requested`, which builds a `ModelSet` fro
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from calibration import limits, names
 from calibration.errors import InputError, shown
 from calibration.features import Feature
 from calibration.parts import ModelParts
 from calibration.scoring.columns import AddedColumns
-
-if TYPE_CHECKING:
-    from calibration.settings.groups import ColumnOptions
 
 Models: TypeAlias = Mapping[str, ModelParts]
 ALONE = ""  # the name of a model that runs alone
@@ -57,12 +54,6 @@ class ModelSet:
     runs: tuple[ModelRun, ...]
     names_model: bool = False
     ids: tuple[str, ...] = ()
-
-    @staticmethod
-    def of(models: Models, options: "ColumnOptions") -> "ModelSet":
-        from calibration.scoring.requested import model_set
-
-        return model_set(models, options)
 
     @property
     def computed(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from calibration.scoring.rows import ScoredBatch
 from calibration.settings.grades import Grades
 
 if TYPE_CHECKING:
-    from calibration.settings.groups import ColumnOptions
+    from calibration.scoring.requested import ColumnOptions
 
 
 class Texts(NamedTuple):
@@ -31,6 +31,7 @@ Computed: TypeAlias = np.ndarray | Texts | pa.Array  # in a NumPy array, NaN sta
 
 
 def to_arrow(column: Computed) -> pa.Array:
+    """Give a computed column as Spark takes it."""
     if isinstance(column, Texts):
         indices = pa.array(column.indices, mask=column.is_null)
         return pa.array(column.choices, pa.string()).take(indices)
@@ -40,13 +41,13 @@ def to_arrow(column: Computed) -> pa.Array:
 
 
 def to_numpy(column: Computed) -> np.ndarray:
-    """Give an array that the caller may change. A null is NaN, or None among texts."""
+    """Give an array of its own, which the caller may change. A null is NaN, or None among texts."""
     if isinstance(column, Texts):
         return np.array([*column.choices, None], object)[
             np.where(column.is_null, -1, column.indices)
         ]
     if isinstance(column, np.ndarray):
-        return column.copy()
+        return column
     return column.to_numpy(zero_copy_only=False, writable=True)
 
 
@@ -98,7 +99,8 @@ class Predictions(AddedColumns):
         if not self._classes:
             return [predicted.score, predicted.probability]
         prediction = Texts(self._classes, predicted.likeliest, np.isnan(predicted.probability))
-        return [prediction, predicted.score, predicted.probability, *predicted.probabilities]
+        probability = predicted.probability.copy()  # else it may share a class's memory
+        return [prediction, predicted.score, probability, *predicted.probabilities]
 
 
 class Grade(AddedColumns):

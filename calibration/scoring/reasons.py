@@ -19,7 +19,7 @@ from calibration.scoring.columns import AddedColumns, Computed, Texts
 from calibration.scoring.rows import ScoredBatch
 
 if TYPE_CHECKING:
-    from calibration.settings.groups import ColumnOptions
+    from calibration.scoring.requested import ColumnOptions
 
 _EFFECTS_AT_ONCE = 2**19
 _NO_REASON = -1

@@ -26,8 +26,8 @@ MAX_ROWS = 1_000_000
 Binning = Literal["uniform", "quantile", "logit"]
 BINS, TOLERANCE = 20, 0.2
 SHARE_ADVICE = "Give a number between 0 and 1, such as 0.3"
-_GRADES = "A=0.01,B=1|deciles|model"
-_BOUNDS = "Give each one's upper bound; or take the training rows' deciles, or those saved."
+GRADES_METAVAR = "A=0.01,B=1|deciles|model"
+GRADES_HELP = "Give each one's upper bound; or take the training rows' deciles, or those saved."
 
 
 @dataclass(frozen=True)
@@ -140,44 +140,8 @@ class FittingOptions:
     )
     seed: Annotated[int, Field(ge=0, lt=2**31)] = declare(0)
     grades: object = declare(
-        None, Flag(_GRADES, "Save rating grades in the model, and test them in any report.")
+        None, Flag(GRADES_METAVAR, "Save rating grades in the model, and test them in any report.")
     )
-
-
-@dataclass(frozen=True)
-class ExportedColumnOptions:
-    """Which columns scoring adds, of those that an MLflow export can give too."""
-
-    positive: Value = declare(
-        None,
-        Flag("CLASS", "Of several classes, the one that probability, grade and reasons are for."),
-    )
-    grades: object = declare(None, Flag(_GRADES, f"Also give each row's grade. {_BOUNDS}"))
-    reasons: Annotated[WholeNumber, Field(ge=0, le=limits.REASONS)] = declare(
-        0,
-        Flag("N", "Also give the N features that raise each probability most."),
-        advice=f"Give from 0 to the limit of {limits.REASONS}, or use model.explain",
-    )
-    reasons_above: Annotated[Number, Field(ge=0, le=1)] | None = declare(
-        None,
-        Flag("P", "Give reasons only to rows with a probability over P."),
-        advice="Give a probability, such as 0.2",
-    )
-    reasons_min_effect: Annotated[Number, Field(ge=0, allow_inf_nan=False)] = declare(
-        0.0,
-        Flag("X", "Leave out reasons whose effect, in log odds, is under X."),
-        advice="Give an effect in log odds, such as 0.05",
-    )
-    reason_values: bool = declare(False, Flag(None, "Also give each reason's value."))
-    reason_groups: dict[Name, Names] = declare({}, advice="Give a dict of names and columns")
-
-
-@dataclass(frozen=True)
-class ColumnOptions(ExportedColumnOptions):
-    """Which columns scoring adds."""
-
-    prefix: str = declare("", Flag("TEXT", "Goes before each added column's name."))
-    leaves: bool = declare(False, Flag(None, "Also give each tree's leaf."))
 
 
 @dataclass(frozen=True)
@@ -193,7 +157,9 @@ class SectionOptions:
     over: Name | None = declare(
         None, Flag("COL", "Show the trend over this column's periods.", "Report")
     )
-    grades: object = declare(None, Flag(_GRADES, f"Test each rating grade. {_BOUNDS}", "Report"))
+    grades: object = declare(
+        None, Flag(GRADES_METAVAR, f"Test each rating grade. {GRADES_HELP}", "Report")
+    )
     bins: Annotated[int, Field(ge=1, le=limits.BINS)] = declare(
         BINS,
         Flag("N", "The number of reliability bins.", "Report"),

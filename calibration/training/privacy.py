@@ -94,7 +94,7 @@ def _is_told_from_new(forest: Forest, index: int, feature: Feature) -> np.ndarra
 
 def forget_unused_values(scorer: Scorer, baseline: Baseline) -> tuple[Scorer, Baseline]:
     """Forget the values of the features that decide no probability."""
-    features, spreads = list(scorer.features), dict(baseline.spreads or {})
+    features, spreads = list(scorer.features), dict(baseline.spreads)
     for index, feature in enumerate(scorer.features):
         if feature in scorer.used:
             continue

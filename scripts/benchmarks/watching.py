@@ -17,7 +17,7 @@ from calibration.parts import artifact
 def without_baselines(model: Model) -> Model:
     """As a model of format 1 is: its features are not watched."""
     parts = parts_of(model)
-    baseline = replace(parts.record.baseline, spreads=None)
+    baseline = replace(parts.record.baseline, spreads={})
     return Model(artifact.to_bytes(parts.scorer, replace(parts.record, baseline=baseline)))
 
 

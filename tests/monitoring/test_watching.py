@@ -14,8 +14,7 @@ from calibration.measures.drift.features import FeedUnits
 from calibration.measures.drift.summary import ModelDrift
 from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.scoring.batches import BatchFunction
-from calibration.scoring.requested import model_set
-from calibration.settings.groups import ColumnOptions
+from calibration.scoring.requested import ColumnOptions, model_set
 
 ROOT = Path(__file__).parents[2]
 (GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"], [], {})

@@ -16,8 +16,7 @@ from calibration.classic.direct import read_check
 from calibration.classic.direct.input_files import parquet_files
 from calibration.jobs import routing
 from calibration.model import parts_of
-from calibration.scoring.requested import model_set
-from calibration.settings.groups import ColumnOptions
+from calibration.scoring.requested import ColumnOptions, model_set
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.read import read
 

@@ -8,8 +8,7 @@ from pyspark.sql import functions as F
 import calibration
 from calibration.model import parts_of
 from calibration.routes import udf
-from calibration.scoring.requested import model_set
-from calibration.settings.groups import ColumnOptions
+from calibration.scoring.requested import ColumnOptions, model_set
 
 BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 

@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose
 
 from calibration.model import parts_of
 from calibration.scoring.batches import BatchFunction
-from calibration.scoring.requested import model_set
-from calibration.settings.groups import ColumnOptions
+from calibration.scoring.requested import ColumnOptions, model_set
 
 SAVED = Path(__file__).parents[1] / "saved"
 ROWS = pd.read_csv(SAVED / "rows.csv")

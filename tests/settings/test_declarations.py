@@ -6,14 +6,9 @@ import re
 import pytest
 
 import calibration
+from calibration.scoring.requested import ColumnOptions
 from calibration.settings.declaring import declarations
-from calibration.settings.groups import (
-    ColumnOptions,
-    FittingOptions,
-    ForestOptions,
-    LabelOptions,
-    ReportOptions,
-)
+from calibration.settings.groups import FittingOptions, ForestOptions, LabelOptions, ReportOptions
 
 TAKEN_BY = {
     "train": (LabelOptions, FittingOptions, ForestOptions),

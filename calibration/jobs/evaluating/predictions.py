@@ -10,7 +10,8 @@ from calibration.names import class_columns
 from calibration.outcome import Outcome
 from calibration.scoring import ALONE, Models, ModelSet
 from calibration.scoring.columns import AddedColumns, ClassScores, SeenMarks
-from calibration.settings.groups import ColumnOptions, ReportOptions
+from calibration.scoring.requested import ColumnOptions, model_set
+from calibration.settings.groups import ReportOptions
 from calibration.spelling import find_class
 
 _KINDS = ("score", "probability")
@@ -77,7 +78,7 @@ def scoring(models: Models, outcome: Outcome) -> ModelSet:
         kinds.append(ClassScores)
     hidden = {_HIDDEN + name: model for name, model in models.items()}
     runs = []
-    for run in ModelSet.of(hidden, ColumnOptions()).runs:
+    for run in model_set(hidden, ColumnOptions()).runs:
         added = [kind.of(ColumnOptions(), run.model) for kind in kinds]
         runs.append(replace(run, columns=(*run.columns, *filter(None, added))))
     return ModelSet(tuple(runs))

@@ -38,7 +38,7 @@ class FeedUnits:
 
     def design_effect(self, feature: Feature, baseline: Baseline, n_rows: int) -> float:
         """Of the whole feed, in which each row has more others of its unit than in the sample."""
-        if baseline.spreads is None or not len(self.unit):
+        if not baseline.spreads or not len(self.unit):
             return 1.0
         (column,) = take_columns(self.rows, [feature.name], "feature")
         values = feature.read(column).astype(np.float64)

@@ -133,7 +133,7 @@ def _runs_on(values: np.ndarray, spread: NumberSpread, drift: FeatureDrift) -> b
     distinct = np.unique(values).astype(np.int64)
     if np.gcd.reduce(np.diff(distinct)) >= min(_FACTORS):  # as a new unit leaves them
         return False
-    is_dense = spread.high - spread.low < 10 * (drift.baseline.rows or 0)
+    is_dense = spread.high - spread.low < 10 * drift.baseline.rows
     return is_period(drift.feature.name) or (is_dense and len(distinct) > 0.95 * len(values))
 
 

@@ -42,7 +42,7 @@ class ModelDrift:
             figures["psi"] = psi(totals.in_bins, baseline.probability_shares)
         for maximum in MAXIMA if totals.rows else ():
             figures[maximum] = max((one.part_in(maximum) for one in self._features), default=0.0)
-        if baseline.spreads is None:
+        if not baseline.spreads:
             figures["max_feature_psi"] = figures["max_outside_share"] = None
         figures["repeated_id_share"] = totals.ids.repeated_share
         self.failed_checks: list[FailedCheck] = check_feed(

@@ -5,7 +5,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import entr
 
 from calibration.calibrators import logistic
-from calibration.logits import EPSILON, inside, logit
+from calibration.logits import EPSILON, clip, logit
 from calibration.measures.reliability.curve import Curve
 
 
@@ -24,14 +24,14 @@ def log_loss(curve: Curve) -> float:
     weight = curve.weight[filled]
     mean = curve.tail[filled] / weight
     spread = np.maximum(curve.tail_squared[filled] / weight - mean**2, 0) * (mean > EPSILON)
-    given = inside(np.where(_is_miss(curve)[filled], mean, 1 - mean))
+    given = clip(np.where(_is_miss(curve)[filled], mean, 1 - mean))
     return float(weight @ (spread / (2 * given**2) - np.log(given)))
 
 
 def loss_influence(curve: Curve) -> np.ndarray:
     """How far a row of weight 1 moves the mean log loss, by label and cell."""
     near = curve.tail.sum(axis=0) / curve.mass
-    loss = -np.log(inside(np.where(_is_miss(curve), near, 1 - near)))
+    loss = -np.log(clip(np.where(_is_miss(curve), near, 1 - near)))
     return (loss - (curve.weight * loss).sum() / curve.mass.sum()) / curve.mass.sum()
 
 
