@@ -72,7 +72,7 @@ def run(options: CalibrateOptions, session: "JobSession") -> Result:
     from calibration.jobs import fitting, reading, saving
     from calibration.jobs.importing import is_spark_model
     from calibration.tables.location import ExpectedColumns
-    from calibration.training.given import checked_params
+    from calibration.training.fit_inputs import checked_params
 
     checks = Checks(options.accept)
     _require_one_source(options.parent, options)

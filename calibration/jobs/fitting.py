@@ -29,7 +29,7 @@ from calibration.spelling import find_class
 from calibration.training import growing, monotone
 from calibration.training.adopting import Adoption, OfModel
 from calibration.training.building import grow_and_calibrate
-from calibration.training.given import FitInputs, checked_params
+from calibration.training.fit_inputs import FitInputs, checked_params
 from calibration.training.growers.base import ForestCandidates, Task, recoded_class_weights
 from calibration.training.imported import OfImported
 from calibration.training.rates import can_take_rates

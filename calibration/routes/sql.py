@@ -12,7 +12,7 @@ from calibration.errors import InputError
 from calibration.parts import ModelParts
 from calibration.parts.scorer import Predicted
 from calibration.routes.shipping import ship
-from calibration.scoring.columns import to_arrow
+from calibration.scoring.added_columns import to_arrow
 from calibration.scoring.rows import Batch, ScoredBatch
 from calibration.spark import clock, compat
 

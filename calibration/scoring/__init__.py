@@ -12,7 +12,7 @@ from calibration import limits, names
 from calibration.errors import InputError, shown
 from calibration.features import Feature
 from calibration.parts import ModelParts
-from calibration.scoring.columns import AddedColumns
+from calibration.scoring.added_columns import AddedColumns
 
 Models: TypeAlias = Mapping[str, ModelParts]
 ALONE = ""  # the name of a model that runs alone

@@ -14,7 +14,13 @@ from calibration.names import folded
 from calibration.parts import ModelParts
 from calibration.parts.scorer import Scorer
 from calibration.scoring import ALONE, ModelRun, ModelSet
-from calibration.scoring.columns import AddedColumns, Computed, Predictions, to_arrow, to_numpy
+from calibration.scoring.added_columns import (
+    AddedColumns,
+    Computed,
+    Predictions,
+    to_arrow,
+    to_numpy,
+)
 from calibration.scoring.rows import Batch, ScoredBatch
 
 GetScorer = Callable[[], Scorer]

@@ -15,7 +15,7 @@ from calibration.parts import ModelParts
 from calibration.parts.effects import effects
 from calibration.parts.reason_groups import ReasonGroups
 from calibration.parts.scorer import take
-from calibration.scoring.columns import AddedColumns, Computed, Texts
+from calibration.scoring.added_columns import AddedColumns, Computed, Texts
 from calibration.scoring.rows import ScoredBatch
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from calibration import limits, names
 from calibration.errors import InputError, option, shown
 from calibration.parts import reason_groups
 from calibration.scoring import ALONE, ModelRun, Models, ModelSet
-from calibration.scoring.columns import AddedColumns, Grade, Leaves, Predictions
+from calibration.scoring.added_columns import AddedColumns, Grade, Leaves, Predictions
 from calibration.scoring.reasons import Reasons
 from calibration.settings.declaring import Flag, declare
 from calibration.settings.groups import GRADES_HELP, GRADES_METAVAR

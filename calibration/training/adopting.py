@@ -23,7 +23,7 @@ from calibration.parts.record import Record
 from calibration.training import building, direction, own_rows
 from calibration.training.correcting import ranking_of
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, Origin
+from calibration.training.fit_inputs import FitInputs, Origin
 
 TURNED_ROUND = "Higher scores are positive less often in these rows, so the score is turned round."
 _NO_DRIFT = 0.1  # in AUC below a half. A model that has gone stale stops short of that.

@@ -29,7 +29,7 @@ from calibration.training import (
 from calibration.training.choosing import Chosen
 from calibration.training.copies import check_copies
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, Origin
+from calibration.training.fit_inputs import FitInputs, Origin
 from calibration.training.growers.base import ForestCandidates
 from calibration.training.leaks import check_leak, check_segments
 

@@ -12,7 +12,7 @@ from calibration.calibrators.leaves import LeafRegression
 from calibration.parts.record import Params
 from calibration.training import leaf_regression
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, Origin
+from calibration.training.fit_inputs import FitInputs, Origin
 
 _NO_FOLDS = "Too few rows or ids of a class to hold any out: fell back to none, uncalibrated."
 _ONLY_THE_LEVEL = (

@@ -16,7 +16,7 @@ from calibration.parts.scorer import Scorer
 from calibration.training import shifts
 from calibration.training.choosing import Chosen, near_tie
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, Origin
+from calibration.training.fit_inputs import FitInputs, Origin
 from calibration.training.shifts import SegmentRows
 
 

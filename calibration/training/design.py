@@ -20,8 +20,8 @@ from calibration.parts.lookups import Lookup, all_inputs
 from calibration.parts.record import Figures
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import hash_rows
+from calibration.training.fit_inputs import FitInputs
 from calibration.training.folds import deal
-from calibration.training.given import FitInputs
 from calibration.training.growers.base import Rows
 
 _LOOKED_UP_ROWS = 16_384  # at a time

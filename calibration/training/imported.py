@@ -16,7 +16,7 @@ from calibration.parts.heads import ForestHead
 from calibration.spelling import key_text
 from calibration.training.adopting import Adoption
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, Origin
+from calibration.training.fit_inputs import FitInputs, Origin
 from calibration.training.privacy import hide_lone_values
 
 _TRIED_ROWS = 4000

@@ -19,7 +19,7 @@ from calibration.logits import by_class, from_logits, to_outputs
 from calibration.measures.sample import quotas
 from calibration.parts.heads import ForestHead
 from calibration.training.design import Design
-from calibration.training.given import CalibratorParams, Origin
+from calibration.training.fit_inputs import CalibratorParams, Origin
 
 # Rows x trees in one regression. A given C belongs to a number of rows, so it gets far more room.
 _CELLS_SEARCHED = 4_000_000

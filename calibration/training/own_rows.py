@@ -12,7 +12,7 @@ from calibration.parts.record import OwnShares
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import SeenRows, Tally, sketches_of
 from calibration.training.design import Design
-from calibration.training.given import Origin
+from calibration.training.fit_inputs import Origin
 
 
 def remembered(scorer: Scorer, design: Design, origin: Origin) -> SeenRows:

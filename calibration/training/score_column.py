@@ -22,7 +22,7 @@ from calibration.spelling import find_class
 from calibration.training import choosing, direction
 from calibration.training.adopting import TURNED_ROUND, Adoption
 from calibration.training.design import Design
-from calibration.training.given import FitInputs, Origin
+from calibration.training.fit_inputs import FitInputs, Origin
 
 _LARGEST_LOGIT = 15
 _CLEAR_LEAD = 3.0  # in log likelihood

@@ -9,7 +9,7 @@ from calibration.errors import InputError, shown
 from calibration.names import class_columns
 from calibration.outcome import Outcome
 from calibration.scoring import ALONE, Models, ModelSet
-from calibration.scoring.columns import AddedColumns, ClassScores, SeenMarks
+from calibration.scoring.added_columns import AddedColumns, ClassScores, SeenMarks
 from calibration.scoring.requested import ColumnOptions, model_set
 from calibration.settings.groups import ReportOptions
 from calibration.spelling import find_class

@@ -24,7 +24,7 @@ from calibration.measures.reliability.weak_spots import Search, Searched, WeakSp
 from calibration.parts import ModelParts
 from calibration.parts.spread import MOST_SLICES, CategorySpread, Slicing
 from calibration.scoring import ModelSet
-from calibration.scoring.columns import Slices
+from calibration.scoring.added_columns import Slices
 from calibration.settings.groups import ReportOptions
 
 _SAMPLED_ROWS = 20_000  # from which a search learns the categories that a model has not kept
