@@ -180,7 +180,7 @@ def test_scoring_imports_no_catboost(forest, fresh, tmp_path):
 
 def test_refusals(forest, tmp_path):
     rows, label = table(200, 0)
-    with pytest.raises(InputError, match="ONNX cannot compute CatBoost's hash"):
+    with pytest.raises(InputError, match="ONNX cannot compute the hash"):
         adopted(forest).export(tmp_path / "m.onnx", format="onnx")
     with pytest.raises(InputError, match="the loss 'RMSE'"):
         adopted(CatBoostRegressor(2, **QUIET).fit(rows[["x"]], label))
