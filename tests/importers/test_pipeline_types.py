@@ -22,7 +22,7 @@ from xgboost import XGBClassifier
 
 import calibration
 from calibration import InputError
-from calibration.importers.sklearn.columns import GivenColumn
+from calibration.importers.sklearn.dtypes import GivenColumn
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 SIZE = 400

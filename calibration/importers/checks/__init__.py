@@ -15,7 +15,7 @@ from calibration.checks import FailedCheck
 from calibration.importers.base import ImportedForest
 from calibration.importers.checks import seen
 from calibration.importers.checks.categories import GivenCategory, check_assumed, check_codes
-from calibration.importers.checks.inputs import Trial, check_numbers, check_order
+from calibration.importers.checks.trial import Trial, check_numbers, check_order
 from calibration.importers.checks.replay import Adopted
 
 _FEWEST_ROWS = 1000  # among which even a sparse feature has some values

@@ -13,8 +13,8 @@ from calibration.checks import FailedCheck
 from calibration.features import Feature
 from calibration.features.columns import family, spelt
 from calibration.features.hashing import is_hidden
-from calibration.importers.checks.inputs import Trial
-from calibration.importers.checks.slips import Slip, not_coded
+from calibration.importers.checks.trial import Trial
+from calibration.importers.checks.numbers import Slip, not_coded
 
 _COMMON = 0.01  # of the rows
 _FEWEST_ROWS = 30

@@ -20,7 +20,7 @@ from calibration.importers.base import (
     left_out_notes,
     of_margins,
 )
-from calibration.importers.lightgbm.categories import place_lists
+from calibration.importers.lightgbm.category_lists import place_lists
 
 # LightGBM reads every value this near zero as zero.
 _ZERO = float(np.float32(1e-35))

@@ -21,7 +21,7 @@ from calibration.importers.base import as_scores, by_position, refuse_features
 from calibration.importers.fitted import classes_of, unwrapped
 from calibration.importers.folding import Preprocessing, with_missing
 from calibration.importers.pipeline import PipelineImporter
-from calibration.importers.sklearn.columns import GivenColumn, category_text
+from calibration.importers.sklearn.dtypes import GivenColumn, category_text
 from calibration.importers.sklearn.steps import Lineage, Trace
 
 _CHECKED_ROWS = 1000

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from calibration.classic.spark_ml import trees
-from calibration.classic.spark_ml.scalers import SCALERS, Line
+from calibration.importers.spark_ml import trees
+from calibration.importers.spark_ml.scalers import SCALERS, Line
 from calibration.errors import InputError, option, shown
 from calibration.importers.pipeline import refuse_step
 

@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 
 from calibration import extras
 from calibration.classic.session import active
-from calibration.classic.spark_ml.stages import Stages, check_name
+from calibration.importers.spark_ml.stages import Stages, check_name
 from calibration.errors import InputError
 from calibration.features import Feature, as_arrow
 from calibration.forest.arrays import Forest

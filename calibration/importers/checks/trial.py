@@ -15,9 +15,9 @@ from scipy import optimize, stats
 
 from calibration.checks import FailedCheck
 from calibration.errors import listed, option, shown
-from calibration.importers.checks import slips
+from calibration.importers.checks import numbers as slips
 from calibration.importers.checks.replay import Adopted, Replay
-from calibration.importers.checks.slips import Proof, Slip
+from calibration.importers.checks.numbers import Proof, Slip
 
 _SUSPECTS, _FEWEST_ROWS = 4, 200
 _LEAST_STRAY = 0.04  # of the rows at one feature's splits

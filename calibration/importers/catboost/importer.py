@@ -15,7 +15,7 @@ from calibration.features.hashing import category_hash, hash_of_entry
 from calibration.forest.arrays import Forest
 from calibration.importers import exactness
 from calibration.importers.base import Converted, Importer
-from calibration.importers.catboost import described, document_of, known
+from calibration.importers.catboost import described, document_of, hashed_features as known
 from calibration.importers.catboost.document import Reading
 from calibration.importers.fitted import FittedForest
 from calibration.importers.folding import folded
