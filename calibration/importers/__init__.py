@@ -1,38 +1,41 @@
-"""Other libraries' fitted models as neutral forests: one file or folder for each library.
+"""Import the fitted forests and pipelines of other libraries, as neutral forests.
 
-A library's module has `convert`, which gives a `base.Converted`, and `load` if it has files.
+`importer_for` is the way in. The `Importer` that it gives finds the model's columns in a table, and
+then converts the model. The parts are:
+
+- one module or folder for each library, whose `convert` turns its trees into a `Forest`;
+- `fitted`, which imports a forest alone, and `pipeline` and `folding`, for one with preprocessing;
+- `exactness`, which refuses a conversion that does not score as the original does;
+- `checks`, which judges whether the user's rows suit the forest.
 """
 
-from importlib import import_module
-from typing import Any
+from collections.abc import Sequence
 
-from calibration import extras
-from calibration.errors import InputError, option
+from calibration.importers.base import Importer, unsupported
+from calibration.importers.fitted import FittedForest, classes_of, unwrapped
+from calibration.importers.libraries import convert, library_of, load_booster, package_of
+from calibration.importers.sklearn.pipeline import SklearnPipeline, split_pipeline
 
-_LIBRARIES = ("catboost", "lightgbm", "sklearn", "xgboost")
-
-
-def library_named(package: str) -> Any:
-    extras.require(package, extra=package)
-    return import_module(f"{__name__}.{package}")
+__all__ = ["convert", "importer_for", "library_of", "load_booster", "package_of", "unsupported"]
 
 
-def package_of(model: object) -> str:
-    for parent in type(model).__mro__:
-        if (package := parent.__module__.partition(".")[0]) in _LIBRARIES:
-            return package
-    raise unsupported(model)
+def importer_for(model: object, features: Sequence[str] = ()) -> Importer:
+    """Begin to import a fitted estimator, booster or scikit-learn pipeline.
 
+    `features` lists the columns in the order of training, for a model that has no names for them.
+    A Spark ML pipeline needs a session, and comes in through `calibration.classic.spark_ml`.
+    """
+    model = unwrapped(model)
+    pipeline = split_pipeline(model)
+    forest = pipeline.bare_forest
+    classes = classes_of(forest)
+    is_alone = forest is model
+    if package_of(forest) == "catboost" and forest.get_cat_feature_indices():
+        from calibration.importers.catboost.importer import CatBoostForest, CatBoostPipeline
 
-def library_of(model: object) -> Any:
-    return library_named(package_of(model))
-
-
-def unsupported(model: object) -> InputError:
-    return InputError(
-        f"leafcal cannot convert a {type(model).__name__}.\n"
-        "It takes classifiers of LightGBM, XGBoost and CatBoost, and scikit-learn's random "
-        "forests, ExtraTrees and AdaBoost.\n"
-        "calibrate also takes scikit-learn's gradient boosting, and pipelines.\n"
-        f"For any other model, calibrate a column of its scores, with {option('score-column')}."
-    )
+        if is_alone:
+            return CatBoostForest(forest, classes, features)
+        return CatBoostPipeline(pipeline, classes, features)
+    if is_alone:
+        return FittedForest(convert(forest), classes, features)
+    return SklearnPipeline(pipeline, convert(forest), classes, features)

@@ -1,9 +1,13 @@
-"""What an importer must do, and what the importers share."""
+"""What an importer must do, what it gives, and what the libraries' modules share.
+
+A *feature* is one of the user's own columns, and an *input* is what a forest's splits read. They
+are the same for a forest alone. In a pipeline, each input is computed from one feature.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,15 +16,23 @@ import pyarrow as pa
 from calibration.errors import InputError, counted, listed, option
 from calibration.features import Feature
 from calibration.forest.arrays import Forest
-from calibration.importers import library_of
 from calibration.logits import from_logits, to_outputs
 from calibration.parts.lookups import Lookup
 
+Json = dict[str, Any]  # an object in a library's own model file
+Columns = Mapping[str, pa.Array]  # a sample of each feature by its name, in the features' order
+Table: TypeAlias = np.ndarray | pd.DataFrame  # rows x columns, as a library takes them
+
+MARGIN_NOTE = (
+    "This forest gives a margin and not a probability, as with a loss of your own: its score is "
+    "taken to be the sigmoid of the margin, or for several classes the softmax."
+)
+
 
 class Categories(NamedTuple):
-    """The values behind the codes, by the feature's place.
+    """The values behind the codes of each input that is a category, by the input's index.
 
-    At the `assumed` places the model stores none, and they are those of the table's own column.
+    For the `assumed` inputs the model stores none, so they are those of the table's own column.
     """
 
     values: Mapping[int, Sequence[object]]
@@ -41,37 +53,36 @@ class LeafSizes(NamedTuple):
     drawn: float | None = None
 
 
-@dataclass(frozen=True)
-class Converted:
-    """A fitted model in the neutral form, and the library's own answers to check it by.
-
-    `score` takes a matrix, or a frame of the user's own columns under the stored names.
-    `categories` takes the features' columns, and gives the values behind those that are coded.
-    `name_form` is what the library does to a column's name before it stores it. `monotone` has
-    each feature's constraint, and is None where the model may have lost them. `outputs` are the
-    places of the forest's classes among the model's own, which may list some that training lacked.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Trees:
+    """A library's trees in the neutral form, and what the library records about them."""
 
     kind: str
     forest: Forest
-    score: Callable[[Any], np.ndarray]
-    leaves: Callable[[np.ndarray], np.ndarray] | None  # None where the library does not tell them
-    n_features: int
-    names: Sequence[str] | None
-    categories: Callable[[Mapping[str, pa.Array]], Categories]
-    name_form: Callable[[str], str] = str
-    tolerance: float = 1e-9
-    takes_missing: bool = True
-    monotone: Sequence[int] | None = ()
-    notes: Sequence[str] = ()
+    n_features: int  # how many inputs the library takes
     leaf_sizes: LeafSizes | None = None
-    outputs: slice | list[int] = field(default_factory=lambda: slice(None))
+    tolerance: float = 1e-9  # by how much our scores may differ from the library's
+    monotone: Sequence[int] | None = ()  # each input's direction; None if it may have been lost
+    notes: Sequence[str] = ()
+    # Which of the model's classes the forest scores, where it also lists some that training lacked.
+    scored_classes: list[int] | None = None
 
-    def of_outputs(self, classes: Sequence[object]) -> list[object]:
-        """Give those of the model's classes that the forest scores."""
-        if isinstance(self.outputs, slice) or not classes:
-            return list(classes)
-        return [classes[place] for place in self.outputs]
+
+@dataclass(frozen=True, kw_only=True)
+class Converted(Trees):
+    """Converted trees that the library can also run, so that they can be checked against it.
+
+    `score` gives the library's `(K, n)` scores, for a matrix or for a frame with the stored
+    `names`. `leaves` gives its own numbers for the rows' leaves, if it can tell them.
+    `categories` finds the inputs that the library codes itself, given a sample of each.
+    """
+
+    score: Callable[[Table], np.ndarray]
+    leaves: Callable[[np.ndarray], np.ndarray] | None
+    names: Sequence[str] | None
+    name_form: Callable[[str], str] = str  # what the library does to a name before it stores it
+    categories: Callable[[Columns], Categories] = lambda columns: Categories({})
+    takes_missing: bool = True
 
 
 @dataclass(frozen=True)
@@ -81,114 +92,141 @@ class ImportedForest:
     features: Sequence[Feature]
     forest: Forest
     directions: Sequence[int]  # of the features' monotone constraints
-    leaf_sizes: LeafSizes
-    lookup: Lookup | None
-    importer: "Importer"
+    leaf_sizes: LeafSizes | None
+    has_names: bool  # whether the original knows its features by name, and not by position
+    assumed_categories: Sequence[int]  # the features whose categories the original did not store
+    # The rest are for CatBoost's categories. The mappings are by the feature's index.
+    lookup: Lookup | None = None
+    known_codes: Mapping[int, np.ndarray] = field(default_factory=dict)  # those that training had
+    # Training rows, as codes x classes. The last row is zeros, for all other values.
+    category_counts: Mapping[int, np.ndarray] = field(default_factory=dict)
 
 
 class Importer(ABC):
-    """A fitted model of another library, on its way to the neutral form. Call these in order.
+    """A fitted model of another library, on its way to the neutral form.
 
-    Scores are those of the second of two classes, or classes x rows for `n_outputs` of them. A
-    booster has no `classes`, as it does not know them.
+    Call `columns`, `features` and `convert` once each, in that order: each uses what the one before
+    has learnt of the table. A booster has no `classes`, as it does not know them.
     """
 
-    kind: str
-    n_outputs: int
-    classes: Sequence[object] = ()
     known_columns: Sequence[str] = ()  # the features' names, where no table is needed to tell
-    known_texts: Sequence[str] = ()  # those whose exact text counts
-    lookup: Lookup | None = None  # known once there is a forest
-    leaf_sizes: LeafSizes | None = None
-    assumed_categories: Sequence[int] = ()  # the places of features, as in `Categories`
-    has_names = True  # for its features, which it else knows by position
-    notes: Sequence[str] = ()
-    tolerance = 1e-9
+    known_texts: Sequence[str] = ()  # those of them whose exact text counts
+    _assumed_categories: Sequence[int] = ()
 
-    def _convert(self, model: Any) -> Converted:
-        return library_of(model).convert(model)
+    def __init__(self, trees: Trees, classes: Sequence[object], has_names: bool = True) -> None:
+        self.trees = trees
+        self.kind = trees.kind
+        self.n_outputs = trees.forest.n_outputs
+        self.notes = list(trees.notes)
+        self.has_names = has_names
+        self.classes = classes
+        if classes and trees.scored_classes:
+            self.classes = [classes[index] for index in trees.scored_classes]
 
-    @abstractmethod
     def columns(self, offered: Sequence[str]) -> list[str]:
-        """The features' names, given the table's columns that have no other role."""
+        """Name the features, given the table's columns that have no other role."""
+        return list(self.known_columns)
 
     @abstractmethod
-    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
-        """The features, given their columns of the sample."""
+    def features(self, sampled: Columns) -> Sequence[Feature]:
+        """Decide how each feature is read, given a sample of the `columns`."""
 
     @abstractmethod
-    def forest(self, matrix: np.ndarray, rows: pd.DataFrame) -> tuple[Forest, Sequence[int]]:
-        """The forest, checked on made-up rows; and the direction of each monotone feature.
+    def convert(
+        self, features: Sequence[Feature], matrix: np.ndarray, rows: pd.DataFrame
+    ) -> ImportedForest:
+        """Convert the model, and check the result against it on made-up rows.
 
-        `matrix` has the sample's features as numbers, and `rows` some of the user's own.
+        `matrix` is a sample as the features' numbers, and `rows` are some as the user gave them.
         """
 
     @abstractmethod
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
-        """What the original gives the user's rows."""
+        """Ask the original model for its `(K, n)` scores of the user's rows."""
 
-    def convert(
-        self, features: Sequence[Feature], matrix: np.ndarray, rows: pd.DataFrame
+    def _imported(
+        self, features: Sequence[Feature], forest: Forest, directions: Sequence[int]
     ) -> ImportedForest:
-        """Convert the model, and check the result against it on made-up rows."""
-        forest, directions = self.forest(matrix, rows)
-        sizes = self.leaf_sizes or LeafSizes(np.zeros(forest.n_leaves))
-        return ImportedForest(features, forest, directions, sizes, self.lookup, self)
+        """Put a converted forest together with what is known of the original."""
+        return ImportedForest(
+            features,
+            forest,
+            directions,
+            self.trees.leaf_sizes,
+            self.has_names,
+            self._assumed_categories,
+        )
 
-    def known_codes(self, place: int, feature: Feature) -> np.ndarray:
-        """Give the codes of those of a feature's categories that training had."""
-        return np.arange(len(feature.categories))
-
-    def rows_by_category(self, matrix: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Give each row's group, and groups x classes of training rows, for each such tally."""
-        return []
-
-
-MARGIN_NOTE = (
-    "This forest gives a margin and not a probability, as with a loss of your own: its score is "
-    "taken to be the sigmoid of the margin, or for several classes the softmax."
-)
-
-
-def as_scores(predicted: Any) -> np.ndarray:
-    """Turn a library's probabilities, for each row or as rows x classes, into `(K, n)`."""
-    return to_outputs(np.atleast_2d(np.asarray(predicted).T))
+    def _columns_by_position(self, n_columns: int, offered: Sequence[str]) -> list[str]:
+        """Name the columns of a model that has no names: as the user listed them, or as offered."""
+        columns = list(self.known_columns or offered)
+        if len(columns) != n_columns:
+            origin = "it was given" if self.known_columns else "the table offers"
+            raise InputError(
+                f"The forest knows its {n_columns} features by position only, and "
+                f"{origin} {len(columns)}: {listed(columns)}.\n"
+                f"Name them in training order, with {option('features')}."
+            )
+        if not self.known_columns:
+            self.notes.append(
+                "The forest has no names for its features, so they are taken in the table's "
+                f"order: {listed(columns, len(columns))}."
+            )
+        return columns
 
 
-def of_margins(margins: Any) -> np.ndarray:
-    """Turn a library's margins, for each row or as rows x classes, into `(K, n)` scores."""
+def as_scores(probabilities: object, classes: list[int] | None = None) -> np.ndarray:
+    """Turn a library's probabilities, one for each row or rows x classes, into `(K, n)` scores.
+
+    `classes` chooses some of the classes, as `Trees.scored_classes` does.
+    """
+    by_class = np.atleast_2d(np.asarray(probabilities).T)
+    if classes:
+        by_class = by_class[classes]
+    return to_outputs(by_class)
+
+
+def scores_of_margins(margins: object) -> np.ndarray:
+    """Turn a library's margins, one for each row or rows x classes, into `(K, n)` scores."""
     return to_outputs(from_logits(np.atleast_2d(np.asarray(margins, np.float64).T)))
 
 
-def left_out_notes(n_left_out: int, n_kept: int) -> list[str]:
-    if not n_left_out:
-        return []
-    return [
-        f"The forest records an early stop, so its first {counted(n_kept, 'tree')} are used and "
-        f"the {n_left_out:,} after them are left out. To use all, clear its best_iteration."
-    ]
-
-
-def by_position(
-    n_features: int, offered: Sequence[str], named: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    """The columns of a model that has no names, and a note unless the user has named them."""
-    columns = list(named or offered)
-    if len(columns) != n_features:
-        raise InputError(
-            f"The forest knows its {n_features} features by position only, and "
-            f"{'it was given' if named else 'the table offers'} {len(columns)}: "
-            f"{listed(columns)}.\n"
-            f"Name them in training order, with {option('features')}."
+def booster_notes(n_grown: int, n_kept: int, gives_margin: bool) -> list[str]:
+    """Tell the user if a booster's output is a margin, or if an early stop leaves trees out."""
+    notes = []
+    if gives_margin:
+        notes.append(MARGIN_NOTE)
+    if n_grown != n_kept:
+        notes.append(
+            f"The forest records an early stop, so its first {counted(n_kept, 'tree')} are used "
+            f"and the {n_grown - n_kept:,} after them are left out. To use all, clear its "
+            "best_iteration."
         )
-    note = (
-        f"The forest has no names for its features, so they are taken in the table's order: "
-        f"{listed(columns, len(columns))}."
+    return notes
+
+
+def refusal(cause: str, way_out: str = "") -> InputError:
+    """Make the error for a model that cannot be converted. Its scores can always be calibrated.
+
+    `cause` is a whole sentence, and `way_out` a first suggestion, with no full stop.
+    """
+    start = f"{way_out}, or calibrate" if way_out else "Calibrate"
+    return InputError(f"{cause}\n{start} a column of its scores, with {option('score-column')}.")
+
+
+def unsupported(model: object) -> InputError:
+    """Make the error for an object that is no forest of a kind that leafcal knows."""
+    return InputError(
+        f"leafcal cannot convert a {type(model).__name__}.\n"
+        "It takes classifiers of LightGBM, XGBoost and CatBoost, and scikit-learn's random "
+        "forests, ExtraTrees and AdaBoost.\n"
+        "calibrate also takes scikit-learn's gradient boosting, and pipelines.\n"
+        f"For any other model, calibrate a column of its scores, with {option('score-column')}."
     )
-    return columns, [] if named else [note]
 
 
 def refuse_features() -> InputError:
+    """Make the error for a list of features that is given with a model that has its own names."""
     return InputError(
         f"{option('features')} names the columns of a forest that has no names, and this source of "
         "scores has its own.\nLeave it out, and rename the table's columns if they differ."

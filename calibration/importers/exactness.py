@@ -1,7 +1,8 @@
 """No converted forest is used until it has given the library's own leaves and scores.
 
-Made-up rows come from leafcal's own numbers, so they cannot show a column that leafcal reads
-otherwise than the original does. The user's own rows can.
+It is checked on made-up rows that lie on its splits, and on the user's own. Made-up rows come from
+leafcal's numbers, so only the user's can show a column that leafcal reads otherwise than the
+original does.
 """
 
 import logging
@@ -9,104 +10,97 @@ import logging
 import numpy as np
 import pandas as pd
 
-from calibration.errors import InputError, counted, first_line, option
+from calibration.errors import InputError, counted, first_line
 from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
-from calibration.importers.base import Converted, ImportedForest, Importer
+from calibration.importers.base import Converted, ImportedForest, Importer, refusal
 from calibration.limits import LARGEST
 from calibration.outages import is_outage
 from calibration.parts.heads import ForestHead
 from calibration.parts.scorer import Scorer
 
-_ROWS = 1000
+_ROWS = 1000  # of each kind among the made-up rows
 _log = logging.getLogger("leafcal")
 
 
 def check(converted: Converted, matrix: np.ndarray) -> None:
-    """Compare on real rows, and on rows with values on the borders or missing."""
+    """Refuse a forest whose leaves or scores differ from its library's on made-up rows.
+
+    `matrix` has real rows x inputs, from which they are made.
+    """
     forest = converted.forest
     forest.validate(converted.n_features)
-    rows = probes(forest, matrix)
-    rows = rows if converted.takes_missing else np.nan_to_num(rows)
-    n_astray = 0
+    rows = made_up_rows(forest, matrix)
+    if not converted.takes_missing:
+        rows = np.nan_to_num(rows)
     if converted.leaves:
-        leaves = forest.leaf_number[Runner(forest).leaves(_columns(forest, rows), len(rows))]
-        n_astray = (leaves != np.reshape(converted.leaves(rows), leaves.shape)).any(axis=1).sum()
-    if n_astray:
-        raise refuse(converted.kind, f"leaves differ in {n_astray:,} of {counted(len(rows))} tried")
+        columns = list(rows.T[forest.used_features()])
+        leaves = forest.leaf_number[Runner(forest).leaves(columns, len(rows))]
+        expected = np.reshape(converted.leaves(rows), leaves.shape)
+        n_wrong = (leaves != expected).any(axis=1).sum()
+        if n_wrong:
+            how = f"leaves differ in {n_wrong:,} of {counted(len(rows))} tried"
+            raise inexact(converted.kind, how)
     check_scores(forest, rows, converted.score(rows), converted.kind, converted.tolerance)
 
 
 def check_scores(
     forest: Forest, rows: np.ndarray, expected: np.ndarray, kind: str, tolerance: float
 ) -> None:
-    score = forest.score(Runner(forest).sums(_columns(forest, rows), len(rows))[0])
-    if not (gap := np.abs(score - expected).max()) <= tolerance:
-        raise refuse(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")
+    """Refuse a forest whose scores of some rows x inputs are not the `(K, n)` expected ones."""
+    leaf_sum, _ = Runner(forest).sums(list(rows.T[forest.used_features()]), len(rows))
+    gap = np.abs(forest.score(leaf_sum) - expected).max()
+    if not gap <= tolerance:  # a NaN fails too
+        raise inexact(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")
 
 
-def _columns(forest: Forest, rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[:, place] for place in forest.used_features()]
-
-
-def refuse(kind: str, how: str) -> InputError:
-    return InputError(
-        f"leafcal cannot convert this {kind} model exactly: {how}.\n"
-        f"Calibrate a column of its scores instead, with {option('score-column')}."
-    )
-
-
-def probes(forest: Forest, matrix: np.ndarray) -> np.ndarray:
-    """Real rows; and others with some values on a border, just above one, or missing."""
+def made_up_rows(forest: Forest, matrix: np.ndarray) -> np.ndarray:
+    """Draw real rows, and in half of them put some values on a border, just above one, or NaN."""
     random = np.random.default_rng(0)
     rows = matrix[random.integers(len(matrix), size=2 * _ROWS)]
     altered = rows[_ROWS:]
-    for place in forest.used_features():
-        borders = random.choice(forest.borders_of(place), _ROWS)
-        choices = [
-            altered[:, place],
-            borders,
-            np.nextafter(borders, np.inf),
-            np.full(_ROWS, np.nan),
-        ]
-        altered[:, place] = np.choose(random.choice(4, _ROWS, p=(0.6, 0.15, 0.15, 0.1)), choices)
+    for feature in forest.used_features():
+        borders = random.choice(forest.borders_of(feature), _ROWS)
+        missing = np.full(_ROWS, np.nan)
+        choices = [altered[:, feature], borders, np.nextafter(borders, np.inf), missing]
+        chosen = random.choice(len(choices), _ROWS, p=(0.6, 0.15, 0.15, 0.1))
+        altered[:, feature] = np.choose(chosen, choices)
     return np.clip(rows, -LARGEST, LARGEST)
 
 
 def check_real_rows(imported: ImportedForest, rows: pd.DataFrame, original: Importer) -> bool:
-    """Refuse a forest that scores the user's own rows otherwise than the original does."""
-    scorer = Scorer(tuple(imported.features), ForestHead(imported.forest), lookup=imported.lookup)
-    return check_on_real_rows(scorer, rows, original)
+    """Refuse a forest that scores the user's own rows otherwise than the original does.
 
-
-def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -> bool:
-    """Compare on the user's own rows, and give whether the original could score any of them.
-
-    It may fail on unseen or missing values, and is then asked about the other rows.
+    The original may fail on unseen or missing values, and is then asked about the rows without
+    them. The result says whether it could score any, so that something was compared.
     """
-    is_seen, is_filled = np.ones((2, len(rows)), dtype=bool)
-    for feature in scorer.features:
+    has_unseen, has_missing = np.zeros((2, len(rows)), dtype=bool)
+    for feature in imported.features:
         if feature.name in rows:
             is_missing = rows[feature.name].isna().to_numpy()
-            is_seen &= is_missing | ~np.isnan(
-                feature.without_unseen(feature.read(rows[feature.name]))
-            )
-            is_filled &= ~is_missing
+            known_values = feature.without_unseen(feature.read(rows[feature.name]))
+            has_unseen |= np.isnan(known_values) & ~is_missing
+            has_missing |= is_missing
+
+    scorer = Scorer(tuple(imported.features), ForestHead(imported.forest), lookup=imported.lookup)
     cause = "none is free of unseen and missing values"
-    for taken in filter(np.any, (np.ones(len(rows), dtype=bool), is_seen, is_seen & is_filled)):
+    for subset in (rows, rows[~has_unseen], rows[~has_unseen & ~has_missing]):
+        if not len(subset):
+            continue
         try:
-            expected = original.own_scores(rows[taken], scorer.features)
+            expected = original.own_scores(subset, imported.features)
         except Exception as error:  # each library has its own classes
             if is_outage(error):
                 raise
             cause = first_line(error)
             continue
-        score = scorer.predictions(scorer.read(rows[taken]), int(taken.sum()))[0].score
+        score = scorer.predictions(scorer.read(subset), len(subset))[0].score
         gaps = np.abs(score - expected).max(axis=0)
-        if n_astray := int((~(gaps <= original.tolerance)).sum()):
-            raise refuse(
+        n_wrong = len(gaps) - np.count_nonzero(gaps <= original.trees.tolerance)
+        if n_wrong:
+            raise inexact(
                 original.kind,
-                f"its own scores differ in {n_astray:,} of {counted(len(gaps))} of this table, "
+                f"its own scores differ in {n_wrong:,} of {counted(len(gaps))} of this table, "
                 f"by up to {gaps.max():.1e}. Check that the columns have their types of training",
             )
         return True
@@ -116,3 +110,8 @@ def check_on_real_rows(scorer: Scorer, rows: pd.DataFrame, original: Importer) -
         cause,
     )
     return False
+
+
+def inexact(kind: str, how: str) -> InputError:
+    """Make the error for a conversion that differs from the original. `how` says in what."""
+    return refusal(f"leafcal cannot convert this {kind} model exactly: {how}.")

@@ -5,11 +5,9 @@ answers for all of its values make a set. For a number, each border is moved bac
 transformation by bisection, to the bit.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,139 +16,163 @@ from calibration.forest.borders import code_edges, float32_at_most, float32_belo
 from calibration.limits import LARGEST
 
 _VALUES_AT_ONCE = 2**23
-_MAGNITUDE = np.int64(2**63 - 1)
+_ALL_BUT_SIGN = np.int64(2**63 - 1)
+
+
+class Domain(NamedTuple):
+    """The values that one feature can take: the codes of `n_categories`, or else numbers.
+
+    An input never falls as its number rises, except at the number's `special` values, such as a -1
+    that stands for missing. `dtype` is the type of float in which the pipeline gets the number.
+    """
+
+    n_categories: int | None = None
+    special: Sequence[float] = ()
+    dtype: np.dtype | type = np.float64
+
+    def exceptions(self) -> Sequence[float]:
+        """List the values that must be tried one by one. Code -1 is an unseen category."""
+        if self.n_categories is None:
+            return self.special
+        return range(-1, self.n_categories)
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """`transform` takes rows x features, as leafcal encodes them, to rows x the forest's inputs.
+    """All that a pipeline does before its forest."""
 
-    `sources` has the one feature behind each input. `n_categories` has an entry for each feature,
-    which is None for a number. An input never falls as its number rises, but at its `special`
-    values, such as a -1 that stands for missing.
-    """
+    transform: Callable[[np.ndarray], np.ndarray]  # from rows x features to rows x inputs
+    sources: Sequence[int]  # the one feature behind each input
+    domains: Sequence[Domain]  # for each feature
 
-    transform: Callable[[np.ndarray], np.ndarray]
-    sources: Sequence[int]
-    n_categories: Sequence[int | None]
-    special: Mapping[int, Sequence[float]]
-    narrow: Mapping[
-        int, Any
-    ]  # the dtypes of the features that are held in less than double precision
-
-    def each(self, rows: np.ndarray, inputs: np.ndarray, table: np.ndarray) -> np.ndarray:
-        """Transform a table, and give its values at these rows and inputs."""
-        found, step = np.empty(len(rows)), max(_VALUES_AT_ONCE // len(self.sources), 1)
+    def transformed_at(self, table: np.ndarray, rows: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """Compute `transform(table)[rows, inputs]`, a part of the table at a time."""
+        values = np.empty(len(rows))
+        step = max(_VALUES_AT_ONCE // len(self.sources), 1)
         for start in range(0, len(table), step):
-            inside = (start <= rows) & (rows < start + step)
-            found[inside] = self.transform(table[start : start + step])[
-                rows[inside] - start, inputs[inside]
-            ]
-        return found
-
-
-def rounded(values: np.ndarray, dtype: Any) -> np.ndarray:
-    """To a type of float, within its range."""
-    largest = float(np.finfo(dtype).max)
-    return np.asarray(values.clip(-largest, largest).astype(dtype))
+            transformed = self.transform(table[start : start + step])
+            is_in_part = rows // step == start // step
+            values[is_in_part] = transformed[rows[is_in_part] - start, inputs[is_in_part]]
+        return values
 
 
 def folded(forest: Forest, steps: Preprocessing) -> Forest:
-    """The same trees, reading the features."""
-    images, moved = _images(forest, steps), _moved_borders(forest, steps)
-    start, sets = forest.border_start(), {}
+    """Give the same trees, with splits that read the features in place of the inputs."""
+    images = _images_of_exceptions(forest, steps)
+    moved = replace(forest, borders=_moved_borders(forest, steps)).borders_by_split()
     missing_right = forest.missing_right.copy()
-    for split, place in enumerate(forest.feature.tolist()):
-        own, source = slice(start[split], start[split + 1]), steps.sources[place]
-        goes_right = np.searchsorted(forest.borders[own], images[place]) % 2 == 1
-        goes_right[np.isnan(images[place])] = forest.missing_right[split]
-        missing_right[split] = goes_right[0]
-        if steps.n_categories[source] is not None:
-            sets[split] = code_edges(np.flatnonzero(goes_right[1:]) - 1) - 0.5
-            continue
-        special = np.array(steps.special.get(source, ()), dtype=float)
-        astray = np.unique(special[goes_right[1:] != np.searchsorted(moved[own], special) % 2])
-        borders, counts = np.unique([*moved[own], *just_below(astray), *astray], return_counts=True)
-        sets[split] = borders[counts % 2 == 1]
-    border_count, borders = pack(np.zeros(len(sets)), sets)
-    sources = np.array(steps.sources, dtype=np.int32)[forest.feature]
+    new_borders = []
+    for split, borders in enumerate(forest.borders_by_split()):
+        index = forest.feature[split]
+        goes_right = np.searchsorted(borders, images[index]) % 2 == 1
+        goes_right[np.isnan(images[index])] = forest.missing_right[split]
+        missing_right[split], exception_goes_right = goes_right[0], goes_right[1:]
+
+        domain = steps.domains[steps.sources[index]]
+        if domain.n_categories is None:
+            new_borders.append(_with_exceptions(moved[split], domain.special, exception_goes_right))
+        else:
+            codes_going_right = np.flatnonzero(exception_goes_right) - 1
+            new_borders.append(code_edges(codes_going_right) - 0.5)
+    features = np.array(steps.sources, dtype=np.int32)[forest.feature]
     return replace(
-        forest,
-        feature=sources,
-        missing_right=missing_right,
-        border_count=border_count,
-        borders=borders,
+        _with_borders(forest, new_borders), feature=features, missing_right=missing_right
     )
 
 
 def with_missing(forest: Forest, value: float) -> Forest:
-    """As XGBoost reads its `missing`, in single precision, or the zeros of a sparse matrix."""
+    """Make every split send a value the way of NaN, comparing in single precision.
+
+    That is how XGBoost reads its `missing`, and the zeros of a sparse matrix.
+    """
     single = np.array([value], dtype=np.float32).astype(np.float64)
     around = np.concatenate([float32_below(single), float32_at_most(single)])
-    start, sets = forest.border_start(), {}
-    for split, missing_right in enumerate(forest.missing_right):
-        own = forest.borders[start[split] : start[split + 1]]
-        goes_along = np.searchsorted(own, single[0]) % 2 == missing_right
-        sets[split] = own if goes_along else np.setxor1d(own, around)
-    border_count, borders = pack(np.zeros(len(sets)), sets)
+    new_borders = forest.borders_by_split()
+    for split, borders in enumerate(new_borders):
+        if np.searchsorted(borders, single[0]) % 2 != forest.missing_right[split]:
+            new_borders[split] = np.setxor1d(borders, around)
+    return _with_borders(forest, new_borders)
+
+
+def rounded(values: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
+    """Round to a type of float, and clip to its range."""
+    largest = float(np.finfo(dtype).max)
+    return values.clip(-largest, largest).astype(dtype)
+
+
+def _with_borders(forest: Forest, by_split: list[np.ndarray]) -> Forest:
+    """Give each split new borders."""
+    border_count, borders = pack(np.zeros(len(by_split)), dict(enumerate(by_split)))
     return replace(forest, border_count=border_count, borders=borders)
 
 
-def _images(forest: Forest, steps: Preprocessing) -> dict[int, np.ndarray]:
-    """Each input for a missing value; and then for each code from -1 up, or special value."""
-    tried = [
-        np.array([np.nan, *(steps.special.get(place, ()) if size is None else range(-1, size))])
-        for place, size in enumerate(steps.n_categories)
-    ]
-    table = np.column_stack([np.resize(values, max(map(len, tried))) for values in tried])
-    places = forest.used_features()
-    lengths = [len(tried[steps.sources[place]]) for place in places]
+def _with_exceptions(
+    borders: np.ndarray, special: Sequence[float], goes_right: np.ndarray
+) -> np.ndarray:
+    """Add a pair of borders round each special value that the borders send the wrong way."""
+    values = np.array(special, dtype=float)
+    wrong = np.unique(values[goes_right != np.searchsorted(borders, values) % 2])
+    distinct, counts = np.unique([*borders, *just_below(wrong), *wrong], return_counts=True)
+    return distinct[counts % 2 == 1]  # two equal borders cancel
+
+
+def _images_of_exceptions(forest: Forest, steps: Preprocessing) -> dict[int, np.ndarray]:
+    """Compute each used input where its feature is NaN, and then at each of its exceptions."""
+    tried = [np.array([np.nan, *domain.exceptions()]) for domain in steps.domains]
+    n_rows = max(map(len, tried))
+    table = np.column_stack([np.resize(values, n_rows) for values in tried])
+    inputs = forest.used_features()
+    lengths = [len(tried[steps.sources[index]]) for index in inputs]
     rows = np.concatenate([np.arange(0), *map(np.arange, lengths)])
-    found = steps.each(rows, places.repeat(lengths), table)
-    return dict(zip(places.tolist(), np.split(found, np.cumsum(lengths, dtype=int)), strict=False))
+    images = steps.transformed_at(table, rows, inputs.repeat(lengths))
+    return dict(zip(inputs, np.split(images, np.cumsum(lengths, dtype=int)), strict=False))
 
 
 def _moved_borders(forest: Forest, steps: Preprocessing) -> np.ndarray:
-    """For each border on a number, the largest value of the feature whose input is not above it."""
+    """Move each border on a number from its input back to its feature. The others become NaN."""
     inputs = forest.feature.repeat(forest.border_count)
-    is_number = np.array([steps.n_categories[source] is None for source in steps.sources])[inputs]
+    is_number = np.array([steps.domains[source].n_categories is None for source in steps.sources])
+    is_moved = is_number[inputs]
     moved = np.full(len(inputs), np.nan)
-    if is_number.any():
-        pairs = np.column_stack([inputs, forest.borders])[is_number]
-        distinct, number = np.unique(pairs, axis=0, return_inverse=True)
-        moved[is_number] = _bisected(distinct[:, 0].astype(int), distinct[:, 1], steps)[
-            number.ravel()
-        ]
+    if is_moved.any():
+        pairs = np.column_stack([inputs, forest.borders])[is_moved]
+        distinct, inverse = np.unique(pairs, axis=0, return_inverse=True)
+        results = _bisect(distinct[:, 0].astype(int), distinct[:, 1], steps)
+        moved[is_moved] = results[inverse.ravel()]
     return moved
 
 
-def _bisected(inputs: np.ndarray, borders: np.ndarray, steps: Preprocessing) -> np.ndarray:
-    """One row of the table tries a value for every feature at once."""
+def _bisect(inputs: np.ndarray, borders: np.ndarray, steps: Preprocessing) -> np.ndarray:
+    """For each input and border, find the feature's largest value whose input is not above it.
+
+    All are searched for at once. Each has its own cell in a table of rows x features.
+    """
     sources = np.array(steps.sources)[inputs]
-    counters: defaultdict[int, count[int]] = defaultdict(count)
-    rows = np.array([next(counters[source]) for source in sources.tolist()])
-    table = np.zeros((rows.max() + 1, len(steps.n_categories)))
+    rows = np.empty_like(sources)
+    for source, n_borders in zip(*np.unique(sources, return_counts=True), strict=True):
+        rows[sources == source] = np.arange(n_borders)
+    table = np.zeros((rows.max() + 1, len(steps.domains)))
 
     def is_above(values: np.ndarray) -> np.ndarray:
         table[rows, sources] = values
-        for source, special in steps.special.items():
-            column = rounded(table[:, source], steps.narrow.get(source, np.float64))
-            is_special = np.isin(column, special)
-            table[is_special, source] = np.nextafter(
-                column[is_special], -np.inf, dtype=column.dtype
-            )
-        return steps.each(rows, inputs, table) > borders
+        # The order does not hold at a special value, so try the float before it.
+        for column, domain in zip(table.T, steps.domains, strict=True):
+            held = rounded(column, domain.dtype)
+            is_special = np.isin(held, domain.special)
+            column[is_special] = np.nextafter(held[is_special], -np.inf, dtype=held.dtype)
+        return steps.transformed_at(table, rows, inputs) > borders
 
-    lowest, highest = (np.full(len(rows), end) for end in (-LARGEST, LARGEST))
-    low, high = _in_order(lowest.view(np.int64)), _in_order(highest.view(np.int64))
+    lowest, highest = np.full(len(rows), -LARGEST), np.full(len(rows), LARGEST)
+    low, high = _sortable(lowest.view(np.int64)), _sortable(highest.view(np.int64))
     for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        above = is_above(_in_order(middle).view(np.float64))
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
-    found = _in_order(low).view(np.float64)
-    return np.select([is_above(lowest), ~is_above(highest)], [-np.inf, np.inf], found)
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)  # the mean, with no overflow
+        above = is_above(_sortable(middle).view(np.float64))
+        low = np.where(above, low, middle)
+        high = np.where(above, middle, high)
+    largest = _sortable(low).view(np.float64)
+    return np.select([is_above(lowest), ~is_above(highest)], [-np.inf, np.inf], largest)
 
 
-def _in_order(bits: np.ndarray) -> np.ndarray:
-    """A double's bits as an integer that sorts as it does, and back again."""
-    return np.where(bits < 0, bits ^ _MAGNITUDE, bits)
+def _sortable(bits: np.ndarray) -> np.ndarray:
+    """Turn doubles' bits into integers that sort as the doubles do, or turn them back."""
+    return np.where(bits < 0, bits ^ _ALL_BUT_SIGN, bits)

@@ -1,11 +1,10 @@
-"""XGBoost's JSON model as a neutral forest."""
+"""Convert XGBoost's models, by way of their JSON form."""
 
 import json
 import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +16,18 @@ from calibration.features.infer import holds_numbers
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, float32_below, tree_of_nodes
 from calibration.forest.monotone import parse_directions
-from calibration.importers import unsupported
 from calibration.importers.base import (
-    MARGIN_NOTE,
     Categories,
+    Columns,
     Converted,
+    Json,
     LeafSizes,
+    Table,
     as_scores,
-    left_out_notes,
-    of_margins,
+    booster_notes,
+    refusal,
+    scores_of_margins,
+    unsupported,
 )
 from calibration.importers.folding import with_missing
 
@@ -34,169 +36,169 @@ _OBJECTIVES = ("binary:logistic", "reg:logistic", RAW_MARGIN, "multi:softprob", 
 
 
 def load(data: bytes) -> xgboost.Booster:
+    """Load the content of a file that `save_model` wrote."""
     return xgboost.Booster(model_file=bytearray(data))
 
 
-def convert(model: Any) -> Converted:
-    """A model that stopped early is read up to its best round, as XGBoost's estimator reads it."""
-    if not isinstance(model, xgboost.Booster | xgboost.XGBModel):
+def convert(model: object) -> Converted:
+    """Convert a booster or an estimator. One that stopped early ends at its best round."""
+    missing = math.nan
+    if isinstance(model, xgboost.XGBModel):
+        if model.missing is not None:
+            missing = float(model.missing)
+        model = model.get_booster()
+    if not isinstance(model, xgboost.Booster):
         raise unsupported(model)
-    booster = model if isinstance(model, xgboost.Booster) else model.get_booster()
-    missing = getattr(model, "missing", None)
-    missing = math.nan if missing is None else float(missing)
-    stored = _stored_categories(booster)
-    config = booster.save_config()
-    n_rounds = booster.num_boosted_rounds()
-    if (best := booster.attr("best_iteration")) is not None and int(best) < n_rounds:
-        booster = booster[: int(best) + 1]
-    document = json.loads(booster.save_raw("json"))
-    forest = _forest(document)
-    hessians = [np.array(tree["sum_hessian"], float) for tree in _model_of(document)["trees"]]
+    booster = _up_to_best_round(model)
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    objective = learner["objective"]["name"]
+    forest, hessians = _forest(learner, objective)
     if not math.isnan(missing):
         forest = with_missing(forest, missing)
-    n_grown = forest.n_trees * n_rounds // booster.num_boosted_rounds()
-    gives_margin = f'"{RAW_MARGIN}"' in config
-    constraints = re.search(r'"monotone_constraints": ?"([^"]*)"', config)
+    n_grown = forest.n_trees * model.num_boosted_rounds() // booster.num_boosted_rounds()
+    constraints = re.findall(r'"monotone_constraints": ?"([^"]*)"', model.save_config())
 
-    def predict(matrix: np.ndarray, **options: Any) -> np.ndarray:
+    def predict(rows: Table, **options: bool) -> np.ndarray:
         data = xgboost.DMatrix(
-            matrix, missing=missing, feature_types=booster.feature_types, enable_categorical=True
+            rows, missing=missing, feature_types=booster.feature_types, enable_categorical=True
         )
-        return np.asarray(booster.predict(data, validate_features=False, **options))
+        return booster.predict(data, validate_features=False, **options)
 
-    def score(matrix: np.ndarray) -> np.ndarray:
-        if gives_margin or '"multi:softmax"' in config:  # whose prediction is the class
-            return of_margins(predict(matrix, output_margin=True))
-        return as_scores(predict(matrix))
+    def score(rows: Table) -> np.ndarray:
+        if objective in (RAW_MARGIN, "multi:softmax"):  # which predict no probability
+            return scores_of_margins(predict(rows, output_margin=True))
+        return as_scores(predict(rows))
 
     return Converted(
         kind="xgboost",
         forest=forest,
         score=score,
-        leaves=lambda matrix: predict(matrix, pred_leaf=True),
+        leaves=partial(predict, pred_leaf=True),
         n_features=booster.num_features(),
         names=booster.feature_names,
-        categories=partial(_categories, stored, booster.feature_types or (), forest),
+        categories=partial(
+            _categories, _stored_categories(model), model.feature_types or (), forest
+        ),
         # XGBoost sums in float32, so its own error grows with the number of trees.
         tolerance=1e-6 * max(1.0, math.sqrt(forest.n_trees / 200)),
-        leaf_sizes=LeafSizes(forest.by_leaf(hessians), are_hessians=True),
-        # XGBoost's files do not hold them.
-        monotone=parse_directions(constraints and constraints[1]) or None,
-        notes=[MARGIN_NOTE] * gives_margin
-        + left_out_notes(n_grown - forest.n_trees, forest.n_trees),
+        leaf_sizes=LeafSizes(hessians, are_hessians=True),
+        monotone=parse_directions(constraints[:1]) or None,  # XGBoost's files do not hold them
+        notes=booster_notes(n_grown, forest.n_trees, gives_margin=objective == RAW_MARGIN),
     )
 
 
-def _categories(
-    stored: Mapping[int, list[object]],
-    feature_types: Sequence[str],
-    forest: Forest,
-    table: Mapping[str, pa.Array],
-) -> Categories:
-    """Where the model lacks a feature's categories, a pandas category gives them, as to XGBoost."""
-    found, assumed = dict(stored), []
-    for place, (kind, (name, column)) in enumerate(zip(feature_types, table.items(), strict=False)):
-        if kind != "c" or place in stored:
-            continue
-        lacks = f"This XGBoost model does not store the categories of {shown(name)}"
-        way_out = (
-            "give the column as a pandas category that lists the training categories in their "
-            "order, or save the model with XGBoost 3.1 or later after training it there"
-        )
-        if pa.types.is_dictionary(column.type):
-            found[place] = column.dictionary.to_pylist()
-            borders = forest.borders_of(place)
-            if borders[np.isfinite(borders)].max(initial=0) > len(found[place]):
-                raise InputError(
-                    f"{lacks}, and it knows more than these.\nTo mend that, {way_out}."
-                )
-            assumed.append(place)
-        elif family(column.type) == "text" and not holds_numbers(column):
-            raise InputError(f"{lacks}, only their codes.\nTo mend that, {way_out}.")
-    return Categories(found, assumed)
+def _up_to_best_round(booster: xgboost.Booster) -> xgboost.Booster:
+    """Leave out the rounds after an early stop's best one, as XGBoost's estimator does."""
+    best = booster.attr("best_iteration")
+    if best is not None and int(best) < booster.num_boosted_rounds():
+        return booster[: int(best) + 1]
+    return booster
 
 
 def _stored_categories(booster: xgboost.Booster) -> dict[int, list[object]]:
-    """The values behind the codes, which XGBoost keeps from version 3.1."""
+    """Read the values behind each input's codes, which XGBoost keeps from version 3.1."""
     if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
         return {}
-    kept = booster.get_categories(export_to_arrow=True)
-    found = {}
-    for place, (name, values) in enumerate([] if kept.empty() else kept.to_arrow() or []):
+    stored = booster.get_categories(export_to_arrow=True)
+    if stored.empty():
+        return {}
+    categories = {}
+    for index, (name, values) in enumerate(stored.to_arrow() or []):
         if values is None:
             continue
         if values.type == "string" and not values.buffers()[2].to_pybytes().isascii():
-            raise InputError(
-                f"XGBoost stores the categories of {name!r} cut short, as they are not ASCII.\n"
-                "Train it on numeric codes, or calibrate a column of its scores, "
-                f"with {option('score-column')}."
+            raise refusal(
+                f"XGBoost stores the categories of {name!r} cut short, as they are not ASCII.",
+                "Train it on numeric codes",
             )
-        found[place] = values.to_pylist()
-    return found
+        categories[index] = values.to_pylist()
+    return categories
 
 
-def _forest(document: dict[str, Any]) -> Forest:
-    """Convert what `Booster.save_raw("json")` gives, once parsed."""
-    learner = document["learner"]
-    objective, shape = learner["objective"]["name"], learner["learner_model_param"]
-    if objective not in _OBJECTIVES or int(shape["num_target"]) != 1:
+def _categories(
+    stored: Mapping[int, list[object]], feature_types: Sequence[str], forest: Forest, table: Columns
+) -> Categories:
+    """Complete the stored categories from the table's pandas categories, as XGBoost would.
+
+    A column of numbers is taken for the codes themselves, and one of words is refused.
+    """
+    categories, assumed = dict(stored), []
+    for index, (kind, name) in enumerate(zip(feature_types, table, strict=False)):
+        if kind != "c" or index in stored:
+            continue
+        column = table[name]
+        if pa.types.is_dictionary(column.type):
+            categories[index] = column.dictionary.to_pylist()
+            assumed.append(index)
+            borders = forest.borders_of(index)
+            if borders[np.isfinite(borders)].max(initial=0) > len(categories[index]):
+                raise _lacks_categories(name, "and it knows more than these")
+        elif family(column.type) == "text" and not holds_numbers(column):
+            raise _lacks_categories(name, "only their codes")
+    return Categories(categories, assumed)
+
+
+def _lacks_categories(name: str, detail: str) -> InputError:
+    """Make the error for a category whose values neither the model nor the column can tell."""
+    return InputError(
+        f"This XGBoost model does not store the categories of {shown(name)}, {detail}.\n"
+        "To mend that, give the column as a pandas category that lists the training categories in "
+        "their order, or save the model with XGBoost 3.1 or later after training it there."
+    )
+
+
+def _forest(learner: Json, objective: str) -> tuple[Forest, np.ndarray]:
+    """Convert the `learner` of a JSON model, and give each leaf's sum of hessians too."""
+    params = learner["learner_model_param"]
+    if objective not in _OBJECTIVES or int(params["num_target"]) != 1:
         raise InputError(
             f"This XGBoost model has the objective {shown(objective)} and "
-            f"{shape['num_target']} target(s).\n"
+            f"{params['num_target']} target(s).\n"
             "leafcal converts binary:logistic and multi:softprob, with one target. "
             f"With a loss of your own, set the objective to {RAW_MARGIN}."
         )
     booster = learner["gradient_booster"]
     if booster["name"] == "gblinear":
-        raise InputError(
-            "This XGBoost model uses the gblinear booster, which has no trees.\n"
-            f"Calibrate its scores with {option('score-column')}."
-        )
-    model = _model_of(document)
-    if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in model["trees"]):
+        raise refusal("This XGBoost model uses the gblinear booster, which has no trees.")
+    model = booster.get("gbtree", booster)["model"]  # DART holds its trees one level down
+    members = model["trees"]
+    if any(int(member["tree_param"]["size_leaf_vector"]) > 1 for member in members):
         raise InputError(
             "This XGBoost model has multi_strategy=multi_output_tree, which leafcal cannot check.\n"
             f"Train it without, or calibrate its scores with {option('score-columns')}."
         )
-    weights = booster.get("weight_drop") or [1.0] * len(model["trees"])
-    trees = [_tree(tree, weight) for tree, weight in zip(model["trees"], weights, strict=True)]
-    base = np.array(shape["base_score"].strip("[]").split(","), np.float32)
+    weights = booster.get("weight_drop") or [1.0] * len(members)
+    trees = list(map(_tree, members, weights))
+
+    base = np.array(params["base_score"].strip("[]").split(","), np.float32)
     if objective.startswith("multi:"):
-        return Forest.of(
-            trees, "softmax", np.resize(base, int(shape["num_class"])), model["tree_info"]
-        )
-    return Forest.of(
-        trees, "sigmoid", base if objective == RAW_MARGIN else _logit_in_float32(base[0])
-    )
+        offsets = np.resize(base, int(params["num_class"]))
+        forest = Forest.of(trees, "softmax", offsets, model["tree_info"])
+    elif objective == RAW_MARGIN:
+        forest = Forest.of(trees, "sigmoid", base)
+    else:
+        # XGBoost takes this logit in float32. Near 1, it differs from ours in the fifth digit.
+        one = np.float32(1)
+        forest = Forest.of(trees, "sigmoid", -math.log(one / base[0] - one))
+    return forest, forest.by_leaf([np.array(member["sum_hessian"], float) for member in members])
 
 
-def _model_of(document: dict[str, Any]) -> dict[str, Any]:
-    booster = document["learner"]["gradient_booster"]
-    return booster.get("gbtree", booster)["model"]  # DART holds its trees one level down
-
-
-def _logit_in_float32(probability: np.float32) -> float:
-    """As XGBoost takes it. Near 1, that differs from the true logit in the fifth digit."""
-    one = np.float32(1)
-    return -math.log(one / probability - one)
-
-
-def _tree(tree: dict[str, Any], weight: float) -> Tree:
+def _tree(tree: Json, weight: float) -> Tree:
+    """Convert one tree, whose leaves count with a weight. A split asks `float32(x) < threshold`."""
     # One field holds a split's threshold and a leaf's value.
-    number = np.array(tree["split_conditions"], dtype=np.float32).astype(np.float64)
+    numbers = np.array(tree["split_conditions"], dtype=np.float32).astype(np.float64)
     codes = np.array(tree["categories"], dtype=np.int64)
-    spans = zip(
+    sets = {}
+    for node, start, size in zip(
         tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True
-    )
+    ):
+        sets[node] = float32_below(code_edges(codes[start : start + size]))
     return tree_of_nodes(
         left=np.array(tree["left_children"]),
         right=np.array(tree["right_children"]),
         feature=np.array(tree["split_indices"]),
-        threshold=float32_below(number),
+        threshold=float32_below(numbers),
         missing_right=np.array(tree["default_left"]) == 0,
-        value=number * weight,
-        sets={
-            node: float32_below(code_edges(codes[start : start + size]))
-            for node, start, size in spans
-        },
+        value=numbers * weight,
+        sets=sets,
     )

@@ -3,32 +3,48 @@
 import os
 from collections.abc import Sequence
 
-from calibration import storage
-from calibration.importers import fitted
+from calibration import importers, limits, storage
 from calibration.importers.base import Importer, refuse_features
-from calibration.importers.libraries import is_spark_model, load_booster
-from calibration.importers.sklearn.pipeline import SklearnPipeline, has_steps, last_step
-
-__all__ = ["is_spark_model", "open_forest"]
 
 
 def open_forest(forest: object, features: Sequence[str]) -> Importer:
-    """Begin to import another library's forest or pipeline, given as an object or by its path."""
-    is_sparks = type(forest).__module__.startswith(("pyspark.ml", "xgboost.spark"))
+    """Begin to import another library's forest or pipeline, given as an object or by its path.
+
+    `features` lists the columns in the order of training, for a model that has no names for them.
+    """
     if isinstance(forest, str | os.PathLike):
-        is_sparks = is_spark_model(forest)
-        forest = storage.as_uri(forest) if is_sparks else load_booster(forest)
-    if is_sparks:
-        from calibration.importers.spark_ml import SparkPipeline
+        if is_spark_model(forest):
+            return _open_with_spark(storage.as_uri(forest), features)
+        file = _model_file(forest) or forest
+        data = storage.read(file, "forest file", limits.MODEL_BYTES)
+        forest = importers.load_booster(data, os.fspath(file))
+    elif type(forest).__module__.startswith(("pyspark.ml", "xgboost.spark")):
+        return _open_with_spark(forest, features)
+    return importers.importer_for(forest, features)
 
-        if features:
-            raise refuse_features()
-        return SparkPipeline(forest)
-    model = fitted.unwrapped(forest)
-    last = last_step(model)
-    fitted.classes_of(last)  # refuses one that is not fitted
-    if getattr(last, "get_cat_feature_indices", list)():
-        from calibration.importers.catboost.importer import CatBoostForest, CatBoostPipeline
 
-        return (CatBoostPipeline if has_steps(model) else CatBoostForest)(model, features)
-    return (SklearnPipeline if has_steps(model) else fitted.FittedForest)(model, features)
+def is_spark_model(location: str | os.PathLike[str]) -> bool:
+    """Whether a location holds a saved Spark ML model, which only a running session can open."""
+    return _model_file(location) is None
+
+
+def _model_file(location: str | os.PathLike[str]) -> str | None:
+    """Find the one file at a location: itself, or the only part of a folder that Spark wrote.
+
+    SynapseML saves a LightGBM model as such a folder.
+    """
+    if not storage.is_folder(location):
+        return os.fspath(location)
+    visible = [name for name in storage.names_in(location) if not storage.is_hidden(name)]
+    if len(visible) == 1 and visible[0].startswith("part-"):
+        return storage.join(location, visible[0])
+    return None
+
+
+def _open_with_spark(model: object, features: Sequence[str]) -> Importer:
+    """Begin to import a Spark ML pipeline, or the one saved at a URI."""
+    from calibration.classic import spark_ml  # which imports pyspark
+
+    if features:
+        raise refuse_features()
+    return spark_ml.importer_for(model)

@@ -15,7 +15,8 @@ from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 import calibration
 from calibration import InputError
 from calibration.features.hashing import category_hash
-from calibration.importers.catboost import document_of
+from calibration.importers.catboost.ctrs import known_hashes
+from calibration.importers.catboost.document import document_of
 
 QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
 CATEGORIES = ["town", "shop", "is_new", "size"]
@@ -192,20 +193,20 @@ def test_refusals(forest, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "name"),
+    "content",
     [
-        (b"\x80\x04\x95", "a pickle"),
-        (b'{"name": "tree", "tree_info": [{"tree_index": 0}]}', "LightGBM's dump_model"),
-        (b"booster[0]:\n0:leaf=1", "XGBoost's dump"),
-        (b'<?xml version="1.0"?>\n<PMML>', "a PMML model"),
-        (b"LEAFCAL\n", "a leafcal model"),
-        (b'{"weights": [1]}', "no model file"),
-        (b"", "empty"),
+        b"\x80\x04\x95",  # a pickle
+        b'{"name": "tree", "tree_info": [{"tree_index": 0}]}',  # LightGBM's dump_model
+        b"booster[0]:\n0:leaf=1",  # XGBoost's dump
+        b'<?xml version="1.0"?>\n<PMML>',
+        b"LEAFCAL\n",
+        b'{"weights": [1]}',
+        b"",
     ],
 )
-def test_other_files_are_named(content, name, tmp_path):
+def test_other_files_are_refused_with_the_ways_out(content, tmp_path):
     (tmp_path / "model.json").write_bytes(content)
-    with pytest.raises(InputError, match=f"is {name}"):
+    with pytest.raises(InputError, match=r"(?s)is no model file.*save_model.*pickle.*score_column"):
         adopted(None, forest_file=tmp_path / "model.json")
 
 
@@ -353,8 +354,8 @@ def test_the_values_of_a_category_that_stands_only_in_pairs_are_found():
     forest.fit(np.column_stack([first, second + 10]), label)
     document = document_of(forest)
     alone = [{"cat_feature_index": 1, "combination_element": "cat_feature_value"}]
-    document._counters = [one for one in document._counters if one["elements"] != alone]
-    assert document.known_hashes()[1] == {category_hash(text) for text in ("10", "11", "12", "13")}
+    document.ctrs = [ctr for ctr in document.ctrs if ctr["elements"] != alone]
+    assert known_hashes(document)[1] == {category_hash(text) for text in ("10", "11", "12", "13")}
 
 
 @pytest.mark.parametrize("trained", [[0, 1, 3], [0, 2]])

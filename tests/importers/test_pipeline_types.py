@@ -131,7 +131,7 @@ def test_a_scaler_on_a_narrowed_frame():
 
 
 def test_a_fault_in_reading_the_types_is_caught_by_the_original(monkeypatch):
-    monkeypatch.setattr(GivenColumn, "is_narrow_whole", False)
+    monkeypatch.setattr(GivenColumn, "is_narrow_integer", False)
     with pytest.raises(InputError, match=r"its own scores differ in \d+ of 400 rows of this table"):
         assert_scores_as(*narrowed())
 

@@ -1,71 +1,70 @@
-"""CatBoost's models. This file takes those on numbers, and categories.py the others."""
+"""Convert CatBoost's models.
 
-import json
+This module converts those on numbers, and those that leafcal has grown on its own codes. For a
+user's model with categories, see importer.py.
+"""
+
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import catboost
 import numpy as np
 import pandas as pd
 
-from calibration.errors import InputError, listed, option
 from calibration.features.hashing import category_hash
-from calibration.importers import unsupported
-from calibration.importers.base import Categories, Converted, as_scores
-from calibration.importers.catboost.document import Document
+from calibration.forest.arrays import Forest
+from calibration.importers.base import Converted, Table, as_scores
+from calibration.importers.catboost.document import Document, document_of, questions_of
+from calibration.parts.lookups.counters import Element
 
-MOST_ONE_HOT = 255
+MOST_ONE_HOT = 255  # the most values of a category for which CatBoost can do without counters
 
 
 def load(data: bytes) -> catboost.CatBoost:
+    """Load the content of a file that `save_model` wrote, in CatBoost's own format or as JSON."""
     if data.startswith(b"CBM1"):
         return catboost.CatBoost().load_model(blob=data)
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "model")).write_bytes(data)
+        path = Path(folder, "model")
+        path.write_bytes(data)
         return catboost.CatBoost().load_model(str(path), format="json")
 
 
-def document_of(model: Any) -> Document:
-    if not isinstance(model, catboost.CatBoost):
-        raise unsupported(model)
-    if places := [*model.get_text_feature_indices(), *model.get_embedding_feature_indices()]:
-        raise InputError(
-            "leafcal cannot read this CatBoost model's text or embedding features "
-            f"{listed(model.feature_names_[place] for place in places)}.\n"
-            f"Calibrate a column of its scores, with {option('score-column')}."
-        )
-    with tempfile.TemporaryDirectory() as folder:
-        model.save_model(str(path := Path(folder, "model")), format="json")
-        return Document(json.loads(path.read_bytes()))
-
-
-def convert(model: Any) -> Converted:
-    """Any categories must be leafcal's own codes, as where it has grown the forest."""
+def convert(model: catboost.CatBoost) -> Converted:
+    """Convert a model whose categories, if any, are one-hot and were fitted on `with_codes`."""
     document = document_of(model)
-    places = document.category_places
-    codes = {category_hash(str(code)): code for code in range(-1, MOST_ONE_HOT if places else -1)}
-    return described(
-        model, document, document.with_codes(codes), lambda rows: with_codes(rows, places)
-    )
+    questions = questions_of(document.number_splits)
+    for category in document.categories:
+        code_of_hash = {category_hash(str(code)): code for code in range(-1, MOST_ONE_HOT)}
+        for value in category.get("values", ()):
+            code = code_of_hash[value % 2**32]
+            borders = (code - 1.0, float(code))
+            questions.append(
+                Element(category["flat_feature_index"], borders, missing_right=code < 0)
+            )
+    prepare = partial(with_codes, inputs=document.category_inputs)
+    return as_converted(model, document, document.forest(questions), prepare)
 
 
-def described(model: Any, document: Document, forest: Any, as_given: Any) -> Converted:
-    """`as_given` makes of a matrix what the model takes."""
-    directions = document.params.get("tree_learner_options", {}).get("monotone_constraints", {})
-    outputs = document.outputs or slice(None)
+def as_converted(
+    model: catboost.CatBoost, document: Document, forest: Forest, prepare: Callable[[Table], Table]
+) -> Converted:
+    """Put a forest together with its model's own answers. `prepare` readies rows for the model."""
 
-    def pool(rows: Any) -> catboost.Pool:
-        """With their names, the columns are found even after `drop_unused_features`."""
-        table = pd.DataFrame(as_given(rows))
+    def pool(rows: Table) -> catboost.Pool:
+        table = pd.DataFrame(prepare(rows))
+        # With their names, the columns are found even after `drop_unused_features`.
         table = table.set_axis(document.names or range(table.shape[1]), axis=1)
-        return catboost.Pool(table, cat_features=document.category_places)
+        return catboost.Pool(table, cat_features=document.category_inputs)
 
-    def score(rows: Any) -> np.ndarray:
-        return as_scores(model.predict(pool(rows), prediction_type="Probability")[:, outputs])
+    def score(rows: Table) -> np.ndarray:
+        probabilities = model.predict(pool(rows), prediction_type="Probability")
+        return as_scores(probabilities, document.scored_classes)
 
     def leaves(rows: np.ndarray) -> np.ndarray:
-        return np.asarray(model.calc_leaf_indexes(pool(rows)))
+        return model.calc_leaf_indexes(pool(rows))
 
     return Converted(
         kind="catboost",
@@ -73,19 +72,18 @@ def described(model: Any, document: Document, forest: Any, as_given: Any) -> Con
         score=score,
         # CatBoost numbers the leaves of other trees anew when it reads its own JSON.
         leaves=leaves if document.is_symmetric else None,
-        n_features=len(document.training_places),
+        n_features=len(document.directions),
         names=document.names,
-        categories=lambda columns: Categories({}),
-        monotone=[directions.get(str(place), 0) for place in document.training_places],
+        monotone=document.directions,
         leaf_sizes=document.leaf_sizes,
-        outputs=outputs,
+        scored_classes=document.scored_classes,
     )
 
 
-def with_codes(matrix: Any, places: list[int]) -> Any:
-    """CatBoost takes a category only as text or whole numbers, and none that is missing."""
-    if not places:
+def with_codes(matrix: Table, inputs: list[int]) -> Table:
+    """Give CatBoost these inputs as whole numbers, with -1 for missing, as its categories need."""
+    if not inputs:
         return np.asarray(matrix, np.float64)
     rows = pd.DataFrame(matrix)
-    rows[places] = np.ceil(rows[places].fillna(-1)).astype(int)
+    rows[inputs] = np.ceil(rows[inputs].fillna(-1)).astype(int)
     return rows

@@ -1,298 +1,239 @@
-"""CatBoost's JSON model as a neutral forest, with counters where it has categories."""
+"""Read CatBoost's JSON model: its inputs, its settings and its trees.
+
+A split holds only the number of a *question*. The questions are the numbers' borders, then the
+values of the one-hot categories, and then the borders of the counters, which ctrs.py reads.
+
+CatBoost numbers an input twice: `flat_feature_index` counts all inputs, and `feature_index` counts
+only the numbers, or only the categories.
+"""
 
 import json
-from collections.abc import Mapping
-from functools import cache
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
+import catboost
 import numpy as np
-import pandas as pd
 
 from calibration import limits
-from calibration.errors import InputError, shown
+from calibration.errors import InputError, listed, shown
 from calibration.forest.arrays import Forest, Link
-from calibration.forest.borders import float32_at_most
-from calibration.importers.base import LeafSizes
-from calibration.importers.catboost.trees import (
-    in_order,
-    nested_nodes,
-    neutral_tree,
-    symmetric_nodes,
-)
-from calibration.parts.lookups.counters import (
-    MULTIPLIER,
-    Combination,
-    Counters,
-    Element,
-    Layout,
-    signed,
-)
+from calibration.forest.borders import float32_at_most, tree_of_nodes
+from calibration.importers.base import Json, LeafSizes, refusal, unsupported
+from calibration.parts.lookups.counters import Element
 
 _LOSSES = (
-    *("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll"),
-    *("PythonUserDefinedPerObject", "PythonUserDefinedMultiClassification"),
+    "Logloss",
+    "CrossEntropy",
+    "Focal",
+    "MultiClass",
+    "MultiClassOneVsAll",
+    "PythonUserDefinedPerObject",
+    "PythonUserDefinedMultiClassification",
 )
-_MOST_TRIED = 2**21  # solutions for one element of a combination
-_Json = dict[str, Any]
 
 
-class Reading(NamedTuple):
-    """How CatBoost's inputs come from `n_features` features. A pipeline may stand between them.
+class _Nodes(NamedTuple):
+    """One tree. The first three have an entry for each node, which is -1 at a leaf."""
 
-    `numbers` has a split for each border of a number, in the model's order. `categories` has the
-    feature behind each category's place, and `filled` is as in `Layout`.
-    """
-
-    n_features: int
-    numbers: Forest
-    categories: Mapping[int, int]
-    filled: tuple[tuple[int, str], ...] = ()
+    left: np.ndarray
+    right: np.ndarray
+    question: np.ndarray
+    leaf_values: list[object]
+    leaf_weights: list[float] | None
 
 
 class Document:
-    def __init__(self, model: _Json) -> None:
-        self._model, features = model, model["features_info"]
-        self._numbers, self._counters = features.get("float_features", []), features.get("ctrs", [])
-        self._categories = features.get("categorical_features", [])
-        about = model.get("model_info", {})
-        self.params = about.get("params", {})
-        losses = _losses(about)
-        if others := losses.difference(_LOSSES):
-            raise InputError(
-                f"This CatBoost model has the loss {shown(min(others))}.\n"
-                "leafcal converts classifiers of one label, such as Logloss and MultiClass."
-            )
+    """A CatBoost classifier, read from the JSON that it writes."""
+
+    def __init__(self, model: Json) -> None:
+        inputs = model["features_info"]
+        self.numbers: list[Json] = inputs.get("float_features", [])
+        self.categories: list[Json] = inputs.get("categorical_features", [])
+        self.ctrs: list[Json] = inputs.get("ctrs", [])
+        self.ctr_data: Json = model.get("ctr_data", {})
+
+        info = model.get("model_info", {})
         self._scale, self._bias = model.get("scale_and_bias", [1, [0]])
-        is_softmax = np.size(self._bias) > 1 and "MultiClassOneVsAll" not in losses
-        self._link: Link = "softmax" if is_softmax else "sigmoid"
+        self._width = np.size(self._bias)  # how many values a leaf has
+        is_one_against_all = "MultiClassOneVsAll" in _checked_losses(info)
+        self._link: Link = "sigmoid" if self._width == 1 or is_one_against_all else "softmax"
+        self.scored_classes = _scored_classes(info.get("class_params", {}), self._width)
+
+        self.names, training_indexes = self._name_inputs()
+        self.category_inputs = [category["flat_feature_index"] for category in self.categories]
+        options = info.get("params", {}).get("tree_learner_options", {})
+        constraints = options.get("monotone_constraints", {})
+        self.directions = [constraints.get(str(index), 0) for index in training_indexes]
+
         self.is_symmetric = "oblivious_trees" in model
-        self.n_outputs = 1 if np.size(self._bias) <= 2 else np.size(self._bias)
-        self.outputs = _outputs(about.get("class_params", {}), np.size(self._bias))
-        self.names, self.training_places = self._place_features()
-        self.category_places = [one["flat_feature_index"] for one in self._categories]
+        if self.is_symmetric:
+            n_leaves = sum(2 ** len(tree["splits"] or ()) for tree in model["oblivious_trees"])
+            limits.check(n_leaves, limits.LEAVES, "leaves", "Use fewer or smaller trees.")
+            self._trees = list(map(_symmetric_nodes, model["oblivious_trees"]))
+        else:
+            self._trees = list(map(_nested_nodes, model.get("trees", [])))
 
-    def _place_features(self) -> tuple[list[str] | None, list[int]]:
-        """Give the features' names, if they have any, and each one's place in training.
+    def _name_inputs(self) -> tuple[list[str] | None, list[int]]:
+        """Give the inputs' names, if they have any, and the index that each had at training.
 
-        `drop_unused_features` leaves gaps. Between named features they are closed here. Unnamed
-        ones are known by their place alone, which must stay.
+        `drop_unused_features` leaves gaps. Between named inputs they are closed here. Unnamed ones
+        are known by their index alone, which must stay.
         """
-        features = sorted([*self._numbers, *self._categories], key=itemgetter("flat_feature_index"))
-        places = [one["flat_feature_index"] for one in features]
-        names = [one.get("feature_id", "") for one in features]
-        if not any(names) or names == list(map(str, places)):
-            return None, list(range(max(places, default=-1) + 1))
-        for place, one in enumerate(features):
-            one["flat_feature_index"] = place
-        return names, places
+        inputs = sorted(self.numbers + self.categories, key=itemgetter("flat_feature_index"))
+        indexes = [entry["flat_feature_index"] for entry in inputs]
+        names = [entry.get("feature_id", "") for entry in inputs]
+        if not any(names) or names == list(map(str, indexes)):
+            return None, list(range(max(indexes, default=-1) + 1))
+        for index, entry in enumerate(inputs):
+            entry["flat_feature_index"] = index
+        return names, indexes
 
     @property
     def leaf_sizes(self) -> LeafSizes | None:
-        weights = [tree.get("leaf_weights") for tree in self._model.get("oblivious_trees", [])]
-        for tree in self._model.get("trees", []):
-            leaves = (node for node in in_order(tree) if "split" not in node)
-            weights.append([leaf.get("weight", 0) for leaf in leaves])
-        return LeafSizes(np.concatenate(weights, dtype=float)) if weights and all(weights) else None
+        """The weight of training in each leaf, if every tree has kept it."""
+        weights = [tree.leaf_weights or [] for tree in self._trees]
+        if not weights or not all(weights):
+            return None
+        return LeafSizes(np.concatenate(weights, dtype=float))
 
-    @property
-    def number_splits(self) -> Forest:
-        """Splits with no trees, which is all that folding reads."""
-        splits = [(one, border) for one in self._numbers for border in one.get("borders") or ()]
-        none = np.empty(0)
-        return Forest(
-            *(none, np.array([one["flat_feature_index"] for one, _ in splits], int), none, none),
-            missing_right=np.array([one["nan_value_treatment"] == "AsTrue" for one, _ in splits]),
-            border_count=np.ones(len(splits), int),
-            borders=float32_at_most(np.array([border for _, border in splits])),
-            leaf_value=none,
-            leaf_number=none,
-            link="identity",
-            offset=0.0,
-        )
-
-    def known_hashes(self) -> dict[int, set[int]]:
-        """Give the hashes of the values that the model knows, for each category's place.
-
-        A combination's key is linear in its elements, so it can be solved for one of them where
-        the others' values are known. Only a true solution fits in 32 bits. Of a category that
-        stands only in large combinations, some values may be missed.
-        """
-        known = {one["feature_index"]: set(one.get("values", ())) for one in self._categories}
-        by_identifier = {one["identifier"]: one["elements"] for one in self._counters}
-        complete = set()
-        for identifier, elements in sorted(by_identifier.items(), key=lambda pair: len(pair[1])):
-            keys = self._counts(identifier)[0]
-            for place, element in enumerate(elements):
-                index = element.get("cat_feature_index")
-                if element["combination_element"] != "cat_feature_value" or index in complete:
-                    continue
-                choices = [_choices(other, known) for other in elements]
-                known[index].update(_solved(keys, choices, place))
-                if len(elements) == 1:
-                    complete.add(index)
-        return {
-            one["flat_feature_index"]: {value % 2**32 for value in known[one["feature_index"]]}
-            for one in self._categories
-        }
-
-    def rows_by_class(self, place: int, hashes: np.ndarray) -> np.ndarray | None:
-        """Give the training rows of each hash by class, if they were counted. Zeros come last."""
-        (own,) = (one for one in self._categories if one["flat_feature_index"] == place)
-        alone = {
-            "cat_feature_index": own["feature_index"],
-            "combination_element": "cat_feature_value",
-        }
-        for counter in self._counters:
-            if counter["elements"] == [alone] and counter["ctr_type"] in ("Borders", "Buckets"):
-                keys, counts = self._counts(counter["identifier"])
-                wanted = signed(hashes).view(np.uint64) * np.uint64(MULTIPLIER**2 % 2**64)
-                return counts[np.append(pd.Index(keys).get_indexer(wanted), -1)]
-        return None
-
-    def with_codes(self, code_of: Mapping[int, int]) -> Forest:
-        """For a model whose categories are all one-hot, and are leafcal's codes; -1 is missing."""
-        questions = _elements(self.number_splits)
-        for one in self._categories:
-            for code in (code_of[value % 2**32] for value in one.get("values", ())):
-                questions.append(
-                    Element(one["flat_feature_index"], (code - 1.0, code + 0.0), code < 0)
-                )
-        return self._forest(questions)
-
-    def neutral(self, reading: Reading) -> tuple[Forest, Counters | None]:
-        """A `split_index` counts numbers' borders, then one-hot values, then counters' borders."""
-        questions, one_hot = _elements(reading.numbers), list[int]()
-        for category in (one for one in self._categories if one.get("values")):
-            place = reading.n_features + len(one_hot)
-            one_hot.append(reading.categories[category["flat_feature_index"]])
-            questions += [Element(place, _around(value)) for value in category["values"]]
-
-        by_elements: dict[tuple[Element, ...], list[int]] = {}
-        for number, counter in enumerate(self._counters):
-            elements = tuple(self._element(one, reading, questions) for one in counter["elements"])
-            by_elements.setdefault(elements, []).append(number)
-        order = [number for numbers in by_elements.values() for number in numbers]
-        for counter, place in zip(self._counters, np.argsort(order).tolist(), strict=True):
-            place += reading.n_features + len(one_hot)
-            questions += [Element(place, (rank + 0.5,)) for rank in range(len(counter["borders"]))]
-        if not (one_hot or order):
-            return self._forest(questions), None
-
-        distinct = list(dict.fromkeys(one for elements in by_elements for one in elements))
-        tables = [
-            self._table([self._counters[n] for n in numbers]) for numbers in by_elements.values()
+    @cached_property
+    def number_borders(self) -> list[tuple[Json, float]]:
+        """Each border of each number, with that number's entry, in the order of the questions."""
+        return [
+            (number, border) for number in self.numbers for border in number.get("borders") or ()
         ]
-        combinations = (
-            Combination(tuple(map(distinct.index, elements)), len(keys), ranks.shape[1])
-            for elements, (keys, ranks) in zip(by_elements, tables, strict=True)
+
+    @cached_property
+    def number_splits(self) -> Forest:
+        """The questions about numbers, as the splits of a forest that has no trees.
+
+        That is all that folding reads, so a pipeline's steps can be folded into them.
+        """
+        numbers = [number for number, _ in self.number_borders]
+        nothing = np.empty(0)
+        return Forest(
+            roots=nothing,
+            feature=np.array([number["flat_feature_index"] for number in numbers], int),
+            left=nothing,
+            right=nothing,
+            missing_right=np.array(
+                [number["nan_value_treatment"] == "AsTrue" for number in numbers]
+            ),
+            border_count=np.ones(len(numbers), int),
+            borders=float32_at_most(np.array([border for _, border in self.number_borders])),
+            leaf_value=nothing,
+            leaf_number=nothing,
+            link=self._link,
+            offset=(0.0,) * self._width if self._width > 2 else 0.0,
         )
-        return self._forest(questions), Counters(
-            Layout(tuple(one_hot), tuple(distinct), tuple(combinations), reading.filled),
-            np.concatenate([np.empty(0, np.uint64), *(keys for keys, _ in tables)]),
-            np.concatenate([np.empty(0, np.uint8), *(ranks.ravel() for _, ranks in tables)]),
-        )
 
-    def _element(self, element: _Json, reading: Reading, questions: list[Element]) -> Element:
-        if element["combination_element"] == "float_feature":
-            index = _place_of(self._numbers, element["float_feature_index"])
-            before = sum(len(one.get("borders") or ()) for one in self._numbers[:index])
-            return questions[before + self._numbers[index]["borders"].index(element["border"])]
-        category = self._categories[_place_of(self._categories, element["cat_feature_index"])]
-        place = reading.categories[category["flat_feature_index"]]
-        return Element(place, _around(element["value"]) if "value" in element else None)
-
-    def _counts(self, identifier: str) -> tuple[np.ndarray, np.ndarray]:
-        """Keys, and keys x counts. The last row of counts is for any other key."""
-        data = self._model["ctr_data"][identifier]
-        rows = np.array(data["hash_map"], object).reshape(-1, data["hash_stride"])
-        return rows[:, 0].astype(np.uint64), np.pad(rows[:, 1:].astype(float), ((0, 1), (0, 0)))
-
-    def _table(self, counters: list[_Json]) -> tuple[np.ndarray, np.ndarray]:
-        """A combination's keys and ranks, without the keys that rank as an unseen one does."""
-        counts = cache(self._counts)
-        keys = np.unique(np.concatenate([counts(one["identifier"])[0] for one in counters]))
-        ranks = np.empty((len(keys) + 1, len(counters)), np.uint8)
-        for column, counter in zip(ranks.T, counters, strict=True):
-            own_keys, own_counts = counts(counter["identifier"])
-            denominator = self._model["ctr_data"][counter["identifier"]]["counter_denominator"]
-            found = _ranks(counter, own_counts, denominator)
-            column[:] = found[-1]
-            column[np.searchsorted(keys, own_keys)] = found[:-1]
-        is_telling = (ranks != ranks[-1]).any(axis=1)[:-1]
-        return keys[is_telling], ranks[np.append(is_telling, True)]
-
-    def _forest(self, questions: list[Element]) -> Forest:
-        width, symmetric = np.size(self._bias), self._model.get("oblivious_trees", [])
-        n_leaves = sum(2 ** len(tree["splits"] or ()) for tree in symmetric)
-        limits.check(n_leaves, limits.LEAVES, "leaves", "Use fewer or smaller trees.")
-        nodes = [*map(symmetric_nodes, symmetric), *map(nested_nodes, self._model.get("trees", []))]
-        asked = np.array([(one.place, one.missing_right) for one in [*questions, Element(0)]], int)
-        trees = [neutral_tree(*one, questions, asked, self._scale, width) for one in nodes]
+    def forest(self, questions: list[Element]) -> Forest:
+        """Convert the trees, given what each question asks of which of the forest's inputs."""
+        # A leaf's question, -1, finds the spare entry at the end.
+        inputs = np.array([question.place for question in questions] + [0])
+        missing_right = np.array([question.missing_right for question in questions] + [False])
+        trees = []
+        for nodes in self._trees:
+            splits = np.flatnonzero(nodes.question >= 0).tolist()
+            tree = tree_of_nodes(
+                left=nodes.left,
+                right=nodes.right,
+                feature=inputs[nodes.question],
+                threshold=np.zeros(len(nodes.left)),
+                missing_right=missing_right[nodes.question],
+                value=nodes.left,  # a stand-in, as CatBoost lists values for the leaves alone
+                sets={node: np.array(questions[nodes.question[node]].borders) for node in splits},
+            )
+            values = self._scale * np.array(nodes.leaf_values, float).ravel()
+            if self._width > 1:
+                values = values.reshape(-1, self._width)
+            trees.append(replace(tree, leaf_value=values, leaf_number=np.arange(len(values))))
         return Forest.of(trees, self._link, self._bias)
 
 
-def _losses(about: _Json) -> set[str]:
-    """Give the model's loss, or in a sum of models each one's."""
-    settings = [about[key] for key in about if key.rpartition(":")[2] == "params"]
-    found = [_parsed(one).get("loss_function") for one in settings] + [about.get("loss_function")]
-    return {_parsed(loss)["type"] for loss in found if loss}
+def document_of(model: catboost.CatBoost) -> Document:
+    """Have a model write itself as JSON, and read that. Refuse what cannot be converted."""
+    if not isinstance(model, catboost.CatBoost):
+        raise unsupported(model)
+    unreadable = [*model.get_text_feature_indices(), *model.get_embedding_feature_indices()]
+    if unreadable:
+        names = listed(model.feature_names_[index] for index in unreadable)
+        raise refusal(
+            f"leafcal cannot read this CatBoost model's text or embedding features {names}."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        model.save_model(str(path), format="json")
+        return Document(json.loads(path.read_bytes()))
 
 
-def _parsed(part: str | _Json) -> _Json:
-    """A sum of models holds its parts' settings as text."""
+def questions_of(splits: Forest) -> list[Element]:
+    """List `Document.number_splits`, folded or not, as the first of the questions."""
+    features, missing_right = splits.feature.tolist(), splits.missing_right.tolist()
+    borders = (tuple(borders.tolist()) for borders in splits.borders_by_split())
+    return list(map(Element, features, borders, missing_right))
+
+
+def _checked_losses(info: Json) -> set[str]:
+    """Give the model's loss, or in a sum of models each one's. Refuse any of another task."""
+    settings = [_parsed(info[key]) for key in info if key.rpartition(":")[2] == "params"]
+    entries = [part.get("loss_function") for part in [*settings, info]]
+    losses = {_parsed(entry)["type"] for entry in entries if entry}
+    others = losses.difference(_LOSSES)
+    if others:
+        raise InputError(
+            f"This CatBoost model has the loss {shown(min(others))}.\n"
+            "leafcal converts classifiers of one label, such as Logloss and MultiClass."
+        )
+    return losses
+
+
+def _parsed(part: str | Json) -> Json:
+    """Parse settings that are held as text, as a sum of models holds those of its parts."""
     return json.loads(part) if isinstance(part, str) else part
 
 
-def _outputs(classes: _Json, width: int) -> list[int] | None:
-    """Give the places of the classes that training had, where the model declares others too."""
-    declared = classes.get("classes_count") or len(classes.get("class_names", ()))
-    return [*map(int, classes["class_to_label"])] if 1 < width < declared else None
+def _scored_classes(class_params: Json, width: int) -> list[int] | None:
+    """Give the indexes of the classes that training had, where the model declares others too."""
+    n_declared = class_params.get("classes_count") or len(class_params.get("class_names", ()))
+    if 1 < width < n_declared:
+        return list(map(int, class_params["class_to_label"]))
+    return None
 
 
-def _place_of(features: list[_Json], index: int) -> int:
-    return [one["feature_index"] for one in features].index(index)
+def _symmetric_nodes(tree: Json) -> _Nodes:
+    """Write out a tree that asks one question at each level. Split d sets bit d of the leaf."""
+    by_level = [split["split_index"] for split in reversed(tree["splits"] or ())]
+    n_leaves = 2 ** len(by_level)
+    left = np.append(2 * np.arange(n_leaves - 1) + 1, np.full(n_leaves, -1))
+    question = np.repeat([*by_level, -1], 2 ** np.arange(len(by_level) + 1))
+    return _Nodes(left, left + 1, question, tree["leaf_values"], tree.get("leaf_weights"))
 
 
-def _choices(element: _Json, known: Mapping[int, set[int]]) -> np.ndarray:
-    """Give the values that an element of a combination may have."""
-    if element["combination_element"] != "cat_feature_value":
-        return np.array([0, 1], np.uint64)
-    return signed(np.array(sorted(known[element["cat_feature_index"]]), np.int64)).view(np.uint64)
+def _nested_nodes(root: Json) -> _Nodes:
+    """Flatten a tree that was grown depthwise or by loss, whose nodes hold their children."""
+    nodes = list(_in_order(root))
+    index_of = {id(node): index for index, node in enumerate(nodes)}
+    left, right, question = np.full((3, len(nodes)), -1)
+    values, weights = [], []
+    for index, node in enumerate(nodes):
+        if "split" in node:
+            left[index], right[index] = index_of[id(node["left"])], index_of[id(node["right"])]
+            question[index] = node["split"]["split_index"]
+        else:
+            values.append(node["value"])
+            weights.append(node.get("weight", 0))
+    return _Nodes(left, right, question, values, weights)
 
 
-def _solved(keys: np.ndarray, choices: list[np.ndarray], place: int) -> list[int]:
-    """Give the values of one element that make these keys, with some `choices` of the others."""
-    rest, size = keys, len(choices)
-    for other in np.setdiff1d(range(size), [place]).tolist():
-        factor = np.uint64(pow(MULTIPLIER, size + 1 - other, 2**64))
-        tried = choices[other][: max(_MOST_TRIED // max(len(rest), 1), 1)]
-        rest = np.subtract.outer(rest, tried * factor).ravel()
-    values = (rest * np.uint64(pow(MULTIPLIER, place - size - 1, 2**64))).view(np.int64)
-    return list(np.unique(values[values == signed(values)]).tolist())
-
-
-def _elements(splits: Forest) -> list[Element]:
-    borders = np.split(splits.borders, splits.border_start()[1:-1])
-    found = zip(splits.feature.tolist(), borders, splits.missing_right.tolist(), strict=False)
-    return [Element(place, tuple(own.tolist()), bool(right)) for place, own, right in found]
-
-
-def _around(value: int) -> tuple[float, float]:
-    return signed(value) - 0.5, signed(value) + 0.5
-
-
-def _ranks(counter: _Json, counts: np.ndarray, denominator: int) -> np.ndarray:
-    """In single precision, as CatBoost computes them."""
-    kind, index = counter["ctr_type"], counter["target_border_idx"]
-    if kind in ("Counter", "FeatureFreq"):
-        good, total = counts[:, 0], np.full(len(counts), denominator)
-    elif kind in ("Borders", "Buckets"):
-        good = counts[:, index + 1 :].sum(axis=1) if kind == "Borders" else counts[:, index]
-        total = counts.sum(axis=1)
-    else:  # a mean of the label
-        good, total = counts.T
-    names = ("prior_numerator", "prior_denomerator", "shift", "scale")
-    over, under, shift, scale = (np.float32(counter[name]) for name in names)
-    value = ((good.astype(np.float32) + over) / (total.astype(np.float32) + under) + shift) * scale
-    return np.searchsorted(np.array(counter["borders"], np.float32), value)
+def _in_order(node: Json) -> Iterator[Json]:
+    """List the nodes so that, as in CatBoost, a split's own leaves precede those further down."""
+    yield node
+    if "split" in node:
+        for child in sorted([node["left"], node["right"]], key=lambda child: "split" in child):
+            yield from _in_order(child)

@@ -1,4 +1,4 @@
-"""What a CatBoost model knows of one category. Its file holds hashes of the values, and no text."""
+"""Work out how a category's values were written for CatBoost, whose file holds only hashes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,59 +17,69 @@ _ALWAYS_MISSING = ("", "nan", "NaN", "<NA>", "NaT")
 _OFTEN_MISSING = ("None", "NA", "N/A", "null", "NULL", "?")
 
 
-def feature_of(name: str, column: pa.Array, known: set[int]) -> Feature:
-    """Give the feature that reads a column in the way that meets most of the `known` hashes.
+def hashed_feature(name: str, column: pa.Array, known: set[int]) -> Feature:
+    """Make the feature that reads a column in the way that meets most of the `known` hashes.
 
     Its categories are the column's values, and then the other known ones, which are hidden.
     """
     counted = column.drop_null().value_counts()
-    rows = counted.field(1).to_numpy()
-    commonest = np.argsort(-rows, kind="stable")
-    values = distinct_values(counted.field(0).take(commonest))
-    pairs = [(value, n) for value, n in zip(values, rows[commonest], strict=True) if value == value]
+    counts = counted.field(1).to_numpy()
+    order = np.argsort(-counts, kind="stable")
+    pairs = zip(distinct_values(counted.field(0).take(order)), counts[order], strict=True)
+    commonest = [(value, count) for value, count in pairs if value == value]  # but for NaN
 
+    tried = commonest[:_TRIED_VALUES]
     is_text = family(column.type) == "text"
-    tried = pairs[:_TRIED_VALUES]
-    typed = [(value_of(str(value)) if is_text else value, n) for value, n in tried]
+    typed = tried
+    if is_text:  # which may spell numbers, flags or times
+        typed = [(value_of(str(text)), count) for text, count in tried]
     pattern = _best_pattern(typed, known)
-    as_text = as_values = 0
-    for (text, n), (value, _) in zip(tried, typed, strict=True) if is_text else ():
-        is_known = category_hash(str(text)) in known
-        as_text += n * is_known
-        as_values += n * (is_known or category_hash(_written(value, pattern)) in known)
-
-    # Texts such as 1 and 1.0 side by side are two categories, whichever the forest splits on.
-    would_merge = len({_written(value, pattern) for value, _ in typed}) < len(typed)
-    reads_text = is_text and (as_text == as_values or would_merge)
-    feature = Feature(
-        name, "category", tuple(map(hidden, sorted(known))), keeps_unseen=True, pattern=pattern
+    rewritten = [_written(value, pattern) for value, _ in typed]
+    # Text is kept as it is, unless rewriting it finds more hashes. But texts such as 1 and 1.0 side
+    # by side are two categories, whichever the forest splits on.
+    finds_more = any(
+        category_hash(str(text)) not in known and category_hash(new_text) in known
+        for (text, _), new_text in zip(tried, rewritten, strict=True)
     )
-    feature = replace(feature, hashed="text" if reads_text else "number")
-    texts = sorted({feature.hashed_text(value) for value, _ in pairs})
+    would_merge = len(set(rewritten)) < len(rewritten)
+    keeps_text = is_text and (would_merge or not finds_more)
+
+    feature = Feature(
+        name,
+        "category",
+        tuple(map(hidden, sorted(known))),
+        keeps_unseen=True,
+        hashed="text" if keeps_text else "number",
+        pattern=pattern,
+    )
+    texts = sorted({feature.hashed_text(value) for value, _ in commonest})
     others = sorted(known - set(map(category_hash, texts)))
     return replace(feature, categories=(*texts, *map(hidden, others)))
 
 
-def _best_pattern(values: Sequence[tuple[object, int]], known: set[int]) -> str:
+def _best_pattern(values: Sequence[tuple[object, float]], known: set[int]) -> str:
     """Find how training wrote numbers, flags or times. Each value comes with its count of rows."""
-    typed = [(value, float(n)) for value, n in values if not isinstance(value, str)]
+    typed = [(value, count) for value, count in values if not isinstance(value, str)]
     if not typed:
         return ""
     # Where the rows hold only halves, say, small whole numbers tell 7 from 7.0.
     typed += [(number, 0.001) for number in range(2, 30)]
 
     def rows_known(pattern: str) -> float:
-        return sum(n for value, n in typed if category_hash(written(value, pattern)) in known)
+        return sum(
+            count for value, count in typed if category_hash(written(value, pattern)) in known
+        )
 
     return max(PATTERNS, key=rows_known)
 
 
 def _written(value: object, pattern: str) -> str:
+    """Write a value in a pattern, unless it is text already."""
     return value if isinstance(value, str) else written(value, pattern)
 
 
 def text_for_missing(feature: Feature, column: pa.Array, known: set[int]) -> str | None:
-    """Give the text that stood for a missing value at training, where only one can have.
+    """Find the text that stood for a missing value at training, where only one can have.
 
     CatBoost takes no missing category. A word that might be a real one counts only where the
     column has missing values in its place.
@@ -77,7 +87,7 @@ def text_for_missing(feature: Feature, column: pa.Array, known: set[int]) -> str
     words = list(_ALWAYS_MISSING)
     if column.null_count:
         words += [word for word in _OFTEN_MISSING if word not in feature.categories]
-    found = [word for word in words if category_hash(word) in known]
-    if len(found) > 1:
-        found = [word for word in found if word not in feature.categories]
-    return found[0] if len(found) == 1 else None
+    candidates = [word for word in words if category_hash(word) in known]
+    if len(candidates) > 1:
+        candidates = [word for word in candidates if word not in feature.categories]
+    return candidates[0] if len(candidates) == 1 else None

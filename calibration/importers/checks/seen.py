@@ -4,35 +4,37 @@ Two independent samples differ by chance, and the check looks for less differenc
 asks first of the counts of rows in the leaves. The same customers in a later month have those too,
 so it then asks of the labels. Each answer is a *noise*: a sum of squared differences over what
 chance gives, which is 0 on the very rows of training, and about 1 or more on others.
+
+Rows are compared in *groups*: leaves, pooled leaves or categories. A *partition*, such as a tree,
+puts each row in one group. An array of `groups` is rows x partitions, and no two partitions share
+a group's number.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse, stats
 
 from calibration.checks import FailedCheck
-from calibration.importers.checks.replay import Adopted, Replay
+from calibration.importers.base import ImportedForest
+from calibration.importers.checks.replay import Replay, count_replayed_trees, trees_per_round
 
 _MOST_ROW_NOISE, _MOST_LABEL_NOISE = 0.75, 0.8
+_EXACT = 1e-12  # a noise that is only rounding
 _CHANCE = 1e-4  # that new rows have so little noise
-_LEAST_FREEDOM, _MUCH_FREEDOM = 5, 100
-_EXACT = 1e-12
-_PAIRED_ROWS = 600
-_POOLED_SHARE, _POOLED_ROWS = 0.015, (8, 50)  # of training, in a group of a random forest's leaves
+_LEAST_FREEDOM, _MUCH_FREEDOM = 5, 100  # degrees of freedom
+_PAIRED_ROWS = 600  # from whose pairs the freedom is estimated
+# A random forest's leaves are pooled into groups of this share of training, within these counts.
+_POOLED_SHARE, _POOLED_ROWS = 0.015, (8, 50)
 _MOST_CLASS_WEIGHT = 1000
 
 
 def check_seen(
-    adopted: Adopted,
-    matrix: np.ndarray,
-    label: np.ndarray,
-    tallies: Sequence[tuple[np.ndarray, np.ndarray]],
+    imported: ImportedForest, matrix: np.ndarray, label: np.ndarray
 ) -> Iterator[FailedCheck]:
-    """`label` has the classes' codes, and `tallies` are those of `Importer.rows_by_category`."""
-    if _meets_tallies(tallies, label) or _meets_leaves(adopted, matrix, label):
+    """Fail if many of these rows x features, and their classes' codes, are those of training."""
+    if _matches_categories(imported, matrix, label) or _matches_leaves(imported, matrix, label):
         yield FailedCheck(
             "seen",
             None,
@@ -43,177 +45,77 @@ def check_seen(
         )
 
 
-class _RowNoise(NamedTuple):
-    """`freedom` is the number of independent counts that the groups are worth."""
+def _matches_categories(imported: ImportedForest, matrix: np.ndarray, label: np.ndarray) -> bool:
+    """Whether the rows and labels of each category are too like those that CatBoost counted.
 
-    noise: float
-    freedom: float
-
-    @property
-    def is_too_low(self) -> bool:
-        if self.noise < _EXACT:
-            return self.freedom > 1.5
-        if self.noise > _MOST_ROW_NOISE or self.freedom < _LEAST_FREEDOM:
-            return False
-        return bool(stats.chi2.cdf(self.noise * self.freedom, self.freedom) < _CHANCE)
-
-    def most_label_noise(self, n_groups: float = np.inf) -> float:
-        """The labels of the very rows are about as noisy as their counts, and new ones far more.
-
-        A few numbers are fitted to the labels, so a few groups can only count if they are exact.
-        """
-        left = min(self.freedom, n_groups) - 3
-        if left < 1:
-            return _EXACT
-        by_chance = (2 - self.noise) * stats.chi2.ppf(0.002, left) / left
-        return float(min(0.3 + 1.5 * self.noise, by_chance, _MOST_LABEL_NOISE))
-
-
-def _row_noise(groups: np.ndarray, training: np.ndarray, partition: np.ndarray) -> _RowNoise:
-    """Compare two samples' counts by chi-squared.
-
-    `groups` is rows x partitions, such as trees. The other two have an entry for each group.
+    Its leaves cannot tell: they were filled by other counters than those that it scores by.
     """
-    if not training.any():
-        return _RowNoise(np.inf, 0.0)
-    given = np.bincount(groups.ravel(), minlength=len(training))
-    ratio = (len(groups) / np.maximum(np.bincount(partition, training), 1e-9))[partition]
-    pooled = given + training
-    is_filled = pooled > 0
-    squares = (given - ratio * training)[is_filled] ** 2 / (ratio * pooled)[is_filled]
-    expected = max(int(is_filled.sum()) - groups.shape[1], 1)
-    noise = float(squares.sum() / expected)
-    if noise > _MOST_ROW_NOISE:
-        return _RowNoise(noise, 0.0)
-    # Trees cut the rows much alike. How often pairs of rows share their groups tells how much.
-    some = groups[np.random.default_rng(0).permutation(len(groups))[:_PAIRED_ROWS]]
-    shares = pooled / np.bincount(partition, pooled)[partition]
-    starts = np.arange(len(some) + 1) * some.shape[1]
-    members = sparse.csr_array((shares[some.ravel()] ** -0.5, some.ravel(), starts))
-    kinship = (members @ members.T).toarray() - some.shape[1]
-    overlap = np.mean(kinship[np.triu_indices(len(some), 1)] ** 2)
-    return _RowNoise(noise, min(expected**2 / max(overlap, 1e-9), expected))
-
-
-@dataclass(frozen=True)
-class _Residuals:
-    """Each group's totals over the given rows, for a label y and the forest's probability p.
-
-    `steps` has the values of a booster's leaves, which it took from such totals of its own rows.
-    """
-
-    rows: np.ndarray
-    gains: np.ndarray  # of y(1 - p)
-    losses: np.ndarray  # of (1 - y)p
-    variance: np.ndarray  # of y - p, for one row
-    mean: np.ndarray  # of p
-    hessians: tuple[np.ndarray, np.ndarray]  # of p(1 - p), for y = 1 and y = 0
-    steps: np.ndarray
-
-    @classmethod
-    def of(
-        cls, groups: np.ndarray, label: np.ndarray, probability: np.ndarray, steps: np.ndarray
-    ) -> "_Residuals":
-        """The first three are rows x partitions."""
-        rows = np.bincount(groups.ravel(), minlength=len(steps))
-        is_met = rows > 1
-
-        def total(terms: np.ndarray) -> np.ndarray:
-            return np.bincount(groups.ravel(), terms.ravel(), len(steps))[is_met]
-
-        rows, hessian = rows[is_met], probability * (1 - probability)
-        gains, losses = total(label * (1 - probability)), total(~label * probability)
-        squares = total((label - probability) ** 2)
-        variance = (squares - (gains - losses) ** 2 / rows) / (rows - 1)
-        hessians = total(label * hessian), total(~label * hessian)
-        return cls(
-            rows, gains, losses, variance, total(probability) / rows, hessians, steps[is_met]
-        )
-
-    def noise(self) -> float:
-        """Give the least noise under any weight that training may have given to one class."""
-        if self.variance.sum() < 1e-9:
-            return np.inf
-        most = np.log(_MOST_CLASS_WEIGHT)
-        fitted = optimize.minimize_scalar(self._noise_under, bounds=(-most, most), method="bounded")
-        return min(self._noise_under(0.0), float(fitted.fun))
-
-    def _noise_under(self, log_weight: float) -> float:
-        """A leaf's step is its residuals' sum over its hessians or rows, and a penalty."""
-        weight, root = np.exp(log_weight), np.sqrt(self.rows)
-        hessians = weight * self.hessians[0] + self.hessians[1]
-        terms = (self.steps * np.array([hessians, self.rows, np.ones(len(root))]) / root).T
-        residuals = (weight * self.gains - self.losses) / root
-        factors = np.linalg.lstsq(terms, residuals, rcond=None)[0]
-        # What one more positive row adds to a group's difference.
-        pull = factors[0] * self.steps * self.mean * (1 - self.mean)
-        slope = 1 + (weight - 1) * (1 - self.mean - pull)
-        return float(np.sum((residuals - terms @ factors) ** 2) / (self.variance @ slope**2))
-
-
-def _meets_tallies(tallies: Sequence[tuple[np.ndarray, np.ndarray]], label: np.ndarray) -> bool:
-    """CatBoost's leaves counted other counters than it scores by. But those count rows too."""
-    if not tallies:
+    if not imported.category_counts:
         return False
-    sizes = [len(by_class) for _, by_class in tallies]
-    groups = np.column_stack([codes for codes, _ in tallies]) + np.cumsum([0, *sizes[:-1]])
-    by_class = np.vstack([by_class for _, by_class in tallies])
-    rows = _row_noise(groups, by_class.sum(axis=1), np.arange(len(sizes)).repeat(sizes))
-    if not rows.is_too_low:
+    columns = []
+    partition: list[int] = []
+    for number, (index, counts) in enumerate(imported.category_counts.items()):
+        codes = np.nan_to_num(matrix[:, index], nan=-1).clip(-1).astype(np.int64)
+        columns.append(len(partition) + codes % len(counts))
+        partition += [number] * len(counts)
+    groups = np.column_stack(columns)
+    by_class = np.vstack(list(imported.category_counts.values()))
+    rows = _row_noise(groups, by_class.sum(axis=1), np.array(partition))
+    return rows.is_too_low() and _noise_of_shares(groups, by_class, label) < rows.most_label_noise()
+
+
+def _matches_leaves(imported: ImportedForest, matrix: np.ndarray, label: np.ndarray) -> bool:
+    """Whether the rows and labels in the leaves are too like those of training."""
+    forest = imported.forest
+    n_replayed = count_replayed_trees(forest, len(matrix))
+    replay = Replay(imported, 0, n_replayed)
+    leaves = replay.leaves(matrix)
+    if replay.sizes.by_class is not None:
+        return _matches_shares(replay, replay.sizes.by_class, leaves, label)
+    rows = _row_noise(leaves, replay.training_rows(matrix, leaves), replay.tree_of_leaf)
+    # LightGBM's first round also holds its start, so it is skipped. The last trees are tried too:
+    # they take the smallest steps, which every library computes alike.
+    n_skipped = trees_per_round(forest)
+    if not rows.is_too_low() or n_replayed <= n_skipped:
         return False
-    return _noise_of_shares(groups, by_class, label) < rows.most_label_noise()
+    first_trees = (n_skipped, n_replayed)
+    last_trees = (max(forest.n_trees - n_replayed, n_skipped), forest.n_trees)
+    return any(
+        _noise_of_steps(Replay(imported, start, stop), matrix, label) < rows.most_label_noise()
+        for start, stop in sorted({first_trees, last_trees})
+    )
 
 
-def _meets_leaves(adopted: Adopted, matrix: np.ndarray, label: np.ndarray) -> bool:
-    n_trees, count = adopted.forest.n_trees, adopted.count_trees_for(len(matrix))
-    first = Replay(adopted, 0, count)
-    leaves = first.leaves(matrix)
-    training = first.training_rows(matrix, leaves)
-    if first.by_class is not None:
-        return _meets_shares(first, first.by_class, leaves, training, label)
-    rows = _row_noise(leaves, training, first.tree_of_leaf)
-    # LightGBM's first round holds its start too. The last trees take the smallest steps, which
-    # every library computes alike.
-    skipped = adopted.trees_a_round
-    if not rows.is_too_low or count <= skipped:
-        return False
-    spans = {(skipped, count), (max(n_trees - count, skipped), n_trees)}
-    noises = (_noise_of_steps(Replay(adopted, *span), matrix, label) for span in sorted(spans))
-    return any(noise < rows.most_label_noise() for noise in noises)
-
-
-def _meets_shares(
-    replay: Replay,
-    by_class: np.ndarray,
-    leaves: np.ndarray,
-    training: np.ndarray,
-    label: np.ndarray,
+def _matches_shares(
+    replay: Replay, by_class: np.ndarray, leaves: np.ndarray, label: np.ndarray
 ) -> bool:
     """Judge a forest whose leaves hold the classes' shares. They are too small to judge singly."""
-    _, first_leaf, group = np.unique(
-        _pooled_leaves(replay, training), return_index=True, return_inverse=True
-    )
-    rows = _row_noise(group[leaves], np.bincount(group, training), replay.tree_of_leaf[first_leaf])
-    if not rows.is_too_low:
+    _, first_leaf, group = np.unique(_pooled_leaves(replay), return_index=True, return_inverse=True)
+    training = np.bincount(group, replay.sizes.rows)
+    rows = _row_noise(group[leaves], training, replay.tree_of_leaf[first_leaf])
+    if not rows.is_too_low():
         return False
-    has_classes = by_class[leaves[0]].any(axis=1)
-    by_group = np.column_stack([np.bincount(group, of_class) for of_class in by_class.T])
-    most = rows.most_label_noise(int(by_group.any(axis=1).sum()))
-    if drawn := replay.adopted.sizes.drawn:
+    by_group = np.column_stack([np.bincount(group, weights) for weights in by_class.T])
+    most_noise = rows.most_label_noise(by_group.any(axis=1).sum())
+    if replay.sizes.drawn:
         # Drawing adds a noise of 1. Splits that are free to chase it add nearly as much again.
-        most += (1 + 0.9 * min(rows.freedom / _MUCH_FREEDOM, 1)) * len(leaves) / drawn
-    return _noise_of_shares(group[leaves[:, has_classes]], by_group, label) < most
+        added = 1 + 0.9 * min(rows.freedom / _MUCH_FREEDOM, 1)
+        most_noise += added * len(leaves) / replay.sizes.drawn
+    tree_has_classes = by_class[leaves[0]].any(axis=1)  # of AdaBoost's, only the first
+    return _noise_of_shares(group[leaves[:, tree_has_classes]], by_group, label) < most_noise
 
 
-def _pooled_leaves(replay: Replay, training: np.ndarray) -> np.ndarray:
-    """Give each leaf the lowest node above it that has enough rows.
+def _pooled_leaves(replay: Replay) -> np.ndarray:
+    """Give each leaf the lowest node above it that had enough training rows.
 
     A node thus stands for those of its rows that no large child takes. Where those are few, they
     go on to the root.
     """
+    training = replay.sizes.rows
     least = np.clip(_POOLED_SHARE * training.sum() / replay.forest.n_trees, *_POOLED_ROWS)
     is_large = replay.sum_by_node(training) >= least
-    group, root = np.arange(len(is_large)), np.arange(len(is_large))
+    group = np.arange(len(is_large))
+    root = group.copy()
     for splits in replay.levels:
         for children in (replay.left[splits], replay.right[splits]):
             group[children] = np.where(is_large[children], children, group[splits])
@@ -222,32 +124,135 @@ def _pooled_leaves(replay: Replay, training: np.ndarray) -> np.ndarray:
     return np.where(np.bincount(group, training)[group] >= least, group, root)
 
 
+class _RowNoise(NamedTuple):
+    """The noise in the groups' counts of rows, and how many independent counts they are worth."""
+
+    noise: float
+    freedom: float
+
+    def is_too_low(self) -> bool:
+        """Whether new rows would hardly ever have so little noise."""
+        if self.noise < _EXACT:
+            return self.freedom > 1.5
+        if self.noise > _MOST_ROW_NOISE or self.freedom < _LEAST_FREEDOM:
+            return False
+        return stats.chi2.cdf(self.noise * self.freedom, self.freedom) < _CHANCE
+
+    def most_label_noise(self, n_groups: float = np.inf) -> float:
+        """Give the noise below which the labels count as those of training.
+
+        Those are about as noisy as the counts, and new labels far more. Three numbers are fitted
+        to the labels, so a few groups can only count if they are exact.
+        """
+        freedom = min(self.freedom, n_groups) - 3
+        if freedom < 1:
+            return _EXACT
+        by_chance = (2 - self.noise) * stats.chi2.ppf(0.002, freedom) / freedom
+        return min(0.3 + 1.5 * self.noise, by_chance, _MOST_LABEL_NOISE)
+
+
+def _row_noise(groups: np.ndarray, training: np.ndarray, partition: np.ndarray) -> _RowNoise:
+    """Compare the groups' counts of rows with those of training, by a two-sample chi-squared.
+
+    `training` has each group's count then, and `partition` the partition that it belongs to.
+    """
+    if not training.any():
+        return _RowNoise(np.inf, 0.0)
+    n_rows, n_partitions = groups.shape
+    counts = np.bincount(groups.ravel(), minlength=len(training))
+    ratio = n_rows / np.maximum(np.bincount(partition, training), 1e-9)[partition]
+    pooled = counts + training
+    is_filled = pooled > 0
+    squares = (counts - ratio * training)[is_filled] ** 2 / (ratio * pooled)[is_filled]
+    expected = max(len(squares) - n_partitions, 1)
+    noise = squares.sum() / expected
+    if noise > _MOST_ROW_NOISE:
+        return _RowNoise(noise, 0.0)
+
+    # Trees cut the rows much alike. How often pairs of rows share their groups tells how much.
+    sample = groups[np.random.default_rng(0).permutation(n_rows)[:_PAIRED_ROWS]]
+    shares = pooled / np.bincount(partition, pooled)[partition]
+    row_starts = np.arange(len(sample) + 1) * n_partitions
+    members = sparse.csr_array((shares[sample.ravel()] ** -0.5, sample.ravel(), row_starts))
+    kinship = (members @ members.T).toarray() - n_partitions
+    overlap = np.mean(kinship[np.triu_indices(len(sample), 1)] ** 2)
+    return _RowNoise(noise, min(expected**2 / max(overlap, 1e-9), expected))
+
+
 def _noise_of_shares(groups: np.ndarray, by_class: np.ndarray, label: np.ndarray) -> float:
-    """Compare the share of one class in each group with that of training."""
+    """Compare the share of one class in each group with that of training's groups x classes."""
     shares = by_class / np.maximum(by_class.sum(axis=1, keepdims=True), 1e-300)
     if by_class.shape[1] == 2:
         probability = shares[groups, 1]
         is_event = _is_second_class(label, probability.mean(axis=1))
     else:
         commonest = min(np.bincount(label).argmax(), by_class.shape[1] - 1)
-        probability, is_event = shares[groups, commonest], label == commonest
-    events = np.broadcast_to(is_event[:, None], groups.shape)
-    return _Residuals.of(groups, events, probability, np.zeros(len(by_class))).noise()
+        probability = shares[groups, commonest]
+        is_event = label == commonest
+    return _label_noise(groups, is_event[:, None], probability, np.zeros(len(by_class)))
 
 
 def _noise_of_steps(replay: Replay, matrix: np.ndarray, label: np.ndarray) -> float:
     """Compare each leaf's value with the step that boosting would take on the given labels."""
-    forest, leaves = replay.forest, replay.leaves(matrix)
+    forest = replay.forest
+    leaves = replay.leaves(matrix)
     probability = replay.probabilities_before(matrix, leaves)
     if forest.n_outputs == 1:
-        events = _is_second_class(label, probability[:, -1] + replay.scores(leaves)[0])[:, None]
+        is_event = _is_second_class(label, probability[:, -1] + replay.scores(leaves)[0])[:, None]
+    elif forest.tree_class is None:
+        is_event = label[:, None] == 0
     else:
-        events = label[:, None] == (0 if forest.tree_class is None else forest.tree_class)
+        is_event = label[:, None] == forest.tree_class
     steps = forest.leaf_value.reshape(forest.n_leaves, -1)[:, 0]
-    return _Residuals.of(leaves, np.broadcast_to(events, leaves.shape), probability, steps).noise()
+    return _label_noise(leaves, is_event, probability, steps)
 
 
 def _is_second_class(label: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """The positive class may be the forest's first. On its own rows, the scores show which."""
+    """Mark the rows of the forest's second class, which on its own rows has the higher scores."""
     is_positive = label == 1
-    return is_positive if score[is_positive].mean() >= score[~is_positive].mean() else ~is_positive
+    if score[is_positive].mean() >= score[~is_positive].mean():
+        return is_positive
+    return ~is_positive
+
+
+def _label_noise(
+    groups: np.ndarray, is_event: np.ndarray, probability: np.ndarray, steps: np.ndarray
+) -> float:
+    """Give the noise of the groups' residuals, beyond what the forest's own `steps` account for.
+
+    `is_event` and `probability` fit the shape of `groups`. `steps` has each group's value in a
+    booster, or else zeros. The noise is the least under any weight that training gave to one class.
+    """
+    counts = np.bincount(groups.ravel(), minlength=len(steps))
+    has_rows = counts > 1
+
+    def total(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(groups.ravel(), terms.ravel(), len(has_rows))[has_rows]
+
+    counts, steps = counts[has_rows], steps[has_rows]
+    event_residuals = total(is_event * (1 - probability))
+    other_residuals = total(~is_event * probability)
+    squares = total((is_event - probability) ** 2)
+    variance = (squares - (event_residuals - other_residuals) ** 2 / counts) / (counts - 1)
+    if variance.sum() < 1e-9:
+        return np.inf
+    hessian = probability * (1 - probability)
+    event_hessians, other_hessians = total(is_event * hessian), total(~is_event * hessian)
+    mean = total(probability) / counts
+    root = np.sqrt(counts)
+
+    def noise_under(log_weight: float) -> float:
+        weight = np.exp(log_weight)
+        residuals = (weight * event_residuals - other_residuals) / root
+        # A booster's step is the residuals' sum, over the hessians or the rows, and a penalty.
+        hessians = weight * event_hessians + other_hessians
+        terms = (steps * np.array([hessians, counts, np.ones(len(counts))]) / root).T
+        factors = np.linalg.lstsq(terms, residuals, rcond=None)[0]
+        # The slope is what one more event adds to a group's difference.
+        pull = factors[0] * steps * mean * (1 - mean)
+        slope = 1 + (weight - 1) * (1 - mean - pull)
+        return np.sum((residuals - terms @ factors) ** 2) / (variance @ slope**2)
+
+    bound = np.log(_MOST_CLASS_WEIGHT)
+    best = optimize.minimize_scalar(noise_under, bounds=(-bound, bound), method="bounded")
+    return min(noise_under(0.0), best.fun)

@@ -1,238 +1,144 @@
-"""Tell whether one slip stands between these rows and the inputs that a forest was trained on.
+"""Judge whether one slip stands between some rows and the inputs that a forest was trained on.
 
-Real drift also sends rows down other branches than training's. So a difference alone stops nothing.
-The check undoes each slip that it knows of, and fails where that puts most of the stray rows back.
-Unless the table then differs in no other way, the scores must fit the labels clearly better too.
+At each split, training sent a known share of its rows to the right. The given rows that go the
+other way, beyond what chance allows, are *strays*. Real drift makes strays too, so they alone stop
+nothing. A slip is believed where undoing it puts most of them back. Unless the table then differs
+in no other way, the scores must fit the labels clearly better too.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, combinations
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import stats
 
 from calibration.checks import FailedCheck
-from calibration.errors import listed, option, shown
-from calibration.importers.checks import numbers as slips
-from calibration.importers.checks.replay import Adopted, Replay
-from calibration.importers.checks.numbers import Proof, Slip
+from calibration.importers.base import ImportedForest
+from calibration.importers.checks.replay import Replay, count_replayed_trees
 
-_SUSPECTS, _FEWEST_ROWS = 4, 200
-_LEAST_STRAY = 0.04  # of the rows at one feature's splits
-_NO_DRIFT, _LITTLE_DRIFT, _WILD = 0.003, 0.01, 0.15  # of the rows at all splits
-_MOST_LEFT = 1 / 3
-_CLEARLY = 3.0  # standard errors
-_MOST_SWAPS, _MOST_ROUNDS = 100, 3
-_LEAST_AUC_GAIN, _HUGE_AUC_GAIN = 0.03, 0.2
+FITS_BETTER = "The rows fit the forest far better"
+CLEARLY = 3.0  # standard errors
+MOST_STRAYS_LEFT = 1 / 3  # of the strays, once a slip is undone
+_LEAST_STRAYS = 0.04  # of the rows at one feature's splits, to look for a slip there
+_NO_DRIFT = 0.003  # of the rows at all splits
+_FEWEST_ROWS = 200  # a smaller table would show no drift in any case
+_MOST_SUSPECTS = 4
+
+# The numbers that some features would have without a slip, by the features' indexes.
+Mended = Mapping[int, np.ndarray]
 
 
-@dataclass(frozen=True)
-class _Fit:
-    """How some rows fit the forest. The first two have an entry for each feature.
+class Proof(Enum):
+    """What it takes to believe in a slip. The more it resembles real drift, the more it takes."""
 
-    `visits` counts the rows at the feature's splits, and `strays` those of them that take another
-    branch than training's shares and chance allow. `scores` are outputs x rows.
-    """
+    NONE = auto()
+    COUNTS = auto()  # undoing it puts most of its features' strays back
+    COUNTS_OF_ALL = auto()  # that, and no strays are left at other features; or else `LABELS`
+    LABELS = auto()  # it puts the strays back, and the scores then fit the labels clearly better
 
-    visits: np.ndarray
-    strays: np.ndarray
-    scores: np.ndarray
 
-    def stray_share(self, places: np.ndarray | slice = slice(None)) -> float:
-        return float(self.strays[places].sum() / max(self.visits[places].sum(), 1))
+class Fit(NamedTuple):
+    """How some rows fit the forest."""
 
-    @cached_property
-    def ranks(self) -> np.ndarray:
-        return np.asarray(stats.rankdata(self.scores, axis=1) / self.scores.shape[1] - 0.5)
+    visits: np.ndarray  # for each feature: the rows that reach its splits
+    strays: np.ndarray  # for each feature: the strays among those
+    scores: np.ndarray  # `(K, n)`, of the replayed trees
+
+    def stray_share(self, features: list[int] | slice = slice(None)) -> float:
+        """Give the share of strays at the splits of some features, or of all."""
+        return self.strays[features].sum() / max(self.visits[features].sum(), 1)
 
 
 class Trial:
-    """A few thousand rows, as rows x features of numbers, on which slips are undone."""
+    """A few thousand rows on which slips are undone. `matrix` is rows x features of numbers."""
 
-    def __init__(self, adopted: Adopted, matrix: np.ndarray, label: np.ndarray) -> None:
-        self.features, self.forest, self.matrix = adopted.features, adopted.forest, matrix
-        self._replay = Replay(adopted, 0, adopted.count_trees_for(len(matrix)))
-        counted = adopted.lookup.sources if adopted.lookup else []
-        behind = np.array([*range(len(self.features)), *(places[0] for places in counted)])
-        self._feature_of_split = behind[self._replay.forest.feature]
-        self.is_read = np.isin(
-            range(len(self.features)), [*adopted.forest.used_features(), *chain(*counted)]
-        )
-        n_outputs = adopted.forest.n_outputs
-        events = label == (np.arange(n_outputs) if n_outputs > 1 else np.array([1]))[:, None]
+    def __init__(self, imported: ImportedForest, matrix: np.ndarray, label: np.ndarray) -> None:
+        self.features = imported.features
+        self.forest = imported.forest
+        self.matrix = matrix
+        self.replay = Replay(imported, 0, count_replayed_trees(self.forest, len(matrix)))
+        indexes = range(len(self.features))
+        self.numbers = [index for index in indexes if self.features[index].kind == "number"]
+
+        # A split on a looked-up input counts for the first feature behind it.
+        sources = imported.lookup.sources if imported.lookup else []
+        feature_of_input = np.array([*indexes, *(features[0] for features in sources)])
+        self._feature_of_split = feature_of_input[self.replay.forest.feature]
+        used = set(self.forest.used_features()).union(*sources)
+        self.used_features = [index for index in indexes if index in used]
+
+        # A score's centred rank, times these, has the mean AUC - 1/2.
+        n_outputs = self.forest.n_outputs
+        codes = np.arange(n_outputs) if n_outputs > 1 else np.array([1])
+        events = label == codes[:, None]
         rate = events.mean(axis=1, keepdims=True)
         self._contrasts = (events - rate) / np.maximum(rate * (1 - rate), 1e-9) / n_outputs
-        self.as_given = self._fit(matrix)
 
-    def _fit(self, matrix: np.ndarray) -> _Fit:
-        replay = self._replay
+        self.as_given = self.fit(matrix)
+        has_many = self.as_given.strays > _LEAST_STRAYS * self.as_given.visits
+        worst_first = np.argsort(-self.as_given.strays)
+        # The features that are searched for slips: those with the most strays.
+        self.suspects = worst_first[has_many[worst_first]][:_MOST_SUSPECTS].tolist()
+
+    def failure(self, index: int, evidence: str, cure: str) -> FailedCheck:
+        """Make a failure of the check `inputs` on one feature."""
+        return FailedCheck("inputs", self.features[index].name, evidence, cure)
+
+    def fit(self, matrix: np.ndarray) -> Fit:
+        """Replay some version of the rows, and count its strays."""
+        replay = self.replay
         leaves = replay.leaves(matrix)
-        then = replay.sum_by_node(replay.training_rows(matrix, leaves))
-        now = replay.sum_by_node(replay.sum_by_leaf(leaves))
-        visits, trained = now[: replay.n_splits], then[: replay.n_splits] + 1e-9
-        share = (then[replay.right] + 0.5) / (trained + 1)
-        chance = 2 * np.sqrt(visits * share * (1 - share) * (1 + visits / trained))
-        strays = np.maximum(np.abs(now[replay.right] - visits * share) - chance, 0)
-        by_feature = (
-            np.bincount(self._feature_of_split, by_split, len(self.features))
-            for by_split in (visits, strays)
+        trained = replay.sum_by_node(replay.training_rows(matrix, leaves))
+        counted = replay.sum_by_node(replay.count_by_leaf(leaves))
+        visits = counted[: replay.n_splits]
+        trained_visits = trained[: replay.n_splits] + 1e-9
+        share = (trained[replay.right] + 0.5) / (trained_visits + 1)
+        # Two standard errors of the difference between the two samples.
+        chance = 2 * np.sqrt(visits * share * (1 - share) * (1 + visits / trained_visits))
+        strays = np.maximum(np.abs(counted[replay.right] - visits * share) - chance, 0)
+        return Fit(
+            np.bincount(self._feature_of_split, visits, len(self.features)),
+            np.bincount(self._feature_of_split, strays, len(self.features)),
+            replay.scores(leaves),
         )
-        return _Fit(next(by_feature), next(by_feature), replay.scores(leaves))
 
-    def _auc_terms(self, fit: _Fit) -> np.ndarray:
-        """Give each row's part in the AUC less one half. Either of two classes may be the event."""
-        terms = (fit.ranks * self._contrasts).sum(axis=0)
-        return -terms if len(fit.scores) == 1 and terms.mean() < 0 else terms
+    def fit_with(self, mended: Mended) -> Fit:
+        """Replay the rows with some of their columns replaced."""
+        matrix = self.matrix.copy(order="F")
+        for index, column in mended.items():
+            matrix[:, index] = column
+        return self.fit(matrix)
 
-    def _gain(self, fit: _Fit) -> tuple[float, float]:
-        """Give the gain in AUC over the rows as given, and that in standard errors."""
-        gains = self._auc_terms(fit) - self._auc_terms(self.as_given)
+    def auc_terms(self, fit: Fit) -> np.ndarray:
+        """Give a term for each row, whose mean is the AUC less one half."""
+        ranks = stats.rankdata(fit.scores, axis=1) / len(self.matrix) - 0.5
+        terms = (ranks * self._contrasts).sum(axis=0)
+        if len(fit.scores) == 1 and terms.mean() < 0:  # either of two classes may be the event
+            return -terms
+        return terms
+
+    def auc_gain(self, fit: Fit) -> tuple[float, float]:
+        """Give the gain in AUC over the rows as given, and the same in standard errors."""
+        gains = self.auc_terms(fit) - self.auc_terms(self.as_given)
         return gains.mean(), gains.mean() / max(gains.std() / np.sqrt(len(gains)), 1e-12)
 
-    def _shows_no_drift(self, fit: _Fit) -> bool:
-        """A small table would show none in any case."""
+    def shows_no_drift(self, fit: Fit) -> bool:
+        """Whether hardly any rows stray, in a table that is large enough to tell."""
         return len(self.matrix) >= _FEWEST_ROWS and fit.stray_share() < _NO_DRIFT
 
-    def changes_scores(self, slip: Slip) -> bool:
-        return not np.array_equal(self._fit(slip.undone(self.matrix)).scores, self.as_given.scores)
-
-    def is_explained_by(self, slip: Slip) -> bool:
-        """Whether undoing a slip puts most of its features' stray rows back."""
-        if slip.proof is Proof.NONE:
+    def is_explained_by(self, mended: Mended, proof: Proof = Proof.COUNTS_OF_ALL) -> bool:
+        """Whether undoing a slip gives the proof that it takes."""
+        if proof is Proof.NONE:
             return True
-        before, after = self.as_given, self._fit(slip.undone(self.matrix))
-        places = np.array([*slip.columns])
-        was_astray = before.stray_share(places)
-        if was_astray < _LEAST_STRAY or after.stray_share(places) > _MOST_LEFT * was_astray:
+        before, after = self.as_given, self.fit_with(mended)
+        features = list(mended)
+        share = before.stray_share(features)
+        if share < _LEAST_STRAYS or after.stray_share(features) > MOST_STRAYS_LEFT * share:
             return False
         if after.stray_share() >= before.stray_share():
             return False
-        _, errors = self._gain(after)
-        is_all = slip.proof is Proof.COUNTS_OF_ALL and self._shows_no_drift(after)
-        if is_all or slip.proof is Proof.COUNTS:
-            return errors > -_CLEARLY / 2
-        return errors > _CLEARLY
-
-    @cached_property
-    def suspects(self) -> list[int]:
-        """The features at whose splits most rows stray."""
-        fit = self.as_given
-        is_astray = fit.strays > _LEAST_STRAY * fit.visits
-        return [place for place in np.argsort(-fit.strays) if is_astray[place]][:_SUSPECTS]
-
-    @cached_property
-    def numbers(self) -> list[int]:
-        return [place for place, feature in enumerate(self.features) if feature.kind == "number"]
-
-    def better_order(self) -> np.ndarray | None:
-        """Search for an order of the columns that fits clearly better than the table's."""
-        order = np.arange(len(self.features))
-        fit, assigned = self.as_given, self._assigned_order()
-        if self._merit(of_assigned := self._fit(self.matrix[:, assigned])) > self._merit(fit):
-            order, fit = assigned, of_assigned
-        for _ in range(_MOST_ROUNDS):
-            orders = [_swapped(order, *pair) for pair in self._pairs(fit)]
-            merits = [self._merit(self._fit(self.matrix[:, other])) for other in orders]
-            if max(merits, default=-np.inf) < self._merit(fit) + _LEAST_AUC_GAIN / 3:
-                break
-            order = orders[int(np.argmax(merits))]
-            fit = self._fit(self.matrix[:, order])
-        return order if self._is_better(fit) else None
-
-    def _merit(self, fit: _Fit) -> float:
-        return float(self._auc_terms(fit).mean()) - 2 * fit.stray_share()
-
-    def _is_better(self, fit: _Fit) -> bool:
-        """The less the counts say for another order, the more the labels must.
-
-        Columns of one scale fill the leaves alike in any order. Then only the labels tell.
-        """
-        before, after = self.as_given.stray_share(), fit.stray_share()
-        gain, errors = self._gain(fit)
-        was_wild = before > _WILD and after < before / 4
-        was_all = before > 2 * _LITTLE_DRIFT and self._shows_no_drift(fit)
-        if was_wild or was_all:
-            return errors > -_CLEARLY / 2
-        if after < _MOST_LEFT * before:
-            return errors > _CLEARLY
-        if after < _LITTLE_DRIFT:
-            return gain > _LEAST_AUC_GAIN and errors > _CLEARLY + 1
-        return after < before and gain > _HUGE_AUC_GAIN and errors > 2 * _CLEARLY
-
-    def _pairs(self, fit: _Fit) -> list[tuple[int, int]]:
-        """List the swaps to try, those of the features that decide most first."""
-        by_use = sorted(self.numbers, key=lambda place: -fit.visits[place] - 5 * fit.strays[place])
-        pairs = (pair for pair in combinations(by_use, 2) if fit.visits[pair[0]])
-        return [pair for pair, _ in zip(pairs, range(_MOST_SWAPS), strict=False)]
-
-    def _assigned_order(self) -> np.ndarray:
-        """Give each number the column that its upper splits would cut as they cut training."""
-        replay, numbers = self._replay, np.array(self.numbers, int)
-        then = replay.sum_by_node(replay.training_rows(self.matrix, replay.leaves(self.matrix)))
-        trained = then[: replay.n_splits] + 1e-9
-        share, weight = then[replay.right] / trained, (trained / trained.max(initial=1)) ** 2
-        borders = replay.forest.borders[replay.forest.border_start()[:-1]]
-        costs = 1e-6 * (1 - np.eye(len(numbers)))  # of equals, the table's own order wins
-        for costs_of_column, column in zip(costs.T, self.matrix.T[numbers], strict=True):
-            values = np.sort(column[~np.isnan(column)])
-            above = len(values) - np.searchsorted(values, borders, "right")
-            goes_right = above + np.where(replay.forest.missing_right, len(column) - len(values), 0)
-            gaps = weight * np.abs(goes_right / len(column) - share)
-            costs_of_column += np.bincount(replay.forest.feature, gaps, len(self.features))[numbers]
-        order = np.arange(len(self.features))
-        order[numbers] = numbers[optimize.linear_sum_assignment(costs)[1]]
-        return order
-
-
-def _swapped(order: np.ndarray, first: int, second: int) -> np.ndarray:
-    swapped = order.copy()
-    swapped[[first, second]] = order[[second, first]]
-    return swapped
-
-
-def check_order(trial: Trial) -> Iterator[FailedCheck]:
-    """Fail where a forest that has no names for its features was trained on another order."""
-    order = trial.better_order()
-    if order is not None:
-        moved = [one.name for place, one in enumerate(trial.features) if order[place] != place]
-        yield FailedCheck(
-            "inputs",
-            None,
-            "The forest knows its features by position only, and these rows fit it far better "
-            f"with {listed(moved)} in other places.",
-            f"List the columns in the order of training, with {option('features')}.",
-        )
-
-
-def check_numbers(trial: Trial) -> Iterator[FailedCheck]:
-    """Fail for a slip that several numbers share, or else for each that has one of its own."""
-    suspects = [place for place in trial.suspects if place in trial.numbers]
-    for first, second in combinations(suspects, 2):
-        name, other = trial.features[first].name, trial.features[second].name
-        failure = FailedCheck(
-            "inputs",
-            name,
-            f"The rows fit the forest far better where it changes places with {shown(other)}.",
-            "Give each column the name that it had at training.",
-        )
-        columns = {first: trial.matrix[:, second], second: trial.matrix[:, first]}
-        if trial.is_explained_by(Slip(failure, columns)):
-            yield failure
-            return
-    scaler = slips.of_scaler(trial.matrix, trial.numbers)
-    if len(suspects) > 1 and trial.is_explained_by(scaler):
-        yield scaler.failure
-        return
-    for place in suspects:
-        name, column = trial.features[place].name, trial.matrix[:, place]
-        borders = trial.forest.borders_of(place)
-        candidates = chain(
-            slips.of_missing(name, trial.matrix, place, trial.numbers, borders),
-            slips.of_unit(name, column, place, borders),
-            slips.of_codes(name, column, place),
-        )
-        slip = next(filter(trial.is_explained_by, candidates), None)
-        if slip:
-            yield slip.failure
+        _, z_score = self.auc_gain(after)
+        if proof is Proof.COUNTS or (proof is Proof.COUNTS_OF_ALL and self.shows_no_drift(after)):
+            return z_score > -CLEARLY / 2  # the labels must only not speak against it
+        return z_score > CLEARLY

@@ -1,158 +1,161 @@
-"""LightGBM's text model as a neutral forest."""
+"""Convert LightGBM's models, by way of their text form."""
 
 import re
 from functools import partial
-from typing import Any
 
 import lightgbm
 import numpy as np
 
-from calibration.errors import InputError, option, shown
-from calibration.forest.arrays import Forest, Tree
+from calibration.errors import InputError, shown
+from calibration.forest.arrays import Forest, Link, Tree
 from calibration.forest.borders import code_edges, just_below, pack
 from calibration.forest.monotone import parse_directions
-from calibration.importers import unsupported
 from calibration.importers.base import (
-    MARGIN_NOTE,
     Converted,
     LeafSizes,
     as_scores,
-    left_out_notes,
-    of_margins,
+    booster_notes,
+    refusal,
+    scores_of_margins,
+    unsupported,
 )
-from calibration.importers.lightgbm.category_lists import place_lists
+from calibration.importers.lightgbm.category_lists import match_lists
 
 # LightGBM reads every value this near zero as zero.
 _ZERO = float(np.float32(1e-35))
 _AROUND_ZERO = np.array([just_below(-_ZERO), _ZERO])
 _OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
+# A split's `decision_type` has two flags, and above them the kind of its missing values.
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2
 _NONE_IS_MISSING, _ZERO_IS_MISSING = 0, 1
+_Fields = dict[str, str]
 
 
 def load(data: bytes) -> lightgbm.Booster:
-    text = data.decode().replace("\r\n", "\n")
-    _refuse_damage(text.encode())
-    return lightgbm.Booster(model_str=text)
+    """Load the content of a file that `save_model` wrote.
 
-
-def _refuse_damage(text: bytes) -> None:
-    """LightGBM ends the whole process on some damaged files, and reads part of others."""
+    It is checked first, as LightGBM ends the whole process on some damaged files, and reads only a
+    part of others.
+    """
+    data = data.replace(b"\r\n", b"\n")
     # Before version 2.2 the importances follow the trees directly.
-    end = re.search(rb"^(end of trees|\n?feature.importances:)", text, re.MULTILINE)
-    sizes = re.search(rb"^tree_sizes=(.*)\n\n", text, re.MULTILINE)
+    end = re.search(rb"^(end of trees|\n?feature.importances:)", data, re.MULTILINE)
     if not end:
         raise ValueError("its trees are cut short")
+    sizes = re.search(rb"^tree_sizes=(.*)\n\n", data, re.MULTILINE)
     if sizes:
         stated_end = sizes.end() + sum(map(int, sizes[1].split()))
-        between = text[min(stated_end, end.start()) : max(stated_end, end.start())]
-        if between.strip():
+        first, last = sorted([stated_end, end.start()])
+        if data[first:last].strip():
             raise ValueError("its trees were edited, and do not match its tree_sizes line")
+    return lightgbm.Booster(model_str=data.decode())
 
 
-def convert(model: Any) -> Converted:
-    if not isinstance(model, lightgbm.Booster | lightgbm.LGBMModel):
+def convert(model: object) -> Converted:
+    """Convert a booster or an estimator. One that stopped early ends at its best round."""
+    booster = model.booster_ if isinstance(model, lightgbm.LGBMModel) else model
+    if not isinstance(booster, lightgbm.Booster):
         raise unsupported(model)
-    booster: Any = model if isinstance(model, lightgbm.Booster) else model.booster_
-    text = booster.model_to_string()
-    head = _fields(text.partition("\nTree=")[0])
-    gives_margin = _has_own_loss(head)
+    text = booster.model_to_string().partition("\nend of trees")[0]
+    head, *bodies = map(_fields, text.split("\nTree="))
+    gives_margin = head.get("objective", "custom") in ("custom", "none")  # a loss of one's own
     if gives_margin and isinstance(model, lightgbm.LGBMRegressor | lightgbm.LGBMRanker):
         raise unsupported(model)
-    forest, names = _forest(text), booster.feature_name()
-    category_lists = booster.pandas_categorical or []
+    forest = _forest(head, bodies, gives_margin)
+    to_scores = scores_of_margins if gives_margin else as_scores
+    names = booster.feature_name()
+    has_names = names != [f"Column_{index}" for index in range(len(names))]
+    counts = np.concatenate([_numbers(body, "leaf_count", float) for body in bodies])
     return Converted(
         kind="lightgbm",
         forest=forest,
-        score=lambda matrix: (of_margins if gives_margin else as_scores)(booster.predict(matrix)),
-        leaves=lambda matrix: booster.predict(matrix, pred_leaf=True),
+        score=lambda rows: to_scores(booster.predict(rows)),
+        leaves=lambda rows: np.asarray(booster.predict(rows, pred_leaf=True)),
         n_features=len(names),
-        names=None if names == [f"Column_{n}" for n in range(len(names))] else names,
-        categories=partial(place_lists, category_lists, head["feature_infos"].split()),
+        names=names if has_names else None,
+        categories=partial(match_lists, booster.pandas_categorical, head["feature_infos"].split()),
         name_form=lambda name: name.replace(" ", "_"),
-        leaf_sizes=_leaf_sizes(text, forest),
+        leaf_sizes=LeafSizes(counts) if len(counts) == forest.n_leaves else None,
         monotone=parse_directions(head.get("monotone_constraints")),
-        notes=[MARGIN_NOTE] * gives_margin
-        + left_out_notes(booster.num_trees() - forest.n_trees, forest.n_trees),
+        notes=booster_notes(booster.num_trees(), forest.n_trees, gives_margin),
     )
 
 
-def _forest(text: str) -> Forest:
-    """Convert what `Booster.model_to_string` gives, which ends at the best iteration."""
-    head, *bodies = map(_fields, text.partition("\nend of trees")[0].split("\nTree="))
-    objective, *options = head.get("objective", "custom").split()
-    if objective not in _OBJECTIVES and not _has_own_loss(head):
+def _fields(block: str) -> _Fields:
+    """Read the `key=value` lines of a model's head, or of one tree."""
+    return dict(line.partition("=")[::2] for line in block.splitlines())
+
+
+def _numbers(fields: _Fields, key: str, dtype: type = np.int64) -> np.ndarray:
+    """Read a field that lists numbers. One that is absent lists none."""
+    return np.array(fields.get(key, "").split(), dtype=dtype)
+
+
+def _forest(head: _Fields, bodies: list[_Fields], gives_margin: bool) -> Forest:
+    """Convert the fields of a model's head and of its trees."""
+    objective, _, options = head.get("objective", "").partition(" ")
+    if objective not in _OBJECTIVES and not gives_margin:
         raise InputError(
             f"This LightGBM model has the objective {shown(objective)}.\n"
             f"leafcal converts classifiers: {', '.join(_OBJECTIVES)}."
         )
     if any(body.get("is_linear") == "1" for body in bodies):
-        raise InputError(
-            "This LightGBM model uses linear_tree, so a leaf has no single value.\n"
-            f"Train it without linear_tree, or calibrate its scores with {option('score-column')}."
+        raise refusal(
+            "This LightGBM model uses linear_tree, so a leaf has no single value.",
+            "Train it without linear_tree",
         )
-    scale = float(dict(option.partition(":")[::2] for option in options).get("sigmoid", 1))
-    count = int(head.get("num_class", 1))
-    if "average_output" in head:
-        scale /= len(bodies) // count
-    trees, owners = [_tree(body, scale) for body in bodies], np.arange(len(bodies)) % count
-    is_softmax = count > 1 and objective != "multiclassova"
-    return Forest.of(trees, "softmax" if is_softmax else "sigmoid", np.zeros(count), owners)
+    n_outputs = int(head.get("num_class", 1))
+    slope = re.search(r"sigmoid:(\S+)", options)
+    scale = float(slope[1]) if slope else 1.0
+    if "average_output" in head:  # a random forest
+        scale /= len(bodies) // n_outputs
+    link: Link = "softmax" if n_outputs > 1 and objective != "multiclassova" else "sigmoid"
+    trees = [_tree(body, scale) for body in bodies]
+    return Forest.of(trees, link, np.zeros(n_outputs), np.arange(len(trees)) % n_outputs)
 
 
-def _leaf_sizes(text: str, forest: Forest) -> LeafSizes | None:
-    lines = re.findall("^leaf_count=(.*)", text, re.MULTILINE)
-    rows = np.array(" ".join(lines).split(), float)
-    return LeafSizes(rows) if len(rows) == forest.n_leaves else None
+def _tree(body: _Fields, scale: float) -> Tree:
+    """Convert one tree, whose leaves' values are multiplied by `scale`."""
+    threshold = _numbers(body, "threshold", float)
+    decision = _numbers(body, "decision_type")
+    is_categorical = decision & _CATEGORICAL > 0
+    missing_kind = decision >> 2
 
-
-def _fields(block: str) -> dict[str, str]:
-    """The `key=value` lines of a model's head, or of one tree."""
-    return dict(line.partition("=")[::2] for line in block.splitlines())
-
-
-def _has_own_loss(head: dict[str, str]) -> bool:
-    return head.get("objective", "custom") in ("custom", "none")
-
-
-def _tree(body: dict[str, str], scale: float) -> Tree:
-    def numbers(key: str, dtype: type = np.int64) -> np.ndarray:
-        return np.array(body.get(key, "").split(), dtype=dtype)
-
-    threshold, decision = numbers("threshold", np.float64), numbers("decision_type")
-    categorical, missing = (decision & _CATEGORICAL) > 0, decision >> 2
-    border = np.select(
-        [np.abs(threshold) > _ZERO, threshold < 0], [threshold, _AROUND_ZERO[0]], _AROUND_ZERO[1]
-    )
+    # A threshold among the values that count as zero moves to just beside them all.
+    beside_zero = np.where(threshold < 0, *_AROUND_ZERO)
+    border = np.where(np.abs(threshold) > _ZERO, threshold, beside_zero)
     zero_right = border < 0
-    missing_right = np.where(missing == _NONE_IS_MISSING, zero_right, decision & _DEFAULT_LEFT == 0)
+    default_right = decision & _DEFAULT_LEFT == 0
+    missing_right = np.where(missing_kind == _NONE_IS_MISSING, zero_right, default_right)
 
-    sets = {
-        split: np.setxor1d(border[split], _AROUND_ZERO)
-        for split in np.flatnonzero((missing == _ZERO_IS_MISSING) & (missing_right != zero_right))
-    }
-    words, bounds = numbers("cat_threshold", np.uint32), numbers("cat_boundaries")
-    for split in np.flatnonzero(categorical):
+    sets = {}
+    zero_changes_sides = (missing_kind == _ZERO_IS_MISSING) & (missing_right != zero_right)
+    for split in np.flatnonzero(zero_changes_sides).tolist():
+        sets[split] = np.setxor1d(border[split], _AROUND_ZERO)
+    words = _numbers(body, "cat_threshold", np.uint32)
+    starts = _numbers(body, "cat_boundaries")
+    for split in np.flatnonzero(is_categorical).tolist():
         index = int(threshold[split])
-        sets[split] = _category_borders(words[bounds[index] : bounds[index + 1]])
-    border_count, borders = pack(border, {int(split): borders for split, borders in sets.items()})
+        sets[split] = _category_borders(words[starts[index] : starts[index + 1]])
+    border_count, borders = pack(border, sets)
 
     # LightGBM sends a set's members left and all else right; borders say the opposite.
-    left, right = numbers("left_child"), numbers("right_child")
-    value = numbers("leaf_value", np.float64)
+    left, right = _numbers(body, "left_child"), _numbers(body, "right_child")
+    values = _numbers(body, "leaf_value", float)
     return Tree(
-        feature=numbers("split_feature"),
-        left=np.where(categorical, right, left),
-        right=np.where(categorical, left, right),
-        missing_right=missing_right & ~categorical,
+        feature=_numbers(body, "split_feature"),
+        left=np.where(is_categorical, right, left),
+        right=np.where(is_categorical, left, right),
+        missing_right=missing_right & ~is_categorical,
         border_count=border_count,
         borders=borders,
-        leaf_value=value * scale,
-        leaf_number=np.arange(len(value)),
+        leaf_value=values * scale,
+        leaf_number=np.arange(len(values)),
     )
 
 
 def _category_borders(words: np.ndarray) -> np.ndarray:
+    """Turn a bitset of category codes, in 32-bit words, into the borders round them."""
     bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
     edges = code_edges(np.flatnonzero(bits))
     # A value is cut to a whole number towards zero, so code 0 starts just above -1.

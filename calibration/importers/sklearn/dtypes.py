@@ -1,15 +1,16 @@
-"""One column of a scikit-learn pipeline, from leafcal's numbers back to the user's own type.
+"""Turn leafcal's numbers back into a column of the type that the user gives a pipeline.
 
 The type decides the result: a scaler computes float32 beside int8 in single precision, and an
 encoder finds a date only among dates.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.extensions import ExtensionDtype
 
 from calibration.features import as_arrow
 from calibration.features.columns import distinct_values
@@ -22,71 +23,83 @@ _NEARLY_WHOLE = 0.01  # more than single precision can move a 16-bit number
 
 @dataclass(frozen=True)
 class GivenColumn:
-    """`known` has a category's values, by code, and is None for a number."""
+    """One of a pipeline's columns, in the form in which the user gives it."""
 
-    dtype: Any
-    known: list[Any] | None
-    missing: Any = np.nan
-    as_objects: bool = False
-
-    @property
-    def _plain_dtype(self) -> np.dtype[Any]:
-        """pandas' own types reach scikit-learn's steps as numpy's."""
-        dtype = getattr(getattr(self.dtype, "categories", None), "dtype", self.dtype)
-        plain = getattr(dtype, "numpy_dtype", dtype)
-        return plain if isinstance(plain, np.dtype) else np.dtype(object)
+    dtype: np.dtype | ExtensionDtype
+    categories: list[object] | None  # the value of each code, or None for a number
+    missing: object  # what the pipeline takes for a missing value
+    as_objects: bool  # whether it must get Python objects, and not floats
 
     @property
-    def narrow_float(self) -> np.dtype[Any] | None:
-        plain = self._plain_dtype
-        return plain if plain.kind == "f" and plain.itemsize < 8 else None
+    def float_type(self) -> np.dtype:
+        """The type of float in which the column reaches the steps: its own, or else a double."""
+        dtype = self.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            dtype = dtype.categories.dtype
+        dtype = getattr(dtype, "numpy_dtype", dtype)  # behind one of pandas' own types
+        if dtype in (np.float16, np.float32):
+            return np.dtype(dtype)
+        return np.dtype(np.float64)
 
     @property
-    def is_narrow_whole(self) -> bool:
-        """Beside a narrow float, such a column is computed in that float's precision."""
-        is_numpys = isinstance(self.dtype, np.dtype) and self.known is None
-        return is_numpys and self.dtype.kind in "iub" and self.dtype.itemsize <= 2
+    def is_narrow_integer(self) -> bool:
+        """Whether it holds flags or integers that, beside a narrow float, get its precision."""
+        if self.categories is not None or not isinstance(self.dtype, np.dtype):
+            return False
+        return self.dtype.kind in "iub" and self.dtype.itemsize <= 2
 
-    def nearest(self, values: np.ndarray) -> np.ndarray:
-        """The numbers that a narrow whole type can hold."""
-        is_flag = self.dtype.kind == "b"
-        low, high = (0, 1) if is_flag else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-        return np.asarray(np.nan_to_num(values).round().clip(low, high))
+    def nearest_integers(self, values: np.ndarray) -> np.ndarray:
+        """Round and clip numbers to those that a narrow integer column can hold. NaN becomes 0."""
+        whole = np.nan_to_num(values).round()
+        if self.dtype.kind == "b":
+            return whole.clip(0, 1)
+        return whole.clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
 
-    def fits(self, values: np.ndarray) -> np.ndarray:
-        if not self.is_narrow_whole:
+    def can_hold(self, values: np.ndarray) -> np.ndarray:
+        """Say for each number whether the column's own type can hold it."""
+        if not self.is_narrow_integer:
             return np.ones(len(values), dtype=bool)
-        return np.asarray(np.abs(self.nearest(values) - values) < _NEARLY_WHOLE)
+        return np.abs(self.nearest_integers(values) - values) < _NEARLY_WHOLE
 
-    def of(self, values: np.ndarray, *, widened: bool = False) -> pd.Series:
-        """With `widened`, narrow whole numbers become doubles, as pandas makes them for a NaN."""
-        if self.known is not None:
-            return self._choices(self.known).take(np.nan_to_num(values, nan=-2).astype(int))
-        if self.is_narrow_whole and not widened:
-            return pd.Series(self.nearest(values).astype(self.dtype))
-        values = rounded(values.clip(-LARGEST, LARGEST), self.narrow_float or np.float64)
-        column = pd.Series(values, dtype=object if self.as_objects else None)
-        if self.narrow_float and pd.api.types.is_extension_array_dtype(self.dtype):
+    def series(self, values: np.ndarray, *, widened: bool = False) -> pd.Series:
+        """Turn leafcal's numbers or codes into such a column.
+
+        With `widened`, narrow integers become doubles, as pandas makes them to hold a NaN.
+        """
+        if self.categories is not None:
+            codes = np.nan_to_num(values, nan=-2).astype(int)
+            return self._values_by_code(self.categories).take(codes)
+        if self.is_narrow_integer and not widened:
+            return pd.Series(self.nearest_integers(values).astype(self.dtype))
+        column = pd.Series(rounded(values.clip(-LARGEST, LARGEST), self.float_type))
+        if self.as_objects:
+            column = column.astype(object)
+        if self.float_type != np.float64 and isinstance(self.dtype, ExtensionDtype):
             column = column.astype("Float32")
-        return column if self.missing is np.nan else column.where(column.notna(), self.missing)
+        if self.missing is np.nan:
+            return column
+        return column.where(column.notna(), self.missing)
 
-    def _choices(self, known: list[Any]) -> pd.Series:
-        """The known values, a missing one and an unseen one."""
-        if known and all(isinstance(value, pd.Timestamp) for value in known):
-            return pd.Series([*known, pd.NaT, max(known) + pd.Timedelta(days=1)])
-        are_numbers = all(isinstance(value, int | float | np.number) for value in known)
-        unseen = 2 * max(map(abs, known), default=0) + 2 if are_numbers else "\0unseen"
+    def _values_by_code(self, known: list[object]) -> pd.Series:
+        """List the known values, then a missing one for code -2, and an unseen one for code -1."""
+        times = [value for value in known if isinstance(value, pd.Timestamp)]
+        if times and len(times) == len(known):
+            return pd.Series([*times, pd.NaT, max(times) + pd.Timedelta(days=1)])
+        if not all(isinstance(value, int | float | np.number) for value in known):
+            return pd.Series([*known, self.missing, "\0unseen"], dtype=object)
+        unseen = 2 * max(map(abs, cast(list[float], known)), default=0) + 2
         # Doubles would round a long whole number.
-        as_floats = are_numbers and self.missing is not None and unseen < 2**53  # type: ignore[operator]
-        dtype = (self.narrow_float or float) if as_floats and not self.as_objects else object
+        dtype = object if self.as_objects or unseen >= 2**53 else self.float_type
         return pd.Series([*known, self.missing, unseen], dtype=dtype)
 
 
-def category_text(value: Any, held: pa.DataType) -> str:
-    """An encoder's value, spelt as a column of this type would spell it."""
+def category_text(value: object, column_type: pa.DataType) -> str:
+    """Spell one of an encoder's values as a column of this type would spell it."""
     if isinstance(value, str):
         return value
-    held = held.value_type if pa.types.is_dictionary(held) else held
-    is_single = held == pa.float32() and isinstance(value, float | np.floating)
-    (read,) = distinct_values(as_arrow(pd.Series([value], dtype=np.float32 if is_single else None)))
-    return spell(read)
+    if pa.types.is_dictionary(column_type):
+        column_type = column_type.value_type
+    column = pd.Series([value])
+    if column_type == pa.float32() and isinstance(value, float | np.floating):
+        column = column.astype(np.float32)
+    return spell(distinct_values(as_arrow(column))[0])

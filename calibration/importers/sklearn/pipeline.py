@@ -1,259 +1,295 @@
-"""Keep a fitted scikit-learn Pipeline, or a histogram booster that encodes its own categories."""
+"""Import a fitted scikit-learn Pipeline, or a histogram booster that encodes its own categories.
+
+A pipeline takes *columns*, and gives its forest *inputs*. The columns that some input comes from
+become leafcal's features. The pipeline is asked about the others too, with made-up values.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy, deepcopy
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from calibration import importers, names
-from calibration.errors import InputError, first_line, option, shown
+from calibration import names
+from calibration.errors import InputError, first_line, shown
 from calibration.features import Feature, take_columns
-from calibration.forest.arrays import Forest
 from calibration.importers import exactness
-from calibration.importers.base import as_scores, by_position, refuse_features
-from calibration.importers.fitted import classes_of, unwrapped
-from calibration.importers.folding import Preprocessing, with_missing
+from calibration.importers.base import (
+    Columns,
+    Converted,
+    ImportedForest,
+    Table,
+    as_scores,
+    refusal,
+    refuse_features,
+)
+from calibration.importers.fitted import unwrapped
+from calibration.importers.folding import Domain, Preprocessing, with_missing
 from calibration.importers.pipeline import PipelineImporter
 from calibration.importers.sklearn.dtypes import GivenColumn, category_text
 from calibration.importers.sklearn.steps import Lineage, Trace
 
 _CHECKED_ROWS = 1000
+_Steps = list[tuple[str, BaseEstimator]]
 
 
-def last_step(model: Any) -> Any:
-    return last_step(unwrapped(model.steps[-1][1])) if isinstance(model, Pipeline) else model
+class PipelineParts(NamedTuple):
+    """A model taken apart. For a forest alone, all three estimators are the model itself."""
+
+    whole: BaseEstimator
+    steps: _Steps  # copies of those that run at scoring, before `forest`
+    forest: BaseEstimator
+    own_encoder: _Steps  # the step inside a histogram booster that has categories
+    bare_forest: BaseEstimator  # the forest without that step
 
 
-def has_steps(model: Any) -> bool:
-    return isinstance(model, Pipeline) or getattr(model, "_preprocessor", None) is not None
+def split_pipeline(model: BaseEstimator) -> PipelineParts:
+    """Take a model apart into its preprocessing and its forest, through any nested pipelines."""
+    steps = []
+    forest = model
+    while isinstance(forest, Pipeline):
+        for name, step in deepcopy(forest.steps[:-1]):
+            is_sampler = hasattr(step, "fit_resample")  # imbalanced-learn's only act at training
+            if step not in (None, "passthrough") and not is_sampler:
+                steps.append((name, step))
+        forest = unwrapped(forest.steps[-1][1])
+    encoder = getattr(forest, "_preprocessor", None)
+    if encoder is None:
+        return PipelineParts(model, steps, forest, [], forest)
+    bare = copy(forest)
+    bare._preprocessor = None
+    bare.is_categorical_ = forest._is_categorical_remapped
+    vars(bare).pop("feature_names_in_", None)
+    return PipelineParts(model, steps, forest, [("categorical_features", encoder)], bare)
 
 
 class SklearnPipeline(PipelineImporter):
-    def __init__(self, model: Any, features: Sequence[str] = ()) -> None:
-        steps, self._model, self._last = [], model, model
-        while isinstance(self._last, Pipeline):
-            steps += deepcopy(self._last.steps[:-1])
-            self._last = unwrapped(self._last.steps[-1][1])
-        importers.library_of(self._last)
-        classes = classes_of(self._last)
-        self._steps = [(name, step) for name, step in steps if _runs_at_scoring(step)]
-        self._own_encoder, bare = _without_encoder(self._last)
-        self._inner = self._convert(bare)
-        self.kind, self.n_outputs = self._inner.kind, self._inner.forest.n_outputs
-        self.classes, self.leaf_sizes = self._inner.of_outputs(classes), self._inner.leaf_sizes
-        self.tolerance = self._inner.tolerance
-        self.notes = self._inner.notes
-        self.may_be_monotone = self._inner.monotone is None or any(self._inner.monotone)
+    """Imports a scikit-learn pipeline, by running its own steps on values of leafcal's choice."""
 
-        first = self._steps[0][1] if self._steps else self._last
-        own_names = getattr(first, "feature_names_in_", None if self._steps else self._inner.names)
-        self.has_names = own_names is not None
+    trees: Converted
+    # By input: the values of a pandas category that the forest codes itself. `features` finds them.
+    _forest_categories: Mapping[int, Sequence[object]] = {}
+    _given: list[GivenColumn]  # for each column, once `convert` has seen the table
+
+    def __init__(
+        self,
+        parts: PipelineParts,
+        converted: Converted,
+        classes: Sequence[object],
+        features: Sequence[str],
+    ) -> None:
+        first, stored_names = parts.forest, converted.names
+        if parts.steps:
+            first, stored_names = parts.steps[0][1], None
+        stored_names = getattr(first, "feature_names_in_", stored_names)
+        super().__init__(converted, classes, has_names=stored_names is not None)
         if features and self.has_names:
             raise refuse_features()
-        self._names = list(features if own_names is None else own_names)
+        self._parts = parts
+        self._names = list(features if stored_names is None else stored_names)  # of the columns
         self._n_columns = getattr(first, "n_features_in_", 0) or len(self._names)
-        self._trace, origins = Trace(), [Lineage(column) for column in range(self._n_columns)]
-        for name, step in (*self._steps, *self._own_encoder):
-            origins = self._trace.through(step, origins, name)
-        if len(origins) > self._inner.n_features:
-            raise InputError(
-                f"The pipeline gives its forest {len(origins)} inputs, of which that has kept "
-                f"{self._inner.n_features}, as after drop_unused_features.\nKeep them all, or "
-                f"calibrate a column of the pipeline's scores, with {option('score-column')}."
+
+        self._trace = Trace()
+        self._inputs = [Lineage(column) for column in range(self._n_columns)]
+        for name, step in parts.steps + parts.own_encoder:
+            self._inputs = self._trace.follow(step, name, self._inputs)
+        if len(self._inputs) > converted.n_features:
+            raise refusal(
+                f"The pipeline gives its forest {len(self._inputs)} inputs, of which that has kept "
+                f"{converted.n_features}, as after drop_unused_features.",
+                "Keep them all",
             )
-        self._origins = origins
-        self._read = sorted({origin.column for origin in origins})  # the columns that are features
-        self._sources = [self._read.index(origin.column) for origin in origins]
-        self._passed_on: Mapping[int, Sequence[object]] = {}  # pandas categories, by input
-        self._given: list[GivenColumn] = []  # known once there is a table
-        self.known_columns = [self._names[n] for n in self._read] if self.has_names else features
+        self._feature_columns = sorted({lineage.column for lineage in self._inputs})
+        self._sources = [self._feature_columns.index(lineage.column) for lineage in self._inputs]
+        self.known_columns = self._feature_names() if self.has_names else features
+
+    def _feature_names(self) -> list[str]:
+        return [self._names[column] for column in self._feature_columns]
 
     def columns(self, offered: Sequence[str]) -> list[str]:
         if not self.has_names:
-            self._names, notes = by_position(self._n_columns, offered, self._names)
-            self.notes = [*self.notes, *notes]
-        return [self._names[column] for column in self._read]
+            self._names = self._columns_by_position(self._n_columns, offered)
+        return self._feature_names()
 
-    def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
-        self._find_passed_on(sampled)
-        found = []
-        for column, (name, values) in zip(self._read, sampled.items(), strict=True):
+    def features(self, sampled: Columns) -> Sequence[Feature]:
+        self._trace_forest(sampled)
+        features = []
+        for column, name in zip(self._feature_columns, sampled, strict=True):
             nulls = {value is None for value in self._trace.categories[column] if pd.isna(value)}
             if len(nulls) > 1:
                 raise InputError(
                     f"The pipeline tells None from NaN in {shown(name)}, and a table has one kind "
                     "of missing value.\nFit it on a column that holds only one of the two."
                 )
-            if self._is_category(column):
-                texts = tuple(category_text(value, values.type) for value in self._known(column))
-                found.append(Feature(name, "category", texts, keeps_unseen=True, exact_case=True))
+            feature = Feature(name, "number")
+            categories = self._categories(column)
+            if categories is not None:
+                texts = tuple(category_text(value, sampled[name].type) for value in categories)
+                feature = Feature(name, "category", texts, keeps_unseen=True, exact_case=True)
+            features.append(feature)
+        return features
+
+    def _trace_forest(self, sampled: Columns) -> None:
+        """Add to the trace the pandas categories that reach LightGBM or XGBoost unchanged."""
+        feature_names = list(sampled)
+        inputs = {}
+        for index, lineage in enumerate(self._inputs):
+            name = feature_names[self._sources[index]]
+            values = sampled[name]
+            if lineage.is_coded or lineage.is_scaled:
+                values = pa.nulls(1, pa.float64())
+            inputs[f"{name}, input {index}"] = values
+        self._forest_categories, assumed = self.trees.categories(inputs)
+        self._assumed_categories = [self._sources[index] for index in assumed]
+        for index, categories in self._forest_categories.items():
+            self._mark_as_category(index, categories)
+
+    def _mark_as_category(self, index: int, categories: Sequence[object]) -> None:
+        """Note that the forest itself codes one of its inputs, and knows these values of it."""
+        lineage = self._inputs[index]
+        self._trace.categories[lineage.column] += categories
+        self._inputs[index] = lineage._replace(is_coded=True)
+
+    def _categories(self, column: int) -> list[object] | None:
+        """List a column's categories, or give None if it has none or is also read as a number."""
+        is_number = any(
+            lineage.column == column and not lineage.is_coded for lineage in self._inputs
+        )
+        if is_number or not self._trace.categories[column]:
+            return None
+        return self._trace.known_values(column)
+
+    def convert(
+        self, features: Sequence[Feature], matrix: np.ndarray, rows: pd.DataFrame
+    ) -> ImportedForest:
+        steps = self._preprocessing(rows)
+        sample = matrix[:_CHECKED_ROWS]
+        exactness.check(self.trees, self._transform(sample))
+        inner = self.trees.forest
+        if self.kind == "xgboost" and sparse.issparse(self._run(self._parts.steps, sample)):
+            inner = with_missing(inner, 0.0)
+        return self._fold(features, inner, steps, matrix)
+
+    def _preprocessing(self, rows: pd.DataFrame) -> Preprocessing:
+        """Learn the columns' types from the user's rows, and describe the steps for folding."""
+        self._given = [self._given_column(column, rows) for column in range(self._n_columns)]
+        domains = []
+        for column in self._feature_columns:
+            given = self._given[column]
+            if given.categories is None:
+                special = cast(list[float], self._trace.known_values(column))
+                domains.append(Domain(special=special, dtype=given.float_type))
             else:
-                found.append(Feature(name, "number"))
-        return found
-
-    def _find_passed_on(self, sampled: Mapping[str, pa.Array]) -> None:
-        """LightGBM and XGBoost code a pandas category themselves, if it reaches them unchanged."""
-        columns = list(sampled.items())
-        inputs: dict[str, pa.Array] = {}
-        for origin, source in zip(self._origins, self._sources, strict=True):
-            name, values = columns[source]
-            is_changed = origin.is_coded or origin.is_scaled
-            inputs[f"{name}, input {len(inputs)}"] = (
-                pa.nulls(1, pa.float64()) if is_changed else values
-            )
-        found = self._inner.categories(inputs)
-        self._passed_on = found.values
-        self.assumed_categories = [self._sources[place] for place in found.assumed]
-        for place, known in found.values.items():
-            self._trace.categories[self._origins[place].column] += known
-            self._origins[place] = self._origins[place]._replace(is_coded=True)
-
-    def _is_category(self, column: int) -> bool:
-        as_number = any(origin.column == column and not origin.is_coded for origin in self._origins)
-        return bool(self._trace.categories[column]) and not as_number
-
-    def _known(self, column: int) -> list[Any]:
-        """The values that some step looks for in a column."""
-        values = (*self._trace.categories[column], *self._trace.missing_marks[column])
-        return list(dict.fromkeys(value for value in values if not pd.isna(value)))
+                domains.append(Domain(len(given.categories)))
+        return Preprocessing(self._transform, self._sources, domains)
 
     def _given_column(self, column: int, rows: pd.DataFrame) -> GivenColumn:
-        name, trace = self._names[column], self._trace
-        dtype = take_columns(rows, [name], "feature")[0].dtype if names.has(rows, name) else float
-        knows_none = any(value is None for value in trace.categories[column])
-        missing = trace.for_missing.get(column, None if knows_none else np.nan)
-        as_objects = column in trace.as_objects or missing is None or isinstance(missing, str)
-        known = self._known(column) if self._is_category(column) else None
-        return GivenColumn(pd.api.types.pandas_dtype(dtype), known, missing, as_objects)
+        """Describe a column by its type in the user's rows, and by what the steps look for."""
+        dtype = np.dtype(float)
+        if names.has(rows, self._names[column]):
+            dtype = take_columns(rows, [self._names[column]], "feature")[0].dtype
+        knows_none = any(value is None for value in self._trace.categories[column])
+        missing = self._trace.mark_for_nan.get(column, None if knows_none else np.nan)
+        as_objects = column in self._trace.object_columns or isinstance(missing, str | None)
+        return GivenColumn(dtype, self._categories(column), missing, as_objects)
 
-    def _parts(self, matrix: np.ndarray, given: pd.DataFrame) -> tuple[Forest, Preprocessing]:
-        steps, real = self._preprocessing(given), matrix[:_CHECKED_ROWS]
-        exactness.check(self._inner, self._transform(real))
-        forest = self._inner.forest
-        if self.kind == "xgboost" and sparse.issparse(self._through(self._steps, real)):
-            forest = with_missing(forest, 0.0)
-        return forest, steps
+    def _make_acceptable(self, matrix: np.ndarray) -> np.ndarray:
+        for values, column in zip(matrix.T, self._feature_columns, strict=True):
+            if self._given[column].is_narrow_integer:
+                values[:] = self._given[column].nearest_integers(values)
+        if not self.trees.takes_missing:
+            rows, inputs = np.nonzero(np.isnan(self._transform(matrix)))
+            matrix[rows, np.take(self._sources, inputs)] = 0
+        return matrix
 
-    def _preprocessing(self, given: pd.DataFrame) -> Preprocessing:
-        self._given = [self._given_column(column, given) for column in range(self._n_columns)]
-        sizes, special, narrow = [], {}, {}
-        for place, column in enumerate(self._read):
-            known = self._known(column)
-            sizes.append(len(known) if self._is_category(column) else None)
-            if not self._is_category(column):
-                special[place] = known
-                if dtype := self._given[column].narrow_float:
-                    narrow[place] = dtype
-        return Preprocessing(self._transform, self._sources, sizes, special, narrow)
-
-    def _accepted(self, rows: np.ndarray) -> np.ndarray:
-        for place, column in enumerate(self._read):
-            if self._given[column].is_narrow_whole:
-                rows[:, place] = self._given[column].nearest(rows[:, place])
-        if not self._inner.takes_missing:
-            row, missing = np.nonzero(np.isnan(self._transform(rows)))
-            rows[row, np.array(self._sources)[missing]] = 0
-        return rows
-
-    def _scores_of_made_up(self, rows: np.ndarray) -> np.ndarray:
-        table = self._through(self._steps, rows)
+    def _predict(self, matrix: np.ndarray) -> np.ndarray:
+        table = self._run(self._parts.steps, matrix)
         if sparse.issparse(table) and self.kind != "xgboost":
             table = table.toarray()  # scikit-learn's forests take NaN only so
-        for place, known in self._passed_on.items():
-            table.isetitem(place, _as_category(table.iloc[:, place], known))
-        with _running():
-            return as_scores(self._last.predict_proba(table)[:, self._inner.outputs])
+        with _running_pipeline():
+            return as_scores(self._parts.forest.predict_proba(table), self.trees.scored_classes)
 
     def own_scores(self, rows: pd.DataFrame, features: Sequence[Feature]) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):
-            predicted = self._model.predict_proba(self._own_table(rows))
-        return as_scores(predicted[:, self._inner.outputs])
+            probabilities = self._parts.whole.predict_proba(self._table_of_rows(rows))
+        return as_scores(probabilities, self.trees.scored_classes)
 
-    def _own_table(self, rows: pd.DataFrame) -> Any:
-        """A column that no input comes from may be absent, and is then made up."""
-        columns = [
-            take_columns(rows, [name], "feature")[0]
-            if names.has(rows, name)
-            else given.of(np.zeros(len(rows)))
-            for name, given in zip(self._names, self._given, strict=True)
-        ]
+    def _table_of_rows(self, rows: pd.DataFrame) -> Table:
+        """Arrange the user's rows for the pipeline. A column that is no feature may be absent."""
+        columns = []
+        for name, given in zip(self._names, self._given, strict=True):
+            if names.has(rows, name):
+                columns += take_columns(rows, [name], "feature")
+            else:
+                columns.append(given.series(np.zeros(len(rows))))
         return self._table(columns)
 
-    def _transform(self, rows: np.ndarray) -> np.ndarray:
-        """Each input is computed in the user's own types, wherever those can hold its value."""
-        fits = [self._given[n].fits(values) for n, values in zip(self._read, rows.T, strict=True)]
-        fit = np.column_stack(fits)[:, self._sources]
-        found = self._inputs(rows, widened=False)
-        return found if fit.all() else np.where(fit, found, self._inputs(rows, widened=True))
+    def _transform(self, matrix: np.ndarray) -> np.ndarray:
+        """Compute rows x inputs, each in the user's own types wherever those can hold its value."""
+        features = zip(self._feature_columns, matrix.T, strict=True)
+        is_held = np.column_stack(
+            [self._given[column].can_hold(values) for column, values in features]
+        )
+        inputs = self._input_matrix(matrix, widened=False)
+        if is_held.all():
+            return inputs
+        return np.where(is_held[:, self._sources], inputs, self._input_matrix(matrix, widened=True))
 
-    def _inputs(self, rows: np.ndarray, *, widened: bool) -> np.ndarray:
-        table = self._through([*self._steps, *self._own_encoder], rows, widened=widened)
-        for place, known in self._passed_on.items():
-            codes = _as_category(table.iloc[:, place], known).codes
-            table.isetitem(place, np.where(codes < 0, np.nan, codes))
-        with _running():
+    def _input_matrix(self, matrix: np.ndarray, *, widened: bool) -> np.ndarray:
+        """Run all steps, and give their output as doubles, with a category as its codes."""
+        table = self._run(self._parts.steps + self._parts.own_encoder, matrix, widened=widened)
+        for index in self._forest_categories:
+            codes = table.iloc[:, index].cat.codes
+            table.isetitem(index, np.where(codes < 0, np.nan, codes))
+        with _running_pipeline():
             if isinstance(table, pd.DataFrame):
-                return np.asarray(table.to_numpy(np.float64, na_value=np.nan))
-            return np.asarray(table.toarray() if sparse.issparse(table) else table, np.float64)
+                return table.to_numpy(np.float64, na_value=np.nan)
+            if sparse.issparse(table):
+                table = table.toarray()
+            return np.asarray(table, np.float64)
 
-    def _through(
-        self, steps: Sequence[tuple[str, Any]], rows: np.ndarray, *, widened: bool = False
-    ) -> Any:
-        """A column that no input comes from is filled with a value that the steps take."""
-        numbers = dict(zip(self._read, rows.T, strict=True))
-        with _running():
-            table = self._table(
-                [
-                    given.of(numbers.get(column, np.zeros(len(rows))), widened=widened)
-                    for column, given in enumerate(self._given)
-                ]
+    def _run(self, steps: _Steps, matrix: np.ndarray, *, widened: bool = False) -> Any:
+        """Run steps on rows of leafcal's numbers. `widened` is as in `GivenColumn.series`.
+
+        The result is whatever the last step gives: a frame, a matrix or a sparse matrix.
+        """
+        numbers = np.zeros((self._n_columns, len(matrix)))
+        numbers[self._feature_columns] = matrix.T
+        with _running_pipeline():
+            columns = zip(self._given, numbers, strict=True)
+            table: Any = self._table(
+                [given.series(values, widened=widened) for given, values in columns]
             )
             for _, step in steps:
                 table = step.transform(table)
+        # A value that the forest does not know becomes missing.
+        for index, categories in self._forest_categories.items():
+            table.isetitem(index, pd.Categorical(table.iloc[:, index]).set_categories(categories))
         return table
 
-    def _table(self, columns: Sequence[pd.Series]) -> Any:
+    def _table(self, columns: Sequence[pd.Series]) -> Table:
+        """Join columns into what the pipeline was fitted on: a frame with names, or a matrix."""
         table = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
-        return table.set_axis(self._names, axis=1) if self.has_names else table.to_numpy()
-
-
-def _runs_at_scoring(step: Any) -> bool:
-    """imbalanced-learn's samplers only choose the rows to fit on."""
-    return step not in (None, "passthrough") and not hasattr(step, "fit_resample")
-
-
-def _without_encoder(estimator: Any) -> tuple[list[tuple[str, Any]], Any]:
-    """A histogram booster's own encoder as a step, and the booster that reads its output."""
-    if not has_steps(estimator):
-        return [], estimator
-    bare = copy(estimator)
-    bare._preprocessor = None
-    bare.is_categorical_ = estimator._is_categorical_remapped
-    vars(bare).pop("feature_names_in_", None)
-    return [("categorical_features", estimator._preprocessor)], bare
+        if self.has_names:
+            return table.set_axis(self._names, axis=1)
+        return table.to_numpy()
 
 
 @contextmanager
-def _running() -> Iterator[None]:
-    """Made-up rows hold unseen and extreme values, of which scikit-learn warns."""
+def _running_pipeline() -> Iterator[None]:
+    """Turn a pipeline's errors into a refusal, and hide its warnings of made-up values."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except (ValueError, TypeError) as error:
-        raise InputError(
-            f"leafcal cannot run this pipeline on the table's columns: {first_line(error)}\n"
-            "Each column must reach the forest as numbers. Otherwise, calibrate a column of the "
-            f"pipeline's scores, with {option('score-column')}."
+        raise refusal(
+            f"leafcal cannot run this pipeline on the table's columns: {first_line(error)}",
+            "Let each column reach the forest as numbers",
         ) from error
-
-
-def _as_category(values: pd.Series, known: Sequence[object]) -> pd.Categorical:
-    """A value that is not known becomes missing."""
-    return pd.Categorical(values).set_categories(known)

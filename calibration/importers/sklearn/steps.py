@@ -4,10 +4,11 @@ What the steps compute is never copied here: folding asks the pipeline itself.
 """
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
@@ -22,6 +23,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.utils.validation import check_array
 
+from calibration.errors import InputError
 from calibration.importers.pipeline import refuse_step
 
 _SCALERS = (StandardScaler, MinMaxScaler, RobustScaler)
@@ -30,104 +32,127 @@ _KNOWN = (Pipeline, ColumnTransformer, SimpleImputer, *_SCALERS, *_ENCODERS)
 
 
 class Lineage(NamedTuple):
-    """`is_coded` once an encoder or an indicator has replaced the column's own values."""
+    """Which of the pipeline's columns an intermediate one comes from, and what was done to it."""
 
     column: int
     is_scaled: bool = False
-    is_coded: bool = False
-    is_filled: bool = False  # by an imputer, so that it is never NaN
+    is_coded: bool = False  # an encoder or an indicator has replaced the column's own values
+    is_filled: bool = False  # an imputer has replaced its NaNs
 
 
 class Trace:
-    """Tracing also lets each encoder take an unseen value, so give it a copy of the pipeline."""
+    """What a pipeline's steps look for in each of its columns, by the column's index.
+
+    Tracing also changes each encoder so that it takes an unseen value: trace a copy of the steps.
+    """
 
     def __init__(self) -> None:
-        self.categories: defaultdict[int, list[Any]] = defaultdict(list)  # that an encoder knows
-        self.missing_marks: defaultdict[int, list[Any]] = defaultdict(list)  # such as -1 or "?"
-        self.for_missing: dict[int, Any] = {}  # the mark of an imputer that fails on NaN
-        self.as_objects: set[int] = set()  # the columns that an encoder met as Python objects
+        self.categories: defaultdict[int, list[object]] = defaultdict(list)  # that encoders know
+        self.missing_marks: defaultdict[int, list[object]] = defaultdict(list)  # such as -1 or "?"
+        self.mark_for_nan: dict[int, object] = {}  # the mark of an imputer that fails on NaN
+        self.object_columns: set[int] = set()  # those that an encoder met as Python objects
 
-    def through(self, step: Any, inputs: list[Lineage], name: str) -> list[Lineage]:
+    def known_values(self, column: int) -> list[object]:
+        """List the distinct values, other than missing ones, that some step looks for."""
+        values = [*self.categories[column], *self.missing_marks[column]]
+        return list(dict.fromkeys(value for value in values if not pd.isna(value)))
+
+    def follow(self, step: BaseEstimator, name: str, inputs: list[Lineage]) -> list[Lineage]:
+        """Give the lineage of a step's outputs from that of its inputs, or refuse the step."""
         kind = type(step)
-        if step in (None, "passthrough") or (
-            kind is FunctionTransformer and _changes_nothing(step)
-        ):
+        if _passes_through(step):
             return inputs
         if kind is Pipeline:
             for inner_name, inner in step.steps:
-                inputs = self.through(inner, inputs, inner_name)
+                inputs = self.follow(inner, inner_name, inputs)
             return inputs
         if kind is ColumnTransformer:
-            return [
-                origin
-                for inner_name, inner, _ in step.transformers_
-                if inner != "drop" and (places := step._transformer_to_input_indices[inner_name])
-                for origin in self.through(inner, [inputs[place] for place in places], inner_name)
-            ]
+            outputs = []
+            for inner_name, inner, _ in step.transformers_:
+                if inner == "drop":
+                    continue
+                chosen = [inputs[index] for index in step._transformer_to_input_indices[inner_name]]
+                if chosen:
+                    outputs += self.follow(inner, inner_name, chosen)
+            return outputs
         if kind in _SCALERS:
-            return [origin._replace(is_scaled=True) for origin in inputs]
+            return [lineage._replace(is_scaled=True) for lineage in inputs]
         if kind is SimpleImputer:
-            return self._imputed(step, inputs, name)
+            return self._follow_imputer(step, name, inputs)
         if kind in _ENCODERS:
-            return self._encoded(step, inputs, name)
+            return self._follow_encoder(step, name, inputs)
         raise _refuse(step, name)
 
-    def _imputed(self, step: SimpleImputer, inputs: list[Lineage], name: str) -> list[Lineage]:
+    def _follow_imputer(
+        self, step: SimpleImputer, name: str, inputs: list[Lineage]
+    ) -> list[Lineage]:
+        """Note an imputer's mark, and give its outputs: the kept columns, then any indicators."""
         mark = step.missing_values
         if pd.isna(mark) and mark is not None:
-            inputs = [origin._replace(is_filled=True) for origin in inputs]
+            inputs = [lineage._replace(is_filled=True) for lineage in inputs]
         else:
-            for origin in self._as_given(step, inputs, name):
-                self.missing_marks[origin.column].append(mark)
-                if not origin.is_filled:
-                    self.for_missing.setdefault(origin.column, mark)
-        marked = step.indicator_.features_ if step.add_indicator else []
-        names = getattr(step, "feature_names_in_", [f"x{n}" for n in range(len(inputs))])
-        outputs = step.get_feature_names_out()
-        kept = set(outputs[: len(outputs) - len(marked)])  # a column with no value is dropped
-        return [
-            *(origin for origin, its_name in zip(inputs, names, strict=True) if its_name in kept),
-            *(inputs[place]._replace(is_coded=True) for place in marked),
-        ]
+            _refuse_scaled(step, name, inputs)
+            for lineage in inputs:
+                if lineage.is_coded:
+                    continue
+                self.missing_marks[lineage.column].append(mark)
+                if not lineage.is_filled:
+                    self.mark_for_nan.setdefault(lineage.column, mark)
 
-    def _encoded(self, step: Any, inputs: list[Lineage], name: str) -> list[Lineage]:
-        self._as_given(step, inputs, name)
-        for origin, categories in zip(inputs, step.categories_, strict=True):
-            if not origin.is_coded:
-                self.categories[origin.column] += pd.Series(
-                    categories, dtype=categories.dtype
-                ).tolist()
+        indicators = []
+        if step.add_indicator:
+            indicators = [
+                inputs[index]._replace(is_coded=True) for index in step.indicator_.features_
+            ]
+        # A column that had no value at training is dropped, which the names tell.
+        input_names = getattr(step, "feature_names_in_", [f"x{n}" for n in range(len(inputs))])
+        by_name = dict(zip(input_names, inputs, strict=True))
+        output_names = step.get_feature_names_out()
+        kept_names = output_names[: len(output_names) - len(indicators)]
+        return [by_name[kept] for kept in kept_names] + indicators
+
+    def _follow_encoder(
+        self, step: BaseEstimator, name: str, inputs: list[Lineage]
+    ) -> list[Lineage]:
+        """Note an encoder's categories, let it take unseen ones, and give its outputs."""
+        _refuse_scaled(step, name, inputs)
+        for lineage, categories in zip(inputs, step.categories_, strict=True):
+            if not lineage.is_coded:
+                values = pd.Series(categories, dtype=categories.dtype).tolist()
+                self.categories[lineage.column] += values
                 if categories.dtype == object:
-                    self.as_objects.add(origin.column)
-        is_one_hot = isinstance(step, OneHotEncoder)
+                    self.object_columns.add(lineage.column)
+
+        outputs = [lineage._replace(is_coded=True) for lineage in inputs]
         is_strict = getattr(step, "handle_unknown", None) == "error"
-        if is_strict and is_one_hot:
-            step.handle_unknown = "ignore"
-        elif is_strict:
-            with_nan = step.dtype if np.dtype(step.dtype).kind == "f" else np.float64
-            step.set_params(
-                handle_unknown="use_encoded_value", unknown_value=np.nan, dtype=with_nan
-            )
-        widths = step._n_features_outs if is_one_hot else [1] * len(inputs)
-        return [
-            origin._replace(is_coded=True)
-            for origin, width in zip(inputs, widths, strict=True)
-            for _ in range(width)
-        ]
-
-    def _as_given(self, step: Any, inputs: list[Lineage], name: str) -> list[Lineage]:
-        """A step that looks for exact values must meet the column's own, or a code."""
-        if any(origin.is_scaled and not origin.is_coded for origin in inputs):
-            raise _refuse(step, name, ", which follows a scaler")
-        return [origin for origin in inputs if not origin.is_coded]
+        if isinstance(step, OneHotEncoder):
+            if is_strict:
+                step.handle_unknown = "ignore"
+            return [
+                outputs[index] for index in np.arange(len(inputs)).repeat(step._n_features_outs)
+            ]
+        if is_strict:
+            step.set_params(handle_unknown="use_encoded_value", unknown_value=np.nan)
+            if np.dtype(step.dtype).kind != "f":
+                step.dtype = np.float64  # which can hold that NaN
+        return outputs
 
 
-def _changes_nothing(step: FunctionTransformer) -> bool:
-    """scikit-learn makes these for `passthrough`, and inside its histogram booster."""
-    return step.func is None or getattr(step.func, "func", None) is check_array
+def _passes_through(step: BaseEstimator) -> bool:
+    """Whether a step changes nothing."""
+    if type(step) is FunctionTransformer:
+        # scikit-learn makes these for `passthrough`, and inside its histogram booster.
+        return step.func is None or getattr(step.func, "func", None) is check_array
+    return step in (None, "passthrough")
 
 
-def _refuse(step: Any, name: str, why: str = "") -> Exception:
-    return refuse_step(
-        f"{name!r}, a {type(step).__name__}{why}", [kind.__name__ for kind in _KNOWN]
-    )
+def _refuse_scaled(step: BaseEstimator, name: str, inputs: list[Lineage]) -> None:
+    """Refuse a step that looks for exact values, unless it meets the columns' own, or codes."""
+    if any(lineage.is_scaled and not lineage.is_coded for lineage in inputs):
+        raise _refuse(step, name, ", which follows a scaler")
+
+
+def _refuse(step: BaseEstimator, name: str, why: str = "") -> InputError:
+    """Make the error for a step that cannot be traced."""
+    known = [kind.__name__ for kind in _KNOWN]
+    return refuse_step(f"{name!r}, a {type(step).__name__}{why}", known)

@@ -1,18 +1,24 @@
-"""A Spark ML pipeline's feature stages, as functions of the user's own columns."""
+"""Restate a Spark ML pipeline's feature stages in NumPy, as functions of the user's own columns.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import accumulate
+Where Spark would fail on a value or drop its row, these act as with `handleInvalid=keep`. They do
+their arithmetic in Spark's own order, so that they round alike.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from calibration.importers.spark_ml import trees
-from calibration.importers.spark_ml.scalers import SCALERS, Line
-from calibration.errors import InputError, option, shown
+from calibration.errors import InputError, shown
 from calibration.importers.pipeline import refuse_step
 
+Stage = Any  # a fitted stage of pyspark.ml, whose classes are known here only by their names
+_Function = Callable[[np.ndarray], np.ndarray]
+
+_PACKAGES = ("org.apache.spark.ml.", "pyspark.ml.", "xgboost.spark.")
+_SCALERS = ("StandardScalerModel", "RobustScalerModel", "MinMaxScalerModel", "MaxAbsScalerModel")
 _CLASSIFIERS = (
     "GBTClassificationModel",
     "RandomForestClassificationModel",
@@ -24,231 +30,267 @@ _KNOWN = (
     "ImputerModel",
     "VectorAssembler",
     "VectorIndexerModel",
-    *SCALERS,
+    *_SCALERS,
     "PipelineModel",
     *_CLASSIFIERS,
 )
-_BESIDE = ("IndexToString",)  # which names the predicted class, and changes no probability
-# From a column's numbers to a vector's entries, and to whether Spark would fail or drop the row.
-_Compute = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+_IGNORED = ("IndexToString",)  # which names the predicted class, and changes no probability
 
 
-class _Part(NamedTuple):
-    """`width` entries of a vector, or one plain column, that come from one of the table's."""
+class _Column(NamedTuple):
+    """A column inside the pipeline, as a vector of entries. A number is a vector of one.
 
-    column: str
-    compute: _Compute
-    width: int = 1
+    `compute` takes the entries of its `inputs` side by side, as rows x entries, and gives its own.
+    `is_invalid` marks those input entries at which Spark would fail or drop the row. A column with
+    no inputs is a feature.
+    """
+
+    sources: list[int]  # the feature behind each entry
+    inputs: Sequence["_Column"] = ()
+    compute: _Function = np.asarray
+    is_invalid: _Function | None = None
 
 
-def check_name(name: str) -> str:
-    """Give a known class's own name, without its package."""
-    kind = name.rpartition(".")[2]
-    if kind not in (*_KNOWN, *_BESIDE) or not name.startswith(
-        ("org.apache.spark.ml.", "pyspark.ml.", "xgboost.spark.")
-    ):
+def checked_kind(class_name: str) -> str:
+    """Give the name of a stage's class without its package, or refuse a class that is not known."""
+    kind = class_name.rpartition(".")[2]
+    if kind not in _KNOWN + _IGNORED or not class_name.startswith(_PACKAGES):
         raise refuse_step(kind, _KNOWN)
     return kind
 
 
-def _flattened(stages: Sequence[Any]) -> Iterator[Any]:
-    for stage in stages:
-        kind = check_name(f"{type(stage).__module__}.{type(stage).__name__}")
-        yield from _flattened(stage.stages) if kind == "PipelineModel" else [stage]
-
-
 class Stages:
-    """Where Spark would fail on a value or drop its row, these act as `handleInvalid=keep`."""
+    """A pipeline's stages, traced back from its classifier to the table's columns."""
 
-    def __init__(self, stages: Sequence[Any]) -> None:
-        stages = list(_flattened(stages))
-        classifiers = [stage for stage in stages if type(stage).__name__ in _CLASSIFIERS]
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = list(_flattened(stages))
+        classifiers = [stage for stage in self._stages if type(stage).__name__ in _CLASSIFIERS]
         if len(classifiers) != 1:
             raise InputError(
                 f"The pipeline holds {len(classifiers)} forests, and leafcal calibrates one."
             )
-        (self.classifier,) = classifiers
-        self._stages = stages
-        self.labels: dict[str, tuple[str, ...]] = {}  # of the columns that an indexer reads
-        self.special: dict[str, list[float]] = {}
-        self.types: dict[str, pa.DataType] = {}  # known once there is a table
-        self._plain: set[str] = set()
-        self._used = [self.classifier]
+        self.classifier = classifiers[0]
+        self.columns: list[str] = []  # the table's columns that become features
+        self.labels: dict[str, tuple[str, ...]] = {}  # the categories of those that are indexed
+        self.types: dict[str, pa.DataType] = {}  # filled in by the caller, once there is a table
+        self.special: defaultdict[int, list[float]] = defaultdict(list)  # see `Domain`; by feature
+        self._number_columns: set[str] = set()
+        self._traced = [self.classifier]
 
-        self.forest = trees.of(self.classifier)
-        parts = self._parts = [
-            part for name in self.forest.columns for part in self._parts_of(name, self.classifier)
-        ]
-        self.columns = list(dict.fromkeys(part.column for part in parts))
-        self.sources = [
-            self.columns.index(part.column) for part in parts for _ in range(part.width)
-        ]
-        if len(self.sources) != self.forest.n_features or self._plain & self.labels.keys():
-            raise InputError(
-                "The pipeline reads a column that is a vector already, or one both as a number and "
-                f"as a category.\nCalibrate a column of its scores, with {option('score-column')}."
-            )
-        self.needed = [stage for stage in stages if stage in self._used]
-        self.unread = {name: value for name, value in self._inputs() if name not in self.columns}
-        self.classes: Sequence[object] = range(self.forest.n_classes)
-        if of_label := self._maker(self.classifier.getLabelCol(), self.classifier):
-            indexer, place = of_label
-            self.classes = (
-                indexer.labelsArray[place] if hasattr(indexer, "labelsArray") else self.classes
-            )
+        names = feature_columns(self.classifier) or [self.classifier.getFeaturesCol()]
+        inputs = [self._trace(name, self.classifier) for name in names]
+        self.sources = _sources(inputs)  # the feature behind each of the classifier's inputs
+        self._vector = _Column(self.sources, inputs)
+        self.needed = [stage for stage in self._stages if stage in self._traced]
 
-    def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The classifier's inputs; and rows x columns, where Spark would not have got so far."""
-        entries, fails = [], np.zeros(rows.shape, dtype=bool)
-        for part in self._parts:
-            place = self.columns.index(part.column)
-            values, failed = part.compute(rows[:, place])
-            entries.append(values)
-            fails[:, place] |= failed
-        return np.column_stack(entries), fails
+    def has_mixed_column(self) -> bool:
+        """Whether some column is read both as a number and as a category."""
+        return not self._number_columns.isdisjoint(self.labels)
 
-    def _inputs(self) -> Iterator[tuple[str, object]]:
-        """The table's columns that the stages read, each with a value that they take."""
+    def class_labels(self) -> Sequence[str]:
+        """List the classes' names if an indexer made the label, and else none."""
+        stage, position = self._writer(self.classifier.getLabelCol(), self.classifier)
+        return stage.labelsArray[position] if hasattr(stage, "labelsArray") else ()
+
+    def other_columns(self) -> dict[str, object]:
+        """Give a valid value for each column that a needed stage reads, but that is no feature."""
+        values = {}
         for stage in self.needed[:-1]:
-            for place, name in enumerate(_columns(stage, "input")):
-                if not self._maker(name, stage):
-                    yield (
-                        name,
-                        stage.labelsArray[place][0] if hasattr(stage, "labelsArray") else 0.0,
-                    )
+            for position, name in enumerate(_column_names(stage, "input")):
+                writer, _ = self._writer(name, stage)
+                if writer is None and name not in self.columns:
+                    is_indexer = hasattr(stage, "labelsArray")
+                    values[name] = stage.labelsArray[position][0] if is_indexer else 0.0
+        return values
 
-    def _maker(self, name: str, reader: Any) -> tuple[Any, int] | None:
-        """The last stage before `reader` that writes a column, and which of its outputs that is.
+    def run(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Compute the classifier's inputs from rows x features, and mark the invalid values."""
+        is_invalid = np.zeros(matrix.shape, dtype=bool)
 
-        An imputer may write the very column that it reads.
+        def evaluate(column: _Column) -> np.ndarray:
+            if not column.inputs:
+                return matrix[:, column.sources]
+            entries = np.hstack(list(map(evaluate, column.inputs)))
+            if column.is_invalid:
+                rows, positions = np.nonzero(column.is_invalid(entries))
+                is_invalid[rows, np.take(_sources(column.inputs), positions)] = True
+            return column.compute(entries)
+
+        return evaluate(self._vector), is_invalid
+
+    def _writer(self, name: str, reader: Stage) -> tuple[Stage, int]:
+        """Find the last stage before `reader` that writes a column, and which of its outputs it is.
+
+        The stage is None for a column of the table. An imputer may write the column that it reads.
         """
         for stage in reversed(self._stages[: self._stages.index(reader)]):
-            if name in (outputs := _columns(stage, "output")):
+            outputs = _column_names(stage, "output")
+            if name in outputs:
                 return stage, outputs.index(name)
-        return None
+        return None, 0
 
-    def _parts_of(self, name: str, reader: Any) -> list[_Part]:
-        if not (maker := self._maker(name, reader)):
-            self._plain.add(name)
-            return [_Part(name, _as_it_is)]
-        stage, place = maker
-        self._used.append(stage)
-        inputs, kind = _columns(stage, "input"), type(stage).__name__
+    def _feature(self, name: str) -> _Column:
+        """Take one of the table's own columns as a feature."""
+        if name not in self.columns:
+            self.columns.append(name)
+        return _Column([self.columns.index(name)])
+
+    def _trace(self, name: str, reader: Stage) -> _Column:
+        """Work out how the column that a stage reads is computed from the features."""
+        stage, position = self._writer(name, reader)
+        if stage is None:
+            self._number_columns.add(name)
+            return self._feature(name)
+        self._traced.append(stage)
+        kind = type(stage).__name__
+        input_names = _column_names(stage, "input")
         is_strict = stage.hasParam("handleInvalid") and stage.getHandleInvalid() != "keep"
         if kind == "VectorAssembler":
-            parts = [part for inner in inputs for part in self._parts_of(inner, stage)]
-            return [_then(part, partial(_assembled, is_strict), part.width) for part in parts]
-        if kind == "StringIndexerModel" and not self._maker(inputs[place], stage):
-            return [self._indexed(inputs[place], stage.labelsArray[place], is_strict)]
-        parts = self._parts_of(inputs[place], stage)
-        if kind in SCALERS:
-            return _by_entry(parts, partial(_scaled, SCALERS[kind](stage)))
+            inputs = [self._trace(input_name, stage) for input_name in input_names]
+            return _Column(_sources(inputs), inputs, is_invalid=np.isnan if is_strict else None)
+        input_name = input_names[position]
+        if kind == "StringIndexerModel" and self._writer(input_name, stage)[0] is None:
+            return self._indexed(input_name, stage.labelsArray[position], is_strict)
+        column = self._trace(input_name, stage)
+        if kind in _SCALERS:
+            shift, scale, offset = _scaling(stage, kind)
+            return _Column(
+                column.sources, [column], lambda values: (values - shift) * scale + offset
+            )
         if kind == "VectorIndexerModel":
-            return self._vector_indexed(parts, stage.categoryMaps, is_strict)
-        part = parts[0]
+            return self._vector_indexed(column, stage.categoryMaps, is_strict)
         if kind == "OneHotEncoderModel":
-            size = stage.categorySizes[place]
-            self.special.setdefault(part.column, []).extend(map(float, range(size)))
-            width = size + (not is_strict) - stage.getDropLast()
-            return [_then(part, partial(_one_hot, size, width, is_strict), width)]
+            return self._one_hot(
+                column, stage.categorySizes[position], stage.getDropLast(), is_strict
+            )
         if kind == "ImputerModel":
-            if not np.isnan(mark := stage.getMissingValue()):
-                self.special.setdefault(part.column, []).append(mark)
-            surrogate = stage.surrogateDF.first()[inputs[place]]
-            return [_then(part, partial(self._imputed, inputs[place], mark, surrogate), 1)]
-        raise refuse_step(
-            f"{kind}, where it reads {shown(inputs[place])} from another step", _KNOWN
-        )
+            return self._imputed(column, input_name, stage)
+        raise refuse_step(f"{kind}, where it reads {shown(input_name)} from another step", _KNOWN)
 
-    def _indexed(self, column: str, labels: Sequence[str], is_strict: bool) -> _Part:
-        known = self.labels.setdefault(column, tuple(labels))
+    def _indexed(self, name: str, labels: Sequence[str], is_strict: bool) -> _Column:
+        """Restate a StringIndexer, which gives an unseen or missing value the last index."""
+        categories = self.labels.setdefault(name, tuple(labels))  # another may have come first
+        unseen = len(labels)
         index_of = {label: index for index, label in enumerate(labels)}
-        by_code = np.array(
-            [*(index_of.get(label, len(labels)) for label in known), len(labels)], float
-        )
+        by_code = np.array([index_of.get(text, unseen) for text in categories] + [unseen], float)
 
-        def compute(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            index = by_code[np.nan_to_num(codes, nan=-1).astype(int)]
-            return index, is_strict & (index == len(labels))
+        def compute(codes: np.ndarray) -> np.ndarray:
+            return by_code[np.nan_to_num(codes, nan=-1).astype(int)]
 
-        return _Part(column, compute)
+        def is_invalid(codes: np.ndarray) -> np.ndarray:
+            return is_strict & (compute(codes) == unseen)
+
+        feature = self._feature(name)
+        return _Column(feature.sources, [feature], compute, is_invalid)
 
     def _vector_indexed(
-        self, parts: list[_Part], maps: Mapping[int, Mapping[float, int]], is_strict: bool
-    ) -> list[_Part]:
-        columns = [part.column for part in parts for _ in range(part.width)]
+        self, column: _Column, maps: dict[int, dict[float, int]], is_strict: bool
+    ) -> _Column:
+        """Restate a VectorIndexer, whose `maps` number the known values of some of the entries."""
+        unseen = np.full(len(column.sources), np.nan)
         for entry, index_of in maps.items():
-            self.special.setdefault(columns[entry], []).extend(index_of)
+            self.special[column.sources[entry]] += index_of
+            unseen[entry] = len(index_of)
 
-        def compute(entries: slice, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, fails = values.copy(), np.zeros(len(values), dtype=bool)
-            for column, entry in zip(values.T, range(entries.start, entries.stop), strict=True):
-                if index_of := maps.get(entry):
-                    column[:] = [index_of.get(value, len(index_of)) for value in column.tolist()]
-                    fails |= is_strict & (column == len(index_of))
-            return values, fails
+        def compute(values: np.ndarray) -> np.ndarray:
+            indexed = values.copy()
+            for entry, index_of in maps.items():
+                indexed[:, entry] = [
+                    index_of.get(value, len(index_of)) for value in values[:, entry]
+                ]
+            return indexed
 
-        return _by_entry(parts, compute)
+        def is_invalid(values: np.ndarray) -> np.ndarray:
+            return is_strict & (compute(values) == unseen)
 
-    def _imputed(
-        self, name: str, mark: float, surrogate: float, values: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Spark casts the surrogate to the column's own type."""
-        kind = self.types.get(name, pa.float64())
-        if pa.types.is_integer(kind):
-            surrogate = np.trunc(surrogate)
-        elif kind == pa.float32():
-            surrogate = float(np.float32(surrogate))
-        # A NaN stays unless it is the mark. leafcal cannot tell it from a null, which never stays.
-        return _as_it_is(np.where(np.isnan(values) | (values == mark), surrogate, values))
+        return _Column(column.sources, [column], compute, is_invalid)
 
+    def _one_hot(self, column: _Column, size: int, drops_last: bool, is_strict: bool) -> _Column:
+        """Restate a OneHotEncoder of `size` codes. A lenient one has one more, for all others."""
+        codes = np.arange(size, dtype=float)
+        self.special[column.sources[0]] += codes.tolist()
+        width = size + (not is_strict) - drops_last
 
-def _columns(stage: Any, side: str) -> list[str]:
-    many = f"{side}Cols"
-    is_many = stage.hasParam(many) and stage.isSet(many)
-    return stage.getOrDefault(many) if is_many else [stage.getOrDefault(f"{side}Col")]
+        def compute(values: np.ndarray) -> np.ndarray:
+            is_set = np.where(np.isin(values, codes), values, size) == np.arange(width)
+            return is_set.astype(np.float64)
 
+        def is_invalid(values: np.ndarray) -> np.ndarray:
+            return ~np.isin(values, codes) & (is_strict | (values % 1 != 0))
 
-def _then(part: _Part, step: _Compute, width: int) -> _Part:
-    def compute(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, failed = part.compute(values)
-        values, failed_now = step(values)
-        return values, failed | failed_now
+        return _Column(column.sources * width, [column], compute, is_invalid)
 
-    return _Part(part.column, compute, width)
+    def _imputed(self, column: _Column, name: str, imputer: Stage) -> _Column:
+        """Restate an Imputer, which fills in the nulls and its own mark in the column `name`."""
+        mark = imputer.getMissingValue()
+        if not np.isnan(mark):
+            self.special[column.sources[0]].append(mark)
+        surrogate = imputer.surrogateDF.first()[name]
 
+        def compute(values: np.ndarray) -> np.ndarray:
+            # Spark casts the surrogate to the column's own type.
+            column_type = self.types.get(name, pa.float64())
+            filler = surrogate
+            if pa.types.is_integer(column_type):
+                filler = np.trunc(surrogate)
+            elif column_type == pa.float32():
+                filler = float(np.float32(surrogate))
+            # In Spark a NaN stays unless it is the mark. leafcal cannot tell it from a null.
+            return np.where(np.isnan(values) | (values == mark), filler, values)
 
-def _by_entry(
-    parts: list[_Part], step: Callable[[slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
-) -> list[_Part]:
-    """A stage that reads a vector. `step` takes a part's places in it, and rows x those entries."""
-
-    def on_part(entries: slice, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return step(entries, values.reshape(len(values), entries.stop - entries.start))
-
-    ends = accumulate(part.width for part in parts)
-    return [
-        _then(part, partial(on_part, slice(end - part.width, end)), part.width)
-        for part, end in zip(parts, ends, strict=True)
-    ]
+        return _Column(column.sources, [column], compute)
 
 
-def _scaled(line: Line, entries: slice, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    shift, scale, offset = (term[entries] for term in line)
-    return _as_it_is((values - shift) * scale + offset)
+def feature_columns(classifier: Stage) -> list[str]:
+    """List the columns that xgboost.spark's classifier reads in place of one vector, if any."""
+    if hasattr(classifier, "features_cols"):
+        return classifier.getOrDefault("features_cols")
+    return []
 
 
-def _as_it_is(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values, np.zeros(len(values), dtype=bool)
+def _flattened(stages: Sequence[Stage]) -> Iterator[Stage]:
+    """List the stages, with those of nested pipelines in their place, and refuse unknown ones."""
+    for stage in stages:
+        if checked_kind(f"{type(stage).__module__}.{type(stage).__name__}") == "PipelineModel":
+            yield from _flattened(stage.stages)
+        else:
+            yield stage
 
 
-def _assembled(is_strict: bool, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values, is_strict & np.isnan(values).reshape(len(values), -1).any(axis=1)
+def _column_names(stage: Stage, side: str) -> list[str]:
+    """List the columns on a stage's `side`, which is "input" or "output"."""
+    plural = f"{side}Cols"
+    if stage.hasParam(plural) and stage.isSet(plural):
+        return stage.getOrDefault(plural)
+    return [stage.getOrDefault(f"{side}Col")]
 
 
-def _one_hot(
-    size: int, width: int, is_strict: bool, values: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    is_known = np.isin(values, np.arange(size))
-    entries = np.where(is_known, values, size)[:, None] == np.arange(width)
-    return entries.astype(np.float64), ~is_known & (is_strict | (values % 1 != 0))
+def _sources(columns: Sequence[_Column]) -> list[int]:
+    """List the feature behind each entry of some columns, side by side."""
+    return [source for column in columns for source in column.sources]
+
+
+def _scaling(stage: Stage, kind: str) -> tuple[np.ndarray | float, ...]:
+    """Give a scaler's shift, scale and offset: it computes `(value - shift) * scale + offset`."""
+    if kind == "MaxAbsScalerModel":
+        largest = stage.maxAbs.toArray()
+        return 0.0, 1 / np.where(largest == 0, 1.0, largest), 0.0
+    if kind == "MinMaxScalerModel":
+        low, high = stage.getMin(), stage.getMax()
+        least = stage.originalMin.toArray()
+        scale = _divided(high - low, stage.originalMax.toArray() - least)
+        return least, scale, np.where(scale == 0, (low + high) / 2, low)
+    if kind == "StandardScalerModel":
+        centre, spread = stage.mean, stage.std
+        centres, scales = stage.getWithMean(), stage.getWithStd()
+    else:
+        centre, spread = stage.median, stage.range
+        centres, scales = stage.getWithCentering(), stage.getWithScaling()
+    shift = centre.toArray() if centres else 0.0
+    factor = _divided(1.0, spread.toArray()) if scales else 1.0
+    return shift, factor, 0.0
+
+
+def _divided(numerator: float, spread: np.ndarray) -> np.ndarray:
+    """Divide by each entry's spread, and give 0 for an entry that never varied."""
+    return numerator / np.where(spread == 0, np.inf, spread)

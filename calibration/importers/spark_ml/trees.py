@@ -1,113 +1,86 @@
-"""The fitted forests of Spark ML and of xgboost.spark as neutral forests."""
+"""Convert the fitted forests of Spark ML and of xgboost.spark."""
 
-import json
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibration.classic import jvm
-from calibration.errors import InputError, option
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, tree_of_nodes
-from calibration.importers import library_named
-from calibration.importers.base import LeafSizes
+from calibration.importers import libraries
+from calibration.importers.base import Json, LeafSizes, Trees, refusal
+from calibration.importers.spark_ml.stages import Stage
 
 
-class LastStage(NamedTuple):
-    """`convert` takes the number of real classes: an indexer may have added one with no rows."""
+def convert_classifier(
+    model: Stage, n_labels: int, read_trees: Callable[[Stage], list[list[Json]]]
+) -> Trees:
+    """Convert a pipeline's classifier. `read_trees` gives each tree's nodes as Spark saves them.
 
-    columns: list[str]
-    n_features: int
-    n_classes: int
-    convert: Callable[[int], tuple[str, Forest, LeafSizes | None]]
-    tolerance: float = 1e-9
+    `n_labels` counts the label's real classes, or is 0 if no indexer tells. An indexer may have
+    given the model one more class, which has no rows.
+    """
+    kind = type(model).__name__
+    if kind == "SparkXGBClassifierModel":
+        if model.isDefined("base_margin_col") and model.getOrDefault("base_margin_col"):
+            raise refusal("This XGBoost model adds a base_margin_col to its trees.")
+        # Its `missing` says all: a sparse vector's zeros are missing only where that is 0.
+        return libraries.convert(model._xgb_sklearn_model)
 
-
-def of(model: Any) -> LastStage:
-    if type(model).__name__ != "SparkXGBClassifierModel":
-        return LastStage(
-            [model.getFeaturesCol()], model.numFeatures, model.numClasses, partial(_convert, model)
-        )
-    if model.isDefined("base_margin_col") and model.getOrDefault("base_margin_col"):
-        raise InputError(
-            "This XGBoost model adds a base_margin_col to its trees.\n"
-            f"Calibrate a column of its scores, with {option('score-column')}."
-        )
-    # Its `missing` says all: a sparse vector's zeros are missing only where that is 0.
-    found = library_named("xgboost").convert(model._xgb_sklearn_model)
-    return LastStage(
-        model.getOrDefault("features_cols") or [model.getFeaturesCol()],
-        found.n_features,
-        max(found.forest.n_outputs, 2),
-        lambda _: (found.kind, found.forest, found.leaf_sizes),
-        found.tolerance,
-    )
-
-
-def _convert(model: Any, n_classes: int) -> tuple[str, Forest, LeafSizes]:
-    """A node's statistics are the weight of each class, or in boosting start with the whole."""
-    members = _nodes(model)
+    members = read_trees(model)
+    # A node's statistics are the weight of each class, or in boosting start with the whole weight.
     statistics = [np.array([node["impurityStats"] for node in nodes]) for nodes in members]
-    if type(model).__name__ == "GBTClassificationModel":
-        trees = [
-            _tree(nodes, [2 * weight * node["prediction"] for node in nodes])
-            for nodes, weight in zip(members, model.treeWeights, strict=True)
-        ]
-        forest = Forest.of(trees, "sigmoid")
-        return "spark_gbt", forest, LeafSizes(forest.by_leaf(statistics)[:, 0])
     trees = []
-    for nodes, of_nodes in zip(members, statistics, strict=True):
-        rows = of_nodes[:, :n_classes]
-        total = rows.sum(axis=1, keepdims=True)
-        trees.append(_tree(nodes, rows / np.where(total > 0, total, 1) / len(members)))
+    if kind == "GBTClassificationModel":
+        for nodes, weight in zip(members, model.treeWeights, strict=True):
+            predictions = np.array([node["prediction"] for node in nodes])
+            trees.append(_tree(nodes, 2 * weight * predictions))
+        forest = Forest.of(trees, "sigmoid")
+        sizes = LeafSizes(forest.by_leaf(statistics)[:, 0])
+        return Trees(
+            kind="spark_gbt", forest=forest, n_features=model.numFeatures, leaf_sizes=sizes
+        )
+
+    n_classes = n_labels or model.numClasses
+    statistics = [weights[:, :n_classes] for weights in statistics]
+    for nodes, weights in zip(members, statistics, strict=True):
+        total = weights.sum(axis=1, keepdims=True)
+        trees.append(_tree(nodes, weights / np.where(total > 0, total, 1) / len(members)))
     forest = Forest.of(trees, "identity", np.zeros(n_classes))
-    by_class = forest.by_leaf(statistics)[:, :n_classes]
+    by_class = forest.by_leaf(statistics)
     drawn = by_class.sum() / len(members) if model.getBootstrap() else None
     sizes = LeafSizes(by_class.sum(axis=1), by_class=by_class, drawn=drawn)
-    return "spark_random_forest", forest, sizes
-
-
-def _nodes(model: Any) -> list[list[dict[str, Any]]]:
-    """Each tree's nodes as Spark saves them, in one trip from the JVM for each tree."""
-    org = jvm.java().org
-
-    def scala_object(package: Any, name: str) -> Any:
-        return getattr(getattr(package, f"{name}$"), "MODULE$")
-
-    writer = scala_object(org.json4s.jackson, "Serialization")
-    formats = scala_object(org.json4s, "DefaultFormats")
-    node_data = scala_object(org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData")
-    texts = (
-        writer.write(node_data.build(tree.rootNode(), 0)._1(), formats)
-        for tree in jvm.trees_of(model)
+    return Trees(
+        kind="spark_random_forest", forest=forest, n_features=model.numFeatures, leaf_sizes=sizes
     )
-    return [sorted(json.loads(text), key=lambda node: node["id"]) for text in texts]
 
 
-def _tree(nodes: list[dict[str, Any]], values: Any) -> Tree:
-    left, right = (np.array([node[side] for node in nodes]) for side in ("leftChild", "rightChild"))
-    threshold, sets = np.zeros(len(nodes)), {}
+def _tree(nodes: list[Json], values: np.ndarray) -> Tree:
+    """Convert one tree, given its nodes in the order of their ids, and each one's value."""
+    left = np.array([node["leftChild"] for node in nodes])
+    right = np.array([node["rightChild"] for node in nodes])
+    threshold = np.zeros(len(nodes))
     missing_right = np.ones(len(nodes), dtype=bool)  # as NaN is not at or below a threshold
-    for number in np.flatnonzero(left >= 0).tolist():
-        split = nodes[number]["split"]
-        listed, size = np.array(split["leftCategoriesOrThreshold"], float), split["numCategories"]
-        if size < 0:
-            threshold[number] = listed[0]
+    sets = {}
+    for index in np.flatnonzero(left >= 0).tolist():
+        split = nodes[index]["split"]
+        numbers = np.array(split["leftCategoriesOrThreshold"], float)
+        n_categories = split["numCategories"]
+        if n_categories < 0:
+            threshold[index] = numbers[0]
             continue
         # Spark looks for a value in the smaller of the two sets, and sends any other the other way.
-        if len(listed) <= size // 2:
-            left[number], right[number] = right[number], left[number]
+        if len(numbers) <= n_categories // 2:
+            left[index], right[index] = right[index], left[index]
         else:
-            listed = np.setdiff1d(np.arange(size), listed)
-        sets[number], missing_right[number] = code_edges(listed) - 0.5, False
+            numbers = np.setdiff1d(np.arange(n_categories), numbers)
+        sets[index] = code_edges(numbers) - 0.5
+        missing_right[index] = False
     return tree_of_nodes(
         left=left,
         right=right,
         feature=np.array([node["split"]["featureIndex"] for node in nodes]),
         threshold=threshold,
         missing_right=missing_right,
-        value=np.array(values),
+        value=values,
         sets=sets,
     )
