@@ -85,7 +85,7 @@ def _read_trees(model: Stage) -> list[list[Json]]:
     formats = _scala_object(org.json4s, "DefaultFormats")
     node_data = _scala_object(org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData")
     trees = []
-    for tree in model._java_obj.trees():
+    for tree in jvm.trees_of(model):
         text = writer.write(node_data.build(tree.rootNode(), 0)._1(), formats)
         trees.append(sorted(json.loads(text), key=itemgetter("id")))
     return trees

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from calibration.forest.arrays import DTYPES, Forest
+from calibration.forest.arrays import Forest
 from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned_zeros, plan, walk_plan
 
 # A chunk is as many blocks as one call of the kernel takes, within these two limits.
@@ -148,13 +148,6 @@ class Runner:
             if leaves is not None:
                 leaves[start:end, noted_slots["tree"]] = ~nodes[:, : end - start].T
         return sums[:, :n_rows]
-
-
-def precompile() -> None:
-    """Compile the sweep now, by running a forest of one leaf."""
-    arrays = {name: np.zeros(0, dtype) for name, dtype in DTYPES.items()}
-    arrays.update(roots=np.array([~0], np.int32), leaf_value=np.zeros(1))
-    Runner(Forest(**arrays, link="sigmoid", offset=0.0)).sums([], 1)
 
 
 def _chunks(

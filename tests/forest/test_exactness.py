@@ -77,7 +77,7 @@ def awkward(fitted, X, seed):
 
 def assert_exact(fitted, X, seed=0):
     probes = awkward(fitted, X, seed)
-    forest = importers.library_of(fitted).convert(fitted).forest
+    forest = importers.convert(fitted).forest
     forest.validate(X.shape[1])
     runner, columns = Runner(forest), [probes[:, n] for n in forest.used_features()]
     if isinstance(fitted, lightgbm.LGBMClassifier):
@@ -168,7 +168,7 @@ def test_boosters_that_stopped_early_end_at_their_best_round():
     stop = {"valid_sets": [data.create_valid(*held)], "keep_training_booster": True}
     params = {"objective": "binary", "early_stopping_round": 5, "verbose": -1}
     booster = lightgbm.train(params, data, 200, **stop)
-    forest = importers.library_of(booster).convert(booster).forest
+    forest = importers.convert(booster).forest
     assert forest.n_trees == booster.best_iteration < booster.num_trees()
 
 
