@@ -69,6 +69,13 @@ def test_a_file_as_it_is_saved(form, table):
     assert frame.collect() == ROWS
 
 
+def test_excels_unicode_text_is_read_once_its_encoding_is_named(table):
+    saved = CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16")
+    with pytest.raises(InputError, match=r"input\.options\.encoding=.*UTF-16"):
+        table(saved)
+    assert table(saved, options={"encoding": "UTF-16"}).collect() == ROWS
+
+
 def test_quotes_and_line_breaks_even_past_the_head(table):
     note = ' say "hi",\nthen go'
     rows = table(CLEAN + LINES[0] * 100 + '010,1,1," say ""hi"",\nthen go",no\n').collect()
