@@ -141,6 +141,7 @@ class _Translation:
         return [np.where(is_known, take(np.append(row, 0.0), rank), 0.0) for row in table]
 
     def _head(self) -> Prediction:
+        """Trace the head's prediction, with any rates that it reads."""
         head, rates = self._scorer.head, self._scorer.lookup
         inputs = [self._numbers[feature.name] for feature in self._scorer.read_directly]
         if isinstance(rates, Rates):

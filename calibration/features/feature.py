@@ -136,6 +136,7 @@ class Feature:
         return array.to_numpy(zero_copy_only=False)
 
     def _parse_day(self, value: object) -> float:
+        """Read a text as days since 1970 in UTC, and refuse one that is no clear date or time."""
         text = str(value)
         if text.strip().lower() in MISSING_WORDS:
             return np.nan
@@ -152,6 +153,7 @@ class Feature:
         return float(since // timedelta(microseconds=1)) / MICROSECONDS_A_DAY
 
     def _parse_numbers(self, array: pa.Array) -> np.ndarray:
+        """Read texts as numbers, with true as 1. Refuse any that is not a number or missing."""
         text = plain_text(array)
         text = pc.if_else(pc.is_in(text, pa.array(MISSING_WORDS)), None, text)
         for word, digit in (("true", "1"), ("false", "0")):

@@ -9,9 +9,7 @@ from importlib import import_module
 import pyarrow as pa
 
 from calibration import extras
-from calibration.features.categories import Categories
-from calibration.features.categories import hidden as hidden
-from calibration.features.categories import is_hidden as is_hidden
+from calibration.features.categories import Categories, hidden, is_hidden
 from calibration.spelling import spell, value_of
 
 HASH_PACKAGE = "clickhouse-cityhash"  # which scoring such a category needs

@@ -140,6 +140,7 @@ def from_bytes(data: bytes) -> ModelParts:
 
 
 def _header(text: bytes, version: int) -> _Header:
+    """Parse the file's JSON, bring it up to today's format, and check its types."""
     from pydantic import TypeAdapter, ValidationError  # executors need no pydantic
 
     try:
@@ -154,6 +155,7 @@ def _header(text: bytes, version: int) -> _Header:
 
 
 def _arrays(lengths: dict[str, int], payload: memoryview) -> _Arrays:
+    """Cut the bytes after the JSON into the arrays that it lists."""
     arrays, start = {}, 0
     for name, length in lengths.items():
         arrays[name] = np.frombuffer(payload, _DTYPES[name], max(length, 0), start).copy()
@@ -173,6 +175,7 @@ def _scorer(header: _Header, arrays: _Arrays) -> Scorer:
 
 
 def _head(header: _Header, arrays: _Arrays) -> Head:
+    """Build the forest from the file's arrays, or give its score columns."""
     if header.forest is None:
         if header.score_column and header.features and not arrays:
             return header.score_column
@@ -191,6 +194,7 @@ def _head(header: _Header, arrays: _Arrays) -> Head:
 
 
 def _lookup(header: _Header, arrays: _Arrays, n_outputs: int) -> Lookup | None:
+    """Build the counters or the tables of rates, if the file has either."""
     if header.counters:
         return Counters(header.counters, arrays["counter_keys"], arrays["counter_ranks"])
     if not header.rates:

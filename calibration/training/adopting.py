@@ -161,6 +161,7 @@ class OfModel(Adoption):
         )
 
     def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
+        """Whether the parent predicts the other class. Refuse a label that has turned round."""
         record = self.parent.record
         is_same_label = names.has([record.label], inputs.outcome.label)
         is_same_class = inputs.sample.classes.means_positive(record.positive)

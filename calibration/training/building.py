@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calibration.errors import InputError, listed, option, shown
+from calibration.errors import InputError, listed, shown
 from calibration.features import Feature
 from calibration.limits import LARGEST
 from calibration.logits import logit
@@ -208,11 +208,12 @@ def _warnings(inputs: FitInputs, design: Design, origin: Origin, scorer: Scorer)
     if origin.is_imported and reorders_unasked and not scorer.classes:
         yield (
             f"{calibrator.kind} changes the order in which your forest puts the rows. To keep "
-            f"that, use {option('keep-ranking', True)}."
+            "that, set the option keep_ranking."
         )
 
 
 def _rare_class_warnings(classes: Sequence[str], design: Design, calibrator: str) -> Iterator[str]:
+    """Name those of several classes that have no rows, or very few units."""
     n_units = {
         name: len(np.unique(design.unit[design.label[code]])) for code, name in enumerate(classes)
     }
@@ -228,6 +229,7 @@ def _rare_class_warnings(classes: Sequence[str], design: Design, calibrator: str
 
 
 def _recorded_figures(probability: np.ndarray, design: Design) -> Figures:
+    """Give the metrics that a model keeps of its out-of-fold scores or probabilities."""
     figures = design.figures(probability)
     if design.n_classes > 2:
         return figures

@@ -214,7 +214,7 @@ def _fit(
         raise InputError(
             f"{kind} could not be fitted: {first_line(error)}\nCheck the forest's settings."
         ) from error
-    return importers.library_of(estimator).convert(estimator), rounds
+    return importers.convert(estimator), rounds
 
 
 def _recorded_settings(estimator: Estimator) -> Params:

@@ -27,8 +27,8 @@ OF_SCORE = {
     "calibration.jobs.routing.unchanged": lambda _: nullcontext(),
 }
 OF_TRAIN = {
-    "calibration.training.fitting.check_leak": lambda *_: [],
-    "calibration.training.fitting.check_copies": lambda *_: [],
+    "calibration.training.building.check_leak": lambda *_: [],
+    "calibration.training.building.check_copies": lambda *_: [],
     "calibration.training.own_rows.remembered": lambda *_: SeenRows(),
     "calibration.training.baseline._correlations": lambda *_: {},
 }

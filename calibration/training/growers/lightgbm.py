@@ -68,6 +68,7 @@ _SHAPELESS = {"verbosity", "n_jobs", "random_state"}
 
 
 def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
+    """Give several shapes of trees for the folds to choose from, or one if the user set any."""
     seed, n_rows, n_classes = task
     settings = canonical(params, _names(), kind)
     patience = settings.pop("early_stopping_round", None)

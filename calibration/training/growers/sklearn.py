@@ -20,6 +20,7 @@ from calibration.training.growers.base import (
 
 
 def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
+    """Give one estimator of this kind, with trees small enough for the kernel's quickest path."""
     if kind == "adaboost":
         estimator = AdaBoostClassifier(DecisionTreeClassifier(max_depth=3), learning_rate=0.5)
         params = {name: value for name, value in params.items() if name != "verbose"}
