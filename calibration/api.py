@@ -323,7 +323,7 @@ def drift(
     from calibration.jobs import score as score_job
 
     options = validated(score_job.ScoreOptions, arguments, but=("table", "model"))
-    return dict(score_job.rehearse(table, opened_by_name(model), options))
+    return score_job.rehearse(table, opened_by_name(model), options).as_json()
 
 
 def history(output: PathOrUri) -> pd.DataFrame:

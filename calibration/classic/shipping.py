@@ -10,7 +10,6 @@ import logging
 import shutil
 import tempfile
 import zipfile
-from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,7 +26,7 @@ from calibration.spark.compat import is_classic
 
 
 class _Addable(Protocol):
-    def add(self, more: Self) -> None: ...
+    def __add__(self, other: Self, /) -> Self: ...
 
 
 _Value = TypeVar("_Value", covariant=True)
@@ -66,13 +65,12 @@ def accumulate(session: SparkSession, empty: _Totals) -> SharedTotals[_Totals]:
 
     class Sum(AccumulatorParam[_Totals]):
         def zero(self, value: _Totals) -> _Totals:
-            return deepcopy(empty)
+            return empty
 
         def addInPlace(self, value1: _Totals, value2: _Totals) -> _Totals:
-            value1.add(value2)
-            return value1
+            return value1 + value2
 
-    return session.sparkContext.accumulator(deepcopy(empty), Sum())
+    return session.sparkContext.accumulator(empty, Sum())
 
 
 def ship_code(session: SparkSession) -> None:

@@ -1,43 +1,38 @@
-"""`drift`, and the summary that it shares with `publish`."""
+"""Summarise a feed: read its gates, count its ids, and turn the totals of its scan into a summary.
+
+`of_frame` is the function `drift` on a DataFrame. jobs/score.py gets its totals while it scores.
+"""
 
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from calibration import names
-from calibration.checks import Checks, FailedCheck
+from calibration.checks import Checks
 from calibration.engines import Frame, refuse_stream
 from calibration.errors import InputError, shown, suggestion
-from calibration.features import Feature, as_arrow, take_columns
-from calibration.features.columns import LocalTable, column_names
+from calibration.features import Feature, as_arrow
 from calibration.jobs.labelling import found_if_present, present_ids_and_keys
 from calibration.jobs.lazy_score import ids_of
 from calibration.measures import gates
-from calibration.measures.drift.features import FEATURE_METRICS, FeatureDrift, FeedUnits, percent
-from calibration.measures.drift.feed import check_feed
+from calibration.measures.drift.features import FEATURE_METRICS, FeedUnits, rough_percent
 from calibration.measures.drift.ids import check_ids
-from calibration.measures.drift.summary import CLASS_METRICS, METRICS, ModelDrift
-from calibration.measures.drift.totals import DriftTotals, FeedCounter, FeedTotals
+from calibration.measures.drift.model_drift import CLASS_METRICS, METRICS, NEED_SPREADS, ModelDrift
+from calibration.measures.drift.summary import NightSummary
+from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.measures.gates import Gate
-from calibration.measures.sample import Sample
-from calibration.measures.states import States
 from calibration.measures.units import unit_codes
 from calibration.outcome import remembered_keys
-from calibration.parts import ModelParts
-from calibration.parts.spread import evenly_by_weight
-from calibration.scoring import ALONE, ModelSet
+from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction
-from calibration.scoring.requested import ColumnOptions, model_set
 
 _SAMPLED_ROWS, _SAMPLED_VALUES = 100_000, 5_000_000
-_ROWS_A_BATCH, _CHECKED_ROWS = 2**16, 10_000
-_ON_SPREADS = ("max_feature_psi", "max_outside_share")
+# The figures that come from a feature's spread, and the kinds of feature that have each.
 _KINDS_WITH = {
     "psi": ("number", "category"),
     "psi_beyond_chance": ("number", "category"),
@@ -46,181 +41,142 @@ _KINDS_WITH = {
 _log = logging.getLogger("leafcal")
 
 
-def parse_gates(texts: Sequence[str], models: Collection[str]) -> list[Gate]:
-    scopes = {"classes": CLASS_METRICS, "features": FEATURE_METRICS}
-    return gates.parse(texts, METRICS, models, scopes)
+def parse_gates(rules: Sequence[str], models: Collection[str]) -> list[Gate]:
+    """Read a night's gates, knowing only the models' names."""
+    return gates.parse(
+        rules, METRICS, models, {"classes": CLASS_METRICS, "features": FEATURE_METRICS}
+    )
 
 
-def gates_for(models: ModelSet, texts: Sequence[str]) -> list[Gate]:
-    """Refuse, before any scan, a gate that could never be judged."""
-    rules = parse_gates(texts, [run.name for run in models.runs])
-    for rule in rules:
-        judged = [run for run in models.runs if rule.judges(run.name)]
-        for run in judged:
-            if rule.scope and not run.model.scorer.classes:
+def gates_for(models: ModelSet, rules: Sequence[str]) -> list[Gate]:
+    """Read a night's gates, and refuse one that could never be judged for these models."""
+    parsed = parse_gates(rules, [run.name for run in models.runs])
+    for gate in parsed:
+        features: list[Feature] = []
+        for run in models.runs:
+            if not gate.judges(run.name):
+                continue
+            features += run.model.scorer.features
+            if gate.scope and not run.model.scorer.classes:
                 raise InputError(
                     f"A gate judges the classes, and {run.name or 'the model'} has only two.\n"
                     "Leave out `classes.`, or put the name of another model before it."
                 )
-            if rule.metric in _ON_SPREADS or (rule.feature and rule.metric in _KINDS_WITH):
-                run.model.spreads(f"a gate on {rule.metric}")
-        if rule.feature:
-            _require_figure(rule, [one for run in judged for one in run.model.scorer.features])
-    return rules
+            if gate.metric in NEED_SPREADS or (gate.feature and gate.metric in _KINDS_WITH):
+                run.model.spreads(f"a gate on {gate.metric}")
+        if gate.feature:
+            _require_figure(gate.feature, gate.metric, features)
+    return parsed
 
 
-def _require_figure(rule: Gate, features: Sequence[Feature]) -> None:
-    kinds = {feature.name: feature.kind for feature in features}
-    known = {names.folded(name): name for name in kinds}
-    name = known.get(names.folded(str(rule.feature)))
-    if name is None:
+def _require_figure(name: str, metric: str, features: Sequence[Feature]) -> None:
+    """Refuse a gate on a feature that is not among these, or whose kind lacks the metric."""
+    feature = {names.folded(feature.name): feature for feature in features}.get(names.folded(name))
+    if feature is None:
         raise InputError(
-            f"A gate judges the feature {shown(rule.feature)}, which no model has.\n"
-            + suggestion(str(rule.feature), kinds)
+            f"A gate judges the feature {shown(name)}, which no model has.\n"
+            + suggestion(name, dict.fromkeys(feature.name for feature in features))
         )
-    if kinds[name] not in _KINDS_WITH.get(rule.metric, [kinds[name]]):
+    if metric in _KINDS_WITH and feature.kind not in _KINDS_WITH[metric]:
         raise InputError(
-            f"A gate judges the {rule.metric} of {shown(name)}, and a {kinds[name]} has none.\n"
+            f"A gate judges the {metric} of {shown(feature.name)}, and a {feature.kind} has none.\n"
             "Gate its null_share instead."
         )
 
 
-def watching_ids(models: ModelSet, feed: Frame, given: tuple[str, ...]) -> ModelSet:
-    """Have the scan count the feed's ids: those that are `given`, or the models' own."""
-    names.find_all(feed.columns, given, "id")
-    ids = found_if_present(feed.columns, ids_of(models, given))
+def watching_ids(models: ModelSet, feed: Frame, named_ids: tuple[str, ...]) -> ModelSet:
+    """Have the scan count the feed's ids: those that the user has named, or the models' own."""
+    names.find_all(feed.columns, named_ids, "id")
+    ids = found_if_present(feed.columns, ids_of(models, named_ids))
     if any(feed.family(name)[0] == "other" for name in ids):
         ids = ()
     return replace(models, ids=ids)
 
 
 def of_frame(
-    frame: Frame, models: ModelSet, *, gate: Sequence[str], ids: tuple[str, ...], checks: Checks
-) -> dict[str, Any]:
-    """The summary of a DataFrame of any kind."""
-    refuse_stream(frame)
+    feed: Frame, models: ModelSet, *, gate: Sequence[str], ids: tuple[str, ...], checks: Checks
+) -> NightSummary:
+    """Score a DataFrame of any engine for its summary alone."""
+    refuse_stream(feed)
     rules = gates_for(models, gate)
-    models = watching_ids(models, frame, ids)
-    if isinstance(frame.table, pd.DataFrame):
-        return summary(frame, models, _totals_of_local(frame.table, models), rules, checks, None)
-    return summary(frame, models, _totals_on_spark(frame, models), rules, checks, "udf")
+    models = watching_ids(models, feed, ids)
+    inputs = list(models.readers(feed.columns))
+    if isinstance(feed.table, pd.DataFrame):
+        route, score_batch = None, BatchFunction.of(models, inputs)
+    else:
+        from calibration.routes import shipping, udf
 
-
-def _totals_on_spark(frame: Frame, models: ModelSet) -> Sequence[DriftTotals]:
-    """Score a frame for each model's totals alone."""
-    from calibration.routes import udf
-    from calibration.routes.shipping import ship_scoring
-
-    inputs, empty = udf.input_columns(frame.table, models), FeedTotals.empty(models)
-    score_batch = ship_scoring(frame.table.sparkSession, models, list(inputs), None)
+        udf.checked_readers(feed.table, models)
+        route, score_batch = (
+            "udf",
+            shipping.ship_scoring(feed.table.sparkSession, models, inputs, None),
+        )
     count = FeedCounter(models)
 
-    def state_of(batch: pa.Table) -> States[int, DriftTotals]:
-        rows = score_batch.batch([*map(as_arrow, batch.columns)], len(batch))
-        return States(enumerate(count(score_batch.score(rows))))
+    def totals_of(batch: pa.Table) -> FeedTotals:
+        rows = score_batch.batch(list(map(as_arrow, batch.columns)), len(batch))
+        return count(score_batch.score(rows))
 
     # A forest with no split reads nothing, but each row must still be counted.
-    summed = frame.fold(inputs or {"row": frame.number(None)}, state_of)
-    return list(summed.values()) if summed else empty
+    columns = {name: feed.raw(name) for name in inputs} or {"row": feed.number(None)}
+    totals = feed.fold(columns, totals_of) or FeedTotals.empty(models)
+    return summarise(feed, models, totals, rules, checks, route)
 
 
-def check_sample(sample: Sample, parent: ModelParts) -> list[FailedCheck]:
-    """Run the check `feed` on the table that a sample stands for, as a night would."""
-    weights, of_left_out = sample.feed_weights()
-    weights = np.append(weights, np.full(len(sample.left_out), of_left_out))
-    rows = evenly_by_weight(weights, _CHECKED_ROWS)
-    models = model_set({ALONE: parent}, ColumnOptions())
-    (totals,) = _totals_of_local(sample.with_left_out().take(rows), models)
-    n_units = len(np.unique(unit_codes(sample.units))) + len(sample.left_out)
-    return check_feed(list(FeatureDrift.each(parent, totals, None)), n_units)
-
-
-def _totals_of_local(table: LocalTable, models: ModelSet) -> FeedTotals:
-    readers, totals = models.readers(column_names(table)), FeedTotals.empty(models)
-    arrays = [*map(as_arrow, take_columns(table, readers, "feature"))]
-    function, count = BatchFunction.of(models, [*readers]), FeedCounter(models)
-    for start in range(0, len(table), _ROWS_A_BATCH):
-        size = min(_ROWS_A_BATCH, len(table) - start)
-        batch = function.batch([array.slice(start, size) for array in arrays], size)
-        totals.add(count(function.score(batch)))
-    return totals
-
-
-def summary(
+def summarise(
     feed: Frame,
     models: ModelSet,
-    totals: Sequence[DriftTotals],
+    totals: FeedTotals,
     rules: Sequence[Gate],
     checks: Checks,
     route: str | None,
-) -> dict[str, Any]:
-    """Give a night's figures, gates and `checks`, to which it adds those on the feed's rows."""
-    # Finding the units scans the feed again, so that waits until an alarm would be raised.
-    units = cache(partial(feed_units, feed, models, totals[0]))
-    by_name: dict[str, dict[str, Any]] = {}
-    warnings = []
-    for run, of_run in zip(models.runs, totals, strict=True):
-        drift = ModelDrift(run.model, of_run)
-        judging = [rule for rule in rules if rule.judges(run.name)]
-        if of_run.rows and drift.raises_alarm(judging):
-            drift = ModelDrift(run.model, of_run, units())
-        by_name[run.name] = {
-            "model_id": run.model.model_id,
-            **_in_registry(run.model),
-            **drift.figures,
-            "gates": [drift.outcome(rule) for rule in judging],
-        }
+) -> NightSummary:
+    """Judge a scanned feed by its gates, add what `feed` and `ids` find to `checks`, and warn."""
+    # Drawing the units scans the feed again, so that waits until an alarm would be raised.
+    units = cache(partial(_draw_units, feed, models, totals))
+    by_name, warnings = {}, []
+    for run, of_model in zip(models.runs, totals.models, strict=True):
+        own_gates = [gate for gate in rules if gate.judges(run.name)]
+        drift = ModelDrift(run.model, of_model, totals.ids, own_gates)
+        if drift.rows and drift.raises_alarm:
+            drift = ModelDrift(run.model, of_model, totals.ids, own_gates, units())
+        by_name[run.name] = drift
         whose = f"{run.name}: " if run.name else ""
         warnings += [whose + line for line in drift.warnings()]
         checks.record(drift.failed_checks)
-    checks.record(check_ids(totals[0].ids, models.ids))
-    warnings += _warnings_of_repeats(models, totals[0])
+    checks.record(check_ids(totals.ids, models.ids))
+    if totals.ids.repeated_share and _were_unique(models):  # a join may have doubled the rows
+        warnings.append(
+            f"About {rough_percent(totals.ids.repeated_share)} of the rows repeat an earlier row's "
+            "id, and none did at training. Each is scored and published."
+        )
     for warning in warnings:
         _log.warning("%s", warning)
-    about: dict[str, Any] = {
-        "route": route,
-        "checks": checks.entries(),
-        "warnings": warnings,
-        "run_date": None,
-        "rows_lacking": {},
-    }
-    if ALONE in by_name:
-        return by_name[ALONE] | about
-    outcomes = [{"model": name, **one} for name in by_name for one in by_name[name]["gates"]]
-    of_feed = {"rows": totals[0].rows, "repeated_id_share": totals[0].ids.repeated_share}
-    return {"model_id": None, **of_feed, "gates": outcomes, "models": by_name} | about
+    return NightSummary(by_name, checks, warnings, route)
 
 
-def _warnings_of_repeats(models: ModelSet, totals: DriftTotals) -> list[str]:
-    """Warn of repeated ids where a model's own were unique: a join may have doubled the rows."""
-    share, record = totals.ids.repeated_share, models.runs[0].model.record
-    has_same_ids = [*map(names.folded, models.ids)] == [*map(names.folded, record.ids)]
-    if not share or not has_same_ids or record.baseline.repeated_id_share != 0:
-        return []
-    return [
-        f"About {percent(share)} of the rows repeat an earlier row's id, and none did at training. "
-        "Each is scored and published."
-    ]
+def _were_unique(models: ModelSet) -> bool:
+    """Say whether the counted ids are the first model's own, and never repeated at training."""
+    record = models.runs[0].model.record
+    are_the_same = list(map(names.folded, models.ids)) == list(map(names.folded, record.ids))
+    return are_the_same and record.baseline.repeated_id_share == 0
 
 
-def feed_units(feed: Frame, models: ModelSet, totals: DriftTotals) -> FeedUnits | None:
-    """Draw a sample of the feed's units, if its ids repeat or a model remembers coarser keys."""
+def _draw_units(feed: Frame, models: ModelSet, totals: FeedTotals) -> FeedUnits | None:
+    """Draw a sample of the feed's rows with their units. None if each row is a unit by itself.
+
+    Rows share a unit where ids repeat, or where a model remembers coarser keys.
+    """
     records = [run.model.record for run in models.runs]
     ids, keys = present_ids_and_keys(feed, models.ids, remembered_keys(records))
     if not keys and not totals.ids.repeated_share:
         return None
-    units, n_rows = keys or ids, totals.rows
     _log.info("Ids repeat: looking at a sample of the feed, to measure chance")
-    used = replace(models, ids=()).readers(feed.columns)
-    places = {f"feature{n}": name for n, name in enumerate(used)}
-    wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(places), 1))
-    columns = {"id": feed.key(units), **{key: feed.raw(places[key]) for key in places}}
+    used = list(replace(models, ids=()).readers(feed.columns))
+    columns = {f"feature{index}": feed.raw(name) for index, name in enumerate(used)}
+    n_wanted = min(_SAMPLED_ROWS, _SAMPLED_VALUES // max(len(used), 1))
     # A draw at a rate would shuffle a hash of every row, which takes longer than scoring them.
-    table = feed.random_rows(columns, wanted / n_rows)
-    read = table.select([*places]).rename_columns([*places.values()])
-    return FeedUnits(unit_codes(np.asarray(table["id"], dtype=object)), read)
-
-
-def _in_registry(model: ModelParts) -> dict[str, Any]:
-    found = model.registered
-    return {"model_uri": found.uri, "model_version": found.version} if found else {}
+    share = n_wanted / totals.models[0].features.rows
+    table = feed.random_rows({"id": feed.key(keys or ids), **columns}, share)
+    unit = unit_codes(np.asarray(table["id"], dtype=object))
+    return FeedUnits(unit, table.drop_columns("id").rename_columns(used))

@@ -103,4 +103,4 @@ def save_report(
         if warning not in logged:
             _log.warning("%s", warning)
     _log.info("Wrote %s", storage.join(folder, "report.html"))
-    return Result(report.metrics, report._findings.as_page(), report._findings.gate_failures())
+    return report._result()

@@ -16,9 +16,9 @@ from calibration.errors import InputError, listed, option, shown
 from calibration.features import Feature, as_arrow, infer
 from calibration.features.infer import holds_numbers
 from calibration.importers.base import refuse_features
-from calibration.jobs import drift
 from calibration.jobs.importing import open_forest
 from calibration.jobs.labelling import Tables
+from calibration.measures.drift.feed import check_sample
 from calibration.measures.labels import StrayLabelError
 from calibration.outcome import ALL, Outcome
 from calibration.parts import ModelParts
@@ -164,7 +164,7 @@ def calibrate(
     features = adoption.features({name: inputs.sample.columns[name] for name in read})
     _refuse_words(tables.rows, features)
     if adoption.parent:
-        checks.enforce(drift.check_sample(inputs.sample, adoption.parent))
+        checks.enforce(check_sample(inputs.sample, adoption.parent))
     with _one_blas_thread():
         return adoption.calibrate(inputs, features)
 

@@ -117,7 +117,7 @@ def _by_period(labelled: Frame, outcome: Outcome, column: str) -> pd.DataFrame:
     keys = {"period": labelled.key([column]), "label": labelled.key([outcome.label])}
     counts = labelled.count(keys, _MOST_COUNTS)
     counts = counts[(counts["period"] != "") & (counts["label"] != labels.UNLABELLED)]
-    order = sorted(set(counts["period"]), key=periods.place)
+    order = sorted(set(counts["period"]), key=periods.sort_key)
     if len(order) > 10 * limits.SEGMENTS or not periods.have_clear_order(order):
         return pd.DataFrame()
     named = counts["label"].replace(labels.ASSUMED_NEGATIVE, labels.assumed_class(outcome) or "0")

@@ -5,41 +5,38 @@ The functions `publish` and `drift` run it too. The function `score` is in lazy_
 
 import logging
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from calibration import names, storage
-from calibration.checks import Checks, FailedCheck
+from calibration.checks import Checks
 from calibration.classic.session import active
 from calibration.display import Result
 from calibration.engines import frame_of
-from calibration.errors import InputError, counted, first_line, option, shown
-from calibration.jobs import drift, reading, routing
+from calibration.errors import InputError, counted, option
+from calibration.jobs import drift, nights, reading, routing
 from calibration.jobs.lazy_score import ids_of, kept_columns
 from calibration.jobs.session import JobSession, on_callers_session
-from calibration.measures import gates
-from calibration.measures.drift.summary import summary_page
+from calibration.measures.drift.summary import NightSummary, Staged
 from calibration.measures.gates import Gate
 from calibration.parts import ModelParts
-from calibration.scoring import ALONE, Models, ModelSet, by_name
+from calibration.scoring import Models, ModelSet, by_name
 from calibration.scoring.requested import ColumnOptions, model_set
 from calibration.settings.commands import InputOptions, ModelOptions, ReadingOptions, TableOptions
 from calibration.settings.declaring import Flag, declare, fill, required, with_run_date
 from calibration.settings.groups import RowOptions
 from calibration.settings.types import Names
-from calibration.spark.columns import holds_only
 from calibration.spark.compat import is_classic
 from calibration.spark.failures import unwrapping_input_errors
 from calibration.tables import read
-from calibration.tables.location import ExpectedColumns, Location
-from calibration.tables.publish import open_output, summaries
-from calibration.tables.publish.output import ReplacedScores, ScoredRows
+from calibration.tables.location import ExpectedColumns
+from calibration.tables.publish import open_output
+from calibration.tables.publish.output import Output, ReplacedScores, ScoredRows
 from calibration.tables.read.source import InputTable
 
 _log = logging.getLogger("leafcal")
@@ -106,51 +103,36 @@ def publish(
     options: ScoreOptions,
 ) -> Result:
     """Score a DataFrame, or else the options' input, and commit unless a check or gate fails."""
-    checks = Checks(options.accept)
+    checks, run_date = Checks(options.accept), options.run_date
     drift.parse_gates(options.gate, given_models)  # before the session starts
     target = reading.location_of(options.output, "output")
 
     # The output comes first, as opening it restores scores that a killed run left aside.
-    with closing(open_output(session.spark, target, options.run_date)) as output:
+    with closing(open_output(session.spark, target, run_date)) as output:
         models = model_set(session.open_models(given_models), options, names_model=True)
-        rules = drift.gates_for(models, options.gate)
-        if frame is None:
-            source = _read_feed(session, models, options)
-        else:
-            source = read.given(frame, options.where)
-        model_uris = [
-            storage.as_uri(path) for path in given_models.values() if isinstance(path, str)
-        ]
-        output.refuse_unless_free(
-            [*model_uris, *source.places], replace=options.if_exists == "replace"
-        )
+        gates = drift.gates_for(models, options.gate)
+        source = _read_feed(session, frame, models, options)
+        uris = [storage.as_uri(path) for path in given_models.values() if isinstance(path, str)]
+        output.refuse_unless_free([*uris, *source.places], replace=options.if_exists == "replace")
         kept = kept_columns(source.frame.columns, ids_of(models, options.id), options.keep, models)
-        if options.run_date:
-            kept = _without_run_date(source, kept, options.run_date)
-            _require_same_classes(session.spark, target, models, options.run_date)
+        if run_date:
+            kept = nights.without_run_date(source, kept, run_date)
+            nights.require_same_classes(session.spark, target, models, run_date)
 
-        summary = _score(source, models, kept, rules, checks, options, output.stage)
-        if not summary["rows"] and not options.allow_empty and not checks.stopping:
-            raise InputError(
-                "The input is empty, so nothing was published.\n"
-                f"Check the feed and {option('where')}, "
-                f"or publish no rows with {option('allow-empty', True)}."
-            )
-        replaced = output.replaced()
-        checks.record(_too_few_rows(summary["rows"], replaced))
-        _note_replaced_models(summary, replaced)
-        summary |= {"checks": checks.entries(), "guarded_cells": output.count_guarded()}
-        failed = [*checks.stopping, *gates.failures(summary["gates"], {})]
-        if not failed:
-            output.check(summary["rows"])
-            output.commit(summary)
+        summary = _score(source, models, kept, gates, checks, options, output.stage)
+        summary = _check_staged(summary, output, allow_empty=options.allow_empty)
+        failures = summary.failures()
+        if not failures:
+            output.check(summary.rows)
+            output.commit(summary.as_json())
 
-    if options.run_date:
-        _record_night(output.root, summary, is_stopped=bool(failed))
-    if failed:
-        return Result(summary, summary_page(summary), [*failed, "The scores were not published."])
-    _log.info("Published %s to %s", counted(summary["rows"]), output.root)
-    return Result(summary, summary_page(summary))
+    if run_date:
+        nights.record(output.root, run_date, summary)
+    if failures:
+        failures.append("The scores were not published.")
+    else:
+        _log.info("Published %s to %s", counted(summary.rows), output.root)
+    return Result(summary.as_json(), summary.as_page(), failures)
 
 
 def in_callers_session(
@@ -186,7 +168,7 @@ def _classic_frame(table: object) -> DataFrame:
     return frame
 
 
-def rehearse(table: object, opened: Models, options: ScoreOptions) -> dict[str, Any]:
+def rehearse(table: object, opened: Models, options: ScoreOptions) -> NightSummary:
     """Give the summary that publishing a table would, with its checks, and write nothing."""
     checks = Checks(options.accept)
     models = model_set(opened, options)
@@ -201,14 +183,21 @@ def rehearse(table: object, opened: Models, options: ScoreOptions) -> dict[str, 
         rows.frame.write.format("noop").mode("overwrite").save()
 
     options = with_run_date(replace(options, input=InputOptions(path=os.fspath(table))), None)
-    rules = drift.gates_for(models, options.gate)
+    gates = drift.gates_for(models, options.gate)
     with on_callers_session(active("Reading a path or a table's name")) as session:
-        source = _read_feed(session, models, options)
-        return _score(source, models, [], rules, checks, options, discard)
+        source = _read_feed(session, None, models, options)
+        return _score(source, models, [], gates, checks, options, discard)
 
 
-def _read_feed(session: JobSession, models: ModelSet, options: ScoreOptions) -> InputTable:
-    """Read the input. A file may lack a feature, which the check `feed` then judges."""
+def _read_feed(
+    session: JobSession, frame: DataFrame | None, models: ModelSet, options: ScoreOptions
+) -> InputTable:
+    """Take the DataFrame, or else read the input.
+
+    A file may lack a feature, which the check `feed` then judges.
+    """
+    if frame is not None:
+        return read.given(frame, options.where)
     ids = ids_of(models, options.id)
     texts = [*options.drop, *options.category, *options.on, *options.by]
     expected = ExpectedColumns.for_scores(models.features, ids, options.keep, *texts)
@@ -220,11 +209,11 @@ def _score(
     source: InputTable,
     models: ModelSet,
     kept: Sequence[str],
-    rules: Sequence[Gate],
+    gates: Sequence[Gate],
     checks: Checks,
     options: ScoreOptions,
     consume: Callable[[ScoredRows], None],
-) -> dict[str, Any]:
+) -> NightSummary:
     """Have `consume` run the scoring of the input, and give the summary of the scored rows."""
     feed = frame_of(source.frame)
     used = [feature.name for feature in models.used]
@@ -242,91 +231,24 @@ def _score(
         _log.info("Scoring by the %s route", rows.route)
         consume(rows)
 
-    summary = drift.summary(feed, models, totals.value, rules, checks, rows.route)
+    summary = drift.summarise(feed, models, totals.value, gates, checks, rows.route)
     rows_lacking = {
         name: sum(by_file.values())
         for name, by_file in source.flaws.rows_lacking.items()
         if names.has(needed, name)
     }
-    return summary | {
-        "run_date": options.run_date,
-        "rows_lacking": rows_lacking,
-        "warnings": [*warnings, *summary["warnings"]],
-    }
+    warnings = [*warnings, *summary.warnings]
+    return replace(summary, run_date=options.run_date, rows_lacking=rows_lacking, warnings=warnings)
 
 
-def _too_few_rows(rows: int, replaced: ReplacedScores | None) -> list[FailedCheck]:
-    """Give the check `partial` if under half as many rows would replace earlier scores.
-
-    An empty input has an option of its own.
-    """
-    if not rows or replaced is None or 2 * rows >= replaced.rows:
-        return []
-    evidence = (
-        f"This run has {counted(rows)}, and would replace the scores of {counted(replaced.rows)}."
-    )
-    cure = f"Check that the feed is whole, and that {option('where')} chooses all that it should."
-    return [FailedCheck("partial", None, evidence, cure)]
-
-
-def _note_replaced_models(summary: dict[str, Any], replaced: ReplacedScores | None) -> None:
-    """Give each model's figures a `replaced_model_id`, which is null unless it is another's."""
-    summary["replaced_model_id"] = None
-    for name, figures in summary.get("models", {ALONE: summary}).items():
-        earlier = replaced.model_ids.get(name) if replaced else None
-        figures["replaced_model_id"] = None if earlier == figures["model_id"] else earlier
-
-
-def _require_same_classes(
-    spark: SparkSession, target: Location, models: ModelSet, run_date: str
-) -> None:
-    """Refuse a date whose column would be another class's than on the output's other dates.
-
-    That can happen only to classes such as A+ and A-, whose names a column cannot spell.
-    """
-    classes = {run.name: [entry.value for entry in run.model.record.classes] for run in models.runs}
-    if all(re.fullmatch(r"\w*", "".join(values)) for values in classes.values()):
-        return
-    for date, summary in summaries.published(spark, target).items():
-        if not summary or date == run_date:
-            continue
-        for name, figures in summary.get("models", {ALONE: summary}).items():
-            now, then = _by_column(classes.get(name, [])), _by_column(figures.get("classes", []))
-            for column in now.keys() & then.keys():
-                if now[column] != then[column]:
-                    raise InputError(
-                        f"The column {column} is about the class {shown(now[column])} in this run, "
-                        f"and about {shown(then[column])} on {date}.\nTrain the model with the "
-                        f"earlier one's order in {option('classes')}, or start a new output."
-                    )
-
-
-def _by_column(classes: Iterable[str]) -> dict[str, str]:
-    """Give the class that each column of probabilities is about."""
-    values = list(classes)
-    return dict(zip(names.class_columns(values), values, strict=True))
-
-
-def _record_night(folder: str, summary: dict[str, Any], *, is_stopped: bool) -> None:
-    """Record or clear a stopped night. A failure to do so does not change the exit status."""
-    try:
-        if is_stopped:
-            summaries.keep_stopped(folder, summary)
-        else:
-            summaries.forget_stopped(folder, summary["run_date"])
-    except (InputError, OSError) as error:
-        if is_stopped:
-            _log.warning("The history will lack this night: %s", first_line(error))
-
-
-def _without_run_date(source: InputTable, kept: list[str], run_date: str) -> list[str]:
-    """Leave a column `run_date` out of those kept, as the output's partition gives it back."""
-    if not names.has(kept, "run_date"):
-        return kept
-    column = names.find(kept, "run_date", "kept")
-    if not holds_only(source.frame, column, run_date):
+def _check_staged(summary: NightSummary, output: Output, *, allow_empty: bool) -> NightSummary:
+    """Check the number of staged rows, and add to the summary what they would replace."""
+    if not summary.rows and not allow_empty and not summary.checks.stopping:
         raise InputError(
-            f"The input's column {column} holds other dates than the partition that this run "
-            f"writes.\nSelect the day with {option('where')}, or do not keep that column."
+            "The input is empty, so nothing was published.\n"
+            f"Check the feed and {option('where')}, "
+            f"or publish no rows with {option('allow-empty', True)}."
         )
-    return [name for name in kept if name != column]
+    replaced = output.replaced() or ReplacedScores(0, {})
+    summary.checks.record(nights.check_row_count(summary.rows, replaced.rows))
+    return replace(summary, staged=Staged(replaced.model_ids, output.count_guarded()))

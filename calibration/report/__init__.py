@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from calibration import storage
+from calibration.display import Result
 from calibration.measures.reliability.bins import GRADE_COLUMNS
-from calibration.measures.reliability.measured import MIGRATION_COLUMNS
-from calibration.report.assessment import Finding
+from calibration.report.assessment import Assessment
 from calibration.report.findings import Findings
 from calibration.report.folder import (
     METRICS,
@@ -22,11 +22,10 @@ from calibration.report.folder import (
     files_in,
     is_leafcals,
 )
+from calibration.report.headline import as_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from calibration.report.charts.style import Picture
 
 _TABLES = ("bins", "gains", "grades", "confusion", "migration")
 
@@ -46,7 +45,7 @@ class Report:
         >>> sorted(report.metrics["columns"])
         ['probability', 'score']
         """
-        return deepcopy(self._findings.metrics)
+        return dict(deepcopy(self._findings.metrics))
 
     @property
     def bins(self) -> pd.DataFrame:
@@ -57,19 +56,24 @@ class Report:
         >>> report.bins.groupby("column").size().to_dict()
         {'probability': 20, 'score': 20}
         """
-        tables = [pd.DataFrame({**keys, **finding.bins}) for keys, finding in self._each()]
-        found = pd.concat(tables, ignore_index=True)
-        return found.drop(columns=["expected_variance", "effective_rows"])
+        tables = [pd.DataFrame({**keys, **assessment.bins}) for keys, assessment in self._each()]
+        stacked = pd.concat(tables, ignore_index=True)
+        return stacked.drop(columns=["expected_variance", "effective_rows"])
 
-    def _each(self) -> Iterator[tuple[dict[str, Any], Finding]]:
-        classes = self._findings.classes
-        of_none = {"class": None} if classes else {}
-        for by, value, columns in self._findings.groups:
-            for name, finding in columns.items():
-                yield {"column": name, "segment_by": by, "segment": value, **of_none}, finding
-        for _, value, columns in classes:
-            for name, finding in columns.items():
-                yield {"column": name, "segment_by": None, "segment": None, "class": value}, finding
+    def _each(self) -> Iterator[tuple[dict[str, str | None], Assessment]]:
+        """Give each assessment, after the fields that tell its rows apart in a table."""
+        findings = self._findings
+        no_class = {"class": None} if findings.classes else {}
+        for by, value, _, columns in [findings.overall, *findings.segments]:
+            for name in columns:
+                yield (
+                    {"column": name, "segment_by": by, "segment": value, **no_class},
+                    columns[name],
+                )
+        for _, value, _, columns in findings.classes:
+            for name in columns:
+                keys = {"column": name, "segment_by": None, "segment": None, "class": value}
+                yield keys, columns[name]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -78,7 +82,10 @@ class Report:
         >>> report.table["column"].tolist()
         ['score', 'probability']
         """
-        return pd.DataFrame({**keys, "rows": one.rows, **one.figures} for keys, one in self._each())
+        return pd.DataFrame(
+            {**keys, "rows": assessment.rows, **assessment.reported}
+            for keys, assessment in self._each()
+        )
 
     @property
     def gains(self) -> pd.DataFrame:
@@ -87,7 +94,8 @@ class Report:
         >>> report.gains.query("column == 'probability'")["share_of_positives"].iloc[-1].item()
         1.0
         """
-        if not (by_class := self._findings.class_gains):
+        by_class = self._findings.class_gains
+        if not by_class:
             return _stacked(self._findings.gains)
         tables = (_stacked(by_class[value]).assign(**{"class": value}) for value in by_class)
         return pd.concat(tables, ignore_index=True)
@@ -95,29 +103,24 @@ class Report:
     @property
     def confusion(self) -> pd.DataFrame:
         """What confusion.csv holds: the rows by label and likeliest class. It is empty for two."""
-        found = self._findings.confusion
-        return (
-            pd.DataFrame(columns=["column", "label", "prediction", "rows"])
-            if found is None
-            else found.copy()
-        )
+        return self._findings.confusion.copy()
 
     @property
     def grades(self) -> pd.DataFrame:
         """What grades.csv holds, from the lowest grade up. It is empty unless grades were given."""
-        tables = self._findings.grades
-        return _stacked(tables) if tables else pd.DataFrame(columns=["column", *GRADE_COLUMNS])
+        if not self._findings.grades:
+            return pd.DataFrame(columns=["column", *GRADE_COLUMNS])
+        return _stacked(self._findings.grades)
 
     @property
     def migration(self) -> pd.DataFrame:
         """What migration.csv holds: rows by their grades in the first column and a later one."""
-        found = self._findings.migration
-        return pd.DataFrame(columns=MIGRATION_COLUMNS) if found is None else found.copy()
+        return self._findings.migration.copy()
 
     @property
     def passed(self) -> bool:
         """Whether every gate passed. `metrics["gates"]` has each one's outcome."""
-        return all(outcome["passed"] for outcome in self._findings.metrics["gates"])
+        return all(outcome.passed for _, outcome in self._findings.gates)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the curves of `bins` on matplotlib axes, or on new ones, and return the axes.
@@ -127,14 +130,11 @@ class Report:
         """
         from calibration.report.charts.curves import reliability
 
-        findings = self._findings
         if ax is None:
             from matplotlib import pyplot
 
             _, ax = pyplot.subplots(figsize=(6, 5.5), layout="constrained")
-        return reliability(
-            ax, findings.whole, findings.plot_data, in_logits=findings.in_logits, every_bin=True
-        )
+        return reliability(ax, self._findings.whole, self._findings.plot_data, every_bin=True)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write report.html, reliability.png, metrics.json and the CSV files to a folder or URI.
@@ -146,9 +146,10 @@ class Report:
         storage.write_folder(folder, self._files(folder))
 
     def _files(self, folder: str | PathLike[str]) -> dict[str, bytes]:
+        """Make the files for a folder, by name. Refuse a folder in which one is someone else's."""
         from calibration.report import documents, page
 
-        picture = self._picture()
+        picture = page.main_picture(self._findings)
         files = {PAGE: page.render(self._findings, picture), PICTURE: picture.png}
         for name in _TABLES:
             table = getattr(self, name)
@@ -159,26 +160,23 @@ class Report:
         check_report_folder(folder, files)
         return files
 
-    def _picture(self) -> "Picture":
-        from calibration.report.charts.curves import of_classes, overview
-
+    def _result(self) -> Result:
+        """Give what a command prints of the report."""
         findings = self._findings
-        if findings.classes:
-            return of_classes(findings.whole, findings.classes, findings.in_view[:6])
-        shown = {name: findings.whole[name] for name in findings.in_view}
-        return overview(shown, findings.plot_data, in_logits=findings.in_logits)
+        return Result(findings.metrics, as_page(findings), findings.gate_failures())
 
     def __repr__(self) -> str:
-        return self._findings.as_page().text()
+        return as_page(self._findings).text()
 
     def _repr_html_(self) -> str:
-        from calibration.report.documents import image
+        from calibration.report import documents, page
 
-        source = image(self._picture())
-        text = self._findings.as_page().html()
+        source = documents.image(page.main_picture(self._findings))
+        text = as_page(self._findings).html()
         return f'{text}<img width="480" alt="Reliability curves" src="{source}">'
 
 
 def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Stack the columns' tables, with each one's name in the field `column`."""
     named = [pd.DataFrame({"column": name, **table}) for name, table in tables.items()]
     return pd.concat(named, ignore_index=True)

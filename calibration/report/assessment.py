@@ -1,14 +1,16 @@
-"""What a report knows about one column in one group of rows."""
+"""Assess each column in each group of rows: its metrics, its bins and its verdict."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pandas as pd
 
 from calibration.measures.reliability import bins, metrics
 from calibration.measures.reliability.bands import Band
 from calibration.measures.reliability.curve import Curve
+from calibration.measures.reliability.measured import Group
 from calibration.measures.reliability.metrics import Metrics
+from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.verdict import Verdict, judge
 from calibration.report.charts.data import drawn_bins
 from calibration.settings.groups import ReportOptions
@@ -17,55 +19,43 @@ _LOGIT_BINS = 14
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
+    """What a report knows about one column in one group of rows.
+
+    With several classes, a column's curve is that of each row's likeliest class.
+
+    Attributes:
+        verdict, gap, slope_is_off, band: As in `Judgement`.
+        metrics: All of the curve's figures.
+        reported: The figures that users see and gates judge. Several classes have fewer.
+        drawn_bins: The bins of the pictures, in which the small ones are joined.
+        rate_interval: The 95% interval of the group's observed rate.
+    """
+
+    verdict: Verdict
+    gap: float
+    slope_is_off: bool
+    band: Band | None
     rows: int
     positives: int
     metrics: Metrics
+    reported: Metrics
     bins: pd.DataFrame
-    verdict: Verdict
-    gap: float  # that chance does not explain
-    slope_is_off: bool
-    band: Band | None
     drawn_bins: pd.DataFrame
     rate_interval: tuple[float, float]
-    reported: tuple[str, ...]  # of the `metrics`
-
-    @classmethod
-    def of(
-        cls,
-        curve: Curve,
-        options: ReportOptions,
-        *,
-        in_logits: bool,
-        weighted: bool,
-        n_curves: int = 1,
-    ) -> Self:
-        table = bins.bins(curve, options.bins, options.binning)
-        rows, positives = (int(table[name].sum()) for name in ("rows", "positives"))
-        is_redrawn = in_logits and options.binning == "uniform"
-        drawn = drawn_bins(curve, bins.bins(curve, _LOGIT_BINS, "logit") if is_redrawn else table)
-        judgement = judge(curve, options.tolerance, n_curves)
-        figures = metrics.metrics(curve, table)
-        if weighted:
-            sums = (float(curve.expected.sum()), float(curve.weight[1].sum()))
-            figures |= dict(zip(bins.TOTALS, sums, strict=True))
-        interval = bins.rate_interval(curve)
-        return cls(rows, positives, figures, table, *judgement, drawn, interval, tuple(figures))
-
-    @property
-    def figures(self) -> Metrics:
-        return {name: self.metrics[name] for name in self.reported}
-
-    def as_json(self) -> dict[str, Any]:
-        return {**self.figures, "verdict": self.verdict.words}
 
 
 class Segment(NamedTuple):
-    """A period is one too, and so is the whole table, with neither `by` nor `value`."""
+    """A group of rows, with an assessment of each column.
+
+    A period is one too, and so is the whole table, which has neither `by` nor `value`. So is one
+    of several classes against the rest, whose `rows` are those with its label.
+    """
 
     by: str | None
     value: str | None
-    columns: dict[str, Finding]
+    rows: int
+    columns: dict[str, Assessment]
 
     @property
     def shown_value(self) -> str:
@@ -75,9 +65,86 @@ class Segment(NamedTuple):
     def title(self) -> str:
         return f"{self.by} = {self.shown_value}"
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "value": self.value,
-            "rows": next(iter(self.columns.values())).rows,
-            "columns": {name: finding.as_json() for name, finding in self.columns.items()},
+
+@dataclass(frozen=True)
+class Assessor:
+    """Makes a report's segments from their curves.
+
+    `in_logits` is whether the pictures' axes are in log odds. The `seen` columns get no verdict,
+    as their models were trained on these rows.
+    """
+
+    query: Query
+    options: ReportOptions
+    in_logits: bool
+    seen: frozenset[str]
+
+    def segment(self, group: Group, n_groups: int = 1) -> Segment:
+        """Assess a group, as one of so many that share an allowance for false alarms."""
+        columns = {}
+        for name in self.query.columns:
+            if self.query.outcome.judges_several:
+                columns[name] = self._of_several(name, group, n_groups)
+            else:
+                columns[name] = self._of_curve(name, group.curves[name], n_groups)
+        return Segment(group.by, group.value, columns[name].rows, columns)
+
+    def of_class(self, value: str, curves: dict[str, Curve]) -> Segment:
+        """Assess one of several classes against the rest, from its curve in each column."""
+        in_logits = replace(self, in_logits=True)
+        columns = {
+            name: in_logits._of_curve(name, curve, self._curves_a_column)
+            for name, curve in curves.items()
         }
+        labelled_rows = next(iter(columns.values())).positives
+        return Segment(self.query.outcome.label, value, labelled_rows, columns)
+
+    @property
+    def _curves_a_column(self) -> int:
+        """How many curves judge a column of several classes: one for each, and the likeliest's."""
+        return len(self.query.outcome.classes) + 1
+
+    def _of_curve(self, column: str, curve: Curve, n_curves: int) -> Assessment:
+        """Assess one curve, as one of so many that share an allowance for false alarms."""
+        options = self.options
+        table = bins.bins(curve, options.bins, options.binning)
+        to_draw = table
+        if self.in_logits and options.binning == "uniform":
+            to_draw = bins.bins(curve, _LOGIT_BINS, "logit")
+        figures = metrics.metrics(curve, table)
+        if self.query.outcome.weight:
+            figures["expected_total"] = float(curve.expected.sum())
+            figures["observed_total"] = float(curve.weight[1].sum())
+        judgement = judge(curve, options.tolerance, n_curves)
+        if column in self.seen:
+            judgement = judgement._replace(verdict=Verdict.SEEN)
+        return Assessment(
+            *judgement,
+            rows=int(curve.rows.sum()),
+            positives=int(curve.rows[1].sum()),
+            metrics=figures,
+            reported=figures,
+            bins=table,
+            drawn_bins=drawn_bins(curve, to_draw),
+            rate_interval=bins.rate_interval(curve),
+        )
+
+    def _of_several(self, column: str, group: Group, n_groups: int) -> Assessment:
+        """Assess a column of several classes.
+
+        A class that is off decides the verdict. One with too few rows does not.
+        """
+        n_curves = n_groups * self._curves_a_column
+        likeliest = self._of_curve(column, group.curves[column], n_curves)
+        class_curves = [group.curves[name] for name in self.query.class_curves(column)]
+        worst = max(
+            judge(curve, self.options.tolerance, n_curves).verdict for curve in class_curves
+        )
+        verdict = likeliest.verdict
+        if worst > Verdict.UNSURE:
+            verdict = max(verdict, worst)
+        own_class = group.curves[self.query.own_class_curve(column)]
+        joint = metrics.of_classes(likeliest.metrics, own_class, class_curves)
+        return replace(
+            likeliest, verdict=verdict, metrics=likeliest.metrics | joint, reported=joint
+        )

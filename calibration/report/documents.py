@@ -1,21 +1,21 @@
-"""Pages and CSV files in which users' text stays text."""
+"""Write pages and CSV files in which users' text stays text."""
 
 import re
 from base64 import b64encode
 from importlib import resources
-from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from calibration.display import figure
+from calibration.report.charts.data import percent
 from calibration.report.charts.style import Picture
-from calibration.report.headline import percent
 from calibration.spelling import NUMBER
 
 
-def html(template: str, **values: Any) -> bytes:
+def html(template: str, **values: object) -> bytes:
+    """Fill in one of the templates, with every value escaped."""
     folder = resources.files("calibration.report").joinpath("templates")  # perhaps in a zip
     loader = FunctionLoader(lambda name: folder.joinpath(name).read_text("utf-8"))
     environment = Environment(
@@ -32,24 +32,28 @@ def html(template: str, **values: Any) -> bytes:
 
 
 def image(picture: Picture) -> str:
-    kind = "svg+xml" if picture.svg else "png"
-    return f"data:image/{kind};base64,{b64encode(picture.svg or picture.png).decode()}"
+    """Give a picture as a data URI, for a page to hold."""
+    if picture.svg:
+        return f"data:image/svg+xml;base64,{b64encode(picture.svg).decode()}"
+    return f"data:image/png;base64,{b64encode(picture.png).decode()}"
 
 
 def _breakable(text: object) -> Markup:
-    """A word that no column could hold may wrap between its parts, or else anywhere.
+    """Let each word that is too long for a table's column wrap, between its parts if it has any.
 
     >>> str(_breakable("No: “retention_challenger_probability” and a_b"))
     'No: “retention_<wbr>challenger_<wbr>probability” and a_b'
     """
-    parts = re.compile(r"[^_./,<>]{1,24}[_./,<>]*|[_./,<>]+").findall
-    return Markup(" ").join(
-        Markup("<wbr>").join(parts(word)) if len(word) > 24 else word
-        for word in str(text).split(" ")
-    )
+    words = str(text).split(" ")
+    for index, word in enumerate(words):
+        if len(word) > 24:
+            parts = re.findall(r"[^_./,<>]{1,24}[_./,<>]*|[_./,<>]+", word)
+            words[index] = Markup("<wbr>").join(parts)
+    return Markup(" ").join(words)
 
 
 def csv(table: pd.DataFrame) -> bytes:
+    """Write a table as CSV that is safe to open in a spreadsheet."""
     texts = {
         name: _as_spreadsheet_text(table[name]) for name in table.select_dtypes(exclude="number")
     }
@@ -57,7 +61,7 @@ def csv(table: pd.DataFrame) -> bytes:
 
 
 def _as_spreadsheet_text(values: pd.Series) -> pd.Series:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
     text = values.astype("string")
     risky = text.str.match(r"[=+\-@\t\r]") & ~text.str.fullmatch(NUMBER)
     return text.mask(risky.fillna(False), "'" + text)

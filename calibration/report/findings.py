@@ -1,45 +1,40 @@
-"""All that a report knows. The public `Report` and the page both draw on this."""
+"""All that a report knows. The public `Report`, its pages and its JSON draw on this."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
 from calibration.checks import Checks
-from calibration.display import Page, exclusions, figures
-from calibration.errors import counted, listed, option, shown
-from calibration.measures import gates
+from calibration.errors import listed, shown
+from calibration.measures.gates import Gate, GateOutcome
 from calibration.measures.labels import assumed_class
 from calibration.measures.reliability import bins, periods, ranking
 from calibration.measures.reliability.comparing import Comparison
-from calibration.measures.reliability.measured import Group, Measured
-from calibration.measures.reliability.metrics import MAIN_METRICS, METRICS
-from calibration.measures.reliability.query import Query
+from calibration.measures.reliability.measured import MIGRATION_COLUMNS, Measured
+from calibration.measures.reliability.metrics import METRICS
 from calibration.measures.reliability.verdict import Verdict
 from calibration.measures.reliability.weak_spots import WeakSpot
 from calibration.parts import ModelParts
-from calibration.report.assessment import Finding, Segment
+from calibration.report.assessment import Assessor, Segment
 from calibration.report.charts.data import PlotData, is_skewed
-from calibration.report.headline import (
-    Sections,
-    contest,
-    on_training_rows,
-    percent,
-    searched,
-    verdict,
-)
+from calibration.report.metrics_json import ReportMetrics, segment_entry
 from calibration.settings.grades import Grades
 from calibration.settings.groups import BINS, ReportOptions
+
+_CONFUSION_COLUMNS = ("column", "label", "prediction", "rows")
+_ROUNDING = 0.002  # by which several classes' mean probabilities may miss a sum of 1
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What a report is about. Gates and verdicts apply to the `judged` columns.
+    """What a report is about.
 
-    Each of those is given with its model's name, which is empty unless the models have names,
-    or with None if it is the table's own. The `seen` columns are those of the models that were
-    trained on these rows.
+    Attributes:
+        judged: The columns that gates and verdicts apply to, each with its model's name. That is
+            empty unless the models have names, and None for a column of the table's own.
+        grades: Those of each judged column, if grades were asked for.
+        seen: The columns of the models that were trained on these rows.
     """
 
     judged: Mapping[str, str | None]
@@ -47,254 +42,219 @@ class Subject:
     model_ids: Sequence[str]
     table_warnings: Sequence[str]
     segmented_by: Sequence[str]
-    grades: Mapping[str, Grades]  # for the judged columns, if they were asked for
-    provenance: Mapping[str, Any]
+    grades: Mapping[str, Grades]
+    provenance: Mapping[str, object]
     unmatched_labels: int
     checks: Checks
     seen: frozenset[str] = frozenset()
 
 
 class Findings:
-    # Where there are several classes, each against the rest.
-    classes: Sequence[Segment] = ()
-    class_gains: Mapping[str, dict[str, pd.DataFrame]] = {}
+    """A report's figures and tables. They are small: the scan's totals are not kept.
+
+    Attributes:
+        overall: The whole table, as a segment. `whole` is its assessment of each column.
+        segments, periods: The groups of `by` and of `over`. Periods are in their order in time.
+        classes: Each of several classes against the rest. It is empty for two classes.
+        gains, grades: A table for each column. `class_gains` has the gains for each class.
+        migration, confusion: Counts of rows, which are empty where they do not apply.
+        gates: Each outcome, after the column that was judged.
+        metrics: What metrics.json holds.
+    """
 
     def __init__(
         self,
         measured: Measured,
         subject: Subject,
         options: ReportOptions,
-        rules: Sequence[gates.Gate],
+        gates: Sequence[Gate],
         comparisons: Sequence[Comparison],
         weak_spots: list[WeakSpot] | None = None,
     ) -> None:
         query = measured.query
-        self.migration = measured.migration(subject.grades)
-        self._is_weighted = bool(query.outcome.weight)
-        self.weak_spots = weak_spots  # None where there was no search
+        curves = {name: measured.whole[name] for name in query.columns}
         self.subject, self.options = subject, options
         self.assumed_class = assumed_class(query.outcome)
-        self.comparisons = [
-            pair if self._is_fair(pair) else pair | {"better": None} for pair in comparisons
-        ]
-        curves = measured.groups[0].curves
-        has_default_bins = (options.binning, options.bins) == ("uniform", BINS)
-        self.in_logits = options.binning == "logit" or (
-            has_default_bins and any(is_skewed(curves[name]) for name in subject.judged)
-        )
-        # One period that fails changes the headline, so all share the false alarms of one.
-        n_periods = sum(group.by == query.over for group in measured.groups[1:])
-        whole = self._withheld(self._segment(measured.groups[0], 1))
-        parts = [
-            self._withheld(self._segment(group, n_periods if group.by == query.over else 1))
-            for group in measured.groups[1:]
-        ]
-        self.whole = whole.columns
-        self.segments = [part for part in parts if part.by in subject.segmented_by]
-        self.groups = [whole, *self.segments]
-        in_periods = (part for part in parts if part.by == query.over)
-        self.periods = sorted(in_periods, key=lambda period: periods.place(period.value))
-        self.confusion, curves = measured.confusion(), {name: curves[name] for name in self.whole}
+        in_logits = options.binning == "logit"
+        if options.binning == "uniform" and options.bins == BINS:
+            in_logits = any(is_skewed(curves[name]) for name in subject.judged)
+
+        assessor = Assessor(query, options, in_logits, subject.seen)
+        self.overall = assessor.segment(measured.groups[0])
+        self.whole = self.overall.columns
+        self.segments, self.periods = self._segments_and_periods(measured, assessor)
+        self.classes: list[Segment] = []
+        self.class_gains = {}
+        several = query.outcome.classes if query.outcome.judges_several else ()
+        for index, value in enumerate(several):
+            of_class = {name: measured.whole[query.class_curves(name)[index]] for name in curves}
+            self.classes.append(assessor.of_class(value, of_class))
+            self.class_gains[value] = {name: ranking.gains(of_class[name]) for name in curves}
+
         self.gains = {name: ranking.gains(curve) for name, curve in curves.items()}
-        unwanted = [] if self._is_weighted else list(bins.TOTALS)
-        self.grades = {
-            name: bins.of_grades(curves[name], grades, options.tolerance).drop(columns=unwanted)
-            for name, grades in subject.grades.items()
-        }
-        for name in subject.seen.intersection(self.grades):
-            self.grades[name].loc[self.grades[name]["rows"] > 0, "verdict"] = Verdict.SEEN.words
-        self.plot_data = PlotData.of(curves, in_logits=self.in_logits)
-        self.metrics = self._as_json(measured, query, rules)
+        self.grades = {name: self._grade_table(measured, name) for name in subject.grades}
+        self.migration = _or_empty(measured.migration(subject.grades), MIGRATION_COLUMNS)
+        self.confusion = _or_empty(measured.confusion(), _CONFUSION_COLUMNS)
+        self.plot_data = PlotData.of(curves, in_logits=in_logits)
+        self.comparisons = [pair.copy() for pair in comparisons]
+        for pair in self.comparisons:
+            if not self.is_fair(pair):
+                pair["better"] = None
+        self.gates = self._judge(gates)
+        self.metrics = self._metrics(measured, weak_spots)
 
-    def _segment(self, group: Group, n_groups: int) -> Segment:
-        """Judge a group, as one of so many that share an allowance for false alarms."""
-        columns = {
-            name: Finding.of(
-                curve,
-                self.options,
-                in_logits=self.in_logits,
-                weighted=self._is_weighted,
-                n_curves=n_groups,
-            )
-            for name, curve in group.curves.items()
-        }
-        return Segment(group.by, group.value, columns)
+    def _segments_and_periods(
+        self, measured: Measured, assessor: Assessor
+    ) -> tuple[list[Segment], list[Segment]]:
+        # One period that fails changes the headline, so all share the false alarms of one.
+        groups, over = measured.groups[1:], measured.query.over
+        n_periods = sum(group.by == over for group in groups)
+        parts = [assessor.segment(group, n_periods if group.by == over else 1) for group in groups]
+        in_time = [part for part in parts if part.by == over]
+        in_time.sort(key=lambda period: periods.sort_key(period.value))
+        return [part for part in parts if part.by in self.subject.segmented_by], in_time
 
-    def _withheld(self, group: Segment) -> Segment:
-        """Take the verdict from the columns whose model was trained on these rows."""
-        seen = self.subject.seen.intersection(group.columns)
-        withheld = {name: replace(group.columns[name], verdict=Verdict.SEEN) for name in seen}
-        return group._replace(columns=group.columns | withheld)
+    def _grade_table(self, measured: Measured, column: str) -> pd.DataFrame:
+        grades = self.subject.grades[column]
+        table = bins.of_grades(measured.whole[column], grades, self.options.tolerance)
+        if column in self.subject.seen:
+            table.loc[table["rows"] > 0, "verdict"] = Verdict.SEEN.words
+        if measured.query.outcome.weight:
+            return table
+        return table.drop(columns=list(bins.TOTALS))
 
-    def _is_fair(self, pair: Mapping[str, Any]) -> bool:
+    def is_fair(self, pair: Comparison) -> bool:
+        """Say whether neither column of a comparison is on its model's training rows."""
         return self.subject.seen.isdisjoint([pair["first"], pair["second"]])
-
-    def _as_json(
-        self, measured: Measured, query: Query, rules: Sequence[gates.Gate]
-    ) -> dict[str, Any]:
-        judged, model_ids = self.subject.judged, self.subject.model_ids
-        whole = self.groups[0].as_json()
-        return {
-            "rows": whole["rows"],
-            "excluded": measured.excluded,
-            "assumed_negative": measured.assumed_negative,
-            "unmatched_labels": self.subject.unmatched_labels,
-            "label": query.outcome.label,
-            "positive": measured.classes.positive,
-            "weight": query.outcome.weight,
-            "model_id": model_ids[0]
-            if len(model_ids) == 1 and not any(self.subject.models)
-            else None,
-            "model_ids": list(model_ids),
-            "columns": whole["columns"],
-            "segments": [{"by": segment.by, **segment.as_json()} for segment in self.segments],
-            "periods": [period.as_json() for period in self.periods],
-            "comparisons": list(self.comparisons),
-            "weak_spots": self.weak_spots,
-            "gates": [
-                {"column": name, **self._outcome(gate, name)}
-                for gate in rules
-                for name, model in judged.items()
-                if gate.judges(model or "")
-                and (gate.scope != "comparisons" or self._each(gate.scope, name))
-            ],
-            "checks": self.subject.checks.entries(),
-            "warnings": [*self.subject.table_warnings, *self._warnings(measured, query)],
-            "title": self.options.title,
-            "provenance": dict(self.subject.provenance),
-        }
-
-    def _outcome(self, gate: gates.Gate, column: str) -> dict[str, Any]:
-        """Judge one column. On training rows every figure but `rows` counts as undefined."""
-        groups = self._each(gate.scope, column)
-        if gate.metric != "rows" and self._rests_on_seen(column, gate.scope):
-            groups = [(name, {gate.metric: None}) for name, _ in groups]
-        return gate.check_each(groups) if gate.scope else gate.check(groups[0][1])
-
-    def _rests_on_seen(self, column: str, scope: str | None) -> bool:
-        compared = [self.comparisons[0]["first"]] if scope == "comparisons" else []
-        return not self.subject.seen.isdisjoint([column, *compared])
-
-    def _each(self, scope: str | None, column: str) -> list[tuple[str, Mapping[str, Any]]]:
-        """The names and figures of the groups that a gate judges."""
-        if scope == "grades":
-            rows = self.grades[column].query("rows > 0").to_dict("records")
-            return [(one["grade"], one) for one in rows]
-        if scope == "comparisons":
-            own = (one for one in self.comparisons if one["second"] == column)
-            return [(f"against {one['first']}", one) for one in own]
-        groups = {"periods": self.periods, "segments": self.segments, None: self.groups[:1]}[scope]
-        found = ((one.title, one.columns[column]) for one in groups)
-        return [(title, one.figures | {"rows": one.rows}) for title, one in found]
-
-    def _warnings(self, measured: Measured, query: Query) -> list[str]:
-        found = []
-        if (doubt := measured.auc_error_bound) > ranking.AUC_TOLERANCE:
-            found.append(f"Predictions lie so close that AUC may be off by {doubt:.4f}.")
-        if not periods.have_clear_order(values := [period.value for period in self.periods]):
-            found.append(
-                f"The periods are sorted as text, which may not be their order in time: "
-                f"{listed(values, 4)}. Write them with the year first, as in 2024-01."
-            )
-        return found
-
-    def gate_failures(self) -> list[str]:
-        undefined_when = {name: metric.undefined_when for name, metric in METRICS.items()}
-        lines = []
-        for outcome in self.metrics["gates"]:
-            scope = "comparisons" if "comparisons" in outcome else None
-            if outcome["value"] is None and self._rests_on_seen(outcome["column"], scope):
-                lines.append(
-                    f"Gate {outcome['rule']} failed on {shown(outcome['column'])}: a model's "
-                    "training rows cannot pass it."
-                )
-            else:
-                lines += gates.failures([outcome], undefined_when)
-        return lines
-
-    def worst_first(self, column: str, by: str | None = None) -> list[Segment]:
-        """The segments of one segmentation, or of all."""
-        return sorted(
-            (segment for segment in self.segments if by in (None, segment.by)),
-            key=lambda segment: (-segment.columns[column].verdict, -segment.columns[column].gap),
-        )
 
     @property
     def in_view(self) -> list[str]:
         """The columns that are shown first. Beside several models, raw scores would be a tangle."""
         return list(self.subject.judged if len(self.subject.judged) > 1 else self.whole)
 
-    def _failing_grades(self, column: str) -> list[Any]:
-        """Worst first."""
-        if column not in self.grades:
-            return []
-        failing = self.grades[column][self.grades[column]["verdict"] == Verdict.OFF.words]
-        return list(failing.sort_values("abs_z", ascending=False).itertuples())
-
-    def sections(self, column: str) -> Sections:
-        return Sections(
-            segments=[(one.title, one.columns[column]) for one in self.worst_first(column)],
-            periods=[(one.shown_value, one.columns[column]) for one in self.periods],
-            failing_grades=self._failing_grades(column),
+    def worst_first(self, column: str, by: str | None = None) -> list[Segment]:
+        """Sort the segments of one segmentation, or of all, by one column's verdict and gap."""
+        return sorted(
+            (segment for segment in self.segments if by in (None, segment.by)),
+            key=lambda segment: (-segment.columns[column].verdict, -segment.columns[column].gap),
         )
 
-    def contest(self) -> list[str]:
-        """Say which column is better. Nothing where there is one."""
-        fair = [*filter(self._is_fair, self.comparisons)]
-        if self.comparisons and not fair:
-            return ["No winner: a model cannot be compared on its own training rows."]
-        return contest(fair)
+    def _judge(self, gates: Sequence[Gate]) -> list[tuple[str, GateOutcome]]:
+        """Judge each gate on each column. On training rows every figure but `rows` is undefined."""
+        outcomes = []
+        for gate in gates:
+            for column, model in self.subject.judged.items():
+                if not gate.judges(model or ""):
+                    continue
+                values = self._values(gate, column)
+                if gate.metric != "rows" and self._rests_on_seen(gate, column):
+                    values = [(name, None) for name, _ in values]
+                if not gate.scope:
+                    outcomes.append((column, gate.check(values[0][1])))
+                elif values:  # the first column is compared with no other
+                    outcomes.append((column, gate.check_each(values)))
+        return outcomes
 
-    def headline(self, column: str) -> list[str]:
-        if column in self.subject.seen:
-            return on_training_rows(column, self.whole[column])
-        return self._verdict(column)
+    def _values(self, gate: Gate, column: str) -> list[tuple[str, float | None]]:
+        """Give the name of each group that a gate judges, and the column's figure in it."""
+        if gate.scope == "grades":
+            filled = self.grades[column].query("rows > 0")
+            return list(zip(filled["grade"], filled[gate.metric].tolist(), strict=True))
+        if gate.scope == "comparisons":
+            return [
+                (f"against {pair['first']}", pair[gate.metric])  # type: ignore[literal-required]
+                for pair in self.comparisons
+                if pair["second"] == column
+            ]
+        groups = {
+            None: [self.overall],
+            "segments": self.segments,
+            "periods": self.periods,
+            "classes": self.classes,
+        }
+        values = []
+        for group in groups[gate.scope]:
+            name = group.shown_value if gate.scope == "classes" else group.title
+            figures = group.columns[column].reported | {"rows": group.rows}
+            values.append((name, figures[gate.metric]))
+        return values
 
-    def _verdict(self, column: str) -> list[str]:
-        lines = verdict(column, self.whole[column], self.sections(column))
-        if self._equals_its_score(column):
-            lines.append("The model leaves its score as it is, so the two columns are equal.")
-        if self.weak_spots is not None and self.subject.judged[column] is not None:
-            lines.append(searched([spot for spot in self.weak_spots if spot["column"] == column]))
+    def _rests_on_seen(self, gate: Gate, column: str) -> bool:
+        """Say whether a gate would judge a model on its own training rows."""
+        if gate.scope == "comparisons" and self.comparisons[0]["first"] in self.subject.seen:
+            return True
+        return column in self.subject.seen
+
+    def gate_failures(self) -> list[str]:
+        """Give the lines that say why gates failed. There are none if all passed."""
+        lines = []
+        for column, outcome in self.gates:
+            gate = outcome.gate
+            if outcome.value is None and self._rests_on_seen(gate, column):
+                lines.append(
+                    f"Gate {gate.rule} failed on {shown(column)}: a model's training rows cannot "
+                    "pass it."
+                )
+            elif gate.metric in METRICS:
+                lines += outcome.failure(column, METRICS[gate.metric].undefined_when)
+            else:
+                lines += outcome.failure(column)
         return lines
 
-    def _equals_its_score(self, column: str) -> bool:
-        score = self.whole.get(column.removesuffix("probability") + "score")
-        return score is not None and score.metrics == self.whole[column].metrics
+    def _metrics(self, measured: Measured, weak_spots: list[WeakSpot] | None) -> ReportMetrics:
+        subject, outcome = self.subject, measured.query.outcome
+        has_one_model = len(subject.model_ids) == 1 and not any(subject.models)
+        metrics = ReportMetrics(
+            rows=self.overall.rows,
+            excluded=measured.excluded,
+            assumed_negative=measured.assumed_negative,
+            unmatched_labels=subject.unmatched_labels,
+            label=outcome.label,
+            positive=measured.classes.positive,
+            weight=outcome.weight,
+            model_id=subject.model_ids[0] if has_one_model else None,
+            model_ids=list(subject.model_ids),
+            columns=segment_entry(self.overall)["columns"],
+            segments=[{"by": segment.by, **segment_entry(segment)} for segment in self.segments],
+            periods=list(map(segment_entry, self.periods)),
+            comparisons=self.comparisons,
+            weak_spots=weak_spots,
+            gates=[{"column": column, **gate.as_json()} for column, gate in self.gates],
+            checks=subject.checks.entries(),
+            warnings=self._warnings(measured),
+            title=self.options.title,
+            provenance=dict(subject.provenance),
+        )
+        if self.classes:
+            metrics["classes"] = list(map(segment_entry, self.classes))
+        return metrics
 
-    def _accepted_checks(self) -> list[str]:
-        """Give the messages of this run's accepted checks, and of those that the models saved."""
-        of_run = self.subject.checks.failed
-        messages = [failure.message for failure in of_run]
-        for name, model in self.subject.models.items():
-            whose = f"model {shown(name)}" if name else "the model"
-            saved = (failure for failure in model.record.checks if failure not in of_run)
-            messages += [f"From the making of {whose}: {failure.message}" for failure in saved]
-        return messages
-
-    def notes(self) -> list[str]:
-        notes = [*self.gate_failures(), *self._accepted_checks(), *self.metrics["warnings"]]
-        judged = [self.whole[name] for name in self.subject.judged]
-        fullest = max(finding.bins["rows"].max() / finding.rows for finding in judged)
-        n_bins = len(judged[0].bins)
-        if self.options.binning == "uniform" and fullest > 0.9 and n_bins > 2:
-            notes.append(
-                f"One bin holds {percent(fullest)} of the rows, so ECE says little: "
-                f"{option('binning', 'logit')} spreads them out."
+    def _warnings(self, measured: Measured) -> list[str]:
+        """Give the table's warnings, and those about figures that could mislead."""
+        warnings = list(self.subject.table_warnings)
+        error_bound = measured.auc_error_bound
+        if error_bound > ranking.AUC_TOLERANCE:
+            warnings.append(f"Predictions lie so close that AUC may be off by {error_bound:.4f}.")
+        values = [period.value for period in self.periods]
+        if not periods.have_clear_order(values):
+            warnings.append(
+                f"The periods are sorted as text, which may not be their order in time: "
+                f"{listed(values, 4)}. Write them with the year first, as in 2024-01."
             )
-        elif judged[0].rows < 20 * n_bins and n_bins > 5:
-            notes.append(
-                "So few rows make a ragged curve: "
-                f"try {option('bins', 5)} with {option('binning', 'quantile')}."
+        for name in self.subject.judged:
+            means = [group.columns[name].metrics["mean_prediction"] or 0 for group in self.classes]
+            if means and abs(sum(means) - 1) > _ROUNDING:
+                warnings.append(
+                    f"The classes of {shown(name)} add up to {sum(means):.3f} on average, and not "
+                    "to 1, so its log loss cannot be compared with another's."
+                )
+        absent = [group.value for group in self.classes if not group.rows]
+        if absent:
+            warnings.append(
+                f"No row has the class {listed(absent)}, so the mean AUC leaves it out."
             )
-        return notes
+        return warnings
 
-    def as_page(self) -> Page:
-        answers = [self.contest(), *map(self.headline, self.subject.judged)]
-        verdicts = ["\n".join(lines) for lines in answers if lines]
-        numbers = figures({name: self.whole[name].figures for name in self.in_view})
-        numbers = numbers if len(self.in_view) <= 4 else numbers.T.filter(MAIN_METRICS)
-        counts = f"Used {counted(self.metrics['rows'])}. {exclusions(self.metrics['excluded'])}"
-        if unmatched := self.subject.unmatched_labels:
-            counts += f" {counted(unmatched, 'label')} found no row."
-        return Page("leafcal report", [*verdicts, numbers, counts, *self.notes()])
+
+def _or_empty(table: pd.DataFrame | None, columns: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(columns=columns) if table is None else table

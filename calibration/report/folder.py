@@ -23,10 +23,12 @@ _MOST_BYTES = 2**30
 
 
 def files_in(folder: str) -> list[str]:
+    """List the paths of all files that a report may write in a folder."""
     return [storage.join(folder, name) for name in (PICTURE, *_BEGINNINGS)]
 
 
 def check_folder(folder: PathOrUri) -> None:
+    """Refuse a path at which there is a file."""
     if storage.exists(folder) and not storage.is_folder(folder):
         raise InputError(f"{folder} is a file.\nA report is written to a folder.")
 
@@ -43,7 +45,7 @@ def check_report_folder(folder: PathOrUri, names: Iterable[str] = _IN_EVERY_REPO
 
 
 def is_leafcals(folder: PathOrUri, name: str) -> bool:
-    """Whether the folder has this file from an earlier report."""
+    """Say whether the folder has this file from an earlier report."""
     signed = PAGE if name == PICTURE else name
     if not _is_file(folder, signed):
         return False

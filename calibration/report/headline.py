@@ -1,14 +1,23 @@
-"""The report's answer in plain words."""
+"""The report's answer in words: a verdict on each column, notes, and the page for a terminal.
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+Each answer is a list of lines: a headline, and then the sentences that bear it out.
+"""
 
-from calibration.display import figure
-from calibration.errors import counted, listed
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import pandas as pd
+
+from calibration.display import Page, exclusions, figures
+from calibration.errors import counted, listed, shown
+from calibration.measures.reliability.metrics import MAIN_METRICS
 from calibration.measures.reliability.verdict import Verdict
-from calibration.report.assessment import Finding
+from calibration.measures.reliability.weak_spots import WeakSpot
+from calibration.report.assessment import Assessment, Segment
+from calibration.report.charts.data import percent
+from calibration.report.contest import contest
+from calibration.report.findings import Findings
 
-_Segments = Sequence[tuple[str, Finding]]
 _HEADLINES = {
     Verdict.GOOD: "Yes: “{}” can be taken as a probability.",
     Verdict.UNSURE: "Too few rows to tell: no fault shows in “{}”, but a sizeable one could hide.",
@@ -17,114 +26,81 @@ _HEADLINES = {
 }
 
 
-class Sections(NamedTuple):
-    """One column's findings in the parts of a report. Segments and grades come worst first."""
+class _Failing(NamedTuple):
+    """The parts of a report in which a column fails. Grades and segments come worst first."""
 
-    segments: _Segments
-    periods: _Segments
-    failing_grades: Sequence[Any]
+    grades: list[pd.Series]
+    periods: list[Segment]
+    segments: list[Segment]
 
-    @property
-    def any_fails(self) -> bool:
-        return bool(self.failing_grades or _failing(self.segments) or _failing(self.periods))
-
-
-def percent(share: float | None) -> str:
-    """
-    >>> percent(0.2213), percent(0.00214), percent(0.0)
-    ('22.1%', '0.21%', '0%')
-    """
-    value = 100 * (share or 0.0)
-    return (
-        f"{value:.1f}%"
-        if value >= 1
-        else f"{float(f'{value:.2g}'):f}".rstrip("0").rstrip(".") + "%"
-    )
-
-
-def verdict(column: str, whole: Finding, sections: Sections) -> list[str]:
-    """Give a headline, and the sentences that bear it out."""
-    figures = whole.metrics
-    gap, noise = (percent(figures[name]).removesuffix("%") for name in ("ece", "ece_noise"))
-    lines = [
-        _headline(column, whole, sections),
-        f"On {counted(whole.rows)} it predicts {percent(figures['mean_prediction'])} on "
-        f"average, and {percent(figures['base_rate'])} were positive. Bin by bin it "
-        f"misses the truth by {gap} percentage points on average; a perfect model would "
-        f"miss by {noise} through chance alone.",
-    ]
-    if sections.failing_grades:
-        worst = sections.failing_grades[0]
-        lines.append(
-            f"In grade {worst.grade} it predicts {percent(worst.mean_prediction)} on "
-            f"{counted(worst.rows)}, and {percent(worst.observed_rate)} were positive."
+    @classmethod
+    def of(cls, findings: Findings, column: str) -> Self:
+        grades = []
+        if column in findings.grades:
+            table = findings.grades[column]
+            table = table[table["verdict"] == Verdict.OFF.words]
+            grades = [row for _, row in table.sort_values("abs_z", ascending=False).iterrows()]
+        periods = _with_verdict(findings.periods, column, Verdict.OFF)
+        return cls(
+            grades, periods, _with_verdict(findings.worst_first(column), column, Verdict.OFF)
         )
-    if failing := _failing(sections.periods):
-        name, period = max(failing, key=lambda named: named[1].gap)
-        lines.append(
-            f"In period {name} it predicts {percent(period.metrics['mean_prediction'])} on "
-            f"{counted(period.rows)}, and {percent(period.metrics['base_rate'])} were positive."
-        )
-    if whole.slope_is_off and (slope := figures["calibration_slope"]) is not None:
-        lines.append(f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right.")
-    if band := whole.band:
-        lines.append(
-            f"It is furthest off on the {counted(band.rows)} from {percent(band.low)} to "
-            f"{percent(band.high)}: it predicts {percent(band.mean_prediction)} there, and "
-            f"{percent(band.observed_rate)} were positive."
-        )
-    if whole.positives in (0, whole.rows):
-        lines.append("The labels hold one class only, so nothing can be said about ranking.")
-    return lines + _on_segments(sections.segments)
 
 
-def on_training_rows(column: str, whole: Finding) -> list[str]:
-    return [
-        f"No verdict: these are training rows of the model behind “{column}”.",
-        f"A model fits the rows that it has learnt from better than any others, so the "
-        f"figures of these {counted(whole.rows)} mislead. Evaluate it on rows that it has not "
-        "seen, such as a holdout or a later month.",
-    ]
+def _with_verdict(groups: Sequence[Segment], column: str, verdict: Verdict) -> list[Segment]:
+    return [group for group in groups if group.columns[column].verdict == verdict]
 
 
-def verdict_on_classes(
-    column: str, whole: Finding, classes: Mapping[str, Finding], sections: Sections
-) -> list[str]:
-    figures = whole.metrics
-    lines = [
-        _headline(column, whole, sections),
-        f"On {counted(whole.rows)} it gives the likeliest of {len(classes)} classes "
-        f"{percent(figures['mean_prediction'])} on average, and that class came true in "
-        f"{percent(figures['accuracy'])}.",
-    ]
-    for kind in (Verdict.OFF, Verdict.CLOSE, Verdict.UNSURE):
-        if names := [name for name, finding in classes.items() if finding.verdict == kind]:
-            lines.append(f"{kind.words.capitalize()}: {listed(names)}.")
-    if all(finding.verdict < Verdict.CLOSE for finding in classes.values()):
-        lines.append("No class is clearly miscalibrated against the rest.")
-    return lines + _on_segments(sections.segments)
+def worst_verdict(findings: Findings, column: str) -> Verdict:
+    """Give a column's verdict on the whole table, unless it fails in a grade, period or segment."""
+    if any(_Failing.of(findings, column)):
+        return Verdict.OFF
+    return findings.whole[column].verdict
 
 
-def _headline(column: str, whole: Finding, sections: Sections) -> str:
+def verdict(findings: Findings, column: str) -> list[str]:
+    """Answer whether a column can be taken as a probability."""
+    whole = findings.whole[column]
+    if column in findings.subject.seen:
+        return [
+            f"No verdict: these are training rows of the model behind “{column}”.",
+            f"A model fits the rows that it has learnt from better than any others, so the "
+            f"figures of these {counted(whole.rows)} mislead. Evaluate it on rows that it has not "
+            "seen, such as a holdout or a later month.",
+        ]
+    failing = _Failing.of(findings, column)
+    lines = [_headline(column, whole.verdict, failing)]
+    if findings.classes:
+        lines += _on_several_classes(column, whole, findings.classes)
+    else:
+        lines += _on_two_classes(column, whole, failing)
+    lines += _on_segments(column, findings.segments, failing.segments)
+
+    score = findings.whole.get(column.removesuffix("probability") + "score")
+    if score and score.metrics == whole.metrics and not findings.classes:
+        lines.append("The model leaves its score as it is, so the two columns are equal.")
+    spots = findings.metrics["weak_spots"]
+    if spots is not None and findings.subject.judged[column] is not None:
+        lines.append(_on_weak_spots([spot for spot in spots if spot["column"] == column]))
+    return lines
+
+
+def _headline(column: str, overall: Verdict, failing: _Failing) -> str:
     """Answer for the whole table, unless that would hide a part in which the column fails."""
-    answer = _HEADLINES[whole.verdict].format(column)
-    places = {}  # by the words that would open the headline
-    if grades := sections.failing_grades:
-        places["Not in every grade"] = _named("grade", [one.grade for one in grades])
-    if periods := _failing(sections.periods):
-        places["Not in every period"] = _named("period", [name for name, _ in periods])
-    if segments := _failing(sections.segments):
-        places["Not for every group"] = counted(len(segments), "segment")
-    if not places:
+    answer = _HEADLINES[overall].format(column)
+    parts = {}  # by the words that would open the headline
+    if failing.grades:
+        parts["Not in every grade"] = _named("grade", [row["grade"] for row in failing.grades])
+    if failing.periods:
+        names = [period.shown_value for period in failing.periods]
+        parts["Not in every period"] = _named("period", names)
+    if failing.segments:
+        parts["Not for every group"] = counted(len(failing.segments), "segment")
+    if not parts:
         return answer
-    where = " and in ".join(places.values())
-    if whole.verdict == Verdict.OFF:
+    where = " and in ".join(parts.values())
+    if overall == Verdict.OFF:
         return f"{answer} It fails in {where}."
-    return f"{next(iter(places))}: “{column}” fails in {where}."
-
-
-def _failing(groups: _Segments) -> _Segments:
-    return [(name, finding) for name, finding in groups if finding.verdict == Verdict.OFF]
+    return f"{next(iter(parts))}: “{column}” fails in {where}."
 
 
 def _named(noun: str, names: Sequence[str]) -> str:
@@ -138,81 +114,131 @@ def _named(noun: str, names: Sequence[str]) -> str:
     return f"{noun}{plural} {', '.join(names[:6])}{more}"
 
 
-def _on_segments(segments: _Segments) -> list[str]:
-    lines = []
-    unsure = sum(finding.verdict == Verdict.UNSURE for _, finding in segments)
-    if failing := _failing(segments):
-        lines.append(f"Of {counted(len(segments), 'segment')}, the worst is {failing[0][0]}.")
-    elif len(segments) > unsure:
-        lines.append(f"No segment of {len(segments)} is clearly miscalibrated.")
-    if unsure:
-        lines.append(f"In {counted(unsure, 'segment')} the rows are too few to tell.")
-    return lines
+def _predicts(predicted: float | None, where: str, observed: float | None) -> str:
+    """End a sentence with a predicted rate against the observed one."""
+    return f"it predicts {percent(predicted)} {where}, and {percent(observed)} were positive."
 
 
-def searched(spots: Sequence[Mapping[str, Any]]) -> str:
-    if not spots:
-        return "A search of the features found no weak spot."
-    worst = spots[0]
-    return (
-        f"A search of the features found {counted(len(spots), 'weak spot')}. The worst is where "
-        f"{worst['rule']}: it predicts {percent(worst['mean_prediction'])} on those "
-        f"{counted(worst['rows'])}, and {percent(worst['observed_rate'])} were positive."
+def _on_two_classes(column: str, whole: Assessment, failing: _Failing) -> Iterator[str]:
+    """Say how far off a column is, and then where and in what way."""
+    metrics = whole.metrics
+    rates = _predicts(metrics["mean_prediction"], "on average", metrics["base_rate"])
+    yield (
+        f"On {counted(whole.rows)} {rates} Bin by bin it misses the truth by "
+        f"{percent(metrics['ece'])[:-1]} percentage points on average; a perfect model would "
+        f"miss by {percent(metrics['ece_noise'])[:-1]} through chance alone."
     )
-
-
-def contest(comparisons: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Which column is better, and a sentence for each pair. Nothing where there is one column."""
-    if not comparisons:
-        return []
-    first = comparisons[0]["first"]
-    winners = [pair for pair in comparisons if pair["better"] == pair["second"]]
-    closest = min(comparisons, key=lambda pair: pair["log_loss_difference"])
-    if winners:
-        closest = min(winners, key=lambda pair: pair["log_loss_difference"])
-        lowest = ", and has the lowest log loss" if len(comparisons) > 1 else ""
-        headline = f"“{closest['second']}” is better than “{first}”{lowest}.{_source(closest)}"
-    elif all(pair["better"] for pair in comparisons):
-        other = f"“{closest['second']}”" if len(comparisons) == 1 else "each of the others"
-        headline = f"“{first}” is better than {other}.{_source(closest)}"
-    else:
-        level = [f"“{pair['second']}”" for pair in comparisons if not pair["better"]]
-        others = " and ".join(level) if len(level) <= 3 else f"{len(level)} others"
-        headline = f"No winner: chance explains the difference between “{first}” and {others}."
-    lines = [
-        f"On the same rows, “{pair['second']}” has {', and '.join(_differences(pair))}."
-        for pair in (comparisons if len(comparisons) <= 4 else [closest])
-    ]
-    if closest["better"] and (rest := closest["recalibrated_log_loss_difference"]) is not None:
-        lines.append(
-            f"With both recalibrated on these rows, the log loss of “{closest['second']}” would be "
-            f"{figure(abs(rest))} {'lower' if rest < 0 else 'higher'} than that of “{first}”."
+    if failing.grades:
+        grade = failing.grades[0]
+        rates = _predicts(grade.mean_prediction, f"on {counted(grade.rows)}", grade.observed_rate)
+        yield f"In grade {grade.grade} {rates}"
+    if failing.periods:
+        period = max(failing.periods, key=lambda period: period.columns[column].gap)
+        then = period.columns[column].metrics
+        rates = _predicts(then["mean_prediction"], f"on {counted(period.rows)}", then["base_rate"])
+        yield f"In period {period.shown_value} {rates}"
+    slope = metrics["calibration_slope"]
+    if whole.slope_is_off and slope is not None:
+        yield f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right."
+    band = whole.band
+    if band:
+        yield (
+            f"It is furthest off on the {counted(band.rows)} from {percent(band.low)} to "
+            f"{percent(band.high)}: {_predicts(band.mean_prediction, 'there', band.observed_rate)}"
         )
-    return [headline, *lines]
-
-
-def _source(pair: Mapping[str, Any]) -> str:
-    """A lead that recalibrating both would remove says nothing about the forests."""
-    if (rest := pair["recalibrated_log_loss_difference"]) is None:
-        return ""
-    kept = rest / pair["log_loss_difference"]
-    if 1 / 3 <= kept <= 2 / 3:
-        return " The lead comes from both ranking and calibration."
-    return (
-        f" The lead comes from {'ranking' if kept > 0.5 else 'calibration, and not from ranking'}."
-    )
-
-
-def _differences(pair: Mapping[str, Any]) -> Iterator[str]:
-    for key, name in (("log_loss", "a log loss"), ("auc", "an AUC")):
-        difference, low, high = (pair[f"{key}_{part}"] for part in ("difference", "low", "high"))
-        if low is not None:
-            size = f"{figure(abs(difference))} {'lower' if difference < 0 else 'higher'}"
-            by_chance = ", which may be chance" if low <= 0 <= high else ""
-            yield f"{name} {size} (± {figure((high - low) / 2)}{by_chance})"
+    if whole.positives in (0, whole.rows):
+        yield "The labels hold one class only, so nothing can be said about ranking."
 
 
 def _fault_of(slope: float) -> str:
+    """Say what a calibration slope other than 1 means."""
     if slope < 0:
         return "Its order is reversed"
     return "It is too confident" if slope < 1 else "It is too cautious"
+
+
+def _on_several_classes(column: str, whole: Assessment, classes: list[Segment]) -> Iterator[str]:
+    """Say how often the likeliest class came true, and which classes are off."""
+    yield (
+        f"On {counted(whole.rows)} it gives the likeliest of {len(classes)} classes "
+        f"{percent(whole.metrics['mean_prediction'])} on average, and that class came true in "
+        f"{percent(whole.metrics['accuracy'])}."
+    )
+    for kind in (Verdict.OFF, Verdict.CLOSE, Verdict.UNSURE):
+        names = [group.value for group in _with_verdict(classes, column, kind)]
+        if names:
+            yield f"{kind.words.capitalize()}: {listed(names)}."
+    if all(group.columns[column].verdict < Verdict.CLOSE for group in classes):
+        yield "No class is clearly miscalibrated against the rest."
+
+
+def _on_segments(column: str, segments: list[Segment], failing: list[Segment]) -> Iterator[str]:
+    """Name the worst failing segment, and count those that are too small to judge."""
+    n_unsure = len(_with_verdict(segments, column, Verdict.UNSURE))
+    if failing:
+        yield f"Of {counted(len(segments), 'segment')}, the worst is {failing[0].title}."
+    elif len(segments) > n_unsure:
+        yield f"No segment of {len(segments)} is clearly miscalibrated."
+    if n_unsure:
+        yield f"In {counted(n_unsure, 'segment')} the rows are too few to tell."
+
+
+def _on_weak_spots(spots: Sequence[WeakSpot]) -> str:
+    if not spots:
+        return "A search of the features found no weak spot."
+    worst = spots[0]
+    where = f"on those {counted(worst['rows'])}"
+    return (
+        f"A search of the features found {counted(len(spots), 'weak spot')}. The worst is where "
+        f"{worst['rule']}: {_predicts(worst['mean_prediction'], where, worst['observed_rate'])}"
+    )
+
+
+def notes(findings: Findings) -> list[str]:
+    """List the failed gates, the accepted checks, the warnings, and any advice on the bins."""
+    subject = findings.subject
+    lines = findings.gate_failures()
+    lines += [failure.message for failure in subject.checks.failed]
+    for name, model in subject.models.items():
+        whose = f"model {shown(name)}" if name else "the model"
+        for failure in model.record.checks:
+            if failure not in subject.checks.failed:
+                lines.append(f"From the making of {whose}: {failure.message}")
+    lines += findings.metrics["warnings"]
+
+    # This advice goes into files, so it is worded for a command and for Python alike.
+    tables, rows = [findings.whole[name].bins for name in subject.judged], findings.overall.rows
+    fullest, n_bins = max(table["rows"].max() for table in tables) / rows, len(tables[0])
+    if findings.options.binning == "uniform" and fullest > 0.9 and n_bins > 2:
+        lines.append(
+            f"One bin holds {percent(fullest)} of the rows, so ECE says little: "
+            "set the option binning to logit, which spreads them out."
+        )
+    elif rows < 20 * n_bins and n_bins > 5:
+        lines.append(
+            "So few rows make a ragged curve: set the option bins to 5, and binning to quantile."
+        )
+    return lines
+
+
+def as_page(findings: Findings) -> Page:
+    """Give the short report that a terminal or a notebook shows."""
+    answers = [contest(findings), *(verdict(findings, name) for name in findings.subject.judged)]
+    parts: list[str | pd.DataFrame] = ["\n".join(lines) for lines in answers if lines]
+    numbers = figures({name: findings.whole[name].reported for name in findings.in_view})
+    if len(findings.in_view) > 4:
+        numbers = numbers.T.filter(MAIN_METRICS)
+    counts = f"Used {counted(findings.overall.rows)}. {exclusions(findings.metrics['excluded'])}"
+    if findings.subject.unmatched_labels:
+        counts += f" {counted(findings.subject.unmatched_labels, 'label')} found no row."
+    parts += [numbers, counts, *notes(findings)]
+    if findings.classes:
+        parts += [_class_table(findings.classes, name) for name in findings.subject.judged]
+    return Page("leafcal report", parts)
+
+
+def _class_table(classes: list[Segment], column: str) -> pd.DataFrame:
+    """Lay out a column's main figures and its verdict, with a row for each class."""
+    table = figures({group.shown_value: group.columns[column].metrics for group in classes}).T
+    table = table[["mean_prediction", "base_rate", "ece", "auc"]].rename_axis(columns=column)
+    return table.assign(verdict=[group.columns[column].verdict.words for group in classes])

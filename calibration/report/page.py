@@ -1,111 +1,105 @@
-"""report.html: one file that asks for nothing outside itself."""
+"""Lay out report.html: one file, which asks for nothing outside itself."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from calibration.logits import logit
-from calibration.measures.reliability.bins import TOTALS
-from calibration.measures.reliability.metrics import CLASS_METRICS, MAIN_METRICS, METRICS
+from calibration.measures.reliability.metrics import (
+    CLASS_METRICS,
+    MAIN_METRICS,
+    METRICS,
+    WEIGHTED_METRICS,
+)
 from calibration.measures.reliability.verdict import CHANCE, Verdict
 from calibration.parts.description import model_page, most_important, settings_of
-from calibration.report import documents
-from calibration.report.assessment import Finding
-from calibration.report.charts.curves import after_against_before, overview, roc_and_gains, trend
+from calibration.report import documents, headline
+from calibration.report.assessment import Assessment
+from calibration.report.charts import curves
 from calibration.report.charts.style import COLOURS, Picture
 from calibration.report.findings import Findings
 
-_EXCLUDED = {
-    "null_label": "The label is missing",
-    "unlabelled": "No label was found in the label table",
-    "null_prediction": "A prediction is missing",
-    "null_weight": "The weight is missing",
-    "zero_weight": "The weight is 0",
-}
-_MEANINGS = {
-    key: (metric.title, metric.meaning)
-    for key, metric in sorted(METRICS.items(), key=lambda named: named[1].place)
-} | {
-    "expected_total": ("Expected total", "the sum of weight times prediction"),
-    "observed_total": ("Observed total", "the weight of the positives"),
-}
 _SHOWN_SHARES = np.array([1, 2, 5, 10, 20, 30, 40, 50, 75, 100]) / 100
 
 
+def main_picture(findings: Findings) -> Picture:
+    """Draw reliability.png: the curves of the columns in view, or a panel for each class."""
+    if findings.classes:
+        return curves.of_classes(findings.whole, findings.classes, findings.in_view[:6])
+    return _overview(findings, findings.in_view)
+
+
+def _overview(findings: Findings, columns: list[str]) -> Picture:
+    return curves.overview({name: findings.whole[name] for name in columns}, findings.plot_data)
+
+
 def render(findings: Findings, picture: Picture) -> bytes:
-    columns, in_logits, plot_data = list(findings.whole), findings.in_logits, findings.plot_data
+    """Fill in report.html, around the `main_picture`."""
+    columns, plot_data = list(findings.whole), findings.plot_data
     judged = {name: findings.whole[name] for name in findings.subject.judged}
-    can_rank = next(iter(judged.values())).metrics["auc"] is not None and not findings.classes
-    reported = findings.whole[columns[0]].reported
-    known = CLASS_METRICS if findings.classes else _MEANINGS
-    meanings = {key: known[key] for key in known if key in reported and not key.startswith("auc_")}
     folded = [name for name in columns if name not in findings.in_view]
-    raw = {name: findings.whole[name] for name in folded}
     measure = "weight" if findings.metrics["weight"] else "rows"
+    first = next(iter(judged.values()))
+    known = CLASS_METRICS if findings.classes else METRICS | WEIGHTED_METRICS
+    # AUC's interval stands beside AUC, and gets no line of its own.
+    meanings = {key: known[key] for key in known if key in first.reported and "auc_" not in key}
+
+    pictures = {"main": picture}
+    if folded and not findings.classes:
+        pictures["raw"] = _overview(findings, folded)
+    if plot_data.after is not None:
+        pictures["change"] = curves.after_against_before(columns, plot_data)
+    if first.metrics["auc"] is not None and not findings.classes:
+        pictures["ranking"] = curves.roc_and_gains(judged, plot_data.roc, findings.gains, measure)
+    if findings.periods:
+        pictures["trend"] = curves.trend(findings.periods, list(judged)[: len(COLOURS)])
+
     return documents.html(
         "report.html",
         findings=findings,
         metrics=findings.metrics,
+        headline=headline,
+        pictures=pictures,
         columns=columns,
-        folded=folded,
-        raw_picture=folded
-        and not findings.classes
-        and overview(raw, plot_data, in_logits=in_logits),
         judged=judged,
-        contest=findings.contest(),
-        tone=lambda name: _worst_verdict(findings, name),
-        picture=picture,
-        confusions={name: _confusion(findings, name) for name in judged if findings.classes},
-        change=plot_data.after is not None
-        and after_against_before(columns, plot_data, in_logits=in_logits),
-        ranking=can_rank and roc_and_gains(judged, plot_data.roc, findings.gains, measure),
-        gains={name: _shown_gains(findings.gains[name]) for name in judged},
-        trend=bool(findings.periods) and trend(findings.periods, list(judged)[: len(COLOURS)]),
-        points=lambda finding: _points(finding, plot_data.edges[[0, -1]], in_logits),
-        models={
-            name: (
-                model_page(model, with_importances=False),
-                most_important(model),
-                settings_of(model),
-            )
-            for name, model in findings.subject.models.items()
-        },
-        main_metrics=[key for key in meanings if key in MAIN_METRICS or key in TOTALS],
-        meanings=meanings,
-        migrations=_migrations(findings.migration),
-        verdicts={one.words: one for one in Verdict},
-        excluded_words=_EXCLUDED,
-        chance=CHANCE,
+        folded=folded,
         measure=measure,
+        meanings=meanings,
+        main_metrics=[key for key in meanings if key in (*MAIN_METRICS, *WEIGHTED_METRICS)],
+        verdicts={verdict.words: verdict for verdict in Verdict},
+        chance=CHANCE,
+        confusion_of=partial(_confusion, findings),
+        migration_to=partial(_migration, findings),
+        points=partial(_points, findings),
+        shown_gains=_shown_gains,
+        model_page=model_page,
+        most_important=most_important,
+        settings_of=settings_of,
     )
 
 
-def _worst_verdict(findings: Findings, column: str) -> Verdict:
-    return Verdict.OFF if findings.sections(column).any_fails else findings.whole[column].verdict
-
-
 def _confusion(findings: Findings, column: str) -> np.ndarray:
-    """Labels x predictions."""
-    assert findings.confusion is not None
+    """Give a column's counts of rows, as labels x likeliest classes."""
     rows = findings.confusion.loc[findings.confusion["column"] == column, "rows"]
     return rows.to_numpy().reshape(len(findings.classes), -1)
 
 
-def _migrations(table: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
-    """For each later column, the first one's grades down the side and its own along the top."""
-    return {
-        str(second): rows.pivot_table("rows", "from_grade", "to_grade", "sum", sort=False)
-        for second, rows in (() if table is None else table.groupby("second", sort=False))
-    }
+def _migration(findings: Findings, column: str) -> pd.DataFrame:
+    """Count the rows, with the first column's grades down the side and this one's along the top."""
+    moves = findings.migration[findings.migration["second"] == column]
+    return moves.pivot_table("rows", "from_grade", "to_grade", "sum", sort=False)
 
 
 def _shown_gains(gains: pd.DataFrame) -> pd.DataFrame:
+    """Choose the few cutoffs of a table of gains that the page shows."""
     return gains.iloc[np.unique(np.searchsorted(gains["share_of_rows"], _SHOWN_SHARES - 1e-9))]
 
 
-def _points(finding: Finding, span: np.ndarray, in_logits: bool) -> list[list[float]]:
-    """For a segment's small curve: each bin's x, y and interval, in a box 100 wide."""
-    drawn = finding.drawn_bins
-    values = drawn[["mean_prediction", "observed_rate", "rate_low", "rate_high"]].to_numpy()
-    if in_logits:
+def _points(findings: Findings, assessment: Assessment) -> list[list[float]]:
+    """Give each bin's x, y and interval for a segment's small curve, in a box 100 wide."""
+    values = assessment.drawn_bins[curves.DRAWN].to_numpy()
+    span = np.array(findings.plot_data.span)
+    if findings.plot_data.in_logits:
         values, span = logit(values), logit(span)
     return list((100 * np.clip((values - span[0]) / np.ptp(span), 0, 1)).round(1).tolist())

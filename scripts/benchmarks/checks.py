@@ -22,7 +22,7 @@ from calibration.parts.seen import SeenRows
 # What stands in for each check, where a job is to run without it.
 OF_SCORE = {
     "calibration.jobs.drift.watching_ids": lambda models, *_: models,
-    "calibration.measures.drift.summary.check_feed": lambda *_: [],
+    "calibration.measures.drift.model_drift.check_feed": lambda *_: [],
     "calibration.tables.read.file_system.completeness.failed_check": lambda *_, **__: None,
     "calibration.jobs.routing.unchanged": lambda _: nullcontext(),
 }

@@ -9,9 +9,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import calibration
+from calibration.checks import Checks
 from calibration.measures import gates
 from calibration.measures.drift.features import FeedUnits
-from calibration.measures.drift.summary import ModelDrift
+from calibration.measures.drift.model_drift import ModelDrift
+from calibration.measures.drift.summary import NightSummary
 from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.scoring.batches import BatchFunction
 from calibration.scoring.requested import ColumnOptions, model_set
@@ -21,14 +23,18 @@ ROOT = Path(__file__).parents[2]
 
 
 def watch(model, rows, n_batches=1, units=None):
-    """As the workers do, with no JVM."""
+    """Give the summary of some batches, which are counted as the workers do, with no JVM."""
     models = model_set({"": model._parts}, ColumnOptions())
-    totals, read = FeedTotals.empty(models), list(models.readers(rows.columns))
+    totals, read = [], list(models.readers(rows.columns))
     count = FeedCounter(models)
-    score_batch = BatchFunction.of(models, read, observe=lambda scored: totals.add(count(scored)))
-    for places in np.array_split(np.arange(len(rows)), n_batches):
-        score_batch([pa.array(rows[name].iloc[places]) for name in read], len(places))
-    return ModelDrift(model._parts, totals[0], units)
+    score_batch = BatchFunction.of(
+        models, read, observe=lambda scored: totals.append(count(scored))
+    )
+    for indices in np.array_split(np.arange(len(rows)), n_batches):
+        score_batch([pa.array(rows[name].iloc[indices]) for name in read], len(indices))
+    summed = sum(totals, FeedTotals.empty(models))
+    drift = ModelDrift(model._parts, summed.models[0], summed.ids, [GATE], units)
+    return NightSummary({"": drift}, Checks(), drift.warnings(), None).as_json()
 
 
 def psi_by_hand(then, now):
@@ -42,7 +48,7 @@ def test_psi_and_the_outside_share_equal_sums_by_hand(model, last_year, this_yea
         total_paid=(this_year["total_paid"] * 3).where(this_year.index % 9 > 0),
         plan=this_year["plan"].replace({"annual": "yearly"}).where(this_year.index % 7 > 0),
     )
-    found = watch(model, rows, n_batches=3).figures["features"]
+    found = watch(model, rows, n_batches=3)["features"]
     edges = [-np.inf, *last_year["total_paid"].quantile(np.arange(1, 10) / 10), np.inf]
     binned = (
         pd.cut(frame["total_paid"], edges, labels=False).fillna(-1) for frame in (last_year, rows)
@@ -56,7 +62,7 @@ def test_psi_and_the_outside_share_equal_sums_by_hand(model, last_year, this_yea
         found["total_paid"]["outside_share"]
         == ((rows["total_paid"] < low) | (rows["total_paid"] > high)).mean()
     )
-    assert watch(model, rows[::-1], n_batches=7).figures["features"] == found
+    assert watch(model, rows[::-1], n_batches=7)["features"] == found
 
 
 @pytest.fixture(scope="module")
@@ -79,15 +85,15 @@ def credit(data):
 def test_a_broken_feed_is_stopped_and_named(credit, change, named):
     model, unseen = credit
     drift = watch(model, unseen.assign(**change(unseen)))
-    assert set(drift.outcome(GATE)["features"]) == named
-    assert len(drift.warnings()) == len(named)
+    assert set(drift["gates"][0]["features"]) == named
+    assert len(drift["warnings"]) == len(named)
 
 
 def test_unseen_rows_raise_no_alarm_however_few(credit):
     model, unseen = credit
     for seed, size in enumerate([*np.geomspace(1000, 10_000, 50), 1, 5, 20, 50, 100, 300]):
         drift = watch(model, unseen.sample(int(size), random_state=seed))
-        assert (drift.outcome(GATE)["passed"], drift.warnings()) == (True, [])
+        assert (drift["gates"][0]["passed"], drift["warnings"]) == (True, [])
 
 
 def test_a_time_moves_on_with_no_alarm(last_year, this_year):
@@ -104,14 +110,14 @@ def test_a_time_moves_on_with_no_alarm(last_year, this_year):
         calibrator="platt",
     )
     drift = watch(model, dated(this_year.copy(), "2025"))
-    assert drift.figures["features"]["joined"]["psi"] is None
-    assert (drift.outcome(GATE)["passed"], drift.warnings()) == (True, [])
+    assert drift["features"]["joined"]["psi"] is None
+    assert (drift["gates"][0]["passed"], drift["warnings"]) == (True, [])
 
 
 def test_expected_auc_is_that_of_labels_drawn_from_the_probabilities(model, this_year):
     probability = np.tile(model.predict(this_year)["probability"], 100)
     drawn = np.random.default_rng(0).random(len(probability)) < probability
-    expected = watch(model, this_year).figures["expected_auc"]
+    expected = watch(model, this_year)["expected_auc"]
     assert expected == pytest.approx(roc_auc_score(drawn, probability), abs=0.004)
 
 
@@ -145,8 +151,8 @@ def test_a_format_1_model_has_null_figures_and_refuses_the_gate(leafcal, tmp_pat
 def test_a_score_columns_own_nulls_are_no_drift(this_year):
     rows = this_year.assign(usage_trend=-this_year["usage_trend"].where(this_year.index % 10 > 0))
     drift = watch(calibration.calibrate(rows, "churned", score_column="usage_trend"), rows)
-    assert drift.figures["features"]["usage_trend"]["training_null_share"] == pytest.approx(0.1)
-    assert (drift.figures["max_feature_psi"], drift.warnings()) == (0, [])
+    assert drift["features"]["usage_trend"]["training_null_share"] == pytest.approx(0.1)
+    assert (drift["max_feature_psi"], drift["warnings"]) == (0, [])
 
 
 def test_changes_that_psi_cannot_see_are_warned_of():
@@ -155,9 +161,9 @@ def test_changes_that_psi_cannot_see_are_warned_of():
     rows = pd.DataFrame({"shop": [f"s{n}" for n in shop], "day": pd.to_datetime(day, unit="D")})
     rows["label"] = random.random(6000) < 0.1 + 0.4 * (shop % 2) + day / 500
     model = calibration.train(rows, "label", forest_params={"n_estimators": 10}, calibrator="none")
-    assert watch(model, rows).figures["drifted"] == []
+    assert watch(model, rows)["drifted"] == []
     broken = rows.assign(shop="new-" + rows["shop"], day=rows["day"].where(day < 0))
-    assert sorted(watch(model, broken).figures["drifted"]) == ["day", "shop"]
+    assert sorted(watch(model, broken)["drifted"]) == ["day", "shop"]
 
 
 def accounts(seed, size=5000):
@@ -187,12 +193,12 @@ def of_accounts():
 @pytest.mark.parametrize("name", ["lowest", "highest", "between"])
 def test_a_usual_zero_that_turns_into_a_code_is_drift(of_accounts, name, code):
     rows = accounts(1).replace({name: {0: code}})
-    assert watch(of_accounts, rows).outcome(GATE)["features"] == [name]
+    assert watch(of_accounts, rows)["gates"][0]["features"] == [name]
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_infinity_and_single_precision_are_no_drift(of_accounts, dtype):
-    found = watch(of_accounts, accounts(1).astype(dtype)).figures
+    found = watch(of_accounts, accounts(1).astype(dtype))
     assert (found["drifted"], found["max_feature_psi"]) == ([], 0)
     assert [found["features"][name]["outside_share"] for name in ("ratio", "rate")] == [0, 0]
 
@@ -230,11 +236,11 @@ def test_measuring_chance_shuffles_nothing(spark, leafcal, files, this_year, tmp
 def test_few_customers_at_training_are_allowed_for_too(last_year, this_year):
     rows = last_year.loc[last_year.index[:80].repeat(40)]
     model = calibration.train(rows, "churned", id="customer_id", forest_params={"n_estimators": 9})
-    assert watch(model, this_year).outcome(GATE)["passed"]
+    assert watch(model, this_year)["gates"][0]["passed"]
 
 
 @pytest.mark.parametrize(("n_ids", "value"), [(1, np.nan), (2, -999), (10, 500)])
 def test_a_destroyed_feature_is_no_matter_of_chance_among_few_ids(model, this_year, n_ids, value):
     rows = this_year.assign(total_paid=value)
     units = FeedUnits(np.arange(len(rows)) % n_ids, pa.table(rows))
-    assert watch(model, rows, units=units).outcome(GATE)["features"] == ["total_paid"]
+    assert watch(model, rows, units=units)["gates"][0]["features"] == ["total_paid"]

@@ -86,7 +86,7 @@ def test_a_gate_on_an_undefined_figure_fails_and_says_why():
                 probability=lambda frame: frame["probability"] / 100,
                 y=lambda frame: frame["id"] < 50,
             ),
-            "binning='logit'",
+            "binning to logit",
         ),
     ],
 )

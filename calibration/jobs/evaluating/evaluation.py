@@ -25,7 +25,6 @@ from calibration.measures.reliability.query import Query
 from calibration.names import class_columns
 from calibration.outcome import ALL, Outcome
 from calibration.report import Report
-from calibration.report.classes import ClassFindings
 from calibration.report.findings import Findings, Subject
 from calibration.scoring import ALONE, Models, ModelSet
 from calibration.settings.grades import Grades
@@ -127,8 +126,6 @@ class Evaluation:
         subject = replace(subject, seen=self._seen_columns(predicted, measured))
 
         comparisons, rules = comparing.compare(measured), self._gates()
-        if self.outcome.judges_several:
-            return Report(ClassFindings(measured, subject, self.options, rules, comparisons))
         spots = None
         if self.options.search:
             spots = scanning.search(

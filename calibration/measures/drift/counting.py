@@ -11,25 +11,25 @@ _SPACE, _MULTIPLIER = ord(" "), np.uint64(0x9E3779B97F4A7C15)
 
 
 def counts(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """How many of the values are known, and then how many lie above each bound."""
-    found = np.zeros(len(bounds) + 1, dtype=np.int64)
-    _add_counts(np.ascontiguousarray(values, dtype=np.float64), bounds, found)
-    return found
+    """Count the values that are not NaN, and then those that lie above each bound."""
+    totals = np.zeros(len(bounds) + 1, dtype=np.int64)
+    _add_counts(np.ascontiguousarray(values, dtype=np.float64), bounds, totals)
+    return totals
 
 
 @compiled
-def _add_counts(values: np.ndarray, bounds: np.ndarray, found: np.ndarray) -> None:
+def _add_counts(values: np.ndarray, bounds: np.ndarray, totals: np.ndarray) -> None:
     for start in range(0, len(values), _BLOCK):
         block = values[start : start + _BLOCK]
         known = 0
         for row in range(len(block)):
             known += block[row] == block[row]
-        found[0] += known
-        for place in range(len(bounds)):
-            bound, above = bounds[place], 0
+        totals[0] += known
+        for index in range(len(bounds)):
+            bound, above = bounds[index], 0
             for row in range(len(block)):
                 above += block[row] > bound
-            found[place + 1] += above
+            totals[index + 1] += above
 
 
 # Once, for Arrow's read-only arrays and for any others alike.

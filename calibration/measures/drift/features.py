@@ -10,15 +10,16 @@ an empty bin as 0.0001, and the one beyond chance as half a row.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from calibration.errors import shown
 from calibration.features import Feature, take_columns
-from calibration.measures.drift.totals import Bounds, DriftTotals
+from calibration.measures.drift.totals import FeatureTotals
 from calibration.parts import ModelParts
-from calibration.parts.record import Baseline
+from calibration.parts.record import Baseline, Figures
 from calibration.parts.spread import CategorySpread, NumberSpread, Spread, design_effect
 
 MAXIMA = ("max_feature_psi", "max_null_shift", "max_unseen_share", "max_outside_share")
@@ -37,7 +38,10 @@ class FeedUnits:
     rows: pa.Table
 
     def design_effect(self, feature: Feature, baseline: Baseline, n_rows: int) -> float:
-        """Of the whole feed, in which each row has more others of its unit than in the sample."""
+        """Estimate how many times noisier a feature's shares are for the feed's repeated units.
+
+        In the whole feed of `n_rows`, each row has more others of its unit than in the sample.
+        """
         if not baseline.spreads or not len(self.unit):
             return 1.0
         (column,) = take_columns(self.rows, [feature.name], "feature")
@@ -45,7 +49,8 @@ class FeedUnits:
         spread = baseline.spreads[feature.name]
         bins = spread.bin_of(values)
         # A broken feature is alike in every unit, and must not pass for a few customers' own.
-        if not np.ptp(bins) and _share_then(spread, values) ** len(np.unique(self.unit)) < _SELDOM:
+        n_units = len(np.unique(self.unit))
+        if not np.ptp(bins) and _share_then(spread, values) ** n_units < _SELDOM:
             return 1.0
         in_sample = design_effect(bins, self.unit, np.ones(len(bins)))
         return 1 + (in_sample - 1) * n_rows / len(bins)
@@ -53,9 +58,13 @@ class FeedUnits:
 
 @dataclass(frozen=True)
 class FeatureDrift:
-    """`above` follows the bounds of the feature's spread. `sample` is as in `SampledRows`.
+    """One feature's totals in a feed, beside its baseline.
 
-    The feed's shares are as precise as those of `rows / design_effect` independent rows.
+    Attributes:
+        nulls, unseen: The rows in which it is missing, and those whose category is new.
+        above: The values above each of the bounds of its spread.
+        sample: Its values in some rows, as `SampledValues` has them.
+        design_effect: Its shares are as precise as those of `rows / design_effect` separate rows.
     """
 
     feature: Feature
@@ -69,94 +78,106 @@ class FeatureDrift:
 
     @classmethod
     def each(
-        cls, model: ModelParts, totals: DriftTotals, units: FeedUnits | None
-    ) -> Iterator["FeatureDrift"]:
-        above = np.split(totals.above, np.cumsum([*map(len, Bounds.of(model).features)], dtype=int))
-        for n, feature in enumerate(model.scorer.used):
-            counts = (totals.rows, int(totals.nulls[n]), int(totals.unseen[n]), above[n])
-            effect = (
-                units.design_effect(feature, model.record.baseline, totals.rows) if units else 1
+        cls, model: ModelParts, totals: FeatureTotals, units: FeedUnits | None = None
+    ) -> list[Self]:
+        """Part a model's totals by its used features. Without `units`, each row is a unit."""
+        baseline, features, start = model.record.baseline, [], 0
+        for index, feature in enumerate(model.scorer.used):
+            above = totals.above[start : start + len(baseline.bounds(feature.name))]
+            start += len(above)
+            nulls, unseen = int(totals.nulls[index]), int(totals.unseen[index])
+            sample = totals.sampled.values[index]
+            effect = units.design_effect(feature, baseline, totals.rows) if units else 1
+            features.append(
+                cls(feature, baseline, totals.rows, nulls, unseen, above, sample, effect)
             )
-            yield cls(feature, model.record.baseline, *counts, totals.sampled.values[n], effect)
+        return features
+
+    @property
+    def name(self) -> str:
+        return self.feature.name
 
     @property
     def spread(self) -> Spread | None:
-        """A time always moves on, so it is not compared."""
-        is_compared = self.rows and self.feature.kind != "time"
-        return (
-            self.baseline.spreads[self.feature.name]
-            if is_compared and self.baseline.spreads
-            else None
-        )
+        """Training's spread, if it can be compared with. A time always moves on, so it cannot."""
+        if not self.rows or self.feature.kind == "time" or not self.baseline.spreads:
+            return None
+        return self.baseline.spreads[self.name]
 
     @cached_property
-    def figures(self) -> dict[str, float | None]:
+    def figures(self) -> Figures:
         """The feature's entry in the summary."""
-        name, rows = self.feature.name, self.rows
-        found = {
+        rows, spread = self.rows, self.spread
+        figures = {
             "null_share": self.nulls / rows if rows else None,
-            "training_null_share": self.baseline.null_share[name],
+            "training_null_share": self.baseline.null_share[self.name],
             "unseen_share": self.unseen / rows if rows else None,
-            "training_unseen_share": self.baseline.unseen_share[name],
-            **dict.fromkeys(("psi", "psi_beyond_chance", "outside_share")),
+            "training_unseen_share": self.baseline.unseen_share[self.name],
+            "psi": None,
+            "psi_beyond_chance": None,
+            "outside_share": None,
         }
-        if spread := self.spread:
+        if spread:
             counts = spread.in_bins(self.above, rows, self.nulls)
-            found["psi"] = psi(counts, spread.shares)
-            found["psi_beyond_chance"] = beyond_chance(
-                counts / self.design_effect, spread.shares, self.baseline.rows_behind(name)
+            figures["psi"] = psi(counts, spread.shares)
+            figures["psi_beyond_chance"] = beyond_chance(
+                counts / self.design_effect, spread.shares, self.baseline.rows_behind(self.name)
             )
         if isinstance(spread, NumberSpread):
-            found["outside_share"] = spread.outside(self.above, rows, self.nulls) / rows
-        return found
+            figures["outside_share"] = spread.outside(self.above, rows, self.nulls) / rows
+        return figures
 
     def part_in(self, maximum: str) -> float:
-        """The feature's own figure behind one of `MAXIMA`."""
-        name = self.feature.name
+        """Give the feature's own figure behind one of the `MAXIMA`."""
         if maximum == "max_null_shift":
-            return abs(self.nulls / self.rows - self.baseline.null_share[name])
+            return abs(self.nulls / self.rows - self.baseline.null_share[self.name])
         if maximum == "max_unseen_share":
             # A model does not keep its rarest values, so some rows are always unseen.
-            return max(round(self.unseen / self.rows - self.baseline.unseen_share[name], 12), 0.0)
+            rise = self.unseen / self.rows - self.baseline.unseen_share[self.name]
+            return max(round(rise, 12), 0.0)
         if maximum == "max_outside_share":
             return self.figures["outside_share"] or 0.0
         return self.figures["psi_beyond_chance"] or 0.0
 
     @property
     def is_alarming(self) -> bool:
+        """Whether the feature has changed enough for a warning."""
+        few_rows = min(5 * self.design_effect, 5 + self.rows / 4)
         # Of m training rows, a new one lies outside their range about 2 times in m.
-        name, few_rows = self.feature.name, min(5 * self.design_effect, 5 + self.rows / 4)
-        expected = 2 * self.rows / self.baseline.rows_behind(name)
-        outside = self.rows * (self.figures["outside_share"] or 0)
+        expected = 2 * self.rows / self.baseline.rows_behind(self.name)
+        outside = self.rows * self.part_in("max_outside_share")
         is_far_out = outside > max(_ALARMING_OUTSIDE * self.rows, 5 * expected + few_rows)
         # PSI is blind to a time that goes missing, and to new names for a long tail of categories.
-        usually_unread = self.baseline.null_share[name] + self.baseline.unseen_share[name]
+        usually_unread = self.baseline.null_share[self.name] + self.baseline.unseen_share[self.name]
         newly_unread = self.nulls + self.unseen - usually_unread * self.rows
         is_unread = newly_unread > _ALARMING_UNREAD * self.rows + few_rows
         return is_far_out or is_unread or self.part_in("max_feature_psi") >= _ALARMING_PSI
 
     def change(self) -> str:
-        """What has happened to the feature, in a line."""
-        figures, spread, parts = self.figures, self.spread, []
+        """Say in a line what has happened to the feature."""
+        heading = shown(self.name)
+        if self.figures["psi"] is not None:
+            heading += f" (PSI {self.figures['psi']:.2f})"
+        return f"{heading}: {'; '.join(self._changes()) or 'much as at training'}."
+
+    def _changes(self) -> Iterator[str]:
+        """Give a phrase for each thing that has changed, and one for a number's median."""
+        figures, spread = self.figures, self.spread
         for key, words in (("null_share", "missing"), ("unseen_share", "new to the model")):
             then, now = figures[f"training_{key}"] or 0.0, figures[key] or 0.0
             if abs(now - then) > 0.1 * max(now, then):
-                parts.append(f"{words} in {percent(then)} of rows at training, {percent(now)} now")
+                yield _then_and_now(words, then, now)
         known = np.sort(self.sample[~np.isnan(self.sample)])
         if isinstance(spread, NumberSpread) and spread.median is not None and len(known):
-            parts.append(
-                f"median {rounded(spread.median, 3)} at training, about "
-                f"{rounded(known[len(known) // 2], 2)} now"
-            )
-        if spread and (moved := self._most_moved(spread)):
-            parts.append(moved)
-        if outside := figures["outside_share"]:
-            parts.append(f"{percent(outside)} outside training's range")
-        index = "" if figures["psi"] is None else f" (PSI {figures['psi']:.2f})"
-        return f"{shown(self.feature.name)}{index}: {'; '.join(parts) or 'much as at training'}."
+            median = known[len(known) // 2]
+            yield f"median {rounded(spread.median, 3)} at training, about {rounded(median, 2)} now"
+        if spread:
+            yield from self._most_moved(spread)
+        if figures["outside_share"]:
+            yield f"{rough_percent(figures['outside_share'])} outside training's range"
 
-    def _most_moved(self, spread: Spread) -> str | None:
-        """The commoner category, or the decile's edge, whose share has changed most."""
+    def _most_moved(self, spread: Spread) -> Iterator[str]:
+        """Name the common category, or the decile's edge, whose share has moved most, if any."""
         now = spread.in_bins(self.above, self.rows, self.nulls)[:-2] / self.rows
         then = np.array(spread.shares[:-2])
         if isinstance(spread, CategorySpread):
@@ -164,15 +185,18 @@ class FeatureDrift:
         else:
             names = [f"up to {rounded(edge, 6)}" for edge in spread.edges]
             now, then = np.cumsum(now), np.cumsum(then)
-        if np.abs(now - then).max(initial=0) < 0.02:
-            return None
-        place = int(np.abs(now - then).argmax())
-        before, after = percent(then[place]), percent(now[place])
-        return f"{names[place]} in {before} of rows at training, {after} now"
+        moved = np.abs(now - then)
+        if moved.max(initial=0) >= 0.02:
+            index = moved.argmax()
+            yield _then_and_now(names[index], then[index], now[index])
+
+
+def _then_and_now(words: str, then: float, now: float) -> str:
+    return f"{words} in {rough_percent(then)} of rows at training, {rough_percent(now)} now"
 
 
 def _share_then(spread: Spread, values: np.ndarray) -> float:
-    """Training's share of the one bin that holds these values; 0 if they are outside its range."""
+    """Give training's share of the one bin that holds these values, or 0 outside its range."""
     if isinstance(spread, NumberSpread) and ((values < spread.low) | (values > spread.high)).all():
         return 0.0
     return spread.shares[int(spread.bin_of(values[:1])[0])]
@@ -187,32 +211,33 @@ def rounded(value: float, digits: int) -> str:
     return f"{float(f'{value:.{digits}g}'):,.12g}"
 
 
-def percent(share: float) -> str:
+def rough_percent(share: float) -> str:
+    """Write a share with two significant digits, or with three where that would read as 100%."""
     return f"{rounded(100 * share, 3 if share > 0.99 else 2)}%"
 
 
 def psi(counts: np.ndarray, shares: tuple[float, ...]) -> float:
-    return _index(np.maximum(counts / counts.sum(), _LEAST_SHARE), np.maximum(shares, _LEAST_SHARE))
+    """Give the population stability index of a feed's counts by bin, against training's shares."""
+    return _psi_of_shares(
+        np.maximum(counts / counts.sum(), _LEAST_SHARE), np.maximum(shares, _LEAST_SHARE)
+    )
 
 
 def beyond_chance(counts: np.ndarray, shares: tuple[float, ...], training_rows: float) -> float:
-    """PSI, less the most that chance plausibly gives. An empty bin counts as half a row."""
+    """Give PSI, less the most that chance plausibly gives. An empty bin counts as half a row."""
     rows = counts.sum()
     now, then = counts / rows, np.array(shares)
     # Where a bin is too rare to show in one of the two samples, they do not differ.
     now = np.maximum(now, np.clip(then, _LEAST_SHARE, max(0.5 / rows, _LEAST_SHARE)))
     then = np.maximum(then, np.clip(now, _LEAST_SHARE, max(0.5 / training_rows, _LEAST_SHARE)))
     # What PSI is on average where nothing has changed.
-    usual = float(_freedom(shares) * (1 / rows + 1 / training_rows))
+    freedom = max(int(np.count_nonzero(shares)) - 1, 1)
+    usual = float(freedom * (1 / rows + 1 / training_rows))
     # The upper tail of chi-squared, by Wilson and Hilferty's cube.
-    spread = 2 / (9 * _freedom(shares))
+    spread = 2 / (9 * freedom)
     most = usual * (1 - spread + _SELDOM_DEVIATIONS * spread**0.5) ** 3
-    return max(_index(now, then) - most, 0.0)
+    return max(_psi_of_shares(now, then) - most, 0.0)
 
 
-def _freedom(shares: tuple[float, ...]) -> int:
-    return max(int(np.count_nonzero(shares)) - 1, 1)
-
-
-def _index(now: np.ndarray, then: np.ndarray) -> float:
+def _psi_of_shares(now: np.ndarray, then: np.ndarray) -> float:
     return float((now - then) @ np.log(now / then))

@@ -5,26 +5,30 @@ only where one simple slip explains the change: values that have gone missing, a
 categories, or columns that have swapped places.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from calibration.calendars import are_periods, is_period
 from calibration.checks import FailedCheck
 from calibration.errors import listed, shown
-from calibration.measures.drift.features import FeatureDrift, percent, rounded
-from calibration.measures.drift.gaps import FEWEST_ROWS, NEARER, WIDE_GAP, Comparison
+from calibration.measures.drift.features import FeatureDrift, rough_percent, rounded
+from calibration.measures.drift.gaps import FEWEST_ROWS, NEARER, WIDE_GAP, Gaps
 from calibration.measures.drift.swaps import find_swaps
-from calibration.measures.drift.totals import WORD_FOR_MISSING
-from calibration.parts.spread import CategorySpread, NumberSpread
+from calibration.measures.drift.totals import WORD_FOR_MISSING, Bounds, FeatureTotals
+from calibration.measures.sample import Sample
+from calibration.measures.units import unit_codes
+from calibration.parts import ModelParts
+from calibration.parts.spread import CategorySpread, NumberSpread, evenly_by_weight
+from calibration.scoring.rows import Batch
+from calibration.slips import UNIT_FACTORS, unit_changes
 
-# Where several fit alike, the first is named.
-_FACTORS = (100, 1000, 10, 12, 24, 30, 60, 365, 3600, 10_000, 86_400, 10**6, 10**9)
 _LARGE_FACTOR, _CLOSE_GAP = 60, 0.08
 _NO_OVERLAP, _SOME_OVERLAP = 0.95, 0.75  # gaps
 _FAR = 10  # times training's range
 _LARGEST_COUNT, _MOST_COUNTS = 31, 12
 _RENAMED_SHARE = 0.1
+_CHECKED_ROWS = 10_000  # of a training sample
 _CURE = "Mend the feed, and run again. If the change is here to stay, train a new model."
 
 
@@ -36,16 +40,28 @@ def check_feed(features: Sequence[FeatureDrift], n_units: float) -> list[FailedC
     for drift in features:
         evidence = (
             _gone_missing(drift, n_units)
-            or _swapped(swaps.get(drift.feature.name))
+            or _swapped(swaps.get(drift.name))
             or _new_unit(drift, n_units)
             or _renamed(drift, n_units)
         )
         if evidence:
-            failures.append(FailedCheck("feed", drift.feature.name, evidence, _CURE))
+            failures.append(FailedCheck("feed", drift.name, evidence, _CURE))
     return failures
 
 
+def check_sample(sample: Sample, model: ModelParts) -> list[FailedCheck]:
+    """Run the check on the table that a training sample stands for, as a night would."""
+    weights, of_left_out = sample.feed_weights()
+    weights = np.append(weights, np.full(len(sample.left_out), of_left_out))
+    table = sample.with_left_out().take(evenly_by_weight(weights, _CHECKED_ROWS))
+    used = model.scorer.used
+    totals = FeatureTotals.of(Batch.of_table(table, used), used, Bounds.of(model), seed=0)
+    n_units = len(np.unique(unit_codes(sample.units))) + len(sample.left_out)
+    return check_feed(FeatureDrift.each(model, totals), n_units)
+
+
 def _swapped(other: str | None) -> str | None:
+    """Give the evidence that a column holds the values of the `other` feature, if there is one."""
     if other is None:
         return None
     return (
@@ -55,7 +71,8 @@ def _swapped(other: str | None) -> str | None:
 
 
 def _gone_missing(drift: FeatureDrift, n_units: float) -> str | None:
-    then, now = drift.baseline.null_share[drift.feature.name], drift.nulls / drift.rows
+    """Give the evidence that a feature has lost its values, or None."""
+    then, now = drift.baseline.null_share[drift.name], drift.nulls / drift.rows
     if drift.feature.kind == "category":
         now = min(now + float(np.mean(drift.sample == WORD_FOR_MISSING)), 1.0)
     is_lost = now - then >= 0.5 or (now == 1 and then <= 0.8)
@@ -64,26 +81,30 @@ def _gone_missing(drift: FeatureDrift, n_units: float) -> str | None:
     if not is_lost or is_chance:
         return None
     return (
-        f"It is missing in {percent(now)} of the rows, and was in {percent(then)} at training. "
-        "A join may have failed, or a source may be late."
+        f"It is missing in {rough_percent(now)} of the rows, and was in {rough_percent(then)} at "
+        "training. A join may have failed, or a source may be late."
     )
 
 
 def _new_unit(drift: FeatureDrift, n_units: float) -> str | None:
+    """Give the evidence that a number has a new unit, or a code for missing; or None."""
     spread = drift.spread
     if not isinstance(spread, NumberSpread):
         return None
     # No factor makes or unmakes a zero, so where most rows had that, only the others can tell.
-    for tail in (False, True) if spread.median else (True,):
-        compared = Comparison.of(drift, n_units, tail=tail)
-        if not compared or compared.beyond_chance < WIDE_GAP:
+    for tail in (False, True):
+        if not tail and not spread.median:
             continue
-        values = compared.values
+        gaps = Gaps.of(drift, n_units, tail=tail)
+        if not gaps or gaps.beyond_chance < WIDE_GAP:
+            continue
+        values = gaps.values
         if _are_counts(values, spread) or _runs_on(values, spread, drift):
             continue
         now, then = _range(values[0], values[-1]), _range(spread.low, spread.high)
         ranges = f"Now they are {now}, and at training they were {then}."
-        if factor := _mending_factor(compared):
+        factor = _mending_factor(gaps)
+        if factor:
             size = f"{factor:,.0f} times" if factor > 1 else f"1/{1 / factor:,.0f} of"
             return f"Its values are about {size} the usual, as if its unit had changed. {ranges}"
         if _share_far_out(values, spread) > 0.5:
@@ -94,32 +115,28 @@ def _new_unit(drift: FeatureDrift, n_units: float) -> str | None:
     return None
 
 
-def _mending_factor(compared: Comparison) -> float | None:
+def _mending_factor(gaps: Gaps) -> float | None:
     """Give the factor by which the values have grown, if undoing it brings them near training's."""
-    values, edges = compared.values, compared.edges
-    factor = min(_factors(), key=lambda factor: compared.gap(values / factor))
-    gap, left, size = compared.gap(values), compared.gap(values / factor), max(factor, 1 / factor)
+    values, edges = gaps.values, gaps.edges
+    factor = min(unit_changes(), key=lambda factor: gaps.to(values / factor))
+    gap, gap_left = gaps.of_feed, gaps.to(values / factor)
+    size = max(factor, 1 / factor)
     # Real drift may come on top of a slip, but it does not take every row a hundredfold away.
     is_far = size >= _LARGE_FACTOR and gap > _NO_OVERLAP and values[0] < values[-1]
-    if is_far and left < _SOME_OVERLAP:
+    if is_far and gap_left < _SOME_OVERLAP:
         return factor
-    if left > gap / NEARER:
+    if gap_left > gap / NEARER:
         return None
     # The richest tenth of the customers also look somewhat like all of them, times 10.
     is_inside = np.mean((values > edges[0]) & (values <= edges[-1])) > 0.99
     may_be_a_segment = is_inside and size < _LARGE_FACTOR
-    if may_be_a_segment and left > max(_CLOSE_GAP, compared.chance / 2):
+    if may_be_a_segment and gap_left > max(_CLOSE_GAP, gaps.chance / 2):
         return None
     return factor
 
 
-def _factors() -> Iterator[float]:
-    for factor in _FACTORS:
-        yield from (factor, 1 / factor)
-
-
 def _are_counts(values: np.ndarray, spread: NumberSpread) -> bool:
-    """Whether a column of whole numbers now has a few small ones: 10 may then follow 1."""
+    """Say whether a column of whole numbers now has a few small ones: 10 may then follow 1."""
     distinct = np.unique(values)
     every = np.append(distinct, [spread.low, spread.high])
     is_small = spread.low / _FAR <= distinct[-1] and np.abs(distinct).max() <= _LARGEST_COUNT
@@ -127,14 +144,14 @@ def _are_counts(values: np.ndarray, spread: NumberSpread) -> bool:
 
 
 def _runs_on(values: np.ndarray, spread: NumberSpread, drift: FeatureDrift) -> bool:
-    """Whether a column counts days, or numbers the rows as an id among the features does."""
+    """Say whether a column counts days, or numbers the rows as an id among the features does."""
     if not _are_whole(np.append(values, [spread.low, spread.high])):
         return False
     distinct = np.unique(values).astype(np.int64)
-    if np.gcd.reduce(np.diff(distinct)) >= min(_FACTORS):  # as a new unit leaves them
+    if np.gcd.reduce(np.diff(distinct)) >= min(UNIT_FACTORS):  # as a new unit leaves them
         return False
-    is_dense = spread.high - spread.low < 10 * drift.baseline.rows
-    return is_period(drift.feature.name) or (is_dense and len(distinct) > 0.95 * len(values))
+    is_dense = spread.high - spread.low < 10 * (drift.baseline.rows or 0)
+    return is_period(drift.name) or (is_dense and len(distinct) > 0.95 * len(values))
 
 
 def _are_whole(values: np.ndarray) -> bool:
@@ -159,6 +176,7 @@ def _range(low: float, high: float) -> str:
 
 
 def _renamed(drift: FeatureDrift, n_units: float) -> str | None:
+    """Give the evidence that new categories have replaced known ones, one for one; or None."""
     spread, feature = drift.spread, drift.feature
     newly_unknown = drift.part_in("max_unseen_share")
     if not isinstance(spread, CategorySpread) or newly_unknown <= _RENAMED_SHARE:
@@ -180,7 +198,7 @@ def _renamed(drift: FeatureDrift, n_units: float) -> str | None:
     common = zip(spread.codes, is_gone[:-1], strict=False)
     gone = [feature.categories[code] for code, has_gone in common if has_gone]
     return (
-        f"{percent(drift.unseen / drift.rows)} of the rows hold values that the model does not "
-        f"know, and {listed(gone, 5) or 'those that it knows'} no longer "
+        f"{rough_percent(drift.unseen / drift.rows)} of the rows hold values that the model does "
+        f"not know, and {listed(gone, 5) or 'those that it knows'} no longer "
         f"{'occurs' if len(gone) == 1 else 'occur'}, as if they had been renamed."
     )

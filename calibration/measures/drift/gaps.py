@@ -16,8 +16,11 @@ _CHANCE = 1.95  # Kolmogorov's statistic, which chance passes once in 1,000 time
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """A sorted sample of a number's `values`, and training's cumulative `shares` at some edges."""
+class Gaps:
+    """Measures how far values lie from one number's training rows.
+
+    `values` is a sorted sample of the feed, and `shares` are training's, cumulative at the `edges`.
+    """
 
     values: np.ndarray
     edges: np.ndarray  # the first and the last are the ends of training's range
@@ -26,7 +29,7 @@ class Comparison:
 
     @classmethod
     def of(cls, drift: FeatureDrift, n_units: float, *, tail: bool = False) -> Self | None:
-        """Give None where there is too little to compare.
+        """Set a feature's sample beside its baseline. Give None if there is too little to compare.
 
         With `tail`, a value that most training rows had, such as 0, is left out on both sides.
         """
@@ -42,17 +45,22 @@ class Comparison:
         if len(values) < FEWEST_ROWS or not in_bins.any():
             return None
         rows_now = min(len(values), max(n_units, len(np.unique(values))))
-        rows_then = drift.baseline.rows_behind(drift.feature.name) * in_bins.sum()
+        rows_then = drift.baseline.rows_behind(drift.name) * in_bins.sum()
         shares = np.append(0, np.cumsum(in_bins)) / in_bins.sum()
         chance = _CHANCE * (1 / rows_now + 1 / rows_then) ** 0.5
         return cls(np.sort(values), spread.bounds, shares, chance)
 
-    def gap(self, values: np.ndarray) -> float:
+    def to(self, values: np.ndarray) -> float:
         """Give the gap between any sorted values and training's."""
         now = np.searchsorted(values, self.edges, side="right") / len(values)
         return float(np.abs(now - self.shares).max())
 
     @property
+    def of_feed(self) -> float:
+        """The gap between the feed's values and training's."""
+        return self.to(self.values)
+
+    @property
     def beyond_chance(self) -> float:
         """The feed's own gap, less what chance can give."""
-        return self.gap(self.values) - self.chance
+        return self.of_feed - self.chance

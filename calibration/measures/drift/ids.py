@@ -43,6 +43,7 @@ class IdTotals:
 
     @classmethod
     def of(cls, columns: Sequence[pa.Array]) -> Self:
+        """Count a batch's ids, which are made of these columns."""
         if not columns:
             return cls.empty(0)
         n_rows = len(columns[0])
@@ -149,6 +150,7 @@ def _as_bits(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _has_lost_digits(column: pa.Array) -> bool:
+    """Say whether a column holds long ids that were rounded to floats, or the text of such."""
     if pa.types.is_integer(column.type):
         return False
     if pa.types.is_floating(column.type):

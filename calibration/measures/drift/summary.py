@@ -1,143 +1,145 @@
-"""One model's part of `score`'s summary: its figures, its gates and its warnings."""
+"""A night's summary: each model's figures, gates and warnings, and what concerns the whole run.
 
-from collections.abc import Iterator, Mapping, Sequence
+`NightSummary.as_json` is what users get and outputs store. docs/reference.md lists its keys.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from calibration.checks import FailedCheck
+from calibration.checks import Checks
 from calibration.display import Page, figure, figures
 from calibration.errors import counted
-from calibration.measures.drift.features import MAXIMA, FeatureDrift, FeedUnits, psi
-from calibration.measures.drift.feed import check_feed
-from calibration.measures.drift.totals import DriftTotals
-from calibration.measures.gates import Gate
-from calibration.names import folded
-from calibration.parts import ModelParts
+from calibration.measures.drift.model_drift import METRICS, ModelDrift
+from calibration.scoring import ALONE
 
-METRICS = ("rows", "mean_probability", "expected_auc", "psi", *MAXIMA, "repeated_id_share")
-CLASS_METRICS = ("mean_probability", "psi")
+StoredSummary = Mapping[str, Any]  # the JSON that this or an earlier release wrote
 EXPECTED_AUC_LIMIT = (
     "expected_auc is not measured: it assumes that the probabilities are still right. It sees a "
     "change in who is scored, and cannot see a change in how they behave."
 )
 _REMARKS = {"expected_auc": " (not measured)", "max_feature_psi": " (beyond chance)"}
-_BEYOND_CHANCE = ("max_feature_psi", "psi_beyond_chance")
-_MOST_DESCRIBED = 10
+_SHOWN_OF_FEATURES = ["psi", "outside_share", "null_share", "training_null_share", "unseen_share"]
 
 
-class ModelDrift:
-    """With no rows, every figure but `rows` is undefined."""
+@dataclass(frozen=True)
+class Staged:
+    """What a summary tells of scores that were written.
 
-    def __init__(
-        self, model: ModelParts, totals: DriftTotals, units: FeedUnits | None = None
-    ) -> None:
-        baseline = model.record.baseline
-        self._features = list(FeatureDrift.each(model, totals, units))
-        self._rows = totals.rows
-        figures: dict[str, Any] = dict.fromkeys(METRICS) | {"rows": totals.rows}
-        if scored := int(totals.in_bins.sum()):
-            figures["mean_probability"] = float(totals.by_odds[1].sum() / scored)
-            figures["expected_auc"] = _expected_auc(*totals.by_odds)
-            figures["psi"] = psi(totals.in_bins, baseline.probability_shares)
-        for maximum in MAXIMA if totals.rows else ():
-            figures[maximum] = max((one.part_in(maximum) for one in self._features), default=0.0)
-        if not baseline.spreads:
-            figures["max_feature_psi"] = figures["max_outside_share"] = None
-        figures["repeated_id_share"] = totals.ids.repeated_share
-        self.failed_checks: list[FailedCheck] = check_feed(
-            self._features, totals.ids.count_units(totals.rows)
-        )
-        broken = {failure.column for failure in self.failed_checks}
-        self._drifted = [
-            one
-            for one in self._worst_first("max_feature_psi")
-            if one.is_alarming or one.feature.name in broken
-        ]
-        self.figures: dict[str, Any] = figures | {
-            "drifted": [one.feature.name for one in self._drifted],
-            "features": {one.feature.name: one.figures for one in self._features},
+    Attributes:
+        replaced_ids: The models behind the scores that these would replace, by their names.
+        guarded_cells: The cells of CSV that got an apostrophe against a spreadsheet's formulas.
+    """
+
+    replaced_ids: Mapping[str, str]
+    guarded_cells: int
+
+
+@dataclass(frozen=True)
+class NightSummary:
+    """The result of `score`, `publish` and `drift`.
+
+    Attributes:
+        models: Each model's part, by its name. That is `ALONE` unless the models have names.
+        checks: The run's checks, of which the summary lists those that failed.
+        route: How the rows reached Python: direct or udf, and None for pandas.
+        rows_lacking: For each column, the rows whose file lacks it.
+        staged: None where nothing is written.
+    """
+
+    models: Mapping[str, ModelDrift]
+    checks: Checks
+    warnings: Sequence[str]
+    route: str | None
+    run_date: str | None = None
+    rows_lacking: Mapping[str, int] = field(default_factory=dict)
+    staged: Staged | None = None
+
+    @property
+    def _any_model(self) -> ModelDrift:
+        """One of the models, for the figures that they all share."""
+        return next(iter(self.models.values()))
+
+    @property
+    def rows(self) -> int:
+        return self._any_model.rows
+
+    def failures(self) -> list[str]:
+        """Give the lines that say why the night must not be published. A good night has none."""
+        lines = self.checks.stopping
+        for name, drift in self.models.items():
+            for outcome in drift.gates:
+                lines += outcome.failure(name)
+        return lines
+
+    def as_json(self) -> dict[str, object]:
+        """Give the summary as JSON holds it. A model that runs alone has its keys at the top."""
+        entries = {name: self._model_entry(name) for name in self.models}
+        summary = entries.get(ALONE) or {
+            "model_id": None,
+            "rows": self.rows,
+            "repeated_id_share": self._any_model.figures["repeated_id_share"],
+            "gates": [
+                {"model": name, **outcome.as_json()}
+                for name, drift in self.models.items()
+                for outcome in drift.gates
+            ],
+            "models": entries,
         }
-        if model.record.classes:
-            self.figures["classes"] = dict(_of_classes(model, totals))
-
-    def outcome(self, gate: Gate) -> dict[str, Any]:
-        """A gate on a maximum that fails names the features, and says how they have changed."""
-        if gate.feature is not None:
-            return self._outcome_of_feature(gate, gate.feature)
-        if gate.scope:
-            return gate.check_each([*self.figures["classes"].items()])
-        outcome = gate.check(self.figures)
-        if outcome["passed"] or gate.metric not in MAXIMA or gate.sign == ">" or not self._rows:
-            return outcome
-        failing = [
-            one for one in self._worst_first(gate.metric) if one.part_in(gate.metric) >= gate.bound
-        ]
-        return outcome | {
-            "features": [one.feature.name for one in failing],
-            "changes": [one.change() for one in failing[:_MOST_DESCRIBED]],
+        summary |= {
+            "route": self.route,
+            "checks": self.checks.entries(),
+            "warnings": self.warnings,
+            "run_date": self.run_date,
+            "rows_lacking": self.rows_lacking,
         }
+        if self.staged:
+            summary.setdefault("replaced_model_id", None)
+            summary["guarded_cells"] = self.staged.guarded_cells
+        return summary
 
-    def _outcome_of_feature(self, gate: Gate, name: str) -> dict[str, Any]:
-        for drift in self._features:
-            if folded(drift.feature.name) == folded(name):
-                outcome = gate.check(drift.figures)
-                is_explained = outcome["passed"] or not self._rows
-                return outcome if is_explained else outcome | {"changes": [drift.change()]}
-        # A feature that the model does not use is not read, and can harm no score.
-        return gate.check({gate.metric: None}) | {"passed": True}
+    def _model_entry(self, name: str) -> dict[str, object]:
+        drift = self.models[name]
+        model_id, registered = drift.model.model_id, drift.model.registered
+        entry: dict[str, object] = {"model_id": model_id}
+        if registered:
+            entry |= {"model_uri": registered.uri, "model_version": registered.version}
+        entry |= drift.figures
+        entry["drifted"] = [feature.name for feature in drift.drifted]
+        entry["features"] = {feature.name: feature.figures for feature in drift.features}
+        if drift.classes:
+            entry["classes"] = drift.classes
+        entry["gates"] = [outcome.as_json() for outcome in drift.gates]
+        if self.staged:
+            replaced_id = self.staged.replaced_ids.get(name)
+            entry["replaced_model_id"] = None if replaced_id == model_id else replaced_id
+        return entry
 
-    def raises_alarm(self, rules: Sequence[Gate]) -> bool:
-        """Whether a warning or a failed gate rests on what chance can give."""
-        on_psi = (rule for rule in rules if rule.metric in _BEYOND_CHANCE)
-        return bool(self._drifted) or not all(self.outcome(rule)["passed"] for rule in on_psi)
-
-    def warnings(self) -> list[str]:
-        described, more = self._drifted[:_MOST_DESCRIBED], self._drifted[_MOST_DESCRIBED:]
-        lines = [f"The feed has changed in {one.change()}" for one in described]
-        return [*lines, f"It has changed in {len(more):,} more features."] if more else lines
-
-    def _worst_first(self, maximum: str) -> Sequence[FeatureDrift]:
-        return sorted(self._features, key=lambda one: -one.part_in(maximum))
-
-
-def _of_classes(model: ModelParts, totals: DriftTotals) -> Iterator[tuple[str, dict[str, Any]]]:
-    classes, scored = model.record.classes, totals.in_bins.sum()
-    ends = np.cumsum([len(one.probability_shares) for one in classes])
-    for one, total, counts in zip(
-        classes, totals.class_sums, np.split(totals.in_class_bins, ends), strict=False
-    ):
-        found = (
-            (float(total / scored), psi(counts, one.probability_shares)) if scored else (None, None)
-        )
-        yield one.value, dict(zip(CLASS_METRICS, found, strict=True))
-
-
-def _expected_auc(rows: np.ndarray, positives: np.ndarray) -> float | None:
-    """Each row counts as p of a positive and 1 - p of a negative, as in NannyML's CBPE."""
-    negatives = rows - positives
-    if not (pairs := positives.sum() * negatives.sum()):
-        return None
-    return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs)
+    def as_page(self) -> Page:
+        """Give the summary as a terminal shows it."""
+        title = f"Scored {counted(self.rows)} with"
+        notes = [EXPECTED_AUC_LIMIT, f"Route: {self.route}.", *self.warnings]
+        if ALONE not in self.models:
+            table = figures({name: drift.figures for name, drift in self.models.items()})
+            return Page(f"{title} {counted(len(self.models), 'model')}", [table[1:], *notes])
+        drift = self.models[ALONE]
+        lines = [
+            f"{name:<17} {figure(drift.figures[name])}{_REMARKS.get(name, '')}"
+            for name in METRICS[1:]
+        ]
+        parts: list[str | pd.DataFrame] = ["\n".join(lines)]
+        if drift.classes:
+            parts.append(figures(drift.classes).T)
+        parts += notes
+        most_changed = sorted(drift.features, key=lambda feature: -(feature.figures["psi"] or 0))
+        if most_changed:
+            table = figures({feature.name: feature.figures for feature in most_changed[:10]})
+            parts.append(table.T[_SHOWN_OF_FEATURES])
+        return Page(f"{title} model {drift.model.model_id}", parts)
 
 
-def summary_page(summary: Mapping[str, Any]) -> Page:
-    rows, notes = (
-        counted(summary["rows"]),
-        [EXPECTED_AUC_LIMIT, f"Route: {summary['route']}.", *summary["warnings"]],
-    )
-    if models := summary.get("models"):
-        table = figures({name: {key: models[name][key] for key in METRICS[1:]} for name in models})
-        return Page(f"Scored {rows} with {counted(len(models), 'model')}", [table, *notes])
-    lines = "\n".join(
-        f"{name:<17} {figure(summary[name])}{_REMARKS.get(name, '')}" for name in METRICS[1:]
-    )
-    features = summary["features"]
-    most_changed = sorted(features, key=lambda name: -(features[name]["psi"] or 0))[:10]
-    keys = ("psi", "outside_share", "null_share", "training_null_share", "unseen_share")
-    table = figures({name: {key: features[name][key] for key in keys} for name in most_changed})
-    classes = [figures(summary["classes"]).T] if "classes" in summary else []
-    return Page(
-        f"Scored {rows} with model {summary['model_id']}",
-        [lines, *classes, *notes, *([table.T] if features else [])],
-    )
+def by_model(summary: StoredSummary) -> Mapping[str, StoredSummary]:
+    """Give each model's part of a stored summary, by the model's name."""
+    return dict(summary.get("models", {ALONE: summary}))

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from calibration.measures.drift.features import FeatureDrift
-from calibration.measures.drift.gaps import NEARER, WIDE_GAP, Comparison
+from calibration.measures.drift.gaps import NEARER, WIDE_GAP, Gaps
 from calibration.parts.spread import rank_correlations
 
 _LEAST_GAP, _LEAST_GAIN = 0.05, 0.03
@@ -20,16 +20,18 @@ _FURTHER = 1.2  # times, from which the correlations speak against it
 
 def find_swaps(features: Sequence[FeatureDrift], n_units: float) -> dict[str, str]:
     """Give, for each column that is out of place, the feature whose values it holds."""
-    off = {}
+    moved = {}
     for drift in features:
-        compared = Comparison.of(drift, n_units)
-        if compared and compared.beyond_chance > _LEAST_GAP:
-            off[drift.feature.name] = compared
+        gaps = Gaps.of(drift, n_units)
+        if gaps and gaps.beyond_chance > _LEAST_GAP:
+            moved[drift.name] = gaps
     swaps: dict[str, str] = {}
-    for ring in _rings(off) if len(off) > 1 else ():
-        before = np.array([off[name].gap(off[name].values) for name in ring])
-        after = np.array([off[ring[name]].gap(off[name].values) for name in ring])
-        is_wide = all(off[name].beyond_chance > WIDE_GAP for name in ring)
+    if len(moved) < 2:
+        return swaps
+    for ring in _rings(moved):
+        before = np.array([moved[name].of_feed for name in ring])
+        after = np.array([moved[other].to(moved[name].values) for name, other in ring.items()])
+        is_wide = all(moved[name].beyond_chance > WIDE_GAP for name in ring)
         is_plain = (is_wide or _move_together(features, ring)) and (NEARER * after <= before).all()
         gain = _gain_in_correlations(features, ring, n_units)
         both_speak = gain > _BOTH_NEARER and _BOTH_NEARER * after.sum() <= before.sum()
@@ -38,18 +40,19 @@ def find_swaps(features: Sequence[FeatureDrift], n_units: float) -> dict[str, st
     return swaps
 
 
-def _rings(off: Mapping[str, Comparison]) -> list[dict[str, str]]:
+def _rings(moved: Mapping[str, Gaps]) -> list[dict[str, str]]:
     """Match the columns to the baselines that fit them best, and give the rings that this makes."""
     from scipy.optimize import linear_sum_assignment  # which a quiet night need not wait for
 
-    gaps = np.array([[other.gap(one.values) for other in off.values()] for one in off.values()])
+    samples = [column.values for column in moved.values()]
+    gaps = np.array([[baseline.to(values) for baseline in moved.values()] for values in samples])
     # Flags can trade their shares by real drift, as those of two months do.
-    is_flag = np.array([np.isin(one.values, (0, 1)).all() for one in off.values()])
+    is_flag = np.array([np.isin(values, (0, 1)).all() for values in samples])
     is_allowed = (gaps < np.diag(gaps)[:, None] - _LEAST_GAIN) & ~np.outer(is_flag, is_flag)
     np.fill_diagonal(is_allowed, True)
-    _, places = linear_sum_assignment(np.where(is_allowed, gaps, np.inf))
-    names = list(off)
-    fits = {name: names[place] for name, place in zip(names, places, strict=True)}
+    _, matches = linear_sum_assignment(np.where(is_allowed, gaps, np.inf))
+    names = list(moved)
+    fits = {name: names[index] for name, index in zip(names, matches, strict=True)}
     rings = []
     for name in names:
         ring = {}
@@ -62,7 +65,7 @@ def _rings(off: Mapping[str, Comparison]) -> list[dict[str, str]]:
 
 
 def _move_together(features: Sequence[FeatureDrift], ring: Mapping[str, str]) -> bool:
-    """Whether the ring's numbers were so alike that real drift would not move them apart."""
+    """Say whether the ring's numbers were so alike that real drift would not move them apart."""
     known = features[0].baseline.correlations
     if not set(ring) <= set(known):
         return False
@@ -77,7 +80,7 @@ def _gain_in_correlations(
     It is 1 where they cannot tell.
     """
     known = features[0].baseline.correlations
-    samples = {drift.feature.name: drift.sample for drift in features}
+    samples = {drift.name: drift.sample for drift in features}
     if not set(ring) <= set(known) <= set(samples):
         return 1.0
     names = list(known)

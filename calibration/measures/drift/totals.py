@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -24,7 +25,7 @@ _LEAST_ODDS, _STEPS, _DROPPED_BITS = 2.0**-32, 1024, 48
 
 
 @dataclass(frozen=True)
-class SampledRows:
+class SampledValues:
     """A random sample that adds up: each row draws a number, and the smallest draws are kept.
 
     A category that is new to the model has a negative number, the same wherever its text is.
@@ -43,10 +44,10 @@ class SampledRows:
         values = np.array([_sampled_values(batch, feature, rows) for feature in features], float)
         return cls(draws, values.reshape(len(features), size))
 
-    def __add__(self, other: "SampledRows") -> "SampledRows":
+    def __add__(self, other: "SampledValues") -> "SampledValues":
         draws = np.concatenate([self.draws, other.draws])
         kept = np.argsort(draws, kind="stable")[: _sample_size(len(self.values))]
-        return SampledRows(draws[kept], np.hstack([self.values, other.values]).take(kept, axis=1))
+        return SampledValues(draws[kept], np.hstack([self.values, other.values]).take(kept, axis=1))
 
 
 def _sample_size(n_features: int) -> int:
@@ -71,6 +72,15 @@ def _sampled_values(batch: Batch, feature: Feature, rows: np.ndarray) -> np.ndar
 
 
 @dataclass(frozen=True)
+class _AddsByField:
+    """Totals that add up field by field."""
+
+    def __add__(self, other: Self) -> Self:
+        names = [field.name for field in fields(self)]
+        return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
+
+
+@dataclass(frozen=True)
 class Bounds:
     """What a worker counts values above: for the probability, each used feature and each class."""
 
@@ -89,72 +99,81 @@ class Bounds:
 
 
 @dataclass(frozen=True)
-class DriftTotals:
-    """One model's totals over scored rows. `nulls` and `unseen` follow the used features."""
+class FeatureTotals(_AddsByField):
+    """The totals of one model's used features, in their order. They need no scoring."""
 
     rows: int
-    in_bins: np.ndarray  # of the probability. A row that has none is in no bin.
-    by_odds: np.ndarray  # 2 x steps: the rows, and the sum of their probabilities
     nulls: np.ndarray
     unseen: np.ndarray
     above: np.ndarray  # the values above each of the features' bounds, end to end
-    sampled: SampledRows
-    in_class_bins: np.ndarray  # of each of several classes' probabilities, end to end
-    class_sums: np.ndarray
-    ids: IdTotals
+    sampled: SampledValues
 
     @classmethod
-    def empty(cls, bounds: Bounds, n_id_columns: int) -> Self:
+    def empty(cls, bounds: Bounds) -> Self:
         n_features = len(bounds.features)
+        zeros = np.zeros(n_features, np.int64)
+        above = np.zeros(sum(map(len, bounds.features)), np.int64)
+        return cls(0, zeros, zeros, above, SampledValues(np.empty(0), np.empty((n_features, 0))))
+
+    @classmethod
+    def of(cls, batch: Batch, features: Sequence[Feature], bounds: Bounds, seed: int) -> Self:
+        from calibration.measures.drift.counting import counts  # the driver needs no numba
+
+        nulls, unseen, above = [], [], []
+        for feature, edges in zip(features, bounds.features, strict=True):
+            numbers, n_unseen = batch.encode(feature)
+            n_known, *n_above = counts(feature.without_unseen(numbers), edges).tolist()
+            nulls.append(batch.n_rows - n_known - n_unseen)
+            unseen.append(n_unseen)
+            above += n_above
         return cls(
-            rows=0,
+            rows=batch.n_rows,
+            nulls=np.array(nulls, np.int64),
+            unseen=np.array(unseen, np.int64),
+            above=np.array(above, np.int64),
+            sampled=SampledValues.of(batch, features, seed),
+        )
+
+
+@dataclass(frozen=True)
+class DriftTotals(_AddsByField):
+    """One model's totals over scored rows."""
+
+    features: FeatureTotals
+    in_bins: np.ndarray  # of the probability. A row that has none is in no bin.
+    by_odds: np.ndarray  # 2 x steps: the rows, and the sum of their probabilities
+    in_class_bins: np.ndarray  # of each of several classes' probabilities, end to end
+    class_sums: np.ndarray
+
+    @classmethod
+    def empty(cls, bounds: Bounds) -> Self:
+        return cls(
+            FeatureTotals.empty(bounds),
             in_bins=np.zeros(len(bounds.probability) + 1, np.int64),
             by_odds=np.zeros((2, _STEPS + 1)),
-            nulls=np.zeros(n_features, np.int64),
-            unseen=np.zeros(n_features, np.int64),
-            above=np.zeros(sum(map(len, bounds.features)), np.int64),
-            sampled=SampledRows(np.empty(0), np.empty((n_features, 0))),
             in_class_bins=np.zeros(sum(len(edges) + 1 for edges in bounds.classes)),
             class_sums=np.zeros(len(bounds.classes)),
-            ids=IdTotals.empty(n_id_columns),
         )
 
     @classmethod
-    def of(cls, batch: ScoredBatch, ids: IdTotals, bounds: Bounds) -> Self:
+    def of(cls, batch: ScoredBatch, bounds: Bounds) -> Self:
         from calibration.measures.drift.counting import counts  # the driver needs no numba
 
         def in_bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
             return -np.diff([*counts(values, edges), 0])
 
-        rows, features = batch.rows, batch.scorer.used
-        nulls, unseen, above = [], [], []
-        for feature, edges in zip(features, bounds.features, strict=True):
-            numbers, n_unseen = rows.encode(feature)
-            n_known, *n_above = counts(feature.without_unseen(numbers), edges).tolist()
-            nulls.append(rows.n_rows - n_known - n_unseen)
-            unseen.append(n_unseen)
-            above += n_above
-
         probability = batch.predicted.probability
         known = probability[~np.isnan(probability)]
         by_class = batch.predicted.probabilities[: len(bounds.classes)]
-        add_up = np.sum if len(known) == rows.n_rows else np.nansum  # which is slower
+        add_up = np.sum if len(known) == len(probability) else np.nansum  # which is slower
+        seed = hash(float(known.sum()))  # so that a task that is run again draws the same
         return cls(
-            rows=rows.n_rows,
+            FeatureTotals.of(batch.rows, batch.scorer.used, bounds, seed),
             in_bins=in_bins(known, bounds.probability),
             by_odds=_by_odds(known),
-            nulls=np.array(nulls, np.int64),
-            unseen=np.array(unseen, np.int64),
-            above=np.array(above, np.int64),
-            sampled=SampledRows.of(rows, features, seed=hash(float(known.sum()))),
             in_class_bins=np.concatenate([[], *map(in_bins, by_class, bounds.classes)]),
             class_sums=add_up(by_class, axis=1),
-            ids=ids,
         )
-
-    def __add__(self, other: "DriftTotals") -> "DriftTotals":
-        names = [field.name for field in fields(self)]
-        return DriftTotals(*(getattr(self, name) + getattr(other, name) for name in names))
 
 
 def _by_odds(probability: np.ndarray) -> np.ndarray:
@@ -164,15 +183,20 @@ def _by_odds(probability: np.ndarray) -> np.ndarray:
     return np.array([np.bincount(step, weights, _STEPS + 1) for weights in (None, probability)])
 
 
-class FeedTotals(list[DriftTotals]):
-    """Each model's totals so far. It adds in place, as one of Spark's accumulators does."""
+@dataclass(frozen=True)
+class FeedTotals:
+    """The state of a feed's scan: the totals of its ids, and those of each model."""
+
+    ids: IdTotals
+    models: list[DriftTotals]
 
     @classmethod
     def empty(cls, models: ModelSet) -> Self:
-        return cls(DriftTotals.empty(Bounds.of(run.model), len(models.ids)) for run in models.runs)
+        by_model = [DriftTotals.empty(Bounds.of(run.model)) for run in models.runs]
+        return cls(IdTotals.empty(len(models.ids)), by_model)
 
-    def add(self, more: Sequence[DriftTotals]) -> None:
-        self[:] = [so_far + new for so_far, new in zip(self, more, strict=True)]
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.ids + other.ids, list(map(add, self.models, other.models)))
 
 
 class FeedCounter:
@@ -184,5 +208,4 @@ class FeedCounter:
 
     def __call__(self, by_model: Sequence[ScoredBatch]) -> FeedTotals:
         ids = IdTotals.of([by_model[0].rows.column(name) for name in self._ids])
-        pairs = zip(by_model, self._bounds, strict=True)
-        return FeedTotals(DriftTotals.of(batch, ids, bounds) for batch, bounds in pairs)
+        return FeedTotals(ids, list(map(DriftTotals.of, by_model, self._bounds)))

@@ -4,7 +4,7 @@ The safest rows hold few of the events. They can have three times their predicte
 vanish in the noise of the whole table.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -12,13 +12,17 @@ from scipy.special import ndtr
 from calibration.logits import sigmoid
 from calibration.measures.reliability.curve import Curve
 
+_Numbers = np.ndarray | float
 BAND_EDGES = sigmoid(np.arange(-12, 12.5, 0.5))
 FEW_ROWS = 3  # so many surprising rows prove nothing
 _FALSE_ALARMS = 0.001  # at most, in all bands together
 
 
 class Band(NamedTuple):
-    """`least_gap` is what remains of its gap two standard errors down, over its rarer outcome."""
+    """The rows whose predictions lie from `low` to `high`.
+
+    `least_gap` is what remains of its gap two standard errors down, over its rarer outcome.
+    """
 
     low: float
     high: float
@@ -29,28 +33,33 @@ class Band(NamedTuple):
     gap_in_table: float  # its surplus of positives, without sign, over the whole table's weight
 
 
-def chance_of(surplus: Any, variance: Any, step: Any) -> Any:
-    """How often chance gives so large a surplus, of either sign, where one event adds `step`.
+def chance_of(surplus: _Numbers, variance: _Numbers, step: _Numbers) -> np.ndarray:
+    """Give how often chance gives so large a surplus, of either sign, where one event adds `step`.
 
     Where few events are expected, a z score overstates the evidence. Bennett's bound does not.
     """
-    excess = np.maximum(abs(surplus) * step / variance, 1e-6)
+    excess = np.maximum(np.abs(surplus) * step / variance, 1e-6)
     exponent = variance / step**2 * ((1 + excess) * np.log1p(excess) - excess)
-    return 2 * ndtr(-np.sqrt(2 * exponent))
+    return np.asarray(2 * ndtr(-np.sqrt(2 * exponent)))
 
 
 def worst_band(curve: Curve, n_curves: int = 1) -> Band | None:
-    """Of the bands that are off by more than chance, the one that is furthest off."""
-    place = np.unique(np.searchsorted(BAND_EDGES, curve.high), return_inverse=True)[1]
-    first, last = _runs(int(place.max()) + 1)
-    steps = np.arange(place.max() + 1)
-    is_inside = (first[:, None] <= steps) & (steps <= last[:, None])
+    """Give the band that is furthest off, of those that are off by more than chance.
+
+    The `n_curves` that are judged together share one allowance for false alarms.
+    """
+    interval_of_cell = np.unique(np.searchsorted(BAND_EDGES, curve.high), return_inverse=True)[1]
+    intervals = np.arange(interval_of_cell.max() + 1)
+    first, last = _runs(len(intervals))
+    is_inside = (first[:, None] <= intervals) & (intervals <= last[:, None])
 
     def total(by_cell: np.ndarray) -> np.ndarray:
-        return np.asarray(is_inside @ np.bincount(place, by_cell))
+        return np.asarray(is_inside @ np.bincount(interval_of_cell, by_cell))
 
-    by_step = curve.effects.at("bands", curve.high[np.searchsorted(place, steps)])
-    effect = np.maximum((is_inside * by_step).max(axis=1), curve.effects.level)
+    by_interval = curve.effects.at(
+        "bands", curve.high[np.searchsorted(interval_of_cell, intervals)]
+    )
+    effect = np.maximum((is_inside * by_interval).max(axis=1), curve.effects.level)
     mass, expected, positives = map(total, (curve.mass, curve.expected, curve.weight[1]))
     surplus, rarer = positives - expected, np.minimum(expected, mass - expected)
     variance = total(curve.variance.sum(axis=0))
@@ -75,7 +84,7 @@ def worst_band(curve: Curve, n_curves: int = 1) -> Band | None:
         return None
     least_gap = (np.abs(surplus) - 2 * np.sqrt(variance)) / np.maximum(rarer, 1e-9 * step)
     worst = int(np.where(is_off, least_gap, -np.inf).argmax())
-    cells = is_inside[worst][place]
+    cells = is_inside[worst][interval_of_cell]
     return Band(
         low=float(curve.low[cells].min()),
         high=float(curve.high[cells].max()),
@@ -87,12 +96,10 @@ def worst_band(curve: Curve, n_curves: int = 1) -> Band | None:
     )
 
 
-def _runs(n_steps: int) -> np.ndarray:
-    """The first and last step of each band: all up to a step, all from one, and two neighbours."""
-    top = n_steps - 1
-    bands = {
-        band
-        for step in range(n_steps)
-        for band in ((0, step), (step, top), (step, min(step + 1, top)))
-    }
+def _runs(n_intervals: int) -> np.ndarray:
+    """Give each band's first and last interval: all up to one, all from one, and two neighbours."""
+    top = n_intervals - 1
+    bands = set()
+    for index in range(n_intervals):
+        bands |= {(0, index), (index, top), (index, min(index + 1, top))}
     return np.array(sorted(bands)).T

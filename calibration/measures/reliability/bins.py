@@ -6,42 +6,51 @@ from scipy.special import betainc
 
 from calibration.logits import logit
 from calibration.measures.reliability.curve import Curve
-from calibration.measures.reliability.verdict import judge_level
+from calibration.measures.reliability.verdict import judge_grade
 from calibration.settings.grades import Grades
 from calibration.settings.groups import Binning
 
 Z_95 = 1.959963984540054
 GRADE_COLUMNS = (
-    *("grade", "upper", "rows", "positives", "mean_prediction", "observed_rate"),
-    *("rate_low", "rate_high", "jeffreys_p", "abs_z", "verdict"),
+    "grade",
+    "upper",
+    "rows",
+    "positives",
+    "mean_prediction",
+    "observed_rate",
+    "rate_low",
+    "rate_high",
+    "jeffreys_p",
+    "abs_z",
+    "verdict",
 )
 TOTALS = ("expected_total", "observed_total")  # only with weights
 _OUTLIERS = 0.001  # the share at each end that does not stretch logit bins
 
 
 def bins(curve: Curve, n_bins: int, binning: Binning) -> pd.DataFrame:
+    """Give a curve's table of up to `n_bins` bins. `between` describes its fields."""
     return between(curve, edges_of(curve, n_bins, binning))
 
 
 def between(curve: Curve, edges: np.ndarray, binning: str = "bins") -> pd.DataFrame:
-    """A row for each bin. A bin holds `lower < prediction <= upper`, and the first holds 0 too.
+    """Give a row for each bin. One holds `lower < prediction <= upper`, and the first holds 0 too.
 
     `expected_variance` is the variance of the observed rate if the predictions were true.
     `effective_rows` is the number of equal, independent rows that would tell as much.
     """
-    place = np.searchsorted(edges[1:-1], curve.high)
+    bin_of_cell = np.searchsorted(edges[1:-1], curve.high)
 
     def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(place, values, len(edges) - 1)
+        return np.bincount(bin_of_cell, values, len(edges) - 1)
 
     weight = total(curve.mass)
     with np.errstate(invalid="ignore", divide="ignore"):
         rate = total(curve.weight[1]) / weight
         mean_prediction = total(curve.expected) / weight
         effect = curve.effects.at(binning, mean_prediction)
-        sums, squares = (
-            np.array([*map(total, by_label)]) for by_label in (curve.weight, curve.weight_squared)
-        )
+        sums = np.array([total(of_label) for of_label in curve.weight])
+        squares = np.array([total(of_label) for of_label in curve.weight_squared])
         size = _effective_size(curve, sums, squares) / effect
         low, high = _wilson(rate, size)
         return pd.DataFrame(
@@ -63,10 +72,9 @@ def between(curve: Curve, edges: np.ndarray, binning: str = "bins") -> pd.DataFr
 
 
 def rate_interval(curve: Curve) -> tuple[float, float]:
-    """Of the whole group's observed rate."""
-    sums, squares = (
-        totals.sum(axis=1, keepdims=True) for totals in (curve.weight, curve.weight_squared)
-    )
+    """Give the 95% interval of the whole group's observed rate."""
+    sums = curve.weight.sum(axis=1, keepdims=True)
+    squares = curve.weight_squared.sum(axis=1, keepdims=True)
     with np.errstate(invalid="ignore", divide="ignore"):
         size = _effective_size(curve, sums, squares)
     low, high = _wilson(sums[1] / sums.sum(), size / curve.effects.level)
@@ -74,7 +82,7 @@ def rate_interval(curve: Curve) -> tuple[float, float]:
 
 
 def of_grades(curve: Curve, grades: Grades, tolerance: float) -> pd.DataFrame:
-    """A row for each grade, with Jeffreys' test: a small p says that the prediction is too low."""
+    """Give a row for each grade, with Jeffreys' test: a small p says that it predicts too few."""
     table = between(curve, np.array([0.0, *grades.uppers]), "grades")
     size = table["effective_rows"]
     events = size * table["observed_rate"]
@@ -82,15 +90,15 @@ def of_grades(curve: Curve, grades: Grades, tolerance: float) -> pd.DataFrame:
     gap = table["observed_rate"] - table["mean_prediction"]
     table["abs_z"] = (gap.abs() / np.sqrt(table["expected_variance"])).replace(np.inf, np.nan)
     table["verdict"] = [
-        judge_level(one, tolerance).words if one.rows else None for one in table.itertuples()
+        judge_grade(grade, tolerance).words if grade.rows else None for _, grade in table.iterrows()
     ]
-    for name, rate in zip(TOTALS, ("mean_prediction", "observed_rate"), strict=True):
-        table[name] = (table["weight"] * table[rate]).fillna(0.0)
+    table["expected_total"] = table["weight"] * table["mean_prediction"].fillna(0.0)
+    table["observed_total"] = table["weight"] * table["observed_rate"].fillna(0.0)
     return table.assign(grade=grades.names)[[*GRADE_COLUMNS, *TOTALS]]
 
 
 def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
-    """Edges that no cell straddles. Those of quantile and logit bins are tops of cells."""
+    """Give edges that no cell straddles. Those of quantile and logit bins are tops of cells."""
     if binning == "uniform":
         return np.append(np.arange(n_bins) * (1.0 / n_bins), 1.0)
     share = np.cumsum(curve.mass) / curve.mass.sum()
@@ -110,7 +118,7 @@ def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
 
 
 def _effective_size(curve: Curve, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """As many equal rows as would give each bin's rate its weighted variance.
+    """Count the equal rows that would give each bin's rate its weighted variance.
 
     The arrays hold the negatives' weights and then the positives'. Where the rate is 0 or 1 that
     variance is 0. Kish's effective size stands in, or the weight in rows of the absent class.
@@ -129,6 +137,7 @@ def _effective_size(curve: Curve, sums: np.ndarray, squares: np.ndarray) -> np.n
 
 
 def _wilson(rate: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give Wilson's 95% interval for rates that were observed in so many rows."""
     centre = (rate + Z_95**2 / (2 * size)) / (1 + Z_95**2 / size)
     half = Z_95 * np.sqrt(rate * (1 - rate) / size + Z_95**2 / (4 * size**2)) / (1 + Z_95**2 / size)
     return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)

@@ -77,7 +77,7 @@ class Measured:
     def auc_error_bound(self) -> float:
         """How far the order of the rows within cells could move any curve's AUC."""
         curves = (curve for group in self.groups for curve in group.curves.values())
-        return max(ranking.auc_doubt(curve).sum() for curve in curves)
+        return max(ranking.auc_error_bound(curve).sum() for curve in curves)
 
     @cached_property
     def sample(self) -> SampledRows:
@@ -296,7 +296,7 @@ def _cuts(groups: Sequence[Group]) -> dict[str, Cut] | None:
         parts = np.zeros(len(whole.cell))
         for group in groups:
             curve = group.curves[name]
-            bound = ranking.doubt(curve) if curve is whole else ranking.auc_doubt(curve)
+            bound = ranking.error_bound(curve) if curve is whole else ranking.auc_error_bound(curve)
             if bound.sum() > ranking.AUC_TOLERANCE:
                 wanted = np.sqrt(bound) * np.sqrt(bound).sum() / (ranking.AUC_TOLERANCE / 4)
                 np.maximum.at(parts, np.searchsorted(whole.cell, curve.cell), wanted)

@@ -12,13 +12,14 @@ _OTHER_TOLERANCE = 1e-3  # of KS and average precision
 
 
 def placements(weight: np.ndarray) -> np.ndarray:
-    """For a row of each label in each cell, the share of the other class that is rightly ranked."""
+    """Give, by label and cell, the share of the other class that a row is rightly ranked with."""
     share = weight / weight.sum(axis=1, keepdims=True)
     negatives_below, positives_below = np.cumsum(share, axis=1) - share / 2
     return np.array([1 - positives_below, negatives_below])
 
 
 def auc(curve: Curve) -> float:
+    """Give the area under the ROC curve, or NaN where there is only one class."""
     return auc_of_cells(curve.weight)
 
 
@@ -36,14 +37,14 @@ def auc_influence(curve: Curve) -> np.ndarray:
 
 
 def independent_rows(curve: Curve) -> np.ndarray:
-    """For each class, the number of equal and unrelated rows that would tell as much."""
+    """Count, for each class, the equal and unrelated rows that would tell as much."""
     return np.asarray(
         curve.weight.sum(axis=1) ** 2 / curve.weight_squared.sum(axis=1) / curve.effects.rank
     )
 
 
 def auc_interval(curve: Curve) -> tuple[float, float]:
-    """At 95%, from the variance of DeLong, DeLong and Clarke-Pearson (1988).
+    """Give AUC's 95% interval, from the variance of DeLong, DeLong and Clarke-Pearson (1988).
 
     With few events AUC's error is skewed, and its variance is itself a rough estimate. So the
     interval is made on the logit, with Student's t.
@@ -60,7 +61,8 @@ def auc_interval(curve: Curve) -> tuple[float, float]:
     # A few heavy rows may happen to be ordinary ones, and the light ones then show the spread.
     spread = np.maximum(weighted, (curve.rows * squares).sum(axis=1) / rows)
     freedom = np.maximum(size - 1, 1)
-    if not (variances := spread / freedom).any():
+    variances = spread / freedom
+    if not variances.any():
         return area, area
     welch = variances.sum() ** 2 / (variances**2 / freedom).sum()
     if curve.effects.unit_rows > 1:
@@ -72,33 +74,38 @@ def auc_interval(curve: Curve) -> tuple[float, float]:
 
 
 def roc(curve: Curve) -> np.ndarray:
-    """The shares of the negatives and of the positives at or above each cell, from the top."""
+    """Give the shares of the negatives and of the positives at or above each cell, from the top."""
     return np.cumsum(curve.weight[:, ::-1], axis=1) / curve.weight.sum(axis=1, keepdims=True)
 
 
 def ks(curve: Curve) -> float:
+    """Give the widest gap between the shares of positives and of negatives above a cutoff."""
     negatives, positives = roc(curve)
     return float(np.minimum(np.abs(positives - negatives).max(), 1.0))
 
 
 def average_precision(curve: Curve) -> float:
+    """Give the mean over the positives of the precision at their cutoff, as scikit-learn does."""
     positives, mass = curve.weight[1, ::-1], curve.mass[::-1]
     precision = np.cumsum(positives) / np.cumsum(mass)
     return float(np.minimum(positives @ precision / positives.sum(), 1.0))
 
 
-def auc_doubt(curve: Curve) -> np.ndarray:
-    """How far the order of the rows inside each cell could move AUC."""
+def auc_error_bound(curve: Curve) -> np.ndarray:
+    """Give how far the order of the rows inside each cell could move AUC."""
     pairs = curve.weight.sum(axis=1).prod()
     if not pairs:
         return np.zeros(len(curve.cell))
     return np.where(curve.high > curve.low, 0.5 * curve.weight.prod(axis=0) / pairs, 0.0)
 
 
-def doubt(curve: Curve) -> np.ndarray:
-    """The same for whichever of AUC, KS and average precision is least sure, on AUC's scale."""
+def error_bound(curve: Curve) -> np.ndarray:
+    """Give how far the order inside each cell could move AUC, KS or average precision.
+
+    It is the bound of whichever is least sure, on the scale of AUC's tolerance.
+    """
     if not curve.weight.sum(axis=1).all():
-        return auc_doubt(curve)
+        return auc_error_bound(curve)
     negatives, positives = weight = curve.weight[:, ::-1]
     caught, passed = np.cumsum(positives), np.cumsum(weight.sum(axis=0))
     # A cell's positives all get the precision at its end, but may have stood first or last in it.
@@ -113,11 +120,11 @@ def doubt(curve: Curve) -> np.ndarray:
     of_ks = np.where(widest - ks(curve) > _OTHER_TOLERANCE, widest - ks(curve), 0.0)
 
     scale = (curve.high > curve.low) * AUC_TOLERANCE / _OTHER_TOLERANCE
-    return max(auc_doubt(curve), of_precision[::-1] * scale, of_ks[::-1] * scale, key=np.sum)
+    return max(auc_error_bound(curve), of_precision[::-1] * scale, of_ks[::-1] * scale, key=np.sum)
 
 
 def gains(curve: Curve) -> pd.DataFrame:
-    """What lies at or above a cutoff, for each hundredth of the rows. Ties are never parted."""
+    """Tabulate what lies at or above a cutoff, for each hundredth of the rows. Ties stay whole."""
     mass, positives = np.cumsum(curve.mass[::-1]), np.cumsum(curve.weight[1, ::-1])
     last = np.unique(np.searchsorted(mass / mass[-1], np.arange(1, 100) / 100 - 1e-12))
     last = np.union1d(last, [len(mass) - 1])

@@ -33,7 +33,7 @@ def allow_for_thinning(groups: Sequence[Mapping[str, Curve]]) -> None:
 
 
 def _weight_follows_label(curve: Curve) -> bool:
-    """Whether the classes' weights differ beyond chance, among rows with like predictions.
+    """Say whether the classes' weights differ beyond chance, among rows with like predictions.
 
     An exposure may rise and fall with the prediction, and yet not depend on the label. So the
     classes are compared within bands, and the bands are pooled as by Mantel and Haenszel.

@@ -1,4 +1,4 @@
-"""Whether predictions can be taken as probabilities. It does not depend on the report's bins.
+"""Judge whether predictions can be taken as probabilities, whatever the report's bins.
 
 Five tests ask whether the gap is more than chance: of the level, the slope, the running sum of
 residuals, ECE over fixed bins, and bands of the logit. Those that say yes tell how large it is.
@@ -11,9 +11,10 @@ alone gives an ECE of over 2.5 times the smallest gap that matters.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from calibration.calibrators import logistic
@@ -30,7 +31,7 @@ _EQUAL_WIDTHS, _EQUAL_WEIGHTS = 20, 10
 
 
 class Verdict(IntEnum):
-    """From best to worst. On the rows that a model has `SEEN`, there is no telling."""
+    """The answers, from best to worst. On the rows that a model has `SEEN`, there is no telling."""
 
     GOOD = 0
     UNSURE = 1
@@ -49,9 +50,10 @@ class Verdict(IntEnum):
 
 
 class Judgement(NamedTuple):
-    """`gap` is the mean distance from the truth that chance does not explain.
+    """A verdict, with its grounds.
 
-    `band` is given where it alone decides the verdict.
+    `gap` is the mean distance from the truth that chance does not explain. `band` is given where
+    it alone decides the verdict.
     """
 
     verdict: Verdict
@@ -69,14 +71,17 @@ class _BinnedError(NamedTuple):
 
 
 def gap_that_matters(mean_prediction: float, tolerance: float) -> float:
-    """`tolerance` is a share of the rarer outcome's predicted rate."""
+    """Give the smallest gap that matters: 2 points, or a share of the rarer outcome's rate."""
     return min(_POINTS, tolerance * min(mean_prediction, 1 - mean_prediction))
 
 
 def judge(curve: Curve, tolerance: float, n_curves: int = 1) -> Judgement:
-    """The `n_curves` that are judged together share the false alarms of one."""
+    """Judge a curve. The `n_curves` that are judged together share the false alarms of one."""
     whole = _as_a_whole(curve, tolerance, n_curves)
-    if whole.verdict == Verdict.OFF or not (band := worst_band(curve, n_curves)):
+    if whole.verdict == Verdict.OFF:
+        return whole
+    band = worst_band(curve, n_curves)
+    if not band:
         return whole
     verdict = Verdict.OFF if band.least_gap > tolerance else Verdict.CLOSE
     if verdict == whole.verdict:
@@ -84,7 +89,7 @@ def judge(curve: Curve, tolerance: float, n_curves: int = 1) -> Judgement:
     return Judgement(verdict, max(whole.gap, band.gap_in_table), whole.slope_is_off, band)
 
 
-def judge_level(grade: Any, tolerance: float) -> Verdict:
+def judge_grade(grade: pd.Series, tolerance: float) -> Verdict:
     """Judge one row of `bins.of_grades` by its observed rate alone, with Jeffreys' test."""
     gap, step = abs(grade.observed_rate - grade.mean_prediction), 1 / grade.effective_rows
     matters = gap_that_matters(grade.mean_prediction, tolerance)
@@ -100,6 +105,7 @@ def judge_level(grade: Any, tolerance: float) -> Verdict:
 
 
 def _as_a_whole(curve: Curve, tolerance: float, n_curves: int) -> Judgement:
+    """Judge a curve by the four tests that look at all of its rows."""
     chance, range_by_chance = -ndtri(ndtr(-np.array([CHANCE, _RANGE_BY_CHANCE])) / n_curves)
     total = curve.mass.sum()
     residual = (curve.weight[1] - curve.expected) / total
@@ -117,7 +123,8 @@ def _as_a_whole(curve: Curve, tolerance: float, n_curves: int) -> Judgement:
     gaps = []
     if abs(residual.sum()) > chance * np.sqrt(variance.sum() * level_excess):
         gaps.append(abs(residual.sum()))
-    if slope_is_off := _slope_is_off(curve, slope_excess, chance):
+    slope_is_off = _slope_is_off(curve, slope_excess, chance)
+    if slope_is_off:
         gaps.append(_gap_to_best_line(curve))
     if walk > range_by_chance * np.sqrt(variance.sum() * excess):
         gaps.append(walk)
@@ -131,13 +138,16 @@ def _as_a_whole(curve: Curve, tolerance: float, n_curves: int) -> Judgement:
         gap = max(by_width.ece - by_width.noise, by_weight.ece - by_weight.noise, *gaps)
         return Judgement(Verdict.OFF if gap > matters else Verdict.CLOSE, gap, slope_is_off)
     could_hide = max(by_width.noise, by_weight.noise) > 2.5 * matters
-    return Judgement(
-        Verdict.UNSURE if could_hide or gaps else Verdict.GOOD, by_width.ece - by_width.noise
-    )
+    verdict = Verdict.UNSURE if could_hide or gaps else Verdict.GOOD
+    return Judgement(verdict, by_width.ece - by_width.noise)
 
 
 def _slope_is_off(curve: Curve, excess: float, chance: float) -> bool:
-    """The level is made right first, or a mere shift of the logit would pass for a wrong slope."""
+    """Say whether the residuals tilt along the logit by more than `chance` standard errors.
+
+    The level is made right first, or a mere shift of the logit would pass for a wrong slope.
+    `excess` multiplies the variance.
+    """
     logits = curve.logits()
     if len(logits) < 2 or not curve.weight.sum(axis=1).all():
         return False
@@ -150,7 +160,7 @@ def _slope_is_off(curve: Curve, excess: float, chance: float) -> bool:
 
 
 def _heavy_misses(curve: Curve, leverage: np.ndarray | float) -> float:
-    """How much heavier the rows behind the residuals are than the predictions expect; at least 1.
+    """Give how many times heavier the rows behind the residuals are than expected; at least 1.
 
     Under uneven weights, one heavy event is many standard errors. With equal weights this is 1.
     """
@@ -158,18 +168,17 @@ def _heavy_misses(curve: Curve, leverage: np.ndarray | float) -> float:
     squared_residual = leverage * np.array([prediction, 1 - prediction]) ** 2
     expected = leverage * prediction * (1 - prediction)
     with np.errstate(invalid="ignore", divide="ignore"):
+        squares = (curve.weight_squared * squared_residual).sum()
         if curve.class_weights is not None:
-            squares = (curve.weight_squared * squared_residual).sum()
             return float(np.fmax(squares / (leverage * curve.variance).sum(), 1.0))
-        seen = (curve.weight_squared * squared_residual).sum() / (
-            curve.weight * squared_residual
-        ).sum()
+        seen = squares / (curve.weight * squared_residual).sum()
         usual = (curve.weight_squared * expected).sum() / (curve.weight * expected).sum()
         return float(np.fmax(seen / usual, 1.0))
 
 
-def _binned(place: np.ndarray, residual: np.ndarray, variance: np.ndarray) -> _BinnedError:
-    bins = place.astype(np.int64).clip(0)
+def _binned(position: np.ndarray, residual: np.ndarray, variance: np.ndarray) -> _BinnedError:
+    """Give ECE over the bins that the whole part of each cell's `position` numbers."""
+    bins = position.astype(np.int64).clip(0)
     # The absolute value of a normal error has the mean sqrt(2 / pi) and the variance 1 - 2 / pi.
     return _BinnedError(
         ece=np.abs(np.bincount(bins, residual)).sum(),
@@ -179,7 +188,7 @@ def _binned(place: np.ndarray, residual: np.ndarray, variance: np.ndarray) -> _B
 
 
 def _gap_to_best_line(curve: Curve) -> float:
-    """The mean distance between the predictions and their best line in log odds."""
+    """Give the mean distance between the predictions and their best line in log odds."""
     rate, logits = curve.weight[1] / curve.mass, curve.logits()
     line = rate
     if curve.weight.sum(axis=1).all():

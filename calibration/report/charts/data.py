@@ -17,14 +17,26 @@ _FEWEST_ROWS, _FEWEST_EVENTS = 40, 3
 
 @dataclass(frozen=True)
 class PlotData:
-    """Each column's rows between `edges`; and, where there are two columns, the mean and the
-    standard deviation of the second along the first, as the three rows of `after`.
+    """What the pictures need of the columns' curves over the whole table.
+
+    Attributes:
+        in_logits: Whether the axes are in log odds.
+        edges: Those of the histogram's bars. `rows` has each column's rows between them.
+        after: With two columns, 3 x points: the first, and the mean and standard deviation of the
+            second there.
+        roc: For each column, 2 x points: the shares of negatives and positives above a cutoff.
     """
 
+    in_logits: bool
     edges: np.ndarray
     rows: dict[str, np.ndarray]
     after: np.ndarray | None
     roc: dict[str, np.ndarray]
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The ends of an axis of predictions."""
+        return self.edges[0], self.edges[-1]
 
     @classmethod
     def of(cls, curves: dict[str, Curve], *, in_logits: bool) -> Self:
@@ -32,35 +44,45 @@ class PlotData:
         if in_logits:
             ends = logit(_central_range(curves), 1e-9) + np.array([-0.3, 0.3])
             edges = sigmoid(np.linspace(ends[0], ends[1], _BARS + 1))
-        bar = {name: np.searchsorted(edges[1:-1], curve.high) for name, curve in curves.items()}
-        rows = {
-            name: np.bincount(bar[name], curve.rows.sum(axis=0), _BARS)
-            for name, curve in curves.items()
-        }
-        roc = {name: _roc(curve) for name, curve in curves.items()}
-        return cls(edges, rows, _after(next(iter(curves.values()))), roc)
+        rows, roc = {}, {}
+        for name, curve in curves.items():
+            bar = np.searchsorted(edges[1:-1], curve.high)
+            rows[name] = np.bincount(bar, curve.rows.sum(axis=0), _BARS)
+            roc[name] = _roc(curve)
+        return cls(in_logits, edges, rows, _after(next(iter(curves.values()))), roc)
+
+
+def percent(share: float | None) -> str:
+    """Write a rate as the report's pictures and sentences do.
+
+    >>> percent(0.2213), percent(0.00214), percent(0.0)
+    ('22.1%', '0.21%', '0%')
+    """
+    value = 100 * (share or 0.0)
+    if value >= 1:
+        return f"{value:.1f}%"
+    two_digits = float(f"{value:.2g}")
+    return f"{two_digits:f}".rstrip("0").rstrip(".") + "%"
 
 
 def _central_range(curves: dict[str, Curve]) -> np.ndarray:
-    """All but the outermost predictions, and the observed rate, however far off they are."""
-    found = []
+    """Give the range of all but the outermost predictions, widened to hold the observed rate."""
+    ends = []
     for curve in curves.values():
         share = np.cumsum(curve.mass) / curve.mass.sum()
-        found += [
-            *curve.high[np.searchsorted(share, [0.0005, 0.9995])],
-            curve.weight[1].sum() / curve.mass.sum(),
-        ]
-    inner = [value for value in found if 0 < value < 1] or [0.01, 0.99]
+        ends += list(curve.high[np.searchsorted(share, [0.0005, 0.9995])])
+        ends.append(curve.weight[1].sum() / curve.mass.sum())
+    inner = [value for value in ends if 0 < value < 1] or [0.01, 0.99]
     return np.array([min(inner), max(inner)])
 
 
 def is_skewed(curve: Curve) -> bool:
-    """Whether one of 20 equal bins would hold so many of the rows that it hid the curve."""
+    """Say whether one of 20 equal bins would hold so many of the rows that it hid the curve."""
     return bool(bins.bins(curve, 20, "uniform")["weight"].max() > _CROWDED * curve.mass.sum())
 
 
 def drawn_bins(curve: Curve, table: pd.DataFrame) -> pd.DataFrame:
-    """These bins, each joined with the next until its rate says something."""
+    """Join each of a table's bins with the next, until its rows and events show a rate."""
     prediction = table["mean_prediction"].fillna(0)
     rarer = table["rows"] * np.minimum(prediction, 1 - prediction)
     events = np.maximum(rarer, np.minimum(table["positives"], table["rows"] - table["positives"]))
@@ -77,7 +99,7 @@ def drawn_bins(curve: Curve, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _roc(curve: Curve) -> np.ndarray:
-    """A few hundred points, evenly spaced along the curve."""
+    """Give a few hundred points of the ROC curve, evenly spaced along it."""
     with np.errstate(invalid="ignore"):
         points = np.hstack([np.zeros((2, 1)), ranking.roc(curve)])
     steps = np.floor(np.nan_to_num(points).sum(axis=0) * 200)
@@ -86,6 +108,7 @@ def _roc(curve: Curve) -> np.ndarray:
 
 
 def _after(first: Curve) -> np.ndarray | None:
+    """Give `PlotData.after`, from the sums of the second column that the first's curve carries."""
     if not first.after:
         return None
     share = (np.cumsum(first.mass) - first.mass / 2) / first.mass.sum()

@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+from math import ceil
 from typing import Any, NamedTuple
 from unicodedata import bidirectional, east_asian_width
 
@@ -15,31 +16,36 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from calibration.logits import logit
-from calibration.report.headline import percent
+from calibration.report.charts.data import percent
 
+Style = dict[str, Any]  # matplotlib's keywords for a line or a text
 # From the palette of Okabe and Ito, which readers with any colour vision can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#e69f00")
-GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 1, "linestyle": ":"}
+GUIDE: Style = {"color": "#777777", "linewidth": 1, "linestyle": ":"}
 _MARKERS = ("o", "s", "^", "D", "v")
 _LINES = ("-", "--", "-.", ":")
 _MOST_TICKS = 9
 
 
-def series(place: int, count: int) -> dict[str, Any]:
-    """The last column, which is the calibrated one, gets the first style."""
-    n = count - 1 - place
+def series(index: int, count: int) -> Style:
+    """Give the style of one of `count` columns. The last, which is calibrated, gets the first."""
+    n = count - 1 - index
     return {"color": COLOURS[n % 6], "linestyle": _LINES[n % 4], "marker": _MARKERS[n % 5]}
 
 
 def plain(text: str, width: int = 40) -> str:
-    """Users' text, which matplotlib must not read as mathematics, or hide for its underscore."""
-    short = text if len(text) <= width else text[: width - 1] + "…"
-    return " " * short.startswith("_") + short.replace("$", r"\$")
+    """Shorten users' text, and keep matplotlib from reading it as mathematics or hiding it."""
+    if len(text) > width:
+        text = text[: width - 1] + "…"
+    if text.startswith("_"):  # which a legend would leave out
+        text = " " + text
+    return text.replace("$", r"\$")
 
 
 def in_percent(
     axes: Axes, which: str, span: tuple[float, float], *, in_logits: bool = False
 ) -> None:
+    """Set the span of the axes in `which`, such as "x" or "xy", and label them in percent."""
     for name in which:
         axis = getattr(axes, f"{name}axis")
         if in_logits:
@@ -52,7 +58,7 @@ def in_percent(
 
 
 def _logit_ticks(span: tuple[float, float]) -> np.ndarray:
-    """The finest round values that leave room for their labels."""
+    """Choose the finest round values that leave room for their labels."""
     for digits in ((1, 2, 5), (1, 3), (1,)):
         low = np.outer(10.0 ** np.arange(-9, 0), digits).ravel()
         ticks = np.unique([*low, 0.5, *(1 - low[low > 9e-5])])
@@ -61,48 +67,54 @@ def _logit_ticks(span: tuple[float, float]) -> np.ndarray:
             ticks = ticks[(ticks == 0.5) | (np.abs(ticks - 0.5) > 0.35)]
         if len(ticks) <= _MOST_TICKS:
             break
-    return ticks[:: -(-len(ticks) // _MOST_TICKS)] if len(ticks) > 1 else np.linspace(*span, 3)
+    if len(ticks) < 2:
+        return np.linspace(*span, 3)
+    return ticks[:: ceil(len(ticks) / _MOST_TICKS)]
 
 
 def label_steps(axes: Axes, labels: list[str]) -> None:
-    """Name the places 0, 1, 2... along the bottom, or as many as fit."""
-    places = range(0, len(labels), -(-len(labels) // 16))
-    texts = [plain(labels[place], 20) for place in places]
-    slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(places, texts, **(slanted if sum(map(len, texts)) > 70 else {}))
+    """Label the positions 0, 1, 2... along the bottom, or as many as fit."""
+    positions = range(0, len(labels), ceil(len(labels) / 16))
+    texts = [plain(labels[position], 20) for position in positions]
+    slant: Style = {}
+    if sum(map(len, texts)) > 70:
+        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(positions, texts, **slant)
     axes.set_xlim(-0.5, len(labels) - 0.5)
 
 
 def tidy(axes: Axes) -> None:
+    """Draw a light grid behind the data, and open the frame at the top and right."""
     axes.grid(color="#e6e6e6", linewidth=0.7)
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
 
 
 class Picture(NamedTuple):
-    """There is an `svg` where some text needs a browser's fonts. The `png` numbers that text."""
+    """A rendered figure.
+
+    It has an `svg` only if some text needs a browser's fonts. The `png` then numbers that text.
+    """
 
     png: bytes
     svg: bytes | None = None
 
 
 def rendered(figure: Figure) -> Picture:
-    known = get_font(findfont(FontProperties())).get_charmap()
-    foreign = [
-        text
-        for text in figure.findobj(Text)
-        if any(
-            ord(c) not in known or bidirectional(c) in ("R", "AL")
-            for c in text.get_text().replace("\n", "")
-        )
-    ]
+    """Render a figure, also as SVG if matplotlib's font cannot set all of its text."""
+    glyphs = get_font(findfont(FontProperties())).get_charmap()
+
+    def is_foreign(character: str) -> bool:
+        is_right_to_left = bidirectional(character) in ("R", "AL")
+        return character != "\n" and (is_right_to_left or ord(character) not in glyphs)
+
+    foreign = [text for text in figure.findobj(Text) if any(map(is_foreign, text.get_text()))]
     if not foreign:
         return Picture(_saved(figure, "png", Software=None))
     texts = [text.get_text() for text in foreign]
-    for text in foreign:  # the font that lays it out has narrower signs
-        text.set_text(
-            text.get_text() + " " * sum(east_asian_width(c) == "W" for c in text.get_text())
-        )
+    for text, name in zip(foreign, texts, strict=True):
+        n_wide = sum(east_asian_width(character) == "W" for character in name)
+        text.set_text(name + " " * n_wide)  # the font that lays it out has narrower signs
     with (
         warnings.catch_warnings(action="ignore"),
         rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
@@ -115,5 +127,6 @@ def rendered(figure: Figure) -> Picture:
 
 
 def _saved(figure: Figure, kind: str, **metadata: None) -> bytes:
-    figure.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata=metadata)
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=150, metadata=metadata)
     return content.getvalue()
