@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.features import Feature, as_arrow
-from calibration.routes import through_pandas
+from calibration.routes import long_text, through_pandas
 from calibration.routes.mapping import (
     Batches,
     MappedScores,
@@ -29,13 +29,14 @@ from calibration.spark.columns import family, named
 
 _SCORED = "__leafcal_scored"
 _NARROW = (T.BooleanType, T.IntegralType, T.FloatType, T.DoubleType, T.DateType)
+_BYTE_LIMIT, _NO_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1)
 _QUICK_SETTINGS = {
     # Spark measures a batch after every row, unless its limit in bytes is the largest int.
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    _BYTE_LIMIT: _NO_LIMIT,
     # Spark's columnar way into an Arrow UDF is slower than its way by rows.
     "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",
 }
-_MOST_VALUES_A_BATCH = 2**24  # which are 128 MiB of numbers
+_MOST_BYTES_A_BATCH = 2**27
 
 
 def checked_readers(frame: DataFrame, models: ModelSet) -> dict[str, list[Feature]]:
@@ -51,10 +52,14 @@ def checked_readers(frame: DataFrame, models: ModelSet) -> dict[str, list[Featur
 def input_columns(frame: DataFrame, models: ModelSet) -> dict[str, Column]:
     """Give each column that the models use, by its name and in its own type."""
     inputs = {}
-    for name in checked_readers(frame, models):
-        inputs[name] = named(name)
-        if isinstance(frame.schema[name].dataType, T.NullType):  # which Arrow's UDFs do not take
-            inputs[name] = named(name).cast("float")
+    has_no_limit = frame.sparkSession.conf.get(_BYTE_LIMIT, None) == _NO_LIMIT
+    for name, features in checked_readers(frame, models).items():
+        column, kind = named(name), frame.schema[name].dataType
+        if isinstance(kind, T.NullType):  # which Arrow's UDFs do not take
+            column = column.cast("float")
+        elif isinstance(kind, T.StringType) and has_no_limit:
+            column = long_text.shortened(column, features)
+        inputs[name] = column
     return inputs
 
 
@@ -132,6 +137,12 @@ def quick_settings(frame: DataFrame, models: ModelSet) -> dict[str, str]:
     """
     conf = frame.sparkSession.conf
     rows_a_batch = int(str(conf.get("spark.sql.execution.arrow.maxRecordsPerBatch")))
-    if not 0 < rows_a_batch * len(models.readers(frame.columns)) <= _MOST_VALUES_A_BATCH:
+    bytes_a_row = 0
+    for name, features in models.readers(frame.columns).items():
+        if isinstance(frame.schema[name].dataType, T.StringType):
+            bytes_a_row += long_text.most_characters(features) or _MOST_BYTES_A_BATCH
+        else:
+            bytes_a_row += 8
+    if not 0 < rows_a_batch * bytes_a_row <= _MOST_BYTES_A_BATCH:
         return {}
     return {key: value for key, value in _QUICK_SETTINGS.items() if conf.get(key, None) is None}

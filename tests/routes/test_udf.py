@@ -29,9 +29,25 @@ def rows(spark, files):
     )
 
 
+def refuse_wide_batches(monkeypatch):
+    ship = udf.ship_scoring
+
+    def measuring(*given):
+        score_batch = ship(*given)
+
+        def measured(arrays, n_rows):
+            assert sum(array.nbytes for array in arrays) < 1000 * n_rows, "a wide batch"
+            return score_batch(arrays, n_rows)
+
+        return measured
+
+    monkeypatch.setattr(udf, "ship_scoring", measuring)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("keep", [["age"], ["a.b", "plan"]])
-def test_wide_text_changes_no_score(keep, rows, model, tmp_path):
+def test_wide_text_does_not_cross_and_changes_no_score(keep, rows, model, monkeypatch, tmp_path):
+    refuse_wide_batches(monkeypatch)
     calibration.publish(rows, model, tmp_path / "out", keep=keep)
     table, written = rows.toPandas(), pd.read_parquet(tmp_path / "out")
     assert_array_equal(written[keep], table[keep])
