@@ -25,6 +25,7 @@ from pyspark.sql import functions as F
 from calibration import names
 from calibration.api import score, train
 from calibration.checks import CHECKS, warn_of
+from calibration.classic.session import for_ml_metadata
 from calibration.errors import InputError, suggestion
 from calibration.measures.labels import ThirdLabelError
 from calibration.model import Model, opened, parts_of
@@ -251,18 +252,13 @@ class _Writer(DefaultParamsWriter):
     def saveImpl(self, path: str) -> None:
         stage: Any = self.instance
         extra = {"leafcal": b64encode(parts_of(stage.model).data).decode()}
-        self.saveMetadata(stage, path, _session_or_context(self), extra)
+        self.saveMetadata(stage, path, for_ml_metadata(self.sparkSession), extra)
 
 
 class _Reader(DefaultParamsReader[CalibratedForestModel]):
     def load(self, path: str) -> CalibratedForestModel:
-        metadata = self.loadMetadata(path, _session_or_context(self))
+        metadata = self.loadMetadata(path, for_ml_metadata(self.sparkSession))
         stage = CalibratedForestModel(Model(b64decode(metadata["leafcal"])))
         stage._resetUid(metadata["uid"])
         self.getAndSetParams(stage, metadata)
         return stage
-
-
-def _session_or_context(io: Any) -> Any:
-    """Give what the helpers for metadata take, which changed with Spark 4."""
-    return io.sc if io.sparkSession.version.startswith("3.") else io.sparkSession

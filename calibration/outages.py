@@ -81,14 +81,9 @@ def is_outage(error: BaseException) -> bool:
     return error.__cause__ is not None and is_outage(error.__cause__)
 
 
-def is_from_spark(error: BaseException) -> bool:
-    """Whether pyspark raised an error, or passed it on from the JVM."""
-    return type(error).__module__.startswith("pyspark") or hasattr(error, "java_exception")
-
-
 def _classes_and_messages(error: BaseException) -> Iterator[tuple[str, str]]:
     """Give the class and message of an error, and of each cause that came with it as text."""
     yield type(error).__name__, str(error)
-    if isinstance(error, OSError) or is_from_spark(error):
+    if not isinstance(error, ValueError):  # whose text is about a value, and may be a user's
         stack = getattr(error, "_stackTrace", None) or getattr(error, "stackTrace", None)
         yield from _PRINTED.findall(f"{error}\n{stack or ''}")

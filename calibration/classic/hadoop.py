@@ -39,6 +39,11 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(text) from error
 
 
+def is_running() -> bool:
+    """Whether this process has a JVM, and so a Hadoop client."""
+    return jvm.is_launched()
+
+
 def has_connector(uri: str) -> bool:
     """Whether Hadoop has a file system for a URI's scheme."""
     file_system = jvm.java().org.apache.hadoop.fs.FileSystem

@@ -2,7 +2,6 @@
 
 from typing import Any, TypeAlias
 
-from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
@@ -17,16 +16,6 @@ def java() -> JavaObject:
 def is_launched() -> bool:
     """Whether this process has connected to a JVM."""
     return SparkContext._gateway is not None
-
-
-def has_died() -> bool:
-    """Whether a JVM was launched, and no longer answers."""
-    try:
-        if is_launched():
-            java().System.nanoTime()
-    except (ConnectionError, Py4JError):
-        return True
-    return False
 
 
 def connect(gateway: JavaObject = None) -> None:

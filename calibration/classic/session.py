@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pyspark
-from pyspark import SparkConf
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
@@ -126,6 +127,21 @@ def active(needed_for: str) -> SparkSession:
 def is_running() -> bool:
     """Whether a classic session has been started in this process."""
     return jvm.context() is not None
+
+
+def has_died() -> bool:
+    """Whether a JVM was launched, and no longer answers."""
+    try:
+        if jvm.is_launched():
+            jvm.java().System.nanoTime()
+    except (ConnectionError, Py4JError):
+        return True
+    return False
+
+
+def for_ml_metadata(session: SparkSession) -> SparkSession | SparkContext:
+    """Give what pyspark.ml's helpers for metadata take, which before Spark 4 is the context."""
+    return session.sparkContext if session.version.startswith("3.") else session
 
 
 def start_jvm(settings: Mapping[str, str], *, verbose: bool) -> None:

@@ -14,11 +14,10 @@ from typing import NamedTuple, Self, TextIO
 import rich.console
 from rich.text import Text
 
-from calibration.classic import jvm, session
+from calibration.classic import session
 from calibration.display import Result
 from calibration.errors import InputError, first_line, hidden_in_uris, with_flags
 from calibration.extras import PYSPARK_DOUBTS_PANDAS
-from calibration.outages import is_from_spark
 from calibration.settings.secrets import Secrets
 from calibration.spark import failures
 
@@ -119,13 +118,15 @@ def _naming_flags(value: object) -> object:
 
 
 def _status_and_message(error: Exception) -> tuple[int, str]:
-    if not isinstance(error, InputError) and jvm.has_died():  # and with it the text of its error
+    if (
+        not isinstance(error, InputError) and session.has_died()
+    ):  # and with it the text of its error
         return FAILED, _JVM_DIED
     cause = failures.as_input_error(error)
     if cause:
         return BAD_INPUT, str(cause)
     message = f"{type(error).__name__}: {first_line(error)}"
-    if is_from_spark(error):
+    if failures.is_from_spark(error):
         message = failures.short_cause(error)
     return FAILED, f"{message}\nRun with --verbose for Spark's log and the traceback."
 

@@ -2,11 +2,10 @@
 
 They cannot be put back: an hour of each year stands twice on many clocks, and pandas cannot tell
 them from timestamps that never had a zone. An MLflow export runs this where there may be no
-pyspark, so pyspark is asked only if it is loaded.
+pyspark.
 """
 
 import re
-import sys
 import time
 from collections.abc import Iterable
 
@@ -26,8 +25,11 @@ def is_utc(zone: str) -> bool:
 
 def zone_of_session() -> str | None:
     """Give the time zone of the active session, if there is one."""
-    sql = sys.modules.get("pyspark.sql")
-    session = sql.SparkSession.getActiveSession() if sql else None
+    try:
+        from pyspark.sql import SparkSession
+    except ImportError:
+        return None
+    session = SparkSession.getActiveSession()
     return session.conf.get(ZONE_SETTING) if session else None
 
 
@@ -39,14 +41,19 @@ def refuse_shifted_times(
     A task learns the session's zone only if that was set. It is else `default_zone`, or else the
     machine's.
     """
-    tasks = sys.modules.get("pyspark.taskcontext")
-    task = tasks.TaskContext.get() if tasks else None
+    timestamps = list(rows.select_dtypes("datetime"))
+    shifted = [feature.name for feature in features if names.has(timestamps, feature.name)]
+    if not shifted:
+        return
+    try:
+        from pyspark import TaskContext
+    except ImportError:
+        return
+    task = TaskContext.get()
     if task is None:
         return
     zone = task.getLocalProperty(ZONE_SETTING) or default_zone or time.tzname[-1]
-    timestamps = list(rows.select_dtypes("datetime"))
-    shifted = [feature.name for feature in features if names.has(timestamps, feature.name)]
-    if shifted and not is_utc(zone):
+    if not is_utc(zone):
         raise InputError(
             f"Spark hands over {listed(dict.fromkeys(shifted))} on the clock of {zone}, and the "
             f"model needs UTC.\nSet {ZONE_SETTING} to UTC, or use calibration.score."

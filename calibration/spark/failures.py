@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pyspark.errors import AnalysisException, PythonException
+from pyspark.errors import AnalysisException, PySparkException, PythonException
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from calibration.classic.java_errors import JAVA_ERRORS
 from calibration.errors import InputError, StrayTextError, first_line
-from calibration.outages import is_from_spark, is_outage
+from calibration.outages import is_outage
 
 # leafcal's own error, in the trace of a worker or of `refusal`.
 _OURS = re.compile(
@@ -24,6 +25,11 @@ _BAD_DATA = re.compile(
     r"|is not a Parquet file|Parquet column cannot be converted|Unexpected end of input stream"
     r"|Encountered error while reading file|Could not read footer"
 )
+
+
+def is_from_spark(error: BaseException) -> bool:
+    """Whether pyspark raised an error, or passed it on from the JVM."""
+    return isinstance(error, (PySparkException, *JAVA_ERRORS))
 
 
 def short_cause(error: BaseException) -> str:

@@ -74,10 +74,10 @@ def has_connector(uri: str) -> bool:
 def hadoop_runs() -> bool:
     """Whether this process has a JVM, without which `file_system` cannot work."""
     try:
-        from calibration.classic import jvm
+        from calibration.classic import hadoop
     except ImportError:
         return False
-    return jvm.is_launched()
+    return hadoop.is_running()
 
 
 def resolved(path: str) -> str:
