@@ -1,1 +1,1 @@
-"""Spark itself: its session and JVM, columns as expressions, and the causes of its failures."""
+"""Helpers over Spark's public API: columns as expressions, settings, versions and failures."""
