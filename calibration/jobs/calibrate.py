@@ -10,9 +10,9 @@ from calibration.errors import InputError, option
 from calibration.jobs.labelling import Tables
 from calibration.outcome import Outcome
 from calibration.parts import ModelParts
-from calibration.settings.commands import LabelledReadingOptions, SavingOptions
 from calibration.settings.declaring import Flag, declare
 from calibration.settings.groups import FittingOptions, LabelOptions
+from calibration.settings.job_options import LabelledReadingOptions, SavingOptions
 from calibration.settings.types import Name, Names, PathText
 from calibration.storage.models import load_model
 

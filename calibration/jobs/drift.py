@@ -104,7 +104,8 @@ def of_frame(
     if isinstance(feed.table, pd.DataFrame):
         route, score_batch = None, BatchFunction.of(models, inputs)
     else:
-        from calibration.routes import shipping, udf
+        from calibration.routes import scorers as shipping
+        from calibration.routes import udf
 
         udf.checked_readers(feed.table, models)
         route, score_batch = (

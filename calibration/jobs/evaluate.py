@@ -13,9 +13,9 @@ from calibration.errors import InputError
 from calibration.jobs.labelling import Tables
 from calibration.outcome import Outcome
 from calibration.scoring import Models, ModelSet, by_name
-from calibration.settings.commands import LabelledReadingOptions, ModelOptions
 from calibration.settings.declaring import Flag, declare
 from calibration.settings.groups import LabelOptions, ReportOptions
+from calibration.settings.job_options import LabelledReadingOptions, ModelOptions
 
 if TYPE_CHECKING:
     from calibration.jobs.session import JobSession

@@ -14,8 +14,8 @@ from calibration.display import Page, Result
 from calibration.errors import InputError, listed, option
 from calibration.jobs.reading import location_of
 from calibration.jobs.session import JobSession
-from calibration.settings.commands import CommandOptions, InputOptions
 from calibration.settings.declaring import Flag, declare
+from calibration.settings.job_options import CommandOptions, InputOptions
 from calibration.tables.location import Location, table_name
 from calibration.tables.publish import summaries
 

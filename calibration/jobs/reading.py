@@ -9,8 +9,8 @@ from calibration.engines import frame_of
 from calibration.jobs.labelling import LateLabels, Tables
 from calibration.jobs.session import JobSession
 from calibration.outcome import EXCLUDE, LabelJoin, Outcome
-from calibration.settings.commands import LabelledReadingOptions, ReadingOptions, TableOptions
 from calibration.settings.declaring import required
+from calibration.settings.job_options import LabelledReadingOptions, ReadingOptions, TableOptions
 from calibration.settings.secrets import Secrets
 from calibration.tables import read
 from calibration.tables.location import ExpectedColumns, Location, usual_name

@@ -13,7 +13,7 @@ from calibration.classic.direct.input_files import NotDirectError
 from calibration.errors import InputError, StrayTextError, option
 from calibration.measures.drift.totals import FeedTotals
 from calibration.routes import udf
-from calibration.routes.shipping import Totals
+from calibration.routes.scorers import Totals
 from calibration.scoring import ModelSet
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error, short_cause

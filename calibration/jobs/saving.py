@@ -8,7 +8,7 @@ from calibration.errors import InputError
 from calibration.jobs.session import JobSession
 from calibration.parts import ModelParts
 from calibration.parts.description import describe, model_page
-from calibration.settings.commands import SavingOptions
+from calibration.settings.job_options import SavingOptions
 from calibration.storage.models import save_model
 
 _MOST_PRINTED_CATEGORIES = 50

@@ -27,9 +27,14 @@ from calibration.measures.gates import Gate
 from calibration.parts import ModelParts
 from calibration.scoring import Models, ModelSet, by_name
 from calibration.scoring.requested import ColumnOptions, model_set
-from calibration.settings.commands import InputOptions, ModelOptions, ReadingOptions, TableOptions
 from calibration.settings.declaring import Flag, declare, fill, required, with_run_date
 from calibration.settings.groups import RowOptions
+from calibration.settings.job_options import (
+    InputOptions,
+    ModelOptions,
+    ReadingOptions,
+    TableOptions,
+)
 from calibration.settings.types import Names
 from calibration.spark.compat import is_classic
 from calibration.spark.failures import unwrapping_input_errors

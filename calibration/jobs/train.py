@@ -12,7 +12,6 @@ from calibration.errors import InputError, counted
 from calibration.jobs.labelling import Tables
 from calibration.outcome import Outcome
 from calibration.parts import ModelParts
-from calibration.settings.commands import LabelledReadingOptions, SavingOptions
 from calibration.settings.declaring import Flag, declare
 from calibration.settings.grades import word_for
 from calibration.settings.groups import (
@@ -23,6 +22,7 @@ from calibration.settings.groups import (
     ReportOptions,
     SectionOptions,
 )
+from calibration.settings.job_options import LabelledReadingOptions, SavingOptions
 from calibration.settings.types import Condition, Share
 
 if TYPE_CHECKING:

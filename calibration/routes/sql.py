@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from calibration.errors import InputError
 from calibration.parts import ModelParts
 from calibration.parts.scorer import Predicted
-from calibration.routes.shipping import ship
+from calibration.routes.scorers import ship
 from calibration.scoring.added_columns import to_arrow
 from calibration.scoring.rows import Batch, ScoredBatch
 from calibration.spark import clock, compat

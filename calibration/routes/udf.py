@@ -22,7 +22,7 @@ from calibration.routes.mapping import (
     numbered_batch,
     numbered_schema,
 )
-from calibration.routes.shipping import Totals, ship_scoring
+from calibration.routes.scorers import Totals, ship_scoring
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.spark.columns import family, named

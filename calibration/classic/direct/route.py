@@ -12,7 +12,7 @@ from calibration.classic.direct.input_files import ParquetFiles
 from calibration.classic.direct.read_plan import deal_row_groups, plan_reading, whole_file
 from calibration.classic.shipping import share
 from calibration.routes.mapping import Batches, MappedScores, numbered_batch
-from calibration.routes.shipping import Totals, ship_scoring
+from calibration.routes.scorers import Totals, ship_scoring
 from calibration.scoring import ModelSet
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.source import InputTable
