@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration.errors import InputError
-from calibration.features.columns import Family
+from calibration.features.arrow_columns import Family
 from calibration.measures.states import State
 
 if TYPE_CHECKING:

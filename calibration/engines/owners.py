@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from calibration.calendars import is_period
 from calibration.engines import Frame
-from calibration.features.columns import rounded_message
+from calibration.features.arrow_columns import rounded_message
 from calibration.measures.units import FEW_GROUPS
 
 _log = logging.getLogger("leafcal")

@@ -23,7 +23,7 @@ from calibration.engines import (
     row_draws,
 )
 from calibration.features import Feature, as_arrow, column_names
-from calibration.features.columns import Family, family, holds_rounded, spelt
+from calibration.features.arrow_columns import Family, family, holds_rounded, spelt
 from calibration.measures.labels import is_bad_weight
 from calibration.measures.states import State, sum_of
 from calibration.measures.units import unit_codes

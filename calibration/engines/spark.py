@@ -24,7 +24,7 @@ from calibration.engines import (
     row_draws,
     spark_fold,
 )
-from calibration.features.columns import Family
+from calibration.features.arrow_columns import Family
 from calibration.measures.labels import is_bad_weight
 from calibration.measures.states import State
 from calibration.names import has

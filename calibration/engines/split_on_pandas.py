@@ -10,7 +10,7 @@ from calibration.engines import Frame
 from calibration.engines.pandas import PandasFrame, take_rows, texts
 from calibration.engines.split import MODULUS, SCALE, EqualRows, SplitRule
 from calibration.features import as_arrow
-from calibration.features.columns import family
+from calibration.features.arrow_columns import family
 from calibration.measures import units
 from calibration.spelling import SEPARATOR
 

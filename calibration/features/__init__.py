@@ -1,6 +1,12 @@
 """Features: their names, kinds and categories, and columns of any source as numbers."""
 
-from calibration.features.columns import Column, LocalTable, as_arrow, column_names, take_columns
+from calibration.features.arrow_columns import (
+    Column,
+    LocalTable,
+    as_arrow,
+    column_names,
+    take_columns,
+)
 from calibration.features.feature import Feature
 from calibration.features.infer import infer
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibration.features.columns import distinct_values, family
+from calibration.features.arrow_columns import distinct_values, family
 from calibration.spelling import id_hash, spell, value_of
 
 UNSEEN = -1.0  # the code of a category that is new to the model

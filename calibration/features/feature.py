@@ -11,9 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration.errors import InputError, StrayTextError, counted, shown
-from calibration.features.categories import UNSEEN as UNSEEN
-from calibration.features.categories import Categories, by_distinct_value, is_hidden
-from calibration.features.columns import (
+from calibration.features.arrow_columns import (
     UNITS_A_DAY,
     Column,
     Family,
@@ -24,6 +22,8 @@ from calibration.features.columns import (
     plain_text,
     rounded_message,
 )
+from calibration.features.categories import UNSEEN as UNSEEN
+from calibration.features.categories import Categories, by_distinct_value, is_hidden
 from calibration.features.hashing import HashedCategories
 from calibration.spelling import MISSING_WORDS, NUMBER, NUMBER_LIKE, parse_time, stray_text_message
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from calibration import limits
 from calibration.errors import InputError, option, shown
-from calibration.features.columns import (
+from calibration.features.arrow_columns import (
     distinct_values,
     family,
     holds_rounded,

@@ -11,7 +11,7 @@ import pyarrow as pa
 import xgboost
 
 from calibration.errors import InputError, option, shown
-from calibration.features.columns import family
+from calibration.features.arrow_columns import family
 from calibration.features.infer import holds_numbers
 from calibration.forest.arrays import Forest, Tree
 from calibration.forest.borders import code_edges, float32_below, tree_of_nodes

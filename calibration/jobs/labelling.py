@@ -11,7 +11,7 @@ from calibration.engines import Frame, Join, Matches, frame_of, refuse_stream
 from calibration.engines.matching import match
 from calibration.engines.owners import owner_column, warn_of_rounded
 from calibration.errors import InputError, counted, listed, option, shown
-from calibration.features.columns import rounded_message
+from calibration.features.arrow_columns import rounded_message
 from calibration.jobs import missing_labels
 from calibration.measures import labels
 from calibration.outcome import ALL, EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibration.features.columns import as_arrow, distinct_values
+from calibration.features.arrow_columns import as_arrow, distinct_values
 
 
 class Additive(Protocol):

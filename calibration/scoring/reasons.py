@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from calibration.errors import InputError, option
 from calibration.features import Feature
-from calibration.features.columns import spelt
+from calibration.features.arrow_columns import spelt
 from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.parts import ModelParts
 from calibration.parts.effects import effects

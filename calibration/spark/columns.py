@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 
 from calibration.errors import StrayTextError, counted, shown
 from calibration.features import Feature
-from calibration.features.columns import UNITS_A_DAY, Family
+from calibration.features.arrow_columns import UNITS_A_DAY, Family
 from calibration.spark import compat
 from calibration.spelling import (
     MISSING_WORDS,
@@ -55,7 +55,7 @@ def trimmed(text: Column) -> Column:
 
 
 def _plain_text(text: Column) -> Column:
-    """As `features.columns.plain_text` has it, so that both engines read the same numbers."""
+    """As `arrow_columns.plain_text` has it, so that both engines read the same numbers."""
     return F.lower(F.btrim(text, F.lit(WHITESPACE)))
 
 

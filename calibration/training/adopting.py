@@ -14,7 +14,7 @@ from calibration.calibrators import TwoClasses
 from calibration.calibrators.correction import Correction
 from calibration.errors import InputError, option, shown
 from calibration.features import Feature
-from calibration.features.columns import family
+from calibration.features.arrow_columns import family
 from calibration.features.infer import categories_of
 from calibration.logits import logit
 from calibration.parts import ModelParts

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from calibration.classic.direct.buckets import Buckets, locate, redacted
 from calibration.errors import InputError
-from calibration.features.columns import as_arrow, family
+from calibration.features.arrow_columns import as_arrow, family
 from calibration.forest.plan import BLOCK
 from calibration.names import folded
 from calibration.outages import is_outage

@@ -19,7 +19,7 @@ from calibration.classic.direct.buckets import Buckets, S3Bucket
 from calibration.classic.direct.in_workers import FileSlice
 from calibration.classic.direct.input_files import NotDirectError, ParquetFiles, parquet_files
 from calibration.errors import shown
-from calibration.features.columns import family
+from calibration.features.arrow_columns import family
 from calibration.storage import store_of
 from calibration.tables.read.file_system.footers import Footer, one_of_each_schema
 from calibration.tables.read.source import InputTable

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from calibration.features import Feature
+from calibration.features.arrow_columns import distinct_values, family
 from calibration.features.categories import hidden
-from calibration.features.columns import distinct_values, family
 from calibration.features.hashing import PATTERNS, category_hash, written
 from calibration.spelling import value_of
 

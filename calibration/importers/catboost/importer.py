@@ -12,7 +12,7 @@ import pandas as pd
 
 from calibration.errors import shown
 from calibration.features import Feature, as_arrow
-from calibration.features.columns import distinct_values
+from calibration.features.arrow_columns import distinct_values
 from calibration.features.hashing import category_hash, hash_of_entry
 from calibration.importers import exactness
 from calibration.importers.base import Columns, ImportedForest, Importer, refusal

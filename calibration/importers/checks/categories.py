@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from calibration.calendars import are_periods
 from calibration.checks import FailedCheck
+from calibration.features.arrow_columns import family, spelt
 from calibration.features.categories import is_hidden
-from calibration.features.columns import family, spelt
 from calibration.importers.checks.numbers import FILL_IN
 from calibration.importers.checks.trial import FITS_BETTER, Mended, Trial
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from calibration.errors import InputError, listed
-from calibration.features.columns import distinct_values, family
+from calibration.features.arrow_columns import distinct_values, family
 from calibration.importers.base import Categories, Columns, refusal
 from calibration.spelling import spell
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pandas.api.extensions import ExtensionDtype
 
 from calibration.features import as_arrow
-from calibration.features.columns import distinct_values
+from calibration.features.arrow_columns import distinct_values
 from calibration.importers.folding import rounded
 from calibration.limits import LARGEST
 from calibration.spelling import spell

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from calibration.checks import FailedCheck
 from calibration.errors import counted, option
-from calibration.features.columns import holds_rounded, matches, plain_text
+from calibration.features.arrow_columns import holds_rounded, matches, plain_text
 from calibration.spelling import MISSING_WORDS
 
 _KEPT = 4096  # hashes, from which the number of distinct ids is known to about 1.6%

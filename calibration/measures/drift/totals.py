@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration.features import Feature
-from calibration.features.columns import plain_text
+from calibration.features.arrow_columns import plain_text
 from calibration.measures.drift.ids import IdTotals
 from calibration.parts import ModelParts
 from calibration.scoring import ModelSet
