@@ -65,6 +65,15 @@ def night(model_id, **more):
     return {"model_id": model_id, "rows": 100, **more}
 
 
+def test_a_checks_advice_to_one_kind_of_caller_stays_out_of_the_files():
+    message = "If this is as it should be, go on with `accept='feed:fee'`."
+    failed = {"check": "feed", "column": "fee", "message": message, "accepted": False}
+    table = history.nights({"2025-01-01": night("old", checks=[failed])})
+    for content in history.files(table, []).values():
+        assert b"check feed:fee" in content
+        assert b"go on with" not in content
+
+
 def test_the_page_names_a_check_a_roll_back_and_a_rerun():
     failed = {"check": "feed", "column": "fee", "accepted": False}
     table = history.nights(
