@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Table = TypeVar("Table")  # a Spark DataFrame or a pandas one
 Column: TypeAlias = Any  # as an engine holds it: an array, or Spark's expression
 Columns: TypeAlias = Mapping[str, Column]
-BATCH_ROWS = 2**18  # of a fold: enough to outweigh the adding of states
+BATCH_ROWS, BATCH_BYTES = 2**18, 2**24  # of a fold: enough to outweigh the adding of states
 MOST_LABELS = 5000  # distinct values that are counted
 # What a key may lose on its way. In turn, each match in its lower case is replaced by the group.
 LOOSENINGS = (

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibration.engines import (
+    BATCH_BYTES,
     BATCH_ROWS,
     LOOSENINGS,
     Column,
@@ -71,8 +72,8 @@ class PandasFrame(Frame):
 
     def fold(self, columns: Columns, state_of: Callable[[pa.Table], State]) -> State | None:
         table = _as_table(columns)
-        starts = range(0, len(table), BATCH_ROWS)
-        return sum_of(state_of(table.slice(start, BATCH_ROWS)) for start in starts)
+        size = min(BATCH_ROWS, len(table) * BATCH_BYTES // (table.nbytes + 1) + 1)
+        return sum_of(state_of(table.slice(start, size)) for start in range(0, len(table), size))
 
     def count(self, columns: Columns, most: int, lowest: Column = None) -> pd.DataFrame:
         rows = pd.DataFrame({**columns, "low": 0 if lowest is None else lowest})

@@ -16,13 +16,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from calibration.classic.shipping import ship_code
-from calibration.engines import BATCH_ROWS
+from calibration.engines import BATCH_BYTES, BATCH_ROWS
 from calibration.measures.states import State, sum_of
 from calibration.spark import compat
 from calibration.spark.settings import overriding
 
 Batches = Iterator[pa.RecordBatch]
-_BATCH_BYTES = 2**24
 _TASKS_TOGETHER = 64
 # Spark hands Python 10,000 rows at a time. So a state travels in pieces that are small enough for
 # that, however many states there are, and however large.
@@ -73,7 +72,7 @@ def _enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         waiting.append(batch)
         n_rows += len(batch)
         n_bytes += batch.nbytes
-        if n_rows >= BATCH_ROWS or n_bytes >= _BATCH_BYTES:
+        if n_rows >= BATCH_ROWS or n_bytes >= BATCH_BYTES:
             yield pa.Table.from_batches(waiting).combine_chunks()
             waiting, n_rows, n_bytes = [], 0, 0
     if waiting:
@@ -83,7 +82,7 @@ def _enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 def _in_pieces(state: object) -> Batches:
     """Pickle a state into rows of `_PIECES`. None gives no rows."""
     pickled = b"" if state is None else pickle.dumps(state, protocol=5)
-    for first in range(0, len(pickled), _BATCH_BYTES):
-        starts = range(first, min(first + _BATCH_BYTES, len(pickled)), _PIECE_BYTES)
+    for first in range(0, len(pickled), BATCH_BYTES):
+        starts = range(first, min(first + BATCH_BYTES, len(pickled)), _PIECE_BYTES)
         pieces = [pickled[start : start + _PIECE_BYTES] for start in starts]
         yield pa.record_batch({"index": starts, "piece": pieces})

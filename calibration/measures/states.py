@@ -47,8 +47,8 @@ class States(dict[Name, State]):
 class Totals:
     """A group-by that adds up: the `rows` and some sums for each combination of the `keys`.
 
-    Adding only stacks the `lines`, until they have doubled. So a large state is not grouped again
-    for every batch. `n_groups` is the number of groups that there are at least.
+    Grouping is the costly part, so `lines` are only stacked until they are three times as many as
+    the `n_groups` that they last made. They are always grouped before they travel.
 
     >>> first = Totals.of({"plan": ["a", "b", "a"]}, {"fee": [1, 2, 3]})
     >>> (first + Totals.of({"plan": ["b"]}, {"fee": [5]})).merged().to_pydict()
@@ -57,7 +57,7 @@ class Totals:
 
     keys: tuple[str, ...]
     lines: pa.Table
-    n_groups: int
+    n_groups: int = 0
 
     @classmethod
     def of(
@@ -66,34 +66,33 @@ class Totals:
         sums: Mapping[str, np.ndarray] | None = None,
         ranged: np.ndarray | None = None,
     ) -> Self:
-        """Group some rows. With `ranged`, each group also has its `low` and `high` value."""
+        """Total some rows. With `ranged`, each group also has its `low` and `high` value."""
         n_rows = len(next(iter(keys.values())))
         columns = {**keys, "rows": np.ones(n_rows, np.int64), **(sums or {})}
         if ranged is not None:
             columns |= {"low": ranged, "high": ranged}
-        lines = _grouped(pa.table(columns), tuple(keys))
-        return cls(tuple(keys), lines, len(lines))
+        return cls(tuple(keys), pa.table(columns))
 
     def __add__(self, other: Self) -> Self:
         lines = pa.concat_tables([self.lines, other.lines])
-        n_groups = max(self.n_groups, other.n_groups)
-        if len(lines) > 2 * n_groups:
-            lines = _grouped(lines, self.keys)
-            n_groups = len(lines)
-        return type(self)(self.keys, lines, n_groups)
+        both = type(self)(self.keys, lines, max(self.n_groups, other.n_groups))
+        return both._grouped() if len(lines) > 3 * both.n_groups else both
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self._grouped())
 
     def merged(self) -> pa.Table:
         """Give one line for each group."""
+        return self._grouped().lines
+
+    def _grouped(self) -> Self:
         if len(self.lines) == self.n_groups:
-            return self.lines
-        return _grouped(self.lines, self.keys)
-
-
-def _grouped(lines: pa.Table, keys: tuple[str, ...]) -> pa.Table:
-    names = [name for name in lines.column_names if name not in keys]
-    ways = [(name, {"low": "min", "high": "max"}.get(name, "sum")) for name in names]
-    grouped = lines.group_by(list(keys), use_threads=False).aggregate(ways)
-    return grouped.rename_columns([*keys, *names])
+            return self
+        names = [name for name in self.lines.column_names if name not in self.keys]
+        ways = [(name, {"low": "min", "high": "max"}.get(name, "sum")) for name in names]
+        lines = self.lines.group_by(list(self.keys), use_threads=False).aggregate(ways)
+        lines = lines.combine_chunks()  # else each chunk would pickle the buffer that all share
+        return type(self)(self.keys, lines.rename_columns([*self.keys, *names]), len(lines))
 
 
 def factorize(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, list[object]]:
