@@ -5,8 +5,17 @@ from collections.abc import Sequence
 
 from calibration.spelling import MONTH_STARTS
 
-_UNITS = {"year", "quarter", "month", "week", "weekday", "day", "date", "hour", "time", "period"}
-_UNITS |= {"season", "snapshot", "vintage", "cohort", "yyyymm", "yyyymmdd", "ym", "dt", "ds", "ts"}
+# Words of a column's name. The first kind say by themselves when a row was taken, the second do so
+# after a word such as `snapshot`, and the rest are only periods.
+_WHEN = "date|week|month|quarter|period|snapshot|yyyymm|yyyymmdd|dt|ds"
+_LENGTHS = "day|year"
+_PERIOD_WORD = re.compile(f"{_WHEN}|{_LENGTHS}|weekday|hour|time|season|vintage|cohort|ym|ts")
+_TAKEN = "snapshot|as_?of|run|report(ing)?|obs(ervation)?|scor(e|ing)|ref(erence)?"
+_WHEN_TAKEN = re.compile(
+    f"({_TAKEN})[_ ]?({_WHEN}|{_LENGTHS})|as_?of|{_WHEN}"
+    "|(year[_ ]?)?(week|month|quarter|period)([_ ]?(end|start|id|key))?",
+    re.IGNORECASE,
+)
 _WEEKDAY = (
     "mon|tue|wed|thu|fri|sat|sun|din|woe|don|vri|zat|zon|lun|mer|jeu|ven|sam|dim|die|mit|fre|son"
     "|gio|sab|dom|seg|ter|qua|qui|sex|sáb|mié|jue|vie"
@@ -23,19 +32,28 @@ _PERIOD = re.compile(
 
 
 def is_period(name: str) -> bool:
-    """Whether a column's name ends in a unit of time.
+    """Say whether a column's name ends in a unit of time.
 
     >>> [is_period(name) for name in ("month", "SnapshotDate", "week_no", "monthly_fee")]
     [True, True, True, False]
     """
     words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if words[1:] and words[-1] in ("id", "key", "no", "num", "number", "name", "end", "start"):
+    if len(words) > 1 and words[-1] in ("id", "key", "no", "num", "number", "name", "end", "start"):
         words.pop()
-    return bool(words) and words[-1] in _UNITS
+    return bool(words and _PERIOD_WORD.fullmatch(words[-1]))
+
+
+def says_when_taken(name: str) -> bool:
+    """Say whether a column's name is that of a row's own time, and not of some other date.
+
+    >>> [says_when_taken(name) for name in ("Month", "snapshot_date", "contract_end_date")]
+    [True, True, False]
+    """
+    return bool(_WHEN_TAKEN.fullmatch(name))
 
 
 def are_periods(name: str, values: Sequence[str]) -> bool:
-    """Whether the categories of a column are periods, or the names of months or weekdays.
+    """Say whether the categories of a column are periods, or the names of months or weekdays.
 
     >>> are_periods("m", ["Jan", "June"]), are_periods("m", ["2024-Q1", "2024-03", "202403"])
     (True, True)

@@ -8,8 +8,6 @@ consecutive ids. A part of an earlier split has only some of the digests, so it 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
@@ -33,9 +31,11 @@ _log = logging.getLogger("leafcal")
 
 @dataclass(frozen=True)
 class SplitRule:
-    """`content` has the columns that tell two rows apart. Nested and binary ones do not count.
+    """How a table is parted.
 
-    As text, each of a row's values that is not missing stands as `SEPARATOR place=value`.
+    A row with no id is known by its `content`: the columns that tell two rows apart, of which
+    nested and binary ones do not count. As text, each of its values that is not missing stands as
+    `SEPARATOR index=value`. The `ignored` columns are not to be read at all.
     """
 
     share: float
@@ -44,14 +44,24 @@ class SplitRule:
     content: Sequence[str]
     seed: int
     weight: str | None = None
-    ignored: Sequence[str] = ()  # columns that are not to be read
+    ignored: Sequence[str] = ()
 
     @property
     def bound(self) -> str:
         """Eight hex digits. A digest that sorts before them is held out."""
         return f"{min(round(self.share * 2**32), 2**32 - 1):08x}"
 
-    def dealt_fairly(self, count_held: Callable[[Self], tuple[int, int]]) -> Self:
+    @property
+    def features(self) -> list[str]:
+        """The columns in which the copies of a row are equal."""
+        return [name for name in self.content if name not in (self.label, self.weight, *self.ids)]
+
+    @property
+    def tally_size(self) -> int:
+        """The most lines of `EqualRows.tally`."""
+        return min(_MOST_GROUPS, _MOST_VALUES // max(len(self.content), 1))
+
+    def with_fair_seed(self, count_held: Callable[[Self], tuple[int, int]]) -> Self:
         """Give the rule with the first seed, from its own, that holds out about its share.
 
         `count_held` gives the number of units that a rule holds out, and the number of all.
@@ -68,24 +78,22 @@ class SplitRule:
             f"Give another {option('seed')}."
         )
 
-    def is_feature(self, name: str) -> bool:
-        return name not in (self.label, self.weight, *self.ids)
-
-    @property
-    def tally_size(self) -> int:
-        """How many lines of the table's tally decide: the first by their group's MD5 and label."""
-        return min(_MOST_GROUPS, _MOST_VALUES // max(len(self.content), 1))
-
-    def values_of(self, tally: pd.DataFrame) -> pd.DataFrame:
-        """The features of each of those lines, whose `group` has them as text."""
-        parts = (text.split(SEPARATOR) for text in tally["group"])
-        names = {str(place): name for place, name in enumerate(self.content)}
-        values = pd.DataFrame([dict(part.partition("=")[::2] for part in row) for row in parts])
-        return values.filter(list(names)).rename(columns=names)
+    def values_of(self, groups: pd.Series) -> pd.DataFrame:
+        """Read some rows' features back from their text, with a column for each."""
+        rows = []
+        for text in groups:
+            parts = (part.partition("=") for part in text.split(SEPARATOR))
+            rows.append({index: value for index, _, value in parts})
+        by_index = {str(index): name for index, name in enumerate(self.content)}
+        return pd.DataFrame(rows).filter(list(by_index)).rename(columns=by_index)
 
 
 class EqualRows(NamedTuple):
-    """A table's first lines of `units.tally_of`, and whether some equal rows lack an id."""
+    """What an engine finds in a table with equal rows that no id joins already.
+
+    `tally` is that of `units.tally_of`, with each `group` as the text of its features. It has the
+    first lines by that text's MD5 and the label. `lack_ids` says that some equal rows have no id.
+    """
 
     tally: pd.DataFrame
     lack_ids: bool
@@ -101,45 +109,39 @@ def split(
     weight: str | None = None,
     ignored: Sequence[str] = (),
 ) -> tuple[Any, Any]:
-    """Rows that differ only in the `ignored` columns, or in a saved index, count as equal."""
+    """Part a table into training rows and a holdout, as two of the engine's DataFrames.
+
+    Rows that differ only in the `ignored` columns, or in a saved index, count as equal.
+    """
     refuse_stream(frame)
     columns = frame.columns
     ids = names.find_all(columns, ids, "id")
     warn_of_rounded(frame, ids)
     owner = owner_column(frame, ids) or ids
-    unread = [name for name in columns if names.has(ignored, name) or name in {*ids} - {*owner}]
+    other_ids = set(ids) - set(owner)
+    unread = [name for name in columns if names.has(ignored, name) or name in other_ids]
     content = [name for name in columns if name not in unread and not names.is_saved_index(name)]
     names.find_all(content, content, "table's")  # refuses a name that stands twice
-    rule = SplitRule(
-        share=float(share),
-        ids=owner,
-        label=None if label is None else names.find(columns, label, "label"),
-        content=sorted(content, key=names.folded),
-        seed=int(seed),
-        weight=names.find(columns, weight, "weight")
-        if weight and names.has(columns, weight)
-        else None,
-        ignored=unread,
-    )
-    # Each side has `equal_rows`, and `split`, in which each row's own key decides but for copies.
-    engine = "pandas" if isinstance(frame.table, pd.DataFrame) else "spark"
-    side = import_module(f"calibration.engines.split_on_{engine}")
-    return side.split(frame, *_with_copies(partial(side.equal_rows, frame), rule))
+    if label is not None:
+        label = names.find(columns, label, "label")
+    if weight and names.has(columns, weight):
+        weight = names.find(columns, weight, "weight")
+    content.sort(key=names.folded)
+    rule = SplitRule(float(share), owner, label, content, int(seed), weight, unread)
 
+    if isinstance(frame.table, pd.DataFrame):
+        from calibration.engines.split_on_pandas import equal_rows, part
+    else:
+        from calibration.engines.split_on_spark import equal_rows, part
 
-def _with_copies(
-    equal_rows: Callable[[SplitRule], EqualRows | None], rule: SplitRule
-) -> tuple[SplitRule, Copies | None]:
-    """The rule, perhaps with a column in the label's place, and what to make of equal rows."""
-    label_is_sure = rule.label is not None
-    equal = equal_rows(rule)
-    if equal and not label_is_sure:
+    equal = equal_rows(frame, rule)
+    if equal and label is None:
         members = equal.tally["ids"] + equal.tally["no_id"]
-        if (label := likeliest_label(rule.values_of(equal.tally), members)) is not None:
-            rule = replace(rule, label=label)
-            equal = equal_rows(rule)
+        rule = replace(rule, label=likeliest_label(rule.values_of(equal.tally["group"]), members))
+        if rule.label is not None:
+            equal = equal_rows(frame, rule)
     if not equal:
-        return rule, None
-    values = rule.values_of(equal.tally.drop_duplicates("group"))
-    copies = Copies.of(equal.tally, values, label_is_sure=label_is_sure)
-    return rule, copies if equal.lack_ids or copies.across_ids else None
+        return part(frame, rule, None)
+    values = rule.values_of(equal.tally["group"].drop_duplicates())
+    copies = Copies.of(equal.tally, values, label_is_sure=label is not None)
+    return part(frame, rule, copies if equal.lack_ids or copies.across_ids else None)

@@ -1,7 +1,8 @@
 """Part a pandas frame by the rule of split.py."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import md5
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,52 +17,45 @@ from calibration.spelling import SEPARATOR
 
 
 def equal_rows(frame: Frame, rule: SplitRule) -> EqualRows | None:
-    ids, features = frame.key(rule.ids), _hashes(frame, rule)
-    members = pd.DataFrame({"group": features, "unit": units.unit_codes(ids)})
+    """Tally the rows by their features, unless all equal rows already share an id."""
+    ids, group = frame.key(rule.ids), _groups(frame, rule)
+    members = pd.DataFrame({"group": group, "unit": units.unit_codes(ids)})
     if members.drop_duplicates()["group"].is_unique:
         return None
-    tally = units.tally_of(features, frame.key([rule.label] if rule.label else []), ids)
-    distinct, first = np.unique(features, return_index=True)
-    spelt = _as_text(
-        PandasFrame(take_rows(frame.table, np.sort(first))),
-        rule,
-        filter(rule.is_feature, rule.content),
-    )[np.argsort(np.argsort(first))]
-    tally["group"] = spelt[np.searchsorted(distinct, tally["group"])]
+    tally = units.tally_of(group, frame.key([rule.label] if rule.label else []), ids)
+    _, first_rows = np.unique(group, return_index=True)
+    tally["group"] = _as_text(frame, first_rows, rule, rule.features)[tally["group"]]
     tally = tally.assign(digest=_digests(tally["group"])).sort_values(["digest", "label"])
     lack_ids = (members["group"].duplicated(keep=False) & (ids == "")).any()
     return EqualRows(tally.head(rule.tally_size).reset_index(drop=True), bool(lack_ids))
 
 
-def split(
-    frame: Frame, rule: SplitRule, copies: units.Copies | None
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def part(frame: Frame, rule: SplitRule, copies: units.Copies | None) -> tuple[Any, Any]:
+    """Give the training rows and the holdout. Without `copies`, each row's own key decides."""
     ids = frame.key(rule.ids)
-    keys, lacks_id = ids.copy(), ids == ""
-    keys[lacks_id] = _as_text(
-        PandasFrame(take_rows(frame.table, np.flatnonzero(lacks_id))), rule, rule.content
-    )
+    keys, with_no_id = ids.copy(), np.flatnonzero(ids == "")
+    if len(with_no_id):
+        keys[with_no_id] = _as_text(frame, with_no_id, rule, rule.content)
     if copies:
-        keys = units.unit_keys(ids, _hashes(frame, rule), keys, copies)
+        keys = units.unit_keys(ids, _groups(frame, rule), keys, copies)
     unit, distinct = pd.factorize(keys)
 
     def held_units(rule: SplitRule) -> np.ndarray:
         return np.asarray(_digests(f"{rule.seed}:" + distinct) < rule.bound, dtype=bool)
 
-    rule = rule.dealt_fairly(lambda rule: (int(held_units(rule).sum()), len(distinct)))
+    rule = rule.with_fair_seed(lambda rule: (int(held_units(rule).sum()), len(distinct)))
     is_held = held_units(rule)[unit]
-    return take_rows(frame.table, np.flatnonzero(~is_held)), take_rows(
-        frame.table, np.flatnonzero(is_held)
-    )
+    training = take_rows(frame.table, np.flatnonzero(~is_held))
+    return training, take_rows(frame.table, np.flatnonzero(is_held))
 
 
-def _hashes(frame: Frame, rule: SplitRule) -> np.ndarray:
-    """Equal where the features are equal as text, and much quicker to make."""
+def _groups(frame: Frame, rule: SplitRule) -> np.ndarray:
+    """Number the rows by their features, in order of appearance. It is far quicker than text."""
     hashes = np.zeros(len(frame.table), dtype=np.uint64)
-    for name in filter(rule.is_feature, rule.content):
+    for name in rule.features:
         codes = pd.factorize(_values(frame, name))[0].astype(np.uint64)
         hashes = pd.util.hash_array(hashes + codes)
-    return hashes
+    return pd.factorize(hashes)[0]
 
 
 def _digests(keys: Iterable[str]) -> np.ndarray:
@@ -69,18 +63,22 @@ def _digests(keys: Iterable[str]) -> np.ndarray:
 
 
 def _values(frame: Frame, name: str) -> pd.Series:
+    """Give a column as a row's content has it: whole numbers, or text."""
     held = family(as_arrow(frame.raw(name)).type)
     if held == "number":
         with np.errstate(invalid="ignore", over="ignore"):
             whole = np.floor(np.fmod(frame.number(name) * SCALE, MODULUS))
         return pd.Series(whole).astype("Int64")
-    return pd.Series([""] * len(frame.table) if held == "other" else texts(frame.raw(name)))
+    if held == "other":
+        return pd.Series([""] * len(frame.table))
+    return pd.Series(texts(frame.raw(name)))
 
 
-def _as_text(frame: Frame, rule: SplitRule, names: Iterable[str]) -> np.ndarray:
-    """A missing value adds nothing, so it does not matter which type an empty column has."""
-    text = np.full(len(frame.table), "", dtype=object)
-    for name in names if len(frame.table) else ():
+def _as_text(frame: Frame, rows: np.ndarray, rule: SplitRule, names: Sequence[str]) -> np.ndarray:
+    """Spell these columns of some rows. A missing value adds nothing, whatever its type."""
+    frame = PandasFrame(take_rows(frame.table, rows))
+    text = np.full(len(rows), "", dtype=object)
+    for name in names:
         values = _values(frame, name)
         spelt = values.to_numpy() if values.dtype == object else texts(values)
         text += np.where(spelt == "", "", f"{SEPARATOR}{rule.content.index(name)}=" + spelt)

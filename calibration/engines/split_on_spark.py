@@ -1,10 +1,10 @@
-"""Part a Spark table into training rows and a holdout."""
+"""Part a Spark table by the rule of split.py, or by a condition."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import pandas as pd
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, Row, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from calibration.engines import Frame, refuse_changing
@@ -14,7 +14,6 @@ from calibration.measures.units import OCCURRENCE, SMALL_GROUP, Copies
 from calibration.spark.columns import (
     family,
     id_text,
-    is_ascii,
     key_text,
     named,
     number,
@@ -24,21 +23,36 @@ from calibration.spark.columns import (
 from calibration.spark.compat import to_arrow
 from calibration.spelling import SEPARATOR
 
-_HELD = "__leafcal_held"
-_ID, _FEATURES, _CONTENT, _RANK = (
-    f"__leafcal_{name}" for name in ("id", "features", "content", "rank")
-)
+# Columns that are added for a while. The first three are a row's texts.
+_ID, _FEATURES, _CONTENT = "__leafcal_id", "__leafcal_features", "__leafcal_content"
+_RANK, _HELD = "__leafcal_rank", "__leafcal_held"
 
 
 def equal_rows(frame: Frame, rule: SplitRule) -> EqualRows | None:
-    rows = frame.table.withColumns(_texts(frame.table, rule))
-    found = _count_groups(rows)
-    return EqualRows(_tally(rows, rule), bool(found.with_no_id)) if found.groups else None
+    """Tally the rows by their features, unless all equal rows already share an id."""
+    rows = _with_texts(frame, rule)
+    has_id, id_hash = F.col(_ID) != "", F.xxhash64(_ID)
+    # This first look shuffles only hashes.
+    groups = rows.groupBy(F.xxhash64(_FEATURES)).agg(
+        (F.min(id_hash) != F.max(id_hash)).alias("has_several_ids"),
+        ((F.count_if(~has_id) > 0) & (F.count("*") > 1)).alias("lacks_id"),
+    )
+    several_ids, lack_ids = groups.agg(F.max("has_several_ids"), F.max("lacks_id")).collect()[0]
+    if not several_ids and not lack_ids:
+        return None
+    label = F.lit("") if rule.label is None else key_text(rows, rule.label)
+    tally = rows.groupBy(F.col(_FEATURES).alias("group"), label.alias("label")).agg(
+        F.count("*").alias("rows"),
+        F.count_distinct(F.when(has_id, F.col(_ID))).alias("ids"),
+        F.count_if(~has_id).alias("no_id"),
+    )
+    first_lines = tally.sort(F.md5("group"), "label").limit(rule.tally_size)
+    return EqualRows(to_arrow(first_lines).to_pandas(), lack_ids)
 
 
-def split(frame: Frame, rule: SplitRule, copies: Copies | None) -> tuple[DataFrame, DataFrame]:
-    """Follow split.py. The parts are lazy, so the keys must be the same in every scan."""
-    rows = frame.table.withColumns(_texts(frame.table, rule))
+def part(frame: Frame, rule: SplitRule, copies: Copies | None) -> tuple[Any, Any]:
+    """Give the training rows and the holdout. They are lazy, so keys must not change in a scan."""
+    rows = _with_texts(frame, rule)
     key = F.when(F.col(_ID) != "", F.col(_ID)).otherwise(F.col(_CONTENT))
     if copies:
         rows, key = _with_unit_keys(rows, key, rule, copies)
@@ -56,13 +70,14 @@ def split(frame: Frame, rule: SplitRule, copies: Copies | None) -> tuple[DataFra
             raise refuse_changing("a split")
         return held, n_units
 
-    training, held = _parted(rows, opaque(_is_held(key, rule.dealt_fairly(count_held))))
+    is_held = _is_held(key, rule.with_fair_seed(count_held))
+    training, held = _parted(rows, opaque(is_held))
     added = (_ID, _FEATURES, _CONTENT, _RANK)
     return training.drop(*added), held.drop(*added)
 
 
 def split_where(frame: DataFrame, condition: str) -> tuple[DataFrame, DataFrame]:
-    """A row for which the condition is null is not held out."""
+    """Hold out the rows that meet a condition in SQL. One for which it is null is not held out."""
     try:
         return _parted(frame, F.when(F.expr(condition), True).otherwise(False))
     except AnalysisException as error:
@@ -71,8 +86,9 @@ def split_where(frame: DataFrame, condition: str) -> tuple[DataFrame, DataFrame]
         ) from error
 
 
-def shared_ids(one: DataFrame, other: DataFrame, ids: Sequence[str]) -> int:
-    keys = [side.select(id_text(side, ids).alias("id")) for side in (one, other)]
+def shared_ids(training: DataFrame, held: DataFrame, ids: Sequence[str]) -> int:
+    """Count the ids that stand on both sides of a split."""
+    keys = [side.select(id_text(side, ids).alias("id")) for side in (training, held)]
     return keys[0].intersect(keys[1]).where(F.col("id") != "").count()
 
 
@@ -85,59 +101,32 @@ def _parted(frame: DataFrame, is_held: Column) -> tuple[DataFrame, DataFrame]:
     return marked.where(~F.col(_HELD)).drop(_HELD), marked.where(F.col(_HELD)).drop(_HELD)
 
 
-def _texts(frame: DataFrame, rule: SplitRule) -> dict[str, Column]:
-    parts = {
-        name: F.concat(F.lit(f"{SEPARATOR}{place}="), _value_text(frame, name))
-        for place, name in enumerate(rule.content)
-        if family(frame.schema[name].dataType) != "other"
-    }
+def _with_texts(frame: Frame, rule: SplitRule) -> DataFrame:
+    """Give the table with each row's id, features and content as text."""
+    parts = {}
+    for index, name in enumerate(rule.content):
+        if frame.family(name)[0] != "other":
+            parts[name] = F.concat(F.lit(f"{SEPARATOR}{index}="), _value_text(frame.table, name))
     texts = {
-        _ID: id_text(frame, rule.ids),
-        _FEATURES: F.concat_ws("", *(parts[name] for name in parts if rule.is_feature(name))),
+        _ID: frame.key(rule.ids),
+        _FEATURES: F.concat_ws("", *(parts[name] for name in rule.features if name in parts)),
         _CONTENT: F.concat_ws("", *parts.values()),
     }
-    words = [
-        named(name)
-        for name in {*rule.ids, *rule.content}
-        if family(frame.schema[name].dataType) == "text"
-    ]
-    if words and not frame.where(~is_ascii(F.concat_ws("", *words))).isEmpty():
-        return {name: with_composed_accents(text) for name, text in texts.items()}
-    return texts
+    if frame.has_accents(list({*rule.ids, *rule.content})):
+        texts = {name: with_composed_accents(text) for name, text in texts.items()}
+    return frame.table.withColumns(texts)
 
 
 def _value_text(frame: DataFrame, name: str) -> Column:
+    """Spell a column as a row's content has it, with null for a missing value."""
     if family(frame.schema[name].dataType) != "number":
         return F.nullif(key_text(frame, name), F.lit(""))
     remainder = number(frame, name) * SCALE % MODULUS
     return F.when(~F.isnan(remainder), F.floor(remainder).cast("string"))
 
 
-def _count_groups(rows: DataFrame) -> Row:
-    """Count the groups of equal rows that no id joins already. Only hashes are shuffled."""
-    id_hash = F.xxhash64(_ID)
-    groups = rows.groupBy(F.xxhash64(_FEATURES)).agg(
-        (F.min(id_hash) != F.max(id_hash)).alias("has_several_ids"),
-        ((F.count_if(F.col(_ID) == "") > 0) & (F.count("*") > 1)).alias("lacks_id"),
-    )
-    return groups.agg(
-        F.count_if(F.col("has_several_ids") | F.col("lacks_id")).alias("groups"),
-        F.count_if("lacks_id").alias("with_no_id"),
-    ).collect()[0]
-
-
-def _tally(rows: DataFrame, rule: SplitRule) -> pd.DataFrame:
-    label = F.lit("") if rule.label is None else key_text(rows, rule.label)
-    tally = rows.groupBy(F.col(_FEATURES).alias("group"), label.alias("label")).agg(
-        F.count("*").alias("rows"),
-        F.count_distinct(F.when(F.col(_ID) != "", F.col(_ID))).alias("ids"),
-        F.count_if(F.col(_ID) == "").alias("no_id"),
-    )
-    return to_arrow(tally.sort(F.md5("group"), "label").limit(rule.tally_size)).to_pandas()
-
-
 def _tie_break(frame: DataFrame, rule: SplitRule) -> Column:
-    """Equal rows may still differ, as in a nested column. Each scan must number them alike."""
+    """Give an order to equal rows that still differ, as in a nested column, for every scan."""
     unread = (*rule.ignored, _ID, _FEATURES, _CONTENT)
     read = (named(name).cast("string") for name in frame.columns if name not in unread)
     return F.xxhash64(F.lit(0), *(F.coalesce(text, F.lit(SEPARATOR)) for text in read))
@@ -146,13 +135,13 @@ def _tie_break(frame: DataFrame, rule: SplitRule) -> Column:
 def _with_unit_keys(
     rows: DataFrame, own_key: Column, rule: SplitRule, copies: Copies
 ) -> tuple[DataFrame, Column]:
-    """`units.unit_keys`, in Spark's expressions."""
+    """Do what `units.unit_keys` does. Give the rows with a further column, and the key in that."""
     has_id, rank = F.col(_ID) != "", F.col(_RANK)
     of_group = Window.partitionBy(_FEATURES)
     of_id = Window.partitionBy(_ID, F.when(~has_id, F.col(_CONTENT)))
     is_large = F.count("*").over(of_group) > SMALL_GROUP
     are_copies = F.when(is_large, copies.large).otherwise(copies.small)
-    number = F.row_number().over(
+    occurrence = F.row_number().over(
         Window.partitionBy(_FEATURES, own_key).orderBy(_tie_break(rows, rule))
     )
 
@@ -165,10 +154,12 @@ def _with_unit_keys(
             own_key.alias("key"),
         ),
     )
-    numbered = rank.withField("key", F.concat(own_key, F.lit(OCCURRENCE), number.cast("string")))
+    numbered = rank.withField(
+        "key", F.concat(own_key, F.lit(OCCURRENCE), occurrence.cast("string"))
+    )
     head = (
         F.when(are_copies & (~has_id | F.lit(copies.across_ids)), F.min(rank).over(of_group))
-        .when(~has_id & (number > 1), numbered)
+        .when(~has_id & (occurrence > 1), numbered)
         .otherwise(rank)
     )
     rows = rows.withColumn(_RANK, head)

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from calibration import limits, names
 from calibration.checks import Checks
 from calibration.engines import Frame, Join, Matches, frame_of, refuse_stream
 from calibration.engines.matching import match
-from calibration.engines.owners import owner_column, warn_of_rounded
-from calibration.errors import InputError, counted, listed, option, shown
+from calibration.engines.owners import present_ids_and_keys, warn_of_rounded
+from calibration.errors import InputError, counted, option, shown
 from calibration.features.arrow_columns import rounded_message
 from calibration.jobs import missing_labels
 from calibration.measures import labels
@@ -40,14 +40,14 @@ class LateLabels:
         _log.info("Matching the labels with the rows")
         join, matches = match(rows, later, _join_of(rows, later, outcome), checks)
         values = [str(value) for value, _ in later.tally(join.carried[0])]
-        found = cls(later, join, matches, values)
-        if found.leaves_rows_out:
+        late = cls(later, join, matches, values)
+        if late.leaves_rows_out:
             checks.enforce(missing_labels.events_alone(values, outcome, matches.unlabelled))
         elif join.fill != labels.UNLABELLED:
-            found._refuse_bad_fill(outcome)
+            late._refuse_bad_fill(outcome)
         for column in missing_labels.period_columns(rows, outcome):
-            found.check_periods(rows, outcome, column, checks)
-        return found
+            late.check_periods(rows, outcome, column, checks)
+        return late
 
     def check_periods(self, rows: Frame, outcome: Outcome, column: str, checks: Checks) -> None:
         """Check that the labels of the last periods of a column have arrived."""
@@ -64,13 +64,14 @@ class LateLabels:
 
     def _refuse_bad_fill(self, outcome: Outcome) -> None:
         """Refuse to give the rows that find no label a class by mistake, or no weight."""
-        if self.join.carried[1:] and self.matches.unlabelled:
+        if len(self.join.carried) > 1 and self.matches.unlabelled:
             raise InputError(
                 f"Only the label table has the weight {shown(self.join.carried[1])}, so the "
                 f"{counted(self.matches.unlabelled)} that it lacks have none.\n"
                 f"Put the weight among the rows, or go without: {option('weight', NO_WEIGHT)}."
             )
-        if (assumed := labels.assumed_class(outcome)) is None:
+        assumed = labels.assumed_class(outcome)
+        if assumed is None:
             return
         known = {meaning(value) for value in self.values} - {None}
         named = {"0", "1", *known, *map(meaning, (*outcome.classes, outcome.positive))} - {None}
@@ -88,17 +89,21 @@ def _join_of(rows: Frame, later: Frame, outcome: Outcome) -> Join:
     """Find the join's columns in both tables, and refuse keys that have lost digits."""
     assert outcome.join
     carried = [outcome.label]
-    if outcome.weight and not names.has(rows.columns, outcome.weight):
-        carried += _present(later.columns, [outcome.weight], outcome)
+    is_among_rows = names.has(rows.columns, outcome.weight or "")
+    if outcome.weight and not is_among_rows and _needs_weight(later.columns, outcome):
+        carried.append(outcome.weight)
     label_keys = names.find_all(later.columns, outcome.join.label_keys, "key", "label table")
     carried = names.find_all(later.columns, carried, "label", "label table")
     row_keys = names.find_all(rows.columns, outcome.row_keys, "key")
     for table, keys in ((rows, row_keys), (later, label_keys)):
-        for name in filter(table.holds_rounded, keys):
-            raise InputError(rounded_message(name))
+        for name in keys:
+            if table.holds_rounded(name):
+                raise InputError(rounded_message(name))
     as_times = []
-    for one, other in zip(map(rows.family, row_keys), map(later.family, label_keys), strict=True):
-        as_times.append(one != other and {one[0], other[0]} in ({"time"}, {"time", "text"}))
+    for row_key, label_key in zip(row_keys, label_keys, strict=True):
+        types = {rows.family(row_key), later.family(label_key)}
+        families = {family for family, _ in types}
+        as_times.append(len(types) > 1 and families in ({"time"}, {"time", "text"}))
     fill = labels.UNLABELLED if outcome.join.unlabelled == EXCLUDE else labels.ASSUMED_NEGATIVE
     return Join(row_keys, label_keys, carried, fill, as_times, later.has_accents(label_keys))
 
@@ -116,10 +121,10 @@ class Tables:
     places: Sequence[str] = ()
     input: str | None = None
     where: str | None = None
-    holdout: dict[str, Any] | None = None
+    holdout: Mapping[str, object] | None = None
 
     @classmethod
-    def of(cls, rows: Any, later: Any, outcome: Outcome, checks: Checks) -> Self:
+    def of(cls, rows: object, later: object, outcome: Outcome, checks: Checks) -> Self:
         """Take the user's DataFrames. `later` is the table of labels, or None."""
         frame = frame_of(rows)
         refuse_stream(frame)
@@ -156,26 +161,24 @@ class Tables:
 
         The classes that `all` stands for are counted, which takes a scan of the label.
         """
-        carried = self.labels.join.carried if self.labels else ()
-        columns = [*carried, *(one for one in self.rows.columns if not names.has(carried, one))]
+        columns = self.rows.columns
+        if self.labels:
+            carried = self.labels.join.carried
+            columns = [*carried, *(name for name in columns if not names.has(carried, name))]
         given_ids = [name for name in outcome.ids if name not in outcome.remembered]
         names.find_all(self.rows.columns, given_ids, "id")
         ids, keys = present_ids_and_keys(self.rows, outcome.ids, outcome.keys)
         warn_of_rounded(self.rows, ids)
-        weights = _present(columns, [outcome.weight] if outcome.weight else [], outcome)
-        found = replace(
-            outcome,
-            label=names.find(columns, outcome.label, "label"),
-            weight=names.find(columns, weights[0], "weight") if weights else None,
-            ids=ids,
-            keys=keys,
-        )
-        if found.classes != ALL:
-            return found
-        counts = labels.with_assumed_class(self.labelled().tally(found.label), found)
-        classes = labels.all_classes(counts, found.label)
+        label, weight = names.find(columns, outcome.label, "label"), None
+        if outcome.weight and _needs_weight(columns, outcome):
+            weight = names.find(columns, outcome.weight, "weight")
+        resolved = replace(outcome, label=label, weight=weight, ids=ids, keys=keys)
+        if resolved.classes != ALL:
+            return resolved
+        counts = labels.with_assumed_class(self.labelled().tally(label), resolved)
+        classes = labels.all_classes(counts, label)
         # Two values need no list, and their rising order says nothing about a forest's outputs.
-        return replace(found, classes=classes if len(classes) > 2 else ())
+        return replace(resolved, classes=classes if len(classes) > 2 else ())
 
 
 def at_base_rate(held: Tables, outcome: Outcome, base_rate: BaseRate) -> tuple[Tables, Outcome]:
@@ -192,41 +195,8 @@ def at_base_rate(held: Tables, outcome: Outcome, base_rate: BaseRate) -> tuple[T
     return replace(held, rows=rows, labels=None), replace(outcome, weight=_REBALANCED)
 
 
-def present_ids_and_keys(
-    table: Frame, ids: Sequence[str], keys: Sequence[str]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Give the ids and keys that a table holds, in its spelling.
-
-    Keys count only where they make the units. Of several columns, the owner's makes them.
-    """
-    columns = table.columns
-    ids, keys = found_if_present(columns, ids), found_if_present(columns, keys)
-    keys = keys if _holds_more_together(table, keys, ids) else ()
-    return ids, owner_column(table, keys or ids) or keys
-
-
-def found_if_present(columns: Sequence[str], ids: Sequence[str]) -> tuple[str, ...]:
-    """Give the table's spelling of an id's columns, or none if it lacks any of them."""
-    is_present = all(names.has(columns, name) for name in ids)
-    return tuple(names.find_all(columns, ids, "id")) if is_present else ()
-
-
-def _present(columns: Sequence[str], wanted: Sequence[str], outcome: Outcome) -> list[str]:
-    """Leave out the wanted columns that only a model has named, and that the table lacks."""
-    return [name for name in wanted if name not in outcome.remembered or names.has(columns, name)]
-
-
-def _holds_more_together(table: Frame, keys: Sequence[str], ids: Sequence[str]) -> bool:
-    """Whether a table's units are those of the keys. Their names tell, or else a count does."""
-    if not keys or not ids:
-        return bool(keys)
-    if set(ids) <= set(keys) or set(keys) <= set(ids):
-        return len(keys) < len(ids)
-    of_keys, of_ids, of_both = (table.count_units(one) for one in (keys, ids, [*keys, *ids]))
-    if of_both > 1.1 * max(of_keys, of_ids):
-        _log.warning(
-            "The rows of one %s have several %s, and the reverse. Only those of one %s count as "
-            "one, so figures may look surer than they are.",
-            *map(listed, (ids, keys, keys if of_keys < of_ids else ids)),
-        )
-    return of_keys < of_ids
+def _needs_weight(columns: Sequence[str], outcome: Outcome) -> bool:
+    """Say whether to look for the weight. A table may lack one that only a model has named."""
+    if outcome.weight is None:
+        return False
+    return outcome.weight not in outcome.remembered or names.has(columns, outcome.weight)

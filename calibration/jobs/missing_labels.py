@@ -1,7 +1,7 @@
 """The check `labels`, on joined labels that are plainly incomplete.
 
 Rows with no label and labels with no row are usual, and so is a rare event. So each sign here is
-one that chance does not give. frames/matching.py has the part of the check that concerns keys.
+one that chance does not give. engines/matching.py has the part of the check that concerns keys.
 """
 
 import re
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from calibration import limits, names
-from calibration.calendars import is_period
+from calibration.calendars import is_period, says_when_taken
 from calibration.checks import FailedCheck
 from calibration.engines import Frame
 from calibration.errors import counted, listed, option, shown
@@ -22,12 +22,6 @@ from calibration.spelling import class_of, meaning
 
 _MANY_DUE = 15  # events. Chance gives none of so many once in three million runs.
 _MOST_COUNTS = 100_000
-# Of a column that says when a row was taken. Other dates, such as a contract's end, are features.
-_WHEN_TAKEN = (
-    r"(?i)(snapshot|as_?of|run|report(ing)?|obs(ervation)?|scor(e|ing)|ref(erence)?)"
-    r"[_ ]?(date|dt|day|week|month|quarter|year|period)|snapshot|as_?of|date|dt|ds|yyyymm(dd)?"
-    r"|(year[_ ]?)?(week|month|quarter|period)([_ ]?(end|start|id|key))?"
-)
 
 
 def events_alone(values: Sequence[str], outcome: Outcome, unlabelled: int) -> Iterator[FailedCheck]:
@@ -52,7 +46,7 @@ def absent_classes(
     """Fail a label table that lacks a common class, where rows with no label are left out."""
     classes = list(shares)
     present = {class_of(value, classes) for value in values}
-    absent = [name for place, name in enumerate(classes) if place not in present]
+    absent = [name for index, name in enumerate(classes) if index not in present]
     commonest = max(absent, key=shares.__getitem__, default=None)
     if commonest is not None and shares[commonest] * matched >= _MANY_DUE:
         yield FailedCheck(
@@ -71,12 +65,13 @@ def period_columns(rows: Frame, outcome: Outcome) -> list[str]:
     def says_when(name: str) -> bool:
         if names.has(in_keys, name):
             return is_period(name) or _holds_dates(rows, name)
-        return bool(re.fullmatch(_WHEN_TAKEN, name))
+        return says_when_taken(name)
 
-    return [name for name in filter(says_when, rows.columns) if rows.family(name)[0] != "other"]
+    return [name for name in rows.columns if says_when(name) and rows.family(name)[0] != "other"]
 
 
 def _holds_dates(rows: Frame, name: str) -> bool:
+    """Say whether a column's first values begin with a year, as dates and quarters do."""
     first_rows = rows.first_rows([name], 10)
     return all(re.match(r"(19|20)[0-9]{2}-[0-9Q]", text) for (text,) in first_rows)
 

@@ -21,7 +21,8 @@ from calibration.spelling import (
 # stands for the `assumed_class`, where there is one.
 UNLABELLED = "\ue000unlabelled"
 ASSUMED_NEGATIVE = "\ue000negative"
-
+_FILLS = (UNLABELLED, ASSUMED_NEGATIVE)
+Counts = Sequence[tuple[object, int]]  # the distinct values of a label, and their numbers of rows
 _log = logging.getLogger("leafcal")
 
 
@@ -37,18 +38,25 @@ class StrayLabelError(ThirdLabelError):
 class LabelCodes:
     """What each distinct value of a label column means.
 
-    A value's `code` is 1 if it is `positive` and else 0; or its place among several `names`.
+    Attributes:
+        positive: The class that is the event, as the table spells it. None among several.
+        code: For each value that counts, 1 if it is `positive` and else 0; or its index among
+            several `names`.
+        left_out: For each other value, why its rows are left out.
+        forms: The two classes that the column holds, as `meaning` gives them.
+        literal: Whether words for yes and no are only names here.
     """
 
     positive: str | None
     code: Mapping[object, int]
     left_out: Mapping[object, str]
-    forms: frozenset[str]  # the classes that the column holds, as `meaning` gives them
+    forms: frozenset[str]
     literal: bool
     names: tuple[str, ...] = ()
 
     @property
     def count(self) -> int:
+        """The number of classes."""
         return len(self.names) or 2
 
     @property
@@ -56,10 +64,11 @@ class LabelCodes:
         return [value for value, code in self.code.items() if code]
 
     def code_of(self, value: object) -> int | None:
+        """Give the code of a value from elsewhere, or None if it names no class."""
         return class_of(value, self.names) if self.names else self.means_positive(value)
 
     def means_positive(self, value: object) -> bool | None:
-        """Which class a value from elsewhere names, such as a class weight's key; or neither."""
+        """Say which of two classes a value from elsewhere names, or give None for neither."""
         form = meaning(value, literal=self.literal)
         if len(self.forms) == 2 and form not in self.forms:
             return None
@@ -67,9 +76,8 @@ class LabelCodes:
 
 
 def _is_literal(values: Collection[object], outcome: Outcome) -> bool:
-    """Whether words for yes and no are names of classes here, as F for fraud and N for normal."""
-    labels = (value for value in values if value not in (UNLABELLED, ASSUMED_NEGATIVE))
-    words = {word for value in labels if (word := meaning(value, literal=True))}
+    """Say whether words for yes and no are names of classes, as F for fraud and N for normal."""
+    words = {meaning(value, literal=True) or "" for value in values if value not in _FILLS} - {""}
     answers = {meaning(word) for word in words}
     positive = meaning(outcome.positive or outcome.model_positive, literal=True)
     if positive in ("f", "n") and {"f", "n"} <= words:
@@ -82,10 +90,12 @@ def _is_literal(values: Collection[object], outcome: Outcome) -> bool:
         return True
     are_different_words = len({word[0] for word in words}) > 1
     has_letter = not words.isdisjoint("tfyn")
-    return are_different_words and (has_letter if positive is None else positive in words)
+    if positive is None:
+        return are_different_words and has_letter
+    return are_different_words and positive in words
 
 
-def classify(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCodes:
+def classify(counts: Counts, outcome: Outcome) -> LabelCodes:
     """Read a label column from its distinct values and their numbers of rows."""
     read = _of_several if outcome.has_several else _of_two
     assumed = assumed_class(outcome)
@@ -95,15 +105,19 @@ def classify(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCod
         raise _refuse_join(outcome)
     if outcome.classes:
         find_class(assumed, outcome.classes)
-    found = read(with_assumed_class(counts, outcome), outcome)
-    return replace(found, code={**found.code, ASSUMED_NEGATIVE: found.code[assumed]})
+    codes = read(with_assumed_class(counts, outcome), outcome)
+    return replace(codes, code={**codes.code, ASSUMED_NEGATIVE: codes.code[assumed]})
 
 
 def assumed_class(outcome: Outcome) -> str | None:
     """Give the class that was named for the rows that find no label, if one was."""
-    named = outcome.join.unlabelled if outcome.join else EXCLUDE
+    if outcome.join is None or outcome.join.unlabelled == EXCLUDE:
+        return None
+    named = outcome.join.unlabelled
     is_class = outcome.has_several and class_of(named, outcome.classes) is not None
-    return None if named == EXCLUDE or (named == NEGATIVE and not is_class) else named
+    if named == NEGATIVE and not is_class:
+        return None
+    return named
 
 
 def class_index(value: object, outcome: Outcome) -> int:
@@ -123,33 +137,36 @@ def is_absent(value: object, outcome: Outcome) -> bool:
     return value == UNLABELLED or meaning(value) is None
 
 
-def with_assumed_class(
-    counts: Sequence[tuple[object, int]], outcome: Outcome
-) -> list[tuple[object, int]]:
+def with_assumed_class(counts: Counts, outcome: Outcome) -> list[tuple[object, int]]:
     """Give the rows that found no label the name of their class, where one was named."""
     assumed = assumed_class(outcome) or ASSUMED_NEGATIVE
     return [(assumed if value == ASSUMED_NEGATIVE else value, rows) for value, rows in counts]
 
 
-def _of_two(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCodes:
+def _of_two(counts: Counts, outcome: Outcome) -> LabelCodes:
+    """Read a label of two classes. Values that mean the same form one of the `groups`."""
     is_positive: dict[object, bool] = {}
     left_out: dict[object, str] = {}
     groups: dict[str, dict[object, int]] = {}
     literal = _is_literal([value for value, _ in counts], outcome)
     for value, rows in counts:
+        key = meaning(value, literal=literal)
         if value == UNLABELLED:
             left_out[value] = "unlabelled"
         elif value == ASSUMED_NEGATIVE:
             is_positive[value] = False
-        elif (key := meaning(value, literal=literal)) is None:
+        elif key is None:
             left_out[value] = "null_label"
         else:
             group = groups.setdefault(key, {})
             group[value] = group.get(value, 0) + rows
     if outcome.classes:
         known = {meaning(name, literal=literal) for name in outcome.classes}
-        strays = (group for key, group in groups.items() if key not in known)
-        _refuse_unlisted([pair for group in strays for pair in group.items()], outcome)
+        strays: list[tuple[object, int]] = []
+        for key, group in groups.items():
+            if key not in known:
+                strays += group.items()
+        _refuse_unlisted(strays, outcome)
     if not groups and (is_positive or left_out.get(UNLABELLED)):
         raise _refuse_join(outcome)
     positive = _positive(
@@ -167,18 +184,17 @@ def _refuse_join(outcome: Outcome) -> InputError:
     )
 
 
-def _of_several(counts: Sequence[tuple[object, int]], outcome: Outcome) -> LabelCodes:
-    """A word for a missing value, such as NA, is a class only if it is listed as one."""
+def _of_several(counts: Counts, outcome: Outcome) -> LabelCodes:
+    """Read a label of several classes. A word such as NA is a class only if it is listed."""
     code: dict[object, int] = {}
     left_out: dict[object, str] = {}
     strays = []
     for value, rows in counts:
+        index = class_index(value, outcome)
         if value == UNLABELLED:
             left_out[value] = "unlabelled"
-        elif value == ASSUMED_NEGATIVE:
-            code[value] = -1
-        elif value is not None and (place := class_of(value, outcome.classes)) is not None:
-            code[value] = place
+        elif value == ASSUMED_NEGATIVE or index >= 0:
+            code[value] = index
         elif meaning(value) is None:
             left_out[value] = "null_label"
         else:
@@ -189,11 +205,11 @@ def _of_several(counts: Sequence[tuple[object, int]], outcome: Outcome) -> Label
     if outcome.positive is None:
         return LabelCodes(None, code, left_out, frozenset(), True, outcome.classes)
     positive = find_class(outcome.positive, outcome.classes)
-    is_positive = {value: place == positive for value, place in code.items()}
+    is_positive = {value: index == positive for value, index in code.items()}
     return LabelCodes(outcome.classes[positive], is_positive, left_out, frozenset(), True)
 
 
-def _refuse_unlisted(strays: Sequence[tuple[object, int]], outcome: Outcome) -> None:
+def _refuse_unlisted(strays: Counts, outcome: Outcome) -> None:
     if strays:
         raise InputError(
             f"Label column {shown(outcome.label)} holds {listed(dict(strays))} in "
@@ -204,11 +220,12 @@ def _refuse_unlisted(strays: Sequence[tuple[object, int]], outcome: Outcome) -> 
         )
 
 
-def all_classes(counts: Sequence[tuple[object, int]], label: str) -> tuple[str, ...]:
-    """A label's classes in rising order, each in its commonest spelling."""
+def all_classes(counts: Counts, label: str) -> tuple[str, ...]:
+    """Give a label's classes in rising order, each in its commonest spelling."""
     spellings: dict[str, list[str]] = {}
     for value, _ in sorted(counts, key=lambda pair: (-pair[1], str(pair[0]))):
-        if value not in (UNLABELLED, ASSUMED_NEGATIVE) and (key := meaning(value, literal=True)):
+        key = meaning(value, literal=True)
+        if key and value not in _FILLS:
             spellings.setdefault(key, []).append(str(value))
     way_out = f"Group the values, or point {option('label')} at another column."
     limits.check(len(spellings), limits.CLASSES, f"classes in {shown(label)}", way_out)
@@ -216,13 +233,14 @@ def all_classes(counts: Sequence[tuple[object, int]], label: str) -> tuple[str, 
         if len(set(texts)) > 1:
             _log.warning(
                 "The labels %s count as one class. To part them, list them with %s.",
-                *(listed(dict.fromkeys(texts)), option("classes")),
+                listed(dict.fromkeys(texts)),
+                option("classes"),
             )
-    found = [texts[0] for texts in spellings.values()]
-    if len(found) == 2 and {*map(meaning, found)} == {"0", "1"}:
-        return tuple(sorted(found, key=lambda name: str(meaning(name))))
-    are_numbers = all(as_number(name) is not None for name in found)
-    return tuple(sorted(found, key=Decimal) if are_numbers else sorted(found))
+    classes = [texts[0] for texts in spellings.values()]
+    if len(classes) == 2 and {*map(meaning, classes)} == {"0", "1"}:
+        return tuple(sorted(classes, key=lambda name: str(meaning(name))))
+    are_numbers = all(as_number(name) is not None for name in classes)
+    return tuple(sorted(classes, key=Decimal) if are_numbers else sorted(classes))
 
 
 def _positive(
@@ -232,12 +250,18 @@ def _positive(
     literal: bool,
     lists_events: bool,
 ) -> str:
+    """Choose the event among the groups of a label's values, and refuse a third group.
+
+    `lists_events` says that the rows which found no label count as negative.
+    """
     names = {key: min(map(as_label, group)) for key, group in groups.items()}
     sizes = sorted((-sum(group.values()), names[key]) for key, group in groups.items())
     seen = ", ".join(f"{shown(name)} ({counted(-size)})" for size, name in sizes[:6])
     holds = f"Label column {shown(outcome.label)} holds {seen}{', ...' if len(sizes) > 6 else '.'}"
     if len(groups) > 2:
-        raise (StrayLabelError if len(groups) == 3 and sizes[-1][0] == -1 else ThirdLabelError)(
+        has_one_stray_row = len(groups) == 3 and sizes[-1][0] == -1
+        error = StrayLabelError if has_one_stray_row else ThirdLabelError
+        raise error(
             f"{holds}\n"
             f"A label must have two classes, not {len(groups):,}, unless you ask for several with "
             f"{option('classes', 'all')}. Or recode the values, leave some out with "
@@ -270,7 +294,7 @@ def is_bad_weight(weight: Any) -> Any:
 
 
 def refuse_weights(column: str, rows: int, example: float) -> InputError:
-    """The error for weights that are negative or infinite."""
+    """Make the error for weights that are negative or infinite."""
     return InputError(
         f"Weight column {shown(column)} is negative or infinite in {counted(rows)}, "
         f"such as {example:g}.\nCorrect those rows, or leave them out with {option('where')}."

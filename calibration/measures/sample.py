@@ -50,10 +50,11 @@ class Sample:
 
     @property
     def absent_classes(self) -> list[str]:
+        """Those of several classes that no row has."""
         return [name for code, name in enumerate(self.classes.names) if code not in self.label]
 
     def as_given(self) -> pd.DataFrame:
-        """Some of the rows, in the user's own types or the nearest that pandas has."""
+        """Give some of the rows, in the user's own types or the nearest that pandas has."""
         if self.untouched is not None:
             return self.untouched
         some = pa.table(self.columns).take(spread_over(len(self.label)))
@@ -61,7 +62,7 @@ class Sample:
         return some.to_pandas(date_as_object=False, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
     def population_weight(self) -> np.ndarray:
-        """Weights under which the sample stands for the whole table."""
+        """Give the weights under which the sample stands for the whole table."""
         return np.asarray(self.weight / self.rates[self.label])
 
     def with_left_out(self) -> pa.Table:
@@ -96,24 +97,26 @@ class Sample:
 
 
 def spread_over(n_rows: int) -> np.ndarray:
-    """The places of the rows that `Sample.as_given` gives."""
+    """Give the indices of at most 5,000 rows at even steps, which `Sample.as_given` takes."""
     return np.arange(0, n_rows, n_rows // _GIVEN_ROWS + 1)
 
 
 def quotas(rows: Sequence[int], max_rows: int) -> list[int]:
-    """Equal rates, but a rare class is kept whole, up to an equal part of the sample.
+    """Give the number of rows to take of each class.
+
+    The classes have equal rates, but a rare one is kept whole, up to an equal part of the sample.
 
     >>> quotas([900, 100], 100), quotas([5000, 20, 980, 4000], 1000)
     ([90, 10], [363, 20, 326, 291])
     """
-    found, total = list(rows), sum(rows)
+    quota, total = list(rows), sum(rows)
     if total <= max_rows:
-        return found
+        return quota
     room, waiting = max_rows, total
     for done, code in enumerate(sorted(range(len(rows)), key=lambda code: (rows[code], -code))):
         if rows[code] / total < _RARE:
-            found[code] = min(rows[code], max(room // (len(rows) - done), 1))
+            quota[code] = min(rows[code], max(room // (len(rows) - done), 1))
         else:
-            found[code] = max(round(rows[code] / waiting * room), 1)
-        room, waiting = room - found[code], waiting - rows[code]
-    return found
+            quota[code] = max(round(rows[code] / waiting * room), 1)
+        room, waiting = room - quota[code], waiting - rows[code]
+    return quota

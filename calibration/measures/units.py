@@ -48,10 +48,10 @@ class Copies:
 
     @classmethod
     def of(cls, tally: pd.DataFrame, values: pd.DataFrame, *, label_is_sure: bool = True) -> Self:
-        """`values` has the features of each `group`, in any order.
+        """Judge a table's equal rows from its `tally_of`.
 
-        For each `group` and `label`, the `tally` has the number of `rows`, of distinct `ids`, and
-        of rows with `no_id`.
+        `values` has the features of each `group`, in any order. Unless the `label_is_sure`, it is
+        only `likeliest_label`'s guess.
         """
         groups = _Groups(tally[tally["label"] != ""])
         members = groups.tally["ids"] + groups.tally["no_id"]
@@ -78,10 +78,10 @@ class Copies:
 
 
 def likeliest_label(values: pd.DataFrame, rows: pd.Series) -> str | None:
-    """Of distinct rows, the column of fewest values that a split must most beware of.
+    """Guess the label column, among those with the fewest distinct values.
 
-    That is the one in which otherwise equal rows most often differ. Where none do, it is the one
-    that best tells which rows were repeated.
+    It is the one in which otherwise equal rows most often differ. Where none do, it is the one that
+    best tells which rows were repeated. `values` has distinct rows, which stand `rows` times each.
     """
     n_values = values.nunique()
     varying = n_values[n_values > 1]
@@ -90,14 +90,19 @@ def likeliest_label(values: pd.DataFrame, rows: pd.Series) -> str | None:
 
     def evidence(name: str) -> tuple[int, float]:
         merged = len(values) - len(np.unique(whole - hashes[name].to_numpy()))
-        repeated = (rows > 1).groupby(hashes[name]).mean()
-        return merged if merged > _FEW_MERGED * (rows > 1).sum() else 0, float(np.ptp(repeated))
+        if merged <= _FEW_MERGED * (rows > 1).sum():
+            merged = 0
+        share_repeated = (rows > 1).groupby(hashes[name]).mean()
+        return merged, float(np.ptp(share_repeated))
 
     return max(varying.index[varying == varying.min()], key=evidence, default=None)
 
 
 def tally_of(features: np.ndarray, label: np.ndarray, ids: np.ndarray) -> pd.DataFrame:
-    """`features` is equal where the rows' features are. An id of "" is no id."""
+    """Count the `rows`, distinct `ids`, and rows with `no_id`, by `group` and `label`.
+
+    `features` is equal where the rows' features are, and names the group. An id of "" is no id.
+    """
     code = np.where(ids == "", np.nan, pd.factorize(ids)[0])
     rows = pd.DataFrame({"group": features, "label": label, "id": code, "no_id": ids == ""})
     counts = {"rows": ("id", "size"), "ids": ("id", "nunique"), "no_id": ("no_id", "sum")}
@@ -105,14 +110,14 @@ def tally_of(features: np.ndarray, label: np.ndarray, ids: np.ndarray) -> pd.Dat
 
 
 def unit_codes(ids: np.ndarray) -> np.ndarray:
-    """A number for each row's unit, where copies are not looked for. A row with no id is alone."""
+    """Number each row's unit by its id, without looking for copies. A row with no id is alone."""
     return np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0])
 
 
 def unit_keys(
     ids: np.ndarray, features: np.ndarray, content: np.ndarray, copies: Copies
 ) -> np.ndarray:
-    """A text for each row, which the rows of a unit share.
+    """Give each row a text, which the rows of a unit share.
 
     A row that stands alone has its id or, with none, its `content`. Copies take the text of their
     *head*: the one whose id has most rows, and of those the shortest and first in order.
@@ -146,6 +151,8 @@ def unit_keys(
 
 
 class _Groups:
+    """The groups of equal rows in a tally: their `rows`, and which lines are of a rarer class."""
+
     def __init__(self, tally: pd.DataFrame) -> None:
         self.tally, self._group = tally, pd.factorize(tally["group"])[0]
         self.rows = np.bincount(self._group, tally["rows"])
@@ -155,22 +162,23 @@ class _Groups:
         self.is_rarer = label != votes.argmax()
 
     def agreement(self, members: pd.Series, among: np.ndarray | bool = True) -> float:
-        """How often a member of a rarer class has the label of its equals. NaN is no evidence."""
+        """Give how often a member of a rarer class has the label of its equals, or NaN."""
         size, alike = np.bincount(self._group, members), np.zeros(len(self.rows))
         np.maximum.at(alike, self._group[self.is_rarer], members.to_numpy()[self.is_rarer])
-        telling = (size > 1) & (alike > 0) & among
-        shares = (alike[telling] - 1) / (size[telling] - 1)
+        can_tell = (size > 1) & (alike > 0) & among
+        shares = (alike[can_tell] - 1) / (size[can_tell] - 1)
         return float(shares.mean()) if len(shares) else np.nan
 
 
 def _is_beyond_chance(tally: pd.DataFrame, values: pd.DataFrame) -> bool:
-    """Whether rows are equal far more often than groups share all of their single values."""
+    """Say whether rows are equal far more often than groups share all of their single values."""
 
     def share_of_equal_pairs(counts: pd.Series) -> float:
         counts = counts.astype(float)
         return float(counts @ (counts - 1) / (counts.sum() * (counts.sum() - 1)))
 
-    if not (seen := share_of_equal_pairs(tally.groupby("group", sort=False)["rows"].sum())):
+    seen = share_of_equal_pairs(tally.groupby("group", sort=False)["rows"].sum())
+    if not seen:
         return False
     by_chance = 1.0
     for _, column in values.items():

@@ -1,12 +1,11 @@
 """Users' columns and keys as Spark expressions, whatever their names and types."""
 
 from collections.abc import Sequence
-from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -28,15 +27,17 @@ _TRUTH = ("true", "false")
 
 
 def quoted(name: str) -> str:
+    """Write a column's name for SQL."""
     return "`" + name.replace("`", "``") + "`"
 
 
 def named(name: str) -> Column:
-    """The column of exactly this name: dots and backticks in it mean nothing."""
+    """Give the column of exactly this name: dots and backticks in it mean nothing."""
     return F.col(quoted(name))
 
 
 def family(kind: T.DataType) -> Family:
+    """Say what a type can be read as."""
     if isinstance(kind, T.NumericType | T.BooleanType | T.DayTimeIntervalType):
         return "number"
     if isinstance(kind, T.StringType | T.CharType | T.VarcharType):
@@ -47,20 +48,22 @@ def family(kind: T.DataType) -> Family:
 
 
 def matches(text: Column, pattern: str) -> Column:
+    """Say which values match a pattern whole, in any letter case."""
     return text.rlike(rf"(?i)\A(?:{pattern})\z")
 
 
 def trimmed(text: Column) -> Column:
+    """Take the spaces and line ends off both sides of a text."""
     return F.btrim(text, F.lit(" \t\r\n\u00a0"))
 
 
 def _plain_text(text: Column) -> Column:
-    """As `arrow_columns.plain_text` has it, so that both engines read the same numbers."""
+    """Trim text and lower it as `arrow_columns.plain_text` does, so that the engines agree."""
     return F.lower(F.btrim(text, F.lit(WHITESPACE)))
 
 
 def number(frame: DataFrame, name: str | None) -> Column:
-    """A column as doubles, null for NaN; ones where there is no name. Text is checked first."""
+    """Read a column as doubles, with null for NaN, or give ones for None. Text takes a scan."""
     if name is None:
         return F.lit(1.0)
     kind, value = frame.schema[name].dataType, named(name)
@@ -91,35 +94,34 @@ def refuse_words(frame: DataFrame, columns: Sequence[str]) -> None:
     suspects = [name for name in columns if family(frame.schema[name].dataType) == "text"]
     if not suspects:
         return
-    cells = frame.select(F.posexplode(F.array(*map(named, suspects))).alias("place", "value"))
+    cells = frame.select(F.posexplode(F.array(*map(named, suspects))).alias("index", "value"))
     text = _plain_text(F.col("value"))
     is_stray = ~text.isin(*MISSING_WORDS, *_TRUTH) & ~matches(text, NUMBER)
 
-    def first_fault(file: Column) -> Any:
+    def first_fault(file: Column) -> Row | None:
         # Where a column holds both 1,5 and a word, it is the word that kept it from being read.
         stray = cells.select("*", file.alias("file"), matches(text, NUMBER_LIKE).alias("near"))
-        found = stray.where(is_stray).groupBy("near", "place")
-        return (
-            found.agg(F.count("*"), F.min(F.struct("value", "file"))).sort("near", "place").first()
-        )
+        by_column = stray.where(is_stray).groupBy("near", "index")
+        faults = by_column.agg(F.count("*"), F.min(F.struct("value", "file")))
+        return faults.sort("near", "index").first()
 
     try:
         fault = first_fault(F.input_file_name())
     except AnalysisException:  # a row of a join has no one file
         fault = first_fault(F.lit(""))
     if fault:
-        _, place, count, (value, file) = fault
+        _, index, count, (value, file) = fault
         example = shown(value) + (f" in {unquote(file)}" if file else "")
-        raise StrayTextError(stray_text_message(shown(suspects[place]), counted(count), example))
+        raise StrayTextError(stray_text_message(shown(suspects[index]), counted(count), example))
 
 
 def holds_only(frame: DataFrame, name: str, text: str) -> bool:
-    """Whether every row spells this column so. On a partition column it reads no rows."""
+    """Say whether every row spells this column so. On a partition column it reads no rows."""
     return frame.where(~named(name).cast("string").eqNullSafe(text)).isEmpty()
 
 
 def nullable(kind: T.DataType) -> T.DataType:
-    """The type as Spark reads it from any file: whatever is inside may be null."""
+    """Give the type as Spark reads it from any file: whatever is inside may be null."""
     if isinstance(kind, T.StructType):
         return T.StructType([T.StructField(field.name, nullable(field.dataType)) for field in kind])
     if isinstance(kind, T.ArrayType):
@@ -148,6 +150,7 @@ def key_text(frame: DataFrame, name: str) -> Column:
 
 
 def _number_text(value: Column) -> Column:
+    """Spell a fraction as Python does. Labels are often doubles, so this must stay in the JVM."""
     size, text = F.abs(value.cast("double")), value.cast("string")
     is_whole = (size < 1e37) & (value % 1 == 0)
     # Java writes 12345678.5 as 1.23456785E7.
@@ -159,9 +162,11 @@ def _number_text(value: Column) -> Column:
 
 
 def id_text(frame: DataFrame, ids: Sequence[str]) -> Column:
-    """Several columns as one text, which is "" for a row that has none of them."""
+    """Spell several columns as one text, which is "" for a row that has none of them."""
     text = F.concat_ws(SEPARATOR, *(key_text(frame, name) for name in ids))
-    return F.when(text != SEPARATOR * (len(ids) - 1), text).otherwise("") if ids[1:] else text
+    if len(ids) < 2:
+        return text
+    return F.when(text != SEPARATOR * (len(ids) - 1), text).otherwise("")
 
 
 def is_ascii(text: Column) -> Column:
@@ -169,7 +174,7 @@ def is_ascii(text: Column) -> Column:
 
 
 def with_composed_accents(text: Column) -> Column:
-    """Unicode's normal form C. Spark has no function for it, so this costs a trip to Python."""
+    """Give Unicode's normal form C. Spark has no function for it, so this goes through Python."""
 
     def composed(values: pd.Series) -> pd.Series:
         return values.str.normalize("NFC")
@@ -179,7 +184,7 @@ def with_composed_accents(text: Column) -> Column:
 
 
 def opaque(condition: Column) -> Column:
-    """The same condition, for a filter that reads many columns.
+    """Hide a condition that reads many columns from the optimiser, without changing its result.
 
     The optimiser derives constraints from a deterministic filter, in a time that doubles with each
     of its columns that is renamed later. The second test is never true, but it stops that.

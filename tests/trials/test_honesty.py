@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.trial, pytest.mark.filterwarnings("ignore::UserWarning
 FOREST = {"forest_params": {"n_estimators": 40, "learning_rate": 0.1, "num_leaves": 8}}
 ROWS, SEEDS, RUNS = 20_000, 20, 400
 ALARMS = ("slightly off", "not calibrated")
+GRADES = "A=0.02,B=0.1,C=1"
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def gate_fails(model, table, ids):
 def one_run(shape, model, seed, truths):
     table = as_if_true(shape, model, shape.before_thinning(3000), seed)
     given = shape.given(table)
-    options = {"grades": "A=0.02,B=0.1,C=1", "over": "month" if shape.monthly else None}
+    options = {"grades": GRADES, "over": "month" if shape.monthly else None}
     report = calibration.evaluate(**given, model=model, search=True, **options)
     periods = [period["columns"]["probability"]["verdict"] for period in report.metrics["periods"]]
     found, grades = report.metrics["columns"]["probability"], report.grades.dropna()
@@ -191,3 +192,59 @@ def test_a_true_model_raises_few_alarms_and_intervals_cover(name):
     )
     assert (found[allowed.index] <= allowed + 2 * np.sqrt(allowed / RUNS)).all(), found
     assert (found[["auc", "rate", "difference"]] >= 0.93).all(), found
+
+
+SAMPLED_SHAPES = {
+    name: shape for name, shape in SHAPES.items() if name in KNOWN_UNITS and shape.sizes != "one"
+} | {
+    "uneven weights": SHAPES["uneven weights"],
+    "5 rows an id, uneven weights": Shape("five", "id", varies=True, weighted=True),
+    "5 rows an id, a rare event": Shape("five", "id", varies=True, level=-5.5),
+}
+del SAMPLED_SHAPES["joined labels"]  # whose units are those of the first shape
+
+
+def with_truth(shape, rows, seed):
+    """New rows with their true probability, and two rivals that are equally rough."""
+    table = shape.table(rows, seed)
+    true_logit = shape.level + table["a"] + 0.5 * table["b"]
+    noise = np.random.default_rng(seed + 10**6).normal(0, 0.5, (2, table["id"].nunique()))
+    one, other = noise[:, pd.factorize(table["id"])[0]]
+    return table.assign(
+        p=expit(true_logit), one=expit(true_logit + one), other=expit(true_logit + other)
+    )
+
+
+@pytest.mark.parametrize("name", SAMPLED_SHAPES)
+def test_the_same_where_chance_is_measured_on_a_sample(name, monkeypatch):
+    """The sample holds 4,000 to 8,000 of 40,000 rows: far fewer than a real one would."""
+    monkeypatch.setattr("calibration.measures.unit_sample.MOST_ROWS", 8000)
+    monkeypatch.setattr("calibration.engines.pandas.BATCH_ROWS", 10_000)
+    shape, runs = SAMPLED_SHAPES[name], []
+    large = with_truth(shape, 1_000_000, 999)
+    both = pd.concat([large.assign(y=1, w=large["p"]), large.assign(y=0, w=1 - large["p"])])
+    auc = roc_auc_score(both["y"], both["p"], sample_weight=both["w"])
+    of_p, of_one = (log_loss(both["y"], both[n], sample_weight=both["w"]) for n in ("p", "one"))
+    for seed in range(1000, 1000 + RUNS // 2):
+        given = shape.given(with_truth(shape, 40_000, seed))
+        report = calibration.evaluate(**given, probability=["one", "other", "p"], grades=GRADES)
+        found, grades = report.metrics["columns"]["p"], report.grades.query("column == 'p'")
+        equals, unequals = report.metrics["comparisons"]
+        is_inside = grades["mean_prediction"].between(grades["rate_low"], grades["rate_high"])
+        runs.append(
+            {
+                "verdict": found["verdict"] in ALARMS,
+                "grade's verdict": grades["verdict"].isin(ALARMS).mean(),
+                "winner": equals["better"] is not None,
+                "auc": found["auc_low"] <= auc <= found["auc_high"],
+                "rate": is_inside[grades["rows"] > 0].mean(),
+                "difference": unequals["log_loss_low"]
+                <= of_p - of_one
+                <= unequals["log_loss_high"],
+            }
+        )
+    found = pd.DataFrame(runs).mean()
+    print(f"\n| {name} | {' | '.join(f'{share:.1%}' for share in found)} |")
+    allowed = pd.Series({"verdict": 0.005, "grade's verdict": 0.005, "winner": 0.05})
+    assert (found[allowed.index] <= allowed + 2 * np.sqrt(allowed / len(runs))).all(), found
+    assert (found[["auc", "rate", "difference"]] >= 0.92).all(), found
