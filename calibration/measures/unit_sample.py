@@ -29,7 +29,7 @@ MOST_ROWS, _MOST_BYTES = 300_000, 32 * 2**20  # of each of the two samples
 # A *stratum* is a label in a segment. Each of those has one of so many slots, by its hash.
 _SEGMENT_SLOTS, _LABEL_SLOTS = 256, 64
 _STRATA = _SEGMENT_SLOTS * _LABEL_SLOTS
-_ENOUGH_UNITS = 20  # of a size, for the sample by hash to speak for that size
+_ENOUGH_UNITS = 100  # of a size, for the sample by hash to speak for that size
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class UnitSample:
     def _large_units(self) -> np.ndarray:
         """Give the units with over twice as many drawn rows as the usual ones of a stratum.
 
-        The largest usual unit is the 20th largest in the stratum's sample by hash.
+        The largest usual unit is the 100th largest in the stratum's sample by hash.
         """
         keys = ["stratum", "unit"]
         drawn = self.by_row.rows.select(keys).to_pandas().groupby(keys).size()
