@@ -26,8 +26,8 @@ _TASKS_TOGETHER = 64
 # Spark hands Python 10,000 rows at a time. So a state travels in pieces that are small enough for
 # that, however many states there are, and however large.
 _PIECE_BYTES, _PIECES = 2**12, "index long, piece binary"
-# Spark 4 measures a batch after every row unless this is its largest int, which makes a fold five
-# times as slow. A batch is then bounded by its rows alone, as in Spark 3.5.
+# Spark 4 measures a batch after every row unless this is its largest int, which makes a fold over
+# three times as slow. A batch is then bounded by its rows alone, as in Spark 3.5.
 _BYTE_LIMIT, _NO_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1)
 
 

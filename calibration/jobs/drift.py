@@ -15,9 +15,9 @@ import pyarrow as pa
 from calibration import names
 from calibration.checks import Checks
 from calibration.engines import Frame, refuse_stream
+from calibration.engines.owners import found_if_present, present_ids_and_keys
 from calibration.errors import InputError, shown, suggestion
 from calibration.features import Feature, as_arrow
-from calibration.engines.owners import found_if_present, present_ids_and_keys
 from calibration.jobs.lazy_score import ids_of
 from calibration.measures import gates
 from calibration.measures.drift.features import FEATURE_METRICS, FeedUnits, rough_percent
