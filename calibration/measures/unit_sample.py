@@ -145,18 +145,23 @@ class UnitSample:
         return SampledRows(rows.sort_by([("chance", "descending")]), is_complete)
 
     def _large_units(self) -> np.ndarray:
-        """Give the units with over twice as many drawn rows as the usual ones of a stratum.
+        """Give the units with over twice as many drawn rows as the largest usual unit.
 
-        The largest usual unit is the 100th largest in the stratum's sample by hash.
+        That is the 100th largest in the sample by hash. Strata that share a threshold, as the
+        labels of a segment usually do, are judged together.
         """
-        keys = ["stratum", "unit"]
-        drawn = self.by_row.rows.select(keys).to_pandas().groupby(keys).size()
-        drawn = drawn.reset_index(name="rows")
-        drawn = drawn[np.isfinite(self.by_unit.thresholds[drawn["stratum"]]) & (drawn["rows"] > 1)]
-        hashed = self.by_unit.rows.select(keys).drop_null().to_pandas().drop_duplicates()
-        largest_first = drawn.merge(hashed).sort_values("rows", ascending=False)
-        usual = largest_first.groupby("stratum").nth(_ENOUGH_UNITS - 1).set_index("stratum")
-        usual_rows = drawn["stratum"].map(usual["rows"]).fillna(1)
+
+        def units_of(sample: _Smallest) -> pd.DataFrame:
+            rows = sample.rows.select(["stratum", "unit"]).drop_null()
+            threshold = self.by_unit.thresholds[np.asarray(rows["stratum"])]
+            units = pd.DataFrame({"threshold": threshold, "unit": np.asarray(rows["unit"])})
+            return units[np.isfinite(threshold)]
+
+        drawn = units_of(self.by_row).value_counts().reset_index(name="rows")  # largest first
+        drawn = drawn[drawn["rows"] > 1]
+        in_both = drawn.merge(units_of(self.by_unit).drop_duplicates())
+        usual = in_both.groupby("threshold").nth(_ENOUGH_UNITS - 1).set_index("threshold")
+        usual_rows = drawn["threshold"].map(usual["rows"]).fillna(1)
         return np.asarray(drawn["unit"][drawn["rows"] > 2 * usual_rows + 1].unique())
 
 
