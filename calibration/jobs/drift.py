@@ -96,7 +96,7 @@ def watching_ids(models: ModelSet, feed: Frame, named_ids: tuple[str, ...]) -> M
 def of_frame(
     feed: Frame, models: ModelSet, *, gate: Sequence[str], ids: tuple[str, ...], checks: Checks
 ) -> NightSummary:
-    """Score a DataFrame of any engine for its summary alone."""
+    """Scan and score a whole DataFrame, of any engine, and give only its summary."""
     refuse_stream(feed)
     rules = gates_for(models, gate)
     models = watching_ids(models, feed, ids)
@@ -164,9 +164,10 @@ def _were_unique(models: ModelSet) -> bool:
 
 
 def _draw_units(feed: Frame, models: ModelSet, totals: FeedTotals) -> FeedUnits | None:
-    """Draw a sample of the feed's rows with their units. None if each row is a unit by itself.
+    """Scan the feed again, and collect up to about 100,000 random rows with their customers.
 
-    Rows share a unit where ids repeat, or where a model remembers coarser keys.
+    Rows share a customer (a *unit*) where ids repeat, or where a model remembers coarser keys.
+    If neither holds, there is no scan and the result is None.
     """
     records = [run.model.record for run in models.runs]
     ids, keys = present_ids_and_keys(feed, models.ids, remembered_keys(records))

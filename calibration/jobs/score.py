@@ -217,9 +217,13 @@ def _score(
     gates: Sequence[Gate],
     checks: Checks,
     options: ScoreOptions,
-    consume: Callable[[ScoredRows], None],
+    write: Callable[[ScoredRows], None],
 ) -> NightSummary:
-    """Have `consume` run the scoring of the input, and give the summary of the scored rows."""
+    """Score the whole input in one Spark job, and give the night's summary.
+
+    The scored rows are lazy until `write` runs them: to a staging place, or to nowhere for `drift`.
+    Failed checks are added to `checks`.
+    """
     feed = frame_of(source.frame)
     used = [feature.name for feature in models.used]
     needed = [*used, *kept]
@@ -234,7 +238,7 @@ def _score(
     with routing.running(source, models):
         rows = routing.score(source, models, kept, options.route, totals)
         _log.info("Scoring by the %s route", rows.route)
-        consume(rows)
+        write(rows)  # the Spark job that reads and scores the input, and fills `totals`
 
     summary = drift.summarise(feed, models, totals.value, gates, checks, rows.route)
     rows_lacking = {
@@ -247,7 +251,7 @@ def _score(
 
 
 def _check_staged(summary: NightSummary, output: Output, *, allow_empty: bool) -> NightSummary:
-    """Check the number of staged rows, and add to the summary what they would replace."""
+    """Refuse an empty input, run the check `partial`, and give the summary with its `staged`."""
     if not summary.rows and not allow_empty and not summary.checks.stopping:
         raise InputError(
             "The input is empty, so nothing was published.\n"

@@ -11,7 +11,7 @@ _SPACE, _MULTIPLIER = ord(" "), np.uint64(0x9E3779B97F4A7C15)
 
 
 def counts(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Count the values that are not NaN, and then those that lie above each bound."""
+    """Count the values that are not NaN, and then those above each bound: shape (1 + bounds,)."""
     totals = np.zeros(len(bounds) + 1, dtype=np.int64)
     _add_counts(np.ascontiguousarray(values, dtype=np.float64), bounds, totals)
     return totals

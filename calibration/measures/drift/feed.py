@@ -1,8 +1,8 @@
 """The check `feed`: tell a broken feed from real drift.
 
 Real customers drift a long way, so the size of a change proves nothing. A feed counts as broken
-only where one simple slip explains the change: values that have gone missing, a new unit, renamed
-categories, or columns that have swapped places.
+only where one simple slip explains the change: values that have gone missing, a new unit of measure,
+renamed categories, or columns that have swapped places. `n_units` is the number of customers.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def check_feed(features: Sequence[FeatureDrift], n_units: float) -> list[FailedC
         evidence = (
             _gone_missing(drift, n_units)
             or _swapped(swaps.get(drift.name))
-            or _new_unit(drift, n_units)
+            or _rescaled(drift, n_units)
             or _renamed(drift, n_units)
         )
         if evidence:
@@ -86,8 +86,8 @@ def _gone_missing(drift: FeatureDrift, n_units: float) -> str | None:
     )
 
 
-def _new_unit(drift: FeatureDrift, n_units: float) -> str | None:
-    """Give the evidence that a number has a new unit, or a code for missing; or None."""
+def _rescaled(drift: FeatureDrift, n_units: float) -> str | None:
+    """Give the evidence that a number has a new scale, or a code for missing; or None."""
     spread = drift.spread
     if not isinstance(spread, NumberSpread):
         return None
@@ -99,7 +99,7 @@ def _new_unit(drift: FeatureDrift, n_units: float) -> str | None:
         if not gaps or gaps.beyond_chance < WIDE_GAP:
             continue
         values = gaps.values
-        if _are_counts(values, spread) or _runs_on(values, spread, drift):
+        if _are_counts(values, spread) or _is_counter(values, spread, drift):
             continue
         now, then = _range(values[0], values[-1]), _range(spread.low, spread.high)
         ranges = f"Now they are {now}, and at training they were {then}."
@@ -143,8 +143,8 @@ def _are_counts(values: np.ndarray, spread: NumberSpread) -> bool:
     return bool(is_small and len(distinct) <= _MOST_COUNTS and _are_whole(every))
 
 
-def _runs_on(values: np.ndarray, spread: NumberSpread, drift: FeatureDrift) -> bool:
-    """Say whether a column counts days, or numbers the rows as an id among the features does."""
+def _is_counter(values: np.ndarray, spread: NumberSpread, drift: FeatureDrift) -> bool:
+    """Say whether a column is a date counter or a serial number, which rises with no slip."""
     if not _are_whole(np.append(values, [spread.low, spread.high])):
         return False
     distinct = np.unique(values).astype(np.int64)

@@ -177,7 +177,7 @@ class DriftTotals(_AddsByField):
 
 
 def _by_odds(probability: np.ndarray) -> np.ndarray:
-    """Count the rows, and add up their probabilities, in fine steps of the odds."""
+    """Count the rows, and add up their probabilities, in fine steps of the odds: (2, steps)."""
     odds = np.clip(probability / (1 - probability + 1e-300), _LEAST_ODDS, 1 / _LEAST_ODDS)
     step = (odds.view(np.int64) - np.float64(_LEAST_ODDS).view(np.int64)) >> _DROPPED_BITS
     return np.array([np.bincount(step, weights, _STEPS + 1) for weights in (None, probability)])

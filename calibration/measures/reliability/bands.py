@@ -97,7 +97,10 @@ def worst_band(curve: Curve, n_curves: int = 1) -> Band | None:
 
 
 def _runs(n_intervals: int) -> np.ndarray:
-    """Give each band's first and last interval: all up to one, all from one, and two neighbours."""
+    """Give each band's first and last interval, as (2, bands).
+
+    A band is all intervals up to one, all from one, or two neighbours.
+    """
     top = n_intervals - 1
     bands = set()
     for index in range(n_intervals):

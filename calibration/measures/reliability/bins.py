@@ -98,7 +98,7 @@ def of_grades(curve: Curve, grades: Grades, tolerance: float) -> pd.DataFrame:
 
 
 def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
-    """Give edges that no cell straddles. Those of quantile and logit bins are tops of cells."""
+    """Give up to `n_bins + 1` rising edges from 0 to 1, none of which cuts through a cell."""
     if binning == "uniform":
         return np.append(np.arange(n_bins) * (1.0 / n_bins), 1.0)
     share = np.cumsum(curve.mass) / curve.mass.sum()
@@ -118,9 +118,9 @@ def edges_of(curve: Curve, n_bins: int, binning: Binning) -> np.ndarray:
 
 
 def _effective_size(curve: Curve, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """Count the equal rows that would give each bin's rate its weighted variance.
+    """Give the effective sample size behind each bin's weighted rate: shape (bins,).
 
-    The arrays hold the negatives' weights and then the positives'. Where the rate is 0 or 1 that
+    `sums` and `squares` are (2, bins), negatives first. Where the rate is 0 or 1 the weighted
     variance is 0. Kish's effective size stands in, or the weight in rows of the absent class.
     """
     weight = sums.sum(axis=0)

@@ -29,7 +29,7 @@ def log_loss(curve: Curve) -> float:
 
 
 def loss_influence(curve: Curve) -> np.ndarray:
-    """Give how far a row of weight 1 moves the mean log loss, by label and cell."""
+    """Give how far a row of weight 1 moves the mean log loss: shape (2, cells)."""
     near = curve.tail.sum(axis=0) / curve.mass
     loss = -np.log(clip(np.where(_is_miss(curve), near, 1 - near)))
     return (loss - (curve.weight * loss).sum() / curve.mass.sum()) / curve.mass.sum()

@@ -12,7 +12,7 @@ _OTHER_TOLERANCE = 1e-3  # of KS and average precision
 
 
 def placements(weight: np.ndarray) -> np.ndarray:
-    """Give, by label and cell, the share of the other class that a row is rightly ranked with."""
+    """Give the share of the other class that a row is rightly ranked against: shape (2, cells)."""
     share = weight / weight.sum(axis=1, keepdims=True)
     negatives_below, positives_below = np.cumsum(share, axis=1) - share / 2
     return np.array([1 - positives_below, negatives_below])
@@ -29,7 +29,7 @@ def auc_of_cells(weight: np.ndarray) -> float:
 
 
 def auc_influence(curve: Curve) -> np.ndarray:
-    """Give how far a row of weight 1 moves AUC, by label and cell; 0 if there is only one class."""
+    """Give how far a row of weight 1 moves AUC: shape (2, cells), and 0 with only one class."""
     class_weight = curve.weight.sum(axis=1, keepdims=True)
     if not class_weight.all():
         return np.zeros_like(curve.weight)
@@ -37,7 +37,7 @@ def auc_influence(curve: Curve) -> np.ndarray:
 
 
 def independent_rows(curve: Curve) -> np.ndarray:
-    """Count, for each class, the equal and unrelated rows that would tell as much."""
+    """Give the effective sample size of the negatives and of the positives: shape (2,)."""
     return np.asarray(
         curve.weight.sum(axis=1) ** 2 / curve.weight_squared.sum(axis=1) / curve.effects.rank
     )
@@ -74,7 +74,7 @@ def auc_interval(curve: Curve) -> tuple[float, float]:
 
 
 def roc(curve: Curve) -> np.ndarray:
-    """Give the shares of the negatives and of the positives at or above each cell, from the top."""
+    """Give the ROC curve as (2, cells): the false and true positive rates, top cell first."""
     return np.cumsum(curve.weight[:, ::-1], axis=1) / curve.weight.sum(axis=1, keepdims=True)
 
 
@@ -92,7 +92,7 @@ def average_precision(curve: Curve) -> float:
 
 
 def auc_error_bound(curve: Curve) -> np.ndarray:
-    """Give how far the order of the rows inside each cell could move AUC."""
+    """Give how far the order of the rows inside each cell could move AUC: shape (cells,)."""
     pairs = curve.weight.sum(axis=1).prod()
     if not pairs:
         return np.zeros(len(curve.cell))
@@ -100,9 +100,10 @@ def auc_error_bound(curve: Curve) -> np.ndarray:
 
 
 def error_bound(curve: Curve) -> np.ndarray:
-    """Give how far the order inside each cell could move AUC, KS or average precision.
+    """Give how far the unknown order inside each cell could move AUC, KS or average precision.
 
-    It is the bound of whichever is least sure, on the scale of AUC's tolerance.
+    The shape is (cells,). It is the bound of the least certain of the three metrics, scaled to
+    `AUC_TOLERANCE`. Cells with a large bound are cut finer for another scan.
     """
     if not curve.weight.sum(axis=1).all():
         return auc_error_bound(curve)

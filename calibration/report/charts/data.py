@@ -99,7 +99,7 @@ def drawn_bins(curve: Curve, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _roc(curve: Curve) -> np.ndarray:
-    """Give a few hundred points of the ROC curve, evenly spaced along it."""
+    """Give a few hundred evenly spaced points of the ROC curve: shape (2, points)."""
     with np.errstate(invalid="ignore"):
         points = np.hstack([np.zeros((2, 1)), ranking.roc(curve)])
     steps = np.floor(np.nan_to_num(points).sum(axis=0) * 200)
