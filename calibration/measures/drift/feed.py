@@ -1,8 +1,8 @@
 """The check `feed`: tell a broken feed from real drift.
 
 Real customers drift a long way, so the size of a change proves nothing. A feed counts as broken
-only where one simple slip explains the change: values that have gone missing, a new unit of measure,
-renamed categories, or columns that have swapped places. `n_units` is the number of customers.
+only where one simple slip explains the change: values that have gone missing, a new scale, renamed
+categories, or columns that have swapped places. `n_units` is the number of customers.
 """
 
 from collections.abc import Sequence
