@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -79,6 +80,13 @@ def draw(
     )
 
 
+class _Stratum(NamedTuple):
+    text: str
+    usability: Usability
+    label: str
+    rows: int
+
+
 class _ClassCounts:
     """A table's `rows` by class, and the `quota` of each that a sample takes.
 
@@ -90,19 +98,23 @@ class _ClassCounts:
         self, strata: pd.DataFrame, outcome: Outcome, max_rows: int, n_columns: int
     ) -> None:
         """`strata` has the `rows` of each `stratum`, and the `low` end of their weights."""
-        counts = list(zip(strata["stratum"], strata["rows"].tolist(), strict=True))
-        self.classes = labels.classify([(stratum[1:], rows) for stratum, rows in counts], outcome)
-        bad = strata[[stratum[0] == Usability.BAD_WEIGHT for stratum, _ in counts]]
+        # A stratum is one character for its `Usability`, and then the label.
+        lines = [
+            _Stratum(text, Usability(text[0]), text[1:], rows)
+            for text, rows in zip(strata["stratum"], strata["rows"].tolist(), strict=True)
+        ]
+        self.classes = labels.classify([(line.label, line.rows) for line in lines], outcome)
+        bad = strata[[line.usability == Usability.BAD_WEIGHT for line in lines]]
         if len(bad):
             raise labels.refuse_weights(str(outcome.weight), bad["rows"].sum(), bad["low"].min())
 
         self.codes: dict[str, int] = {}
         self.excluded: Counter[str] = Counter()
         self.rows = [0] * (self.classes.count + 1)
-        for stratum, rows in counts:
-            self._add(stratum, rows)
-        self.table_rows = sum(rows for _, rows in counts)
-        assumed = sum(rows for stratum, rows in counts if stratum[1:] == labels.ASSUMED_NEGATIVE)
+        for line in lines:
+            self._add(*line)
+        self.table_rows = sum(line.rows for line in lines)
+        assumed = sum(line.rows for line in lines if line.label == labels.ASSUMED_NEGATIVE)
         if assumed:
             as_class = labels.assumed_class(outcome) or "negative"
             _log.info("Counting %s with no label as %s", counted(assumed), as_class)
@@ -116,8 +128,8 @@ class _ClassCounts:
         limits.check(n_values, limits.SAMPLE_VALUES, "values in the sample", way_out)
         self.quota.append(min(self.rows[-1], _LEFT_OUT_ROWS, _LEFT_OUT_VALUES // n_columns))
 
-    def _add(self, stratum: str, rows: int) -> None:
-        usability, label = Usability(stratum[0]), stratum[1:]
+    def _add(self, stratum: str, usability: Usability, label: str, rows: int) -> None:
+        """Count a stratum's rows in their class, or as left out, and note its code."""
         has_label = label in self.classes.code
         if has_label and usability == Usability.USED:
             self.codes[stratum] = int(self.classes.code[label])
@@ -174,9 +186,15 @@ class _ClassCounts:
                 "The table changed while its sample was drawn.\nSave it, and train on that."
             )
         rates = np.maximum(kept, 1) / np.maximum(rows, 1)
-        of_two = (None,) * 3 if self.classes.names else (int(kept[1]), *rates[::-1].tolist())
+        positives, positive_rate, negative_rate = None, None, None  # which only two classes have
+        if not self.classes.names:
+            positives = int(kept[1])
+            negative_rate, positive_rate = rates.tolist()
         excluded = dict(sorted(self.excluded.items()))
         for reason, count in excluded.items():
             _log.warning("Left out %s: %s", counted(count), reason)
         _log.info("The sample holds %s of %s", f"{len(label):,}", counted(self.table_rows))
-        return Sampling(self.table_rows, excluded, len(label), *of_two), rates
+        sampling = Sampling(
+            self.table_rows, excluded, len(label), positives, positive_rate, negative_rate
+        )
+        return sampling, rates
