@@ -75,7 +75,7 @@ class Settings:
         self.values: dict[str, object] = {}
         self._faults: list[InputError] = []
         self._override(self._flattened(file))
-        self._override(self._flattened(self._assigned(assignments)))
+        self._override(self._assigned(assignments))
         # A flag such as --models gives the whole list, where --set changes one entry.
         self._forget({name for name in flags if f"{name}.*" in KEYS})
         self._override(self._flattened(flags))
@@ -115,16 +115,16 @@ class Settings:
         text = str(self.values.get("run_date"))
         return text if text.replace("-", "").isdigit() else None
 
-    def _assigned(self, assignments: Iterable[str]) -> dict[str, str]:
-        """Read each `key=value` of `--set`."""
-        pairs = []
+    def _assigned(self, assignments: Iterable[str]) -> dict[str, object]:
+        """Read each `key=value` of `--set` into dotted keys. A key that is set twice is a fault."""
+        pairs: list[tuple[str, object]] = []
         for text in dict.fromkeys(assignments):
             key, equals, value = text.partition("=")
             if equals and key.strip():
-                pairs.append((key.strip(), value))
+                pairs += self._flattened({key.strip(): value}).items()
             else:
                 self._faults.append(_unreadable_assignment(text))
-        for key, count in Counter(_full_key(key) for key, _ in pairs).items():
+        for key, count in Counter(key for key, _ in pairs).items():
             if count > 1:
                 self._faults.append(InputError(given_again(f"--set {key}", count)))
         return dict(pairs)

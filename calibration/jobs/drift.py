@@ -104,13 +104,12 @@ def of_frame(
     if isinstance(feed.table, pd.DataFrame):
         route, score_batch = None, BatchFunction.of(models, inputs)
     else:
-        from calibration.routes import scorers as shipping
-        from calibration.routes import udf
+        from calibration.routes import scorers, udf
 
         udf.checked_readers(feed.table, models)
         route, score_batch = (
             "udf",
-            shipping.ship_scoring(feed.table.sparkSession, models, inputs, None),
+            scorers.ship_scoring(feed.table.sparkSession, models, inputs, None),
         )
     count = FeedCounter(models)
 

@@ -139,3 +139,10 @@ def test_a_key_that_two_commands_declare_reaches_both(command):
 def test_a_setting_of_one_value_takes_no_list(text):
     with pytest.raises(InputError, match="Give one value"):
         from_file(text)
+
+
+def test_set_may_give_a_list_one_entry_at_a_time_but_no_entry_twice():
+    options = from_file("", "models=a=old.model", "models=b=new.model", command="score")
+    assert options.models == {"a": "old.model", "b": "new.model"}
+    with pytest.raises(InputError, match=r"--set models\.a is given 2 times"):
+        from_file("", "models=a=old.model", "models.a=new.model", command="score")

@@ -233,3 +233,14 @@ def test_a_code_or_a_word_for_missing_far_down_a_file_counts(spark, tmp_path):
 def test_a_fault_far_down_a_file_is_still_found(table, late, cause):
     with pytest.raises(InputError, match=cause):
         table((MANY + MANY.removeprefix(HEADER)).encode() + late)
+
+
+def test_files_that_begin_with_the_same_comment_keep_their_own_headers(table):
+    same = ",".join(f"c{index}" for index in range(12))
+    zeros = ",".join("0" * 12)
+    files = {
+        "a.csv": f"# export\n{same},id,y\n{zeros},a,1\n",
+        "b.csv": f"# export\n{same},y,id\n{zeros},0,b\n",
+    }
+    rows = table(files, options={"comment": "#"}).select("id", "y").collect()
+    assert sorted(map(tuple, rows)) == [("a", 1), ("b", 0)]

@@ -217,6 +217,26 @@ def test_only_the_chosen_partitions_are_opened(where, rows, source):
         assert source(files, where=where).frame.count() == rows
 
 
+@pytest.mark.parametrize(
+    "where",
+    [
+        "x >= 0 /* was: /* by day */ AND day = 2 AND */",
+        "x >= 0 -- was: \\\n AND day = 2",
+        "day = 2 AND ${spark.test.rest}",
+    ],
+)
+def test_a_comment_or_a_variable_rules_out_no_wanted_partition(where, source, spark):
+    files = {"day=1/a.parquet": ROWS, "day=2/a.parquet": ROWS}
+    with overriding(spark, {"spark.test.rest": "x < 0 OR x >= 0"}):
+        assert source(files, where=where).frame.count() == 400
+
+
+@pytest.mark.skipif(pyspark.__version__ < "4", reason="Spark 3 takes no star in a condition")
+def test_a_star_in_a_condition_stands_for_the_data_columns_too(source):
+    files = {"day=1/a.parquet": ROWS[["x"]]}
+    assert source(files, where="day = 1 AND size(array(*)) = 2").frame.count() == 200
+
+
 def test_a_column_named_user_is_not_taken_for_sparks_function(source):
     files = {"day=1/a.parquet": ROWS.assign(user="ann")}
     assert source(files, where="day = 1 AND user = 'ann'").frame.count() == 200

@@ -16,7 +16,8 @@ _TOKEN = re.compile(
     r"""
       r'[^']*' | r"[^"]*"                       # raw text
     | '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*"     # text
-    | --[^\r\n]* | /\*.*?\*/                    # a comment
+    | --(?:\\\n|[^\r\n])* | /\*.*?\*/           # a comment
+    | \$\{                                      # the start of a variable
     | `[^`]*` | \w+ | [()]
     """,
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
@@ -49,7 +50,7 @@ def words_in(where: str | None) -> list[str]:
 
 
 def conjuncts(where: str | None) -> list[str]:
-    """Split a condition into parts that must all hold. In any doubt it stays whole.
+    """Split a SQL condition at each top-level AND. In any doubt it stays whole.
 
     >>> conjuncts("x BETWEEN 1 AND 2 and (a OR b) AND c = 'x and y'")
     ['x BETWEEN 1 AND 2 ', ' (a OR b) ', " c = 'x and y'"]
@@ -63,6 +64,9 @@ def conjuncts(where: str | None) -> list[str]:
     is_in_between = False
     for token in _TOKEN.finditer(where):
         word = token[0].lower()
+        # Spark puts any SQL in a variable's place, and lets one comment stand inside another.
+        if word == "${" or (word.startswith("/*") and "/*" in word[2:]):
+            return [where]
         depth += (word == "(") - (word == ")")
         if depth:
             continue

@@ -73,11 +73,19 @@ def _layouts(listing: Listing, expected: ExpectedColumns) -> dict[Layout, list[s
         layout = layout or header.layout_of(path, head, listing.location, expected)
         if layout:
             groups[layout].append(path)
-            if layout.has_header and not layout.titles and first_line.strip(b" ,;|\t"):
+            if first_line not in by_first_line and _is_header(first_line, layout, listing.location):
                 by_first_line[first_line] = layout
     if not groups:
         raise InputError(f"The input {listing.location.path} is empty: it has not even a header.")
     return groups
+
+
+def _is_header(line: bytes, layout: Layout, location: Location) -> bool:
+    """Whether a file's first line is its whole header, and not a title, a comment or a blank."""
+    if not layout.has_header or layout.titles:
+        return False
+    text = line.decode(location.encoding or "utf-8", errors="ignore")
+    return all(name in text for name in layout.above[-1])
 
 
 def _drop_extra_columns(group: FileGroup, in_path: list[str], expected: ExpectedColumns) -> None:
