@@ -45,6 +45,7 @@ class FailedCheck:
 
     @property
     def message(self) -> str:
+        """The whole message for the user, with the cure and how to accept the failure."""
         where = "" if self.column is None else f" on {shown(self.column)}"
         if self.accepted:
             return f"The check {self.check} failed{where}, and was accepted: {self.evidence}"
@@ -98,9 +99,11 @@ class Checks:
         return [failure.message for failure in self.failed if not failure.accepted]
 
     def entries(self) -> list[CheckEntry]:
+        """Give every failure so far as JSON results hold it."""
         return [failure.entry() for failure in self.failed]
 
     def _accepts(self, failure: FailedCheck) -> bool:
+        """Whether the user accepts this check, for all columns or for this one."""
         if (failure.check, None) in self._accepted:
             return True
         if failure.column is None:

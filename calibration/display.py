@@ -17,12 +17,14 @@ class Page:
     parts: Sequence[str | pd.DataFrame]
 
     def text(self) -> str:
+        """Render the page for a terminal."""
         parts = [
             _wrapped(part) if isinstance(part, str) else part.to_string() for part in self.parts
         ]
         return "\n\n".join([self.title, *parts])
 
     def html(self) -> str:
+        """Render the page for a notebook."""
         parts = [
             f"<p>{escape(part)}</p>".replace("\n", "<br>")
             if isinstance(part, str)
@@ -35,6 +37,7 @@ class Page:
 
 
 def _wrapped(text: str) -> str:
+    """Wrap each line at 100 characters, and never inside a word or a path."""
     wrapper = TextWrapper(
         100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )

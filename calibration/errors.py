@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 
 class _Spelling(NamedTuple):
+    """How an option is named to a Python caller, and to a user of the command line."""
+
     in_python: str
     in_shell: str
 
@@ -87,6 +89,7 @@ def with_flags(message: str) -> str:
 
 
 def _as_flag(match: re.Match[str]) -> str:
+    """Spell one matched `keyword=value` as its flag, with the value quoted for a shell."""
     flag = "--" + match["keyword"].replace("_", "-")
     value = match["text"] or match["number"]
     if value is None:

@@ -42,7 +42,7 @@ class Access(NamedTuple):
     lists: Mapping[str, bytes]
 
     def mode_for_another_group(self) -> int:
-        """Give the mode for a file that cannot keep its group: the new one gets everyone's rights.
+        """Give the mode for a file that cannot keep its group: the group gets others' rights.
 
         >>> oct(Access("ann", "risk", 0o674, {}).mode_for_another_group())
         '0o644'
@@ -60,7 +60,7 @@ def read_access(path: str | os.PathLike[str]) -> Access:
 
 
 def grant_access(path: str | os.PathLike[str], access: Access) -> None:
-    """Give a local file or folder another's owner, group, mode and lists, as far as allowed."""
+    """Set a local path's owner, group, mode and ACLs, as far as this user is allowed to."""
     mode = access.mode
     try:
         if os.stat(path).st_gid != access.group:

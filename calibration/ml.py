@@ -31,12 +31,12 @@ from calibration.measures.labels import ThirdLabelError
 from calibration.model import Model, opened, parts_of
 from calibration.settings.groups import MAX_ROWS
 from calibration.spark.columns import named
-from calibration.spark.compat import place_in
 
 _INNER = "__leafcal_"
 
 
 def _param(name: str, doc: str, convert: Any = None) -> Param[Any]:
+    """Declare a Param of a class, as pyspark.ml's own stages do."""
     return Param(Params._dummy(), name, doc, convert)
 
 
@@ -45,7 +45,7 @@ def _vector(entries: Sequence[Column]) -> Column:
     return F.when(entries[-1].isNotNull(), array_to_vector(F.array(*entries)))
 
 
-def _of_several(classes: Sequence[str]) -> tuple[Column, Column, Column]:
+def _multiclass_columns(classes: Sequence[str]) -> tuple[Column, Column, Column]:
     """Give the raw prediction, the probability and the prediction of several classes.
 
     Spark's evaluators take a label for an index into the vectors, so classes that are small whole
@@ -58,7 +58,9 @@ def _of_several(classes: Sequence[str]) -> tuple[Column, Column, Column]:
     columns = names.class_columns(classes, f"{_INNER}probability")
     for index, column in zip(indices, columns, strict=True):
         entries[index] = named(column)
-    likeliest = place_in(F.array(*entries), F.col(f"{_INNER}probability"))
+    # Spark 3.5's `F.array_position` can only look for a constant.
+    highest = F.col(f"{_INNER}probability")
+    likeliest = F.call_function("array_position", F.array(*entries), highest) - 1
     return _vector([F.log(entry + 1e-300) for entry in entries]), _vector(entries), likeliest
 
 
@@ -73,6 +75,7 @@ class _Columns(
     """What the Estimator and its Model share. Each Param has its usual getter and setter."""
 
     def setParams(self, **values: object) -> Self:
+        """Set several Params by name, and refuse a name that is unknown."""
         known = [param.name for param in self.params]
         unknown = [name for name in values if name not in known]
         if unknown:
@@ -149,6 +152,7 @@ class CalibratedForest(
         self.setParams(**params)
 
     def _fit(self, dataset: DataFrame) -> "CalibratedForestModel":
+        """Train on the dataset. A label that shows a third value is trained as multiclass."""
         value = {param.name: setting for param, setting in self.extractParamMap().items()}
         features = value.get("inputCols")
         if not features and self._has_vector(dataset):
@@ -198,8 +202,8 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
     As Spark's classifiers do, it adds the vectors `rawPrediction` (minus and plus the logit) and
     `probability`, and `prediction`. An empty name leaves that column out.
 
-    Of several classes, `rawPrediction` holds logarithms, and `prediction` is the likeliest's place
-    in the vectors: its label if the labels are 0, 1, 2 and so on, and else its place among them.
+    Of several classes, `rawPrediction` holds logarithms, and `prediction` is the likeliest's index
+    in the vectors: its label if the labels are 0, 1, 2 and so on, and else its index among them.
 
     >>> calibration.CalibratedForestModel(model, threshold=0.3).getThreshold()
     0.3
@@ -215,7 +219,7 @@ class CalibratedForestModel(ml.Model, _Columns, MLReadable["CalibratedForestMode
         logit = F.log((probability + 1e-300) / (1 - probability + 1e-300))
         classes = parts_of(self.model).scorer.classes
         if classes:
-            raw, vector, prediction = _of_several(classes)
+            raw, vector, prediction = _multiclass_columns(classes)
         else:
             raw, vector = _vector([-logit, logit]), _vector([1 - probability, probability])
             prediction = probability > self.getThreshold()
@@ -256,6 +260,8 @@ class _Writer(DefaultParamsWriter):
 
 
 class _Reader(DefaultParamsReader[CalibratedForestModel]):
+    """Loads a stage that `_Writer` saved."""
+
     def load(self, path: str) -> CalibratedForestModel:
         metadata = self.loadMetadata(path, for_ml_metadata(self.sparkSession))
         stage = CalibratedForestModel(Model(b64decode(metadata["leafcal"])))

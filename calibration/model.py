@@ -100,11 +100,11 @@ class Model:
                 "A feature or group is named base_logit, as is the last column of the result.\n"
                 "Give it another name in reason_groups."
             )
-        found = effects(
+        explained = effects(
             scorer, scorer.read(frame), len(frame), self._parts.for_class(positive).positive
         )
-        table = pd.DataFrame(groups.summed(found.by_feature).T, _index(frame), groups.names)
-        return table.assign(base_logit=found.base_logit)
+        table = pd.DataFrame(groups.summed(explained.by_feature).T, _index(frame), groups.names)
+        return table.assign(base_logit=explained.base_logit)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a path or URI, whole or not at all.
@@ -162,11 +162,12 @@ GivenModels: TypeAlias = GivenModel | Mapping[str, GivenModel]
 
 
 def _index(frame: LocalTable) -> pd.Index | None:
+    """Give a pandas frame's index, or None for an Arrow table."""
     return frame.index if isinstance(frame, pd.DataFrame) else None
 
 
 def opened(model: object) -> Model:
-    """A model, or the one at a path or URI."""
+    """Give a model as it is, or load the one at a path or URI. Refuse anything else."""
     if isinstance(model, str | PathLike):
         return load(model)
     if not isinstance(model, Model):
@@ -178,10 +179,12 @@ def opened(model: object) -> Model:
 
 
 def parts_of(model: object) -> ModelParts:
+    """Give the inner parts of a model, which is loaded first if it is a path."""
     return opened(model)._parts
 
 
 def opened_by_name(given: GivenModels) -> Models:
+    """Give the parts of one model or of a dict of them, by name. Paths are loaded."""
     return {name: parts_of(model) for name, model in by_name(given).items()}
 
 

@@ -37,7 +37,10 @@ class Spellings:
             self._indices.setdefault(folded(column), []).append(index)
 
     def places(self, names: Iterable[str], role: str, table: str = "table") -> list[int]:
-        """Give the index of each name, or raise. `role` and `table` word the message."""
+        """Give each name's column index. Raise for a name that is missing or ambiguous.
+
+        `role` and `table` word the message.
+        """
         wanted = list(names)
         missing = [name for name in wanted if folded(name) not in self._indices]
         if missing:

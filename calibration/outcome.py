@@ -1,4 +1,4 @@
-"""What a run predicts: the label, its classes, the event, the weight, and who counts as one.
+"""What a run predicts: the label, its classes, the event, the weight, and the id columns.
 
 It is settled here and nowhere else, from the options and from what the models remember. An option
 always wins. jobs/labelling.py then finds its columns in the table.
@@ -42,7 +42,7 @@ class Outcome:
         positive: The class that `probability` is about. Of two classes, None leaves it to the
             label's values: `model_positive` if it is among them, and else the usual words for
             yes. Of several, None is a run about all of them.
-        keys: The keys of a join of labels, where they hold more rows together than the ids do.
+        keys: The keys of a join of labels, where they group rows more coarsely than the ids do.
         model_positive: The positive class of the models, if they agree on one.
         remembered: The columns that only a model has named, which a table may therefore lack.
     """
@@ -73,6 +73,7 @@ class Outcome:
             given.update(keys)
         else:
             keys = remembered_keys(records)
+        remembered = {name for name in (weight, *ids, *keys) if name and name not in given}
         return cls(
             label=label,
             classes=classes,
@@ -82,19 +83,17 @@ class Outcome:
             keys=keys,
             join=join,
             model_positive=_shared_positive(records),
-            remembered=frozenset(
-                name for name in (weight, *ids, *keys) if name and name not in given
-            ),
+            remembered=frozenset(remembered),
         )
 
     @property
     def units(self) -> tuple[str, ...]:
-        """The columns whose rows count as one."""
+        """The columns that group rows into one customer, for folds, splits and error bars."""
         return self.keys or self.ids
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The columns by which a model knows its training rows again."""
+        """The columns that identify a row, by which a model recognises its training rows."""
         return self.ids or self.keys
 
     @property
@@ -109,6 +108,7 @@ class Outcome:
 
     @property
     def has_several(self) -> bool:
+        """Whether the label has more than two classes."""
         return len(self.classes) > 2
 
     @property
@@ -122,7 +122,7 @@ class Outcome:
             raise refuse_classes(needed_by, self.classes)
 
     def require_labels(self) -> None:
-        """Refuse to count rows as negative where there are several classes to tell apart."""
+        """Refuse `unlabelled='negative'` for a multiclass label with no class of that name."""
         is_a_class = class_of(NEGATIVE, self.classes) is not None
         if self.has_several and self.join and self.join.unlabelled == NEGATIVE and not is_a_class:
             raise InputError(
@@ -130,22 +130,30 @@ class Outcome:
                 f"for.\nName the class of those rows, as in {option('unlabelled', 'none')}."
             )
 
-    def for_outputs(self, own: Sequence[str], count: int, *, is_named: bool = True) -> Self:
-        """Give the classes of a source of scores with `count` outputs, in the outputs' order.
+    def for_outputs(
+        self, forest_classes: Sequence[str], count: int, *, is_named: bool = True
+    ) -> Self:
+        """Give this outcome with its classes in the order of a forest's `count` outputs.
 
-        `own` are the source's names for them. Where it has only numbered them, the classes that
-        the user has listed name them in turn. A leafcal model `is_named` even by numbers.
+        `forest_classes` are the forest's names for its outputs. If those are only 0, 1, 2 and so
+        on, the classes that the user has listed name them in turn. With `is_named`, as for a
+        leafcal model, such numbers count as real names. It raises if the two lists cannot be
+        matched.
         """
         if count == 2 and not self.has_several:
             return self
-        is_numbered = _are_numbered(own)
-        lists_own = bool(own) and all(class_of(name, own) is not None for name in self.classes)
-        if is_numbered and len(self.classes) == count and not (lists_own and is_named):
+        is_numbered = _are_numbered(forest_classes)
+        are_all_in_forest = bool(forest_classes) and all(
+            class_of(name, forest_classes) is not None for name in self.classes
+        )
+        if is_numbered and len(self.classes) == count and not (are_all_in_forest and is_named):
             return self
-        if lists_own and count > 2:
-            return replace(self, classes=tuple(own))
+        if are_all_in_forest and count > 2:
+            return replace(self, classes=tuple(forest_classes))
 
-        of_forest = f"the classes {listed(own, 30)}" if own else f"{count} classes"
+        of_forest = f"{count} classes"
+        if forest_classes:
+            of_forest = f"the classes {listed(forest_classes, 30)}"
         of_label = "no names for them"
         if self.classes:
             of_label = f"the label has {listed(self.classes, 30)}"
@@ -154,11 +162,11 @@ class Outcome:
             f"The forest has {of_forest}, and {of_label}.\n{way_out} {option('classes')}."
         )
 
-    def name_of_first_output(self, own: Sequence[str]) -> str | None:
-        """Give the class of the first of a forest's two outputs, which it calls `own`."""
-        if _are_numbered(own) and len(self.classes) == 2:
+    def name_of_first_output(self, forest_classes: Sequence[str]) -> str | None:
+        """Give the class of a binary forest's first output, or None if nothing names it."""
+        if _are_numbered(forest_classes) and len(self.classes) == 2:
             return self.classes[0]
-        return own[0] if own else None
+        return forest_classes[0] if forest_classes else None
 
 
 def _are_numbered(names: Sequence[str]) -> bool:
@@ -175,7 +183,7 @@ def id_columns(given: tuple[str, ...], records: Sequence["Record"]) -> tuple[str
 
 
 def remembered_keys(records: Sequence["Record"]) -> tuple[str, ...]:
-    """Give the keys of a join of labels that made a model's units, if any did."""
+    """Give the keys on which a model's labels were joined, if they grouped its rows."""
     return next((record.keys for record in records if record.keys), ())
 
 

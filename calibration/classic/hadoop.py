@@ -109,6 +109,7 @@ class HadoopFiles:
 
     @_as_os_errors()
     def _listed(self, folder: str) -> list[Entry]:
+        """List a folder that is known to exist."""
         return _as_entries(self.java.listStatus(self._path(folder)))
 
     @_as_os_errors()
@@ -147,7 +148,7 @@ class HadoopFiles:
 
     @_as_os_errors()
     def create_like(self, path: str, data: bytes, access: Access) -> None:
-        """Write a file with another's access, which it has before it holds any data."""
+        """Write a file that has the given mode, group and ACLs before it holds any data."""
         with closing(self.java.create(self._path(path), True)) as stream:
             self.grant(path, access)
             stream.write(data)
@@ -183,7 +184,7 @@ class HadoopFiles:
 
     @_as_os_errors()
     def access(self, path: str) -> Access | None:
-        """Say who may use a path. None if it does not exist, or its store keeps no modes."""
+        """Give a path's owner, group, mode and ACLs. None if it is absent or on an object store."""
         if not self.renames_folders_at_once or not self.exists(path):
             return None
         status = self.java.getFileStatus(self._path(path))
@@ -195,7 +196,7 @@ class HadoopFiles:
 
     @_as_os_errors()
     def grant(self, path: str, access: Access) -> None:
-        """Give a path another's mode, lists and group. Only a superuser could give its owner."""
+        """Set a path's mode, ACLs and group. Only a superuser could set the owner too."""
         java_path, permission = self._path(path), self._hadoop.fs.permission
         for text in access.lists.values():
             entries = permission.AclEntry.parseAclSpec(text.decode(), True)

@@ -67,7 +67,10 @@ def for_command(
 
 @contextmanager
 def borrowed(running: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
-    """For a block, give someone's session what a command's own would have, as far as Spark lets."""
+    """Apply a command's settings to a session that already runs, for the length of a block.
+
+    Settings that Spark reads only when it starts are named in a warning.
+    """
     in_sql = (key for key in _DEFAULTS if key.startswith("spark.sql."))
     left_open = {key: _DEFAULTS[key] for key in in_sql if running.conf.get(key, None) is None}
     with ExitStack() as changes:
@@ -167,6 +170,7 @@ def refuse_if_temporary(flag: str, path: str) -> None:
 
 
 def _driver_is_in_cluster() -> bool:
+    """Whether spark-submit runs the driver in a container of the cluster."""
     if not is_submitted():
         return False
     jvm.connect()

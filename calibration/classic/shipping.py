@@ -61,7 +61,7 @@ def share(session: SparkSession, value: _Value) -> Shared[_Value]:  # type: igno
 
 
 def accumulate(session: SparkSession, empty: _Totals) -> SharedTotals[_Totals]:
-    """Give totals to which each task of a job's last stage adds once, even if it is retried."""
+    """Make an accumulator, to which each task of a job's last stage adds once, even if retried."""
 
     class Sum(AccumulatorParam[_Totals]):
         def zero(self, value: _Totals) -> _Totals:

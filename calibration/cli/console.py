@@ -68,10 +68,11 @@ class Console(ExitStack):
         return self
 
     def _for_user(self, message: str) -> str:
-        """Have a message name flags, and hide its secrets."""
+        """Rewrite a message to name flags in place of keywords, and to hide secrets."""
         return self.secrets.hidden_in(with_flags(message))
 
     def _reword_record(self, record: logging.LogRecord) -> bool:
+        """Rewrite a log record in place with `_for_user`. As a filter, it lets all pass."""
         record.msg = self._for_user(record.getMessage())
         record.args = ()
         return True
@@ -108,6 +109,7 @@ def as_json_text(data: Mapping[str, object]) -> str:
 
 
 def _naming_flags(value: object) -> object:
+    """Apply `with_flags` to every text inside a JSON value."""
     if isinstance(value, str):
         return with_flags(value)
     if isinstance(value, Mapping):
@@ -118,9 +120,9 @@ def _naming_flags(value: object) -> object:
 
 
 def _status_and_message(error: Exception) -> tuple[int, str]:
-    if (
-        not isinstance(error, InputError) and session.has_died()
-    ):  # and with it the text of its error
+    """Give the exit status for an error, and a short message that names its cause."""
+    # The text of a Java error cannot be fetched from a JVM that has died.
+    if not isinstance(error, InputError) and session.has_died():
         return FAILED, _JVM_DIED
     cause = failures.as_input_error(error)
     if cause:
@@ -147,6 +149,7 @@ class _Lines(logging.StreamHandler[TextIO]):
             self._step, self._since = record.getMessage(), time.monotonic()
 
     def _show_progress(self) -> None:
+        """Log the current step each minute, once it has lasted that long. Runs in a thread."""
         while not self._is_over.wait(_QUIET_SECONDS):
             seconds = time.monotonic() - self._since
             if seconds < _QUIET_SECONDS:

@@ -31,6 +31,8 @@ _log = logging.getLogger("leafcal")
 
 @dataclass(frozen=True)
 class DemoOptions:
+    """The options of `leafcal demo`."""
+
     dir: str = declare("leafcal-demo", Flag("DIR", "Where to write."))
     rows: Annotated[int, Field(ge=200, le=20_000_000)] = declare(
         60_000,
@@ -101,6 +103,7 @@ def _make_tables(folder: Path, rows: int) -> None:
 
 
 def _likeliest_to_leave(scores: str) -> pd.DataFrame:
+    """Read the three customers with the highest probability, as a table to print."""
     shown = ["customer_id", "probability", "grade", "reason_1", "reason_2", "reason_3"]
     rows = pd.read_parquet(scores, columns=shown).nlargest(3, "probability")
     rows = rows.assign(probability=rows["probability"].map(figure)).fillna("")

@@ -44,6 +44,7 @@ def parameters(options_class: type) -> list[Parameter]:
 
 
 def _parameter(declaration: Declaration, flag: Flag) -> Parameter:
+    """Make the keyword parameter from which typer builds one option's flag."""
     name = declaration.key.partition(".")[0]
     text = flag.help.format(forests=", ".join(FORESTS), calibrators=", ".join(CALIBRATORS))
     annotation: object = str | None

@@ -96,17 +96,20 @@ class Settings:
         """Give one command's checked options, or raise the first fault that was met."""
         if self._faults:
             raise self._faults[0]
-        own = _settings_of(options_class)
+        settings = _settings_of(options_class)
         nested: dict[str, Any] = {}
         for key, value in self.values.items():
             owner, entry = _split(key)
-            if owner not in own:
+            if owner not in settings:
                 continue
-            *sections, name = [*own[owner].fields, entry] if entry else own[owner].fields
+            path = settings[owner].fields
+            if entry:
+                path += (entry,)
+            *sections, name = path
             level = nested
             for section in sections:
                 level = level.setdefault(section, {})
-            level[name] = _parsed(value, own[owner].declaration)
+            level[name] = _parsed(value, settings[owner].declaration)
         return with_run_date(validated(options_class, nested), self._run_date)
 
     @property
@@ -130,6 +133,7 @@ class Settings:
         return dict(pairs)
 
     def _flattened(self, source: Mapping[str, object]) -> dict[str, object]:
+        """Flatten one source into dotted keys, and keep any fault for `options` to raise."""
         flat: dict[str, object] = {}
         for key, value in source.items():
             try:
@@ -139,6 +143,7 @@ class Settings:
         return flat
 
     def _override(self, stronger: Mapping[str, object]) -> None:
+        """Lay a stronger source over the values, and drop those that its choices exclude."""
         chosen = {key.partition(".")[0] for key in stronger}
         for rivals in _RIVALS:
             if rivals & chosen:
@@ -146,6 +151,7 @@ class Settings:
         self.values |= stronger
 
     def _forget(self, names: set[str]) -> None:
+        """Drop every value whose key's first word is among `names`."""
         self.values = {
             key: value for key, value in self.values.items() if key.partition(".")[0] not in names
         }
@@ -162,6 +168,7 @@ def given_again(flag: str, count: int) -> str:
 
 
 def _unreadable_assignment(text: str) -> InputError:
+    """Give the error for a `--set` that is not `key=value`, without quoting a secret."""
     if secrets.is_secret(text):
         text = text.replace(":", " ").split()[0]
     return InputError(f"Cannot read --set {shown(text)}.\nWrite --set key.path=value.")
@@ -200,12 +207,13 @@ def _flatten(key: str, value: object) -> dict[str, object]:
     if entry:
         declaration = _SETTINGS[owner].declaration
         # To a library, null is a value like any other. A model with no path is a mistake.
-        counts = value is not None or declaration.type == LibraryParams or declaration.flag
-        return {key: value} if counts else {}
+        is_kept = value is not None or declaration.type == LibraryParams or declaration.flag
+        return {key: value} if is_kept else {}
     return _flatten_setting(_full_key(key), value)
 
 
 def _flatten_setting(key: str, value: object) -> dict[str, object]:
+    """Give the dotted keys and values for one whole setting. Raise if its key is unknown."""
     known = _SETTINGS.get(key)
     if known is None or (known.has_entries and not known.declaration.flag):
         raise InputError(f"Unknown setting {shown(key)}.\n{suggestion(key, KEYS)}")

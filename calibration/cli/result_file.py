@@ -13,7 +13,7 @@ _log = logging.getLogger("leafcal")
 
 
 class ResultFile:
-    """Making one removes an earlier run's result, and makes sure that this run's can be written.
+    """The file of `--result`. Making one deletes an earlier result, and tests that it can write.
 
     So a run that is killed leaves no result, and never a stale one.
     """

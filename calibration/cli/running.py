@@ -19,7 +19,7 @@ from calibration.jobs import train
 from calibration.jobs.session import JobSession
 
 # The keys of what a run reads or writes, apart from its report and its result.
-_PLACES = ("input.path", "label_input.path", "output.path", "model", "from", "forest_file")
+_PATH_KEYS = ("input.path", "label_input.path", "output.path", "model", "from", "forest_file")
 
 
 class JobRun:
@@ -46,6 +46,7 @@ class JobRun:
         return ending
 
     def _run_job(self) -> Result:
+        """Gather and check the settings, and run the job. Any fault is raised."""
         self._gather({})
         try:
             if self._config:
@@ -61,10 +62,12 @@ class JobRun:
             return self._job.run(options, job_session)
 
     def _gather(self, file: Mapping[str, object]) -> None:
+        """Merge a settings file's content with `--set` and the flags, and note the secrets."""
         self._settings = Settings(file, self._assignments, self._flags)
         self._console.secrets.add(self._settings.values)
 
     def _read_config(self, path: str) -> dict[str, object]:
+        """Read the settings file. A remote one launches the JVM."""
         if storage.is_remote(path):
             # The JVM must run before this file can be read, so its own settings cannot be there.
             session.start_jvm(self._settings.texts_under("spark"), verbose=self._is_verbose)
@@ -75,7 +78,8 @@ class JobRun:
         return str(self._settings.values.get("verbose")).lower() == "true"
 
     def _start_spark(self) -> SparkSession:
-        names_table = any(self._settings.text(key).startswith("table:") for key in _PLACES)
+        """Start or borrow a session, which the console keeps open until the command ends."""
+        names_table = any(self._settings.text(key).startswith("table:") for key in _PATH_KEYS)
         spark = self._console.enter_context(
             session.for_command(
                 self._settings.texts_under("spark"), catalog=names_table, verbose=self._is_verbose
@@ -86,19 +90,21 @@ class JobRun:
         return spark
 
     def _claim_result_file(self) -> None:
+        """Delete an earlier `--result`, and check that this run can write there."""
         path = self._settings.text("result")
         if not path or not hasattr(self._job.options(), "result"):
             return
         session.refuse_if_temporary("result", path)
         if storage.is_remote(path):
             self._spark()
-        used = [self._config, *map(self._settings.text, _PLACES)]
+        used = [self._config, *map(self._settings.text, _PATH_KEYS)]
         used += self._settings.texts_under("models").values()
-        if report := self._settings.text("report"):
+        report = self._settings.text("report")
+        if report:
             from calibration.report import files_in  # which is slow to import
 
             used += files_in(report)
-        self._result_file = ResultFile(path, [place for place in used if place])
+        self._result_file = ResultFile(path, [location for location in used if location])
 
 
 def reach_stores(arguments: Iterable[object]) -> None:

@@ -48,6 +48,7 @@ def read(content: bytes, name: str) -> dict[str, object]:
 
 
 def _check_size(depth: int, count: int, name: str) -> None:
+    """Refuse a file whose nesting `depth` or `count` of values is past its limit."""
     limits.check(depth, limits.SETTINGS_DEPTH, f"levels of nesting in {name}", "Flatten it.")
     limits.check(count, limits.SETTINGS_VALUES, f"values in {name}", "Shorten it.")
 
@@ -91,6 +92,7 @@ def as_typed(value: object) -> object:
 
 
 def _typed(value: object) -> object:
+    """Convert each text in a value to the number, boolean or None that it spells, if any."""
     if isinstance(value, list):
         return [_typed(item) for item in value]
     if isinstance(value, dict):

@@ -16,7 +16,7 @@ _LONGEST_NUMBER_OR_TIME = 128  # characters
 
 
 def most_characters(features: Sequence[Feature]) -> int | None:
-    """Give a length past which these features know no text. None if they know more than they list.
+    """Give a length past which any text is unknown to these features. None if one is hashed.
 
     A known category may come in any of Unicode's forms, which are up to four times as long.
     """
@@ -27,7 +27,11 @@ def most_characters(features: Sequence[Feature]) -> int | None:
 
 
 def shortened(text: Column, features: Sequence[Feature]) -> Column:
-    """Cut the text that is too long for these features. One with none is an id, and is hashed."""
+    """Truncate text that is too long for these features to know.
+
+    A column with no features is an id, and a long one becomes its SHA-256, so that ids stay
+    distinct.
+    """
     most = most_characters(features)
     if most is None:
         return text

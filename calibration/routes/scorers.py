@@ -1,4 +1,4 @@
-"""Get models to the executors."""
+"""Send models' scorers to the executors, and make the function that runs them on a batch."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,13 +11,14 @@ from calibration.parts import ModelParts
 from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction, ShippedModel
 
-Totals = SharedTotals[FeedTotals] | None  # that each scored batch is added to, if any
+# The accumulator of drift counts to which each scored batch is added, or None to count nothing.
+Totals = SharedTotals[FeedTotals] | None
 
 
 def ship_scoring(
     session: SparkSession, models: ModelSet, inputs: Sequence[str], totals: Totals
 ) -> BatchFunction:
-    """Give the function with which a worker scores a batch of the columns named in `inputs`."""
+    """Broadcast the models, and give the function that scores a batch of the `inputs` columns."""
     if totals is None:
         return BatchFunction.of(models, inputs, partial(ship, session))
     count = FeedCounter(models)
@@ -27,5 +28,5 @@ def ship_scoring(
 
 
 def ship(session: SparkSession, model: ModelParts) -> ShippedModel:
-    """Send a model's scorer to the executors, and give what unpacks it there."""
+    """Broadcast a model's scorer, and give the function that fetches it on an executor."""
     return ShippedModel(model.model_id, share(session, model.scorer))

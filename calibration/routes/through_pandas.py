@@ -18,7 +18,7 @@ from calibration.features import Feature
 def packed(
     column: Column, kind: T.DataType, features: Sequence[Feature]
 ) -> tuple[Column, list[pa.DataType]]:
-    """Give what to send for a column that these features read, and the casts that restore it."""
+    """Give a column in a form that pandas keeps exactly, and the Arrow casts that restore it."""
     is_number = {feature.kind for feature in features} == {"number"}
     if is_number and isinstance(kind, T.LongType | T.DecimalType):
         return column.cast("double"), []  # as a forest reads it, and quicker

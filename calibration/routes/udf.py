@@ -40,7 +40,7 @@ _MOST_BYTES_A_BATCH = 2**27
 
 
 def checked_readers(frame: DataFrame, models: ModelSet) -> dict[str, list[Feature]]:
-    """Give the features that read each used column. Refuse a column whose type they cannot take."""
+    """Map each used column to the features that read it. Raise if one cannot take its type."""
     readers, schema = models.readers(frame.columns), frame.schema
     for name, features in readers.items():
         kind = schema[name].dataType
@@ -50,7 +50,12 @@ def checked_readers(frame: DataFrame, models: ModelSet) -> dict[str, list[Featur
 
 
 def input_columns(frame: DataFrame, models: ModelSet) -> dict[str, Column]:
-    """Give each column that the models use, by its name and in its own type."""
+    """Give the expression to send to Python for each column that the models use, by name.
+
+    It raises if a feature cannot take its column's type. A column of Spark's null type is cast to
+    float. Where batches have no limit in bytes, text that is too long for any model to know is
+    shortened.
+    """
     inputs = {}
     has_no_limit = frame.sparkSession.conf.get(_BYTE_LIMIT, None) == _NO_LIMIT
     for name, features in checked_readers(frame, models).items():
@@ -66,7 +71,10 @@ def input_columns(frame: DataFrame, models: ModelSet) -> dict[str, Column]:
 def with_scores(
     frame: DataFrame, models: ModelSet, kept: Sequence[str] | None = None, totals: Totals = None
 ) -> DataFrame:
-    """Lazily give the kept columns, or else all of them, and the models'."""
+    """Lazily give the `kept` columns, or else all columns, and those that the models add.
+
+    As the rows are scored, each batch's drift counts are added to any `totals`.
+    """
     scored = frame.withColumn(_SCORED, _struct_of_scores(frame, models, totals))
     computed = {name: F.col(_SCORED)[f"c{index}"] for index, name in enumerate(models.computed)}
     carried = [F.col("*")] if kept is None else [named(name) for name in kept]
@@ -87,7 +95,10 @@ def _struct_of_scores(frame: DataFrame, models: ModelSet, totals: Totals) -> Col
     def with_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         for batch in batches:
             columns = batch if isinstance(batch, tuple) else [batch]
-            arrays = list(map(through_pandas.unpacked, map(as_arrow, columns), casts))
+            arrays = [
+                through_pandas.unpacked(as_arrow(column), column_casts)
+                for column, column_casts in zip(columns, casts, strict=False)
+            ]
             yield numbered_batch(score_batch(arrays, len(columns[0]))).to_struct_array()
 
     def with_pandas(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
@@ -109,7 +120,10 @@ def _struct_of_scores(frame: DataFrame, models: ModelSet, totals: Totals) -> Col
 def in_whole_batches(
     frame: DataFrame, models: ModelSet, kept: Sequence[str], totals: Totals
 ) -> MappedScores | None:
-    """Plan the rows of `with_scores` as a map over batches. None if too much would cross for it."""
+    """Plan the rows of `with_scores` as a `mapInArrow`, which sends `kept` through Python too.
+
+    Give None if the kept columns are too many or too wide for that to be quicker.
+    """
     inputs = input_columns(frame, models)
     types = {name: frame.schema[name].dataType for name in kept}
     are_narrow = all(isinstance(kind, _NARROW) for kind in types.values())
@@ -131,9 +145,9 @@ def in_whole_batches(
 
 
 def quick_settings(frame: DataFrame, models: ModelSet) -> dict[str, str]:
-    """Give the settings that speed this route up, of those that the user has left open.
+    """Give the session settings that speed this route up, but for any that the user has set.
 
-    Under them only its rows bound a batch, so there are none where those would make it large.
+    They lift the limit on a batch's bytes, so there are none if a full batch could exceed 128 MiB.
     """
     conf = frame.sparkSession.conf
     rows_a_batch = int(str(conf.get("spark.sql.execution.arrow.maxRecordsPerBatch")))

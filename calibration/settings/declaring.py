@@ -85,9 +85,10 @@ def declarations(options_class: type["DataclassInstance"]) -> list[Declaration]:
 def validated(
     options_class: type[Options], values: Mapping[str, object], *, but: Collection[str] = ()
 ) -> Options:
-    """Make options from values by field name, `but` for some names. None means the default.
+    """Make checked options from values by field name. None means the default.
 
-    Text is turned into each field's type. A value that does not fit raises an `InputError`.
+    The names in `but` are passed over. Text is turned into each field's type, and a value that does
+    not fit raises an `InputError`.
     """
     by_name = {declaration.name: declaration for declaration in declarations(options_class)}
     given = {
@@ -104,6 +105,7 @@ def validated(
 
 @cache
 def _adapter(options_class: type[Options]) -> TypeAdapter[Options]:
+    """Give pydantic's validator for a class of options, which is slow to build."""
     return TypeAdapter(options_class)
 
 

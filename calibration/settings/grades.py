@@ -30,7 +30,7 @@ class Grades:
     uppers: tuple[float, ...]
 
     def places(self, probability: np.ndarray) -> np.ndarray:
-        """Give the index of each probability's grade."""
+        """Give the index of each probability's grade, in the same shape. A tie goes down."""
         return np.searchsorted(self.uppers[:-1], probability)
 
     def __post_init__(self) -> None:

@@ -42,7 +42,7 @@ class SplitOptions:
 
 @dataclass(frozen=True)
 class RowOptions:
-    """What every job that reads rows needs: who counts as one, and which checks may fail."""
+    """The options of every job that reads rows: the id columns, and the accepted checks."""
 
     id: Names = declare(
         (), Flag("COL", "A column that identifies a row or customer. A model remembers it.")

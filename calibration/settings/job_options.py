@@ -1,4 +1,4 @@
-"""The options that several commands share, and no function that is handed a DataFrame needs."""
+"""The options that several commands share for their files: tables, models and the result."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal

@@ -15,6 +15,7 @@ _SHORTEST = 6  # hiding a shorter text wherever it stands would garble the messa
 
 
 def is_secret(key: str) -> bool:
+    """Whether a setting's key suggests that its value is a password, token or key."""
     return bool(re.search(SECRET_NAME, key))
 
 
@@ -30,6 +31,7 @@ class Secrets:
         self.add(settings)
 
     def add(self, settings: Mapping[str, object]) -> None:
+        """Remember the values of those settings whose keys suggest a secret."""
         self._known |= {str(value or "") for key, value in settings.items() if is_secret(key)}
 
     def hidden_in(self, text: str) -> str:

@@ -14,6 +14,7 @@ from calibration.spelling import from_percent
 
 
 def _one_value(value: object) -> object:
+    """Refuse a list or a mapping, and let any other value pass."""
     if isinstance(value, list | dict):
         raise ValueError("Give one value")
     return value
@@ -25,6 +26,7 @@ def _name(value: object) -> str:
 
 
 def _names(value: names.OneOrMany) -> list[str]:
+    """Read a name or a list of names. Refuse a nested or null item."""
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, list | dict | None) for item in items):
         raise ValueError("Give a name, or a list of names")
@@ -51,6 +53,7 @@ def _condition(value: object) -> object:
 
 
 def _day(value: object) -> str:
+    """Give a date, or its text, as YYYY-MM-DD. Refuse any other spelling."""
     text = value.isoformat().removesuffix("T00:00:00") if isinstance(value, date) else str(value)
     with suppress(ValueError):
         if date.fromisoformat(text).isoformat() == text:
@@ -59,6 +62,7 @@ def _day(value: object) -> str:
 
 
 def _path(value: object) -> object:
+    """Turn a path object into text, and let any other value pass."""
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -20,6 +20,7 @@ _UTC = r"(Etc/)?(UTC?|UCT|GMT|Z|Zulu|Universal|Greenwich)?([+-]?0+(:00)*)?"
 
 
 def is_utc(zone: str) -> bool:
+    """Whether a time zone's name is one of the spellings of UTC."""
     return bool(re.fullmatch(_UTC, zone))
 
 

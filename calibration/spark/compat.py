@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -16,30 +16,26 @@ from calibration.extras import PYSPARK_DOUBTS_PANDAS
 
 
 def is_classic(session: SparkSession) -> bool:
+    """Whether a session has a JVM in this process, unlike one of Spark Connect."""
     return ".connect." not in type(session).__module__
 
 
 def has_arrow_udf(session: SparkSession) -> bool:
-    """Over Connect the server's version counts as well as the client's."""
+    """Whether both the client and the server have `arrow_udf`, which came with Spark 4.1."""
     version = tuple(int(part) for part in session.version.split(".")[:2])
     return hasattr(F, "arrow_udf") and version >= (4, 1)
 
 
-def place_in(lists: Column, value: Column) -> Column:
-    """From 0. Spark 3.5's `F.array_position` can only look for a constant."""
-    return F.call_function("array_position", lists, value) - 1
-
-
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Hide pyspark's doubt about pandas 3."""
+    """Hide pyspark's warning that it does not fully support pandas 3, during the block."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", PYSPARK_DOUBTS_PANDAS)
         yield
 
 
 def from_arrow(session: SparkSession, table: pa.Table) -> DataFrame:
-    """Spark 3.5 takes no Arrow table, and gets the rows from pandas."""
+    """Make a DataFrame of an Arrow table. On Spark 3.5 the rows go through pandas."""
     inner: Any = session
     rows = table if hasattr(DataFrame, "toArrow") else table.to_pandas(integer_object_nulls=True)
     with quietly():
@@ -47,7 +43,7 @@ def from_arrow(session: SparkSession, table: pa.Table) -> DataFrame:
 
 
 def to_arrow(frame: DataFrame) -> pa.Table:
-    """Run a query whose result is known to be small."""
+    """Run a query, and collect all its rows to the driver. The result must be small."""
     inner: Any = frame
     with quietly():
         if hasattr(type(frame), "toArrow"):
@@ -55,19 +51,24 @@ def to_arrow(frame: DataFrame) -> pa.Table:
         if not is_classic(frame.sparkSession):
             return inner._to_table()[0]
         batches = inner._collect_as_arrow()
-    return (
-        pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
-    )
+    if not batches:
+        return to_arrow_schema(frame.schema).empty_table()
+    return pa.Table.from_batches(batches)
 
 
 @contextmanager
 def without_query_logs() -> Iterator[None]:
-    """pyspark 4 logs a failed query as pages of JSON, even where the error is then dealt with."""
+    """Silence the pages of JSON that pyspark 4 logs for a failed query, during the block."""
+    loggers = []
+    if find_spec("pyspark.logger"):
+        get_logger = import_module("pyspark.logger").PySparkLogger.getLogger
+        loggers = [get_logger("SQLQueryContextLogger"), get_logger("DataFrameQueryContextLogger")]
+
+    def reject(record: object) -> bool:
+        return False
+
     with ExitStack() as filters:
-        for name in ("SQL", "DataFrame") if find_spec("pyspark.logger") else ():
-            logger = import_module("pyspark.logger").PySparkLogger.getLogger(
-                f"{name}QueryContextLogger"
-            )
-            logger.addFilter(nothing := lambda _: False)
-            filters.callback(logger.removeFilter, nothing)
+        for logger in loggers:
+            logger.addFilter(reject)
+            filters.callback(logger.removeFilter, reject)
         yield

@@ -50,7 +50,10 @@ def short_cause(error: BaseException) -> str:
 
 
 def refusal(message: str) -> Column:
-    """Give an expression that stops its job with an error that `as_input_error` finds again."""
+    """Give an expression that fails its job when evaluated, with an `InputError`'s message.
+
+    `as_input_error` recovers the message on the driver.
+    """
     return F.raise_error(f"\n{InputError.__module__}.InputError: {message}\n\n")
 
 

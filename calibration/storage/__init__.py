@@ -145,9 +145,10 @@ def staged(
 def write_folder(
     folder: PathOrUri, contents: Mapping[str, bytes], first: Callable[[], object] = lambda: None
 ) -> None:
-    """Stage several files, call `first`, and then put them all in a folder.
+    """Write several files aside, call `first`, and then move them all into a folder.
 
-    The last file vouches for the others: it is removed, and comes back when all are new.
+    The last file marks the folder as complete: it is deleted before any other is replaced, and is
+    put back last.
     """
     with ExitStack() as stack:
         commits = [
@@ -208,7 +209,7 @@ def refuse_to_replace(location: PathOrUri) -> InputError:
 def _opened(location: PathOrUri, action: str) -> Iterator[tuple[Files, str]]:
     """Give a location's file system and its path there. A failure in the block names `action`."""
     text = os.fspath(location)
-    if registry.is_its_uri(text):
+    if registry.is_model_uri(text):
         raise InputError(
             f"Cannot {action} {location}: leafcal only reads models from MLflow's registry.\n"
             "To put one there, export it with the format mlflow, and register that folder."
@@ -224,7 +225,7 @@ def _opened(location: PathOrUri, action: str) -> Iterator[tuple[Files, str]]:
 
 @contextmanager
 def blaming(location: PathOrUri, action: str) -> Iterator[None]:
-    """Turn an OSError in the block into an InputError, unless the store is down."""
+    """Re-raise an OSError in the block as an `InputError`, unless it is an outage."""
     try:
         yield
     except OSError as error:

@@ -55,7 +55,7 @@ class ArrowFiles:
                 os.fsync(written.fileno())
 
     def create_like(self, path: str, data: bytes, access: Access) -> None:
-        """Write a local file with another's access."""
+        """Write a local file, and give it this owner, group, mode and ACLs."""
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))  # private while it is written
         self.create(path, data)
         grant_access(path, access)

@@ -10,7 +10,7 @@ from calibration.storage import PathOrUri, registry
 
 def load_model(path: PathOrUri) -> ModelParts:
     """Open the model at a path, at a URI, or in MLflow's registry."""
-    if registry.is_its_uri(str(path)):
+    if registry.is_model_uri(str(path)):
         registered = registry.resolve(str(path))
         data = registry.read(registered)
     else:

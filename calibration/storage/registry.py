@@ -21,7 +21,7 @@ _USERS_FAULTS = (
 )
 
 
-def is_its_uri(location: str) -> bool:
+def is_model_uri(location: str) -> bool:
     """Whether a location names a model in the registry."""
     return location.startswith("models:/")
 

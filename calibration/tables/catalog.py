@@ -61,7 +61,7 @@ def folder_of_output(session: SparkSession, name: str) -> str | None:
 
 
 def _looking_up(session: SparkSession, name: str) -> AbstractContextManager[None]:
-    """Turn what the catalog says against a table's name into an `InputError`."""
+    """Give a context in which the catalog's errors about a table become an `InputError`."""
     return connectors.blaming(session, name, f"Cannot use the table {name}", "Check the name.")
 
 
@@ -90,6 +90,7 @@ def as_ddl(schema: T.StructType, between: str = " ") -> str:
 
 
 def _type_as_sql(kind: T.DataType) -> str:
+    """Spell a type as CREATE TABLE takes it."""
     if isinstance(kind, T.UserDefinedType):
         return _type_as_sql(kind.sqlType())
     if isinstance(kind, T.StructType):

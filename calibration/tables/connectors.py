@@ -60,7 +60,10 @@ def require(session: SparkSession, table_format: str, table: str) -> None:
 
 
 def format_of_catalog(session: SparkSession, table: str) -> str | None:
-    """Give `iceberg` if a table's name lies in a catalog that holds nothing else, or else None."""
+    """Give `iceberg` if a table's name lies in an Iceberg-only catalog, and else None.
+
+    It raises if that catalog's connector is missing.
+    """
     catalog, dot, _ = table.partition(".")
     if not dot or not _class_of_catalog(session, catalog).endswith("iceberg.spark.SparkCatalog"):
         return None
@@ -74,7 +77,7 @@ def is_delta_folder(path: str) -> bool:
 
 @contextmanager
 def blaming(session: SparkSession, table: str | None, failure: str, way_out: str) -> Iterator[None]:
-    """Turn what Spark or a file system says of a table into an `InputError`, unless it is down.
+    """Re-raise an error of Spark or a file system as an `InputError`, unless it is an outage.
 
     The message begins with `failure`. It ends with how to add a connector, if one is missing, and
     else with `way_out`. Any other error is a fault of leafcal's own, and passes unchanged.
@@ -100,4 +103,5 @@ def _advice(session: SparkSession, error_text: str, table: str) -> str | None:
 
 
 def _class_of_catalog(session: SparkSession, catalog: str) -> str:
+    """Give the Java class that the session has set for a catalog, or "" if there is none."""
     return session.conf.get(f"spark.sql.catalog.{catalog}", None) or ""

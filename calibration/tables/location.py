@@ -45,7 +45,7 @@ class Location:
 
     The other fields are for CSV. In an input, `skip_rows` is the number of rows above the header,
     `decimal` the decimal mark, and `missing` has more words for a missing value. An output with
-    `exact_text` does not guard the text that a spreadsheet would run.
+    `exact_text` does not escape the text that a spreadsheet would run.
     """
 
     path: str
@@ -164,7 +164,7 @@ FORMATS = {
 
 
 def usual_name(name: str) -> str:
-    """Give a format's name as `FORMATS` has it, such as json for JSONL."""
+    """Normalise a format's name to its key in `FORMATS`, such as json for JSONL."""
     for usual, file_format in FORMATS.items():
         if name.lower() in file_format.other_names:
             return usual

@@ -13,28 +13,28 @@ from calibration.spelling import NUMBER
 
 # The start of a cell that a spreadsheet would run. It means the same to Python and to Spark.
 _FORMULA = rf"(?=[=+\-@\t\r])(?!(?i:{NUMBER})$)"
-_GUARD = rf"\A'{_FORMULA}"
+_ESCAPED = rf"\A'{_FORMULA}"
 
 
-def guarded(rows: DataFrame) -> DataFrame:
-    """Put an apostrophe before each text, and each column's name, that would be run."""
+def escape_formulas(rows: DataFrame) -> DataFrame:
+    """Put an apostrophe before each text and column name that a spreadsheet would run."""
     names = (re.sub(rf"\A{_FORMULA}", "'", name) for name in rows.columns)
     return _replaced_in_text(rows, rf"\A{_FORMULA}", "'").toDF(*names)
 
 
-def unguarded(rows: DataFrame) -> DataFrame:
-    """Take those apostrophes off again, so that an id such as -x7 still finds its label."""
-    return _replaced_in_text(rows, _GUARD, "").toDF(*map(unguarded_name, rows.columns))
+def unescape_formulas(rows: DataFrame) -> DataFrame:
+    """Undo `escape_formulas`, so that an id such as -x7 still finds its label."""
+    return _replaced_in_text(rows, _ESCAPED, "").toDF(*map(unescape_name, rows.columns))
 
 
-def unguarded_name(name: str) -> str:
-    """Take a guard's apostrophe off a column's name."""
-    return re.sub(_GUARD, "", name)
+def unescape_name(name: str) -> str:
+    """Undo `escape_formulas` for a column's name."""
+    return re.sub(_ESCAPED, "", name)
 
 
-def is_guarded(text: Column) -> Column:
-    """Whether a cell begins with an apostrophe that `guarded` would have put there."""
-    return text.startswith("'") & text.rlike(_GUARD)
+def is_escaped(text: Column) -> Column:
+    """Whether a cell begins with an apostrophe that `escape_formulas` would have added."""
+    return text.startswith("'") & text.rlike(_ESCAPED)
 
 
 def _replaced_in_text(rows: DataFrame, pattern: str, replacement: str) -> DataFrame:

@@ -215,7 +215,7 @@ def test_one_refused_request_costs_nothing(point, at_point, job, leafcal):
 
 @at_points(among_few=20)
 def test_a_store_that_goes_on_refusing(point, at_point, proxy, job, leafcal, monkeypatch):
-    monkeypatch.setattr(exchange, "_PAUSES", (0, 0))
+    monkeypatch.setattr(exchange, "_PAUSES", (0,))
     at_point(point, lambda since: False)
     leafcal("score", *job.flags, prefix="new_", status=1)
     job.assert_nothing_is_lost()

@@ -128,7 +128,7 @@ def assert_whole(folder, *texts):
 
 @pytest.fixture(params=[HadoopFiles, DiskFiles, Store])
 def files(request, spark, monkeypatch):
-    monkeypatch.setattr(exchange, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(exchange, "_PAUSES", (0, 0))
     return request.param("/")
 
 
@@ -240,7 +240,7 @@ def test_a_stop_while_restoring_loses_nothing_either(tmp_path, monkeypatch, ende
 
 @pytest.mark.parametrize("refusals", [1, 1000])
 def test_a_store_that_refuses_requests(refusals, tmp_path, monkeypatch):
-    monkeypatch.setattr(exchange, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(exchange, "_PAUSES", (0, 0))
     for folder, moment in moments_of_a_run(Store("/"), tmp_path):
 
         def refuse(count, moment=moment):

@@ -15,7 +15,10 @@ _from_uri = cache(fs.FileSystem.from_uri)
 
 @dataclass(frozen=True)
 class S3Bucket:
-    """Hadoop's way to one bucket. With no keys, pyarrow looks for its own, as Hadoop then does."""
+    """The endpoint and keys with which Hadoop reaches one bucket.
+
+    With no keys, pyarrow searches the environment for some, as Hadoop then does.
+    """
 
     name: str
     endpoint: str | None = None

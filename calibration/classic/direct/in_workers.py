@@ -37,7 +37,7 @@ class FileSlice:
     row_groups: tuple[int, ...]
     partition: Mapping[str, object]
     n_rows: int  # in the whole file, when the driver looked at it
-    n_bytes: int  # the same
+    n_bytes: int  # of the whole file, at that time
     rows: np.ndarray | None = None
 
 
@@ -70,6 +70,7 @@ class SliceReader:
     def _read(
         self, source: pa.NativeFile, file_slice: FileSlice, *, is_local: bool
     ) -> Iterator[tuple[dict[str, pa.Array], int]]:
+        """Read a slice's batches from an open file, and raise if the file has changed."""
         footer = pq.read_metadata(source)
         if (footer.num_rows, source.size()) != (file_slice.n_rows, file_slice.n_bytes):
             raise RuntimeError(f"{file_slice.path} changed while it was being scored")
@@ -79,7 +80,7 @@ class SliceReader:
             for name in self.types
             if folded(name) in spellings and name not in file_slice.partition
         }
-        coded = [stored for name, stored in stored_names.items() if self._stays_coded(name)]
+        coded = [stored for name, stored in stored_names.items() if self._stays_dictionary(name)]
         file = _open(source, footer, coded, is_local=is_local)
         width = max(len(self.types) + self.added_width, 16)
         size = BLOCK * max(1, _BATCH_VALUES // width // BLOCK)
@@ -91,7 +92,7 @@ class SliceReader:
             for batch in batches:
                 yield self._columns(batch, stored_names, file_slice.partition), len(batch)
 
-    def _stays_coded(self, name: str) -> bool:
+    def _stays_dictionary(self, name: str) -> bool:
         """Whether a column is text that is not kept, and so stays in the file's dictionary.
 
         Each of its distinct values is then looked up once.
@@ -111,7 +112,7 @@ class SliceReader:
                 columns[name] = pa.repeat(pa.scalar(partition.get(name), kind), len(batch))
                 continue
             array = batch.column(stored_names[name])
-            is_ready = self._stays_coded(name) and family(array.type) == "text"
+            is_ready = self._stays_dictionary(name) and family(array.type) == "text"
             columns[name] = array if is_ready else _widened(array, kind)
         return columns
 
@@ -168,7 +169,7 @@ def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return array.cast(kind)
 
 
-# Takes a file's name. Gives a slice of that file, and the first row of each of its row groups.
+# Takes a file's name. Gives a slice of that file, and each row group's first row: (n_groups,).
 FileFinder = Callable[[str], tuple[FileSlice, np.ndarray]]
 
 
@@ -185,7 +186,7 @@ def slices_at(positions: Iterable[pa.RecordBatch], find: FileFinder) -> Iterator
 def _runs(
     positions: Iterable[pa.RecordBatch], find: FileFinder
 ) -> Iterator[tuple[str, int, np.ndarray]]:
-    """Cut positions into runs within one row group: the file, the group, and the rows in it."""
+    """Split positions by row group. Give each file's name, group's index, and rows within it."""
     for batch in positions:
         files = batch.column(0).dictionary_encode()
         for in_file in _equal_stretches(files.indices.to_numpy()):

@@ -21,7 +21,7 @@ from calibration.tables.read.file_system.footers import Footer
 from calibration.tables.read.parquet_orc import TypedFiles
 from calibration.tables.read.source import InputTable
 
-__all__ = ["FILE", "ROW", "NotDirectError", "ParquetFiles", "parquet_files"]
+__all__ = ["NotDirectError", "parquet_files"]
 
 
 def parquet_files(source: InputTable, needed: Collection[str]) -> ParquetFiles:

@@ -17,7 +17,7 @@ from pyspark.sql import SparkSession
 
 from calibration import names
 from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
-from calibration.classic.direct.input_files import FILE, ROW, NotDirectError
+from calibration.classic.direct.parquet_files import FILE, ROW, NotDirectError
 from calibration.classic.direct.read_plan import ReadPlan, whole_file
 from calibration.classic.shipping import share
 from calibration.errors import shown
@@ -73,7 +73,10 @@ def _files_by_kind(plan: ReadPlan) -> list[list[Footer]]:
 
 
 def _column_groups(columns: list[str], footers: Sequence[Footer]) -> list[list[str]]:
-    """Split the columns into groups that fit in Spark's heap, which loads a row group's whole."""
+    """Split the columns into groups that Spark can read within its heap.
+
+    Even for a few rows, Spark loads each wanted column's whole row group.
+    """
     largest_group = max(
         footer.size * max(footer.row_groups) / sum(footer.row_groups) for footer in footers
     )

@@ -17,7 +17,8 @@ from calibration import names
 from calibration.classic.direct import store_access
 from calibration.classic.direct.buckets import Buckets, S3Bucket
 from calibration.classic.direct.in_workers import FileSlice
-from calibration.classic.direct.input_files import NotDirectError, ParquetFiles, parquet_files
+from calibration.classic.direct.input_files import parquet_files
+from calibration.classic.direct.parquet_files import NotDirectError, ParquetFiles
 from calibration.errors import shown
 from calibration.features.arrow_columns import family
 from calibration.storage import store_of
@@ -101,17 +102,21 @@ def _require_plain_columns(footer: Footer, needed: Collection[str]) -> None:
 
 
 def whole_file(files: ParquetFiles, footer: Footer) -> tuple[FileSlice, np.ndarray]:
-    """Describe a file for `slices_at`: a slice with no row groups, and the first row of each."""
+    """Give a file's slice with no row groups, and each group's first row, of shape (n_groups,)."""
     return _slice(files, footer, []), np.cumsum([0, *footer.row_groups[:-1]])
 
 
 def _slice(files: ParquetFiles, footer: Footer, row_groups: Sequence[int]) -> FileSlice:
+    """Describe some row groups of a file for a worker."""
     partition = files.partitions[footer.path]
     return FileSlice(footer.path, tuple(row_groups), partition, sum(footer.row_groups), footer.size)
 
 
 def deal_row_groups(files: ParquetFiles, n_cores: int) -> list[list[FileSlice]]:
-    """Deal consecutive row groups into tasks of like size, a whole number of them for each core."""
+    """Divide the row groups, in order, among tasks of like size. Give each task's slices.
+
+    The number of tasks is a multiple of `n_cores`, less any that would be empty.
+    """
     total_cost = sum(sum(footer.row_groups) + _ROWS_A_FILE for footer in files.footers)
     n_tasks = n_cores * math.ceil(total_cost / _ROWS_A_TASK / n_cores)
     tasks: dict[int, list[FileSlice]] = {}

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from calibration.classic.direct import read_check, writing
 from calibration.classic.direct.in_workers import FileSlice, SliceReader, slices_at
-from calibration.classic.direct.input_files import ParquetFiles
+from calibration.classic.direct.parquet_files import ParquetFiles
 from calibration.classic.direct.read_plan import deal_row_groups, plan_reading, whole_file
 from calibration.classic.shipping import share
 from calibration.routes.mapping import Batches, MappedScores, numbered_batch
@@ -32,10 +32,10 @@ class _Work(NamedTuple):
 def score(
     source: InputTable, models: ModelSet, kept: Sequence[str], totals: Totals, *, is_asked_for: bool
 ) -> ScoredRows:
-    """Lazily give the rows of the UDF route, or raise `NotDirectError` if they might differ.
+    """Give the same lazy rows as the UDF route, or raise `NotDirectError` if they might differ.
 
-    `is_asked_for` says that the user chose this route, and so lets pyarrow find its own way to a
-    store.
+    Planning reads the footers and runs a few small Spark jobs. `is_asked_for` says that the user
+    chose this route, which lets pyarrow reach a store with pyarrow's own endpoints and keys.
     """
     session, schema = source.frame.sparkSession, source.frame.schema
     inputs = list(models.readers(source.frame.columns))
@@ -61,7 +61,7 @@ def score(
 
 
 def _whole_row_groups(session: SparkSession, files: ParquetFiles) -> _Work:
-    """Spread all the files' rows: each task looks up the row groups that it was dealt."""
+    """Plan the tasks for reading every row: each task reads the row groups dealt to it."""
     dealt = deal_row_groups(files, session.sparkContext.defaultParallelism)
     tasks = share(session, dealt)
 
@@ -75,7 +75,7 @@ def _whole_row_groups(session: SparkSession, files: ParquetFiles) -> _Work:
 
 
 def _chosen_rows(positions: DataFrame, files: ParquetFiles) -> _Work:
-    """Spread the rows that pass a condition: Spark tests it, and sends where each of them lies."""
+    """Plan the tasks for a row filter: Spark tests it, and sends each passing row's position."""
     path_of = files.path_of
     by_path = {footer.path: whole_file(files, footer) for footer in files.footers}
     known = share(positions.sparkSession, by_path)

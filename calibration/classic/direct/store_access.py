@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from calibration.classic import jvm
 from calibration.classic.direct.buckets import Buckets, S3Bucket, locate, redacted
-from calibration.classic.direct.input_files import NotDirectError
+from calibration.classic.direct.parquet_files import NotDirectError
 from calibration.classic.hadoop import HadoopFiles
 from calibration.classic.jvm import JavaObject
 from calibration.classic.shipping import share
@@ -51,9 +51,10 @@ _log = logging.getLogger("leafcal")
 def buckets_for_reading(
     session: SparkSession, path: str, size: int, *, is_asked_for: bool
 ) -> Buckets:
-    """Give what workers need to read a file and its neighbours, or raise `NotDirectError`.
+    """Give the S3 settings with which workers can read a file, or raise `NotDirectError`.
 
-    On other stores than S3 and HDFS, pyarrow uses its own endpoints and keys: only if asked to.
+    For a remote file, one Spark task proves that a worker sees the same bytes as Hadoop. On stores
+    other than S3 and HDFS, pyarrow must use its own endpoints and keys, which needs `is_asked_for`.
     """
     if path.startswith(("file:", "/")):
         return {}
@@ -131,11 +132,15 @@ def _unknown_settings(conf: JavaObject, pattern: str) -> list[str]:
 
 
 def _is_s3a(files: HadoopFiles) -> bool:
+    """Whether Hadoop reaches these files through its S3A connector."""
     return files.java.getClass().getName().endswith(".S3AFileSystem")
 
 
 def _s3_bucket(files: HadoopFiles, path: str) -> S3Bucket | None:
-    """Translate Hadoop's way to a path's bucket. None if it is no S3, or pyarrow cannot follow."""
+    """Translate Hadoop's S3A settings for a path's bucket into pyarrow's.
+
+    Give None if the path is not on S3, or Hadoop uses a proxy or credentials that pyarrow cannot.
+    """
     conf = files.java.getConf()  # in which a bucket's own settings have won
 
     def setting(name: str) -> str:

@@ -51,7 +51,7 @@ class _ScannedFile(NamedTuple):
 
 
 def parquet_files(table: DataFrame, where: str | None, needed: Collection[str]) -> ParquetFiles:
-    """Give the files that hold a table's rows which pass `where`, or raise `NotDirectError`."""
+    """Scan a table for the files that hold rows which pass `where`, or raise `NotDirectError`."""
     storage = table_plans.storage_of(table)
     try:
         rows = table.select("*", storage.file).where(where or "true")
@@ -70,25 +70,27 @@ def parquet_files(table: DataFrame, where: str | None, needed: Collection[str]) 
     defaults = _values_of_lacking(rows, storage, footers, needed_fields)
     values = {path: file.values | defaults.get(path, {}) for path, file in scanned.items()}
 
-    in_part = [file.path for file in footers if scanned[file.path].n_rows != sum(file.row_groups)]
+    partly_wanted = [
+        file.path for file in footers if scanned[file.path].n_rows != sum(file.row_groups)
+    ]
     partitioning = Partitioning.of_table(table, storage.partition_columns, where)
-    if in_part and partitioning.chooses_whole_partitions:
+    if partly_wanted and partitioning.chooses_whole_partitions:
         raise NotDirectError(
-            f"rows of {in_part[0]} were deleted or updated, and the file still holds them"
+            f"rows of {partly_wanted[0]} were deleted or updated, and the file still holds them"
         )
     # Delta numbers the rows only of a table that may hide some.
     with suppress(AnalysisException):
         rows = table.select("*", storage.file, storage.row).where(where or "true")
 
     def rows_in(files: Sequence[Footer]) -> DataFrame:
-        if in_part and ROW not in rows.columns:
+        if partly_wanted and ROW not in rows.columns:
             return _as_plain_parquet(table, stored, [files[0].path])
         if len(files) == len(footers):
             return rows
         some = [scanned[file.path].name_in_spark for file in files[:_FILES_IN_A_FILTER]]
         return rows.where(F.col(FILE).isin(some))
 
-    if not in_part:
+    if not partly_wanted:
         positions = None
     elif ROW in rows.columns:
         positions = rows.select(FILE, ROW)
@@ -101,7 +103,10 @@ def parquet_files(table: DataFrame, where: str | None, needed: Collection[str]) 
 def _scan(
     rows: DataFrame, storage: TableStorage, columns: Sequence[str]
 ) -> dict[str, _ScannedFile]:
-    """Count the rows of each file, and find its one value of each column. The keys are paths."""
+    """Run a job that counts each file's rows, and finds which `columns` are constant in it.
+
+    The result is keyed by the files' paths.
+    """
     aliases = {f"c{index}": name for index, name in enumerate(columns)}
     keys = [named(name).alias(alias) for alias, name in aliases.items()]
     counts = rows.groupBy(FILE, *keys).count()
@@ -136,7 +141,10 @@ def _values_of_lacking(
     footers: Sequence[Footer],
     fields: Sequence[T.StructField],
 ) -> dict[str, dict[str, object]]:
-    """Give, for each file that lacks some of these columns, what Spark reads in their place."""
+    """Map each file's path to the values that Spark reads for the `fields` that it lacks.
+
+    That takes a scan, but only if some file lacks one.
+    """
     is_case_sensitive = rows.sparkSession.conf.get("spark.sql.caseSensitive") == "true"
     lacking_by_schema = {}
     for footer in one_of_each_schema(footers):
@@ -159,17 +167,17 @@ def _values_of_lacking(
 def _holds(
     footer: Footer, field: T.StructField, storage: TableStorage, is_case_sensitive: bool
 ) -> bool:
-    """Whether a file has a column. Raise if it has one that a worker would read otherwise."""
+    """Whether a file stores a column. Raise if a worker would read it differently from Spark."""
     alike = [column for column in footer.columns if names.has([field.name], column.name)]
     if not alike:
         return False
     column = alike[0]
     fault = f"{footer.path} does not hold column {shown(field.name)}"
     if is_case_sensitive:
-        has_its_name = column.name == field.name
+        has_same_name = column.name == field.name
     else:
-        has_its_name = column.name.lower() == field.name.lower()
-    if len(alike) > 1 or not has_its_name:
+        has_same_name = column.name.lower() == field.name.lower()
+    if len(alike) > 1 or not has_same_name:
         raise NotDirectError(f"{fault} once and by that very name")
     if storage.field_ids is not None and storage.field_ids.get(field.name, -1) != column.field_id:
         raise NotDirectError(f"{fault} under its number: it was renamed, or added again")
@@ -204,7 +212,11 @@ def _positions_in(
     where: str | None,
     scanned: Mapping[str, _ScannedFile],
 ) -> DataFrame:
-    """Give the positions of the `plain` rows that pass `where`, if they are as many as scanned."""
+    """Give `FILE` and `ROW` of the rows in a Delta table's `plain` files that pass `where`.
+
+    It scans them first, and raises `NotDirectError` unless each file's count is the one in
+    `scanned`.
+    """
     if storage.partition_columns:
         partitions = table.select(storage.file, *map(named, storage.partition_columns)).distinct()
         plain = plain.join(F.broadcast(partitions), FILE)

@@ -79,10 +79,12 @@ def _iceberg_storage(table: DataFrame, iceberg: jvm.JavaObject) -> TableStorage:
 
 
 def _refuse_columns_named(table: DataFrame, *reserved: str) -> None:
+    """Raise `NotDirectError` if a column has the name of one of Spark's metadata columns."""
     for name in reserved:
         if names.has(table.columns, name):
             raise NotDirectError(f"a column named {name} hides which file each row comes from")
 
 
 def _class_of(value: jvm.JavaObject) -> str:
+    """Give the name of a Java object's class, without its package."""
     return str(value.getClass().getSimpleName())

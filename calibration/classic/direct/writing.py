@@ -32,7 +32,10 @@ def on_workers(
 def _write(
     mapped: MappedScores, proven: Buckets, n_tasks: int | None, folder: str, codec: str
 ) -> list[str]:
-    """Run the scoring, and name the files written. There are none if workers may not write."""
+    """Run the scoring job, and name the Parquet files that the workers wrote in `folder`.
+
+    If workers may not write there, nothing is run and the list is empty.
+    """
     session = mapped.work.sparkSession
     reachable = store_access.buckets_for_writing(session, folder, proven)
     if reachable is None:

@@ -31,12 +31,12 @@ def conformed(frame: DataFrame, other_dates: Iterator[T.StructType], writer: Wri
         return frame
     if writer.format == "csv" and writer.options.get("header") == "false":
         if len(latest) != len(frame.columns):
-            raise _refuse_columns(frame.columns, latest.names)
+            raise _other_columns_error(frame.columns, latest.names)
         return frame
     # Columns and models may come and go, but a reader must find some probability in every date.
     probabilities = [f"{prefix}probability" for prefix in model_prefixes(latest.names)]
     if not any(has(frame.columns, name) for name in probabilities):
-        raise _refuse_columns(frame.columns, latest.names)
+        raise _other_columns_error(frame.columns, latest.names)
     now, earlier = _by_name(frame.schema), _by_name(latest)
     while now.keys() - earlier.keys():
         older = next(other_dates, None)
@@ -63,7 +63,7 @@ def _by_name(schema: T.StructType) -> dict[str, T.StructField]:
     return {folded(field.name): field for field in schema}
 
 
-def _refuse_columns(now: list[str], earlier: list[str]) -> InputError:
+def _other_columns_error(now: list[str], earlier: list[str]) -> InputError:
     """Give the error for columns that cannot be read together with the other dates'."""
     return InputError(
         f"The output's other dates have the columns {listed(earlier, 12)}, "
@@ -95,7 +95,7 @@ def _as_on_other_dates(field: T.StructField, earlier: T.StructField) -> Column:
 
 
 def _cast_or_refuse(field: T.StructField, wanted: T.DataType, message: str) -> Column:
-    """Cast a column to another type. A value that this would change stops the job."""
+    """Cast a column to another type. A value that would change stops the job with `message`."""
     column = named(field.name)
     now, then = nullable(field.dataType), nullable(wanted)
     if now.simpleString() == then.simpleString():

@@ -22,7 +22,7 @@ from calibration.tables.publish import ownership
 from calibration.tables.publish.ownership import MARKERS, RECORD, SUCCESS
 from calibration.tables.publish.replacement import Replacement
 
-_PAUSES = (0.0, 0.5, 2.0)  # seconds before each attempt
+_PAUSES = (0.5, 2.0)  # seconds before each retry
 _MOST_BYTES = 2**28
 _log = logging.getLogger("leafcal")
 
@@ -66,6 +66,7 @@ class Exchange(Replacement):
 
     @property
     def _record(self) -> str:
+        """The path of the file that records a commit in progress."""
         return f"{self._target}/{RECORD}"
 
     def commit(self, check: Callable[[str], None]) -> None:
@@ -110,7 +111,7 @@ class Exchange(Replacement):
                 self._staging.discard(run.path)
 
     def _replace(self, leaving: _Side, coming: _Side) -> None:
-        """Take all four steps."""
+        """Write the record, exchange the files, and delete the record, each with retries."""
         record = json.dumps({"leaving": asdict(leaving), "coming": asdict(coming)}).encode()
         _with_retries(lambda: self._files.create(self._record, record))
         _with_retries(lambda: self._exchange(leaving, coming))
@@ -134,7 +135,10 @@ class Exchange(Replacement):
         self._files.delete(self._record)
 
     def _exchange(self, leaving: _Side, coming: _Side) -> None:
-        """Take steps 2 to 4, going on from wherever an earlier attempt stopped."""
+        """Move the leaving files out and the coming ones in, and write the markers.
+
+        It may be repeated, and goes on from wherever an earlier attempt stopped.
+        """
         self._staging.require_alive()
         for name in reversed(MARKERS):
             self._files.delete(f"{self._target}/{name}")
@@ -174,12 +178,10 @@ def _sizes(files: FileSystem, folder: str) -> dict[str, int]:
 
 def _with_retries(step: Callable[[], None]) -> None:
     """Try a step a few times, since one refused request should not cost a night's scores."""
-    for attempt, pause in enumerate(_PAUSES, 1):
-        time.sleep(pause)
+    for pause in _PAUSES:
         try:
             return step()
         except OSError as error:
-            if attempt == len(_PAUSES):
-                raise
             _log.warning("Trying again after: %s", first_line(error))
-    return None
+        time.sleep(pause)
+    return step()

@@ -38,7 +38,7 @@ class FolderOutput(Output):
         self._writer = Writer.of(session, location)
         self._names: list[str] = []  # of the staged files
         self._schema = T.StructType()
-        with self._reaching():
+        with self._blaming_output():
             self.root = storage.resolved(root or location.path)
             self._files = storage.file_system(self.root)
             self._target = self._folder_of(run_date)
@@ -47,6 +47,7 @@ class FolderOutput(Output):
             self._interrupted_dates = self._recover()
 
     def _folder_of(self, run_date: str | None) -> str:
+        """Give a run date's partition folder, or with no date the root."""
         return f"{self.root}/run_date={run_date}" if run_date else self.root
 
     def _replacement_of(self, run_date: str | None) -> Replacement:
@@ -93,7 +94,7 @@ class FolderOutput(Output):
             self._require_may_replace(self._target)
 
     def _refuse_foreign(self, names: list[str]) -> None:
-        """Refuse the output if there are any such names, which are not this run's to replace."""
+        """Raise if there are any `names`: entries of the output that this run must not replace."""
         if not names:
             return
         advice = "Choose an empty or new folder, or remove them."
@@ -111,7 +112,7 @@ class FolderOutput(Output):
     def stage(self, scores: ScoredRows) -> None:
         scores = self._fitted(scores)
         self._schema = scores.frame.schema
-        with self._reaching():
+        with self._blaming_output():
             self._replacement.begin()
         self._names = self._writer.write(scores, self._replacement.staged)
 
@@ -141,7 +142,7 @@ class FolderOutput(Output):
         return ReplacedScores.of(summary) if summary else None
 
     def count_guarded(self) -> int:
-        return self._writer.count_guarded(self._replacement.staged, self._schema)
+        return self._writer.count_escaped_formulas(self._replacement.staged, self._schema)
 
     def _count_staged(self) -> int:
         return self._writer.count(self._replacement.staged, self._names)
@@ -152,7 +153,7 @@ class FolderOutput(Output):
         self._session.catalog.refreshByPath(self.root)
 
     def close(self) -> None:
-        with self._tidying():
+        with self._only_logging_errors():
             self._replacement.end()
         if self._run_date:
             with suppress(OSError):  # these go only if they are empty

@@ -54,6 +54,7 @@ class IcebergOutput(TransactionalOutput):
         return options
 
     def _overwrite(self, rows: DataFrame, options: Mapping[str, str]) -> None:
+        """Replace the rows, or explain why Iceberg cannot replace only this date."""
         try:
             super()._overwrite(rows, options)
         except Exception as error:  # the class depends on the kind of session
@@ -66,6 +67,7 @@ class IcebergOutput(TransactionalOutput):
             ) from None
 
     def _check_commit(self, committed: int) -> None:
+        """Count the committed rows, unless write-audit-publish still hides them."""
         audit = self._audit_setting("id")
         if audit:
             _log.warning("Readers see these scores only once you publish spark.wap.id %s", audit)

@@ -63,7 +63,10 @@ class Output(ABC):
         self._may_replace = False
 
     def refuse_unless_free(self, inputs: Iterable[str], *, replace: bool) -> None:
-        """Refuse to replace anything but earlier scores. `inputs` are all that the run reads."""
+        """Raise if the output overlaps one of the run's `inputs`, or holds others' data.
+
+        `replace` says whether earlier scores may be replaced, and holds for the rest of the run.
+        """
         self._may_replace = replace
         for path in inputs:
             read = storage.resolved(path)
@@ -82,11 +85,11 @@ class Output(ABC):
         """Say what a commit of the staged scores would replace."""
 
     def count_guarded(self) -> int:
-        """Count the staged cells that have an apostrophe against a spreadsheet's formulas."""
+        """Count the staged CSV cells that got an apostrophe, lest a spreadsheet run them."""
         return 0
 
     def check(self, rows: int) -> None:
-        """Make sure that every row that was scored can be read back."""
+        """Read the staged scores back, and raise an OSError unless they number `rows`."""
         written = self._count_staged()
         if written != rows:
             raise OSError(f"{counted(rows)} were scored, but {written:,} written")
@@ -117,12 +120,12 @@ class Output(ABC):
                 f"{counted(committed)} were committed, but Spark sees {visible:,} in {self._name}"
             )
 
-    def _reaching(self) -> AbstractContextManager[None]:
-        """Report a failure of the file system in the block as an output that cannot be written."""
+    def _blaming_output(self) -> AbstractContextManager[None]:
+        """Give a context in which a file system's error becomes an `InputError`."""
         return storage.blaming(self._name, "write")
 
     @contextmanager
-    def _tidying(self) -> Iterator[None]:
+    def _only_logging_errors(self) -> Iterator[None]:
         """Only log a failure in the block, which must not fail a run or hide another error."""
         try:
             yield

@@ -36,6 +36,7 @@ class ParquetTableOutput(FolderOutput):
             self._table.require_partition_at(self._run_date, self._target)
 
     def _fitted(self, scores: ScoredRows) -> ScoredRows:
+        """Fit the scores to the other dates, and refuse them if the table cannot hold them."""
         scores = super()._fitted(scores)
         if self._table.exists:
             self._table.require_room_for(scores.frame.schema)
@@ -45,6 +46,7 @@ class ParquetTableOutput(FolderOutput):
         return super().replaced() if self._table.exists else None  # not a dropped table's files
 
     def commit(self, summary: Summary) -> None:
+        """Commit the folder and register it. If Spark cannot then read it, undo the commit."""
         super().commit(summary)
         try:
             self._table.register(self._schema, self._run_date)
@@ -79,6 +81,7 @@ class ExternalTable:
         return self._session.catalog.tableExists(self._name)
 
     def _require_parquet(self) -> None:
+        """Refuse an existing table that is a view, or has another format than Parquet."""
         details = catalog.details_of(self._session, self._name)
         kind = details.get("Provider", "view").lower()
         is_hives_parquet = kind == "hive" and "parquet" in details["Serde Library"]

@@ -29,7 +29,8 @@ _log = logging.getLogger("leafcal")
 class Staging:
     """One run's folder, `run`, inside the `folder` that the runs on one output share.
 
-    A run that only tidies another date's folder is no rival there: it has no `waits_for_rivals`.
+    Set `waits_for_rivals` to false where this run only tidies another date's folder. It then never
+    waits for the runs there, and takes one for dead only after a far longer silence.
     """
 
     def __init__(self, files: FileSystem, folder: str, *, waits_for_rivals: bool = True) -> None:
@@ -51,11 +52,13 @@ class Staging:
             self._heart.start()
 
     def _beat(self) -> None:
+        """Rewrite the heartbeat file, which shows other runs that this one lives."""
         started = time.monotonic()
         self._files.create(f"{self.run}/{_ALIVE}", b"")
         self._last_beat = started
 
     def _keep_beating(self) -> None:
+        """Beat every few seconds until the run ends. This is the heartbeat's thread."""
         while not self._ended.wait(_BEAT_SECONDS):
             with suppress(OSError):
                 # After a long silence another run may have taken over. This one then stays dead.

@@ -25,7 +25,10 @@ MOST_BYTES = 2**26
 
 
 def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
-    """Give the summaries of an output's published dates, and its folder."""
+    """Read an output's summaries by run date, and give them with the output's folder.
+
+    It raises if the output names a table that does not exist.
+    """
     name = table_name(location.path)
     if name:
         kind, table = catalog.provider_of(session, name), catalog.quoted(name)
@@ -51,7 +54,7 @@ def by_date(session: SparkSession, location: Location) -> tuple[Summaries, str]:
 
 
 def published(session: SparkSession, location: Location) -> Summaries:
-    """Give the summaries of an output's published dates, and none if it is yet to be made."""
+    """Read an output's summaries by run date. A table that is yet to be made has none."""
     name = table_name(location.path)
     if name and catalog.provider_of(session, name) is None:
         return {}
@@ -83,6 +86,7 @@ def parsed(text: str | bytes | None) -> StoredSummary | None:
 
 
 def _read(path: str) -> StoredSummary | None:
+    """Read the summary in a file. None if the file holds something else."""
     return parsed(storage.read(path, "summary", MOST_BYTES))
 
 
@@ -120,7 +124,10 @@ def _homes_of_stopped(folder: str) -> tuple[str, str]:
 
 
 def _delta_commits(session: SparkSession, table: str) -> tuple[list[str | None], list[str]]:
-    """Give the metadata of a Delta table's commits that stand, oldest first, and its files."""
+    """Give the `userMetadata` of a Delta table's commits, oldest first, and its files' paths.
+
+    Commits that a RESTORE has undone are left out.
+    """
     history = session.sql(f"DESCRIBE HISTORY {table}")
     commits = history.select("version", "operation", "operationParameters", "userMetadata")
     newest_first = sorted(commits.collect(), key=lambda commit: -commit["version"])

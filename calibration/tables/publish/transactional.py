@@ -42,7 +42,7 @@ class TransactionalOutput(Output):
         super().__init__(session, location, run_date)
         connectors.require(session, self.FORMAT, location.path)
         self._options = dict(location.options)
-        with self._reaching():
+        with self._blaming_output():
             self._table, self.root = self._locate()
             home = self._home_of_scratch()
             self._scratch = ScratchFolder(session, home, table_exists=self._exists())
@@ -56,9 +56,11 @@ class TransactionalOutput(Output):
         self._id_columns = {run.name: f"{run.prefix}model_id" for run in scores.models.runs}
         exists = self._exists()
         if exists:
-            self._fitted(self._dated(scores.frame))  # only to refuse columns before the scan
+            self._fitted(
+                self._with_run_date(scores.frame)
+            )  # only to refuse columns before the scan
             self._check_replaced_rows()
-        with self._reaching():
+        with self._blaming_output():
             folder = self._scratch.begin()
         if not exists:
             self._check_new_table(folder)
@@ -71,7 +73,7 @@ class TransactionalOutput(Output):
         return self._scratch.count()
 
     def commit(self, summary: Summary) -> None:
-        rows = self._dated(self._scratch.rows(self._schema))
+        rows = self._with_run_date(self._scratch.rows(self._schema))
         text = json.dumps(dict(summary))
         # Not every store can refuse the second of two commits by itself, so leafcal's take turns.
         with self._scratch.alone():
@@ -83,7 +85,7 @@ class TransactionalOutput(Output):
             self._check_commit(summary["rows"])
 
     def close(self) -> None:
-        with self._tidying():
+        with self._only_logging_errors():
             self._scratch.close()
 
     @abstractmethod
@@ -114,6 +116,7 @@ class TransactionalOutput(Output):
         return self.root
 
     def _exists(self) -> bool:
+        """Whether the table has been created."""
         return self._session.catalog.tableExists(self._table)
 
     def _check_new_table(self, scratch_folder: str) -> None:
@@ -128,14 +131,14 @@ class TransactionalOutput(Output):
 
     def _overwrite(self, rows: DataFrame, options: Mapping[str, str]) -> None:
         """Replace the run date's rows by these, or else all of the table's."""
-        rows.writeTo(self._table).options(**options).overwrite(self._is_replaced())
+        rows.writeTo(self._table).options(**options).overwrite(self._replaced_condition())
 
     def _check_commit(self, committed: int) -> None:
         """Make sure that Spark now reads the committed number of rows."""
-        visible = self._session.table(self._table).where(self._is_replaced()).count()
+        visible = self._session.table(self._table).where(self._replaced_condition()).count()
         self._require_visible(visible, committed)
 
-    def _dated(self, rows: DataFrame) -> DataFrame:
+    def _with_run_date(self, rows: DataFrame) -> DataFrame:
         """Add the column `run_date`, if the run has one."""
         if not self._run_date:
             return rows
@@ -145,7 +148,7 @@ class TransactionalOutput(Output):
         """Give the rows the table's columns and types, or refuse them."""
         return conform.fitted(rows, self._session.table(self._table).schema, self._name)
 
-    def _is_replaced(self) -> Column:
+    def _replaced_condition(self) -> Column:
         """Give the condition for the table's rows that this run replaces."""
         if not self._run_date:
             return F.lit(True)
@@ -185,7 +188,7 @@ class TransactionalOutput(Output):
         if names.has(table.columns, "run_date") and not has_date:
             is_dated = named("run_date").isNotNull()
         # Grouped first, so that the pattern is tried on each distinct id and not on each row.
-        replaced = table.where(self._is_replaced())
+        replaced = table.where(self._replaced_condition())
         groups = replaced.groupBy(*map(named, id_columns), is_dated.alias("dated")).count()
         totals = groups.agg(
             F.sum("count"),

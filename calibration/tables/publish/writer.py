@@ -27,14 +27,14 @@ _CODECS = {"snappy": "snappy", "zstd": "zstd", "uncompressed": "none"}  # from S
 class Writer:
     """Spark's name for a format, and the options that it is written and read with.
 
-    With `guards_text`, text that a spreadsheet would run gets an apostrophe.
+    With `escapes_formulas`, text that a spreadsheet would run gets an apostrophe.
     """
 
     session: SparkSession
     format: str
     options: dict[str, str]
     stores_types: bool
-    guards_text: bool
+    escapes_formulas: bool
 
     @classmethod
     def of(cls, session: SparkSession, location: Location) -> Self:
@@ -53,9 +53,9 @@ class Writer:
         if location.path.endswith(".gz"):
             options["compression"] = "gzip"
         options.update(location.options)
-        guards_text = file_format.name_in_spark == "csv" and not location.exact_text
+        escapes_formulas = file_format.name_in_spark == "csv" and not location.exact_text
         return cls(
-            session, file_format.name_in_spark, options, file_format.stores_types, guards_text
+            session, file_format.name_in_spark, options, file_format.stores_types, escapes_formulas
         )
 
     @property
@@ -90,11 +90,12 @@ class Writer:
         return names
 
     def _write_in_spark(self, scores: ScoredRows, folder: str) -> list[str]:
+        """Run the scoring through Spark's writer, and name the files that it wrote."""
         rows = scores.frame
         if self.format == "csv":
-            rows = rows.select(*map(_flat, rows.schema))
-        if self.guards_text:
-            rows = spreadsheets.guarded(rows)
+            rows = rows.select(*map(_nested_as_json, rows.schema))
+        if self.escapes_formulas:
+            rows = spreadsheets.escape_formulas(rows)
         # Scores seldom repeat, so a dictionary of them would only cost time.
         no_dictionaries = {
             f"parquet.enable.dictionary#{name}": "false"
@@ -117,14 +118,14 @@ class Writer:
                 return sum(files.each(rows_in, parts))
         return self._read(folder, "__leafcal_none string").count()
 
-    def count_guarded(self, folder: str, schema: T.StructType) -> int:
-        """Count the cells in a folder of these columns that have a guard's apostrophe."""
+    def count_escaped_formulas(self, folder: str, schema: T.StructType) -> int:
+        """Count the cells that were escaped against formulas. In CSV that scans the folder."""
         counts = [
-            F.count_if(spreadsheets.is_guarded(F.col(f"c{index}")))
+            F.count_if(spreadsheets.is_escaped(F.col(f"c{index}")))
             for index, field in enumerate(schema)
             if family(field.dataType) == "text" and not field.name.endswith("model_id")
         ]
-        if not self.guards_text or not counts:
+        if not self.escapes_formulas or not counts:
             return 0
         as_text = ", ".join(f"c{index} string" for index in range(len(schema)))
         return sum(self._read(folder, as_text).select(*counts).collect()[0])
@@ -152,11 +153,11 @@ class Writer:
         reader = self.session.read.format(self.format).options(**self.options)
         stored = reader.load(literal(largest.path))
         if self.format == "csv":
-            stored = stored.toDF(*map(spreadsheets.unguarded_name, stored.columns))
+            stored = stored.toDF(*map(spreadsheets.unescape_name, stored.columns))
         return stored.schema
 
 
-def _flat(field: T.StructField) -> Column:
+def _nested_as_json(field: T.StructField) -> Column:
     """Give a column as CSV can hold it: a nested one becomes JSON."""
     if isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType):
         return F.to_json(named(field.name)).alias(field.name)

@@ -49,12 +49,12 @@ def read(
 
 
 def given(frame: DataFrame, where: str | None) -> InputTable:
-    """Take a caller's own DataFrame as an input, and look into the folders that it reads."""
+    """Take a caller's DataFrame as an input, and list its folders to see that it is whole."""
     if frame.isStreaming:
         raise InputError("This DataFrame is a stream.\nHand over each batch, in foreachBatch.")
     frame = filtered(frame, where)
     paths = files_of(frame)
-    contents = folders.of_query(paths)
+    contents = folders.survey_query(paths)
     flaws = Flaws(completeness.failed_check(contents, Partitioning(frame.sparkSession)))
     return InputTable(frame, paths, flaws, contents.files)
 
@@ -111,18 +111,18 @@ def _read_table(
     if not folder:
         source = given(frame, None)
     elif is_of_plain_files:
-        source = _in_table_folder(frame, folder, where)
+        source = _plain_table_input(frame, folder, where)
         source.flaws.count_rows_lacking(unfiltered, expected, where)
     else:
-        source = _of_connector(frame, provider, folder)
+        source = _connector_input(frame, provider, folder)
     settings = {} if provider in FORMATS else against_skipping(session)
     return replace(source, settings=settings, origin=Origin(location, where, unfiltered))
 
 
-def _in_table_folder(frame: DataFrame, folder: str, where: str | None) -> InputTable:
-    """Check the files that Spark has chosen from a catalog table of plain files."""
+def _plain_table_input(frame: DataFrame, folder: str, where: str | None) -> InputTable:
+    """Wrap a catalog table of plain files as an input, and check the files that Spark chose."""
     paths = files_of(frame)
-    contents = folders.of_table(folder, paths)
+    contents = folders.survey_table(folder, paths)
     partitioning = Partitioning.of_table(frame, contents.partition_keys, where)
     flaws = Flaws(completeness.failed_check(contents, partitioning))
     flaws.lacking = footers.files_lacking(frame.schema, contents.files)
@@ -138,13 +138,16 @@ def _read_other_source(session: SparkSession, location: Location, where: str | N
     unfiltered = reader.options(**location.options).load(location.path or None)
     is_folder = source_format == "delta" or (source_format == "iceberg" and "/" in location.path)
     folder = location.path if is_folder else None
-    source = _of_connector(filtered(unfiltered, where), source_format, folder)
+    source = _connector_input(filtered(unfiltered, where), source_format, folder)
     origin = Origin(location, where, unfiltered)
     return replace(source, settings=against_skipping(session), origin=origin)
 
 
-def _of_connector(frame: DataFrame, source_format: str, folder: str | None) -> InputTable:
-    """Take a connector's rows unchecked: it says which files are the table's, and changes none."""
+def _connector_input(frame: DataFrame, source_format: str, folder: str | None) -> InputTable:
+    """Wrap a connector's rows as an input, with no checks on its files.
+
+    The connector knows which files are committed, and never changes one in place.
+    """
     places = [folder] if folder else []
     if source_format != "delta":  # whose files all lie in its folder
         places += files_of(frame)

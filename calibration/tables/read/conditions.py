@@ -81,7 +81,7 @@ def conjuncts(where: str | None) -> list[str]:
 
 
 def reads_only(session: SparkSession, columns: Sequence[T.StructField], condition: str) -> bool:
-    """Whether a condition needs no other columns than these, and gives one answer each time."""
+    """Whether a condition is deterministic, and reads only these columns. No job is run."""
     known = [column.name for column in columns]
     for word in words_in(condition):
         if names.has(_FUNCTIONS_WITHOUT_BRACKETS, word) and not names.has(known, word):

@@ -17,7 +17,7 @@ from calibration.tables.read import conditions
 class Flaws:
     """What is wrong with an input. A flaw in a column counts only if the column is needed.
 
-    `partial` is that check, if it fails. The last three fields go by a column's name:
+    `partial` is set if the input is not whole. The last three fields are keyed by column name:
     `column_errors` says why it cannot be read, `lacking` has the files without it, and
     `rows_lacking` counts the chosen rows in each of those files, if the job expects the column.
     """
@@ -31,7 +31,10 @@ class Flaws:
     def count_rows_lacking(
         self, unfiltered: DataFrame, expected: ExpectedColumns, where: str | None
     ) -> None:
-        """Fill in `rows_lacking`. That takes a scan, but only if a file lacks a needed column."""
+        """Count the chosen rows in each file that lacks a needed column, into `rows_lacking`.
+
+        That runs a Spark job, but only if there is such a file.
+        """
 
         @cache
         def rows_by_file(condition: str | None) -> dict[str, int]:

@@ -68,7 +68,7 @@ def _check_multiline(paths: Sequence[str], *, is_multiline: bool) -> None:
 
 
 def _files_lacking(rows: DataFrame, keys: Sequence[str]) -> dict[str, list[str]]:
-    """Give, for each key, the files in which it never stands.
+    """Scan the rows, and map each key to the files in which it never appears.
 
     Writers may leave out the key of a null, so a file counts only if the other files' share of
     nulls cannot explain it.

@@ -80,7 +80,11 @@ class Listing:
 
 
 def list_files(session: SparkSession, location: Location, where: str | None) -> Listing:
-    """List an input's files, and choose its partitions. The names give a format that is not set."""
+    """List an input's files, and choose the partitions that may pass `where`.
+
+    If no format is set, the file names give it. Raises `InputError` for a backup, a stray file, or
+    the plain files of a Delta, Iceberg or Hudi table.
+    """
     roots = folders.roots_of(location.path)
     paths = _listed_by_spark(session, location, roots)
     location = replace(location, format=_format(location, paths[0]))
@@ -93,7 +97,7 @@ def list_files(session: SparkSession, location: Location, where: str | None) -> 
     values = partitioning.choose(sorted(examples))
     chosen = [path for path in paths if folder_of(path) in values]
 
-    contents = folders.of_path(location, roots, chosen, skipped=examples.keys() - values.keys())
+    contents = folders.survey_path(location, roots, chosen, skipped=examples.keys() - values.keys())
     if FORMATS[str(location.format)].stores_types:
         refusals.refuse_table_among([*contents.files, *contents.unread])
     if roots.paths != paths[:1]:  # a file that is named alone is meant, whatever its name
@@ -122,7 +126,7 @@ def _listed_by_spark(session: SparkSession, location: Location, roots: Roots) ->
         return paths
     if location.filters_files:
         raise InputError(f"No file of {location.path} is left to read.\nCheck input.options.")
-    entries = [*roots.entries, *folders.of_path(location, roots, [], skipped=()).unread]
+    entries = [*roots.entries, *folders.survey_path(location, roots, [], skipped=()).unread]
     hidden = [entry.name for entry in entries if is_hidden(entry.name)]
     only = f", only {listed(hidden)}, which Spark takes for hidden" if hidden else ""
     raise InputError(
@@ -145,8 +149,8 @@ class _Partition(NamedTuple):
     keys: tuple[str, ...] = ()
     values: tuple[str, ...] = ()
 
-    def lies_like(self, other: "_Partition") -> bool:
-        """Whether both are partitions of one table, by the same keys."""
+    def has_layout_of(self, other: "_Partition") -> bool:
+        """Whether both lie in the same table folder, and have the same keys in any case."""
         has_same_keys = "/".join(self.keys).lower() == "/".join(other.keys).lower()
         return has_same_keys and self.table_folder == other.table_folder
 
@@ -172,7 +176,7 @@ def _partition_columns(
     )
     for folder, partition in partitions.items():
         is_in_subfolder = not partition.keys and folder not in tops
-        if is_in_subfolder or not partition.lies_like(usual):
+        if is_in_subfolder or not partition.has_layout_of(usual):
             among = f"among the partitions by {', '.join(usual.keys)}" if usual.keys else "directly"
             raise InputError(
                 f"{examples[folder]} does not lie {among} in "
@@ -188,7 +192,7 @@ def _partition_columns(
 
 
 def _partition(folder: str, bases: Collection[str]) -> _Partition:
-    """Find a folder's partition as Spark does: the lowest run of `key=value` below a base."""
+    """Parse a folder's partition as Spark does: the lowest run of `key=value` below a base."""
     partition = _Partition()
     while folder not in bases and "/" in folder:
         folder, _, name = folder.rpartition("/")

@@ -76,7 +76,7 @@ class TypedFiles:
                 self._types[name] = self._settle_type(name)
 
     def rows(self, more: Sequence[Column] = ()) -> DataFrame:
-        """Give the rows of all files, followed by any `more` columns, as of Spark's `_metadata`."""
+        """Lazily give the rows of all files. `more` adds columns, such as Spark's `_metadata`."""
         frames = [self._rows(group, group.footers, more) for group in self._groups]
         return reduce(lambda rows, others: rows.union(others), frames)
 
@@ -168,7 +168,7 @@ def _schema_groups(footers: Sequence[Footer]) -> list[_SchemaGroup]:
 
 
 def _holders_of_values(groups: Sequence[_SchemaGroup], key: str) -> list[_SchemaGroup]:
-    """Give the groups that have a say in a column's type, and take the column out of the others.
+    """Give the groups that decide a column's type, and delete the column from the others.
 
     A writer picks any type for a column that is all null, so that type says nothing.
     """

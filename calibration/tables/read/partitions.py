@@ -51,7 +51,7 @@ class PartitionColumn:
         return cls(_as_written(key), _as_spark_reads(key), kind, misread)
 
     def value(self) -> Column:
-        """Give the column in its own name and type, from the text that Spark has read."""
+        """Give the column under its right name and type, from the text that Spark has read."""
         text = named(self.name_in_spark)
         if self.misread:
             corrections = F.from_json(F.lit(json.dumps(self.misread)), "map<string,string>")
@@ -92,10 +92,10 @@ class Partitioning:
         return [part for part in parts if conditions.reads_only(self.session, fields, part)]
 
     def choose(self, folders: Sequence[str]) -> dict[str, dict[str, object]]:
-        """Give the folders that may hold rows which pass `where`, each with its columns' values.
+        """Map each folder that may hold rows which pass `where` to its partition values.
 
-        A column is null if the folder's path does not name it, or gives it a value of another
-        type, as a partition that is still being written may.
+        It runs one small Spark job. A value is null if the folder's path does not name the column,
+        or gives it a value of another type, as a partition that is still being written may.
         """
         if not self.columns or not folders:
             return {folder: {} for folder in folders}
@@ -112,13 +112,13 @@ class Partitioning:
         return {folders[row.pop(_INDEX)]: row for row in to_arrow(table).to_pylist()}
 
     def _texts_in(self, folder: str) -> list[str | None]:
-        """Give the text of each column in a folder's path, or None."""
+        """Give each partition column's text in a folder's path, or None where it is absent."""
         in_path = values_in(folder)
         return [in_path.get(names.folded(column.name)) for column in self.columns]
 
 
 def values_in(path: str) -> dict[str, str | None]:
-    """Give the values of a path's `key=value` folders as they were written, by their folded keys.
+    """Map the lower-case keys of a path's `key=value` folders to their decoded values.
 
     >>> values_in("feed/_temporary/0/Town=Z%C3%BCrich")
     {'town': 'Zürich'}

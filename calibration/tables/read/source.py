@@ -52,7 +52,7 @@ class InputTable:
     origin: Origin | None = None
 
     def lacking_features(self, features: Sequence[str]) -> list[FailedCheck]:
-        """Give the check `feed` for each of these columns that a file with chosen rows lacks."""
+        """Give a failed check `feed` for each feature that a file with chosen rows lacks."""
         failures = []
         for name, rows in self.flaws.rows_lacking.items():
             if names.has(features, name):
@@ -67,9 +67,10 @@ class InputTable:
     def check(
         self, needed: Iterable[str], where: str | None = None, judged: Collection[FailedCheck] = ()
     ) -> list[str]:
-        """Refuse a needed column that cannot be read, and log and give the input's warnings.
+        """Raise if a needed column cannot be read. Else log the input's warnings, and give them.
 
-        What fails a check is among the warnings, unless the job has already `judged` it.
+        A failed check becomes a warning, unless it is among those that the job has already
+        `judged`.
         """
         columns = [*needed, *words_in(where)]
         for name, message in self.flaws.column_errors.items():

@@ -77,6 +77,9 @@ def from_nanoseconds(count: Column, kind: T.DataType) -> Column:
 
 
 def in_days(count: Column, unit: str) -> Column:
-    """Give a duration's days, from its whole microseconds, as features/ does."""
+    """Convert a duration, stored as a count of `unit`, to days.
+
+    It is first cut to whole microseconds, so that the result equals that of features/.
+    """
     microseconds = (count.cast("decimal(20,0)") * 10**6 / _UNITS_A_SECOND[unit]).cast("long")
     return microseconds / (86_400.0 * 10**6)

@@ -32,13 +32,16 @@ class _MergedColumn:
 
     name: str
     forms: Form = field(default=Form(0))
-    is_respelt: bool = False
+    changes_as_double: bool = False
 
     def stays_text(self, expected: ExpectedColumns) -> bool:
-        """Whether it is an id, a category or a kept code, and not made of plain whole numbers."""
+        """Whether the column must not become a number: an id, a category, or a code like 1.10.
+
+        A column of plain whole numbers is always converted, as nothing is lost.
+        """
         if names.has(expected.verbatim, self.name):
             return self.forms != Form.INTEGER
-        return self.is_respelt and column_types.is_numeric(self.forms & ~Form.INTEGER)
+        return self.changes_as_double and column_types.is_numeric(self.forms & ~Form.INTEGER)
 
 
 def read(listing: Listing, expected: ExpectedColumns, flaws: Flaws) -> DataFrame:
@@ -60,7 +63,7 @@ def read(listing: Listing, expected: ExpectedColumns, flaws: Flaws) -> DataFrame
         frames.append(group.rows.select(*values, *partition_columns.values()))
     rows = reduce(lambda rows, others: rows.union(others), frames)
     holds_scores = any(entry.name == "_LEAFCAL" for entry in listing.folders.unread)
-    return spreadsheets.unguarded(rows) if holds_scores else rows
+    return spreadsheets.unescape_formulas(rows) if holds_scores else rows
 
 
 def _layouts(listing: Listing, expected: ExpectedColumns) -> dict[Layout, list[str]]:
@@ -89,7 +92,7 @@ def _is_header(line: bytes, layout: Layout, location: Location) -> bool:
 
 
 def _drop_extra_columns(group: FileGroup, in_path: list[str], expected: ExpectedColumns) -> None:
-    """Take out an unnamed index or blank column, and one that a partition's value overrules."""
+    """Delete from a group an unnamed index or blank column, and any named like a partition."""
     for index, column in enumerate(list(group.columns.values())):
         is_unnamed = group.layout.has_header and column.name == f"_c{index}"
         is_index = index == 0 and column.forms == Form.INTEGER
@@ -106,10 +109,10 @@ def _merged_columns(groups: Sequence[FileGroup], expected: ExpectedColumns) -> l
         for key, column in group.columns.items():
             whole = merged.setdefault(key, _MergedColumn(column.name))
             whole.forms |= column.forms
-            whole.is_respelt |= column.is_respelt
+            whole.changes_as_double |= column.changes_as_double
             if column.forms & Form.COMMA and group.layout.separator == ",":
                 # Between commas, "1,5" is more likely a list than a number.
-                whole.is_respelt |= expected.only_keeps(column.name)
+                whole.changes_as_double |= expected.only_keeps(column.name)
     return list(merged.values())
 
 
@@ -119,7 +122,10 @@ def _note_lacking(
     expected: ExpectedColumns,
     flaws: Flaws,
 ) -> None:
-    """Refuse files that differ in a needed column, unless the job judges that itself."""
+    """Note among the flaws each column that some files lack, and raise if it is needed.
+
+    A column in `expected.may_lack` is left for the job to judge.
+    """
     for name in (column.name for column in merged):
         without = [group for group in groups if names.folded(name) not in group.columns]
         paths = [path for group in without for path in group.paths]
@@ -162,10 +168,11 @@ def _typed_columns(
 
 
 def _forms_of_numbers(group: FileGroup, expected: ExpectedColumns) -> Form:
-    """Give the forms in the columns of numbers that the job computes with.
+    """Give the union of the forms in a group's numeric columns, as evidence of its decimal mark.
 
-    Any other column may hold codes or lists, such as "1,5". But where commas part no fields, they
-    are a reason for doubt wherever they stand.
+    Only columns that the job computes with count, as another may hold codes or lists, such as
+    "1,5". But if the separator is neither a comma nor a semicolon, a decimal comma counts in any
+    column.
     """
     forms = Form(0)
     for column in group.columns.values():

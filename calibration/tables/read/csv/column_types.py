@@ -47,6 +47,7 @@ _SPACES = " \u00a0\u202f"
 
 
 def _any_of(words: Iterable[str]) -> str:
+    """Give a regular expression that matches any of these words."""
     return "|".join(map(re.escape, words))
 
 
@@ -85,7 +86,7 @@ _USUAL_EXPONENT = r"\A-?[1-9](?:(?:\.\d+)?e[-+]\d{2,3}|\.\d+E(?:-\d+|[7-9]|\d{2,
 
 
 def form_of(value: Column, location: Location) -> Column:
-    """Give the form of one value, as a number. A blank has null."""
+    """Give the expression for a value's `Form`, as an integer. A null value gives null."""
     form = F.when(value.isNull(), None)
     for time_form, option in _TIME_OPTIONS.items():
         pattern = location.option(option)
@@ -116,7 +117,7 @@ def may_add_a_form(values: Column, known: Sequence[Form], location: Location) ->
     return ~matches(F.concat(F.array_join(values, "\x1f", ""), F.lit("\x1f")), row_pattern)
 
 
-def is_respelt(value: Column) -> Column:
+def changes_as_double(value: Column) -> Column:
     """Whether a number, such as 1.10 or 12E3, would be written otherwise once it is a double."""
     text = trimmed(value)
     return text.rlike(_LOST_IN_A_DOUBLE) & ~text.rlike(_USUAL_EXPONENT)
@@ -154,11 +155,12 @@ def typed(value: Column, forms: Form, marks: str, location: Location) -> Column:
 
 
 def decimal_marks(in_column: Form, in_others: Form, separator: str, location: Location) -> str:
-    """Give the marks that a column may have: none where its values clash, both where in doubt.
+    """Give a column's possible decimal marks: one, none if its values clash, or both in doubt.
 
-    The setting decides, or the column's own values. Where those are all like 1.234 or 1,234, they
-    have one usual reading, by the separator. The file's other numbers never give another: they can
-    only bear that one out, or put it in doubt.
+    `in_column` are the column's forms, and `in_others` those of all the file's numeric columns. The
+    setting decides, or else the column's values. If those are all like 1.234 or 1,234, the
+    separator suggests a reading, which the other columns can confirm or put in doubt, but never
+    reverse.
     """
     if in_column & _DECISIVE:
         mark = _MARKS.get(in_column & _DECISIVE, "")
@@ -170,7 +172,8 @@ def decimal_marks(in_column: Form, in_others: Form, separator: str, location: Lo
     # Semicolons part the fields in the countries where a point parts the thousands.
     has_comma = bool(in_column & Form.COMMA_OR_THOUSANDS)
     if separator != ";" and not has_comma:
-        usual, is_sure = ".", not in_others & Form.COMMA
+        usual = "."
+        is_sure = not in_others & Form.COMMA
     else:
         usual = "," if separator == ";" and has_comma else "."
         is_sure = _MARKS.get(in_others & _DECISIVE) == usual
@@ -183,4 +186,5 @@ def _spells(value: Column, pattern: str) -> Column:
 
 
 def _is_missing(value: Column, location: Location) -> Column:
+    """Whether a value is a word for missing: a usual one, or one of `input.missing`."""
     return _spells(value, "(?u)" + _any_of([*MISSING_WORDS, *location.missing]))

@@ -35,18 +35,19 @@ _log = logging.getLogger("leafcal")
 class TextColumn:
     """A column of some files, as text.
 
-    `is_respelt` is true if it is only kept, and has a number that a double would spell otherwise.
+    `changes_as_double` marks a column that is only copied to the output, and holds a number
+    such as 1.10, which would be written back differently once it is a double.
     """
 
     name: str
     text: Column
     forms: Form = field(default=Form(0))
-    is_respelt: bool = False
+    changes_as_double: bool = False
 
     @property
     def may_be_a_code(self) -> bool:
-        """Whether it has fractions, and a double has so far given each back as it was written."""
-        return not self.is_respelt and column_types.is_numeric(self.forms & ~Form.INTEGER)
+        """Whether the column holds fractions, and a later one could yet show it to be a code."""
+        return not self.changes_as_double and column_types.is_numeric(self.forms & ~Form.INTEGER)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class FileGroup:
 
 
 class _RowKind(IntEnum):
+    """What a parsed row is. Only `DATA` rows reach the job."""
+
     TITLE = auto()
     HEADER = auto()
     EMPTY = auto()
@@ -83,24 +86,25 @@ class _Survey:
 def read(
     listing: Listing, layout: Layout, paths: Sequence[str], expected: ExpectedColumns
 ) -> FileGroup:
-    """Read some files' data rows. Refuse a malformed row or one of totals, and log any left out.
+    """Scan files of one layout, and give their data rows as text, with each column's forms.
 
-    They are read line by line, which Spark can split, unless a quoted field holds a line break.
+    A malformed row or a row of totals raises, and rows that are left out are logged. The files are
+    read line by line, which Spark can split, unless a quoted field holds a line break.
     """
     location = listing.location
-    is_free = location.option("multiLine") is None
+    may_choose_multiline = location.option("multiLine") is None
     is_wide_encoding = bool(re.match("(?i)utf-?(16|32)", location.encoding or ""))
     is_multiline = location.is_on("multiLine")
-    if is_free:
+    if may_choose_multiline:
         is_multiline = layout.has_line_breaks or is_wide_encoding
     survey = _survey(listing, layout, paths, expected, is_multiline=is_multiline)
-    if survey.n_rows[_RowKind.MALFORMED] and is_free and not is_multiline:
+    if survey.n_rows[_RowKind.MALFORMED] and may_choose_multiline and not is_multiline:
         # The first quoted line break may lie further down than the lines that gave the layout.
         second = _survey(listing, layout, paths, expected, is_multiline=True)
         if second.n_rows[_RowKind.MALFORMED] < survey.n_rows[_RowKind.MALFORMED]:
             survey = second
     if survey.n_rows[_RowKind.MALFORMED]:
-        raise _malformed(survey)
+        raise _malformed_error(survey)
     _account_for_rows(survey.n_rows, layout, paths)
 
     forms = reduce(or_, (column.forms for column in survey.columns))
@@ -138,8 +142,8 @@ def _survey(
     schema = [T.StructField(name, T.StringType()) for name in [*fields, _RAW]]
     rows = listing.load(reader, paths, schema)
     texts = [F.col(name) for name in fields]
-    doubts_quotes = is_multiline and location.option("multiLine") is None
-    kind = _row_kind(layout, texts, finds_open_quotes=doubts_quotes)
+    finds_open_quotes = is_multiline and location.option("multiLine") is None
+    kind = _row_kind(layout, texts, finds_open_quotes=finds_open_quotes)
 
     rows_by_kind = rows.select(kind.alias("kind"), F.array(*texts).alias("values"))
     columns = list(map(TextColumn, layout.columns, texts))
@@ -157,7 +161,7 @@ def _survey(
             if expected.only_keeps(column.name) and column.may_be_a_code
         ]
         if unsure:
-            may_tell_more |= F.exists(F.array(*unsure), column_types.is_respelt)
+            may_tell_more |= F.exists(F.array(*unsure), column_types.changes_as_double)
         n_rows = _note_forms(rows_by_kind.where(opaque(may_tell_more)), columns, location, expected)
     return _Survey(rows, kind, n_rows, columns)
 
@@ -165,21 +169,24 @@ def _survey(
 def _note_forms(
     rows: DataFrame, columns: Sequence[TextColumn], location: Location, expected: ExpectedColumns
 ) -> Counter[int]:
-    """Scan rows of `kind` and `values`. Add their forms to the columns, and count each kind."""
+    """Run a job over rows of `kind` and `values`, and give the number of rows of each kind.
+
+    It also updates the `columns` in place, with the forms of their values.
+    """
     # A row becomes one cell for each column, which keeps the plan small however wide the table.
     cells = rows.select("kind", F.posexplode("values").alias("index", "value"))
     kept = [index for index, column in enumerate(columns) if expected.only_keeps(column.name)]
     totals = cells.groupBy("kind", "index").agg(
         F.count("*"),
         F.bit_or(column_types.form_of(F.col("value"), location)),
-        F.bool_or(F.col("index").isin(kept) & column_types.is_respelt(F.col("value"))),
+        F.bool_or(F.col("index").isin(kept) & column_types.changes_as_double(F.col("value"))),
     )
     n_rows: Counter[int] = Counter()
-    for kind, index, count, forms, is_respelt in totals.collect():
+    for kind, index, count, forms, changes_as_double in totals.collect():
         n_rows[kind] = count
         if kind == _RowKind.DATA:
             columns[index].forms |= Form(forms or 0)
-            columns[index].is_respelt |= bool(is_respelt)
+            columns[index].changes_as_double |= bool(changes_as_double)
     return n_rows
 
 
@@ -210,7 +217,7 @@ def _is_blank(texts: Sequence[Column]) -> Column:
 
 
 def _is_row(row: Row, texts: Sequence[Column]) -> Column:
-    """Whether the first fields hold this row's values, and are blank where it has none."""
+    """Give the condition that a row's first fields equal `row`, and are blank beyond it."""
     # Behind a byte order mark, Spark leaves a field's quotes in place.
     ignored = ' \t\r\n\u00a0\ufeff"'
     tests = []
@@ -220,8 +227,8 @@ def _is_row(row: Row, texts: Sequence[Column]) -> Column:
     return reduce(and_, tests)
 
 
-def _malformed(survey: _Survey) -> InputError:
-    """Give the error that counts the malformed rows, and shows one with its file."""
+def _malformed_error(survey: _Survey) -> InputError:
+    """Give the error that counts the malformed rows. It runs a job to fetch an example."""
     line = F.coalesce(_RAW, F.concat_ws(",", *(column.text for column in survey.columns)))
     rows = survey.rows.where(opaque(survey.kind == _RowKind.MALFORMED.value))
     ((example, file),) = rows.select(F.substring(line, 1, 300), F.input_file_name()).take(1)

@@ -16,7 +16,7 @@ from calibration.tables.read.file_system import for_each
 def unchanged(files: Sequence[Entry]) -> Iterator[None]:
     """Raise an OSError, which is worth a retry, if one of these files has changed by the end.
 
-    It takes the place of an error in the block, which a changed file then has most likely caused.
+    The OSError replaces any error in the block, since the changed file is its likeliest cause.
     """
     try:
         yield
@@ -27,6 +27,7 @@ def unchanged(files: Sequence[Entry]) -> Iterator[None]:
 
 
 def _require_unchanged(files: Sequence[Entry]) -> None:
+    """List the files again, and raise an OSError if one is gone or has another size or time."""
     by_folder = defaultdict(list)
     for file in files:
         by_folder[file.folder].append(file)
@@ -41,8 +42,8 @@ def _require_unchanged(files: Sequence[Entry]) -> None:
         # A store may give a file's time to the millisecond in a listing, and else to the second.
         tolerance = 0 if system.renames_folders_at_once else 1
         for file in before:
-            has_its_size = file.path in now and now[file.path].size == file.size
-            if not has_its_size or abs(now[file.path].modified - file.modified) > tolerance:
+            has_same_size = file.path in now and now[file.path].size == file.size
+            if not has_same_size or abs(now[file.path].modified - file.modified) > tolerance:
                 raise OSError(f"{file.path} changed while it was being read: run the job again")
 
     for_each(check_folder, by_folder)

@@ -74,7 +74,7 @@ def failed_check(
 
 
 def _unfinished(sign: str) -> FailedCheck:
-    """Give the check `partial` for a sign that the input is still being written."""
+    """Give the failed check `partial`, quoting a sign that the input is still being written."""
     return FailedCheck(
         "partial",
         None,

@@ -52,7 +52,7 @@ class InputFolders:
 
 
 def roots_of(path: str) -> Roots:
-    """Find what a path or glob names. One that exists is meant as it stands, brackets and all."""
+    """List what a path or glob names. A path that exists is never read as a glob."""
     system = storage.file_system(path)
     if system.exists(path):
         return Roots(system.matching(literal(path)))
@@ -62,10 +62,14 @@ def roots_of(path: str) -> Roots:
     return Roots(visible, hidden, _entries({root.folder for root in visible if not root.is_folder}))
 
 
-def of_path(
+def survey_path(
     location: Location, roots: Roots, chosen: Collection[str], skipped: Collection[str]
 ) -> InputFolders:
-    """Look into all folders at a path, but for the `skipped` partitions, which were not chosen."""
+    """List every folder below the roots, and sort its entries into read and unread.
+
+    `chosen` are the files that Spark will read. `skipped` are the folders of partitions that
+    `--where` has ruled out, which are not listed.
+    """
     below: list[Entry] = []
     level = roots.entries
     while level:
@@ -91,8 +95,8 @@ def of_path(
     )
 
 
-def of_table(root: str, paths: Collection[str]) -> InputFolders:
-    """Look into a catalog table's own folder, and those of the files that Spark has chosen."""
+def survey_table(root: str, paths: Collection[str]) -> InputFolders:
+    """List a catalog table's `root` folder, and the folders of the files at `paths`."""
     folders = {folder_of(path) for path in paths if path != root}
     entries = _entries_if_allowed({root, *folders})
     keys = {key for entry in entries for key in values_in(entry.path.removeprefix(root))}
@@ -106,8 +110,8 @@ def of_table(root: str, paths: Collection[str]) -> InputFolders:
     return InputFolders(_among(visible, paths), unread, partition_keys=keys)
 
 
-def of_query(paths: Collection[str]) -> InputFolders:
-    """Look into the folders that a DataFrame or a view is known to read whole.
+def survey_query(paths: Collection[str]) -> InputFolders:
+    """List the folders that a DataFrame or a view is known to read whole.
 
     Spark names the files of every partition, whichever the query chooses, so partitions are passed
     over unless there is only one.
@@ -148,6 +152,7 @@ def _entries_if_allowed(folders: Iterable[str]) -> list[Entry]:
 
 
 def _visible_and_hidden(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """Split entries into those that Spark reads, and those whose names it takes for hidden."""
     visible = [entry for entry in entries if not is_hidden(entry.name)]
     return visible, [entry for entry in entries if is_hidden(entry.name)]
 

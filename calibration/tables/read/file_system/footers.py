@@ -80,7 +80,11 @@ class Footer:
 
 
 def one_of_each_schema(footers: Sequence[Footer]) -> list[Footer]:
-    """Pick one footer of each schema. Those of one schema share the very same tuple of columns."""
+    """Pick one footer for each distinct schema.
+
+    `FooterReader` gives all files of a schema the same tuple object, so `id(footer.columns)` is a
+    quick key for it.
+    """
     return list({id(footer.columns): footer for footer in footers}.values())
 
 
@@ -147,7 +151,7 @@ class FooterReader:
 
     def _read(self, system: FileSystem, file: Entry) -> Footer:
         """Read one footer, or raise a `DamagedFileError` that says what is wrong with the file."""
-        read = self._orc if self._format == "orc" else self._parquet
+        read = self._read_orc if self._format == "orc" else self._read_parquet
         try:
             return read(_OpenFile(system, file.path, file.size), file)
         except (pa.ArrowException, OSError) as error:
@@ -166,19 +170,21 @@ class FooterReader:
             )
         return Footer(file.path, file.size, in_spark, ())
 
-    def _orc(self, stream: _OpenFile, file: Entry) -> Footer:
+    def _read_orc(self, stream: _OpenFile, file: Entry) -> Footer:
+        """Read an ORC file's footer. The whole file counts as one row group."""
         from pyarrow.orc import ORCFile  # which some builds of pyarrow lack
 
         orc = ORCFile(stream)
         schema = orc.schema.remove_metadata().serialize().to_pybytes()
-        columns = self._once(schema, lambda: self._ask_spark(file.path))
+        columns = self._cached_columns(schema, lambda: self._ask_spark(file.path))
         if not columns:
             raise DamagedFileError(
                 f"Spark cannot read the columns of {file.path}.\nWrite it again, or remove it."
             )
         return Footer(file.path, file.size, columns, (orc.nrows,))
 
-    def _parquet(self, stream: _OpenFile, file: Entry) -> Footer:
+    def _read_parquet(self, stream: _OpenFile, file: Entry) -> Footer:
+        """Read a Parquet file's footer, and note whether its dates use Spark 2's calendar."""
         metadata = pq.read_metadata(stream)
         notes = metadata.metadata or {}
         schema = (
@@ -186,7 +192,9 @@ class FooterReader:
             metadata.schema.to_arrow_schema().remove_metadata(),
             notes.get(_SPARKS_SCHEMA),
         )
-        columns = self._once(schema, lambda: self._parquet_columns(file.path, metadata.schema))
+        columns = self._cached_columns(
+            schema, lambda: self._parquet_columns(file.path, metadata.schema)
+        )
         rows = tuple(metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
         has_legacy_calendar = (
             b"org.apache.spark.legacyDateTime" in notes
@@ -195,7 +203,7 @@ class FooterReader:
         )
         return Footer(file.path, file.size, columns, rows, has_legacy_calendar)
 
-    def _once(self, schema: Hashable, find_columns: Callable[[], Columns]) -> Columns:
+    def _cached_columns(self, schema: Hashable, find_columns: Callable[[], Columns]) -> Columns:
         """Give a schema's columns, which are found only the first time that it is met."""
         with self._lock:
             if schema not in self._known:
@@ -251,11 +259,14 @@ def _from_arrow(field: pa.Field, leaf: pq.ColumnSchema | None) -> StoredColumn:
         with suppress(PySparkTypeError):
             kind = nullable(from_arrow_type(arrow, prefer_timestamp_ntz=True))
     field_id = (field.metadata or {}).get(b"PARQUET:field_id")
-    return StoredColumn(field.name, kind, arrow, field_id and int(field_id))
+    return StoredColumn(field.name, kind, arrow, int(field_id) if field_id else None)
 
 
 def holds_values(footers: Sequence[Footer], column: StoredColumn) -> bool:
-    """Whether a column of these files may hold a value. Their footers may prove it all null."""
+    """Whether a column may hold a non-null value in these files, by their null counts.
+
+    It reads each Parquet footer again.
+    """
     if column.arrow is None:
         return any(footer.row_groups != (0,) for footer in footers)
     if column.arrow == pa.null():
@@ -268,16 +279,17 @@ def holds_values(footers: Sequence[Footer], column: StoredColumn) -> bool:
             n_null = 0
             if column.name in leaves:  # a nested column has no one count of nulls
                 statistics = group.column(leaves.index(column.name)).statistics
-                n_null = statistics and statistics.null_count
+                if statistics is not None:
+                    n_null = statistics.null_count
             if group.num_rows and group.num_rows != n_null:
                 return True
     return False
 
 
 def files_lacking(schema: T.StructType, files: Sequence[Entry]) -> dict[str, list[str]]:
-    """Give, for a catalog table's columns, the Parquet files without one that other files hold.
+    """Map each column of a catalog table to the Parquet files that lack it.
 
-    A column with a default is never lacking.
+    It reads every footer. A column that has a default, or that no file holds, is left out.
     """
     sizes = {file.path: file.size for file in files if file.size}
     if len(sizes) < 2 or format_of(min(sizes)):

@@ -53,10 +53,10 @@ def refuse_table_among(entries: Iterable[Entry]) -> None:
     """Refuse an input if one of its entries belongs to a Delta, Iceberg or Hudi table."""
     for entry in entries:
         if entry.name in _MARKS:
-            raise _is_a_table(entry.folder, _MARKS[entry.name])
+            raise _table_format_error(entry.folder, _MARKS[entry.name])
         metadata = _ICEBERGS_METADATA.fullmatch(entry.path)
         if metadata:
-            raise _is_a_table(metadata[1], "Iceberg")
+            raise _table_format_error(metadata[1], "Iceberg")
 
 
 def refuse_table_above(paths: Sequence[str]) -> None:
@@ -71,12 +71,13 @@ def refuse_table_above(paths: Sequence[str]) -> None:
         with suppress(OSError):  # a user may well not be allowed to look above the input
             for mark, table_format in _MARKS.items():
                 if system.exists(f"{folder}/{mark}"):
-                    raise _is_a_table(folder, table_format)
+                    raise _table_format_error(folder, table_format)
             if folder.endswith("/data"):
                 refuse_table_among(system.entries(f"{folder_of(folder)}/metadata"))
 
 
-def _is_a_table(folder: str, table_format: str) -> InputError:
+def _table_format_error(folder: str, table_format: str) -> InputError:
+    """Give the error for a Delta, Iceberg or Hudi table that was named as plain files."""
     return InputError(
         f"{folder} is a table in the {table_format} format: read as plain files, it would show "
         f"rows that were deleted or replaced.\n{_WAYS_OUT[table_format]}"
