@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias, get_args
 
+import numpy as np
+
 from calibration.calibrators import classes
 from calibration.calibrators.base import Prediction
 from calibration.calibrators.correction import Correction
@@ -37,9 +39,9 @@ def reads_leaves(kind: str) -> bool:
     return kind in _FOR_TWO and _FOR_TWO[kind].reads_leaves
 
 
-def apply_stages(stages: Iterable[Stage], first: Prediction) -> list[Prediction]:
-    """Run the stages in turn. Give the head's prediction, and then the one after each stage."""
-    predictions = [first]
+def apply_stages(stages: Iterable[Stage], from_head: Prediction) -> list[np.ndarray]:
+    """Run the stages in turn. Give the head's scores, then each stage's probabilities: `(K, n)`."""
+    by_step = [from_head.score]
     for stage in stages:
-        predictions.append(replace(first, score=stage.apply(predictions[-1])))
-    return predictions
+        by_step.append(stage.apply(replace(from_head, score=by_step[-1])))
+    return by_step

@@ -34,13 +34,13 @@ class Prediction:
 class HeldOutRows(Prediction):
     """Predictions for rows that the forest has not seen, weighted back to the population.
 
-    `label` is `(K, n)` booleans. `correction` is what the logits lack if the forest saw a thinned
-    sample (He et al. 2014).
+    `label` is `(K, n)` booleans. `sampling_offset` must be added to the logits of a forest that
+    was trained on downsampled classes (He et al. 2014).
     """
 
     label: np.ndarray
     weight: np.ndarray
-    correction: PerOutput = 0.0
+    sampling_offset: PerOutput = 0.0
 
     def take(self, rows: np.ndarray) -> Self:
         """Select rows, by a mask or by their indices."""

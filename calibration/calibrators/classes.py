@@ -54,14 +54,14 @@ class ClassScaling:
         first = self.before_matrix(prediction)
         if not self.matrix:
             return clip(first)
-        logits = _times(np.array(self.matrix), np.log(self.mixed(first)))
+        logits = _matrix_product(np.array(self.matrix), np.log(self.mixed(first)))
         return clip(softmax(logits + by_class(self.intercepts)))
 
     def gradients(self, before: Prediction, in_logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Carry a function's gradient in the last logits back to the scores and the leaf logits."""
         if self.matrix:
             first, matrix = self.before_matrix(before), np.array(self.matrix)
-            in_logs = _times(matrix if len(matrix) == 1 else matrix.T, in_logits)
+            in_logs = _matrix_product(matrix if len(matrix) == 1 else matrix.T, in_logits)
             in_logits = softmax_gradient(first, in_logs * (1 - self.mixing) / self.mixed(first))
         in_scores = self.score_slope * in_logits / (before.score + self.padding)
         return in_scores, self.leaf_slope * in_logits
@@ -78,7 +78,7 @@ class ClassScaling:
         return (1 - self.mixing) * probability + self.mixing / self.n_outputs
 
 
-def _times(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _matrix_product(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Multiply by a matrix, or a diagonal. With BLAS, a row's last bit would depend on others."""
     if len(matrix) == 1:
         return matrix.T * values
@@ -96,15 +96,15 @@ class ClassMethod(NamedTuple):
     in_auto: bool = True
 
     def fit(self, rows: HeldOutRows) -> ClassScaling:
-        offsets = np.broadcast_to(rows.correction, len(rows.label))
+        offsets = np.broadcast_to(rows.sampling_offset, len(rows.label))
         stage = ClassScaling(self.kind, 1.0, 0.0, tuple(offsets.tolist()), rows.padding())
         if self.kind == "none":
             return stage
-        rows = _thinned(rows)
-        stage = _with_slopes(stage, rows)
+        rows = _downsampled(rows)
+        stage = _fit_slopes(stage, rows)
         if self.kind in ("shift", "temperature"):
             return stage
-        return _with_matrix(stage, rows)
+        return _fit_matrix(stage, rows)
 
 
 # Simplest first, which is the order in which `auto` settles a near tie.
@@ -122,7 +122,7 @@ METHODS: dict[str, ClassMethod] = {
 }
 
 
-def _thinned(rows: HeldOutRows) -> HeldOutRows:
+def _downsampled(rows: HeldOutRows) -> HeldOutRows:
     """Keep every so-manyth row of the large classes, weighted for those that it replaces."""
     if rows.label.size <= _MOST_SCORES:
         return rows
@@ -135,7 +135,7 @@ def _thinned(rows: HeldOutRows) -> HeldOutRows:
     return replace(rows, weight=weight).take(weight > 0)
 
 
-def _with_slopes(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
+def _fit_slopes(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
     """Fit the first logits. An input whose slope is not positive is dropped: no ranking turns."""
     logs, offsets = np.log(rows.score + stage.padding), by_class(stage.offsets)
     if stage.kind == "shift":
@@ -166,7 +166,7 @@ def _with_slopes(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
     raise UnfitError("a class is not more common where its score is higher in these rows")
 
 
-def _with_matrix(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
+def _fit_matrix(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
     """Fit the step after the first softmax: a full matrix for `dirichlet`, and else a diagonal."""
     from scipy import sparse  # executors need no scipy
 

@@ -26,7 +26,7 @@ class LeafRegression(Method):
 
     @classmethod
     def fit(cls, rows: HeldOutRows) -> Self:
-        slope, intercept = logistic.fit_rising(rows.leaf_logit, rows)
+        slope, intercept = logistic.fit_monotone(rows.leaf_logit, rows)
         return cls(slope, intercept)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
@@ -50,7 +50,7 @@ class Blend(Method):
     def fit(cls, rows: HeldOutRows) -> Self:
         padding = rows.padding()
         logits = np.vstack([logit(rows.score, padding), rows.leaf_logit])
-        score_slope, leaf_slope, intercept = logistic.fit_rising(logits, rows)
+        score_slope, leaf_slope, intercept = logistic.fit_monotone(logits, rows)
         return cls(score_slope, leaf_slope, intercept, padding)
 
     def apply(self, prediction: Prediction) -> np.ndarray:

@@ -59,7 +59,7 @@ def fit(
     return slopes.tolist(), float(fitted[-1] - slopes @ centres)
 
 
-def fit_rising(inputs: np.ndarray, rows: HeldOutRows) -> list[float]:
+def fit_monotone(inputs: np.ndarray, rows: HeldOutRows) -> list[float]:
     """Find a slope for each input and then the intercept, so that no ranking is reversed.
 
     An input whose slope would be negative gets 0. Raise `UnfitError` if that leaves none.

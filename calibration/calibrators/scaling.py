@@ -21,8 +21,8 @@ class Uncalibrated(Method):
 
     @classmethod
     def fit(cls, rows: HeldOutRows) -> Self:
-        assert not isinstance(rows.correction, tuple)
-        return cls(rows.correction)
+        assert not isinstance(rows.sampling_offset, tuple)
+        return cls(rows.sampling_offset)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
         if not self.correction:
@@ -72,7 +72,7 @@ class Platt(Method):
     @classmethod
     def fit(cls, rows: HeldOutRows) -> Self:
         padding = rows.padding()
-        slope, intercept = logistic.fit_rising(logit(rows.score, padding), rows)
+        slope, intercept = logistic.fit_monotone(logit(rows.score, padding), rows)
         return cls(slope, intercept, padding)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
@@ -94,7 +94,7 @@ class Beta(Method):
     @classmethod
     def fit(cls, rows: HeldOutRows) -> Self:
         padding = rows.padding()
-        low, high, intercept = logistic.fit_rising(np.vstack(_tails(rows.score, padding)), rows)
+        low, high, intercept = logistic.fit_monotone(np.vstack(_tails(rows.score, padding)), rows)
         return cls(low, high, intercept, padding)
 
     def apply(self, prediction: Prediction) -> np.ndarray:

@@ -89,7 +89,7 @@ class _Translation:
             stage.feature: self._segment_codes(stage.feature) for stage in scorer.corrections
         }
         first = replace(self._head(), values=codes)
-        probabilities = calibrators.apply_stages(scorer.stages, first)[-1].score
+        probabilities = calibrators.apply_stages(scorer.stages, first)[-1]
         if not scorer.has_forest:  # Min and Max may lose a NaN
             probabilities = np.where(np.isnan(first.score), np.nan, probabilities)
         if not scorer.classes:

@@ -46,11 +46,11 @@ def infer(
         n_values = len(array.unique())
         if n_values > limits.SPLIT_CATEGORIES:
             _refuse_id(name, n_values, len(array) - array.null_count)
-        return _categories(name, array, most_kept)
+        return _category_feature(name, array, most_kept)
     if held != "text":
         return Feature(name, "time" if held == "time" else "number")
 
-    text = _filled(array)
+    text = _present_texts(array)
     distinct = text.unique()
     if pc.all(matches(distinct, "true|false"), min_count=0).as_py():
         return Feature(name, "number")
@@ -72,7 +72,7 @@ def infer(
 
     if len(distinct) >= 20 and 2 * len(text) > len(array):
         _refuse_id(name, len(distinct), len(text))
-    return _categories(name, array, most_kept)
+    return _category_feature(name, array, most_kept)
 
 
 def _refuse_id(name: str, n_values: int, n_rows: int) -> None:
@@ -88,16 +88,17 @@ def _refuse_id(name: str, n_values: int, n_rows: int) -> None:
 
 def holds_numbers(array: pa.Array) -> bool:
     """Whether text is numbers, perhaps with stray words, and not codes such as 007 or 3+."""
-    text = _filled(array)
+    text = _present_texts(array)
     numbers = text.filter(matches(text, NUMBER_LIKE))
-    words, many_values = len(text) - len(numbers), len(numbers.unique()) > 30
+    n_words = len(text) - len(numbers)
+    many_values = len(numbers.unique()) > 30
     codes = ZERO_PADDED if many_values else f"{ZERO_PADDED}|{OPEN_ENDED}"
-    if words >= len(numbers) or pc.any(matches(text, codes)).as_py():
+    if n_words >= len(numbers) or pc.any(matches(text, codes)).as_py():
         return False
-    return many_values or words == 1 or 20 * words <= len(numbers)
+    return many_values or n_words == 1 or 20 * n_words <= len(numbers)
 
 
-def _filled(array: pa.Array) -> pa.Array:
+def _present_texts(array: pa.Array) -> pa.Array:
     """Give the texts that are not missing, trimmed and in lower case."""
     text = plain_text(array).drop_null()
     return text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_WORDS))))
@@ -118,7 +119,7 @@ def categories_of(array: pa.Array) -> tuple[str, ...]:
     return tuple(sorted({spell(value) for value in known} - {""}))
 
 
-def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
+def _category_feature(name: str, array: pa.Array, most_kept: int) -> Feature:
     """Make a column a category, of its commonest values."""
     if holds_rounded(array):
         raise InputError(rounded_message(name))
@@ -135,9 +136,8 @@ def _categories(name: str, array: pa.Array, most_kept: int) -> Feature:
         return feature
     codes = feature.read(array)
     counts = np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(categories))
-    return Feature(
-        name, "category", tuple(categories[code] for code in commonest(counts, most_kept))
-    )
+    kept = tuple(categories[code] for code in commonest(counts, most_kept))
+    return Feature(name, "category", kept)
 
 
 def commonest(counts: np.ndarray, most: int) -> np.ndarray:

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 
 from calibration.importers.base import Importer, unsupported
 from calibration.importers.fitted import FittedForest, classes_of, unwrapped
-from calibration.importers.libraries import convert, library_of, load_booster, package_of
+from calibration.importers.libraries import convert, load_booster, package_of
 from calibration.importers.sklearn.pipeline import SklearnPipeline, split_pipeline
 
-__all__ = ["convert", "importer_for", "library_of", "load_booster", "package_of", "unsupported"]
+__all__ = ["convert", "importer_for", "load_booster", "package_of", "unsupported"]
 
 
 def importer_for(model: object, features: Sequence[str] = ()) -> Importer:

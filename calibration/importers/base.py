@@ -116,7 +116,6 @@ class Importer(ABC):
     def __init__(self, trees: Trees, classes: Sequence[object], has_names: bool = True) -> None:
         self.trees = trees
         self.kind = trees.kind
-        self.n_outputs = trees.forest.n_outputs
         self.notes = list(trees.notes)
         self.has_names = has_names
         self.classes = classes

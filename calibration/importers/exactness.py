@@ -94,7 +94,7 @@ def check_real_rows(imported: ImportedForest, rows: pd.DataFrame, original: Impo
                 raise
             cause = first_line(error)
             continue
-        score = scorer.predictions(scorer.read(subset), len(subset))[0].score
+        score = scorer.predict(scorer.read(subset), len(subset)).scores
         gaps = np.abs(score - expected).max(axis=0)
         n_wrong = len(gaps) - np.count_nonzero(gaps <= original.trees.tolerance)
         if n_wrong:

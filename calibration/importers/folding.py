@@ -56,7 +56,7 @@ class Preprocessing:
         return values
 
 
-def folded(forest: Forest, steps: Preprocessing) -> Forest:
+def fold_preprocessing(forest: Forest, steps: Preprocessing) -> Forest:
     """Give the same trees, with splits that read the features in place of the inputs."""
     images = _images_of_exceptions(forest, steps)
     moved = replace(forest, borders=_moved_borders(forest, steps)).borders_by_split()

@@ -37,14 +37,9 @@ def _module_for(package: str) -> ModuleType:
     return import_module(f"calibration.importers.{package}")
 
 
-def library_of(model: object) -> ModuleType:
-    """Give leafcal's module for the library of a model."""
-    return _module_for(package_of(model))
-
-
 def convert(model: object) -> Converted:
     """Convert a fitted forest of any library. The caller checks it, with `exactness.check`."""
-    return library_of(model).convert(model)
+    return _module_for(package_of(model)).convert(model)
 
 
 def load_booster(data: bytes, name: str) -> object:

@@ -12,7 +12,7 @@ from calibration.forest.arrays import Forest
 from calibration.forest.monotone import evident_directions
 from calibration.importers import exactness
 from calibration.importers.base import ImportedForest, Importer, refusal
-from calibration.importers.folding import Preprocessing, folded, rounded
+from calibration.importers.folding import Preprocessing, fold_preprocessing, rounded
 
 
 class PipelineImporter(Importer):
@@ -30,7 +30,7 @@ class PipelineImporter(Importer):
         self, features: Sequence[Feature], inner: Forest, steps: Preprocessing, matrix: np.ndarray
     ) -> ImportedForest:
         """Fold the steps into the pipeline's `inner` forest, and check it on made-up rows."""
-        forest = folded(inner, steps)
+        forest = fold_preprocessing(inner, steps)
         forest.validate(len(features))
         tried = self._make_acceptable(_made_up_rows(forest, steps, matrix))
         kind = f"{self.kind} pipeline"

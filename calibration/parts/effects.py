@@ -54,15 +54,16 @@ class _Explainer:
         self._scorer, self._head, self._n_rows = scorer, scorer.forest_head, n_rows
         self._inputs = scorer.head_inputs(values)
         self._sums = self._head.sums(self._inputs, n_rows)
-        self._rows = self._through_stages(self._sums, values)
-        self._expected = self._through_stages(self._head.expected_sums, None)
+        self._rows = self._from_head(self._sums, values)
+        self._population = self._from_head(self._head.expected_sums, None)
+        # The head's scores, and then the probabilities after each stage.
+        self._by_step = apply_stages(scorer.stages, self._rows)
+        self._expected = apply_stages(scorer.stages, self._population)
         self._position = {feature.name: index for index, feature in enumerate(scorer.used)}
 
-    def _through_stages(
-        self, sums: Sequence[np.ndarray], values: Values | None
-    ) -> list[Prediction]:
-        first = Prediction(self._head.forest.score(sums[0]), sums[1], values=values)
-        return apply_stages(self._scorer.stages, first)
+    def _from_head(self, sums: Sequence[np.ndarray], values: Values | None) -> Prediction:
+        """Turn the sums of leaf values and of leaf weights into what the first stage reads."""
+        return Prediction(self._head.forest.score(sums[0]), sums[1], values=values)
 
     def _shapley_values(self, by_leaf: np.ndarray, output: int = 0) -> np.ndarray:
         """Give used features x rows. Features share the effect of an input that comes from them."""
@@ -79,22 +80,22 @@ class _Explainer:
         """Explain two classes: scale the Shapley values through each stage in turn."""
         by_feature = self._after_first_stage()
         for step, stage in enumerate(self._scorer.stages[1:], 1):
-            base = _logit(self._expected[step].score)
+            base = _logit(self._expected[step])
             if isinstance(stage, Correction):
-                slopes = stage.row_slopes(self._rows[step])
+                slopes = stage.row_slopes(self._rows)
                 by_feature = by_feature * slopes
-                of_segment = by_feature[self._position[stage.feature.name]]
-                of_segment += stage.row_shifts(self._rows[step])[0] - stage.mean
-                of_segment += (slopes - stage.slope) * base[0]  # not 0 for unseen values
+                segment_effect = by_feature[self._position[stage.feature.name]]
+                segment_effect += stage.row_shifts(self._rows)[0] - stage.mean
+                segment_effect += (slopes - stage.slope) * base[0]  # not 0 for unseen values
                 slope = 1.0
             else:
                 slope = _slope(partial(_apply_to_logits, stage), base)
             by_feature = _scaled(by_feature, self._change(step + 1), slope)
-        return Effects(by_feature, _logit(self._expected[-1].score).item())
+        return Effects(by_feature, _logit(self._expected[-1]).item())
 
     def _change(self, step: int) -> np.ndarray:
         """Give how far each row's logit lies from the population's, after so many stages."""
-        return (_logit(self._rows[step].score) - _logit(self._expected[step].score))[0]
+        return (_logit(self._by_step[step]) - _logit(self._expected[step]))[0]
 
     def _after_first_stage(self) -> np.ndarray:
         """Give the effects on the first stage's logit, exactly where it is linear in the leaves."""
@@ -107,8 +108,8 @@ class _Explainer:
             by_leaf = stage.score_slope * forest.leaf_value + stage.leaf_slope * weight
             by_feature = self._shapley_values(by_leaf)
         else:
-            base = logit(self._expected[0].score, stage.padding)
-            (change,) = logit(self._rows[0].score, stage.padding) - base
+            base = logit(self._expected[0], stage.padding)
+            (change,) = logit(self._by_step[0], stage.padding) - base
             by_feature = self._through_score(stage.score_slope * change)
             by_feature += self._shapley_values(stage.leaf_slope * weight)
         # This changes only the rows that are nearer to 0 or 1 than NEAREST.
@@ -119,14 +120,14 @@ class _Explainer:
         forest, stage = self._head.forest, self._scorer.stages[0]
 
         def probability_at(sums: np.ndarray) -> np.ndarray:
-            return stage.apply(replace(self._expected[0], score=forest.score(sums)))
+            return stage.apply(replace(self._population, score=forest.score(sums)))
 
         slope = _slope(probability_at, self._head.expected_sums[0])
         return _scaled(self._shapley_values(forest.leaf_value), change, slope)
 
     def by_gradients(self, positive: int | None) -> Effects:
         """Explain one of several classes, by gradients integrated from the population's row."""
-        corrections, probability = self._scorer.corrections, self._rows[-1].score
+        corrections, probability = self._scorer.corrections, self._by_step[-1]
         chosen = probability.argmax(axis=0)
         if positive is not None:
             chosen[:] = positive
@@ -134,7 +135,7 @@ class _Explainer:
 
         # A point on the line is the sums of values and of weights, and each correction's shifts.
         starts = [*self._head.expected_sums, *(by_class(stage.mean) for stage in corrections)]
-        ends = [*self._sums, *(stage.row_shifts(self._rows[0]) for stage in corrections)]
+        ends = [*self._sums, *(stage.row_shifts(self._rows) for stage in corrections)]
         gradients = np.zeros(np.shape(ends))
         for node, weight in zip(*_QUADRATURE, strict=True):
             point = [a + (b - a) * (node + 1) / 2 for a, b in zip(starts, ends, strict=True)]
@@ -149,14 +150,14 @@ class _Explainer:
             by_feature[self._position[stage.feature.name]] += effect
 
         # Share out the quadrature's error, so that the effects add up.
-        base = _logit(self._expected[-1].score[chosen, 0])
+        base = _logit(self._expected[-1][chosen, 0])
         error = _logit(probability[chosen, np.arange(self._n_rows)]) - base - _total(by_feature)
         size = _total(np.abs(by_feature))
         return Effects(by_feature + np.abs(by_feature) * error / np.where(size > 0, size, 1), base)
 
     def _gradients(self, point: Sequence[np.ndarray], is_chosen: np.ndarray) -> np.ndarray:
         """Give the gradient of the chosen class's log odds in each part of a point on the line."""
-        forest, stages, rows = self._head.forest, self._scorer.stages, self._rows[0]
+        forest, stages, rows = self._head.forest, self._scorer.stages, self._rows
         values, weights, *shifts = point
         scores = [forest.score(values)]
         for stage in stages:

@@ -19,7 +19,7 @@ from calibration.forest.runner import Runner
 from calibration.forest.shapley import Shapley
 from calibration.logits import sigmoid, sum_in_order
 
-Columns: TypeAlias = Sequence[np.ndarray]
+InputColumns: TypeAlias = Sequence[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class ScoreColumn:
             scores = 1.0 - scores
         return np.expand_dims(scores, 0)
 
-    def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
+    def predict(self, features: Sequence[Feature], inputs: InputColumns, n_rows: int) -> Prediction:
         """Give the scores, and refuse a probability that is none. `features` name the inputs."""
         (values,) = inputs
         scores = self.scores(values.astype(np.float64))
@@ -125,7 +125,7 @@ class ScoreColumns:
     def n_outputs(self) -> int:
         return len(self.classes)
 
-    def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
+    def predict(self, features: Sequence[Feature], inputs: InputColumns, n_rows: int) -> Prediction:
         by_column = [
             column.column.predict([feature], [values], n_rows)
             for column, feature, values in zip(self.columns, features, inputs, strict=False)
@@ -179,15 +179,15 @@ class ForestHead:
     def _runner(self) -> Runner:
         return Runner(self.forest, self.leaf_weight)
 
-    def sums(self, inputs: Columns, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def sums(self, inputs: InputColumns, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Give the rows' sums of leaf values and of leaf weights, each `(K, n)`."""
         return self._runner.sums(inputs, n_rows)
 
-    def predict(self, features: Sequence[Feature], inputs: Columns, n_rows: int) -> Prediction:
+    def predict(self, features: Sequence[Feature], inputs: InputColumns, n_rows: int) -> Prediction:
         values, weights = self.sums(inputs, n_rows)
         return Prediction(self.forest.score(values), weights)
 
-    def leaves(self, inputs: Columns, n_rows: int) -> np.ndarray:
+    def leaves(self, inputs: InputColumns, n_rows: int) -> np.ndarray:
         """Give the leaf that each row reaches, as rows x trees, in the library's own numbers."""
         return self.forest.leaf_number.take(self._runner.leaves(inputs, n_rows))
 
@@ -207,7 +207,7 @@ class ForestHead:
         return [Shapley(replace(forest, roots=roots), self.leaf_cover) for roots in by_class]
 
     def shapley_values(
-        self, by_leaf: np.ndarray, output: int, inputs: Columns, n_rows: int
+        self, by_leaf: np.ndarray, output: int, inputs: InputColumns, n_rows: int
     ) -> np.ndarray:
         """Give inputs x rows of Shapley values, for one output's sum of the leaves' numbers."""
         if self.forest.tree_class is not None:

@@ -164,10 +164,11 @@ class Record:
         """
         held_out = self.choice.metrics.get("probability", {}).get("auc")
         fits_better = auc is not None and held_out is not None and auc > held_out + _CLEARLY_BETTER
-        shares = [
-            own_share(part, tallies, fits_better) for part in (self.seen.forest, self.seen.leaves)
-        ]
-        return OwnShares(*(share if share >= TOO_MANY else 0.0 for share in shares))
+        shares = []
+        for sketches in (self.seen.forest, self.seen.leaves):
+            share = own_share(sketches, tallies, fits_better)
+            shares.append(share if share >= TOO_MANY else 0.0)
+        return OwnShares(*shares)
 
     def was_trained_on(self, tallies: Sequence[Tally], auc: float | None) -> bool:
         """Whether the model has learnt from so many of some rows that figures on them mislead."""

@@ -148,11 +148,6 @@ class Scorer:
         by_index = {index: values[self.features[index]] for index in self._lookup_features}
         return inputs + self.lookup.look_up(self.features, by_index, self.looked_up)
 
-    def predictions(self, values: Values, n_rows: int) -> list[Prediction]:
-        """Give the head's prediction, and then the one after each stage."""
-        first = replace(self._head_prediction(values, n_rows), values=values)
-        return calibrators.apply_stages(self.stages, first)
-
     def _head_prediction(self, values: Values, n_rows: int) -> Prediction:
         if self.lookup is None or n_rows <= _LOOKED_UP_ROWS:
             return self.head.predict(self.features, self.head_inputs(values), n_rows)
@@ -165,10 +160,9 @@ class Scorer:
 
     def predict(self, values: Values, n_rows: int, positive: int | None = None) -> Predicted:
         """Score some rows. `positive` picks one of several classes."""
-        predictions = self.predictions(values, n_rows)
-        return Predicted(
-            predictions[0].score, predictions[-1].score, positive if self.classes else 0
-        )
+        from_head = replace(self._head_prediction(values, n_rows), values=values)
+        probabilities = calibrators.apply_stages(self.stages, from_head)[-1]
+        return Predicted(from_head.score, probabilities, positive if self.classes else 0)
 
     def leaves(self, values: Values, n_rows: int) -> np.ndarray:
         """Give the leaf that each row reaches, as rows x trees, in the library's own numbers."""

@@ -43,9 +43,8 @@ def to_arrow(column: Computed) -> pa.Array:
 def to_numpy(column: Computed) -> np.ndarray:
     """Give an array of its own, which the caller may change. A null is NaN, or None among texts."""
     if isinstance(column, Texts):
-        return np.array([*column.choices, None], object)[
-            np.where(column.is_null, -1, column.indices)
-        ]
+        choices_and_null = np.array([*column.choices, None], object)
+        return choices_and_null[np.where(column.is_null, -1, column.indices)]
     if isinstance(column, np.ndarray):
         return column
     return column.to_numpy(zero_copy_only=False, writable=True)

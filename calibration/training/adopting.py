@@ -21,7 +21,7 @@ from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumns
 from calibration.parts.record import Record
 from calibration.training import building, direction, own_rows
-from calibration.training.correcting import ranking_of
+from calibration.training.correcting import up_to_last_reordering
 from calibration.training.design import Design
 from calibration.training.fit_inputs import FitInputs, Origin
 
@@ -101,17 +101,17 @@ def _in_features_spelling(inputs: FitInputs, features: Sequence[Feature]) -> Fit
 def _for_other_class(origin: Origin) -> Origin:
     """Turn an origin of two classes round, so that its score is 1 minus what it was."""
     assert not isinstance(origin.head, ScoreColumns)
-    head, ranking, notes = origin.head.mirrored(), origin.ranking, list(origin.notes)
-    if ranking:
-        stages = cast(Sequence[TwoClasses | Correction], ranking.stages)
-        ranking = replace(ranking, head=head, stages=tuple(stage.mirrored() for stage in stages))
+    head, parent, notes = origin.head.mirrored(), origin.parent_scorer, list(origin.notes)
+    if parent:
+        stages = cast(Sequence[TwoClasses | Correction], parent.stages)
+        parent = replace(parent, head=head, stages=tuple(stage.mirrored() for stage in stages))
     if origin.grades:
         notes.append(_GRADES_LOST)
     return replace(
         origin,
         head=head,
-        score_correction=-cast(float, origin.score_correction),
-        ranking=ranking,
+        sampling_offset=-cast(float, origin.sampling_offset),
+        parent_scorer=parent,
         grades=None,
         notes=notes,
         parents_probability=None,
@@ -134,7 +134,7 @@ class OfModel(Adoption):
 
     def features(self, sampled: Mapping[str, pa.Array]) -> Sequence[Feature]:
         return [
-            _as_filled(feature, column) if self.parent.was_empty(feature) else feature
+            _retyped_empty_feature(feature, column) if self.parent.was_empty(feature) else feature
             for feature, column in zip(self.parent.scorer.features, sampled.values(), strict=True)
         ]
 
@@ -151,13 +151,13 @@ class OfModel(Adoption):
             parent=self.parent.model_id,
             weight=record.weight if record.weight in inputs.outcome.remembered else None,
             seen=record.seen,
-            ranking=ranking_of(scorer, without=inputs.correct_by),
+            parent_scorer=up_to_last_reordering(scorer, without=inputs.correct_by),
             lookup=scorer.lookup,
             grades=record.grades,
             graded_class=record.graded_class,
             parents_probability=design.predict(scorer),
             monotone=[record.monotone.get(name, 0) for name in self.known_columns],
-            ranking_is_in_sample=bool(shares.leaves),
+            parent_is_in_sample=bool(shares.leaves),
         )
 
     def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
@@ -178,7 +178,7 @@ class OfModel(Adoption):
         return False
 
 
-def _as_filled(feature: Feature, column: pa.Array) -> Feature:
+def _retyped_empty_feature(feature: Feature, column: pa.Array) -> Feature:
     """Give a feature that was empty the kind that its column has now. The forest never reads it."""
     if family(column.type) in ("number", "empty"):
         return feature

@@ -119,7 +119,7 @@ def _probabilities(
             expected = out_of_fold
     if not len(sample.left_out):
         return probability, expected
-    others = scorer.predictions(scorer.read(sample.left_out), len(sample.left_out))[-1].score
+    others = scorer.predict(scorer.read(sample.left_out), len(sample.left_out)).probabilities
     return np.append(probability, others, axis=-1), np.append(expected, others, axis=-1)
 
 

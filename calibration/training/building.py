@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def grow_and_calibrate(
 ) -> ModelParts:
     """Grow a forest on the sample, and calibrate it on the scores of the folds' forests."""
     if with_rates:
-        features = rates.prepared(features)
+        features = rates.mark_rated(features)
     design = Design.of(inputs, features, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -LARGEST, LARGEST, out=design.rows.matrix)
@@ -58,18 +59,8 @@ def grow_and_calibrate(
     lookup = None
     if with_rates:
         design, lookup = rates.with_rates(design, candidates)
-    grown = growing.grow(candidates, design)
-    origin = Origin(
-        ForestHead(grown.forest),
-        grown.kind,
-        grown.params,
-        inputs.sample.correction,
-        monotone=grown.monotone,
-        notes=grown.notes,
-        lookup=lookup,
-        fold_forests=grown.fold_forests,
-    )
-    return _finish(inputs, design, origin, grown.score if design.folds else None)
+    origin, score = growing.grow(candidates, design)
+    return _finish(inputs, design, replace(origin, lookup=lookup), score if design.folds else None)
 
 
 def calibrate(inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray) -> ModelParts:
@@ -125,11 +116,11 @@ def _finish(
         parent=origin.parent,
         forest=origin.kind,
         forest_params=origin.params,
-        score_correction=origin.score_correction,
+        score_correction=origin.sampling_offset,
         sampling=inputs.sample.sampling,
         choice=choice,
         baseline=usual,
-        seen=own_rows.remembered(scorer, design, origin),
+        seen=own_rows.seen_rows(scorer, design, origin),
         monotone=origin.constraints(design.features),
         importance=baseline.importances(scorer, design) if scorer.has_forest else None,
         classes=classes,
@@ -163,8 +154,8 @@ def _segments(inputs: FitInputs, design: Design, origin: Origin) -> Feature | No
 def _with_calibrator(inputs: FitInputs, design: Design, origin: Origin, chosen: Chosen) -> Scorer:
     """Join the head, any stages kept from a parent, and the calibrator. Fit the leaves' numbers."""
     head, stages, weights = origin.head, [], None
-    if chosen.on_parent and origin.ranking:
-        stages, weights = list(origin.ranking.stages), origin.ranking.head.leaf_weight
+    if chosen.on_parent and origin.parent_scorer:
+        stages, weights = list(origin.parent_scorer.stages), origin.parent_scorer.head.leaf_weight
     if isinstance(head, ForestHead):
         if chosen.calibrator.reads_leaves:
             assert chosen.leaf_c is not None

@@ -60,21 +60,22 @@ def choose_calibrator(
     params: Params = options.model_dump(exclude_defaults=True)
     if score is None:
         halves = np.full(design.label.shape, 0.5)
-        rows = HeldOutRows(halves, halves, design.label, design.weight, origin.score_correction)
-        return Chosen(_methods(rows.label)["none"].fit(rows), False, {}, None, [_NO_FOLDS], params)
+        rows = HeldOutRows(halves, halves, design.label, design.weight, origin.sampling_offset)
+        uncalibrated = _methods(rows.label)["none"].fit(rows)
+        return Chosen(uncalibrated, False, {}, None, [_NO_FOLDS], params)
 
     kinds, notes = _kinds_to_try(inputs, design, origin)
     leaf_c, leaf_logit = None, np.zeros(score.shape)
     if any(map(reads_leaves, kinds)):
         leaf_c, leaf_logit = leaf_regression.cross_fit(origin, design, options)
         params["C"] = leaf_c
-    rows = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.score_correction)
+    rows = HeldOutRows(score, leaf_logit, design.label, design.weight, origin.sampling_offset)
 
     # On its own rows a parent's ranking would win unfairly, so it runs only if it must be kept.
-    may_compete = _may_reorder(inputs, origin) and not origin.ranking_is_in_sample
+    may_compete = _may_reorder(inputs, origin) and not origin.parent_is_in_sample
     on_parent = None
-    if origin.ranking and (may_compete or _keeps_ranking(inputs, origin)):
-        on_parent = replace(rows, score=design.predict(origin.ranking))
+    if origin.parent_scorer and (may_compete or _keeps_ranking(inputs, origin)):
+        on_parent = replace(rows, score=design.predict(origin.parent_scorer))
     candidates = _candidates(kinds, has_parent=on_parent is not None)
     if origin.corrections or inputs.keep_ranking:
         # Only a calibrator that was asked for by name may lose the parent's ranking.
@@ -105,7 +106,7 @@ def _keeps_ranking(inputs: FitInputs, origin: Origin) -> bool:
 def _kinds_to_try(inputs: FitInputs, design: Design, origin: Origin) -> tuple[list[str], list[str]]:
     """Give the methods worth fitting, simplest first, and notes on those that cannot be."""
     requested, notes = inputs.calibrator, []
-    must_stay_in_sample = origin.ranking_is_in_sample and _keeps_ranking(inputs, origin)
+    must_stay_in_sample = origin.parent_is_in_sample and _keeps_ranking(inputs, origin)
     if must_stay_in_sample and requested not in ("none", "shift"):
         requested, notes = "shift", [_ONLY_THE_LEVEL]
     methods, n_rare = _methods(design.label), design.n_rare
@@ -175,7 +176,9 @@ def _cross_validate(
         probability[candidate] = _out_of_fold(candidate.kind, rows_for(candidate), design, rescale)
         losses[candidate] = design.losses(probability[candidate])
     best = min(running, key=lambda candidate: losses[candidate].mean())
-    winner = next(other for other in running if near_tie(losses[other], losses[best], design.unit))
+    winner = next(
+        other for other in running if is_near_tie(losses[other], losses[best], design.unit)
+    )
     means = {candidate.name: float(loss.mean()) for candidate, loss in losses.items()}
     return Chosen(fitted[winner], winner.on_parent, means, probability[winner], notes, {})
 
@@ -206,7 +209,9 @@ def _out_of_fold(kind: str, rows: HeldOutRows, design: Design, rescale: bool) ->
     return probability
 
 
-def near_tie(losses: np.ndarray, best: np.ndarray, unit: np.ndarray, errors: float = 0.5) -> bool:
+def is_near_tie(
+    losses: np.ndarray, best: np.ndarray, unit: np.ndarray, errors: float = 0.5
+) -> bool:
     """Whether the best rows' losses lead by under so many standard errors, or by under 0.02%."""
     lead = losses - best
     standard_error = np.linalg.norm(np.bincount(unit, lead - lead.mean())) / len(lead)

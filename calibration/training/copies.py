@@ -87,9 +87,8 @@ def _tips_balance(tested: _ClassCopies, other: _ClassCopies, *, is_largest: bool
     if other.rate < tested.rate and tested.group_in_table <= _UNDONE * other.group_in_table:
         return False
     if is_largest:
-        return tested.copied >= _NEARLY_ALL and tested.copied > _LOPSIDED * (
-            other.copied + other.crossed
-        )
+        by_chance = other.copied + other.crossed
+        return tested.copied >= _NEARLY_ALL and tested.copied > _LOPSIDED * by_chance
     return tested.copied >= _MANY and tested.copied > _LOPSIDED * max(tested.crossed, other.crossed)
 
 

@@ -14,7 +14,7 @@ from calibration.features.infer import categories_of
 from calibration.logits import to_logits
 from calibration.parts.scorer import Scorer
 from calibration.training import shifts
-from calibration.training.choosing import Chosen, near_tie
+from calibration.training.choosing import Chosen, is_near_tie
 from calibration.training.design import Design
 from calibration.training.fit_inputs import FitInputs, Origin
 from calibration.training.shifts import SegmentRows
@@ -40,15 +40,17 @@ def correct(
     """
     left_alone = f"{shown(feature.name)} is a feature, but shifts no probability"
     if chosen.probability is None:
-        return _noted(chosen, f"{left_alone}: there are too few rows to test a correction."), None
+        return _with_note(
+            chosen, f"{left_alone}: there are too few rows to test a correction."
+        ), None
     rows = SegmentRows.of(feature, chosen.probability, design)
     with_slope = requested not in ("none", "shift")
     corrected = shifts.out_of_fold(rows, design.folds, with_slope=with_slope)
     before, after = design.losses(chosen.probability), design.losses(corrected)
     losses = chosen.losses | {f"{chosen.name}, corrected": float(after.mean())}
     chosen = replace(chosen, losses=losses)
-    if near_tie(before, after, design.unit):
-        return _noted(chosen, f"{left_alone}: a correction did not help out of fold."), None
+    if is_near_tie(before, after, design.unit):
+        return _with_note(chosen, f"{left_alone}: a correction did not help out of fold."), None
     slope, tables = shifts.fit(rows, with_slope=with_slope)
     means = np.average(tables[:, rows.segment], -1, design.weight).tolist()
     mean = means[0] if len(means) == 1 else tuple(means)
@@ -56,7 +58,7 @@ def correct(
     return replace(chosen, probability=corrected), correction
 
 
-def _noted(chosen: Chosen, note: str) -> Chosen:
+def _with_note(chosen: Chosen, note: str) -> Chosen:
     return replace(chosen, notes=[*chosen.notes, note])
 
 
@@ -91,17 +93,17 @@ def retest_parents_corrections(
         return inputs, origin
     for correction in origin.corrections:
         name = correction.feature.name
-        assert origin.ranking
-        if reads_leaves(inputs.calibrator) or _is_stale(origin.ranking, correction, design):
+        assert origin.parent_scorer
+        if reads_leaves(inputs.calibrator) or _is_stale(origin.parent_scorer, correction, design):
             fate = "left out" if inputs.correct_by else "fitted anew"
             note = f"The parent's correction by {shown(name)} does not suit these rows: {fate}."
-            ranking = ranking_of(origin.ranking, without=name)
-            origin = replace(origin, ranking=ranking, notes=[*origin.notes, note])
+            parent = up_to_last_reordering(origin.parent_scorer, without=name)
+            origin = replace(origin, parent_scorer=parent, notes=[*origin.notes, note])
             inputs = replace(inputs, correct_by=inputs.correct_by or name)
     return inputs, origin
 
 
-def ranking_of(parent: Scorer, *, without: str | None) -> Scorer | None:
+def up_to_last_reordering(parent: Scorer, *, without: str | None) -> Scorer | None:
     """Give a parent's stages up to the last that changes the order, but for one correction."""
     stages = _stages_without(parent, without)
     while stages and not (stages[-1].reads_leaves or isinstance(stages[-1], Correction)):
@@ -117,7 +119,7 @@ def _stages_without(scorer: Scorer, column: str | None) -> list[Stage]:
     ]
 
 
-def _is_stale(ranking: Scorer, correction: Correction, design: Design) -> bool:
+def _is_stale(parent: Scorer, correction: Correction, design: Design) -> bool:
     """Whether no correction, or a new one, does clearly better. Few labels leave it in place."""
     if not design.folds:
         return False
@@ -126,7 +128,7 @@ def _is_stale(ranking: Scorer, correction: Correction, design: Design) -> bool:
         return logistic.rescaled(to_logits(design.predict(scorer)), design.label, design.weight)
 
     feature = correction.feature
-    bare = rescaled(replace(ranking, stages=tuple(_stages_without(ranking, feature.name))))
+    bare = rescaled(replace(parent, stages=tuple(_stages_without(parent, feature.name))))
     anew = shifts.out_of_fold(SegmentRows.of(feature, bare, design), design.folds, with_slope=True)
     best = min(design.losses(bare), design.losses(anew), key=np.mean)
-    return not near_tie(design.losses(rescaled(ranking)), best, design.unit, errors=2)
+    return not is_near_tie(design.losses(rescaled(parent)), best, design.unit, errors=2)

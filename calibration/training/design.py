@@ -21,7 +21,7 @@ from calibration.parts.record import Figures
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import hash_rows
 from calibration.training.fit_inputs import FitInputs
-from calibration.training.folds import deal
+from calibration.training.folds import stratified_folds
 from calibration.training.growers.base import Rows
 
 _LOOKED_UP_ROWS = 16_384  # at a time
@@ -40,7 +40,7 @@ class Design:
     weight: np.ndarray
     n_classes: int
     n_folds: int  # that are wanted
-    correction: PerOutput  # what logits learnt on these rows lack, as the sample was thinned
+    sampling_offset: PerOutput  # to add to logits learnt here, as classes were downsampled
     feed_weight: np.ndarray  # stands for a night's rows: see `Sample.feed_weights`
     in_table: np.ndarray  # see `Sample.in_table`
     unseen: dict[Feature, np.ndarray]  # which rows hold a category that is new to a feature
@@ -79,15 +79,14 @@ class Design:
         matrix, label, weight = matrix[order], sample.label[order], sample.weight[order]
         population = sample.population_weight()[order]
         keys = _unit_keys(sample.units[order], matrix, row_hashes, label).astype(object)
+        unequal_weight = weight / weight.mean() if np.ptp(weight) else None
         return cls(
             features=tuple(features),
-            rows=Rows(
-                matrix, label.astype(np.int8), weight / weight.mean() if np.ptp(weight) else None
-            ),
+            rows=Rows(matrix, label.astype(np.int8), unequal_weight),
             weight=population / population.mean(),
             n_classes=sample.classes.count,
             n_folds=inputs.options.n_folds(n_rows),
-            correction=sample.correction,
+            sampling_offset=sample.correction,
             feed_weight=sample.feed_weights()[0][order],
             in_table=sample.in_table[order],
             unseen={feature: is_unseen[order] for feature, is_unseen in unseen.items()},
@@ -109,7 +108,7 @@ class Design:
     @cached_property
     def folds(self) -> list[np.ndarray]:
         """A mask of held-out rows for each fold. There are none if a class has too few units."""
-        return deal(self.unit, self.label, self.n_folds)
+        return stratified_folds(self.unit, self.label, self.n_folds)
 
     @property
     def units_repeat(self) -> bool:
@@ -133,7 +132,7 @@ class Design:
     def for_class(self, code: int) -> Self:
         """Give the design of two classes: one of several against the rest."""
         rows = self.rows._replace(label=self.label[code].astype(np.int8))
-        return replace(self, rows=rows, n_classes=2, correction=0.0)
+        return replace(self, rows=rows, n_classes=2, sampling_offset=0.0)
 
     def with_rate_inputs(self, inputs: np.ndarray, by_fold: Sequence[np.ndarray] = ()) -> Self:
         """Put rates into the matrix, in place of any that it has. Each array is inputs x rows."""
@@ -180,7 +179,7 @@ class Design:
 
     def predict(self, scorer: Scorer) -> np.ndarray:
         """Give the `(K, n)` probabilities of a scorer's last stage or, with none, its scores."""
-        return scorer.predictions(self.values(scorer), len(self.weight))[-1].score
+        return scorer.predict(self.values(scorer), len(self.weight)).probabilities
 
     def losses(self, probability: np.ndarray) -> np.ndarray:
         """Give each row's log loss times its weight, so that their mean is the population's."""

@@ -84,19 +84,19 @@ class Origin:
     """A forest or score column, where it came from, and what is known of it.
 
     `ranking` is a parent's scorer up to its last stage that changes the order of the rows.
-    `monotone` has a direction for each feature. `score_correction` is what the logits lack because
+    `monotone` has a direction for each feature. `sampling_offset` is what the logits lack because
     the forest saw a thinned sample.
     """
 
     head: Head
     kind: str
     params: Params
-    score_correction: PerOutput = 0.0
+    sampling_offset: PerOutput = 0.0
     parent: str | None = None
     weight: str | None = None  # a parent's, which is remembered even if this table lacks it
     seen: SeenRows = field(default_factory=SeenRows)
-    ranking: Scorer | None = None
-    ranking_is_in_sample: bool = False  # its regression on the leaves was fitted on these rows
+    parent_scorer: Scorer | None = None
+    parent_is_in_sample: bool = False  # the parent fitted its leaf weights on these rows
     monotone: Sequence[int] = ()
     notes: Sequence[str] = ()
     lookup: Lookup | None = None
@@ -109,7 +109,7 @@ class Origin:
     @property
     def corrections(self) -> list[Correction]:
         """The corrections by segment that a parent hands down."""
-        return self.ranking.corrections if self.ranking else []
+        return self.parent_scorer.corrections if self.parent_scorer else []
 
     def constraints(self, features: Sequence[Feature]) -> dict[str, int]:
         """Give the direction of each feature that the forest is monotone in, by name."""

@@ -8,7 +8,7 @@ import numpy as np
 from calibration.measures.units import SMALL_GROUP
 
 
-def deal(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
+def stratified_folds(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
     """Give a mask of held-out rows for each of up to `wanted` folds. A unit's rows stay together.
 
     `unit` is numbered from 0 in random order, and `label` is `(K, n)`. With two classes each fold
@@ -29,7 +29,9 @@ def deal(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
     if count < 2:
         return []
     folds = _in_turn(unit, [rare_rows == 0, _large_first(rare_rows), _large_first(sizes)], count)
-    return [] if any(is_rare[held].all() for held in folds) else folds
+    if any(is_rare[held].all() for held in folds):
+        return []
+    return folds
 
 
 def _large_first(sizes: np.ndarray) -> np.ndarray:

@@ -17,9 +17,11 @@ from calibration.forest.runner import Runner
 from calibration.importers import exactness
 from calibration.importers.base import Converted
 from calibration.logits import from_logits, to_logits
+from calibration.parts.heads import ForestHead
 from calibration.parts.record import Params
 from calibration.training import growers, monotone
 from calibration.training.design import Design
+from calibration.training.fit_inputs import Origin
 from calibration.training.folds import training_rows
 from calibration.training.growers.base import (
     EarlyStop,
@@ -37,19 +39,6 @@ _FOR_TWO = ("is_unbalance", "scale_pos_weight", "monotone_constraints", "monoton
 _CAPS_ON_LEAVES = ("max_leaf_nodes", "num_leaves", "max_leaves")
 _NOT_RECORDED = ("n_jobs", "verbose", "verbosity", "feature_types", "thread_count")
 _log = logging.getLogger("leafcal")
-
-
-@dataclass(frozen=True)
-class Grown:
-    """The final forest, each fold's forest, and each row's score from the fold that left it out."""
-
-    kind: str
-    params: Params
-    forest: Forest
-    fold_forests: list[Forest]
-    score: np.ndarray
-    monotone: Sequence[int]
-    notes: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -87,7 +76,7 @@ def candidates(forest: object, params: Params, task: Task) -> ForestCandidates:
     return offered
 
 
-def grow(candidates: ForestCandidates, design: Design) -> Grown:
+def grow(candidates: ForestCandidates, design: Design) -> tuple[Origin, np.ndarray]:
     """Try each shape on the folds, and grow the best one, or the mean of two, on all rows."""
     n_shapes = len(candidates.estimators) if design.folds else 1
     trials = [_cross_fit(candidates, shape, design) for shape in range(n_shapes)]
@@ -104,15 +93,16 @@ def grow(candidates: ForestCandidates, design: Design) -> Grown:
         params["averaged_with"] = _recorded_settings(estimators[1])
         score = from_logits(_mean_logit(chosen))
     by_fold = zip(*(trial.forests for trial in chosen), strict=True)
-    return Grown(
-        kind=candidates.kind,
-        params=params,
-        forest=Forest.mean([converted.forest for converted in finals]),
-        fold_forests=[Forest.mean(forests) for forests in by_fold],
-        score=score,
+    origin = Origin(
+        ForestHead(Forest.mean([converted.forest for converted in finals])),
+        candidates.kind,
+        params,
+        design.sampling_offset,
         monotone=finals[0].monotone or (),
         notes=finals[0].notes,
+        fold_forests=[Forest.mean(forests) for forests in by_fold],
     )
+    return origin, score
 
 
 def held_out_logits(candidates: ForestCandidates, design: Design) -> np.ndarray:
@@ -205,7 +195,7 @@ def _fit(
 ) -> tuple[Converted, int | None]:
     """Fit an estimator in place and convert it. With `stop`, give its best number of rounds."""
     grower, features = growers.of_kind(kind), design.matrix_features
-    monotone.leave_free(estimator, len(design.features), len(features))
+    monotone.pad_constraints(estimator, len(design.features), len(features))
     try:
         rounds = grower.fit(estimator, rows, features, stop)
     except MemoryError:

@@ -33,7 +33,8 @@ class OfImported(Adoption):
         self.known_texts = importer.known_texts
 
     def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
-        return [key_text(name) for name in self._importer.classes], max(self._importer.n_outputs, 2)
+        names = [key_text(name) for name in self._importer.classes]
+        return names, max(self._importer.trees.forest.n_outputs, 2)
 
     def columns(self, offered: Sequence[str]) -> list[str]:
         return self._importer.columns(offered)

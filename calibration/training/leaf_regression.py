@@ -40,11 +40,11 @@ class _Regression:
         self._forest, self._design, self._rescale = forest, design, options.rescale
         self._fitted_rows, self._runner = rows, Runner(forest)
         cells = _CELLS_SEARCHED if options.C is None else _CELLS_GIVEN
-        rows, correction = _bounded(design, rows, max(cells // forest.n_trees, 2000))
-        self._correction = correction + design.correction
+        rows, offset = _downsampled(design, rows, max(cells // forest.n_trees, 2000))
+        self._sampling_offset = offset + design.sampling_offset
         leaves = self._runner.leaves(design.columns(forest, rows), len(rows))
         weight = None if design.rows.weight is None else design.rows.weight[rows]
-        solver = _of_two_classes if design.n_classes == 2 else _of_several_classes
+        solver = _binary_solver if design.n_classes == 2 else _multinomial_solver
         self._solve = solver(forest, leaves, design.label[:, rows], weight, options)
 
     def fit(self, c: float, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +55,7 @@ class _Regression:
         """
         forest = self._forest
         weights, intercept = self._solve(c, tolerance)
-        intercept = intercept + self._correction
+        intercept = intercept + self._sampling_offset
         columns = self._design.columns(forest, slice(None))
         _, logits = self._runner.weighted(weights).sums(columns, len(self._design.weight))
         spread = 1.0
@@ -78,7 +78,7 @@ def _one_hot(leaves: np.ndarray, n_leaves: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(leaves.size), leaves.ravel(), starts), (len(leaves), n_leaves))
 
 
-def _of_two_classes(
+def _binary_solver(
     forest: Forest,
     leaves: np.ndarray,
     label: np.ndarray,
@@ -98,7 +98,7 @@ def _of_two_classes(
     return solve
 
 
-def _of_several_classes(
+def _multinomial_solver(
     forest: Forest,
     leaves: np.ndarray,
     label: np.ndarray,
@@ -113,8 +113,8 @@ def _of_several_classes(
         blocks = [_one_hot(leaves, count), ones[:1].T]
         shape = (count + 1, len(label))
     else:
-        of_classes = [leaves[:, forest.tree_class == code] for code in range(len(label))]
-        one_hot = sparse.vstack([_one_hot(reached, count) for reached in of_classes])
+        leaves_by_class = [leaves[:, forest.tree_class == code] for code in range(len(label))]
+        one_hot = sparse.vstack([_one_hot(reached, count) for reached in leaves_by_class])
         blocks = [one_hot, multinomial.one_for_each_class(ones)]
         shape = (count + len(label),)
     inputs = sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
@@ -200,7 +200,7 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-def _bounded(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _downsampled(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Keep at most `most` rows, sparing rare classes. Also give what their logits then lack."""
     if len(rows) <= most:
         return rows, np.zeros(len(design.label))

@@ -50,8 +50,8 @@ def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
                 shared[feature.name] = groups.astype(np.int32)
             agreement = _agreement(groups, design, classes, 0.5)
             if agreement >= _ALIKE:
-                failures.append(_names_a_customer([feature.name], agreement))
-    return failures or list(_pairs_that_name_a_customer(shared, design, classes))[:1]
+                failures.append(_identifies_customers([feature.name], agreement))
+    return failures or list(_identifying_pairs(shared, design, classes))[:1]
 
 
 def check_segments(segments: Feature, design: Design) -> Iterator[FailedCheck]:
@@ -102,7 +102,9 @@ def _least_auc(bins: np.ndarray, design: Design, rows: np.ndarray, classes: Sequ
         is_member = design.rows.label[rows] == code
         members = np.bincount(cells[is_member], minlength=size) / is_member.sum()
         others = np.bincount(cells[~is_member], minlength=size) / (~is_member).sum()
-        rates = (_elsewhere(members) + 1e-9) / (_elsewhere(members + others) + 2e-9)
+        rates = (_totals_of_other_groups(members) + 1e-9) / (
+            _totals_of_other_groups(members + others) + 2e-9
+        )
         ranks = np.unique(rates.round(9), return_inverse=True)[1]
         members, others = np.bincount(ranks, members), np.bincount(ranks, others)
         least = min(least, auc_of_cells(np.array([others, members])))
@@ -111,7 +113,7 @@ def _least_auc(bins: np.ndarray, design: Design, rows: np.ndarray, classes: Sequ
     return least
 
 
-def _elsewhere(by_cell: np.ndarray) -> np.ndarray:
+def _totals_of_other_groups(by_cell: np.ndarray) -> np.ndarray:
     """Give each cell the total of its bin's other groups."""
     by_bin = by_cell.reshape(-1, _GROUPS)
     return np.maximum(by_bin.sum(axis=1, keepdims=True) - by_bin, 0).ravel()
@@ -134,24 +136,23 @@ def _agreement(groups: np.ndarray, design: Design, classes: Sequence[int], least
         unit_in_group = pd.factorize(design.unit * (int(groups.max()) + 1) + groups)[0]
 
     def of_other_units(weight: np.ndarray) -> np.ndarray:
-        return (
-            np.bincount(groups, weight)[groups] - np.bincount(unit_in_group, weight)[unit_in_group]
-        )
+        whole_group = np.bincount(groups, weight)[groups]
+        return whole_group - np.bincount(unit_in_group, weight)[unit_in_group]
 
     others, lowest = of_other_units(design.weight), 1.0
     for code in classes:
         is_member = design.rows.label == code
-        telling = is_member & (others > 1e-9)
-        if telling.sum() < least * is_member.sum():
+        has_peers = is_member & (others > 1e-9)
+        if has_peers.sum() < least * is_member.sum():
             return 0.0
         alike = of_other_units(design.weight * is_member)
-        lowest = min(lowest, float(np.mean(alike[telling] / others[telling])))
-        if lowest < _ALIKE or len(np.unique(groups[telling])) < _FEWEST_ROWS:
+        lowest = min(lowest, float(np.mean(alike[has_peers] / others[has_peers])))
+        if lowest < _ALIKE or len(np.unique(groups[has_peers])) < _FEWEST_ROWS:
             return 0.0
     return lowest
 
 
-def _pairs_that_name_a_customer(
+def _identifying_pairs(
     shared: dict[str, np.ndarray], design: Design, classes: Sequence[int]
 ) -> Iterator[FailedCheck]:
     """Fail for pairs of columns whose equal rows are far more than chance gives, and share a label.
@@ -165,7 +166,7 @@ def _pairs_that_name_a_customer(
             continue
         agreement = _agreement(groups, design, classes, 0.8)
         if agreement >= _ALIKE_IN_PAIRS:
-            yield _names_a_customer([first, second], agreement)
+            yield _identifies_customers([first, second], agreement)
 
 
 def _share_of_equal_pairs(groups: np.ndarray) -> float:
@@ -184,7 +185,7 @@ def _gives_label_away(name: str, auc: float) -> FailedCheck:
     )
 
 
-def _names_a_customer(names: Sequence[str], agreement: float) -> FailedCheck:
+def _identifies_customers(names: Sequence[str], agreement: float) -> FailedCheck:
     columns = " and ".join(map(shown, names))
     return FailedCheck(
         "leak",

@@ -59,7 +59,7 @@ def constrain(candidates: ForestCandidates, directions: Sequence[int]) -> None:
         estimator.set_params(**{setting: list(directions)})
 
 
-def leave_free(estimator: Estimator, n_features: int, n_inputs: int) -> None:
+def pad_constraints(estimator: Estimator, n_features: int, n_inputs: int) -> None:
     """Extend a list of the features' constraints over the inputs that follow them."""
     for name, setting in estimator.get_params().items():
         if name in MONOTONE_SETTINGS and not isinstance(setting, Mapping):

@@ -15,7 +15,7 @@ from calibration.training.design import Design
 from calibration.training.fit_inputs import Origin
 
 
-def remembered(scorer: Scorer, design: Design, origin: Origin) -> SeenRows:
+def seen_rows(scorer: Scorer, design: Design, origin: Origin) -> SeenRows:
     """Give the rows that a new model has learnt from: this sample, and those of its parent."""
     seen = origin.seen
     if scorer.head.leaf_weight is None:

@@ -76,12 +76,12 @@ def hide_lone_values(features: Sequence[Feature], forest: Forest, sample: Sample
         if is_private.any() and not feature.hashed:
             texts = pd.Index([spell(text) for text in feature.categories])
             is_found_by_hash = ~texts.duplicated(keep=False) & (texts != "")
-            is_private &= is_found_by_hash & ~_is_told_from_new(forest, index, feature)
+            is_private &= is_found_by_hash & ~_is_split_from_unseen(forest, index, feature)
         hidden[index] = feature.hiding(is_private)
     return hidden
 
 
-def _is_told_from_new(forest: Forest, index: int, feature: Feature) -> np.ndarray:
+def _is_split_from_unseen(forest: Forest, index: int, feature: Feature) -> np.ndarray:
     """Say for each category whether some split sends it another way than a new value."""
     codes, start = np.arange(UNSEEN, len(feature.categories)), forest.border_start()
     differs = np.zeros(len(codes), bool)

@@ -27,14 +27,14 @@ _MANY = 50  # values, above which the forest sees a category's rates and not the
 _MOST_PAIRED = 12  # features
 _MOST_PAIRS = 24
 _MOST_PAIR_CELLS = 8_000_000  # pairs x rows
-_TELLING = 2.5  # standard errors
+_SIGNIFICANT = 2.5  # standard errors
 _LEAST_GAIN = 0.002
 # These have an entry for each feature, and would not cover the rates.
 _BY_FEATURE = ("interaction_constraints", "feature_contri", "feature_weights", "max_bin_by_feature")
 _log = logging.getLogger("leafcal")
 
 
-class Counts:
+class KeyCounts:
     """The keys of one feature or of a pair in the sample, from which its rates are counted."""
 
     def __init__(self, design: Design, places: Sequence[int]) -> None:
@@ -76,7 +76,9 @@ class Counts:
         """Give each rate, and the count. A `total`'s last axis ends with the rows of no key."""
         rows, has_key = total(weight), np.arange(self._size) < len(self._keys)
         for label in self._design.label:
-            yield np.where(has_key, _lead(rows, total(weight * label)), 0).astype(np.float32)
+            yield np.where(has_key, _rate_minus_prior(rows, total(weight * label)), 0).astype(
+                np.float32
+            )
         yield np.where(has_key, rows, 0).astype(np.float32)
 
     def _weight(self) -> np.ndarray:
@@ -85,7 +87,7 @@ class Counts:
         return np.ones(len(self.number)) if weight is None else weight
 
 
-def _lead(rows: np.ndarray, positives: np.ndarray) -> np.ndarray:
+def _rate_minus_prior(rows: np.ndarray, positives: np.ndarray) -> np.ndarray:
     """Give how far each key's rate lies from the prior."""
     prior = (positives.sum(axis=-1, keepdims=True) + 0.5) / (rows.sum(axis=-1, keepdims=True) + 1)
     pull = np.maximum(_PRIOR_ROWS, _PRIOR_EVENTS / np.minimum(prior, 1 - prior))
@@ -98,13 +100,13 @@ def can_take_rates(candidates: ForestCandidates) -> bool:
     return all(settings.get(name) is None for name in _BY_FEATURE)
 
 
-def prepared(features: Sequence[Feature]) -> list[Feature]:
+def mark_rated(features: Sequence[Feature]) -> list[Feature]:
     """Mark the categories that get rates, by `keeps_unseen`: a rate tells unseen from missing."""
     return [replace(feature, keeps_unseen=len(feature.categories) > _MANY) for feature in features]
 
 
 def with_rates(design: Design, candidates: ForestCandidates) -> tuple[Design, Rates | None]:
-    """Put the rates that help in the place of the `prepared` categories. Also give their tables."""
+    """Put the rates that help in the place of the `mark_rated` categories. Also give their tables."""
     rated = [index for index, feature in enumerate(design.features) if feature.keeps_unseen]
     if not rated:
         return design, None
@@ -113,7 +115,7 @@ def with_rates(design: Design, candidates: ForestCandidates) -> tuple[Design, Ra
     design.rows.matrix[:, rated] = 0
     design = replace(design, set_aside=set_aside)
     base_rate = np.average(design.label, -1, design.weight, keepdims=True)
-    chosen = _telling([Counts(design, [index]) for index in rated], design, base_rate)
+    chosen = _significant_tables([KeyCounts(design, [index]) for index in rated], design, base_rate)
     if design.folds:
         chosen += _helpful_pairs(design, chosen, candidates)
     if not chosen:
@@ -121,7 +123,7 @@ def with_rates(design: Design, candidates: ForestCandidates) -> tuple[Design, Ra
     return _with_inputs(design, chosen), Rates(tuple(counts.table() for counts in chosen))
 
 
-def _with_inputs(design: Design, tables: Sequence[Counts]) -> Design:
+def _with_inputs(design: Design, tables: Sequence[KeyCounts]) -> Design:
     """Give the design with these tables' inputs: for the whole sample, and for each fold."""
     if not tables:
         return design
@@ -133,8 +135,8 @@ def _with_inputs(design: Design, tables: Sequence[Counts]) -> Design:
 
 
 def _helpful_pairs(
-    design: Design, singles: list[Counts], candidates: ForestCandidates
-) -> list[Counts]:
+    design: Design, singles: list[KeyCounts], candidates: ForestCandidates
+) -> list[KeyCounts]:
     """Give the pairs that foretell a trial forest's errors, if a second forest then does better."""
     sizes = np.array([len(feature.categories) for feature in design.features])
     largest = np.argsort(-sizes, kind="stable")[:_MOST_PAIRED]
@@ -144,20 +146,24 @@ def _helpful_pairs(
     if not tried:
         return []
 
-    def trial(tables: list[Counts]) -> np.ndarray:
+    def trial(tables: list[KeyCounts]) -> np.ndarray:
         logits = growing.held_out_logits(candidates, _with_inputs(design, tables))
         return logistic.rescaled(logits, design.label, design.weight)
 
     probability = trial(singles)
     most = int(np.clip(_MOST_PAIR_CELLS // design.label.size, 4, _MOST_PAIRS))
-    pairs = _telling((Counts(design, pair) for pair in tried), design, probability)[:most]
+    pairs = _significant_tables((KeyCounts(design, pair) for pair in tried), design, probability)[
+        :most
+    ]
     loss_to_beat = design.losses(probability).sum() * (1 - _LEAST_GAIN)
     if pairs and design.losses(trial(singles + pairs)).sum() < loss_to_beat:
         return pairs
     return []
 
 
-def _telling(tables: Iterable[Counts], design: Design, probability: np.ndarray) -> list[Counts]:
+def _significant_tables(
+    tables: Iterable[KeyCounts], design: Design, probability: np.ndarray
+) -> list[KeyCounts]:
     """Keep the tables whose rate or count goes with what the probabilities miss, clearest first."""
     residual = design.weight * (design.label - probability)
     variance = design.weight**2 * probability * (1 - probability)
@@ -175,6 +181,6 @@ def _telling(tables: Iterable[Counts], design: Design, probability: np.ndarray) 
         by_rate = lead.sum() / np.sqrt(noise.sum())
         lead, noise = score_test(np.log1p(inputs[-1]))
         by_count = np.abs(lead / np.sqrt(noise)).max() - np.sqrt(np.log(len(variance)))
-        if max(by_rate, by_count) > _TELLING:
+        if max(by_rate, by_count) > _SIGNIFICANT:
             strengths[counts] = max(by_rate, by_count)
     return sorted(strengths, key=lambda counts: -strengths[counts])

@@ -119,9 +119,8 @@ def _class_column(feature: Feature, design: Design, inputs: FitInputs) -> ClassC
         Platt.fit(rows)
     except UnfitError:
         _log.warning("%s tells nothing of its class, so it is not used", shown(feature.name))
-        return ClassColumn(
-            head, Platt(0.0, logistic.fit([], design.label[0], design.weight)[1], 1e-15)
-        )
+        _, base_logit = logistic.fit([], design.label[0], design.weight)
+        return ClassColumn(head, Platt(slope=0.0, intercept=base_logit, padding=1e-15))
     origin, inputs = Origin(head, "score_column", {}), replace(inputs, calibrator="auto")
     chosen = choosing.choose_calibrator(inputs, design, origin, score)
     return ClassColumn(head, cast(TwoClasses, chosen.calibrator))
@@ -200,13 +199,12 @@ def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) ->
 
     knots, ranks = _knots(values)
     # A few wild scores leave the others no room, however well a steep slope would then fit.
-    is_squeezed = np.subtract(*np.interp([1, -1], ranks, knots)) < 0.01 * spread
+    usual_low, usual_high = np.interp([-1, 1], ranks, knots)
+    is_squeezed = usual_high - usual_low < 0.01 * spread
     best, least = as_logits, np.inf
     if not is_squeezed:
-        least = (
-            logistic.rescaled_loss(as_logits.logits(values)[None], label[None], weight)
-            - _CLEAR_LEAD
-        )
+        logits = as_logits.logits(values)
+        least = logistic.rescaled_loss(logits[None], label[None], weight) - _CLEAR_LEAD
     for parts in _scales(knots, ranks, min(label.sum(), (~label).sum())):
         inputs = [np.interp(values, knots, part) for part in parts]
         slopes, intercept = logistic.fit(inputs, label, weight)

@@ -98,24 +98,24 @@ def _shifts(rows: SegmentRows) -> np.ndarray:
 def _shrunk_shifts(rows: SegmentRows, logits: np.ndarray, label: np.ndarray) -> np.ndarray:
     """Fit each segment's shift of one class's log odds, under a penalty that suits its noise."""
 
-    def surplus_and_speed(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def surplus_and_hessian(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give each segment's surplus of positives, and how fast a shift reduces it."""
         p = sigmoid(logits + shifts[rows.segment])
-        speed = rows.totals(rows.weight * (p * (1 - p)))
-        return rows.totals(rows.weight * (label - p)), np.maximum(speed, 1e-100)
+        hessian = rows.totals(rows.weight * (p * (1 - p)))
+        return rows.totals(rows.weight * (label - p)), np.maximum(hessian, 1e-100)
 
     shifts = np.zeros(rows.n_segments)
-    surplus, speed = surplus_and_speed(shifts)
-    noise = _variance_of_surplus(rows, sigmoid(logits), label) / speed**2
+    surplus, hessian = surplus_and_hessian(shifts)
+    noise = _variance_of_surplus(rows, sigmoid(logits), label) / hessian**2
     kept, has_rows = np.zeros(rows.n_segments), noise > 0
-    kept[has_rows] = _kept_share((surplus / speed)[has_rows], noise[has_rows])
-    penalty = speed * (1 - kept) / np.maximum(kept, 1e-12)
+    kept[has_rows] = _kept_share((surplus / hessian)[has_rows], noise[has_rows])
+    penalty = hessian * (1 - kept) / np.maximum(kept, 1e-12)
     for _ in range(50):  # Newton's method
-        step = np.clip((surplus - penalty * shifts) / (speed + penalty), -1, 1)
+        step = np.clip((surplus - penalty * shifts) / (hessian + penalty), -1, 1)
         shifts += step
         if np.abs(step).max() < 1e-6:
             break
-        surplus, speed = surplus_and_speed(shifts)
+        surplus, hessian = surplus_and_hessian(shifts)
     return shifts.round(6) + 0.0
 
 

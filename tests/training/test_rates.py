@@ -15,7 +15,7 @@ import calibration
 from calibration import InputError, limits
 from calibration.features import Feature
 from calibration.training import building
-from calibration.training.rates import Counts
+from calibration.training.rates import KeyCounts
 
 QUICK = {"forest_params": {"learning_rate": 0.15, "num_leaves": 8}, "calibrator": "platt"}
 EFFECTS = np.random.default_rng(0).normal(size=(2, 1200))
@@ -91,7 +91,7 @@ def test_no_label_reaches_its_own_ids_rates_nor_those_of_a_fold_that_holds_it_ou
 
     def inputs(flipped, held=None):
         label = design.rows.label ^ flipped
-        return Counts(replace(design, rows=design.rows._replace(label=label)), [1]).out_of_fold(
+        return KeyCounts(replace(design, rows=design.rows._replace(label=label)), [1]).out_of_fold(
             held
         )
 

@@ -20,13 +20,13 @@ from calibration.importers.catboost import as_converted, ctrs
 from calibration.importers.catboost.document import document_of
 from calibration.importers.catboost.hashed_features import hashed_feature, text_for_missing
 from calibration.importers.fitted import FittedForest
-from calibration.importers.folding import folded
+from calibration.importers.folding import fold_preprocessing
 from calibration.importers.sklearn.pipeline import PipelineParts, SklearnPipeline
 
 _UNSEEN = "\x01unseen"
 
 
-class _Categories:
+class _HashedInputs:
     """What both importers do for a CatBoost model's categories. The mappings are by input."""
 
     def __init__(self, model: catboost.CatBoost) -> None:
@@ -140,7 +140,7 @@ class CatBoostForest(FittedForest):
     def __init__(
         self, model: catboost.CatBoost, classes: Sequence[object], features: Sequence[str]
     ) -> None:
-        self._hashed = _Categories(model)
+        self._hashed = _HashedInputs(model)
         super().__init__(self._hashed.original, classes, features)
         columns = enumerate(self.known_columns)
         self.known_texts = [name for index, name in columns if index in self._hashed.hashes]
@@ -165,7 +165,7 @@ class CatBoostPipeline(SklearnPipeline):
     def __init__(
         self, parts: PipelineParts, classes: Sequence[object], features: Sequence[str]
     ) -> None:
-        self._hashed = _Categories(parts.forest)
+        self._hashed = _HashedInputs(parts.forest)
         super().__init__(parts, self._hashed.original, classes, features)
         self._hashed.source_of = {index: self._sources[index] for index in self._hashed.hashes}
 
@@ -196,7 +196,7 @@ class CatBoostPipeline(SklearnPipeline):
     def convert(
         self, features: Sequence[Feature], matrix: np.ndarray, rows: pd.DataFrame
     ) -> ImportedForest:
-        splits = folded(self._hashed.document.number_splits, self._preprocessing(rows))
+        splits = fold_preprocessing(self._hashed.document.number_splits, self._preprocessing(rows))
         # An imputer's value for a missing category is what CatBoost hashes in its place.
         imputed = pd.DataFrame(self._run(self._parts.steps, np.full((1, len(features)), np.nan)))
         for index, source in self._hashed.source_of.items():

@@ -56,9 +56,8 @@ def check_codes(trial: Trial) -> Iterator[FailedCheck]:
     forest = trial.forest
     has_several = forest.border_count > 1
     starts = forest.border_start()[:-1][has_several]
-    is_set = (
-        forest.borders[starts + 1] - forest.borders[starts] > 0.5
-    )  # and not a gap round a value
+    # Two borders that lie close together are a gap round one value, and no set of codes.
+    is_set = forest.borders[starts + 1] - forest.borders[starts] > 0.5
     for index in np.intersect1d(forest.feature[has_several][is_set], trial.numbers).tolist():
         borders = forest.borders_of(index)
         values = _distinct(trial.matrix[:, index])

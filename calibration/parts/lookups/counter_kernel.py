@@ -68,7 +68,8 @@ def _terms(layout: Layout, combination: Combination) -> Iterator[tuple[int, bool
     for power, number in enumerate(reversed(combination.elements), 2):
         element = layout.elements[number]
         is_bit = element.borders is not None
-        yield number if is_bit else element.place, is_bit, pow(MULTIPLIER, power, 2**64)
+        row = number if is_bit else element.place  # in the kernel's `bits`, or its `hashes`
+        yield row, is_bit, pow(MULTIPLIER, power, 2**64)
 
 
 @compiled

@@ -36,9 +36,8 @@ _ALIASES = {
 
 def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
     settings = _canonical(params)
-    patience = settings.pop(
-        "early_stopping_rounds", None if "n_estimators" in settings else PATIENCE
-    )
+    usual_patience = None if "n_estimators" in settings else PATIENCE
+    patience = settings.pop("early_stopping_rounds", usual_patience)
     base = {"learning_rate": 0.06, "n_estimators": MOST_ROUNDS, "random_seed": task.seed}
     return ForestCandidates(
         kind, [catboost.CatBoostClassifier(**base | settings)], patience or None

@@ -48,9 +48,8 @@ _PASSED_ON = (
 def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
     known = [*xgboost.XGBClassifier().get_params(), *_PASSED_ON]
     settings = canonical(params, {name: name for name in known} | _ALIASES, kind)
-    patience = settings.pop(
-        "early_stopping_rounds", None if "n_estimators" in settings else PATIENCE
-    )
+    usual_patience = None if "n_estimators" in settings else PATIENCE
+    patience = settings.pop("early_stopping_rounds", usual_patience)
     base: dict[str, Any] = _DEFAULTS | {"random_state": task.seed, "n_estimators": MOST_ROUNDS}
     if "scale_pos_weight" in settings:
         base["eval_metric"] = "auc"  # class weights worsen log loss from the first round on
