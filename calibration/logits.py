@@ -31,9 +31,9 @@ def clip(probability: np.ndarray) -> np.ndarray:
 
 
 def sum_in_order(values: Iterable[np.ndarray]) -> np.ndarray:
-    """Add up along the first axis, so that a row's last bit does not depend on the other rows.
+    """Add up along the first axis, in an order that is bit-identical for any number of rows.
 
-    NumPy's own sum adds a lone row's terms in another order.
+    NumPy's own sum adds the terms of a single row in another order.
     """
     return reduce(np.add, values)
 
@@ -45,7 +45,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def softmax_gradient(probability: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """Give a function's gradient in the logits, from its gradient in their softmax."""
+    """Backpropagate `gradient` through the softmax that gave `probability`: classes x rows."""
     return probability * (gradient - sum_in_order(probability * gradient))
 
 
@@ -75,18 +75,18 @@ def all_classes(probability: np.ndarray) -> np.ndarray:
 
 
 def to_outputs(by_class: np.ndarray) -> np.ndarray:
-    """Turn an array with an entry for each class into one for each output: see `all_classes`."""
+    """Drop the negative class from an array over two classes. Leave more classes as they are."""
     if len(by_class) == 2:
         return by_class[1:]
     return by_class
 
 
 def by_class(numbers: ArrayLike) -> np.ndarray:
-    """Shape a number for each output so that it can be added to a `(K, n)` array."""
+    """Shape K numbers, one for each output, as `(K, 1)`, to broadcast over a `(K, n)` array."""
     return np.asarray(numbers, dtype=np.float64)[..., None]
 
 
 def row_losses(probability: np.ndarray, label: np.ndarray) -> np.ndarray:
-    """Give each row's log loss. Both arrays are `(K, n)`, and `label` marks the row's class."""
+    """Give the `(n,)` log losses. Both arrays are `(K, n)`, and `label` marks the true class."""
     of_true_class = (all_classes(probability) * all_classes(label)).sum(axis=0)
     return -np.log(clip(of_true_class))

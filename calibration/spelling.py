@@ -76,7 +76,7 @@ _YES_OR_NO = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
 
 
 def spell(value: object) -> str:
-    """Give the one spelling of a value, whatever type it arrived in.
+    """Give the canonical text of a value, whatever type it arrived in.
 
     A number has all of its digits, and no zero at the end of a fraction. A time is in UTC, and at
     midnight it is a date. A duration is a number of days.
@@ -97,6 +97,7 @@ def spell(value: object) -> str:
 
 
 def _number_text(value: float | np.floating | Decimal) -> str:
+    """Write a number in full, or with an exponent if it is too large or small for a decimal."""
     printed = Decimal(str(value))  # the fewest digits that tell a float from others of its width
     if not printed.is_finite() or (printed and abs(printed.adjusted()) > _MOST_DIGITS):
         return repr(float(value))
@@ -110,7 +111,7 @@ def _without_last_zeros(text: str) -> str:
 
 
 def value_of(text: str) -> object:
-    """Read a text as the flag, number or time that it spells. Any other is itself, tidied.
+    """Parse a text as a boolean, number or time. Any other text comes back trimmed.
 
     >>> value_of("TRUE"), value_of("07.50"), value_of("2024-01-31T09:00+01:00"), value_of(" Paris")
     (True, Decimal('7.50'), datetime.datetime(2024, 1, 31, 8, 0), 'Paris')
@@ -140,14 +141,14 @@ def parse_time(text: str) -> datetime:
 
 
 def in_utc(value: object) -> object:
-    """Give a time with a zone as the same moment in UTC, with none. Leave any other value."""
+    """Convert a time that has a zone to naive UTC. Any other value passes unchanged."""
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).replace(tzinfo=None)
     return value
 
 
 def as_number(text: str) -> Decimal | None:
-    """Give the number that a text spells, exactly, or None."""
+    """Parse a text as an exact decimal, or give None if it is no number."""
     if len(text) <= 2 * _MOST_DIGITS and re.fullmatch(NUMBER, text.lower()):
         with suppress(ArithmeticError):  # an exponent of very many digits
             return Decimal(text)
@@ -155,7 +156,7 @@ def as_number(text: str) -> Decimal | None:
 
 
 def stray_text_message(column: str, count: str, example: str) -> str:
-    """Say what to do about text among numbers, in the same words wherever it is found."""
+    """Write the error message for non-numeric text in a column of numbers."""
     return (
         f"Column {column} must hold numbers, but holds text in {count}, such as {example}.\n"
         "Correct those values, or leave them blank if they are missing. "
@@ -192,7 +193,7 @@ def id_hash(text: str) -> int:
 
 
 def meaning(value: object, *, literal: bool = False) -> str | None:
-    """Give the form in which labels are compared, or None where the label is missing.
+    """Normalise a label for comparison, or give None where the label is missing.
 
     Unless `literal`, every way to say yes is "1", and every way to say no is "0".
 
@@ -213,7 +214,9 @@ def as_label(value: object) -> str:
 
 
 def class_of(value: object, classes: Sequence[str]) -> int | None:
-    """Give the index of the class that a value names, as spelt or else in the one way it can.
+    """Give the index of the class that a value names, or None if none or several match.
+
+    An exact match wins. Failing that, letter case and the spelling of a number are ignored.
 
     >>> [class_of(value, ["a", "A", "Car", "07"]) for value in ("A", " CAR", 7.0, "bike")]
     [1, 2, 3, None]
@@ -227,7 +230,7 @@ def class_of(value: object, classes: Sequence[str]) -> int | None:
 
 
 def find_class(value: object, classes: Sequence[str]) -> int:
-    """Do as `class_of` does, but refuse a value that names no class."""
+    """Give the index of the class that a value names. Raise `InputError` if there is none."""
     index = class_of(value, classes)
     if index is None:
         raise InputError(f"There is no class {shown(value)}.\n{suggestion(str(value), classes)}")

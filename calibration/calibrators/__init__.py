@@ -28,7 +28,10 @@ KINDS = tuple({**_FOR_TWO, **classes.METHODS})
 
 
 def methods_for(*, several_classes: bool) -> Methods:
-    """Give the methods by kind, simplest first. Each has `fit`, and the attributes of `Method`."""
+    """Give the calibration methods for two classes or for several, by name and simplest first.
+
+    Each has `fit`, and the attributes of `Method`.
+    """
     if several_classes:
         return classes.METHODS
     return _FOR_TWO

@@ -19,10 +19,11 @@ class UnfitError(Exception):
 
 @dataclass(frozen=True)
 class Prediction:
-    """What a stage reads. Both arrays are `(K, n)`.
+    """The input of one stage, which is a calibrator or a correction. Both arrays are `(K, n)`.
 
-    `score` comes from the head, or from the stage before. `leaf_logit` is the sum of the leaves'
-    fitted weights. `values` is None for the one made-up row that stands for the population.
+    `score` is what the stage calibrates: the head's score, or the output of the stage before.
+    `leaf_logit` is the sum of the leaves' fitted weights. `values` has the rows' features, and is
+    None for the one made-up row that stands for the population.
     """
 
     score: np.ndarray
@@ -53,9 +54,10 @@ class HeldOutRows(Prediction):
         )
 
     def padding(self) -> float:
-        """Give how far inside a score of exactly 0 or 1 is taken to lie: half-way to the next.
+        """Give the padding for `logit`: half-way from 0 or 1 to the nearest other score.
 
-        A forest of votes gives such scores often, and as logits of 35 they would rule any fit.
+        A forest of votes often scores exactly 0 or 1, and as logits of 35 those rows would dominate
+        any fit. Where no score is 0 or 1, the padding is negligible.
         """
         scores = all_classes(self.score)
         if scores.all():
@@ -78,7 +80,7 @@ class Method:
     n_outputs: ClassVar[int] = 1
 
     def mirrored(self) -> Self:
-        """Give the stage that makes 1 - p from the forest for the other class.
+        """Give the same calibrator for the other class: from the score 1 - s, it gives 1 - p.
 
         This serves any method that is linear in logits, and has an `intercept`.
         """

@@ -19,11 +19,11 @@ _MOST_SCORES = 1_000_000  # rows x classes in one fit
 
 @dataclass(frozen=True)
 class ClassScaling:
-    """The stage that every calibrator for several classes is.
+    """A fitted calibrator for several classes: a softmax, perhaps followed by matrix scaling.
 
-    The first logits are `score_slope * log(score) + leaf_slope * leaf_logit + offsets`.
-    Where there is a `matrix`, their softmax is mixed with a share of the uniform, and its logarithm
-    is multiplied by that, and gains the `intercepts`. A matrix of one row is a diagonal.
+    The first step is `softmax(score_slope * log(score) + leaf_slope * leaf_logit + offsets)`. Where
+    there is a `matrix`, that result p is smoothed by `mixing`, and the second step is
+    `softmax(matrix @ log(p) + intercepts)`. A matrix of one row stands for a diagonal.
     """
 
     kind: Kind
@@ -58,7 +58,10 @@ class ClassScaling:
         return clip(softmax(logits + by_class(self.intercepts)))
 
     def gradients(self, before: Prediction, in_logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Carry a function's gradient in the last logits back to the scores and the leaf logits."""
+        """Backpropagate a gradient from the final logits to the input's scores and leaf logits.
+
+        `before` is the stage's input. `in_logits` and both results are classes x rows.
+        """
         if self.matrix:
             first, matrix = self.before_matrix(before), np.array(self.matrix)
             in_logs = _matrix_product(matrix if len(matrix) == 1 else matrix.T, in_logits)
@@ -67,19 +70,22 @@ class ClassScaling:
         return in_scores, self.leaf_slope * in_logits
 
     def before_matrix(self, prediction: Prediction) -> np.ndarray:
-        """Give the softmax of the first logits."""
+        """Give the probabilities after the first step, as classes x rows."""
         logits = self.score_slope * np.log(prediction.score + self.padding) + by_class(self.offsets)
         if self.leaf_slope:
             logits = logits + self.leaf_slope * prediction.leaf_logit
         return softmax(logits)
 
     def mixed(self, probability: np.ndarray) -> np.ndarray:
-        """Mix in a share of the uniform, which keeps the logarithm finite."""
+        """Smooth probabilities towards the uniform, so that their logarithm is finite."""
         return (1 - self.mixing) * probability + self.mixing / self.n_outputs
 
 
 def _matrix_product(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Multiply by a matrix, or a diagonal. With BLAS, a row's last bit would depend on others."""
+    """Multiply classes x rows by a matrix, or by a diagonal that is given as one row.
+
+    BLAS would round differently for batches of different sizes.
+    """
     if len(matrix) == 1:
         return matrix.T * values
     pairs = zip(matrix.T, values, strict=True)
@@ -96,6 +102,7 @@ class ClassMethod(NamedTuple):
     in_auto: bool = True
 
     def fit(self, rows: HeldOutRows) -> ClassScaling:
+        """Fit this kind of calibrator. Raise `UnfitError` if it would reverse the ranking."""
         offsets = np.broadcast_to(rows.sampling_offset, len(rows.label))
         stage = ClassScaling(self.kind, 1.0, 0.0, tuple(offsets.tolist()), rows.padding())
         if self.kind == "none":
@@ -123,7 +130,7 @@ METHODS: dict[str, ClassMethod] = {
 
 
 def _downsampled(rows: HeldOutRows) -> HeldOutRows:
-    """Keep every so-manyth row of the large classes, weighted for those that it replaces."""
+    """Downsample the large classes of a large sample, and weight the kept rows to make up."""
     if rows.label.size <= _MOST_SCORES:
         return rows
     weight = np.zeros(len(rows.weight))
@@ -136,7 +143,11 @@ def _downsampled(rows: HeldOutRows) -> HeldOutRows:
 
 
 def _fit_slopes(stage: ClassScaling, rows: HeldOutRows) -> ClassScaling:
-    """Fit the first logits. An input whose slope is not positive is dropped: no ranking turns."""
+    """Fit the slopes and offsets of the first softmax, with every slope positive.
+
+    An input whose slope is not positive is dropped, so that the calibrator stays monotone. Raise
+    `UnfitError` if no input is left.
+    """
     logs, offsets = np.log(rows.score + stage.padding), by_class(stage.offsets)
     if stage.kind == "shift":
         _, intercepts = multinomial.fit_slopes([], rows.label, rows.weight, offsets + logs)

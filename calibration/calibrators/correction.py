@@ -46,7 +46,7 @@ class Correction:
         return np.reshape(self.shifts, (self.n_outputs, -1))
 
     def row_shifts(self, prediction: Prediction) -> np.ndarray:
-        """Give each row's shifts, as `(K, n)`."""
+        """Give the shift of each row's segment, as `(K, n)`, or the mean shift as `(K, 1)`."""
         if prediction.values is None:
             return by_class(self.mean)
         codes = prediction.values[self.feature]
@@ -55,7 +55,7 @@ class Correction:
         return np.stack([np.take_along_axis(table, segments, 0) for table in tables])
 
     def row_slopes(self, prediction: Prediction) -> np.ndarray | float:
-        """Give each row's slope, or one number where all rows have the same."""
+        """Give the `(n,)` slopes, which are 1 for an unseen segment, or one number for all rows."""
         if prediction.values is None or self.slope == 1:
             return self.slope
         return np.where(prediction.values[self.feature] < 0, 1.0, self.slope)
@@ -67,7 +67,10 @@ class Correction:
     def shifted(
         self, probability: np.ndarray, shifts: np.ndarray, slopes: np.ndarray | float
     ) -> np.ndarray:
-        """Apply given shifts and slopes. Of two classes, a row with neither keeps its last bit."""
+        """Give the `(K, n)` probabilities whose logits are `slopes * logit + shifts`.
+
+        With two classes, a row of slope 1 and shift 0 comes back bit-identical.
+        """
         if self.n_outputs > 1:
             return clip(softmax(slopes * np.log(probability) + shifts))
         before = logit(probability)

@@ -60,7 +60,7 @@ def fit(
 
 
 def fit_monotone(inputs: np.ndarray, rows: HeldOutRows) -> list[float]:
-    """Find a slope for each input and then the intercept, so that no ranking is reversed.
+    """Fit a logistic regression with no negative slope. Give the slopes, then the intercept.
 
     An input whose slope would be negative gets 0. Raise `UnfitError` if that leaves none.
     """
@@ -80,7 +80,7 @@ def fit_monotone(inputs: np.ndarray, rows: HeldOutRows) -> list[float]:
 
 
 def separates(inputs: Inputs, label: np.ndarray) -> bool:
-    """Whether an input parts the classes cleanly, so that its best slope is infinite."""
+    """Whether some input separates the classes perfectly, so that its best slope is infinite."""
     return any(
         x[label].min() >= x[~label].max() or x[label].max() <= x[~label].min() for x in inputs
     )
@@ -96,7 +96,10 @@ def _softened_labels(label: np.ndarray, weight: np.ndarray) -> np.ndarray:
 def fit_scale(
     logits: np.ndarray, label: np.ndarray, weight: np.ndarray, offset: np.ndarray | float = 0.0
 ) -> tuple[float, np.ndarray | float]:
-    """Find one slope for `(K, n)` logits, and an intercept for each output, by the solver for K."""
+    """Fit a calibration slope for `(K, n)` logits, and an intercept for each output.
+
+    The intercept is a number for two classes, and else `(K, 1)`.
+    """
     if len(label) > 1:
         (slope,), intercepts = multinomial.fit_slopes([logits], label, weight, offset)
         return slope, intercepts
@@ -105,7 +108,7 @@ def fit_scale(
 
 
 def rescaled(logits: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Give the probabilities of `(K, n)` logits under their best slope and intercepts."""
+    """Platt-scale `(K, n)` logits on these same rows, and give the `(K, n)` probabilities."""
     slope, intercept = fit_scale(logits, label, weight)
     return from_logits(slope * logits + intercept)
 

@@ -38,12 +38,14 @@ def fit(
     pull = 2 * penalty.ravel() + 1e-12
 
     def forward(coefficients: np.ndarray) -> np.ndarray:
+        """Compute the logits, as classes x rows, from flat coefficients."""
         logits = inputs @ coefficients.reshape(penalty.shape)
         if shares_inputs:
             return np.ascontiguousarray(logits.T)
         return logits.reshape(label.shape)
 
     def backward(by_row: np.ndarray, matrix: Matrix = inputs) -> np.ndarray:
+        """Multiply classes x rows by the transposed inputs: a number for each coefficient."""
         by_line = by_row.T if shares_inputs else by_row.ravel()
         return (matrix.T @ by_line).ravel()
 

@@ -12,7 +12,7 @@ from calibration.logits import clip, logit, sigmoid
 
 @dataclass(frozen=True)
 class Uncalibrated(Method):
-    """The score, corrected only for a thinned sample."""
+    """The score itself. `correction` is the offset, in log odds, for downsampled classes."""
 
     correction: float
     kind: Literal["none"] = "none"
@@ -106,4 +106,5 @@ class Beta(Method):
 
 
 def _tails(score: np.ndarray, padding: float) -> list[np.ndarray]:
+    """Give the two inputs of beta calibration: log(score) and -log(1 - score)."""
     return [np.log(score + padding), -np.log(1.0 - score + padding)]

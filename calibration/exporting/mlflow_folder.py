@@ -67,7 +67,10 @@ def write(location: storage.PathOrUri, export: Export, *, replace: bool) -> None
 
 
 def _refuse_local_clock(model: ModelParts) -> None:
-    """Refuse now what MLflow's `spark_udf` would fail on in this session: a time of day."""
+    """Refuse a model that reads a time of day, if the Spark session's time zone is not UTC.
+
+    MLflow's `spark_udf` would hand it local times.
+    """
     spreads, timed = model.record.baseline.spreads, []
     for feature in model.scorer.used:
         spread = spreads.get(feature.name)

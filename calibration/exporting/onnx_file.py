@@ -25,7 +25,10 @@ _FURTHEST_DAY = 100_000
 
 
 def checked(model: ModelParts) -> bytes:
-    """Give a model's ONNX file, once it has scored made-up rows as the model does."""
+    """Build a model's ONNX file, and test it in ONNX Runtime on made-up rows.
+
+    Raise `InputError` if its results differ from the model's, or if ONNX cannot express the model.
+    """
     hashed = [feature.name for feature in model.scorer.used if feature.hashed]
     if hashed:
         raise InputError(

@@ -34,6 +34,7 @@ def outputs_of(scorer: Scorer) -> dict[str, ValueInfoProto]:
 
 
 def _declare(name: str, *width: int, is_text: bool = False) -> ValueInfoProto:
+    """Declare an input or output of the graph: N rows of doubles or texts, perhaps `width` wide."""
     kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
     return helper.make_tensor_value_info(name, kind, ["N", *width])
 
@@ -135,7 +136,10 @@ class _Translation:
     def _by_number(
         self, values: np.ndarray, keys: np.ndarray, table: np.ndarray
     ) -> list[np.ndarray]:
-        """Look up values among rising keys. Give each row of the table's entries, or else 0."""
+        """Look up `values` among sorted `keys`, and give an `(n,)` array for each row of `table`.
+
+        `table` has a column for each key. A value that is no key gets 0.
+        """
         take, rank = self._graph.take, self._graph.rank(keys, values)
         is_known = values == take(np.append(keys, np.nan), rank)
         return [np.where(is_known, take(np.append(row, 0.0), rank), 0.0) for row in table]
@@ -168,7 +172,7 @@ class _Translation:
         return self._by_number(key, table.keys.astype(np.float64), table.inputs)
 
     def _segment_codes(self, segments: Feature) -> np.ndarray:
-        """Give a column as a correction reads it, which may not be as the forest does."""
+        """Give each row's segment for a correction, whose categories may not be the forest's."""
         feature = self._features[segments.name]
         if feature.kind == "category":
             texts = _in_usual_cases(["", *segments.categories, *feature.categories])

@@ -62,6 +62,7 @@ class Graph:
         return self.value(output)
 
     def _name_of(self, value: object) -> str:
+        """Give a value's name in the graph. One that is not traced is first added as a constant."""
         if isinstance(value, _Traced):
             return value.name
         name = f"leafcal/constant{len(self.constants)}"
@@ -82,7 +83,7 @@ class Graph:
         return rank
 
     def interpolate(self, values: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-        """Do as `np.interp` does."""
+        """Add the operators for linear interpolation, as `np.interp` computes it."""
         slopes = np.concatenate([[0.0], np.diff(ys) / np.diff(xs), [0.0]])
         rank = self.rank(np.array(xs), values)
         x_before = self.take(np.append(xs[0], xs), rank)

@@ -1,7 +1,7 @@
 """Features: their names, kinds and categories, and columns of any source as numbers."""
 
 from calibration.features.arrow_columns import (
-    Column,
+    LocalColumn,
     LocalTable,
     as_arrow,
     column_names,
@@ -11,8 +11,8 @@ from calibration.features.feature import Feature
 from calibration.features.infer import infer
 
 __all__ = [
-    "Column",
     "Feature",
+    "LocalColumn",
     "LocalTable",
     "as_arrow",
     "column_names",

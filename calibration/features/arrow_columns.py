@@ -13,7 +13,7 @@ from calibration.errors import InputError, shown
 from calibration.spelling import spell
 
 LocalTable: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch
-Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
+LocalColumn: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
 Family = Literal["number", "text", "time", "empty", "other"]
 UNITS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
@@ -30,15 +30,18 @@ def column_names(table: LocalTable) -> list[str]:
     )
 
 
-def take_columns(table: LocalTable, wanted: Iterable[str], role: str) -> list[Column]:
-    """Give the named columns, found in any letter case. An error calls them by their `role`."""
+def take_columns(table: LocalTable, wanted: Iterable[str], role: str) -> list[LocalColumn]:
+    """Give the named columns, found in any letter case. Raise `InputError` for an absent one.
+
+    `role` is the word for the columns in that message, such as "feature".
+    """
     indices = names.Spellings(column_names(table)).places(wanted, role)
     if isinstance(table, pd.DataFrame):
         return [table[table.columns[index]] for index in indices]
     return [table.column(index) for index in indices]
 
 
-def as_arrow(column: Column) -> pa.Array:
+def as_arrow(column: LocalColumn) -> pa.Array:
     """Give a column as one Arrow array. A duration becomes days, and a mix of types text."""
     array = _from_pandas(column) if isinstance(column, pd.Series) else column
     if isinstance(array, pa.ChunkedArray):
@@ -79,7 +82,10 @@ def _in_days(durations: pa.Array) -> pa.Array:
 
 
 def distinct_values(array: pa.Array) -> list[object]:
-    """List a short array's values. A time is in UTC, and a float32 is read as it prints: 0.1."""
+    """Convert a short array, such as a dictionary's values, to a list of Python values.
+
+    A time is in UTC, and a float32 is read as it prints: 0.1. Repeats are not removed.
+    """
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if array.type == pa.float32():
@@ -90,7 +96,7 @@ def distinct_values(array: pa.Array) -> list[object]:
 
 
 def spelt(array: pa.Array, text_of: Callable[[object], str] = spell) -> pa.Array:
-    """Spell each of an array's values. One that is missing or blank becomes null."""
+    """Convert an array to canonical texts. A missing or blank value becomes null."""
     encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
     values = distinct_values(encoded.dictionary)
     texts = ["" if pd.isna(value) else text_of(value) for value in values]
@@ -98,7 +104,7 @@ def spelt(array: pa.Array, text_of: Callable[[object], str] = spell) -> pa.Array
 
 
 def family(kind: pa.DataType) -> Family:
-    """Say what a column of this type can be read as."""
+    """Classify an Arrow type as number, text, time, empty (the null type) or other."""
     types = pa.types
     if types.is_dictionary(kind):
         return family(kind.value_type)
@@ -125,7 +131,7 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 
 def holds_rounded(array: pa.Array) -> bool:
-    """Whether it has floats so large that neighbouring whole numbers fall together."""
+    """Whether an array has floats too large to tell neighbouring whole numbers apart."""
     values = array.dictionary if pa.types.is_dictionary(array.type) else array
     if not pa.types.is_floating(values.type):
         return False
@@ -134,7 +140,7 @@ def holds_rounded(array: pa.Array) -> bool:
 
 
 def rounded_message(name: str) -> str:
-    """Say why a column that `holds_rounded` cannot be a category or an id."""
+    """Write the error message for a category or id whose floats have lost digits."""
     return (
         f"Column {shown(name)} holds floats too large to keep their last digits, so they name "
         "nothing. pandas makes floats of whole numbers where one is missing.\n"

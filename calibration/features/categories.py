@@ -18,11 +18,12 @@ _HIDDEN = "\ue000"  # of Unicode's private use area, so that no real category st
 
 
 def hidden(hash_of_text: int) -> str:
-    """Give the entry that stands for a category whose text is not kept."""
+    """Give the placeholder for a category of which the model keeps only a hash, for privacy."""
     return f"{_HIDDEN}{hash_of_text:x}"
 
 
 def is_hidden(entry: str) -> bool:
+    """Whether one of a feature's categories is a placeholder that `hidden` made."""
     return entry.startswith(_HIDDEN)
 
 
@@ -57,16 +58,17 @@ class Categories:
         return codes
 
     def hidden_entry(self, text: str) -> str:
-        """Give the entry by which a category is still found once its text is gone."""
+        """Give the hashed placeholder that replaces a category's text."""
         return hidden(id_hash(spell(text)))
 
     def lose_digits_in(self, floats: pa.Array) -> bool:
-        """Whether some category may be a whole number that such a float cannot hold."""
+        """Whether some category is a whole number that this array's type of float would round."""
         as_float = getattr(floats.type, "value_type", floats.type).to_pandas_dtype()
         whole = [int(text) for text in self._entries if re.fullmatch(r"-?[0-9]{8,38}", text)]
         return any(int(as_float(number)) != number for number in whole)
 
     def _code(self, value: object) -> float:
+        """Give one value's code: NaN if it is blank, and `UNSEEN` if no category matches."""
         text = spell(value)
         if not text:
             return np.nan
@@ -105,7 +107,7 @@ class Categories:
         return pd.Series([self._code(number) for number in whole], pd.Index(whole, np.int64), float)
 
     def _likeness(self, text: str) -> object:
-        """Give what the spellings of one value have in common."""
+        """Normalise a text, so that the different spellings of one value compare equal."""
         value = value_of(text)
         if isinstance(value, str) and not self._exact_case:
             return value.casefold()
@@ -124,7 +126,7 @@ def _as_first_printed(number: float) -> float:
 def by_distinct_value(
     array: pa.Array, number_of: Callable[[object], float], known: Mapping[Any, int]
 ) -> np.ndarray:
-    """Turn values into numbers, with one call for each distinct value that is not `known`.
+    """Map an array to `(n,)` floats: by `known`, or else by one call for each distinct value.
 
     A null or a NaN gives NaN.
     """

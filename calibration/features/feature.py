@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from calibration.errors import InputError, StrayTextError, counted, shown
 from calibration.features.arrow_columns import (
     UNITS_A_DAY,
-    Column,
     Family,
+    LocalColumn,
     as_arrow,
     family,
     holds_rounded,
@@ -67,19 +67,22 @@ class Feature:
         return bool(self.hashed) and any(text != text.strip() for text in self.categories)
 
     def check(self, held: Family, type_name: object) -> None:
-        """Refuse a column whose type cannot hold this feature."""
+        """Raise `InputError` if a column of the family `held` cannot be read as this feature."""
         if held == "other" or (self.kind, held) in (("number", "time"), ("time", "number")):
             raise InputError(
                 f"Feature {shown(self.name)} must hold {_KIND_WORDS[self.kind]}, but its type "
                 f"here is {type_name}.\nCast the column to the type that the model was trained on."
             )
 
-    def read(self, column: Column) -> np.ndarray:
-        """Give a column's numbers, with NaN where a value is missing."""
+    def read(self, column: LocalColumn) -> np.ndarray:
+        """Give a column's `(n,)` numbers, with NaN where a value is missing. See `encode`."""
         return self.encode(column)[0]
 
-    def encode(self, column: Column) -> tuple[np.ndarray, int]:
-        """Check a column's type. Give its numbers, and how many are categories new to the model."""
+    def encode(self, column: LocalColumn) -> tuple[np.ndarray, int]:
+        """Give a column's `(n,)` numbers, and the count of rows whose category is new to the model.
+
+        Raise `InputError` for a column of the wrong type, or with text that cannot be parsed.
+        """
         if isinstance(column, pd.Series) and self.kind == "number" and _is_numpy_number(column):
             return np.asarray(column), 0
         array = as_arrow(column)
@@ -97,7 +100,7 @@ class Feature:
         return codes, int(np.count_nonzero(is_unseen))
 
     def without_unseen(self, values: np.ndarray) -> np.ndarray:
-        """Give the feature's numbers, with NaN for a category that is new to the model."""
+        """Replace the codes of categories that are new to the model with NaN."""
         return np.where(values <= UNSEEN, np.nan, values) if self.keeps_unseen else values
 
     def is_unseen(self, array: pa.Array) -> np.ndarray:
@@ -105,7 +108,7 @@ class Feature:
         return np.asarray(self._index.codes(as_arrow(array)) <= UNSEEN)
 
     def hiding(self, is_private: np.ndarray) -> Self:
-        """Keep only a hash of some categories. Each keeps its code."""
+        """Replace the text of each category that `is_private` marks with a hash. Codes stay."""
         categories = list(self.categories)
         for code in np.flatnonzero(is_private).tolist():
             if not is_hidden(categories[code]):

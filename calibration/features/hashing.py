@@ -30,10 +30,10 @@ PATTERNS = (
 
 
 class HashedCategories(Categories):
-    """Categories whose spaces and letter case count. A new value's code is -2 less its hash.
+    """CatBoost's categories, in which spaces and letter case count.
 
-    A value that is no text is first written in the `pattern` of training. So is a text that spells
-    such a value, if training `held` numbers.
+    A new value's code is `-2 - hash`. A value that is no text is first written in the `pattern` of
+    training. So is a text that spells such a value, if training `held` numbers.
     """
 
     _needs_hashes = True
@@ -61,6 +61,7 @@ class HashedCategories(Categories):
         return any(map(is_hidden, self._entries)) or super().lose_digits_in(floats)
 
     def _is_listed(self, text: str) -> bool:
+        """Whether a text is one of the categories, in the clear or hidden."""
         return text in self._by_text or self.hidden_entry(text) in self._by_text
 
     def _code(self, value: object) -> float:

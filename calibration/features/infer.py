@@ -33,7 +33,7 @@ def infer(
     as_category: bool = False,
     most_kept: int = limits.SPLIT_CATEGORIES,
 ) -> Feature:
-    """Give the feature that a column makes, or raise an error that says why it makes none.
+    """Infer a column's kind of feature from its values. Raise `InputError` if it can be none.
 
     Of more than `most_kept` categories, the rarer ones count as unseen.
     """
@@ -120,7 +120,7 @@ def categories_of(array: pa.Array) -> tuple[str, ...]:
 
 
 def _category_feature(name: str, array: pa.Array, most_kept: int) -> Feature:
-    """Make a column a category, of its commonest values."""
+    """Make a categorical feature from a column, with at most its `most_kept` commonest values."""
     if holds_rounded(array):
         raise InputError(rounded_message(name))
     categories = categories_of(array)
@@ -141,7 +141,10 @@ def _category_feature(name: str, array: pa.Array, most_kept: int) -> Feature:
 
 
 def commonest(counts: np.ndarray, most: int) -> np.ndarray:
-    """Give the rising indices of the `most` largest counts. If some must go, so does every 1."""
+    """Give the sorted indices of the `most` largest counts.
+
+    If there are more counts than that, every count of 1 is left out too.
+    """
     if len(counts) <= most:
         return np.arange(len(counts))
     largest = np.argsort(-counts, kind="stable")[:most]

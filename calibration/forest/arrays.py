@@ -212,7 +212,7 @@ class Forest:
         return softmax(total)
 
     def leaf_class(self) -> np.ndarray:
-        """Give each leaf the class of its tree, or 0 where trees have no class."""
+        """Give for each leaf the class of its tree, or 0 where trees have no class."""
         # A leaf's pointer is negative, so it counts from the end of this array.
         node_class = np.zeros(self.n_splits + self.n_leaves, np.int32)
         level = self.roots

@@ -182,6 +182,7 @@ def _address(column: np.ndarray, n_rows: int) -> int:
 
 
 def _round_up(number: int, multiple: int) -> int:
+    """Round a number up to a multiple."""
     return number + -number % multiple
 
 

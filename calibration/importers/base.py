@@ -146,7 +146,7 @@ class Importer(ABC):
     def _imported(
         self, features: Sequence[Feature], forest: Forest, directions: Sequence[int]
     ) -> ImportedForest:
-        """Put a converted forest together with what is known of the original."""
+        """Bundle a converted forest with what the checks need to know of the original model."""
         return ImportedForest(
             features,
             forest,

@@ -69,7 +69,7 @@ def made_up_rows(forest: Forest, matrix: np.ndarray) -> np.ndarray:
 
 
 def check_real_rows(imported: ImportedForest, rows: pd.DataFrame, original: Importer) -> bool:
-    """Refuse a forest that scores the user's own rows otherwise than the original does.
+    """Raise `InputError` if the converted forest and the original disagree on the user's rows.
 
     The original may fail on unseen or missing values, and is then asked about the rows without
     them. The result says whether it could score any, so that something was compared.

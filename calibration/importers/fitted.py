@@ -111,6 +111,7 @@ def classes_of(model: BaseEstimator) -> list[object]:
 
 
 def _is_fitted(model: BaseEstimator) -> bool:
+    """Whether a model of any of the libraries has been fitted."""
     if hasattr(model, "is_fitted"):  # CatBoost
         return model.is_fitted()
     try:

@@ -57,7 +57,7 @@ class Preprocessing:
 
 
 def fold_preprocessing(forest: Forest, steps: Preprocessing) -> Forest:
-    """Give the same trees, with splits that read the features in place of the inputs."""
+    """Rewrite a forest's splits to read the raw features, in place of the preprocessed inputs."""
     images = _images_of_exceptions(forest, steps)
     moved = replace(forest, borders=_moved_borders(forest, steps)).borders_by_split()
     missing_right = forest.missing_right.copy()

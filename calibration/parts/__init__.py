@@ -37,7 +37,7 @@ class ModelParts:
     positive: int | None = None  # the one of several classes that a run is about
 
     def for_class(self, positive: object, *, strict: bool = True) -> Self:
-        """Name one of several classes, so that all that reads the model sees two: it and the rest.
+        """Select one of several classes as the positive one, for a one-against-the-rest view.
 
         Unless `strict`, a model of two classes passes over the name, which may be for other models.
         """

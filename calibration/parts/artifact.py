@@ -41,12 +41,16 @@ _Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class _Link:
+    """How the forest's sum of leaves becomes a score: the forest's entry in the file's JSON."""
+
     link: Link
     offset: PerOutput
 
 
 @dataclass(frozen=True)
 class _RateTable:
+    """A table of rates in the file's JSON: its features' indices, and its number of keys."""
+
     places: tuple[int, ...]
     size: int
 
@@ -109,6 +113,7 @@ def to_bytes(scorer: Scorer, record: Record) -> bytes:
 
 
 def _forest_arrays(head: ForestHead) -> _Arrays:
+    """Give the arrays that a model file holds for a forest, by their names in the file."""
     arrays = {name: getattr(head.forest, name) for name in DTYPES}
     arrays["leaf_weight"] = head.leaf_weight
     arrays["leaf_cover"] = head.leaf_cover
@@ -166,6 +171,7 @@ def _arrays(lengths: dict[str, int], payload: memoryview) -> _Arrays:
 
 
 def _scorer(header: _Header, arrays: _Arrays) -> Scorer:
+    """Build the scorer from a model file's JSON and arrays. It is not yet validated."""
     head = _head(header, arrays)
     stages = (*header.ranking, header.calibrator)
     if header.correction:

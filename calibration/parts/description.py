@@ -33,6 +33,7 @@ class _Shifts:
     slope: float
 
     def entry(self) -> dict[str, object]:
+        """Give the shifts as they stand in the JSON of `inspect`."""
         entry: dict[str, object] = {"column": self.column}
         if self.of_class is not None:
             entry["class"] = self.of_class
@@ -77,7 +78,10 @@ def _rated_columns(scorer: Scorer) -> list[list[str]]:
 
 
 def _constraints(model: ModelParts) -> dict[str, int]:
-    """Give the directions that the probability obeys. A regression on the leaves undoes them."""
+    """Give the monotone constraints that the probability obeys, by feature.
+
+    There are none after a regression on the leaves, which undoes them.
+    """
     return {} if model.scorer.stages[0].reads_leaves else model.record.monotone
 
 
@@ -129,6 +133,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
 
 
 def _feature_entries(model: ModelParts) -> list[dict[str, object]]:
+    """Describe each feature for the JSON of `inspect`. Hidden categories are only counted."""
     used = {feature.name for feature in model.scorer.used}
     importance, constraints = model.record.importance, _constraints(model)
     return [

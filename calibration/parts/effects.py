@@ -37,7 +37,7 @@ class Effects(NamedTuple):
 
 
 def effects(scorer: Scorer, values: Values, n_rows: int, positive: int | None = None) -> Effects:
-    """Explain some rows. A row's effects do not depend on the other rows, to the last bit.
+    """Compute each feature's effect on some rows, bit-identically in any batch.
 
     Of several classes, they are the effects on the `positive` one, or else on the row's likeliest.
     """
@@ -94,11 +94,14 @@ class _Explainer:
         return Effects(by_feature, _logit(self._expected[-1]).item())
 
     def _change(self, step: int) -> np.ndarray:
-        """Give how far each row's logit lies from the population's, after so many stages."""
+        """Give each row's logit minus the population's, as `(n,)`, after `step` stages."""
         return (_logit(self._by_step[step]) - _logit(self._expected[step]))[0]
 
     def _after_first_stage(self) -> np.ndarray:
-        """Give the effects on the first stage's logit, exactly where it is linear in the leaves."""
+        """Give used features x rows of effects on the logit after the first stage.
+
+        They are exact Shapley values where that logit is linear in the leaves.
+        """
         stage, forest, weight = self._scorer.stages[0], self._head.forest, self._head.leaf_weight
         if weight is None or not isinstance(stage, LeafRegression | Blend):
             return self._through_score(self._change(1))
@@ -156,7 +159,11 @@ class _Explainer:
         return Effects(by_feature + np.abs(by_feature) * error / np.where(size > 0, size, 1), base)
 
     def _gradients(self, point: Sequence[np.ndarray], is_chosen: np.ndarray) -> np.ndarray:
-        """Give the gradient of the chosen class's log odds in each part of a point on the line."""
+        """Give the gradient of the chosen class's log odds at one point of the integration path.
+
+        `point` and the result have a classes x rows array each for the sums of leaf values, the
+        sums of leaf weights, and every correction's shifts.
+        """
         forest, stages, rows = self._head.forest, self._scorer.stages, self._rows
         values, weights, *shifts = point
         scores = [forest.score(values)]
@@ -183,10 +190,12 @@ class _Explainer:
 
 
 def _apply_to_logits(stage: Calibrator, logits: np.ndarray) -> np.ndarray:
+    """Run a calibrator on the scores that have these logits."""
     return stage.apply(Prediction(sigmoid(logits), np.zeros_like(logits)))
 
 
 def _logit(probability: np.ndarray) -> np.ndarray:
+    """Give log odds, with the probability clipped to `NEAREST` from 0 and 1."""
     return logit(np.clip(probability, NEAREST, 1 - NEAREST), 0.0)
 
 
@@ -202,7 +211,10 @@ def _total(by_feature: np.ndarray) -> np.ndarray:
 
 
 def _scaled(by_feature: np.ndarray, wanted: np.ndarray, slope: float) -> np.ndarray:
-    """Make each row add up to `wanted`. The slope also serves a row whose effects cancel out."""
+    """Scale features x rows of effects, so that each row's add up to its entry of `wanted`.
+
+    A row is multiplied by `slope` where that gives the right total, or where its effects cancel.
+    """
     total = _total(by_feature)
     is_bent = (np.abs(slope * total - wanted) > _LINEAR) & (total != 0)
     return by_feature * np.divide(wanted, total, out=np.full(len(total), slope), where=is_bent)

@@ -72,7 +72,10 @@ class ScoreColumn:
         return np.expand_dims(scores, 0)
 
     def predict(self, features: Sequence[Feature], inputs: InputColumns, n_rows: int) -> Prediction:
-        """Give the scores, and refuse a probability that is none. `features` name the inputs."""
+        """Give the scores of the column. `features` name the inputs, for the error message.
+
+        Raise `InputError` if a column that held probabilities now has a value outside [0, 1].
+        """
         (values,) = inputs
         scores = self.scores(values.astype(np.float64))
         outside = values[(scores[0] < 0) | (scores[0] > 1)]
@@ -133,7 +136,10 @@ class ScoreColumns:
         return self.joined(by_column)
 
     def joined(self, by_column: Sequence[Prediction]) -> Prediction:
-        """Calibrate each column for its class, and stack them. A row that lacks one is NaN."""
+        """Calibrate each class's column, and stack the results as classes x rows.
+
+        A row that is missing in any column is NaN in all.
+        """
         pairs = zip(self.columns, by_column, strict=True)
         scores = [column.calibrator.apply(prediction) for column, prediction in pairs]
         if None in self.classes:
@@ -170,7 +176,7 @@ class ForestHead:
 
     @property
     def leaf_numbers(self) -> list[np.ndarray]:
-        """What is added up over a row's leaves: their values and, if there are any, weights."""
+        """The arrays that are summed over a row's leaves: the values, and any fitted weights."""
         if self.leaf_weight is None:
             return [self.forest.leaf_value]
         return [self.forest.leaf_value, self.leaf_weight]
@@ -198,7 +204,7 @@ class ForestHead:
 
     @cached_property
     def _shapley(self) -> list[Shapley]:
-        """One for each class that has trees of its own, or else one for all."""
+        """The explainers: one for each class that has separate trees, or else one for all."""
         assert self.leaf_cover is not None
         forest = self.forest
         if forest.tree_class is None:
@@ -224,6 +230,7 @@ class ForestHead:
         return values, self._expected_sum(self.leaf_weight)
 
     def _expected_sum(self, by_leaf: np.ndarray) -> np.ndarray:
+        """Give the population's mean sum of a number for each leaf, as `(K, 1)`."""
         # A dot product's last bit would depend on the number of threads.
         terms = self.leaf_cover * by_leaf.T
         if self.forest.tree_class is None:

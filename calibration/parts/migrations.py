@@ -37,12 +37,14 @@ def complete(record: Record, scorer: Scorer, version: int) -> Record:
 
 
 def _from_format_1(header: Json) -> Json:
+    """Upgrade a header to format 2, which added rates, corrections and features' baselines."""
     record = header["record"] | {"monotone": None, "row_sketch": [], "importance": None}
     record["baseline"] |= {"spreads": {}, "rows": 1.0}
     return header | {"rates": [], "ranking": [], "correction": None, "record": record}
 
 
 def _from_format_2(header: Json) -> Json:
+    """Upgrade a header to format 3, which added classes, grades and CatBoost's counters."""
     record = header["record"] | {"keys": [], "leaf_sketch": [], "classes": []}
     record |= {"grades": None, "moved": None}
     record["baseline"] |= {"design_effects": {}, "repeated_id_share": None}
@@ -50,6 +52,7 @@ def _from_format_2(header: Json) -> Json:
 
 
 def _from_format_3(header: Json) -> Json:
+    """Upgrade a header to format 4, which added base rates, checks and sketches by class."""
     unknown = dict.fromkeys(["base_rate", "graded_class", "unmatched_labels"])
     record = header["record"] | unknown | {"checks": []}
     record["monotone"] = record["monotone"] or {}

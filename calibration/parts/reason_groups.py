@@ -55,6 +55,7 @@ class ReasonGroups:
 
     @classmethod
     def of(cls, scorer: Scorer, groups: Mapping[str, OneOrMany]) -> Self:
+        """List a model's reasons: each of the user's `groups`, and each feature outside them."""
         group_of = {
             folded(member): str(name) for name in groups for member in as_list(groups[name])
         }

@@ -64,13 +64,16 @@ class Baseline:
             raise ValueError("a design effect is below 1")
 
     def bounds(self, name: str) -> np.ndarray:
-        """Give the bounds that a worker counts a feature's values above. Format 1 has none."""
+        """Give the thresholds above which a feature's rows are counted for drift.
+
+        Format 1 has none.
+        """
         if not self.spreads:
             return np.empty(0)
         return self.spreads[name].bounds
 
     def rows_behind(self, name: str) -> float:
-        """Give the number of independent rows that one feature's shares are worth."""
+        """Give one feature's effective sample size: the rows, divided by its design effect."""
         return self.rows / self.design_effects.get(name, 1.0)
 
 
@@ -157,7 +160,7 @@ class Record:
         return tuple(entry.value for entry in self.classes)
 
     def own_shares(self, tallies: Sequence[Tally], auc: float | None) -> OwnShares:
-        """Estimate how many of some rows the model has learnt from. A harmless share is 0.
+        """Estimate what share of some rows the model was trained on. Under `TOO_MANY` counts as 0.
 
         `auc` is the model's on these rows, or better the low end of its interval. It counts only
         where the sketches lack labels.
@@ -171,5 +174,5 @@ class Record:
         return OwnShares(*shares)
 
     def was_trained_on(self, tallies: Sequence[Tally], auc: float | None) -> bool:
-        """Whether the model has learnt from so many of some rows that figures on them mislead."""
+        """Whether the model was trained on so many of some rows that their metrics mislead."""
         return any(self.own_shares(tallies, auc))

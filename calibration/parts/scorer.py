@@ -89,7 +89,7 @@ class Scorer:
 
     @property
     def own_stages(self) -> tuple[tuple[Stage, ...], Calibrator, Correction | None]:
-        """The stages of a parent, and then this model's own calibrator and correction."""
+        """The stages in three parts: any kept from a parent, the calibrator, any correction."""
         *earlier, last = self.stages
         if isinstance(last, Correction):
             *earlier, calibrator = earlier
@@ -130,12 +130,15 @@ class Scorer:
 
     @cached_property
     def readers(self) -> tuple[Feature, ...]:
-        """The used features, and then the corrections' own readings of their columns."""
+        """The features to encode: the `used` ones, and each correction's column as categories."""
         segments = [correction.feature for correction in self.corrections]
         return tuple(dict.fromkeys([*self.used, *segments]))
 
     def read(self, table: LocalTable, also: Iterable[Feature] = ()) -> Values:
-        """Encode the `readers`, and `also` some others, from a table that holds every feature."""
+        """Encode the `readers`, and any features in `also`, from a table in memory.
+
+        Raise `InputError` if the table lacks a feature, even an unused one.
+        """
         names = [feature.name for feature in self.features]
         columns = dict(zip(names, take_columns(table, names, "feature"), strict=True))
         return {feature: feature.read(columns[feature.name]) for feature in (*self.readers, *also)}
@@ -149,6 +152,7 @@ class Scorer:
         return inputs + self.lookup.look_up(self.features, by_index, self.looked_up)
 
     def _head_prediction(self, values: Values, n_rows: int) -> Prediction:
+        """Run the head, in chunks where it looks up inputs, so that memory stays bounded."""
         if self.lookup is None or n_rows <= _LOOKED_UP_ROWS:
             return self.head.predict(self.features, self.head_inputs(values), n_rows)
         chunks = []
@@ -159,7 +163,10 @@ class Scorer:
         return Prediction(scores, np.hstack([chunk.leaf_logit for chunk in chunks]))
 
     def predict(self, values: Values, n_rows: int, positive: int | None = None) -> Predicted:
-        """Score some rows. `positive` picks one of several classes."""
+        """Give the scores and calibrated probabilities of encoded rows.
+
+        `positive` picks one of several classes. With no stages, the probabilities are the scores.
+        """
         from_head = replace(self._head_prediction(values, n_rows), values=values)
         probabilities = calibrators.apply_stages(self.stages, from_head)[-1]
         return Predicted(from_head.score, probabilities, positive if self.classes else 0)

@@ -46,11 +46,12 @@ class Sketch:
 
     @classmethod
     def of(cls, hashes: np.ndarray, size: int) -> Self:
+        """Sketch some rows by the `size` smallest of their distinct hashes."""
         distinct, counts = np.unique(hashes, return_counts=True)
         return cls(len(hashes), tuple(distinct[:size].tolist()), tuple(counts[:size].tolist()))
 
     def rows_like(self, n_hashes: int) -> float:
-        """Estimate how many training rows so many of the hashes stand for."""
+        """Estimate how many training rows `n_hashes` of the sketch's hashes stand for."""
         return self.rows * n_hashes / max(len(self.hashes), 1)
 
 
@@ -69,16 +70,17 @@ class SeenRows:
 
     @property
     def lacks_labels(self) -> bool:
+        """Whether one sketch covers all classes, as in formats 2 and 3."""
         return 1 in (len(self.forest), len(self.leaves))
 
     def hashes(self, columns: Sequence[np.ndarray]) -> np.ndarray:
-        """Hash the rows of the encoded features at `places`."""
+        """Give the `(n,)` hashes of some rows, from the encoded features at `places`."""
         if self.is_rounded:
             columns = [np.clip(1.0 * x, -LARGEST, LARGEST).astype(np.float32) for x in columns]
         return (hash_rows(columns) // np.uint64(2**64 // HASH_RANGE)).astype(np.int64)
 
     def marks(self, columns: Sequence[np.ndarray]) -> np.ndarray:
-        """Give each row its hash if a sketch holds that, and else `UNMARKED`."""
+        """Give `(n,)` marks: a row's hash if some sketch holds that hash, and else `UNMARKED`."""
         hashes = self.hashes(columns)
         known = [value for sketch in (*self.forest, *self.leaves) for value in sketch.hashes]
         return np.where(pd.Series(hashes).isin(known), hashes, UNMARKED)
@@ -97,7 +99,10 @@ def hash_rows(columns: Sequence[np.ndarray], start: np.ndarray | None = None) ->
 def sketches_of(
     hashes: np.ndarray, label: np.ndarray, unit: np.ndarray, n_classes: int
 ) -> tuple[Sketch, ...]:
-    """Sketch each class's rows, but for those that several units share: new rows will too."""
+    """Sketch each class's training rows. All three arrays are `(n,)`.
+
+    A row that several units share is left out, as new rows would match it too.
+    """
     holders = pd.DataFrame({"hash": hashes, "unit": unit}).drop_duplicates()["hash"]
     is_telling = ~np.isin(hashes, holders[holders.duplicated()])
     size = max(_MOST_HASHES // n_classes, _FEWEST_HASHES)
@@ -105,7 +110,7 @@ def sketches_of(
 
 
 def own_share(sketches: Sequence[Sketch], tallies: Iterable[Tally], fits_better: bool) -> float:
-    """Estimate the share of the given rows that are sketched ones, with the labels they had then.
+    """Estimate the share of the tallied rows that are training rows, with unchanged labels.
 
     The commonest label does not count: by chance, most rows would have it twice. A lone sketch has
     no labels, so its rows count only if the forest `fits_better` here than it did on held-out rows.

@@ -17,7 +17,7 @@ _SINGLE_PRECISION = 2.0**-23
 
 @dataclass(frozen=True)
 class NumberSpread:
-    """How a number or a time was spread. An edge belongs to the bin below it.
+    """The distribution of a number or a time at training. An edge belongs to the bin below it.
 
     `shares` has one entry for each bin between the `edges`, and then one for missing.
     `fine_edges` cut the slices that `evaluate --search` tries.
@@ -43,7 +43,7 @@ class NumberSpread:
 
     @property
     def bounds(self) -> np.ndarray:
-        """The rising values that a worker counts the rows above: the range's ends, and the edges.
+        """The thresholds above which rows are counted for drift: the range's ends, and the edges.
 
         The range has room for a value that was rounded to single precision, then or now.
         """
@@ -51,11 +51,11 @@ class NumberSpread:
         return np.array([low, *self.edges, self.high + abs(self.high) * _SINGLE_PRECISION])
 
     def in_bins(self, above: np.ndarray, rows: int, nulls: int) -> np.ndarray:
-        """Turn the counts `above` the `bounds` into the rows of each bin, as `shares` has them."""
+        """Turn the counts of rows `above` the `bounds` into a count for each of `shares`."""
         return np.append(-np.diff([rows - nulls, *above[1:-1], 0]), nulls)
 
     def bin_of(self, values: np.ndarray) -> np.ndarray:
-        """Number each value's bin, as `shares` has them."""
+        """Give each value's bin, as an index into `shares`."""
         return np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values))
 
     def outside(self, above: np.ndarray, rows: int, nulls: int) -> int:
@@ -67,7 +67,7 @@ class NumberSpread:
 
 @dataclass(frozen=True)
 class CategorySpread:
-    """How a category was spread. Its methods mean what those of `NumberSpread` do.
+    """The distribution of a category at training. Its methods are as in `NumberSpread`.
 
     `codes` are the commonest categories, commonest first, which `evaluate --search` tries.
     `shares` has one entry for each of the first few of those, one for all others, and one for
@@ -99,7 +99,7 @@ Spread = NumberSpread | CategorySpread
 
 
 def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> float:
-    """Give how many times noisier the bins' shares are than if each row were its own unit.
+    """Estimate the design effect: how much clustering by unit inflates the bins' variance.
 
     Sixty customers with fifty rows each tell no more about age than sixty rows do, but nearly as
     much about amounts as 3,000. So it counts how often two rows of one unit differ, against how
@@ -123,7 +123,7 @@ def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> flo
 
 
 def rank_correlations(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Give Spearman's correlation of each two columns. A missing value takes the middle rank."""
+    """Give the matrix of Spearman's correlations. A missing value takes the middle rank."""
     ranks = pd.DataFrame(np.transpose(columns)).rank()
     centred = (ranks - ranks.mean()).fillna(0).to_numpy()
     scaled = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
@@ -131,7 +131,7 @@ def rank_correlations(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def evenly_by_weight(weights: np.ndarray, most: int) -> np.ndarray:
-    """Pick rows at even steps of weight, so that they stand for all the rows without weights."""
+    """Draw a systematic sample in proportion to weight: the indices of at most `most` rows."""
     size = min(len(weights), most)
     return np.searchsorted(np.cumsum(weights), (np.arange(size) + 0.5) * weights.sum() / size)
 
@@ -148,11 +148,12 @@ class Slicing:
 
     @property
     def size(self) -> int:
+        """The number of slices, with that of missing values."""
         spread = self.spread
         return len(spread.codes if isinstance(spread, CategorySpread) else spread.fine_edges) + 2
 
     def slices(self, values: np.ndarray) -> np.ndarray:
-        """Number each value's slice."""
+        """Give the index of each value's slice, as `(n,)` bytes."""
         is_missing = np.isnan(values)
         if isinstance(self.spread, CategorySpread):
             by_code = np.full(len(self.feature.categories) + 1, self.size - 2, dtype=np.uint8)
@@ -192,6 +193,7 @@ class Slicing:
         return " and ".join(conditions) or f"{name} is not missing"
 
     def _edge(self, edge: float) -> str:
+        """Write an edge for a rule: a quoted timestamp, or a number with no exponent."""
         if self.feature.kind == "time" and -719_162 < edge < 2_932_896:  # the years 1 to 9999
             return f"'{datetime(1970, 1, 1) + timedelta(days=edge):%Y-%m-%d %H:%M:%S}'"
         return np.format_float_positional(edge, trim="-")

@@ -10,7 +10,7 @@ from calibration.parts.spread import CategorySpread
 
 
 def validate(scorer: Scorer, record: Record) -> None:
-    """Raise a ValueError that names the fault."""
+    """Raise a ValueError that names the fault, if a model's parts contradict each other."""
     head, n_features = scorer.head, len(scorer.features)
     names = {feature.name for feature in scorer.features}
     _require(len(names) == n_features, "two features have one name")
@@ -41,6 +41,7 @@ def validate(scorer: Scorer, record: Record) -> None:
 
 
 def _validate_stages(scorer: Scorer) -> None:
+    """Require that only the first stage reads leaf weights, and that it is no correction."""
     first, *later = scorer.stages
     _require(
         not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
@@ -55,6 +56,7 @@ def _validate_stages(scorer: Scorer) -> None:
 
 
 def _validate_forest(head: ForestHead, n_inputs: int) -> None:
+    """Require a sound forest, with a finite weight and a positive cover for each leaf."""
     forest, weight, cover = head.forest, head.leaf_weight, head.leaf_cover
     forest.validate(n_inputs)
     if weight is not None:
@@ -66,6 +68,7 @@ def _validate_forest(head: ForestHead, n_inputs: int) -> None:
 
 
 def _validate_baseline(scorer: Scorer, baseline: Baseline) -> None:
+    """Require a baseline of the right kind for every feature."""
     for feature in scorer.features:
         is_known = feature.name in baseline.null_share and feature.name in baseline.unseen_share
         _require(is_known, "the baseline lacks a feature")

@@ -81,9 +81,11 @@ class ModelSet:
         return [feature for run in self.runs for feature in run.used]
 
     def readers(self, columns: Sequence[str]) -> dict[str, list[Feature]]:
-        """Give the table's columns that some model uses, each with the features that read it.
+        """Map each table column that must reach Python to the features that are read from it.
 
-        The table must hold the features that go unused too. An id that is no feature has none.
+        An id that is no feature maps to an empty list. Raise `InputError` if the table lacks an id
+        or any feature, even an unused one.
+
         """
         names.find_all(columns, dict.fromkeys(feature.name for feature in self.features), "feature")
         readers: dict[str, list[Feature]] = {}
@@ -96,7 +98,7 @@ class ModelSet:
 
 
 def by_name(models: Any) -> dict[str, Any]:
-    """Name the models of a public function's argument: a model or its path, or a dict of those."""
+    """Turn a model, a path or a dict of those into a dict by name, and check the names."""
     if not isinstance(models, Mapping):
         return {ALONE: models}
     if not models:

@@ -31,7 +31,7 @@ Computed: TypeAlias = np.ndarray | Texts | pa.Array  # in a NumPy array, NaN sta
 
 
 def to_arrow(column: Computed) -> pa.Array:
-    """Give a computed column as Spark takes it."""
+    """Convert a computed column to an Arrow array, with null for NaN."""
     if isinstance(column, Texts):
         indices = pa.array(column.indices, mask=column.is_null)
         return pa.array(column.choices, pa.string()).take(indices)
@@ -41,7 +41,7 @@ def to_arrow(column: Computed) -> pa.Array:
 
 
 def to_numpy(column: Computed) -> np.ndarray:
-    """Give an array of its own, which the caller may change. A null is NaN, or None among texts."""
+    """Convert a computed column to a writable array. A null is NaN, or None among texts."""
     if isinstance(column, Texts):
         choices_and_null = np.array([*column.choices, None], object)
         return choices_and_null[np.where(column.is_null, -1, column.indices)]
@@ -64,7 +64,10 @@ class AddedColumns(ABC):
 
     @classmethod
     def of(cls, options: "ColumnOptions", model: ModelParts) -> Self | None:
-        """Give None unless the options ask for these columns. Refuse a model that has none."""
+        """Make these columns for a model, or give None if the options do not ask for them.
+
+        Raise `InputError` if the model cannot give them.
+        """
         return None
 
     @abstractmethod
@@ -173,9 +176,9 @@ class SeenMarks(AddedColumns):
 
 
 class Slices(AddedColumns):
-    """What `evaluate --search` adds for itself: the slice of each of a row's values.
+    """What `evaluate --search` adds for itself: a list with each feature's slice of the row.
 
-    They are numbered on from one feature to the next.
+    Slices are numbered consecutively across the features, so that no two share a number.
     """
 
     def __init__(self, slicings: Sequence[Slicing]) -> None:

@@ -28,6 +28,8 @@ Observer = Callable[[Sequence[ScoredBatch]], None]
 
 
 class _Shared(Protocol):
+    """A value that is broadcast to the workers."""
+
     @property
     def value(self) -> Scorer: ...
 
@@ -82,6 +84,7 @@ class BatchFunction:
         ship: Callable[[ModelParts], GetScorer] = in_this_process,
         observe: Observer | None = None,
     ) -> Self:
+        """Make the function for a set of models. `ship` sends each scorer to the workers."""
         runs = [_WorkerRun(ship(run.model), run.model.positive, run.columns) for run in models.runs]
         return cls([folded(name) for name in inputs], runs, observe)
 
@@ -99,11 +102,11 @@ class BatchFunction:
         return Batch(dict(zip(self.inputs, arrays, strict=False)), n_rows)
 
     def score(self, batch: Batch) -> list[ScoredBatch]:
-        """Give the batch under each model. Nothing is computed until it is read."""
+        """Pair a batch with each model. This is lazy: a model runs when its `predicted` is read."""
         return [ScoredBatch(batch, run.get_scorer(), run.positive) for run in self.runs]
 
     def compute(self, batch: Batch) -> list[Computed]:
-        """Give every model's computed columns, each in the form that was cheapest to make."""
+        """Run every model on a batch, call `observe`, and give the computed columns in order."""
         scored = self.score(batch)
         computed: list[Computed] = []
         for run, under_model in zip(self.runs, scored, strict=True):
@@ -121,6 +124,6 @@ def score_table(table: LocalTable, models: ModelSet) -> dict[str, np.ndarray]:
 
 
 def predict_table(table: LocalTable, model: ModelParts) -> dict[str, np.ndarray]:
-    """Give only the columns that every run adds, for one model."""
+    """Score a table in memory with one model, and give only the `Predictions` columns."""
     run = ModelRun(ALONE, model, "", (Predictions(model.scorer.classes),))
     return score_table(table, ModelSet((run,)))

@@ -84,7 +84,7 @@ class Reasons(AddedColumns):
         return columns
 
     def _largest(self, by_reason: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give each row's best reasons and their effects, as ranks x rows. The first tie wins."""
+        """Give each row's top reasons and their effects, as ranks x rows. The first tie wins."""
         by_row, rows = by_reason.T.copy(), np.arange(by_reason.shape[1])
         reasons = np.empty((self._count, len(rows)), np.int64)
         sizes = np.empty(reasons.shape)
@@ -109,7 +109,10 @@ class Reasons(AddedColumns):
 
 
 def _as_text(feature: Feature, numbers: np.ndarray, column: pa.Array) -> pa.Array:
-    """Write a feature's values. The model's own numbers serve where they can: no route differs."""
+    """Write a feature's values as text, for `reason_N_value`.
+
+    Numbers and times are written from the encoded `numbers`, so that every route agrees.
+    """
     if feature.kind == "category" or pa.types.is_boolean(column.type):
         return spelt(column)
     values = pa.array(numbers, from_pandas=True)

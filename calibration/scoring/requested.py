@@ -61,7 +61,10 @@ class ColumnOptions(ExportedColumnOptions):
 
 
 def model_set(models: Models, options: ColumnOptions, *, names_model: bool = False) -> ModelSet:
-    """Give each model the columns that the options ask for, and refuse one that cannot."""
+    """Give each model the columns that the options ask for, or raise `InputError`.
+
+    With `names_model`, each model also adds a `model_id` column.
+    """
     if options.prefix and any(models):
         raise InputError(
             f"{option('prefix')} is for a single model.\n"

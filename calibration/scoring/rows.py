@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from calibration.calibrators.base import Values
-from calibration.features import Column, Feature, LocalTable, as_arrow, take_columns
+from calibration.features import Feature, LocalColumn, LocalTable, as_arrow, take_columns
 from calibration.names import folded
 from calibration.parts.scorer import Predicted, Scorer
 
@@ -18,7 +18,7 @@ from calibration.parts.scorer import Predicted, Scorer
 class Batch:
     """Some rows as they came: Arrow arrays or pandas columns, under their `folded` names."""
 
-    columns: Mapping[str, Column]
+    columns: Mapping[str, LocalColumn]
     n_rows: int
     _encoded: dict[Feature, tuple[np.ndarray, int]] = field(default_factory=dict)
 
@@ -30,21 +30,23 @@ class Batch:
         return cls(dict(zip(map(folded, names), columns, strict=True)), len(table))
 
     def column(self, name: str) -> pa.Array:
+        """Give a column as an Arrow array, by its name in any letter case."""
         return as_arrow(self.columns[folded(name)])
 
     def encode(self, feature: Feature) -> tuple[np.ndarray, int]:
-        """Give `Feature.encode` of a column. Models that read it alike share the work."""
+        """Give a feature's `(n,)` numbers and its count of unseen values. Models share a cache."""
         if feature not in self._encoded:
             self._encoded[feature] = feature.encode(self.columns[folded(feature.name)])
         return self._encoded[feature]
 
     def numbers(self, feature: Feature) -> np.ndarray:
+        """Give a feature's `(n,)` numbers, with NaN where a value is missing."""
         return self.encode(feature)[0]
 
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """A batch under one model. Added columns, and states that are folded, are made from this."""
+    """A batch paired with one model. It is encoded and scored on first use, and then cached."""
 
     rows: Batch
     scorer: Scorer

@@ -40,7 +40,10 @@ class Adoption(ABC):
     known_texts: Sequence[str] = ()  # those that a CSV file must give as they are typed
 
     def outputs(self, classes: Sequence[str]) -> tuple[Sequence[str], int]:
-        """Give its names for its classes, if any, and their number. `classes` are the user's."""
+        """Give the source's class names, if it has any, and its number of classes.
+
+        `classes` are the names that the user gave.
+        """
         return (), 2
 
     def columns(self, offered: Sequence[str]) -> list[str]:
@@ -99,7 +102,7 @@ def _in_features_spelling(inputs: FitInputs, features: Sequence[Feature]) -> Fit
 
 
 def _for_other_class(origin: Origin) -> Origin:
-    """Turn an origin of two classes round, so that its score is 1 minus what it was."""
+    """Mirror a two-class forest or column, so that each score s becomes 1 - s."""
     assert not isinstance(origin.head, ScoreColumns)
     head, parent, notes = origin.head.mirrored(), origin.parent_scorer, list(origin.notes)
     if parent:
@@ -179,7 +182,10 @@ class OfModel(Adoption):
 
 
 def _retyped_empty_feature(feature: Feature, column: pa.Array) -> Feature:
-    """Give a feature that was empty the kind that its column has now. The forest never reads it."""
+    """Give a feature that was all missing at training the kind that its column has now.
+
+    The forest never reads such a feature, so no score changes.
+    """
     if family(column.type) in ("number", "empty"):
         return feature
     names = categories_of(column)
@@ -187,7 +193,7 @@ def _retyped_empty_feature(feature: Feature, column: pa.Array) -> Feature:
 
 
 def _require_base_rate(record: Record, inputs: FitInputs) -> None:
-    """Refuse a table that is balanced as the parent's was, unless its true rate is given again."""
+    """Refuse a table that is resampled as the parent's was, unless a base rate is given again."""
     known, sample = record.base_rate, inputs.sample
     if known is None or inputs.base_rate or not sample.classes.means_positive(record.positive):
         return

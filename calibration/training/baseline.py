@@ -40,7 +40,7 @@ _MOST_VISITS = 200_000_000  # rows x leaves, which take a few tenths of a second
 def describe_rows(
     scorer: Scorer, design: Design, sample: Sample, out_of_fold: np.ndarray | None
 ) -> tuple[Baseline, tuple[ClassRecord, ...]]:
-    """Describe the rows that will be scored: the sample's, and those that it left out.
+    """Compute the baseline for drift, over the sample and the rows that were left out of it.
 
     Of several classes, the baseline's own deciles are those of each row's likeliest.
     """
@@ -83,7 +83,7 @@ def describe_rows(
 
 
 def _correlations(scorer: Scorer, design: Design) -> dict[str, tuple[float, ...]]:
-    """Correlate the first of the used numbers, by which a night can tell a swap from drift."""
+    """Give the rank correlations of the first used numbers, to detect swapped columns later."""
     numbers = [feature for feature in scorer.used if feature.kind == "number"][:_MOST_CORRELATED]
     if len(numbers) < 2:
         return {}
@@ -96,7 +96,10 @@ def _correlations(scorer: Scorer, design: Design) -> dict[str, tuple[float, ...]
 def _with_left_out(
     feature: Feature, design: Design, sample: Sample
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give a feature's values in all those rows, NaN where unread, and which of them are unseen."""
+    """Give a feature's numbers, and a mask of unseen categories, for the baseline's rows.
+
+    Those are the sample's rows, and then the left-out ones. An unseen value's number is NaN.
+    """
     in_sample = design.encoded(feature)
     column = as_arrow(take_columns(sample.left_out, [feature.name], "feature")[0])
     others, n_unseen = feature.encode(column)
@@ -110,7 +113,10 @@ def _with_left_out(
 def _probabilities(
     scorer: Scorer, design: Design, sample: Sample, out_of_fold: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Give the model's probabilities for all those rows, and the ones to expect of new rows."""
+    """Give the `(K, n)` probabilities of the baseline's rows, and those to expect of new rows.
+
+    The second are out of fold where the model has overfitted, and else the same as the first.
+    """
     probability = expected = design.predict(scorer)
     if out_of_fold is not None:
         loss_in_sample = design.weight @ row_losses(probability, design.label)
@@ -163,13 +169,19 @@ def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share:
 
 
 def _last_below(at_or_below: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Give for each level the index of the distinct value that an edge comes after."""
+    """Give the indices of the distinct values at the quantile `levels`, but for the largest.
+
+    `at_or_below` is the cumulative share of the sorted distinct values.
+    """
     last = np.unique(np.searchsorted(at_or_below, levels * at_or_below[-1] - 1e-12))
     return last[last < len(at_or_below) - 1]
 
 
 def _edges(values: np.ndarray, at_or_below: np.ndarray, levels: np.ndarray) -> tuple[float, ...]:
-    """Cut at these levels, between distinct values, so that rounding moves no tied rows across."""
+    """Give bin edges at the quantile `levels`. Each lies between two distinct values.
+
+    Rounding then cannot move tied rows across an edge.
+    """
     last = _last_below(at_or_below, levels)
     if len(values) > 1 and at_or_below[-2] < levels[-1]:  # a common top value gets its own bin
         last = np.union1d(last, [len(values) - 2])
@@ -202,7 +214,7 @@ def _drift_edges(values: np.ndarray, at_or_below: np.ndarray) -> tuple[float, ..
 
 
 def _roundest(low: float, high: float) -> float:
-    """Give a number between two others, with as few digits as may be.
+    """Give a number between two others, with as few significant digits as possible.
 
     >>> _roundest(59, 60), _roundest(1234.5, 1399.9)
     (59.5, 1300.0)

@@ -79,7 +79,10 @@ def _enforce_no_copies(inputs: FitInputs, design: Design) -> None:
 def _finish(
     inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray | None
 ) -> ModelParts:
-    """Fit the stages on `score`, which is out of sample. It is None if no row could be held out."""
+    """Choose and fit the calibrator and any correction, and assemble the model with its record.
+
+    `score` is `(K, n)` and out of sample, or None if no row could be held out.
+    """
     segments = _segments(inputs, design, origin)
     chosen = choosing.choose_calibrator(inputs, design, origin, score)
     scorer = _with_calibrator(inputs, design, origin, chosen)
@@ -166,7 +169,7 @@ def _with_calibrator(inputs: FitInputs, design: Design, origin: Origin, chosen: 
 
 
 def _require_right_level(scorer: Scorer, design: Design) -> None:
-    """Refuse a forest that cannot be calibrated, if it is plainly off even on its own rows."""
+    """Refuse an uncalibrated forest whose mean score is far from a class's observed rate."""
     predicted = np.average(design.predict(scorer), -1, design.weight)
     observed = np.average(design.label, -1, design.weight)
     if np.abs(logit(predicted) - logit(observed)).max() > np.log(2):
@@ -178,7 +181,7 @@ def _require_right_level(scorer: Scorer, design: Design) -> None:
 
 
 def _warnings(inputs: FitInputs, design: Design, origin: Origin, scorer: Scorer) -> Iterator[str]:
-    """Say what the model gives up that its forest or parent had, and what it knows only roughly."""
+    """Give the warnings of a fit: lost constraints, corrections or ranking, and rare classes."""
     parents_stages, calibrator, _ = scorer.own_stages
     first, constraints = scorer.stages[0], origin.constraints(design.features)
     if constraints and first.reads_leaves:
@@ -204,7 +207,7 @@ def _warnings(inputs: FitInputs, design: Design, origin: Origin, scorer: Scorer)
 
 
 def _rare_class_warnings(classes: Sequence[str], design: Design, calibrator: str) -> Iterator[str]:
-    """Name those of several classes that have no rows, or very few units."""
+    """Warn of each of several classes that has no rows, or very few units."""
     n_units = {
         name: len(np.unique(design.unit[design.label[code]])) for code, name in enumerate(classes)
     }
@@ -230,7 +233,7 @@ def _recorded_figures(probability: np.ndarray, design: Design) -> Figures:
 def _grades(
     inputs: FitInputs, origin: Origin, usual: Baseline, classes: Sequence[ClassRecord]
 ) -> tuple[Grades | None, str | None]:
-    """Give the grades to save, new or a parent's, and the one of several classes they grade."""
+    """Give the grades to save, new or a parent's, and with several classes the graded class."""
     if inputs.grades is None or word_for(inputs.grades) == "model":
         return origin.grades, origin.graded_class
     if not classes:
@@ -240,7 +243,7 @@ def _grades(
 
 
 def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None) -> Moved | None:
-    """Measure and log how far the rows moved from the parent: each by its largest change."""
+    """Measure and log how far the probabilities moved from the parent's. None without a parent."""
     if origin.parents_probability is None:
         return None
     before, after = origin.parents_probability, design.predict(scorer)

@@ -86,15 +86,17 @@ def choose_calibrator(
 
 
 def _methods(label: np.ndarray) -> Methods:
+    """Give the calibration methods that suit a `(K, n)` label."""
     return methods_for(several_classes=len(label) > 1)
 
 
 def _builds_on_parent(kind: str) -> bool:
+    """Whether this calibrator can be fitted on top of a parent's stages."""
     return kind not in ("auto", "none") and not reads_leaves(kind)
 
 
 def _may_reorder(inputs: FitInputs, origin: Origin) -> bool:
-    """Whether the leaves may get free weights. Those undo a constraint, which `auto` never does."""
+    """Whether a regression on the leaves is allowed. `auto` never breaks a monotone constraint."""
     return inputs.calibrator != "auto" or not any(origin.monotone)
 
 
@@ -136,7 +138,10 @@ def _kinds_to_try(inputs: FitInputs, design: Design, origin: Origin) -> tuple[li
 
 
 def _candidates(kinds: list[str], *, has_parent: bool) -> list[Candidate]:
-    """Put each method on the parent's ranking, if it can be. `auto` also tries it on the score."""
+    """List the candidates: each method on top of a parent's stages, on the score, or on both.
+
+    Only `auto`, which has several kinds, tries both.
+    """
     candidates = []
     for kind in kinds:
         if has_parent and _builds_on_parent(kind):
@@ -201,7 +206,7 @@ def _fit(kind: str, rows: HeldOutRows, rescale: bool) -> tuple[Calibrator, list[
 
 
 def _out_of_fold(kind: str, rows: HeldOutRows, design: Design, rescale: bool) -> np.ndarray:
-    """Give each row its probability from the calibrator that was fitted on the other folds."""
+    """Give `(K, n)` probabilities, each from the calibrator fitted on the other folds."""
     probability = np.empty(rows.label.shape)
     for held in design.folds:
         calibrator, _ = _fit(kind, rows.take(~held), rescale)
@@ -212,7 +217,10 @@ def _out_of_fold(kind: str, rows: HeldOutRows, design: Design, rescale: bool) ->
 def is_near_tie(
     losses: np.ndarray, best: np.ndarray, unit: np.ndarray, errors: float = 0.5
 ) -> bool:
-    """Whether the best rows' losses lead by under so many standard errors, or by under 0.02%."""
+    """Whether the `best` losses are not significantly lower than `losses`. All are `(n,)`.
+
+    That is so if the mean gain is within `errors` standard errors, clustered by unit, or 0.02%.
+    """
     lead = losses - best
     standard_error = np.linalg.norm(np.bincount(unit, lead - lead.mean())) / len(lead)
     return bool(lead.mean() <= max(errors * standard_error, 2e-4 * best.mean()))

@@ -52,7 +52,10 @@ def check_copies(design: Design, sample: Sample) -> Iterator[FailedCheck]:
 
 
 def _count_copies(design: Design, group: np.ndarray, code: int, rates: np.ndarray) -> _ClassCopies:
-    """Count one class's copies. Equal rows share a `group`, and `rates` are the sample's."""
+    """Measure the duplicates in one class. Equal rows share a `group`.
+
+    `rates` has the share of each class that the sample kept.
+    """
     rows = design.rows.label == code
     in_class = np.bincount(group[rows])[group[rows]]
     # A thinned sample holds few of a row's copies, but the table's were counted.
@@ -74,7 +77,7 @@ def _count_copies(design: Design, group: np.ndarray, code: int, rates: np.ndarra
 
 
 def _tips_balance(tested: _ClassCopies, other: _ClassCopies, *, is_largest: bool) -> bool:
-    """Whether one class has so many more copies than another that its rate is false."""
+    """Whether the `tested` class has so many more duplicates that it looks oversampled."""
     if tested.copied * tested.distinct < _FEWEST_COPIED or tested.weight <= _UNDONE * other.weight:
         return False
     # In snapshots every customer has as many rows, though one class's may have stopped changing.
@@ -95,6 +98,7 @@ def _tips_balance(tested: _ClassCopies, other: _ClassCopies, *, is_largest: bool
 def _failure(
     tested: _ClassCopies, other: _ClassCopies, code: int, classes: LabelCodes
 ) -> FailedCheck:
+    """Make the failed check for the oversampled class of this `code`."""
     cure = f"Use the table as it was before, or undo the copies with {option('weight')}."
     if classes.names:
         whose = f"rows of the class {shown(classes.names[code])}"

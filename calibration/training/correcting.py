@@ -59,11 +59,12 @@ def correct(
 
 
 def _with_note(chosen: Chosen, note: str) -> Chosen:
+    """Add a note for the user to the chosen calibrator."""
     return replace(chosen, notes=[*chosen.notes, note])
 
 
 def with_correction(scorer: Scorer, segments: Feature, correction: Correction | None) -> Scorer:
-    """Add a correction to a scorer. Its column becomes a feature, even if it corrects nothing."""
+    """Add a correction, if any, to a scorer. The segments' column becomes a feature either way."""
     features, head = list(scorer.features), scorer.head
     names = [feature.name for feature in features]
     if segments.name in names:
@@ -85,7 +86,7 @@ def with_correction(scorer: Scorer, segments: Feature, correction: Correction | 
 def retest_parents_corrections(
     inputs: FitInputs, origin: Origin, design: Design
 ) -> tuple[FitInputs, Origin]:
-    """Take out a parent's corrections that no longer hold, and have the first one fitted anew.
+    """Drop a parent's corrections that have gone stale, and ask for the first to be refitted.
 
     One that the calibrator cannot keep, as it starts from the leaves, is fitted anew too.
     """
@@ -104,7 +105,11 @@ def retest_parents_corrections(
 
 
 def up_to_last_reordering(parent: Scorer, *, without: str | None) -> Scorer | None:
-    """Give a parent's stages up to the last that changes the order, but for one correction."""
+    """Cut a parent's scorer after its last stage that reorders rows, or give None if none does.
+
+    A regression on the leaves and a correction reorder rows. The correction by the column `without`
+    is dropped first.
+    """
     stages = _stages_without(parent, without)
     while stages and not (stages[-1].reads_leaves or isinstance(stages[-1], Correction)):
         stages.pop()
@@ -112,6 +117,7 @@ def up_to_last_reordering(parent: Scorer, *, without: str | None) -> Scorer | No
 
 
 def _stages_without(scorer: Scorer, column: str | None) -> list[Stage]:
+    """List a scorer's stages, but for any correction by this column."""
     return [
         stage
         for stage in scorer.stages
@@ -120,7 +126,10 @@ def _stages_without(scorer: Scorer, column: str | None) -> list[Stage]:
 
 
 def _is_stale(parent: Scorer, correction: Correction, design: Design) -> bool:
-    """Whether no correction, or a new one, does clearly better. Few labels leave it in place."""
+    """Whether dropping or refitting a parent's correction clearly lowers the log loss.
+
+    With too few labels to tell, it is not stale.
+    """
     if not design.folds:
         return False
 

@@ -112,6 +112,7 @@ class Design:
 
     @property
     def units_repeat(self) -> bool:
+        """Whether some unit, such as a customer, has several rows."""
         return bool(self.unit.max() + 1 < len(self.unit))
 
     @property
@@ -130,7 +131,7 @@ class Design:
         return features + [Feature(f"__leafcal_rate{index}", "number") for index in range(n_rates)]
 
     def for_class(self, code: int) -> Self:
-        """Give the design of two classes: one of several against the rest."""
+        """Give the two-class design of one class against the rest."""
         rows = self.rows._replace(label=self.label[code].astype(np.int8))
         return replace(self, rows=rows, n_classes=2, sampling_offset=0.0)
 
@@ -140,7 +141,7 @@ class Design:
         return replace(self, rows=self.rows._replace(matrix=matrix), fold_inputs=by_fold)
 
     def with_lookup(self, lookup: Lookup | None) -> Self:
-        """Look up an adopted forest's further inputs, once for all that follows."""
+        """Compute and keep the inputs that an adopted forest looks up: rates or counters."""
         chunks = np.array_split(self.rows.matrix, len(self.weight) // _LOOKED_UP_ROWS + 1)
         by_chunk = [all_inputs(lookup, self.features, chunk) for chunk in chunks]
         return replace(self, looked_up=[np.concatenate(x) for x in zip(*by_chunk, strict=True)])
@@ -156,7 +157,7 @@ class Design:
         return {feature: index for index, feature in enumerate(self.features)}
 
     def encoded(self, feature: Feature) -> np.ndarray:
-        """Give a feature's numbers for all rows, whether or not the matrix holds them."""
+        """Give a feature's `(n,)` numbers, whether or not the matrix holds them."""
         if feature in self.set_aside:
             return self.set_aside[feature]
         if feature in self._index_of:
@@ -164,12 +165,15 @@ class Design:
         return feature.read(self.columns_as_given[feature.name])
 
     def columns(self, forest: Forest, rows: np.ndarray | slice) -> list[np.ndarray]:
-        """Give some rows as a `Runner` of this forest takes them."""
+        """Give the selected rows of each input that the forest splits on, for a `Runner`."""
         inputs = [*self.rows.matrix.T, *self.looked_up]
         return [inputs[index][rows] for index in forest.used_features()]
 
     def values(self, scorer: Scorer) -> Values:
-        """Give the rows as a scorer takes them, with the matrix's rates in place of its own."""
+        """Encode the rows for a scorer.
+
+        Its rates are the matrix's out-of-fold ones, not its tables'.
+        """
         values: dict[Feature | int, np.ndarray] = {}
         for feature in scorer.readers:
             values[feature] = self.encoded(feature)
@@ -182,7 +186,7 @@ class Design:
         return scorer.predict(self.values(scorer), len(self.weight)).probabilities
 
     def losses(self, probability: np.ndarray) -> np.ndarray:
-        """Give each row's log loss times its weight, so that their mean is the population's."""
+        """Give the `(n,)` weighted log losses, whose mean is the population's log loss."""
         return self.weight * row_losses(probability, self.label)
 
     def figures(self, probability: np.ndarray) -> Figures:

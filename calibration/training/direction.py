@@ -21,7 +21,10 @@ _log = logging.getLogger("leafcal")
 def falls(
     score: np.ndarray, label: np.ndarray, *, is_meant_to_rise: bool, beyond: float = 0.0
 ) -> bool:
-    """Whether two classes' AUC is under a half, less `beyond`. To overrule a name, clearly so."""
+    """Whether the score of two classes falls with the label: its AUC is under `0.5 - beyond`.
+
+    If the score `is_meant_to_rise`, the AUC must be lower still, by two standard errors.
+    """
     margin = _CLEAR * _chance_errors(label).item() if is_meant_to_rise else 0.0
     return bool(_aucs(score, label).item() < 0.5 - margin - beyond)
 
@@ -37,7 +40,7 @@ def log_auc(score: np.ndarray, label: np.ndarray, weight: np.ndarray) -> None:
 def check_order(
     scores: np.ndarray, label: np.ndarray, classes: Sequence[str], cure: str
 ) -> Iterator[FailedCheck]:
-    """Fail where some classes are each clearly told better by another's scores than by their own.
+    """Fail where the classes' scores look permuted: other classes' scores predict them better.
 
     `cure` is the option that sets their order.
     """
@@ -79,7 +82,7 @@ def _aucs(scores: np.ndarray, label: np.ndarray, weight: np.ndarray | None = Non
 
 
 def _chance_errors(label: np.ndarray) -> np.ndarray:
-    """Give the standard error of each class's AUC, for a score that tells nothing."""
+    """Give the `(K,)` standard errors of the classes' AUCs, for a random score."""
     members = np.maximum(label.sum(axis=1), 1)
     others = np.maximum(label.shape[1] - members, 1)
     return np.sqrt((members + others + 1) / (12 * members * others))

@@ -36,6 +36,7 @@ class CalibratorParams(BaseModel):
     max_iter: int = Field(1000, ge=1)
 
     def n_folds(self, n_rows: int) -> int:
+        """Give the number of folds: the user's, or else fewer for a large sample."""
         return self.folds or (5 if n_rows <= 50_000 else 3)
 
 
@@ -81,11 +82,11 @@ class FitInputs:
 
 @dataclass(frozen=True)
 class Origin:
-    """A forest or score column, where it came from, and what is known of it.
+    """A forest or score column that is to be calibrated, with what is known of it.
 
-    `ranking` is a parent's scorer up to its last stage that changes the order of the rows.
-    `monotone` has a direction for each feature. `sampling_offset` is what the logits lack because
-    the forest saw a thinned sample.
+    `parent_scorer` is a parent model's scorer, cut after its last stage that reorders the rows.
+    `monotone` has a direction for each feature. `sampling_offset` must be added to the logits of a
+    forest that was trained on downsampled classes.
     """
 
     head: Head

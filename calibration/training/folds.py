@@ -9,7 +9,7 @@ from calibration.measures.units import SMALL_GROUP
 
 
 def stratified_folds(unit: np.ndarray, label: np.ndarray, wanted: int) -> list[np.ndarray]:
-    """Give a mask of held-out rows for each of up to `wanted` folds. A unit's rows stay together.
+    """Give an `(n,)` mask of held-out rows for each of up to `wanted` folds, grouped by unit.
 
     `unit` is numbered from 0 in random order, and `label` is `(K, n)`. With two classes each fold
     must hold both. With several, a rare one may be absent. If units are too few, give no folds.
@@ -40,7 +40,7 @@ def _large_first(sizes: np.ndarray) -> np.ndarray:
 
 
 def _in_turn(unit: np.ndarray, keys: list[np.ndarray], count: int) -> list[np.ndarray]:
-    """Sort the units by the keys, the first foremost, and deal them round."""
+    """Sort the units by `keys`, the first foremost, and deal them into `count` masks of rows."""
     fold = np.argsort(np.lexsort(keys[::-1]))[unit] % count
     return [fold == number for number in range(count)]
 

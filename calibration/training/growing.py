@@ -52,7 +52,10 @@ class _Trial:
 
 
 def candidates(forest: object, params: Params, task: Task) -> ForestCandidates:
-    """Read `forest`, a kind or an unfitted estimator, and refuse settings that cannot work."""
+    """Give the estimators to try for `forest`, which is a kind or an unfitted estimator.
+
+    Raise `InputError` for settings that cannot work.
+    """
     if isinstance(forest, str):
         offered = growers.of_kind(forest).candidates(forest, params, task)
     elif isinstance(forest, Estimator):
@@ -77,7 +80,10 @@ def candidates(forest: object, params: Params, task: Task) -> ForestCandidates:
 
 
 def grow(candidates: ForestCandidates, design: Design) -> tuple[Origin, np.ndarray]:
-    """Try each shape on the folds, and grow the best one, or the mean of two, on all rows."""
+    """Cross-validate each shape of trees, and grow the best, or the mean of two, on all rows.
+
+    Give the forest, and the `(K, n)` out-of-fold scores, which are NaN if there are no folds.
+    """
     n_shapes = len(candidates.estimators) if design.folds else 1
     trials = [_cross_fit(candidates, shape, design) for shape in range(n_shapes)]
     chosen = _best_one_or_two(trials, design)
@@ -106,7 +112,7 @@ def grow(candidates: ForestCandidates, design: Design) -> tuple[Origin, np.ndarr
 
 
 def held_out_logits(candidates: ForestCandidates, design: Design) -> np.ndarray:
-    """Give out-of-fold logits from a quick trial of the first shape alone."""
+    """Give `(K, n)` out-of-fold logits from a quick cross-validation of the first estimator."""
     estimator = unfitted_copy(candidates.estimators[0])
     quick = replace(candidates, estimators=[estimator])
     if candidates.patience:
@@ -133,6 +139,7 @@ def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
 
 
 def _mean_logit(trials: Sequence[_Trial]) -> np.ndarray:
+    """Average the out-of-fold logits of some trials, into `(K, n)`."""
     return np.mean([to_logits(trial.score) for trial in trials], axis=0)
 
 
@@ -177,7 +184,7 @@ def _cross_fit(candidates: ForestCandidates, shape: int, design: Design) -> _Tri
 
 
 def _with_fewer_leaves(estimator: Estimator, share: float) -> Estimator:
-    """Give a fold's estimator, with as many rows to a leaf as the final forest will have.
+    """Copy an estimator for a fold, with its cap on leaves cut to the fold's `share` of rows.
 
     With smaller leaves it would overfit more than the final one, whose scores the calibrator would
     then misjudge: by a tenth, for a class-weighted forest on a rare event. A limit on depth cannot

@@ -85,7 +85,7 @@ def _binary_solver(
     weight: np.ndarray | None,
     options: CalibratorParams,
 ) -> _Solve:
-    """Set up scikit-learn's solver, which starts each fit from the last."""
+    """Give a function that fits the leaves' weights for two classes, warm-started each time."""
     one_hot = _one_hot(leaves, forest.n_leaves)
     model = LogisticRegression(
         fit_intercept=options.fit_intercept, warm_start=True, max_iter=options.max_iter
@@ -105,7 +105,10 @@ def _multinomial_solver(
     weight: np.ndarray | None,
     options: CalibratorParams,
 ) -> _Solve:
-    """Set up the multinomial solver. Where a tree has a class, its leaves weigh on that alone."""
+    """Give a function that fits the leaves' weights for several classes, warm-started each time.
+
+    Where each tree belongs to one class, its leaves have a weight for that class alone.
+    """
     weight = np.ones(len(leaves)) if weight is None else weight
     ones, count = np.full(label.shape, float(options.fit_intercept)), forest.n_leaves
     shape: tuple[int, ...]
@@ -131,7 +134,10 @@ def _multinomial_solver(
 
 
 def is_worth_trying(origin: Origin, design: Design) -> bool:
-    """Whether there are leaves and folds, and not so many trees that it would see few rows."""
+    """Whether `auto` should try the leaf regression. It needs a forest and folds.
+
+    With several classes and very many trees, the regression would see too few rows.
+    """
     if not design.folds or not isinstance(origin.head, ForestHead):
         return False
     return design.n_classes == 2 or _fold_forests(origin, design)[0].n_trees <= _MOST_TREES
@@ -146,7 +152,7 @@ def _fold_forests(origin: Origin, design: Design) -> Sequence[Forest]:
 def cross_fit(
     origin: Origin, design: Design, options: CalibratorParams
 ) -> tuple[float, np.ndarray]:
-    """Give C, and each row's logits from the fold that left it out.
+    """Choose C, the inverse penalty, and give it with the `(K, n)` out-of-fold logits.
 
     Unless it is given, C rises until the held-out loss no longer falls.
     """
@@ -201,7 +207,7 @@ def _quiet() -> Iterator[None]:
 
 
 def _downsampled(design: Design, rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Keep at most `most` rows, sparing rare classes. Also give what their logits then lack."""
+    """Downsample to `most` rows, sparing rare classes. Give them, and the `(K,)` logit offsets."""
     if len(rows) <= most:
         return rows, np.zeros(len(design.label))
     drawn = rows[np.argsort(design.draw[rows] << np.uint64(32), kind="stable")]

@@ -27,7 +27,10 @@ _BEYOND_CHANCE = 10  # times as many equal rows as two unrelated columns would g
 
 
 def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
-    """Judge each feature alone, and then pairs that may tell customers apart together."""
+    """Fail for each feature that predicts the label alone, or that identifies customers.
+
+    If there is none, look for a pair of features that identifies customers together.
+    """
     classes = _judged_classes(design)
     # A lone column was chosen for what it tells, and any column may part a few distinct rows.
     can_tell = len(design.features) > 1 and len(pd.unique(design.row_hashes)) >= _FEWEST_ROWS
@@ -55,7 +58,7 @@ def check_leak(design: Design, table_rows: int) -> list[FailedCheck]:
 
 
 def check_segments(segments: Feature, design: Design) -> Iterator[FailedCheck]:
-    """Judge the column of a correction, which becomes a feature too."""
+    """Fail if the column to correct by predicts the label alone."""
     classes, rows = _judged_classes(design), _some_of_each_class(design.rows.label)
     bins = _bins(segments, design.encoded(segments)[rows], design.rows.label[rows])
     auc = _least_auc(bins, design, rows, classes)
@@ -95,7 +98,10 @@ def _bins(feature: Feature, values: np.ndarray, label: np.ndarray) -> np.ndarray
 
 
 def _least_auc(bins: np.ndarray, design: Design, rows: np.ndarray, classes: Sequence[int]) -> float:
-    """Give the lowest AUC of a class, when each row gets its bin's rate among other units' rows."""
+    """Give one binned column's out-of-fold AUC, for the class that it predicts worst.
+
+    Each row is scored by its bin's rate among the rows of other units.
+    """
     cells = bins * _GROUPS + (design.draw[rows] % np.uint64(_GROUPS)).astype(np.int64)
     size, least = (bins.max() + 1) * _GROUPS, 1.0
     for code in classes:
@@ -114,7 +120,7 @@ def _least_auc(bins: np.ndarray, design: Design, rows: np.ndarray, classes: Sequ
 
 
 def _totals_of_other_groups(by_cell: np.ndarray) -> np.ndarray:
-    """Give each cell the total of its bin's other groups."""
+    """Give each cell, of bins x groups laid flat, the total of its bin's other groups."""
     by_bin = by_cell.reshape(-1, _GROUPS)
     return np.maximum(by_bin.sum(axis=1, keepdims=True) - by_bin, 0).ravel()
 
@@ -176,6 +182,7 @@ def _share_of_equal_pairs(groups: np.ndarray) -> float:
 
 
 def _gives_label_away(name: str, auc: float) -> FailedCheck:
+    """Make the failed check for a column that predicts the label alone."""
     return FailedCheck(
         "leak",
         name,
@@ -186,6 +193,7 @@ def _gives_label_away(name: str, auc: float) -> FailedCheck:
 
 
 def _identifies_customers(names: Sequence[str], agreement: float) -> FailedCheck:
+    """Make the failed check for columns whose equal rows nearly always share a label."""
     columns = " and ".join(map(shown, names))
     return FailedCheck(
         "leak",

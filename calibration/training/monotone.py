@@ -27,7 +27,7 @@ def check(wanted: Mapping[str, int], calibrator: str, *, several_classes: bool) 
 
 
 def in_order(wanted: Mapping[str, int], features: Sequence[Feature]) -> list[int]:
-    """Give each feature's direction, from the `monotone` option."""
+    """List the `monotone` option's directions in the features' order. Refuse one on a category."""
     known = [feature.name for feature in features]
     by_name = dict(zip(names.find_all(known, wanted, "monotone"), wanted.values(), strict=True))
     if len(by_name) < len(wanted):
@@ -42,7 +42,7 @@ def in_order(wanted: Mapping[str, int], features: Sequence[Feature]) -> list[int
 
 
 def constrain(candidates: ForestCandidates, directions: Sequence[int]) -> None:
-    """Put the directions into the settings of each estimator."""
+    """Set the directions on each estimator, in place. Refuse a forest that cannot take them."""
     setting = KINDS[candidates.kind].monotone_setting
     if not setting:
         able = [name for name, kind in KINDS.items() if kind.monotone_setting]
@@ -60,7 +60,7 @@ def constrain(candidates: ForestCandidates, directions: Sequence[int]) -> None:
 
 
 def pad_constraints(estimator: Estimator, n_features: int, n_inputs: int) -> None:
-    """Extend a list of the features' constraints over the inputs that follow them."""
+    """Pad an estimator's monotone constraints with zeros, in place, for the inputs of rates."""
     for name, setting in estimator.get_params().items():
         if name in MONOTONE_SETTINGS and not isinstance(setting, Mapping):
             directions = parse_directions(setting)

@@ -16,7 +16,7 @@ from calibration.training.fit_inputs import Origin
 
 
 def seen_rows(scorer: Scorer, design: Design, origin: Origin) -> SeenRows:
-    """Give the rows that a new model has learnt from: this sample, and those of its parent."""
+    """Sketch the rows that a new model was trained on: this sample's, and its parent's."""
     seen = origin.seen
     if scorer.head.leaf_weight is None:
         seen = replace(seen, leaves=())
@@ -37,7 +37,7 @@ def seen_rows(scorer: Scorer, design: Design, origin: Origin) -> SeenRows:
 
 
 def own_shares(parent: ModelParts, design: Design) -> OwnShares:
-    """Estimate how much of the sample a parent has learnt from."""
+    """Estimate the shares of the sample that a parent's forest and leaf weights were fitted on."""
     seen = parent.record.seen
     if not (seen.forest or seen.leaves):
         return OwnShares(0.0, 0.0)
@@ -65,4 +65,5 @@ def check_seen(shares: OwnShares) -> Iterator[FailedCheck]:
 
 
 def _hashed_columns(design: Design, seen: SeenRows) -> list[np.ndarray]:
+    """Give the sample's numbers for the features that the sketches hash."""
     return [design.encoded(design.features[index]) for index in seen.places]

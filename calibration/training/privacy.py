@@ -34,6 +34,7 @@ def _is_lone(feature: Feature, codes: np.ndarray, unit: np.ndarray) -> np.ndarra
 
 
 def _without(feature: Feature, is_lone: np.ndarray) -> Feature:
+    """Give the feature without the categories that `is_lone` marks."""
     return replace(feature, categories=tuple(compress(feature.categories, ~is_lone)))
 
 
@@ -82,7 +83,7 @@ def hide_lone_values(features: Sequence[Feature], forest: Forest, sample: Sample
 
 
 def _is_split_from_unseen(forest: Forest, index: int, feature: Feature) -> np.ndarray:
-    """Say for each category whether some split sends it another way than a new value."""
+    """Say for each category whether some split sends it the other way from an unseen value."""
     codes, start = np.arange(UNSEEN, len(feature.categories)), forest.border_start()
     differs = np.zeros(len(codes), bool)
     for split in np.flatnonzero(forest.feature == index).tolist():

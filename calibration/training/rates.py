@@ -35,7 +35,7 @@ _log = logging.getLogger("leafcal")
 
 
 class KeyCounts:
-    """The keys of one feature or of a pair in the sample, from which its rates are counted."""
+    """Computes the target encoding of one category, or a pair, from the sample's rows."""
 
     def __init__(self, design: Design, places: Sequence[int]) -> None:
         self.places, self._design = tuple(places), design
@@ -57,7 +57,10 @@ class KeyCounts:
         return RateTable(self.places, self._keys, np.array([*inputs])[:, :-1])
 
     def out_of_fold(self, held: np.ndarray | None = None) -> np.ndarray:
-        """Give inputs x rows from the other groups. No `held` row's label reaches any of them."""
+        """Give (K + 1) x rows of rates and counts, each row's from the other groups' rows.
+
+        The labels of the rows that `held` marks are not used at all.
+        """
         weight, group = self._weight(), self._group
         if held is not None:  # these rows form a group of no weight, and so get the full rates
             weight = weight * ~held
@@ -73,7 +76,10 @@ class KeyCounts:
     def _inputs(
         self, weight: np.ndarray, total: Callable[[np.ndarray], np.ndarray]
     ) -> Iterator[np.ndarray]:
-        """Give each rate, and the count. A `total`'s last axis ends with the rows of no key."""
+        """Give each output's rate minus the prior, and then the count of rows, by key.
+
+        `total` adds up a number for each row by key. Its last entry is for the rows with no key.
+        """
         rows, has_key = total(weight), np.arange(self._size) < len(self._keys)
         for label in self._design.label:
             yield np.where(has_key, _rate_minus_prior(rows, total(weight * label)), 0).astype(
@@ -88,7 +94,7 @@ class KeyCounts:
 
 
 def _rate_minus_prior(rows: np.ndarray, positives: np.ndarray) -> np.ndarray:
-    """Give how far each key's rate lies from the prior."""
+    """Give each key's smoothed rate of positives, minus the overall rate."""
     prior = (positives.sum(axis=-1, keepdims=True) + 0.5) / (rows.sum(axis=-1, keepdims=True) + 1)
     pull = np.maximum(_PRIOR_ROWS, _PRIOR_EVENTS / np.minimum(prior, 1 - prior))
     return (positives - rows * prior) / (rows + pull)
@@ -101,12 +107,15 @@ def can_take_rates(candidates: ForestCandidates) -> bool:
 
 
 def mark_rated(features: Sequence[Feature]) -> list[Feature]:
-    """Mark the categories that get rates, by `keeps_unseen`: a rate tells unseen from missing."""
+    """Set `keeps_unseen` on the categories with many values, which marks them to get rates."""
     return [replace(feature, keeps_unseen=len(feature.categories) > _MANY) for feature in features]
 
 
 def with_rates(design: Design, candidates: ForestCandidates) -> tuple[Design, Rates | None]:
-    """Put the rates that help in the place of the `mark_rated` categories. Also give their tables."""
+    """Replace the categories that `mark_rated` marked with those of their rates that help.
+
+    Give the new design, and the tables for the model. The old matrix is changed in place.
+    """
     rated = [index for index, feature in enumerate(design.features) if feature.keeps_unseen]
     if not rated:
         return design, None
@@ -137,7 +146,7 @@ def _with_inputs(design: Design, tables: Sequence[KeyCounts]) -> Design:
 def _helpful_pairs(
     design: Design, singles: list[KeyCounts], candidates: ForestCandidates
 ) -> list[KeyCounts]:
-    """Give the pairs that foretell a trial forest's errors, if a second forest then does better."""
+    """Give the pairs of categories whose rates lower the out-of-fold loss. This grows forests."""
     sizes = np.array([len(feature.categories) for feature in design.features])
     largest = np.argsort(-sizes, kind="stable")[:_MOST_PAIRED]
     paired = sorted(largest[sizes[largest] > 1].tolist())
@@ -164,12 +173,12 @@ def _helpful_pairs(
 def _significant_tables(
     tables: Iterable[KeyCounts], design: Design, probability: np.ndarray
 ) -> list[KeyCounts]:
-    """Keep the tables whose rate or count goes with what the probabilities miss, clearest first."""
+    """Keep the tables whose rate or count correlates with the residuals, the strongest first."""
     residual = design.weight * (design.label - probability)
     variance = design.weight**2 * probability * (1 - probability)
 
     def score_test(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give for each output how the values go with the residuals, and its variance by chance."""
+        """Give each output's score statistic for these values, and its variance under the null."""
         values = np.broadcast_to(values, variance.shape)
         centred = values - np.average(values, 1, variance, keepdims=True)
         return (centred * residual).sum(axis=1), (centred**2 * variance).sum(axis=1) + 1e-12

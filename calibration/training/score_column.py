@@ -111,7 +111,7 @@ class OfScoreColumns(OfScoreColumn):
 
 
 def _class_column(feature: Feature, design: Design, inputs: FitInputs) -> ClassColumn:
-    """Calibrate one class's column. Flatten one that tells nothing: it would disturb others."""
+    """Calibrate one class's column against the rest. One with no signal becomes a constant."""
     head = _head_of(feature, design)
     score = head.scores(design.encoded(feature))
     rows = HeldOutRows(score, 0 * score, design.label, design.weight)
@@ -127,7 +127,7 @@ def _class_column(feature: Feature, design: Design, inputs: FitInputs) -> ClassC
 
 
 def _head_of(feature: Feature, design: Design) -> ScoreColumn:
-    """Find the column's codes, its direction and its scale."""
+    """Fit how a score column is read: its sentinel codes, its direction and its scale."""
     values = design.encoded(feature)
     infinite = int(np.isinf(values).sum())
     if infinite:
@@ -159,7 +159,7 @@ def _are_probabilities(values: np.ndarray) -> bool:
 
 
 def _far_common_values(values: np.ndarray) -> list[float]:
-    """Give the values that several rows share beyond a wide gap, such as 999999 for no score."""
+    """Find sentinel codes, such as 999999 for no score: repeated values beyond a wide gap."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 4:
         return []
@@ -175,7 +175,7 @@ def _far_common_values(values: np.ndarray) -> list[float]:
 def _with_codes(
     head: ScoreColumn, codes: list[float], values: np.ndarray, label: np.ndarray, weight: np.ndarray
 ) -> ScoreColumn:
-    """Let each code stand for the score whose rows are positive as often as its own are."""
+    """Map each sentinel code to the score that has the same rate of positives as its rows."""
     is_score = ~np.isin(values, codes)
     logits = logit(head.scores(values[is_score]), padding=1e-6)
     (slope,), intercept = logistic.fit(logits, label[is_score], weight[is_score])
@@ -189,7 +189,7 @@ def _with_codes(
 
 
 def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) -> ScoreColumn:
-    """Read the scores as logits, unless another rising scale clearly fits the labels better."""
+    """Read the scores as logits, unless another monotone scale clearly fits the labels better."""
     centre = float(values.mean())
     # No score may become a logit so large that the sigmoid makes ties.
     spread = float(max(values.std(), np.abs(values - centre).max() / _LARGEST_LOGIT))
@@ -220,7 +220,7 @@ def _on_best_scale(values: np.ndarray, label: np.ndarray, weight: np.ndarray) ->
 
 
 def _knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pick scores from all over the range. Give their ranks as normal quantiles."""
+    """Pick sorted knots over the scores' whole range. Also give their normal quantiles."""
     distinct, counts = np.unique(values, return_counts=True)
     ranks = ndtri((np.cumsum(counts) - counts / 2) / len(values))
     kept = np.unique(np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], _KNOTS)))
@@ -228,7 +228,7 @@ def _knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _scales(knots: np.ndarray, ranks: np.ndarray, rarer: int) -> Iterator[list[np.ndarray]]:
-    """Give the scales to try: each a few rising functions at the knots, to get a slope each."""
+    """Give the scales to try, each as a list of monotone basis functions at the knots."""
     if knots[0] > 0:  # odds
         yield [np.log(knots)]
     if knots[0] >= 0 and knots[-1] <= 100:  # percentages

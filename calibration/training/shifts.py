@@ -36,6 +36,7 @@ class SegmentRows:
 
     @classmethod
     def of(cls, feature: Feature, probability: np.ndarray, design: Design) -> Self:
+        """Put the design's rows, with their `(K, n)` probabilities, into the feature's segments."""
         size = len(feature.categories) + 1
         segment = np.nan_to_num(design.encoded(feature), nan=size - 1).astype(np.int64)
         unit = np.unique(design.unit * (size + 1) + segment, return_inverse=True)[1]
@@ -51,7 +52,7 @@ class SegmentRows:
 
 
 def out_of_fold(rows: SegmentRows, folds: list[np.ndarray], *, with_slope: bool) -> np.ndarray:
-    """Give each row its probability under the correction that was fitted on the other folds."""
+    """Give `(K, n)` probabilities, each under the correction fitted on the other folds."""
     logits = rows.logits.copy()
     for held in folds:
         slope, shifts = fit(rows.take(~held), with_slope=with_slope)
@@ -60,7 +61,7 @@ def out_of_fold(rows: SegmentRows, folds: list[np.ndarray], *, with_slope: bool)
 
 
 def fit(rows: SegmentRows, *, with_slope: bool) -> tuple[float, np.ndarray]:
-    """Fit a slope and outputs x segments of shifts, by turns. The shifts take in the intercept."""
+    """Fit a slope, and outputs x segments of shifts, alternately. The shifts hold the intercept."""
     rows = rows.take(rows.segment != UNSEEN)
     slope, shifts = 1.0, _shifts(rows)
     intercept: np.ndarray | float = 0.0
@@ -80,7 +81,7 @@ def fit(rows: SegmentRows, *, with_slope: bool) -> tuple[float, np.ndarray]:
 
 
 def _shifts(rows: SegmentRows) -> np.ndarray:
-    """Fit outputs x segments. Several classes go in turn against the rest, with their shifts in."""
+    """Fit outputs x segments of shifts. Several classes are fitted in turn against the rest."""
     if len(rows.label) == 1:
         return np.stack([_shrunk_shifts(rows, rows.logits[0], rows.label[0])])
     shifts, powers = np.zeros((len(rows.label), rows.n_segments)), np.exp(rows.logits)
@@ -99,7 +100,7 @@ def _shrunk_shifts(rows: SegmentRows, logits: np.ndarray, label: np.ndarray) -> 
     """Fit each segment's shift of one class's log odds, under a penalty that suits its noise."""
 
     def surplus_and_hessian(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give each segment's surplus of positives, and how fast a shift reduces it."""
+        """Give each segment's observed minus expected positives, and its sum of p(1 - p)."""
         p = sigmoid(logits + shifts[rows.segment])
         hessian = rows.totals(rows.weight * (p * (1 - p)))
         return rows.totals(rows.weight * (label - p)), np.maximum(hessian, 1e-100)
@@ -120,14 +121,14 @@ def _shrunk_shifts(rows: SegmentRows, logits: np.ndarray, label: np.ndarray) -> 
 
 
 def _variance_of_surplus(rows: SegmentRows, p: np.ndarray, label: np.ndarray) -> np.ndarray:
-    """Give each segment's variance if `p` were true, raised as far as a unit's rows err alike."""
+    """Give the variance of each segment's surplus if `p` were true, times the design effect."""
     residual = rows.weight * (label - p)
     design_effect = max((np.bincount(rows.unit, residual) ** 2).sum() / (residual**2).sum(), 1.0)
     return design_effect * rows.totals(rows.weight**2 * p * (1 - p))
 
 
 def _kept_share(raw: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Estimate how much of each raw shift is real, under the mixture that fits them best."""
+    """Give each segment's empirical Bayes shrinkage factor, from its raw shift and its variance."""
     variance = noise[:, None] + _WIDTHS**2
     log_density = -0.5 * (raw[:, None] ** 2 / variance + np.log(variance))
     density = np.exp(log_density - log_density.max(axis=1, keepdims=True))

@@ -27,7 +27,7 @@ _UNSEEN = "\x01unseen"
 
 
 class _HashedInputs:
-    """What both importers do for a CatBoost model's categories. The mappings are by input."""
+    """A CatBoost model's categorical inputs, for both importers. Mappings are by input index."""
 
     def __init__(self, model: catboost.CatBoost) -> None:
         self.document = document_of(model)
@@ -96,7 +96,7 @@ class _HashedInputs:
         return self.original.score(pd.DataFrame(columns))
 
     def _cells(self, column: pd.Series, index: int) -> list[str | int]:
-        """Ready a category for CatBoost, and leave the user's values untouched for it to read.
+        """Convert a categorical column for CatBoost, leaving most of the user's values as they are.
 
         Only two kinds are written as leafcal writes them: one that CatBoost would refuse, such as a
         float, and one that the forest knows in that spelling alone.

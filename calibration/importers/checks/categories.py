@@ -51,7 +51,7 @@ class CategoryColumn:
         return self._trial.failure(self._index, evidence, cure)
 
     def _known_codes_of(self, texts: Sequence[str]) -> np.ndarray:
-        """Give the codes of those of some texts that training had."""
+        """Encode some texts, and give only the codes that training had."""
         codes, _ = self._feature.encode(pa.array(texts, pa.string()))
         return codes[np.isin(codes, self._known_codes)]
 
@@ -103,7 +103,7 @@ class CategoryColumn:
         return None
 
     def _unfilled(self) -> FailedCheck | None:
-        """Look for a word for missing that training had, that no row holds, and that matters."""
+        """Fail if training seems to have filled in missing values with a word like "unknown"."""
         missing_share = self._is_missing.mean()
         if missing_share < _COMMON:
             return None
@@ -147,7 +147,7 @@ class CategoryColumn:
 
 
 def _loosely(text: str) -> str:
-    """Strip a text of its letter case, its leading zeros, and what stands between two words."""
+    """Normalise a text: drop its letter case, leading zeros, and separators between words."""
     return re.sub(r"(?<=\w)[ _-]+(?=[^\W\d])|^0+(?=\d)", "", text.strip().casefold())
 
 

@@ -113,7 +113,7 @@ def _code_for_missing(trial: Trial, index: int) -> FailedCheck | None:
 
 
 def _is_far_and_unknown(code: float, values: np.ndarray, borders: np.ndarray) -> bool:
-    """Whether a code lies far from the other values, and yet no split parts it from them all."""
+    """Whether a sentinel lies far from the other values, with no split between it and them."""
     others = values[values != code]
     if not len(others):
         return False

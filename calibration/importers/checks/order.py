@@ -50,7 +50,10 @@ def _best_order(trial: Trial) -> np.ndarray:
 
 
 def _assigned_order(trial: Trial) -> np.ndarray:
-    """Assign to each number the column that its upper splits would cut as they cut training."""
+    """Match columns to the forest's numeric features by linear assignment. Give the order.
+
+    A column suits a feature if that feature's upper splits divide it as they divided training.
+    """
     replay, forest = trial.replay, trial.replay.forest
     trained = replay.sum_by_node(replay.training_rows(trial.matrix, replay.leaves(trial.matrix)))
     visits = trained[: replay.n_splits] + 1e-9
@@ -72,7 +75,7 @@ def _assigned_order(trial: Trial) -> np.ndarray:
 
 
 def _swaps(trial: Trial, order: np.ndarray) -> list[np.ndarray]:
-    """List the orders that swap two numbers of this one, those that decide most first."""
+    """List the orders that differ from this one by a swap, the most used features first."""
     fit = trial.fit(trial.matrix[:, order])
     by_use = sorted(trial.numbers, key=lambda index: -fit.visits[index] - 5 * fit.strays[index])
     pairs = (pair for pair in combinations(by_use, 2) if fit.visits[pair[0]])

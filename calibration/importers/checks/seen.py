@@ -89,7 +89,10 @@ def _matches_leaves(imported: ImportedForest, matrix: np.ndarray, label: np.ndar
 def _matches_shares(
     replay: Replay, by_class: np.ndarray, leaves: np.ndarray, label: np.ndarray
 ) -> bool:
-    """Judge a forest whose leaves hold the classes' shares. They are too small to judge singly."""
+    """Whether the rows match training in a forest whose leaves hold the classes' shares.
+
+    Such leaves are too small to judge singly, so they are pooled.
+    """
     _, first_leaf, group = np.unique(_pooled_leaves(replay), return_index=True, return_inverse=True)
     training = np.bincount(group, replay.sizes.rows)
     rows = _row_noise(group[leaves], training, replay.tree_of_leaf[first_leaf])

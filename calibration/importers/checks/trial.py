@@ -86,7 +86,7 @@ class Trial:
         return FailedCheck("inputs", self.features[index].name, evidence, cure)
 
     def fit(self, matrix: np.ndarray) -> Fit:
-        """Replay some version of the rows, and count its strays."""
+        """Run rows x features through the replayed trees, and count the strays by feature."""
         replay = self.replay
         leaves = replay.leaves(matrix)
         trained = replay.sum_by_node(replay.training_rows(matrix, leaves))
@@ -111,7 +111,7 @@ class Trial:
         return self.fit(matrix)
 
     def auc_terms(self, fit: Fit) -> np.ndarray:
-        """Give a term for each row, whose mean is the AUC less one half."""
+        """Give an `(n,)` term for each row. Their mean is the AUC minus one half."""
         ranks = stats.rankdata(fit.scores, axis=1) / len(self.matrix) - 0.5
         terms = (ranks * self._contrasts).sum(axis=0)
         if len(fit.scores) == 1 and terms.mean() < 0:  # either of two classes may be the event
@@ -128,7 +128,7 @@ class Trial:
         return len(self.matrix) >= _FEWEST_ROWS and fit.stray_share() < _NO_DRIFT
 
     def is_explained_by(self, mended: Mended, proof: Proof = Proof.COUNTS_OF_ALL) -> bool:
-        """Whether undoing a slip gives the proof that it takes."""
+        """Whether the `mended` columns fit the forest so much better as `proof` demands."""
         if proof is Proof.NONE:
             return True
         before, after = self.as_given, self.fit_with(mended)

@@ -111,6 +111,7 @@ class SklearnPipeline(PipelineImporter):
         self.known_columns = self._feature_names() if self.has_names else features
 
     def _feature_names(self) -> list[str]:
+        """Name the pipeline's columns that some input of the forest comes from."""
         return [self._names[column] for column in self._feature_columns]
 
     def columns(self, offered: Sequence[str]) -> list[str]:

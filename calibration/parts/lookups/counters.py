@@ -146,6 +146,7 @@ def signed(hashes: _Hashes) -> _Hashes:
 
 
 def _goes_right(element: Element, values: np.ndarray) -> np.ndarray:
+    """Say for each value whether the element's split sends it to the right."""
     goes_right = np.isnan(values) & element.missing_right
     for border in element.borders or ():
         goes_right ^= values > border

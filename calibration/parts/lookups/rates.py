@@ -17,7 +17,9 @@ PAIR_STRIDE = 2**24
 
 @dataclass(frozen=True, eq=False)
 class RateTable:
-    """For each key: how far each output's rate lies from the prior, and how many rows it had.
+    """The target encoding of one category or a pair: rates and counts by key.
+
+    For each key it has how far each output's rate lies from the prior, and the number of rows.
 
     All are 0 for a key that the table lacks. `places` are the indices of its one or two features.
     """
@@ -81,14 +83,17 @@ class Rates:
 
 
 def slots_of(codes: np.ndarray) -> np.ndarray:
-    """Number a category's values. A missing value has a slot, and an unseen one is `NO_KEY`."""
+    """Turn a category's `(n,)` codes into slots: the code plus 1, or `MISSING_SLOT` for NaN.
+
+    An unseen value gets `NO_KEY`.
+    """
     slots = np.where(np.isnan(codes), MISSING_SLOT, codes + 1).astype(np.int64)
     slots[codes == UNSEEN] = NO_KEY
     return slots
 
 
 def keys_of(slots: Sequence[np.ndarray]) -> np.ndarray:
-    """Join one or two features' slots into each row's key. It is negative where a slot is."""
+    """Join one or two features' slots into `(n,)` keys. A key is negative if any slot is."""
     if len(slots) == 1:
         return slots[0]
     return (slots[0] * PAIR_STRIDE) | slots[1]

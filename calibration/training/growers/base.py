@@ -81,7 +81,10 @@ class Grower(Protocol):
 
 
 def canonical(params: Mapping[str, Any], known: Mapping[str, str], kind: str) -> dict[str, Any]:
-    """Put each setting under its one name. `known` maps every name and alias to that name."""
+    """Rename settings from their aliases, and refuse one that is unknown or given twice.
+
+    `known` maps every name and alias to the canonical name.
+    """
     by_name: dict[str, Any] = {}
     for name, value in params.items():
         if name not in known:

@@ -35,6 +35,7 @@ _ALIASES = {
 
 
 def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
+    """Give one estimator: leafcal's defaults, under the user's settings."""
     settings = _canonical(params)
     usual_patience = None if "n_estimators" in settings else PATIENCE
     patience = settings.pop("early_stopping_rounds", usual_patience)
@@ -45,6 +46,7 @@ def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCan
 
 
 def as_given(estimator: Estimator, seed: int) -> ForestCandidates:
+    """Copy a user's estimator, with the settings that leafcal must fix."""
     if not isinstance(estimator, catboost.CatBoostClassifier):
         raise unsupported(estimator)
     settings = {"n_estimators": MOST_ROUNDS} | _canonical(estimator.get_params())

@@ -115,6 +115,7 @@ def _names() -> dict[str, str]:
 
 
 def as_given(estimator: Estimator, seed: int) -> ForestCandidates:
+    """Take a user's estimator. It is silenced in place, and leafcal takes over its early stop."""
     if not isinstance(estimator, lightgbm.LGBMClassifier):
         raise unsupported(estimator)
     params = estimator.get_params()
@@ -132,6 +133,7 @@ def fit(
     features: Sequence[Feature],
     stop: EarlyStop | None,
 ) -> int | None:
+    """Fit in place. With `stop`, give the best number of rounds."""
     options: _Settings = {}
     if stop:
         held, patience = stop

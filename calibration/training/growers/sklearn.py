@@ -37,6 +37,7 @@ def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCan
 
 
 def as_given(estimator: BaseEnsemble, seed: int) -> ForestCandidates:
+    """Take a user's estimator, and seed it in place if it has no seed."""
     if isinstance(estimator, ONLY_ADOPTED):
         raise InputError(
             f"leafcal cannot convert a {type(estimator).__name__} that is not fitted yet.\n"

@@ -46,6 +46,7 @@ _PASSED_ON = (
 
 
 def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCandidates:
+    """Give one estimator: leafcal's defaults, under the user's settings."""
     known = [*xgboost.XGBClassifier().get_params(), *_PASSED_ON]
     settings = canonical(params, {name: name for name in known} | _ALIASES, kind)
     usual_patience = None if "n_estimators" in settings else PATIENCE
@@ -59,6 +60,7 @@ def candidates(kind: str, params: Mapping[str, object], task: Task) -> ForestCan
 
 
 def as_given(estimator: Estimator, seed: int) -> ForestCandidates:
+    """Take a user's estimator as it is, with its own early stop."""
     if not isinstance(estimator, xgboost.XGBClassifier):
         raise unsupported(estimator)
     return ForestCandidates("xgboost", [estimator], estimator.early_stopping_rounds)
@@ -70,6 +72,7 @@ def fit(
     features: Sequence[Feature],
     stop: EarlyStop | None,
 ) -> int | None:
+    """Fit in place. With `stop`, give the best number of rounds."""
     kinds = ["c" if feature.kind == "category" else "q" for feature in features]
     if "c" in kinds:
         estimator.set_params(enable_categorical=True, feature_types=kinds)
