@@ -51,6 +51,7 @@ class ClassScaling:
         return len(self.offsets)
 
     def apply(self, prediction: Prediction) -> np.ndarray:
+        """Give the calibrated probabilities, as classes x rows."""
         first = self.before_matrix(prediction)
         if not self.matrix:
             return clip(first)

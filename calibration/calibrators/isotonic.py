@@ -26,6 +26,7 @@ class Isotonic(Method):
 
     @classmethod
     def fit(cls, rows: HeldOutRows) -> Self:
+        """Fit a weighted isotonic regression. Raise `UnfitError` if it has only one step."""
         from scipy.optimize import isotonic_regression  # executors need no scipy
 
         scores, tie = np.unique(rows.score[0], return_inverse=True)

@@ -51,8 +51,10 @@ def fit(
         if step @ gradient < 1e-13 * min(rate, 1 - rate):
             fitted -= step
             break
-        while (next_loss := loss_at(fitted - step)) > loss and np.abs(step).max() > 1e-12:
+        next_loss = loss_at(fitted - step)
+        while next_loss > loss and np.abs(step).max() > 1e-12:
             step /= 2
+            next_loss = loss_at(fitted - step)
         fitted -= step
         loss = next_loss
     slopes = fitted[:-1] / spreads

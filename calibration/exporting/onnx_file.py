@@ -59,13 +59,13 @@ def _count_differing(session: "InferenceSession", model: ModelParts, table: pa.T
             feed[name] = np.asarray(table[feature.name].fill_null(""), dtype=object)
         else:
             feed[name] = feature.read(table[feature.name]).astype(np.float64)
-    score, probability, *of_classes = session.run(list(onnx_graph.outputs_of(scorer)), feed)
+    score, probability, *class_outputs = session.run(list(onnx_graph.outputs_of(scorer)), feed)
     predicted = scorer.predict(scorer.read(table), _ROWS, model.positive)
-    theirs, ours = [score, probability], [predicted.score, predicted.probability]
-    if of_classes:  # where two classes tie but for rounding, the score may be either's
-        theirs = [probability, *of_classes[1].T]
-        ours = [predicted.probability, *predicted.probabilities]
-    agrees = np.isclose(theirs, ours, rtol=0, atol=_TOLERANCE, equal_nan=True).all(axis=0)
+    from_onnx, from_model = [score, probability], [predicted.score, predicted.probability]
+    if class_outputs:  # where two classes tie but for rounding, the score may be either's
+        from_onnx = [probability, *class_outputs[1].T]
+        from_model = [predicted.probability, *predicted.probabilities]
+    agrees = np.isclose(from_onnx, from_model, rtol=0, atol=_TOLERANCE, equal_nan=True).all(axis=0)
     return int((~agrees).sum())
 
 
@@ -79,7 +79,7 @@ def _as_float32(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _made_up_rows(scorer: Scorer) -> pa.Table:
     """Draw values on and beside the borders, missing and unseen ones, and pairs that have rates."""
     random = np.random.default_rng(0)
-    numbers = [random.choice(_choices(scorer, n), _ROWS) for n in range(len(scorer.features))]
+    numbers = [random.choice(_values_to_try(scorer, n), _ROWS) for n in range(len(scorer.features))]
     rates = scorer.lookup.tables if isinstance(scorer.lookup, Rates) else ()
     for table in rates:
         if len(table.places) == 2 and len(table.keys):
@@ -94,7 +94,7 @@ def _made_up_rows(scorer: Scorer) -> pa.Table:
     return pa.table(columns)
 
 
-def _choices(scorer: Scorer, index: int) -> np.ndarray:
+def _values_to_try(scorer: Scorer, index: int) -> np.ndarray:
     """Give the numbers of one feature that are worth trying."""
     feature, head = scorer.features[index], scorer.head
     if feature.kind == "category":

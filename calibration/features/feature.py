@@ -57,6 +57,7 @@ class Feature:
 
     @cached_property
     def _index(self) -> Categories:
+        """The look-up from a value to its category's code, built on first use."""
         if self.hashed:
             return HashedCategories(self.categories, self.hashed, self.pattern)
         return Categories(self.categories, exact_case=self.exact_case)
@@ -165,7 +166,8 @@ class Feature:
         if len(stray):
             # A word is a better example than a number in a local style, such as 1,5.
             words = stray.filter(pc.invert(matches(plain_text(stray), NUMBER_LIKE)))
-            stray = words or stray
+            if len(words):
+                stray = words
             raise StrayTextError(
                 stray_text_message(shown(self.name), counted(len(stray)), shown(stray[0].as_py()))
             )

@@ -65,6 +65,7 @@ class HashedCategories(Categories):
         return text in self._by_text or self.hidden_entry(text) in self._by_text
 
     def _code(self, value: object) -> float:
+        """Give one value's code. A value that is new to the model gets `-2 - hash`."""
         text = self.text_to_hash(value)
         if text in self._by_text:
             return self._by_text[text]

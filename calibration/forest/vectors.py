@@ -297,6 +297,7 @@ def add_exits(
     slot_words = builder.bitcast(_at(builder, slots, first_slot), _INT32.as_pointer())
 
     def of_each_slot(field: str) -> list[Value]:
+        """Load one field from each of the slots that are added at once."""
         n_fields = len(SLOT_FIELDS)
         indexes = range(SLOT_FIELDS.index(field), TREES_AT_ONCE * n_fields, n_fields)
         return [builder.zext(_item(builder, slot_words, index), _INT64) for index in indexes]

@@ -154,6 +154,7 @@ def _bisect(inputs: np.ndarray, borders: np.ndarray, steps: Preprocessing) -> np
     table = np.zeros((rows.max() + 1, len(steps.domains)))
 
     def is_above(values: np.ndarray) -> np.ndarray:
+        """Say for each search whether its input lies above its border at this value."""
         table[rows, sources] = values
         # The order does not hold at a special value, so try the float before it.
         for column, domain in zip(table.T, steps.domains, strict=True):

@@ -96,6 +96,7 @@ class ModelParts:
 
 
 def _format_1_lacks(what: str) -> InputError:
+    """Make the error for a model that is too old to hold something."""
     return InputError(
         f"This model has format 1, which lacks {what}.\n"
         f"Add them with calibrate {option('from')}, on rows that the forest has not seen."

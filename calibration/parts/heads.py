@@ -129,6 +129,7 @@ class ScoreColumns:
         return len(self.classes)
 
     def predict(self, features: Sequence[Feature], inputs: InputColumns, n_rows: int) -> Prediction:
+        """Give each class's calibrated column, as classes x rows. They need not add up to 1."""
         by_column = [
             column.column.predict([feature], [values], n_rows)
             for column, feature, values in zip(self.columns, features, inputs, strict=False)
@@ -190,6 +191,7 @@ class ForestHead:
         return self._runner.sums(inputs, n_rows)
 
     def predict(self, features: Sequence[Feature], inputs: InputColumns, n_rows: int) -> Prediction:
+        """Run the forest, and give its `(K, n)` scores and sums of leaf weights."""
         values, weights = self.sums(inputs, n_rows)
         return Prediction(self.forest.score(values), weights)
 

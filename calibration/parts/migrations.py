@@ -33,7 +33,8 @@ def complete(record: Record, scorer: Scorer, version: int) -> Record:
         return record
     directions = parse_directions(settings[:1]) or evident_directions(scorer.forest_head.forest)
     pairs = zip(scorer.features, directions, strict=False)
-    return replace(record, monotone={feature.name: way for feature, way in pairs if way})
+    monotone = {feature.name: direction for feature, direction in pairs if direction}
+    return replace(record, monotone=monotone)
 
 
 def _from_format_1(header: Json) -> Json:

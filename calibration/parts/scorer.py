@@ -3,7 +3,6 @@
 Rows run one way: features, then the inputs that are looked up, then the head, then the stages.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -45,6 +44,7 @@ class Predicted:
         return self._chosen(self.probabilities)
 
     def _chosen(self, by_output: np.ndarray) -> np.ndarray:
+        """Pick from `(K, n)` each row's entry for the positive class, or for its likeliest."""
         if self.positive is None:
             return by_output[self.likeliest, np.arange(by_output.shape[1])]
         return by_output[self.positive]
@@ -134,14 +134,14 @@ class Scorer:
         segments = [correction.feature for correction in self.corrections]
         return tuple(dict.fromkeys([*self.used, *segments]))
 
-    def read(self, table: LocalTable, also: Iterable[Feature] = ()) -> Values:
-        """Encode the `readers`, and any features in `also`, from a table in memory.
+    def read(self, table: LocalTable) -> Values:
+        """Encode the `readers` from a pandas frame or an Arrow table.
 
         Raise `InputError` if the table lacks a feature, even an unused one.
         """
         names = [feature.name for feature in self.features]
         columns = dict(zip(names, take_columns(table, names, "feature"), strict=True))
-        return {feature: feature.read(columns[feature.name]) for feature in (*self.readers, *also)}
+        return {feature: feature.read(columns[feature.name]) for feature in self.readers}
 
     def head_inputs(self, values: Values) -> list[np.ndarray]:
         """Give the inputs that the head reads, in its order. Look up those that `values` lacks."""

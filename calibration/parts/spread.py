@@ -110,16 +110,16 @@ def design_effect(bins: np.ndarray, unit: np.ndarray, weight: np.ndarray) -> flo
         """Weigh the pairs of rows that share a key. A row is a pair with itself."""
         return float((np.bincount(pd.factorize(key)[0], weight) ** 2).sum())
 
-    alone, of_unit = float(weight @ weight), pairs(unit)
-    within, between = of_unit - alone, weight.sum() ** 2 - of_unit
-    if within <= 1e-9 * alone:
+    self_pairs, unit_pairs = float(weight @ weight), pairs(unit)
+    within, between = unit_pairs - self_pairs, weight.sum() ** 2 - unit_pairs
+    if within <= 1e-9 * self_pairs:
         return 1.0
-    differ_within = of_unit - pairs(unit * (bins.max() + 1) + bins)
+    differ_within = unit_pairs - pairs(unit * (bins.max() + 1) + bins)
     differ_between = weight.sum() ** 2 - pairs(bins) - differ_within
-    alike = 1.0
-    if differ_between > 1e-9 * of_unit:
-        alike -= (differ_within / within) / (differ_between / between)
-    return 1 + max(alike, 0.0) * within / alone
+    correlation = 1.0  # of two rows of one unit
+    if differ_between > 1e-9 * unit_pairs:
+        correlation -= (differ_within / within) / (differ_between / between)
+    return 1 + max(correlation, 0.0) * within / self_pairs
 
 
 def rank_correlations(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -64,6 +64,7 @@ class Reasons(AddedColumns):
         return types
 
     def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
+        """Explain the rows over the threshold, in chunks, and give the columns rank by rank."""
         shape = (self._count, batch.rows.n_rows)
         reasons = np.full(shape, _NO_REASON, dtype=np.int32)
         sizes = np.zeros(shape)

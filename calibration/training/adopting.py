@@ -64,7 +64,7 @@ class Adoption(ABC):
         segments = [inputs.correct_by] if inputs.correct_by else []
         if self.parent:
             segments += [correction.feature.name for correction in self.parent.scorer.corrections]
-        design = Design.of(inputs, features, also=segments)
+        design = Design.of(inputs, features, segment_columns=segments)
         origin = self._origin(design, inputs)
         design = design.with_lookup(origin.lookup)
         score = design.predict(origin.scorer(design.features))
@@ -118,7 +118,7 @@ def _for_other_class(origin: Origin) -> Origin:
         grades=None,
         notes=notes,
         parents_probability=None,
-        monotone=[-way for way in origin.monotone],
+        monotone=[-sign for sign in origin.monotone],
     )
 
 
@@ -142,6 +142,7 @@ class OfModel(Adoption):
         ]
 
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+        """Describe the parent. This also runs the check `seen`, and may ask for a base rate."""
         scorer, record = self.parent.scorer, self.parent.record
         _require_base_rate(record, inputs)
         shares = own_rows.own_shares(self.parent, design)

@@ -60,15 +60,13 @@ def describe_rows(
 
     probability, expected = _probabilities(scorer, design, sample, out_of_fold)
     population = design.weight / design.weight.sum()
-    classes = tuple(
-        ClassRecord(
-            name, float(population @ design.label[n]), *_deciles(probability[n], expected[n], share)
-        )
-        for n, name in enumerate(scorer.classes)
-    )
+    classes = []
+    for code, name in enumerate(scorer.classes):
+        edges, in_bins = _deciles(probability[code], expected[code], share)
+        classes.append(ClassRecord(name, float(population @ design.label[code]), edges, in_bins))
     edges, in_bins = _deciles(probability.max(axis=0), expected.max(axis=0), share)
     ids = sample.ids[sample.ids != ""]
-    usual = Baseline(
+    baseline = Baseline(
         null_share,
         unseen_share,
         edges,
@@ -79,7 +77,7 @@ def describe_rows(
         repeated_id_share=1 - len(pd.unique(ids)) / len(ids) if len(ids) else None,
         correlations=_correlations(scorer, design),
     )
-    return usual, classes
+    return baseline, tuple(classes)
 
 
 def _correlations(scorer: Scorer, design: Design) -> dict[str, tuple[float, ...]]:

@@ -58,11 +58,11 @@ class Design:
         features: Sequence[Feature],
         *,
         keep_order: bool = False,
-        also: Sequence[str] = (),
+        segment_columns: Sequence[str] = (),
     ) -> Self:
         """Encode the sample, sorted by id and content so that partitioning leaves no trace.
 
-        `also` names the columns that are to be read in other ways than by `features`.
+        `segment_columns` are kept as they were given too, for corrections to read as categories.
         """
         sample, n_rows = inputs.sample, len(inputs.sample.label)
         matrix, unseen = np.empty((n_rows, len(features))), {}
@@ -92,7 +92,7 @@ class Design:
             unseen={feature: is_unseen[order] for feature, is_unseen in unseen.items()},
             row_hashes=row_hashes,
             draw=pd.util.hash_array(f"fold {inputs.seed}:" + keys, categorize=False),
-            columns_as_given={name: sample.columns[name].take(order) for name in also},
+            columns_as_given={name: sample.columns[name].take(order) for name in segment_columns},
         )
 
     @cached_property

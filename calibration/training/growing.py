@@ -165,6 +165,7 @@ def _cross_fit(candidates: ForestCandidates, shape: int, design: Design) -> _Tri
     score = np.full(design.label.shape, np.nan)
 
     def fit_fold(number: int) -> tuple[Forest, int]:
+        """Grow one fold's forest, and fill in its part of `score`. Give its best round too."""
         held, in_fold = folds[number], design.in_fold(number)
         stop = None
         if candidates.patience:

@@ -56,6 +56,7 @@ class OfImported(Adoption):
         return super().calibrate(inputs, private)
 
     def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+        """Compare the forest with the original on the user's rows, and run the check `seen`."""
         imported = self._imported
         exactness.check_real_rows(imported, _as_given(inputs.sample), self._importer)
         inputs.checks.enforce(checks.check_seen(imported, design.rows.matrix, design.rows.label))

@@ -163,6 +163,7 @@ def cross_fit(
     ]
 
     def out_of_fold(c: float) -> np.ndarray:
+        """Fit every fold's regression at this C, and give the `(K, n)` held-out logits."""
         _log.info("Trying the leaf regression with C = %.2g", c, extra={"passing": True})
         with _quiet(), ThreadPoolExecutor(os.cpu_count()) as pool:
             # At scikit-learn's default tolerance a warm start takes no step at all.

@@ -54,6 +54,7 @@ def as_converted(
     """Put a forest together with its model's own answers. `prepare` readies rows for the model."""
 
     def pool(rows: Table) -> catboost.Pool:
+        """Put rows into CatBoost's own kind of table."""
         table = pd.DataFrame(prepare(rows))
         # With their names, the columns are found even after `drop_unused_features`.
         table = table.set_axis(document.names or range(table.shape[1]), axis=1)

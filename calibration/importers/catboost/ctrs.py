@@ -58,6 +58,7 @@ def convert_with_counters(
         return document.forest(questions), None
 
     def element_of(entry: Json) -> Element:
+        """Convert one part of a counter's key, as CatBoost's JSON describes it."""
         if entry["combination_element"] == "float_feature":
             return question_of_border[entry["float_feature_index"], entry["border"]]
         borders = _around(entry["value"]) if "value" in entry else None

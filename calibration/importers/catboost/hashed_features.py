@@ -67,6 +67,7 @@ def _best_pattern(values: Sequence[tuple[object, float]], known: set[int]) -> st
     typed += [(number, 0.001) for number in range(2, 30)]
 
     def rows_known(pattern: str) -> float:
+        """Count the rows whose value, written in this pattern, has a hash that the model knows."""
         return sum(
             count for value, count in typed if category_hash(written(value, pattern)) in known
         )

@@ -18,7 +18,7 @@ from calibration.checks import FailedCheck
 from calibration.importers.base import ImportedForest
 from calibration.importers.checks.categories import CategoryColumn, check_assumed_list
 from calibration.importers.checks.numbers import check_codes, check_numbers
-from calibration.importers.checks.order import check_order
+from calibration.importers.checks.order import check_column_order
 from calibration.importers.checks.seen import check_seen
 from calibration.importers.checks.trial import Trial
 
@@ -37,7 +37,7 @@ def check_inputs(
     """
     trial = Trial(imported, matrix, label)
     if not imported.has_names:
-        failure = check_order(trial)
+        failure = check_column_order(trial)
         if failure:
             yield failure
             return  # in a wrong order, every column looks wrong

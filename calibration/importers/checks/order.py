@@ -18,7 +18,7 @@ _MOST_SWAPS = 100  # that are tried in a round, of which the best is kept
 _MOST_ROUNDS = 3
 
 
-def check_order(trial: Trial) -> FailedCheck | None:
+def check_column_order(trial: Trial) -> FailedCheck | None:
     """Fail if some order of the columns fits clearly better than the table's."""
     order = _best_order(trial)
     if not _is_clearly_better(trial, trial.fit(trial.matrix[:, order])):

@@ -245,6 +245,7 @@ def _label_noise(
     root = np.sqrt(counts)
 
     def noise_under(log_weight: float) -> float:
+        """Give the noise if training had weighted the event by `exp(log_weight)`."""
         weight = np.exp(log_weight)
         residuals = (weight * event_residuals - other_residuals) / root
         # A booster's step is the residuals' sum, over the hessians or the rows, and a penalty.

@@ -32,7 +32,7 @@ def match_lists(
     gains = np.column_stack([_gains(spelled, column, info) for column, info in columns])
     total, matching = _best_matching(gains)
     if total == -np.inf:
-        raise _refuse(len(lists), "No placing of them fits this table's values.")
+        raise _unmatched(len(lists), "No placing of them fits this table's values.")
     for number, column in enumerate(matching):
         without = gains.copy()
         without[number, column] = -np.inf
@@ -41,7 +41,9 @@ def match_lists(
         is_any_used = any(feature_infos[index] != "none" for index in rivals)
         if is_any_used and rival_total > total - _CLEAR_LEAD:
             names = listed(list(table)[index] for index in rivals)
-            raise _refuse(len(lists), f"The list {listed(lists[number], 5)} fits both of {names}.")
+            raise _unmatched(
+                len(lists), f"The list {listed(lists[number], 5)} fits both of {names}."
+            )
     return Categories(dict(zip(matching, lists, strict=True)))
 
 
@@ -94,7 +96,7 @@ def _best_matching(gains: np.ndarray) -> tuple[float, list[int]]:
     return totals[-1].max(), matching
 
 
-def _refuse(n_lists: int, cause: str) -> InputError:
+def _unmatched(n_lists: int, cause: str) -> InputError:
     """Make the error for lists that cannot be matched to columns."""
     return refusal(
         f"This LightGBM model lists the categories of {n_lists} pandas columns, "

@@ -108,6 +108,7 @@ class Stages:
         is_invalid = np.zeros(matrix.shape, dtype=bool)
 
         def evaluate(column: _Column) -> np.ndarray:
+            """Compute a column as rows x entries, and mark in `is_invalid` what Spark refuses."""
             if not column.inputs:
                 return matrix[:, column.sources]
             entries = np.hstack(list(map(evaluate, column.inputs)))

@@ -101,7 +101,9 @@ class Counters:
     def validate(self, features: Sequence[Feature]) -> None:
         layout, tables = self.layout, self.layout.combinations
         hashed = {
-            n for n, feature in enumerate(features) if feature.hashed and feature.keeps_unseen
+            index
+            for index, feature in enumerate(features)
+            if feature.hashed and feature.keeps_unseen
         }
         element_numbers = set(range(len(layout.elements)))
         fits = bool(layout.one_hot or tables) and hashed.issuperset(layout.one_hot)
@@ -120,6 +122,7 @@ class Counters:
 
     @cached_property
     def _tables(self) -> "Tables":
+        """The compiled hash tables, which each process builds on first use."""
         from calibration.parts.lookups.counter_kernel import Tables  # the driver needs no numba
 
         return Tables(self.layout, self.keys, self.ranks)

@@ -75,13 +75,14 @@ def fit(
 ) -> int | None:
     """Fit in place. A category of more values than can be one-hot is split by its codes."""
     one_hot = [
-        n for n, feature in enumerate(features) if 0 < len(feature.categories) < MOST_ONE_HOT
+        index
+        for index, feature in enumerate(features)
+        if 0 < len(feature.categories) < MOST_ONE_HOT
     ]
 
-    def pool(some: Rows) -> catboost.Pool:
-        return catboost.Pool(
-            with_codes(some.matrix, one_hot), some.label, one_hot, weight=some.weight
-        )
+    def pool(part: Rows) -> catboost.Pool:
+        table = with_codes(part.matrix, one_hot)
+        return catboost.Pool(table, part.label, one_hot, weight=part.weight)
 
     if stop is None:
         estimator.fit(pool(rows))

@@ -97,7 +97,7 @@ def _constrain_by_index(estimator: xgboost.XGBClassifier, columns: list[str]) ->
 
     named, groups = estimator.monotone_constraints, estimator.interaction_constraints
     if isinstance(named, Mapping):
-        directions = {index_of(name): way for name, way in named.items()}
+        directions = {index_of(name): direction for name, direction in named.items()}
         in_order = tuple(directions.get(n, 0) for n in range(len(columns)))
         estimator.set_params(monotone_constraints=in_order)
     elif isinstance(named, list):
