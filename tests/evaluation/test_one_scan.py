@@ -1,13 +1,17 @@
 """`evaluate` reads and scores each row once, and a fold counts each row once."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
 from pyspark import TaskContext
 from pyspark.sql import functions as F
+from sklearn.metrics import roc_auc_score
 
 import calibration
 from calibration.engines import frame_of
+from calibration.measures.reliability import measured
 from calibration.measures.states import Totals
 from calibration.parts.scorer import Scorer
 
@@ -45,6 +49,22 @@ def test_pandas_scores_each_row_once(case, runs, monkeypatch):
     monkeypatch.setattr(Scorer, "predict", counting)
     calibration.evaluate(table, **options)
     assert sum(scored) == len(table) * (2 if case == "a comparison" else 1)
+
+
+def test_a_weak_model_scores_a_large_table_once(monkeypatch):
+    """The table is too large for the scan's sample, and the logits' deviation is about 0.3."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(400_000, 4)), columns=[*"abcd"])
+    table["y"] = random.logistic(size=len(table)) < 0.15 * table.sum(axis=1) - 1
+    params = {"n_estimators": 60, "learning_rate": 0.05, "num_leaves": 8}
+    weak = calibration.train(table[:20_000], "y", forest_params=params, calibrator="platt")
+    table = table[20_000:]
+    expected = roc_auc_score(table["y"], weak.predict(table)["probability"])
+    second_scan = Mock(wraps=measured._scan_again)
+    monkeypatch.setattr(measured, "_scan_again", second_scan)
+    metrics = calibration.evaluate(table, model=weak).metrics
+    second_scan.assert_not_called()
+    assert metrics["columns"]["probability"]["auc"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow

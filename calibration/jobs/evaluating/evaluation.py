@@ -120,7 +120,7 @@ class Evaluation:
 
         _log.info("Comparing the predictions with the labels")
         labelled = partial(self._labelled, tables, add_scores)
-        measured = scanning.measure(labelled(self.scoring), query, self.options)
+        measured = scanning.measure(labelled(self.scoring), query, self.options, self.models)
         is_published = bool(subject.model_ids) and not self.models
         which_class.check_curves(measured, tables, self.checks, is_published=is_published)
         subject = replace(subject, seen=self._seen_columns(predicted, measured))

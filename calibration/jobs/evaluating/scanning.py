@@ -15,7 +15,7 @@ from calibration.features.infer import categories_of
 from calibration.measures.reliability import measured as measuring
 from calibration.measures.reliability.bands import BAND_EDGES
 from calibration.measures.reliability.bins import edges_of
-from calibration.measures.reliability.cells import Grid
+from calibration.measures.reliability.cells import FINE, Grid, resolution_for
 from calibration.measures.reliability.measured import Measured
 from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.repeats import allow_for_repeats
@@ -23,7 +23,7 @@ from calibration.measures.reliability.thinning import allow_for_thinning
 from calibration.measures.reliability.weak_spots import Search, Searched, WeakSpot
 from calibration.parts import ModelParts
 from calibration.parts.spread import MOST_SLICES, CategorySpread, Slicing
-from calibration.scoring import ModelSet
+from calibration.scoring import Models, ModelSet
 from calibration.scoring.added_columns import Slices
 from calibration.settings.groups import ReportOptions
 
@@ -31,11 +31,11 @@ _SAMPLED_ROWS = 20_000  # from which a search learns the categories that a model
 _log = logging.getLogger("leafcal")
 
 
-def measure(labelled: Frame, query: Query, options: ReportOptions) -> Measured:
+def measure(labelled: Frame, query: Query, options: ReportOptions, models: Models) -> Measured:
     """Scan the labelled rows, and give curves that allow for repeated ids and for thinning."""
     uniform_bins = options.bins if options.binning == "uniform" else 1
     bounds = {bound for inner in query.grade_bounds.values() for bound in inner}
-    grid = Grid(uniform_bins, bounds=tuple(sorted(bounds)))
+    grid = Grid(uniform_bins, _resolution(models), bounds=tuple(sorted(bounds)))
     measured = measuring.measure(partial(labelled.fold, _columns(labelled, query)), query, grid)
 
     if measured.has_repeats:
@@ -50,6 +50,15 @@ def measure(labelled: Frame, query: Query, options: ReportOptions) -> Measured:
     if query.outcome.weight:
         allow_for_thinning([group.curves for group in measured.groups])
     return measured
+
+
+def _resolution(models: Models) -> int:
+    """Choose cells that are fine enough for the narrowest predictions that the models expect."""
+    resolution = FINE
+    for model in models.values():
+        for spread in model.record.classes or [model.record.baseline]:
+            resolution = max(resolution, resolution_for(spread.probability_edges))
+    return resolution
 
 
 def _columns(labelled: Frame, query: Query) -> dict[str, Column]:

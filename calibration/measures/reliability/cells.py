@@ -4,18 +4,21 @@ A cell's number never falls as the prediction rises. So the cells' totals give t
 rows, but for the order within a cell, and any coarser bins.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from calibration.logits import logit
+
 # Cells on each side of 0.5. Near even odds a cell is 1/2048 of a logit wide, which is narrow
 # enough for one scan on usual scores.
 FINE = 2**15
-# A further scan cuts a crowded cell into at most this many parts. Three cuts fit in 64 bits.
+# A further scan cuts a crowded cell into at most this many parts.
 PARTS = 2**15
-MOST_CUTS = 3
+# The logits between the first and last decile of usual scores, and how much finer cells may be.
+_USUAL_RANGE, _MOST_REFINEMENT = 2.5, 16
 
 
 class Cut(NamedTuple):
@@ -48,6 +51,16 @@ class Grid:
     cuts: tuple[Mapping[str, Cut], ...] = ()
     bounds: tuple[float, ...] = ()
 
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether the cells were not widened, and their numbers would still fit in 64 bits."""
+        return FINE <= self.resolution <= 2**60 // PARTS ** (len(self.cuts) + 1)
+
+    def widened(self) -> "Grid":
+        """Give the next grid to try, where this one gave too many totals."""
+        resolution = FINE if self.resolution > FINE else self.resolution // 8
+        return replace(self, resolution=resolution)
+
     def cell(self, prediction: np.ndarray, curve: str = "") -> np.ndarray:
         """Give the cell of each prediction in [0, 1].
 
@@ -64,6 +77,24 @@ class Grid:
         for cuts in self.cuts:
             cell = cuts[curve].apply(cell, prediction)
         return cell
+
+
+def resolution_for(deciles: Sequence[float]) -> int:
+    """Give a resolution at which predictions with these deciles will not crowd their cells.
+
+    A weak model's predictions lie close together, and would otherwise need a second scan. They
+    fill no more of the finer cells than usual predictions do of the usual ones.
+
+    >>> resolution_for([0.02, 0.1, 0.5]) // FINE, resolution_for([0.08, 0.1, 0.12]) // FINE
+    (1, 8)
+    """
+    if len(deciles) < 2:
+        return FINE
+    low, high = logit(np.array([deciles[0], deciles[-1]]))
+    refinement = 1
+    while refinement < _MOST_REFINEMENT and refinement * (high - low) < _USUAL_RANGE:
+        refinement *= 2
+    return FINE * refinement
 
 
 def tail(prediction: np.ndarray) -> np.ndarray:

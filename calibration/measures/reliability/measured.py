@@ -148,11 +148,11 @@ def measure(fold: Fold, query: Query, grid: Grid) -> Measured:
                 f"{option('by')} and {option('probability')} columns at a time."
             )
         _log.info("Too many totals for the driver: scanning again with wider cells")
-        grid = replace(grid, resolution=grid.resolution // 8)
+        grid = grid.widened()
         measured = _scan(fold, query, grid)
 
     whole, groups = measured.groups[0], measured.groups
-    while grid.resolution == cells.FINE and len(grid.cuts) < cells.MOST_CUTS:
+    while grid.can_be_cut:
         cuts = _cuts(groups)
         if cuts is None:
             break
