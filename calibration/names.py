@@ -36,7 +36,7 @@ class Spellings:
         for index, column in enumerate(self._present):
             self._indices.setdefault(folded(column), []).append(index)
 
-    def places(self, names: Iterable[str], role: str, table: str = "table") -> list[int]:
+    def indices(self, names: Iterable[str], role: str, table: str = "table") -> list[int]:
         """Give each name's column index. Raise for a name that is missing or ambiguous.
 
         `role` and `table` word the message.
@@ -67,7 +67,7 @@ def find_all(
     ['Age']
     """
     present = list(columns)
-    return [present[index] for index in Spellings(present).places(names, role, table)]
+    return [present[index] for index in Spellings(present).indices(names, role, table)]
 
 
 def find(columns: Iterable[str], name: str, role: str) -> str:

@@ -92,7 +92,7 @@ class Outcome:
         return self.keys or self.ids
 
     @property
-    def names(self) -> tuple[str, ...]:
+    def identity_columns(self) -> tuple[str, ...]:
         """The columns that identify a row, by which a model recognises its training rows."""
         return self.ids or self.keys
 
@@ -121,7 +121,7 @@ class Outcome:
         if self.judges_several:
             raise refuse_classes(needed_by, self.classes)
 
-    def require_labels(self) -> None:
+    def refuse_negative_unlabelled(self) -> None:
         """Refuse `unlabelled='negative'` for a multiclass label with no class of that name."""
         is_a_class = class_of(NEGATIVE, self.classes) is not None
         if self.has_several and self.join and self.join.unlabelled == NEGATIVE and not is_a_class:

@@ -44,7 +44,7 @@ class PandasFrame(Frame):
         return family(kind), kind
 
     def raw(self, name: str) -> pd.Series:
-        (index,) = self._spellings.places([name], "needed")
+        (index,) = self._spellings.indices([name], "needed")
         return self.table[self.table.columns[index]]
 
     def value(self, name: str) -> pa.Array:

@@ -41,8 +41,8 @@ def draw(
         if family == "other":
             raise cannot_be_feature(name, type_name)
     # The order of these columns enters each row's hash, and so decides which rows are drawn.
-    columns = {"weight": frame.number(outcome.weight), "id": frame.key(outcome.names)}
-    if outcome.units != outcome.names:
+    columns = {"weight": frame.number(outcome.weight), "id": frame.key(outcome.identity_columns)}
+    if outcome.units != outcome.identity_columns:
         columns["unit"] = frame.key(outcome.units)
     plain_names = {name: f"feature{index}" for index, name in enumerate(features)}
     columns |= {plain: frame.raw(name) for name, plain in plain_names.items()}

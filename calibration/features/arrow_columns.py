@@ -35,7 +35,7 @@ def take_columns(table: LocalTable, wanted: Iterable[str], role: str) -> list[Lo
 
     `role` is the word for the columns in that message, such as "feature".
     """
-    indices = names.Spellings(column_names(table)).places(wanted, role)
+    indices = names.Spellings(column_names(table)).indices(wanted, role)
     if isinstance(table, pd.DataFrame):
         return [table[table.columns[index]] for index in indices]
     return [table.column(index) for index in indices]

@@ -104,7 +104,7 @@ def run(options: CalibrateOptions, session: "JobSession") -> Result:
     if parent:
         checks.enforce(source.lacking_features([feature.name for feature in parent.scorer.used]))
     tables = reading.with_labels(session, options, source, [*known, *segments], outcome, checks)
-    storage.refuse_overlap([path], [*tables.places, *forest_files])
+    storage.refuse_overlap([path], [*tables.paths, *forest_files])
 
     model = _fit(tables, outcome, adoption, options, checks)
     saving.save(model, path, overwrite=options.overwrite)

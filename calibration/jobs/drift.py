@@ -115,7 +115,7 @@ def of_frame(
 
     def totals_of(batch: pa.Table) -> FeedTotals:
         rows = score_batch.batch(list(map(as_arrow, batch.columns)), len(batch))
-        return count(score_batch.score(rows))
+        return count(score_batch.with_each_model(rows))
 
     # A forest with no split reads nothing, but each row must still be counted.
     columns = {name: feed.raw(name) for name in inputs} or {"row": feed.number(None)}

@@ -76,7 +76,7 @@ def run(options: EvaluateOptions, session: "JobSession") -> Result:
     features = scoring.features if options.search else scoring.used
     needed = [*(feature.name for feature in features), *evaluation.wanted]
     tables = reading.with_labels(session, options, source, needed, outcome, checks)
-    storage.refuse_overlap(files_in(folder), [*tables.places, *paths.values()])
+    storage.refuse_overlap(files_in(folder), [*tables.paths, *paths.values()])
 
     def add_scores(models: ModelSet, kept: Sequence[str]) -> Frame:
         rows = routing.score(source, models, kept, options.route)

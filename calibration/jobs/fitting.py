@@ -27,19 +27,19 @@ from calibration.settings.grades import Grades, word_for
 from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.spelling import find_class
 from calibration.training import growing, monotone
-from calibration.training.adopting import Adoption, OfModel
+from calibration.training.adopting import AdoptedModel, Adoption
 from calibration.training.building import grow_and_calibrate
 from calibration.training.fit_inputs import FitInputs, checked_params
 from calibration.training.growers.base import ForestCandidates, Task, recoded_class_weights
-from calibration.training.imported import OfImported
+from calibration.training.imported import AdoptedForest
 from calibration.training.rates import can_take_rates
-from calibration.training.score_column import OfScoreColumn, OfScoreColumns
+from calibration.training.score_column import AdoptedScoreColumn, AdoptedScoreColumns
 
 
 def check(outcome: Outcome, fitting: FittingOptions, forest: ForestOptions | None = None) -> None:
     """Refuse options that cannot work. With listed classes, that needs no table."""
     checked_params(fitting.calibrator, fitting.calibrator_params)
-    outcome.require_labels()
+    outcome.refuse_negative_unlabelled()
     if outcome.has_several and outcome.positive is not None:
         find_class(outcome.positive, outcome.classes)
     if fitting.base_rate is not None and outcome.has_several:
@@ -268,11 +268,11 @@ def adoption_of(
     if len(features) == 1:  # as in --features A,B,C
         features = [name.strip() for name in features[0].split(",")]
     if score_column is None and not isinstance(forest, ModelParts):
-        return OfImported(open_forest(forest, features))
+        return AdoptedForest(open_forest(forest, features))
     if features:
         raise refuse_features()
     if isinstance(forest, ModelParts):
-        return OfModel(forest)
+        return AdoptedModel(forest)
     if isinstance(score_column, Mapping):
-        return OfScoreColumns(score_column)
-    return OfScoreColumn(str(score_column))
+        return AdoptedScoreColumns(score_column)
+    return AdoptedScoreColumn(str(score_column))

@@ -112,13 +112,13 @@ def _join_of(rows: Frame, later: Frame, outcome: Outcome) -> Join:
 class Tables:
     """The rows of a run, and any labels that arrived later.
 
-    `warnings` are about the files at `places`. The last three are a report's provenance.
+    `warnings` are about the files at `paths`. The last three are a report's provenance.
     """
 
     rows: Frame
     labels: LateLabels | None = None
     warnings: Sequence[str] = ()
-    places: Sequence[str] = ()
+    paths: Sequence[str] = ()
     input: str | None = None
     where: str | None = None
     holdout: Mapping[str, object] | None = None

@@ -49,7 +49,7 @@ def with_labels(
     """Check the input's `needed` columns, and read and match any table of labels."""
     rows = frame_of(source.frame)
     warnings = source.check([*needed, *outcome.columns], options.where)
-    places = list(source.places)
+    paths = list(source.paths)
     labels = None
     if outcome.join:
         label_table = _read_labels(session, options.label_input, outcome.label, outcome.join)
@@ -58,13 +58,13 @@ def with_labels(
             # The rows whose labels are not read would count as having had no event.
             checks.enforce([replace(incomplete, check="labels")])
         warnings += label_table.check([*outcome.columns, *outcome.join.label_keys])
-        places += label_table.places
+        paths += label_table.paths
         labels = LateLabels.of(rows, frame_of(label_table.frame), outcome, checks)
     return Tables(
         rows,
         labels,
         warnings,
-        places=[storage.resolved(path).removeprefix("file:") for path in places],
+        paths=[storage.resolved(path).removeprefix("file:") for path in paths],
         input=_without_secrets(options.input.path),
         where=_without_secrets(options.where),
     )

@@ -9,11 +9,11 @@ from pyspark.sql import SparkSession
 from calibration.classic import shipping
 from calibration.classic.direct import route as direct
 from calibration.classic.direct import writing
-from calibration.classic.direct.input_files import NotDirectError
+from calibration.classic.direct.parquet_files import NotDirectError
 from calibration.errors import InputError, StrayTextError, option
 from calibration.measures.drift.totals import FeedTotals
 from calibration.routes import udf
-from calibration.routes.scorers import Totals
+from calibration.routes.scorers import DriftAccumulator
 from calibration.scoring import ModelSet
 from calibration.spark.columns import refuse_words
 from calibration.spark.failures import as_input_error, short_cause
@@ -30,7 +30,7 @@ def score(
     models: ModelSet,
     kept: Sequence[str],
     route: str = "auto",
-    totals: Totals = None,
+    totals: DriftAccumulator = None,
 ) -> ScoredRows:
     """Lazily give the kept columns and the models'. `route` is auto, direct or udf.
 

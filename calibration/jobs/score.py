@@ -114,11 +114,11 @@ def publish(
 
     # The output comes first, as opening it restores scores that a killed run left aside.
     with closing(open_output(session.spark, target, run_date)) as output:
-        models = model_set(session.open_models(given_models), options, names_model=True)
+        models = model_set(session.open_models(given_models), options, adds_model_id=True)
         gates = drift.gates_for(models, options.gate)
         source = _read_feed(session, frame, models, options)
         uris = [storage.as_uri(path) for path in given_models.values() if isinstance(path, str)]
-        output.refuse_unless_free([*uris, *source.places], replace=options.if_exists == "replace")
+        output.refuse_unless_free([*uris, *source.paths], replace=options.if_exists == "replace")
         kept = kept_columns(source.frame.columns, ids_of(models, options.id), options.keep, models)
         if run_date:
             kept = nights.without_run_date(source, kept, run_date)
@@ -202,7 +202,7 @@ def _read_feed(
     A file may lack a feature, which the check `feed` then judges.
     """
     if frame is not None:
-        return read.given(frame, options.where)
+        return read.from_frame(frame, options.where)
     ids = ids_of(models, options.id)
     texts = [*options.drop, *options.category, *options.on, *options.by]
     expected = ExpectedColumns.for_scores(models.features, ids, options.keep, *texts)
@@ -260,4 +260,4 @@ def _check_staged(summary: NightSummary, output: Output, *, allow_empty: bool) -
         )
     replaced = output.replaced() or ReplacedScores(0, {})
     summary.checks.record(nights.check_row_count(summary.rows, replaced.rows))
-    return replace(summary, staged=Staged(replaced.model_ids, output.count_guarded()))
+    return replace(summary, staged=Staged(replaced.model_ids, output.count_escaped_formulas()))

@@ -122,7 +122,7 @@ def run(options: TrainOptions, session: "JobSession") -> Result:
     source = reading.read_input(session, options, expected)
     needed = [name for name in source.frame.columns if not names.has(options.drop, name)]
     tables = reading.with_labels(session, options, source, needed, outcome, checks)
-    storage.refuse_overlap([path, *report_files], tables.places)
+    storage.refuse_overlap([path, *report_files], tables.paths)
     storage.refuse_overlap(report_files, [path])
     outcome = tables.resolve(outcome)
 

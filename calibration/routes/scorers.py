@@ -12,11 +12,11 @@ from calibration.scoring import ModelSet
 from calibration.scoring.batches import BatchFunction, ShippedModel
 
 # The accumulator of drift counts to which each scored batch is added, or None to count nothing.
-Totals = SharedTotals[FeedTotals] | None
+DriftAccumulator = SharedTotals[FeedTotals] | None
 
 
 def ship_scoring(
-    session: SparkSession, models: ModelSet, inputs: Sequence[str], totals: Totals
+    session: SparkSession, models: ModelSet, inputs: Sequence[str], totals: DriftAccumulator
 ) -> BatchFunction:
     """Broadcast the models, and give the function that scores a batch of the `inputs` columns."""
     if totals is None:

@@ -22,7 +22,7 @@ from calibration.routes.mapping import (
     numbered_batch,
     numbered_schema,
 )
-from calibration.routes.scorers import Totals, ship_scoring
+from calibration.routes.scorers import DriftAccumulator, ship_scoring
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.spark.columns import family, named
@@ -69,7 +69,10 @@ def input_columns(frame: DataFrame, models: ModelSet) -> dict[str, Column]:
 
 
 def with_scores(
-    frame: DataFrame, models: ModelSet, kept: Sequence[str] | None = None, totals: Totals = None
+    frame: DataFrame,
+    models: ModelSet,
+    kept: Sequence[str] | None = None,
+    totals: DriftAccumulator = None,
 ) -> DataFrame:
     """Lazily give the `kept` columns, or else all columns, and those that the models add.
 
@@ -81,7 +84,7 @@ def with_scores(
     return scored.select(*carried, *added_columns(models, computed)).drop(_SCORED)
 
 
-def _struct_of_scores(frame: DataFrame, models: ModelSet, totals: Totals) -> Column:
+def _struct_of_scores(frame: DataFrame, models: ModelSet, totals: DriftAccumulator) -> Column:
     """Call a UDF that gives a struct of the computed columns, named c0, c1 and so on."""
     inputs = input_columns(frame, models)
     score_batch = ship_scoring(frame.sparkSession, models, list(inputs), totals)
@@ -118,7 +121,7 @@ def _struct_of_scores(frame: DataFrame, models: ModelSet, totals: Totals) -> Col
 
 
 def in_whole_batches(
-    frame: DataFrame, models: ModelSet, kept: Sequence[str], totals: Totals
+    frame: DataFrame, models: ModelSet, kept: Sequence[str], totals: DriftAccumulator
 ) -> MappedScores | None:
     """Plan the rows of `with_scores` as a `mapInArrow`, which sends `kept` through Python too.
 

@@ -47,12 +47,12 @@ class ModelRun:
 class ModelSet:
     """The models that run over one table.
 
-    With `names_model`, each model's columns end with its `model_id`, as published scores do.
+    With `adds_model_id`, each model's columns end with its `model_id`, as published scores do.
     `ids` are the columns that the totals of a night count ids in. They reach the workers too.
     """
 
     runs: tuple[ModelRun, ...]
-    names_model: bool = False
+    adds_model_id: bool = False
     ids: tuple[str, ...] = ()
 
     @property
@@ -66,7 +66,7 @@ class ModelSet:
         added: dict[str, str | None] = {}
         for run in self.runs:
             added |= dict.fromkeys(run.computed)
-            if self.names_model:
+            if self.adds_model_id:
                 added[f"{run.prefix}model_id"] = run.model.model_id
         return added
 

@@ -122,7 +122,7 @@ class Grade(AddedColumns):
 
     def compute(self, batch: ScoredBatch) -> Sequence[Computed]:
         probability = batch.predicted.probability
-        return [Texts(self._grades.names, self._grades.places(probability), np.isnan(probability))]
+        return [Texts(self._grades.names, self._grades.indices(probability), np.isnan(probability))]
 
 
 class Leaves(AddedColumns):

@@ -69,7 +69,7 @@ class BatchFunction:
     """The one function that scores a batch. It can be pickled, and sent to workers.
 
     `inputs` names a batch's arrays. To fold a state over the scored batches, such as the totals of
-    drift, call `score`; or give `observe`, which sees each batch whose columns are computed.
+    drift, call `with_each_model`; or give `observe`, which sees each batch that is computed.
     """
 
     inputs: Sequence[str]
@@ -101,13 +101,13 @@ class BatchFunction:
         """Name a batch's arrays. Any after the `inputs` are passed over."""
         return Batch(dict(zip(self.inputs, arrays, strict=False)), n_rows)
 
-    def score(self, batch: Batch) -> list[ScoredBatch]:
+    def with_each_model(self, batch: Batch) -> list[ScoredBatch]:
         """Pair a batch with each model. This is lazy: a model runs when its `predicted` is read."""
         return [ScoredBatch(batch, run.get_scorer(), run.positive) for run in self.runs]
 
     def compute(self, batch: Batch) -> list[Computed]:
         """Run every model on a batch, call `observe`, and give the computed columns in order."""
-        scored = self.score(batch)
+        scored = self.with_each_model(batch)
         computed: list[Computed] = []
         for run, under_model in zip(self.runs, scored, strict=True):
             for added in run.columns:

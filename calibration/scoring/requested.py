@@ -60,10 +60,10 @@ class ColumnOptions(ExportedColumnOptions):
     leaves: bool = declare(False, Flag(None, "Also give each tree's leaf."))
 
 
-def model_set(models: Models, options: ColumnOptions, *, names_model: bool = False) -> ModelSet:
+def model_set(models: Models, options: ColumnOptions, *, adds_model_id: bool = False) -> ModelSet:
     """Give each model the columns that the options ask for, or raise `InputError`.
 
-    With `names_model`, each model also adds a `model_id` column.
+    With `adds_model_id`, each model also adds a `model_id` column.
     """
     if options.prefix and any(models):
         raise InputError(
@@ -86,4 +86,4 @@ def model_set(models: Models, options: ColumnOptions, *, names_model: bool = Fal
         runs.append(ModelRun(name, model, prefix, tuple(added for added in asked_for if added)))
     added = [column for run in runs for column in run.computed]
     names.find_all(added, added, "added")  # one model's class may spell another's column
-    return ModelSet(tuple(runs), names_model)
+    return ModelSet(tuple(runs), adds_model_id)

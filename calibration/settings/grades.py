@@ -29,7 +29,7 @@ class Grades:
     names: tuple[str, ...]
     uppers: tuple[float, ...]
 
-    def places(self, probability: np.ndarray) -> np.ndarray:
+    def indices(self, probability: np.ndarray) -> np.ndarray:
         """Give the index of each probability's grade, in the same shape. A tie goes down."""
         return np.searchsorted(self.uppers[:-1], probability)
 

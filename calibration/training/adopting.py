@@ -122,7 +122,7 @@ def _for_other_class(origin: Origin) -> Origin:
     )
 
 
-class OfModel(Adoption):
+class AdoptedModel(Adoption):
     """A leafcal model, which becomes the parent of the new one."""
 
     parent: ModelParts

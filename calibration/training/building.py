@@ -250,8 +250,8 @@ def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None
     changed_grade = None
     if grades and not scorer.classes:
         old_grades = origin.grades or grades
-        old_names = np.take(old_grades.names, old_grades.places(before[0]))
-        new_names = np.take(grades.names, grades.places(after[0]))
+        old_names = np.take(old_grades.names, old_grades.indices(before[0]))
+        new_names = np.take(grades.names, grades.indices(after[0]))
         changed_grade = float(np.average(old_names != new_names, weights=design.weight))
     distance = np.abs(after - before).max(axis=0)
     mean = float(np.average(distance, weights=design.weight))

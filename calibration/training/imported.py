@@ -22,7 +22,7 @@ from calibration.training.privacy import hide_lone_values
 _TRIED_ROWS = 4000
 
 
-class OfImported(Adoption):
+class AdoptedForest(Adoption):
     """Another library's model."""
 
     _imported: ImportedForest  # known once there are rows

@@ -34,7 +34,7 @@ _ROWS_A_PIECE = 30  # of the rarer class
 _log = logging.getLogger("leafcal")
 
 
-class OfScoreColumn(Adoption):
+class AdoptedScoreColumn(Adoption):
     """One column of scores, for two classes."""
 
     n_score_columns = 1
@@ -61,7 +61,7 @@ class OfScoreColumn(Adoption):
         return Origin(head, "score_column", {}, notes=[TURNED_ROUND] if head.falls else [])
 
 
-class OfScoreColumns(OfScoreColumn):
+class AdoptedScoreColumns(AdoptedScoreColumn):
     """A column of scores for each of several classes, or for all but one."""
 
     def __init__(self, by_class: Mapping[str, str]) -> None:

@@ -287,7 +287,7 @@ def test_a_damaged_file_of_a_catalog_table_stops_the_run(
 def test_a_tables_history_is_not_listed(spark, tmp_path):
     rows = spark.range(8).selectExpr("id AS x", "id AS day")
     rows.write.partitionBy("day").option("path", str(tmp_path)).saveAsTable("history")
-    places = read(spark, Location("table:history"), ExpectedColumns(), "day = 3").places
+    places = read(spark, Location("table:history"), ExpectedColumns(), "day = 3").paths
     assert [place for place in places if "day=" in place and "day=3" not in place] == []
     assert f"file:{tmp_path}" in places
 

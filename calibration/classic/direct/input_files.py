@@ -21,8 +21,6 @@ from calibration.tables.read.file_system.footers import Footer
 from calibration.tables.read.parquet_orc import TypedFiles
 from calibration.tables.read.source import InputTable
 
-__all__ = ["NotDirectError", "parquet_files"]
-
 
 def parquet_files(source: InputTable, needed: Collection[str]) -> ParquetFiles:
     """Give the files of an input of which these columns are needed, or raise `NotDirectError`."""

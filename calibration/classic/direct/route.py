@@ -12,7 +12,7 @@ from calibration.classic.direct.parquet_files import ParquetFiles
 from calibration.classic.direct.read_plan import deal_row_groups, plan_reading, whole_file
 from calibration.classic.shipping import share
 from calibration.routes.mapping import Batches, MappedScores, numbered_batch
-from calibration.routes.scorers import Totals, ship_scoring
+from calibration.routes.scorers import DriftAccumulator, ship_scoring
 from calibration.scoring import ModelSet
 from calibration.tables.publish.output import ScoredRows
 from calibration.tables.read.source import InputTable
@@ -30,7 +30,12 @@ class _Work(NamedTuple):
 
 
 def score(
-    source: InputTable, models: ModelSet, kept: Sequence[str], totals: Totals, *, is_asked_for: bool
+    source: InputTable,
+    models: ModelSet,
+    kept: Sequence[str],
+    totals: DriftAccumulator,
+    *,
+    is_asked_for: bool,
 ) -> ScoredRows:
     """Give the same lazy rows as the UDF route, or raise `NotDirectError` if they might differ.
 

@@ -70,7 +70,7 @@ class Evaluation:
         if self.outcome.classes != ALL:
             self._gates()
         if self.outcome.judges_several:
-            self.outcome.require_labels()
+            self.outcome.refuse_negative_unlabelled()
             classes = set(self.outcome.classes)
             if any(set(model.scorer.classes) != classes for model in self.models.values()):
                 raise InputError(

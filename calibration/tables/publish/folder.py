@@ -141,7 +141,7 @@ class FolderOutput(Output):
             return None
         return ReplacedScores.of(summary) if summary else None
 
-    def count_guarded(self) -> int:
+    def count_escaped_formulas(self) -> int:
         return self._writer.count_escaped_formulas(self._replacement.staged, self._schema)
 
     def _count_staged(self) -> int:

@@ -84,7 +84,7 @@ class Output(ABC):
     def replaced(self) -> ReplacedScores | None:
         """Say what a commit of the staged scores would replace."""
 
-    def count_guarded(self) -> int:
+    def count_escaped_formulas(self) -> int:
         """Count the staged CSV cells that got an apostrophe, lest a spreadsheet run them."""
         return 0
 

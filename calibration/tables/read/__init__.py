@@ -48,7 +48,7 @@ def read(
         return _read_other_source(session, location, where)
 
 
-def given(frame: DataFrame, where: str | None) -> InputTable:
+def from_frame(frame: DataFrame, where: str | None) -> InputTable:
     """Take a caller's DataFrame as an input, and list its folders to see that it is whole."""
     if frame.isStreaming:
         raise InputError("This DataFrame is a stream.\nHand over each batch, in foreachBatch.")
@@ -109,7 +109,7 @@ def _read_table(
     frame = filtered(unfiltered, where)
 
     if not folder:
-        source = given(frame, None)
+        source = from_frame(frame, None)
     elif is_of_plain_files:
         source = _plain_table_input(frame, folder, where)
         source.flaws.count_rows_lacking(unfiltered, expected, where)

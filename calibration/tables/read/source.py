@@ -38,14 +38,14 @@ class InputTable:
     """An input's rows, and what a job must know to use them safely.
 
     - `frame` has the rows that pass `where`.
-    - `places` are the files and folders that hold them, which no output may overlap.
+    - `paths` are the files and folders that hold them, which no output may overlap.
     - `files` are those that a writer could replace during the run, as they were at first.
     - `settings` must hold in the session while Spark itself reads the rows.
     - `origin` is None for a caller's own DataFrame.
     """
 
     frame: DataFrame
-    places: Sequence[str]
+    paths: Sequence[str]
     flaws: Flaws
     files: Sequence[Entry]
     settings: Mapping[str, str] = field(default_factory=dict)
