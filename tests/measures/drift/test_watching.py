@@ -18,7 +18,7 @@ from calibration.measures.drift.totals import FeedCounter, FeedTotals
 from calibration.scoring.batches import BatchFunction
 from calibration.scoring.requested import ColumnOptions, model_set
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 (GATE,) = gates.parse(["max_feature_psi<0.1"], ["max_feature_psi"], [], {})
 
 
