@@ -102,7 +102,10 @@ def _in_features_spelling(inputs: FitInputs, features: Sequence[Feature]) -> Fit
 
 
 def _for_other_class(origin: Origin) -> Origin:
-    """Mirror a two-class forest or column, so that each score s becomes 1 - s."""
+    """Mirror an origin of two classes, so that each score s becomes 1 - s.
+
+    A parent's stages, the sampling offset and the monotone signs turn too. Grades are dropped.
+    """
     assert not isinstance(origin.head, ScoreColumns)
     head, parent, notes = origin.head.mirrored(), origin.parent_scorer, list(origin.notes)
     if parent:

@@ -180,7 +180,10 @@ def _scan_again(fold: Fold, measured: Measured, grid: Grid) -> list[Group] | Non
 
 
 def _scan(fold: Fold, query: Query, grid: Grid) -> Measured | None:
-    """Run one scan. None means that there were more than `MOST_TOTALS`."""
+    """Scan once, refuse unusable labels, predictions or weights, and make the curves.
+
+    Give None if the cells' totals number more than `MOST_TOTALS`.
+    """
     scanned = fold(partial(Scanned.of, query, grid))
     if scanned is None:
         raise _no_rows(0, {})
