@@ -46,7 +46,7 @@ class Fit(NamedTuple):
     scores: np.ndarray  # `(K, n)`, of the replayed trees
 
     def stray_share(self, features: list[int] | slice = slice(None)) -> float:
-        """Give the share of visits to splits that go another way than in training, beyond chance."""
+        """Give the share of split visits that go another way than in training, beyond chance."""
         return self.strays[features].sum() / max(self.visits[features].sum(), 1)
 
 
