@@ -16,7 +16,7 @@ class _Spelling(NamedTuple):
 
 # The options whose keyword in Python is not simply their flag.
 _IRREGULAR_OPTIONS = {
-    "where": _Spelling("a `filter`", "--where"),
+    "where": _Spelling("`DataFrame.filter`", "--where"),
     "from": _Spelling("`forest=`", "--from"),
     "seed": _Spelling("`seed=`", "seed"),
     "sample.max_rows": _Spelling("`max_rows=`", "sample.max_rows"),

@@ -54,7 +54,10 @@ class SparkFrame(Frame):
         return named(name).cast("double") if self.family(name)[0] == "empty" else named(name)
 
     def value(self, name: str) -> Column:
-        return named(name).cast("string") if self.family(name)[0] == "other" else self.raw(name)
+        family, _ = self.family(name)
+        if family == "other" and self.table.schema[name].dataType != T.BinaryType():
+            return named(name).cast("string")
+        return self.raw(name)
 
     def number(self, name: str | None) -> Column:
         return read.number(self.table, name)

@@ -92,7 +92,17 @@ def distinct_values(array: pa.Array) -> list[object]:
         array = array.cast(pa.string()).cast(pa.float64())
     elif pa.types.is_timestamp(array.type):
         array = array.cast(pa.timestamp(array.type.unit))
+    if pa.types.is_temporal(array.type):
+        return [_time_or_text(time) for time in array]
     return list(array.to_pylist())
+
+
+def _time_or_text(time: pa.Scalar) -> object:
+    """Give a time as Python's, or as text past the year 9999, where an "end of time" may fall."""
+    try:
+        return time.as_py()
+    except OverflowError:
+        return time.cast(pa.string()).as_py().removesuffix(".000000")
 
 
 def spelt(array: pa.Array, text_of: Callable[[object], str] = spell) -> pa.Array:

@@ -45,14 +45,18 @@ def convert(model: object) -> Converted:
 def load_booster(data: bytes, name: str) -> object:
     """Load the content of a model file with its library. `name` is for messages."""
     data = data.removeprefix(BOM_UTF8).lstrip()
+    if data.startswith(b"LEAFCAL"):
+        raise InputError(
+            f"{name} is a leafcal model.\n"
+            f"Give it with {option('from')}. In Python, open it with calibration.load first."
+        )
     packages = [package for package, start in _FILE_STARTS.items() if re.match(start, data, re.S)]
     if not packages:
         raise InputError(
             f"{name} is no model file of LightGBM, XGBoost or CatBoost.\n"
             "Write one with the library's save_model, for XGBoost as JSON: a dump, an archive or "
             "a pickle will not do. Load a pickle in Python, and hand it to calibration.calibrate.\n"
-            f"Give a leafcal model with {option('from')}, and the scores of any other model with "
-            f"{option('score-column')}."
+            f"Give the scores of any other model with {option('score-column')}."
         )
     module = _module_for(packages[0])
     try:

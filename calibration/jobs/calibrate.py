@@ -39,7 +39,9 @@ class CalibrateOptions(FittingOptions, LabelOptions, SavingOptions, LabelledRead
         None, Flag("COL", "Calibrate another system's scores, held in this column.")
     )
     score_columns: dict[Name, Name] = declare(
-        {}, Flag("CLASS=COL", "Calibrate other systems' scores, one for each class.")
+        {},
+        Flag("CLASS=COL", "Calibrate other systems' scores, one for each class."),
+        advice="Give each class its column, as in {'A': 'score_a', 'B': 'score_b'}",
     )
     features: Names = declare(
         (), Flag("A,B,C", "The columns, in order, of a forest that has no names.")

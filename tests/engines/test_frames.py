@@ -313,3 +313,21 @@ def test_past_max_rows_both_engines_take_fair_samples(spark):
         assert model.predict(table)["probability"].mean() == pytest.approx(
             table["y"].mean(), rel=0.05
         )
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [
+        ("unhex('41'), unhex('ff')", ["b'A'", "b'\\xff'"]),
+        (
+            "timestamp'2024-01-01 00:00:00Z', timestamp'9999-12-31 23:59:59-05:00'",
+            ["10000-01-01 04:59:59", "2024-01-01"],
+        ),
+    ],
+)
+def test_bytes_and_the_end_of_time_are_segments(values, names, spark):
+    rows = spark.range(40).selectExpr("id % 4 < 2 AS y", "0.5D AS p", f"if(id % 2 = 0, {values}) s")
+    segments = calibration.evaluate(rows, "y", probability="p", by="s").metrics["segments"]
+    assert [(segment["value"], segment["rows"]) for segment in segments] == [
+        (name, 20) for name in names
+    ]

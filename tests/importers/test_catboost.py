@@ -199,7 +199,6 @@ def test_refusals(forest, tmp_path):
         b'{"name": "tree", "tree_info": [{"tree_index": 0}]}',  # LightGBM's dump_model
         b"booster[0]:\n0:leaf=1",  # XGBoost's dump
         b'<?xml version="1.0"?>\n<PMML>',
-        b"LEAFCAL\n",
         b'{"weights": [1]}',
         b"",
     ],
@@ -208,6 +207,11 @@ def test_other_files_are_refused_with_the_ways_out(content, tmp_path):
     (tmp_path / "model.json").write_bytes(content)
     with pytest.raises(InputError, match=r"(?s)is no model file.*save_model.*pickle.*score_column"):
         adopted(None, forest_file=tmp_path / "model.json")
+
+
+def test_a_leafcal_model_is_told_from_a_forests_file(files):
+    with pytest.raises(InputError, match=r"(?s)is a leafcal model.*calibration\.load"):
+        adopted(None, forest_file=files["model"])
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
