@@ -10,7 +10,7 @@ from calibration import GateError, InputError
 from calibration.storage import Entry
 from calibration.tables.location import ExpectedColumns, Location
 from calibration.tables.publish.writer import Writer
-from calibration.tables.read import given, read
+from calibration.tables.read import from_frame, read
 from calibration.tables.read.file_system.refusals import refuse_backups
 from calibration.tables.read.listing import files_of
 
@@ -126,8 +126,8 @@ def test_a_catalog_table_a_view_and_a_dataframe_are_looked_into(spark, tmp_path)
     assert "late/b.parquet" in of_table("growing", "day = 3")
     assert WRITING in of_table("growing", "day = 4")
     assert "_eu.parquet" in of_table("second_day")
-    assert "_eu.parquet" in evidence(given(spark.read.parquet(f"{tmp_path}/day=2"), None))
-    assert not evidence(given(spark.read.parquet(f"{tmp_path}/day=[12]").limit(1), None))
+    assert "_eu.parquet" in evidence(from_frame(spark.read.parquet(f"{tmp_path}/day=2"), None))
+    assert not evidence(from_frame(spark.read.parquet(f"{tmp_path}/day=[12]").limit(1), None))
 
 
 @pytest.mark.parametrize(
