@@ -19,7 +19,7 @@ from calibration.classic import jvm, launch
 from calibration.errors import InputError, listed
 from calibration.settings import secrets
 from calibration.spark.compat import is_classic
-from calibration.spark.settings import overriding
+from calibration.spark.settings import left_unset, overriding
 
 _DEFAULTS = {
     "spark.master": "local[*]",
@@ -71,8 +71,8 @@ def borrowed(running: SparkSession, settings: Mapping[str, str]) -> Iterator[Non
 
     Settings that Spark reads only when it starts are named in a warning.
     """
-    in_sql = (key for key in _DEFAULTS if key.startswith("spark.sql."))
-    left_open = {key: _DEFAULTS[key] for key in in_sql if running.conf.get(key, None) is None}
+    in_sql = {key: value for key, value in _DEFAULTS.items() if key.startswith("spark.sql.")}
+    left_open = left_unset(running, in_sql)
     with ExitStack() as changes:
         fixed = []
         for name, value in {**left_open, **settings}.items():

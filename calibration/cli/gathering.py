@@ -183,10 +183,7 @@ def _split(key: str) -> tuple[str, str]:
 
 
 def _full_key(key: str) -> str:
-    """Give a key as `KEYS` spells it. `input` is short for `input.path`, as the flag is."""
-    if _split(key)[1]:
-        return key  # an entry's name is the user's or a library's, and keeps its hyphens
-    key = key.replace("-", "_")
+    """Give a setting's whole key. `input` is short for `input.path`, as the flag is."""
     return next((full for full in (f"{key}.path", f"{key}.kind") if full in _SETTINGS), key)
 
 

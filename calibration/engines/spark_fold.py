@@ -19,16 +19,13 @@ from calibration.classic.shipping import ship_code
 from calibration.engines import BATCH_BYTES, BATCH_ROWS
 from calibration.measures.states import State, sum_of
 from calibration.spark import compat
-from calibration.spark.settings import overriding
+from calibration.spark.settings import BYTE_LIMIT, NO_LIMIT, left_unset, overriding
 
 Batches = Iterator[pa.RecordBatch]
 _TASKS_TOGETHER = 64
 # Spark hands Python 10,000 rows at a time. So a state travels in pieces that are small enough for
 # that, however many states there are, and however large.
 _PIECE_BYTES, _PIECES = 2**12, "index long, piece binary"
-# Spark 4 measures a batch after every row unless this is its largest int, which makes a fold over
-# three times as slow. A batch is then bounded by its rows alone, as in Spark 3.5.
-_BYTE_LIMIT, _NO_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1)
 
 
 def fold(
@@ -39,7 +36,8 @@ def fold(
     ship_code(session)
     # Plain names go through Python: a dot in one would break mapInArrow.
     rows = table.select([column.alias(f"c{n}") for n, column in enumerate(columns.values())])
-    hints = {_BYTE_LIMIT: _NO_LIMIT} if session.conf.get(_BYTE_LIMIT, None) is None else {}
+    # That limit makes a fold over three times as slow. Without it, rows alone bound a batch.
+    hints = left_unset(session, {BYTE_LIMIT: NO_LIMIT})
     with compat.quietly(), overriding(session, hints):
         pieces = rows.mapInArrow(partial(_add_up_rows, state_of, list(columns)), _PIECES)
         for receiver in (F.floor(F.col("task") / _TASKS_TOGETHER), F.lit(0)):

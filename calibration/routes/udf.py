@@ -26,13 +26,12 @@ from calibration.routes.scorers import DriftAccumulator, ship_scoring
 from calibration.scoring import ModelSet
 from calibration.spark import compat
 from calibration.spark.columns import family, named
+from calibration.spark.settings import BYTE_LIMIT, NO_LIMIT, left_unset
 
 _SCORED = "__leafcal_scored"
 _NARROW = (T.BooleanType, T.IntegralType, T.FloatType, T.DoubleType, T.DateType)
-_BYTE_LIMIT, _NO_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1)
 _QUICK_SETTINGS = {
-    # Spark measures a batch after every row, unless its limit in bytes is the largest int.
-    _BYTE_LIMIT: _NO_LIMIT,
+    BYTE_LIMIT: NO_LIMIT,
     # Spark's columnar way into an Arrow UDF is slower than its way by rows.
     "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",
 }
@@ -57,7 +56,7 @@ def input_columns(frame: DataFrame, models: ModelSet) -> dict[str, Column]:
     shortened.
     """
     inputs = {}
-    has_no_limit = frame.sparkSession.conf.get(_BYTE_LIMIT, None) == _NO_LIMIT
+    has_no_limit = frame.sparkSession.conf.get(BYTE_LIMIT, None) == NO_LIMIT
     for name, features in checked_readers(frame, models).items():
         column, kind = named(name), frame.schema[name].dataType
         if isinstance(kind, T.NullType):  # which Arrow's UDFs do not take
@@ -162,4 +161,4 @@ def quick_settings(frame: DataFrame, models: ModelSet) -> dict[str, str]:
             bytes_a_row += 8
     if not 0 < rows_a_batch * bytes_a_row <= _MOST_BYTES_A_BATCH:
         return {}
-    return {key: value for key, value in _QUICK_SETTINGS.items() if conf.get(key, None) is None}
+    return left_unset(frame.sparkSession, _QUICK_SETTINGS)

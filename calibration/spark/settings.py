@@ -7,6 +7,13 @@ from pyspark.sql import SparkSession
 
 # A cluster may be set to skip files that it cannot read, and would then score part of a table.
 _SKIPPING = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
+# Spark 4 measures an Arrow batch after every row, unless this limit is its largest int.
+BYTE_LIMIT, NO_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1)
+
+
+def left_unset(session: SparkSession, settings: Mapping[str, str]) -> dict[str, str]:
+    """Give those of the settings for which the user has chosen no value."""
+    return {key: value for key, value in settings.items() if session.conf.get(key, None) is None}
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from calibration import storage
 from calibration.errors import InputError, counted, first_line, option
-from calibration.scoring import ALONE, ModelSet
+from calibration.measures.drift.summary import by_model
+from calibration.scoring import ModelSet
 from calibration.tables.location import Location
 
 Summary: TypeAlias = Mapping[str, Any]  # a night's figures, as its JSON has them
@@ -44,7 +45,7 @@ class ReplacedScores(NamedTuple):
     @classmethod
     def of(cls, summary: Summary) -> Self:
         """Describe the scores of the night that has this summary."""
-        models = summary.get("models", {ALONE: summary})
+        models = by_model(summary)
         return cls(summary["rows"], {name: models[name]["model_id"] for name in models})
 
 
