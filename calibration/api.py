@@ -49,6 +49,10 @@ def train(
     label_input: Table | None = None,
     on: OneOrMany = None,
     unlabelled: str = "exclude",
+    time: str | None = None,
+    horizon: str | None = None,
+    label_time: str | None = None,
+    as_of: str | date | None = None,
     forest: object = "lightgbm",
     forest_params: Mapping[str, object] | None = None,
     category_rates: bool = True,
@@ -62,7 +66,7 @@ def train(
 ) -> Model:
     """Fit a forest and its calibrator on the driver, from a sample of at most `max_rows` rows.
 
-    Every column is a feature but the label, the weight, the ids, the join's keys and `drop`.
+    Every column is a feature but the label, weight, ids and time, the join's keys and `drop`.
 
     Args:
         table: The rows to learn from.
@@ -79,6 +83,13 @@ def train(
         on: The join's keys, each `column` or `column=label_table_column`.
         unlabelled: What rows that find no label are: `exclude`, `negative`, or of several classes
             the name of one.
+        time: The column that says when a row's features were known. Folds are then stretches of
+            time, and the level comes from the latest rows.
+        horizon: How long after that the outcome takes to be known: `90d`, `4w` or `3m`.
+        label_time: The column of times, where `label_input` lists events. A row is positive if one
+            of its events lies after its time, and within its horizon.
+        as_of: The last day whose outcomes are complete: by default today, or the last event's day.
+            A row whose horizon ends after it is left out and counted.
         forest: `lightgbm`, `extra_trees`, `random_forest`, `adaboost`, `xgboost` or `catboost`; or
             an unfitted estimator of one of these, which is used as it is.
         forest_params: The library's own settings, laid over leafcal's defaults.
@@ -123,6 +134,10 @@ def calibrate(
     label_input: Table | None = None,
     on: OneOrMany = None,
     unlabelled: str = "exclude",
+    time: str | None = None,
+    horizon: str | None = None,
+    label_time: str | None = None,
+    as_of: str | date | None = None,
     calibrator: str = "auto",
     calibrator_params: Mapping[str, object] | None = None,
     grades: GivenGrades = None,
@@ -383,6 +398,10 @@ def evaluate(
     label_input: Table | None = None,
     on: OneOrMany = None,
     unlabelled: str = "exclude",
+    time: str | None = None,
+    horizon: str | None = None,
+    label_time: str | None = None,
+    as_of: str | date | None = None,
     title: str | None = None,
     by: OneOrMany = None,
     over: str | None = None,

@@ -1,4 +1,4 @@
-"""What a run predicts: the label, its classes, the event, the weight, and the id columns.
+"""What a run predicts: the label, its classes, the event, the weight, the ids, and the time.
 
 It is settled here and nowhere else, from the options and from what the models remember. An option
 always wins. jobs/labelling.py then finds its columns in the table.
@@ -6,11 +6,13 @@ always wins. jobs/labelling.py then finds its columns in the table.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import TYPE_CHECKING, Self
 
 from calibration import limits, names
 from calibration.errors import InputError, listed, option, shown
 from calibration.spelling import class_of, key_text, meaning, spell
+from calibration.timing import Horizon
 
 if TYPE_CHECKING:
     from calibration.parts.record import Record
@@ -25,12 +27,14 @@ NO_WEIGHT = "none"
 class LabelJoin:
     """How labels from a table of their own meet the rows.
 
-    `unlabelled` says what a row that finds no label is: `EXCLUDE`, `NEGATIVE`, or a class.
+    `unlabelled` says what a row that finds no label is: `EXCLUDE`, `NEGATIVE`, or a class. Where
+    the table lists events, `event_time` is its column of their times.
     """
 
     row_keys: tuple[str, ...]
     label_keys: tuple[str, ...]
     unlabelled: str = EXCLUDE
+    event_time: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,9 @@ class Outcome:
             yes. Of several, None is a run about all of them.
         keys: The keys of a join of labels, where they group rows more coarsely than the ids do.
         model_positive: The positive class of the models, if they agree on one.
+        time: The column that says when a row's features were known.
+        horizon: How long after that the outcome takes to be known.
+        as_of: The last day whose outcomes are complete.
         remembered: The columns that only a model has named, which a table may therefore lack.
     """
 
@@ -55,6 +62,9 @@ class Outcome:
     keys: tuple[str, ...] = ()
     join: LabelJoin | None = None
     model_positive: str | None = None
+    time: str | None = None
+    horizon: Horizon | None = None
+    as_of: date | None = None
     remembered: frozenset[str] = frozenset()
 
     @classmethod
@@ -67,13 +77,14 @@ class Outcome:
         ids = id_columns(options.id, records)
         join = _join(options, ids, has_label_table=has_label_table)
         weight = _weight(options.weight, records)
-        given = {options.weight, *options.id}
+        time = _time(options.time, records)
+        given = {options.weight, options.time, *options.id}
         if join:
             keys = join.row_keys
             given.update(keys)
         else:
             keys = remembered_keys(records)
-        remembered = {name for name in (weight, *ids, *keys) if name and name not in given}
+        remembered = {name for name in (weight, time, *ids, *keys) if name and name not in given}
         return cls(
             label=label,
             classes=classes,
@@ -83,13 +94,16 @@ class Outcome:
             keys=keys,
             join=join,
             model_positive=_shared_positive(records),
+            time=time,
+            horizon=_horizon(options.horizon, records),
+            as_of=date.fromisoformat(options.as_of) if options.as_of else None,
             remembered=frozenset(remembered),
         )
 
     @property
     def units(self) -> tuple[str, ...]:
         """The columns that group rows into one customer, for folds, splits and error bars."""
-        return self.keys or self.ids
+        return tuple(name for name in self.keys or self.ids if name != self.time)
 
     @property
     def identity_columns(self) -> tuple[str, ...]:
@@ -104,7 +118,8 @@ class Outcome:
     @property
     def columns(self) -> list[str]:
         """Every column that has a role here, and so is no feature."""
-        return [self.label, *names.as_list(self.weight), *self.ids, *self.keys, *self.row_keys]
+        optional = [*names.as_list(self.weight), *names.as_list(self.time)]
+        return [self.label, *optional, *self.ids, *self.keys, *self.row_keys]
 
     @property
     def has_several(self) -> bool:
@@ -235,6 +250,25 @@ def _weight(given: str | None, records: Sequence["Record"]) -> str | None:
     return remembered[0] if remembered else None
 
 
+def _time(given: str | None, records: Sequence["Record"]) -> str | None:
+    """Give the time's column that was named, or else the one that the models remember."""
+    if given is not None:
+        return given
+    remembered = [record.timeline.column for record in records if record.timeline]
+    _require_agreement([[name] for name in remembered], "time", "times")
+    return remembered[0] if remembered else None
+
+
+def _horizon(given: str | None, records: Sequence["Record"]) -> Horizon | None:
+    """Give the horizon that was named, or else the one that the models remember."""
+    if given is not None:
+        return Horizon.parse(given)
+    timelines = [record.timeline for record in records if record.timeline]
+    remembered = [timeline.horizon for timeline in timelines if timeline.horizon]
+    _require_agreement([[str(horizon)] for horizon in remembered], "horizon", "horizons")
+    return remembered[0] if remembered else None
+
+
 def _join(
     options: "LabelOptions", ids: tuple[str, ...], *, has_label_table: bool
 ) -> LabelJoin | None:
@@ -253,7 +287,7 @@ def _join(
     pairs = [text.partition("=") for text in options.on]
     row_keys = tuple(left for left, _, _ in pairs)
     label_keys = tuple(right or left for left, _, right in pairs)
-    return LabelJoin(row_keys or ids, label_keys or ids, options.unlabelled)
+    return LabelJoin(row_keys or ids, label_keys or ids, options.unlabelled, options.label_time)
 
 
 def _listed_classes(given: Sequence[str]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from calibration.cli import gathering
 from calibration.training.growers import KINDS
 
 SAVED = Path(__file__).parent / "saved"
-LABELS = "positive weight id label_input on unlabelled accept"
+LABELS = "positive weight id label_input on unlabelled accept time horizon label_time as_of"
 FITTING = "drop base_rate calibrator calibrator_params max_rows seed"
 # Positional arguments, in order; then keyword ones.
 REASONS = "reasons reasons_above reasons_min_effect reason_values reason_groups"
@@ -59,7 +59,9 @@ FUNCTIONS = {
     ),
 }
 READING = "input model id where run-date config set verbose result accept"
-LABEL_FLAGS = "label positive classes weight label-input on unlabelled"
+LABEL_FLAGS = (
+    "label positive classes weight label-input on unlabelled time horizon label-time as-of"
+)
 REPORT_FLAGS = "report title by over grades bins binning tolerance"
 COLUMN_FLAGS = "positive grades reasons reasons-above reasons-min-effect reason-values"
 FLAGS = {

@@ -1,6 +1,6 @@
 """The few things that a job asks of a table, on pandas and on Spark.
 
-A `Frame` reads a user's columns in one of five ways. Its verbs then take those columns, by name:
+A `Frame` reads a user's columns in one of six ways. Its verbs then take those columns, by name:
 `fold` adds up a state over their batches, `count` groups them, and `draw` brings a sample to the
 driver. All arithmetic on rows is in the states, under measures/.
 """
@@ -18,6 +18,7 @@ import pyarrow as pa
 from calibration.errors import InputError
 from calibration.features.arrow_columns import Family
 from calibration.measures.states import State
+from calibration.timing import MOST_PERIODS, Periods
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -27,6 +28,7 @@ Column: TypeAlias = Any  # as an engine holds it: an array, or Spark's expressio
 Columns: TypeAlias = Mapping[str, Column]
 BATCH_ROWS, BATCH_BYTES = 2**18, 2**24  # of a fold: enough to outweigh the adding of states
 MOST_LABELS = 5000  # distinct values that are counted
+_MOST_DAYS = 1_000_000
 # What a key may lose on its way. In turn, each match in its lower case is replaced by the group.
 LOOSENINGS = (
     r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t",  # the T before a time
@@ -42,6 +44,7 @@ LOOSENINGS = (
 class Usability(StrEnum):
     """Whether training can use a row, as one letter. Of several faults, the first here counts."""
 
+    BEFORE_REFRESH = "e"
     BAD_WEIGHT = "b"
     NULL_WEIGHT = "n"
     ZERO_WEIGHT = "z"
@@ -117,6 +120,10 @@ class Frame(ABC):
         """Read a column as doubles, or give ones for None. Text among numbers is refused."""
 
     @abstractmethod
+    def time(self, name: str) -> Column:
+        """Read a column as days since 1970 on the table's own clock. A missing time is null."""
+
+    @abstractmethod
     def key(self, names: Sequence[str]) -> Column:
         """Read some columns as one text, which is "" for a row that has none of them."""
 
@@ -141,6 +148,17 @@ class Frame(ABC):
         """Give the distinct values of a label, as text, and their numbers of rows."""
         counts = self.count({"label": self.key([label])}, MOST_LABELS)
         return list(zip(counts["label"], counts["rows"].tolist(), strict=True))
+
+    def periods(self, name: str) -> tuple[Periods, np.ndarray]:
+        """Give the periods of a column of times, and the number of rows in each."""
+        time = self.time(name)
+        counts = self.count({"time": time}, MOST_PERIODS + 2).dropna()
+        periods = Periods.of(counts["time"].to_numpy())
+        if len(counts) > MOST_PERIODS:
+            counts = self.count({"time": time - time % 1}, _MOST_DAYS).dropna()
+            periods = Periods.of_days(counts["time"].to_numpy())
+        index = periods.index(counts["time"].to_numpy())
+        return periods, np.bincount(index, counts["rows"], len(periods)).astype(np.int64)
 
     @abstractmethod
     def count_units(self, names: Sequence[str]) -> int:
@@ -169,8 +187,13 @@ class Frame(ABC):
         """Give about this share of the rows. It is quick, but depends on their order."""
 
     @abstractmethod
-    def stratum(self, label: str, weight: str | None, scores: Sequence[str]) -> Column:
-        """Give each row a text for `draw`: its `Usability`, followed by its label's `key`."""
+    def stratum(
+        self, label: str, weight: str | None, scores: Sequence[str], is_early: Column = None
+    ) -> Column:
+        """Give each row a text for `draw`: its `Usability`, followed by its label's `key`.
+
+        `is_early` marks the rows that are too old for a refresh.
+        """
 
     @abstractmethod
     def draw(

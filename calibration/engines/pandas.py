@@ -60,6 +60,9 @@ class PandasFrame(Frame):
             return np.ones(len(self.table))
         return Feature(name, "number").read(self.raw(name)).astype(np.float64)
 
+    def time(self, name: str) -> np.ndarray:
+        return Feature(name, "time").read(self.raw(name))
+
     def key(self, names: Sequence[str]) -> np.ndarray:
         if not names:
             return np.full(len(self.table), "", dtype=object)
@@ -100,7 +103,13 @@ class PandasFrame(Frame):
         is_drawn = np.random.default_rng(0).random(len(self.table)) < share
         return _as_table(_taken(columns, np.flatnonzero(is_drawn)))
 
-    def stratum(self, label: str, weight: str | None, scores: Sequence[str]) -> np.ndarray:
+    def stratum(
+        self,
+        label: str,
+        weight: str | None,
+        scores: Sequence[str],
+        is_early: np.ndarray | None = None,
+    ) -> np.ndarray:
         weights = self.number(weight)
         usability = np.full(len(weights), Usability.USED.value, dtype=object)
         for name in scores:
@@ -108,6 +117,8 @@ class PandasFrame(Frame):
         usability[weights == 0] = Usability.ZERO_WEIGHT.value
         usability[np.isnan(weights)] = Usability.NULL_WEIGHT.value
         usability[is_bad_weight(weights)] = Usability.BAD_WEIGHT.value
+        if is_early is not None:
+            usability[is_early] = Usability.BEFORE_REFRESH.value
         return usability + self.key([label])
 
     def draw(

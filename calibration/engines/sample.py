@@ -44,6 +44,8 @@ def draw(
     columns = {"weight": frame.number(outcome.weight), "id": frame.key(outcome.identity_columns)}
     if outcome.units != outcome.identity_columns:
         columns["unit"] = frame.key(outcome.units)
+    if outcome.time:
+        columns["time"] = frame.time(outcome.time)
     plain_names = {name: f"feature{index}" for index, name in enumerate(features)}
     columns |= {plain: frame.raw(name) for name, plain in plain_names.items()}
 
@@ -77,6 +79,8 @@ def draw(
         left_out=pa.table({name: as_arrow(left_out[plain]) for name, plain in plain_names.items()}),
         left_out_rate=max(len(left_out), 1) / max(counts.rows[-1], 1),
         untouched=untouched,
+        time=table["time"].to_numpy() if outcome.time else None,
+        left_out_time=left_out["time"].to_numpy() if outcome.time else None,
     )
 
 

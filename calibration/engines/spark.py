@@ -33,6 +33,7 @@ from calibration.spark.columns import id_text, is_ascii, key_text, named, with_c
 from calibration.spark.compat import to_arrow
 from calibration.spark.hashing import hashable, random_draw
 from calibration.spelling import SEPARATOR
+from calibration.timing import MICROSECONDS_A_DAY
 
 _KEY, _DRAW = "__leafcal_key", "__leafcal_draw"
 
@@ -62,6 +63,9 @@ class SparkFrame(Frame):
 
     def number(self, name: str | None) -> Column:
         return read.number(self.table, name)
+
+    def time(self, name: str) -> Column:
+        return F.unix_micros(named(name).cast("timestamp")) / MICROSECONDS_A_DAY
 
     def key(self, names: Sequence[str]) -> Column:
         return id_text(self.table, names)
@@ -119,9 +123,14 @@ class SparkFrame(Frame):
         rows = self._select({**columns, _DRAW: random_draw(self.table.sparkSession)})
         return to_arrow(rows.where(F.col(_DRAW) < share).drop(_DRAW))
 
-    def stratum(self, label: str, weight: str | None, scores: Sequence[str]) -> Column:
+    def stratum(
+        self, label: str, weight: str | None, scores: Sequence[str], is_early: Column | None = None
+    ) -> Column:
         weights = self.number(weight)
-        usability = F.when(is_bad_weight(weights), Usability.BAD_WEIGHT.value)
+        usability = F.when(
+            F.lit(False) if is_early is None else is_early, Usability.BEFORE_REFRESH.value
+        )
+        usability = usability.when(is_bad_weight(weights), Usability.BAD_WEIGHT.value)
         usability = usability.when(weights.isNull(), Usability.NULL_WEIGHT.value)
         usability = usability.when(weights == 0, Usability.ZERO_WEIGHT.value)
         for name in scores:

@@ -172,7 +172,12 @@ class Tables:
         label, weight = names.find(columns, outcome.label, "label"), None
         if outcome.weight and _needs_weight(columns, outcome):
             weight = names.find(columns, outcome.weight, "weight")
-        resolved = replace(outcome, label=label, weight=weight, ids=ids, keys=keys)
+        time = None
+        if outcome.time and (
+            outcome.time not in outcome.remembered or names.has(columns, outcome.time)
+        ):
+            time = names.find(columns, outcome.time, "time")
+        resolved = replace(outcome, label=label, weight=weight, ids=ids, keys=keys, time=time)
         if resolved.classes != ALL:
             return resolved
         counts = labels.with_assumed_class(self.labelled().tally(label), resolved)

@@ -26,6 +26,9 @@ class Sample:
 
     `left_out` has the columns of some rows that lack a label or a score. Nothing is learnt from
     them, but a night will have their like. They are `left_out_rate` of all such rows.
+
+    Where the outcome has a time, `time` and `left_out_time` hold each row's. Only the second may
+    have NaN.
     """
 
     columns: dict[str, pa.Array]
@@ -40,6 +43,8 @@ class Sample:
     left_out: pa.Table
     left_out_rate: float
     untouched: pd.DataFrame | None = None  # some of the rows, where they came as a pandas frame
+    time: np.ndarray | None = None
+    left_out_time: np.ndarray | None = None
 
     @property
     def correction(self) -> float | tuple[float, ...]:

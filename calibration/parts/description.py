@@ -16,8 +16,9 @@ from calibration.names import class_columns
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead
 from calibration.parts.lookups.rates import Rates
-from calibration.parts.record import Moved
+from calibration.parts.record import Moved, Timeline
 from calibration.parts.scorer import Scorer
+from calibration.timing import time_text
 
 _SHOWN_IMPORTANCES, _SHOWN_SHIFTS, _SHOWN_NAMES = 15, 30, 40
 
@@ -105,6 +106,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
         "id": list(record.ids),
         "weight": record.weight,
         "base_rate": record.base_rate.stated if record.base_rate else None,
+        **_time_entries(record.timeline),
         "seed": record.seed,
         "sample": asdict(record.sampling),
         "unmatched_labels": record.unmatched_labels,
@@ -129,6 +131,22 @@ def describe(model: ModelParts) -> dict[str, Any]:
         "out_of_fold": {name: dict(metrics) for name, metrics in record.choice.metrics.items()},
         "notes": list(record.choice.notes),
         "checks": [failure.entry() for failure in record.checks],
+    }
+
+
+def _time_entries(timeline: Timeline | None) -> dict[str, object]:
+    """Give the entries of `describe` that are about time. All are None for a model with none."""
+    if timeline is None:
+        return dict.fromkeys(("time", "horizon", "trained_until", "later", "refresh"))
+    refresh = None
+    if timeline.refresh:
+        refresh = asdict(timeline.refresh) | {"until": time_text(timeline.refresh.until)}
+    return {
+        "time": timeline.column,
+        "horizon": str(timeline.horizon) if timeline.horizon else None,
+        "trained_until": time_text(timeline.trained_until),
+        "later": asdict(timeline.later) if timeline.later else None,
+        "refresh": refresh,
     }
 
 

@@ -11,6 +11,7 @@ from calibration.logits import PerOutput
 from calibration.parts.seen import TOO_MANY, SeenRows, Tally, own_share
 from calibration.parts.spread import Spread
 from calibration.settings.grades import Grades
+from calibration.timing import Horizon
 
 Params = dict[str, object]  # settings, as JSON holds them
 Figures = dict[str, float | None]  # metrics by name: None where one is not defined
@@ -119,6 +120,44 @@ class Moved:
     changed_grade: float | None
 
 
+@dataclass(frozen=True)
+class Later:
+    """How a model fitted on the earlier periods alone did on the `rows` that followed."""
+
+    log_loss: float
+    auc: float | None
+    observed_over_expected: float | None
+    rows: int
+
+
+@dataclass(frozen=True)
+class Refreshed:
+    """What a refresh found. Both losses are held out, on the rows that were new to the parent.
+
+    `half_life_days` is None where the parent's probabilities were kept, and the losses are None
+    where no row was new. `until` is the time of the last row that the probabilities rest on.
+    """
+
+    half_life_days: float | None
+    log_loss: float | None
+    parent_log_loss: float | None
+    until: float
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """What a model knows of time. `trained_until` is the time of its forest's last training row.
+
+    For a forest that was brought in, or a score column, it is that of the calibrator's last row.
+    """
+
+    column: str
+    horizon: Horizon | None
+    trained_until: float
+    later: Later | None = None
+    refresh: Refreshed | None = None
+
+
 class OwnShares(NamedTuple):
     """The shares of some rows that the forest, and the regression on its leaves, learnt from."""
 
@@ -154,6 +193,7 @@ class Record:
     moved: Moved | None
     unmatched_labels: int | None  # the joined labels that found no row, where that was counted
     checks: tuple[FailedCheck, ...]  # those that failed, and were accepted
+    timeline: Timeline | None = None
 
     @property
     def class_names(self) -> tuple[str, ...]:

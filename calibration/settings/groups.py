@@ -13,6 +13,8 @@ from calibration.checks import CHECKS
 from calibration.settings.declaring import REQUIRED, Flag, declare
 from calibration.settings.types import (
     AcceptedChecks,
+    Day,
+    HorizonText,
     LibraryParams,
     Name,
     Names,
@@ -92,6 +94,35 @@ class LabelOptions(RowOptions):
             "Leave out the rows that --label-input lacks, count them as negative, or give them "
             "one of several classes.",
             "Labels",
+        ),
+    )
+    time: Name | None = declare(
+        None, Flag("COL", "When a row's features were known. A model remembers it.", "Time")
+    )
+    horizon: HorizonText | None = declare(
+        None,
+        Flag(
+            "90d|4w|3m",
+            "How long after that the outcome takes to be known. A model remembers it.",
+            "Time",
+        ),
+    )
+    label_time: Name | None = declare(
+        None,
+        Flag(
+            "COL",
+            "--label-input lists events, at these times. A row is positive if one falls within "
+            "its horizon.",
+            "Time",
+        ),
+    )
+    as_of: Day | None = declare(
+        None,
+        Flag(
+            "DATE",
+            "Outcomes are complete up to and including this day. Default: today, or the last "
+            "event's day.",
+            "Time",
         ),
     )
 

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from calibration import names
 from calibration.checks import Checks
 from calibration.spelling import from_percent
+from calibration.timing import Horizon
 
 
 def _one_value(value: object) -> object:
@@ -61,6 +62,11 @@ def _day(value: object) -> str:
     raise ValueError("Write it as 2024-01-31")
 
 
+def _horizon(value: object) -> str:
+    """Give a horizon in its shortest spelling, such as 90d."""
+    return str(Horizon.parse(str(value)))
+
+
 def _path(value: object) -> object:
     """Turn a path object into text, and let any other value pass."""
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -77,6 +83,7 @@ AcceptedChecks = Annotated[tuple[str, ...], BeforeValidator(_checks)]
 Value = Annotated[object, BeforeValidator(_one_value)]
 Condition = Annotated[str, BeforeValidator(_condition)]
 Day = Annotated[str, BeforeValidator(_day)]
+HorizonText = Annotated[str, BeforeValidator(_horizon)]
 PathText = Annotated[str, BeforeValidator(_path)]
 WholeNumber = Annotated[int, BeforeValidator(_whole_number)]
 Number = Annotated[float, BeforeValidator(from_percent)]

@@ -13,7 +13,7 @@ from calibration.logits import logit
 from calibration.parts import ModelParts, artifact
 from calibration.parts.description import movement
 from calibration.parts.heads import ForestHead
-from calibration.parts.record import Baseline, Choice, ClassRecord, Figures, Moved, Record
+from calibration.parts.record import Baseline, Choice, ClassRecord, Figures, Moved, Record, Timeline
 from calibration.parts.scorer import Scorer
 from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class
@@ -132,9 +132,17 @@ def _finish(
         moved=_moved(scorer, design, origin, grades),
         unmatched_labels=inputs.unmatched_labels,
         checks=tuple(inputs.checks.failed),
+        timeline=_timeline(inputs, design),
     )
     # Through its file, so that a new model is checked, and is the same as when it is loaded.
     return artifact.from_bytes(artifact.to_bytes(saved_scorer, record))
+
+
+def _timeline(inputs: FitInputs, design: Design) -> Timeline | None:
+    """Give what the new model is to remember of time."""
+    if inputs.outcome.time is None or design.time is None:
+        return None
+    return Timeline(inputs.outcome.time, inputs.outcome.horizon, float(design.time.max()))
 
 
 def _segments(inputs: FitInputs, design: Design, origin: Origin) -> Feature | None:

@@ -50,6 +50,7 @@ class Design:
     set_aside: Mapping[Feature, np.ndarray] = field(default_factory=dict)  # hidden from the forest
     fold_inputs: Sequence[np.ndarray] = ()  # each fold's own columns of rates
     looked_up: Sequence[np.ndarray] = ()  # the inputs that an adopted forest looks up
+    time: np.ndarray | None = None  # of each row, where the outcome has one
 
     @classmethod
     def of(
@@ -93,6 +94,7 @@ class Design:
             row_hashes=row_hashes,
             draw=pd.util.hash_array(f"fold {inputs.seed}:" + keys, categorize=False),
             columns_as_given={name: sample.columns[name].take(order) for name in segment_columns},
+            time=None if sample.time is None else sample.time[order],
         )
 
     @cached_property
