@@ -178,7 +178,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
         summary,
         "rows mean_probability model_id route psi max_null_shift max_unseen_share features gates "
         "max_feature_psi expected_auc drifted run_date rows_lacking warnings checks "
-        "max_outside_share repeated_id_share replaced_model_id guarded_cells",
+        "max_outside_share repeated_id_share replaced_model_id guarded_cells lineage",
     )
     assert_names(
         summary["features"]["plan"],

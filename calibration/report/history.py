@@ -1,5 +1,6 @@
 """Turn the stored summaries of many nights into a table and a page."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from calibration.measures.drift.model_drift import METRICS
 from calibration.measures.drift.summary import EXPECTED_AUC_LIMIT, StoredSummary, by_model
 from calibration.report import documents
 from calibration.report.charts.nights import night_by_night
+from calibration.report.model_changes import CHANGES, ROLL_BACK, ModelChanges, lineage_of
 
 # What stands near the start of each file, in every release.
 MARKS_OF_FILES = {
@@ -17,30 +19,30 @@ MARKS_OF_FILES = {
     "history.csv": b"run_date,model,model_id,",
 }
 _MOST_GAPS = 1000
+_OPEN_NIGHTS = 31  # of a longer history, the page folds the earlier ones away
+# The columns of history.csv that stand before the figures, and those after them.
+_LABELS = ["run_date", "model", "model_id", "model_changed", "drifted"]
+_OUTCOMES = ["status", "failed_gates", "replaced_model_id", "rolled_back"]
+_OUTCOMES += ["model_change", "parent_model_id"]
 
 
 def nights(summaries: Mapping[str, StoredSummary]) -> pd.DataFrame:
     """Give a row for each date and model. What an earlier release did not record is null."""
     labels, figures, outcomes = [], [], []
+    changes: dict[str, ModelChanges] = defaultdict(ModelChanges)
     for date, summary in sorted(summaries.items()):
         failed = ", ".join(_failed(summary))
+        status = "stopped" if failed else "published"
         for name, entry in by_model(summary).items():
-            labels.append((date, name, entry["model_id"], entry.get("drifted", [])))
+            change = changes[name].add(entry, is_published=not failed)
+            replaced = "" if failed else entry.get("replaced_model_id") or ""
+            parent = lineage_of(entry).get("parent") or ""
+            labels.append((date, name, entry["model_id"], bool(change), entry.get("drifted", [])))
             figures.append(_figures(entry))
-            if failed:
-                outcomes.append(("stopped", failed, ""))
-            else:
-                outcomes.append(("published", "", entry.get("replaced_model_id") or ""))
-    table = pd.DataFrame(labels, columns=["run_date", "model", "model_id", "drifted"])
-    earlier = table.groupby("model")["model_id"].shift()
-    table.insert(3, "model_changed", earlier.notna() & (earlier != table["model_id"]))
+            outcomes.append((status, failed, replaced, change == ROLL_BACK, change, parent))
     numbers = pd.DataFrame(figures or dict.fromkeys(METRICS, ()), dtype=float)
-    table = table.join(numbers.astype({"rows": int}))
-    table = table.join(
-        pd.DataFrame(outcomes, columns=["status", "failed_gates", "replaced_model_id"])
-    )
-    was_used_before = table.duplicated(["model", "model_id"])
-    return table.assign(rolled_back=table["model_changed"] & was_used_before)
+    table = pd.DataFrame(labels, columns=_LABELS).join(numbers.astype({"rows": int}))
+    return table.join(pd.DataFrame(outcomes, columns=_OUTCOMES))
 
 
 def _figures(entry: StoredSummary) -> dict[str, float | None]:
@@ -82,6 +84,26 @@ def _with_gaps(nights: pd.DataFrame, expired: Sequence[str]) -> pd.DataFrame:
     return table.fillna({"status": "no run"}).reset_index()
 
 
+def _spells(nights: pd.DataFrame) -> list[dict[str, object]]:
+    """Describe each stretch of nights with one model, by its first night and a few figures."""
+    runs = nights[nights["status"] != "no run"]
+    first_dates = runs.groupby("model_id")["run_date"].min()
+    spells = []
+    for _, spell in runs.groupby(runs["model_changed"].astype(bool).cumsum()):
+        first = spell.iloc[0]
+        published = spell[spell["status"] == "published"]
+        spells.append(
+            {
+                **first,
+                "first_used": first_dates[first["model_id"]],
+                "published": len(published),
+                "stopped": len(spell) - len(published),
+                "mean_probability": published["mean_probability"].mean(),
+            }
+        )
+    return spells
+
+
 def flat(table: pd.DataFrame) -> pd.DataFrame:
     """Give the table of `nights` as history.csv has it, with the drifted features as one text."""
     return table.assign(drifted=table["drifted"].map(", ".join))
@@ -100,6 +122,8 @@ def files(table: pd.DataFrame, expired: Sequence[str]) -> dict[str, bytes]:
         missing=sorted(shown_dates.difference(table["run_date"])),
         models=models,
         night_by_night=night_by_night,
+        spells=_spells,
+        open_nights=_OPEN_NIGHTS,
         expected_auc_limit=EXPECTED_AUC_LIMIT,
     )
     return {"history.html": page, "history.csv": documents.csv(flat(table))}
@@ -137,11 +161,25 @@ def headline(table: pd.DataFrame) -> list[str]:
         lines.append(
             f"Features drifted on {counted(len(drifted), 'night')}, first on {drifted[0]}."
         )
-    changed = dates[table["model_changed"]].unique()
-    if len(changed):
-        is_back = table["rolled_back"][dates == changed[-1]].any()
-        how = ", back to an earlier one" if is_back else ""
+    return lines + _changes_of_model(table)
+
+
+def _changes_of_model(table: pd.DataFrame) -> list[str]:
+    """Say how often the model changed and how, unless it never did."""
+    changes = table[table["model_change"] != ""]
+    if changes.empty:
+        return []
+    last_date, last_kind = changes[["run_date", "model_change"]].iloc[-1]
+    how = "back to an earlier one" if last_kind == ROLL_BACK else f"with a {last_kind}"
+    line = f"The model changed {counted(len(changes), 'time')}, last on {last_date}, {how}."
+    if len(changes) == 1:
+        return [line]
+    counts = changes["model_change"].value_counts()
+    kinds = [counted(counts[kind], kind) for kind in CHANGES if kind in counts]
+    in_all = ", ".join(kinds).replace("refreshs", "refreshes")
+    lines = [f"{line} In all: {in_all}."]
+    if ROLL_BACK in counts and last_kind != ROLL_BACK:
         lines.append(
-            f"The model changed {counted(len(changed), 'time')}, last on {changed[-1]}{how}."
+            f"The last roll-back was on {changes['run_date'][changes['rolled_back']].max()}."
         )
     return lines

@@ -47,7 +47,8 @@ def test_publish_gate_and_history(spark, routes, feed, files, model, this_year, 
     assert (by_path["route"], by_path["rows"]) == (routes[-1], (this_year["age"] > 30).sum())
     assert settings_of(spark) == before
     leafcal("history", input=out, report="history")
-    texts = ("model", "drifted", "failed_gates", "replaced_model_id")
+    texts = ["model", "drifted", "failed_gates", "replaced_model_id"]
+    texts += ["model_change", "parent_model_id"]
     expected = pd.read_csv("history/history.csv", dtype=dict.fromkeys(texts, str))
     expected = expected.fillna(dict.fromkeys(texts, ""))
     pd.testing.assert_frame_equal(calibration.history(out), expected, check_dtype=False)

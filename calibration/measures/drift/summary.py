@@ -3,6 +3,7 @@
 `NightSummary.as_json` is what users get and outputs store. docs/reference.md lists its keys.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from calibration.checks import Checks
 from calibration.display import Page, figure, figures
 from calibration.errors import counted
 from calibration.measures.drift.model_drift import METRICS, ModelDrift
+from calibration.parts import ModelParts
 from calibration.scoring import ALONE
 
 StoredSummary = Mapping[str, Any]  # the JSON that this or an earlier release wrote
@@ -103,7 +105,7 @@ class NightSummary:
     def _model_entry(self, name: str) -> dict[str, object]:
         drift = self.models[name]
         model_id, registered = drift.model.model_id, drift.model.registered
-        entry: dict[str, object] = {"model_id": model_id}
+        entry: dict[str, object] = {"model_id": model_id, "lineage": _lineage(drift.model)}
         if registered:
             entry |= {"model_uri": registered.uri, "model_version": registered.version}
         entry |= drift.figures
@@ -138,6 +140,20 @@ class NightSummary:
             table = figures({feature.name: feature.figures for feature in most_changed[:10]})
             parts.append(table.T[_SHOWN_OF_FEATURES])
         return Page(f"{title} model {drift.model.model_id}", parts)
+
+
+def _lineage(model: ModelParts) -> dict[str, object]:
+    """Say where a model came from, so that a history can tell one change of model from another.
+
+    `forest_id` is a digest of the trees' splits, which a refresh or a recalibration leaves alone.
+    """
+    forest_id, timeline = None, model.record.timeline
+    if model.scorer.has_forest:
+        forest = model.scorer.forest_head.forest
+        splits = (forest.roots, forest.feature, forest.borders, forest.left, forest.right)
+        forest_id = hashlib.sha256(b"".join(array.tobytes() for array in splits)).hexdigest()[:12]
+    is_refresh = timeline is not None and timeline.refresh is not None
+    return {"parent": model.record.parent, "is_refresh": is_refresh, "forest_id": forest_id}
 
 
 def by_model(summary: StoredSummary) -> Mapping[str, StoredSummary]:
