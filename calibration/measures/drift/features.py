@@ -142,23 +142,56 @@ class FeatureDrift:
     @property
     def is_alarming(self) -> bool:
         """Whether the feature has changed enough for a warning."""
-        few_rows = min(5 * self.design_effect, 5 + self.rows / 4)
-        # Of m training rows, a new one lies outside their range about 2 times in m.
-        expected = 2 * self.rows / self.baseline.rows_behind(self.name)
+        return self._has_shifted or self._is_far_out or self._is_unread
+
+    @property
+    def _has_shifted(self) -> bool:
+        return self.part_in("max_feature_psi") >= _ALARMING_PSI
+
+    @property
+    def _few_rows(self) -> float:
+        return min(5 * self.design_effect, 5 + self.rows / 4)
+
+    @property
+    def _is_far_out(self) -> bool:
+        """Whether more rows lie outside training's range than its size can explain."""
+        # The range of m rows leaves out 2 in m of all others on average, and over 14 in m once in
+        # 80,000 baselines. That must be rare, as every night is then held against the same range.
+        by_chance = 14 * self.rows / self.baseline.rows_behind(self.name)
         outside = self.rows * self.part_in("max_outside_share")
-        is_far_out = outside > max(_ALARMING_OUTSIDE * self.rows, 5 * expected + few_rows)
-        # PSI is blind to a time that goes missing, and to new names for a long tail of categories.
+        return outside > max(_ALARMING_OUTSIDE * self.rows, by_chance + self._few_rows)
+
+    @property
+    def _is_unread(self) -> bool:
+        """Whether most rows have become missing or new to the model.
+
+        PSI is blind to a time that goes missing, and to new names for a long tail of categories.
+        """
         usually_unread = self.baseline.null_share[self.name] + self.baseline.unseen_share[self.name]
         newly_unread = self.nulls + self.unseen - usually_unread * self.rows
-        is_unread = newly_unread > _ALARMING_UNREAD * self.rows + few_rows
-        return is_far_out or is_unread or self.part_in("max_feature_psi") >= _ALARMING_PSI
+        return newly_unread > _ALARMING_UNREAD * self.rows + self._few_rows
 
-    def change(self) -> str:
-        """Say in a line what has happened to the feature."""
-        heading = shown(self.name)
-        if self.figures["psi"] is not None:
+    def change(self, gated: str | None = None) -> str:
+        """Say in a line what has happened to the feature, beginning with the cause of the alarm.
+
+        `gated` is the metric of the gate that has failed, or None for a warning.
+        """
+        if gated:
+            is_about_psi, is_about_range = "psi" in gated, "outside" in gated
+        else:
+            is_about_psi, is_about_range = self._has_shifted, self._is_far_out
+        heading, changes = shown(self.name), list(self._changes())
+        if self.figures["psi"] is not None and (is_about_psi or self._has_shifted):
             heading += f" (PSI {self.figures['psi']:.2f})"
-        return f"{heading}: {'; '.join(self._changes()) or 'much as at training'}."
+        outside, spread = self.figures["outside_share"], self.spread
+        if outside and isinstance(spread, NumberSpread):
+            phrase = f"{rough_percent(outside)} outside training's range"
+            if is_about_range and not self._has_shifted:
+                span = f"about {rounded(spread.low, 3)} to {rounded(spread.high, 3)}"
+                changes.insert(0, f"{phrase}, which was {span}")
+            else:
+                changes.append(phrase)
+        return f"{heading}: {'; '.join(changes) or 'much as at training'}."
 
     def _changes(self) -> Iterator[str]:
         """Give a phrase for each thing that has changed, and one for a number's median."""
@@ -173,8 +206,6 @@ class FeatureDrift:
             yield f"median {rounded(spread.median, 3)} at training, about {rounded(median, 2)} now"
         if spread:
             yield from self._most_moved(spread)
-        if figures["outside_share"]:
-            yield f"{rough_percent(figures['outside_share'])} outside training's range"
 
     def _most_moved(self, spread: Spread) -> Iterator[str]:
         """Name the common category, or the decile's edge, whose share has moved most, if any."""

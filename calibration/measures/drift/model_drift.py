@@ -83,7 +83,7 @@ class ModelDrift:
             return outcome
         worst_first = self._worst_first(gate.metric)
         failing = [feature for feature in worst_first if feature.part_in(gate.metric) >= gate.bound]
-        changes = [feature.change() for feature in failing[:_MOST_DESCRIBED]]
+        changes = [feature.change(gate.metric) for feature in failing[:_MOST_DESCRIBED]]
         return replace(outcome, failing=[feature.name for feature in failing], changes=changes)
 
     def _judge_feature(self, gate: Gate, name: str) -> GateOutcome:
@@ -92,7 +92,7 @@ class ModelDrift:
                 outcome = gate.check(feature.figures[gate.metric])
                 if outcome.passed or not self.rows:
                     return outcome
-                return replace(outcome, changes=[feature.change()])
+                return replace(outcome, changes=[feature.change(gate.metric)])
         # A feature that the model does not use is not read, and can harm no score.
         return GateOutcome(gate, None, passed=True)
 
