@@ -27,6 +27,7 @@ from calibration.scoring.requested import ColumnOptions, model_set
 from calibration.settings.declaring import validated
 from calibration.settings.grades import GivenGrades
 from calibration.settings.groups import BINS, MAX_ROWS, TOLERANCE, Binning, SplitOptions
+from calibration.settings.run_dates import is_range
 from calibration.storage import PathOrUri
 
 if TYPE_CHECKING:
@@ -311,6 +312,9 @@ def publish(
         table: A Spark DataFrame, a path or `table:NAME`; not a pandas frame.
         output: A folder, a URI or `table:NAME`.
         run_date: Replace only this date's partition. It fills `{run_date}` in paths and `where`.
+            A range such as `2025-01-01..2025-01-31` publishes each date by itself, and gives their
+            summaries in `nights`. If any fails, the rest still run. Then the worst failure is
+            raised as for one date, with the whole result as the error's `summary`.
         gate: Rules such as `max_feature_psi<0.1`. A failed one raises `GateError`, and the old
             scores stay in place.
         format: `parquet`, `orc`, `csv`, `tsv`, `json`, `delta` or `iceberg`, for a new output.
@@ -329,6 +333,7 @@ def publish(
     2000
     """
     arguments = dict(locals())
+    from calibration.jobs import backfill
     from calibration.jobs import score as score_job
 
     of_output = {name: arguments.pop(name) for name in ("format", "staging", "exact_text")}
@@ -338,6 +343,8 @@ def publish(
         name: os.fspath(given) if isinstance(given, str | PathLike) else parts_of(given)
         for name, given in by_name(model).items()
     }
+    if is_range(options.run_date):
+        return backfill.in_callers_session(table, models, options)
     result = score_job.in_callers_session(table, models, options)
     if result.failed_gates:
         raise GateError("\n".join(result.failed_gates), result.data)

@@ -13,8 +13,8 @@ import zipfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Generic, Protocol, Self, TypeVar
-from weakref import WeakSet
+from typing import Any, Generic, Protocol, Self, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
 
 from pyspark.accumulators import AccumulatorParam
 from pyspark.sql import SparkSession
@@ -32,6 +32,7 @@ class _Addable(Protocol):
 _Value = TypeVar("_Value", covariant=True)
 _Totals = TypeVar("_Totals", bound=_Addable)
 _supplied: WeakSet[object] = WeakSet()  # the contexts and Connect sessions that have the code
+_broadcasts: WeakKeyDictionary[object, tuple[object, Any]] = WeakKeyDictionary()  # with contexts
 _log = logging.getLogger("leafcal")
 
 
@@ -80,6 +81,17 @@ def share(session: SparkSession, value: _Value) -> Shared[_Value]:  # type: igno
     return _InFunction(value)
 
 
+def share_once(session: SparkSession, value: _Value) -> Shared[_Value]:  # type: ignore[misc]
+    """Share a value that never changes. Its broadcast serves every job, for as long as it lives."""
+    if not is_classic(session):
+        return share(session, value)
+    context, shared = _broadcasts.get(value, (None, None))
+    if context is not session.sparkContext:
+        shared = share(session, value)
+        _broadcasts[value] = session.sparkContext, shared
+    return shared
+
+
 def accumulate(session: SparkSession, empty: _Totals) -> SharedTotals[_Totals]:
     """Make an accumulator, to which each task of a job's last stage adds once, even if retried."""
 
@@ -91,6 +103,14 @@ def accumulate(session: SparkSession, empty: _Totals) -> SharedTotals[_Totals]:
             return value1 + value2
 
     return session.sparkContext.accumulator(empty, Sum())
+
+
+def take(totals: SharedTotals[_Totals]) -> _Totals:
+    """Give an accumulator's value, and empty it: pyspark keeps each one until the process ends."""
+    accumulator: Any = totals
+    value = accumulator.value
+    accumulator.value = accumulator.accum_param.zero(value)
+    return value
 
 
 def ship_code(session: SparkSession) -> None:

@@ -9,33 +9,21 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
-from typing import NamedTuple, Self, TextIO
+from typing import Self, TextIO
 
 import rich.console
 from rich.text import Text
 
 from calibration.classic import session
 from calibration.display import Result
-from calibration.errors import InputError, first_line, hidden_in_uris, with_flags
+from calibration.errors import hidden_in_uris, with_flags
 from calibration.extras import PYSPARK_DOUBTS_PANDAS
+from calibration.jobs import endings
+from calibration.jobs.endings import FAILED, Ending
 from calibration.settings.secrets import Secrets
-from calibration.spark import failures
 
-STATUSES = DONE, FAILED, BAD_INPUT, GATE_FAILED = range(4)
 _QUIET_SECONDS = 60.0
-_JVM_DIED = (
-    "Spark's JVM has ended: it was killed, or it ran out of memory.\n"
-    "Give it more with --set spark.driver.memory=8g, or with spark-submit's --driver-memory."
-)
 _log = logging.getLogger("leafcal")
-
-
-class Ending(NamedTuple):
-    """How a command ended. A failed gate has both a result and an error."""
-
-    status: int
-    result: Result | None = None
-    error: str | None = None
 
 
 class Console(ExitStack):
@@ -77,19 +65,22 @@ class Console(ExitStack):
         record.args = ()
         return True
 
-    def attempt(self, command: Callable[[], Result]) -> Ending:
+    def attempt(self, command: Callable[[], Result | Ending]) -> Ending:
         """Run a command, and turn whatever it raises into a status and a short message."""
-        try:
-            with redirect_stdout(sys.stderr):  # a library that prints must not spoil the JSON
-                result = command()
-        except Exception as error:
-            if self._verbose:
-                print(self._for_user(traceback.format_exc()), file=sys.stderr)
-            status, message = _status_and_message(error)
-            return Ending(status, error=self._for_user(message))
-        if result.failed_gates:
-            return Ending(GATE_FAILED, result, self._for_user("\n".join(result.failed_gates)))
-        return Ending(DONE, result)
+        with redirect_stdout(sys.stderr):  # a library that prints must not spoil the JSON
+            return self.worded(endings.attempt(command))
+
+    def worded(self, ending: Ending) -> Ending:
+        """Word an ending's error for the command line. With `verbose`, print its traceback."""
+        if ending.error is None:
+            return ending
+        message = ending.error
+        if ending.cause and self._verbose:
+            trace = "".join(traceback.format_exception(ending.cause))
+            print(self._for_user(trace), file=sys.stderr)
+        elif ending.cause and ending.status == FAILED:
+            message += "\nRun with --verbose for Spark's log and the traceback."
+        return ending._replace(error=self._for_user(message), cause=None)
 
     def show(self, ending: Ending, *, as_json: bool = False) -> int:
         """Print the result and any error, and give the exit status. Only a terminal gets a page."""
@@ -117,20 +108,6 @@ def _naming_flags(value: object) -> object:
     if isinstance(value, list):
         return [_naming_flags(item) for item in value]
     return value
-
-
-def _status_and_message(error: Exception) -> tuple[int, str]:
-    """Give the exit status for an error, and a short message that names its cause."""
-    # The text of a Java error cannot be fetched from a JVM that has died.
-    if not isinstance(error, InputError) and session.has_died():
-        return FAILED, _JVM_DIED
-    cause = failures.as_input_error(error)
-    if cause:
-        return BAD_INPUT, str(cause)
-    message = f"{type(error).__name__}: {first_line(error)}"
-    if failures.is_from_spark(error):
-        message = failures.short_cause(error)
-    return FAILED, f"{message}\nRun with --verbose for Spark's log and the traceback."
 
 
 class _Lines(logging.StreamHandler[TextIO]):

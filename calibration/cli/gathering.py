@@ -22,6 +22,7 @@ from calibration.settings.declaring import (
     validated,
     with_run_date,
 )
+from calibration.settings.run_dates import dates_in
 from calibration.settings.types import AcceptedChecks, Condition, LibraryParams, Name, Names
 
 # Options that exclude each other. A stronger source's choice sets a weaker one's aside.
@@ -80,10 +81,10 @@ class Settings:
         self._forget({name for name in flags if f"{name}.*" in KEYS})
         self._override(self._flattened(flags))
 
-    def text(self, key: str) -> str:
-        """Give a key's text, with any run date filled in; or "" if it has none."""
+    def text(self, key: str, run_date: str | None = None) -> str:
+        """Give a key's text, or "" if it has none. It is filled with this date, or the run's."""
         with suppress(InputError):
-            value = fill(self.values.get(key), self._run_date, key)
+            value = fill(self.values.get(key), run_date or self._run_date, key)
             if isinstance(value, str):
                 return value
         return ""
@@ -110,13 +111,23 @@ class Settings:
             for section in sections:
                 level = level.setdefault(section, {})
             level[name] = _parsed(value, settings[owner].declaration)
-        return with_run_date(validated(options_class, nested), self._run_date)
+        options = validated(options_class, nested)
+        if self.dates:  # each of which fills them for itself
+            return options
+        return with_run_date(options, self._run_date)
+
+    @property
+    def dates(self) -> list[str]:
+        """The dates of a range. There are none for a single run date, or for a bad range."""
+        with suppress(ValueError):
+            return dates_in(str(self.values.get("run_date")))
+        return []
 
     @property
     def _run_date(self) -> str | None:
-        """The run date, unless it could lead a path astray. Its own check comes later."""
+        """The run date or range, unless it could lead a path astray. Its own check comes later."""
         text = str(self.values.get("run_date"))
-        return text if text.replace("-", "").isdigit() else None
+        return text if text.replace("-", "").isdigit() or self.dates else None
 
     def _assigned(self, assignments: Iterable[str]) -> dict[str, object]:
         """Read each `key=value` of `--set` into dotted keys. A key that is set twice is a fault."""

@@ -5,8 +5,9 @@ import logging
 from collections.abc import Iterable
 
 from calibration import storage
-from calibration.cli.console import STATUSES, Ending, as_json_text
+from calibration.cli.console import as_json_text
 from calibration.errors import InputError, first_line
+from calibration.jobs.endings import STATUSES, Ending
 
 _MOST_BYTES = 2**28
 _log = logging.getLogger("leafcal")
@@ -33,11 +34,9 @@ class ResultFile:
 
     def write(self, ending: Ending) -> None:
         """Write the status, any error, and the result. A failure to do so changes no status."""
-        content: dict[str, object] = {"status": ending.status, "error": ending.error}
-        if ending.result:
-            content.update(ending.result.data)
+        content = as_json_text(ending.as_json()).encode()
         try:
-            storage.write(self._path, as_json_text(content).encode(), access=self._access)
+            storage.write(self._path, content, access=self._access)
         except (InputError, OSError) as error:
             _log.warning("The result was not written: %s", first_line(error))
 

@@ -10,13 +10,16 @@ from calibration import limits, sessions, storage
 from calibration.classic import session
 from calibration.cli import yaml_file
 from calibration.cli.commands import JOBS
-from calibration.cli.console import Console, Ending
+from calibration.cli.console import Console
 from calibration.cli.gathering import Settings
 from calibration.cli.result_file import ResultFile
 from calibration.display import Result
 from calibration.errors import InputError
-from calibration.jobs import train
+from calibration.jobs import score, train
+from calibration.jobs.backfill import Backfill
+from calibration.jobs.endings import Ending
 from calibration.jobs.session import JobSession
+from calibration.settings.declaring import RUN_DATE
 
 # The keys of what a run reads or writes, apart from its report and its result.
 _PATH_KEYS = ("input.path", "label_input.path", "output.path", "model", "from", "forest_file")
@@ -35,31 +38,42 @@ class JobRun:
         self._config: str | None = self._flags.pop("config", None)
         self._assignments: list[str] = self._flags.pop("set", [])
         self._settings = Settings({}, [], {})
-        self._result_file: ResultFile | None = None
+        # Those yet to be written: the whole run's under None, or else one for each date.
+        self._result_files: dict[str | None, ResultFile] = {}
         self._spark = cache(self._start_spark)
 
     def run(self) -> Ending:
         """Run the job, and write how it ended to `--result`."""
         ending = self._console.attempt(self._run_job)
-        if self._result_file:
-            self._result_file.write(ending)
+        for result_file in self._result_files.values():
+            result_file.write(ending)
         return ending
 
-    def _run_job(self) -> Result:
+    def _run_job(self) -> Result | Ending:
         """Gather and check the settings, and run the job. Any fault is raised."""
         self._gather({})
         try:
             if self._config:
                 self._gather(self._read_config(self._config))
         finally:
-            self._claim_result_file()
+            self._claim_result_files()
         if self._misuse:
             raise InputError(self._misuse)
         options = self._settings.options(self._job.options)
         if isinstance(options, train.TrainOptions):
             options.refuse_report_without_holdout(self._flags)
+        if self._settings.dates:  # which only the options of score let pass
+            backfill = Backfill(self._spark, score.model_paths(options), None, options)
+            return backfill.run(self._end_night)._replace(cause=None)
         with JobSession(self._spark) as job_session:
             return self._job.run(options, job_session)
+
+    def _end_night(self, run_date: str, ending: Ending) -> Ending:
+        """Word how one date of a range has ended, and write that to any `--result` of its own."""
+        ending = self._console.worded(ending)
+        if run_date in self._result_files:
+            self._result_files.pop(run_date).write(ending)
+        return ending
 
     def _gather(self, file: Mapping[str, object]) -> None:
         """Merge a settings file's content with `--set` and the flags, and note the secrets."""
@@ -90,22 +104,39 @@ class JobRun:
         self._console.tasks_done = session.tasks_done
         return spark
 
-    def _claim_result_file(self) -> None:
-        """Delete an earlier `--result`, and check that this run can write there."""
-        path = self._settings.text("result")
+    def _claim_result_files(self) -> None:
+        """Delete an earlier `--result`, and check that this run can write there.
+
+        In a backfill, a path that holds `{run_date}` stands for a file for each date.
+        """
+        settings = self._settings
+        path = settings.text("result")
         if not path or not hasattr(self._job.options(), "result"):
             return
         session.refuse_if_temporary("result", path)
         if storage.is_remote(path):
             self._spark()
-        used = [self._config, *map(self._settings.text, _PATH_KEYS)]
-        used += self._settings.texts_under("models").values()
-        report = self._settings.text("report")
+        dates = settings.dates if self._job.options is score.ScoreOptions else []
+        if dates and RUN_DATE in str(settings.values["result"]):
+            for date in dates:
+                own_path = settings.text("result", date)
+                self._result_files[date] = ResultFile(own_path, self._paths_used(date))
+            return
+        used = set(self._paths_used(None))
+        for date in dates:
+            used.update(self._paths_used(date))
+        self._result_files[None] = ResultFile(path, sorted(used))
+
+    def _paths_used(self, run_date: str | None) -> list[str]:
+        """List the files and folders that the run reads or writes, on one date of any range."""
+        keys = [*_PATH_KEYS, *self._settings.texts_under("models")]
+        used = [self._config, *(self._settings.text(key, run_date) for key in keys)]
+        report = self._settings.text("report", run_date)
         if report:
             from calibration.report import files_in  # which is slow to import
 
             used += files_in(report)
-        self._result_file = ResultFile(path, [location for location in used if location])
+        return [location for location in used if location]
 
 
 def reach_stores(arguments: Iterable[object]) -> None:

@@ -127,7 +127,7 @@ def totals_of(
     Rows that carry totals, and were not written, are scored now.
     """
     if not isinstance(tally, CarriedTotals):
-        return tally.value
+        return shipping.take(tally)
     if stored is not None:
         cells = to_arrow(stored.select(TOTALS_COLUMN).limit(_FEW_TASKS + 1))
         if len(cells) <= _FEW_TASKS:  # which spares the three stages of a fold

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import pandas as pd
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from calibration import names, storage
 from calibration.checks import Checks
@@ -35,6 +35,7 @@ from calibration.settings.job_options import (
     ReadingOptions,
     TableOptions,
 )
+from calibration.settings.run_dates import RunDates
 from calibration.settings.types import Names, PathText
 from calibration.spark.failures import unwrapping_input_errors
 from calibration.tables import read
@@ -56,6 +57,15 @@ class OutputOptions(TableOptions):
 class ScoreOptions(ColumnOptions, RowOptions, ModelOptions, ReadingOptions):
     """The options of the command `score`, and of the functions `publish` and `drift`."""
 
+    run_date: RunDates | None = declare(
+        None,
+        Flag(
+            "DATE",
+            "Write only this date's partition, and fill {{run_date}} in paths and --where. A range "
+            "such as 2025-01-01..2025-01-31 runs each date in turn.",
+            "Settings",
+        ),
+    )
     output: OutputOptions = declare(
         OutputOptions(),
         Flag(
@@ -95,10 +105,15 @@ class ScoreOptions(ColumnOptions, RowOptions, ModelOptions, ReadingOptions):
 
 def run(options: ScoreOptions, session: JobSession) -> Result:
     """Score `--input` with saved models, and publish the scores."""
-    reading.location_of(options.output, "output")  # these refuse at once what is missing
+    return publish(session, model_paths(options), None, options)
+
+
+def model_paths(options: ScoreOptions) -> dict[str, str]:
+    """Give the models' paths by name. Refuse a command that lacks an output, model or input."""
+    reading.location_of(options.output, "output")
     paths = by_name(options.model_paths or required(options.model, "model"))
     reading.location_of(options.input, "input")
-    return publish(session, paths, None, options)
+    return paths
 
 
 def publish(
@@ -106,6 +121,7 @@ def publish(
     given_models: Mapping[str, ModelParts | str],
     frame: DataFrame | None,
     options: ScoreOptions,
+    before_commit: Callable[[], None] = lambda: None,
 ) -> Result:
     """Score a DataFrame, or else the options' input, and commit unless a check or gate fails."""
     checks, run_date = Checks(options.accept), options.run_date
@@ -129,6 +145,7 @@ def publish(
         failures = summary.failures()
         if not failures:
             output.check(summary.rows)
+            before_commit()
             output.commit(summary.as_json())
 
     if run_date:
@@ -144,16 +161,22 @@ def in_callers_session(
     table: object, given_models: Mapping[str, ModelParts | str], options: ScoreOptions
 ) -> Result:
     """Publish the scores of a DataFrame, a path or a table's name, on the caller's session."""
-    if isinstance(table, str | os.PathLike):
-        options = replace(options, input=InputOptions(path=os.fspath(table)))
-        frame, spark = None, active("publish")
-    else:
-        frame = _spark_frame(table)
-        spark = frame.sparkSession
+    spark, frame, options = callers_input(table, options)
     options = with_run_date(options, options.run_date)
     given_models = fill(dict(given_models), options.run_date, "model")
     with on_callers_session(spark) as session:
         return publish(session, given_models, frame, options)
+
+
+def callers_input(
+    table: object, options: ScoreOptions
+) -> tuple[SparkSession, DataFrame | None, ScoreOptions]:
+    """Give the caller's session, and their DataFrame or else options that name their input."""
+    if isinstance(table, str | os.PathLike):
+        options = replace(options, input=InputOptions(path=os.fspath(table)))
+        return active("publish"), None, options
+    frame = _spark_frame(table)
+    return frame.sparkSession, frame, options
 
 
 def _spark_frame(table: object) -> DataFrame:

@@ -18,10 +18,16 @@ from calibration.storage.models import load_model
 
 
 class JobSession(ExitStack):
-    """Lets a job refuse bad options before it waits for Spark. Leaving it restores the settings."""
+    """Lets a job refuse bad options before it waits for Spark. Leaving it restores the settings.
 
-    def __init__(self, start: Callable[[], SparkSession]) -> None:
+    `opened` has the models that need not be loaded again, by their paths.
+    """
+
+    def __init__(
+        self, start: Callable[[], SparkSession], opened: Mapping[str, ModelParts] | None = None
+    ) -> None:
         super().__init__()
+        self._opened = opened or {}
         self._start = start
 
     @cached_property
@@ -53,7 +59,7 @@ class JobSession(ExitStack):
         for name, model in given.items():
             if isinstance(model, str):
                 self.reach(model)
-                model = load_model(model)
+                model = self._opened.get(model) or load_model(model)
             models[name] = model
         return models
 

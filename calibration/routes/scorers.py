@@ -8,7 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from calibration.classic.shipping import share
+from calibration.classic.shipping import share_once
 from calibration.measures.drift.totals import FeedCounter
 from calibration.parts import ModelParts
 from calibration.routes.totals import Accumulated, CarriedTotals, Tally, TaskTotals
@@ -57,4 +57,4 @@ def _counting(
 
 def ship(session: SparkSession, model: ModelParts) -> ShippedModel:
     """Broadcast a model's scorer, and give the function that fetches it on an executor."""
-    return ShippedModel(model.model_id, share(session, model.scorer))
+    return ShippedModel(model.model_id, share_once(session, model.scorer))

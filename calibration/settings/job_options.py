@@ -7,7 +7,8 @@ from pydantic import Field
 
 from calibration.errors import InputError
 from calibration.settings.declaring import Flag, declare
-from calibration.settings.types import Condition, Day, Names, PathText
+from calibration.settings.run_dates import RunDate
+from calibration.settings.types import Condition, Names, PathText
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,8 @@ class InputOptions(TableOptions):
 class CommandOptions:
     """What every command that takes settings has."""
 
-    run_date: Day | None = declare(
-        None,
-        Flag(
-            "DATE",
-            "Fills {{run_date}} in paths and --where. score writes only that partition.",
-            "Settings",
-        ),
+    run_date: RunDate | None = declare(
+        None, Flag("DATE", "Fills {{run_date}} in paths and --where.", "Settings")
     )
     verbose: bool = declare(False, Flag(None, "Show Spark's log, and tracebacks.", "Settings"))
     spark: dict[str, str] = declare({})

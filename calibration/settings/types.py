@@ -53,7 +53,7 @@ def _condition(value: object) -> object:
     return value
 
 
-def _day(value: object) -> str:
+def day(value: object) -> str:
     """Give a date, or its text, as YYYY-MM-DD. Refuse any other spelling."""
     text = value.isoformat().removesuffix("T00:00:00") if isinstance(value, date) else str(value)
     with suppress(ValueError):
@@ -82,7 +82,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 AcceptedChecks = Annotated[tuple[str, ...], BeforeValidator(_checks)]
 Value = Annotated[object, BeforeValidator(_one_value)]
 Condition = Annotated[str, BeforeValidator(_condition)]
-Day = Annotated[str, BeforeValidator(_day)]
+Day = Annotated[str, BeforeValidator(day)]
 HorizonText = Annotated[str, BeforeValidator(_horizon)]
 PathText = Annotated[str, BeforeValidator(_path)]
 WholeNumber = Annotated[int, BeforeValidator(_whole_number)]
