@@ -1,9 +1,10 @@
-"""Know a column of periods by its name or its values. Time moves on, so new ones are no fault."""
+"""Know a column of periods by its name or its values, and read the time that a text names."""
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 
-from calibration.spelling import MONTH_STARTS
+from calibration.spelling import ENGLISH_MONTH, MONTH_STARTS, NUMBER, parse_time
 
 # Words of a column's name. The first kind say by themselves when a row was taken, the second do so
 # after a word such as `snapshot`, and the rest are only periods.
@@ -29,6 +30,45 @@ _PERIOD = re.compile(
     rf"|{_YEAR}(?:[./m-]?[0-9]{{1,2}}){{0,2}}(?:[ t][0-9:.]+)?"
     rf"|[0-9]{{1,2}}[./-]{_YEAR}"
 )
+_WHOLE_YEAR = "(?P<year>(?:1[89]|2[01])[0-9]{2}|9999)"
+# The periods that can mean one thing only. Each stands for its first instant.
+_CLEAR_PERIODS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"{_WHOLE_YEAR}(?:(?P<month>[0-9]{{2}})(?P<day>[0-9]{{2}})?)?",
+        rf"{_WHOLE_YEAR}(?:[/_m-]|-m)(?P<month>[0-9]{{1,2}})",
+        rf"(?P<month>[0-9]{{1,2}})[/-]{_WHOLE_YEAR}",
+        rf"{_WHOLE_YEAR}[ /_-]?q(?P<quarter>[1-4])",
+        rf"q(?P<quarter>[1-4])[ /_-]?{_WHOLE_YEAR}",
+        rf"(?P<name>{ENGLISH_MONTH})\.?(?:,? |[/_-])?{_WHOLE_YEAR}",
+        rf"{_WHOLE_YEAR}[ /_-]?(?P<name>{ENGLISH_MONTH})",
+    )
+]
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_LONGEST_PERIOD = len("september, 2024")
+
+
+def read_time(text: str) -> datetime:
+    """Read a time, or the start of a period. Raise a ValueError unless it can mean only one.
+
+    >>> [str(read_time(text).date()) for text in ("2024-03", "Q2 2024", "Mar 2024", "20240305")]
+    ['2024-03-01', '2024-04-01', '2024-03-01', '2024-03-05']
+    """
+    text = text.strip().lower()
+    if len(text) > _LONGEST_PERIOD and ":" in text:
+        return parse_time(text)
+    for pattern in _CLEAR_PERIODS:
+        if match := pattern.fullmatch(text):
+            parts = {name: part for name, part in match.groupdict().items() if part}
+            month = int(parts.get("month", 1))
+            if "quarter" in parts:
+                month = 3 * int(parts["quarter"]) - 2
+            if "name" in parts:
+                month = _MONTHS.index(parts["name"][:3]) + 1
+            return datetime(int(parts["year"]), month, int(parts.get("day", 1)))
+    if re.fullmatch(NUMBER, text):  # Python would take some counts of seconds for dates
+        raise ValueError(f"{text} is a plain number")
+    return parse_time(text)
 
 
 def is_period(name: str) -> bool:

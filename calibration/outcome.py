@@ -50,7 +50,7 @@ class Outcome:
         model_positive: The positive class of the models, if they agree on one.
         time: The column that says when a row's features were known.
         horizon: How long after that the outcome takes to be known.
-        as_of: The last day whose outcomes are complete.
+        as_of: The last day whose outcomes are complete. Once resolved, it is the day that was used.
         remembered: The columns that only a model has named, which a table may therefore lack.
     """
 
@@ -66,6 +66,7 @@ class Outcome:
     horizon: Horizon | None = None
     as_of: date | None = None
     remembered: frozenset[str] = frozenset()
+    is_horizon_remembered: bool = False
 
     @classmethod
     def of(
@@ -78,6 +79,12 @@ class Outcome:
         join = _join(options, ids, has_label_table=has_label_table)
         weight = _weight(options.weight, records)
         time = _time(options.time, records)
+        horizon = _horizon(options.horizon, records)
+        if options.label_time and horizon is None:
+            raise InputError(
+                f"{option('label-time')} needs to know how long after a row's time an event "
+                f"counts.\nSay so, as in {option('horizon', '90d')}."
+            )
         given = {options.weight, options.time, *options.id}
         if join:
             keys = join.row_keys
@@ -95,15 +102,25 @@ class Outcome:
             join=join,
             model_positive=_shared_positive(records),
             time=time,
-            horizon=_horizon(options.horizon, records),
-            as_of=date.fromisoformat(options.as_of) if options.as_of else None,
+            horizon=horizon,
+            as_of=_as_of(options.as_of),
             remembered=frozenset(remembered),
+            is_horizon_remembered=options.horizon is None,
         )
 
     @property
     def units(self) -> tuple[str, ...]:
         """The columns that group rows into one customer, for folds, splits and error bars."""
-        return tuple(name for name in self.keys or self.ids if name != self.time)
+        return self.without_time(self.keys or self.ids)
+
+    def without_time(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """Give those of some columns that are not the time."""
+        return tuple(name for name in columns if not names.has(names.as_list(self.time), name))
+
+    @property
+    def event_time(self) -> str | None:
+        """The label table's column of times, if it lists events."""
+        return self.join.event_time if self.join else None
 
     @property
     def identity_columns(self) -> tuple[str, ...]:
@@ -269,11 +286,23 @@ def _horizon(given: str | None, records: Sequence["Record"]) -> Horizon | None:
     return remembered[0] if remembered else None
 
 
+def _as_of(given: str | None) -> date | None:
+    try:
+        return date.fromisoformat(given) if given else None
+    except ValueError:  # only a command fills in its run date
+        raise InputError(f"Setting as_of is {shown(given)}.\nWrite it as 2024-01-31.") from None
+
+
 def _join(
     options: "LabelOptions", ids: tuple[str, ...], *, has_label_table: bool
 ) -> LabelJoin | None:
     """Say how a table of labels is joined: on `on`, or else on the ids. None if there is none."""
     if not has_label_table:
+        if options.label_time:
+            raise InputError(
+                f"{option('label-time')} names a column of a table of events: "
+                f"give that with {option('label-input')}."
+            )
         if options.on or options.unlabelled != EXCLUDE:
             raise InputError(
                 f"{option('on')} and {option('unlabelled')} say how labels are joined: "

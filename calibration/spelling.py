@@ -51,15 +51,15 @@ _LOCAL_DAYS = (
 )
 # A date in any form but ISO's, perhaps between a weekday and a time of day.
 LOCAL_DATE = rf"(?:[a-zé-]{{2,13}}\.?,? )?(?:{'|'.join(_LOCAL_DAYS)})(?:[ ,:t].*)?"
-_ENGLISH_MONTH = (
+ENGLISH_MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _CLEAR_DAYS = (
     *(f"[12][0-9]{{3}}{mark}{_MONTH}{mark}{_DAY}" for mark in ("/", "-", r"\.")),
-    f"{_DAY}(?:st|nd|rd|th)?[ /-]?{_ENGLISH_MONTH}(?:,? |[/-])?[0-9]{{4}}",
-    f"{_ENGLISH_MONTH}[ /-]{_DAY}(?:st|nd|rd|th)?(?:,? |[/-])[0-9]{{4}}",
-    f"[0-9]{{4}}[ /-]{_ENGLISH_MONTH}[ /-]{_DAY}",
+    f"{_DAY}(?:st|nd|rd|th)?[ /-]?{ENGLISH_MONTH}(?:,? |[/-])?[0-9]{{4}}",
+    f"{ENGLISH_MONTH}[ /-]{_DAY}(?:st|nd|rd|th)?(?:,? |[/-])[0-9]{{4}}",
+    f"[0-9]{{4}}[ /-]{ENGLISH_MONTH}[ /-]{_DAY}",
 )
 _WEEKDAY = "(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}"
 _CLOCK = (

@@ -5,6 +5,7 @@ A *time* here is a number of days since 1970 on the table's own clock, as `Frame
 
 import re
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal, Self, cast
 
 import numpy as np
@@ -27,6 +28,11 @@ def as_times(timestamps: pd.DatetimeIndex) -> np.ndarray:
     """Turn timestamps that have no zone into times. NaT becomes NaN."""
     microseconds = timestamps.to_numpy("M8[us]").astype(np.int64)
     return np.where(timestamps.isna(), np.nan, microseconds / MICROSECONDS_A_DAY)
+
+
+def day_number(day: date) -> int:
+    """Give the time at which a day begins."""
+    return (day - date(1970, 1, 1)).days
 
 
 def time_text(time: float) -> str:
@@ -80,7 +86,21 @@ class Horizon:
         >>> time_text(Horizon(1, "m").ends(np.array([19_753.0]))[0])  # from 2024-01-31
         '2024-02-29'
         """
-        return as_times(as_timestamps(times) + pd.DateOffset(months=self.months, days=self.days))
+        microseconds = np.round(np.nan_to_num(times) * MICROSECONDS_A_DAY).astype(np.int64)
+        ends = self.ends_in_microseconds(microseconds) / MICROSECONDS_A_DAY
+        return np.where(np.isnan(times), np.nan, ends)
+
+    def ends_in_microseconds(self, microseconds: np.ndarray) -> np.ndarray:
+        """Give the `ends` of times that are counted in whole microseconds."""
+        if not self.months:
+            return microseconds + self.days * MICROSECONDS_A_DAY
+        day = (microseconds // MICROSECONDS_A_DAY).astype("M8[D]")
+        month = day.astype("M8[M]")
+        later_month = month + np.timedelta64(self.months, "M")
+        same_day = later_month + (day - month)
+        last_day = later_month + np.timedelta64(1, "M") - np.timedelta64(1, "D")
+        days = (np.minimum(same_day, last_day) - day).astype(np.int64)
+        return microseconds + days * MICROSECONDS_A_DAY
 
 
 @dataclass(frozen=True)
@@ -114,7 +134,8 @@ class Periods:
         for length in ("D", "W", "M", "Q", "Y"):
             periods = timestamps.to_period(length).unique()
             if len(periods) <= MOST_PERIODS:
-                starts = as_times(periods.to_timestamp()).tolist()
+                # The days' own numbers, as pandas 2 has no timestamp for a period after 2262.
+                starts = periods.asfreq("D", "start").asi8.astype(np.float64).tolist()
                 return cls(tuple(starts), tuple(map(_name, periods)))
         decades = np.unique(timestamps.year // 10 * 10)
         starts = (decades - 1970).astype("M8[Y]").astype("M8[D]").astype(np.float64).tolist()
@@ -132,6 +153,7 @@ class Periods:
 def _name(period: pd.Period) -> str:
     """Name a period as ISO 8601 does, and a quarter as 2024-Q1."""
     if period.freqstr.startswith("W"):
-        year, week, _ = period.start_time.isocalendar()
+        monday = period.asfreq("D", "start")
+        year, week, _ = date(monday.year, monday.month, monday.day).isocalendar()
         return f"{year}-W{week:02}"
     return str(period).replace("Q", "-Q")

@@ -8,6 +8,7 @@ driver. All arithmetic on rows is in the states, under measures/.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from datetime import tzinfo
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
@@ -18,7 +19,7 @@ import pyarrow as pa
 from calibration.errors import InputError
 from calibration.features.arrow_columns import Family
 from calibration.measures.states import State
-from calibration.timing import MOST_PERIODS, Periods
+from calibration.timing import MOST_PERIODS, Horizon, Periods
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -28,7 +29,7 @@ Column: TypeAlias = Any  # as an engine holds it: an array, or Spark's expressio
 Columns: TypeAlias = Mapping[str, Column]
 BATCH_ROWS, BATCH_BYTES = 2**18, 2**24  # of a fold: enough to outweigh the adding of states
 MOST_LABELS = 5000  # distinct values that are counted
-_MOST_DAYS = 1_000_000
+MOST_DAYS = 4_000_000  # more than the years 1 to 9999 have
 # What a key may lose on its way. In turn, each match in its lower case is replaced by the group.
 LOOSENINGS = (
     r"^([0-9]{4}-[0-9]{2}-[0-9]{2})t",  # the T before a time
@@ -57,11 +58,13 @@ class Join(NamedTuple):
 
     Attributes:
         carried: The label table's columns that join the rows: the label, and perhaps the weight.
-            They replace the rows' own columns of those names.
+            They replace the rows' own columns of those names. With none, each line counts as a
+            label of its own, and no two disagree.
         fill: The label of a row that finds none.
         as_times: For each key, whether it is read as a time, as the tables differ in its type.
         has_accents: Whether the labels' keys hold more than ASCII.
         is_loose: Whether keys are compared in lower case, and after the `LOOSENINGS`.
+        is_integer: Whether the key is one column of integers in both tables, and needs no spelling.
     """
 
     row_keys: Sequence[str]
@@ -71,6 +74,24 @@ class Join(NamedTuple):
     as_times: Sequence[bool]
     has_accents: bool
     is_loose: bool = False
+    is_integer: bool = False
+
+
+class Windows(NamedTuple):
+    """Which events count for a row: those after its `time`, and no later than a `horizon` after.
+
+    Attributes:
+        zone: On pandas, the clock of the horizon, and of a time with no zone.
+        label: The name of the column that the rows are given.
+        event: The label of a row with an event. With None, it is the first event's own class.
+    """
+
+    time: str
+    horizon: Horizon
+    event_time: str
+    zone: tzinfo | None
+    label: str
+    event: str | None
 
 
 class Matches(NamedTuple):
@@ -121,7 +142,29 @@ class Frame(ABC):
 
     @abstractmethod
     def time(self, name: str) -> Column:
-        """Read a column as days since 1970 on the table's own clock. A missing time is null."""
+        """Read a column as days since 1970 on the table's own clock. A missing time is null.
+
+        On Spark that is the session's clock, and text takes a scan. Any non-time is refused.
+        """
+
+    @abstractmethod
+    def day(self, name: str, zone: tzinfo | None = None, after: Horizon | None = None) -> Column:
+        """Give the whole day on which each `time` falls, or the time a horizon after it.
+
+        On pandas, `zone` is the clock in place of the column's own.
+        """
+
+    def has_time(self, name: str) -> Column:
+        """Say which rows have a time. On Spark, the others get null."""
+        return self.day(name) > -float("inf")
+
+    @abstractmethod
+    def zone(self, name: str) -> tzinfo | None:
+        """Give the zone that a pandas column of times names. Spark has only its session's."""
+
+    @abstractmethod
+    def take_times_from(self, whole: Self) -> None:
+        """Spare the scan of a text of times, as these rows all come from a frame that had it."""
 
     @abstractmethod
     def key(self, names: Sequence[str]) -> Column:
@@ -151,12 +194,15 @@ class Frame(ABC):
 
     def periods(self, name: str) -> tuple[Periods, np.ndarray]:
         """Give the periods of a column of times, and the number of rows in each."""
-        time = self.time(name)
-        counts = self.count({"time": time}, MOST_PERIODS + 2).dropna()
+        time, day = self.time(name), self.day(name)
+        counts = self.count({"time": day, "is_midnight": time == day}, MOST_DAYS).dropna()
         periods = Periods.of(counts["time"].to_numpy())
-        if len(counts) > MOST_PERIODS:
-            counts = self.count({"time": time - time % 1}, _MOST_DAYS).dropna()
+        if not counts["is_midnight"].all():
             periods = Periods.of_days(counts["time"].to_numpy())
+            if counts["time"].nunique() <= MOST_PERIODS:
+                exact = self.count({"time": time}, MOST_PERIODS + 2).dropna()
+                if len(exact) <= MOST_PERIODS:
+                    counts, periods = exact, Periods.of(exact["time"].to_numpy())
         index = periods.index(counts["time"].to_numpy())
         return periods, np.bincount(index, counts["rows"], len(periods)).astype(np.int64)
 
@@ -210,7 +256,24 @@ class Frame(ABC):
         plays no part, but the engines hash differently, and so draw different samples.
         """
 
+    @abstractmethod
+    def where(self, condition: Column) -> Self:
+        """Give the rows that meet a condition."""
+
     # Joining labels.
+
+    @abstractmethod
+    def mark(self, label: str, needed: Columns) -> Self:
+        """Give the label as text. A row that fails a `needed` condition gets the first's key."""
+
+    @abstractmethod
+    def join_events(self, events: Self, join: Join, windows: Windows) -> Self:
+        """Give one row for each row, with the label of the first event in its window.
+
+        The classes are the join's `carried` column, and of events at one instant the first by its
+        text counts. A row with no event gets the join's `fill`, and one with no key `UNLABELLED`.
+        Every event must have a time.
+        """
 
     @abstractmethod
     def count_matches(self, later: Self, join: Join) -> Matches:

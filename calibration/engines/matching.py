@@ -27,6 +27,7 @@ class _Spellings:
     near: int  # keys of labels that find no row, beside a row of their form that finds no label
     ambiguous: int  # keys of labels whose form several keys of the rows have
     told_apart: int  # forms of which both tables hold the same two spellings
+    strangers: int  # keys of labels that find no row
 
     @classmethod
     def of(cls, counts: pd.DataFrame) -> Self:
@@ -38,6 +39,7 @@ class _Spellings:
             near=int(forms @ ((listed - both) * (held > both))),
             ambiguous=int(forms @ (listed * (held > 1))),
             told_apart=int(forms[both > 1].sum()),
+            strangers=int(forms @ (listed - both)),
         )
 
     def are_meant(self, unmatched: int) -> bool:
@@ -68,7 +70,8 @@ def match(rows: Frame, later: Frame, join: Join, checks: Checks) -> tuple[Join, 
 
     spellings = _Spellings.of(rows.count_loose_keys(later, join))
     is_in_doubt = spellings.near or (sets_number_against_text and spellings.ambiguous)
-    if not is_in_doubt or spellings.are_meant(exact.unmatched):
+    unmatched = exact.unmatched if join.carried else spellings.strangers  # events share their keys
+    if not is_in_doubt or spellings.are_meant(unmatched):
         return join, exact
     loose_join = join._replace(is_loose=True)
     loose = rows.count_matches(later, loose_join)

@@ -14,16 +14,19 @@ _log = logging.getLogger("leafcal")
 
 
 def present_ids_and_keys(
-    table: Frame, ids: Sequence[str], keys: Sequence[str]
+    table: Frame, ids: Sequence[str], keys: Sequence[str], time: str | None = None
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Give the ids and keys that a table holds, in its spelling.
 
     Keys count only where they make the units. Of several columns, the owner's makes them.
+    The `time` stays among the ids, but is no part of a unit.
     """
     ids, keys = found_if_present(table.columns, ids), found_if_present(table.columns, keys)
-    if not _keys_make_units(table, keys, ids):
-        keys = ()
-    return ids, owner_column(table, keys or ids) or keys
+    timeless_ids = tuple(name for name in ids if name != time)
+    keys = tuple(name for name in keys if name != time)
+    if not _keys_make_units(table, keys, timeless_ids):
+        keys = () if timeless_ids == ids else timeless_ids
+    return ids, owner_column(table, keys or timeless_ids) or keys
 
 
 def found_if_present(columns: Sequence[str], ids: Sequence[str]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from datetime import tzinfo
 from functools import reduce
 from typing import Self
 
@@ -21,15 +22,18 @@ from calibration.engines import (
     Join,
     Matches,
     Usability,
+    Windows,
     row_draws,
 )
+from calibration.engines.times_on_pandas import Moments, in_utc
 from calibration.features import Feature, as_arrow, column_names
 from calibration.features.arrow_columns import Family, family, holds_rounded, spelt
-from calibration.measures.labels import is_bad_weight
+from calibration.measures.labels import UNLABELLED, is_bad_weight
 from calibration.measures.states import State, sum_of
 from calibration.measures.units import unit_codes
 from calibration.names import Spellings, has
 from calibration.spelling import SEPARATOR, key_text, spell
+from calibration.timing import MICROSECONDS_A_DAY, Horizon
 
 _STRING_VIEW = pd.ArrowDtype(pa.string_view())
 
@@ -38,6 +42,7 @@ class PandasFrame(Frame):
     def __init__(self, table: pd.DataFrame) -> None:
         self.table, self.columns = table, column_names(table)
         self._spellings = Spellings(self.columns)
+        self._read_times: dict[str, Moments] = {}
 
     def family(self, name: str) -> tuple[Family, object]:
         kind = as_arrow(self.raw(name).iloc[:1000]).type
@@ -60,8 +65,28 @@ class PandasFrame(Frame):
             return np.ones(len(self.table))
         return Feature(name, "number").read(self.raw(name)).astype(np.float64)
 
+    def moments(self, name: str) -> Moments:
+        """Read a column of times exactly, and only once."""
+        if name not in self._read_times:
+            self._read_times[name] = Moments.of(self.raw(name), name)
+        return self._read_times[name]
+
     def time(self, name: str) -> np.ndarray:
-        return Feature(name, "time").read(self.raw(name))
+        moments = self.moments(name)
+        return np.where(moments.is_known, moments.wall(moments.zone) / MICROSECONDS_A_DAY, np.nan)
+
+    def day(
+        self, name: str, zone: tzinfo | None = None, after: Horizon | None = None
+    ) -> np.ndarray:
+        moments = self.moments(name)
+        wall = moments.wall(zone or moments.zone, after)
+        return np.where(moments.is_known, wall // MICROSECONDS_A_DAY, np.nan)
+
+    def zone(self, name: str) -> tzinfo | None:
+        return self.moments(name).zone
+
+    def take_times_from(self, whole: Self) -> None:
+        pass  # there is no scan to spare
 
     def key(self, names: Sequence[str]) -> np.ndarray:
         if not names:
@@ -80,7 +105,7 @@ class PandasFrame(Frame):
 
     def count(self, columns: Columns, most: int, lowest: Column = None) -> pd.DataFrame:
         rows = pd.DataFrame({**columns, "low": 0 if lowest is None else lowest})
-        counts = rows.groupby(list(columns))["low"].agg(rows="size", low="min")
+        counts = rows.groupby(list(columns), dropna=False)["low"].agg(rows="size", low="min")
         return counts.reset_index().head(most)
 
     def count_units(self, names: Sequence[str]) -> int:
@@ -146,6 +171,22 @@ class PandasFrame(Frame):
         table = _as_table(_taken(columns, drawn))
         return Drawn(table, draws[drawn], equal[drawn], take_rows(self.table, rows[drawn]))
 
+    def where(self, condition: np.ndarray) -> Self:
+        return type(self)(take_rows(self.table, np.flatnonzero(condition)))
+
+    def mark(self, label: str, needed: Columns) -> Self:
+        marked = self.key([label])
+        for marker, condition in reversed(list(needed.items())):
+            marked = np.where(condition, marked, marker)
+        return self._with_columns({label: marked})
+
+    def _with_columns(self, added: Mapping[str, np.ndarray]) -> Self:
+        """Give the table with these columns, in place of any that it has of their names."""
+        is_unchanged = [not has(added, name) for name in self.columns]
+        frame = type(self)(with_columns(self.table.loc[:, is_unchanged], added))
+        frame._read_times |= self._read_times
+        return frame
+
     def _join_key(self, names: Sequence[str], join: Join) -> np.ndarray:
         """Spell one side's keys as the join compares them. A row that lacks any gets ""."""
         parts = []
@@ -163,10 +204,11 @@ class PandasFrame(Frame):
         holders = pd.Series(self._join_key(join.row_keys, join)).value_counts(sort=False)
         label_keys = later._join_key(join.label_keys, join)
         has_key = label_keys != ""
-        labels = pd.Series(later.key(join.carried)[has_key])
+        lines = later.key(join.carried) if join.carried else np.arange(len(has_key))
+        labels = pd.Series(lines[has_key])
         n_labels = labels.groupby(label_keys[has_key], sort=False).nunique()
         is_held = n_labels.index.isin(holders.index)
-        conflicts = n_labels.index[is_held & (n_labels > 1)]
+        conflicts = n_labels.index[is_held & (n_labels > 1) & bool(join.carried)]
         return Matches(
             matched=int(is_held.sum()),
             unmatched=int(n_labels[~is_held].sum() + (~has_key).sum()),
@@ -197,8 +239,36 @@ class PandasFrame(Frame):
         joined = {label: np.append(later.key([label])[is_first], [join.fill])[index]}
         for name in weights:
             joined[name] = np.append(later.number(name)[is_first], 1.0)[index]
-        is_unchanged = [not has(join.carried, name) for name in self.columns]
-        return type(self)(with_columns(self.table.loc[:, is_unchanged], joined))
+        return self._with_columns(joined)
+
+    def join_events(self, events: Self, join: Join, windows: Windows) -> Self:
+        row_keys = self._join_key(join.row_keys, join)
+        keys, _ = pd.factorize(np.append(row_keys, events._join_key(join.label_keys, join)))
+        of_rows, of_events = self.moments(windows.time), events.moments(windows.event_time)
+        # Where neither side has a zone there is none here, and the wall clock is taken for UTC.
+        zone = windows.zone
+        ends = in_utc(of_rows.wall(zone, windows.horizon), zone)
+        starts = pd.DataFrame({"key": keys[: len(row_keys)], "at": of_rows.instants(zone)})
+        log = pd.DataFrame({"key": keys[len(row_keys) :], "at": of_events.instants(zone)})
+        classes, names = pd.factorize(events.key(join.carried), sort=True)
+        log = log.assign(code=classes).sort_values(["at", "code"], ignore_index=True)
+
+        starts = starts.sort_values("at")
+        following = pd.merge_asof(
+            starts,
+            log.reset_index(names="line"),
+            on="at",
+            by="key",
+            direction="forward",
+            allow_exact_matches=False,
+        )
+        # A row with no later event gets the line -1, which is that of the appended values.
+        line = np.empty(len(starts), np.int64)
+        line[starts.index] = following["line"].fillna(-1)
+        is_within = np.append(log["at"], np.iinfo(np.int64).max)[line] <= ends
+        found = windows.event or np.append(names[log["code"]], "")[line]
+        label = np.where(is_within, found, np.array(join.fill, dtype=object))
+        return self._with_columns({windows.label: np.where(row_keys == "", UNLABELLED, label)})
 
 
 def texts(values: pd.Series) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A `Frame` over a Spark DataFrame, classic or Connect."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import tzinfo
 from functools import cached_property, reduce
 from operator import and_
 from typing import Self
@@ -20,12 +21,14 @@ from calibration.engines import (
     Join,
     Matches,
     Usability,
+    Windows,
     refuse_changing,
     row_draws,
     spark_fold,
 )
+from calibration.engines.times_on_spark import SparkMoments, in_utc
 from calibration.features.arrow_columns import Family
-from calibration.measures.labels import is_bad_weight
+from calibration.measures.labels import UNLABELLED, is_bad_weight
 from calibration.measures.states import State
 from calibration.names import has
 from calibration.spark import columns as read
@@ -33,9 +36,10 @@ from calibration.spark.columns import id_text, is_ascii, key_text, named, with_c
 from calibration.spark.compat import to_arrow
 from calibration.spark.hashing import hashable, random_draw
 from calibration.spelling import SEPARATOR
-from calibration.timing import MICROSECONDS_A_DAY
+from calibration.timing import MICROSECONDS_A_DAY, Horizon
 
 _KEY, _DRAW = "__leafcal_key", "__leafcal_draw"
+_AT, _END, _CLASS = "__leafcal_at", "__leafcal_end", "__leafcal_class"
 
 
 class SparkFrame(Frame):
@@ -43,6 +47,13 @@ class SparkFrame(Frame):
 
     def __init__(self, table: DataFrame) -> None:
         self.table = table
+        self._read_times: dict[str, SparkMoments] = {}
+
+    def _derived(self, table: DataFrame) -> Self:
+        """Wrap some of these rows, whose times are then read as they are here."""
+        frame = type(self)(table)
+        frame.take_times_from(self)
+        return frame
 
     @cached_property
     def columns(self) -> list[str]:  # type: ignore[override]
@@ -64,8 +75,23 @@ class SparkFrame(Frame):
     def number(self, name: str | None) -> Column:
         return read.number(self.table, name)
 
+    def moments(self, name: str) -> SparkMoments:
+        """Read a column of times exactly. How to is found out once."""
+        if name not in self._read_times:
+            self._read_times[name] = SparkMoments.of(self.table, name)
+        return self._read_times[name]
+
     def time(self, name: str) -> Column:
-        return F.unix_micros(named(name).cast("timestamp")) / MICROSECONDS_A_DAY
+        return self.moments(name).wall() / MICROSECONDS_A_DAY
+
+    def day(self, name: str, zone: tzinfo | None = None, after: Horizon | None = None) -> Column:
+        return F.floor(self.moments(name).wall(after) / MICROSECONDS_A_DAY).cast("double")
+
+    def zone(self, name: str) -> None:
+        return None
+
+    def take_times_from(self, whole: Self) -> None:
+        self._read_times |= whole._read_times
 
     def key(self, names: Sequence[str]) -> Column:
         return id_text(self.table, names)
@@ -180,11 +206,24 @@ class SparkFrame(Frame):
         equal = table["equal"].to_numpy()
         return Drawn(table, row_draws(table["hash"].to_numpy(), occurrence, equal), equal)
 
+    def where(self, condition: Column) -> Self:
+        return self._derived(self.table.where(condition))
+
+    def mark(self, label: str, needed: Columns) -> Self:
+        is_text = self.family(label)[0] == "text"
+        marked = named(label) if is_text else key_text(self.table, label)
+        for marker, condition in reversed(list(needed.items())):
+            marked = F.when(condition, marked).otherwise(marker)
+        unchanged = [named(name) for name in self.columns if name != label]
+        return self._derived(self.table.select(*unchanged, marked.alias(label)))
+
     def _join_key(self, names: Sequence[str], join: Join) -> Column:
-        """Spell one side's keys as the join compares them. A row that lacks any gets "".
+        """Spell one side's keys as the join compares them. A row that lacks any gets null.
 
         A time with no zone is on the session's clock, as in Spark's own comparisons.
         """
+        if join.is_integer:
+            return named(names[0]).cast("long")
         parts, present = [], []
         for name, is_time in zip(names, join.as_times, strict=True):
             part = key_text(self.table, name)
@@ -201,8 +240,10 @@ class SparkFrame(Frame):
                 for pattern in LOOSENINGS:
                     part = F.regexp_replace(part, pattern, "$1")
             parts.append(part)
-        whole = F.when(reduce(and_, present), F.concat_ws(SEPARATOR, *parts)).otherwise("")
-        return with_composed_accents(whole) if join.has_accents else whole
+        whole = F.concat_ws(SEPARATOR, *parts)
+        if join.has_accents:
+            whole = with_composed_accents(whole)
+        return F.when(reduce(and_, present), whole)
 
     def _by_key(self, later: Self, join: Join, **keys: Join) -> DataFrame:
         """Count each key's `holders` among the rows, its distinct `labels`, and their `lines`.
@@ -211,23 +252,26 @@ class SparkFrame(Frame):
         """
         of_rows = {name: self._join_key(join.row_keys, way) for name, way in keys.items()}
         of_labels = {name: later._join_key(join.label_keys, way) for name, way in keys.items()}
-        listed = later._select({**of_labels, "label": later.key(join.carried)})
-        listed = listed.groupBy(*keys, "label").count()
+        if join.carried:
+            listed = later._select({**of_labels, "label": later.key(join.carried)})
+            listed = listed.groupBy(*keys, "label").count()
+        else:
+            listed = later._select({**of_labels, "count": F.lit(1)})
         listed = listed.selectExpr(*keys, "0 AS holders", "1 AS labels", "count AS lines")
         held = self._select(of_rows).selectExpr("*", "1 AS holders", "0 AS labels", "0 AS lines")
         sums = [F.sum(name).alias(name) for name in ("holders", "labels", "lines")]
         return held.unionByName(listed).groupBy(*keys).agg(*sums)
 
     def count_matches(self, later: Self, join: Join) -> Matches:
-        has_key, is_held, n_labels = F.col("key") != "", F.col("holders") > 0, F.col("labels")
+        has_key, is_held, n_labels = F.col("key").isNotNull(), F.col("holders") > 0, F.col("labels")
         is_matched = has_key & is_held & (n_labels > 0)
-        is_conflict = is_matched & (n_labels > 1)
+        is_conflict = is_matched & (n_labels > 1) & F.lit(bool(join.carried))
         figures = self._by_key(later, join, key=join).agg(
             F.count_if(is_matched),
             F.sum(F.when(~has_key, F.col("lines")).when(~is_held, n_labels)),
             F.sum(F.when(~is_matched, F.col("holders"))),
             F.count_if(is_conflict),
-            F.min(F.when(is_conflict, F.col("key"))),
+            F.min(F.when(is_conflict, F.col("key").cast("string"))),
         )
         matched, unmatched, unlabelled, conflicts, example = figures.collect()[0]
         return Matches(matched, unmatched or 0, unlabelled or 0, conflicts, example)
@@ -236,7 +280,7 @@ class SparkFrame(Frame):
         keys = self._by_key(later, join, key=join, form=join._replace(is_loose=True))
         is_held, is_listed = F.col("holders") > 0, F.col("labels") > 0
         by_form = (
-            keys.where(F.col("key") != "")
+            keys.where(F.col("key").isNotNull())
             .groupBy("form")
             .agg(
                 F.count_if(is_held).alias("held"),
@@ -254,11 +298,45 @@ class SparkFrame(Frame):
             key_text(later.table, label).alias(label),
             *(later.number(name).alias(name) for name in weights),
         )
-        keyed = keyed.where(F.col(_KEY) != "").dropDuplicates([_KEY])
+        keyed = keyed.where(F.col(_KEY).isNotNull()).dropDuplicates([_KEY])
         unchanged = [named(name) for name in self.columns if not has(join.carried, name)]
         row_key = self._join_key(join.row_keys, join).alias(_KEY)
         joined = self.table.select(*unchanged, row_key).join(keyed, _KEY, "left")
         has_label = named(label).isNotNull()
         carried = [F.when(has_label, named(name)).otherwise(1.0).alias(name) for name in weights]
         filled = F.coalesce(named(label), F.lit(join.fill)).alias(label)
-        return type(self)(joined.select(*unchanged, filled, *carried))
+        return self._derived(joined.select(*unchanged, filled, *carried))
+
+    def join_events(self, events: Self, join: Join, windows: Windows) -> Self:
+        """Sort each key's rows and events together, latest first, and carry each event back.
+
+        That is one shuffle by key, and no row is ever paired with more than one event.
+        """
+        of_rows, of_events = self.moments(windows.time), events.moments(windows.event_time)
+        start, at = of_rows.microseconds, of_events.microseconds
+        end = of_rows.wall(windows.horizon)
+        if of_rows.has_zone or of_events.has_zone:
+            start, at, end = of_rows.instants(), of_events.instants(), in_utc(end)
+
+        unchanged = [name for name in self.columns if not has([windows.label], name)]
+        # Plain names go through the union, which is not given any name's exact spelling.
+        plain = {f"c{index}": named(name) for index, name in enumerate(unchanged)}
+        row_key = self._join_key(join.row_keys, join)
+        rows = self._select({**plain, _KEY: row_key, _AT: start, _END: end})
+        of_log = {_KEY: events._join_key(join.label_keys, join), _AT: at}
+        log = events._select(
+            {**of_log, _CLASS: events.key(join.carried) if join.carried else F.lit("")}
+        )
+        both = rows.unionByName(log.where(F.col(_KEY).isNotNull()), allowMissingColumns=True)
+
+        # At one instant the rows come first, and so do not see that instant's events.
+        order = [F.col(_AT).desc(), F.col(_CLASS).desc_nulls_first()]
+        later = Window.partitionBy(_KEY).orderBy(*order).rowsBetween(Window.unboundedPreceding, 0)
+        is_event = F.col(_CLASS).isNotNull()
+        next_time = F.min(F.when(is_event, F.col(_AT))).over(later)
+        found = windows.event or F.last(_CLASS, ignorenulls=True).over(later)
+        label = F.when(F.col(_KEY).isNull(), UNLABELLED)
+        label = label.when(next_time <= F.col(_END), found).otherwise(join.fill)
+        labelled = both.withColumn("label", label).where(~is_event)
+        renamed = [F.col(old).alias(name) for old, name in zip(plain, unchanged, strict=True)]
+        return self._derived(labelled.select(*renamed, F.col("label").alias(windows.label)))

@@ -67,7 +67,7 @@ def on_frames(
     adoption = _adoption(forest, options)
     outcome = _outcome(adoption, options, has_label_table=label_input is not None)
     with plain_errors(table):
-        tables = Tables.of(table, label_input, outcome, checks)
+        tables = Tables.of(table, label_input, _with_classes(outcome, adoption), checks)
         return _fit(tables, outcome, adoption, options, checks)
 
 
@@ -107,7 +107,9 @@ def run(options: CalibrateOptions, session: "JobSession") -> Result:
     source = reading.read_input(session, options, expected)
     if parent:
         checks.enforce(source.lacking_features([feature.name for feature in parent.scorer.used]))
-    tables = reading.with_labels(session, options, source, [*known, *segments], outcome, checks)
+    tables = reading.with_labels(
+        session, options, source, [*known, *segments], _with_classes(outcome, adoption), checks
+    )
     storage.refuse_overlap([path], [*tables.paths, *forest_files])
 
     model = _fit(tables, outcome, adoption, options, checks)
@@ -134,6 +136,14 @@ def _adoption(forest: object, options: CalibrateOptions) -> "Adoption":
 def _outcome(adoption: "Adoption", options: LabelOptions, *, has_label_table: bool) -> Outcome:
     records = [adoption.parent.record] if adoption.parent else []
     return Outcome.of(options, records, has_label_table=has_label_table)
+
+
+def _with_classes(outcome: Outcome, adoption: "Adoption") -> Outcome:
+    """Give the outcome its source's classes, where events must know them to become labels."""
+    if outcome.event_time is None or outcome.classes:
+        return outcome
+    class_names, count = adoption.outputs(())
+    return outcome.for_outputs(class_names, count)
 
 
 def _fit(

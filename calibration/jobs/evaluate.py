@@ -48,7 +48,7 @@ def on_frames(
     outcome = Outcome.of(options, records, has_label_table=label_input is not None)
     evaluation = Evaluation.of(outcome, models, options, checks)
     with plain_errors(table):
-        return evaluation.run(Tables.of(table, label_input, outcome, checks))
+        return evaluation.run(Tables.of(table, label_input, evaluation.outcome, checks))
 
 
 def run(options: EvaluateOptions, session: "JobSession") -> Result:
@@ -76,7 +76,7 @@ def run(options: EvaluateOptions, session: "JobSession") -> Result:
     source = reading.read_input(session, options, expected)
     features = scoring.features if options.search else scoring.used
     needed = [*(feature.name for feature in features), *evaluation.wanted]
-    tables = reading.with_labels(session, options, source, needed, outcome, checks)
+    tables = reading.with_labels(session, options, source, needed, evaluation.outcome, checks)
     storage.refuse_overlap(files_in(folder), [*tables.paths, *paths.values()])
 
     def add_scores(models: ModelSet, kept: Sequence[str]) -> Frame:

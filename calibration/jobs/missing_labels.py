@@ -6,6 +6,7 @@ one that chance does not give. engines/matching.py has the part of the check tha
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from calibration.measures.reliability import periods
 from calibration.outcome import NEGATIVE, Outcome
 from calibration.spelling import class_of, meaning
 
-_MANY_DUE = 15  # events. Chance gives none of so many once in three million runs.
+MANY_DUE = 15  # events. Chance gives none of so many once in three million runs.
 _MOST_COUNTS = 100_000
 
 
@@ -48,7 +49,7 @@ def absent_classes(
     present = {class_of(value, classes) for value in values}
     absent = [name for index, name in enumerate(classes) if index not in present]
     commonest = max(absent, key=shares.__getitem__, default=None)
-    if commonest is not None and shares[commonest] * matched >= _MANY_DUE:
+    if commonest is not None and shares[commonest] * matched >= MANY_DUE:
         yield FailedCheck(
             "labels",
             label,
@@ -79,29 +80,51 @@ def _holds_dates(rows: Frame, name: str) -> bool:
 def late_periods(labelled: Frame, outcome: Outcome, column: str) -> Iterator[FailedCheck]:
     """Fail labels whose last periods hold one class, where the earlier ones promise many others."""
     counts = _by_period(labelled, outcome, column)
+    late = barren_end(counts)
+    if late:
+        yield FailedCheck(
+            "labels",
+            column,
+            f"The last periods, {listed(counts.index[late.start :], 4)}, {late.evidence}",
+            f"If their labels have not arrived yet, leave those periods out with "
+            f"{option('where')}, or name the {option('time')}, with {option('horizon')} and "
+            f"{option('as-of')}.",
+        )
+
+
+class Barren(NamedTuple):
+    """The last lines of a table of counts, from `start` on, with none of the events `due`."""
+
+    start: int
+    rows: int
+    due: int
+    surprise: float  # minus the log of the chance that all events fall in the other lines
+
+    @property
+    def evidence(self) -> str:
+        return (
+            f"hold one class only. At the earlier periods' rate, about {self.due:,} of their "
+            f"{counted(self.rows)} would have another."
+        )
+
+
+def barren_end(counts: pd.DataFrame) -> Barren | None:
+    """Find last periods of one class that chance does not explain, in counts by class."""
     if len(counts) < 2 or counts.empty or np.count_nonzero(counts.iloc[-1]) > 1:
-        return
+        return None
     rows = counts.sum(axis=1).to_numpy()
     events = rows - counts[counts.iloc[-1].idxmax()].to_numpy()
     with_events = np.flatnonzero(events)
     if not len(with_events):
-        return
+        return None
     first_late = with_events[-1] + 1
     early_rows, late_rows = rows[:first_late].sum(), rows[first_late:].sum()
-    # Minus the log of the chance that all of the events fall in the earlier periods.
     surprise = events.sum() * np.log(rows.sum() / early_rows)
     # Weekends and seasons leave gaps too, but those have been seen before.
     gaps = np.diff(np.cumsum(rows)[with_events]) - rows[with_events[1:]]
-    if surprise < _MANY_DUE or late_rows <= 2 * gaps.max(initial=0):
-        return
-    due = round(events.sum() / early_rows * late_rows)
-    yield FailedCheck(
-        "labels",
-        column,
-        f"The last periods, {listed(counts.index[first_late:], 4)}, hold one class only. At the "
-        f"earlier periods' rate, about {due:,} of their {counted(late_rows)} would have another.",
-        f"If their labels have not arrived yet, leave those periods out with {option('where')}.",
-    )
+    if surprise < MANY_DUE or late_rows <= 2 * gaps.max(initial=0):
+        return None
+    return Barren(first_late, late_rows, round(events.sum() / early_rows * late_rows), surprise)
 
 
 def _by_period(labelled: Frame, outcome: Outcome, column: str) -> pd.DataFrame:
@@ -111,11 +134,16 @@ def _by_period(labelled: Frame, outcome: Outcome, column: str) -> pd.DataFrame:
     """
     keys = {"period": labelled.key([column]), "label": labelled.key([outcome.label])}
     counts = labelled.count(keys, _MOST_COUNTS)
-    counts = counts[(counts["period"] != "") & (counts["label"] != labels.UNLABELLED)]
-    order = sorted(set(counts["period"]), key=periods.sort_key)
+    by_class = by_period_and_class(counts[counts["period"] != ""], outcome)
+    order = sorted(by_class.index, key=periods.sort_key)
     if len(order) > 10 * limits.SEGMENTS or not periods.have_clear_order(order):
         return pd.DataFrame()
+    return by_class.reindex(order)
+
+
+def by_period_and_class(counts: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    """Spread the `rows` of each `period` and `label` over classes. Rows with no label drop out."""
+    counts = counts[~counts["label"].isin(labels.LEFT_OUT)]
     named = counts["label"].replace(labels.ASSUMED_NEGATIVE, labels.assumed_class(outcome) or "0")
     counts = counts.assign(label=named.map(meaning))
-    by_class = counts.groupby(["period", "label"])["rows"].sum().unstack(fill_value=0)
-    return by_class.reindex(order).dropna()
+    return counts.groupby(["period", "label"])["rows"].sum().unstack(fill_value=0)

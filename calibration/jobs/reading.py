@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 
-from calibration import storage
+from calibration import names, storage
 from calibration.checks import Checks
 from calibration.engines import frame_of
-from calibration.jobs.labelling import LateLabels, Tables
+from calibration.jobs.labelling import Tables
+from calibration.jobs.maturity import with_time
 from calibration.jobs.session import JobSession
 from calibration.outcome import EXCLUDE, LabelJoin, Outcome
 from calibration.settings.declaring import required
@@ -47,23 +48,23 @@ def with_labels(
     checks: Checks,
 ) -> Tables:
     """Check the input's `needed` columns, and read and match any table of labels."""
-    rows = frame_of(source.frame)
-    warnings = source.check([*needed, *outcome.columns], options.where)
+    timed = with_time(frame_of(source.frame), outcome)
+    warnings = source.check([*needed, *timed.columns], options.where)
     paths = list(source.paths)
-    labels = None
+    later = None
     if outcome.join:
         label_table = _read_labels(session, options.label_input, outcome.label, outcome.join)
         incomplete = label_table.flaws.partial
-        if incomplete and outcome.join.unlabelled != EXCLUDE:
+        if incomplete and (outcome.join.unlabelled != EXCLUDE or outcome.event_time):
             # The rows whose labels are not read would count as having had no event.
             checks.enforce([replace(incomplete, check="labels")])
-        warnings += label_table.check([*outcome.columns, *outcome.join.label_keys])
+        event_times = names.as_list(outcome.event_time)
+        warnings += label_table.check([*outcome.columns, *outcome.join.label_keys, *event_times])
         paths += label_table.paths
-        labels = LateLabels.of(rows, frame_of(label_table.frame), outcome, checks)
-    return Tables(
-        rows,
-        labels,
-        warnings,
+        later = label_table.frame
+    return replace(
+        Tables.of(source.frame, later, outcome, checks),
+        warnings=warnings,
         paths=[storage.resolved(path).removeprefix("file:") for path in paths],
         input=_without_secrets(options.input.path),
         where=_without_secrets(options.where),
@@ -73,7 +74,8 @@ def with_labels(
 def _read_labels(
     session: JobSession, table: TableOptions, label: str, join: LabelJoin
 ) -> InputTable:
-    expected = ExpectedColumns((label, *join.label_keys), join.label_keys)
+    event_times = names.as_list(join.event_time)
+    expected = ExpectedColumns((label, *join.label_keys, *event_times), join.label_keys)
     source = read.read(session.spark, location_of(table, "label-input"), expected, None)
     session.override(source.settings)
     return source

@@ -21,7 +21,14 @@ from calibration.spelling import (
 # stands for the `assumed_class`, where there is one.
 UNLABELLED = "\ue000unlabelled"
 ASSUMED_NEGATIVE = "\ue000negative"
-_FILLS = (UNLABELLED, ASSUMED_NEGATIVE)
+# What stands for the label of a row whose window is not over, and of one that has no time.
+IMMATURE, NULL_TIME = "\ue000immature", "\ue000null_time"
+LEFT_OUT: Mapping[object, str] = {
+    UNLABELLED: "unlabelled",
+    IMMATURE: "immature",
+    NULL_TIME: "null_time",
+}
+_FILLS = (*LEFT_OUT, ASSUMED_NEGATIVE)
 Counts = Sequence[tuple[object, int]]  # the distinct values of a label, and their numbers of rows
 _log = logging.getLogger("leafcal")
 
@@ -101,12 +108,18 @@ def classify(counts: Counts, outcome: Outcome) -> LabelCodes:
     assumed = assumed_class(outcome)
     if assumed is None or ASSUMED_NEGATIVE not in dict(counts):
         return read(counts, outcome)
-    if all(value == ASSUMED_NEGATIVE or meaning(value) is None for value, _ in counts):
+    if all(value in _FILLS or meaning(value) is None for value, _ in counts):
         raise _refuse_join(outcome)
     if outcome.classes:
         find_class(assumed, outcome.classes)
     codes = read(with_assumed_class(counts, outcome), outcome)
     return replace(codes, code={**codes.code, ASSUMED_NEGATIVE: codes.code[assumed]})
+
+
+def fill_of(outcome: Outcome) -> str:
+    """Give what a join puts where a row finds no label."""
+    assert outcome.join
+    return UNLABELLED if outcome.join.unlabelled == EXCLUDE else ASSUMED_NEGATIVE
 
 
 def assumed_class(outcome: Outcome) -> str | None:
@@ -124,7 +137,7 @@ def class_index(value: object, outcome: Outcome) -> int:
     """Give the index of the class that a label names among several, or -1 if it names none."""
     if value == ASSUMED_NEGATIVE:
         value = assumed_class(outcome)
-    if value is None or value == UNLABELLED:
+    if value is None or value in LEFT_OUT:
         return -1
     index = class_of(value, outcome.classes)
     return -1 if index is None else index
@@ -134,7 +147,7 @@ def is_absent(value: object, outcome: Outcome) -> bool:
     """Say whether a value stands for no label, as `classify` will find."""
     if outcome.has_several and class_index(value, outcome) >= 0:
         return False
-    return value == UNLABELLED or meaning(value) is None
+    return value in LEFT_OUT or meaning(value) is None
 
 
 def with_assumed_class(counts: Counts, outcome: Outcome) -> list[tuple[object, int]]:
@@ -151,8 +164,8 @@ def _of_two(counts: Counts, outcome: Outcome) -> LabelCodes:
     literal = _is_literal([value for value, _ in counts], outcome)
     for value, rows in counts:
         key = meaning(value, literal=literal)
-        if value == UNLABELLED:
-            left_out[value] = "unlabelled"
+        if value in LEFT_OUT:
+            left_out[value] = LEFT_OUT[value]
         elif value == ASSUMED_NEGATIVE:
             is_positive[value] = False
         elif key is None:
@@ -191,8 +204,8 @@ def _of_several(counts: Counts, outcome: Outcome) -> LabelCodes:
     strays = []
     for value, rows in counts:
         index = class_index(value, outcome)
-        if value == UNLABELLED:
-            left_out[value] = "unlabelled"
+        if value in LEFT_OUT:
+            left_out[value] = LEFT_OUT[value]
         elif value == ASSUMED_NEGATIVE or index >= 0:
             code[value] = index
         elif meaning(value) is None:

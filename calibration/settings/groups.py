@@ -13,7 +13,7 @@ from calibration.checks import CHECKS
 from calibration.settings.declaring import REQUIRED, Flag, declare
 from calibration.settings.types import (
     AcceptedChecks,
-    Day,
+    DayOrRunDate,
     HorizonText,
     LibraryParams,
     Name,
@@ -116,7 +116,7 @@ class LabelOptions(RowOptions):
             "Time",
         ),
     )
-    as_of: Day | None = declare(
+    as_of: DayOrRunDate | None = declare(
         None,
         Flag(
             "DATE",
@@ -124,6 +124,7 @@ class LabelOptions(RowOptions):
             "event's day.",
             "Time",
         ),
+        dated=True,
     )
 
 

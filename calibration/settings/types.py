@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from calibration import names
 from calibration.checks import Checks
+from calibration.settings.declaring import RUN_DATE
 from calibration.spelling import from_percent
 from calibration.timing import Horizon
 
@@ -62,6 +63,11 @@ def day(value: object) -> str:
     raise ValueError("Write it as 2024-01-31")
 
 
+def _day_or_run_date(value: object) -> str:
+    """Give a day, or the placeholder that a command fills with one."""
+    return RUN_DATE if value == RUN_DATE else day(value)
+
+
 def _horizon(value: object) -> str:
     """Give a horizon in its shortest spelling, such as 90d."""
     return str(Horizon.parse(str(value)))
@@ -83,6 +89,7 @@ AcceptedChecks = Annotated[tuple[str, ...], BeforeValidator(_checks)]
 Value = Annotated[object, BeforeValidator(_one_value)]
 Condition = Annotated[str, BeforeValidator(_condition)]
 Day = Annotated[str, BeforeValidator(day)]
+DayOrRunDate = Annotated[str, BeforeValidator(_day_or_run_date)]
 HorizonText = Annotated[str, BeforeValidator(_horizon)]
 PathText = Annotated[str, BeforeValidator(_path)]
 WholeNumber = Annotated[int, BeforeValidator(_whole_number)]

@@ -1,0 +1,161 @@
+"""The check `labels` where rows have a time: have the outcomes of all mature rows arrived?
+
+The labels are counted by the day of the row, which takes a whole join. So for events the first and
+the last day are tried alone: if both hold several classes, nothing is missing at either end.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from calibration.checks import Checks, FailedCheck
+from calibration.engines import MOST_DAYS, Frame
+from calibration.errors import InputError, counted, listed, option
+from calibration.jobs.late_labels import LateLabels
+from calibration.jobs.maturity import Maturity
+from calibration.jobs.missing_labels import MANY_DUE, Barren, barren_end, by_period_and_class
+from calibration.measures import labels
+from calibration.outcome import Outcome
+from calibration.timing import Periods, time_text
+
+
+def check(
+    rows: Frame, late: LateLabels, maturity: Maturity, outcome: Outcome, checks: Checks
+) -> None:
+    """Refuse events that meet no window, and fail labels that lack their first or last periods."""
+    if late.log:
+        mature = rows.where(maturity.is_mature(rows))
+        days = np.sort(mature.count({"day": maturity.days(mature)}, MOST_DAYS)["day"].to_numpy())
+        if not len(days) or _Arrival(mature, late, maturity, outcome).at(days[[0, -1]]).is_whole:
+            return
+    arrival = _Arrival(rows, late, maturity, outcome)
+    if late.log:
+        arrival.require_events()
+        checks.enforce(arrival.early_periods())
+    checks.enforce(arrival.late_periods())
+
+
+@dataclass(frozen=True)
+class _Arrival:
+    """Some rows, and the labels that have arrived for them."""
+
+    rows: Frame
+    late: LateLabels
+    maturity: Maturity
+    outcome: Outcome
+
+    def at(self, days: np.ndarray) -> "_Arrival":
+        """Keep the rows of two days, and the events that could lie in their windows."""
+        assert self.late.log
+        day = self.maturity.days(self.rows)
+        first, last = days.tolist()
+        ends = self.late.log.windows.horizon.ends(days).tolist()
+        log = self.late.log.within([(first, ends[0]), (last, ends[1])])
+        rows = self.rows.where((day == first) | (day == last))
+        return replace(self, rows=rows, late=replace(self.late, log=log))
+
+    @cached_property
+    def counts(self) -> pd.DataFrame:
+        """The mature `rows` of each `label` and `period`, which is a day."""
+        labelled = self.late.joined_to(self.rows.where(self.maturity.is_mature(self.rows)))
+        keys = {
+            "period": self.maturity.days(labelled),
+            "label": labelled.key(self.late.columns[:1]),
+        }
+        return labelled.count(keys, MOST_DAYS)
+
+    @cached_property
+    def by_class(self) -> pd.DataFrame:
+        """The labelled rows, with days down the side in order, and classes along the top."""
+        return by_period_and_class(self.counts, self.outcome).sort_index()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every day holds several classes."""
+        has_several = (self.by_class > 0).sum(axis=1) > 1
+        return bool(has_several.sum() == self.counts["period"].nunique())
+
+    def require_events(self) -> None:
+        """Refuse a log none of whose events lies in a mature row's window."""
+        log, days = self.late.log, self.counts["period"]
+        assert log
+        if not self.counts["label"].isin([log.fill, labels.UNLABELLED]).all():
+            return
+        if not self.late.matches.matched:
+            raise InputError(
+                "No event has the key of any row, so none lies in a window.\n"
+                f"Check that {option('on')} (or {option('id')}) names keys that both tables spell "
+                "alike."
+            )
+        raise InputError(
+            f"No event lies in the window of a mature row. The events run from {_span(log.days)}, "
+            f"those rows from {_span(days)}, and the horizon is {log.windows.horizon}.\n"
+            f"An event counts if it is later than its row's time. Check {option('time')}, "
+            f"{option('label-time')} and {option('horizon')}."
+        )
+
+    def late_periods(self) -> Iterator[FailedCheck]:
+        """Fail mature rows whose last days hold one class, where earlier ones promise others."""
+        barren = barren_end(self.by_class)
+        if barren is None or not self._is_sure(barren):
+            return
+        first_late = self.by_class.index[barren.start]
+        yield FailedCheck(
+            "labels",
+            self.maturity.time,
+            f"The last periods, {self._periods(barren.start, None)}, {barren.evidence}",
+            f"If the labels from {time_text(first_late)} on have not arrived yet, say how long "
+            f"they take with {option('horizon')}, and the last day whose outcomes are complete "
+            f"with {option('as-of')}.",
+        )
+
+    def early_periods(self) -> Iterator[FailedCheck]:
+        """Fail rows whose windows were over before the log began, where many events were due."""
+        log, days = self.late.log, self.by_class.index.to_numpy()
+        assert log
+        barren = barren_end(self.by_class[::-1])
+        if barren is None:
+            return
+        # An unknown time is often written as 1970-01-01, or as a still earlier day.
+        first_event = log.days[(log.days > 0) | (days[0] <= 0)].min(initial=np.inf)
+        n_early = int((log.windows.horizon.ends(days) < first_event).sum())
+        if not n_early or not self._is_sure(barren):
+            return
+        yield FailedCheck(
+            "labels",
+            self.maturity.time,
+            f"The first event is on {time_text(first_event)}, after the windows of the first "
+            f"periods, {self._periods(0, n_early)}. At the later periods' rate, about "
+            f"{barren.due:,} of the first {counted(barren.rows)} would have had one.",
+            f"If the log began later than the rows, give it whole, or leave out the rows before "
+            f"that day with {option('where')}.",
+        )
+
+    def _is_sure(self, barren: Barren) -> bool:
+        """Say whether a stretch is beyond chance even though one event labels several rows."""
+        if self.maturity.horizon is None:
+            return True
+        days = self.by_class.index.to_numpy()
+        overlap = (
+            np.searchsorted(days, self.maturity.horizon.ends(days)) - np.arange(len(days))
+        ).max()
+        if barren.surprise >= MANY_DUE * overlap:
+            return True
+        keys = self.outcome.without_time(self.late.join.row_keys)
+        rows_a_key = self.counts["rows"].sum() / max(self.rows.count_units(keys), 1)
+        return bool(barren.surprise >= MANY_DUE * rows_a_key)
+
+    def _periods(self, start: int, end: int | None) -> str:
+        """Name the periods that hold some of the days."""
+        days = self.by_class.index.to_numpy()
+        periods = Periods.of(days)
+        return listed(
+            [periods.names[index] for index in np.unique(periods.index(days[start:end]))], 4
+        )
+
+
+def _span(days: np.ndarray | pd.Series) -> str:
+    return f"{time_text(days.min())} to {time_text(days.max())}"

@@ -1,0 +1,178 @@
+"""Labels from a log of events: which of its lines count, what they are called, and when it ends."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date, tzinfo
+from functools import reduce
+from operator import or_
+from typing import Self
+
+import numpy as np
+
+from calibration import names
+from calibration.engines import MOST_DAYS, Frame, Join, Windows
+from calibration.errors import InputError, counted, listed, option, shown
+from calibration.measures import labels
+from calibration.outcome import ALL, Outcome
+from calibration.spelling import class_of, meaning
+from calibration.timing import day_number
+
+_YES_AND_NO = {"0", "1"}
+_log = logging.getLogger("leafcal")
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """The lines of a log that are events, and how they become labels.
+
+    Attributes:
+        classes: The log's column of classes, if the first event's class is the label.
+        values: The labels that events give.
+        fill: The label of a row with no event in its window.
+        days: The days on which the log has lines, in rising order.
+        lines: The number of lines on each of these.
+        timeless: The number of lines with no time.
+    """
+
+    events: Frame
+    windows: Windows
+    classes: str | None
+    values: Sequence[str]
+    fill: str
+    days: np.ndarray
+    lines: np.ndarray
+    timeless: int
+
+    @classmethod
+    def of(cls, rows: Frame, log: Frame, outcome: Outcome) -> Self:
+        """Read a log. The `outcome` has the rows' own spelling of its time."""
+        assert outcome.time
+        assert outcome.horizon
+        (time,) = names.find_all(log.columns, [str(outcome.event_time)], "time", "label table")
+        zone = rows.zone(outcome.time) or log.zone(time)
+        by_day = log.count({"day": log.day(time, zone)}, MOST_DAYS).sort_values("day")
+        timeless = int(by_day["rows"][by_day["day"].isna()].sum())
+        by_day = by_day.dropna()
+        if by_day.empty:
+            raise InputError(
+                f"The label table has no event with a time in {shown(time)}.\n"
+                f"Check {option('label-input')} and {option('label-time')}."
+            )
+        events = log
+        if timeless:
+            _log.warning("Passed over %s with no time", counted(timeless, "event"))
+            events = log.where(log.has_time(time))
+
+        column, values = _labels_in(events, outcome, time)
+        if column and _are_classes(values, outcome):
+            event, fill = None, labels.fill_of(outcome)
+        else:
+            event, fill = _names_of_two(values, outcome)
+            if column:
+                events = _with_the_event(events, column, values, event)
+            column, values = None, [event]
+        windows = Windows(outcome.time, outcome.horizon, time, zone, outcome.label, event)
+        days, lines = by_day["day"].to_numpy(), by_day["rows"].to_numpy()
+        return cls(events, windows, column, values, fill, days, lines, timeless)
+
+    @property
+    def zone(self) -> tzinfo | None:
+        return self.windows.zone
+
+    @property
+    def last_day(self) -> date:
+        """The last event's day. Events that are dated in the future say nothing of the log."""
+        today = date.today()
+        past = self.days[self.days <= day_number(today)]
+        return np.datetime64(int(past[-1]), "D").item() if len(past) else today
+
+    def label(self, rows: Frame, join: Join) -> Frame:
+        """Give each row its label, whether or not its window is over."""
+        windows = self.windows
+        if self.classes:
+            join = join._replace(carried=[self.classes])
+        return rows.join_events(self.events, join, windows)
+
+    def within(self, spans: Sequence[tuple[float, float]]) -> Self:
+        """Keep the events of some stretches of days, with both ends."""
+        day = self.events.day(self.windows.event_time, self.zone)
+        is_within = reduce(or_, ((day >= first) & (day <= last) for first, last in spans))
+        return replace(self, events=self.events.where(is_within))
+
+
+def _labels_in(log: Frame, outcome: Outcome, time: str) -> tuple[str | None, list[str]]:
+    """Give the log's column that is named as the label, and its values. Two classes need none."""
+    assert outcome.join
+    is_needed = outcome.has_several or outcome.classes == ALL
+    has_other_role = names.has([time, *outcome.join.label_keys], outcome.label)
+    if not is_needed and (has_other_role or not names.has(log.columns, outcome.label)):
+        return None, []
+    (column,) = names.find_all(log.columns, [outcome.label], "label", "label table")
+    return column, sorted(str(value) for value, _ in log.tally(column))
+
+
+def _are_classes(values: Sequence[str], outcome: Outcome) -> bool:
+    """Say whether the log's values are classes, of which the first in a window is the label."""
+    forms = {meaning(value) for value in values} - {None}
+    if outcome.has_several:
+        return True
+    if forms <= _YES_AND_NO:
+        return False
+    if labels.assumed_class(outcome) is not None:
+        return outcome.classes == ALL or meaning(labels.assumed_class(outcome)) != "0"
+    if outcome.classes == ALL and len(forms) <= 2:
+        raise InputError(
+            f"The events in {shown(outcome.label)} are {listed(values)}, and the rows with none "
+            f"have no class.\nName theirs, as in {option('unlabelled', 'none')}."
+        )
+    return outcome.classes == ALL
+
+
+def _names_of_two(values: Sequence[str], outcome: Outcome) -> tuple[str, str]:
+    """Give the label of a row with an event, and of one with none."""
+    positive, remembered = outcome.positive, outcome.model_positive
+    if positive and remembered and {meaning(positive), meaning(remembered)} == _YES_AND_NO:
+        return remembered, positive  # the run is about the class that the model does not predict
+    assumed = labels.assumed_class(outcome)
+    classes = () if outcome.classes == ALL else outcome.classes
+    says_yes = [name for name in (*classes, *values) if meaning(name) == "1"]
+    event = positive or remembered or (says_yes[0] if says_yes else "1")
+    if classes and class_of(event, classes) is None:
+        raise InputError(
+            f"Say which of {listed(classes)} a row with an event has, with {option('positive')}."
+        )
+    if assumed is not None and meaning(assumed) == meaning(event):
+        raise InputError(
+            f"A row with an event is {shown(event)}, so one with none cannot be.\n"
+            f"Leave out {option('unlabelled')}."
+        )
+    others = [name for name in classes if meaning(name) != meaning(event)]
+    if assumed is not None or others:
+        return event, assumed or others[0]
+    return event, "1" if meaning(event) == "0" else "0"
+
+
+def _with_the_event(log: Frame, column: str, values: Sequence[str], event: str) -> Frame:
+    """Keep the lines that name the event, where a log has a column of labels that tells."""
+    forms = {meaning(value) for value in values} - {None}
+    if meaning(event) in forms:
+        wanted = meaning(event)
+    elif "0" in forms and forms <= _YES_AND_NO:
+        wanted = "1"
+    else:
+        if len(forms) > 1:
+            _log.warning(
+                "Every line of the label table counts as an event, whatever its %s. To count one "
+                "kind, name it with %s; to tell them all apart, add %s.",
+                shown(column),
+                option("positive"),
+                option("classes", "all"),
+            )
+        return log
+    kept = [value for value in values if meaning(value) == wanted] or ["1"]
+    if len(kept) == len(values) and "0" not in forms:
+        return log
+    _log.info("Only the lines whose %s is %s count as events", shown(column), listed(kept))
+    label = log.key([column])
+    return log.where(reduce(or_, (label == value for value in kept)))
