@@ -158,6 +158,7 @@ class AdoptedModel(Adoption):
             parent=self.parent.model_id,
             weight=record.weight if record.weight in inputs.outcome.remembered else None,
             seen=record.seen,
+            timeline=record.timeline,
             parent_scorer=up_to_last_reordering(scorer, without=inputs.correct_by),
             lookup=scorer.lookup,
             grades=record.grades,

@@ -9,11 +9,20 @@ import numpy as np
 from calibration.errors import InputError, listed, shown
 from calibration.features import Feature
 from calibration.limits import LARGEST
-from calibration.logits import logit
+from calibration.logits import from_logits, logit, to_logits
 from calibration.parts import ModelParts, artifact
 from calibration.parts.description import movement
 from calibration.parts.heads import ForestHead
-from calibration.parts.record import Baseline, Choice, ClassRecord, Figures, Moved, Record, Timeline
+from calibration.parts.record import (
+    Baseline,
+    Choice,
+    ClassRecord,
+    Figures,
+    Later,
+    Moved,
+    Record,
+    Timeline,
+)
 from calibration.parts.scorer import Scorer
 from calibration.settings.grades import Grades, word_for
 from calibration.spelling import find_class
@@ -22,7 +31,9 @@ from calibration.training import (
     choosing,
     correcting,
     growing,
+    later,
     leaf_regression,
+    over_time,
     own_rows,
     privacy,
     rates,
@@ -48,11 +59,13 @@ def grow_and_calibrate(
     with_rates: bool,
 ) -> ModelParts:
     """Grow a forest on the sample, and calibrate it on the scores of the folds' forests."""
+    over_time.require_periods(inputs)
     if with_rates:
         features = rates.mark_rated(features)
     design = Design.of(inputs, features, keep_order=keep_order)
     # The libraries refuse infinity, and a tree treats it as any other largest value.
     np.clip(design.rows.matrix, -LARGEST, LARGEST, out=design.rows.matrix)
+    design, notes = over_time.with_stretches(inputs, design)
     _enforce_no_copies(inputs, design)
     inputs.checks.enforce(check_leak(design, inputs.sample.sampling.table_rows))
     design = privacy.drop_lone_values(design)
@@ -60,13 +73,16 @@ def grow_and_calibrate(
     if with_rates:
         design, lookup = rates.with_rates(design, candidates)
     origin, score = growing.grow(candidates, design)
-    return _finish(inputs, design, replace(origin, lookup=lookup), score if design.folds else None)
+    origin = replace(origin, lookup=lookup, notes=[*origin.notes, *notes])
+    return _finish(inputs, design, origin, score if design.folds else None)
 
 
 def calibrate(inputs: FitInputs, design: Design, origin: Origin, score: np.ndarray) -> ModelParts:
     """Calibrate the `score` that an adopted forest or column gives the rows."""
     _enforce_no_copies(inputs, design)
     inputs, origin = correcting.retest_parents_corrections(inputs, origin, design)
+    if origin.parent is None:
+        design, _ = over_time.with_stretches(inputs, design)
     return _finish(inputs, design, origin, score)
 
 
@@ -84,15 +100,24 @@ def _finish(
     `score` is `(K, n)` and out of sample, or None if no row could be held out.
     """
     segments = _segments(inputs, design, origin)
-    chosen = choosing.choose_calibrator(inputs, design, origin, score)
+    evened = design if score is None else over_time.evened(design, score)
+    chosen = choosing.choose_calibrator(inputs, evened, origin, score)
     scorer = _with_calibrator(inputs, design, origin, chosen)
     if score is None and inputs.calibrator != "none":
         _require_right_level(scorer, design)
     if segments:
-        chosen, correction = correcting.correct(chosen, segments, design, inputs.calibrator)
+        chosen, correction = correcting.correct(chosen, segments, evened, inputs.calibrator)
         scorer = correcting.with_correction(scorer, segments, correction)
 
-    notes = [*origin.notes, *chosen.notes, *_warnings(inputs, design, origin, scorer)]
+    levelling = over_time.Levelling(inputs, origin, chosen)
+    expected = chosen.probability
+    if design.follows_time and expected is not None and levelling.is_wanted:
+        shift = levelling.final_shift(design, expected)
+        expected = from_logits(to_logits(expected) + shift)
+        scorer = over_time.with_shift(scorer, shift)
+    on_later, later_notes = later.measure(levelling, design)
+
+    notes = [*origin.notes, *chosen.notes, *later_notes, *_warnings(inputs, design, origin, scorer)]
     for note in notes:
         _log.warning("%s", note)
     held_out = {"score": score, "probability": chosen.probability}
@@ -105,7 +130,7 @@ def _finish(
         inputs.calibrator, chosen.params, chosen.losses, figures, (*inputs.warnings, *notes)
     )
 
-    usual, classes = baseline.describe_rows(scorer, design, inputs.sample, chosen.probability)
+    usual, classes = baseline.describe_rows(scorer, design, inputs.sample, expected)
     grades, graded_class = _grades(inputs, origin, usual, classes)
     saved_scorer, usual = privacy.forget_unused_values(scorer, usual)
     record = Record(
@@ -132,17 +157,23 @@ def _finish(
         moved=_moved(scorer, design, origin, grades),
         unmatched_labels=inputs.unmatched_labels,
         checks=tuple(inputs.checks.failed),
-        timeline=_timeline(inputs, design),
+        timeline=_timeline(inputs, design, origin, on_later),
     )
     # Through its file, so that a new model is checked, and is the same as when it is loaded.
     return artifact.from_bytes(artifact.to_bytes(saved_scorer, record))
 
 
-def _timeline(inputs: FitInputs, design: Design) -> Timeline | None:
-    """Give what the new model is to remember of time."""
-    if inputs.outcome.time is None or design.time is None:
+def _timeline(
+    inputs: FitInputs, design: Design, origin: Origin, on_later: Later | None
+) -> Timeline | None:
+    """Give what the new model is to remember of time. A parent's forest keeps what it had."""
+    outcome = inputs.outcome
+    if origin.timeline:
+        column = outcome.time or origin.timeline.column
+        return replace(origin.timeline, column=column, horizon=outcome.horizon, refresh=None)
+    if outcome.time is None or design.time is None:
         return None
-    return Timeline(inputs.outcome.time, inputs.outcome.horizon, float(design.time.max()))
+    return Timeline(outcome.time, outcome.horizon, float(design.time.max()), on_later)
 
 
 def _segments(inputs: FitInputs, design: Design, origin: Origin) -> Feature | None:

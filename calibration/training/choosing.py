@@ -43,6 +43,7 @@ class Chosen:
     notes: list[str]
     params: Params  # the calibrator's settings, as the model records them
     leaf_c: float | None = None  # the C of the regression on the leaves, if one was tried
+    held_out: HeldOutRows | None = None  # what the calibrators were fitted on, but for a parent's
 
     @property
     def name(self) -> str:
@@ -82,7 +83,7 @@ def choose_calibrator(
         candidates = [candidate for candidate in candidates if candidate.on_parent] or candidates
 
     chosen = _cross_validate(candidates, rows, on_parent or rows, design, options.rescale)
-    return replace(chosen, notes=notes + chosen.notes, params=params, leaf_c=leaf_c)
+    return replace(chosen, notes=notes + chosen.notes, params=params, leaf_c=leaf_c, held_out=rows)
 
 
 def _methods(label: np.ndarray) -> Methods:
@@ -127,6 +128,8 @@ def _kinds_to_try(inputs: FitInputs, design: Design, origin: Origin) -> tuple[li
         return [kind], notes
 
     offered = [kind for kind, method in methods.items() if method.in_auto]
+    if design.follows_time:  # these two have no level to set
+        offered = [kind for kind in offered if kind not in ("none", "temperature")]
     may_use_leaves = _may_reorder(inputs, origin) and not _keeps_ranking(inputs, origin)
     if not (may_use_leaves and leaf_regression.is_worth_trying(origin, design)):
         offered = [kind for kind in offered if not reads_leaves(kind)]
@@ -166,7 +169,7 @@ def _cross_validate(
     fitted: dict[Candidate, Calibrator] = {}
     fallbacks: dict[Candidate, list[str]] = {}
     for candidate in candidates:
-        calibrator, fallbacks[candidate] = _fit(candidate.kind, rows_for(candidate), rescale)
+        calibrator, fallbacks[candidate] = fit(candidate.kind, rows_for(candidate), rescale)
         # A method that fell back competes as the method that it became.
         fitted[candidate._replace(kind=calibrator.kind)] = calibrator
     # Among several, the others' reasons for falling back would only repeat Platt's.
@@ -188,7 +191,7 @@ def _cross_validate(
     return Chosen(fitted[winner], winner.on_parent, means, probability[winner], notes, {})
 
 
-def _fit(kind: str, rows: HeldOutRows, rescale: bool) -> tuple[Calibrator, list[str]]:
+def fit(kind: str, rows: HeldOutRows, rescale: bool) -> tuple[Calibrator, list[str]]:
     """Fit a method or, where it would reverse the ranking, the next simpler one that does not."""
     if kind == "leaf_lr" and not rescale:  # the regression's own logits, as they are
         if len(rows.label) > 1:
@@ -198,7 +201,7 @@ def _fit(kind: str, rows: HeldOutRows, rescale: bool) -> tuple[Calibrator, list[
     try:
         return method.fit(rows), []
     except UnfitError as error:
-        simpler, _ = _fit(method.simpler, rows, rescale)
+        simpler, _ = fit(method.simpler, rows, rescale)
         note = (
             f"{kind} would reverse or flatten the ranking, as {error}: fell back to {simpler.kind}."
         )
@@ -209,7 +212,7 @@ def _out_of_fold(kind: str, rows: HeldOutRows, design: Design, rescale: bool) ->
     """Give `(K, n)` probabilities, each from the calibrator fitted on the other folds."""
     probability = np.empty(rows.label.shape)
     for held in design.folds:
-        calibrator, _ = _fit(kind, rows.take(~held), rescale)
+        calibrator, _ = fit(kind, rows.take(~held), rescale)
         probability[:, held] = calibrator.apply(rows.take(held))
     return probability
 

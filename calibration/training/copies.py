@@ -9,6 +9,7 @@ from calibration.checks import FailedCheck
 from calibration.errors import option, shown
 from calibration.measures.labels import LabelCodes
 from calibration.measures.sample import Sample
+from calibration.parts.seen import hash_rows
 from calibration.training.design import Design
 
 _MANY = 0.25  # of a class's distinct rows, that have copies
@@ -37,13 +38,19 @@ def check_copies(design: Design, sample: Sample) -> Iterator[FailedCheck]:
     Rows that are equal by chance have equals in every class, and so pass. Where the features have
     few combinations, copies still show by their ids.
     """
-    keys = [design.row_hashes]
+    content, unit = design.row_hashes, design.unit
+    if design.time is not None:  # a copy has its row's time, and a later snapshot has not
+        content = hash_rows([design.time], start=content)
+        unit = np.unique(hash_rows([design.time], start=design.draw), return_inverse=True)[1]
+    keys = [content]
     if design.units_repeat:
-        keys.append(design.row_hashes + design.draw)
+        keys.append(content + design.draw)
     for key in keys:
         group = np.unique(key, return_inverse=True)[1]
         present = np.unique(design.rows.label).tolist()
-        by_class = {code: _count_copies(design, group, code, sample.rates) for code in present}
+        by_class = {
+            code: _count_copies(design, group, unit, code, sample.rates) for code in present
+        }
         largest_first = sorted(present, key=lambda code: -by_class[code].distinct)
         for code in present:
             other = next(rival for rival in largest_first if rival != code)
@@ -51,7 +58,9 @@ def check_copies(design: Design, sample: Sample) -> Iterator[FailedCheck]:
                 yield _failure(by_class[code], by_class[other], code, sample.classes)
 
 
-def _count_copies(design: Design, group: np.ndarray, code: int, rates: np.ndarray) -> _ClassCopies:
+def _count_copies(
+    design: Design, group: np.ndarray, unit: np.ndarray, code: int, rates: np.ndarray
+) -> _ClassCopies:
     """Measure the duplicates in one class. Equal rows share a `group`.
 
     `rates` has the share of each class that the sample kept.
@@ -70,7 +79,7 @@ def _count_copies(design: Design, group: np.ndarray, code: int, rates: np.ndarra
         crossed=min(float(crossed / np.delete(rates, code).min()), 1.0),
         copies=len(copies) / distinct,
         weight=float(weight.sum()) / distinct,
-        rows_a_unit=len(copies) / np.count_nonzero(np.bincount(design.unit[rows])),
+        rows_a_unit=len(copies) / np.count_nonzero(np.bincount(unit[rows])),
         rate=float(rates[code]),
         group_in_table=float(np.maximum(1 + (in_class - 1) / rates[code], copies).mean()),
     )

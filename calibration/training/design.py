@@ -21,8 +21,9 @@ from calibration.parts.record import Figures
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import hash_rows
 from calibration.training.fit_inputs import FitInputs
-from calibration.training.folds import stratified_folds
+from calibration.training.folds import stratified_folds, training_rows
 from calibration.training.growers.base import Rows
+from calibration.training.stretches import Stretches
 
 _LOOKED_UP_ROWS = 16_384  # at a time
 
@@ -51,6 +52,8 @@ class Design:
     fold_inputs: Sequence[np.ndarray] = ()  # each fold's own columns of rates
     looked_up: Sequence[np.ndarray] = ()  # the inputs that an adopted forest looks up
     time: np.ndarray | None = None  # of each row, where the outcome has one
+    follows_time: bool = False  # the level is to be that of the latest of several periods
+    stretches: Stretches | None = None  # where those are the folds
 
     @classmethod
     def of(
@@ -110,7 +113,24 @@ class Design:
     @cached_property
     def folds(self) -> list[np.ndarray]:
         """A mask of held-out rows for each fold. There are none if a class has too few units."""
+        if self.stretches:
+            return self.stretches.held
         return stratified_folds(self.unit, self.label, self.n_folds)
+
+    @cached_property
+    def stretch(self) -> np.ndarray:
+        """The number of each row's stretch, or fold."""
+        return np.argmax(self.folds, axis=0)
+
+    def apart_from(self, number: int) -> np.ndarray:
+        """Mark the rows that one fold may learn from: all but its own, and any gap beside them."""
+        if self.stretches:
+            return self.stretches.apart[number]
+        return ~self.folds[number]
+
+    def trained_in(self, number: int) -> np.ndarray:
+        """Mark the rows that one fold's forest is grown on, which must hold every class."""
+        return training_rows(~self.apart_from(number), self.rows.label)
 
     @property
     def units_repeat(self) -> bool:
@@ -191,11 +211,12 @@ class Design:
         """Give the `(n,)` weighted log losses, whose mean is the population's log loss."""
         return self.weight * row_losses(probability, self.label)
 
-    def figures(self, probability: np.ndarray) -> Figures:
+    def figures(self, probability: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Figures:
         """Give the metrics of `(K, n)` probabilities. Two classes have more than several do."""
+        probability, label, weight = probability[:, rows], self.label[:, rows], self.weight[rows]
         if self.n_classes > 2:
-            return metrics.of_rows_of_classes(probability, self.label, self.weight)
-        return metrics.of_rows(probability[0], self.label[0], self.weight)
+            return metrics.of_rows_of_classes(probability, label, weight)
+        return metrics.of_rows(probability[0], label[0], weight)
 
 
 def _unit_keys(

@@ -1,7 +1,8 @@
 """What a fit is given: the sample and its settings, and the scores to calibrate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -17,10 +18,13 @@ from calibration.measures.sample import Sample
 from calibration.outcome import Outcome
 from calibration.parts.heads import Head
 from calibration.parts.lookups import Lookup
-from calibration.parts.record import BaseRate, Params
+from calibration.parts.record import BaseRate, Params, Timeline
 from calibration.parts.scorer import Scorer
 from calibration.parts.seen import SeenRows
 from calibration.settings.grades import Grades
+
+if TYPE_CHECKING:
+    from calibration.training.design import Design
 
 
 class CalibratorParams(BaseModel):
@@ -106,6 +110,9 @@ class Origin:
     parents_probability: np.ndarray | None = None  # for the sample
     is_imported: bool = False
     fold_forests: Sequence[Forest] = ()  # where leafcal grew the forest
+    # There too: grows the same forest again, on the rows that a mask marks.
+    regrow: "Callable[[Design, np.ndarray], Forest] | None" = None
+    timeline: Timeline | None = None  # a parent's
 
     @property
     def corrections(self) -> list[Correction]:

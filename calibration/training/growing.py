@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,13 +17,12 @@ from calibration.forest.arrays import Forest
 from calibration.forest.runner import Runner
 from calibration.importers import exactness
 from calibration.importers.base import Converted
-from calibration.logits import from_logits, to_logits
+from calibration.logits import from_logits, row_losses, to_logits
 from calibration.parts.heads import ForestHead
 from calibration.parts.record import Params
-from calibration.training import growers, monotone
+from calibration.training import growers, levels, monotone
 from calibration.training.design import Design
 from calibration.training.fit_inputs import Origin
-from calibration.training.folds import training_rows
 from calibration.training.growers.base import (
     EarlyStop,
     Estimator,
@@ -87,7 +87,7 @@ def grow(candidates: ForestCandidates, design: Design) -> tuple[Origin, np.ndarr
     n_shapes = len(candidates.estimators) if design.folds else 1
     trials = [_cross_fit(candidates, shape, design) for shape in range(n_shapes)]
     chosen = _best_one_or_two(trials, design)
-    estimators = [_final_estimator(candidates, trial) for trial in chosen]
+    estimators = [_final_estimator(candidates, trial, design) for trial in chosen]
     finals = []
     for estimator in estimators:
         _log.info("Fitting the final %s forest", candidates.kind)
@@ -107,8 +107,20 @@ def grow(candidates: ForestCandidates, design: Design) -> tuple[Origin, np.ndarr
         monotone=finals[0].monotone or (),
         notes=finals[0].notes,
         fold_forests=[Forest.mean(forests) for forests in by_fold],
+        regrow=partial(_regrow, candidates.kind, estimators),
     )
     return origin, score
+
+
+def _regrow(kind: str, estimators: Sequence[Estimator], design: Design, rows: np.ndarray) -> Forest:
+    """Grow the final forest again, on the marked rows alone."""
+    forests = []
+    for estimator in estimators:
+        scaled = _with_fewer_leaves(estimator, float(rows.mean()))
+        converted, _ = _fit(kind, scaled, design, design.rows.take(rows), None)
+        converted.forest.validate(converted.n_features)
+        forests.append(converted.forest)
+    return Forest.mean(forests)
 
 
 def held_out_logits(candidates: ForestCandidates, design: Design) -> np.ndarray:
@@ -128,7 +140,11 @@ def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
         return trials
 
     def loss(*members: _Trial) -> float:
-        return logistic.rescaled_loss(_mean_logit(members), design.label, design.weight)
+        logits = _mean_logit(members)
+        if design.stretches is None:
+            return logistic.rescaled_loss(logits, design.label, design.weight)
+        fitted, _ = levels.within_groups(logits, design.label, design.weight, design.stretch)
+        return float(design.weight @ row_losses(from_logits(fitted), design.label))
 
     best = min(trials, key=loss)
     others = [trial for trial in trials if trial is not best]
@@ -143,14 +159,17 @@ def _mean_logit(trials: Sequence[_Trial]) -> np.ndarray:
     return np.mean([to_logits(trial.score) for trial in trials], axis=0)
 
 
-def _final_estimator(candidates: ForestCandidates, trial: _Trial) -> Estimator:
+def _final_estimator(candidates: ForestCandidates, trial: _Trial, design: Design) -> Estimator:
     """Give a trial's estimator, unfitted, with the number of rounds that its folds suggest."""
     estimator = unfitted_copy(trial.estimator)
     if candidates.patience:
         rounds = _ROUNDS_WITHOUT_FOLDS
         if trial.rounds:
             # The final forest sees more rows than a fold's did, and can use a few more rounds.
-            rounds = round(np.mean(trial.rounds) * (1 + 0.25 / len(trial.rounds)))
+            more = 0.25 / len(trial.rounds)
+            if design.stretches:
+                more = 0.25 * (1 - float(np.mean(design.stretches.apart)))
+            rounds = round(np.mean(trial.rounds) * (1 + more))
         most = estimator.get_params()["n_estimators"] or 100
         estimator.set_params(n_estimators=min(rounds, most))
     return estimator
@@ -170,8 +189,8 @@ def _cross_fit(candidates: ForestCandidates, shape: int, design: Design) -> _Tri
         stop = None
         if candidates.patience:
             stop = EarlyStop(in_fold.rows.take(held), candidates.patience)
-        rows = in_fold.rows.take(training_rows(held, design.rows.label))
-        scaled = _with_fewer_leaves(estimator, 1 - held.mean())
+        rows = in_fold.rows.take(design.trained_in(number))
+        scaled = _with_fewer_leaves(estimator, 1 - (~design.apart_from(number)).mean())
         converted, rounds = _fit(candidates.kind, scaled, in_fold, rows, stop)
         forest = converted.forest
         forest.validate(converted.n_features)

@@ -140,6 +140,8 @@ def is_worth_trying(origin: Origin, design: Design) -> bool:
     """
     if not design.folds or not isinstance(origin.head, ForestHead):
         return False
+    if design.follows_time:
+        return False
     return design.n_classes == 2 or _fold_forests(origin, design)[0].n_trees <= _MOST_TREES
 
 
@@ -158,8 +160,10 @@ def cross_fit(
     """
     forests, folds = _fold_forests(origin, design), design.folds
     regressions = [
-        _Regression(forest, design.in_fold(number), np.flatnonzero(~held), options)
-        for number, (forest, held) in enumerate(zip(forests, folds, strict=True))
+        _Regression(
+            forest, design.in_fold(number), np.flatnonzero(design.apart_from(number)), options
+        )
+        for number, forest in enumerate(forests)
     ]
 
     def out_of_fold(c: float) -> np.ndarray:
@@ -197,6 +201,15 @@ def fit(forest: Forest, design: Design, c: float, options: CalibratorParams) -> 
     with _quiet():
         weights, _ = regression.fit(c, options.tol or usual_tolerance)
     return weights
+
+
+def logits_from(
+    forest: Forest, design: Design, rows: np.ndarray, c: float, options: CalibratorParams
+) -> np.ndarray:
+    """Fit the regression on the marked rows alone, and give the `(K, n)` logits of all."""
+    with _quiet():
+        _, logits = _Regression(forest, design, np.flatnonzero(rows), options).fit(c, 1e-5)
+    return logits
 
 
 @contextmanager

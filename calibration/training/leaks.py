@@ -135,13 +135,18 @@ def _is_row_number(feature: Feature, values: np.ndarray, table_rows: int) -> boo
 def _agreement(groups: np.ndarray, design: Design, classes: Sequence[int], least: float) -> float:
     """Give how often a row's class is that of the other units in its group, for the worst class.
 
-    It is 0 unless `least` of each class's rows have such others, and in many groups.
+    It is 0 unless `least` of each class's rows have such others, and in many groups. Where the
+    folds are stretches, only the rows that a row's fold trains on count: those nearer in time may
+    be one customer's, with overlapping windows, and cannot flatter a forest.
     """
     unit_in_group = np.arange(len(groups))
     if design.units_repeat:
         unit_in_group = pd.factorize(design.unit * (int(groups.max()) + 1) + groups)[0]
 
     def of_other_units(weight: np.ndarray) -> np.ndarray:
+        if design.stretches:
+            whole_group = design.stretches.totals_apart(groups, weight)
+            return whole_group - design.stretches.totals_apart(unit_in_group, weight)
         whole_group = np.bincount(groups, weight)[groups]
         return whole_group - np.bincount(unit_in_group, weight)[unit_in_group]
 

@@ -2,6 +2,7 @@
 
 A rate that included a row's own label would tell the forest that label (Prokhorenkova et al. 2018).
 So the rows are dealt into groups, an id's rows together, and each gets the rates of the others.
+Where the folds are stretches of time, those are the groups, and the gap beside each is left out.
 """
 
 import logging
@@ -15,10 +16,12 @@ from calibration import limits
 from calibration.calibrators import logistic
 from calibration.features import Feature
 from calibration.features.infer import commonest
+from calibration.parts.lookups import Lookup
 from calibration.parts.lookups.rates import Rates, RateTable, keys_of, slots_of
 from calibration.training import growing
 from calibration.training.design import Design
 from calibration.training.growers.base import ForestCandidates
+from calibration.training.stretches import LEAST_TRAINED, Stretches
 
 _GROUPS = 10
 # A rate is pulled towards the prior by this many rows, or by as many as hold this many rare events.
@@ -61,6 +64,38 @@ class KeyCounts:
 
         The labels of the rows that `held` marks are not used at all.
         """
+        stretches = self._design.stretches
+        if stretches is None:
+            return self._from_other_units(held)
+        is_used = np.ones(len(self.number), bool) if held is None else ~held
+        return self._from_other_stretches(stretches, is_used)
+
+    def _from_other_stretches(self, stretches: Stretches, is_used: np.ndarray) -> np.ndarray:
+        """Give each used row the rates of the used rows apart from its stretch, and others all."""
+        inputs = self._from_rows(is_used, is_used)[:, self.number]
+        for in_stretch, apart in zip(stretches.held, stretches.apart, strict=True):
+            rows, source = in_stretch & is_used, apart & is_used
+            if not rows.any():
+                continue
+            if source.sum() < LEAST_TRAINED * is_used.sum():
+                # A fold of one stretch would learn nothing of rates. Its test is still a fair one.
+                inputs[:, rows] = self._from_other_units(~is_used)[:, rows]
+            else:
+                inputs[:, rows] = self._from_rows(source, is_used)[:, self.number[rows]]
+        return inputs
+
+    def _from_rows(self, source: np.ndarray, whole: np.ndarray) -> np.ndarray:
+        """Give inputs x keys from the `source` rows, with counts on the scale of the `whole`."""
+        weight = self._weight()
+        by_key = self._inputs(
+            weight * source, lambda term: np.bincount(self.number, term, self._size)
+        )
+        inputs = np.array([*by_key])
+        inputs[-1] *= weight[whole].sum() / weight[source].sum()
+        return inputs
+
+    def _from_other_units(self, held: np.ndarray | None) -> np.ndarray:
+        """Give each row the rates of the other groups of units, without any `held` rows."""
         weight, group = self._weight(), self._group
         if held is not None:  # these rows form a group of no weight, and so get the full rates
             weight = weight * ~held
@@ -140,7 +175,17 @@ def _with_inputs(design: Design, tables: Sequence[KeyCounts]) -> Design:
     def inputs(held: np.ndarray | None) -> np.ndarray:
         return np.vstack([counts.out_of_fold(held) for counts in tables])
 
-    return design.with_rate_inputs(inputs(None), [inputs(held) for held in design.folds])
+    by_fold = [inputs(~design.apart_from(number)) for number in range(len(design.folds))]
+    return design.with_rate_inputs(inputs(None), by_fold)
+
+
+def as_known(design: Design, lookup: Lookup | None, known: np.ndarray) -> Design:
+    """Give the design with the rates that the labels of the marked rows alone would give it."""
+    if not design.fold_inputs:
+        return design
+    assert isinstance(lookup, Rates)
+    tables = [KeyCounts(design, table.places) for table in lookup.tables]
+    return design.with_rate_inputs(np.vstack([counts.out_of_fold(~known) for counts in tables]))
 
 
 def _helpful_pairs(
