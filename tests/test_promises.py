@@ -158,7 +158,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
         figures,
         "rows excluded assumed_negative label positive weight model_id model_ids columns segments "
         "periods comparisons weak_spots gates warnings title provenance "
-        "checks unmatched_labels",
+        "checks unmatched_labels time horizon as_of later",
     )
     assert_names(figures["segments"][0], "by value rows columns")
     assert_names(

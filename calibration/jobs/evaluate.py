@@ -11,6 +11,7 @@ from calibration.display import Result
 from calibration.engines import Frame, frame_of, plain_errors
 from calibration.errors import InputError
 from calibration.jobs.labelling import Tables
+from calibration.names import as_list
 from calibration.outcome import Outcome
 from calibration.scoring import Models, ModelSet, by_name
 from calibration.settings.declaring import Flag, declare
@@ -48,6 +49,7 @@ def on_frames(
     outcome = Outcome.of(options, records, has_label_table=label_input is not None)
     evaluation = Evaluation.of(outcome, models, options, checks)
     with plain_errors(table):
+        evaluation.check_columns(frame_of(table))
         return evaluation.run(Tables.of(table, label_input, evaluation.outcome, checks))
 
 
@@ -71,9 +73,10 @@ def run(options: EvaluateOptions, session: "JobSession") -> Result:
     check_report_folder(folder)
 
     scoring = evaluation.scoring
-    texts = [*outcome.ids, *outcome.row_keys, *evaluation.segment_names]
+    texts = [*outcome.ids, *outcome.row_keys, *as_list(outcome.time), *evaluation.segment_names]
     expected = ExpectedColumns.of(scoring.features, texts, evaluation.wanted)
     source = reading.read_input(session, options, expected)
+    evaluation.check_columns(frame_of(source.frame))
     features = scoring.features if options.search else scoring.used
     needed = [*(feature.name for feature in features), *evaluation.wanted]
     tables = reading.with_labels(session, options, source, needed, evaluation.outcome, checks)

@@ -19,6 +19,7 @@ _SCOPES = {
     "grades": "grade",
     "comparisons": "comparison",
 }
+_RULE = re.compile(rf"(?:(.+)\.)?(\w+) *([<>]) *({NUMBER})", re.I)
 _LONGEST_RULE = 200
 Scopes = Mapping[str, Sequence[str] | str]  # each one's metrics, or the way out if a run lacks it
 
@@ -77,6 +78,7 @@ class GateOutcome:
     Attributes:
         value: The figure that was judged, or None if it is undefined.
         failing: The groups of the gate's scope that fail, or else the features; worst first.
+        skipped: The periods that could not tell.
         changes: For a feed, a line on how each of the worst features has changed.
     """
 
@@ -85,6 +87,7 @@ class GateOutcome:
     passed: bool
     failing: Sequence[str] | None = None
     changes: Sequence[str] | None = None
+    skipped: Sequence[str] = ()
 
     def as_json(self) -> dict[str, object]:
         """Give the outcome as an entry of `gates`, in a summary or in metrics.json."""
@@ -95,6 +98,8 @@ class GateOutcome:
         }
         if self.failing is not None:
             entry[self.gate.scope or "features"] = self.failing
+        if self.skipped:
+            entry["skipped"] = self.skipped
         if self.changes is not None:
             entry["changes"] = self.changes
         return entry
@@ -132,8 +137,7 @@ def parse(
     """
     gates = []
     for rule in rules:
-        pattern = rf"(?:(.+)\.)?(\w+) *([<>]) *({NUMBER})"
-        match = re.fullmatch(pattern, rule.strip()[:_LONGEST_RULE], re.I)
+        match = _RULE.fullmatch(rule.strip()[:_LONGEST_RULE])
         if not match or len(rule) > _LONGEST_RULE:
             raise InputError(
                 f"Cannot read the gate {shown(rule)}.\n"
@@ -154,6 +158,18 @@ def parse(
     return gates
 
 
+def refuse_scope(rules: Iterable[str], models: Collection[str], scope: str, way_out: str) -> None:
+    """Refuse any of some rules that judges a scope which the table turns out to lack."""
+    for rule in rules:
+        match = _RULE.fullmatch(rule.strip()[:_LONGEST_RULE])
+        if match and _subject(match[1] or "", models)[1] == scope:
+            raise _lacking(scope, way_out)
+
+
+def _lacking(scope: str, way_out: str) -> InputError:
+    return InputError(f"A gate judges the {scope}, and there are none.\n{way_out}")
+
+
 def _subject(text: str, models: Collection[str]) -> tuple[str, str | None, str | None]:
     """Read what stands before a metric, as a model, a scope and a feature. Names may hold dots."""
     if has(models, text):
@@ -171,7 +187,7 @@ def _metrics_of(scope: str, scopes: Scopes, command: str) -> Sequence[str]:
     """Give a scope's metrics, or refuse it. `command` is the one that has such groups."""
     metrics = scopes.get(scope, f"Give that gate to {command}.")
     if isinstance(metrics, str):
-        raise InputError(f"A gate judges the {scope}, and there are none.\n{metrics}")
+        raise _lacking(scope, metrics)
     return metrics
 
 

@@ -64,13 +64,13 @@ class Report:
         """Give each assessment, after the fields that tell its rows apart in a table."""
         findings = self._findings
         no_class = {"class": None} if findings.classes else {}
-        for by, value, _, columns in [findings.overall, *findings.segments]:
+        for by, value, _, columns, _ in [findings.overall, *findings.segments]:
             for name in columns:
                 yield (
                     {"column": name, "segment_by": by, "segment": value, **no_class},
                     columns[name],
                 )
-        for _, value, _, columns in findings.classes:
+        for _, value, _, columns, _ in findings.classes:
             for name in columns:
                 keys = {"column": name, "segment_by": None, "segment": None, "class": value}
                 yield keys, columns[name]

@@ -1,6 +1,7 @@
 """Assess each column in each group of rows: its metrics, its bins and its verdict."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,6 +13,7 @@ from calibration.measures.reliability.measured import Group
 from calibration.measures.reliability.metrics import Metrics
 from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.verdict import Verdict, judge
+from calibration.parts.seen import TOO_MANY
 from calibration.report.charts.data import drawn_bins
 from calibration.settings.groups import ReportOptions
 
@@ -30,6 +32,7 @@ class Assessment:
         reported: The figures that users see and gates judge. Several classes have fewer.
         drawn_bins: The bins of the pictures, in which the small ones are joined.
         rate_interval: The 95% interval of the group's observed rate.
+        classes: In a period, each of several classes against the rest.
     """
 
     verdict: Verdict
@@ -43,6 +46,7 @@ class Assessment:
     bins: pd.DataFrame
     drawn_bins: pd.DataFrame
     rate_interval: tuple[float, float]
+    classes: Mapping[str, "Assessment"] = field(default_factory=dict)
 
 
 class Segment(NamedTuple):
@@ -50,12 +54,20 @@ class Segment(NamedTuple):
 
     A period is one too, and so is the whole table, which has neither `by` nor `value`. So is one
     of several classes against the rest, whose `rows` are those with its label.
+
+    A period's `fitted_rows` count, for each column whose model knows the time, the rows that are no
+    later than its last fit.
     """
 
     by: str | None
     value: str | None
     rows: int
     columns: dict[str, Assessment]
+    fitted_rows: Mapping[str, int] = {}
+
+    def is_fitted(self, column: str) -> bool:
+        """Say whether so many rows are no later than a model's last fit that they flatter it."""
+        return self.fitted_rows.get(column, 0) >= TOO_MANY * self.rows
 
     @property
     def shown_value(self) -> str:
@@ -89,7 +101,17 @@ class Assessor:
                 columns[name] = self._of_curve(name, group.curves[name], n_groups)
         return Segment(group.by, group.value, columns[name].rows, columns)
 
-    def of_class(self, value: str, curves: dict[str, Curve]) -> Segment:
+    def classes(self, group: Group) -> list[Segment]:
+        """Assess each of several classes against the rest. Two classes give none."""
+        query, found = self.query, []
+        for index, value in enumerate(
+            query.outcome.classes if query.outcome.judges_several else ()
+        ):
+            curves = {name: group.curves[query.class_curves(name)[index]] for name in query.columns}
+            found.append(self._of_class(value, curves))
+        return found
+
+    def _of_class(self, value: str, curves: dict[str, Curve]) -> Segment:
         """Assess one of several classes against the rest, from its curve in each column."""
         in_logits = replace(self, in_logits=True)
         columns = {
@@ -137,14 +159,23 @@ class Assessor:
         n_curves = n_groups * self._curves_a_column
         likeliest = self._of_curve(column, group.curves[column], n_curves)
         class_curves = [group.curves[name] for name in self.query.class_curves(column)]
-        worst = max(
-            judge(curve, self.options.tolerance, n_curves).verdict for curve in class_curves
-        )
+        by_class = {}
+        if group.columns == (self.query.over,) and column in self.query.judged:
+            for value, curve in zip(self.query.outcome.classes, class_curves, strict=True):
+                by_class[value] = self._of_curve(column, curve, n_curves)
+            worst = max(assessment.verdict for assessment in by_class.values())
+        else:
+            tolerance = self.options.tolerance
+            worst = max(judge(curve, tolerance, n_curves).verdict for curve in class_curves)
         verdict = likeliest.verdict
         if worst > Verdict.UNSURE:
             verdict = max(verdict, worst)
         own_class = group.curves[self.query.own_class_curve(column)]
         joint = metrics.of_classes(likeliest.metrics, own_class, class_curves)
         return replace(
-            likeliest, verdict=verdict, metrics=likeliest.metrics | joint, reported=joint
+            likeliest,
+            verdict=verdict,
+            metrics=likeliest.metrics | joint,
+            reported=joint,
+            classes=by_class,
         )

@@ -1,7 +1,7 @@
 """All that a report knows. The public `Report`, its pages and its JSON draw on this."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -11,14 +11,20 @@ from calibration.measures.gates import Gate, GateOutcome
 from calibration.measures.labels import assumed_class
 from calibration.measures.reliability import bins, periods, ranking
 from calibration.measures.reliability.comparing import Comparison
-from calibration.measures.reliability.measured import MIGRATION_COLUMNS, Measured
+from calibration.measures.reliability.measured import MIGRATION_COLUMNS, Group, Measured
 from calibration.measures.reliability.metrics import METRICS
 from calibration.measures.reliability.verdict import Verdict
 from calibration.measures.reliability.weak_spots import WeakSpot
 from calibration.parts import ModelParts
 from calibration.report.assessment import Assessor, Segment
 from calibration.report.charts.data import PlotData, is_skewed
-from calibration.report.metrics_json import ReportMetrics, segment_entry
+from calibration.report.metrics_json import (
+    ReportMetrics,
+    later_entries,
+    period_entry,
+    segment_entry,
+)
+from calibration.report.over_time import Fit, OverTime
 from calibration.settings.grades import Grades
 from calibration.settings.groups import BINS, ReportOptions
 
@@ -35,6 +41,7 @@ class Subject:
             empty unless the models have names, and None for a column of the table's own.
         grades: Those of each judged column, if grades were asked for.
         seen: The columns of the models that were trained on these rows.
+        fits: For the columns of the models that know the time, where the rows have one.
     """
 
     judged: Mapping[str, str | None]
@@ -47,6 +54,7 @@ class Subject:
     unmatched_labels: int
     checks: Checks
     seen: frozenset[str] = frozenset()
+    fits: Mapping[str, Fit] = field(default_factory=dict)
 
 
 class Findings:
@@ -54,7 +62,8 @@ class Findings:
 
     Attributes:
         overall: The whole table, as a segment. `whole` is its assessment of each column.
-        segments, periods: The groups of `by` and of `over`. Periods are in their order in time.
+        segments: The groups of `by`.
+        over_time: The periods, and the rows after each model's last fit.
         classes: Each of several classes against the rest. It is empty for two classes.
         gains, grades: A table for each column. `class_gains` has the gains for each class.
         migration, confusion: Counts of rows, which are empty where they do not apply.
@@ -82,14 +91,20 @@ class Findings:
         assessor = Assessor(query, options, in_logits, subject.seen)
         self.overall = assessor.segment(measured.groups[0])
         self.whole = self.overall.columns
-        self.segments, self.periods = self._segments_and_periods(measured, assessor)
-        self.classes: list[Segment] = []
-        self.class_gains = {}
-        several = query.outcome.classes if query.outcome.judges_several else ()
-        for index, value in enumerate(several):
-            of_class = {name: measured.whole[query.class_curves(name)[index]] for name in curves}
-            self.classes.append(assessor.of_class(value, of_class))
-            self.class_gains[value] = {name: ranking.gains(of_class[name]) for name in curves}
+        self.segments = [
+            assessor.segment(group, self._n_alike(measured, group))
+            for group in measured.groups
+            if group.by in subject.segmented_by
+        ]
+        self.over_time = OverTime(measured, assessor, subject.fits)
+        self.classes = assessor.classes(measured.groups[0])
+        self.class_gains = {
+            str(group.value): {
+                name: ranking.gains(measured.whole[query.class_curves(name)[index]])
+                for name in curves
+            }
+            for index, group in enumerate(self.classes)
+        }
 
         self.gains = {name: ranking.gains(curve) for name, curve in curves.items()}
         self.grades = {name: self._grade_table(measured, name) for name in subject.grades}
@@ -103,16 +118,13 @@ class Findings:
         self.gates = self._judge(gates)
         self.metrics = self._metrics(measured, weak_spots)
 
-    def _segments_and_periods(
-        self, measured: Measured, assessor: Assessor
-    ) -> tuple[list[Segment], list[Segment]]:
-        # One period that fails changes the headline, so all share the false alarms of one.
-        groups, over = measured.groups[1:], measured.query.over
-        n_periods = sum(group.by == over for group in groups)
-        parts = [assessor.segment(group, n_periods if group.by == over else 1) for group in groups]
-        in_time = [part for part in parts if part.by == over]
-        in_time.sort(key=lambda period: periods.sort_key(period.value))
-        return [part for part in parts if part.by in self.subject.segmented_by], in_time
+    @staticmethod
+    def _n_alike(measured: Measured, group: Group) -> int:
+        """Count the segments that share one allowance for false alarms, as periods do."""
+        timing = measured.query.timing
+        if group.by not in (measured.query.over, timing.column if timing else None):
+            return 1
+        return sum(other.by == group.by for other in measured.groups)
 
     def _grade_table(self, measured: Measured, column: str) -> pd.DataFrame:
         grades = self.subject.grades[column]
@@ -146,6 +158,9 @@ class Findings:
             for column, model in self.subject.judged.items():
                 if not gate.judges(model or ""):
                     continue
+                if gate.scope == "periods":
+                    outcomes.append((column, self.over_time.judge(gate, column)))
+                    continue
                 values = self._values(gate, column)
                 if gate.metric != "rows" and self._rests_on_seen(gate, column):
                     values = [(name, None) for name, _ in values]
@@ -169,7 +184,6 @@ class Findings:
         groups = {
             None: [self.overall],
             "segments": self.segments,
-            "periods": self.periods,
             "classes": self.classes,
         }
         values = []
@@ -183,6 +197,8 @@ class Findings:
         """Say whether a gate would judge a model on its own training rows."""
         if gate.scope == "comparisons" and self.comparisons[0]["first"] in self.subject.seen:
             return True
+        if gate.scope == "periods" and self.over_time.parts_the_rows(column):
+            return False
         return column in self.subject.seen
 
     def gate_failures(self) -> list[str]:
@@ -195,6 +211,12 @@ class Findings:
                     f"Gate {gate.rule} failed on {shown(column)}: a model's training rows cannot "
                     "pass it."
                 )
+                if self.over_time.parts_the_rows(column):
+                    lines[-1] += (
+                        " A gate on periods judges only the rows after "
+                        f"{self.subject.fits[column].until_text}. For any other, leave out the "
+                        "rows up to then."
+                    )
             elif gate.metric in METRICS:
                 lines += outcome.failure(column, METRICS[gate.metric].undefined_when)
             else:
@@ -203,6 +225,7 @@ class Findings:
 
     def _metrics(self, measured: Measured, weak_spots: list[WeakSpot] | None) -> ReportMetrics:
         subject, outcome = self.subject, measured.query.outcome
+        over_time = self.over_time
         has_one_model = len(subject.model_ids) == 1 and not any(subject.models)
         metrics = ReportMetrics(
             rows=self.overall.rows,
@@ -212,11 +235,15 @@ class Findings:
             label=outcome.label,
             positive=measured.classes.positive,
             weight=outcome.weight,
+            time=over_time.column,
+            horizon=str(over_time.horizon) if over_time.horizon else None,
+            as_of=str(over_time.as_of) if over_time.as_of else None,
             model_id=subject.model_ids[0] if has_one_model else None,
             model_ids=list(subject.model_ids),
             columns=segment_entry(self.overall)["columns"],
             segments=[{"by": segment.by, **segment_entry(segment)} for segment in self.segments],
-            periods=list(map(segment_entry, self.periods)),
+            periods=list(map(period_entry, over_time.periods)),
+            later=later_entries(over_time, list(subject.judged)),
             comparisons=self.comparisons,
             weak_spots=weak_spots,
             gates=[{"column": column, **gate.as_json()} for column, gate in self.gates],
@@ -235,8 +262,8 @@ class Findings:
         error_bound = measured.auc_error_bound
         if error_bound > ranking.AUC_TOLERANCE:
             warnings.append(f"Predictions lie so close that AUC may be off by {error_bound:.4f}.")
-        values = [period.value for period in self.periods]
-        if not periods.have_clear_order(values):
+        values = [period.value for period in self.over_time.periods]
+        if not self.over_time.are_named_by_time and not periods.have_clear_order(values):
             warnings.append(
                 f"The periods are sorted as text, which may not be their order in time: "
                 f"{listed(values, 4)}. Write them with the year first, as in 2024-01."

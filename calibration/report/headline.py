@@ -13,6 +13,7 @@ from calibration.errors import counted, listed, shown
 from calibration.measures.reliability.metrics import MAIN_METRICS
 from calibration.measures.reliability.verdict import Verdict
 from calibration.measures.reliability.weak_spots import WeakSpot
+from calibration.report import time_words
 from calibration.report.assessment import Assessment, Segment
 from calibration.report.charts.data import percent
 from calibration.report.contest import contest
@@ -40,7 +41,7 @@ class _Failing(NamedTuple):
             table = findings.grades[column]
             table = table[table["verdict"] == Verdict.OFF.words]
             grades = [row for _, row in table.sort_values("abs_z", ascending=False).iterrows()]
-        periods = _with_verdict(findings.periods, column, Verdict.OFF)
+        periods = time_words.failing_periods(findings.over_time, column)
         return cls(
             grades, periods, _with_verdict(findings.worst_first(column), column, Verdict.OFF)
         )
@@ -50,17 +51,30 @@ def _with_verdict(groups: Sequence[Segment], column: str, verdict: Verdict) -> l
     return [group for group in groups if group.columns[column].verdict == verdict]
 
 
+def _judged(findings: Findings, column: str) -> tuple[Assessment, list[Segment]]:
+    """Give the assessment that a headline rests on, and those of its classes.
+
+    They are the whole table's, unless some rows are later than the model's last fit and some not.
+    """
+    if findings.over_time.parts_the_rows(column):
+        return findings.over_time.later[column]
+    return findings.whole[column], findings.classes
+
+
 def worst_verdict(findings: Findings, column: str) -> Verdict:
-    """Give a column's verdict on the whole table, unless it fails in a grade, period or segment."""
+    """Give the verdict of a column's headline, which fails if any grade, period or segment does."""
     if any(_Failing.of(findings, column)):
         return Verdict.OFF
-    return findings.whole[column].verdict
+    overall = _judged(findings, column)[0].verdict
+    if findings.over_time.lacks_later(column) and overall < Verdict.OFF:
+        return Verdict.UNSURE
+    return overall
 
 
 def verdict(findings: Findings, column: str) -> list[str]:
     """Answer whether a column can be taken as a probability."""
-    whole = findings.whole[column]
-    if column in findings.subject.seen:
+    (whole, classes), over_time = _judged(findings, column), findings.over_time
+    if whole.verdict == Verdict.SEEN:
         return [
             f"No verdict: these are training rows of the model behind “{column}”.",
             f"A model fits the rows that it has learnt from better than any others, so the "
@@ -68,15 +82,22 @@ def verdict(findings: Findings, column: str) -> list[str]:
             "seen, such as a holdout or a later month.",
         ]
     failing = _Failing.of(findings, column)
-    lines = [_headline(column, whole.verdict, failing)]
-    if findings.classes:
-        lines += _on_several_classes(column, whole, findings.classes)
+    lines = [_headline(column, whole.verdict, failing, over_time.periods)]
+    if over_time.lacks_later(column) and worst_verdict(findings, column) != Verdict.OFF:
+        lines = [f"No later rows: “{column}” is tested only on the time that it was fitted on."]
+        lines.append(f"There its verdict is “{whole.verdict.words}”.")
+    lines += time_words.on_fitted_rows(over_time, column)
+    if classes:
+        lines += _on_several_classes(column, whole, classes)
     else:
         lines += _on_two_classes(column, whole, failing)
-    lines += _on_segments(column, findings.segments, failing.segments)
+    lines += time_words.on_periods(over_time, column)
+    lines += time_words.on_stated(over_time, column)
+    if column not in findings.subject.seen:
+        lines += _on_segments(column, findings.segments, failing.segments)
 
     score = findings.whole.get(column.removesuffix("probability") + "score")
-    if score and score.metrics == whole.metrics and not findings.classes:
+    if score and score.metrics == findings.whole[column].metrics and not findings.classes:
         lines.append("The model leaves its score as it is, so the two columns are equal.")
     spots = findings.metrics["weak_spots"]
     if spots is not None and findings.subject.judged[column] is not None:
@@ -84,7 +105,7 @@ def verdict(findings: Findings, column: str) -> list[str]:
     return lines
 
 
-def _headline(column: str, overall: Verdict, failing: _Failing) -> str:
+def _headline(column: str, overall: Verdict, failing: _Failing, periods: Sequence[Segment]) -> str:
     """Answer for the whole table, unless that would hide a part in which the column fails."""
     answer = _HEADLINES[overall].format(column)
     parts = {}  # by the words that would open the headline
@@ -92,7 +113,9 @@ def _headline(column: str, overall: Verdict, failing: _Failing) -> str:
         parts["Not in every grade"] = _named("grade", [row["grade"] for row in failing.grades])
     if failing.periods:
         names = [period.shown_value for period in failing.periods]
-        parts["Not in every period"] = _named("period", names)
+        parts["Not in every period"] = time_words.named_periods(
+            [period.shown_value for period in periods], names
+        )
     if failing.segments:
         parts["Not for every group"] = counted(len(failing.segments), "segment")
     if not parts:
@@ -104,7 +127,7 @@ def _headline(column: str, overall: Verdict, failing: _Failing) -> str:
 
 
 def _named(noun: str, names: Sequence[str]) -> str:
-    """Name a few grades or periods.
+    """Name a few grades.
 
     >>> _named("grade", ["A"]), _named("grade", "ABCDEFG")
     ('grade A', 'grades A, B, C, D, E, F…')
@@ -132,11 +155,6 @@ def _on_two_classes(column: str, whole: Assessment, failing: _Failing) -> Iterat
         grade = failing.grades[0]
         rates = _predicts(grade.mean_prediction, f"on {counted(grade.rows)}", grade.observed_rate)
         yield f"In grade {grade.grade} {rates}"
-    if failing.periods:
-        period = max(failing.periods, key=lambda period: period.columns[column].gap)
-        then = period.columns[column].metrics
-        rates = _predicts(then["mean_prediction"], f"on {counted(period.rows)}", then["base_rate"])
-        yield f"In period {period.shown_value} {rates}"
     slope = metrics["calibration_slope"]
     if whole.slope_is_off and slope is not None:
         yield f"{_fault_of(slope)}: the calibration slope is {slope:.2f}, where 1 is right."
@@ -198,6 +216,7 @@ def notes(findings: Findings) -> list[str]:
     """List the failed gates, the accepted checks, the warnings, and any advice on the bins."""
     subject = findings.subject
     lines = findings.gate_failures()
+    lines += time_words.on_skipped(findings)
     lines += [failure.message for failure in subject.checks.failed]
     for name, model in subject.models.items():
         whose = f"model {shown(name)}" if name else "the model"
@@ -231,6 +250,7 @@ def as_page(findings: Findings) -> Page:
     counts = f"Used {counted(findings.overall.rows)}. {exclusions(findings.metrics['excluded'])}"
     if findings.subject.unmatched_labels:
         counts += f" {counted(findings.subject.unmatched_labels, 'label')} found no row."
+    counts = f"{counts} {time_words.on_time(findings)}".strip()
     parts += [numbers, counts, *notes(findings)]
     if findings.classes:
         parts += [_class_table(findings.classes, name) for name in findings.subject.judged]

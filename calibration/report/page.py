@@ -14,9 +14,9 @@ from calibration.measures.reliability.metrics import (
 )
 from calibration.measures.reliability.verdict import CHANCE, Verdict
 from calibration.parts.description import model_page, most_important, settings_of
-from calibration.report import documents, headline
+from calibration.report import documents, headline, time_words
 from calibration.report.assessment import Assessment
-from calibration.report.charts import curves
+from calibration.report.charts import curves, trend
 from calibration.report.charts.style import COLOURS, Picture
 from calibration.report.findings import Findings
 
@@ -52,14 +52,18 @@ def render(findings: Findings, picture: Picture) -> bytes:
         pictures["change"] = curves.after_against_before(columns, plot_data)
     if first.metrics["auc"] is not None and not findings.classes:
         pictures["ranking"] = curves.roc_and_gains(judged, plot_data.roc, findings.gains, measure)
-    if findings.periods:
-        pictures["trend"] = curves.trend(findings.periods, list(judged)[: len(COLOURS)])
+    if len(findings.over_time.periods) > 1:
+        pictures["trend"] = trend.trend(findings.over_time.periods, list(judged)[: len(COLOURS)])
 
     return documents.html(
         "report.html",
         findings=findings,
         metrics=findings.metrics,
         headline=headline,
+        on_time=time_words.on_time(findings),
+        leads_with_time=any(_turns_on_time(findings, name) for name in judged),
+        stated={name: fit.stated for name, fit in findings.subject.fits.items() if fit.stated},
+        most_classes=trend.MOST_CLASSES,
         pictures=pictures,
         columns=columns,
         judged=judged,
@@ -77,6 +81,13 @@ def render(findings: Findings, picture: Picture) -> bytes:
         most_important=most_important,
         settings_of=settings_of,
     )
+
+
+def _turns_on_time(findings: Findings, column: str) -> bool:
+    """Say whether a column's headline turns on the rows' time, whose section then leads."""
+    over_time = findings.over_time
+    fails = over_time.are_named_by_time and bool(time_words.failing_periods(over_time, column))
+    return fails or over_time.parts_the_rows(column)
 
 
 def _confusion(findings: Findings, column: str) -> np.ndarray:

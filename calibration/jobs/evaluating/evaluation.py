@@ -7,21 +7,26 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Self
 
-import numpy as np
-
 import calibration
 from calibration import limits, names
 from calibration.checks import Checks
 from calibration.engines import Frame, frame_of
 from calibration.errors import InputError, option
-from calibration.jobs.evaluating import given_scores, predictions, scanning, which_class
+from calibration.jobs.evaluating import (
+    given_scores,
+    own_rows,
+    predictions,
+    scanning,
+    times,
+    which_class,
+)
 from calibration.jobs.evaluating.predictions import Predictions
 from calibration.jobs.labelling import Tables
 from calibration.jobs.lazy_score import with_scores
 from calibration.measures import gates
-from calibration.measures.reliability import bins, comparing, metrics, ranking, segments
-from calibration.measures.reliability.measured import Measured
+from calibration.measures.reliability import bins, comparing, metrics, segments
 from calibration.measures.reliability.query import Query
+from calibration.measures.reliability.timed import PERIOD
 from calibration.names import class_columns
 from calibration.outcome import ALL, Outcome
 from calibration.report import Report
@@ -99,6 +104,15 @@ class Evaluation:
             columns += class_columns(self.outcome.classes, stem)
         return columns
 
+    def check_columns(self, rows: Frame) -> None:
+        """Refuse a gate on periods, where the names of a table's columns show that it has none."""
+        if not self.options.over and not times.may_have_time(rows, self.outcome):
+            self._refuse_gates_on_periods()
+
+    def _refuse_gates_on_periods(self) -> None:
+        way_out = f"Add {option('over')} for a column of periods, or {option('time')} for times."
+        gates.refuse_scope(self.options.gate, self.models, "periods", way_out)
+
     def run(self, tables: Tables, add_scores: AddScores | None = None) -> Report:
         """Make the report. Without `add_scores`, models run as the lazy `score` runs them."""
         outcome = self.outcome
@@ -117,13 +131,20 @@ class Evaluation:
         self._check_input(tables, predicted, over)
         subject = self._subject(tables, predicted, by)
         query = self._query(tables, predicted, subject, by, over)
+        if query.over is None:
+            self._refuse_gates_on_periods()
 
         _log.info("Comparing the predictions with the labels")
-        labelled = partial(self._labelled, tables, add_scores)
+        wanted = [*self.wanted, query.timing.column] if query.timing else self.wanted
+        labelled = partial(self._labelled, tables, wanted, add_scores)
         measured = scanning.measure(labelled(self.scoring), query, self.options, self.models)
         is_published = bool(subject.model_ids) and not self.models
         which_class.check_curves(measured, tables, self.checks, is_published=is_published)
-        subject = replace(subject, seen=self._seen_columns(predicted, measured))
+        fits = own_rows.fits(
+            self.models, predicted, measured, is_holdout=tables.holdout is not None
+        )
+        seen = own_rows.seen_columns(self.models, predicted, measured, fits)
+        subject = replace(subject, fits=fits, seen=seen)
 
         comparisons, rules = comparing.compare(measured), self._gates()
         spots = None
@@ -194,12 +215,17 @@ class Evaluation:
     ) -> Query:
         turned = which_class.turned_models(self.models, tables, self.outcome, self.options.grades)
         turned_names = [name for model in turned for name in predicted.of_model[model]]
+        timing = times.timing(tables, self.outcome, self.models, over)
+        if timing:
+            by = [*by, *((name,) for name in timing.segment_columns)]
+            over = over or PERIOD
         return Query(
             columns=predicted.columns,
             judged=list(predicted.judged),
             outcome=self.outcome,
             by=_with_periods(by, over),
             over=over,
+            timing=timing,
             marks=predicted.marks,
             turned=frozenset(predicted.columns[name][0] for name in turned_names),
             grade_bounds={name: grades.uppers[:-1] for name, grades in subject.grades.items()},
@@ -207,29 +233,19 @@ class Evaluation:
             keeps_sample=bool(self.models or self.outcome.units or len(predicted.judged) > 1),
         )
 
-    def _labelled(self, tables: Tables, add_scores: AddScores | None, models: ModelSet) -> Frame:
+    def _labelled(
+        self, tables: Tables, wanted: Sequence[str], add_scores: AddScores | None, models: ModelSet
+    ) -> Frame:
         """Give the rows with their labels and the models' columns. On Spark this is lazy."""
         rows = tables.rows
         if self.models and add_scores:
-            kept = [name for name in rows.columns if names.has(self.wanted, name)]
+            kept = [name for name in rows.columns if names.has(wanted, name)]
             rows = add_scores(models, kept)
         elif self.models:
             rows = frame_of(with_scores(rows, models))
-        return tables.labelled(rows)
-
-    def _seen_columns(self, predicted: Predictions, measured: Measured) -> frozenset[str]:
-        """Give the report's names for the models that were trained on these rows."""
-        seen = set()
-        for model in predicted.marks:
-            score, probability = predicted.of_model[model]
-            curves = [measured.whole[name] for name in measured.query.class_curves(probability)]
-            with np.errstate(invalid="ignore", divide="ignore"):
-                lows = np.array([ranking.auc_interval(curve)[0] for curve in curves])
-            lows = lows[~np.isnan(lows)]
-            least_auc = float(lows.mean()) if len(lows) else None
-            if self.models[model].record.was_trained_on(measured.tallies(model), least_auc):
-                seen |= {score, probability}
-        return frozenset(seen)
+        labelled = tables.labelled(rows)
+        labelled.take_times_from(tables.rows)
+        return labelled
 
     def _grades(self, judged: Mapping[str, str | None]) -> dict[str, Grades]:
         """Give each judged column's grades. One of the table's own has the first model's."""
@@ -250,15 +266,13 @@ class Evaluation:
         known = (*metrics.CLASS_METRICS, "rows") if has_several else of_two
         scopes: dict[str, Sequence[str]] = {
             "segments": f"Add {option('by')}.",
-            "periods": f"Add {option('over')}.",
+            "periods": known,  # only the table can tell whether there are any
             "classes": "A report on one class has no others.",
             "grades": f"Add {option('grades')}.",
             "comparisons": "Give two or more models or columns.",
         }
         if options.by:
             scopes["segments"] = known
-        if options.over:
-            scopes["periods"] = known
         if has_several:
             scopes["classes"] = of_two
         if options.grades is not None:

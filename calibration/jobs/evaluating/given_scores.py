@@ -48,7 +48,12 @@ def _published_ids(table: Frame, outcome: Outcome) -> tuple[str, ...]:
     if not any(folded(name).endswith(("model_id", "run_date")) for name in table.columns):
         return ()
     nights = [name for name in table.columns if folded(name) == "run_date"]
-    other_roles = [*nights, outcome.label, outcome.weight or outcome.label]
+    other_roles = [
+        *nights,
+        outcome.label,
+        *names.as_list(outcome.weight),
+        *names.as_list(outcome.time),
+    ]
     columns = [name for name in table.columns if not names.has(other_roles, name)]
 
     def may_be_id(name: str) -> bool:

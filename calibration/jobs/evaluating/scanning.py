@@ -67,8 +67,13 @@ def _columns(labelled: Frame, query: Query) -> dict[str, Column]:
     columns = {"label": labelled.value(outcome.label)}
     for name in query.read_curves.values():
         columns[f"prediction:{name}"] = labelled.number(name)
+    from_time = []
+    if query.timing:
+        columns["time"] = labelled.time(query.timing.column)
+        from_time = query.timing.segment_columns
     for name in query.segment_columns:
-        columns[f"segment:{name}"] = labelled.value(name)
+        if name not in from_time:
+            columns[f"segment:{name}"] = labelled.value(name)
     for model, name in query.marks.items():
         columns[f"mark:{model}"] = labelled.raw(name)
     if outcome.weight:
@@ -87,7 +92,7 @@ def search(
 ) -> list[WeakSpot]:
     """Score the rows again with their slices, and give each model's weak spots, worst first."""
     _log.info("Searching the features for weak spots")
-    query = replace(measured.query, by=(), marks={}, keeps_sample=measured.has_repeats)
+    query = replace(measured.query, by=(), timing=None, marks={}, keeps_sample=measured.has_repeats)
     codes = measured.classes.code
     reported = {column: name for name, column in query.read_curves.items()}
     runs, searches = [], []

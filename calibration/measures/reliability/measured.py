@@ -22,6 +22,7 @@ from calibration.measures.reliability.cells import Cut, Grid
 from calibration.measures.reliability.curve import Curve
 from calibration.measures.reliability.query import Fault, Query, Rows, codes_of
 from calibration.measures.reliability.scan import Scanned
+from calibration.measures.reliability.timed import fitted_column
 from calibration.measures.states import factorize
 from calibration.measures.unit_sample import SampledRows
 from calibration.outcome import NO_WEIGHT
@@ -47,6 +48,10 @@ class Group:
     curves: dict[str, Curve]
     columns: tuple[str, ...] = ()
     values: segments.Values = ()
+
+    @property
+    def rows(self) -> int:
+        return int(next(iter(self.curves.values())).rows.sum())
 
 
 @dataclass(frozen=True)
@@ -76,8 +81,24 @@ class Measured:
     @property
     def auc_error_bound(self) -> float:
         """How far the order of the rows within cells could move any curve's AUC."""
-        curves = (curve for group in self.groups for curve in group.curves.values())
+        curves = (curve for group in self.exact(self.groups) for curve in group.curves.values())
         return max(ranking.auc_error_bound(curve).sum() for curve in curves)
+
+    def exact(self, groups: Sequence[Group]) -> list[Group]:
+        """Keep the groups whose AUC must be within its tolerance, even if that takes another scan.
+
+        Nobody has asked for the periods that come from a time. So a large table is not read again
+        for one of those, unless its AUC could be off by ten times as much.
+        """
+        timing = self.query.timing
+        if timing is None or (self.query.keeps_sample and self.sample.is_complete):
+            return list(groups)
+
+        def is_close_enough(group: Group) -> bool:
+            bounds = [ranking.auc_error_bound(curve).sum() for curve in group.curves.values()]
+            return group.by in timing.segment_columns and max(bounds) < 10 * ranking.AUC_TOLERANCE
+
+        return [group for group in groups if not is_close_enough(group)]
 
     @cached_property
     def sample(self) -> SampledRows:
@@ -102,10 +123,27 @@ class Measured:
         code = codes_of(lines["label"], self.classes.code)
         return lines.drop_columns("label").to_pandas().assign(label=code)
 
-    def tallies(self, model: str) -> list[Tally]:
-        """Count the rows by a model's mark and their class."""
-        counts = self._counts("marks", model).groupby(["mark", "label"])["rows"].sum()
-        return [Tally(int(mark), code, rows) for (mark, code), rows in counts.items()]
+    def tallies(self, model: str, *, only_later: bool = False) -> list[Tally]:
+        """Count the rows, or those after its last fit, by a model's mark and their class."""
+        counts = self._counts("marks", model)
+        if only_later:
+            counts = counts[~counts["fitted"]]
+        by_mark = counts.groupby(["mark", "label"])["rows"].sum()
+        return [Tally(int(mark), code, rows) for (mark, code), rows in by_mark.items()]
+
+    def fitted_rows(self, model: str) -> dict[segments.Values, int]:
+        """Count each period's rows that are no later than a model's last fit."""
+        lines = self.scanned.counts["fitted", model].merged()
+        fitted = np.asarray(lines["fitted"])
+        by_period = segments.by_segment(lines, [str(self.query.over)])
+        return {values: int(fitted[index].sum()) for values, index in by_period.items()}
+
+    def later_than(self, until: float) -> Group:
+        """Give the rows after a model's last fit. There must be some."""
+        for group in self.groups:
+            if (group.by, group.value) == (fitted_column(until), "0"):
+                return group
+        return self.groups[0]
 
     def confusion(self) -> pd.DataFrame | None:
         """Count the rows by their class and their likeliest one, if there are several classes."""
@@ -153,7 +191,7 @@ def measure(fold: Fold, query: Query, grid: Grid) -> Measured:
 
     whole, groups = measured.groups[0], measured.groups
     while grid.can_be_cut:
-        cuts = _cuts(groups)
+        cuts = _cuts(measured.exact(groups))
         if cuts is None:
             break
         grid = replace(grid, cuts=(*grid.cuts, cuts))

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from calibration.measures import labels
+from calibration.measures.reliability.timed import Timing, is_fitted
 from calibration.measures.states import factorize
 from calibration.measures.unit_sample import UnitSample
 from calibration.names import class_columns
@@ -43,6 +44,7 @@ class Query:
         judged: The names that get a verdict. Each later one is compared with the first.
         by: The table's columns of each segmentation.
         over: The column of periods, which also stands alone in `by`.
+        timing: How the rows are parted by their time. Its segments are in `by` too.
         marks: The table's column of `SeenMarks`, by the name of each model that has one.
         turned: The table's columns that predict the other class, and so count as 1 minus that.
         grade_bounds: The inner bounds of the grades, by each name that has some.
@@ -54,6 +56,7 @@ class Query:
     outcome: Outcome
     by: Sequence[tuple[str, ...]] = ()
     over: str | None = None
+    timing: Timing | None = None
     marks: Mapping[str, str] = field(default_factory=dict)
     turned: frozenset[str] = frozenset()
     grade_bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)
@@ -95,7 +98,8 @@ class Rows:
     """A batch of labelled rows.
 
     The `table` has the `label` as the user wrote it, and `prediction:COLUMN`, `segment:COLUMN`
-    and `mark:MODEL` for the query's. It has `weight` and `unit` if the outcome does.
+    and `mark:MODEL` for the query's. It has `weight` and `unit` if the outcome does, and `time`
+    if the query has a timing.
     """
 
     query: Query
@@ -125,6 +129,13 @@ class Rows:
         index, values = factorize(self.table["label"])
         classes = [labels.class_index(value, self.query.outcome) for value in values]
         return np.array(classes, np.int64)[index]
+
+    def is_fitted(self, model: str) -> np.ndarray:
+        """Say which rows are no later than a model's last fit. With no time, none is."""
+        timing = self.query.timing
+        if timing is None or model not in timing.fitted_until:
+            return np.zeros(len(self.table), bool)
+        return is_fitted(np.asarray(self.table["time"]), timing.fitted_until[model])
 
     def has_label(self) -> np.ndarray:
         """Say which rows have a label. Which of two classes it names is settled after the scan."""

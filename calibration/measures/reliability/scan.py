@@ -30,8 +30,10 @@ class Scanned:
             `("labels", "")` counts all rows by `label` and `fault`.
             `("refused", NAME)` has the range of a curve's bad predictions, or of "" bad weights.
             The others count the labelled rows with no fault, by their `label` and:
-            `("marks", MODEL)` their `mark`, `("confusion", NAME)` their `likeliest` class, and
-            `("migration", NAME)` their grades `from` the first prediction `to` this one.
+            `("marks", MODEL)` their `mark` and whether they are `fitted` by their time,
+            `("confusion", NAME)` their `likeliest` class, and `("migration", NAME)` their grades
+            `from` the first prediction `to` this one.
+            `("fitted", MODEL)` counts those rows by period, with how many are `fitted`.
         cells: The sums of `cells.terms` by segment, `label` and `cell`. None once there are more
             than `MOST_TOTALS`.
         sample: Some rows with their whole units, if the query asks for them.
@@ -44,6 +46,8 @@ class Scanned:
     @classmethod
     def of(cls, query: Query, grid: Grid, batch: pa.Table) -> Self:
         """Give the state of one batch, whose columns are those of `Rows`."""
+        if query.timing:
+            batch = query.timing.with_segments(batch)
         rows = Rows(query, batch)
         faults = rows.faults()
         counts = States(_refused(rows, faults))
@@ -81,7 +85,12 @@ def _refused(rows: Rows, faults: np.ndarray) -> Iterator[tuple[tuple[str, str], 
 def _counts_by_label(rows: Rows) -> Iterator[tuple[tuple[str, str], Totals]]:
     query, label = rows.query, rows.table["label"]
     for model in query.marks:
-        yield ("marks", model), Totals.of({"label": label, "mark": rows.table[f"mark:{model}"]})
+        marks = {"mark": rows.table[f"mark:{model}"], "fitted": rows.is_fitted(model)}
+        yield ("marks", model), Totals.of({"label": label, **marks})
+    for model in query.timing.fitted_until if query.timing else ():
+        period = {f"segment:{query.over}": rows.table[f"segment:{query.over}"]}
+        fitted = rows.is_fitted(model).astype(np.int64)
+        yield ("fitted", model), Totals.of(period, {"fitted": fitted})
     if query.outcome.judges_several:
         for name in query.columns:
             likeliest = rows.predictions(name).argmax(axis=0)

@@ -1,4 +1,4 @@
-"""A report's pictures: reliability, one column against another, ROC and gains, and the trend."""
+"""A report's pictures: reliability, one column against another, and ROC and gains."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,11 +18,9 @@ from calibration.report.charts.style import (
     Picture,
     Style,
     in_percent,
-    label_steps,
     plain,
     rendered,
     series,
-    tidy,
 )
 
 Columns = Mapping[str, Assessment]
@@ -174,38 +172,4 @@ def roc_and_gains(
         axes.plot([0, 1], [0, 1], **GUIDE, label="chance")
         in_percent(axes, "xy", (0, 1.005))
     left.legend(loc="lower right", fontsize=9, edgecolor="none")
-    return rendered(picture)
-
-
-def trend(periods: Sequence[Segment], columns: Sequence[str]) -> Picture:
-    """Draw the predicted and observed rates by period, and AUC below them."""
-    picture = Figure(figsize=(9.6, 5.4), layout="constrained")
-    rates, ranking = picture.subplots(2, 1, sharex=True, height_ratios=(3, 2))
-    positions = np.arange(len(periods))
-    size = 4.5 if len(periods) < 60 else 0
-
-    def by_period(column: str) -> pd.DataFrame:
-        return pd.DataFrame([period.columns[column].metrics for period in periods], dtype=float)
-
-    observed = by_period(columns[0])["base_rate"]
-    low, high = np.transpose([period.columns[columns[0]].rate_interval for period in periods])
-    rates.vlines(positions, low, high, color="#999999", linewidth=1.2)
-    rates.plot(
-        observed, "o", color="#333333", markersize=max(size, 2), label="observed, with 95% interval"
-    )
-    highest = high.max()
-    for index, name in enumerate(columns):
-        style = series(index, len(columns)) | {"markersize": size}
-        metrics = by_period(name)
-        highest = max(highest, metrics["mean_prediction"].max())
-        rates.plot(metrics["mean_prediction"], **style, label=f"predicted by {plain(name)}")
-        ranking.plot(metrics["auc"], **style)
-        interval = metrics["auc_low"], metrics["auc_high"]
-        ranking.fill_between(positions, *interval, color=style["color"], alpha=0.15, linewidth=0)
-    in_percent(rates, "y", (0, min(1.1 * highest, 1.0)))
-    rates.set(ylabel="Share positive")
-    picture.legend(loc="outside upper center", ncols=3, fontsize=9, edgecolor="none")
-    ranking.set(ylabel="AUC, with 95% interval", xlabel=plain(str(periods[0].by)))
-    label_steps(ranking, [period.shown_value for period in periods])
-    tidy(ranking)
     return rendered(picture)
