@@ -434,7 +434,7 @@ def evaluate(
         classes: With `probability` P, the classes whose columns P_CLASS are to be evaluated.
         title: The heading of the page.
         by: Segmentations, each a column or several joined by commas.
-        over: A column of periods, such as months, for the trend.
+        over: A column of periods, such as months, in place of those of the time.
         grades: Rating grades to count and test, as `score` takes them.
         bins: The number of reliability bins.
         binning: Bins of equal width, of equal weight, or of equal width in log odds.

@@ -12,7 +12,7 @@ from calibration.measures import labels
 from calibration.outcome import Outcome
 from calibration.timing import Horizon, day_number, time_text
 
-_PUBLISHED_TIME = "run_date"
+PUBLISHED_TIME = "run_date"
 _log = logging.getLogger("leafcal")
 
 
@@ -24,8 +24,8 @@ def with_time(rows: Frame, outcome: Outcome) -> Outcome:
     time = outcome.time
     if time in outcome.remembered and not names.has(rows.columns, time):
         time = None
-    if time is None and outcome.horizon and names.has(rows.columns, _PUBLISHED_TIME):
-        time = _PUBLISHED_TIME
+    if time is None and outcome.horizon and names.has(rows.columns, PUBLISHED_TIME):
+        time = PUBLISHED_TIME
     if time is None:
         return replace(outcome, time=None, horizon=None)
     return replace(outcome, time=names.find(rows.columns, time, "time"))

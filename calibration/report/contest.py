@@ -13,7 +13,12 @@ def contest(findings: Findings) -> list[str]:
         return []
     pairs = [pair for pair in findings.comparisons if findings.is_fair(pair)]
     if not pairs:
-        return ["No winner: a model cannot be compared on its own training rows."]
+        lines = ["No winner: a model cannot be compared on its own training rows."]
+        fits = findings.subject.fits.values()
+        if fits and all(fit.has_later for fit in fits):
+            last = max(fits, key=lambda fit: fit.until)
+            lines.append(f"To compare them, evaluate only the rows after {last.until_text}.")
+        return lines
     winners = [pair for pair in pairs if pair["better"] == pair["second"]]
     best = min(winners or pairs, key=lambda pair: pair["log_loss_difference"] or 0)
     first, rival = f"“{best['first']}”", f"“{best['second']}”"

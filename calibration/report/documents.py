@@ -27,6 +27,7 @@ def html(template: str, **values: object) -> bytes:
         "count": "{:,}".format,
         "image": image,
         "name": _breakable,
+        "whole_dates": _whole_dates,
     }
     return environment.get_template(template).render(values).encode()
 
@@ -50,6 +51,11 @@ def _breakable(text: object) -> Markup:
             parts = re.findall(r"[^_./,<>]{1,24}[_./,<>]*|[_./,<>]+", word)
             words[index] = Markup("<wbr>").join(parts)
     return Markup(" ").join(words)
+
+
+def _whole_dates(text: Markup) -> Markup:
+    """Keep a line from breaking at a hyphen inside a date, or a period such as 2024-Q1."""
+    return Markup(re.sub(r"\b[0-9]{4}(-[QW]?[0-9]+)+\b", r'<span class="whole">\g<0></span>', text))
 
 
 def csv(table: pd.DataFrame) -> bytes:

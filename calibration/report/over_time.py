@@ -63,7 +63,7 @@ class OverTime:
     Attributes:
         column: The column of times, if the rows have one.
         fits: By the name of each column whose model knows the time.
-        periods: In their order in time. None is empty.
+        periods: In their order in time. Each has rows.
         later: For each judged column whose `Fit` has later rows.
     """
 
@@ -102,10 +102,8 @@ class OverTime:
         timing = assessor.query.timing
         if timing is None or timing.periods is None:
             return period
-        index = int(str(group.value))
-        return period._replace(
-            by=timing.column, value=timing.periods.names[index] if index >= 0 else None
-        )
+        value = None if group.value is None else timing.periods.names[int(group.value)]
+        return period._replace(by=timing.column, value=value)
 
     def parts_the_rows(self, column: str) -> bool:
         """Say whether a column is judged on only some of the rows: those after its last fit."""

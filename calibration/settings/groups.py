@@ -187,7 +187,7 @@ class SectionOptions:
         (), Flag("COL[,COL]", "Also evaluate each segment of these columns.", "Report")
     )
     over: Name | None = declare(
-        None, Flag("COL", "Show the trend over this column's periods.", "Report")
+        None, Flag("COL", "Report by this column's periods, in place of the time's.", "Report")
     )
     grades: object = declare(
         None, Flag(GRADES_METAVAR, f"Test each rating grade. {GRADES_HELP}", "Report")

@@ -41,7 +41,9 @@ def of_three_classes(times, shifted, size=1500):
     rows = pd.DataFrame(softmax(logits, axis=1), columns=[f"probability_{name}" for name in "abc"])
     rows["month"] = np.repeat(times, size)
     logits[rows["month"].isin(shifted), 2] += 1
-    return rows.assign(y=np.array(list("abc"))[(logits + random.gumbel(size=logits.shape)).argmax(1)])
+    return rows.assign(
+        y=np.array(list("abc"))[(logits + random.gumbel(size=logits.shape)).argmax(1)]
+    )
 
 
 def said(report):
@@ -102,7 +104,9 @@ def test_each_period_equals_its_own_rows(times, name):
 
 def test_over_overrides_the_periods_and_by_stands_beside_them():
     rows = snapshots(months(3), size=200).assign(half=lambda frame: (frame["id"] % 2).astype(str))
-    assert_periods_equal(calibration.evaluate(rows, "y", time="month", over="half").metrics, rows, "half")
+    assert_periods_equal(
+        calibration.evaluate(rows, "y", time="month", over="half").metrics, rows, "half"
+    )
     for options in ({"over": "month"}, {}):
         metrics = calibration.evaluate(rows, "y", time="month", by="month", **options).metrics
         assert_periods_equal(metrics, rows, "month")
@@ -187,7 +191,7 @@ def test_a_gate_on_periods_with_no_time_is_refused_before_any_scan(monkeypatch):
     for verb in ("fold", "count", "count_matches"):
         monkeypatch.setattr(PandasFrame, verb, None)
     rows = snapshots(months(1), size=10)
-    with pytest.raises(InputError, match="there are none.\nAdd `over=`.* or `time=`"):
+    with pytest.raises(InputError, match=r"there are none.\nAdd `over=`.* or `time=`"):
         calibration.evaluate(rows, "y", id="id", label_input=rows, gate="periods.auc>0.6")
 
 
@@ -215,7 +219,9 @@ def test_the_whole_table_is_judged_on_the_rows_after_the_last_fit(drifting, tmp_
     assert f"stated a log loss of 0.5000, and {came:.4f} came" in page
     assert len(re.findall(r"2021-0.\s+fitted on", page)) == 3
 
-    healthy = calibration.evaluate(rows[rows["month"] < "2021-05"], model=model, gate="periods.abs_z<4")
+    healthy = calibration.evaluate(
+        rows[rows["month"] < "2021-05"], model=model, gate="periods.abs_z<4"
+    )
     assert healthy.passed
 
 
@@ -245,7 +251,9 @@ def test_each_model_has_its_own_last_fit(drifting):
 def test_a_period_that_straddles_the_last_fit_is_judged_on_its_later_rows(drifting):
     rows, model = drifting
     gate = "periods.abs_z<4"
-    metrics = calibration.evaluate(rows.assign(year=2021), model=model, over="year", gate=gate).metrics
+    metrics = calibration.evaluate(
+        rows.assign(year=2021), model=model, over="year", gate=gate
+    ).metrics
     assert metrics["periods"][0]["fitted_rows"]["probability"] == 3000
     assert metrics["gates"][0]["periods"] == ["month after 2021-03-01"]
 

@@ -38,10 +38,8 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
         return Timing(column, None, fitted_until, tuple(sorted(set(fitted_until.values()))))
 
     rows = tables.rows
-    if tables.maturity:  # rows that are left out must not make the periods coarser
-        rows.take_times_from(tables.maturity.whole)
+    if tables.maturity and tables.as_of:  # rows that are left out must not make periods coarser
         rows = rows.where(tables.maturity.is_mature(rows))
-        rows.take_times_from(tables.rows)
     periods = _as_written(rows, column) or rows.periods(column)[0]
     first = min(periods.starts, default=float("inf"))
     borders = {until for until in fitted_until.values() if is_fitted(first, until)}

@@ -50,10 +50,14 @@ class Timing:
     def with_segments(self, batch: pa.Table) -> pa.Table:
         """Add the `segment_columns` to a batch that has `time`. Sampled rows have them already."""
         times = np.asarray(batch["time"])
-        added = {fitted_column(until): is_fitted(times, until) for until in self.borders}
+        added = {
+            fitted_column(until): pa.array(is_fitted(times, until).astype(np.int8))
+            for until in self.borders
+        }
         if self.periods is not None:
-            added[PERIOD] = self.periods.index(times)
+            index = self.periods.index(times).astype(np.int8)
+            added[PERIOD] = pa.array(index, mask=index < 0)
         for name, values in added.items():
             if f"segment:{name}" not in batch.column_names:
-                batch = batch.append_column(f"segment:{name}", pa.array(values.astype(np.int8)))
+                batch = batch.append_column(f"segment:{name}", values)
         return batch

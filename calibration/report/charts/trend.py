@@ -23,9 +23,10 @@ from calibration.report.charts.style import (
 Series = Mapping[str, Sequence[Assessment]]  # each column's assessments, period by period
 MOST_CLASSES = 5
 _MOST_LABELS = 40
+_LEAST_AUC_SPAN = 0.1
 _RED = "#b33c00"
 _FAILING: Style = {"facecolor": "#fbe0d0", "label": "✗ not calibrated"}
-_FITTED: Style = {"facecolor": "#ececec", "label": "fitted on"}
+_FITTED: Style = {"facecolor": "#000000", "alpha": 0.07, "label": "fitted on"}
 
 
 def trend(periods: Sequence[Segment], columns: Sequence[str]) -> Picture:
@@ -34,16 +35,19 @@ def trend(periods: Sequence[Segment], columns: Sequence[str]) -> Picture:
     Several classes get a panel each, or those that are furthest off do.
     """
     whole = {name: [period.columns[name] for period in periods] for name in columns}
-    panels = _class_panels(whole) or {"Share positive": whole}
+    by_class = _class_panels(whole)
+    panels = list(by_class.values()) or [whole]
+    titles = [f"Share of\n“{plain(value, 16)}”" for value in by_class] or ["Share positive"]
     heights = [3.0] if len(panels) == 1 else [1.5] * len(panels)
     picture = Figure(figsize=(9.6, sum(heights) + 2.9), layout="constrained")
     *rates, ranking = picture.subplots(len(panels) + 1, sharex=True, height_ratios=[*heights, 1.6])
-    for axes, (title, assessments) in zip(rates, panels.items(), strict=True):
-        _rates(axes, assessments, periods)
+    for axes, title, assessments in zip(rates, titles, panels, strict=True):
+        _rates(axes, assessments)
         axes.set(ylabel=title)
     _ranking(ranking, whole)
     for axes in (*rates, ranking):
-        _shade(axes, [any(map(period.is_fitted, columns)) for period in periods], _FITTED)
+        for name in columns:
+            _shade(axes, [period.is_fitted(name) for period in periods], _FITTED)
         axes.grid(visible=False, axis="x")
     _label_periods(ranking, periods, _fails(whole))
 
@@ -52,14 +56,19 @@ def trend(periods: Sequence[Segment], columns: Sequence[str]) -> Picture:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     picture.legend(
-        entries.values(), list(entries), loc="outside upper center", ncols=4, fontsize=9, edgecolor="none"
+        entries.values(),
+        list(entries),
+        loc="outside upper center",
+        ncols=4,
+        fontsize=9,
+        edgecolor="none",
     )
     picture.align_ylabels()
     return rendered(picture)
 
 
 def _class_panels(whole: Series) -> dict[str, Series]:
-    """Give the series of each of several classes, by its panel's title. Two classes have none."""
+    """Give the series of each of several classes that gets a panel. Two classes have none."""
     by_class: dict[str, Series] = {}
     for value in next(iter(whole.values()))[0].classes:
         by_class[value] = {name: [each.classes[value] for each in whole[name]] for name in whole}
@@ -69,7 +78,7 @@ def _class_panels(whole: Series) -> dict[str, Series]:
         return sum(_fails(by_class[value])), max(gaps)
 
     worst = sorted(by_class, key=how_far_off, reverse=True)[:MOST_CLASSES]
-    return {f"Class\n{plain(value, 16)}": by_class[value] for value in by_class if value in worst}
+    return {value: by_class[value] for value in by_class if value in worst}
 
 
 def _fails(assessments: Series) -> list[bool]:
@@ -82,7 +91,7 @@ def _metrics(assessments: Sequence[Assessment]) -> pd.DataFrame:
     return pd.DataFrame([each.metrics for each in assessments], dtype=float)
 
 
-def _rates(axes: Axes, assessments: Series, periods: Sequence[Segment]) -> None:
+def _rates(axes: Axes, assessments: Series) -> None:
     """Draw the observed rates with their intervals, and each column's predictions."""
     first = next(iter(assessments.values()))
     positions = np.arange(len(first))
@@ -95,14 +104,17 @@ def _rates(axes: Axes, assessments: Series, periods: Sequence[Segment]) -> None:
     # The wide interval of a tiny period must not flatten the others.
     highest = max(observed.max(), np.median(high))
     for index, (name, of_column) in enumerate(assessments.items()):
-        style: Style = series(index, len(assessments)) | {"markersize": size, "markerfacecolor": "white"}
+        style: Style = series(index, len(assessments)) | {
+            "markersize": size,
+            "markerfacecolor": "white",
+        }
         predicted = _metrics(of_column)["mean_prediction"]
         highest = max(highest, predicted.max())
         axes.plot(predicted, **style, label=f"predicted by {plain(name, 28)}")
         # One row of crosses for each column, in its colour where there are several.
         colour = style["color"] if len(assessments) > 1 else _RED
         place: Style = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "top"}
-        if len(periods) <= _MOST_LABELS:
+        if len(first) <= _MOST_LABELS:
             for position in np.flatnonzero(_fails({name: of_column})).tolist():
                 axes.text(position, 0.99 - 0.07 * index, "✗", color=colour, fontsize=11, **place)
     _shade(axes, _fails(assessments), _FAILING | {"zorder": 0.2})
@@ -115,14 +127,19 @@ def _ranking(axes: Axes, assessments: Series) -> None:
     """Draw each column's AUC. Of several classes it is their mean, which has no interval."""
     title = "Mean AUC"
     for index, of_column in enumerate(assessments.values()):
-        style: Style = series(index, len(assessments)) | {"markersize": 4 if len(of_column) < 60 else 0}
+        style: Style = series(index, len(assessments)) | {
+            "markersize": 4 if len(of_column) < 60 else 0
+        }
         metrics = _metrics(of_column)
         axes.plot(metrics["auc"], **style)
         if not of_column[0].classes:
             interval = metrics["auc_low"], metrics["auc_high"]
             axes.vlines(metrics.index, *interval, color=style["color"], alpha=0.4, linewidth=1.2)
             title = "AUC, with\n95% interval"
-    axes.set(ylabel=title)
+    # A narrow span would make chance look like a trend.
+    low, high = axes.get_ylim()
+    margin = max(_LEAST_AUC_SPAN - (high - low), 0) / 2
+    axes.set(ylabel=title, ylim=(low - margin, high + margin))
     tidy(axes)
 
 
@@ -138,7 +155,7 @@ def _label_periods(axes: Axes, periods: Sequence[Segment], fails: Sequence[bool]
     positions = range(0, len(periods), -(-len(periods) // _MOST_LABELS))
     texts = [plain(periods[position].shown_value, 20) for position in positions]
     slant: Style = {}
-    if len(texts) * (max(map(len, texts)) + 2) > 90:
+    if len(texts) * (max(map(len, texts)) + 2) > 105:
         slant = {"rotation": 55, "ha": "right", "va": "center", "rotation_mode": "anchor"}
     axes.set_xticks(positions, texts, fontsize=9, **slant)
     for position, label in zip(positions, axes.get_xticklabels(), strict=True):
