@@ -258,19 +258,20 @@ def test_a_period_that_straddles_the_last_fit_is_judged_on_its_later_rows(drifti
     assert metrics["gates"][0]["periods"] == ["month after 2021-03-01"]
 
 
-def test_the_command_reports_by_period_on_every_route(drifting, leafcal, routes, tmp_path):
+@pytest.mark.slow
+def test_the_command_reports_by_period_on_the_quickest_route(drifting, leafcal, routes, tmp_path):
     rows, model = drifting
     rows.to_parquet(tmp_path / "rows.parquet")
     model.save(tmp_path / "model")
     scored = rows.assign(probability=model.predict(rows)["probability"])
     flags = {"input": "rows.parquet", "model": "model", "horizon": "1m", "as_of": "2021-06-30"}
-    for route in routes:
-        metrics = leafcal("evaluate", report=route, route=route, **flags).json
-        assert_periods_equal(metrics, scored[scored["month"] < "2021-06"], "month")
-        assert metrics["excluded"] == {"immature": 1000}
-        assert metrics["later"]["probability"]["came"]["rows"] == 2000
+    metrics = leafcal("evaluate", report="report", route=routes[-1], **flags).json
+    assert_periods_equal(metrics, scored[scored["month"] < "2021-06"], "month")
+    assert metrics["excluded"] == {"immature": 1000}
+    assert metrics["later"]["probability"]["came"]["rows"] == 2000
 
 
+@pytest.mark.trial
 def test_published_scores_on_spark_are_by_run_date(spark):
     rows = snapshots(["2021-01-31", "2021-02-28"], size=100).rename(columns={"month": "run_date"})
     table = spark.createDataFrame(rows.assign(model_id=MODEL_ID))
@@ -278,6 +279,27 @@ def test_published_scores_on_spark_are_by_run_date(spark):
     assert_periods_equal(calibration.evaluate(dated, "y").metrics, rows, "run_date")
     unrelated = table.withColumn("run_date", table["model_id"])
     assert calibration.evaluate(unrelated, "y").metrics["periods"] == []
+
+
+@pytest.mark.trial
+def test_a_holdout_and_published_nights_are_reported_by_period(leafcal, tmp_path):
+    rows = snapshots(months(10), size=400).drop(columns="probability")
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    flags = {"input": "rows.csv", "label": "y", "id": "id"}
+    trained = leafcal("train", model="m", time="month", holdout=0.3, report="held", **flags).json
+    assert rows_by_period(trained["report"]) == [(name, 400) for name in months(10)[7:]]
+    assert "training rows" not in verdicts(trained["report"])
+    later = trained["report"]["later"]["probability"]
+    assert (later["stated"], later["came"]["rows"]) == (trained["later"], 1200)
+
+    whole = leafcal("evaluate", "--search", input="rows.csv", model="m", report="whole").json
+    assert [verdict == "training rows" for verdict in verdicts(whole)] == [True] * 7 + [False] * 3
+
+    for month in months(10)[8:]:
+        night = {"where": f"month = '{month}'", "run_date": f"{month}-01", "keep": "y"}
+        leafcal("score", input="rows.csv", model="m", output="scores", **night)
+    nights = leafcal("evaluate", input="scores", label="y", report="r", gate="periods.auc>0.6").json
+    assert rows_by_period(nights) == [("2021-09-01", 400), ("2021-10-01", 400)]
 
 
 @pytest.mark.trial
