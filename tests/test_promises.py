@@ -171,7 +171,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
         model.describe(),
         "model_id format parent label positive id weight base_rate seed sample features forest "
         "calibrator category_rates corrections out_of_fold notes classes grades moved "
-        "unmatched_labels checks",
+        "unmatched_labels checks time horizon trained_until later refresh",
     )
     summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
     assert_names(
