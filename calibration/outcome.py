@@ -36,6 +36,18 @@ class LabelJoin:
     unlabelled: str = EXCLUDE
     event_time: str | None = None
 
+    def without(self, time: str) -> Self:
+        """Give a join of events without the rows' time among its keys."""
+        pairs = zip(self.row_keys, self.label_keys, strict=True)
+        kept = [pair for pair in pairs if not names.has([time], pair[0])]
+        if not kept:
+            raise InputError(
+                f"Events meet their rows by a key that is not the time, {shown(time)}.\n"
+                f"Name the column that says whose they are, with {option('on')}."
+            )
+        row_keys, label_keys = zip(*kept, strict=True)
+        return replace(self, row_keys=row_keys, label_keys=label_keys)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -76,9 +88,11 @@ class Outcome:
         label = _label(options.label, records)
         classes = _listed_classes(options.classes)
         ids = id_columns(options.id, records)
-        join = _join(options, ids, has_label_table=has_label_table)
-        weight = _weight(options.weight, records)
         time = _time(options.time, records)
+        join = _join(options, ids, has_label_table=has_label_table)
+        if join and join.event_time and time:
+            join = join.without(time)
+        weight = _weight(options.weight, records)
         horizon = _horizon(options.horizon, records)
         if options.label_time and horizon is None:
             raise InputError(

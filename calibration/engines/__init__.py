@@ -53,6 +53,13 @@ class Usability(StrEnum):
     USED = "u"
 
 
+class TimeKey(NamedTuple):
+    """The `place` of the key that is compared as a `Frame.time`, and on pandas its clock."""
+
+    place: int
+    zone: tzinfo | None
+
+
 class Join(NamedTuple):
     """How labels that arrive later meet their rows. Names are each table's own spelling.
 
@@ -75,6 +82,7 @@ class Join(NamedTuple):
     has_accents: bool
     is_loose: bool = False
     is_integer: bool = False
+    time_key: TimeKey | None = None
 
 
 class Windows(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Self
 import pandas as pd
 
 from calibration.checks import Checks, FailedCheck
-from calibration.engines import Frame, Join, Matches
+from calibration.engines import Frame, Join, Matches, TimeKey
 from calibration.errors import InputError, counted, option, shown
 from calibration.spelling import SEPARATOR
 
@@ -53,11 +53,18 @@ class _Spellings:
         return self.twins > 0 and 0 < self.near <= min(by_chance, unmatched / 2)
 
 
-def match(rows: Frame, later: Frame, join: Join, checks: Checks) -> tuple[Join, Matches]:
-    """Choose between exact and loose keys, or fail the check `labels` where neither is safe."""
+def match(
+    rows: Frame, later: Frame, join: Join, checks: Checks, time: str | None = None
+) -> tuple[Join, Matches]:
+    """Choose between exact and loose keys, or fail the check `labels` where neither is safe.
+
+    `time` is the rows' column of times. As a key, it meets the same time in any spelling.
+    """
     exact = rows.count_matches(later, join)
     if exact.conflicts:
         raise _refuse_conflicts(join, exact)
+    if exact.unmatched and time in join.row_keys:
+        join, exact = _by_time(rows, later, join, exact, join.row_keys.index(time))
     families = [
         {rows.family(row_key)[0], later.family(label_key)[0]}
         for row_key, label_key in zip(join.row_keys, join.label_keys, strict=True)
@@ -84,6 +91,25 @@ def match(rows: Frame, later: Frame, join: Join, checks: Checks) -> tuple[Join, 
         counted(spellings.near, "label"),
     )
     return loose_join, loose
+
+
+def _by_time(
+    rows: Frame, later: Frame, join: Join, exact: Matches, index: int
+) -> tuple[Join, Matches]:
+    """Compare one of the keys as a time, if more labels then find their row."""
+    row_key, label_key = join.row_keys[index], join.label_keys[index]
+    family, kind = rows.family(row_key)
+    if family == "time" and (family, kind) == later.family(label_key):
+        return join, exact
+    time_key = TimeKey(index, rows.zone(row_key) or later.zone(label_key))
+    timed_join = join._replace(time_key=time_key, is_integer=False)
+    timed = rows.count_matches(later, timed_join)
+    if timed.conflicts:
+        raise InputError(
+            f"The labels spell one time in several ways in {shown(label_key)}, and disagree for "
+            f"{counted(timed.conflicts, 'key')}.\nKeep one label for each."
+        )
+    return (timed_join, timed) if timed.matched > exact.matched else (join, exact)
 
 
 def _refuse_conflicts(join: Join, matches: Matches) -> InputError:

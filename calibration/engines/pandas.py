@@ -189,10 +189,14 @@ class PandasFrame(Frame):
 
     def _join_key(self, names: Sequence[str], join: Join) -> np.ndarray:
         """Spell one side's keys as the join compares them. A row that lacks any gets ""."""
-        parts = []
+        parts: list[np.ndarray] = []
         for name, is_time in zip(names, join.as_times, strict=True):
             part = self.key([name])
-            if is_time:
+            if join.time_key and join.time_key.place == len(parts):
+                moments = self.moments(name)
+                part = texts(pd.Series(moments.instants(join.time_key.zone)))
+                part[~moments.is_known] = ""
+            elif is_time:
                 part = _as_times(part)
             if join.is_loose:
                 part = _loosened(part)

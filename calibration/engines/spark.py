@@ -224,11 +224,15 @@ class SparkFrame(Frame):
         """
         if join.is_integer:
             return named(names[0]).cast("long")
-        parts, present = [], []
+        parts: list[Column] = []
+        present = []
         for name, is_time in zip(names, join.as_times, strict=True):
             part = key_text(self.table, name)
+            is_time_key = join.time_key and join.time_key.place == len(parts)
+            if is_time_key:
+                part = self.moments(name).instants().cast("string")
             present.append(part != "")
-            if is_time:
+            if is_time and not is_time_key:
                 moment = named(name)
                 if self.family(name)[0] == "text":
                     moment = F.try_to_timestamp(moment)

@@ -21,21 +21,30 @@ from calibration.measures import labels
 from calibration.outcome import Outcome
 from calibration.timing import Periods, time_text
 
+_CLEAR_GAP = 5  # standard errors
+_MOST_SEEN = 0.8  # of the events that were due, in windows that the log has cut short
+
 
 def check(
     rows: Frame, late: LateLabels, maturity: Maturity, outcome: Outcome, checks: Checks
 ) -> None:
     """Refuse events that meet no window, and fail labels that lack their first or last periods."""
-    if late.log:
-        mature = rows.where(maturity.is_mature(rows))
-        days = np.sort(mature.count({"day": maturity.days(mature)}, MOST_DAYS)["day"].to_numpy())
-        if not len(days) or _Arrival(mature, late, maturity, outcome).at(days[[0, -1]]).is_whole:
-            return
     arrival = _Arrival(rows, late, maturity, outcome)
-    if late.log:
-        arrival.require_events()
-        checks.enforce(arrival.early_periods())
+    if late.log is None:
+        checks.enforce(arrival.late_periods())
+        return
+    mature = rows.where(maturity.is_mature(rows))
+    days = np.sort(mature.count({"day": maturity.days(mature)}, MOST_DAYS)["day"].to_numpy())
+    if not len(days):
+        return
+    silence = late.log.falls_silent(days[0], late.log.windows.horizon.ends(days)[-1])
+    if silence is None and arrival.at(days[[0, -1]]).is_whole:
+        return
+    arrival.require_events()
+    checks.enforce(arrival.early_periods())
     checks.enforce(arrival.late_periods())
+    if silence is not None:
+        checks.enforce(arrival.cut_windows(silence))
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,33 @@ class _Arrival:
             f"with {option('as-of')}.",
         )
 
+    def cut_windows(self, silence: float) -> Iterator[FailedCheck]:
+        """Fail rows whose windows outlast the log, if they have far fewer events than were due."""
+        log = self.late.log
+        assert log
+        counts = self.counts[self.counts["label"] != labels.UNLABELLED]
+        counts = counts.assign(events=counts["rows"] * (counts["label"] != log.fill))
+        by_day = counts.groupby("period")[["rows", "events"]].sum()
+        n_whole = int((log.windows.horizon.ends(by_day.index.to_numpy()) <= silence).sum())
+        cut = by_day.iloc[n_whole:]
+        before = by_day.iloc[:n_whole].tail(len(cut))
+        if not before["events"].sum():
+            return
+        rows, seen = cut["rows"].sum(), cut["events"].sum()
+        ratio = rows / before["rows"].sum()
+        due = before["events"].sum() * ratio
+        error = np.sqrt(due * (1 + ratio) * self._repeats)
+        if seen < _MOST_SEEN * due and due - seen > _CLEAR_GAP * error:
+            yield FailedCheck(
+                "labels",
+                self.maturity.time,
+                f"The events break off on {time_text(silence)}. Of the {counted(rows)} whose "
+                f"windows go on after that, {seen:,} have one, where about {due:,.0f} would at "
+                "the rate of the rows before.",
+                f"If the later events have not arrived yet, give "
+                f"{option('as-of', time_text(silence))}, or check {option('horizon')}.",
+            )
+
     def early_periods(self) -> Iterator[FailedCheck]:
         """Fail rows whose windows were over before the log began, where many events were due."""
         log, days = self.late.log, self.by_class.index.to_numpy()
@@ -136,17 +172,18 @@ class _Arrival:
 
     def _is_sure(self, barren: Barren) -> bool:
         """Say whether a stretch is beyond chance even though one event labels several rows."""
+        return barren.surprise >= MANY_DUE * self._repeats
+
+    @cached_property
+    def _repeats(self) -> float:
+        """About how many rows one event labels, as the windows of a key's rows overlap."""
         if self.maturity.horizon is None:
-            return True
+            return 1
         days = self.by_class.index.to_numpy()
-        overlap = (
-            np.searchsorted(days, self.maturity.horizon.ends(days)) - np.arange(len(days))
-        ).max()
-        if barren.surprise >= MANY_DUE * overlap:
-            return True
+        days_within = np.searchsorted(days, self.maturity.horizon.ends(days)) - np.arange(len(days))
         keys = self.outcome.without_time(self.late.join.row_keys)
         rows_a_key = self.counts["rows"].sum() / max(self.rows.count_units(keys), 1)
-        return bool(barren.surprise >= MANY_DUE * rows_a_key)
+        return float(np.clip(rows_a_key, 1, days_within.max(initial=1)))
 
     def _periods(self, start: int, end: int | None) -> str:
         """Name the periods that hold some of the days."""

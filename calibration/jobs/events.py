@@ -1,7 +1,7 @@
 """Labels from a log of events: which of its lines count, what they are called, and when it ends."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, tzinfo
 from functools import reduce
@@ -19,6 +19,8 @@ from calibration.spelling import class_of, meaning
 from calibration.timing import day_number
 
 _YES_AND_NO = {"0", "1"}
+_LEAST_DAYS = 7  # with events, to know a log's pace
+_STRAYS = 0.01  # of the lines
 _log = logging.getLogger("leafcal")
 
 
@@ -64,13 +66,14 @@ class EventLog:
             _log.warning("Passed over %s with no time", counted(timeless, "event"))
             events = log.where(log.has_time(time))
 
-        column, values = _labels_in(events, outcome, time)
+        column, counts = _labels_in(events, outcome, time)
+        values = sorted(counts)
         if column and _are_classes(values, outcome):
             event, fill = None, labels.fill_of(outcome)
         else:
             event, fill = _names_of_two(values, outcome)
             if column:
-                events = _with_the_event(events, column, values, event)
+                events = _with_the_event(events, column, counts, outcome, event)
             column, values = None, [event]
         windows = Windows(outcome.time, outcome.horizon, time, zone, outcome.label, event)
         days, lines = by_day["day"].to_numpy(), by_day["rows"].to_numpy()
@@ -87,12 +90,30 @@ class EventLog:
         past = self.days[self.days <= day_number(today)]
         return np.datetime64(int(past[-1]), "D").item() if len(past) else today
 
+    def falls_silent(self, first: float, last: float) -> float | None:
+        """Give the day between these two on which the log stops short, if it does.
+
+        It is as busy as ever up to that day. Then comes a gap unlike any before, and only strays.
+        """
+        is_read = (self.days >= first) & (self.days <= max(last, day_number(date.today())))
+        days, so_far = self.days[is_read], np.cumsum(self.lines[is_read])
+        if len(days) < _LEAST_DAYS:
+            return None
+        gaps = np.diff(days, append=max(last, days[-1]) + 1)
+        longest_before = np.maximum.accumulate(np.append(1, gaps[:-1]))
+        are_strays_left = so_far >= (1 - _STRAYS) * so_far[-1]
+        stops = np.flatnonzero((gaps > 2 * longest_before) & are_strays_left & (days < last))
+        if not len(stops) or stops[0] < _LEAST_DAYS:
+            return None
+        stop = stops[0]
+        lately = (so_far[stop] - so_far[stop - _LEAST_DAYS]) / _LEAST_DAYS
+        return float(days[stop]) if 4 * lately >= so_far[stop] / (stop + 1) else None
+
     def label(self, rows: Frame, join: Join) -> Frame:
         """Give each row its label, whether or not its window is over."""
-        windows = self.windows
         if self.classes:
             join = join._replace(carried=[self.classes])
-        return rows.join_events(self.events, join, windows)
+        return rows.join_events(self.events, join, self.windows)
 
     def within(self, spans: Sequence[tuple[float, float]]) -> Self:
         """Keep the events of some stretches of days, with both ends."""
@@ -101,15 +122,15 @@ class EventLog:
         return replace(self, events=self.events.where(is_within))
 
 
-def _labels_in(log: Frame, outcome: Outcome, time: str) -> tuple[str | None, list[str]]:
-    """Give the log's column that is named as the label, and its values. Two classes need none."""
+def _labels_in(log: Frame, outcome: Outcome, time: str) -> tuple[str | None, dict[str, int]]:
+    """Give the log's column that is named as the label, and its values' lines, if it has one."""
     assert outcome.join
     is_needed = outcome.has_several or outcome.classes == ALL
     has_other_role = names.has([time, *outcome.join.label_keys], outcome.label)
     if not is_needed and (has_other_role or not names.has(log.columns, outcome.label)):
-        return None, []
+        return None, {}
     (column,) = names.find_all(log.columns, [outcome.label], "label", "label table")
-    return column, sorted(str(value) for value, _ in log.tally(column))
+    return column, {str(value): lines for value, lines in log.tally(column)}
 
 
 def _are_classes(values: Sequence[str], outcome: Outcome) -> bool:
@@ -153,14 +174,17 @@ def _names_of_two(values: Sequence[str], outcome: Outcome) -> tuple[str, str]:
     return event, "1" if meaning(event) == "0" else "0"
 
 
-def _with_the_event(log: Frame, column: str, values: Sequence[str], event: str) -> Frame:
-    """Keep the lines that name the event, where a log has a column of labels that tells."""
-    forms = {meaning(value) for value in values} - {None}
-    if meaning(event) in forms:
-        wanted = meaning(event)
-    elif "0" in forms and forms <= _YES_AND_NO:
-        wanted = "1"
-    else:
+def _with_the_event(
+    log: Frame, column: str, counts: Mapping[str, int], outcome: Outcome, event: str
+) -> Frame:
+    """Keep the lines that name the event, where the log's column of labels says which do."""
+    forms = {meaning(value) for value in counts} - {None}
+    wanted = meaning(event)
+    if forms <= _YES_AND_NO:
+        wanted = wanted if wanted in forms else "1"
+    elif wanted in _YES_AND_NO:  # the column is some other detail, such as an amount
+        if wanted in forms and outcome.positive and not outcome.model_positive:
+            raise _refuse_positive(column, counts, event, "may be one of them, or any event")
         if len(forms) > 1:
             _log.warning(
                 "Every line of the label table counts as an event, whatever its %s. To count one "
@@ -170,9 +194,27 @@ def _with_the_event(log: Frame, column: str, values: Sequence[str], event: str) 
                 option("classes", "all"),
             )
         return log
-    kept = [value for value in values if meaning(value) == wanted] or ["1"]
-    if len(kept) == len(values) and "0" not in forms:
+    elif wanted not in forms:
+        raise _refuse_positive(column, counts, event, "is not among them")
+    if forms <= {wanted}:
         return log
-    _log.info("Only the lines whose %s is %s count as events", shown(column), listed(kept))
+
+    kept = [value for value in counts if meaning(value) == wanted] or ["1"]
+    others = sum(lines for value, lines in counts.items() if value not in kept)
+    _log.warning(
+        "Passed over %s of the label table whose %s is not %s",
+        counted(others, "line"),
+        shown(column),
+        shown(kept[0]),
+    )
     label = log.key([column])
     return log.where(reduce(or_, (label == value for value in kept)))
+
+
+def _refuse_positive(column: str, values: Iterable[str], event: str, fault: str) -> InputError:
+    return InputError(
+        f"The events' column {shown(column)} holds {listed(values)}, and the positive value "
+        f"{shown(event)} {fault}.\nTo count every event, give {option('label')} a name that the "
+        f"label table lacks. To count one kind, keep only its lines, or name it with "
+        f"{option('positive')}."
+    )

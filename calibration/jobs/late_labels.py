@@ -41,7 +41,7 @@ class LateLabels:
         if outcome.event_time:
             return cls._of_events(rows, later, outcome, checks)
         join = _join_of(rows, later, outcome, _carried(rows, later, outcome))
-        join, matches = match(rows, later, join, checks)
+        join, matches = match(rows, later, join, checks, outcome.time)
         values = [str(value) for value, _ in later.tally(join.carried[0])]
         late = cls(later, join, matches, values)
         if late.leaves_rows_out:
@@ -120,20 +120,10 @@ def _carried(rows: Frame, later: Frame, outcome: Outcome) -> list[str]:
 def _join_of(rows: Frame, later: Frame, outcome: Outcome, carried: Sequence[str]) -> Join:
     """Find the join's columns in both tables, and refuse keys that have lost digits."""
     assert outcome.join
-    wanted = outcome.without_time(outcome.row_keys) if outcome.event_time else outcome.row_keys
-    if not wanted:
-        raise InputError(
-            f"Events meet their rows by a key that is not the time, {shown(outcome.time)}.\n"
-            f"Name the column that says whose they are, with {option('on')}."
-        )
-    pairs = [
-        pair
-        for pair in zip(outcome.row_keys, outcome.join.label_keys, strict=True)
-        if pair[0] in wanted
-    ]
-    label_keys = names.find_all(later.columns, [key for _, key in pairs], "key", "label table")
+    asked = outcome.join.without(str(outcome.time)) if outcome.event_time else outcome.join
+    label_keys = names.find_all(later.columns, asked.label_keys, "key", "label table")
     carried = names.find_all(later.columns, carried, "label", "label table")
-    row_keys = names.find_all(rows.columns, wanted, "key")
+    row_keys = names.find_all(rows.columns, asked.row_keys, "key")
     for table, keys in ((rows, row_keys), (later, label_keys)):
         for name in keys:
             if table.holds_rounded(name):

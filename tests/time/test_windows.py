@@ -121,7 +121,7 @@ def test_labels_are_those_of_a_plain_computation(row_kind, event_kind, monkeypat
     ("row_kind", "event_kind", "horizon", "has_classes"),
     [
         ("zoned", "zoned", "1m", True),
-        ("date", "offsets", "30d", False),
+        pytest.param("date", "offsets", "30d", False, marks=pytest.mark.trial),
         pytest.param("naive", "text", "3m", True, marks=pytest.mark.trial),
         pytest.param("date", "date", "1m", True, marks=pytest.mark.trial),
         pytest.param("offsets", "naive", "1w", False, marks=pytest.mark.trial),
