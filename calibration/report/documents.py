@@ -13,6 +13,8 @@ from calibration.report.charts.data import percent
 from calibration.report.charts.style import Picture
 from calibration.spelling import NUMBER
 
+_DATE = re.compile(r"\b[0-9]{4}(-[QW]?[0-9]+)+\b")
+
 
 def html(template: str, **values: object) -> bytes:
     """Fill in one of the templates, with every value escaped."""
@@ -54,8 +56,12 @@ def _breakable(text: object) -> Markup:
 
 
 def _whole_dates(text: Markup) -> Markup:
-    """Keep a line from breaking at a hyphen inside a date, or a period such as 2024-Q1."""
-    return Markup(re.sub(r"\b[0-9]{4}(-[QW]?[0-9]+)+\b", r'<span class="whole">\g<0></span>', text))
+    """Keep a line from breaking at a hyphen inside a date, or a period such as 2024-Q1.
+
+    >>> str(_whole_dates(_breakable("<b> in 2024-Q1")))
+    '&lt;b&gt; in <span class="whole">2024-Q1</span>'
+    """
+    return Markup(_DATE.sub(r'<span class="whole">\g<0></span>', str(text)))
 
 
 def csv(table: pd.DataFrame) -> bytes:
