@@ -49,11 +49,11 @@ def softmax_gradient(probability: np.ndarray, gradient: np.ndarray) -> np.ndarra
     return probability * (gradient - sum_in_order(probability * gradient))
 
 
-def to_logits(probability: np.ndarray) -> np.ndarray:
+def to_logits(probability: np.ndarray, padding: float = 1e-15) -> np.ndarray:
     """Turn `(K, n)` probabilities into the logits that `from_logits` turns back."""
     if len(probability) == 1:
-        return logit(probability)
-    return np.log(probability + 1e-15)
+        return logit(probability, padding)
+    return np.log(probability + padding)
 
 
 def from_logits(logits: np.ndarray) -> np.ndarray:

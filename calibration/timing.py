@@ -144,6 +144,10 @@ class Periods:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def start_of(self, time: float) -> float:
+        """Give the start of the period that holds a time."""
+        return self.starts[self.index(np.array([time]))[0]]
+
     def index(self, times: np.ndarray) -> np.ndarray:
         """Number each time's period. NaN, and a time before the first period, get -1."""
         found = np.searchsorted(self.starts, times, side="right") - 1

@@ -118,6 +118,22 @@ def with_classes_and_counters(seen: pd.DataFrame) -> dict[str, calibration.Model
     return models
 
 
+def with_refreshes(models: dict[str, calibration.Model]) -> dict[str, calibration.Model]:
+    """Refreshes, on months in which customers who call support have begun to leave."""
+    later = table(6000, 3).assign(month=lambda rows: (202501 + rows.index % 3).astype(str))
+    later["customer_id"] += 2 * 10**6
+    leaves_now = (later["support_calls"] > 1) & (later.index % 2 == 0)
+    went = np.where(later["device_age"] % 7 < 2, "upgraded", "stayed")
+    later["churned"] |= leaves_now
+    later["went"] = np.where(later["churned"], "left", went)
+    parents = ("xgboost-blend", "lightgbm-corrected", "score_column-platt")
+    parents += ("lightgbm-classes-blend", "random_forest-classes-leaf_lr")
+    return {
+        f"{name}-refreshed": calibration.calibrate(later, forest=models[name], time="month")
+        for name in parents
+    }
+
+
 def main() -> None:
     if not (SAVED / "rows.csv").exists():
         table(40, 1).replace({"plan": {"annual": "weekly"}}).to_csv(SAVED / "rows.csv", index=False)
@@ -154,6 +170,7 @@ def main() -> None:
     )
     models |= with_newer_parts(seen, later, models["lightgbm-leaf_lr"])
     models |= with_classes_and_counters(seen)
+    models |= with_refreshes(models)
     for name, model in models.items():
         if not (path := SAVED / f"format-{FORMAT}/{name}.model").exists():
             model.save(path)

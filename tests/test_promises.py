@@ -171,7 +171,7 @@ def test_output_columns_and_json_keys(leafcal, files, model, this_year, tmp_path
         model.describe(),
         "model_id format parent label positive id weight base_rate seed sample features forest "
         "calibrator category_rates corrections out_of_fold notes classes grades moved "
-        "unmatched_labels checks time horizon trained_until later refresh",
+        "unmatched_labels checks time horizon trained_until fitted_until later refresh",
     )
     summary = leafcal("score", "--leaves", output=tmp_path / "out", **files).json
     assert_names(
@@ -219,7 +219,7 @@ def test_the_module_that_exported_mlflow_models_name():
 def test_the_saved_models_cover_every_forest_and_calibrator():
     described = [calibration.load(path).describe() for path in SAVED.glob("format-*/*.model")]
     assert {model["forest"]["kind"] for model in described} >= {*KINDS, "score_column"}
-    assert {model["calibrator"]["kind"] for model in described} == set(calibrators.KINDS)
+    assert {model["calibrator"]["kind"] for model in described} == {*calibrators.KINDS, "refresh"}
     assert all(
         any(model[part] for model in described)
         for part in ("category_rates", "corrections", "classes", "grades")

@@ -15,11 +15,12 @@ from calibration.calibrators.base import Prediction
 from calibration.calibrators.correction import Correction
 from calibration.calibrators.isotonic import Isotonic
 from calibration.calibrators.leaves import Blend, LeafRegression
+from calibration.calibrators.refresh import Refresh
 from calibration.calibrators.scaling import Beta, Platt, Shift, Uncalibrated
 
 # Simplest first, which is the order in which `auto` settles a near tie.
 TwoClasses: TypeAlias = Uncalibrated | Shift | Platt | Beta | Isotonic | LeafRegression | Blend
-Calibrator: TypeAlias = TwoClasses | classes.ClassScaling
+Calibrator: TypeAlias = TwoClasses | classes.ClassScaling | Refresh
 Stage: TypeAlias = Calibrator | Correction
 Methods: TypeAlias = Mapping[str, type[TwoClasses] | classes.ClassMethod]
 

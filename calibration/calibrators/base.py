@@ -19,15 +19,17 @@ class UnfitError(Exception):
 
 @dataclass(frozen=True)
 class Prediction:
-    """The input of one stage, which is a calibrator or a correction. Both arrays are `(K, n)`.
+    """The input of one stage, which is a calibrator or a correction. The arrays are `(K, n)`.
 
     `score` is what the stage calibrates: the head's score, or the output of the stage before.
-    `leaf_logit` is the sum of the leaves' fitted weights. `values` has the rows' features, and is
+    `leaf_logit` is the sum of the leaves' fitted weights, and `refresh_logit` that of a refresh's.
+    Each means something only to a stage that reads it. `values` has the rows' features, and is
     None for the one made-up row that stands for the population.
     """
 
     score: np.ndarray
     leaf_logit: np.ndarray
+    refresh_logit: np.ndarray | float = field(default=0.0, kw_only=True)
     values: Values | None = field(default=None, kw_only=True)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from calibration.logits import softmax
+from calibration.logits import all_classes, from_logits
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -28,12 +28,13 @@ def fit(
 ) -> np.ndarray:
     """Find the coefficients of least mean log loss plus `penalty * coefficients**2`.
 
-    `label` and `offset` are classes x rows. Either `inputs` has a line for each row, and `penalty`
-    is inputs x classes; or it has one for each class and row, and `penalty` is flat.
+    `label` and `offset` are `(K, n)`, where K may be 1. Either `inputs` has a line for each row,
+    and `penalty` is inputs x K; or it has one for each output and row, and `penalty` is flat.
     """
     from scipy.sparse.linalg import LinearOperator, cg  # executors need no scipy
 
     shares_inputs = penalty.ndim == 2
+    is_true_class = all_classes(label)
     squares = inputs * inputs
     pull = 2 * penalty.ravel() + 1e-12
 
@@ -50,8 +51,9 @@ def fit(
         return (matrix.T @ by_line).ravel()
 
     def loss_at(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        p = softmax(forward(coefficients) + offset)
-        return coefficients**2 @ pull / 2 - share @ np.log((p * label).sum(axis=0) + 1e-300), p
+        p = from_logits(forward(coefficients) + offset)
+        of_true_class = (all_classes(p) * is_true_class).sum(axis=0)
+        return coefficients**2 @ pull / 2 - share @ np.log(of_true_class + 1e-300), p
 
     def hessian_times(direction: np.ndarray) -> np.ndarray:
         moved = forward(direction)

@@ -45,7 +45,7 @@ LOOSENINGS = (
 class Usability(StrEnum):
     """Whether training can use a row, as one letter. Of several faults, the first here counts."""
 
-    BEFORE_REFRESH = "e"
+    TRAINING_PERIOD = "e"
     BAD_WEIGHT = "b"
     NULL_WEIGHT = "n"
     ZERO_WEIGHT = "z"

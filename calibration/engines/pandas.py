@@ -143,7 +143,7 @@ class PandasFrame(Frame):
         usability[np.isnan(weights)] = Usability.NULL_WEIGHT.value
         usability[is_bad_weight(weights)] = Usability.BAD_WEIGHT.value
         if is_early is not None:
-            usability[is_early] = Usability.BEFORE_REFRESH.value
+            usability[is_early] = Usability.TRAINING_PERIOD.value
         return usability + self.key([label])
 
     def draw(

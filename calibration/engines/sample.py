@@ -21,7 +21,16 @@ from calibration.outcome import Outcome
 from calibration.parts.record import Sampling
 
 _LEFT_OUT_ROWS, _LEFT_OUT_VALUES = 200_000, 10_000_000
+_AS_MEANT = ("immature", "training_period")  # reasons to leave rows out that are no fault
 _log = logging.getLogger("leafcal")
+
+
+class NoRowsLeftError(InputError):
+    """A table has no row for a refresh to learn from. `sampling` says why each was left out."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        super().__init__("No row with a label is later than the model's training rows.")
+        self.sampling = sampling
 
 
 def draw(
@@ -31,10 +40,12 @@ def draw(
     max_rows: int,
     seed: int,
     score_columns: Sequence[str] = (),
+    after: float | None = None,
 ) -> Sample:
     """Draw at most `max_rows` labelled rows, with these features.
 
     `score_columns` hold other systems' scores. A row that lacks one cannot be calibrated on.
+    A refresh takes only the rows whose time lies `after` one, and those may hold a single class.
     """
     for name in features:
         family, type_name = frame.family(name)
@@ -50,9 +61,14 @@ def draw(
     columns |= {plain: frame.raw(name) for name, plain in plain_names.items()}
 
     _log.info("Counting rows and labels")
-    stratum = frame.stratum(outcome.label, outcome.weight, score_columns)
+    is_early = None if after is None else columns["time"] <= after
+    stratum = frame.stratum(outcome.label, outcome.weight, score_columns, is_early)
     strata = frame.count({"stratum": stratum}, MOST_LABELS, lowest=columns["weight"])
     counts = _ClassCounts(strata, outcome, max_rows, len(features))
+    if after is None or after == -np.inf or not counts.table_rows:
+        counts.require_classes(outcome, 2 if after is None else 1)
+    elif not any(counts.rows[:-1]):
+        raise NoRowsLeftError(counts.sampling(np.empty(0, np.uint8))[0])
 
     _log.info("Drawing the sample")
     drawn = frame.draw(columns, stratum, counts.codes, counts.rates(), seed)
@@ -122,7 +138,6 @@ class _ClassCounts:
         if assumed:
             as_class = labels.assumed_class(outcome) or "negative"
             _log.info("Counting %s with no label as %s", counted(assumed), as_class)
-        self._require_two_classes(outcome)
 
         if self.classes.names:
             max_rows = min(max_rows, limits.SAMPLE_SCORES // self.classes.count)
@@ -135,6 +150,9 @@ class _ClassCounts:
     def _add(self, stratum: str, usability: Usability, label: str, rows: int) -> None:
         """Count a stratum's rows in their class, or as left out, and note its code."""
         has_label = label in self.classes.code
+        if usability == Usability.TRAINING_PERIOD:
+            self.excluded[usability.name.lower()] += rows
+            return
         if has_label and usability == Usability.USED:
             self.codes[stratum] = int(self.classes.code[label])
         else:
@@ -145,9 +163,10 @@ class _ClassCounts:
             self.codes[stratum] = self.classes.count
         self.rows[self.codes[stratum]] += rows
 
-    def _require_two_classes(self, outcome: Outcome) -> None:
+    def require_classes(self, outcome: Outcome, fewest: int) -> None:
+        """Refuse a table whose usable rows hold fewer classes than that."""
         rows = self.rows[:-1]
-        if np.count_nonzero(rows) > 1:
+        if np.count_nonzero(rows) >= fewest:
             return
         if not self.table_rows:
             raise InputError(f"The table has no rows.\nCheck the input and {option('where')}.")
@@ -196,7 +215,8 @@ class _ClassCounts:
             negative_rate, positive_rate = rates.tolist()
         excluded = dict(sorted(self.excluded.items()))
         for reason, count in excluded.items():
-            _log.warning("Left out %s: %s", counted(count), reason)
+            level = logging.INFO if reason in _AS_MEANT else logging.WARNING
+            _log.log(level, "Left out %s: %s", counted(count), reason)
         _log.info("The sample holds %s of %s", f"{len(label):,}", counted(self.table_rows))
         sampling = Sampling(
             self.table_rows, excluded, len(label), positives, positive_rate, negative_rate

@@ -154,7 +154,7 @@ class SparkFrame(Frame):
     ) -> Column:
         weights = self.number(weight)
         usability = F.when(
-            F.lit(False) if is_early is None else is_early, Usability.BEFORE_REFRESH.value
+            F.lit(False) if is_early is None else is_early, Usability.TRAINING_PERIOD.value
         )
         usability = usability.when(is_bad_weight(weights), Usability.BAD_WEIGHT.value)
         usability = usability.when(weights.isNull(), Usability.NULL_WEIGHT.value)

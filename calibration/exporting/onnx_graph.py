@@ -159,8 +159,7 @@ class _Translation:
             pairs = zip(head.columns, inputs, strict=True)
             return head.joined([_column_prediction(entry.column, x) for entry, x in pairs])
         inputs = inputs or list(self._numbers.values())[:1]  # to count the rows
-        sums = leaf_sums(self._graph, head.forest, inputs, head.leaf_numbers)
-        return Prediction(head.forest.score(sums[0]), sums[-1])
+        return head.from_sums(leaf_sums(self._graph, head.forest, inputs, head.leaf_numbers))
 
     def _rate_inputs(self, table: RateTable) -> list[np.ndarray]:
         """Look up one table's inputs. Doubles hold every key, and an unseen value's is negative."""

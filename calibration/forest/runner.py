@@ -1,33 +1,36 @@
 """Run a forest over columns of any length and numeric type, a chunk of rows at a time."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from itertools import pairwise
 from types import ModuleType
-from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from calibration.forest.arrays import Forest
-from calibration.forest.plan import BLOCK, NO_TREE, WIDE, aligned_zeros, plan, walk_plan
+from calibration.forest.plan import BLOCK, NO_TREE, WIDE, SweepPlan, aligned_zeros, plan, walk_plan
 
 # A chunk is as many blocks as one call of the kernel takes, within these two limits.
 _CHUNK_ROWS = 8192
 _CHUNK_BYTES = 2**23
+# A fit runs one forest with several sets of weights, and a large one takes a second to plan.
+_PLANS: WeakKeyDictionary[Forest, SweepPlan] = WeakKeyDictionary()
 
 
 class Runner:
     """A forest that is ready to run. Each call uses one thread, and threads may share a runner.
 
-    `leaf_weight` is a second set of numbers for the leaves, shaped like `forest.leaf_value`, which
-    is added up in the same pass. The methods take `columns`, with one array for each of
+    `leaf_weights` are more sets of numbers for the leaves, shaped like `forest.leaf_value`, which
+    are added up in the same pass. The methods take `columns`, with one array for each of
     `forest.used_features()` and NaN for a missing value.
     """
 
-    def __init__(self, forest: Forest, leaf_weight: np.ndarray | None = None) -> None:
+    def __init__(self, forest: Forest, *leaf_weights: np.ndarray) -> None:
         self._kernel = _load_kernel()
         self._forest = forest
-        self._plan = plan(forest)
+        if forest not in _PLANS:
+            _PLANS[forest] = plan(forest)
+        self._plan = _PLANS[forest]
         slots = self._plan.slots
         self._tree_slots = np.flatnonzero(slots["tree"] != NO_TREE)
         # A tree must be walked if any of its exits is a split, whose pointer is not negative.
@@ -35,23 +38,15 @@ class Runner:
         needs_walk = np.maximum.reduceat(self._plan.exit_node, first_exits) >= 0
         self._walked_slots = self._tree_slots[needs_walk]
         self._walk_plan = walk_plan(forest) if needs_walk.any() else None
-        self._set_leaf_tables(leaf_weight)
+        self._set_leaf_tables(leaf_weights)
 
-    def weighted(self, leaf_weight: np.ndarray) -> Self:
-        """Give a runner of the same forest with other weights, without planning it again."""
-        runner = copy(self)
-        runner._set_leaf_tables(leaf_weight)
-        return runner
-
-    def _set_leaf_tables(self, leaf_weight: np.ndarray | None) -> None:
+    def _set_leaf_tables(self, leaf_weights: Sequence[np.ndarray]) -> None:
         """Put each leaf's values and then its weights in a row that the kernel can add at once.
 
         The walk reads these rows by leaf. The sweep reads them by exit, with zeros for a split.
         """
-        numbers = self._forest.leaf_value.reshape(self._forest.n_leaves, -1)
-        self._has_weights = leaf_weight is not None
-        if leaf_weight is not None:
-            numbers = np.column_stack([numbers, leaf_weight])
+        numbers = np.column_stack([self._forest.leaf_value, *leaf_weights])
+        self._n_sets = 1 + len(leaf_weights)
         n_numbers = numbers.shape[1]
         width = 2 if n_numbers <= 2 else _round_up(n_numbers, WIDE)
         self._leaf_table = np.zeros((len(numbers), width))
@@ -62,18 +57,14 @@ class Runner:
         self._exit_table = aligned_zeros(len(exits) * width)
         self._exit_table.reshape(-1, width)[is_leaf] = self._leaf_table[~exits[is_leaf]]
 
-    def sums(self, columns: Sequence[np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give the rows' sums of leaf values, and of leaf weights (or zeros), each as `(K, n)`."""
+    def sums(self, columns: Sequence[np.ndarray], n_rows: int) -> list[np.ndarray]:
+        """Give the rows' sums of leaf values, and then of each set of weights, each as `(K, n)`."""
         sums = self._run(columns, n_rows, leaves=None)
         n_outputs = self._forest.n_outputs
         if len(sums) == n_outputs:  # each tree adds to one output
-            return sums[:, :, 0], sums[:, :, 1]
-        # Each leaf has a value for every class, and then a weight for every class.
-        by_number = sums[0].T
-        values = by_number[:n_outputs].copy()
-        if not self._has_weights:
-            return values, np.zeros_like(values)
-        return values, by_number[n_outputs : 2 * n_outputs].copy()
+            return [sums[:, :, index] for index in range(self._n_sets)]
+        # Each leaf has a value for every class, and then each set's weight for every class.
+        return np.split(sums[0].T[: self._n_sets * n_outputs].copy(), self._n_sets)
 
     def leaves(self, columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
         """Find the leaf that each row reaches, as an index among all leaves: rows x trees."""

@@ -48,7 +48,7 @@ def check_scores(
     forest: Forest, rows: np.ndarray, expected: np.ndarray, kind: str, tolerance: float
 ) -> None:
     """Refuse a forest whose scores of some rows x inputs are not the `(K, n)` expected ones."""
-    leaf_sum, _ = Runner(forest).sums(list(rows.T[forest.used_features()]), len(rows))
+    (leaf_sum,) = Runner(forest).sums(list(rows.T[forest.used_features()]), len(rows))
     gap = np.abs(forest.score(leaf_sum) - expected).max()
     if not gap <= tolerance:  # a NaN fails too
         raise inexact(kind, f"scores differ by up to {gap:.1e} on {counted(len(rows))} tried")

@@ -27,7 +27,10 @@ class CalibrateOptions(FittingOptions, LabelOptions, SavingOptions, LabelledRead
     """The options of the command `calibrate`, and of the function."""
 
     parent: str | None = declare(
-        None, Flag("MODEL", "Keep the forest of this leafcal model."), key="from", dated=True
+        None,
+        Flag("MODEL", "Keep the forest of this leafcal model. With a time, refresh it."),
+        key="from",
+        dated=True,
     )
     forest_file: PathText | None = declare(
         None,
@@ -153,14 +156,17 @@ def _fit(
     options: CalibrateOptions,
     checks: Checks,
 ) -> ModelParts:
-    from calibration.jobs import fitting
+    """Refresh a model where there is a time, and else fit a new calibrator."""
+    from calibration.jobs import fitting, refreshing
+    from calibration.training.adopting import AdoptedModel
 
+    outcome = tables.resolve(outcome)
+    keep_ranking = options.keep_ranking
+    is_left_open = options.calibrator == "auto" and options.correct_by is None
+    if outcome.time and is_left_open and isinstance(adoption, AdoptedModel):
+        model = refreshing.refresh(tables, outcome, options, adoption, checks, keep_ranking)
+        if model:
+            return model
     return fitting.calibrate(
-        tables,
-        tables.resolve(outcome),
-        options,
-        adoption,
-        checks,
-        options.correct_by,
-        options.keep_ranking,
+        tables, outcome, options, adoption, checks, options.correct_by, keep_ranking
     )

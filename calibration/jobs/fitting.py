@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
@@ -114,7 +115,7 @@ def train(
         estimator.set_params(**weights)
     # An estimator of the user's is fitted as they would fit it, on their rows in their order.
     keep_order = isinstance(tables.rows.table, pd.DataFrame) and not isinstance(forest.forest, str)
-    with _one_blas_thread():
+    with one_blas_thread():
         return grow_and_calibrate(
             inputs, candidates, features, keep_order=keep_order, with_rates=with_rates
         )
@@ -130,6 +131,24 @@ def calibrate(
     keep_ranking: bool,
 ) -> ModelParts:
     """Calibrate a source of scores. The `outcome` is resolved in the `tables`."""
+    outcome = checked_outcome(tables, outcome, fitting, adoption, checks, correct_by, keep_ranking)
+    inputs, features = draw_for(adoption, tables, outcome, fitting, checks, correct_by=correct_by)
+    if adoption.parent:
+        checks.enforce(check_sample(inputs.sample, adoption.parent))
+    with one_blas_thread():
+        return adoption.calibrate(replace(inputs, keep_ranking=keep_ranking), features)
+
+
+def checked_outcome(
+    tables: Tables,
+    outcome: Outcome,
+    fitting: FittingOptions,
+    adoption: Adoption,
+    checks: Checks,
+    correct_by: str | None,
+    keep_ranking: bool,
+) -> Outcome:
+    """Give the outcome with the source's classes, and refuse what that source cannot do."""
     outcome = adopted_outcome(outcome, fitting, adoption)
     if adoption.parent:
         shares = {entry.value: entry.share for entry in adoption.parent.record.classes}
@@ -143,6 +162,20 @@ def calibrate(
             f"{fitting.calibrator} reads a forest's leaves, and a column of scores has none.\n"
             f"Choose from auto, {', '.join(others)}."
         )
+    return outcome
+
+
+def draw_for(
+    adoption: Adoption,
+    tables: Tables,
+    outcome: Outcome,
+    fitting: FittingOptions,
+    checks: Checks,
+    *,
+    correct_by: str | None = None,
+    after: float | None = None,
+) -> tuple[FitInputs, Sequence[Feature]]:
+    """Draw a sample of the columns that a source of scores reads, and give its features too."""
     labelled = tables.labelled()
     columns = labelled.columns
     wanted = adoption.columns(_offered(labelled, outcome, fitting))
@@ -156,17 +189,10 @@ def calibrate(
                 f"Give {option('correct-by')} a column such as a region or a product."
             )
     drawn = list(dict.fromkeys([*read, *names.as_list(correct_by)]))
-    inputs = replace(
-        _draw(tables, labelled, outcome, drawn, fitting, checks, score_columns),
-        correct_by=correct_by,
-        keep_ranking=keep_ranking,
-    )
+    inputs = _draw(tables, labelled, outcome, drawn, fitting, checks, score_columns, after)
     features = adoption.features({name: inputs.sample.columns[name] for name in read})
     _refuse_words(tables.rows, features)
-    if adoption.parent:
-        checks.enforce(check_sample(inputs.sample, adoption.parent))
-    with _one_blas_thread():
-        return adoption.calibrate(inputs, features)
+    return replace(inputs, correct_by=correct_by), features
 
 
 def _refuse_reordering(outcome: Outcome, calibrator: str, correct_by: str | None) -> None:
@@ -211,6 +237,7 @@ def _draw(
     fitting: FittingOptions,
     checks: Checks,
     score_columns: Sequence[str] = (),
+    after: float | None = None,
 ) -> FitInputs:
     """Draw the sample of these columns, and give it with the settings of the fit."""
     if not features:
@@ -224,9 +251,14 @@ def _draw(
     names.find_all(features, features, "feature")  # refuses names that differ only in case
     # Of several classes, a model predicts all. A positive one is only for grades and a report.
     of_all = replace(outcome, positive=None) if outcome.has_several else outcome
-    sample = draw(labelled, of_all, features, fitting.max_rows, fitting.seed, score_columns)
+    sample = draw(labelled, of_all, features, fitting.max_rows, fitting.seed, score_columns, after)
     base_rate = None
     if fitting.base_rate is not None:
+        if not np.ptp(sample.label):
+            raise InputError(
+                f"The rows to refresh on hold one class, so {option('base-rate')} cannot weigh "
+                "them.\nWait for more labels."
+            )
         base_rate = BaseRate(fitting.base_rate, sample.positive_share)
         sample = sample.with_base_rate(fitting.base_rate)
     return FitInputs(
@@ -243,7 +275,7 @@ def _draw(
     )
 
 
-def _one_blas_thread() -> threadpool_limits:
+def one_blas_thread() -> threadpool_limits:
     """Keep BLAS from parting a long sum among threads: its last bit would depend on the cores."""
     return threadpool_limits(1, "blas")
 

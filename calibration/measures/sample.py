@@ -70,6 +70,31 @@ class Sample:
         """Give the weights under which the sample stands for the whole table."""
         return np.asarray(self.weight / self.rates[self.label])
 
+    def all_times(self) -> np.ndarray:
+        """Give the times of the sample's rows, and then of those that are `left_out`."""
+        assert self.time is not None
+        assert self.left_out_time is not None
+        return np.append(self.time, self.left_out_time)
+
+    def since(self, start: float) -> Self:
+        """Give the rows, and those `left_out`, from a time on. The rates and counts stay."""
+        assert self.time is not None
+        assert self.left_out_time is not None
+        is_kept, of_left_out = self.time >= start, self.left_out_time >= start
+        return replace(
+            self,
+            columns={name: column.filter(is_kept) for name, column in self.columns.items()},
+            label=self.label[is_kept],
+            weight=self.weight[is_kept],
+            ids=self.ids[is_kept],
+            units=self.units[is_kept],
+            in_table=self.in_table[is_kept],
+            time=self.time[is_kept],
+            left_out=self.left_out.filter(of_left_out),
+            left_out_time=self.left_out_time[of_left_out],
+            untouched=None,
+        )
+
     def with_left_out(self) -> pa.Table:
         """Give the columns of the sample's rows, and then of those that are `left_out`."""
         return pa.concat_tables([pa.table(self.columns), self.left_out], promote_options="default")

@@ -30,6 +30,7 @@ _CHECKSUM_BYTES = 32
 _DTYPES = DTYPES | {
     "leaf_weight": "<f8",
     "leaf_cover": "<f8",
+    "refresh_weight": "<f8",
     "tree_class": "<i4",
     "rate_keys": "<i8",
     "rate_inputs": "<f4",
@@ -117,6 +118,7 @@ def _forest_arrays(head: ForestHead) -> _Arrays:
     arrays = {name: getattr(head.forest, name) for name in DTYPES}
     arrays["leaf_weight"] = head.leaf_weight
     arrays["leaf_cover"] = head.leaf_cover
+    arrays["refresh_weight"] = head.refresh_weight
     arrays["tree_class"] = head.forest.tree_class
     return {name: array for name, array in arrays.items() if array is not None}
 
@@ -188,7 +190,7 @@ def _head(header: _Header, arrays: _Arrays) -> Head:
         raise ValueError("there is neither a forest nor a score column")
     n_classes = len(header.record.classes)
     if n_classes and "tree_class" not in arrays:  # each leaf has a number for every class
-        for name in arrays.keys() & {"leaf_value", "leaf_weight"}:
+        for name in arrays.keys() & {"leaf_value", "leaf_weight", "refresh_weight"}:
             arrays[name] = arrays[name].reshape(-1, n_classes)
     forest = Forest(
         **{name: arrays[name] for name in DTYPES},
@@ -196,7 +198,8 @@ def _head(header: _Header, arrays: _Arrays) -> Head:
         offset=header.forest.offset,
         tree_class=arrays.get("tree_class"),
     )
-    return ForestHead(forest, arrays.get("leaf_weight"), arrays.get("leaf_cover"))
+    fitted = (arrays.get(name) for name in ("leaf_weight", "leaf_cover", "refresh_weight"))
+    return ForestHead(forest, *fitted)
 
 
 def _lookup(header: _Header, arrays: _Arrays, n_outputs: int) -> Lookup | None:

@@ -16,7 +16,7 @@ from calibration.names import class_columns
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead
 from calibration.parts.lookups.rates import Rates
-from calibration.parts.record import Moved, Timeline
+from calibration.parts.record import Moved, Refreshed, Timeline
 from calibration.parts.scorer import Scorer
 from calibration.timing import time_text
 
@@ -78,14 +78,6 @@ def _rated_columns(scorer: Scorer) -> list[list[str]]:
     return [[scorer.features[index].name for index in table.places] for table in tables]
 
 
-def _constraints(model: ModelParts) -> dict[str, int]:
-    """Give the monotone constraints that the probability obeys, by feature.
-
-    There are none after a regression on the leaves, which undoes them.
-    """
-    return {} if model.scorer.stages[0].reads_leaves else model.record.monotone
-
-
 def describe(model: ModelParts) -> dict[str, Any]:
     """Give what `leafcal inspect --json` prints."""
     scorer, record = model.scorer, model.record
@@ -137,23 +129,23 @@ def describe(model: ModelParts) -> dict[str, Any]:
 def _time_entries(timeline: Timeline | None) -> dict[str, object]:
     """Give the entries of `describe` that are about time. All are None for a model with none."""
     if timeline is None:
-        return dict.fromkeys(("time", "horizon", "trained_until", "later", "refresh"))
-    refresh = None
-    if timeline.refresh:
-        refresh = asdict(timeline.refresh) | {"until": time_text(timeline.refresh.until)}
+        return dict.fromkeys(
+            ("time", "horizon", "trained_until", "fitted_until", "later", "refresh")
+        )
     return {
         "time": timeline.column,
         "horizon": str(timeline.horizon) if timeline.horizon else None,
         "trained_until": time_text(timeline.trained_until),
+        "fitted_until": time_text(timeline.fitted_until),
         "later": asdict(timeline.later) if timeline.later else None,
-        "refresh": refresh,
+        "refresh": asdict(timeline.refresh) if timeline.refresh else None,
     }
 
 
 def _feature_entries(model: ModelParts) -> list[dict[str, object]]:
     """Describe each feature for the JSON of `inspect`. Hidden categories are only counted."""
     used = {feature.name for feature in model.scorer.used}
-    importance, constraints = model.record.importance, _constraints(model)
+    importance, constraints = model.record.importance, model.scorer.obeyed(model.record.monotone)
     return [
         {
             "name": feature.name,
@@ -212,7 +204,10 @@ def model_page(model: ModelParts, *, with_importances: bool = True) -> Page:
     if record.choice.candidates:
         parts.append(figures({"out-of-fold log loss": _candidates(model)}))
     if record.choice.metrics:
-        parts.append(figures(record.choice.metrics).rename_axis(columns="out of fold"))
+        title = "out of fold"
+        if record.timeline and record.timeline.refresh:
+            title += ", before any refresh"
+        parts.append(figures(record.choice.metrics).rename_axis(columns=title))
     parts += [failure.entry()["message"] for failure in record.checks]
     return Page(f"leafcal model {model.model_id}", [*parts, *record.choice.notes])
 
@@ -244,9 +239,25 @@ def _origin_lines(model: ModelParts) -> Iterator[str]:
     if record.parent:
         moved = f" {movement(record.moved)}" if record.moved else ""
         yield f"Parent: {record.parent}.{moved}"
+    if record.timeline and record.timeline.refresh:
+        yield from _refresh_lines(record.timeline.refresh, record.timeline.fitted_until)
     if record.grades:
         pairs = zip(record.grades.names, record.grades.uppers, strict=True)
         yield f"Grades: {', '.join(f'{name} to {upper:.4g}' for name, upper in pairs)}."
+
+
+def _refresh_lines(refresh: Refreshed, fitted_until: float) -> Iterator[str]:
+    """Say how a model was refreshed, and what that gained. The notes say why one was not."""
+    if refresh.half_life_days is not None:
+        yield (
+            f"Refreshed on the rows up to {time_text(fitted_until)}, which count half for every "
+            f"{refresh.half_life_days:.4g} days of age."
+        )
+    if refresh.log_loss != refresh.parent_log_loss:
+        yield (
+            f"Held-out log loss on the rows that were new: {refresh.log_loss:.4f}. "
+            f"The parent's: {refresh.parent_log_loss:.4f}."
+        )
 
 
 def _feature_lines(model: ModelParts) -> Iterator[str]:
@@ -263,7 +274,7 @@ def _feature_lines(model: ModelParts) -> Iterator[str]:
         names.append(counted(len(rated) - len(names), "pair"))
     if names:
         yield f"Category rates for: {', '.join(names)}."
-    constraints = _constraints(model)
+    constraints = model.scorer.obeyed(model.record.monotone)
     for direction, words in ((1, "never falls"), (-1, "never rises")):
         names = [name for name in constraints if constraints[name] == direction]
         if names:

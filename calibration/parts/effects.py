@@ -20,6 +20,7 @@ from calibration.calibrators.base import Prediction, Values
 from calibration.calibrators.classes import ClassScaling
 from calibration.calibrators.correction import Correction
 from calibration.calibrators.leaves import Blend, LeafRegression
+from calibration.calibrators.refresh import Refresh
 from calibration.logits import by_class, logit, sigmoid, softmax_gradient, sum_in_order
 from calibration.parts.scorer import Scorer
 
@@ -63,7 +64,7 @@ class _Explainer:
 
     def _from_head(self, sums: Sequence[np.ndarray], values: Values | None) -> Prediction:
         """Turn the sums of leaf values and of leaf weights into what the first stage reads."""
-        return Prediction(self._head.forest.score(sums[0]), sums[1], values=values)
+        return replace(self._head.from_sums(sums), values=values)
 
     def _shapley_values(self, by_leaf: np.ndarray, output: int = 0) -> np.ndarray:
         """Give used features x rows. Features share the effect of an input that comes from them."""
@@ -88,6 +89,8 @@ class _Explainer:
                 segment_effect += stage.row_shifts(self._rows)[0] - stage.mean
                 segment_effect += (slopes - stage.slope) * base[0]  # not 0 for unseen values
                 slope = 1.0
+            elif isinstance(stage, Refresh) and stage.reads_leaves:
+                by_feature, slope = self._after_refresh(stage, step, by_feature), 1.0
             else:
                 slope = _slope(partial(_apply_to_logits, stage), base)
             by_feature = _scaled(by_feature, self._change(step + 1), slope)
@@ -118,6 +121,14 @@ class _Explainer:
         # This changes only the rows that are nearer to 0 or 1 than NEAREST.
         return _scaled(by_feature, self._change(1), 1.0)
 
+    def _after_refresh(self, stage: Refresh, step: int, before: np.ndarray) -> np.ndarray:
+        """Scale the effects `before` a refresh by its slope, and add those of its own leaves."""
+        assert self._head.refresh_weight is not None
+        base = logit(self._expected[step], stage.padding)
+        (change,) = logit(self._by_step[step], stage.padding) - base
+        scaled = _scaled(before, stage.slope * change, stage.slope)
+        return np.asarray(scaled + self._shapley_values(self._head.refresh_weight))
+
     def _through_score(self, change: np.ndarray) -> np.ndarray:
         """Give the effects that pass through the forest's score, scaled to add up to `change`."""
         forest, stage = self._head.forest, self._scorer.stages[0]
@@ -136,7 +147,7 @@ class _Explainer:
             chosen[:] = positive
         is_chosen = np.arange(len(probability))[:, None] == chosen
 
-        # A point on the line is the sums of values and of weights, and each correction's shifts.
+        # A point on the line is the sums of the leaves' numbers, and each correction's shifts.
         starts = [*self._head.expected_sums, *(by_class(stage.mean) for stage in corrections)]
         ends = [*self._sums, *(stage.row_shifts(self._rows) for stage in corrections)]
         gradients = np.zeros(np.shape(ends))
@@ -148,7 +159,7 @@ class _Explainer:
         for by_leaf, by_output in zip(self._head.leaf_numbers, gradients, strict=False):
             for output, gradient in enumerate(by_output):
                 by_feature += gradient * self._shapley_values(by_leaf, output)
-        for index, stage in enumerate(corrections, 2):
+        for index, stage in enumerate(corrections, len(self._sums)):
             effect = sum_in_order(gradients[index] * (ends[index] - starts[index]))
             by_feature[self._position[stage.feature.name]] += effect
 
@@ -161,32 +172,40 @@ class _Explainer:
     def _gradients(self, point: Sequence[np.ndarray], is_chosen: np.ndarray) -> np.ndarray:
         """Give the gradient of the chosen class's log odds at one point of the integration path.
 
-        `point` and the result have a classes x rows array each for the sums of leaf values, the
-        sums of leaf weights, and every correction's shifts.
+        `point` and the result have a classes x rows array each for the sums of the head's
+        `leaf_numbers`, and then for every correction's shifts.
         """
         forest, stages, rows = self._head.forest, self._scorer.stages, self._rows
-        values, weights, *shifts = point
-        scores = [forest.score(values)]
+        sums, shifts = point[: len(self._sums)], list(point[len(self._sums) :])
+        from_head = self._head.from_sums(sums)
+        scores = [from_head.score]
         for stage in stages:
             if isinstance(stage, Correction):
                 scores.append(stage.shifted(scores[-1], shifts.pop(0), stage.row_slopes(rows)))
             else:
-                scores.append(stage.apply(Prediction(scores[-1], weights)))
+                scores.append(stage.apply(replace(from_head, score=scores[-1])))
 
         gradient = np.where(is_chosen, 1 / scores[-1], -1 / sum_in_order(scores[-1] * ~is_chosen))
+        in_weights: list[np.ndarray] = []
         in_shifts: list[np.ndarray] = []
         for stage in reversed(stages):
             in_logits = softmax_gradient(scores.pop(), gradient)
             if isinstance(stage, ClassScaling):
-                gradient, in_weights = stage.gradients(Prediction(scores[-1], weights), in_logits)
+                gradient, in_logits = stage.gradients(
+                    replace(from_head, score=scores[-1]), in_logits
+                )
+            elif isinstance(stage, Refresh):
+                gradient = stage.slope * in_logits / (scores[-1] + stage.padding)
             elif isinstance(stage, Correction):
                 gradient = stage.row_slopes(rows) * in_logits / scores[-1]
                 in_shifts.insert(0, in_logits)
+            if stage.reads_leaves:
+                in_weights.insert(0, in_logits)
         if forest.link == "softmax":
             gradient = softmax_gradient(scores[0], gradient)
         elif forest.link == "sigmoid":
             gradient = gradient * scores[0] * (1 - scores[0])
-        return np.array([gradient, in_weights, *in_shifts])
+        return np.array([gradient, *in_weights, *in_shifts])
 
 
 def _apply_to_logits(stage: Calibrator, logits: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ class ScoreColumn:
 
     reads = (0,)
     n_outputs = 1
-    leaf_weight = None
+    leaf_weight = refresh_weight = None
 
     def __post_init__(self) -> None:
         if len(self.knots) != len(self.levels) or not (np.diff(self.knots) > 0).all():
@@ -110,7 +110,7 @@ class ScoreColumns:
     classes: tuple[ClassColumn | None, ...]
     least_share: float
 
-    leaf_weight = None
+    leaf_weight = refresh_weight = None
 
     def __post_init__(self) -> None:
         if self.classes.count(None) > 1:
@@ -155,17 +155,18 @@ class ScoreColumns:
 class ForestHead:
     """A forest, with what leafcal has fitted beside each leaf.
 
-    `leaf_weight` comes from the regression on the leaves. `leaf_cover` is the share of the training
-    population in each leaf, which reasons need.
+    `leaf_weight` comes from the regression on the leaves, and `refresh_weight` from the last
+    refresh. `leaf_cover` is the share of the training population in each leaf, which reasons need.
     """
 
     forest: Forest
     leaf_weight: np.ndarray | None = None
     leaf_cover: np.ndarray | None = None
+    refresh_weight: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """Leave out what is cached: each process builds its own."""
-        return ForestHead, (self.forest, self.leaf_weight, self.leaf_cover)
+        return ForestHead, (self.forest, self.leaf_weight, self.leaf_cover, self.refresh_weight)
 
     @cached_property
     def reads(self) -> Sequence[int]:
@@ -178,22 +179,25 @@ class ForestHead:
     @property
     def leaf_numbers(self) -> list[np.ndarray]:
         """The arrays that are summed over a row's leaves: the values, and any fitted weights."""
-        if self.leaf_weight is None:
-            return [self.forest.leaf_value]
-        return [self.forest.leaf_value, self.leaf_weight]
+        numbers = (self.forest.leaf_value, self.leaf_weight, self.refresh_weight)
+        return [by_leaf for by_leaf in numbers if by_leaf is not None]
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self.forest, self.leaf_weight)
+        return Runner(self.forest, *self.leaf_numbers[1:])
 
-    def sums(self, inputs: InputColumns, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give the rows' sums of leaf values and of leaf weights, each `(K, n)`."""
+    def sums(self, inputs: InputColumns, n_rows: int) -> list[np.ndarray]:
+        """Give the rows' `(K, n)` sums of each of the `leaf_numbers`."""
         return self._runner.sums(inputs, n_rows)
+
+    def from_sums(self, sums: Sequence[np.ndarray]) -> Prediction:
+        """Turn the sums of the `leaf_numbers` into what the stages read."""
+        leaf_logit = sums[0] if self.leaf_weight is None else sums[1]
+        return Prediction(self.forest.score(sums[0]), leaf_logit, refresh_logit=sums[-1])
 
     def predict(self, features: Sequence[Feature], inputs: InputColumns, n_rows: int) -> Prediction:
         """Run the forest, and give its `(K, n)` scores and sums of leaf weights."""
-        values, weights = self.sums(inputs, n_rows)
-        return Prediction(self.forest.score(values), weights)
+        return self.from_sums(self.sums(inputs, n_rows))
 
     def leaves(self, inputs: InputColumns, n_rows: int) -> np.ndarray:
         """Give the leaf that each row reaches, as rows x trees, in the library's own numbers."""
@@ -202,7 +206,8 @@ class ForestHead:
     def mirrored(self) -> "ForestHead":
         """Give the head for the other one of two classes."""
         weight = None if self.leaf_weight is None else -self.leaf_weight
-        return ForestHead(self.forest.for_other_class(), weight, self.leaf_cover)
+        of_refresh = None if self.refresh_weight is None else -self.refresh_weight
+        return ForestHead(self.forest.for_other_class(), weight, self.leaf_cover, of_refresh)
 
     @cached_property
     def _shapley(self) -> list[Shapley]:
@@ -224,12 +229,9 @@ class ForestHead:
         return self._shapley[0].effects(np.ascontiguousarray(of_output), inputs, n_rows)
 
     @cached_property
-    def expected_sums(self) -> tuple[np.ndarray, np.ndarray]:
+    def expected_sums(self) -> list[np.ndarray]:
         """The `sums` of one made-up row that stands for the training population."""
-        values = self._expected_sum(self.forest.leaf_value)
-        if self.leaf_weight is None:
-            return values, np.zeros_like(values)
-        return values, self._expected_sum(self.leaf_weight)
+        return [self._expected_sum(by_leaf) for by_leaf in self.leaf_numbers]
 
     def _expected_sum(self, by_leaf: np.ndarray) -> np.ndarray:
         """Give the population's mean sum of a number for each leaf, as `(K, 1)`."""

@@ -135,13 +135,12 @@ class Refreshed:
     """What a refresh found. Both losses are held out, on the rows that were new to the parent.
 
     `half_life_days` is None where the parent's probabilities were kept, and the losses are None
-    where no row was new. `until` is the time of the last row that the probabilities rest on.
+    where no row was new.
     """
 
     half_life_days: float | None
     log_loss: float | None
     parent_log_loss: float | None
-    until: float
 
 
 @dataclass(frozen=True)
@@ -149,11 +148,13 @@ class Timeline:
     """What a model knows of time. `trained_until` is the time of its forest's last training row.
 
     For a forest that was brought in, or a score column, it is that of the calibrator's last row.
+    `fitted_until` is that of the last row that the probabilities rest on, which a refresh moves.
     """
 
     column: str
     horizon: Horizon | None
     trained_until: float
+    fitted_until: float
     later: Later | None = None
     refresh: Refreshed | None = None
 

@@ -56,7 +56,8 @@ class Scorer:
     """Features, a head, and the stages that calibrate its scores.
 
     The stages are one calibrator, perhaps after those of a parent, and perhaps before a correction.
-    Each reads the probability of the one before. Only the first may read the leaves.
+    Each reads the probability of the one before. Only the first, and a refresh, may read the
+    leaves.
     """
 
     features: tuple[Feature, ...]
@@ -87,6 +88,13 @@ class Scorer:
     @property
     def corrections(self) -> list[Correction]:
         return [stage for stage in self.stages if isinstance(stage, Correction)]
+
+    def obeyed(self, constraints: dict[str, int]) -> dict[str, int]:
+        """Give those of the forest's monotone constraints that the probability obeys.
+
+        There are none after a regression on the leaves, which undoes them.
+        """
+        return {} if any(stage.reads_leaves for stage in self.stages) else constraints
 
     @property
     def own_stages(self) -> tuple[tuple[Stage, ...], Calibrator, Correction | None]:

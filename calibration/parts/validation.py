@@ -3,6 +3,7 @@
 import numpy as np
 
 from calibration.calibrators.correction import Correction
+from calibration.calibrators.refresh import Refresh
 from calibration.parts.heads import ForestHead
 from calibration.parts.record import Baseline, Record
 from calibration.parts.scorer import Scorer
@@ -41,14 +42,17 @@ def validate(scorer: Scorer, record: Record) -> None:
 
 
 def _validate_stages(scorer: Scorer) -> None:
-    """Require that only the first stage reads leaf weights, and that it is no correction."""
+    """Require a calibrator first, and for each set of leaf weights the one stage that reads it."""
     first, *later = scorer.stages
+    readers = [stage for stage in later if stage.reads_leaves]
     _require(
-        not isinstance(first, Correction) and not any(stage.reads_leaves for stage in later),
+        not isinstance(first, Correction | Refresh)
+        and all(isinstance(stage, Refresh) for stage in readers),
         "the stages are out of order",
     )
     _require(
-        first.reads_leaves == (scorer.head.leaf_weight is not None),
+        first.reads_leaves == (scorer.head.leaf_weight is not None)
+        and len(readers) == (scorer.head.refresh_weight is not None),
         "the calibrator does not match the leaf weights",
     )
     for stage in scorer.stages:
@@ -57,9 +61,9 @@ def _validate_stages(scorer: Scorer) -> None:
 
 def _validate_forest(head: ForestHead, n_inputs: int) -> None:
     """Require a sound forest, with a finite weight and a positive cover for each leaf."""
-    forest, weight, cover = head.forest, head.leaf_weight, head.leaf_cover
+    forest, cover = head.forest, head.leaf_cover
     forest.validate(n_inputs)
-    if weight is not None:
+    for weight in head.leaf_numbers[1:]:
         fits = weight.shape == forest.leaf_value.shape and (abs(weight) < 1e9).all()
         _require(fits, "the leaf weights do not match the leaves")
     if cover is not None:

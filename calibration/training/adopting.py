@@ -55,17 +55,21 @@ class Adoption(ABC):
         """Give the features, from their columns of the sample."""
 
     @abstractmethod
-    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+    def origin(self, design: Design, inputs: FitInputs) -> Origin:
         """Give the head that scores the rows, and what is known of it."""
 
-    def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> ModelParts:
-        """Score the sample, find out which class the scores are about, and calibrate them."""
+    def design(self, inputs: FitInputs, features: Sequence[Feature]) -> tuple[FitInputs, Design]:
+        """Encode the sample, and give it with the inputs in the features' spelling."""
         inputs = _in_features_spelling(inputs, features)
         segments = [inputs.correct_by] if inputs.correct_by else []
         if self.parent:
             segments += [correction.feature.name for correction in self.parent.scorer.corrections]
-        design = Design.of(inputs, features, segment_columns=segments)
-        origin = self._origin(design, inputs)
+        return inputs, Design.of(inputs, features, segment_columns=segments)
+
+    def calibrate(self, inputs: FitInputs, features: Sequence[Feature]) -> ModelParts:
+        """Score the sample, find out which class the scores are about, and calibrate them."""
+        inputs, design = self.design(inputs, features)
+        origin = self.origin(design, inputs)
         design = design.with_lookup(origin.lookup)
         score = design.predict(origin.scorer(design.features))
         if design.n_classes > 2 and isinstance(origin.head, ForestHead):
@@ -144,7 +148,7 @@ class AdoptedModel(Adoption):
             for feature, column in zip(self.parent.scorer.features, sampled.values(), strict=True)
         ]
 
-    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+    def origin(self, design: Design, inputs: FitInputs) -> Origin:
         """Describe the parent. This also runs the check `seen`, and may ask for a base rate."""
         scorer, record = self.parent.scorer, self.parent.record
         _require_base_rate(record, inputs)
@@ -167,6 +171,16 @@ class AdoptedModel(Adoption):
             monotone=[record.monotone.get(name, 0) for name in self.known_columns],
             parent_is_in_sample=bool(shares.leaves),
         )
+
+    def predicts_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
+        """Whether the parent has two classes, and predicts the one that is not positive here."""
+        if design.n_classes > 2:
+            classes = inputs.sample.classes.names
+            inputs.checks.enforce(direction.check_order(score, design.label, classes, "classes"))
+            return False
+        if not np.ptp(design.rows.label):  # which gives no ranking to judge by
+            return inputs.sample.classes.means_positive(self.parent.record.positive) is False
+        return self._is_for_other_class(score, design, inputs)
 
     def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
         """Whether the parent predicts the other class. Refuse a label that has turned round."""

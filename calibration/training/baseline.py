@@ -38,27 +38,39 @@ _MOST_VISITS = 200_000_000  # rows x leaves, which take a few tenths of a second
 
 
 def describe_rows(
-    scorer: Scorer, design: Design, sample: Sample, out_of_fold: np.ndarray | None
+    scorer: Scorer,
+    design: Design,
+    sample: Sample,
+    out_of_fold: np.ndarray | None,
+    since: float | None = None,
 ) -> tuple[Baseline, tuple[ClassRecord, ...]]:
     """Compute the baseline for drift, over the sample and the rows that were left out of it.
 
-    Of several classes, the baseline's own deciles are those of each row's likeliest.
+    Of several classes, the baseline's own deciles are those of each row's likeliest. With
+    `since`, only the rows from that time on are described.
     """
     left_out = np.full(len(sample.left_out), sample.feed_weights()[1])
-    share = np.append(design.feed_weight, left_out)
-    share /= share.sum()
+    of_all = np.append(design.feed_weight, left_out)
+    described: np.ndarray | slice = slice(None)
+    if since is not None:
+        assert design.time is not None
+        described = np.append(design.time, sample.all_times()[len(design.time) :]) >= since
+    of_all /= of_all[described].sum()
+    share = of_all[described]
     null_share, unseen_share, spreads, design_effects = {}, {}, {}, {}
     for feature in scorer.features:
         name = feature.name
-        column, is_unseen = _with_left_out(feature, design, sample)
+        values, is_unseen = _with_left_out(feature, design, sample)
+        column, is_unseen = values[described], is_unseen[described]
         unseen_share[name] = float(share[is_unseen].sum())
         null_share[name] = round(float(share[np.isnan(column) & ~is_unseen].sum()), 12)
         spreads[name] = _spread(feature, column, share, null_share[name])
         if design.units_repeat:
-            bins = spreads[name].bin_of(column[: len(design.unit)])
-            design_effects[name] = design_effect(bins, design.unit, share[: len(design.unit)])
+            bins = spreads[name].bin_of(values[: len(design.unit)])
+            design_effects[name] = design_effect(bins, design.unit, of_all[: len(design.unit)])
 
     probability, expected = _probabilities(scorer, design, sample, out_of_fold)
+    probability, expected = probability[:, described], expected[:, described]
     population = design.weight / design.weight.sum()
     classes = []
     for code, name in enumerate(scorer.classes):

@@ -131,7 +131,7 @@ def _finish(
     )
 
     usual, classes = baseline.describe_rows(scorer, design, inputs.sample, expected)
-    grades, graded_class = _grades(inputs, origin, usual, classes)
+    grades, graded_class = grades_of(inputs, origin, usual, classes)
     saved_scorer, usual = privacy.forget_unused_values(scorer, usual)
     record = Record(
         label=inputs.outcome.label,
@@ -154,7 +154,7 @@ def _finish(
         classes=classes,
         grades=grades,
         graded_class=graded_class,
-        moved=_moved(scorer, design, origin, grades),
+        moved=moved(scorer, design, origin, grades),
         unmatched_labels=inputs.unmatched_labels,
         checks=tuple(inputs.checks.failed),
         timeline=_timeline(inputs, design, origin, on_later),
@@ -167,13 +167,14 @@ def _timeline(
     inputs: FitInputs, design: Design, origin: Origin, on_later: Later | None
 ) -> Timeline | None:
     """Give what the new model is to remember of time. A parent's forest keeps what it had."""
-    outcome = inputs.outcome
-    if origin.timeline:
-        column = outcome.time or origin.timeline.column
-        return replace(origin.timeline, column=column, horizon=outcome.horizon, refresh=None)
+    outcome, parents = inputs.outcome, origin.timeline
     if outcome.time is None or design.time is None:
-        return None
-    return Timeline(outcome.time, outcome.horizon, float(design.time.max()), on_later)
+        return parents and replace(parents, refresh=None)
+    last = float(design.time.max())
+    if parents is None:
+        return Timeline(outcome.time, outcome.horizon, last, last, on_later)
+    last = max(last, parents.fitted_until)
+    return Timeline(outcome.time, outcome.horizon, parents.trained_until, last, parents.later)
 
 
 def _segments(inputs: FitInputs, design: Design, origin: Origin) -> Feature | None:
@@ -195,14 +196,17 @@ def _segments(inputs: FitInputs, design: Design, origin: Origin) -> Feature | No
 
 def _with_calibrator(inputs: FitInputs, design: Design, origin: Origin, chosen: Chosen) -> Scorer:
     """Join the head, any stages kept from a parent, and the calibrator. Fit the leaves' numbers."""
-    head, stages, weights = origin.head, [], None
+    head, stages, weights, of_refresh = origin.head, [], None, None
     if chosen.on_parent and origin.parent_scorer:
         stages, weights = list(origin.parent_scorer.stages), origin.parent_scorer.head.leaf_weight
+        of_refresh = origin.parent_scorer.head.refresh_weight
     if isinstance(head, ForestHead):
         if chosen.calibrator.reads_leaves:
             assert chosen.leaf_c is not None
             weights = leaf_regression.fit(head.forest, design, chosen.leaf_c, inputs.options)
-        head = ForestHead(head.forest, weights, baseline.leaf_covers(head.forest, design))
+        head = ForestHead(
+            head.forest, weights, baseline.leaf_covers(head.forest, design), of_refresh
+        )
     classes = inputs.sample.classes.names
     return Scorer(design.features, head, (*stages, chosen.calibrator), origin.lookup, classes)
 
@@ -269,7 +273,7 @@ def _recorded_figures(probability: np.ndarray, design: Design) -> Figures:
     return {name: figures[name] for name in _RECORDED_METRICS}
 
 
-def _grades(
+def grades_of(
     inputs: FitInputs, origin: Origin, usual: Baseline, classes: Sequence[ClassRecord]
 ) -> tuple[Grades | None, str | None]:
     """Give the grades to save, new or a parent's, and with several classes the graded class."""
@@ -281,7 +285,7 @@ def _grades(
     return Grades.of(inputs.grades, graded.probability_edges), graded.value
 
 
-def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None) -> Moved | None:
+def moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None) -> Moved | None:
     """Measure and log how far the probabilities moved from the parent's. None without a parent."""
     if origin.parents_probability is None:
         return None
@@ -294,6 +298,6 @@ def _moved(scorer: Scorer, design: Design, origin: Origin, grades: Grades | None
         changed_grade = float(np.average(old_names != new_names, weights=design.weight))
     distance = np.abs(after - before).max(axis=0)
     mean = float(np.average(distance, weights=design.weight))
-    moved = Moved(mean, float(distance.max()), changed_grade)
-    _log.info("%s", movement(moved))
-    return moved
+    found = Moved(mean, float(distance.max()), changed_grade)
+    _log.info("%s", movement(found))
+    return found

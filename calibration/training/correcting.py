@@ -51,11 +51,14 @@ def correct(
     chosen = replace(chosen, losses=losses)
     if is_near_tie(before, after, design.unit):
         return _with_note(chosen, f"{left_alone}: a correction did not help out of fold."), None
+    return replace(chosen, probability=corrected), _fitted(feature, rows, with_slope=with_slope)
+
+
+def _fitted(feature: Feature, rows: SegmentRows, *, with_slope: bool) -> Correction:
     slope, tables = shifts.fit(rows, with_slope=with_slope)
-    means = np.average(tables[:, rows.segment], -1, design.weight).tolist()
+    means = np.average(tables[:, rows.segment], -1, rows.weight).tolist()
     mean = means[0] if len(means) == 1 else tuple(means)
-    correction = Correction(feature, tuple(tables.ravel().tolist()), mean, slope)
-    return replace(chosen, probability=corrected), correction
+    return Correction(feature, tuple(tables.ravel().tolist()), mean, slope)
 
 
 def _with_note(chosen: Chosen, note: str) -> Chosen:
@@ -97,11 +100,28 @@ def retest_parents_corrections(
         assert origin.parent_scorer
         if reads_leaves(inputs.calibrator) or _is_stale(origin.parent_scorer, correction, design):
             fate = "left out" if inputs.correct_by else "fitted anew"
-            note = f"The parent's correction by {shown(name)} does not suit these rows: {fate}."
+            note = _stale_note(name, fate)
             parent = up_to_last_reordering(origin.parent_scorer, without=name)
             origin = replace(origin, parent_scorer=parent, notes=[*origin.notes, note])
             inputs = replace(inputs, correct_by=inputs.correct_by or name)
     return inputs, origin
+
+
+def with_fresh_corrections(scorer: Scorer, design: Design) -> tuple[Scorer, list[str]]:
+    """Fit anew those of a scorer's corrections that have gone stale, and give a note on each."""
+    notes = []
+    for correction in scorer.corrections:
+        feature = correction.feature
+        if _is_stale(scorer, correction, design):
+            bare = replace(scorer, stages=tuple(_stages_without(scorer, feature.name)))
+            rows = SegmentRows.of(feature, design.predict(bare), design)
+            scorer = replace(bare, stages=(*bare.stages, _fitted(feature, rows, with_slope=True)))
+            notes.append(_stale_note(feature.name, "fitted anew"))
+    return scorer, notes
+
+
+def _stale_note(column: str, fate: str) -> str:
+    return f"The parent's correction by {shown(column)} does not suit these rows: {fate}."
 
 
 def up_to_last_reordering(parent: Scorer, *, without: str | None) -> Scorer | None:

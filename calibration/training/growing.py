@@ -194,7 +194,7 @@ def _cross_fit(candidates: ForestCandidates, shape: int, design: Design) -> _Tri
         converted, rounds = _fit(candidates.kind, scaled, in_fold, rows, stop)
         forest = converted.forest
         forest.validate(converted.n_features)
-        sums, _ = Runner(forest).sums(in_fold.columns(forest, held), int(held.sum()))
+        (sums,) = Runner(forest).sums(in_fold.columns(forest, held), int(held.sum()))
         score[:, held] = forest.score(sums)
         return forest, rounds or 0
 

@@ -55,7 +55,7 @@ class AdoptedForest(Adoption):
         self._imported = replace(imported, features=tuple(private))
         return super().calibrate(inputs, private)
 
-    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+    def origin(self, design: Design, inputs: FitInputs) -> Origin:
         """Compare the forest with the original on the user's rows, and run the check `seen`."""
         imported = self._imported
         exactness.check_real_rows(imported, _as_given(inputs.sample), self._importer)

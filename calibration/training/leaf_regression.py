@@ -38,11 +38,11 @@ class _Regression:
         self, forest: Forest, design: Design, rows: np.ndarray, options: CalibratorParams
     ) -> None:
         self._forest, self._design, self._rescale = forest, design, options.rescale
-        self._fitted_rows, self._runner = rows, Runner(forest)
+        self._fitted_rows = rows
         cells = _CELLS_SEARCHED if options.C is None else _CELLS_GIVEN
         rows, offset = _downsampled(design, rows, max(cells // forest.n_trees, 2000))
         self._sampling_offset = offset + design.sampling_offset
-        leaves = self._runner.leaves(design.columns(forest, rows), len(rows))
+        leaves = Runner(forest).leaves(design.columns(forest, rows), len(rows))
         weight = None if design.rows.weight is None else design.rows.weight[rows]
         solver = _binary_solver if design.n_classes == 2 else _multinomial_solver
         self._solve = solver(forest, leaves, design.label[:, rows], weight, options)
@@ -57,7 +57,7 @@ class _Regression:
         weights, intercept = self._solve(c, tolerance)
         intercept = intercept + self._sampling_offset
         columns = self._design.columns(forest, slice(None))
-        _, logits = self._runner.weighted(weights).sums(columns, len(self._design.weight))
+        _, logits = Runner(forest, weights).sums(columns, len(self._design.weight))
         spread = 1.0
         if self._rescale:
             fitted, share = logits[:, self._fitted_rows], self._design.weight[self._fitted_rows]

@@ -14,6 +14,7 @@ from calibration.calibrators import Calibrator
 from calibration.calibrators.base import Prediction
 from calibration.calibrators.classes import ClassScaling
 from calibration.calibrators.isotonic import Isotonic
+from calibration.calibrators.refresh import Refresh
 from calibration.calibrators.scaling import Uncalibrated
 from calibration.errors import InputError, option, shown
 from calibration.forest.runner import Runner
@@ -169,7 +170,7 @@ def with_shift(scorer: Scorer, shift: np.ndarray) -> Scorer:
 
 def shifted(calibrator: Calibrator, shift: np.ndarray) -> Calibrator:
     """Give the calibrator whose logits are higher by the `(K, 1)` shift."""
-    assert not isinstance(calibrator, Uncalibrated)
+    assert not isinstance(calibrator, Uncalibrated | Refresh)
     if isinstance(calibrator, ClassScaling):
         if calibrator.matrix:
             return replace(calibrator, intercepts=_added(calibrator.intercepts, shift))

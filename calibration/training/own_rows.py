@@ -10,9 +10,12 @@ from calibration.checks import FailedCheck
 from calibration.parts import ModelParts
 from calibration.parts.record import OwnShares
 from calibration.parts.scorer import Scorer
-from calibration.parts.seen import SeenRows, Tally, sketches_of
+from calibration.parts.seen import UNMARKED, SeenRows, Tally, sketches_of
+from calibration.timing import Periods
 from calibration.training.design import Design
 from calibration.training.fit_inputs import Origin
+
+_A_SECOND = 1 / 86_400
 
 
 def seen_rows(scorer: Scorer, design: Design, origin: Origin) -> SeenRows:
@@ -41,14 +44,38 @@ def own_shares(parent: ModelParts, design: Design) -> OwnShares:
     seen = parent.record.seen
     if not (seen.forest or seen.leaves):
         return OwnShares(0.0, 0.0)
-    marks = seen.marks(_hashed_columns(design, seen))
-    counts = pd.DataFrame({"mark": marks, "label": design.rows.label}).value_counts()
-    tallies = [Tally(mark, label, rows) for (mark, label), rows in counts.items()]
+    tallies = _tallies(seen.marks(_hashed_columns(design, seen)), design.rows.label)
     auc = None
     if seen.lacks_labels:
         figures = design.figures(design.predict(parent.scorer))
         auc = figures.get("auc_low", figures["auc"])  # several classes have no interval
     return parent.record.own_shares(tallies, auc)
+
+
+def last_own_time(parent: ModelParts, design: Design) -> float:
+    """Find the time of the last row that a parent's forest or leaves learnt from, by its sketches.
+
+    Each period is judged by itself, so that many later rows cannot hide the forest's own. If
+    none is found, it lies just before all of these rows.
+    """
+    assert design.time is not None
+    seen, before_all = parent.record.seen, float(design.time.min()) - _A_SECOND
+    if not (seen.forest or seen.leaves):
+        return before_all
+    marks, periods = seen.marks(_hashed_columns(design, seen)), Periods.of(design.time)
+    period = periods.index(design.time)
+    for index in reversed(range(len(periods))):
+        rows = period == index
+        tallies = _tallies(marks[rows], design.rows.label[rows])
+        # Old formats' sketches lack labels, and with no AUC they match nothing.
+        if any(parent.record.own_shares(tallies, auc=None)):
+            return float(design.time[rows & (marks != UNMARKED)].max())
+    return before_all
+
+
+def _tallies(marks: np.ndarray, label: np.ndarray) -> list[Tally]:
+    counts = pd.DataFrame({"mark": marks, "label": label}).value_counts()
+    return [Tally(mark, code, rows) for (mark, code), rows in counts.items()]
 
 
 def check_seen(shares: OwnShares) -> Iterator[FailedCheck]:

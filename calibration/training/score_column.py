@@ -56,7 +56,7 @@ class AdoptedScoreColumn(Adoption):
     def _is_for_other_class(self, score: np.ndarray, design: Design, inputs: FitInputs) -> bool:
         return False  # its head has found the direction
 
-    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+    def origin(self, design: Design, inputs: FitInputs) -> Origin:
         head = _head_of(design.features[0], design)
         return Origin(head, "score_column", {}, notes=[TURNED_ROUND] if head.falls else [])
 
@@ -86,7 +86,7 @@ class AdoptedScoreColumns(AdoptedScoreColumn):
         self.known_columns = [str(self._by_code[code]) for code in sorted(self._by_code)]
         return classes, len(classes)
 
-    def _origin(self, design: Design, inputs: FitInputs) -> Origin:
+    def origin(self, design: Design, inputs: FitInputs) -> Origin:
         """Join the columns, each first calibrated for its own class against the rest."""
         absent = inputs.sample.absent_classes
         if absent:

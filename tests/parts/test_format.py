@@ -18,6 +18,7 @@ TYPES = {"missing_right": "u1", "rate_keys": "<i8", "rate_inputs": "<f4"}
 
 TYPES |= {"counter_keys": "<u8", "counter_ranks": "u1"}
 TYPES |= dict.fromkeys(("borders", "leaf_value", "leaf_weight", "leaf_cover"), "<f8")
+TYPES["refresh_weight"] = "<f8"
 EDGE = 2.0**-52
 
 
@@ -154,6 +155,13 @@ def after_for_classes(stage, p, leaf_sum, row):
     return softmax((matrix[0] * z if len(matrix) == 1 else matrix @ z) + stage["intercepts"])
 
 
+def after_refresh(stage, p, of_leaves):
+    slope, intercepts, e = stage["slope"], stage["intercepts"], stage["padding"]
+    if len(intercepts) > 1:
+        return softmax(slope * np.log(p + e) + intercepts + of_leaves)
+    return sigmoid(slope * math.log((p + e) / (1 - p + e)) + intercepts[0] + of_leaves)
+
+
 def scored(header, arrays, row):
     numbers = [number_of(feature, row[feature["name"]]) for feature in header["features"]]
     count, leaf_sum = len(header["record"].get("classes", ())), 0.0
@@ -185,7 +193,11 @@ def scored(header, arrays, row):
         leaf_sum = total("leaf_weight") if "leaf_weight" in arrays else 0.0
     probability = score
     for stage in filter(None, [*header["ranking"], header["calibrator"], header["correction"]]):
-        probability = (after_for_classes if count else after)(stage, probability, leaf_sum, row)
+        if stage["kind"] == "refresh":
+            of_leaves = total("refresh_weight") if stage["reads_leaves"] else 0.0
+            probability = after_refresh(stage, probability, of_leaves)
+        else:
+            probability = (after_for_classes if count else after)(stage, probability, leaf_sum, row)
     return (score[probability.argmax()], probability.max()) if count else (score, probability)
 
 

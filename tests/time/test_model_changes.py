@@ -14,7 +14,7 @@ from calibration.report import history
 
 def refreshed(model, until):
     parts = parts_of(model)
-    timeline = Timeline("month", None, 0.0, refresh=Refreshed(30.0, 0.3, 0.4, until))
+    timeline = Timeline("month", None, 0.0, until, refresh=Refreshed(30.0, 0.3, 0.4))
     record = replace(parts.record, parent=model.model_id, timeline=timeline)
     return Model._of(artifact.from_bytes(artifact.to_bytes(parts.scorer, record)))
 

@@ -71,8 +71,10 @@ def with_timeline(model, until, refreshed=None):
     def day(text):
         return (pd.Timestamp(text) - pd.Timestamp(0)).days * 1.0
 
-    refresh = Refreshed(30.0, 0.5, 0.5, day(refreshed)) if refreshed else None
-    timeline = Timeline("month", None, day(until), Later(0.5, 0.75, 1.0, 900), refresh)
+    refresh = Refreshed(30.0, 0.5, 0.5) if refreshed else None
+    timeline = Timeline(
+        "month", None, day(until), day(refreshed or until), Later(0.5, 0.75, 1.0, 900), refresh
+    )
     record = replace(model._parts.record, timeline=timeline)
     return calibration.Model(artifact.to_bytes(model._parts.scorer, record))
 

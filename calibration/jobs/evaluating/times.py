@@ -8,7 +8,6 @@ from calibration.jobs.maturity import PUBLISHED_TIME, with_time
 from calibration.measures.reliability.timed import Timing, is_fitted
 from calibration.names import folded
 from calibration.outcome import Outcome
-from calibration.parts.record import Timeline
 from calibration.scoring import Models
 from calibration.timing import MOST_PERIODS, Periods
 
@@ -33,7 +32,7 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
     if column is None:
         return None
     timelines = {name: model.record.timeline for name, model in models.items()}
-    fitted_until = {name: _fitted_until(each) for name, each in timelines.items() if each}
+    fitted_until = {name: each.fitted_until for name, each in timelines.items() if each}
     if over:
         return Timing(column, None, fitted_until, tuple(sorted(set(fitted_until.values()))))
 
@@ -44,13 +43,6 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
     first = min(periods.starts, default=float("inf"))
     borders = {until for until in fitted_until.values() if is_fitted(first, until)}
     return Timing(column, periods, fitted_until, tuple(sorted(borders)))
-
-
-def _fitted_until(timeline: Timeline) -> float:
-    """Give the time of the last row that a model's forest, or its last refresh, was fitted on."""
-    if timeline.refresh is None:
-        return timeline.trained_until
-    return max(timeline.trained_until, timeline.refresh.until)
 
 
 def _published_time(rows: Frame) -> str | None:

@@ -49,14 +49,21 @@ def check_feed(features: Sequence[FeatureDrift], n_units: float) -> list[FailedC
     return failures
 
 
-def check_sample(sample: Sample, model: ModelParts) -> list[FailedCheck]:
-    """Run the check on the table that a training sample stands for, as a night would."""
+def check_sample(
+    sample: Sample, model: ModelParts, among: np.ndarray | None = None
+) -> list[FailedCheck]:
+    """Run the check on the table that a training sample stands for, as a night would.
+
+    `among` marks the rows to judge, of the sample's and then those that were left out.
+    """
     weights, of_left_out = sample.feed_weights()
     weights = np.append(weights, np.full(len(sample.left_out), of_left_out))
-    table = sample.with_left_out().take(evenly_by_weight(weights, _CHECKED_ROWS))
+    rows = np.arange(len(weights)) if among is None else np.flatnonzero(among)
+    table = sample.with_left_out().take(rows[evenly_by_weight(weights[rows], _CHECKED_ROWS)])
     used = model.scorer.used
     totals = FeatureTotals.of(Batch.of_table(table, used), used, Bounds.of(model), seed=0)
-    n_units = len(np.unique(unit_codes(sample.units))) + len(sample.left_out)
+    units = np.append(sample.units, np.full(len(sample.left_out), "", dtype=object))
+    n_units = len(np.unique(unit_codes(units[rows])))
     return check_feed(FeatureDrift.each(model, totals), n_units)
 
 

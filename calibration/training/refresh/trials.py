@@ -1,0 +1,121 @@
+"""Choose how to refresh, by how each way would have done on rows that it was not fitted on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from calibration.logits import row_losses
+from calibration.timing import Horizon
+from calibration.training.choosing import is_near_tie
+from calibration.training.refresh.regression import Recipe, Rows
+
+_STEPS_TRIED = 4
+_SNAPSHOTS_APART = 7  # days, at least
+_USUAL_HALF_LIFE = 2.0  # in steps, as the next are
+_HALF_LIVES = (0.25, 0.5, 1.0, 4.0, 8.0, 32.0)
+_CLEARLY = 1.5  # standard errors
+
+
+class _Trial(NamedTuple):
+    """Masks of the rows that a refresh is fitted on, and of those that then test it."""
+
+    fitted: np.ndarray
+    tested: np.ndarray
+
+
+def step_of(time: np.ndarray, parents_last: float) -> float:
+    """Guess for how many days a refresh will be used.
+
+    With snapshots, that is until the next. Else it is as long as its parent has been used, but
+    short enough to leave a few steps among the rows.
+    """
+    distinct = np.unique(time)
+    age = distinct[-1] - parents_last
+    if len(distinct) == 1:
+        return float(max(age, 1.0))
+    distance = float(np.median(np.diff(distinct)))
+    if distance >= _SNAPSHOTS_APART:
+        return distance
+    return float(max(distance, min(age, np.ptp(distinct) / _STEPS_TRIED)))
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Ways to part some `rows`, in which the newest are tested.
+
+    Each of the last few steps tests a fit on the outcomes that were known when it began. That
+    cannot show a change within the last step, and one period has no such trial at all. So each
+    half of the last step's units also tests a fit on all other rows.
+    """
+
+    rows: Rows
+    unit: np.ndarray
+    step: float
+    trials: list[_Trial]
+
+    @classmethod
+    def of(cls, rows: Rows, unit: np.ndarray, step: float, horizon: Horizon | None) -> Self:
+        """`unit` is numbered in random order. Steps with no rows are passed over."""
+        time, trials = rows.time, []
+        known_at = horizon.ends(time) if horizon else time
+        is_left = np.ones(len(time), bool)
+        for number in range(_STEPS_TRIED):
+            if not is_left.any():
+                break
+            # A little short of a step, as months differ in length.
+            tested = is_left & (time > time[is_left].max() - 0.85 * step)
+            is_left &= ~tested
+            trials.append(_Trial(is_left & (known_at <= time[tested].min()), tested))
+            if number == 0:
+                halves = (tested & (unit % 2 == 0), tested & (unit % 2 == 1))
+                trials += [_Trial(~half, half) for half in halves]
+        usable = [trial for trial in trials if trial.fitted.any() and trial.tested.any()]
+        return cls(rows, unit, step, usable)
+
+    @property
+    def tested(self) -> np.ndarray:
+        """The index of the row behind each of the `losses`. Some rows stand twice."""
+        return np.concatenate([np.flatnonzero(trial.tested) for trial in self.trials])
+
+    def losses(self, recipe: Recipe | None) -> np.ndarray:
+        """Give the log loss of each `tested` row, under a recipe or with no refresh."""
+        losses = []
+        for trial in self.trials:
+            tested = self.rows.take(trial.tested)
+            probability = tested.before
+            if recipe:
+                probability = tested.predict(self.rows.take(trial.fitted).fit(recipe))
+            losses.append(row_losses(probability, tested.label))
+        return np.concatenate(losses)
+
+    def choose(self) -> tuple[Recipe | None, np.ndarray]:
+        """Give the best recipe with its `losses`, or None unless that clearly beats no refresh.
+
+        Leaves are slow to fit, so the half-life is first sought without them. They can use a longer
+        one than the level does.
+        """
+        usual = Recipe(_USUAL_HALF_LIFE * self.step, with_leaves=False)
+        recipes = [usual]
+        if np.ptp(self.rows.time):
+            recipes += [Recipe(steps * self.step, with_leaves=False) for steps in _HALF_LIVES]
+        losses: dict[Recipe | None, np.ndarray] = {each: self.losses(each) for each in recipes}
+        weight = self.rows.weight[self.tested]
+
+        def beats(first: Recipe | None, second: Recipe | None, errors: float) -> bool:
+            pair = weight * losses[second], weight * losses[first]
+            return not is_near_tie(*pair, self.unit[self.tested], errors)
+
+        best = min(recipes, key=lambda recipe: weight @ losses[recipe])
+        if not beats(best, usual, _CLEARLY):
+            best = usual
+        if self.rows.leaves:
+            longer = min(4 * best.half_life, max(recipes).half_life)
+            with_leaves = [
+                Recipe(days, with_leaves=True) for days in sorted({best.half_life, longer})
+            ]
+            losses |= {recipe: self.losses(recipe) for recipe in with_leaves}
+            best = min([best, *with_leaves], key=lambda recipe: weight @ losses[recipe])
+        losses[None] = self.losses(None)
+        chosen = best if beats(best, None, _CLEARLY) else None
+        return chosen, losses[chosen]
