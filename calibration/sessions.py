@@ -16,6 +16,7 @@ from pyspark.sql import SparkSession
 from calibration import extras
 from calibration.classic import session as classic
 from calibration.errors import InputError, first_line, hidden_in_uris
+from calibration.outages import has_lost_server
 from calibration.spark import compat
 from calibration.spark.settings import borrowed
 
@@ -121,8 +122,15 @@ def connected(remote: str) -> Iterator[SparkSession]:
         if _CONNECT_MODE not in os.environ:
             stack.callback(os.environ.pop, _CONNECT_MODE, None)
         session = _open(remote)
-        stack.callback(session.stop)
-        yield session
+        try:
+            yield session
+        except BaseException as error:
+            if has_lost_server(error):
+                compat.abandon(session)
+            else:
+                session.stop()
+            raise
+        session.stop()
 
 
 def _open(remote: str) -> SparkSession:

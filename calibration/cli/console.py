@@ -9,7 +9,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
 
 import rich.console
 from rich.text import Text
@@ -20,6 +20,7 @@ from calibration.errors import hidden_in_uris, with_flags
 from calibration.extras import PYSPARK_DOUBTS_PANDAS
 from calibration.jobs import endings
 from calibration.jobs.endings import FAILED, Ending
+from calibration.outages import has_lost_server
 from calibration.settings.secrets import Secrets
 
 _QUIET_SECONDS = 60.0
@@ -37,6 +38,7 @@ class Console(ExitStack):
         self.secrets = Secrets({})
         self.tasks_done: Callable[[], str] = lambda: ""
         self._verbose = verbose
+        self._lost_server: BaseException | None = None
 
     def __enter__(self) -> Self:
         if session.is_submitted():
@@ -54,6 +56,12 @@ class Console(ExitStack):
         self.callback(_log.setLevel, _log.level)
         _log.setLevel(logging.INFO)
         return self
+
+    def __exit__(self, *details: Any) -> bool | None:
+        error = self._lost_server
+        if error:  # which tells the session not to wait for that server again as it closes
+            super().__exit__(type(error), error, None)
+        return super().__exit__(*details)
 
     def _for_user(self, message: str) -> str:
         """Rewrite a message to name flags in place of keywords, and to hide secrets."""
@@ -74,6 +82,8 @@ class Console(ExitStack):
         """Word an ending's error for the command line. With `verbose`, print its traceback."""
         if ending.error is None:
             return ending
+        if ending.cause and not session.has_died() and has_lost_server(ending.cause):
+            self._lost_server = ending.cause
         message = ending.error
         if ending.cause and self._verbose:
             trace = "".join(traceback.format_exception(ending.cause))

@@ -167,21 +167,28 @@ def in_callers_session(
     `summary` is the result.
     """
     spark, frame, options = score.callers_input(table, options)
-    with on_callers_session(spark):
-        ending = Backfill(lambda: spark, given_models, frame, options).run()
-        assert ending.result
-        summary, message = dict(ending.result.data), str(ending.error)
-        if ending.cause:  # an interrupt, or the error behind status 1, which keeps its own class
-            error = ending.cause
-            error.add_note(ending.error or "Every date was published.")
-        elif ending.status == GATE_FAILED:
-            error = GateError(message, summary)
-        elif ending.error:
-            error = InputError(message)
-        else:
-            return summary
-        vars(error)["summary"] = summary
-        raise error
+    summary: dict[str, object] = {}
+    try:
+        with on_callers_session(spark):
+            ending = Backfill(lambda: spark, given_models, frame, options).run()
+            summary = dict(ending.result.data if ending.result else {})
+            _raise_unless_done(ending, summary)
+    except BaseException as error:  # also one from restoring the settings of a dead session
+        if summary:
+            vars(error)["summary"] = summary
+        raise
+    return summary
+
+
+def _raise_unless_done(ending: Ending, summary: Mapping[str, object]) -> None:
+    """Raise an interrupt, or the error behind status 1, as it is; or else that of status 2 or 3."""
+    if ending.cause:
+        ending.cause.add_note(ending.error or "Every date was published.")
+        raise ending.cause
+    if ending.status == GATE_FAILED:
+        raise GateError(str(ending.error), summary)
+    if ending.error:
+        raise InputError(ending.error)
 
 
 def _is_dated(value: object) -> bool:
