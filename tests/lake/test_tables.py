@@ -110,6 +110,17 @@ def test_a_date_is_replaced_in_one_commit(kind, table, leafcal, files, model, th
 
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_backfill_commits_each_date(kind, table, leafcal, files):
+    output = table(kind)
+    flags = {"output": output.name, "set": f"output.format={output.format}", "gate": "rows>150"}
+    flags["where"] = "customer_id < 100000 + 100 * day(DATE '{run_date}')"
+    result = leafcal("score", run_date="2025-01-01..2025-01-03", status=3, **files, **flags).json
+    assert [night["status"] for night in result["nights"]] == [3, 0, 0]
+    assert [summary["rows"] for summary in output.summaries()] == [200, 300]
+    assert output.rows().groupby("run_date").size().tolist() == [200, 300]
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
 def test_a_table_of_the_users_own(kind, table, leafcal, spark, files):
     output = table(kind)
     columns = "note string, MODEL_ID string, customer_id string, probability double, score double"

@@ -82,6 +82,14 @@ def test_publish_takes_a_range_and_raises_once_all_dates_have_run(spark, days, m
     assert (result["rows"], published(out)) == (98, DATES[1:])
 
 
+def test_each_date_has_its_own_model_and_output(leafcal, flags):
+    Path("2024-02-29.model").symlink_to(flags["model"])
+    flags |= {"model": "{run_date}.model", "output": Path("{run_date}-scores").absolute()}
+    result = leafcal("score", **flags, status=2).json
+    assert statuses(result) == [2, 0, 2]
+    assert published("2024-02-29-scores") == ["2024-02-29"]
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
