@@ -91,7 +91,7 @@ def verdict(findings: Findings, column: str) -> list[str]:
         lines += _on_several_classes(column, whole, classes)
     else:
         lines += _on_two_classes(column, whole, failing)
-    lines += time_words.on_periods(over_time, column)
+    lines += time_words.on_periods(over_time, column, whole.verdict)
     lines += time_words.on_stated(over_time, column)
     if column not in findings.subject.seen:
         lines += _on_segments(column, findings.segments, failing.segments)

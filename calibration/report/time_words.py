@@ -40,7 +40,7 @@ def named_periods(every: Sequence[str], failing: Sequence[str]) -> str:
     return f"{len(failing)} periods: {text}"
 
 
-def on_periods(over_time: OverTime, column: str) -> Iterator[str]:
+def on_periods(over_time: OverTime, column: str, overall: Verdict) -> Iterator[str]:
     """Say which way the failing periods are off and by how much, and how the latest stands."""
     judged = [each for each in over_time.periods if each.columns[column].verdict != Verdict.SEEN]
     if len(over_time.periods) < 2 or not judged:
@@ -67,7 +67,7 @@ def on_periods(over_time: OverTime, column: str) -> Iterator[str]:
                 words = f"is {_fault(period, column)}: {_figures(period, column)}"
             yield f"In the latest period, {period.shown_value}, it {words}."
     n_unsure = sum(period.columns[column].verdict == Verdict.UNSURE for period in judged)
-    if not failing and len(judged) > max(n_unsure, 1):
+    if not failing and overall != Verdict.OFF and len(judged) > max(n_unsure, 1):
         yield f"No period of {len(judged)} is clearly miscalibrated."
     if n_unsure:
         yield f"In {counted(n_unsure, 'period')} the rows are too few to tell."

@@ -91,7 +91,8 @@ def drifting():
 @pytest.mark.parametrize(
     ("times", "name"),
     [
-        (months(3), lambda time: time),
+        (months(3), str),
+        (pd.period_range("2021-01", periods=3, freq="M"), str),
         (pd.date_range("2021-01-01", periods=3, freq="MS"), lambda time: str(time.date())),
         (pd.date_range("2021-01-01", periods=60, freq="h"), lambda time: str(time.date())),
         (pd.date_range("2021-01-01", periods=40, freq="8D").astype(str), lambda time: time[:7]),
@@ -133,7 +134,12 @@ def test_published_scores_are_by_run_date_and_other_tables_are_not(tmp_path):
     rows = snapshots(["2021-01-31", "2021-02-28"], size=200).rename(columns={"month": "run_date"})
     published = rows.assign(model_id=MODEL_ID)
     assert_periods_equal(calibration.evaluate(published, "y").metrics, rows, "run_date")
-    for other in (rows, published.assign(run_date="last night"), published.assign(run_date=0.5)):
+    for other in (
+        rows,
+        published.assign(run_date="last night"),
+        published.assign(run_date=0.5),
+        published.assign(run_date=None),
+    ):
         metrics = calibration.evaluate(other, "y").metrics
         assert (metrics["rows"], metrics["periods"], metrics["time"]) == (400, [], None)
 
@@ -248,6 +254,17 @@ def test_each_model_has_its_own_last_fit(drifting):
 
     report = calibration.evaluate(rows[rows["month"] == "2021-04"], model=models["new"])
     assert "No later rows:" in said(report)
+
+
+def test_what_was_stated_of_several_classes_is_not_set_beside_one_class():
+    rows = of_three_classes(months(2), [], size=300)
+    early = rows[rows["month"] == "2021-01"].drop(columns="month")
+    options = {"forest_params": {"n_estimators": 5, "num_leaves": 4}, "classes": "all"}
+    model = with_timeline(calibration.train(early, "y", **options), "2021-01")
+    for positive, is_stated in ((None, True), ("c", False)):
+        later = calibration.evaluate(rows, model=model, positive=positive).metrics["later"]
+        assert bool(later["probability"]["stated"]) == is_stated
+        assert later["probability"]["came"]["rows"] == 300
 
 
 def test_a_period_that_straddles_the_last_fit_is_judged_on_its_later_rows(drifting):

@@ -1,13 +1,16 @@
 """For `evaluate`: which rows each model was fitted on, by their time and by the rows it knows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from calibration.jobs.evaluating.predictions import Predictions
 from calibration.measures.reliability import ranking
 from calibration.measures.reliability.measured import Group, Measured
+from calibration.measures.reliability.query import Query
 from calibration.parts import ModelParts
+from calibration.parts.record import Later
 from calibration.parts.seen import TOO_MANY, Tally
 from calibration.report.over_time import Fit
 from calibration.scoring import Models
@@ -27,10 +30,20 @@ def fits(
             tallies = measured.tallies(name, only_later=True)
             curves = measured.query.class_curves(columns[-1])
             has_later = not _was_trained_on(model, tallies, measured.later_than(until), curves)
-        assert model.record.timeline
-        fit = Fit(until, model.record.timeline.later, {} if is_holdout else by_period, has_later)
+        stated = _stated(model, measured.query, columns[-1])
+        fit = Fit(until, stated, {} if is_holdout else by_period, has_later)
         found |= dict.fromkeys(columns, fit)
     return found
+
+
+def _stated(model: ModelParts, query: Query, column: str) -> Later | None:
+    """Give what a model expected of later rows, as far as that is about what the report judges."""
+    later = model.record.timeline.later if model.record.timeline else None
+    if later is None or (model.scorer.classes and not query.outcome.judges_several):
+        return None
+    if query.columns[column][0] in query.turned:
+        return replace(later, observed_over_expected=None)
+    return later
 
 
 def seen_columns(

@@ -1,5 +1,7 @@
 """For `evaluate`: find the column of times, its periods, and when each model was last fitted."""
 
+import pandas as pd
+
 from calibration import names
 from calibration.engines import Frame
 from calibration.errors import InputError
@@ -40,6 +42,8 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
     if tables.maturity and tables.as_of:  # rows that are left out must not make periods coarser
         rows = rows.where(tables.maturity.is_mature(rows))
     periods = _as_written(rows, column) or rows.periods(column)[0]
+    if outcome.time is None and not periods:
+        return None
     first = min(periods.starts, default=float("inf"))
     borders = {until for until in fitted_until.values() if is_fitted(first, until)}
     return Timing(column, periods, fitted_until, tuple(sorted(borders)))
@@ -58,8 +62,10 @@ def _published_time(rows: Frame) -> str | None:
 
 
 def _as_written(rows: Frame, column: str) -> Periods | None:
-    """Give a few times that are text as periods, under their own names, such as 2024-03."""
-    if rows.family(column)[0] != "text":
+    """Give a few times that are text, or pandas' periods, under their own names, as in 2024-03."""
+    is_pandas = isinstance(rows.table, pd.DataFrame)
+    are_periods = is_pandas and isinstance(rows.raw(column).dtype, pd.PeriodDtype)
+    if rows.family(column)[0] != "text" and not are_periods:
         return None
     counts = rows.count({"time": rows.time(column), "text": rows.key([column])}, _MOST_SPELLINGS)
     commonest = counts.sort_values(["rows", "text"]).groupby("time")["text"].last()
