@@ -9,7 +9,7 @@ from calibration import names, storage
 from calibration.checks import Checks
 from calibration.display import Page, Result
 from calibration.engines import plain_errors
-from calibration.errors import InputError, counted
+from calibration.errors import InputError
 from calibration.jobs.labelling import Tables
 from calibration.outcome import Outcome
 from calibration.parts import ModelParts
@@ -43,7 +43,11 @@ class TrainOptions(
 
     holdout: Share | None = declare(
         None,
-        Flag("SHARE", "Keep this share of the ids out of training, such as 0.3.", "Report"),
+        Flag(
+            "SHARE",
+            "Keep this share of the ids out of training, such as 0.3; with a time, the latest.",
+            "Report",
+        ),
         advice=SHARE_ADVICE,
     )
     holdout_where: Condition | None = declare(
@@ -139,7 +143,7 @@ def run(options: TrainOptions, session: "JobSession") -> Result:
     save = partial(saving.save, model, path, overwrite=options.overwrite)
     trained = saving.described(model)
     data = {**trained.data, "holdout": held.figures}
-    parts = [*trained.page.parts, f"Held out: {counted(held.figures['rows'])}."]
+    parts = [*trained.page.parts, held.summary]
     if options.has_report:
         reported = evaluate.save_report(held.report_on(model), folder, held.warnings, first=save)
         data["report"] = reported.data

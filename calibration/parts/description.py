@@ -16,7 +16,7 @@ from calibration.names import class_columns
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead
 from calibration.parts.lookups.rates import Rates
-from calibration.parts.record import Moved, Refreshed, Timeline
+from calibration.parts.record import Later, Moved, Refreshed, Timeline
 from calibration.parts.scorer import Scorer
 from calibration.timing import time_text
 
@@ -208,8 +208,27 @@ def model_page(model: ModelParts, *, with_importances: bool = True) -> Page:
         if record.timeline and record.timeline.refresh:
             title += ", before any refresh"
         parts.append(figures(record.choice.metrics).rename_axis(columns=title))
+    if record.timeline and record.timeline.later:
+        parts.append(_later_sentence(record.timeline.later, bool(record.classes)))
     parts += [failure.entry()["message"] for failure in record.checks]
     return Page(f"leafcal model {model.model_id}", [*parts, *record.choice.notes])
+
+
+def _later_sentence(later: Later, has_several: bool) -> str:
+    """Say how a fit on the earlier periods did on the rest."""
+    found = [f"a log loss of {later.log_loss:.4g}"]
+    if later.auc is not None:
+        found.append(f"an AUC of {later.auc:.3f}")
+    text = (
+        f"Later: fitted on the earlier periods alone, the model had {' and '.join(found)} on the "
+        f"{counted(later.rows)} that followed."
+    )
+    if later.observed_over_expected is not None:
+        events = "rows outside the largest class" if has_several else "positives"
+        text += (
+            f" They held {later.observed_over_expected:.2f} times the {events} that it expected."
+        )
+    return text
 
 
 def _origin_lines(model: ModelParts) -> Iterator[str]:
@@ -231,6 +250,12 @@ def _origin_lines(model: ModelParts) -> Iterator[str]:
         f"Sample: {sample.rows:,} of {counted(sample.table_rows)}{positives}. "
         f"{exclusions(sample.excluded)}"
     )
+    if record.timeline:
+        timeline = record.timeline
+        yield (
+            f"Time: {timeline.column}, trained until {time_text(timeline.trained_until)}. "
+            f"Horizon: {timeline.horizon or 'none'}."
+        )
     if record.base_rate:
         rate = record.base_rate
         yield f"Base rate: {rate.stated:.4g}. The table's: {rate.in_table:.4g}."

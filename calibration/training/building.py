@@ -9,7 +9,7 @@ import numpy as np
 from calibration.errors import InputError, listed, shown
 from calibration.features import Feature
 from calibration.limits import LARGEST
-from calibration.logits import from_logits, logit, to_logits
+from calibration.logits import logit
 from calibration.parts import ModelParts, artifact
 from calibration.parts.description import movement
 from calibration.parts.heads import ForestHead
@@ -100,7 +100,7 @@ def _finish(
     `score` is `(K, n)` and out of sample, or None if no row could be held out.
     """
     segments = _segments(inputs, design, origin)
-    evened = design if score is None else over_time.evened(design, score)
+    evened = over_time.evened(design, score)
     chosen = choosing.choose_calibrator(inputs, evened, origin, score)
     scorer = _with_calibrator(inputs, design, origin, chosen)
     if score is None and inputs.calibrator != "none":
@@ -109,13 +109,12 @@ def _finish(
         chosen, correction = correcting.correct(chosen, segments, evened, inputs.calibrator)
         scorer = correcting.with_correction(scorer, segments, correction)
 
-    levelling = over_time.Levelling(inputs, origin, chosen)
-    expected = chosen.probability
-    if design.follows_time and expected is not None and levelling.is_wanted:
-        shift = levelling.final_shift(design, expected)
-        expected = from_logits(to_logits(expected) + shift)
-        scorer = over_time.with_shift(scorer, shift)
-    on_later, later_notes = later.measure(levelling, design)
+    expected, levelling = chosen.probability, None
+    if design.span is not None and chosen.held_out is not None:
+        levelling = over_time.Levelling(inputs, origin, chosen, chosen.held_out)
+        if levelling.is_wanted:
+            scorer, expected = levelling.levelled(design, scorer)
+    on_later, later_notes = later.measure(levelling, design, origin)
 
     notes = [*origin.notes, *chosen.notes, *later_notes, *_warnings(inputs, design, origin, scorer)]
     for note in notes:

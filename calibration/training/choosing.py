@@ -128,7 +128,7 @@ def _kinds_to_try(inputs: FitInputs, design: Design, origin: Origin) -> tuple[li
         return [kind], notes
 
     offered = [kind for kind, method in methods.items() if method.in_auto]
-    if design.follows_time:  # these two have no level to set
+    if design.span is not None:  # these two have no level to set
         offered = [kind for kind in offered if kind not in ("none", "temperature")]
     may_use_leaves = _may_reorder(inputs, origin) and not _keeps_ranking(inputs, origin)
     if not (may_use_leaves and leaf_regression.is_worth_trying(origin, design)):

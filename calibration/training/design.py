@@ -52,7 +52,8 @@ class Design:
     fold_inputs: Sequence[np.ndarray] = ()  # each fold's own columns of rates
     looked_up: Sequence[np.ndarray] = ()  # the inputs that an adopted forest looks up
     time: np.ndarray | None = None  # of each row, where the outcome has one
-    follows_time: bool = False  # the level is to be that of the latest of several periods
+    # Where the level is to follow the time, each row's span: the periods that share a level.
+    span: np.ndarray | None = None
     stretches: Stretches | None = None  # where those are the folds
 
     @classmethod
@@ -77,6 +78,8 @@ class Design:
             if n_unseen:
                 unseen[feature] = feature.is_unseen(column)
         content = hash_rows([*matrix.T], start=pd.util.hash_array(sample.weight) + sample.label)
+        if sample.time is not None:
+            content = hash_rows([sample.time], start=content)
         order = np.arange(n_rows) if keep_order else _order(sample.ids, content)
 
         row_hashes = hash_rows([*matrix.T])[order]
@@ -116,11 +119,6 @@ class Design:
         if self.stretches:
             return self.stretches.held
         return stratified_folds(self.unit, self.label, self.n_folds)
-
-    @cached_property
-    def stretch(self) -> np.ndarray:
-        """The number of each row's stretch, or fold."""
-        return np.argmax(self.folds, axis=0)
 
     def apart_from(self, number: int) -> np.ndarray:
         """Mark the rows that one fold may learn from: all but its own, and any gap beside them."""

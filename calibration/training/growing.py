@@ -141,9 +141,9 @@ def _best_one_or_two(trials: list[_Trial], design: Design) -> list[_Trial]:
 
     def loss(*members: _Trial) -> float:
         logits = _mean_logit(members)
-        if design.stretches is None:
+        if design.span is None:
             return logistic.rescaled_loss(logits, design.label, design.weight)
-        fitted, _ = levels.within_groups(logits, design.label, design.weight, design.stretch)
+        fitted, _ = levels.within_groups(logits, design.label, design.weight, design.span)
         return float(design.weight @ row_losses(from_logits(fitted), design.label))
 
     best = min(trials, key=loss)

@@ -10,11 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from calibration.calibrators import Calibrator
 from calibration.logits import all_classes, to_logits
 from calibration.parts.record import Later
+from calibration.timing import Horizon
 from calibration.training import choosing, levels, rates, stretches
 from calibration.training.design import Design
-from calibration.training.over_time import Levelling, shifted
+from calibration.training.fit_inputs import Origin
+from calibration.training.over_time import Levelling, StandIn, shifted
 
 _TESTED = 0.25  # of the rows
 _TOO_SHORT = (
@@ -22,43 +25,53 @@ _TOO_SHORT = (
 )
 
 
-def measure(levelling: Levelling, design: Design) -> tuple[Later | None, list[str]]:
-    """Test the chosen model on the last periods. Give None and a note if the table is too short."""
-    inputs, chosen = levelling.inputs, levelling.chosen
-    if design.time is None or levelling.origin.parent:
+def measure(
+    levelling: Levelling | None, design: Design, origin: Origin
+) -> tuple[Later | None, list[str]]:
+    """Test the chosen model on the last periods. Give None and a note if there are too few.
+
+    A parent has had its test. `levelling` is None for a single period, or with no rows held out.
+    """
+    if design.time is None or origin.parent:
         return None, []
-    parted = _part(design, levelling) if design.follows_time else None
-    if parted is None or chosen.held_out is None:
+    parted = _part(design, levelling.inputs.outcome.horizon) if levelling else None
+    if levelling is None or parted is None:
         return None, [_TOO_SHORT]
     known, tested = parted
-    design = rates.as_known(design, levelling.origin.lookup, known)
+    design = rates.as_known(design, origin.lookup, known)
     # Every library wants each class. One that is new in the test lends a row, which is not tested.
     codes = design.rows.label
     lent = np.zeros(len(codes), bool)
-    if levelling.origin.regrow:
+    if origin.regrow:
         lent[np.unique(codes, return_index=True)[1]] = True
         lent &= ~np.isin(codes, codes[known])
-    stand_in = levelling.stand_in(design, known | lent, chosen.held_out.score)
-
-    earlier = chosen.held_out.take(known)
-    weight = design.weight[known]
-    if design.stretches:
-        logits = to_logits(earlier.score)
-        weight = levels.evened_weight(logits, earlier.label, weight, design.stretch[known])
-    kind, rescale = chosen.calibrator.kind, inputs.options.rescale
-    calibrator, _ = choosing.fit(kind, replace(earlier, weight=weight), rescale)
-    if levelling.is_wanted:
-        before = calibrator.apply(chosen.held_out)
-        absorbed = (before, calibrator.apply(stand_in.prediction), stand_in.probes)
-        calibrator = shifted(calibrator, levelling.shift(design, known, before, absorbed))
+    stand_in = levelling.stand_in(design, known | lent)
+    calibrator = _calibrator(levelling, design, known, stand_in)
     return _figures(calibrator.apply(stand_in.prediction), design, tested & ~lent), []
 
 
-def _part(design: Design, levelling: Levelling) -> tuple[np.ndarray, np.ndarray] | None:
+def _calibrator(
+    levelling: Levelling, design: Design, known: np.ndarray, stand_in: StandIn
+) -> Calibrator:
+    """Fit the chosen kind of calibrator for the stand-in, on the `known` rows alone."""
+    assert design.span is not None
+    rows = levelling.held_out.take(known)
+    span = design.span[known]
+    weight = levels.evened_weight(to_logits(rows.score), rows.label, design.weight[known], span)
+    kind, rescale = levelling.chosen.calibrator.kind, levelling.inputs.options.rescale
+    calibrator, _ = choosing.fit(kind, replace(rows, weight=weight), rescale)
+    if not levelling.is_wanted:
+        return calibrator
+    logits = to_logits(calibrator.apply(levelling.held_out))
+    logits += levelling.absorbed(design, calibrator, stand_in)
+    return shifted(calibrator, levelling.shift(design, known, logits))
+
+
+def _part(design: Design, horizon: Horizon | None) -> tuple[np.ndarray, np.ndarray] | None:
     """Mark the rows to fit on, and those to test. Test fewer periods if that leaves too few."""
     assert design.time is not None
     time, is_rare = design.time, stretches.rare_rows(design.rows.label)
-    ends = stretches.window_ends(time, levelling.inputs.outcome.horizon)
+    ends = stretches.window_ends(time, horizon)
     for share in (_TESTED, _TESTED / 2, 0.0):
         tested = stretches.cut_at(time, is_rare, np.array([1 - share])) == 1
         known = stretches.is_known_by(time[tested].min(), time, ends)

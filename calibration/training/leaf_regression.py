@@ -26,6 +26,7 @@ _CELLS_SEARCHED = 4_000_000
 _CELLS_GIVEN = 50_000_000
 _MOST_TREES = 1000
 _STEP = 4.0
+_GRADIENT_BOOSTED = ("lightgbm", "xgboost", "catboost")
 # From C and a tolerance to the leaves' weights, and each output's intercept.
 _Solve = Callable[[float, float], tuple[np.ndarray, np.ndarray]]
 _log = logging.getLogger("leafcal")
@@ -136,11 +137,12 @@ def _multinomial_solver(
 def is_worth_trying(origin: Origin, design: Design) -> bool:
     """Whether `auto` should try the leaf regression. It needs a forest and folds.
 
-    With several classes and very many trees, the regression would see too few rows.
+    With several classes and very many trees, the regression would see too few rows. With a time,
+    a gradient booster grown here gains too little from it to pay for a refresh's second sweep.
     """
     if not design.folds or not isinstance(origin.head, ForestHead):
         return False
-    if design.follows_time:
+    if design.span is not None and origin.regrow and origin.kind in _GRADIENT_BOOSTED:
         return False
     return design.n_classes == 2 or _fold_forests(origin, design)[0].n_trees <= _MOST_TREES
 

@@ -136,19 +136,23 @@ def _agreement(groups: np.ndarray, design: Design, classes: Sequence[int], least
     """Give how often a row's class is that of the other units in its group, for the worst class.
 
     It is 0 unless `least` of each class's rows have such others, and in many groups. Where the
-    folds are stretches, only the rows that a row's fold trains on count: those nearer in time may
-    be one customer's, with overlapping windows, and cannot flatter a forest.
+    folds are stretches, rows of another time count only if a row's fold trains on them. Nearer
+    ones may be the same customer's, with overlapping windows, and cannot flatter a forest.
     """
     unit_in_group = np.arange(len(groups))
     if design.units_repeat:
         unit_in_group = pd.factorize(design.unit * (int(groups.max()) + 1) + groups)[0]
+    together = [groups, unit_in_group]
+    if design.stretches:
+        moment, times = pd.factorize(design.time)
+        together = [pd.factorize(key.astype(np.int64) * len(times) + moment)[0] for key in together]
 
     def of_other_units(weight: np.ndarray) -> np.ndarray:
+        whole_group, own_unit = (np.bincount(key, weight)[key] for key in together)
         if design.stretches:
-            whole_group = design.stretches.totals_apart(groups, weight)
-            return whole_group - design.stretches.totals_apart(unit_in_group, weight)
-        whole_group = np.bincount(groups, weight)[groups]
-        return whole_group - np.bincount(unit_in_group, weight)[unit_in_group]
+            whole_group += design.stretches.totals_apart(groups, weight)
+            own_unit += design.stretches.totals_apart(unit_in_group, weight)
+        return whole_group - own_unit
 
     others, lowest = of_other_units(design.weight), 1.0
     for code in classes:

@@ -8,13 +8,15 @@ from itertools import product
 import numpy as np
 
 from calibration.calibrators import logistic
-from calibration.logits import from_logits
+from calibration.logits import from_logits, row_losses
 
 _PULL = 0.25  # on a level towards 0, in rows: it keeps finite that of a group which lacks a class
 _TURNS = 4
 # Standard deviations in log odds: of the level's walk from period to period, and of a passing jolt.
 _STEPS = (0.0, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28)
 _JOLTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
+# The prior odds of none, against each other size. A change is taken to last, until one has not.
+_NO_WALK, _NO_JOLTS = 7, 50
 
 
 def by_group(
@@ -30,6 +32,8 @@ def by_group(
 
     # A rare class's rows weigh little where the others were thinned.
     pull = _PULL * float(np.quantile(weight, 0.01))
+    if label.dtype != bool:  # probabilities lack no class
+        pull /= 100
     levels = np.zeros((len(label), n_groups))
     # Each class's step ignores the others', and together they would overshoot.
     damping = 1.0 if len(label) == 1 else 0.5
@@ -72,18 +76,39 @@ def within_groups(
 def evened_weight(
     logits: np.ndarray, label: np.ndarray, weight: np.ndarray, group: np.ndarray
 ) -> np.ndarray:
-    """Reweigh each group's classes so that all groups have one level, and keep their total weights.
+    """Reweigh each group's classes so that all groups have one level.
 
     Any calibrator that is fitted under these weights takes its shape from within the groups.
     """
-    _, levels = within_groups(logits, label, weight, group)
+    fitted, levels = within_groups(logits, label, weight, group)
     evened = weight * np.exp(-(levels * label).sum(axis=0))
-    return np.asarray(
-        evened * np.bincount(group, weight)[group] / np.bincount(group, evened)[group]
-    )
+    # Each group keeps its sum of residuals, so that one of few events has no more say than before.
+    residual = 1 - np.exp(-row_losses(from_logits(fitted), label))
+    before, after = (np.bincount(group, residual * of_rows)[group] for of_rows in (weight, evened))
+    evened *= before / after
+    return np.asarray(evened * weight.mean() / evened.mean())
 
 
-def variances(
+def drift(
+    logits: np.ndarray, label: np.ndarray, weight: np.ndarray, period: np.ndarray, time: np.ndarray
+) -> np.ndarray:
+    """Give the `(K, 1)` shift to the latest level, for logits that are right over all periods.
+
+    `period` numbers two or more periods in order, of which none is empty.
+    """
+    n_periods = int(period.max()) + 1
+    levels = by_group(logits, label, weight, period, n_periods)
+    variance = _variances(logits, label, weight, period, n_periods)
+    if len(label) > 1:
+        # Only differences between classes count. Measured from the mean, the large ones hold still.
+        shares = np.average(label, 1, weight, keepdims=True)
+        levels = levels - (shares * levels).sum(axis=0)
+        variance = variance * (1 - shares) ** 2 + 1e-12
+    times = np.bincount(period, time) / np.bincount(period)
+    return np.array([[latest(*pair, times)] for pair in zip(levels, variance, strict=True)])
+
+
+def _variances(
     logits: np.ndarray, label: np.ndarray, weight: np.ndarray, group: np.ndarray, n_groups: int
 ) -> np.ndarray:
     """Give the sampling variances of `by_group`, if these logits were true. No group is empty."""
@@ -110,8 +135,7 @@ def latest(levels: np.ndarray, variance: np.ndarray, times: np.ndarray) -> float
     the results are averaged by their likelihood. So few rows, or no drift, move the level little.
     """
     step, jolt = np.array(list(product(_STEPS, _JOLTS))).T ** 2
-    # Half of the belief is in no walk, and half in no jolts.
-    log_belief = np.log(np.where(step, 1, len(_STEPS) - 1) * np.where(jolt, 1, len(_JOLTS) - 1))
+    log_belief = np.log(np.where(step, 1, _NO_WALK) * np.where(jolt, 1, _NO_JOLTS))
     level, doubt = np.full(len(step), levels[0]), variance[0] + jolt
     waits = np.diff(times) / np.diff(times).mean()
     for seen, noise, wait in zip(levels[1:], variance[1:], waits, strict=True):

@@ -10,23 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration.calibrators import Calibrator
-from calibration.calibrators.base import Prediction
+from calibration.calibrators import Calibrator, apply_stages
+from calibration.calibrators.base import HeldOutRows, Prediction
 from calibration.calibrators.classes import ClassScaling
 from calibration.calibrators.isotonic import Isotonic
 from calibration.calibrators.refresh import Refresh
 from calibration.calibrators.scaling import Uncalibrated
 from calibration.errors import InputError, option, shown
-from calibration.forest.runner import Runner
-from calibration.logits import clip, logit, sigmoid, to_logits
+from calibration.logits import clip, from_logits, logit, sigmoid, to_logits
 from calibration.parts.heads import ForestHead
 from calibration.parts.scorer import Scorer
-from calibration.timing import Periods
+from calibration.timing import MOST_PERIODS, Periods
 from calibration.training import leaf_regression, levels, stretches
 from calibration.training.choosing import Chosen
 from calibration.training.design import Design
 from calibration.training.fit_inputs import FitInputs, Origin
 
+_ROWS_A_SPAN = 50  # of the rarer classes
 _PROBED = 5  # one unit in so many
 
 
@@ -53,18 +53,23 @@ def with_stretches(inputs: FitInputs, design: Design) -> tuple[Design, list[str]
     """Make the design follow its time, if it spans several periods. Give any notes on its folds."""
     if design.time is None or len(Periods.of(design.time)) < 2:
         return design, []
-    customer = design.unit if any(inputs.sample.units) else None
-    cut, notes = stretches.plan(
-        design.time, inputs.outcome.horizon, design.rows.label, customer, design.n_folds
+    codes, is_rare = design.rows.label, stretches.rare_rows(design.rows.label)
+    n_spans = int(np.clip(design.n_rare // _ROWS_A_SPAN, 2, 2 * MOST_PERIODS))
+    stretch, finer = (
+        stretches.cut_at(design.time, is_rare, np.arange(1, count) / count)
+        for count in (design.n_folds, n_spans)
     )
-    return replace(design, stretches=cut, follows_time=True), notes
+    span = np.unique(stretch + finer, return_inverse=True)[1]
+    customer = design.unit if any(inputs.sample.units) else None
+    folds, notes = stretches.plan(stretch, design.time, inputs.outcome.horizon, codes, customer)
+    return replace(design, span=span, stretches=folds), notes
 
 
-def evened(design: Design, score: np.ndarray) -> Design:
-    """Give the design that calibrators are fitted on, whose stretches all have one level."""
-    if design.stretches is None:
+def evened(design: Design, score: np.ndarray | None) -> Design:
+    """Give the design that calibrators are fitted on, whose spans all have one level."""
+    if design.span is None or score is None:
         return design
-    weight = levels.evened_weight(to_logits(score), design.label, design.weight, design.stretch)
+    weight = levels.evened_weight(to_logits(score), design.label, design.weight, design.span)
     return replace(design, weight=weight)
 
 
@@ -77,11 +82,12 @@ class StandIn(NamedTuple):
 
 @dataclass(frozen=True)
 class Levelling:
-    """Sets the level of a `chosen` calibrator from out-of-fold predictions."""
+    """Sets the level of a `chosen` calibrator, from the rows that were `held_out` for it."""
 
     inputs: FitInputs
     origin: Origin
     chosen: Chosen
+    held_out: HeldOutRows
 
     @property
     def is_wanted(self) -> bool:
@@ -90,19 +96,15 @@ class Levelling:
         is_raw = kind == "leaf_lr" and not self.inputs.options.rescale
         return kind not in ("none", "temperature") and not is_raw
 
-    def stand_in(self, design: Design, rows: np.ndarray, score: np.ndarray) -> StandIn:
-        """Fit all that comes before the calibrator again, on the marked rows but for the probes.
-
-        What was brought in is not fitted again: `score` is its own.
-        """
+    def stand_in(self, design: Design, rows: np.ndarray) -> StandIn:
+        """Fit all that comes before the calibrator again, on the marked rows but for the probes."""
         codes = design.rows.label
         probes = rows & (design.unit % _PROBED == 0)
         probes &= np.isin(codes, codes[rows & ~probes])
-        leaf_logit, head = np.zeros(score.shape), self.origin.head
+        score, leaf_logit, head = self.held_out.score, self.held_out.leaf_logit, self.origin.head
         if self.origin.regrow:
             head = ForestHead(self.origin.regrow(design, rows & ~probes))
-            columns = design.columns(head.forest, slice(None))
-            score = head.forest.score(Runner(head.forest).sums(columns, len(codes))[0])
+            score = design.predict(replace(self.origin, head=head).scorer(design.features))
         if self.chosen.calibrator.reads_leaves:
             assert isinstance(head, ForestHead)
             assert self.chosen.leaf_c is not None
@@ -111,61 +113,47 @@ class Levelling:
             )
         return StandIn(Prediction(score, leaf_logit), probes)
 
-    def shift(
-        self,
-        design: Design,
-        rows: np.ndarray,
-        probability: np.ndarray,
-        absorbed: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
-    ) -> np.ndarray:
-        """Give the `(K, 1)` shift that takes the marked rows' probabilities to the latest level."""
+    def absorbed(self, design: Design, calibrator: Calibrator, stand_in: StandIn) -> np.ndarray:
+        """Give the `(K, n)` logits by which the stand-in tops the folds, in each row's period."""
+        period, probes = _periods(design), stand_in.probes
+        if not probes.any():
+            return np.zeros(design.label.shape)
+        before = to_logits(calibrator.apply(self.held_out))[:, probes]
+        after, weight = calibrator.apply(stand_in.prediction)[:, probes], design.weight[probes]
+        common = levels.overall(before, after, weight)
+        own = levels.by_group(before + common, after, weight, period[probes], period.max() + 1)
+        return np.asarray(common + own[:, period])
+
+    def shift(self, design: Design, rows: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """Give the `(K, 1)` shift that takes the marked rows' logits to their latest level.
+
+        A base rate has set the level for all rows, and so none is taken from the latest.
+        """
         assert design.time is not None
-        periods = Periods.of(design.time)
-        period = np.unique(periods.index(design.time)[rows], return_inverse=True)[1]
-        n_periods = int(period.max()) + 1
-        logits, label, weight = (
-            to_logits(probability)[:, rows],
-            design.label[:, rows],
-            design.weight[rows],
-        )
-        if absorbed:
-            before, after, probes = (array[..., rows] for array in absorbed)
-            if probes.any():
-                before, after = to_logits(before)[:, probes], after[:, probes]
-                common = levels.overall(before, after, weight[probes])
-                own = levels.by_group(
-                    before + common, after, weight[probes], period[probes], n_periods
-                )
-                logits = logits + common + own[:, period]
-        mean_level = levels.overall(logits, label, weight)
-        if self.inputs.base_rate or n_periods < 2:
-            return mean_level
-        logits = logits + mean_level
-        by_period = levels.by_group(logits, label, weight, period, n_periods)
-        variance = levels.variances(logits, label, weight, period, n_periods)
-        times = np.bincount(period, design.time[rows]) / np.bincount(period)
-        drift = [[levels.latest(*pair, times)] for pair in zip(by_period, variance, strict=True)]
-        return mean_level + np.array(drift)
+        period = np.unique(_periods(design)[rows], return_inverse=True)[1]
+        logits, label, weight = logits[:, rows], design.label[:, rows], design.weight[rows]
+        mean = levels.overall(logits, label, weight)
+        if self.inputs.base_rate or not period.any():
+            return mean
+        return mean + levels.drift(logits + mean, label, weight, period, design.time[rows])
 
-    def final_shift(self, design: Design, probability: np.ndarray) -> np.ndarray:
-        """Give the `(K, 1)` shift for the model itself."""
-        held_out, calibrator = self.chosen.held_out, self.chosen.calibrator
-        assert held_out is not None
-        rows, absorbed = np.ones(len(design.weight), bool), None
+    def levelled(self, design: Design, scorer: Scorer) -> tuple[Scorer, np.ndarray]:
+        """Give the new model's scorer at the latest level, and its out-of-fold probabilities."""
+        _, calibrator, correction = scorer.own_stages
+        held_out = replace(self.held_out, values=design.values(scorer))
+        logits = to_logits(apply_stages(scorer.stages, held_out)[-1])
+        slope, rows = correction.slope if correction else 1.0, np.ones(len(design.weight), bool)
         if design.stretches and (self.origin.regrow or calibrator.reads_leaves):
-            stand_in = self.stand_in(design, rows, held_out.score)
-            after = calibrator.apply(stand_in.prediction)
-            absorbed = (calibrator.apply(held_out), after, stand_in.probes)
-            return self.shift(design, rows, calibrator.apply(held_out), absorbed)
-        return self.shift(design, rows, probability, absorbed)
+            logits += slope * self.absorbed(design, calibrator, self.stand_in(design, rows))
+        shift = self.shift(design, rows, logits)
+        stages = (shifted(calibrator, shift / slope), *scorer.stages[1:])
+        return replace(scorer, stages=stages), from_logits(logits + shift)
 
 
-def with_shift(scorer: Scorer, shift: np.ndarray) -> Scorer:
-    """Raise a new scorer's logits by the `(K, 1)` shift, which goes into its calibrator."""
-    _, calibrator, correction = scorer.own_stages
-    if correction is None:
-        return replace(scorer, stages=(shifted(calibrator, shift),))
-    return replace(scorer, stages=(shifted(calibrator, shift / correction.slope), correction))
+def _periods(design: Design) -> np.ndarray:
+    """Number each row's period."""
+    assert design.time is not None
+    return Periods.of(design.time).index(design.time)
 
 
 def shifted(calibrator: Calibrator, shift: np.ndarray) -> Calibrator:

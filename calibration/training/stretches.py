@@ -95,18 +95,17 @@ def cut_at(time: np.ndarray, is_rare: np.ndarray, shares: np.ndarray) -> np.ndar
 
 
 def plan(
+    stretch: np.ndarray,
     time: np.ndarray,
     horizon: Horizon | None,
     codes: np.ndarray,
     customer: np.ndarray | None,
-    wanted: int,
 ) -> tuple[Stretches | None, list[str]]:
-    """Cut two or more periods into up to `wanted` stretches, or give None and say why not.
+    """Make folds of the stretches that `stretch` numbers, or give None and say why not.
 
     `customer` numbers the rows' units, where the table has ids.
     """
     is_rare = rare_rows(codes)
-    stretch = cut_at(time, is_rare, np.arange(1, wanted) / wanted)
     no_gap = Stretches.of(stretch, time, time)
     if not no_gap.leave_enough(is_rare):
         return None, [_UNEVEN]
