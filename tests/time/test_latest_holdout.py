@@ -1,5 +1,6 @@
 """`train --holdout` and `--holdout-where`, with a time."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def rows(leafcal):
 
 def test_the_latest_mature_periods_are_held_out_after_a_gap(leafcal, rows):
     flags = {"holdout": 0.3, "as_of": "2023-12-31", "report": "report", "base_rate": 0.1}
-    outcome = leafcal("train", "--json", **QUICK, **flags)
+    outcome = leafcal("train", **QUICK, **flags)
     result = outcome.json
     # Ten months are mature. June's windows end on 30 August, and July's on 30 September.
     assert result["holdout"] == {
@@ -44,13 +45,15 @@ def test_the_latest_mature_periods_are_held_out_after_a_gap(leafcal, rows):
 
 
 @pytest.mark.slow
-def test_a_condition_gets_a_gap_only_if_it_holds_out_the_later_rows(leafcal, rows):
+def test_a_condition_gets_a_gap_only_if_it_holds_out_the_later_rows(leafcal, rows, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     printed = leafcal("train", **QUICK, holdout_where="month >= '2023-11-01'").out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: False)
     printed = " ".join(printed.split())
     assert "Held out: 200 rows, from 2023-11-30 on. Not trained on either: 100 rows" in printed
     assert "trained until 2023-09-30" in printed
     flags = QUICK | {"model": "other.model", "holdout_where": "x > 0.5"}
-    outcome = leafcal("train", "--json", **flags)
+    outcome = leafcal("train", **flags)
     assert "since" not in outcome.json["holdout"]
     assert "The holdout shares 100 ids" in outcome.err
 
@@ -58,11 +61,13 @@ def test_a_condition_gets_a_gap_only_if_it_holds_out_the_later_rows(leafcal, row
 @pytest.mark.slow
 def test_labels_from_events_and_a_time_in_text(leafcal, rows):
     rows = rows.dropna()
-    events = rows[rows["y"] == 1].assign(at=lambda t: pd.to_datetime(t["month"]) + pd.Timedelta("1D"))
+    events = rows[rows["y"] == 1].assign(
+        at=lambda t: pd.to_datetime(t["month"]) + pd.Timedelta("1D")
+    )
     events[["customer"]].assign(at=events["at"].dt.date).to_parquet("events.parquet")
     rows.drop(columns="y").astype({"month": str}).to_parquet("rows.parquet")
     flags = QUICK | {"label_input": "events.parquet", "label_time": "at", "horizon": "1m"}
-    result = leafcal("train", "--json", **flags, holdout=0.2).json
+    result = leafcal("train", **flags, holdout=0.2).json
     # The last event is on 1 January, so December is immature.
     figures = [result["holdout"][name] for name in ("since", "rows", "gap_rows", "excluded")]
     assert figures == ["2023-10-31", 200, 0, {"immature": 100}]

@@ -42,7 +42,9 @@ def overlapping(months=12, customers=200, window=4):
 
 
 def train(rows, **options):
-    return calibration.train(rows, **{"label": "y", "time": "month", "forest_params": SMALL} | options)
+    return calibration.train(
+        rows, **{"label": "y", "time": "month", "forest_params": SMALL} | options
+    )
 
 
 def calibrate_scores(rows, **options):
@@ -86,7 +88,7 @@ def test_each_forest_is_grown_a_horizon_away_from_its_test(monkeypatch):
 
 @pytest.mark.parametrize("calibrator", ["none", "leaf_lr"])
 def test_overlapping_windows_flatter_no_figure(calibrator):
-    rows = overlapping(months=16, customers=250).drop(columns=["customer", "clock"])
+    rows = overlapping(months=16, customers=400).drop(columns=["customer", "clock"])
     options = {"forest_params": GREEDY, "calibrator": calibrator}
     if calibrator == "leaf_lr":
         options["calibrator_params"] = {"C": 1.0, "rescale": False, "tol": 1e-3}
@@ -116,7 +118,9 @@ def test_a_rate_does_not_see_its_own_stretch_or_the_gap():
 def test_a_rows_rate_is_the_same_whatever_the_labels_of_its_stretch_and_gap(monkeypatch):
     rows = overlapping(months=10, customers=300)
     shop = rows["customer"] % 60
-    rows = rows.assign(shop="s" + shop.astype(str), y=rows["y"] | (shop < 20)).drop(columns="income")
+    rows = rows.assign(shop="s" + shop.astype(str), y=rows["y"] | (shop < 20)).drop(
+        columns="income"
+    )
     matrices, fit = [], lightgbm.fit
 
     def spy(estimator, rows, features, stop):
