@@ -8,10 +8,12 @@ from itertools import product
 import numpy as np
 
 from calibration.calibrators import logistic
-from calibration.logits import from_logits, row_losses
+from calibration.logits import all_classes, from_logits, row_losses
 
 _PULL = 0.25  # on a level towards 0, in rows: it keeps finite that of a group which lacks a class
 _TURNS = 4
+_FEWEST_EVENED = 30  # rows of the rarer classes. On fewer, the groups' levels would be noise.
+_FARTHEST = 5.0  # that a level is evened out, in log odds
 # Standard deviations in log odds: of the level's walk from period to period, and of a passing jolt.
 _STEPS = (0.0, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28)
 _JOLTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
@@ -80,10 +82,14 @@ def evened_weight(
 
     Any calibrator that is fitted under these weights takes its shape from within the groups.
     """
+    counts = all_classes(label).sum(axis=1)
+    if counts.sum() - counts.max() < _FEWEST_EVENED:
+        return weight
     fitted, levels = within_groups(logits, label, weight, group)
+    levels = np.clip(levels, -_FARTHEST, _FARTHEST)
     evened = weight * np.exp(-(levels * label).sum(axis=0))
     # Each group keeps its sum of residuals, so that one of few events has no more say than before.
-    residual = 1 - np.exp(-row_losses(from_logits(fitted), label))
+    residual = 1.001 - np.exp(-row_losses(from_logits(fitted), label))
     before, after = (np.bincount(group, residual * of_rows)[group] for of_rows in (weight, evened))
     evened *= before / after
     return np.asarray(evened * weight.mean() / evened.mean())
