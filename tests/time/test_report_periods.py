@@ -308,6 +308,7 @@ def test_a_holdout_and_published_nights_are_reported_by_period(leafcal, tmp_path
     trained = leafcal("train", model="m", time="month", holdout=0.3, report="held", **flags).json
     assert rows_by_period(trained["report"]) == [(name, 400) for name in months(10)[7:]]
     assert "training rows" not in verdicts(trained["report"])
+    assert "the latest, from 2021-08-01 on" in (tmp_path / "held/report.html").read_text()
     later = trained["report"]["later"]["probability"]
     assert (later["stated"], later["came"]["rows"]) == (trained["later"], 1200)
 
@@ -317,7 +318,8 @@ def test_a_holdout_and_published_nights_are_reported_by_period(leafcal, tmp_path
     for month in months(10)[8:]:
         night = {"where": f"month = '{month}'", "run_date": f"{month}-01", "keep": "y"}
         leafcal("score", input="rows.csv", model="m", output="scores", **night)
-    nights = leafcal("evaluate", input="scores", label="y", report="r", gate="periods.auc>0.6").json
+    published = {"input": "scores", "probability": "probability", "label": "y"}
+    nights = leafcal("evaluate", report="nights", gate="periods.auc>0.6", **published).json
     assert rows_by_period(nights) == [("2021-09-01", 400), ("2021-10-01", 400)]
 
 
