@@ -55,6 +55,9 @@ def _source_of_lead(pair: Comparison) -> str:
     if recalibrated / lead > 2 / 3:
         return " The lead comes from ranking."
     if recalibrated / lead < 1 / 3:
+        low, high = pair["auc_low"], pair["auc_high"]
+        if low is not None and high is not None and (low > 0 if lead < 0 else high < 0):
+            return " The lead comes mostly from calibration."  # the winner also ranks better
         return " The lead comes from calibration, and not from ranking."
     return " The lead comes from both ranking and calibration."
 
