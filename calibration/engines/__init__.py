@@ -265,6 +265,10 @@ class Frame(ABC):
         """
 
     @abstractmethod
+    def thinned(self, share: float) -> Self:
+        """Give about this share of the rows, which need not be the same ones in each scan."""
+
+    @abstractmethod
     def where(self, condition: Column) -> Self:
         """Give the rows that meet a condition."""
 

@@ -171,6 +171,9 @@ class PandasFrame(Frame):
         table = _as_table(_taken(columns, drawn))
         return Drawn(table, draws[drawn], equal[drawn], take_rows(self.table, rows[drawn]))
 
+    def thinned(self, share: float) -> Self:
+        return self.where(np.random.default_rng(0).random(len(self.table)) < share)
+
     def where(self, condition: np.ndarray) -> Self:
         return type(self)(take_rows(self.table, np.flatnonzero(condition)))
 

@@ -206,6 +206,9 @@ class SparkFrame(Frame):
         equal = table["equal"].to_numpy()
         return Drawn(table, row_draws(table["hash"].to_numpy(), occurrence, equal), equal)
 
+    def thinned(self, share: float) -> Self:
+        return self.where(F.rand(0) < share)
+
     def where(self, condition: Column) -> Self:
         return self._derived(self.table.where(condition))
 

@@ -1,7 +1,7 @@
 """The check `labels` where rows have a time: have the outcomes of all mature rows arrived?
 
-The labels are counted by the day of the row, which takes a whole join. So for events the first and
-the last day are tried alone: if both hold several classes, nothing is missing at either end.
+The labels are counted by the day of the row, which takes a whole join. So for events a few rows of
+the first and the last day are tried first: if both days have events, neither end lacks them.
 """
 
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from calibration.measures import labels
 from calibration.outcome import Outcome
 from calibration.timing import Periods, time_text
 
+_TRIED = 100_000  # rows of one day, and events of its window
 _CLEAR_GAP = 5  # standard errors
 _MOST_SEEN = 0.8  # of the events that were due, in windows that the log has cut short
 
@@ -34,11 +35,12 @@ def check(
         checks.enforce(arrival.late_periods())
         return
     mature = rows.where(maturity.is_mature(rows))
-    days = np.sort(mature.count({"day": maturity.days(mature)}, MOST_DAYS)["day"].to_numpy())
+    by_day = mature.count({"day": maturity.days(mature)}, MOST_DAYS).sort_values("day")
+    days = by_day["day"].to_numpy()
     if not len(days):
         return
     silence = late.log.falls_silent(days[0], late.log.windows.horizon.ends(days)[-1])
-    if silence is None and arrival.at(days[[0, -1]]).is_whole:
+    if silence is None and arrival.has_events_on(by_day.iloc[[0, -1]]):
         return
     arrival.require_events()
     checks.enforce(arrival.early_periods())
@@ -56,15 +58,18 @@ class _Arrival:
     maturity: Maturity
     outcome: Outcome
 
-    def at(self, days: np.ndarray) -> "_Arrival":
-        """Keep the rows of two days, and the events that could lie in their windows."""
-        assert self.late.log
+    def has_events_on(self, days: pd.DataFrame) -> bool:
+        """Say whether a sample shows an event on each of two days, given their `day` and `rows`."""
+        log = self.late.log
+        assert log
+        first, last = days["day"].tolist()
         day = self.maturity.days(self.rows)
-        first, last = days.tolist()
-        ends = self.late.log.windows.horizon.ends(days).tolist()
-        log = self.late.log.within([(first, ends[0]), (last, ends[1])])
         rows = self.rows.where((day == first) | (day == last))
-        return replace(self, rows=rows, late=replace(self.late, log=log))
+        rows = rows.thinned(_TRIED / int(days["rows"].min()))
+        late = replace(self.late, log=log.soon_after([first, last], _TRIED))
+        counts = replace(self, rows=rows, late=late).counts
+        has_event = ~counts["label"].isin([log.fill, labels.UNLABELLED])
+        return set(counts["period"][has_event]) == {first, last}
 
     @cached_property
     def counts(self) -> pd.DataFrame:
@@ -80,12 +85,6 @@ class _Arrival:
     def by_class(self) -> pd.DataFrame:
         """The labelled rows, with days down the side in order, and classes along the top."""
         return by_period_and_class(self.counts, self.outcome).sort_index()
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether every day holds several classes."""
-        has_several = (self.by_class > 0).sum(axis=1) > 1
-        return bool(has_several.sum() == self.counts["period"].nunique())
 
     def require_events(self) -> None:
         """Refuse a log none of whose events lies in a mature row's window."""

@@ -160,9 +160,10 @@ def _fit(
     from calibration.jobs import fitting, refreshing
     from calibration.training.adopting import AdoptedModel
 
-    outcome = tables.resolve(outcome)
     keep_ranking = options.keep_ranking
     is_left_open = options.calibrator == "auto" and options.correct_by is None
+    may_refresh = is_left_open and isinstance(adoption, AdoptedModel)
+    outcome = tables.resolve(outcome, needs_mature_rows=not may_refresh)
     if outcome.time and is_left_open and isinstance(adoption, AdoptedModel):
         model = refreshing.refresh(tables, outcome, options, adoption, checks, keep_ranking)
         if model:

@@ -115,8 +115,13 @@ class EventLog:
             join = join._replace(carried=[self.classes])
         return rows.join_events(self.events, join, self.windows)
 
-    def within(self, spans: Sequence[tuple[float, float]]) -> Self:
-        """Keep the events of some stretches of days, with both ends."""
+    def soon_after(self, starts: Sequence[float], lines: int) -> Self:
+        """Keep the first events in the windows of some days: whole days, of about so many lines."""
+        spans = []
+        for start, end in zip(starts, self.windows.horizon.ends(np.array(starts)), strict=True):
+            is_later = self.days > start
+            are_enough = np.cumsum(self.lines[is_later]) >= lines
+            spans.append((start, float(self.days[is_later][are_enough].min(initial=end))))
         day = self.events.day(self.windows.event_time, self.zone)
         is_within = reduce(or_, ((day >= first) & (day <= last) for first, last in spans))
         return replace(self, events=self.events.where(is_within))

@@ -108,11 +108,14 @@ class Tables:
             rows = self.maturity.applied(rows, str(self.label))
         return rows
 
-    def resolve(self, outcome: Outcome) -> Outcome:
+    def resolve(self, outcome: Outcome, *, needs_mature_rows: bool = True) -> Outcome:
         """Give the outcome in these tables' own spelling, without what they lack.
 
-        The classes that `all` stands for are counted, which takes a scan of the label.
+        The classes that `all` stands for are counted, which takes a scan of the label. Rows that
+        are all immature are refused, but for a job that can do without any.
         """
+        if self.maturity and needs_mature_rows:
+            self.maturity.require_mature_rows(self.rows)
         outcome = replace(with_time(self.rows, outcome), as_of=self.as_of)
         columns = self.rows.columns
         if self.labels:

@@ -72,15 +72,13 @@ class Maturity:
 
     @classmethod
     def of(cls, rows: Frame, outcome: Outcome, zone: tzinfo | None = None) -> Self:
-        """Settle the as-of day, and refuse times that cannot be read, or are all too late."""
+        """Settle the as-of day, and refuse times that cannot be read."""
         assert outcome.time
         rows.time(outcome.time)
         as_of = outcome.as_of or (date.today() if outcome.horizon else None)
-        maturity = cls(rows, outcome.time, outcome.horizon, as_of, zone)
         if as_of:
             _log.info("Taking outcomes as complete up to and including %s", as_of)
-            maturity._require_mature_rows()
-        return maturity
+        return cls(rows, outcome.time, outcome.horizon, as_of, zone)
 
     def days(self, rows: Frame, after: Horizon | None = None) -> Column:
         """Give the day of each row's time, or that of a horizon later."""
@@ -98,9 +96,10 @@ class Maturity:
             needed[labels.IMMATURE] = self.is_mature(rows)
         return rows.mark(names.find(rows.columns, label, "label"), needed)
 
-    def _require_mature_rows(self) -> None:
-        rows = self.whole
-        if rows.where(self.is_mature(rows)).first_rows([self.time], 1):
+    def require_mature_rows(self, rows: Frame) -> None:
+        """Refuse rows that are all too young. It reads only as far as the first that is not."""
+        rows.take_times_from(self.whole)
+        if self.as_of is None or rows.where(self.is_mature(rows)).first_rows([self.time], 1):
             return
         ends = self.days(rows, self.horizon)
         first_end = rows.count({"has_time": rows.has_time(self.time)}, 3, ends)["low"].dropna()

@@ -121,6 +121,9 @@ def test_a_model_finds_its_own_label_in_events():
     for positive, rate in ((None, MATURE["y"].mean()), ("no", 1 - MATURE["y"].mean())):
         metrics = calibration.evaluate(later, positive=positive, **options).metrics
         assert metrics["columns"]["probability"]["base_rate"] == pytest.approx(rate)
+    waiting = {"label_input": LOG, "label_time": "at", "as_of": "2024-01-15"}
+    refreshed = calibration.calibrate(rows, forest=model, **waiting)
+    assert refreshed.predict(rows)["probability"].equals(model.predict(rows)["probability"])
     timeless = calibration.evaluate(rows.drop(columns="month"), model=model).metrics
     assert timeless["rows"] == len(rows)
 
@@ -148,7 +151,7 @@ def test_a_subset_keeps_the_as_of_of_the_whole():
     tables = Tables.of(ROWS, LOG, outcome, Checks())
     latest = replace(tables, rows=frame_of(ROWS[-10:]))
     assert latest.labelled().tally("y") == [(IMMATURE, 10)]
-    resolved = latest.resolve(outcome)
+    resolved = latest.resolve(outcome, needs_mature_rows=False)
     assert (resolved.as_of, resolved.time) == (date(2024, 6, 30), "month")
     assert (resolved.ids, resolved.units) == (("id", "month"), ("id",))
 
