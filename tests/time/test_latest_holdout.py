@@ -58,7 +58,7 @@ def test_a_condition_gets_a_gap_only_if_it_holds_out_the_later_rows(leafcal, row
     assert "The holdout shares 100 ids" in outcome.err
 
 
-@pytest.mark.slow
+@pytest.mark.trial
 def test_labels_from_events_and_a_time_in_text(leafcal, rows):
     rows = rows.dropna()
     events = rows[rows["y"] == 1].assign(

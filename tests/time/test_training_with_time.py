@@ -97,25 +97,7 @@ def test_overlapping_windows_flatter_no_figure(calibrator):
     assert honest["later"]["auc"] < 0.555
 
 
-def test_a_rate_does_not_see_its_own_stretch_or_the_gap():
-    random = np.random.default_rng(0)
-    rows = monthly([0] * 10, rows=600)
-    shop, month = random.integers(60, size=len(rows)), rows["month"].dt.month.to_numpy()
-    # A shock to a shop lies in the windows of three months, and then is over.
-    shocks = random.normal(size=(60, 14))
-    passing = sum(shocks[shop, month + ahead] for ahead in range(3))
-    rows = rows.assign(shop=[f"s{n}" for n in shop])
-
-    def rated(effect, **options):
-        label = np.random.default_rng(1).random(len(rows)) < expit(effect)
-        return train(rows.assign(y=label), **options).describe()
-
-    assert rated(passing, time=None, drop="month")["out_of_fold"]["score"]["auc"] > 0.6
-    assert rated(passing, horizon="3m")["out_of_fold"]["score"]["auc"] < 0.55
-    assert rated(2 * shocks[shop, 0], horizon="3m")["later"]["auc"] > 0.8
-
-
-def test_a_rows_rate_is_the_same_whatever_the_labels_of_its_stretch_and_gap(monkeypatch):
+def test_a_rate_sees_no_label_of_its_stretch_its_gap_or_the_later_test(monkeypatch):
     rows = overlapping(months=10, customers=300)
     shop = rows["customer"] % 60
     rows = rows.assign(shop="s" + shop.astype(str), y=rows["y"] | (shop < 20)).drop(
@@ -127,17 +109,21 @@ def test_a_rows_rate_is_the_same_whatever_the_labels_of_its_stretch_and_gap(monk
         matrices.append(rows.matrix)
         return fit(estimator, rows, features, stop)
 
-    def rates_of_first_month(table):
+    def rates_of_first_month(changed_months):
+        """Give those that the final forest is grown on, and those of the test on later periods."""
+        is_changed = rows["clock"].isin(changed_months) & (rows["customer"] % 14 == 0)
         matrices.clear()
-        train(table, id="customer", horizon="3m")
-        final = max(matrices, key=len)
-        return np.sort(final[final[:, 0] == 0, 2])
+        train(rows.assign(y=rows["y"].mask(is_changed, 1 - rows["y"])), id="customer", horizon="3m")
+        return [np.sort(x[x[:, 0] == 0, 2]) for x in (max(matrices, key=len), matrices[-1])]
 
     monkeypatch.setattr(lightgbm, "fit", spy)
+    final, earlier = rates_of_first_month([])
     # The first stretch has the months 0 and 1, whose windows overlap those of 2 and 3.
-    is_near = rows["clock"] < 4
-    changed = rows["y"].mask(is_near & (rows["customer"] % 7 == 0), 1 - rows["y"])
-    assert_array_equal(rates_of_first_month(rows), rates_of_first_month(rows.assign(y=changed)))
+    assert_array_equal(rates_of_first_month([0, 1, 2, 3])[0], final)
+    # The test begins with month 7 or 8, when the outcomes of month 6 are not known.
+    moved, unmoved = rates_of_first_month([6, 7, 8, 9])
+    assert_array_equal(unmoved, earlier)
+    assert (moved != final).any()
 
 
 # The test on later periods.
@@ -173,9 +159,17 @@ def test_the_level_is_that_of_the_latest_months(calibrator):
     assert abs(miss(train(monthly(STEP), calibrator=calibrator), STEP[-1])) < 0.2
 
 
-@pytest.mark.parametrize("forest", ["random_forest", "adaboost", "xgboost", "catboost"])
+@pytest.mark.parametrize(
+    "forest",
+    [
+        "xgboost",
+        "random_forest",
+        pytest.param("adaboost", marks=pytest.mark.trial),
+        pytest.param("catboost", marks=pytest.mark.trial),
+    ],
+)
 def test_a_level_that_the_forest_has_learnt_is_not_added_again(forest):
-    if forest.endswith(("gboost", "tboost")):
+    if forest in ("xgboost", "catboost"):
         pytest.importorskip(forest)
     rows = monthly(STEP, rows=300)
     rows["clock"] = rows["month"].dt.month - 1
