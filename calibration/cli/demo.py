@@ -11,7 +11,7 @@ from pydantic import Field
 
 from calibration import sessions, storage
 from calibration.cli.commands import JOBS
-from calibration.cli.demo_table import customers
+from calibration.cli.demo_table import customers, over_time
 from calibration.cli.gathering import Settings
 from calibration.display import Page, Result, figure, figures
 from calibration.errors import InputError, listed
@@ -21,6 +21,8 @@ from calibration.settings.declaring import Flag, declare
 _MARKER = ".leafcal-demo"
 _TABLES = ("last_year.parquet", "this_year.parquet", "in_cents.parquet")
 _FILES = (*_TABLES, "churn.model", "scores", "report")
+_TUTORIALS_FILES = ("snapshots.parquet", "cancellations.csv")
+_MOST_IN_A_SNAPSHOT = 5_000
 # Balancing the classes is the usual way in which a forest comes to rank well and still mislead.
 _FOREST = {"params": {"is_unbalance": "true", "n_estimators": "100"}}
 _GRADES = "A=0.02,B=0.05,C=0.1,D=0.25,E=1"
@@ -87,8 +89,8 @@ def _result(metrics: Mapping[str, Any], alarm: str, model: str, scores: str, rep
 
 
 def _make_tables(folder: Path, rows: int) -> None:
-    """Write the three tables, unless that would replace files which the demo did not make."""
-    taken = [name for name in _FILES if (folder / name).exists()]
+    """Write its tables and the tutorial's, unless that would replace files that it did not make."""
+    taken = [name for name in (*_FILES, *_TUTORIALS_FILES) if (folder / name).exists()]
     if taken and not (folder / _MARKER).exists():
         raise InputError(f"{folder} already holds {listed(taken)}.\nChoose another with --dir.")
     _log.info("Making %s customers in %s", f"{rows:,}", folder)
@@ -98,6 +100,11 @@ def _make_tables(folder: Path, rows: int) -> None:
     in_cents = this_year[:100_000].assign(monthly_fee=lambda feed: 100 * feed["monthly_fee"])
     for name, content in zip(_TABLES, (last_year, this_year, in_cents), strict=True):
         storage.write(folder / name, content.to_parquet(index=False))
+
+    snapshots, cancellations = over_time(min(rows // 2, _MOST_IN_A_SNAPSHOT))
+    snapshots_file, cancellations_file = _TUTORIALS_FILES
+    storage.write(folder / snapshots_file, snapshots.to_parquet(index=False))
+    storage.write(folder / cancellations_file, cancellations.to_csv(index=False).encode())
 
 
 def _likeliest_to_leave(scores: str) -> pd.DataFrame:
