@@ -1,9 +1,10 @@
-# Is the challenger better than the champion, or is it chance?
-#   leafcal evaluate --config conf/compare.yaml --run-date 2025-03-01
+# Is a new forest better than the model in use, or is it chance?
+#   leafcal evaluate --config conf/compare.yaml --run-date 2025-04-01
 
-input: feed/{run_date}
-label_input: leavers/{run_date}.csv
-unlabelled: negative
+input: snapshots.parquet
+where: snapshot = '{run_date}'  # a month that neither has learnt from
+label_input: cancellations.csv
+label_time: cancelled_on
 
 models:  # each later one is set against the first
   champion: models/churn.model

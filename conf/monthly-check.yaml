@@ -1,20 +1,15 @@
-# Once a day's outcomes are known, check the scores that went out that day:
-#   leafcal evaluate --config conf/monthly-check.yaml --run-date 2025-03-01
+# Is the model still right, on the months that have matured since it was last fitted?
+#   leafcal evaluate --config conf/monthly-check.yaml --run-date 2025-02-02 --as-of 2025-02-01
 
-input: scores
-where: run_date = '{run_date}'
-probability: probability
-id: customer_id
+input: snapshots.parquet  # the whole table: the model knows its id, time, label and horizon
+label_input: cancellations.csv
+label_time: cancelled_on
 
-# This table lists only the customers who left, so everyone else counts as a negative.
-label_input: leavers/{run_date}.csv
-label: churned
-unlabelled: negative
-
+model: models/churn.model
 by: plan
 report: reports/{run_date}
 
 # If a gate fails the status is 3, and the report is still written.
 gate:
-  - abs_z<3.3  # about as many left as were expected to
-  - auc>0.65
+  - periods.abs_z<4        # in each month, about as many left as were expected to
+  - periods.auc_high>0.65  # the ranking holds; if not, train again

@@ -1,7 +1,15 @@
-"""Airflow 3 DAGs: score every night, in one of three ways, and check the scores once a month.
+"""Airflow 3 DAGs: score every night, in one of three ways, and check and refresh once a month.
 
 Copy this file into Airflow's folder of DAGs. LEAFCAL_JOB names the folder that holds conf/, the
-model and the feed, and LEAFCAL_COMMAND the `leafcal` of the environment that it is installed in.
+models and the tables, and LEAFCAL_COMMAND the `leafcal` of the environment that it is installed in.
+
+The models in use lie in models/live/, each named for the day on which it came, as in
+2025-01-02.model. A run takes the latest from before its own day, so a rerun or a replay of an old
+date takes the model that the first run took.
+
+- To start, or to bring in a new forest, copy the approved model there under today's date.
+- To roll back, move the bad model and any later ones out of that folder, and clear the nights that
+  they scored. Do not rerun their refresh until its cause is mended, or it makes them again.
 """
 
 import json
@@ -9,6 +17,7 @@ import os
 import subprocess
 import uuid
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 from airflow.sdk import dag, task
 
@@ -24,7 +33,7 @@ SPARK_SUBMIT = """spark-submit --master yarn --deploy-mode cluster
     --conf spark.pyspark.python=./environment/bin/python
     --conf spark.executor.memoryOverhead=1g --conf spark.driver.memoryOverhead=1g
     --conf spark.yarn.maxAppAttempts=1"""
-OUTCOMES_TAKE = timedelta(days=60)  # until it is known who has left
+LOG_LAGS = timedelta(days=1)  # until the log of cancellations holds all of a day's
 BAD_INPUT, GATE_FAILED = 2, 3
 SHARED = {
     "start_date": datetime(2025, 1, 1, tzinfo=UTC),
@@ -35,6 +44,15 @@ SHARED = {
 
 def day_of(dag_run) -> date:
     return (dag_run.logical_date or dag_run.run_after).date()
+
+
+def model_for(day: date) -> str:
+    """Give the path of the latest model that came before this day."""
+    live = Path(JOB, "models/live")
+    earlier = [path for path in live.glob("????-??-??.model") if path.stem < str(day)]
+    if not earlier:
+        raise AirflowFailException(f"{live} holds no model from before {day}.")
+    return str(max(earlier))
 
 
 def leafcal(*arguments: str) -> dict:
@@ -51,8 +69,9 @@ def leafcal(*arguments: str) -> dict:
 def leafcal_nightly_score():
     @task
     def score(dag_run=None) -> int:
-        day = str(day_of(dag_run))
-        return leafcal("score", "--config", "conf/nightly-score.yaml", "--run-date", day)["rows"]
+        day = day_of(dag_run)
+        flags = [f"--run-date={day}", f"--model={model_for(day)}"]
+        return leafcal("score", "--config=conf/nightly-score.yaml", *flags)["rows"]
 
     @task
     def history() -> None:
@@ -78,7 +97,7 @@ def leafcal_nightly_score_in_python():
             try:
                 summary = calibration.publish(
                     feed,
-                    f"{JOB}/models/churn.model",
+                    model_for(day),
                     f"{JOB}/paying-scores",
                     run_date=day,
                     gate="max_feature_psi<0.1",
@@ -92,7 +111,10 @@ def leafcal_nightly_score_in_python():
 
 @dag(schedule="30 2 * * *", **SHARED)
 def leafcal_nightly_score_on_yarn():
-    """In cluster mode spark-submit gives 1 for any failure, and `--result` tells them apart."""
+    """In cluster mode spark-submit gives 1 for any failure, and `--result` tells them apart.
+
+    This one keeps to the model that its settings name, on HDFS.
+    """
 
     @task
     def submit(dag_run=None) -> int:
@@ -111,18 +133,36 @@ def leafcal_nightly_score_on_yarn():
     submit()
 
 
-@dag(schedule="0 6 1 * *", **SHARED)
-def leafcal_monthly_check():
+# The snapshot of the 1st has its outcome on the next 1st, and the log holds that day on the 2nd.
+@dag(schedule="0 6 2 * *", max_active_runs=1, **SHARED)
+def leafcal_monthly_refresh():
+    """Judge the model in use on the months that have matured, and refresh it on them.
+
+    A failed gate fails `check` and the DAG's run, so that someone reads the report. It does not
+    hold up `refresh`, which is the usual cure. Incomplete labels stop both, and the model stays.
+    """
+
+    def dates(day: date) -> list[str]:
+        # With no --as-of, a replay would see later outcomes, and a stalled log would go unnoticed.
+        return [f"--run-date={day}", f"--as-of={day - LOG_LAGS}"]
+
     @task
-    def check(dag_run=None) -> str:
-        day = day_of(dag_run) - OUTCOMES_TAKE
-        metrics = leafcal("evaluate", "--config", "conf/monthly-check.yaml", "--run-date", str(day))
-        return metrics["columns"]["probability"]["verdict"]
+    def check(dag_run=None) -> None:
+        day = day_of(dag_run)
+        flags = [*dates(day), f"--model={model_for(day)}"]
+        leafcal("evaluate", "--config=conf/monthly-check.yaml", *flags)
+
+    @task
+    def refresh(dag_run=None) -> dict:
+        day = day_of(dag_run)
+        flags = [*dates(day), f"--from={model_for(day)}"]
+        return leafcal("calibrate", "--config=conf/monthly-refresh.yaml", *flags)["refresh"]
 
     check()
+    refresh()
 
 
 leafcal_nightly_score()
 leafcal_nightly_score_in_python()
 leafcal_nightly_score_on_yarn()
-leafcal_monthly_check()
+leafcal_monthly_refresh()

@@ -1,9 +1,9 @@
-"""Replay the bank marketing table month by month: a frozen model drifts, and is mended.
+"""Replay the bank marketing table month by month: a frozen model drifts, and a refresh keeps up.
 
     python examples/bank_replay.py bank.csv.gz
 
-`replay` does on pandas what a monthly job would do with `leafcal evaluate --gate` and `leafcal
-calibrate --from`. `alarm_and_cure` runs the commands themselves for one night, so it needs Java.
+`replay` does on pandas what a monthly job does with `leafcal calibrate --from`: it hands over the
+whole table and an as-of day. `alarm_and_cure` runs `leafcal score` for one night, on Spark or Sail.
 """
 
 import json
@@ -18,58 +18,51 @@ import pandas as pd
 
 import calibration
 
-ROWS_OF_2008 = 27_729
+END_OF_2008 = "2008-12-31"
 
 
-def read(path: str | PathLike[str]) -> tuple[pd.DataFrame, pd.Series]:
-    """The calls, and the month of each."""
-    rows = pd.read_csv(path, sep=";").drop(columns="duration")  # known only after the call
+def read(path: str | PathLike[str]) -> pd.DataFrame:
+    """Give the calls, each with its `date`."""
+    calls = pd.read_csv(path, sep=";").drop(columns="duration")  # known only after the call
     # The rows are in date order but have no year. It advances where the month wraps.
-    month = pd.to_datetime(rows["month"], format="%b").dt.month
-    return rows, (2008 + (month.diff() < 0).cumsum()).astype(str) + month.map("-{:02}".format)
+    month = pd.to_datetime(calls.pop("month"), format="%b").dt.month
+    year = 2008 + (month.diff() < 0).cumsum()
+    date = pd.to_datetime({"year": year, "month": month, "day": calls.pop("day")})
+    return calls.assign(date=date)
 
 
-def replay(rows: pd.DataFrame, period: pd.Series) -> pd.DataFrame:
-    """For each later month: the observed rate, and both models' figures."""
-    frozen = calibration.train(rows[:ROWS_OF_2008], label="y")
+def replay(calls: pd.DataFrame) -> pd.DataFrame:
+    """For each month after 2008, give the observed rate and both models' figures."""
+    frozen = refreshed = calibration.train(calls, label="y", time="date", as_of=END_OF_2008)
 
-    seen: list[pd.DataFrame] = []
     months = []
-    for name, new in rows[ROWS_OF_2008:].groupby(period):
-        # Only months that are over can be learnt from, and the forest has seen none of them.
-        mended = calibration.calibrate(pd.concat(seen[-3:]), forest=frozen) if seen else frozen
-        before, after = (
-            calibration.evaluate(new, model=model, gate="abs_z<3.3") for model in (frozen, mended)
+    for month, new in calls[calls["date"] > END_OF_2008].groupby(calls["date"].dt.to_period("M")):
+        eve = (month - 1).end_time.date()
+        refreshed = calibration.calibrate(calls, forest=refreshed, as_of=eve)
+        report = calibration.evaluate(new, model={"frozen": frozen, "refreshed": refreshed})
+        old, fresh = (
+            report.metrics["columns"][f"{name}_probability"] for name in ("frozen", "refreshed")
         )
-        old, fresh = (report.metrics["columns"]["probability"] for report in (before, after))
         months.append(
             {
-                "month": name,
+                "month": str(month),
                 "rows": len(new),
                 "observed": old["base_rate"],
                 "frozen": old["mean_prediction"],
-                "abs_z": old["abs_z"],
-                "gate": "passed" if before.passed else "failed",
-                "mended": fresh["mean_prediction"],
+                "refreshed": fresh["mean_prediction"],
                 "frozen_loss": old["log_loss"],
-                "mended_loss": fresh["log_loss"],
+                "refreshed_loss": fresh["log_loss"],
             }
         )
-        seen.append(new)
     return pd.DataFrame(months)
 
 
-def alarm_and_cure(rows: pd.DataFrame, period: pd.Series, folder: Path) -> dict[str, dict]:
-    """Score one night of May 2009 with the model of 2008, and then with that model mended.
+def alarm_and_cure(calls: pd.DataFrame, folder: Path) -> dict[str, dict]:
+    """Score one night of May 2009 with the model of 2008, and then with that model refreshed.
 
     By then the bank was calling people back, which it had hardly done in 2008.
     """
-    calls = rows.drop(columns=["month", "day"])  # every night would differ from training in these
-    in_may = period == "2009-05"
-    earlier, tonight = (
-        calls[in_may & rows["day"].between(5, 12)],
-        calls[in_may & (rows["day"] == 13)],
-    )
+    tonight = calls[calls["date"] == "2009-05-13"]
     tonight.to_parquet(folder / "feed.parquet", index=False)
 
     def night(model: calibration.Model) -> dict:
@@ -82,21 +75,21 @@ def alarm_and_cure(rows: pd.DataFrame, period: pd.Series, folder: Path) -> dict[
         observed = (tonight["y"] == "yes").mean()
         return json.loads(run.stdout) | {"published": run.returncode == 0, "observed": observed}
 
-    frozen = calibration.train(calls[:ROWS_OF_2008], label="y")
+    frozen = calibration.train(calls[calls["date"] <= END_OF_2008], label="y", time="date")
     # The change is real, and no fault of the feed. So recent outcomes set the probabilities, and
-    # recent rows become what a night is compared with.
-    mended = calibration.calibrate(earlier, forest=frozen, correct_by="poutcome")
-    return {"frozen": night(frozen), "mended": night(mended)}
+    # the latest rows become what a night is compared with.
+    refreshed = calibration.calibrate(calls[calls["date"] < "2009-05-13"], forest=frozen)
+    return {"frozen": night(frozen), "refreshed": night(refreshed)}
 
 
 if __name__ == "__main__":
-    calls, months = read(sys.argv[1])
-    table = replay(calls, months)
+    bank = read(sys.argv[1])
+    table = replay(bank)
     print(table.round(3).to_string(index=False))
-    for column in ("frozen_loss", "mended_loss"):
+    for column in ("frozen_loss", "refreshed_loss"):
         print(f"{column} over all months: {np.average(table[column], weights=table['rows']):.3f}")
     with tempfile.TemporaryDirectory() as scratch:
-        for name, summary in alarm_and_cure(calls, months, Path(scratch)).items():
+        for name, summary in alarm_and_cure(bank, Path(scratch)).items():
             print(
                 "\n"
                 f"The {name} model's night was "

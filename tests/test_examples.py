@@ -10,14 +10,15 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 
-from calibration.cli.demo_table import customers
+import calibration
+from calibration.cli.demo_table import customers, over_time
 from calibration.spark.compat import is_classic
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CHANGELOG.md"]
 JOBS = (
-    *("train", "approve", "adopt", "nightly-score", "nightly-reasons", "history"),
-    *("monthly-check", "monthly-recalibrate", "weak-spots", "correct-segments", "compare"),
+    *("train", "adopt", "nightly-score", "nightly-reasons"),
+    *("monthly-check", "monthly-refresh", "compare"),
 )
 
 
@@ -41,33 +42,43 @@ def home(leafcal, spark, tmp_path, monkeypatch):
     local.setWorkingDirectory(before)
 
 
+def write_months(folder):
+    """Write the demo's snapshots and log, and give the snapshots with labels made by hand."""
+    snapshots, cancellations = over_time(5000)
+    snapshots.to_parquet(folder / "snapshots.parquet")
+    cancellations.to_csv(folder / "cancellations.csv", index=False)
+    rows = snapshots.merge(cancellations, how="left")
+    start, end = pd.to_datetime(rows["snapshot"]), pd.to_datetime(rows.pop("cancelled_on"))
+    churned = (end > start) & (end <= start + pd.DateOffset(months=1))
+    return rows.assign(snapshot=start, churned=churned)
+
+
 @pytest.mark.trial
-def test_the_settings_in_conf(leafcal, home, last_year, this_year):
+def test_the_settings_in_conf(leafcal, home, last_year):
+    rows = write_months(home)
     last_year.to_parquet("last_year.parquet")
-    for folder in ("feed/2025-03-01", "leavers"):
+    for folder in ("feed/2025-03-01", "models"):
         (home / folder).mkdir(parents=True)
-    this_year.drop(columns="churned").to_parquet("feed/2025-03-01/a.parquet")
-    this_year.query("churned == 1")[["customer_id", "churned"]].to_csv(
-        "leavers/2025-03-01.csv", index=False
-    )
+    march = rows[rows["snapshot"] == "2025-03-01"]
+    march.drop(columns=["churned", "snapshot"]).to_parquet("feed/2025-03-01/a.parquet")
     earlier = customers(2000, seed=3)
     numbers = earlier[["age", "support_calls"]]
-    (home / "models").mkdir()
     booster = LGBMClassifier(n_estimators=5, verbose=-1).fit(numbers, earlier["churned"]).booster_
     booster.save_model("models/booster.txt")
+    challenger = calibration.train(march, "churned", id="customer_id", drop="snapshot")
+    challenger.save("models/challenger.model")
+
     results = {name: leafcal(*usage_of(name)).json for name in JOBS}
     # tests/lake runs those for Delta and YARN.
     assert {*JOBS, "nightly-delta", "nightly-yarn"} == {path.stem for path in ROOT.glob("conf/*")}
-    assert results["approve"]["holdout"]["rows"] == results["approve"]["report"]["rows"] > 800
+    assert results["train"]["holdout"]["rows"] == results["train"]["report"]["rows"] == 15_000
     assert results["compare"]["comparisons"][0]["second"] == "challenger_probability"
     assert "price" in set(pd.read_parquet("call_list")["reason_1"])
-    assert results["history"]["dates"] == ["2025-03-01"]
-    assert results["nightly-score"]["rows"] == results["monthly-check"]["rows"] == 2000
-    assert (
-        results["monthly-check"]["columns"]["probability"]["base_rate"]
-        == this_year["churned"].mean()
-    )
-    assert results["monthly-recalibrate"]["parent"] == results["train"]["model_id"]
+    assert results["nightly-score"]["rows"] == 5000
+    mature = rows[rows["snapshot"] <= "2025-01-01"]
+    checked = results["monthly-check"]["columns"]["probability"]
+    assert checked["base_rate"] == pytest.approx(mature["churned"].mean(), abs=1e-12)
+    assert results["monthly-refresh"]["parent"] == results["train"]["model_id"]
 
 
 def follow(page, leafcal, names):
@@ -102,15 +113,27 @@ def test_the_code_in_the_manual(leafcal, home, spark, model, last_year, this_yea
 
 
 @pytest.mark.trial
-def test_the_tutorial(leafcal, home, last_year):
-    last_year.to_parquet("last_year.parquet")
-    customers(9000, seed=2, first_id=100_000).to_parquet("this_year.parquet")
+def test_the_tutorial(leafcal, home):
+    rows = write_months(home)
     outcomes = follow(ROOT / "docs/tutorial.md", leafcal, {})
-    _, _, alarm, *_, history, check, _, contest = (outcome.json for outcome in outcomes)
-    assert [failure["column"] for failure in alarm["checks"]] == ["monthly_fee"]
-    assert len(history["dates"]) == 3
-    assert check["weak_spots"][0]["rule"] == "region = 'islands'"
+    trained, backfill, _, check, refreshed, _, contest, *_ = (outcome.json for outcome in outcomes)
+    held_out = rows[rows["snapshot"].between("2024-10-01", "2024-12-01")]
+    approved = trained["report"]["columns"]["probability"]
+    assert approved["verdict"] == "calibrated"
+    assert approved["base_rate"] == pytest.approx(held_out["churned"].mean(), abs=1e-12)
+    assert [night["status"] for night in backfill["nights"]] == [0, 3, 0]
+    assert [failure["column"] for failure in backfill["nights"][1]["checks"]] == ["monthly_fee"]
+    failed = [
+        period["value"]
+        for period in check["periods"]
+        if period["columns"]["probability"]["verdict"] == "not calibrated"
+    ]
+    assert failed == ["2025-02-01", "2025-03-01"]
+    assert refreshed["refresh"]["log_loss"] < refreshed["refresh"]["parent_log_loss"]
     assert contest["comparisons"][0]["better"] == "new_probability"
+    assert contest["columns"]["new_probability"]["verdict"] == "calibrated"
+    changes = pd.read_csv("reports/history/history.csv")["model_change"].fillna("")
+    assert changes.tolist() == ["", "", "", "refresh", "roll-back"]
 
 
 def anchors(page):
@@ -148,6 +171,19 @@ def test_declined_loans(data):
     assert (rows["reason_1_effect"] >= rows["reason_2_effect"].fillna(0)).all()
 
 
+@pytest.mark.trial
+def test_next_months_buyers(data):
+    example = runpy.run_path(str(ROOT / "examples/next_months_buyers.py"))
+    purchases = pd.read_csv(data / "cdnow.csv.gz", parse_dates=["date"])
+    known = purchases[purchases["date"] <= "1998-04-30"]
+    buyers = example["next_months_buyers"](known)
+    assert sorted(buyers["customer_id"]) == sorted(known["customer_id"].unique())
+    in_may = purchases[purchases["date"].between("1998-05-01", "1998-05-30")]
+    bought = buyers["customer_id"].isin(in_may["customer_id"])
+    assert buyers["probability"].sum() == pytest.approx(bought.sum(), rel=0.15)
+    assert bought[: len(bought) // 10].mean() > 4 * bought.mean()
+
+
 @pytest.fixture
 def bank(data):
     example = runpy.run_path(str(ROOT / "examples/bank_replay.py"))
@@ -157,20 +193,21 @@ def bank(data):
 @pytest.mark.trial
 def test_the_bank_replays_alarm_and_cure(bank, tmp_path):
     example, calls = bank
-    frozen, mended = example["alarm_and_cure"](*calls, tmp_path).values()
-    assert (frozen["published"], mended["published"]) == (False, True)
+    frozen, refreshed = example["alarm_and_cure"](calls, tmp_path).values()
+    assert (frozen["published"], refreshed["published"]) == (False, True)
     assert "poutcome" in frozen["gates"][0]["features"]
-    assert len(pd.read_parquet(tmp_path / "scores")) == mended["rows"]
+    assert len(pd.read_parquet(tmp_path / "scores")) == (calls["date"] == "2009-05-13").sum()
 
 
 @pytest.mark.trial
 def test_the_bank_replay(bank):
     example, calls = bank
-    months = example["replay"](*calls)
-    frozen, mended = (
+    months = example["replay"](calls)
+    later = calls[calls["date"].dt.year > 2008]
+    rates = (later["y"] == "yes").groupby(later["date"].dt.to_period("M")).mean()
+    np.testing.assert_allclose(months["observed"], rates)
+    frozen, refreshed = (
         np.average(months[column], weights=months["rows"])
-        for column in ("frozen_loss", "mended_loss")
+        for column in ("frozen_loss", "refreshed_loss")
     )
-    assert (len(months), months["rows"].sum()) == (23, 17_482)
-    assert (months["gate"] == "failed").mean() > 0.7
-    assert mended <= 0.5 < 0.6 < frozen
+    assert refreshed <= 0.5 < 0.6 < frozen

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 from tests.connect.servers import ROOT
+from tests.test_examples import write_months
 
 SCORE = "score --models a=my.model --models b=new.model --output nights --reasons 2 --keep plan"
 LABELS = "--label-input leavers.csv --unlabelled negative"
@@ -29,7 +30,7 @@ COMMANDS = [
     " --report contest",
 ]
 STATUSES = [0, 0, 0, 0, 0, 3, 0, 0]
-TUTORIALS_STATUSES = [0, 0, 3, 0, 0, 0, 0, 0, 0]
+TUTORIALS_STATUSES = [0, 3, 0, 3, 0, 0, 0, 0, 0]
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,8 @@ def run_all(tmp_path_factory, last_year, this_year):
         this_year.drop(columns="churned").to_csv(folder / "feed.csv", index=False)
         leavers = this_year.query("churned == 1")[["customer_id", "churned"]]
         leavers.to_csv(folder / "leavers.csv", index=False)
+        if page:
+            write_months(folder)
         inherited = {
             name: value for name, value in os.environ.items() if not re.search("CONNECT|JAVA", name)
         }
@@ -79,7 +82,7 @@ def leaves(value, path=""):
     return {name: leaf for key in kept for name, leaf in leaves(kept[key], f"{path}.{key}").items()}
 
 
-def assert_same(actual, expected, outputs=("my-scores", "nights")):
+def assert_same(actual, expected, outputs=("my-scores", "nights"), rows=2000):
     (folder, outcomes), (their_folder, their_outcomes) = actual, expected
     expected_leaves = {
         name: pytest.approx(leaf, rel=1e-9, abs=1e-12) if isinstance(leaf, float) else leaf
@@ -90,11 +93,10 @@ def assert_same(actual, expected, outputs=("my-scores", "nights")):
     differing = {name for name, leaf in actual_leaves.items() if leaf != expected_leaves[name]}
     assert not {name: (actual_leaves[name], expected_leaves[name]) for name in differing}
     for output in outputs:
-        ours, theirs = (
-            pd.read_parquet(home / output).sort_values("customer_id", ignore_index=True)
-            for home in (folder, their_folder)
-        )
-        assert len(ours) == 2000
+        ours, theirs = (pd.read_parquet(home / output) for home in (folder, their_folder))
+        keys = [name for name in ("run_date", "customer_id") if name in ours]
+        ours, theirs = (scores.sort_values(keys, ignore_index=True) for scores in (ours, theirs))
+        assert len(ours) == rows
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
 
 
@@ -117,4 +119,4 @@ def test_the_tutorial_on_sail_with_no_java(run_all, server_python):
     page = ROOT / "docs/tutorial.md"
     on_sail = run_all(sys.executable, page, PATH=os.path.dirname(sys.executable))
     on_spark = run_all(server_python, page, PYSPARK_PYTHON=server_python)
-    assert_same(on_sail, on_spark, ["nightly_scores"])
+    assert_same(on_sail, on_spark, ["nightly_scores"], rows=25_000)

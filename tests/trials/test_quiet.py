@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 import calibration
-from examples import bank_replay
 
 pytestmark = pytest.mark.trial
 
@@ -78,7 +77,10 @@ def test_the_known_leaks_are_stopped(data, file, roles, column):
 def in_time_order(data, name, days=None):
     """A table, its label, and each row's period: a month of the bank's, or so many days."""
     if name == "bank":
-        rows, month = bank_replay.read(data / "bank.csv.gz")
+        rows = pd.read_csv(data / "bank.csv.gz", sep=";").drop(columns="duration")
+        # The rows are in date order but have no year. It advances where the month wraps.
+        number = pd.to_datetime(rows["month"], format="%b").dt.month
+        month = (2008 + (number.diff() < 0).cumsum()).astype(str) + number.map("-{:02}".format)
         period = month if days is None else month + rows["day"].map("-{:02}".format)
         return rows, "y", period
     rows = read(data, f"{name}.csv.gz")
