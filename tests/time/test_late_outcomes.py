@@ -240,3 +240,37 @@ def test_the_command_reads_times_from_csv_and_fills_the_run_date(leafcal, tmp_pa
     metrics = json.loads((tmp_path / "report" / "metrics.json").read_text())
     assert_labels_are(ROWS[: 4 * CUSTOMERS], metrics, immature=2 * CUSTOMERS)
     assert "up to and including 2024-05-01" in outcome.err
+
+
+@pytest.mark.trial
+def test_commands_label_a_holdout_and_scored_rows_from_events(leafcal, routes, tmp_path):
+    ROWS[["id", "month", "x"]].to_parquet(tmp_path / "rows.parquet")
+    LOG.assign(at=LOG["at"].dt.date).to_parquet(tmp_path / "log.parquet")
+    flags = {"input": "rows.parquet", "label_input": "log.parquet", "label_time": "at"}
+    small = {"set": "forest.params.n_estimators=5", "calibrator": "platt"}
+    held = {"holdout_where": "month >= '2024-05'", "report": "held"}
+    leafcal(
+        "train", label="y", id=["id", "month"], model="model", **flags, **TIMED, **small, **held
+    )
+    leafcal("evaluate", model="model", report="whole", route=routes[-1], **flags)
+    for folder, rows in (("held", MATURE[-CUSTOMERS:]), ("whole", MATURE)):
+        metrics = json.loads((tmp_path / folder / "metrics.json").read_text())
+        assert metrics["excluded"] == {"immature": CUSTOMERS}
+        assert metrics["columns"]["probability"]["base_rate"] == pytest.approx(rows["y"].mean())
+
+
+@pytest.mark.trial
+def test_spark_labels_a_hot_key_of_text_and_a_respelt_time(spark):
+    days = "date_add(DATE'2000-01-01', CAST(id % 1000 AS int))"
+    rows = spark.range(20_000).selectExpr("'007' AS `a.key`", f"{days} AS day", "map(1, id) AS y")
+    log = spark.range(20_000).where("id % 10 = 0").selectExpr("7 AS key", f"{days} AS at")
+    join = LabelJoin(("a.key",), ("key",), event_time="at")
+    outcome = Outcome("Y", join=join, time="day", horizon=Horizon(3, "d"))
+    # The last event is on day 990, and three days in ten come before one.
+    expected = {"1": 20 * 3 * 98 + 20, "0": 20 * 7 * 99, IMMATURE: 20 * 12}
+    assert dict(Tables.of(rows, log, outcome, Checks()).labelled().tally("Y")) == expected
+
+    listed = spark.sql("SELECT 20000102 AS day, 1 AS y UNION ALL SELECT 20000103, 0")
+    outcome = Outcome("y", join=LabelJoin(("day",), ("day",)), time="day")
+    counts = dict(Tables.of(rows, listed, outcome, Checks("labels")).labelled().tally("y"))
+    assert (counts["1"], counts["0"]) == (20, 20)
