@@ -38,13 +38,15 @@ def measure(
     if levelling is None or parted is None:
         return None, [_TOO_SHORT]
     known, tested = parted
-    design = rates.as_known(design, origin.lookup, known)
     # Every library wants each class. One that is new in the test lends a row, which is not tested.
     codes = design.rows.label
     lent = np.zeros(len(codes), bool)
     if origin.regrow:
         lent[np.unique(codes, return_index=True)[1]] = True
         lent &= ~np.isin(codes, codes[known])
+    if lent[tested].all():
+        return None, [_TOO_SHORT]
+    design = rates.as_known(design, origin.lookup, known)
     stand_in = levelling.stand_in(design, known | lent)
     calibrator = _calibrator(levelling, design, known, stand_in)
     return _figures(calibrator.apply(stand_in.prediction), design, tested & ~lent), []
