@@ -174,8 +174,10 @@ def _names_of_two(values: Sequence[str], outcome: Outcome) -> tuple[str, str]:
             f"Leave out {option('unlabelled')}."
         )
     others = [name for name in classes if meaning(name) != meaning(event)]
-    if assumed is not None or others:
-        return event, assumed or others[0]
+    if assumed is not None and (positive or remembered or classes):
+        return event, assumed
+    if others:
+        return event, others[0]
     return event, "1" if meaning(event) == "0" else "0"
 
 

@@ -14,7 +14,7 @@ from calibration.features.arrow_columns import rounded_message
 from calibration.jobs import missing_labels
 from calibration.jobs.events import EventLog
 from calibration.measures import labels
-from calibration.outcome import ALL, EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
+from calibration.outcome import EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
 from calibration.spelling import class_of, meaning
 
 _SPARK_INTEGERS = ("tinyint", "smallint", "int", "bigint")
@@ -59,12 +59,17 @@ class LateLabels:
                 f"The rows lack the weight {shown(weight)}, and events cannot give one to a row "
                 f"that has none of them.\nPut it among the rows, or leave out {option('weight')}."
             )
+        if names.has([*outcome.ids, *outcome.row_keys, *names.as_list(weight)], outcome.label):
+            raise InputError(
+                f"The label from the events would replace {shown(outcome.label)}, which is a key "
+                f"or the weight.\nGive the outcome a name of its own, with {option('label')}."
+            )
         join = _join_of(rows, later, outcome, [])
         log = EventLog.of(rows, later, outcome)
         join, matches = match(rows, log.events, join._replace(fill=log.fill), checks)
         matches = matches._replace(unmatched=matches.unmatched + log.timeless)
         late = cls(log.events, join, matches, log.values, log)
-        if join.fill == labels.ASSUMED_NEGATIVE and outcome.classes != ALL:
+        if meaning(labels.assumed_class(outcome)) is None:  # any real word may name the rest
             late._refuse_bad_fill(outcome)
         return late
 

@@ -104,6 +104,12 @@ def test_lines_that_deny_the_event_are_none(of_events, of_others, positive):
     assert_labels_are(MATURE, metrics, immature=CUSTOMERS)
 
 
+@pytest.mark.parametrize(("column", "positive"), [({}, None), ({"bought": "car"}, "car")])
+def test_the_rows_with_no_event_may_have_a_name(column, positive):
+    metrics = evaluated(log=LOG.assign(**column), unlabelled="none", positive=positive)
+    assert_labels_are(MATURE, metrics, immature=CUSTOMERS)
+
+
 def test_a_column_of_amounts_does_not_choose_among_the_events():
     log = LOG.assign(bought=np.arange(len(LOG)) % 4)
     assert_labels_are(MATURE, evaluated(log=log), immature=CUSTOMERS)
@@ -183,6 +189,7 @@ def test_a_time_among_the_keys_meets_its_other_spellings():
         ({"as_of": "2024-01-31"}, "Every row is immature.*ends on 2024-02-01"),
         ({"on": "month"}, "a key that is not the time"),
         ({"label": "month"}, "is the time, and also the label"),
+        ({"label": "id"}, "would replace 'id'"),
         ({"log": LOG[:0]}, "has no event with a time"),
         ({"log": LOG.assign(at="2025")}, "No event lies in the window of a mature row"),
         ({"log": LOG.assign(id=-1)}, "No event has the key of any row"),
