@@ -226,7 +226,8 @@ class SparkFrame(Frame):
         A time with no zone is on the session's clock, as in Spark's own comparisons.
         """
         if join.is_integer:
-            return named(names[0]).cast("long")
+            # Not every server can plan a union of a partitioned table's bare column.
+            return F.when(named(names[0]).isNotNull(), named(names[0]).cast("long"))
         parts: list[Column] = []
         present = []
         for name, is_time in zip(names, join.as_times, strict=True):

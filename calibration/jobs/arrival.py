@@ -39,7 +39,8 @@ def check(
     days = by_day["day"].to_numpy()
     if not len(days):
         return
-    silence = late.log.falls_silent(days[0], late.log.windows.horizon.ends(days)[-1])
+    last_end = late.log.windows.horizon.ends(days)[-1]
+    silence = late.log.falls_silent(days[0], last_end)
     if silence is None and arrival.has_events_on(by_day.iloc[[0, -1]]):
         return
     arrival.require_events()
@@ -47,6 +48,7 @@ def check(
     checks.enforce(arrival.late_periods())
     if silence is not None:
         checks.enforce(arrival.cut_windows(silence))
+        checks.enforce(arrival.stalled_log(silence, last_end))
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,19 @@ class _Arrival:
                 "the rate of the rows before.",
                 f"If the later events have not arrived yet, give "
                 f"{option('as-of', time_text(silence))}, or check {option('horizon')}.",
+            )
+
+    def stalled_log(self, silence: float, last_end: float) -> Iterator[FailedCheck]:
+        """Fail a steady log that stops before the last mature window does, where much was due."""
+        assert self.late.log
+        due = self.late.log.lines_due(silence, last_end)
+        if due >= 2 * MANY_DUE:
+            yield FailedCheck(
+                "labels",
+                self.maturity.time,
+                f"The events break off on {time_text(silence)}, but windows go on to "
+                f"{time_text(last_end)}. At the log's pace, about {due:,.0f} more were due.",
+                f"If they have not arrived yet, give {option('as-of', time_text(silence))}.",
             )
 
     def early_periods(self) -> Iterator[FailedCheck]:

@@ -109,6 +109,17 @@ class EventLog:
         lately = (so_far[stop] - so_far[stop - _LEAST_DAYS]) / _LEAST_DAYS
         return float(days[stop]) if 4 * lately >= so_far[stop] / (stop + 1) else None
 
+    def lines_due(self, silence: float, last: float) -> float:
+        """Give the lines that were due from a `silence` to the day `last`, at the pace before.
+
+        It is 0 for a log that is too short to have shown its usual gaps.
+        """
+        length = self.windows.horizon.ends(np.array([silence]))[0] - silence
+        if silence - self.days[0] < max(length, 2 * (last - silence)):
+            return 0
+        is_recent = (self.days > silence - _LEAST_DAYS) & (self.days <= silence)
+        return float(self.lines[is_recent].sum() / _LEAST_DAYS * (last - silence))
+
     def label(self, rows: Frame, join: Join) -> Frame:
         """Give each row its label, whether or not its window is over."""
         if self.classes:

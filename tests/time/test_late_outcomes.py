@@ -209,6 +209,7 @@ def test_what_cannot_be_labelled_is_refused(options, message):
     [
         ("at < '2024-05-01'", "2024-12-31", "last periods, '2024-05-01', '2024-06-01'.*`as_of=`"),
         ("at < '2024-06-10'", "2024-12-31", "break off on 2024-06-09.*`as_of='2024-06-09'`"),
+        ("at < '2024-06-26'", "2024-07-01", "break off on 2024-06-25.*more were due"),
         ("at > '2024-03-01'", None, "first event is on 2024-03-02.*'2024-01-01', '2024-02-01'"),
     ],
 )
@@ -264,6 +265,17 @@ def test_commands_label_a_holdout_and_scored_rows_from_events(leafcal, routes, t
         metrics = json.loads((tmp_path / folder / "metrics.json").read_text())
         assert metrics["excluded"] == {"immature": CUSTOMERS}
         assert metrics["columns"]["probability"]["base_rate"] == pytest.approx(rows["y"].mean())
+
+
+@pytest.mark.trial
+def test_nights_of_scores_in_partitions_meet_their_events(leafcal, tmp_path):
+    scores = ROWS[["id", "probability"]].assign(run_date=ROWS["month"] + "-01")
+    scores.to_parquet(tmp_path / "scores", partition_cols=["run_date"])
+    LOG.to_csv(tmp_path / "log.csv", index=False)
+    flags = {"input": "scores", "label_input": "log.csv", "label_time": "at", "horizon": "1m"}
+    leafcal("evaluate", probability="probability", label="y", id="id", report="report", **flags)
+    metrics = json.loads((tmp_path / "report" / "metrics.json").read_text())
+    assert_labels_are(MATURE, metrics, immature=CUSTOMERS)
 
 
 @pytest.mark.trial
