@@ -209,7 +209,10 @@ def model_page(model: ModelParts, *, with_importances: bool = True) -> Page:
             title += ", before any refresh"
         parts.append(figures(record.choice.metrics).rename_axis(columns=title))
     if record.timeline and record.timeline.later:
-        parts.append(_later_sentence(record.timeline.later, bool(record.classes)))
+        later = _later_sentence(record.timeline.later, bool(record.classes))
+        if record.timeline.fitted_until > record.timeline.trained_until:
+            later += " That was before any refresh."
+        parts.append(later)
     parts += [failure.entry()["message"] for failure in record.checks]
     return Page(f"leafcal model {model.model_id}", [*parts, *record.choice.notes])
 
@@ -276,7 +279,7 @@ def _refresh_lines(refresh: Refreshed, fitted_until: float) -> Iterator[str]:
     if refresh.half_life_days is not None:
         yield (
             f"Refreshed on the rows up to {time_text(fitted_until)}, which count half for every "
-            f"{refresh.half_life_days:.4g} days of age."
+            f"{round(refresh.half_life_days, 1):g} days of age."
         )
     if refresh.log_loss != refresh.parent_log_loss:
         yield (

@@ -37,8 +37,14 @@ def fits(
 
 
 def _stated(model: ModelParts, query: Query, column: str) -> Later | None:
-    """Give what a model expected of later rows, as far as that is about what the report judges."""
-    later = model.record.timeline.later if model.record.timeline else None
+    """Give what a model expected of later rows, as far as that is about what the report judges.
+
+    That test was of the first calibrator, so it says nothing once later rows have replaced it.
+    """
+    timeline = model.record.timeline
+    if timeline is None or timeline.fitted_until > timeline.trained_until:
+        return None
+    later = timeline.later
     if later is None or (model.scorer.classes and not query.outcome.judges_several):
         return None
     if query.columns[column][0] in query.turned:

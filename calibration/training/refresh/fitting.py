@@ -66,12 +66,15 @@ def refreshed(
     recipe, losses = trials.choose()
     tested = trials.tested
     of_new = rows.weight[tested] * (rows.time[tested] > parent.until)
+    is_base = base.stages == parent.scorer.stages
+    if not is_base:  # the other trials lack what the parent lacks, and would only add noise
+        of_new *= trials.is_up_to_date
     if not of_new.any():
         return parent.scorer, Refreshed(None, None, None)
     parents_losses = row_losses(parent.probability, design.label)[kept[tested]]
     loss = float(np.average(losses, weights=of_new))
     parents_loss = float(np.average(parents_losses, weights=of_new))
-    if loss >= parents_loss or (recipe is None and base.stages == parent.scorer.stages):
+    if loss >= parents_loss or (recipe is None and is_base):
         return parent.scorer, Refreshed(None, parents_loss, parents_loss)
     if recipe is None:
         return base, Refreshed(None, loss, parents_loss)

@@ -1,6 +1,7 @@
 """Choose how to refresh, by how each way would have done on rows that it was not fitted on."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,8 @@ _STEPS_TRIED = 4
 _SNAPSHOTS_APART = 7  # days, at least
 _USUAL_HALF_LIFE = 2.0  # in steps, as the next are
 _HALF_LIVES = (0.25, 0.5, 1.0, 4.0, 8.0, 32.0)
-_CLEARLY = 1.5  # standard errors
+# In standard errors: the lead that a recipe needs over no refresh, and over the usual recipe.
+_OVER_NONE, _OVER_USUAL = 1.5, 2.0
 
 
 class _Trial(NamedTuple):
@@ -22,6 +24,7 @@ class _Trial(NamedTuple):
 
     fitted: np.ndarray
     tested: np.ndarray
+    is_up_to_date: bool = False  # whether it is fitted on some of the newest rows
 
 
 def step_of(time: np.ndarray, parents_last: float) -> float:
@@ -69,7 +72,7 @@ class Trials:
             trials.append(_Trial(is_left & (known_at <= time[tested].min()), tested))
             if number == 0:
                 halves = (tested & (unit % 2 == 0), tested & (unit % 2 == 1))
-                trials += [_Trial(~half, half) for half in halves]
+                trials += [_Trial(~half, half, is_up_to_date=True) for half in halves]
         usable = [trial for trial in trials if trial.fitted.any() and trial.tested.any()]
         return cls(rows, unit, step, usable)
 
@@ -77,6 +80,12 @@ class Trials:
     def tested(self) -> np.ndarray:
         """The index of the row behind each of the `losses`. Some rows stand twice."""
         return np.concatenate([np.flatnonzero(trial.tested) for trial in self.trials])
+
+    @property
+    def is_up_to_date(self) -> np.ndarray:
+        """Which of the `losses` come from a fit that had some of the newest rows."""
+        sizes = [trial.tested.sum() for trial in self.trials]
+        return np.repeat([trial.is_up_to_date for trial in self.trials], sizes)
 
     def losses(self, recipe: Recipe | None) -> np.ndarray:
         """Give the log loss of each `tested` row, under a recipe or with no refresh."""
@@ -92,30 +101,28 @@ class Trials:
     def choose(self) -> tuple[Recipe | None, np.ndarray]:
         """Give the best recipe with its `losses`, or None unless that clearly beats no refresh.
 
-        Leaves are slow to fit, so the half-life is first sought without them. They can use a longer
-        one than the level does.
+        A few periods choose noisily, so the usual recipe stays unless another is clearly better.
+        Leaves are slow to fit, so the half-life is sought without them.
         """
-        usual = Recipe(_USUAL_HALF_LIFE * self.step, with_leaves=False)
-        recipes = [usual]
-        if np.ptp(self.rows.time):
-            recipes += [Recipe(steps * self.step, with_leaves=False) for steps in _HALF_LIVES]
-        losses: dict[Recipe | None, np.ndarray] = {each: self.losses(each) for each in recipes}
-        weight = self.rows.weight[self.tested]
+        losses, weight = cache(self.losses), self.rows.weight[self.tested]
 
-        def beats(first: Recipe | None, second: Recipe | None, errors: float) -> bool:
-            pair = weight * losses[second], weight * losses[first]
+        def total(recipe: Recipe) -> float:
+            return float(weight @ losses(recipe))
+
+        def beats(first: Recipe, second: Recipe | None, errors: float) -> bool:
+            pair = weight * losses(second), weight * losses(first)
             return not is_near_tie(*pair, self.unit[self.tested], errors)
 
-        best = min(recipes, key=lambda recipe: weight @ losses[recipe])
-        if not beats(best, usual, _CLEARLY):
+        has_leaves = self.rows.leaves is not None
+        usual = Recipe(_USUAL_HALF_LIFE * self.step, has_leaves)
+        half_lives = [usual.half_life]
+        if np.ptp(self.rows.time):
+            half_lives += [steps * self.step for steps in _HALF_LIVES]
+        plain = min((Recipe(days, with_leaves=False) for days in half_lives), key=total)
+        best = min([usual, Recipe(plain.half_life, has_leaves), plain], key=total)
+        if not beats(best, usual, _OVER_USUAL):
             best = usual
-        if self.rows.leaves:
-            longer = min(4 * best.half_life, max(recipes).half_life)
-            with_leaves = [
-                Recipe(days, with_leaves=True) for days in sorted({best.half_life, longer})
-            ]
-            losses |= {recipe: self.losses(recipe) for recipe in with_leaves}
-            best = min([best, *with_leaves], key=lambda recipe: weight @ losses[recipe])
-        losses[None] = self.losses(None)
-        chosen = best if beats(best, None, _CLEARLY) else None
-        return chosen, losses[chosen]
+        for recipe in (best, plain):
+            if beats(recipe, None, _OVER_NONE):
+                return recipe, losses(recipe)
+        return None, losses(None)
