@@ -1,7 +1,7 @@
 """What a run predicts: the label, its classes, the event, the weight, the ids, and the time.
 
 It is settled here and nowhere else, from the options and from what the models remember. An option
-always wins. jobs/labelling.py then finds its columns in the table.
+always wins. jobs/labelling/ then finds its columns in the table.
 """
 
 from collections.abc import Sequence

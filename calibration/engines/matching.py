@@ -11,7 +11,8 @@ from typing import Self
 import pandas as pd
 
 from calibration.checks import Checks, FailedCheck
-from calibration.engines import Frame, Join, Matches, TimeKey
+from calibration.engines import Frame
+from calibration.engines.joins import Join, Matches, TimeKey
 from calibration.errors import InputError, counted, option, shown
 from calibration.spelling import SEPARATOR
 

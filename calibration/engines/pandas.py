@@ -3,32 +3,28 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
-from functools import reduce
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from calibration.engines import (
     BATCH_BYTES,
     BATCH_ROWS,
-    LOOSENINGS,
     Column,
     Columns,
     Drawn,
     Frame,
-    Join,
-    Matches,
     Usability,
-    Windows,
+    joins_on_pandas,
     row_draws,
 )
-from calibration.engines.times_on_pandas import Moments, in_utc
+from calibration.engines.joins import Join, Matches, Windows
+from calibration.engines.times_on_pandas import Moments
 from calibration.features import Feature, as_arrow, column_names
 from calibration.features.arrow_columns import Family, family, holds_rounded, spelt
-from calibration.measures.labels import UNLABELLED, is_bad_weight
+from calibration.measures.labels import is_bad_weight
 from calibration.measures.states import State, sum_of
 from calibration.measures.units import unit_codes
 from calibration.names import Spellings, has
@@ -91,7 +87,7 @@ class PandasFrame(Frame):
     def key(self, names: Sequence[str]) -> np.ndarray:
         if not names:
             return np.full(len(self.table), "", dtype=object)
-        joined = _joined([texts(self.raw(name)) for name in names])
+        joined = joins_on_pandas.joined_texts([texts(self.raw(name)) for name in names])
         return np.where(joined == SEPARATOR * (len(names) - 1), "", joined)
 
     def unit(self, names: Sequence[str]) -> pa.Array:
@@ -190,92 +186,17 @@ class PandasFrame(Frame):
         frame._read_times |= self._read_times
         return frame
 
-    def _join_key(self, names: Sequence[str], join: Join) -> np.ndarray:
-        """Spell one side's keys as the join compares them. A row that lacks any gets ""."""
-        parts: list[np.ndarray] = []
-        for name, is_time in zip(names, join.as_times, strict=True):
-            part = self.key([name])
-            if join.time_key and join.time_key.place == len(parts):
-                moments = self.moments(name)
-                part = texts(pd.Series(moments.instants(join.time_key.zone)))
-                part[~moments.is_known] = ""
-            elif is_time:
-                part = _as_times(part)
-            if join.is_loose:
-                part = _loosened(part)
-            parts.append(part)
-        has_all = np.all([part != "" for part in parts], axis=0)
-        return np.where(has_all, _joined(parts), "")
-
     def count_matches(self, later: Self, join: Join) -> Matches:
-        holders = pd.Series(self._join_key(join.row_keys, join)).value_counts(sort=False)
-        label_keys = later._join_key(join.label_keys, join)
-        has_key = label_keys != ""
-        lines = later.key(join.carried) if join.carried else np.arange(len(has_key))
-        labels = pd.Series(lines[has_key])
-        n_labels = labels.groupby(label_keys[has_key], sort=False).nunique()
-        is_held = n_labels.index.isin(holders.index)
-        conflicts = n_labels.index[is_held & (n_labels > 1) & bool(join.carried)]
-        return Matches(
-            matched=int(is_held.sum()),
-            unmatched=int(n_labels[~is_held].sum() + (~has_key).sum()),
-            unlabelled=int(holders[~holders.index.isin(n_labels.index)].sum()),
-            conflicts=len(conflicts),
-            conflicting_key=min(conflicts, default=None),
-        )
+        return joins_on_pandas.count_matches(self, later, join)
 
     def count_loose_keys(self, later: Self, join: Join) -> pd.DataFrame:
-        def distinct_keys(frame: Self, names: Sequence[str]) -> pd.DataFrame:
-            form = frame._join_key(names, join._replace(is_loose=True))
-            keys = pd.DataFrame({"key": frame._join_key(names, join), "form": form}, dtype=object)
-            return keys[keys["key"] != ""].drop_duplicates()
-
-        held = distinct_keys(self, join.row_keys).assign(held=1)
-        listed = distinct_keys(later, join.label_keys).assign(listed=1)
-        keys = held.merge(listed, "outer").fillna({"held": 0, "listed": 0})
-        keys["both"] = keys["held"] * keys["listed"]
-        by_form = keys.groupby("form")[["held", "listed", "both"]].sum()
-        return by_form.value_counts().reset_index(name="forms")
+        return joins_on_pandas.count_loose_keys(self, later, join)
 
     def join_labels(self, later: Self, join: Join) -> Self:
-        keys = pd.Index(later._join_key(join.label_keys, join), dtype=object)
-        is_first = ~keys.duplicated() & (keys != "")
-        # A row that finds no label gets the index -1, which is that of the appended value.
-        index = keys[is_first].get_indexer(self._join_key(join.row_keys, join))
-        label, *weights = join.carried
-        joined = {label: np.append(later.key([label])[is_first], [join.fill])[index]}
-        for name in weights:
-            joined[name] = np.append(later.number(name)[is_first], 1.0)[index]
-        return self._with_columns(joined)
+        return self._with_columns(joins_on_pandas.join_labels(self, later, join))
 
     def join_events(self, events: Self, join: Join, windows: Windows) -> Self:
-        row_keys = self._join_key(join.row_keys, join)
-        keys, _ = pd.factorize(np.append(row_keys, events._join_key(join.label_keys, join)))
-        of_rows, of_events = self.moments(windows.time), events.moments(windows.event_time)
-        # Where neither side has a zone there is none here, and the wall clock is taken for UTC.
-        zone = windows.zone
-        ends = in_utc(of_rows.wall(zone, windows.horizon), zone)
-        starts = pd.DataFrame({"key": keys[: len(row_keys)], "at": of_rows.instants(zone)})
-        log = pd.DataFrame({"key": keys[len(row_keys) :], "at": of_events.instants(zone)})
-        classes, names = pd.factorize(events.key(join.carried), sort=True)
-        log = log.assign(code=classes).sort_values(["at", "code"], ignore_index=True)
-
-        starts = starts.sort_values("at")
-        following = pd.merge_asof(
-            starts,
-            log.reset_index(names="line"),
-            on="at",
-            by="key",
-            direction="forward",
-            allow_exact_matches=False,
-        )
-        # A row with no later event gets the line -1, which is that of the appended values.
-        line = np.empty(len(starts), np.int64)
-        line[starts.index] = following["line"].fillna(-1)
-        is_within = np.append(log["at"], np.iinfo(np.int64).max)[line] <= ends
-        found = windows.event or np.append(names[log["code"]], "")[line]
-        label = np.where(is_within, found, np.array(join.fill, dtype=object))
-        return self._with_columns({windows.label: np.where(row_keys == "", UNLABELLED, label)})
+        return self._with_columns(joins_on_pandas.join_events(self, events, join, windows))
 
 
 def texts(values: pd.Series) -> np.ndarray:
@@ -335,21 +256,3 @@ def _taken(columns: Columns, rows: np.ndarray) -> dict[str, pd.Series]:
         values = _takeable(pd.Series(column, copy=False))
         taken[name] = values if len(rows) == len(values) else values.iloc[rows]
     return taken
-
-
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return reduce(lambda first, second: first + SEPARATOR + second, parts)
-
-
-def _as_times(keys: np.ndarray) -> np.ndarray:
-    """Spell those keys alike that name the same moment. One with no zone is in UTC."""
-    index, distinct = pd.factorize(keys)
-    times = pd.to_datetime(distinct, utc=True, format="ISO8601", errors="coerce")
-    return np.where(times.isna(), distinct, np.array([*map(str, times)], dtype=object))[index]
-
-
-def _loosened(keys: np.ndarray) -> np.ndarray:
-    loose = pc.utf8_lower(pa.array(keys, pa.large_string()))
-    for pattern in LOOSENINGS:
-        loose = pc.replace_substring_regex(loose, pattern, r"\1")
-    return np.asarray(loose, dtype=object)

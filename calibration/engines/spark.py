@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
-from functools import cached_property, reduce
-from operator import and_
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,32 +13,27 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from calibration.engines import (
-    LOOSENINGS,
     Columns,
     Drawn,
     Frame,
-    Join,
-    Matches,
     Usability,
-    Windows,
+    joins_on_spark,
     refuse_changing,
     row_draws,
     spark_fold,
 )
-from calibration.engines.times_on_spark import SparkMoments, in_utc
+from calibration.engines.joins import Join, Matches, Windows
+from calibration.engines.times_on_spark import SparkMoments
 from calibration.features.arrow_columns import Family
-from calibration.measures.labels import UNLABELLED, is_bad_weight
+from calibration.measures.labels import is_bad_weight
 from calibration.measures.states import State
-from calibration.names import has
 from calibration.spark import columns as read
-from calibration.spark.columns import id_text, is_ascii, key_text, named, with_composed_accents
+from calibration.spark.columns import id_text, is_ascii, key_text, named
 from calibration.spark.compat import to_arrow
 from calibration.spark.hashing import hashable, random_draw
-from calibration.spelling import SEPARATOR
 from calibration.timing import MICROSECONDS_A_DAY, Horizon
 
-_KEY, _DRAW = "__leafcal_key", "__leafcal_draw"
-_AT, _END, _CLASS = "__leafcal_at", "__leafcal_end", "__leafcal_class"
+_DRAW = "__leafcal_draw"
 
 
 class SparkFrame(Frame):
@@ -105,19 +99,20 @@ class SparkFrame(Frame):
         key_hash = F.xxhash64(self.key(names))
         return F.nullif(key_hash, F.xxhash64(F.lit("")))
 
-    def _select(self, columns: Columns) -> DataFrame:
+    def select(self, columns: Columns) -> DataFrame:
+        """Give a table of these columns, under their names."""
         return self.table.select([column.alias(name) for name, column in columns.items()])
 
     def fold(self, columns: Columns, state_of: Callable[[pa.Table], State]) -> State | None:
         return spark_fold.fold(self.table, columns, state_of)
 
     def count(self, columns: Columns, most: int, lowest: Column | None = None) -> pd.DataFrame:
-        rows = self._select({**columns, "low": F.lit(0) if lowest is None else lowest})
+        rows = self.select({**columns, "low": F.lit(0) if lowest is None else lowest})
         counts = rows.groupBy(*columns).agg(F.count("*").alias("rows"), F.min("low").alias("low"))
         return to_arrow(counts.limit(most)).to_pandas()
 
     def count_units(self, names: Sequence[str]) -> int:
-        units = self._select({"unit": self.unit(names)}).groupBy("unit").count()
+        units = self.select({"unit": self.unit(names)}).groupBy("unit").count()
         total = units.agg(F.sum(F.when(F.isnull("unit"), F.col("count")).otherwise(1)))
         return total.collect()[0][0] or 0
 
@@ -146,7 +141,7 @@ class SparkFrame(Frame):
         read.refuse_words(self.table, names)
 
     def random_rows(self, columns: Columns, share: float) -> pa.Table:
-        rows = self._select({**columns, _DRAW: random_draw(self.table.sparkSession)})
+        rows = self.select({**columns, _DRAW: random_draw(self.table.sparkSession)})
         return to_arrow(rows.where(F.col(_DRAW) < share).drop(_DRAW))
 
     def stratum(
@@ -177,7 +172,7 @@ class SparkFrame(Frame):
         """
         by_stratum = F.create_map([F.lit(part) for pair in codes.items() for part in pair])
         code = F.try_element_at(by_stratum, stratum)
-        rows = self._select({"code": code, **columns}).where(F.col("code").isNotNull())
+        rows = self.select({"code": code, **columns}).where(F.col("code").isNotNull())
         if rates is None:
             return Drawn(to_arrow(rows))
         if (
@@ -220,131 +215,14 @@ class SparkFrame(Frame):
         unchanged = [named(name) for name in self.columns if name != label]
         return self._derived(self.table.select(*unchanged, marked.alias(label)))
 
-    def _join_key(self, names: Sequence[str], join: Join) -> Column:
-        """Spell one side's keys as the join compares them. A row that lacks any gets null.
-
-        A time with no zone is on the session's clock, as in Spark's own comparisons.
-        """
-        if join.is_integer:
-            # Not every server can plan a union of a partitioned table's bare column.
-            return F.when(named(names[0]).isNotNull(), named(names[0]).cast("long"))
-        parts: list[Column] = []
-        present = []
-        for name, is_time in zip(names, join.as_times, strict=True):
-            part = key_text(self.table, name)
-            is_time_key = join.time_key and join.time_key.place == len(parts)
-            if is_time_key:
-                part = self.moments(name).instants().cast("string")
-            present.append(part != "")
-            if is_time and not is_time_key:
-                moment = named(name)
-                if self.family(name)[0] == "text":
-                    moment = F.try_to_timestamp(moment)
-                moment = moment.cast("timestamp")
-                with_zone = F.concat(moment.cast("string"), F.date_format(moment, "xxx"))
-                part = F.coalesce(with_zone, part)
-            if join.is_loose:
-                part = F.lower(part)
-                for pattern in LOOSENINGS:
-                    part = F.regexp_replace(part, pattern, "$1")
-            parts.append(part)
-        whole = F.concat_ws(SEPARATOR, *parts)
-        if join.has_accents:
-            whole = with_composed_accents(whole)
-        return F.when(reduce(and_, present), whole)
-
-    def _by_key(self, later: Self, join: Join, **keys: Join) -> DataFrame:
-        """Count each key's `holders` among the rows, its distinct `labels`, and their `lines`.
-
-        Each of the `keys` is a column of the result, which is spelt as that join would.
-        """
-        of_rows = {name: self._join_key(join.row_keys, way) for name, way in keys.items()}
-        of_labels = {name: later._join_key(join.label_keys, way) for name, way in keys.items()}
-        if join.carried:
-            listed = later._select({**of_labels, "label": later.key(join.carried)})
-            listed = listed.groupBy(*keys, "label").count()
-        else:
-            listed = later._select({**of_labels, "count": F.lit(1)})
-        listed = listed.selectExpr(*keys, "0 AS holders", "1 AS labels", "count AS lines")
-        held = self._select(of_rows).selectExpr("*", "1 AS holders", "0 AS labels", "0 AS lines")
-        sums = [F.sum(name).alias(name) for name in ("holders", "labels", "lines")]
-        return held.unionByName(listed).groupBy(*keys).agg(*sums)
-
     def count_matches(self, later: Self, join: Join) -> Matches:
-        has_key, is_held, n_labels = F.col("key").isNotNull(), F.col("holders") > 0, F.col("labels")
-        is_matched = has_key & is_held & (n_labels > 0)
-        is_conflict = is_matched & (n_labels > 1) & F.lit(bool(join.carried))
-        figures = self._by_key(later, join, key=join).agg(
-            F.count_if(is_matched),
-            F.sum(F.when(~has_key, F.col("lines")).when(~is_held, n_labels)),
-            F.sum(F.when(~is_matched, F.col("holders"))),
-            F.count_if(is_conflict),
-            F.min(F.when(is_conflict, F.col("key").cast("string"))),
-        )
-        matched, unmatched, unlabelled, conflicts, example = figures.collect()[0]
-        return Matches(matched, unmatched or 0, unlabelled or 0, conflicts, example)
+        return joins_on_spark.count_matches(self, later, join)
 
     def count_loose_keys(self, later: Self, join: Join) -> pd.DataFrame:
-        keys = self._by_key(later, join, key=join, form=join._replace(is_loose=True))
-        is_held, is_listed = F.col("holders") > 0, F.col("labels") > 0
-        by_form = (
-            keys.where(F.col("key").isNotNull())
-            .groupBy("form")
-            .agg(
-                F.count_if(is_held).alias("held"),
-                F.count_if(is_listed).alias("listed"),
-                F.count_if(is_held & is_listed).alias("both"),
-            )
-        )
-        counts = by_form.groupBy("held", "listed", "both").agg(F.count("*").alias("forms"))
-        return to_arrow(counts).to_pandas()
+        return joins_on_spark.count_loose_keys(self, later, join)
 
     def join_labels(self, later: Self, join: Join) -> Self:
-        label, *weights = join.carried
-        keyed = later.table.select(
-            later._join_key(join.label_keys, join).alias(_KEY),
-            key_text(later.table, label).alias(label),
-            *(later.number(name).alias(name) for name in weights),
-        )
-        keyed = keyed.where(F.col(_KEY).isNotNull()).dropDuplicates([_KEY])
-        unchanged = [named(name) for name in self.columns if not has(join.carried, name)]
-        row_key = self._join_key(join.row_keys, join).alias(_KEY)
-        joined = self.table.select(*unchanged, row_key).join(keyed, _KEY, "left")
-        has_label = named(label).isNotNull()
-        carried = [F.when(has_label, named(name)).otherwise(1.0).alias(name) for name in weights]
-        filled = F.coalesce(named(label), F.lit(join.fill)).alias(label)
-        return self._derived(joined.select(*unchanged, filled, *carried))
+        return self._derived(joins_on_spark.join_labels(self, later, join))
 
     def join_events(self, events: Self, join: Join, windows: Windows) -> Self:
-        """Sort each key's rows and events together, latest first, and carry each event back.
-
-        That is one shuffle by key, and no row is ever paired with more than one event.
-        """
-        of_rows, of_events = self.moments(windows.time), events.moments(windows.event_time)
-        start, at = of_rows.microseconds, of_events.microseconds
-        end = of_rows.wall(windows.horizon)
-        if of_rows.has_zone or of_events.has_zone:
-            start, at, end = of_rows.instants(), of_events.instants(), in_utc(end)
-
-        unchanged = [name for name in self.columns if not has([windows.label], name)]
-        # Plain names go through the union, which is not given any name's exact spelling.
-        plain = {f"c{index}": named(name) for index, name in enumerate(unchanged)}
-        row_key = self._join_key(join.row_keys, join)
-        rows = self._select({**plain, _KEY: row_key, _AT: start, _END: end})
-        of_log = {_KEY: events._join_key(join.label_keys, join), _AT: at}
-        log = events._select(
-            {**of_log, _CLASS: events.key(join.carried) if join.carried else F.lit("")}
-        )
-        both = rows.unionByName(log.where(F.col(_KEY).isNotNull()), allowMissingColumns=True)
-
-        # At one instant the rows come first, and so do not see that instant's events.
-        order = [F.col(_AT).desc(), F.col(_CLASS).desc_nulls_first()]
-        later = Window.partitionBy(_KEY).orderBy(*order).rowsBetween(Window.unboundedPreceding, 0)
-        is_event = F.col(_CLASS).isNotNull()
-        next_time = F.min(F.when(is_event, F.col(_AT))).over(later)
-        found = windows.event or F.last(_CLASS, ignorenulls=True).over(later)
-        label = F.when(F.col(_KEY).isNull(), UNLABELLED)
-        label = label.when(next_time <= F.col(_END), found).otherwise(join.fill)
-        labelled = both.withColumn("label", label).where(~is_event)
-        renamed = [F.col(old).alias(name) for old, name in zip(plain, unchanged, strict=True)]
-        return self._derived(labelled.select(*renamed, F.col("label").alias(windows.label)))
+        return self._derived(joins_on_spark.join_events(self, events, join, windows))

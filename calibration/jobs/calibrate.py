@@ -164,6 +164,9 @@ def _fit(
     is_left_open = options.calibrator == "auto" and options.correct_by is None
     may_refresh = is_left_open and isinstance(adoption, AdoptedModel)
     outcome = tables.resolve(outcome, needs_mature_rows=not may_refresh)
+    outcome = fitting.checked_outcome(tables, outcome, options, adoption, checks)
+    if keep_ranking:
+        fitting.refuse_reordering(outcome, options.calibrator, options.correct_by)
     if outcome.time and is_left_open and isinstance(adoption, AdoptedModel):
         model = refreshing.refresh(tables, outcome, options, adoption, checks, keep_ranking)
         if model:

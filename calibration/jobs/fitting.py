@@ -130,8 +130,7 @@ def calibrate(
     correct_by: str | None,
     keep_ranking: bool,
 ) -> ModelParts:
-    """Calibrate a source of scores. The `outcome` is resolved in the `tables`."""
-    outcome = checked_outcome(tables, outcome, fitting, adoption, checks, correct_by, keep_ranking)
+    """Calibrate a source of scores. The `outcome` is a `checked_outcome`."""
     inputs, features = draw_for(adoption, tables, outcome, fitting, checks, correct_by=correct_by)
     if adoption.parent:
         checks.enforce(check_sample(inputs.sample, adoption.parent))
@@ -140,21 +139,13 @@ def calibrate(
 
 
 def checked_outcome(
-    tables: Tables,
-    outcome: Outcome,
-    fitting: FittingOptions,
-    adoption: Adoption,
-    checks: Checks,
-    correct_by: str | None,
-    keep_ranking: bool,
+    tables: Tables, outcome: Outcome, fitting: FittingOptions, adoption: Adoption, checks: Checks
 ) -> Outcome:
-    """Give the outcome with the source's classes, and refuse what that source cannot do."""
+    """Give a resolved outcome the source's classes, and refuse what that source cannot do."""
     outcome = adopted_outcome(outcome, fitting, adoption)
     if adoption.parent:
         shares = {entry.value: entry.share for entry in adoption.parent.record.classes}
         tables.check_classes(shares, checks)
-    if keep_ranking:
-        _refuse_reordering(outcome, fitting.calibrator, correct_by)
     if adoption.n_score_columns and reads_leaves(fitting.calibrator):
         methods = methods_for(several_classes=outcome.has_several)
         others = [kind for kind in methods if not reads_leaves(kind)]
@@ -195,7 +186,7 @@ def draw_for(
     return replace(inputs, correct_by=correct_by), features
 
 
-def _refuse_reordering(outcome: Outcome, calibrator: str, correct_by: str | None) -> None:
+def refuse_reordering(outcome: Outcome, calibrator: str, correct_by: str | None) -> None:
     """Refuse, beside `keep_ranking`, whatever would change the order of the rows."""
     if outcome.has_several:
         cause = "several classes"

@@ -7,7 +7,7 @@ from calibration import names, storage
 from calibration.checks import Checks
 from calibration.engines import frame_of
 from calibration.jobs.labelling import Tables
-from calibration.jobs.maturity import with_time
+from calibration.jobs.labelling.maturity import with_time
 from calibration.jobs.session import JobSession
 from calibration.outcome import EXCLUDE, LabelJoin, Outcome
 from calibration.settings.declaring import required

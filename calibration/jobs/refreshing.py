@@ -34,15 +34,13 @@ def refresh(
     checks: Checks,
     keep_ranking: bool,
 ) -> ModelParts | None:
-    """Refresh a model on the rows that are later than its forest's. The `outcome` has a time.
+    """Refresh a model on the rows that are later than its forest's.
 
-    Give None where the label is about the model's other class: that takes a new calibrator.
+    The `outcome` is a `checked_outcome` with a time. Give None where the label is about the model's
+    other class: that takes a new calibrator.
     """
     assert outcome.time
     parent, timeline, time = adoption.parent, adoption.parent.record.timeline, outcome.time
-    outcome = fitting.checked_outcome(
-        tables, outcome, options, adoption, checks, None, keep_ranking
-    )
 
     def draw(after: float) -> tuple[FitInputs, Design]:
         inputs, features = fitting.draw_for(adoption, tables, outcome, options, checks, after=after)

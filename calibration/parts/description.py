@@ -16,9 +16,9 @@ from calibration.names import class_columns
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead
 from calibration.parts.lookups.rates import Rates
-from calibration.parts.record import Later, Moved, Refreshed, Timeline
+from calibration.parts.record import Moved
 from calibration.parts.scorer import Scorer
-from calibration.timing import time_text
+from calibration.parts.time_description import later_sentence, time_entries, time_lines
 
 _SHOWN_IMPORTANCES, _SHOWN_SHIFTS, _SHOWN_NAMES = 15, 30, 40
 
@@ -98,7 +98,7 @@ def describe(model: ModelParts) -> dict[str, Any]:
         "id": list(record.ids),
         "weight": record.weight,
         "base_rate": record.base_rate.stated if record.base_rate else None,
-        **_time_entries(record.timeline),
+        **time_entries(record.timeline),
         "seed": record.seed,
         "sample": asdict(record.sampling),
         "unmatched_labels": record.unmatched_labels,
@@ -123,22 +123,6 @@ def describe(model: ModelParts) -> dict[str, Any]:
         "out_of_fold": {name: dict(metrics) for name, metrics in record.choice.metrics.items()},
         "notes": list(record.choice.notes),
         "checks": [failure.entry() for failure in record.checks],
-    }
-
-
-def _time_entries(timeline: Timeline | None) -> dict[str, object]:
-    """Give the entries of `describe` that are about time. All are None for a model with none."""
-    if timeline is None:
-        return dict.fromkeys(
-            ("time", "horizon", "trained_until", "fitted_until", "later", "refresh")
-        )
-    return {
-        "time": timeline.column,
-        "horizon": str(timeline.horizon) if timeline.horizon else None,
-        "trained_until": time_text(timeline.trained_until),
-        "fitted_until": time_text(timeline.fitted_until),
-        "later": asdict(timeline.later) if timeline.later else None,
-        "refresh": asdict(timeline.refresh) if timeline.refresh else None,
     }
 
 
@@ -209,29 +193,9 @@ def model_page(model: ModelParts, *, with_importances: bool = True) -> Page:
             title += ", before any refresh"
         parts.append(figures(record.choice.metrics).rename_axis(columns=title))
     if record.timeline and record.timeline.later:
-        later = _later_sentence(record.timeline.later, bool(record.classes))
-        if record.timeline.fitted_until > record.timeline.trained_until:
-            later += " That was before any refresh."
-        parts.append(later)
+        parts.append(later_sentence(record.timeline.later, record.timeline, bool(record.classes)))
     parts += [failure.entry()["message"] for failure in record.checks]
     return Page(f"leafcal model {model.model_id}", [*parts, *record.choice.notes])
-
-
-def _later_sentence(later: Later, has_several: bool) -> str:
-    """Say how a fit on the earlier periods did on the rest."""
-    found = [f"a log loss of {later.log_loss:.4g}"]
-    if later.auc is not None:
-        found.append(f"an AUC of {later.auc:.3f}")
-    text = (
-        f"Later: fitted on the earlier periods alone, the model had {' and '.join(found)} on the "
-        f"{counted(later.rows)} that followed."
-    )
-    if later.observed_over_expected is not None:
-        events = "rows outside the largest class" if has_several else "positives"
-        text += (
-            f" They held {later.observed_over_expected:.2f} times the {events} that it expected."
-        )
-    return text
 
 
 def _origin_lines(model: ModelParts) -> Iterator[str]:
@@ -254,11 +218,7 @@ def _origin_lines(model: ModelParts) -> Iterator[str]:
         f"{exclusions(sample.excluded)}"
     )
     if record.timeline:
-        timeline = record.timeline
-        yield (
-            f"Time: {timeline.column}, trained until {time_text(timeline.trained_until)}. "
-            f"Horizon: {timeline.horizon or 'none'}."
-        )
+        yield from time_lines(record.timeline)
     if record.base_rate:
         rate = record.base_rate
         yield f"Base rate: {rate.stated:.4g}. The table's: {rate.in_table:.4g}."
@@ -267,25 +227,9 @@ def _origin_lines(model: ModelParts) -> Iterator[str]:
     if record.parent:
         moved = f" {movement(record.moved)}" if record.moved else ""
         yield f"Parent: {record.parent}.{moved}"
-    if record.timeline and record.timeline.refresh:
-        yield from _refresh_lines(record.timeline.refresh, record.timeline.fitted_until)
     if record.grades:
         pairs = zip(record.grades.names, record.grades.uppers, strict=True)
         yield f"Grades: {', '.join(f'{name} to {upper:.4g}' for name, upper in pairs)}."
-
-
-def _refresh_lines(refresh: Refreshed, fitted_until: float) -> Iterator[str]:
-    """Say how a model was refreshed, and what that gained. The notes say why one was not."""
-    if refresh.half_life_days is not None:
-        yield (
-            f"Refreshed on the rows up to {time_text(fitted_until)}, which count half for every "
-            f"{round(refresh.half_life_days, 1):g} days of age."
-        )
-    if refresh.log_loss != refresh.parent_log_loss:
-        yield (
-            f"Held-out log loss on the rows that were new: {refresh.log_loss:.4f}. "
-            f"The parent's: {refresh.parent_log_loss:.4f}."
-        )
 
 
 def _feature_lines(model: ModelParts) -> Iterator[str]:

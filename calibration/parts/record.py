@@ -158,6 +158,11 @@ class Timeline:
     later: Later | None = None
     refresh: Refreshed | None = None
 
+    @property
+    def is_refitted(self) -> bool:
+        """Whether the probabilities rest on later rows than those behind `later`."""
+        return self.fitted_until > self.trained_until
+
 
 class OwnShares(NamedTuple):
     """The shares of some rows that the forest, and the regression on its leaves, learnt from."""

@@ -42,7 +42,7 @@ def _stated(model: ModelParts, query: Query, column: str) -> Later | None:
     That test was of the first calibrator, so it says nothing once later rows have replaced it.
     """
     timeline = model.record.timeline
-    if timeline is None or timeline.fitted_until > timeline.trained_until:
+    if timeline is None or timeline.is_refitted:
         return None
     later = timeline.later
     if later is None or (model.scorer.classes and not query.outcome.judges_several):

@@ -6,7 +6,7 @@ from calibration import names
 from calibration.engines import Frame
 from calibration.errors import InputError
 from calibration.jobs.labelling import Tables
-from calibration.jobs.maturity import PUBLISHED_TIME, with_time
+from calibration.jobs.labelling.maturity import PUBLISHED_TIME, with_time
 from calibration.measures.reliability.timed import Timing, is_fitted
 from calibration.names import folded
 from calibration.outcome import Outcome

@@ -9,9 +9,9 @@ from calibration import limits, names
 from calibration.checks import Checks
 from calibration.engines import Frame, frame_of, refuse_stream
 from calibration.engines.owners import present_ids_and_keys, warn_of_rounded
-from calibration.jobs import arrival, missing_labels
-from calibration.jobs.late_labels import LateLabels, needs_weight
-from calibration.jobs.maturity import Maturity, require_time, with_time
+from calibration.jobs.labelling import arrival, missing_labels
+from calibration.jobs.labelling.late_labels import LateLabels, needs_weight
+from calibration.jobs.labelling.maturity import Maturity, require_time, with_time
 from calibration.measures import labels
 from calibration.outcome import ALL, Outcome
 from calibration.parts.record import BaseRate

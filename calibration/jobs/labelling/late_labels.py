@@ -7,12 +7,13 @@ from typing import Self
 
 from calibration import names
 from calibration.checks import Checks
-from calibration.engines import Frame, Join, Matches, refuse_stream
+from calibration.engines import Frame, refuse_stream
+from calibration.engines.joins import Join, Matches
 from calibration.engines.matching import match
 from calibration.errors import InputError, counted, option, shown
 from calibration.features.arrow_columns import rounded_message
-from calibration.jobs import missing_labels
-from calibration.jobs.events import EventLog
+from calibration.jobs.labelling import missing_labels
+from calibration.jobs.labelling.events import EventLog
 from calibration.measures import labels
 from calibration.outcome import EXCLUDE, NEGATIVE, NO_WEIGHT, Outcome
 from calibration.spelling import class_of, meaning

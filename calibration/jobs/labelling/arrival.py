@@ -14,9 +14,14 @@ import pandas as pd
 from calibration.checks import Checks, FailedCheck
 from calibration.engines import MOST_DAYS, Frame
 from calibration.errors import InputError, counted, listed, option
-from calibration.jobs.late_labels import LateLabels
-from calibration.jobs.maturity import Maturity
-from calibration.jobs.missing_labels import MANY_DUE, Barren, barren_end, by_period_and_class
+from calibration.jobs.labelling.late_labels import LateLabels
+from calibration.jobs.labelling.maturity import Maturity
+from calibration.jobs.labelling.missing_labels import (
+    MANY_DUE,
+    Barren,
+    barren_end,
+    by_period_and_class,
+)
 from calibration.measures import labels
 from calibration.outcome import Outcome
 from calibration.timing import Periods, time_text

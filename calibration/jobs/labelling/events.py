@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 
 from calibration import names
-from calibration.engines import MOST_DAYS, Frame, Join, Windows
+from calibration.engines import MOST_DAYS, Frame
+from calibration.engines.joins import Join, Windows
 from calibration.errors import InputError, counted, listed, option, shown
 from calibration.measures import labels
 from calibration.outcome import ALL, Outcome
