@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,10 @@ from calibration.measures import labels
 from calibration.measures.sample import Sample, quotas, spread_over
 from calibration.outcome import Outcome
 from calibration.parts.record import Sampling
+from calibration.timing import day_number, time_text
 
 _LEFT_OUT_ROWS, _LEFT_OUT_VALUES = 200_000, 10_000_000
+_A_YEAR = 366
 _AS_MEANT = ("immature", "training_period")  # reasons to leave rows out that are no fault
 _log = logging.getLogger("leafcal")
 
@@ -78,6 +81,8 @@ def draw(
     left_out, taken = drawn.table.take(taken[is_left_out]), taken[~is_left_out]
     table = drawn.table if len(taken) == len(code) else drawn.table.take(taken)
 
+    if outcome.time:
+        _refuse_far_future(outcome.time, table["time"].to_numpy())
     untouched = None
     if drawn.untouched is not None:
         untouched = take_rows(drawn.untouched, taken[spread_over(len(taken))])
@@ -98,6 +103,22 @@ def draw(
         time=table["time"].to_numpy() if outcome.time else None,
         left_out_time=left_out["time"].to_numpy() if outcome.time else None,
     )
+
+
+def _refuse_far_future(name: str, time: np.ndarray) -> None:
+    """Refuse labelled rows that lie in the future, and far from all others, as 9999-12-31 does.
+
+    They would count as the latest period, and no refresh would ever find a later row.
+    """
+    is_future = time > day_number(date.today()) + 1
+    if is_future.all() or not is_future.any():
+        return
+    past, first = time[~is_future], time[is_future].min()
+    if first - past.max() > max(np.ptp(past), _A_YEAR):
+        raise InputError(
+            f"The time {shown(name)} lies far in the future in rows that have a label, such as "
+            f"{time_text(first)}.\nCorrect those rows, or leave them out with {option('as-of')}."
+        )
 
 
 class _Stratum(NamedTuple):

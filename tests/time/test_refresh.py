@@ -114,6 +114,15 @@ def test_immature_rows_teach_nothing(parent, refreshed):
     assert_array_equal(probabilities(waiting), probabilities(model))
 
 
+def test_an_end_of_time_does_not_pass_for_the_latest_period(parent):
+    table = WHOLE.assign(month=WHOLE["month"].astype(str))
+    table.loc[len(table) - 1, "month"] = "9999-12-31"
+    with pytest.raises(InputError, match=r"far in the future.*9999-12-31"):
+        calibration.calibrate(table, forest=parent)
+    model = calibration.calibrate(table, forest=parent, as_of="2020-12-31")
+    assert model.describe()["fitted_until"] == "2020-06-01"
+
+
 def test_refreshes_do_not_pile_up(refreshed, tmp_path):
     model, table = refreshed, WHOLE
     for number in range(6, 10):
