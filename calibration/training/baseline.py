@@ -157,6 +157,7 @@ def _spread(feature: Feature, column: np.ndarray, share: np.ndarray, null_share:
     """Describe one feature's values. `share` is each row's, and adds up to 1."""
     known = ~np.isnan(column)
     values, index = np.unique(np.clip(column[known], -LARGEST, LARGEST), return_inverse=True)
+    values = values + 0.0  # one zero, whichever row came first
     by_value = np.bincount(index, share[known], len(values))
     if feature.kind == "category":
         has_text = np.array([not is_hidden(feature.categories[int(code)]) for code in values], bool)
