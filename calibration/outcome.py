@@ -63,6 +63,7 @@ class Outcome:
         time: The column that says when a row's features were known.
         horizon: How long after that the outcome takes to be known.
         as_of: The last day whose outcomes are complete. Once resolved, it is the day that was used.
+        trained_until: In a refresh, the time up to which the rows are left out.
         remembered: The columns that only a model has named, which a table may therefore lack.
     """
 
@@ -77,6 +78,7 @@ class Outcome:
     time: str | None = None
     horizon: Horizon | None = None
     as_of: date | None = None
+    trained_until: float | None = None
     remembered: frozenset[str] = frozenset()
     is_horizon_remembered: bool = False
 
@@ -89,7 +91,7 @@ class Outcome:
         classes = _listed_classes(options.classes)
         ids = id_columns(options.id, records)
         time = _time(options.time, records)
-        join = _join(options, ids, has_label_table=has_label_table)
+        join = _join(_with_remembered_keys(options, records), ids, has_label_table=has_label_table)
         if join and join.event_time and time:
             join = join.without(time)
         weight = _weight(options.weight, records)
@@ -140,6 +142,14 @@ class Outcome:
     def identity_columns(self) -> tuple[str, ...]:
         """The columns that identify a row, by which a model recognises its training rows."""
         return self.ids or self.keys
+
+    @property
+    def event_keys(self) -> tuple[str, ...]:
+        """The keys on which a log of events is joined, if one is, as the option `on` has them."""
+        if self.join is None or self.join.event_time is None:
+            return ()
+        pairs = zip(self.join.row_keys, self.join.label_keys, strict=True)
+        return tuple(f"{row_key}={label_key}" for row_key, label_key in pairs)
 
     @property
     def row_keys(self) -> tuple[str, ...]:
@@ -305,6 +315,14 @@ def _as_of(given: str | None) -> date | None:
         return date.fromisoformat(given) if given else None
     except ValueError:  # only a command fills in its run date
         raise InputError(f"Setting as_of is {shown(given)}.\nWrite it as 2024-01-31.") from None
+
+
+def _with_remembered_keys(options: "LabelOptions", records: Sequence["Record"]) -> "LabelOptions":
+    """Join a log of events on the keys that a model's own were joined on, unless any are named."""
+    if options.on or options.id or not options.label_time:
+        return options
+    remembered = (record.timeline.event_keys for record in records if record.timeline)
+    return replace(options, on=next(filter(None, remembered), ()))
 
 
 def _join(

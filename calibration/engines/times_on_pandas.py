@@ -126,5 +126,6 @@ def unreadable(name: str, value: object) -> InputError:
         f"Time column {shown(name)} holds {shown(value)}, which cannot be read as one sure time.\n"
         "Give dates, timestamps, or text with the year first, such as 2024-03, 2024-03-01 or "
         "2024-03-01T09:30+01:00. For a CSV file, the option dateFormat or timestampFormat names "
-        "another form, as in input.options.dateFormat=dd/MM/yyyy."
+        "another form, as in input.options.dateFormat=dd/MM/yyyy. A table of labels or events has "
+        "its own, under label_input.options."
     )

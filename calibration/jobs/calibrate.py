@@ -1,13 +1,14 @@
 """`calibrate`: keep a forest or a column of scores, and fit a new calibrator for it."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from calibration import names, storage
 from calibration.checks import Checks
 from calibration.display import Result
 from calibration.engines import plain_errors
-from calibration.errors import InputError, option
+from calibration.errors import InputError, option, shown
 from calibration.jobs.labelling import Tables
 from calibration.outcome import Outcome
 from calibration.parts import ModelParts
@@ -20,6 +21,8 @@ from calibration.storage.models import load_model
 if TYPE_CHECKING:
     from calibration.jobs.session import JobSession
     from calibration.training.adopting import Adoption
+
+_log = logging.getLogger("leafcal")
 
 
 @dataclass(frozen=True)
@@ -136,9 +139,18 @@ def _adoption(forest: object, options: CalibrateOptions) -> "Adoption":
     return fitting.adoption_of(options.forest_file or forest, scores, options.features)
 
 
-def _outcome(adoption: "Adoption", options: LabelOptions, *, has_label_table: bool) -> Outcome:
+def _outcome(adoption: "Adoption", options: CalibrateOptions, *, has_label_table: bool) -> Outcome:
     records = [adoption.parent.record] if adoption.parent else []
-    return Outcome.of(options, records, has_label_table=has_label_table)
+    outcome = Outcome.of(options, records, has_label_table=has_label_table)
+    if records and records[0].timeline and _may_refresh(adoption, options):
+        outcome = replace(outcome, trained_until=records[0].timeline.trained_until)
+    return outcome
+
+
+def _may_refresh(adoption: "Adoption", options: CalibrateOptions) -> bool:
+    """Whether this is a refresh, if the table has a time."""
+    is_left_open = options.calibrator == "auto" and options.correct_by is None
+    return is_left_open and adoption.parent is not None
 
 
 def _with_classes(outcome: Outcome, adoption: "Adoption") -> Outcome:
@@ -161,13 +173,19 @@ def _fit(
     from calibration.training.adopting import AdoptedModel
 
     keep_ranking = options.keep_ranking
-    is_left_open = options.calibrator == "auto" and options.correct_by is None
-    may_refresh = is_left_open and isinstance(adoption, AdoptedModel)
-    outcome = tables.resolve(outcome, needs_mature_rows=not may_refresh)
+    may_refresh = _may_refresh(adoption, options)
+    asked, outcome = outcome, tables.resolve(outcome, needs_mature_rows=not may_refresh)
+    if asked.time and not outcome.time:
+        note = (
+            f"The table lacks the model's time, {shown(asked.time)}, so this is no refresh, and no "
+            "row is left out as immature."
+        )
+        _log.warning("%s If it has another name here, give %s.", note, option("time"))
+        tables = replace(tables, warnings=[*tables.warnings, note])
     outcome = fitting.checked_outcome(tables, outcome, options, adoption, checks)
     if keep_ranking:
         fitting.refuse_reordering(outcome, options.calibrator, options.correct_by)
-    if outcome.time and is_left_open and isinstance(adoption, AdoptedModel):
+    if outcome.time and may_refresh and isinstance(adoption, AdoptedModel):
         model = refreshing.refresh(tables, outcome, options, adoption, checks, keep_ranking)
         if model:
             return model

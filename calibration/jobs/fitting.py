@@ -27,7 +27,7 @@ from calibration.parts.record import BaseRate
 from calibration.settings.grades import Grades, word_for
 from calibration.settings.groups import FittingOptions, ForestOptions
 from calibration.spelling import find_class
-from calibration.training import growing, monotone
+from calibration.training import growing, monotone, newest_rows
 from calibration.training.adopting import AdoptedModel, Adoption
 from calibration.training.building import grow_and_calibrate
 from calibration.training.fit_inputs import FitInputs, checked_params
@@ -243,6 +243,9 @@ def _draw(
     # Of several classes, a model predicts all. A positive one is only for grades and a report.
     of_all = replace(outcome, positive=None) if outcome.has_several else outcome
     sample = draw(labelled, of_all, features, fitting.max_rows, fitting.seed, score_columns, after)
+    sample = newest_rows.with_thin_end_pooled(sample)
+    if outcome.time and sample.time is not None and after is None:
+        checks.enforce(newest_rows.check_arrived(outcome.time, sample.time, sample.label))
     base_rate = None
     if fitting.base_rate is not None:
         if not np.ptp(sample.label):

@@ -1,13 +1,11 @@
 """The steps of a refresh on any table: choose the later rows, check them, and refresh."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from calibration.checks import Checks, FailedCheck
+from calibration.checks import Checks
 from calibration.engines.sample import NoRowsLeftError
-from calibration.errors import counted, option
 from calibration.jobs import fitting
 from calibration.jobs.labelling import Tables
 from calibration.logits import all_classes
@@ -17,13 +15,11 @@ from calibration.outcome import Outcome
 from calibration.parts import ModelParts
 from calibration.settings.groups import FittingOptions
 from calibration.timing import Periods
-from calibration.training import own_rows
+from calibration.training import newest_rows, own_rows
 from calibration.training.adopting import AdoptedModel
 from calibration.training.design import Design
 from calibration.training.fit_inputs import FitInputs
 from calibration.training.refresh import model
-
-_MANY_DUE = 30  # twice what chance never gives, as the parent may be stale
 
 
 def refresh(
@@ -64,7 +60,9 @@ def refresh(
         assert origin.parents_probability is not None
         if adoption.predicts_other_class(origin.parents_probability, design, inputs):
             return None
-        checks.enforce(_late_labels(design, origin.parents_probability, periods, outcome))
+        assert design.time is not None
+        expected = all_classes(origin.parents_probability)
+        checks.enforce(newest_rows.check_arrived(time, design.time, design.rows.label, expected))
         return model.refresh(parent, inputs, design, origin, periods, trained_until)
 
 
@@ -74,29 +72,3 @@ def _check_feed(sample: Sample, parent: ModelParts, periods: Periods, checks: Ch
     period = periods.index(sample.all_times())
     for index in {period.max(), period[: len(sample.time)].max()}:
         checks.enforce(check_sample(sample, parent, among=period == index))
-
-
-def _late_labels(
-    design: Design, probability: np.ndarray, periods: Periods, outcome: Outcome
-) -> Iterator[FailedCheck]:
-    """Fail where the last periods hold one class, and the parent expects many rows of another.
-
-    A refresh trusts the newest rows most, so it would take that for the truth.
-    """
-    assert design.time is not None
-    period, code = periods.index(design.time), design.rows.label
-    usual = code[period.argmax()]
-    periods_with_others = np.unique(period[code != usual])
-    is_late = period > periods_with_others.max(initial=-1)
-    # Weekends and seasons leave such gaps too, but those have been seen before.
-    in_earlier_gaps = ~is_late & ~np.isin(period, periods_with_others)
-    due = float((1 - all_classes(probability)[usual])[is_late].sum())
-    if due >= _MANY_DUE and is_late.sum() > 2 * np.bincount(period[in_earlier_gaps]).max(initial=0):
-        yield FailedCheck(
-            "labels",
-            outcome.time,
-            f"From {periods.names[period[is_late].min()]} on, all {counted(int(is_late.sum()))} "
-            f"hold one class, where the model expects about {due:,.0f} of another.",
-            f"If their labels have not arrived yet, say when they do with {option('horizon')}, or "
-            f"how far they are complete with {option('as-of')}.",
-        )

@@ -45,6 +45,7 @@ class Sample:
     untouched: pd.DataFrame | None = None  # some of the rows, where they came as a pandas frame
     time: np.ndarray | None = None
     left_out_time: np.ndarray | None = None
+    last_time: float | None = None  # that a model of these rows is said to know
 
     @property
     def correction(self) -> float | tuple[float, ...]:

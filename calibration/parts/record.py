@@ -157,6 +157,7 @@ class Timeline:
     fitted_until: float
     later: Later | None = None
     refresh: Refreshed | None = None
+    event_keys: tuple[str, ...] = ()  # on which a log of events was joined, as `on` writes them
 
     @property
     def is_refitted(self) -> bool:

@@ -156,24 +156,22 @@ def _finish(
         moved=moved(scorer, design, origin, grades),
         unmatched_labels=inputs.unmatched_labels,
         checks=tuple(inputs.checks.failed),
-        timeline=_timeline(inputs, design, origin, on_later),
+        timeline=_timeline(inputs, origin, on_later),
     )
     # Through its file, so that a new model is checked, and is the same as when it is loaded.
     return artifact.from_bytes(artifact.to_bytes(saved_scorer, record))
 
 
-def _timeline(
-    inputs: FitInputs, design: Design, origin: Origin, on_later: Later | None
-) -> Timeline | None:
+def _timeline(inputs: FitInputs, origin: Origin, on_later: Later | None) -> Timeline | None:
     """Give what the new model is to remember of time. A parent's forest keeps what it had."""
-    outcome, parents = inputs.outcome, origin.timeline
-    if outcome.time is None or design.time is None:
+    outcome, parents, last = inputs.outcome, origin.timeline, inputs.sample.last_time
+    if outcome.time is None or last is None:
         return parents and replace(parents, refresh=None)
-    last = float(design.time.max())
-    if parents is None:
-        return Timeline(outcome.time, outcome.horizon, last, last, on_later)
-    last = max(last, parents.fitted_until)
-    return Timeline(outcome.time, outcome.horizon, parents.trained_until, last, parents.later)
+    timeline = Timeline(outcome.time, outcome.horizon, last, last, on_later)
+    if parents:
+        timeline = replace(parents, column=outcome.time, horizon=outcome.horizon, refresh=None)
+    on = outcome.event_keys or timeline.event_keys
+    return replace(timeline, fitted_until=max(last, timeline.fitted_until), event_keys=on)
 
 
 def _segments(inputs: FitInputs, design: Design, origin: Origin) -> Feature | None:

@@ -151,4 +151,6 @@ def latest(levels: np.ndarray, variance: np.ndarray, times: np.ndarray) -> float
         level = level + doubt / total * (seen - level)
         doubt = doubt * (jolt + noise) / total
     expected = np.average(level, weights=np.exp(log_belief - log_belief.max()))
-    return float(expected - np.average(levels, weights=1 / variance))
+    shift = expected - np.average(levels, weights=1 / variance)
+    # Periods that lack a class lie so far out that they would carry it past every real one.
+    return float(np.clip(shift, min(levels.min(), 0), max(levels.max(), 0)))

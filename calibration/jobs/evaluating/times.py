@@ -6,9 +6,8 @@ from calibration import names
 from calibration.engines import Frame
 from calibration.errors import InputError
 from calibration.jobs.labelling import Tables
-from calibration.jobs.labelling.maturity import PUBLISHED_TIME, with_time
+from calibration.jobs.labelling.maturity import PUBLISHED_TIME, looks_published, with_time
 from calibration.measures.reliability.timed import Timing, is_fitted
-from calibration.names import folded
 from calibration.outcome import Outcome
 from calibration.scoring import Models
 from calibration.timing import MOST_PERIODS, Periods
@@ -18,12 +17,7 @@ _MOST_SPELLINGS = 10 * MOST_PERIODS
 
 def may_have_time(rows: Frame, outcome: Outcome) -> bool:
     """Say whether a table will have a time, as far as the names of its columns tell."""
-    return bool(with_time(rows, outcome).time) or _looks_published(rows)
-
-
-def _looks_published(rows: Frame) -> bool:
-    has_model_id = any(folded(name).endswith("model_id") for name in rows.columns)
-    return has_model_id and names.has(rows.columns, PUBLISHED_TIME)
+    return bool(with_time(rows, outcome).time) or looks_published(rows)
 
 
 def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -> Timing | None:
@@ -51,7 +45,7 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
 
 def _published_time(rows: Frame) -> str | None:
     """Give the `run_date` of scores that leafcal published, unless it cannot be read."""
-    if not _looks_published(rows):
+    if not looks_published(rows):
         return None
     try:
         column = names.find(rows.columns, PUBLISHED_TIME, "time")

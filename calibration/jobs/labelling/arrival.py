@@ -179,6 +179,9 @@ class _Arrival:
         n_early = int((log.windows.horizon.ends(days) < first_event).sum())
         if not n_early or not self._is_sure(barren):
             return
+        trained_until = self.outcome.trained_until
+        if trained_until is not None and days[n_early - 1] <= trained_until:
+            return  # a refresh uses none of those rows
         yield FailedCheck(
             "labels",
             self.maturity.time,

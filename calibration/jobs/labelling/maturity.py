@@ -24,11 +24,19 @@ def with_time(rows: Frame, outcome: Outcome) -> Outcome:
     time = outcome.time
     if time in outcome.remembered and not names.has(rows.columns, time):
         time = None
+    if time and not names.has(rows.columns, time) and looks_published(rows):
+        time = PUBLISHED_TIME  # a shared file's time is that of the training table
     if time is None and outcome.horizon and names.has(rows.columns, PUBLISHED_TIME):
         time = PUBLISHED_TIME
     if time is None:
         return replace(outcome, time=None, horizon=None)
     return replace(outcome, time=names.find(rows.columns, time, "time"))
+
+
+def looks_published(rows: Frame) -> bool:
+    """Say whether a table has the columns of scores that leafcal published by date."""
+    has_model_id = any(names.folded(name).endswith("model_id") for name in rows.columns)
+    return has_model_id and names.has(rows.columns, PUBLISHED_TIME)
 
 
 def require_time(asked: Outcome, found: Outcome) -> None:

@@ -180,7 +180,8 @@ def _timeline(
     """Give a refreshed model's timeline. It keeps what the parent's `record` says of `later`."""
     assert outcome.time
     later = record.timeline.later if record.timeline else None
-    return Timeline(outcome.time, outcome.horizon, trained_until, until, later, found)
+    on = outcome.event_keys or (record.timeline.event_keys if record.timeline else ())
+    return Timeline(outcome.time, outcome.horizon, trained_until, until, later, found, on)
 
 
 def _childs_record(
