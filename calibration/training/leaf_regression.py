@@ -138,7 +138,7 @@ def is_worth_trying(origin: Origin, design: Design) -> bool:
     """Whether `auto` should try the leaf regression. It needs a forest and folds.
 
     With several classes and very many trees, the regression would see too few rows. With a time,
-    a gradient booster grown here gains too little from it to pay for a refresh's second sweep.
+    a gradient booster grown here gains too little from it to pay for a third sum after a refresh.
     """
     if not design.folds or not isinstance(origin.head, ForestHead):
         return False

@@ -106,6 +106,8 @@ def test_each_date_has_its_own_model_and_output(leafcal, flags):
     ],
 )
 def test_a_fault_of_every_date_is_refused_once(leafcal, flags, changes, words):
+    if "output" in changes:  # a JVM keeps the working directory that it started in
+        changes = {"output": Path(changes["output"]).absolute()}
     outcome = leafcal("score", **flags | changes, result="result.json", status=2)
     result = json.loads(Path("result.json").read_text())
     assert words in result["error"]

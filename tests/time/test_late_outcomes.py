@@ -242,7 +242,12 @@ def test_the_command_reads_times_from_csv_and_fills_the_run_date(leafcal, tmp_pa
     rows = ROWS.assign(month=ROWS["month"].str.replace("-", "")).drop(columns="y")
     rows.to_csv(tmp_path / "rows.csv", index=False)
     LOG.to_csv(tmp_path / "log.csv", index=False)
-    flags = {"input": "rows.csv", "label_input": "log.csv", "probability": "probability", **EVENTS}
+    flags = {
+        "input": tmp_path / "rows.csv",
+        "label_input": tmp_path / "log.csv",
+        "probability": "probability",
+        **EVENTS,
+    }
     dated = {"as_of": "{run_date}", "run_date": "2024-05-01"}
     outcome = leafcal("evaluate", label="y", report="report", **flags, **dated)
     metrics = json.loads((tmp_path / "report" / "metrics.json").read_text())
@@ -254,7 +259,11 @@ def test_the_command_reads_times_from_csv_and_fills_the_run_date(leafcal, tmp_pa
 def test_commands_label_a_holdout_and_scored_rows_from_events(leafcal, routes, tmp_path):
     ROWS[["id", "month", "x"]].to_parquet(tmp_path / "rows.parquet")
     LOG.assign(at=LOG["at"].dt.date).to_parquet(tmp_path / "log.parquet")
-    flags = {"input": "rows.parquet", "label_input": "log.parquet", "label_time": "at"}
+    flags = {
+        "input": tmp_path / "rows.parquet",
+        "label_input": tmp_path / "log.parquet",
+        "label_time": "at",
+    }
     small = {"set": "forest.params.n_estimators=5", "calibrator": "platt"}
     held = {"holdout_where": "month >= '2024-05'", "report": "held"}
     leafcal(
@@ -272,7 +281,12 @@ def test_nights_of_scores_in_partitions_meet_their_events(leafcal, tmp_path):
     scores = ROWS[["id", "probability"]].assign(run_date=ROWS["month"] + "-01")
     scores.to_parquet(tmp_path / "scores", partition_cols=["run_date"])
     LOG.to_csv(tmp_path / "log.csv", index=False)
-    flags = {"input": "scores", "label_input": "log.csv", "label_time": "at", "horizon": "1m"}
+    flags = {
+        "input": tmp_path / "scores",
+        "label_input": tmp_path / "log.csv",
+        "label_time": "at",
+        "horizon": "1m",
+    }
     leafcal("evaluate", probability="probability", label="y", id="id", report="report", **flags)
     metrics = json.loads((tmp_path / "report" / "metrics.json").read_text())
     assert_labels_are(MATURE, metrics, immature=CUSTOMERS)

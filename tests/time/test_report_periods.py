@@ -283,8 +283,9 @@ def test_the_command_reports_by_period_on_the_quickest_route(drifting, leafcal, 
     rows.to_parquet(tmp_path / "rows.parquet")
     model.save(tmp_path / "model")
     scored = rows.assign(probability=model.predict(rows)["probability"])
-    flags = {"input": "rows.parquet", "model": "model", "horizon": "1m", "as_of": "2021-06-30"}
-    metrics = leafcal("evaluate", report="report", route=routes[-1], **flags).json
+    flags = {"input": tmp_path / "rows.parquet", "model": tmp_path / "model"}
+    flags |= {"horizon": "1m", "as_of": "2021-06-30"}
+    metrics = leafcal("evaluate", report=tmp_path / "report", route=routes[-1], **flags).json
     assert_periods_equal(metrics, scored[scored["month"] < "2021-06"], "month")
     assert metrics["excluded"] == {"immature": 1000}
     assert metrics["later"]["probability"]["came"]["rows"] == 2000
@@ -304,7 +305,7 @@ def test_published_scores_on_spark_are_by_run_date(spark):
 def test_a_holdout_and_published_nights_are_reported_by_period(leafcal, tmp_path):
     rows = snapshots(months(10), size=400).drop(columns="probability")
     rows.to_csv(tmp_path / "rows.csv", index=False)
-    flags = {"input": "rows.csv", "label": "y", "id": "id"}
+    flags = {"input": tmp_path / "rows.csv", "label": "y", "id": "id"}
     trained = leafcal("train", model="m", time="month", holdout=0.3, report="held", **flags).json
     assert rows_by_period(trained["report"]) == [(name, 400) for name in months(10)[7:]]
     assert "training rows" not in verdicts(trained["report"])
@@ -312,13 +313,17 @@ def test_a_holdout_and_published_nights_are_reported_by_period(leafcal, tmp_path
     later = trained["report"]["later"]["probability"]
     assert (later["stated"], later["came"]["rows"]) == (trained["later"], 1200)
 
-    whole = leafcal("evaluate", "--search", input="rows.csv", model="m", report="whole").json
+    whole = leafcal(
+        "evaluate", "--search", input=tmp_path / "rows.csv", model="m", report="whole"
+    ).json
     assert [verdict == "training rows" for verdict in verdicts(whole)] == [True] * 7 + [False] * 3
 
     for month in months(10)[8:]:
         night = {"where": f"month = '{month}'", "run_date": f"{month}-01", "keep": "y"}
-        leafcal("score", input="rows.csv", model="m", output="scores", **night)
-    published = {"input": "scores", "probability": "probability", "label": "y"}
+        leafcal(
+            "score", input=tmp_path / "rows.csv", model="m", output=tmp_path / "scores", **night
+        )
+    published = {"input": tmp_path / "scores", "probability": "probability", "label": "y"}
     nights = leafcal("evaluate", report="nights", gate="periods.auc>0.6", **published).json
     assert rows_by_period(nights) == [("2021-09-01", 400), ("2021-10-01", 400)]
 
