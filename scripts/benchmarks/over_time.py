@@ -89,7 +89,7 @@ def cost(name: str, table: OverTime) -> None:
         lambda: calibration.calibrate(rows, forest=parent),
         lambda: calibration.train(rows, "label", **options),
     ]
-    refresh, training = seconds(*jobs, repeats=1)
+    refresh, training = seconds(*jobs, repeats=2)
     show([{"table": name, "refresh, s": refresh, "train": training, "ratio": refresh / training}])
 
 

@@ -13,7 +13,7 @@ from calibration.parts.record import Refreshed
 from calibration.parts.scorer import Scorer
 from calibration.timing import Horizon
 from calibration.training.design import Design
-from calibration.training.refresh.regression import Fitted, Leaves, Rows
+from calibration.training.refresh.regression import Fitted, Leaves, Rows, thinned
 from calibration.training.refresh.trials import Trials, step_of
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_SCORES = 25_000, 8_000, 75_000  # the last is rows x outputs
@@ -54,7 +54,9 @@ def refreshed(
     """
     assert design.time is not None
     step, before = step_of(design.time, parent.until), design.predict(base)
-    kept, weight = _thinned(design, before, step)
+    most = int(np.clip(_MOST_SCORES // len(before), _FEWEST_ROWS, _MOST_ROWS))
+    age = (design.time.max() - design.time) / step
+    kept, weight = thinned(before, design.label, design.weight, most, liking=1 / (2 + age))
     leaves = None
     if with_leaves and isinstance(base.head, ForestHead):
         leaves = Leaves.of(base.head.forest, design, kept)
@@ -80,29 +82,6 @@ def refreshed(
         return base, Refreshed(None, loss, parents_loss)
     scorer = _with_stage(base, rows.fit(recipe), leaves)
     return scorer, Refreshed(recipe.half_life, loss, parents_loss)
-
-
-def _thinned(design: Design, before: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """Give the indices of the rows to fit on, and the weights that make up for the others.
-
-    A row is the likelier to stay the newer it is, and the more it surprises the model (Fithian and
-    Hastie 2014). So a rare class is kept whole.
-    """
-    assert design.time is not None
-    most = int(np.clip(_MOST_SCORES // len(before), _FEWEST_ROWS, _MOST_ROWS))
-    if len(design.weight) <= most:
-        return np.arange(len(design.weight)), design.weight
-    surprise = np.abs(design.label - before).sum(axis=0)
-    age = (design.time.max() - design.time) / step
-    worth = design.weight * (surprise + surprise.mean() / 2 + 1e-12) / (2 + age)
-    chance = worth * most / worth.sum()
-    # The rows that are sure to stay leave room, which the others share.
-    is_sure = chance >= 1
-    if not is_sure.all():
-        chance *= (most - is_sure.sum()) / chance[~is_sure].sum()
-    chance = np.minimum(chance, 1.0)
-    kept = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
-    return kept, design.weight[kept] / chance[kept]
 
 
 def _with_stage(base: Scorer, fitted: Fitted, leaves: Leaves | None) -> Scorer:

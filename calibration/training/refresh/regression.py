@@ -24,7 +24,7 @@ _FLATTEST = 0.05  # a slope of 0 or less would lose the ranking
 _MOST_TREES, _FEWEST_TREES = 48, 6  # of all outputs together, and of each
 _LEAVES_AT_ONCE = 2**22  # rows x trees
 _NEGLIGIBLE = 1e-3  # of the newest row's weight
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-3
 
 
 class Recipe(NamedTuple):
@@ -84,6 +84,40 @@ def _spread_trees(forest: Forest) -> np.ndarray:
     return np.array([trees[np.arange(count) * len(trees) // count] for trees in by_output])
 
 
+def thinned(
+    before: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray,
+    most: int,
+    liking: np.ndarray | float = 1.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the indices of about `most` rows that have a weight, and weights that make up for all.
+
+    A row is the likelier to stay the more it surprises the model (Fithian and Hastie 2014), so a
+    rare class is kept whole. `liking` multiplies each row's chance.
+    """
+    chance = 1.0 * (weight > 0)
+    if chance.sum() > most:
+        surprise = np.abs(label - before).sum(axis=0)
+        worth = liking * weight * (surprise + surprise.mean() / 2 + 1e-12)
+        chance = worth * most / worth.sum()
+        # The rows that are sure to stay leave room, which the others share.
+        is_sure = chance >= 1
+        chance[~is_sure] *= (most - is_sure.sum()) / chance[~is_sure].sum()
+    kept = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+    return kept, weight[kept] / np.minimum(chance[kept], 1)
+
+
+def _kish_scale(before: np.ndarray, label: np.ndarray, weight: np.ndarray) -> float:
+    """Give the factor after which a weight of 1 tells as much as one row does, by Kish's rule.
+
+    Each row counts by its squared residual. So the rare class, which tells most, has weights near
+    1 even where the other was thinned.
+    """
+    squares = ((label - before) ** 2).sum(axis=0) + 1e-12
+    return float(weight @ squares / (weight**2 @ squares))
+
+
 @dataclass(frozen=True)
 class Rows:
     """Labelled rows, with their `(K, n)` probabilities `before` any refresh.
@@ -107,14 +141,11 @@ class Rows:
         time: np.ndarray,
         leaves: Leaves | None,
     ) -> Self:
-        """Scale the weights by Kish's rule, with each row counted by its squared residual.
-
-        So the rare class, which tells most, has weights near 1 even where the other was thinned.
-        """
-        squares = ((label - before) ** 2).sum(axis=0) + 1e-12
-        scale = (weight @ squares) / (weight**2 @ squares)
+        """`weight` may be on any scale."""
         padding = HeldOutRows(before, before, label, weight).padding()
-        return cls(before, label, weight * scale, time, padding, leaves)
+        return cls(
+            before, label, weight * _kish_scale(before, label, weight), time, padding, leaves
+        )
 
     def take(self, rows: np.ndarray) -> Self:
         leaves = self.leaves and replace(self.leaves, reached=self.leaves.reached[:, rows])
@@ -127,10 +158,13 @@ class Rows:
             leaves=leaves,
         )
 
-    def fit(self, recipe: Recipe) -> Fitted:
-        """Fit a refresh, in which each row counts by its age beside the newest."""
+    def fit(self, recipe: Recipe, most: int | None = None) -> Fitted:
+        """Fit a refresh, in which each row counts by its age, on about `most` rows at the most."""
         recency = 0.5 ** ((self.time.max() - self.time) / recipe.half_life)
-        rows = replace(self, weight=self.weight * recency).take(recency > _NEGLIGIBLE)
+        weight = self.weight * recency * (recency > _NEGLIGIBLE)
+        kept, weight = thinned(self.before, self.label, weight, most or len(weight))
+        rows = self.take(kept)
+        rows = replace(rows, weight=weight * min(_kish_scale(rows.before, rows.label, weight), 1))
         logits = to_logits(rows.before, self.padding)
         mean = np.average(logits, -1, rows.weight)
         centred, n_outputs = logits - by_class(mean), len(logits)

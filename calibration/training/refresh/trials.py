@@ -12,10 +12,11 @@ from calibration.training.choosing import is_near_tie
 from calibration.training.refresh.regression import Recipe, Rows
 
 _STEPS_TRIED = 4
+_FITTED_ROWS = 4000  # in a trial. They tell the recipes apart, in a fraction of the time.
 _SNAPSHOTS_APART = 7  # days, at least
 _USUAL_HALF_LIFE = 2.0  # in steps, as the next are
-_HALF_LIVES = (0.25, 0.5, 1.0, 4.0, 8.0, 32.0)
-# In standard errors: the lead that a recipe needs over no refresh, and over the usual recipe.
+_HALF_LIVES = (0.25, 0.75, 16.0)
+# In standard errors: the lead that a recipe needs over no refresh, and over the usual one.
 _OVER_NONE, _OVER_USUAL = 1.5, 2.0
 
 
@@ -94,15 +95,15 @@ class Trials:
             tested = self.rows.take(trial.tested)
             probability = tested.before
             if recipe:
-                probability = tested.predict(self.rows.take(trial.fitted).fit(recipe))
+                probability = tested.predict(self.rows.take(trial.fitted).fit(recipe, _FITTED_ROWS))
             losses.append(row_losses(probability, tested.label))
         return np.concatenate(losses)
 
     def choose(self) -> tuple[Recipe | None, np.ndarray]:
         """Give the best recipe with its `losses`, or None unless that clearly beats no refresh.
 
-        A few periods choose noisily, so the usual recipe stays unless another is clearly better.
-        Leaves are slow to fit, so the half-life is sought without them.
+        A few periods choose noisily, so the usual half-life, and the leaves, stay unless another
+        way is clearly better. Leaves are slow to fit, so the half-life is sought without them.
         """
         losses, weight = cache(self.losses), self.rows.weight[self.tested]
 
@@ -113,16 +114,18 @@ class Trials:
             pair = weight * losses(second), weight * losses(first)
             return not is_near_tie(*pair, self.unit[self.tested], errors)
 
-        has_leaves = self.rows.leaves is not None
-        usual = Recipe(_USUAL_HALF_LIFE * self.step, has_leaves)
-        half_lives = [usual.half_life]
+        plain = usual = Recipe(_USUAL_HALF_LIFE * self.step, with_leaves=False)
         if np.ptp(self.rows.time):
-            half_lives += [steps * self.step for steps in _HALF_LIVES]
-        plain = min((Recipe(days, with_leaves=False) for days in half_lives), key=total)
-        best = min([usual, Recipe(plain.half_life, has_leaves), plain], key=total)
-        if not beats(best, usual, _OVER_USUAL):
-            best = usual
-        for recipe in (best, plain):
+            others = (Recipe(steps * self.step, with_leaves=False) for steps in _HALF_LIVES)
+            best = min(others, key=total)
+            if beats(best, usual, _OVER_USUAL):
+                plain = best
+        recipes = [plain]
+        if self.rows.leaves:
+            with_leaves = plain._replace(with_leaves=True)
+            if not beats(plain, with_leaves, _OVER_USUAL):
+                recipes.insert(0, with_leaves)
+        for recipe in recipes:
             if beats(recipe, None, _OVER_NONE):
                 return recipe, losses(recipe)
         return None, losses(None)
