@@ -62,11 +62,12 @@ def check_arrived(
             return
         n_rows, n_seen = int(rows[first:].sum()), int(others[first:].sum())
         if rate * n_rows >= _MANY_DUE and n_seen < _NEXT_TO_NONE * rate * n_rows:
+            but = f" but {n_seen:,}" if n_seen else ""
             yield FailedCheck(
                 "labels",
                 column,
-                f"From {periods.names[first]} on, all but {n_seen:,} of the {counted(n_rows)} hold "
-                f"one class, where about {rate * n_rows:,.0f} or more of another were due.",
+                f"From {periods.names[first]} on, all{but} of the {counted(n_rows)} hold one class, "
+                f"where about {rate * n_rows:,.0f} or more of another were due.",
                 f"If their labels have not arrived yet, say how long they take with "
                 f"{option('horizon')}, and the last day whose outcomes are complete with "
                 f"{option('as-of')}.",

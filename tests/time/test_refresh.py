@@ -107,9 +107,7 @@ def test_immature_rows_teach_nothing(parent, refreshed):
     model = calibration.calibrate(table, forest=parent, horizon="1m", as_of="2020-07-15")
     assert model.describe()["sample"]["excluded"]["immature"] == 1200
     assert true_loss(model, **CHANGED) == pytest.approx(true_loss(refreshed, **CHANGED), rel=0.02)
-    with pytest.raises(
-        InputError, match=r"(?s)labels failed.*From 2020-07.* on, all but 0 of the 1,200"
-    ):
+    with pytest.raises(InputError, match=r"(?s)labels failed.*From 2020-07.* on, all of the 1,200"):
         calibration.calibrate(table, forest=parent)
     early = pd.concat([EARLY, months([4])])
     waiting = calibration.calibrate(early, forest=model, as_of="2020-05-15")

@@ -298,7 +298,8 @@ def test_a_label_that_never_changes_is_not_learnt_by_heart():
 def test_a_class_may_be_absent_from_most_stretches(months):
     rows = monthly([-1] * 6, rows=150)
     is_rare = rows["month"].isin(MONTHS[months]) & (rows["noise"] > 1.3)
-    two = train(rows.assign(y=is_rare)).predict(rows)["probability"]
+    # Events that stop for good look like labels that are late.
+    two = train(rows.assign(y=is_rare), accept="labels").predict(rows)["probability"]
     assert roc_auc_score(is_rare, two) > 0.9
     several = train(rows.assign(y=rows["y"].mask(is_rare, 2)), classes=["0", "1", "2"])
     assert roc_auc_score(is_rare, several.predict(rows)["probability_2"]) > 0.9
