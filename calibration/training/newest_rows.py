@@ -66,8 +66,8 @@ def check_arrived(
             yield FailedCheck(
                 "labels",
                 column,
-                f"From {periods.names[first]} on, all{but} of the {counted(n_rows)} hold one class, "
-                f"where about {rate * n_rows:,.0f} or more of another were due.",
+                f"From {periods.names[first]} on, all{but} of the {counted(n_rows)} hold one "
+                f"class, where about {rate * n_rows:,.0f} or more of another were due.",
                 f"If their labels have not arrived yet, say how long they take with "
                 f"{option('horizon')}, and the last day whose outcomes are complete with "
                 f"{option('as-of')}.",
