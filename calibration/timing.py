@@ -24,12 +24,6 @@ def as_timestamps(times: np.ndarray) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(microseconds).where(is_known)
 
 
-def as_times(timestamps: pd.DatetimeIndex) -> np.ndarray:
-    """Turn timestamps that have no zone into times. NaT becomes NaN."""
-    microseconds = timestamps.to_numpy("M8[us]").astype(np.int64)
-    return np.where(timestamps.isna(), np.nan, microseconds / MICROSECONDS_A_DAY)
-
-
 def day_number(day: date) -> int:
     """Give the time at which a day begins."""
     return (day - date(1970, 1, 1)).days

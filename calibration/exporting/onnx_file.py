@@ -10,11 +10,12 @@ from calibration import extras
 from calibration.errors import InputError, counted, listed
 from calibration.exporting import onnx_graph
 from calibration.features import Feature
-from calibration.features.feature import MICROSECONDS_A_DAY, UNSEEN
+from calibration.features.feature import UNSEEN
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumn, ScoreColumns
 from calibration.parts.lookups.rates import PAIR_STRIDE, Rates
 from calibration.parts.scorer import Scorer
+from calibration.timing import MICROSECONDS_A_DAY
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession

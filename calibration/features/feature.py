@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from calibration.errors import InputError, StrayTextError, counted, shown
 from calibration.features.arrow_columns import (
-    UNITS_A_DAY,
     Family,
     LocalColumn,
     as_arrow,
@@ -26,8 +25,8 @@ from calibration.features.categories import UNSEEN as UNSEEN
 from calibration.features.categories import Categories, by_distinct_value, is_hidden
 from calibration.features.hashing import HashedCategories
 from calibration.spelling import MISSING_WORDS, NUMBER, NUMBER_LIKE, parse_time, stray_text_message
+from calibration.timing import MICROSECONDS_A_DAY
 
-MICROSECONDS_A_DAY = UNITS_A_DAY["us"]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _KIND_WORDS = {"number": "numbers", "category": "categories", "time": "dates or timestamps"}
 

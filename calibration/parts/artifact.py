@@ -146,6 +146,11 @@ def from_bytes(data: bytes) -> ModelParts:
     return ModelParts(checksum.hex()[:16], version, scorer, record, data)
 
 
+def new_model(scorer: Scorer, record: Record) -> ModelParts:
+    """Make a model through its file, so that it is checked, and is as it will be when loaded."""
+    return from_bytes(to_bytes(scorer, record))
+
+
 def _header(text: bytes, version: int) -> _Header:
     """Parse the file's JSON, bring it up to today's format, and check its types."""
     from pydantic import TypeAdapter, ValidationError  # executors need no pydantic

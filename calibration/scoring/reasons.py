@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from calibration.errors import InputError, option
 from calibration.features import Feature
 from calibration.features.arrow_columns import spelt
-from calibration.features.feature import MICROSECONDS_A_DAY
 from calibration.parts import ModelParts
 from calibration.parts.effects import effects
 from calibration.parts.reason_groups import ReasonGroups
 from calibration.parts.scorer import take
 from calibration.scoring.added_columns import AddedColumns, Computed, Texts
 from calibration.scoring.rows import ScoredBatch
+from calibration.timing import MICROSECONDS_A_DAY
 
 if TYPE_CHECKING:
     from calibration.scoring.requested import ColumnOptions

@@ -158,8 +158,7 @@ def _finish(
         checks=tuple(inputs.checks.failed),
         timeline=_timeline(inputs, origin, on_later),
     )
-    # Through its file, so that a new model is checked, and is the same as when it is loaded.
-    return artifact.from_bytes(artifact.to_bytes(saved_scorer, record))
+    return artifact.new_model(saved_scorer, record)
 
 
 def _timeline(inputs: FitInputs, origin: Origin, on_later: Later | None) -> Timeline | None:

@@ -10,7 +10,6 @@ from calibration.errors import InputError, option, shown
 from calibration.outcome import Outcome
 from calibration.parts import ModelParts, artifact
 from calibration.parts.record import BaseRate, Choice, Record, Refreshed, Sampling, Timeline
-from calibration.parts.scorer import Scorer
 from calibration.settings.grades import word_for
 from calibration.settings.groups import FittingOptions
 from calibration.timing import Periods, time_text
@@ -90,7 +89,7 @@ def refresh(
         unmatched_labels=inputs.unmatched_labels,
         checks=tuple(inputs.checks.failed),
     )
-    return _through_its_file(saved_scorer, record)
+    return artifact.new_model(saved_scorer, record)
 
 
 def unchanged(
@@ -118,7 +117,7 @@ def unchanged(
     timeline = _timeline(record, outcome, trained_until, until, Refreshed(None, None, None))
     child = _childs_record(parent, outcome, sampling, timeline)
     child = replace(child, choice=_choice(record, (note,)), moved=None, checks=())
-    return _through_its_file(parent.scorer, child)
+    return artifact.new_model(parent.scorer, child)
 
 
 def _is_same_outcome(record: Record, outcome: Outcome, base_rate: float | None) -> bool:
@@ -200,7 +199,3 @@ def _childs_record(
         sampling=sampling,
         timeline=timeline,
     )
-
-
-def _through_its_file(scorer: Scorer, record: Record) -> ModelParts:
-    return artifact.from_bytes(artifact.to_bytes(scorer, record))

@@ -10,6 +10,7 @@ from calibration.logits import row_losses
 from calibration.timing import Horizon
 from calibration.training.choosing import is_near_tie
 from calibration.training.refresh.regression import Recipe, Rows
+from calibration.training.stretches import window_ends
 
 _STEPS_TRIED = 4
 _FITTED_ROWS = 4000  # in a trial. They tell the recipes apart, in a fraction of the time.
@@ -62,7 +63,7 @@ class Trials:
     def of(cls, rows: Rows, unit: np.ndarray, step: float, horizon: Horizon | None) -> Self:
         """`unit` is numbered in random order. Steps with no rows are passed over."""
         time, trials = rows.time, []
-        known_at = horizon.ends(time) if horizon else time
+        known_at = window_ends(time, horizon)
         is_left = np.ones(len(time), bool)
         for number in range(_STEPS_TRIED):
             if not is_left.any():
