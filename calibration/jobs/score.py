@@ -17,7 +17,7 @@ from calibration import names, storage
 from calibration.checks import Checks
 from calibration.display import Result
 from calibration.engines import frame_of
-from calibration.errors import InputError, counted, option
+from calibration.errors import InputError, counted, listed, option
 from calibration.jobs import drift, nights, reading, routing
 from calibration.jobs.lazy_score import ids_of, kept_columns
 from calibration.jobs.session import JobSession, on_callers_session
@@ -38,6 +38,7 @@ from calibration.settings.job_options import (
 from calibration.settings.run_dates import RunDates
 from calibration.settings.types import Names, PathText
 from calibration.spark.failures import unwrapping_input_errors
+from calibration.spark.settings import against_skipping
 from calibration.tables import read
 from calibration.tables.location import ExpectedColumns
 from calibration.tables.publish import open_output
@@ -221,12 +222,24 @@ def _read_feed(
     A file may lack a feature, which the check `feed` then judges.
     """
     if frame is not None:
+        _refuse_if_skipping(session.spark)
         return read.from_frame(frame, options.where)
     ids = ids_of(models, options.id)
     texts = [*options.drop, *options.category, *options.on, *options.by]
     expected = ExpectedColumns.for_scores(models.features, ids, options.keep, *texts)
     features = tuple(feature.name for feature in models.features)
     return reading.read_input(session, options, replace(expected, may_lack=features))
+
+
+def _refuse_if_skipping(spark: SparkSession) -> None:
+    """Refuse a server that still skips unreadable files, though the job has asked it not to."""
+    still_on = against_skipping(spark)
+    if still_on:
+        raise InputError(
+            f"The server refuses to turn off {listed(still_on)}, so it could leave out some of "
+            "this DataFrame's rows in silence.\n"
+            "Have that turned off on the server, or give the path of the files."
+        )
 
 
 def _score(

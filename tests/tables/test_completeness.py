@@ -4,6 +4,7 @@ import os
 
 import pandas as pd
 import pytest
+from pyspark.errors import AnalysisException
 
 import calibration
 from calibration import GateError, InputError
@@ -219,6 +220,21 @@ def test_a_file_that_is_replaced_during_the_run_is_worth_a_retry(
     places = {"input": tmp_path / name, "model": files["model"], "output": tmp_path / "out"}
     assert "changed while it was being read" in leafcal("score", status=1, **places).err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.needs_spark
+def test_a_frame_is_not_published_by_a_server_that_insists_on_skipping_files(
+    spark, model, feed, configured, monkeypatch, tmp_path
+):
+    def refuse(self, key, value):
+        raise AnalysisException(f"[CONFIG_NOT_AVAILABLE] {key} is not available.")
+
+    rows = spark.read.parquet(str(feed))
+    with configured("spark.sql.files.ignoreCorruptFiles", "true"), monkeypatch.context() as patch:
+        patch.setattr(type(spark.conf), "set", refuse)
+        with pytest.raises(InputError, match=r"refuses to turn off .*ignoreCorruptFiles"):
+            calibration.publish(rows, model, tmp_path / "out")
+        assert calibration.publish(feed, model, tmp_path / "out")["rows"] == rows.count()
 
 
 @pytest.mark.slow
