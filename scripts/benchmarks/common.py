@@ -40,12 +40,16 @@ _OF_CLASSES: dict[str, tuple[str, dict[str, Any], str, object, list[str]]] = {
 TABLES, TABLES_OF_CLASSES = tuple(_TABLES), tuple(_OF_CLASSES)
 
 
-def table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
-    """A public table's features and labels. Several classes are numbered in rising order."""
+def data_folder() -> Path:
     if "LEAFCAL_DATA" not in os.environ:
         sys.exit("Set LEAFCAL_DATA to the folder of public tables that docs/figures.md lists.")
+    return Path(os.environ["LEAFCAL_DATA"])
+
+
+def table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """A public table's features and labels. Several classes are numbered in rising order."""
     file, options, label, positive, dropped = (_TABLES | _OF_CLASSES)[name]
-    rows = pd.read_csv(Path(os.environ["LEAFCAL_DATA"], file), **options).rename(columns=str)
+    rows = pd.read_csv(data_folder() / file, **options).rename(columns=str)
     codes = pd.factorize(rows[label], sort=True)[0] if positive is None else rows[label] == positive
     return rows.drop(columns=[label, *dropped]), np.asarray(codes, int)
 

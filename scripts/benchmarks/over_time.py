@@ -5,15 +5,13 @@ too, which takes a quarter of an hour. With `cost`, a refresh is timed in place 
 """
 
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from _over_time import NAMES, OverTime, read
-from common import seconds, show
+from common import data_folder, seconds, show
 from sklearn.metrics import log_loss, roc_auc_score
 
 import calibration
@@ -94,7 +92,7 @@ def cost(name: str, table: OverTime) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    folder = Path(os.environ["LEAFCAL_DATA"])
+    folder = data_folder()
     tables = {name: read(name, folder) for name in [x for x in NAMES if x in arguments] or NAMES}
     if "cost" in arguments:
         for name, table in tables.items():

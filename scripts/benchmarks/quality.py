@@ -1,11 +1,13 @@
 """Held-out log loss of `auto` beside CatBoost, the published recipes and CalibratedClassifierCV.
 
-Arguments choose the parts: `catboost` and `calibrators`; for several classes, `classes`, `forest`.
+Arguments choose the parts: `catboost`, `unseen` and `calibrators`; for several classes, `classes`
+and `forest`.
 """
 
 import sys
 from typing import Any
 
+import _over_time
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
@@ -14,6 +16,7 @@ from common import (
     LIGHTGBM_C,
     TABLES,
     TABLES_OF_CLASSES,
+    data_folder,
     merchants,
     published_extra_trees,
     published_lightgbm,
@@ -147,6 +150,16 @@ def against_catboost() -> None:
     )
 
 
+def on_unseen_tables() -> None:
+    """The tables that played no part in choosing the defaults, with their times and ids dropped."""
+    found = []
+    for name in ("electricity", "weather", "cdnow"):
+        rows = _over_time.read(name, data_folder()).rows
+        features = rows.drop(columns=["time", "label", "customer_id"], errors="ignore")
+        found.append(beside_catboost(name, features, rows["label"].to_numpy(dtype=int)))
+    report("CatBoost's defaults, on tables that chose no default", found)
+
+
 def against_calibrators() -> None:
     studies = {
         "Published LightGBM": (published_lightgbm(), LIGHTGBM_C),
@@ -160,6 +173,7 @@ def against_calibrators() -> None:
 if __name__ == "__main__":
     parts = {
         "catboost": against_catboost,
+        "unseen": on_unseen_tables,
         "calibrators": against_calibrators,
         "classes": lambda: report(
             "Several classes, beside CatBoost's defaults",
