@@ -42,9 +42,9 @@ def home(leafcal, spark, tmp_path, monkeypatch):
     local.setWorkingDirectory(before)
 
 
-def write_months(folder):
+def write_months(folder, n_customers=5000):
     """Write the demo's snapshots and log, and give the snapshots with labels made by hand."""
-    snapshots, cancellations = over_time(5000)
+    snapshots, cancellations = over_time(n_customers)
     snapshots.to_parquet(folder / "snapshots.parquet")
     cancellations.to_csv(folder / "cancellations.csv", index=False)
     rows = snapshots.merge(cancellations, how="left")
@@ -102,6 +102,7 @@ def test_the_code_in_the_manual(leafcal, home, spark, model, last_year, this_yea
     """The pages start from the demo's files, and from the names in the README."""
     last_year[:1000].to_parquet("last_year.parquet")
     this_year.to_parquet("this_year.parquet")
+    write_months(home, 400)
     model.save("churn.model")
     names = {}
     for page in PAGES:
@@ -110,6 +111,9 @@ def test_the_code_in_the_manual(leafcal, home, spark, model, last_year, this_yea
     assert names["report"].metrics["rows"] == 2000
     assert (home / "my-report/report.html").exists()
     assert pd.read_parquet("my-scores")["reason_3"].notna().any()
+    assert len(pd.read_parquet("churn-scores/run_date=2025-02-01")) == 400
+    first, refreshed = (calibration.load(f"{name}.model").describe() for name in ("v1", "v2"))
+    assert refreshed["parent"] == first["model_id"]
 
 
 @pytest.mark.trial

@@ -19,7 +19,9 @@ from tests.test_examples import write_months
 SCORE = "score --models a=my.model --models b=new.model --output nights --reasons 2 --keep plan"
 LABELS = "--label-input leavers.csv --unlabelled negative"
 COMMANDS = [
-    *re.findall(r"^leafcal (.*)", (ROOT / "README.md").read_text().replace("\\\n", ""), re.M),
+    "train --input last_year.parquet --label churned --id customer_id --model my.model"
+    " --holdout 0.3 --report my-report",
+    "score --input this_year.parquet --model my.model --output my-scores --reasons 3",
     "train --input last_year.parquet --label churned --model thin.model --set sample.max_rows=900"
     " --id customer_id --calibrator platt",
     f"calibrate --input feed.csv {LABELS} --from my.model --correct-by region --model new.model",
