@@ -81,6 +81,7 @@ class Outcome:
     trained_until: float | None = None
     remembered: frozenset[str] = frozenset()
     is_horizon_remembered: bool = False
+    is_as_of_assumed: bool = False
 
     @classmethod
     def of(
@@ -122,6 +123,7 @@ class Outcome:
             as_of=_as_of(options.as_of),
             remembered=frozenset(remembered),
             is_horizon_remembered=options.horizon is None,
+            is_as_of_assumed=options.as_of is None,
         )
 
     @property

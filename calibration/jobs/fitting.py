@@ -245,7 +245,7 @@ def _draw(
     sample = draw(labelled, of_all, features, fitting.max_rows, fitting.seed, score_columns, after)
     sample = newest_rows.with_thin_end_pooled(sample)
     if outcome.time and sample.time is not None and after is None:
-        checks.enforce(newest_rows.check_arrived(outcome.time, sample.time, sample.label))
+        checks.enforce(newest_rows.check_arrived(outcome, sample.time, sample.label))
     base_rate = None
     if fitting.base_rate is not None:
         if not np.ptp(sample.label):

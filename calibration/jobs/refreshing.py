@@ -62,7 +62,7 @@ def refresh(
             return None
         assert design.time is not None
         expected = all_classes(origin.parents_probability)
-        checks.enforce(newest_rows.check_arrived(time, design.time, design.rows.label, expected))
+        checks.enforce(newest_rows.check_arrived(outcome, design.time, design.rows.label, expected))
         return model.refresh(parent, inputs, design, origin, periods, trained_until)
 
 

@@ -12,12 +12,15 @@ import numpy as np
 from calibration.checks import FailedCheck
 from calibration.errors import counted, option
 from calibration.measures.sample import Sample
-from calibration.timing import Periods
+from calibration.outcome import Outcome
+from calibration.timing import Periods, day_number
 
 _THIN_SHARE, _THIN_ROWS, _ALWAYS_THIN = 0.1, 100, 0.01  # shares of a usual period
 _FAR_GAPS, _FAR_DAYS = 3, 45
 _MANY_DUE, _TELLING = 30, 10  # rows
-_NEXT_TO_NONE = 0.1  # of those that were due
+_NEXT_TO_NONE, _FAR_FEWER = 0.1, 0.5  # of those that were due
+_STILL_FALLING = 0.8  # of the rate of the period before
+_CLEAR_GAP = 4  # standard errors
 
 
 def with_thin_end_pooled(sample: Sample) -> Sample:
@@ -42,7 +45,7 @@ def with_thin_end_pooled(sample: Sample) -> Sample:
 
 
 def check_arrived(
-    column: str, time: np.ndarray, label: np.ndarray, expected: np.ndarray | None = None
+    outcome: Outcome, time: np.ndarray, label: np.ndarray, expected: np.ndarray | None = None
 ) -> Iterator[FailedCheck]:
     """Fail the check `labels` where the last periods hold next to nothing but one class.
 
@@ -59,13 +62,13 @@ def check_arrived(
         elif expected is not None:
             rate = float(1 - expected[usual].mean())
         else:
-            return
+            break
         n_rows, n_seen = int(rows[first:].sum()), int(others[first:].sum())
         if rate * n_rows >= _MANY_DUE and n_seen < _NEXT_TO_NONE * rate * n_rows:
             but = f" but {n_seen:,}" if n_seen else ""
             yield FailedCheck(
                 "labels",
-                column,
+                outcome.time,
                 f"From {periods.names[first]} on, all{but} of the {counted(n_rows)} hold one "
                 f"class, where about {rate * n_rows:,.0f} or more of another were due.",
                 f"If their labels have not arrived yet, say how long they take with "
@@ -73,6 +76,41 @@ def check_arrived(
                 f"{option('as-of')}.",
             )
             return
+    if outcome.horizon and outcome.is_as_of_assumed:
+        yield from _check_tail(outcome, periods, others, rows)
+
+
+def _check_tail(
+    outcome: Outcome, periods: Periods, events: np.ndarray, rows: np.ndarray
+) -> Iterator[FailedCheck]:
+    """Fail events that tail off over the last horizon, where nobody has said that they are whole.
+
+    In an old extract, each of the last periods has had less time than the one before. And a few
+    events that are booked ahead carry a log, and so its as-of day, far past the last window.
+    """
+    assert outcome.horizon
+    assert outcome.as_of
+    starts = np.array(periods.starts)
+    ends = outcome.horizon.ends(starts)
+    n_settled = int((ends <= starts[-1]).sum())
+    if n_settled < 2:
+        return
+    lowest = _lowest_rate(events[:n_settled], rows[:n_settled])
+    rate_before, last_rate = events[-2:] / rows[-2:]
+    is_falling = last_rate < _STILL_FALLING * rate_before and rate_before < lowest
+    runs_far_on = outcome.event_time and day_number(outcome.as_of) > outcome.horizon.ends(ends)[-1]
+    due, seen = lowest * rows[-1], events[-1]
+    is_short = seen < _FAR_FEWER * due and due - seen > _CLEAR_GAP * np.sqrt(due)
+    if is_short and (is_falling or runs_far_on):
+        yield FailedCheck(
+            "labels",
+            outcome.time,
+            f"The events tail off over the last periods, as if their windows were not over. In "
+            f"{periods.names[-1]}, {seen:,.0f} of {counted(rows[-1])} have one, where about "
+            f"{due:,.0f} or more were due. Outcomes were taken as complete up to {outcome.as_of}.",
+            f"Give the last day whose outcomes are complete with {option('as-of')}, such as the "
+            "day before they were extracted.",
+        )
 
 
 def _lowest_rate(events: np.ndarray, rows: np.ndarray) -> float:

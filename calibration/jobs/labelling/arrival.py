@@ -2,11 +2,13 @@
 
 The labels are counted by the day of the row, which takes a whole join. So for events a few rows of
 the first and the last day are tried first: if both days have events, neither end lacks them.
+A hole in the middle shows in the log itself.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,8 @@ import pandas as pd
 from calibration.checks import Checks, FailedCheck
 from calibration.engines import MOST_DAYS, Frame
 from calibration.errors import InputError, counted, listed, option
+from calibration.jobs.labelling import alignment
+from calibration.jobs.labelling.events import TRIED
 from calibration.jobs.labelling.late_labels import LateLabels
 from calibration.jobs.labelling.maturity import Maturity
 from calibration.jobs.labelling.missing_labels import (
@@ -26,15 +30,15 @@ from calibration.measures import labels
 from calibration.outcome import Outcome
 from calibration.timing import Periods, time_text
 
-_TRIED = 100_000  # rows of one day, and events of its window
 _CLEAR_GAP = 5  # standard errors
 _MOST_SEEN = 0.8  # of the events that were due, in windows that the log has cut short
+_MUCH_OF_A_WINDOW = 0.2
 
 
 def check(
     rows: Frame, late: LateLabels, maturity: Maturity, outcome: Outcome, checks: Checks
 ) -> None:
-    """Refuse events that meet no window, and fail labels that lack their first or last periods."""
+    """Refuse events that meet no window, and fail labels that lack some of their periods."""
     arrival = _Arrival(rows, late, maturity, outcome)
     if late.log is None:
         checks.enforce(arrival.late_periods())
@@ -44,9 +48,14 @@ def check(
     days = by_day["day"].to_numpy()
     if not len(days):
         return
+    snapshots = alignment.Snapshots(rows, by_day, late, maturity, outcome)
+    checks.enforce(snapshots.taken_at_days_end())
+    checks.enforce(snapshots.taken_at_periods_end())
+    checks.enforce(alignment.short_windows(days, late.log, maturity.time))
     last_end = late.log.windows.horizon.ends(days)[-1]
     silence = late.log.falls_silent(days[0], last_end)
-    if silence is None and arrival.has_events_on(by_day.iloc[[0, -1]]):
+    hole = late.log.hole(max(days[0], outcome.trained_until or -np.inf), last_end)
+    if silence is None and hole is None and arrival.has_events_on(by_day.iloc[[0, -1]]):
         return
     arrival.require_events()
     checks.enforce(arrival.early_periods())
@@ -54,6 +63,16 @@ def check(
     if silence is not None:
         checks.enforce(arrival.cut_windows(silence))
         checks.enforce(arrival.stalled_log(silence, last_end))
+    if hole is not None:
+        checks.enforce(arrival.holed_windows(*hole))
+
+
+class _Shortfall(NamedTuple):
+    """Some `rows`, of which far fewer were `seen` to have an event than were `due` to."""
+
+    rows: int
+    seen: int
+    due: float
 
 
 @dataclass(frozen=True)
@@ -72,10 +91,10 @@ class _Arrival:
         first, last = days["day"].tolist()
         day = self.maturity.days(self.rows)
         rows = self.rows.where((day == first) | (day == last))
-        rows = rows.thinned(_TRIED / int(days["rows"].min()))
-        late = replace(self.late, log=log.soon_after([first, last], _TRIED))
+        rows = rows.thinned(TRIED / int(days["rows"].min()))
+        late = replace(self.late, log=log.soon_after([first, last]))
         counts = replace(self, rows=rows, late=late).counts
-        has_event = ~counts["label"].isin([log.fill, labels.UNLABELLED])
+        has_event = ~counts["label"].isin(log.no_events)
         return set(counts["period"][has_event]) == {first, last}
 
     @cached_property
@@ -97,7 +116,7 @@ class _Arrival:
         """Refuse a log none of whose events lies in a mature row's window."""
         log, days = self.late.log, self.counts["period"]
         assert log
-        if not self.counts["label"].isin([log.fill, labels.UNLABELLED]).all():
+        if not self.counts["label"].isin(log.no_events).all():
             return
         if not self.late.matches.matched:
             raise InputError(
@@ -129,30 +148,63 @@ class _Arrival:
 
     def cut_windows(self, silence: float) -> Iterator[FailedCheck]:
         """Fail rows whose windows outlast the log, if they have far fewer events than were due."""
+        by_day = self._by_day
+        is_cut = by_day["end"] > silence
+        short = self._shortfall(by_day[is_cut], by_day[~is_cut].tail(is_cut.sum()))
+        if short:
+            yield FailedCheck(
+                "labels",
+                self.maturity.time,
+                f"The events break off on {time_text(silence)}. Of the {counted(short.rows)} whose "
+                f"windows go on after that, {short.seen:,} have one, where about {short.due:,.0f} "
+                "would at the rate of the rows before.",
+                f"If the later events have not arrived yet, give "
+                f"{option('as-of', time_text(silence))}, or check {option('horizon')}.",
+            )
+
+    def holed_windows(self, before: float, after: float) -> Iterator[FailedCheck]:
+        """Fail rows whose windows meet a hole in the log, if they have far fewer events."""
+        by_day = self._by_day
+        days, ends = by_day.index.to_numpy(), by_day["end"].to_numpy()
+        in_hole = np.minimum(ends, after - 1) - np.maximum(days, before)
+        holed = by_day[in_hole >= _MUCH_OF_A_WINDOW * (ends - days)]
+        neighbours = [
+            by_day[ends <= before].tail(len(holed)),
+            by_day[days >= after - 1].head(len(holed)),
+        ]
+        short = self._shortfall(holed, pd.concat(neighbours))
+        if short:
+            yield FailedCheck(
+                "labels",
+                self.maturity.time,
+                f"The log has no event between {time_text(before)} and {time_text(after)}. Of the "
+                f"{counted(short.rows)} whose windows meet that gap, {short.seen:,} have one, "
+                f"where about {short.due:,.0f} would at the rate of the rows beside them.",
+                f"If those events were lost, load them, or leave out the rows of "
+                f"{listed(map(time_text, holed.index), 4)} with {option('where')}.",
+            )
+
+    @cached_property
+    def _by_day(self) -> pd.DataFrame:
+        """Each day's `rows` that have a key, their `events`, and the `end` of their windows."""
         log = self.late.log
         assert log
         counts = self.counts[self.counts["label"] != labels.UNLABELLED]
         counts = counts.assign(events=counts["rows"] * (counts["label"] != log.fill))
         by_day = counts.groupby("period")[["rows", "events"]].sum()
-        n_whole = int((log.windows.horizon.ends(by_day.index.to_numpy()) <= silence).sum())
-        cut = by_day.iloc[n_whole:]
-        before = by_day.iloc[:n_whole].tail(len(cut))
-        if not before["events"].sum():
-            return
-        rows, seen = cut["rows"].sum(), cut["events"].sum()
-        ratio = rows / before["rows"].sum()
-        due = before["events"].sum() * ratio
+        return by_day.assign(end=log.windows.horizon.ends(by_day.index.to_numpy()))
+
+    def _shortfall(self, judged: pd.DataFrame, usual: pd.DataFrame) -> _Shortfall | None:
+        """Hold some lines of `_by_day` against others, and give any clear lack of events."""
+        if not usual["events"].sum():
+            return None
+        rows, seen = judged["rows"].sum(), judged["events"].sum()
+        ratio = rows / usual["rows"].sum()
+        due = usual["events"].sum() * ratio
         error = np.sqrt(due * (1 + ratio) * self._repeats)
         if seen < _MOST_SEEN * due and due - seen > _CLEAR_GAP * error:
-            yield FailedCheck(
-                "labels",
-                self.maturity.time,
-                f"The events break off on {time_text(silence)}. Of the {counted(rows)} whose "
-                f"windows go on after that, {seen:,} have one, where about {due:,.0f} would at "
-                "the rate of the rows before.",
-                f"If the later events have not arrived yet, give "
-                f"{option('as-of', time_text(silence))}, or check {option('horizon')}.",
-            )
+            return _Shortfall(rows, seen, due)
+        return None
 
     def stalled_log(self, silence: float, last_end: float) -> Iterator[FailedCheck]:
         """Fail a steady log that stops before the last mature window does, where much was due."""

@@ -9,6 +9,7 @@ from operator import or_
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from calibration import names
 from calibration.engines import MOST_DAYS, Frame
@@ -19,9 +20,12 @@ from calibration.outcome import ALL, Outcome
 from calibration.spelling import class_of, meaning
 from calibration.timing import day_number
 
+TRIED = 100_000  # rows, or events, that a check joins before it joins them all
 _YES_AND_NO = {"0", "1"}
 _LEAST_DAYS = 7  # with events, to know a log's pace
 _STRAYS = 0.01  # of the lines
+_LEAST_HOLE = 20  # days. Holidays are shorter.
+_UNLIKE_OTHERS = 1.8  # times any other gap. A log by months that lacks one has nearly 2.
 _log = logging.getLogger("leafcal")
 
 
@@ -35,6 +39,7 @@ class EventLog:
         fill: The label of a row with no event in its window.
         days: The days on which the log has lines, in rising order.
         lines: The number of lines on each of these.
+        after_midnight: The number of those that have a time of day.
         timeless: The number of lines with no time.
     """
 
@@ -45,6 +50,7 @@ class EventLog:
     fill: str
     days: np.ndarray
     lines: np.ndarray
+    after_midnight: np.ndarray
     timeless: int
 
     @classmethod
@@ -54,9 +60,7 @@ class EventLog:
         assert outcome.horizon
         (time,) = names.find_all(log.columns, [str(outcome.event_time)], "time", "label table")
         zone = rows.zone(outcome.time) or log.zone(time)
-        by_day = log.count({"day": log.day(time, zone)}, MOST_DAYS).sort_values("day")
-        timeless = int(by_day["rows"][by_day["day"].isna()].sum())
-        by_day = by_day.dropna()
+        by_day, timeless = _lines_by_day(log, time, zone)
         if by_day.empty:
             raise InputError(
                 f"The label table has no event with a time in {shown(time)}.\n"
@@ -77,12 +81,17 @@ class EventLog:
                 events = _with_the_event(events, column, counts, outcome, event)
             column, values = None, [event]
         windows = Windows(outcome.time, outcome.horizon, time, zone, outcome.label, event)
-        days, lines = by_day["day"].to_numpy(), by_day["rows"].to_numpy()
-        return cls(events, windows, column, values, fill, days, lines, timeless)
+        days, (lines, after_midnight) = by_day.index.to_numpy(), by_day.to_numpy().T
+        return cls(events, windows, column, values, fill, days, lines, after_midnight, timeless)
 
     @property
     def zone(self) -> tzinfo | None:
         return self.windows.zone
+
+    @property
+    def no_events(self) -> tuple[str, str]:
+        """The labels of rows that have no event: with a key, and with none."""
+        return self.fill, labels.UNLABELLED
 
     @property
     def last_day(self) -> date:
@@ -110,6 +119,24 @@ class EventLog:
         lately = (so_far[stop] - so_far[stop - _LEAST_DAYS]) / _LEAST_DAYS
         return float(days[stop]) if 4 * lately >= so_far[stop] / (stop + 1) else None
 
+    def hole(self, first: float, last: float) -> tuple[float, float] | None:
+        """Give the days round a gap between these two, if it is long and unlike any other."""
+        days = self.days[(self.days >= first) & (self.days <= last)]
+        gaps = np.diff(days)
+        if len(gaps) < 2:
+            return None
+        next_longest, longest = np.sort(gaps)[-2:]
+        if longest <= max(_LEAST_HOLE, _UNLIKE_OTHERS * next_longest):
+            return None
+        return float(days[gaps.argmax()]), float(days[gaps.argmax() + 1])
+
+    def lines_between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Count the lines after each of some days, up to and including each of some others."""
+        so_far = np.append(0, np.cumsum(self.lines))
+        by_start = so_far[np.searchsorted(self.days, starts, side="right")]
+        by_end = so_far[np.searchsorted(self.days, ends, side="right")]
+        return np.asarray(by_end - by_start)
+
     def lines_due(self, silence: float, last: float) -> float:
         """Give the lines that were due from a `silence` to the day `last`, at the pace before.
 
@@ -127,16 +154,33 @@ class EventLog:
             join = join._replace(carried=[self.classes])
         return rows.join_events(self.events, join, self.windows)
 
-    def soon_after(self, starts: Sequence[float], lines: int) -> Self:
-        """Keep the first events in the windows of some days: whole days, of about so many lines."""
+    def between(self, first: float, last: float) -> Self:
+        """Keep the events from one day to another."""
+        return self._within([(first, last)])
+
+    def soon_after(self, starts: Sequence[float]) -> Self:
+        """Keep the first events in the windows of some days: whole days, of about `TRIED` lines."""
         spans = []
         for start, end in zip(starts, self.windows.horizon.ends(np.array(starts)), strict=True):
             is_later = self.days > start
-            are_enough = np.cumsum(self.lines[is_later]) >= lines
+            are_enough = np.cumsum(self.lines[is_later]) >= TRIED
             spans.append((start, float(self.days[is_later][are_enough].min(initial=end))))
+        return self._within(spans)
+
+    def _within(self, spans: Sequence[tuple[float, float]]) -> Self:
         day = self.events.day(self.windows.event_time, self.zone)
         is_within = reduce(or_, ((day >= first) & (day <= last) for first, last in spans))
         return replace(self, events=self.events.where(is_within))
+
+
+def _lines_by_day(log: Frame, time: str, zone: tzinfo | None) -> tuple[pd.DataFrame, int]:
+    """Count each day's lines, as `rows` and `after_midnight`; and the lines that have no time."""
+    keys = {"day": log.day(time, zone), "has_clock": log.time(time) > log.day(time)}
+    counts = log.count(keys, 2 * MOST_DAYS)
+    timeless = int(counts["rows"][counts["day"].isna()].sum())
+    counts = counts.dropna(subset="day")
+    counts = counts.assign(after_midnight=counts["rows"] * counts["has_clock"].astype(bool))
+    return counts.groupby("day")[["rows", "after_midnight"]].sum(), timeless
 
 
 def _labels_in(log: Frame, outcome: Outcome, time: str) -> tuple[str | None, dict[str, int]]:
