@@ -66,6 +66,14 @@ def test_the_whole_table_gives_a_model_of_the_later_rows(parent, refreshed):
     assert_array_equal(refreshed.predict(EARLY)["score"], parent.predict(EARLY)["score"])
 
 
+def test_a_refresh_is_made_again_once_its_labels_have_been_mended(parent):
+    mended = months(range(6))
+    is_late = (mended["month"] == "2020-06-01") & (mended.index % 4 > 0)
+    misled = calibration.calibrate(mended.assign(y=mended["y"].mask(is_late, 0)), forest=parent)
+    assert true_loss(misled) > 1.1 * true_loss(parent)
+    assert true_loss(calibration.calibrate(mended, forest=misled)) < 1.01 * true_loss(parent)
+
+
 def test_the_regression_is_scikit_learns_with_rows_weighed_by_age():
     table = months(range(3), rows=20_000, level=0.7)
     before = expit(0.5 * table["a"].to_numpy())[None]

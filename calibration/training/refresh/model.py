@@ -19,6 +19,7 @@ from calibration.training.fit_inputs import FitInputs, Origin
 from calibration.training.refresh.fitting import Parent, refreshed, unrefreshed
 
 _ENOUGH_ROWS = 200  # to describe a feed by. A smaller last period takes in the ones before it.
+_FAR_OFF = 4  # standard errors
 _KEPT = "The probabilities are the parent's"
 _log = logging.getLogger("leafcal")
 
@@ -48,7 +49,10 @@ def refresh(
     recent = recent.with_lookup(given.lookup)
 
     last = float(design.time.max())
-    if last <= until:
+    new_after = until
+    if last == until:
+        new_after = _reopened(design, origin.parents_probability, periods, until)
+    if last <= new_after:
         scorer, found = given, Refreshed(None, None, None)
         notes = [f"{_KEPT}: no row with a label is later than its last, of {time_text(until)}."]
     else:
@@ -58,7 +62,7 @@ def refresh(
         if inputs.base_rate:
             design = _at_base_rate(design, periods, inputs.base_rate.stated)
         scorer, found = refreshed(
-            Parent(given, origin.parents_probability, until),
+            Parent(given, origin.parents_probability, new_after),
             base,
             design,
             inputs.outcome.horizon,
@@ -148,6 +152,22 @@ def _recent(time: np.ndarray, periods: Periods) -> float:
     """Give the start of the latest periods that hold enough of these rows to describe."""
     newest = np.sort(time[~np.isnan(time)])[-_ENOUGH_ROWS:]
     return periods.start_of(newest[0])
+
+
+def _reopened(design: Design, probability: np.ndarray, periods: Periods, until: float) -> float:
+    """Give the time after which rows count as new, to a parent that has been fitted on them all.
+
+    That is `until`, unless the parent is far off on its own last period. Those labels have then
+    been mended since, and the refresh must be made again.
+    """
+    assert design.time is not None
+    start = periods.start_of(until)
+    weight = design.weight * (design.time >= start)
+    gap = (design.label - probability) @ weight
+    error = np.sqrt((probability * (1 - probability)) @ weight**2)
+    if np.all(np.abs(gap) <= _FAR_OFF * error):
+        return until
+    return float(design.time[design.time < start].max(initial=start - 1))
 
 
 def _at_base_rate(design: Design, periods: Periods, base_rate: float) -> Design:
