@@ -13,6 +13,7 @@ import pandas as pd
 
 MOST_PERIODS = 36
 MICROSECONDS_A_DAY = 86_400 * 10**6
+ROUNDING = 1e-10  # days, by which two engines may differ in reading one time
 Unit = Literal["d", "w", "m"]
 _LONGEST = {"d": 36_500, "w": 5_200, "m": 1_200}  # a hundred years
 

@@ -12,4 +12,5 @@ report: reports/{run_date}
 # If a gate fails the status is 3, and the report is still written.
 gate:
   - periods.abs_z<4        # in each month, about as many left as were expected to
+  - abs_z<4                # and so in all of them together, which tells sooner for a rare event
   - periods.auc_high>0.65  # the ranking holds; if not, train again

@@ -23,10 +23,12 @@ UNLABELLED = "\ue000unlabelled"
 ASSUMED_NEGATIVE = "\ue000negative"
 # What stands for the label of a row whose window is not over, and of one that has no time.
 IMMATURE, NULL_TIME = "\ue000immature", "\ue000null_time"
+TRAINING_PERIOD = "\ue000training_period"  # and of one that a report's model was fitted on
 LEFT_OUT: Mapping[object, str] = {
     UNLABELLED: "unlabelled",
     IMMATURE: "immature",
     NULL_TIME: "null_time",
+    TRAINING_PERIOD: "training_period",
 }
 _FILLS = (*LEFT_OUT, ASSUMED_NEGATIVE)
 Counts = Sequence[tuple[object, int]]  # the distinct values of a label, and their numbers of rows

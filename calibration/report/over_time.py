@@ -4,7 +4,7 @@ A model fits the rows up to then better than it will any others. They stay in th
 there are later rows, only those decide the headline and the gates on periods.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -119,6 +119,7 @@ class OverTime:
 
         Those that the model was fitted on cannot. Nor can one that lacks the figure by chance, as
         a few rows of one class lack an AUC. Where no period has the figure, the gate fails.
+        Where later rows share a period with fitted ones, all later rows are judged as one more.
         """
         values, skipped = [], []
         for period in self.periods:
@@ -129,12 +130,17 @@ class OverTime:
                 skipped.append(period)
             else:
                 values.append((period.title, value))
+        if self.parts_the_rows(column) and (not values or _has_later_rows(skipped, column)):
+            name = f"{self.column} after {self.fits[column].until_text}"
+            values.append((name, _figure(self.later[column].whole, gate.metric)))
         if values:
             return replace(gate.check_each(values), skipped=[period.title for period in skipped])
-        if self.parts_the_rows(column):  # the later rows share a period with earlier ones
-            name = f"{self.column} after {self.fits[column].until_text}"
-            return gate.check_each([(name, _figure(self.later[column].whole, gate.metric))])
         return gate.check_each((period.title, None) for period in skipped)
+
+
+def _has_later_rows(periods: Sequence[Segment], column: str) -> bool:
+    """Say whether one of some periods was fitted on, but not all of it."""
+    return any(0 < period.fitted_rows[column] < period.rows for period in periods)
 
 
 def _figure(assessment: Assessment, metric: str) -> float | None:

@@ -184,4 +184,7 @@ def on_time(findings: Findings) -> str:
         if n_immature:
             left_out = f"the report leaves out {counted(n_immature)} as not yet mature"
         sentences.append(f"Outcomes are complete as of {as_of}, so {left_out}.")
+    if excluded.get("training_period"):
+        n_fitted = counted(excluded["training_period"])
+        sentences.append(f"The {n_fitted} of the periods that a model was fitted on are left out.")
     return " ".join(sentences)

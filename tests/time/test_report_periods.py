@@ -205,7 +205,7 @@ def test_a_gate_on_periods_with_no_time_is_refused_before_any_scan(monkeypatch):
 
 def test_the_whole_table_is_judged_on_the_rows_after_the_last_fit(drifting, tmp_path):
     rows, model = drifting
-    report = calibration.evaluate(rows, model=model, gate=["periods.abs_z<4", "auc>0.5"])
+    report = calibration.evaluate(rows, model=model, gate="periods.abs_z<4")
     metrics = report.metrics
     assert metrics["rows"] == 6000
     assert metrics["columns"]["probability"]["verdict"] == "training rows"
@@ -214,9 +214,8 @@ def test_the_whole_table_is_judged_on_the_rows_after_the_last_fit(drifting, tmp_
     fitted = [period["fitted_rows"]["probability"] for period in metrics["periods"]]
     assert fitted == [1000] * 3 + [0] * 3
     assert "No: “probability” cannot be taken as a probability. It fails in periods" in said(report)
-    on_periods, on_whole = metrics["gates"]
+    (on_periods,) = metrics["gates"]
     assert sorted(on_periods["periods"]) == ["month = 2021-05", "month = 2021-06"]
-    assert not on_whole["passed"]
 
     later, entry = rows[rows["month"] > "2021-03"], metrics["later"]["probability"]
     came = log_loss(later["y"], model.predict(later)["probability"])
@@ -243,14 +242,37 @@ def test_training_rows_get_no_verdict_even_under_later_dates(drifting):
         assert not report.passed
 
 
-def test_each_model_has_its_own_last_fit(drifting):
+@pytest.mark.parametrize(
+    "asked", [{"by": "half"}, {"grades": "A=0.3,B=1"}, {"search": True}, {"gate": "auc>0.5"}]
+)
+def test_whatever_goes_beyond_periods_is_about_the_later_rows_alone(drifting, asked):
+    rows, model = drifting
+    metrics = calibration.evaluate(rows.assign(half=rows["id"] % 2), model=model, **asked).metrics
+    later = rows[rows["month"] > "2021-03"]
+    assert (metrics["rows"], metrics["excluded"]) == (3000, {"training_period": 3000})
+    found = metrics["columns"]["probability"]
+    assert (found["base_rate"], found["verdict"]) == (later["y"].mean(), "not calibrated")
+    for segment in metrics["segments"]:
+        own = later["y"][later["id"] % 2 == int(segment["value"])]
+        assert segment["columns"]["probability"]["base_rate"] == pytest.approx(own.mean())
+    assert all(gate["passed"] for gate in metrics["gates"])
+
+
+def test_later_rows_in_a_fitted_period_meet_the_gate_too(drifting):
+    rows, model = drifting
+    term = rows["month"].map({"2021-04": "2"}).fillna("1")  # the drift lies in the first
+    report = calibration.evaluate(
+        rows.assign(term=term), model=model, over="term", gate="periods.abs_z<4"
+    )
+    assert report.metrics["gates"][0]["periods"] == ["month after 2021-03-01"]
+
+
+def test_models_are_compared_on_the_rows_after_the_last_fit_of_all(drifting):
     rows, model = drifting
     models = {"old": model, "new": with_timeline(model, "2021-03", refreshed="2021-05")}
-    metrics = calibration.evaluate(rows[rows["month"] > "2021-03"], model=models).metrics
-    came = {name: entry["came"]["rows"] for name, entry in metrics["later"].items()}
-    assert came == {"old_probability": 3000, "new_probability": 1000}
-    assert verdicts(metrics, "new_probability") == ["training rows"] * 2 + ["not calibrated"]
-    assert "training rows" not in verdicts(metrics, "old_probability")
+    metrics = calibration.evaluate(rows, model=models).metrics
+    assert rows_by_period(metrics) == [("2021-06", 1000)]
+    assert metrics["excluded"] == {"training_period": 5000}
 
     report = calibration.evaluate(rows[rows["month"] == "2021-04"], model=models["new"])
     assert "No later rows:" in said(report)

@@ -25,6 +25,7 @@ from calibration.jobs.labelling import Tables
 from calibration.jobs.lazy_score import with_scores
 from calibration.measures import gates
 from calibration.measures.reliability import bins, comparing, metrics, segments
+from calibration.measures.reliability.measured import Measured
 from calibration.measures.reliability.query import Query
 from calibration.measures.reliability.timed import PERIOD
 from calibration.names import class_columns
@@ -34,6 +35,7 @@ from calibration.report.findings import Findings, Subject
 from calibration.scoring import ALONE, Models, ModelSet
 from calibration.settings.grades import Grades
 from calibration.settings.groups import ReportOptions
+from calibration.timing import time_text
 
 # Gives a table with at least the named columns, and those of the models.
 AddScores = Callable[[ModelSet, Sequence[str]], Frame]
@@ -129,30 +131,55 @@ class Evaluation:
         by, over = self._segmentations(tables.rows)
         predicted = Predictions.of(tables.rows.columns, self.models, self.outcome, self.options)
         self._check_input(tables, predicted, over)
-        subject = self._subject(tables, predicted, by)
-        query = self._query(tables, predicted, subject, by, over)
-        if query.over is None:
-            self._refuse_gates_on_periods()
-
-        _log.info("Comparing the predictions with the labels")
-        wanted = [*self.wanted, query.timing.column] if query.timing else self.wanted
-        labelled = partial(self._labelled, tables, wanted, add_scores)
-        measured = scanning.measure(labelled(self.scoring), query, self.options, self.models)
+        measure = partial(self._measure, add_scores, predicted, by, over)
+        measured, subject = measure(tables)
         is_published = bool(subject.model_ids) and not self.models
         which_class.check_curves(measured, tables, self.checks, is_published=is_published)
-        fits = own_rows.fits(
-            self.models, predicted, measured, is_holdout=tables.holdout is not None
-        )
-        seen = own_rows.seen_columns(self.models, predicted, measured, fits)
-        subject = replace(subject, fits=fits, seen=seen)
+        until = own_rows.last_fit(subject.fits)
+        if until is not None and self._asks_beyond_periods(predicted):
+            _log.info(
+                "Leaving out the rows up to %s, which a model was fitted on", time_text(until)
+            )
+            tables = tables.after(until)
+            measured, subject = measure(tables)
 
         comparisons, rules = comparing.compare(measured), self._gates()
         spots = None
         if self.options.search:
+            labelled = partial(self._labelled, tables, add_scores, measured.query)
             spots = scanning.search(
                 tables.rows, labelled, self.scoring, measured, self.options.tolerance
             )
         return Report(Findings(measured, subject, self.options, rules, comparisons, spots))
+
+    def _measure(
+        self,
+        add_scores: AddScores | None,
+        predicted: Predictions,
+        by: Sequence[tuple[str, ...]],
+        over: str | None,
+        tables: Tables,
+    ) -> tuple[Measured, Subject]:
+        """Scan the rows, and find out which of them each model was fitted on."""
+        subject = self._subject(tables, predicted, by)
+        query = self._query(tables, predicted, subject, by, over)
+        if query.over is None:
+            self._refuse_gates_on_periods()
+        _log.info("Comparing the predictions with the labels")
+        labelled = self._labelled(tables, add_scores, query, self.scoring)
+        measured = scanning.measure(labelled, query, self.options, self.models)
+        fits = own_rows.fits(
+            self.models, predicted, measured, is_holdout=tables.holdout is not None
+        )
+        seen = own_rows.seen_columns(self.models, predicted, measured, fits)
+        return measured, replace(subject, fits=fits, seen=seen)
+
+    def _asks_beyond_periods(self, predicted: Predictions) -> bool:
+        """Say whether anything is asked that would mix a model's own periods with later ones."""
+        options = self.options
+        has_gate = any(gate.scope != "periods" and gate.metric != "rows" for gate in self._gates())
+        has_section = options.by or options.grades is not None or options.search
+        return bool(has_gate or has_section or len(predicted.judged) > 1)
 
     def _segmentations(self, table: Frame) -> tuple[list[tuple[str, ...]], str | None]:
         """Find `by` and `over` in the table. A comma parts names, unless it is in one."""
@@ -234,11 +261,12 @@ class Evaluation:
         )
 
     def _labelled(
-        self, tables: Tables, wanted: Sequence[str], add_scores: AddScores | None, models: ModelSet
+        self, tables: Tables, add_scores: AddScores | None, query: Query, models: ModelSet
     ) -> Frame:
         """Give the rows with their labels and the models' columns. On Spark this is lazy."""
         rows = tables.rows
         if self.models and add_scores:
+            wanted = [*self.wanted, query.timing.column] if query.timing else self.wanted
             kept = [name for name in rows.columns if names.has(wanted, name)]
             rows = add_scores(models, kept)
         elif self.models:

@@ -71,6 +71,13 @@ def seen_columns(
     return frozenset(seen)
 
 
+def last_fit(by_time: Mapping[str, Fit]) -> float | None:
+    """Give the time of the latest fit that parts the rows, if each model has later ones."""
+    if not all(fit.has_later for fit in by_time.values()):
+        return None
+    return max((fit.until for fit in by_time.values() if fit.parts_the_rows), default=None)
+
+
 def _was_trained_on(
     model: ModelParts, tallies: Sequence[Tally], group: Group, curves: Sequence[str]
 ) -> bool:

@@ -33,8 +33,8 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
         return Timing(column, None, fitted_until, tuple(sorted(set(fitted_until.values()))))
 
     rows = tables.rows
-    if tables.maturity and tables.as_of:  # rows that are left out must not make periods coarser
-        rows = rows.where(tables.maturity.is_mature(rows))
+    if tables.maturity:  # rows that are left out must not make periods coarser
+        rows = tables.maturity.of_age(rows)
     periods = _as_written(rows, column) or rows.periods(column)[0]
     if outcome.time is None and not periods:
         return None

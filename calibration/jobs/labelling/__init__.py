@@ -68,6 +68,11 @@ class Tables:
     def unmatched_labels(self) -> int:
         return self.labels.matches.unmatched if self.labels else 0
 
+    def after(self, time: float) -> Self:
+        """Leave out the rows up to a time, as those of a model's training period."""
+        assert self.maturity
+        return replace(self, maturity=replace(self.maturity, after=time))
+
     def check_periods(self, outcome: Outcome, column: str, checks: Checks) -> None:
         """Check joined labels over the periods that the user has named, unless that is done."""
         if self.labels is None or self.labels.log:

@@ -3,6 +3,8 @@
 import logging
 from dataclasses import dataclass, replace
 from datetime import date, tzinfo
+from functools import reduce
+from operator import and_
 from typing import Self
 
 from calibration import names
@@ -10,7 +12,7 @@ from calibration.engines import Column, Frame
 from calibration.errors import InputError, option, shown
 from calibration.measures import labels
 from calibration.outcome import Outcome
-from calibration.timing import Horizon, day_number, time_text
+from calibration.timing import ROUNDING, Horizon, day_number, time_text
 
 PUBLISHED_TIME = "run_date"
 _log = logging.getLogger("leafcal")
@@ -70,6 +72,7 @@ class Maturity:
         whole: All of the run's rows. How to read their times is found out once.
         as_of: None where no row is too young.
         zone: On pandas, the clock that days are counted on.
+        after: The time up to which rows are left out, as a model was fitted on them.
     """
 
     whole: Frame
@@ -77,6 +80,7 @@ class Maturity:
     horizon: Horizon | None
     as_of: date | None
     zone: tzinfo | None = None
+    after: float | None = None
 
     @classmethod
     def of(cls, rows: Frame, outcome: Outcome, zone: tzinfo | None = None) -> Self:
@@ -97,12 +101,24 @@ class Maturity:
         last_day = day_number(self.as_of) if self.as_of else float("inf")
         return self.days(rows, self.horizon) <= last_day
 
+    def of_age(self, rows: Frame) -> Frame:
+        """Give the rows that are neither too young nor too old."""
+        conditions = self._ages(rows).values()
+        return rows.where(reduce(and_, conditions)) if conditions else rows
+
     def applied(self, rows: Frame, label: str) -> Frame:
-        """Give rows with a marker in place of the label, where they can have no outcome."""
-        needed = {labels.NULL_TIME: rows.has_time(self.time)}
-        if self.as_of:
-            needed[labels.IMMATURE] = self.is_mature(rows)
+        """Give rows with a marker in place of the label, where they have none that counts."""
+        needed = {labels.NULL_TIME: rows.has_time(self.time), **self._ages(rows)}
         return rows.mark(names.find(rows.columns, label, "label"), needed)
+
+    def _ages(self, rows: Frame) -> dict[str, Column]:
+        """Give the conditions on a row's age, each under the marker of the rows that fail it."""
+        conditions = {}
+        if self.as_of:
+            conditions[labels.IMMATURE] = self.is_mature(rows)
+        if self.after is not None:
+            conditions[labels.TRAINING_PERIOD] = rows.time(self.time) > self.after + ROUNDING
+        return conditions
 
     def require_mature_rows(self, rows: Frame) -> None:
         """Refuse rows that are all too young. It reads only as far as the first that is not."""

@@ -9,15 +9,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from calibration.timing import Periods
+from calibration.timing import ROUNDING, Periods
 
 PERIOD = "__leafcal_period"  # the column of segments that numbers the periods
-_ROUNDING = 1e-10  # days, by which two engines may differ in reading one time
 
 
 def is_fitted(times: np.ndarray | float, until: float) -> np.ndarray:
     """Say which times are no later than a model's last fit."""
-    return np.asarray(times <= until + _ROUNDING)
+    return np.asarray(times <= until + ROUNDING)
 
 
 def fitted_column(until: float) -> str:
