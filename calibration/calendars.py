@@ -17,6 +17,7 @@ _WHEN_TAKEN = re.compile(
     "|(year[_ ]?)?(week|month|quarter|period)([_ ]?(end|start|id|key))?",
     re.IGNORECASE,
 )
+_RUNNING_TOTAL = re.compile(r"\b(f?ytd|qtd|(year|quarter) to date)\b")
 _WEEKDAY = (
     "mon|tue|wed|thu|fri|sat|sun|din|woe|don|vri|zat|zon|lun|mer|jeu|ven|sam|dim|die|mit|fre|son"
     "|gio|sab|dom|seg|ter|qua|qui|sex|sáb|mié|jue|vie"
@@ -77,10 +78,23 @@ def is_period(name: str) -> bool:
     >>> [is_period(name) for name in ("month", "SnapshotDate", "week_no", "monthly_fee")]
     [True, True, True, False]
     """
-    words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = _words(name)
     if len(words) > 1 and words[-1] in ("id", "key", "no", "num", "number", "name", "end", "start"):
         words.pop()
     return bool(words and _PERIOD_WORD.fullmatch(words[-1]))
+
+
+def starts_anew_each_year(name: str) -> bool:
+    """Say whether a column's name is that of a running total of the year or quarter.
+
+    >>> [starts_anew_each_year(name) for name in ("spend_ytd", "YearToDateSales", "daytd")]
+    [True, True, False]
+    """
+    return bool(_RUNNING_TOTAL.search(" ".join(_words(name))))
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def says_when_taken(name: str) -> bool:

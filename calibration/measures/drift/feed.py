@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibration.calendars import are_periods, is_period
+from calibration.calendars import are_periods, is_period, starts_anew_each_year
 from calibration.checks import FailedCheck
 from calibration.errors import listed, shown
+from calibration.measures.drift import missing
 from calibration.measures.drift.features import FeatureDrift, rough_percent, rounded
 from calibration.measures.drift.gaps import FEWEST_ROWS, NEARER, WIDE_GAP, Gaps
 from calibration.measures.drift.swaps import find_swaps
-from calibration.measures.drift.totals import WORD_FOR_MISSING, Bounds, FeatureTotals
+from calibration.measures.drift.totals import Bounds, FeatureTotals
 from calibration.measures.sample import Sample
 from calibration.measures.units import unit_codes
 from calibration.parts import ModelParts
@@ -37,12 +38,16 @@ def check_feed(features: Sequence[FeatureDrift], n_units: float) -> list[FailedC
     if not features or features[0].rows < FEWEST_ROWS:
         return []
     swaps, failures = find_swaps(features, n_units), []
+    together = missing.missing_together(features, n_units)
     for drift in features:
         evidence = (
-            _gone_missing(drift, n_units)
+            missing.gone_missing(drift, n_units)
+            or together.get(drift.name)
             or _swapped(swaps.get(drift.name))
             or _rescaled(drift, n_units)
             or _renamed(drift, n_units)
+            or missing.category_lost(drift, n_units)
+            or missing.filled_with_code(drift, n_units)
         )
         if evidence:
             failures.append(FailedCheck("feed", drift.name, evidence, _CURE))
@@ -77,26 +82,10 @@ def _swapped(other: str | None) -> str | None:
     )
 
 
-def _gone_missing(drift: FeatureDrift, n_units: float) -> str | None:
-    """Give the evidence that a feature has lost its values, or None."""
-    then, now = drift.baseline.null_share[drift.name], drift.nulls / drift.rows
-    if drift.feature.kind == "category":
-        now = min(now + float(np.mean(drift.sample == WORD_FOR_MISSING)), 1.0)
-    is_lost = now - then >= 0.5 or (now == 1 and then <= 0.8)
-    # A few customers, with many rows each, may all lack a value that some always did.
-    is_chance = n_units < FEWEST_ROWS and then**n_units > 0.001
-    if not is_lost or is_chance:
-        return None
-    return (
-        f"It is missing in {rough_percent(now)} of the rows, and was in {rough_percent(then)} at "
-        "training. A join may have failed, or a source may be late."
-    )
-
-
 def _rescaled(drift: FeatureDrift, n_units: float) -> str | None:
     """Give the evidence that a number has a new scale, or a code for missing; or None."""
     spread = drift.spread
-    if not isinstance(spread, NumberSpread):
+    if not isinstance(spread, NumberSpread) or starts_anew_each_year(drift.name):
         return None
     # No factor makes or unmakes a zero, so where most rows had that, only the others can tell.
     for tail in (False, True):

@@ -11,6 +11,7 @@ from calibration import InputError
 from calibration.measures.drift.ids import IdTotals
 
 QUICK = {"forest_params": {"n_estimators": 40}, "calibrator": "platt"}
+THREE = ["fee", "age", "share"]
 MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug"]
 
 
@@ -68,6 +69,8 @@ def failed(rows, model, **options):
         ({"plan": NIGHT["plan"].str[0]}, "'monthly', 'annual', 'prepaid' no longer"),
         ({"shop": "uk-" + NIGHT["shop"]}, "renamed"),
         ({"age": 0}, "far outside"),
+        ({"plan": NIGHT["plan"].mask(NIGHT["plan"] == "prepaid")}, "no row holds 'prepaid'"),
+        (dict(NIGHT[["fee", "age", "plan"]].where(NIGHT["id"] % 3 > 0, axis=0)), "lack all of"),
         ({"age": NIGHT["share"], "share": NIGHT["age"]}, "swapped"),
         ({"fee": NIGHT["calls"], "calls": NIGHT["share"], "share": NIGHT["fee"]}, "swapped"),
     ],
@@ -85,6 +88,8 @@ def test_a_slip_fails_the_check_and_is_named(change, evidence, model):
         {"fee": NIGHT["fee"] * 2, "age": NIGHT["age"] + 30},
         {"calls": NIGHT["calls"].clip(upper=2) + 10},
         {"fee": NIGHT["fee"].where(NIGHT.index % 5 > 0)},
+        {name: NIGHT[name].where(NIGHT.index % n > 0) for n, name in enumerate(THREE, start=3)},
+        {"plan": NIGHT["plan"].where(NIGHT.index % 4 > 0)},
         {"plan": "annual"},
         {"plan": NIGHT["plan"].mask(NIGHT.index % 3 == 0, "family")},
         {"signed": np.resize(MONTHS[4:], len(NIGHT))},
@@ -93,6 +98,30 @@ def test_a_slip_fails_the_check_and_is_named(change, evidence, model):
 )
 def test_real_drift_passes(change, model):
     assert failed(NIGHT.assign(**change), model) == {}
+
+
+def with_newcomers(rows, share):
+    """New customers have no history yet."""
+    is_new = np.random.default_rng(0).random(len(rows)) < share
+    return rows.assign(**{name: rows[name].mask(is_new) for name in THREE})
+
+
+def test_gaps_that_training_had_may_grow_but_not_take_most_values_or_become_a_code():
+    model = calibration.train(with_newcomers(customers(3000, 0), 0.2), "y", id="id", **QUICK)
+    usual = with_newcomers(NIGHT, 0.2)
+    for healthy in (NIGHT, usual, with_newcomers(NIGHT, 0.5)):
+        assert failed(healthy, model) == {}
+    mostly_lost = usual.assign(fee=usual["fee"].where(usual.index % 5 < 2))
+    assert list(failed(mostly_lost, model)) == ["feed:fee"]
+    for code in (-1, 9999):
+        found = failed(usual.fillna({"age": code}), model)
+        assert (list(found), f"hold {code:,} instead" in found["feed:age"]) == (["feed:age"], True)
+
+
+def test_a_total_of_the_year_to_date_may_start_anew():
+    december = customers(3000, 0).rename(columns={"fee": "fees_ytd"})
+    model = calibration.train(december, "y", id="id", **QUICK)
+    assert failed(NIGHT.assign(fees_ytd=NIGHT["fee"] / 12), model) == {}
 
 
 def test_an_id_that_was_left_among_the_features_may_run_on():
