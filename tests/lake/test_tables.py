@@ -388,6 +388,20 @@ def test_a_model_can_join_an_undated_table(table, leafcal, spark, files):
     assert output.rows()["b_probability"].count() == 2000
 
 
+def test_a_run_date_that_is_a_timestamp_is_midnight_on_the_sessions_clock(
+    table, leafcal, spark, configured, files, this_year
+):
+    scores = table("delta")
+    columns = "customer_id long, score double, probability double, model_id string"
+    spark.sql(f"CREATE TABLE {scores.sql} ({columns}, run_date timestamp) USING delta")
+    with configured("spark.sql.session.timeZone", "America/New_York"):
+        for _ in range(2):
+            leafcal("score", **files, output=scores.name, run_date="2025-03-01")
+    assert scores.rows()["run_date"].tolist() == [pd.Timestamp("2025-03-01 05:00Z")] * len(
+        this_year
+    )
+
+
 def test_delta_fills_its_own_columns(table, leafcal, spark, files):
     output = table("delta")
     builder = spark._jvm.io.delta.tables.DeltaTable

@@ -262,6 +262,23 @@ def test_a_partition_with_a_location_of_its_own_is_refused(score, spark, tmp_pat
     )
 
 
+@pytest.mark.parametrize(
+    ("mark", "output", "cause"),
+    [
+        ("t/_delta_log/0.json", "t/run_date=2024-01-01", "inside the Delta table"),
+        ("t/metadata/v1.metadata.json", "t/data/day=1", "inside the Iceberg table"),
+        ("t/notes.txt", "t/run_date={run_date}", "names a date's folder"),
+    ],
+)
+def test_a_folder_that_readers_of_the_table_would_miss_is_refused(
+    mark, output, cause, score, tmp_path
+):
+    (tmp_path / mark).parent.mkdir(parents=True)
+    (tmp_path / mark).write_text("{}")
+    assert cause in score(output=tmp_path / output, run_date="2024-01-01", status=2).err
+    assert list(snapshot(tmp_path)) == [tmp_path / mark]
+
+
 @pytest.mark.skipif(not os.path.ismount("/dev/shm"), reason="there is no mount point to try")
 def test_a_mount_point_is_refused_before_any_scoring(score):
     outcome = score(output="/dev/shm", status=2)

@@ -2,7 +2,8 @@
 
 from pyspark.sql import SparkSession
 
-from calibration.errors import InputError
+from calibration import storage
+from calibration.errors import InputError, option
 from calibration.spark.compat import is_classic
 from calibration.tables import catalog, connectors
 from calibration.tables.location import Location, table_name
@@ -12,12 +13,15 @@ from calibration.tables.publish.iceberg import IcebergOutput
 from calibration.tables.publish.output import Output
 from calibration.tables.publish.parquet_table import ParquetTableOutput
 from calibration.tables.publish.reach import blaming_folder
+from calibration.tables.read.file_system.refusals import table_above
 
 _TRANSACTIONAL = {"delta": DeltaOutput, "iceberg": IcebergOutput}
 
 
 def open_output(session: SparkSession, location: Location, run_date: str | None) -> Output:
     """Give the kind of output that a location names, once it has mended what a killed run left."""
+    if table_name(location.path) is None:
+        _refuse_part_of_a_table(session, location.path, run_date)
     existing, wanted = _existing_format(session, location), location.format
     if existing and wanted and existing != wanted:
         if existing in _TRANSACTIONAL:
@@ -38,6 +42,23 @@ def open_output(session: SparkSession, location: Location, run_date: str | None)
             _require_known_catalog(session, name)
         return ParquetTableOutput(session, location, run_date)
     return FolderOutput(session, location, run_date)
+
+
+def _refuse_part_of_a_table(session: SparkSession, path: str, run_date: str | None) -> None:
+    """Refuse a folder inside a table, whose readers would miss the scores or choke on them."""
+    with blaming_folder(session, path):
+        folder = storage.resolved(path)
+        table = table_above([folder])
+    if table:
+        raise InputError(
+            f"The output {path} lies inside the {table.format} table {table.folder}, whose readers "
+            f"would not see these scores.\nName that table, and the date with {option('run-date')}."
+        )
+    if run_date and "/run_date=" in folder:
+        raise InputError(
+            f"The output {path} names a date's folder, and {option('run-date')} would put another "
+            f"inside it.\nName only {folder.partition('/run_date=')[0]}."
+        )
 
 
 def _require_known_catalog(session: SparkSession, name: str) -> None:

@@ -13,7 +13,7 @@ from calibration.spark.columns import quoted
 from calibration.spark.failures import short_cause
 from calibration.spark.settings import hinting
 from calibration.tables import catalog, connectors
-from calibration.tables.publish import conform, ownership
+from calibration.tables.publish import ownership
 from calibration.tables.publish.transactional import Commit, TransactionalOutput
 
 _METADATA = "spark.databricks.delta.commitInfo.userMetadata"
@@ -73,14 +73,9 @@ class DeltaOutput(TransactionalOutput):
                 "output.options.delta.columnMapping.mode=name."
             ) from None
 
-    def _fitted(self, rows: DataFrame) -> DataFrame:
-        """Fit the rows to the table's columns, but for those that they lack.
-
-        Delta fills those itself: with a generated value, a default or null.
-        """
-        schema = self._session.table(self._table).schema
-        shared = [field for field in schema if names.has(rows.columns, field.name)]
-        return conform.fitted(rows, T.StructType(shared), self._name)
+    def _columns_to_give(self, schema: T.StructType, rows: DataFrame) -> T.StructType:
+        """Leave out those that the rows lack. Delta generates them, or gives a default or null."""
+        return T.StructType([field for field in schema if names.has(rows.columns, field.name)])
 
     def _overwrite(self, rows: DataFrame, options: Mapping[str, str]) -> None:
         """Replace the rows, or say which of the table's constraints they break."""

@@ -208,7 +208,16 @@ class TransactionalOutput(Output):
 
     def _fitted(self, rows: DataFrame) -> DataFrame:
         """Give the rows the table's columns and types, or refuse them."""
-        return conform.fitted(rows, self._session.table(self._table).schema, self._name)
+        schema = self._session.table(self._table).schema
+        if self._run_date and names.has(schema.names, "run_date"):
+            wanted = schema[names.find(schema.names, "run_date", "date")].dataType
+            if isinstance(wanted, T.TimestampType):  # midnight on the session's clock, as in SQL
+                rows = rows.withColumn("run_date", F.col("run_date").cast(wanted))
+        return conform.fitted(rows, self._columns_to_give(schema, rows), self._name)
+
+    def _columns_to_give(self, schema: T.StructType, rows: DataFrame) -> T.StructType:
+        """Give those of the table's columns that a write must have."""
+        return schema
 
     def _replaced_condition(self) -> Column:
         """Give the condition for the table's rows that this run replaces."""

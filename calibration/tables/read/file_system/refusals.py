@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from calibration import storage
 from calibration.errors import InputError
@@ -49,18 +50,29 @@ def refuse_backups(files: Sequence[Entry]) -> None:
             )
 
 
+class TableFolder(NamedTuple):
+    """The folder of a Delta, Iceberg or Hudi table."""
+
+    folder: str
+    format: str
+
+
 def refuse_table_among(entries: Iterable[Entry]) -> None:
     """Refuse an input if one of its entries belongs to a Delta, Iceberg or Hudi table."""
-    for entry in entries:
-        if entry.name in MARKS:
-            raise _table_format_error(entry.folder, MARKS[entry.name])
-        metadata = _ICEBERGS_METADATA.fullmatch(entry.path)
-        if metadata:
-            raise _table_format_error(metadata[1], "Iceberg")
+    table = _table_among(entries)
+    if table:
+        raise _table_format_error(*table)
 
 
 def refuse_table_above(paths: Sequence[str]) -> None:
     """Refuse files that lie anywhere below the folder of a Delta, Iceberg or Hudi table."""
+    table = table_above(paths)
+    if table:
+        raise _table_format_error(*table)
+
+
+def table_above(paths: Sequence[str]) -> TableFolder | None:
+    """Find a table in whose folder one of some paths lies, at any depth."""
     system = storage.file_system(paths[0])
     above = set()
     for path in paths:
@@ -68,12 +80,25 @@ def refuse_table_above(paths: Sequence[str]) -> None:
             path = folder_of(path)
             above.add(path)
     for folder in sorted(above, reverse=True):
-        with suppress(OSError):  # a user may well not be allowed to look above the input
+        with suppress(OSError):  # a user may well not be allowed to look so far up
             for mark, table_format in MARKS.items():
                 if system.exists(f"{folder}/{mark}"):
-                    raise _table_format_error(folder, table_format)
+                    return TableFolder(folder, table_format)
             if folder.endswith("/data"):
-                refuse_table_among(system.entries(f"{folder_of(folder)}/metadata"))
+                table = _table_among(system.entries(f"{folder_of(folder)}/metadata"))
+                if table:
+                    return table
+    return None
+
+
+def _table_among(entries: Iterable[Entry]) -> TableFolder | None:
+    for entry in entries:
+        if entry.name in MARKS:
+            return TableFolder(entry.folder, MARKS[entry.name])
+        metadata = _ICEBERGS_METADATA.fullmatch(entry.path)
+        if metadata:
+            return TableFolder(metadata[1], "Iceberg")
+    return None
 
 
 def _table_format_error(folder: str, table_format: str) -> InputError:
