@@ -33,7 +33,10 @@ def parse(content: bytes | str, name: str) -> object:
             r'in "<.*?>", (line \d+, column \d+):\n.*\n *\^', r"at \1", str(error)
         )
         fault = " ".join(without_lines.split())
-        raise InputError(f"Cannot read {name} as YAML: {fault[:300]}") from None
+        raise InputError(
+            f"Cannot read {name} as YAML: {fault[:300]}\n"
+            "Look there and in the line above for a tab, a no-break space or a missing quote."
+        ) from None
     if node is None:
         return None
     return _built(node, 0, itertools.count(), name)
