@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from calibration.model import Model, load
     from calibration.report import Report
 
-__version__ = "1.2.0"
+__version__ = "2.0.0"
 __all__ = [
     "CalibratedForest",
     "CalibratedForestClassifier",
