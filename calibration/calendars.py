@@ -84,10 +84,10 @@ def is_period(name: str) -> bool:
     return bool(words and _PERIOD_WORD.fullmatch(words[-1]))
 
 
-def starts_anew_each_year(name: str) -> bool:
+def is_running_total(name: str) -> bool:
     """Say whether a column's name is that of a running total of the year or quarter.
 
-    >>> [starts_anew_each_year(name) for name in ("spend_ytd", "YearToDateSales", "daytd")]
+    >>> [is_running_total(name) for name in ("spend_ytd", "YearToDateSales", "daytd")]
     [True, True, False]
     """
     return bool(_RUNNING_TOTAL.search(" ".join(_words(name))))

@@ -238,7 +238,7 @@ def _refuse_if_skipping(spark: SparkSession) -> None:
         raise InputError(
             f"The server refuses to turn off {listed(still_on)}, so it could leave out some of "
             "this DataFrame's rows in silence.\n"
-            "Have that turned off on the server, or give the path of the files."
+            "Have that turned off on the server, or give the path of plain files."
         )
 
 

@@ -27,6 +27,7 @@ AT_CLOSE = AT_MONTH_END.assign(at=AT_MONTH_END["at"] + pd.Timedelta(hours=17))
 BY_MONTH = ROWS.assign(month=ROWS["month"].dt.strftime("%Y-%m"))
 NEXT_DAY = ROWS.assign(month=ROWS["month"] + DAY)
 HALF_AT_CLOSE = pd.concat([LOG[::2], AT_CLOSE[1::2]])
+NO_MARCH = LOG[~LOG["at"].between("2024-03-01", "2024-03-31")]
 NO_JULY = LOG[LOG["at"].dt.month != 7]
 
 
@@ -44,6 +45,7 @@ def rate(rows, log, horizon="1m", **options):
         (ROWS, HALF_AT_CLOSE, "31d", "end of the day.*\n.*2024-12-31 becomes 2025-01-01"),
         (BY_MONTH, LOG, "2m", "end of the period.*\n.*2024-12-01 becomes 2025-01-01"),
         (ROWS, NO_JULY, "1m", "no event between 2024-06-.. and 2024-08-01"),
+        (ROWS, NO_JULY.merge(NO_MARCH), "1m", "no event between 2024-02-.. and 2024-04-0"),
     ],
 )
 def test_events_that_would_be_lost_stop_the_run(rows, log, horizon, words):

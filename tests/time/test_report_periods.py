@@ -258,6 +258,13 @@ def test_whatever_goes_beyond_periods_is_about_the_later_rows_alone(drifting, as
     assert all(gate["passed"] for gate in metrics["gates"])
 
 
+def test_published_nights_are_parted_at_the_fit_too(drifting):
+    rows, model = drifting
+    published = rows.rename(columns={"month": "run_date"}).assign(model_id=MODEL_ID)
+    metrics = calibration.evaluate(published, model=model, gate="auc>0.5").metrics
+    assert (metrics["rows"], metrics["excluded"]) == (3000, {"training_period": 3000})
+
+
 def test_later_rows_in_a_fitted_period_meet_the_gate_too(drifting):
     rows, model = drifting
     term = rows["month"].map({"2021-04": "2"}).fillna("1")  # the drift lies in the first

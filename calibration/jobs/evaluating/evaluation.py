@@ -136,11 +136,12 @@ class Evaluation:
         is_published = bool(subject.model_ids) and not self.models
         which_class.check_curves(measured, tables, self.checks, is_published=is_published)
         until = own_rows.last_fit(subject.fits)
-        if until is not None and self._asks_beyond_periods(predicted):
+        timing = measured.query.timing
+        if timing and until is not None and self._asks_beyond_periods(predicted):
             _log.info(
                 "Leaving out the rows up to %s, which a model was fitted on", time_text(until)
             )
-            tables = tables.after(until)
+            tables = tables.after(timing.column, until)
             measured, subject = measure(tables)
 
         comparisons, rules = comparing.compare(measured), self._gates()

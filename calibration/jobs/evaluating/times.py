@@ -34,7 +34,7 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
 
     rows = tables.rows
     if tables.maturity:  # rows that are left out must not make periods coarser
-        rows = tables.maturity.of_age(rows)
+        rows = tables.maturity.kept(rows)
     periods = _as_written(rows, column) or rows.periods(column)[0]
     if outcome.time is None and not periods:
         return None

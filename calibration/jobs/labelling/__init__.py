@@ -68,10 +68,10 @@ class Tables:
     def unmatched_labels(self) -> int:
         return self.labels.matches.unmatched if self.labels else 0
 
-    def after(self, time: float) -> Self:
-        """Leave out the rows up to a time, as those of a model's training period."""
-        assert self.maturity
-        return replace(self, maturity=replace(self.maturity, after=time))
+    def after(self, column: str, time: float) -> Self:
+        """Leave out the rows up to a time in a column, as those of a model's training period."""
+        maturity = self.maturity or Maturity(self.rows, column, horizon=None, as_of=None)
+        return replace(self, maturity=replace(maturity, after=time))
 
     def check_periods(self, outcome: Outcome, column: str, checks: Checks) -> None:
         """Check joined labels over the periods that the user has named, unless that is done."""

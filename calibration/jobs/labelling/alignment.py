@@ -151,7 +151,7 @@ class Snapshots:
         if due < 2 * MANY_DUE or seen >= _NEXT_TO_NONE * due:
             return False
         keys = self.outcome.without_time(self.late.join.row_keys)
-        mature = self.maturity.of_age(self.rows)
+        mature = self.maturity.kept(self.rows)
         return bool(self.by_day["rows"].sum() >= 2 * mature.count_units(keys))
 
     def _failure(self, evidence: str, late_by: Horizon) -> FailedCheck:

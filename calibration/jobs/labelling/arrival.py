@@ -54,8 +54,8 @@ def check(
     checks.enforce(alignment.short_windows(days, late.log, maturity.time))
     last_end = late.log.windows.horizon.ends(days)[-1]
     silence = late.log.falls_silent(days[0], last_end)
-    hole = late.log.hole(max(days[0], outcome.trained_until or -np.inf), last_end)
-    if silence is None and hole is None and arrival.has_events_on(by_day.iloc[[0, -1]]):
+    holes = late.log.holes(max(days[0], outcome.trained_until or -np.inf), last_end)
+    if silence is None and not holes and arrival.has_events_on(by_day.iloc[[0, -1]]):
         return
     arrival.require_events()
     checks.enforce(arrival.early_periods())
@@ -63,7 +63,7 @@ def check(
     if silence is not None:
         checks.enforce(arrival.cut_windows(silence))
         checks.enforce(arrival.stalled_log(silence, last_end))
-    if hole is not None:
+    for hole in holes:
         checks.enforce(arrival.holed_windows(*hole))
 
 

@@ -25,7 +25,7 @@ _YES_AND_NO = {"0", "1"}
 _LEAST_DAYS = 7  # with events, to know a log's pace
 _STRAYS = 0.01  # of the lines
 _LEAST_HOLE = 20  # days. Holidays are shorter.
-_UNLIKE_OTHERS = 1.8  # times any other gap. A log by months that lacks one has nearly 2.
+_UNLIKE_OTHERS = 1.8  # times a usual gap. A log by months that lacks one has nearly 2.
 _log = logging.getLogger("leafcal")
 
 
@@ -119,16 +119,20 @@ class EventLog:
         lately = (so_far[stop] - so_far[stop - _LEAST_DAYS]) / _LEAST_DAYS
         return float(days[stop]) if 4 * lately >= so_far[stop] / (stop + 1) else None
 
-    def hole(self, first: float, last: float) -> tuple[float, float] | None:
-        """Give the days round a gap between these two, if it is long and unlike any other."""
+    def holes(self, first: float, last: float) -> list[tuple[float, float]]:
+        """Give the days round each of one or two long gaps between these days.
+
+        More such gaps are the log's habit, and two that lie a year apart are a season.
+        """
         days = self.days[(self.days >= first) & (self.days <= last)]
         gaps = np.diff(days)
-        if len(gaps) < 2:
-            return None
-        next_longest, longest = np.sort(gaps)[-2:]
-        if longest <= max(_LEAST_HOLE, _UNLIKE_OTHERS * next_longest):
-            return None
-        return float(days[gaps.argmax()]), float(days[gaps.argmax() + 1])
+        if len(gaps) < 3:
+            return []
+        usual = np.sort(gaps)[-3]
+        found = np.flatnonzero(gaps > max(_LEAST_HOLE, _UNLIKE_OTHERS * usual))
+        if np.any(np.abs(np.diff(days[found]) - 365) < _LEAST_HOLE):
+            return []
+        return [(float(days[index]), float(days[index + 1])) for index in found]
 
     def lines_between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Count the lines after each of some days, up to and including each of some others."""

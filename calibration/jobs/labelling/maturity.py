@@ -101,7 +101,7 @@ class Maturity:
         last_day = day_number(self.as_of) if self.as_of else float("inf")
         return self.days(rows, self.horizon) <= last_day
 
-    def of_age(self, rows: Frame) -> Frame:
+    def kept(self, rows: Frame) -> Frame:
         """Give the rows that are neither too young nor too old."""
         conditions = self._ages(rows).values()
         return rows.where(reduce(and_, conditions)) if conditions else rows

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibration.calendars import are_periods, is_period, starts_anew_each_year
+from calibration.calendars import are_periods, is_period, is_running_total
 from calibration.checks import FailedCheck
 from calibration.errors import listed, shown
 from calibration.measures.drift import missing
@@ -85,7 +85,7 @@ def _swapped(other: str | None) -> str | None:
 def _rescaled(drift: FeatureDrift, n_units: float) -> str | None:
     """Give the evidence that a number has a new scale, or a code for missing; or None."""
     spread = drift.spread
-    if not isinstance(spread, NumberSpread) or starts_anew_each_year(drift.name):
+    if not isinstance(spread, NumberSpread) or is_running_total(drift.name):
         return None
     # No factor makes or unmakes a zero, so where most rows had that, only the others can tell.
     for tail in (False, True):

@@ -78,8 +78,8 @@ def category_lost(drift: FeatureDrift, n_units: float) -> str | None:
     names = [drift.feature.categories[spread.codes[index]] for index in gone]
     return (
         f"It is missing in {rough_percent(now)} of the rows, and was in {rough_percent(then)} at "
-        f"training, while no row holds {listed(names, 5)} any longer. That may have been read as "
-        "missing."
+        f"training, while next to no row holds {listed(names, 5)} any longer. That may have been "
+        "read as missing."
     )
 
 

@@ -54,10 +54,11 @@ def _refuse_part_of_a_table(session: SparkSession, path: str, run_date: str | No
             f"The output {path} lies inside the {table.format} table {table.folder}, whose readers "
             f"would not see these scores.\nName that table, and the date with {option('run-date')}."
         )
-    if run_date and "/run_date=" in folder:
+    parent, _, name = folder.rstrip("/").rpartition("/")
+    if run_date and name.startswith("run_date="):
         raise InputError(
             f"The output {path} names a date's folder, and {option('run-date')} would put another "
-            f"inside it.\nName only {folder.partition('/run_date=')[0]}."
+            f"inside it.\nName only {parent}."
         )
 
 

@@ -50,7 +50,7 @@ def refresh(
 
     last = float(design.time.max())
     new_after = until
-    if last == until:
+    if last <= until and periods.start_of(last) == periods.start_of(until):
         new_after = _reopened(design, origin.parents_probability, periods, until)
     if last <= new_after:
         scorer, found = given, Refreshed(None, None, None)
