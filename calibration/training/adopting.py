@@ -17,6 +17,7 @@ from calibration.features import Feature
 from calibration.features.arrow_columns import family
 from calibration.features.infer import categories_of
 from calibration.logits import logit
+from calibration.outcome import NO_WEIGHT
 from calibration.parts import ModelParts
 from calibration.parts.heads import ForestHead, ScoreColumns
 from calibration.parts.record import Record
@@ -152,6 +153,8 @@ class AdoptedModel(Adoption):
         """Describe the parent. This also runs the check `seen`, and may ask for a base rate."""
         scorer, record = self.parent.scorer, self.parent.record
         _require_base_rate(record, inputs)
+        probability = design.predict(scorer)
+        _require_weight(record, inputs, float(np.average(probability[0], weights=design.weight)))
         shares = own_rows.own_shares(self.parent, design)
         inputs.checks.enforce(own_rows.check_seen(shares))
         return Origin(
@@ -167,7 +170,7 @@ class AdoptedModel(Adoption):
             lookup=scorer.lookup,
             grades=record.grades,
             graded_class=record.graded_class,
-            parents_probability=design.predict(scorer),
+            parents_probability=probability,
             monotone=[record.monotone.get(name, 0) for name in self.known_columns],
             parent_is_in_sample=bool(shares.leaves),
         )
@@ -216,10 +219,37 @@ def _require_base_rate(record: Record, inputs: FitInputs) -> None:
     known, sample = record.base_rate, inputs.sample
     if known is None or inputs.base_rate or not sample.classes.means_positive(record.positive):
         return
-    stated, then, now = logit(np.array([known.stated, known.in_table, sample.positive_share]))
-    if abs(now - stated) > max(abs(now - then), np.log(2)):
+    if _is_resampled(sample.positive_share, known.in_table, known.stated):
         raise InputError(
             f"The parent was given a base rate of {known.stated:.3g} for a table with "
             f"{known.in_table:.1%} of positives, and this table has {sample.positive_share:.1%}.\n"
             f"Give the true share with {option('base-rate')}, even if it is this table's own."
         )
+
+
+def _require_weight(record: Record, inputs: FitInputs, expected: float) -> None:
+    """Refuse a table that is thinned as the parent's was, and lacks the weight that undid that.
+
+    `expected` is the parent's mean probability on it.
+    """
+    outcome, sample, drawn = inputs.outcome, inputs.sample, record.sampling
+    is_lacking = outcome.weight is None and record.weight in outcome.remembered
+    if not is_lacking or inputs.base_rate or not sample.classes.means_positive(record.positive):
+        return
+    if not (drawn.positives and drawn.positive_rate and drawn.negative_rate):
+        return
+    positives = drawn.positives / drawn.positive_rate
+    then = positives / (positives + (drawn.rows - drawn.positives) / drawn.negative_rate)
+    if _is_resampled(sample.positive_share, then, expected):
+        raise InputError(
+            f"The table lacks the parent's weight {shown(record.weight)}. Without one it has "
+            f"{sample.positive_share:.1%} of positives, where the parent expects {expected:.1%}.\n"
+            f"Name this table's weight with {option('weight')}. If every row counts once, give "
+            f"{option('weight', NO_WEIGHT)}."
+        )
+
+
+def _is_resampled(share: float, in_parents_table: float, true: float) -> bool:
+    """Say whether a share of positives is far from the true one, and more like the parent's."""
+    now, then, wanted = logit(np.array([share, in_parents_table, true]))
+    return bool(abs(now - wanted) > max(abs(now - then), np.log(2)))

@@ -198,7 +198,8 @@ def _gives_label_away(name: str, auc: float) -> FailedCheck:
         name,
         f"This column alone gives the label away, with an AUC of {auc:.3f}. It may be known only "
         "after the outcome, or number the rows of a table that is sorted by the label.",
-        f"Leave it out with {option('drop', name)}, or name it with {option('id')} if it is an id.",
+        f"Leave it out with {option('drop', name)}. If it is an id, name it with {option('id')}; "
+        f"if it undoes a thinning of one class, with {option('weight')}.",
     )
 
 

@@ -135,6 +135,10 @@ def test_a_model_counts_the_labels_that_found_no_row():
 def test_a_list_of_events_needs_its_other_rows_named():
     with pytest.raises(InputError, match=r"(?s)lists only events.*unlabelled='negative'"):
         evaluated(book(), events(book()), unlabelled="exclude")
+    rows = book()
+    stray = rows.loc[rows["y"] == 0, ["key", "y"]][:1]
+    with pytest.raises(InputError, match="lists only events, or nearly"):
+        evaluated(rows, pd.concat([events(rows), stray]), unlabelled="exclude")
     none_yet = book().loc[lambda rows: rows["y"] == 0, ["key", "y"]]
     assert evaluated(book(), none_yet, unlabelled="exclude")["rows"] == len(none_yet)
 

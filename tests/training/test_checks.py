@@ -208,6 +208,21 @@ def test_a_bad_base_rate_is_refused(options, message):
         calibration.train(ROWS.assign(bad=ROWS.index % 3), "bad", **options)
 
 
+def test_a_thinned_table_must_not_lose_the_parents_weight():
+    def thinned(rows):
+        kept = rows[(rows["bad"] == 1) | (rows.index % 8 == 0)]
+        return kept.assign(w=np.where(kept["bad"], 1, 8))
+
+    with pytest.raises(InputError, match=r"leak failed on 'w'.*\n.*with `weight=`"):
+        calibration.train(thinned(ROWS), "bad", **TINY)
+    parent = calibration.train(thinned(loans(8000)), "bad", weight="w", **QUICK)
+    later = loans(6000, seed=1)
+    with pytest.raises(InputError, match="lacks the parent's weight 'w'"):
+        calibration.calibrate(thinned(later).drop(columns="w"), forest=parent)
+    whole = calibration.calibrate(later, forest=parent, calibrator="shift")
+    assert whole.predict(later)["probability"].mean() == pytest.approx(later["bad"].mean(), 0.02)
+
+
 def test_one_event_under_class_weights_is_refused():
     rows = pd.concat([ROWS[ROWS["bad"] == 0][:60], ROWS[ROWS["bad"] == 1][:1]])
     with pytest.raises(InputError, match="cannot be calibrated"):

@@ -43,10 +43,10 @@ class LateLabels:
             return cls._of_events(rows, later, outcome, checks)
         join = _join_of(rows, later, outcome, _carried(rows, later, outcome))
         join, matches = match(rows, later, join, checks, outcome.time)
-        values = [str(value) for value, _ in later.tally(join.carried[0])]
-        late = cls(later, join, matches, values)
+        counts = later.tally(join.carried[0])
+        late = cls(later, join, matches, [str(value) for value, _ in counts])
         if late.leaves_rows_out:
-            checks.enforce(missing_labels.events_alone(values, outcome, matches.unlabelled))
+            checks.enforce(missing_labels.events_alone(counts, outcome, matches.unlabelled))
         elif join.fill != labels.UNLABELLED:
             late._refuse_bad_fill(outcome)
         return late

@@ -22,12 +22,18 @@ from calibration.outcome import NEGATIVE, Outcome
 from calibration.spelling import class_of, meaning
 
 MANY_DUE = 15  # events. Chance gives none of so many once in three million runs.
+_STRAYS = 0.02  # of a label table's lines
 _MOST_COUNTS = 100_000
 
 
-def events_alone(values: Sequence[str], outcome: Outcome, unlabelled: int) -> Iterator[FailedCheck]:
-    """Fail a label table whose `values` are all events, where the other rows are left out."""
-    forms = {meaning(value) for value in values} - {None}
+def events_alone(counts: labels.Counts, outcome: Outcome, unlabelled: int) -> Iterator[FailedCheck]:
+    """Fail a label table that lists only events, where the other rows are left out.
+
+    Where those are most of the rows, a few stray lines of another value do not count.
+    """
+    lines = sum(count for _, count in counts)
+    most_strays = _STRAYS * lines if unlabelled > lines else 0
+    forms = {meaning(str(value)) for value, count in counts if count > most_strays} - {None}
     if len(forms) != 1 or forms == {"0"} or outcome.has_several:
         return
     positive = meaning(outcome.positive or outcome.model_positive)
@@ -35,8 +41,8 @@ def events_alone(values: Sequence[str], outcome: Outcome, unlabelled: int) -> It
         yield FailedCheck(
             "labels",
             outcome.label,
-            f"The label table lists only events, and the {counted(unlabelled)} that it lacks are "
-            "left out. So every row that is used is an event.",
+            f"The label table lists only events, or nearly, and the {counted(unlabelled)} that it "
+            "lacks are left out. So the rows that are used are events.",
             f"If those rows had no event, add {option('unlabelled', NEGATIVE)}.",
         )
 
