@@ -72,6 +72,16 @@ def read_time(text: str) -> datetime:
     return parse_time(text)
 
 
+def names_no_day(text: str) -> bool:
+    """Say whether a time is written as a whole month, quarter or year.
+
+    >>> [names_no_day(text) for text in ("2024-03", "202403", "20240301", "2024-03-01")]
+    [True, True, False, False]
+    """
+    matches = (pattern.fullmatch(text.strip().lower()) for pattern in _CLEAR_PERIODS)
+    return any(match and not match.groupdict().get("day") for match in matches)
+
+
 def is_period(name: str) -> bool:
     """Say whether a column's name ends in a unit of time.
 

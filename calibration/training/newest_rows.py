@@ -19,7 +19,8 @@ _THIN_SHARE, _THIN_ROWS, _ALWAYS_THIN = 0.1, 100, 0.01  # shares of a usual peri
 _FAR_GAPS, _FAR_DAYS = 3, 45
 _MANY_DUE, _TELLING = 30, 10  # rows
 _NEXT_TO_NONE, _FAR_FEWER = 0.1, 0.5  # of those that were due
-_STILL_FALLING = 0.8  # of the rate of the period before
+_FALLING, _HAS_FALLEN = 0.8, 0.9  # of the rate of the period before, and of the lowest earlier one
+_SETTLED = 0.75  # the first periods, as a share of all
 _CLEAR_GAP = 4  # standard errors
 
 
@@ -76,40 +77,41 @@ def check_arrived(
                 f"{option('as-of')}.",
             )
             return
-    if outcome.horizon and outcome.is_as_of_assumed:
+    if outcome.is_as_of_assumed:
         yield from _check_tail(outcome, periods, others, rows)
 
 
 def _check_tail(
     outcome: Outcome, periods: Periods, events: np.ndarray, rows: np.ndarray
 ) -> Iterator[FailedCheck]:
-    """Fail events that tail off over the last horizon, where nobody has said that they are whole.
+    """Fail events that tail off over the last periods, where nobody has said that they are whole.
 
-    In an old extract, each of the last periods has had less time than the one before. And a few
-    events that are booked ahead carry a log, and so its as-of day, far past the last window.
+    In an old extract, or a log that is filled in late, each of those periods has had less time than
+    the one before. And a few events that are booked ahead carry a log's as-of day far on.
     """
-    assert outcome.horizon
-    assert outcome.as_of
     starts = np.array(periods.starts)
-    ends = outcome.horizon.ends(starts)
-    n_settled = int((ends <= starts[-1]).sum())
+    ends = outcome.horizon.ends(starts) if outcome.horizon else starts
+    n_settled = min(int((ends <= starts[-1]).sum()), int(_SETTLED * len(starts)))
     if n_settled < 2:
         return
     lowest = _lowest_rate(events[:n_settled], rows[:n_settled])
-    rate_before, last_rate = events[-2:] / rows[-2:]
-    is_falling = last_rate < _STILL_FALLING * rate_before and rate_before < lowest
-    runs_far_on = outcome.event_time and day_number(outcome.as_of) > outcome.horizon.ends(ends)[-1]
     due, seen = lowest * rows[-1], events[-1]
-    is_short = seen < _FAR_FEWER * due and due - seen > _CLEAR_GAP * np.sqrt(due)
-    if is_short and (is_falling or runs_far_on):
+    if seen >= _FAR_FEWER * due or due - seen <= _CLEAR_GAP * np.sqrt(due):
+        return
+    rate_before, last_rate = events[-2:] / rows[-2:]
+    is_falling = last_rate < _FALLING * rate_before and rate_before < _HAS_FALLEN * lowest
+    runs_far_on = False
+    if outcome.event_time and outcome.horizon and outcome.as_of:
+        runs_far_on = day_number(outcome.as_of) > outcome.horizon.ends(ends)[-1]
+    if is_falling or runs_far_on:
         yield FailedCheck(
             "labels",
             outcome.time,
-            f"The events tail off over the last periods, as if their windows were not over. In "
+            f"The events tail off over the last periods, as if they had not all arrived. In "
             f"{periods.names[-1]}, {seen:,.0f} of {counted(rows[-1])} have one, where about "
-            f"{due:,.0f} or more were due. Outcomes were taken as complete up to {outcome.as_of}.",
-            f"Give the last day whose outcomes are complete with {option('as-of')}, such as the "
-            "day before they were extracted.",
+            f"{due:,.0f} or more were due.",
+            f"Give the last day whose outcomes are complete with {option('as-of')}, and how long "
+            f"they take with {option('horizon')}.",
         )
 
 

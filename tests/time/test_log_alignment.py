@@ -27,6 +27,9 @@ AT_CLOSE = AT_MONTH_END.assign(at=AT_MONTH_END["at"] + pd.Timedelta(hours=17))
 BY_MONTH = ROWS.assign(month=ROWS["month"].dt.strftime("%Y-%m"))
 NEXT_DAY = ROWS.assign(month=ROWS["month"] + DAY)
 HALF_AT_CLOSE = pd.concat([LOG[::2], AT_CLOSE[1::2]])
+LAST_WORKDAY = pd.offsets.BMonthEnd()
+ON_WORKDAYS = ROWS.assign(month=ROWS["month"] - pd.offsets.MonthBegin() + LAST_WORKDAY)
+IN_BATCHES = AT_MONTH_END.assign(at=AT_MONTH_END["at"] - pd.offsets.MonthBegin() + LAST_WORKDAY)
 NO_MARCH = LOG[~LOG["at"].between("2024-03-01", "2024-03-31")]
 NO_JULY = LOG[LOG["at"].dt.month != 7]
 
@@ -44,6 +47,8 @@ def rate(rows, log, horizon="1m", **options):
         (ROWS, AT_MONTH_END, "30d", "come just too late"),
         (ROWS, HALF_AT_CLOSE, "31d", "end of the day.*\n.*2024-12-31 becomes 2025-01-01"),
         (BY_MONTH, LOG, "2m", "end of the period.*\n.*2024-12-01 becomes 2025-01-01"),
+        (ON_WORKDAYS, IN_BATCHES, "31d", "come just too late.*\n.*'35d'"),
+        (ROWS, LOG[~LOG["at"].between("2025-01-05", "2025-02-10")], "1m", "between 2025-01-0"),
         (ROWS, NO_JULY, "1m", "no event between 2024-06-.. and 2024-08-01"),
         (ROWS, NO_JULY.merge(NO_MARCH), "1m", "no event between 2024-02-.. and 2024-04-0"),
     ],
@@ -60,6 +65,8 @@ def test_events_that_would_be_lost_stop_the_run(rows, log, horizon, words):
         (ROWS, LOG, "1m"),
         (ROWS, LOG.assign(at=LOG["at"] + pd.Timedelta(hours=9)), "31d"),
         (ROWS, AT_MONTH_END, "31d"),
+        (ON_WORKDAYS, IN_BATCHES, "35d"),
+        (NEXT_DAY.assign(month=NEXT_DAY["month"] - pd.offsets.MonthBegin()), LOG, "2m"),  # notice
         (NEXT_DAY, HALF_AT_CLOSE, "1m"),
         (ROWS.assign(month=ROWS["month"] + pd.Timedelta("23:59:59")), HALF_AT_CLOSE, "31d"),
         (ROWS[ROWS["month"] != "2024-06-30"], NO_JULY, "1m"),
@@ -70,8 +77,8 @@ def test_healthy_tables_and_each_cure_give_the_true_rate(rows, log, horizon):
 
 
 def test_customers_who_have_just_joined_may_have_no_event_at_first():
-    joined = NEXT_DAY.assign(id=range(len(ROWS)))
-    left = joined[::25].assign(at=joined["month"] + 45 * DAY)[["id", "at"]]
+    joined = BY_MONTH.assign(id=range(len(ROWS)))
+    left = joined[::25].assign(at=pd.to_datetime(joined["month"]) + 45 * DAY)[["id", "at"]]
     assert rate(joined, left, "2m") == pytest.approx(0.04, rel=0.01)
 
 
@@ -92,7 +99,17 @@ def test_an_old_extract_needs_its_as_of_day():
     rows = ROWS.assign(left=known["at"] <= known["month"] + 92 * DAY)
     with pytest.raises(InputError, match="tail off"):
         trained(rows, horizon="92d")
+    with pytest.raises(InputError, match="tail off"):
+        trained(rows)
     assert trained(rows, horizon="92d", as_of="2025-01-31") == pytest.approx(0.115, rel=0.15)
+
+
+def test_a_log_that_is_filled_in_late_needs_its_as_of_day():
+    rows, log = firm(8000)
+    delay = pd.to_timedelta(np.random.default_rng(2).exponential(60, len(log)), "D")
+    options = {"label_time": "at", "horizon": "1m"}
+    with pytest.raises(InputError, match="tail off"):
+        trained(rows, label_input=log[log["at"] + delay <= "2025-02-05"], **options)
 
 
 def test_events_that_were_booked_ahead_do_not_make_the_last_rows_mature():

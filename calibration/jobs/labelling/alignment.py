@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from calibration.calendars import names_no_day
 from calibration.checks import FailedCheck
 from calibration.engines import Frame
 from calibration.errors import counted, option
@@ -23,6 +24,7 @@ from calibration.timing import Horizon, as_timestamps, time_text
 
 _DAYS_A_MONTH = 365.25 / 12
 _MOST_SHORT = 5  # days by which a window may miss whole months, and still be meant as them
+_LONG_WEEKEND = 4  # days by which a business day may move
 _BUNCHED = 4  # times the lines of the next day
 _MUCH_LOST = 0.05  # of the lines
 _NEXT_TO_NONE = 0.2
@@ -34,11 +36,10 @@ def short_windows(days: np.ndarray, log: EventLog, time: str) -> Iterator[Failed
     From February 28, one month ends on March 28, and contracts often end on the 31st.
     """
     horizon, dates = log.windows.horizon, as_timestamps(days)
-    months = horizon.months or round(horizon.days / _DAYS_A_MONTH)
+    months = _in_months(horizon)
     if not months or len(days) < 2 or dates.to_period("M").has_duplicates:
         return
-    shift = int(dates.is_month_end.all())  # whole months lead from one month's end to another's
-    whole_ends = Horizon(months, "m").ends(days + shift) - shift
+    whole_ends = _months_later(days, months)
     ends = horizon.ends(days)
     is_short = (ends < whole_ends) & (whole_ends - ends <= _MOST_SHORT)
     lost = log.lines_between(ends[is_short], whole_ends[is_short]).sum()
@@ -47,15 +48,32 @@ def short_windows(days: np.ndarray, log: EventLog, time: str) -> Iterator[Failed
     is_bunched = on_last_days >= _BUNCHED * log.lines_between(whole_ends, whole_ends + 1).sum()
     if is_bunched and lost >= max(2 * MANY_DUE, _MUCH_LOST * (lost + kept)):
         first = is_short.argmax()
-        enough = f"{(whole_ends - days).max():.0f}d"
+        longest = (whole_ends - days).max()
+        if not dates.is_month_end.all() and dates.day.nunique() > 1:
+            longest = max(longest, np.ceil(months * _DAYS_A_MONTH) + _LONG_WEEKEND)
         yield FailedCheck(
             "labels",
             time,
             f"{lost / (lost + kept):.0%} of the events come just too late for their windows. With "
             f"the horizon {horizon}, that of {time_text(days[first])} ends on "
             f"{time_text(ends[first])}, and not on {time_text(whole_ends[first])}.",
-            f"To count them, give {option('horizon', enough)}.",
+            f"To count them, give {option('horizon', f'{longest:.0f}d')}.",
         )
+
+
+def _in_months(horizon: Horizon) -> int:
+    """Give the nearest whole number of months."""
+    return horizon.months or round(horizon.days / _DAYS_A_MONTH)
+
+
+def _months_later(days: np.ndarray, months: int) -> np.ndarray:
+    """Give the day of the snapshot so many months after each, as it is or as it would be."""
+    dates = as_timestamps(days)
+    shift = int(dates.is_month_end.all())  # whole months lead from one month's end to another's
+    by_calendar = Horizon(months, "m").ends(days + shift) - shift
+    month = dates.to_period("M")
+    later = month.get_indexer(month + months)
+    return np.where(later >= 0, days[later], by_calendar)
 
 
 @dataclass(frozen=True)
@@ -93,12 +111,20 @@ class Snapshots:
             )
 
     def taken_at_periods_end(self) -> Iterator[FailedCheck]:
-        """Fail rows that bear the first day of a month or quarter, and lack its events."""
+        """Fail rows that bear the first day of a month or quarter, and lack its events.
+
+        After a notice period, events cannot come at once either. So a full date is taken at its
+        word, unless that leaves the windows empty.
+        """
         dates = as_timestamps(self.by_day["day"].to_numpy())
         if len(dates) < 2 or not dates.is_month_start.all():
             return
         months = int(np.diff(12 * dates.year + dates.month).min())
         period = Horizon(months, "m")
+        horizon = self._log.windows.horizon
+        is_one_period = _in_months(horizon) <= months
+        if not (is_one_period or self._are_named_by_period()):
+            return
         in_log = self._log.lines_between(self._days, period.ends(self._days)).sum()
         seen = self._events_within(period)
         if seen >= _NEXT_TO_NONE * self._share * in_log:
@@ -108,7 +134,8 @@ class Snapshots:
             yield self._failure(
                 f"The rows from {time_text(self._days[0])} on have {counted(seen, 'event')} within "
                 f"{counted(months, 'month')} of their time, and {due:,} in as long again. They "
-                "seem to have been taken at the end of the period whose first day they bear.",
+                "seem to have been taken at the end of the period whose first day they bear, "
+                "unless no event can come so soon, as after a notice period.",
                 period,
             )
 
@@ -131,6 +158,11 @@ class Snapshots:
     def _share(self) -> float:
         """The share of those days' rows that is tried."""
         return float(min(1, TRIED / self._latest["rows"].sum()))
+
+    def _are_named_by_period(self) -> bool:
+        """Say whether the times are written as months or quarters, which leaves their day open."""
+        first_rows = self.maturity.kept(self.rows).first_rows([self.maturity.time], 1)
+        return any(names_no_day(text) for (text,) in first_rows)
 
     def _events_within(self, horizon: Horizon) -> int:
         """Count the tried rows that have an event so soon. One with a time of day is not tried."""
@@ -157,7 +189,7 @@ class Snapshots:
     def _failure(self, evidence: str, late_by: Horizon) -> FailedCheck:
         last, mended = self._days[-1], late_by.ends(self._days)[-1]
         cure = (
-            "If so, date each snapshot by the midnight at which it was taken: "
+            "If they were, date each snapshot by the midnight at which it was taken: "
             f"{time_text(last)} becomes {time_text(mended)}."
         )
         return FailedCheck("labels", self.maturity.time, evidence, cure)

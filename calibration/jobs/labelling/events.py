@@ -120,11 +120,13 @@ class EventLog:
         return float(days[stop]) if 4 * lately >= so_far[stop] / (stop + 1) else None
 
     def holes(self, first: float, last: float) -> list[tuple[float, float]]:
-        """Give the days round each of one or two long gaps between these days.
+        """Give the days round each of one or two long gaps that begin between these days.
 
         More such gaps are the log's habit, and two that lie a year apart are a season.
         """
-        days = self.days[(self.days >= first) & (self.days <= last)]
+        resumes = self.days[self.days >= last].min(initial=np.inf)
+        end = min(resumes, max(last, day_number(date.today())))
+        days = self.days[(self.days >= first) & (self.days <= end)]
         gaps = np.diff(days)
         if len(gaps) < 3:
             return []
