@@ -75,9 +75,9 @@ def test_the_settings_in_conf(leafcal, home, last_year):
     assert results["compare"]["comparisons"][0]["second"] == "challenger_probability"
     assert "price" in set(pd.read_parquet("call_list")["reason_1"])
     assert results["nightly-score"]["rows"] == 5000
-    mature = rows[rows["snapshot"] <= "2025-01-01"]
+    later = rows[rows["snapshot"].between("2024-10-01", "2025-01-01")]
     checked = results["monthly-check"]["columns"]["probability"]
-    assert checked["base_rate"] == pytest.approx(mature["churned"].mean(), abs=1e-12)
+    assert checked["base_rate"] == pytest.approx(later["churned"].mean(), abs=1e-12)
     assert results["monthly-refresh"]["parent"] == results["train"]["model_id"]
 
 
