@@ -4,14 +4,18 @@ Run it with the release installed. What is already there is never written again.
 """
 
 import pickle
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 import calibration
 from calibration.cli import app
+from calibration.parts.artifact import FORMAT
 
 SAVED = Path(__file__).parents[1] / "tests/saved"
 
@@ -51,8 +55,24 @@ def main(folder: Path) -> None:
     app(["score", *map(str, flags), "--run-date", "2025-01-01"], standalone_mode=False)
     stopped = ["--run-date", "2024-12-31", "--gate", "rows>1000"]
     app(["score", *map(str, flags), *stopped], standalone_mode=False)
+    publish_a_refresh(folder / "refreshed-scores")
     for checksum in list(folder.rglob(".*.crc")):
         checksum.unlink()
+
+
+def publish_a_refresh(output: Path) -> None:
+    """Publish a model, its refresh and a roll-back, and have a check stop the fourth night."""
+    parent, refreshed = (
+        SAVED / f"format-{FORMAT}/xgboost-blend{ending}.model" for ending in ("", "-refreshed")
+    )
+    feed = SparkSession.active().createDataFrame(pd.read_csv(SAVED / "rows.csv")).coalesce(1)
+    # The recorded rows have a plan that no model knows.
+    publish = partial(calibration.publish, output=output, accept="feed:plan")
+    for day, model in enumerate((parent, refreshed, parent), start=1):
+        publish(feed, model, run_date=f"2025-01-0{day}")
+    broken = feed.withColumn("support_calls", F.lit(None).cast("long"))
+    with suppress(calibration.GateError):
+        publish(broken, parent, run_date="2025-01-04")
 
 
 if __name__ == "__main__":

@@ -276,3 +276,10 @@ def test_a_releases_scores_are_added_to_and_replaced(release, blend, leafcal, tm
 def test_a_night_that_a_release_stopped_stays_in_the_history(leafcal):
     nights = leafcal("history", input=SAVED / "release-1.2.0/scores", report="history").json
     assert (nights["dates"], nights["stopped"]) == (["2024-12-31", "2025-01-01"], ["2024-12-31"])
+
+
+def test_a_releases_refresh_and_roll_back_stay_in_the_history(leafcal):
+    scores = SAVED / "release-2.0.0/refreshed-scores"
+    assert leafcal("history", input=scores, report="history").json["stopped"] == ["2025-01-04"]
+    changes = pd.read_csv("history/history.csv")["model_change"].fillna("")
+    assert changes.tolist() == ["", "refresh", "roll-back", ""]
