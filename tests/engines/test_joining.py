@@ -139,6 +139,8 @@ def test_a_list_of_events_needs_its_other_rows_named():
     stray = rows.loc[rows["y"] == 0, ["key", "y"]][:1]
     with pytest.raises(InputError, match="lists only events, or nearly"):
         evaluated(rows, pd.concat([events(rows), stray]), unlabelled="exclude")
+    rare_zeros = evaluated(rows, pd.concat([events(rows), stray]), unlabelled="exclude", positive=0)
+    assert rare_zeros["rows"] == len(events(rows)) + 1
     none_yet = book().loc[lambda rows: rows["y"] == 0, ["key", "y"]]
     assert evaluated(book(), none_yet, unlabelled="exclude")["rows"] == len(none_yet)
 

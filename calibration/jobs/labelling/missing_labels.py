@@ -31,12 +31,18 @@ def events_alone(counts: labels.Counts, outcome: Outcome, unlabelled: int) -> It
 
     Where those are most of the rows, a few stray lines of another value do not count.
     """
+    positive = meaning(outcome.positive or outcome.model_positive)
     lines = sum(count for _, count in counts)
-    most_strays = _STRAYS * lines if unlabelled > lines else 0
-    forms = {meaning(str(value)) for value, count in counts if count > most_strays} - {None}
+    may_have_strays = unlabelled > lines and not outcome.classes
+    most_strays = _STRAYS * lines if may_have_strays else 0
+    forms = {
+        meaning(str(value))
+        for value, count in counts
+        if count > most_strays or meaning(str(value)) == positive
+    }
+    forms.discard(None)
     if len(forms) != 1 or forms == {"0"} or outcome.has_several:
         return
-    positive = meaning(outcome.positive or outcome.model_positive)
     if positive is None or forms <= {"1", positive}:
         yield FailedCheck(
             "labels",
