@@ -342,10 +342,11 @@ def test_a_holdout_and_published_nights_are_reported_by_period(leafcal, tmp_path
     later = trained["report"]["later"]["probability"]
     assert (later["stated"], later["came"]["rows"]) == (trained["later"], 1200)
 
-    whole = leafcal(
-        "evaluate", "--search", input=tmp_path / "rows.csv", model="m", report="whole"
-    ).json
+    given = {"input": tmp_path / "rows.csv", "model": "m", "report": "whole"}
+    whole = leafcal("evaluate", **given).json
     assert [verdict == "training rows" for verdict in verdicts(whole)] == [True] * 7 + [False] * 3
+    searched = leafcal("evaluate", "--search", **given).json
+    assert (searched["rows"], searched["excluded"]) == (1200, {"training_period": 2800})
 
     for month in months(10)[8:]:
         night = {"where": f"month = '{month}'", "run_date": f"{month}-01", "keep": "y"}
