@@ -14,8 +14,8 @@ pytestmark = pytest.mark.trial
 MOMENTS = [
     "run-*",
     "run-*/_new-*/*.parquet",
-    "run-*/_new-*/_SUCCESS",
     "run-*/_new-*/_LEAFCAL",
+    "run-*/_new-*/_SUCCESS",
     "run-*/_old",
 ]
 
@@ -63,7 +63,7 @@ def test_a_killed_run_is_recovered_by_the_next(moment, leafcal, files, tmp_path)
         with suppress(psutil.NoSuchProcess):
             process.kill()
     assert driver.wait() != 0 or moment.endswith("_old")
-    if not moment.endswith(("_old", "_LEAFCAL")):
+    if moment in MOMENTS[:2]:  # the others lie within the commit
         assert_whole(output, ["old_"])
 
     leafcal("score", output=output, where="false", status=2, **files)
