@@ -1,6 +1,7 @@
 """Time as training and reports count it: a horizon, and the periods that a table's times fall in.
 
 A *time* here is a number of days since 1970 on the table's own clock, as `Frame.time` reads it.
+Every engine divides the same microseconds by the same number, so times compare to the bit.
 """
 
 import re
@@ -13,7 +14,6 @@ import pandas as pd
 
 MOST_PERIODS = 36
 MICROSECONDS_A_DAY = 86_400 * 10**6
-ROUNDING = 1e-10  # days, by which two engines may differ in reading one time
 Unit = Literal["d", "w", "m"]
 _LONGEST = {"d": 36_500, "w": 5_200, "m": 1_200}  # a hundred years
 

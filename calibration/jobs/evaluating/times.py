@@ -7,7 +7,7 @@ from calibration.engines import Frame
 from calibration.errors import InputError
 from calibration.jobs.labelling import Tables
 from calibration.jobs.labelling.maturity import PUBLISHED_TIME, looks_published, with_time
-from calibration.measures.reliability.timed import Timing, is_fitted
+from calibration.measures.reliability.timed import Timing
 from calibration.outcome import Outcome
 from calibration.scoring import Models
 from calibration.timing import MOST_PERIODS, Periods
@@ -39,7 +39,7 @@ def timing(tables: Tables, outcome: Outcome, models: Models, over: str | None) -
     if outcome.time is None and not periods:
         return None
     first = min(periods.starts, default=float("inf"))
-    borders = {until for until in fitted_until.values() if is_fitted(first, until)}
+    borders = {until for until in fitted_until.values() if first <= until}
     return Timing(column, periods, fitted_until, tuple(sorted(borders)))
 
 

@@ -12,7 +12,7 @@ from calibration.engines import Column, Frame
 from calibration.errors import InputError, option, shown
 from calibration.measures import labels
 from calibration.outcome import Outcome
-from calibration.timing import ROUNDING, Horizon, day_number, time_text
+from calibration.timing import Horizon, day_number, time_text
 
 PUBLISHED_TIME = "run_date"
 _log = logging.getLogger("leafcal")
@@ -117,7 +117,7 @@ class Maturity:
         if self.as_of:
             conditions[labels.IMMATURE] = self.is_mature(rows)
         if self.after is not None:
-            conditions[labels.TRAINING_PERIOD] = rows.time(self.time) > self.after + ROUNDING
+            conditions[labels.TRAINING_PERIOD] = rows.time(self.time) > self.after
         return conditions
 
     def require_mature_rows(self, rows: Frame) -> None:

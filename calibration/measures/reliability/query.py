@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from calibration.measures import labels
-from calibration.measures.reliability.timed import Timing, is_fitted
+from calibration.measures.reliability.timed import Timing
 from calibration.measures.states import factorize
 from calibration.measures.unit_sample import UnitSample
 from calibration.names import class_columns
@@ -135,7 +135,7 @@ class Rows:
         timing = self.query.timing
         if timing is None or model not in timing.fitted_until:
             return np.zeros(len(self.table), bool)
-        return is_fitted(np.asarray(self.table["time"]), timing.fitted_until[model])
+        return np.asarray(self.table["time"]) <= timing.fitted_until[model]
 
     def has_label(self) -> np.ndarray:
         """Say which rows have a label. Which of two classes it names is settled after the scan."""

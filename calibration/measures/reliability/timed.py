@@ -9,18 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from calibration.timing import ROUNDING, Periods
+from calibration.timing import Periods
 
 PERIOD = "__leafcal_period"  # the column of segments that numbers the periods
 
 
-def is_fitted(times: np.ndarray | float, until: float) -> np.ndarray:
-    """Say which times are no later than a model's last fit."""
-    return np.asarray(times <= until + ROUNDING)
-
-
 def fitted_column(until: float) -> str:
-    """Name the column of segments that is 1 where a row `is_fitted`, and 0 for the later rows."""
+    """Name the column of segments that is 1 for the rows up to a time, and 0 for later ones."""
     return f"__leafcal_until {until!r}"
 
 
@@ -50,7 +45,7 @@ class Timing:
         """Add the `segment_columns` to a batch that has `time`. Sampled rows have them already."""
         times = np.asarray(batch["time"])
         added = {
-            fitted_column(until): pa.array(is_fitted(times, until).astype(np.int8))
+            fitted_column(until): pa.array((times <= until).astype(np.int8))
             for until in self.borders
         }
         if self.periods is not None:
