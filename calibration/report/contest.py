@@ -13,12 +13,7 @@ def contest(findings: Findings) -> list[str]:
         return []
     pairs = [pair for pair in findings.comparisons if findings.is_fair(pair)]
     if not pairs:
-        lines = ["No winner: a model cannot be compared on its own training rows."]
-        fits = findings.subject.fits.values()
-        if fits and all(fit.has_later for fit in fits):
-            last = max(fits, key=lambda fit: fit.until)
-            lines.append(f"To compare them, evaluate only the rows after {last.until_text}.")
-        return lines
+        return ["No winner: a model cannot be compared on its own training rows."]
     winners = [pair for pair in pairs if pair["better"] == pair["second"]]
     best = min(winners or pairs, key=lambda pair: pair["log_loss_difference"] or 0)
     first, rival = f"“{best['first']}”", f"“{best['second']}”"

@@ -211,12 +211,6 @@ class Findings:
                     f"Gate {gate.rule} failed on {shown(column)}: a model's training rows cannot "
                     "pass it."
                 )
-                if self.over_time.parts_the_rows(column):
-                    lines[-1] += (
-                        " A gate on periods judges only the rows after "
-                        f"{self.subject.fits[column].until_text}. For any other, leave out the "
-                        "rows up to then."
-                    )
             elif gate.metric in METRICS:
                 lines += outcome.failure(column, METRICS[gate.metric].undefined_when)
             else:

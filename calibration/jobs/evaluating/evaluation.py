@@ -1,4 +1,4 @@
-"""`evaluate`: check the options, score if asked, scan once, and make the report."""
+"""`evaluate`: check the options, score if asked, scan, and make the report."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence

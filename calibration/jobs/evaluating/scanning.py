@@ -1,9 +1,11 @@
 """The scans of `evaluate`: the one that measures every curve, and that of `--search`.
 
-measures/reliability/measured.py says when the first is repeated. Any other read of the table scores
-nothing and takes only a few columns: the label, to list its classes or to tell which one a model
-predicts; the time, to find its periods; the keys, to join labels; and predictions, weights or ids
-whose type or name leaves a doubt.
+measures/reliability/measured.py says when the first is repeated. It is also repeated where fitted
+periods must be left out, since only its tallies tell new rows from old ones under new dates.
+
+Any other read of the table scores nothing and takes only a few columns: the label, to list its
+classes or to tell which one a model predicts; the time, to find its periods; the keys, to join
+labels; and predictions, weights or ids whose type or name leaves a doubt.
 """
 
 import logging
