@@ -58,15 +58,13 @@ def read_time(text: str) -> datetime:
     text = text.strip().lower()
     if len(text) > _LONGEST_PERIOD and ":" in text:
         return parse_time(text)
-    for pattern in _CLEAR_PERIODS:
-        if match := pattern.fullmatch(text):
-            parts = {name: part for name, part in match.groupdict().items() if part}
-            month = int(parts.get("month", 1))
-            if "quarter" in parts:
-                month = 3 * int(parts["quarter"]) - 2
-            if "name" in parts:
-                month = _MONTHS.index(parts["name"][:3]) + 1
-            return datetime(int(parts["year"]), month, int(parts.get("day", 1)))
+    if parts := _period_parts(text):
+        month = int(parts.get("month", 1))
+        if "quarter" in parts:
+            month = 3 * int(parts["quarter"]) - 2
+        if "name" in parts:
+            month = _MONTHS.index(parts["name"][:3]) + 1
+        return datetime(int(parts["year"]), month, int(parts.get("day", 1)))
     if re.fullmatch(NUMBER, text):  # Python would take some counts of seconds for dates
         raise ValueError(f"{text} is a plain number")
     return parse_time(text)
@@ -78,8 +76,16 @@ def names_no_day(text: str) -> bool:
     >>> [names_no_day(text) for text in ("2024-03", "202403", "20240301", "2024-03-01")]
     [True, True, False, False]
     """
-    matches = (pattern.fullmatch(text.strip().lower()) for pattern in _CLEAR_PERIODS)
-    return any(match and not match.groupdict().get("day") for match in matches)
+    parts = _period_parts(text.strip().lower())
+    return bool(parts) and "day" not in parts
+
+
+def _period_parts(text: str) -> dict[str, str]:
+    """Give the year and whatever else a clear period names. Any other text has no parts."""
+    for pattern in _CLEAR_PERIODS:
+        if match := pattern.fullmatch(text):
+            return {name: part for name, part in match.groupdict().items() if part}
+    return {}
 
 
 def is_period(name: str) -> bool:
